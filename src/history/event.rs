@@ -1,0 +1,88 @@
+//! The header and the clients' lines of a history, as a run writes them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{Epoch, Node, Process, Promises};
+
+/// The first line.
+#[derive(Clone, Debug, Serialize)]
+pub struct Header {
+    pub format: u32,
+    pub nodes: Vec<Node>,
+    pub model: &'static str,
+    pub promises: Promises,
+    pub silence: String,
+    pub torn: bool,
+    pub failover: String,
+    /// The nodes that may lead.
+    pub candidates: Vec<Node>,
+    /// How many candidates it takes to elect one.
+    pub quorum: usize,
+    pub run: RunInfo,
+}
+
+/// How a run was started. Its presence marks a history as one of ours, which must end properly.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunInfo {
+    pub version: String,
+    pub workload: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+    pub params: serde_json::Map<String, Value>,
+    pub plan: String,
+    pub duration: String,
+    pub seed: u64,
+    pub runtime: String,
+}
+
+/// Where an operation stands: begun, or ended in one of three ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Invoke,
+    /// It happened.
+    Ok,
+    /// It certainly did not happen.
+    Fail,
+    /// Nobody knows.
+    Info,
+}
+
+/// What a client asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Function {
+    Probe,
+    Add,
+    Read,
+}
+
+/// A client's line: an invocation or a completion.
+#[derive(Clone, Debug, Serialize)]
+pub struct Operation {
+    /// Nanoseconds since the run began.
+    pub time: u64,
+    pub process: Process,
+    #[serde(rename = "type")]
+    pub phase: Phase,
+    pub f: Function,
+    pub node: Node,
+    #[serde(rename = "final", skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leads: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<Epoch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<Node>,
+    /// Why the outcome is not `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// A reply came, but one of the workload's expressions could not be evaluated on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unreadable: bool,
+}

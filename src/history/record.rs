@@ -1,0 +1,80 @@
+//! The nemesis's lines of a history: changes of state, and notes.
+//!
+//! A change is an `invoke`, then an `ok` once it was seen to land or a `fail` if it was not.
+//! Changes never interleave. A note is a single `info`.
+
+use serde::{Deserialize, Serialize};
+
+use super::Phase;
+use crate::model::{Links, Node};
+
+/// One line whose process is `"nemesis"`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "process", rename = "nemesis")]
+pub struct Record {
+    /// Nanoseconds since the run began.
+    pub time: u64,
+    #[serde(rename = "type")]
+    pub phase: Phase,
+    pub f: Action,
+    pub value: Detail,
+}
+
+/// What a record is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    /// Change: `nodes` are started for the first time. The `ok` comes when all are ready.
+    Start,
+    /// Change: `nodes` are cut off. `links` is the whole matrix from here on, even after a `fail`,
+    /// which says only that no frame was dropped.
+    Partition,
+    /// Change: links are mended. `links` is the whole matrix from here on.
+    Heal,
+    /// Change: the processes of `nodes` are frozen.
+    Pause,
+    /// Change: the processes of `nodes` are thawed.
+    Resume,
+    /// Change: the processes of `nodes` are killed.
+    Crash,
+    /// Change: the processes of `nodes` that are not running are started again.
+    Restart,
+    /// Note: a round of the plan begins; `note` describes it.
+    Round,
+    /// Note: a process of `nodes` ended by itself, so the node is down; `note` says how.
+    Exit,
+    /// Note: a step was left out; `note` says which and why.
+    Skip,
+    /// Note: a wait reached its limit; `note` says for what.
+    Unmet,
+    /// Note: the harness did not get to run between `since` and this line's time.
+    Starved,
+    /// Note: the last line of a run; `ending` says how it ended, and `note` why it failed.
+    End,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Finished,
+    Interrupted,
+    Failed,
+}
+
+/// A record's `value`. Each [`Action`] says which fields it fills.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub links: Option<Links>,
+    /// On a change's completion, what was seen or what went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}

@@ -1,0 +1,5 @@
+//! The `dethrone` program.
+
+fn main() -> std::process::ExitCode {
+    dethrone::main()
+}

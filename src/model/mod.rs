@@ -1,0 +1,13 @@
+//! The shared words as types. Nothing here knows of tokio or Linux.
+
+pub mod duration;
+mod epoch;
+mod links;
+mod node;
+mod promise;
+pub mod text;
+
+pub use epoch::Epoch;
+pub use links::Links;
+pub use node::{Node, Process};
+pub use promise::{Promise, Promises, Property};

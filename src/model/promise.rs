@@ -1,0 +1,132 @@
+//! What can be checked, and what a system promises.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::{duration, text};
+
+/// Something that can be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Property {
+    OneLeaderPerEpoch,
+    OneLeaderAtATime,
+    EpochsNeverRegress,
+    NoStaleWrites,
+    NoLostWrites,
+    ElectsWithin,
+}
+
+impl Property {
+    pub const ALL: [Self; 6] = [
+        Self::OneLeaderPerEpoch,
+        Self::OneLeaderAtATime,
+        Self::EpochsNeverRegress,
+        Self::NoStaleWrites,
+        Self::NoLostWrites,
+        Self::ElectsWithin,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OneLeaderPerEpoch => "one-leader-per-epoch",
+            Self::OneLeaderAtATime => "one-leader-at-a-time",
+            Self::EpochsNeverRegress => "epochs-never-regress",
+            Self::NoStaleWrites => "no-stale-writes",
+            Self::NoLostWrites => "no-lost-writes",
+            Self::ElectsWithin => "elects-within",
+        }
+    }
+}
+
+impl FromStr for Property {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|property| property.name() == name).ok_or_else(|| {
+            format!("there is no property `{name}`; {}", text::suggest(name, Self::ALL.map(Self::name)))
+        })
+    }
+}
+
+/// The terms on which a property is promised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Terms {
+    Plain,
+    Within(Duration),
+    All,
+}
+
+/// A property, promised on some terms or withdrawn.
+#[derive(Clone, Copy, Debug)]
+pub struct Promise {
+    pub property: Property,
+    terms: Option<Terms>,
+}
+
+impl Promise {
+    /// Reads one entry of a `promises` table.
+    pub fn new(name: &str, value: &Value) -> Result<Self, String> {
+        use Property::{ElectsWithin, EpochsNeverRegress, OneLeaderAtATime};
+        let property = name.parse()?;
+        let terms = match (property, value) {
+            (_, Value::Bool(false)) => None,
+            (OneLeaderAtATime | ElectsWithin, Value::String(bound)) => {
+                Some(Terms::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
+            }
+            (ElectsWithin, _) => return Err(format!("`{name}` needs a bound with a unit, such as \"10s\"")),
+            (_, Value::Bool(true)) => Some(Terms::Plain),
+            (EpochsNeverRegress, Value::String(all)) if all == "all" => Some(Terms::All),
+            (EpochsNeverRegress, _) => return Err(format!("`{name}` takes true, false or \"all\"")),
+            (OneLeaderAtATime, _) => {
+                return Err(format!("`{name}` takes true, false or a bound such as \"500ms\""));
+            }
+            _ => return Err(format!("`{name}` takes true or false")),
+        };
+        Ok(Self { property, terms })
+    }
+}
+
+/// Reads `NAME` or `NAME=VALUE`, as `--promise` takes it.
+impl FromStr for Promise {
+    type Err = String;
+
+    fn from_str(argument: &str) -> Result<Self, String> {
+        let (name, value) = argument.split_once('=').unwrap_or((argument, "true"));
+        Self::new(name, &value.parse().map_or_else(|_| value.into(), Value::Bool))
+    }
+}
+
+/// The properties that decide a verdict.
+#[derive(Clone, Debug, Default)]
+pub struct Promises(BTreeMap<Property, Terms>);
+
+impl Promises {
+    /// Adds, changes or withdraws a promise.
+    pub fn apply(&mut self, promise: Promise) {
+        match promise.terms {
+            Some(terms) => self.0.insert(promise.property, terms),
+            None => self.0.remove(&promise.property),
+        };
+    }
+
+    pub fn contains(&self, property: Property) -> bool {
+        self.0.contains_key(&property)
+    }
+}
+
+impl Serialize for Promises {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(property, terms)| {
+            let value = match terms {
+                Terms::Plain => Value::Bool(true),
+                Terms::Within(bound) => duration::exact(*bound).into(),
+                Terms::All => "all".into(),
+            };
+            (property.name(), value)
+        }))
+    }
+}
