@@ -1,7 +1,18 @@
 //! The history: the one interface between a run and everything that judges it.
 
+mod call;
+mod clients;
 mod event;
+mod fields;
+mod nemesis;
+mod reader;
 mod record;
+mod setup;
+mod symbol;
 
+pub use call::{Call, Kind};
 pub use event::{Function, Header, Operation, Phase, RunInfo};
+pub use nemesis::{Change, Note};
+pub use reader::{History, ReadError};
 pub use record::{Action, Detail, Ending, Record};
+pub use symbol::Symbol;

@@ -34,3 +34,18 @@ pub fn rounded(duration: Duration) -> String {
         seconds => format!("{:.1} ms", seconds * 1e3),
     }
 }
+
+/// [`rounded`], for a length of a history's time.
+pub fn length(nanoseconds: u64) -> String {
+    rounded(Duration::from_nanos(nanoseconds))
+}
+
+/// Writes a moment of a history for a reader: `4.107 s`.
+pub fn moment(nanoseconds: u64) -> String {
+    format!("{:.3} s", nanoseconds as f64 / 1e9)
+}
+
+/// A duration in a history's unit.
+pub fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}

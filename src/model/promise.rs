@@ -11,17 +11,24 @@ use super::{duration, text};
 
 /// Something that can be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Property {
+    /// No two nodes ever claim the same epoch.
     OneLeaderPerEpoch,
+    /// No two nodes claim to lead at the same time, or not for longer than a bound.
     OneLeaderAtATime,
+    /// No node goes back to a lower epoch.
     EpochsNeverRegress,
+    /// No write is accepted in a lower epoch than an earlier write.
     NoStaleWrites,
+    /// The final read holds every acknowledged value, and none that was not written.
     NoLostWrites,
+    /// A quorum that is up and linked has a leader within a bound.
     ElectsWithin,
 }
 
 impl Property {
-    pub const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::OneLeaderPerEpoch,
         Self::OneLeaderAtATime,
         Self::EpochsNeverRegress,
@@ -30,6 +37,7 @@ impl Property {
         Self::ElectsWithin,
     ];
 
+    /// The name in files, flags and reports, such as `one-leader-per-epoch`.
     pub fn name(self) -> &'static str {
         match self {
             Self::OneLeaderPerEpoch => "one-leader-per-epoch",
@@ -60,16 +68,16 @@ enum Terms {
     All,
 }
 
-/// A property, promised on some terms or withdrawn.
+/// A property, promised on some terms or withdrawn. Parse one from `NAME` or `NAME=VALUE`.
 #[derive(Clone, Copy, Debug)]
 pub struct Promise {
-    pub property: Property,
+    pub(crate) property: Property,
     terms: Option<Terms>,
 }
 
 impl Promise {
     /// Reads one entry of a `promises` table.
-    pub fn new(name: &str, value: &Value) -> Result<Self, String> {
+    pub(crate) fn new(name: &str, value: &Value) -> Result<Self, String> {
         use Property::{ElectsWithin, EpochsNeverRegress, OneLeaderAtATime};
         let property = name.parse()?;
         let terms = match (property, value) {
@@ -115,6 +123,19 @@ impl Promises {
 
     pub fn contains(&self, property: Property) -> bool {
         self.0.contains_key(&property)
+    }
+
+    /// The bound within which the property is promised, if it has one.
+    pub fn bound(&self, property: Property) -> Option<Duration> {
+        match self.0.get(&property) {
+            Some(Terms::Within(bound)) => Some(*bound),
+            _ => None,
+        }
+    }
+
+    /// Whether the property is promised with `"all"`.
+    pub fn covers_all(&self, property: Property) -> bool {
+        self.0.get(&property) == Some(&Terms::All)
     }
 }
 

@@ -1,0 +1,97 @@
+//! One line's fields, still as JSON text, and their conversion with errors that name the field.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::model::text;
+
+/// A field that may be absent. `null` counts as absent.
+pub type Field<'a> = Option<&'a RawValue>;
+
+/// Every field of a line that this version reads.
+#[derive(Deserialize)]
+pub struct Fields<'a> {
+    #[serde(borrow)]
+    pub format: Field<'a>,
+    pub promises: Field<'a>,
+    pub time: Field<'a>,
+    pub process: Field<'a>,
+    #[serde(rename = "type")]
+    pub phase: Field<'a>,
+    pub f: Field<'a>,
+    pub node: Field<'a>,
+    #[serde(rename = "final")]
+    pub is_final: Field<'a>,
+    pub value: Field<'a>,
+    pub leads: Field<'a>,
+    pub epoch: Field<'a>,
+    pub leader: Field<'a>,
+    pub group: Field<'a>,
+    pub key: Field<'a>,
+    pub error: Field<'a>,
+    pub unreadable: Field<'a>,
+}
+
+impl Fields<'_> {
+    pub fn time(&self) -> Result<u64, String> {
+        required(self.time, "time", "a whole number of nanoseconds since the run began")
+    }
+
+    pub fn phase(&self) -> Result<super::Phase, String> {
+        required(self.phase, "type", r#""invoke", "ok", "fail" or "info""#)
+    }
+}
+
+/// Converts a field if it is there. `wanted` describes what belongs in it.
+pub fn optional<'a, T: Deserialize<'a>>(
+    field: Field<'a>,
+    name: &str,
+    wanted: &str,
+) -> Result<Option<T>, String> {
+    field.map(|raw| serde_json::from_str(raw.get()).map_err(|_| wrong(raw, name, wanted))).transpose()
+}
+
+/// Converts a field that must be there.
+pub fn required<'a, T: Deserialize<'a>>(field: Field<'a>, name: &str, wanted: &str) -> Result<T, String> {
+    optional(field, name, wanted)?.ok_or_else(|| format!("`{name}` is missing; add it, as {wanted}"))
+}
+
+/// Converts a field that is true or false.
+pub fn flag(field: Field, name: &str) -> Result<Option<bool>, String> {
+    optional(field, name, "true or false")
+}
+
+/// Converts a field that names something, by a string or a number.
+pub fn name<'a>(field: Field<'a>, name: &str) -> Result<Option<Cow<'a, str>>, String> {
+    match field {
+        Some(raw) if raw.get().starts_with(['[', '{', 't', 'f']) => Err(wrong(raw, name, "a string")),
+        field => Ok(field.map(as_text)),
+    }
+}
+
+/// A value as the text by which it is compared: `17` and `"17"` are the same.
+pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
+    let json = raw.get();
+    let respelt = match json.as_bytes().first() {
+        Some(b'"') if !json.contains('\\') => return json[1..json.len() - 1].into(),
+        Some(b'"') => serde_json::from_str(json).ok(),
+        // Spacing and the order of keys are no part of a value.
+        Some(b'[' | b'{') => {
+            serde_json::from_str(json).ok().map(|value: serde_json::Value| value.to_string())
+        }
+        _ => None,
+    };
+    respelt.map_or(json.into(), Cow::Owned)
+}
+
+/// What a JSON error says, without its position, which counts within the text that was parsed.
+pub fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
+}
+
+fn wrong(raw: &RawValue, name: &str, wanted: &str) -> String {
+    format!("`{name}` is {}; write it as {wanted}", text::excerpt(raw.get(), 60))
+}

@@ -1,0 +1,145 @@
+//! Reads the nemesis's lines: a run's changes of state and its notes, or another harness's notes.
+
+use super::fields::{self, Fields};
+use super::reader::Damage;
+use super::setup::Setup;
+use super::{Action, Detail, Ending, Phase};
+use crate::model::{Links, Node, text};
+
+/// A change of state, from its `invoke` to its completion.
+#[derive(Debug)]
+pub struct Change {
+    pub action: Action,
+    pub began: u64,
+    /// `None` if the history ends first.
+    pub ended: Option<u64>,
+    pub landed: bool,
+    /// The completion's line, or the invocation's if there is none.
+    pub line: usize,
+    pub nodes: Vec<Node>,
+    pub links: Option<Links>,
+    pub note: Option<String>,
+}
+
+impl Change {
+    /// Whether this disturbs the cluster, rather than starting or mending it.
+    pub fn is_fault(&self) -> bool {
+        matches!(self.action, Action::Partition | Action::Pause | Action::Crash)
+    }
+}
+
+/// A line that stands alone.
+#[derive(Debug)]
+pub struct Note {
+    pub time: u64,
+    pub line: usize,
+    /// `None` if the line is another harness's, or of a kind that this version does not know. Its `f` and
+    /// `value` are then the text of `detail.note`.
+    pub action: Option<Action>,
+    pub detail: Detail,
+}
+
+/// The nemesis's part of a history, in order of time.
+#[derive(Debug, Default)]
+pub struct Nemesis {
+    pub changes: Vec<Change>,
+    pub notes: Vec<Note>,
+}
+
+impl Nemesis {
+    pub fn notes_of(&self, action: Action) -> impl Iterator<Item = &Note> {
+        self.notes.iter().filter(move |note| note.action == Some(action))
+    }
+
+    /// How the run ended, if it lived to say so.
+    pub fn ending(&self) -> Option<Ending> {
+        self.notes_of(Action::End).last()?.detail.ending
+    }
+}
+
+/// The nemesis's lines so far, in the file's order.
+#[derive(Default)]
+pub struct NemesisLines(Vec<(Phase, Note)>);
+
+impl NemesisLines {
+    pub fn push(&mut self, line: usize, fields: &Fields, setup: &Setup) -> Result<(), String> {
+        let time = fields.time()?;
+        let Some((phase, action)) = record_kind(fields, setup)? else {
+            let words: Vec<_> = [fields.f, fields.value].into_iter().flatten().map(fields::as_text).collect();
+            let detail = Detail { note: Some(text::excerpt(&words.join(" "), 200)), ..Detail::default() };
+            self.0.push((Phase::Info, Note { time, line, action: None, detail }));
+            return Ok(());
+        };
+        let detail: Detail = fields::optional(fields.value, "value", "the run wrote it")?.unwrap_or_default();
+        let linked = detail.links.iter().flat_map(Links::cuts).flat_map(|(from, to)| [from, to]);
+        if let Some(stranger) = detail.nodes.iter().chain(linked).find(|node| !setup.nodes.contains(node)) {
+            return Err(format!("`{stranger}` is not among the header's `nodes`; {RESTORE}"));
+        }
+        if action == Action::Starved && detail.since.is_none_or(|since| since > time) {
+            return Err(format!("`starved` needs a `since` that is not after its `time`; {RESTORE}"));
+        }
+        self.0.push((phase, Note { time, line, action: Some(action), detail }));
+        Ok(())
+    }
+
+    pub fn join(mut self) -> Result<Nemesis, Damage> {
+        self.0.sort_by_key(|(_, note)| note.time);
+        let mut nemesis = Nemesis::default();
+        for (phase, note) in self.0 {
+            let Some(action) = note.action.filter(|_| phase != Phase::Info) else {
+                nemesis.notes.push(note);
+                continue;
+            };
+            let Note { time, line, detail: Detail { nodes, links, note, .. }, .. } = note;
+            let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
+            match (phase, nemesis.changes.last_mut().filter(|change| change.ended.is_none())) {
+                (Phase::Invoke, Some(_)) => {
+                    return Err(damage("a change begins before the last one has ended"));
+                }
+                (Phase::Invoke, None) => {
+                    let change =
+                        Change { action, began: time, ended: None, landed: false, line, nodes, links, note };
+                    nemesis.changes.push(change);
+                }
+                (_, Some(change)) if change.action == action => {
+                    (change.ended, change.landed, change.line) = (Some(time), phase == Phase::Ok, line);
+                    change.note = note;
+                    change.links = links.or(change.links.take());
+                    if change.nodes.is_empty() {
+                        change.nodes = nodes;
+                    }
+                    if matches!(action, Action::Partition | Action::Heal) && change.links.is_none() {
+                        return Err(damage("a change of the network has no `links`"));
+                    }
+                }
+                _ => return Err(damage("a change ends that has not begun")),
+            }
+        }
+        Ok(nemesis)
+    }
+}
+
+const RESTORE: &str =
+    "use the file as the run wrote it, or remove `run` from the header to check safety alone";
+
+/// What a line of one of our runs records. `None` for a line that is only text.
+fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>, String> {
+    use Action::{Crash, Heal, Partition, Pause, Restart, Resume, Start};
+    if setup.run.is_none() {
+        return Ok(None);
+    }
+    let phase = fields.phase()?;
+    let f = fields.f.map(fields::as_text).unwrap_or_default();
+    match (fields::required(fields.f, "f", "").ok(), phase) {
+        (None, Phase::Info) => Ok(None),
+        // To skip a fault would be to judge the cluster as if it had been left in peace.
+        (None, _) => Err(format!("this dethrone does not know the change `{f}`; upgrade dethrone")),
+        (Some(action), _) => {
+            let is_change = matches!(action, Start | Partition | Heal | Pause | Resume | Crash | Restart);
+            if is_change == (phase == Phase::Info) {
+                return Err(format!("`{f}` has the wrong `type`; {RESTORE}"));
+            }
+            Ok(Some((phase, action)))
+        }
+    }
+}

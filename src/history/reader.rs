@@ -1,0 +1,150 @@
+//! Reads a history's file. Only a last line that was cut off is forgiven; all other damage is an error.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use super::clients::{ClientLines, Clients};
+use super::fields::{self, Fields};
+use super::nemesis::{Nemesis, NemesisLines};
+use super::setup::Setup;
+use super::symbol::Symbols;
+use crate::model::text;
+
+/// The longest line. A final read of several million values fits.
+const LONGEST_LINE_BYTES: u64 = 64 << 20;
+
+/// What clients asked and were told, and which faults struck, in one run.
+pub struct History {
+    pub(crate) path: PathBuf,
+    pub(crate) setup: Setup,
+    pub(crate) symbols: Symbols,
+    pub(crate) clients: Clients,
+    pub(crate) nemesis: Nemesis,
+    /// The last line, if it was cut off and so left out.
+    pub(crate) cut_off: Option<usize>,
+}
+
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("History").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// Why a history could not be read. Its message gives the file, the line, the cause and the next step.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", text::printable(.0))]
+pub struct ReadError(String);
+
+/// What is wrong with a line, and what to do about it.
+pub struct Damage {
+    pub line: usize,
+    pub message: String,
+}
+
+impl History {
+    /// Reads a history in JSON Lines. A run's folder stands for its `history.jsonl`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        let path = path.as_ref();
+        let path = if path.is_dir() { path.join("history.jsonl") } else { path.to_owned() };
+        let file = File::open(&path).map_err(|error| {
+            ReadError(format!("{}: {error}; name a history file or a run's folder", path.display()))
+        })?;
+        Self::read(&path, file)
+    }
+
+    /// Reads a history from `source`, calling it `path`.
+    pub(crate) fn read(path: &Path, source: impl Read) -> Result<Self, ReadError> {
+        parse(path, BufReader::with_capacity(1 << 16, text::decoded(source))).map_err(
+            |Damage { line, message }| {
+                ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 500)))
+            },
+        )
+    }
+
+    /// The times of the first and the last line.
+    pub(crate) fn extent(&self) -> (u64, u64) {
+        let calls = self.clients.calls.iter().map(|call| (call.invoked, call.completed));
+        let changes =
+            self.nemesis.changes.iter().map(|change| (change.began, change.ended.unwrap_or(change.began)));
+        let notes = self.nemesis.notes.iter().map(|note| (note.time, note.time));
+        calls.chain(changes).chain(notes).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 0))
+    }
+}
+
+fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
+    let (mut setup, mut symbols) = (Setup::default(), Symbols::default());
+    let (mut clients, mut nemesis) = (ClientLines::default(), NemesisLines::default());
+    let (mut is_first, mut cut_off) = (true, None);
+    let mut bytes = Vec::new();
+    for line in 1.. {
+        let damage = |message| Damage { line, message };
+        bytes.clear();
+        match source.by_ref().take(LONGEST_LINE_BYTES).read_until(b'\n', &mut bytes) {
+            Ok(0) => break,
+            Ok(length) if length as u64 == LONGEST_LINE_BYTES => {
+                let limit = LONGEST_LINE_BYTES >> 20;
+                return Err(damage(format!("the line is longer than {limit} MiB; {ONE_PER_LINE}")));
+            }
+            Ok(_) => {}
+            Err(error) => return Err(damage(format!("{error}; check the file and its disk"))),
+        }
+        if bytes.trim_ascii().is_empty() {
+            continue;
+        }
+        let (json, fields) = match split(&bytes) {
+            Ok(parsed) => parsed,
+            Err(_) if !is_first && is_cut_off(&bytes) => {
+                cut_off = Some(line);
+                break;
+            }
+            Err(message) => return Err(damage(message)),
+        };
+        match fields.process {
+            Some(process) if process.get() == r#""nemesis""# => nemesis.push(line, &fields, &setup),
+            None if fields.format.is_some() && is_first => Setup::parse(json).map(|header| setup = header),
+            None if fields.format.is_some() => {
+                Err("a header belongs on the first line; keep each history in a file of its own".into())
+            }
+            None if fields.promises.is_some() => Err("a header needs `\"format\":1`; add it".into()),
+            _ => clients.push(line, &fields, &setup, &mut symbols),
+        }
+        .map_err(damage)?;
+        is_first = false;
+    }
+    if is_first {
+        return Err(Damage {
+            line: 1,
+            message: "the file is empty; name a history that a run has written".into(),
+        });
+    }
+    let clients = clients.join(&setup, &mut symbols)?;
+    Ok(History { path: path.to_owned(), setup, symbols, clients, nemesis: nemesis.join()?, cut_off })
+}
+
+const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";
+
+fn split(bytes: &[u8]) -> Result<(&str, Fields<'_>), String> {
+    let json = str::from_utf8(bytes.trim_ascii_end())
+        .map_err(|_| "the line is not UTF-8 text; unpack the file, or save it as UTF-8")?;
+    // Serde would take a list for the fields in their order.
+    if !json.trim_ascii_start().starts_with('{') {
+        return Err(format!("`{}` is not a JSON object; {ONE_PER_LINE}", text::excerpt(json, 40)));
+    }
+    match serde_json::from_str(json) {
+        Ok(fields) => Ok((json, fields)),
+        Err(error) => Err(format!("{} at column {}; {ONE_PER_LINE}", fields::cause(&error), error.column())),
+    }
+}
+
+/// Whether a line that does not parse is the start of one that would, and the file ends there.
+fn is_cut_off(bytes: &[u8]) -> bool {
+    let ends_early = |json: &[u8]| {
+        serde_json::from_slice::<serde::de::IgnoredAny>(json).is_err_and(|error| error.is_eof())
+    };
+    // A number that stops after its sign or its point counts as invalid, not as unfinished.
+    !bytes.ends_with(b"\n")
+        && bytes.trim_ascii_start().starts_with(b"{")
+        && (ends_early(bytes) || ends_early(&[bytes, b"0"].concat()))
+}

@@ -1,0 +1,136 @@
+//! The header as it is read: every field is optional, and has its default here.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::RunInfo;
+use super::fields::{self, Field, optional};
+use crate::model::{Node, Promise, Promises, Property, duration};
+
+/// The newest format that this version reads.
+const FORMAT: u64 = 1;
+
+/// What the clients' reads and writes mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Model {
+    Set,
+    Register,
+}
+
+/// What a history says about itself.
+#[derive(Debug)]
+pub struct Setup {
+    /// Empty if the history does not say.
+    pub nodes: Vec<Node>,
+    pub model: Option<Model>,
+    pub promises: Promises,
+    /// For each promise that this version cannot check, why not.
+    pub unknown_promises: Vec<String>,
+    pub silence: Duration,
+    pub torn: bool,
+    pub failover: Option<Duration>,
+    pub candidates: Vec<Node>,
+    pub quorum: usize,
+    /// Present in a run of ours, and only there.
+    pub run: Option<RunInfo>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            nodes: Vec::new(),
+            model: None,
+            promises: Promises::default(),
+            unknown_promises: Vec::new(),
+            silence: Duration::from_millis(500),
+            torn: false,
+            failover: None,
+            candidates: Vec::new(),
+            quorum: 1,
+            run: None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct HeaderFields<'a> {
+    #[serde(borrow)]
+    format: Field<'a>,
+    nodes: Field<'a>,
+    model: Field<'a>,
+    promises: Field<'a>,
+    silence: Field<'a>,
+    torn: Field<'a>,
+    failover: Field<'a>,
+    candidates: Field<'a>,
+    quorum: Field<'a>,
+    run: Field<'a>,
+}
+
+impl Setup {
+    /// Reads a header line.
+    pub fn parse(line: &str) -> Result<Self, String> {
+        let header: HeaderFields = serde_json::from_str(line)
+            .map_err(|error| format!("{}; mend the header", fields::cause(&error)))?;
+        match fields::required(header.format, "format", "the number 1")? {
+            FORMAT => {}
+            0 => return Err("there is no format 0; write `\"format\":1`".into()),
+            newer => {
+                return Err(format!(
+                    "the history has format {newer}, and this dethrone reads format {FORMAT}; upgrade dethrone"
+                ));
+            }
+        }
+        let nodes = names(header.nodes, "nodes")?.unwrap_or_default();
+        let candidates = names(header.candidates, "candidates")?.unwrap_or_else(|| nodes.clone());
+        if let Some(stranger) = candidates.iter().find(|candidate| !nodes.contains(candidate)) {
+            return Err(format!("the candidate `{stranger}` is not in `nodes`; add it there"));
+        }
+        let quorum = optional(header.quorum, "quorum", "a whole number")?.unwrap_or(candidates.len() / 2 + 1);
+        if !(1..=candidates.len().max(1)).contains(&quorum) {
+            return Err(format!("`quorum` is {quorum}; write a number from 1 to that of the candidates"));
+        }
+        let mut setup = Self {
+            nodes,
+            candidates,
+            quorum,
+            model: optional(header.model, "model", r#""set" or "register""#)?,
+            torn: fields::flag(header.torn, "torn")?.unwrap_or(false),
+            failover: length(header.failover, "failover")?,
+            run: optional(header.run, "run", "`dethrone run` does, or leave it out")?,
+            ..Self::default()
+        };
+        setup.silence = length(header.silence, "silence")?.unwrap_or(setup.silence);
+        let promises: Option<Map<String, Value>> =
+            optional(header.promises, "promises", r#"an object, such as {"one-leader-per-epoch":true}"#)?;
+        for (name, terms) in promises.unwrap_or_default() {
+            match name.parse::<Property>() {
+                Ok(_) => setup.promises.apply(Promise::new(&name, &terms)?),
+                Err(_) if terms == false => {}
+                Err(unknown) => setup.unknown_promises.push(unknown),
+            }
+        }
+        Ok(setup)
+    }
+}
+
+fn names(field: Field, name: &str) -> Result<Option<Vec<Node>>, String> {
+    let Some(list) = optional::<Vec<Field>>(field, name, "a list of names")? else { return Ok(None) };
+    let mut seen = BTreeSet::new();
+    let node = |entry| match fields::name(entry, name)? {
+        Some(text) if seen.insert(text.clone()) => Ok(Node::new(&text)),
+        Some(text) => Err(format!("`{name}` lists `{text}` twice; remove one")),
+        None => Err(format!("`{name}` holds null; write it as a list of names")),
+    };
+    list.into_iter().map(node).collect::<Result<_, _>>().map(Some)
+}
+
+fn length(field: Field, name: &str) -> Result<Option<Duration>, String> {
+    optional::<String>(field, name, r#"a duration with a unit, such as "500ms""#)?
+        .map(|text| duration::parse(&text).map_err(|error| format!("`{name}`: {error}")))
+        .transpose()
+}
