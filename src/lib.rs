@@ -1,4 +1,18 @@
 //! Reads and checks the histories of leader elections.
+//!
+//! ```
+//! use dethrone::{History, Property, Verdict};
+//!
+//! // An isolated master went on leading beside its successor.
+//! let history = History::open("tests/histories/keepalived.jsonl")?;
+//! let findings = dethrone::check(&history, &[]);
+//! assert_eq!(findings.verdict_of(Property::OneLeaderAtATime), Verdict::Violated);
+//!
+//! // The overlap was over within five seconds.
+//! let findings = dethrone::check(&history, &["one-leader-at-a-time=5s".parse()?]);
+//! assert_eq!(findings.verdict(), Verdict::Passed);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod check;
 mod cli;
@@ -7,5 +21,8 @@ mod model;
 mod report;
 mod specimen;
 
+pub use check::{Findings, Verdict, check};
 #[doc(hidden)]
 pub use cli::main;
+pub use history::{History, ReadError};
+pub use model::{Promise, Property};

@@ -1,1 +1,111 @@
 //! Pure functions from a history to verdicts, a file per property.
+
+mod conditions;
+mod elects_within;
+mod epochs_never_regress;
+mod findings;
+mod group;
+mod measures;
+mod no_lost_writes;
+mod no_stale_writes;
+mod one_leader_at_a_time;
+mod one_leader_per_epoch;
+mod regression;
+mod reign;
+mod stretch;
+#[cfg(test)]
+mod tests;
+
+pub use findings::{Finding, Findings, Outcome, Verdict, Violation};
+pub use measures::Measures;
+
+use crate::history::{Action, Ending, History};
+use crate::model::duration::{length, nanoseconds};
+use crate::model::{Promise, Promises, Property};
+use group::Group;
+
+/// A run proves too little if the harness starved for more than one part in this many.
+const STARVED_PARTS: u64 = 4;
+
+/// Judges a history by the promises in its header, as `overrides` add to them, change or withdraw them.
+pub fn check(history: &History, overrides: &[Promise]) -> Findings {
+    let mut promises = history.setup.promises.clone();
+    overrides.iter().for_each(|promise| promises.apply(*promise));
+    let groups = Group::all(history);
+    let mut measures = Measures::of(history, &groups);
+    let doubt = doubt_about_run(history, &measures);
+
+    let mut properties = Vec::new();
+    for property in Property::ALL {
+        let outcome =
+            Outcome::of_all(groups.iter().map(|group| group.label(judge(property, &promises, group))));
+        let outcome = match (outcome, &doubt) {
+            (Outcome::Passed, Some(doubt)) => Outcome::Inconclusive(doubt.clone()),
+            (Outcome::Violated(violations), Some(doubt)) if property == Property::ElectsWithin => {
+                Outcome::Inconclusive(format!("{}, but {doubt}", violations[0].summary))
+            }
+            (outcome, _) => outcome,
+        };
+        let promised = promises.contains(property);
+        if promised || outcome.verdict() != Verdict::Inconclusive {
+            properties.push(Finding { property, promised, outcome });
+        }
+    }
+    measures.writes.lost = groups.iter().map(no_lost_writes::count_lost).sum();
+    properties.sort_by_key(|finding| !finding.promised);
+    let doubt = doubt.or_else(|| doubt_about_promises(history, &properties));
+    Findings { promises, properties, doubt, measures }
+}
+
+fn judge(property: Property, promises: &Promises, group: &Group) -> Outcome {
+    let bound = promises.bound(property).map(nanoseconds);
+    match property {
+        Property::OneLeaderPerEpoch => one_leader_per_epoch::check(group),
+        Property::OneLeaderAtATime => one_leader_at_a_time::check(group, bound),
+        Property::EpochsNeverRegress => epochs_never_regress::check(group, promises.covers_all(property)),
+        Property::NoStaleWrites => no_stale_writes::check(group),
+        Property::NoLostWrites => no_lost_writes::check(group),
+        Property::ElectsWithin => match bound {
+            Some(bound) => elects_within::check(group, bound),
+            None => Outcome::inconclusive("it has no bound; promise it with one"),
+        },
+    }
+}
+
+/// Why a run of ours is no fair test, whatever its clients saw.
+fn doubt_about_run(history: &History, measures: &Measures) -> Option<String> {
+    history.setup.run.as_ref()?;
+    let last_words = history.nemesis.notes_of(Action::End).last().and_then(|end| end.detail.note.as_ref());
+    match history.nemesis.ending() {
+        None => {
+            Some("the run was cut short before it recorded its end; run it again and let it finish".into())
+        }
+        Some(Ending::Interrupted) => Some("the run was interrupted; run it again and let it finish".into()),
+        Some(Ending::Failed) => {
+            let cause = last_words.and_then(|note| note.lines().next()).unwrap_or("no cause was recorded");
+            Some(format!("the run failed ({cause}); mend that and run it again"))
+        }
+        Some(Ending::Finished) if measures.faults_landed == 0 => Some(
+            "no fault landed, so nothing was put to the test; use a plan with faults that this cluster can \
+             take, or a longer --duration"
+                .into(),
+        ),
+        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS => Some(format!(
+            "the harness starved for {} of {}; run it on a less busy machine, or with fewer nodes",
+            length(measures.starved),
+            length(measures.duration)
+        )),
+        Some(Ending::Finished) => None,
+    }
+}
+
+/// Why the promises that were checked cannot add up to a pass.
+fn doubt_about_promises(history: &History, properties: &[Finding]) -> Option<String> {
+    if let Some(unknown) = history.setup.unknown_promises.first() {
+        return Some(format!(
+            "a promise in the header was not checked, so correct it or upgrade dethrone: {unknown}"
+        ));
+    }
+    let advice = "nothing is promised; say what should hold with --promise NAME, or under `promises`";
+    (!properties.iter().any(|finding| finding.promised)).then(|| advice.into())
+}

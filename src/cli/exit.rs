@@ -1,5 +1,7 @@
 //! The exit codes, and the failures that lead to them.
 
+use crate::check::Verdict;
+
 /// Every way in which the program ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -15,6 +17,16 @@ pub enum Exit {
     Broken = 4,
     /// Ctrl-C or SIGTERM.
     Interrupted = 130,
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Passed => Self::Passed,
+            Verdict::Violated => Self::Violated,
+            Verdict::Inconclusive => Self::Inconclusive,
+        }
+    }
 }
 
 /// A command that could not do its job. The message names the cause and the next step.

@@ -1,0 +1,186 @@
+//! `elects-within`: a quorum that is up and linked does not go without a leader for longer than a bound.
+//!
+//! Where the workload writes, to lead is to have a write succeed; elsewhere it is to claim. An accusation
+//! takes every doubt in the system's favour, and a pass takes every doubt against it. Time in which the
+//! harness starved counts for neither.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use super::conditions::{self, Period};
+use super::group::{DEPOSE, Group, split_by};
+use super::stretch::Stretches;
+use super::{Outcome, Violation};
+use crate::history::{Call, Kind, Symbol};
+use crate::model::duration::{length, moment, nanoseconds};
+
+/// A node that goes untried for this many failovers may have led unseen. It allows for a probe's time-out.
+const PATIENCE_FAILOVERS: u64 = 3;
+
+pub fn check(group: &Group, bound: u64) -> Outcome {
+    let setup = &group.history.setup;
+    let Some(failover) = setup.failover.filter(|_| setup.run.is_some() && !setup.candidates.is_empty())
+    else {
+        return Outcome::inconclusive(
+            "the history does not record who was up and linked when; use one from `dethrone run`, or withdraw \
+             this promise",
+        );
+    };
+    let writes = group.calls.iter().any(|call| call.is_write());
+    let is_attempt = |call: &&Call| if writes { call.is_write() } else { call.kind == Kind::Probe };
+    let numbered = setup.nodes.iter().enumerate();
+    let trial = Trial {
+        group,
+        bound,
+        writes,
+        patience: PATIENCE_FAILOVERS * nanoseconds(failover),
+        attempts: group.calls.iter().copied().filter(is_attempt).collect(),
+        numbers: numbered
+            .filter_map(|(at, node)| Some((group.history.symbols.find(node.as_str())?, at)))
+            .collect(),
+        periods: conditions::periods(group.history),
+        starved: Stretches::starved(group.history),
+    };
+    let (Some(first), Some(last)) = (trial.attempts.first(), trial.attempts.last()) else {
+        return Outcome::inconclusive("no node was asked anything; check the workload's probe");
+    };
+    let watched = first.invoked..last.invoked;
+    Outcome::of(trial.violations(watched.clone()), trial.lacking(watched))
+}
+
+struct Trial<'g, 'h> {
+    group: &'g Group<'h>,
+    bound: u64,
+    writes: bool,
+    patience: u64,
+    /// The operations that could show a leader, in order of invocation.
+    attempts: Vec<&'h Call>,
+    numbers: HashMap<Symbol, usize>,
+    periods: Vec<Period>,
+    starved: Stretches,
+}
+
+impl<'h> Trial<'_, 'h> {
+    fn succeeded(&self, attempt: &Call) -> bool {
+        if self.writes { attempt.is_ok() } else { attempt.leads }
+    }
+
+    /// The periods that `start..=end` touches.
+    fn periods_of(&self, start: u64, end: u64) -> impl Iterator<Item = &Period> {
+        let passed = self.periods.partition_point(|period| period.during.end < start);
+        self.periods[passed..].iter().take_while(move |period| period.during.start <= end)
+    }
+
+    /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes.
+    fn may_show_leader(&self, attempt: &Call) -> bool {
+        let claimant = attempt.claimant();
+        (self.succeeded(attempt) || attempt.unreadable)
+            && self.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
+                self.periods_of(attempt.invoked, attempt.completed).any(|period| {
+                    if claimant.is_some() { period.best.backed[node] } else { period.best.served[node] }
+                })
+            })
+    }
+
+    fn surely_shows_leader(&self, attempt: &Call) -> bool {
+        self.succeeded(attempt)
+            && self.numbers.get(&attempt.claimant().unwrap_or(attempt.node)).is_some_and(|&node| {
+                self.periods_of(attempt.invoked, attempt.completed).all(|period| period.worst.can_lead(node))
+            })
+    }
+
+    /// Each candidate's attempts that show it not leading. A probe without an answer shows nothing.
+    fn refusals(&self) -> BTreeMap<usize, Vec<&'h Call>> {
+        let setup = &self.group.history.setup;
+        let refused = self.attempts.iter().copied().filter(|attempt| self.writes || attempt.is_ok());
+        let mut by_node = split_by(refused, |attempt| self.numbers.get(&attempt.node).copied());
+        let candidates = (0..setup.nodes.len()).filter(|&node| setup.candidates.contains(&setup.nodes[node]));
+        candidates.map(|node| (node, by_node.remove(&Some(node)).unwrap_or_default())).collect()
+    }
+
+    /// The stretches in which a running node was not tried often enough.
+    fn untried(&self, node: usize, attempts: &[&Call]) -> Vec<Range<u64>> {
+        let down =
+            self.periods.iter().filter(|period| !period.worst.up[node]).map(|period| period.during.clone());
+        let covered: Stretches = down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
+        let mut gaps = covered.gaps(0..u64::MAX);
+        gaps.retain(|gap| self.starved.length_outside(gap) > self.patience);
+        gaps
+    }
+
+    fn violations(&self, watched: Range<u64>) -> Vec<Violation> {
+        let refusals = self.refusals();
+        // A fault starts the clock again even if a quorum outlasts it, since it may have hit the winner.
+        let unfair = self.periods.iter().filter(|period| period.harms || !period.surely_quorate);
+        let unfair = unfair.map(|period| period.during.clone());
+        let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
+        let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
+        let excused: Stretches =
+            unfair.chain(led.map(|call| call.invoked..call.completed)).chain(untried).collect();
+        let mut gaps = excused.gaps(watched);
+        gaps.retain(|gap| self.starved.length_outside(gap) > self.bound);
+        gaps.into_iter().filter_map(|gap| self.violation(gap, &refusals)).collect()
+    }
+
+    /// Proof that nobody led in `gap`: every node that ran all through it was still tried in vain after the bound.
+    fn violation(&self, gap: Range<u64>, refusals: &BTreeMap<usize, Vec<&'h Call>>) -> Option<Violation> {
+        let (mut proof, mut instances) = (Vec::new(), Vec::new());
+        for (&node, attempts) in refusals {
+            let until = |time| attempts.partition_point(|attempt| attempt.invoked < time);
+            let within = &attempts[until(gap.start)..until(gap.end)];
+            instances.extend(within.iter().map(|attempt| attempt.line));
+            if self.periods_of(gap.start + 1, gap.end - 1).all(|period| period.worst.up[node]) {
+                proof.push(*within.last()?);
+            }
+        }
+        let end = proof.iter().map(|attempt| attempt.invoked).min()?;
+        let duration = self.starved.length_outside(&(gap.start..end));
+        let summary = format!(
+            "a quorum was up and linked for {}, from {} to {}, yet {}",
+            length(duration),
+            moment(gap.start),
+            moment(end),
+            if self.writes {
+                "no write through it succeeded"
+            } else {
+                "no node linked to it claimed to lead"
+            },
+        );
+        let violation =
+            Violation { duration: Some(duration), ..Violation::new(summary, gap.start, &proof, instances) };
+        (duration > self.bound).then_some(violation)
+    }
+
+    fn lacking(&self, watched: Range<u64>) -> Option<String> {
+        let mut led: Vec<&Call> =
+            self.attempts.iter().copied().filter(|call| self.surely_shows_leader(call)).collect();
+        led.sort_by_key(|call| call.completed);
+        let hopeless = self
+            .periods
+            .iter()
+            .filter(|period| !(0..period.best.up.len()).any(|node| period.best.can_lead(node)));
+        let hopeless: Stretches = hopeless.map(|period| period.during.clone()).collect();
+
+        // A leader may have been lost as soon as one success was sent, and found as late as the next came back.
+        let mut since = watched.start;
+        for (invoked, completed) in
+            led.iter().map(|call| (call.invoked, call.completed)).chain([(0, watched.end)])
+        {
+            let mut gaps = hopeless.gaps(since..completed).into_iter();
+            if let Some(gap) = gaps.find(|gap| self.starved.length_outside(gap) > self.bound) {
+                return Some(format!(
+                    "no leader was seen from {} to {}, but faults or too few answers in that time leave it \
+                     unproven; leave the cluster in peace for longer between faults, or raise the bound",
+                    moment(gap.start),
+                    moment(gap.end),
+                ));
+            }
+            since = since.max(invoked);
+        }
+        match self.group.tenures.get(1) {
+            None => Some(format!("no leader was lost and replaced; {DEPOSE}")),
+            Some(successor) if led.iter().any(|call| call.invoked >= successor.first.invoked) => None,
+            Some(_) => Some("no successor was seen to act with a quorum behind it; give it longer".into()),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What the checks found, and how the verdicts of parts add up to that of the whole.
+
+use super::Measures;
+use crate::history::Call;
+use crate::model::{Promises, Property};
+
+/// The answer to whether a property, or every promise, held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It held, and the history put it to the test.
+    Passed,
+    /// The history proves that it did not hold.
+    Violated,
+    /// There is neither proof nor enough evidence.
+    Inconclusive,
+}
+
+impl Verdict {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Violated => "violated",
+            Self::Inconclusive => "inconclusive",
+        }
+    }
+}
+
+/// One episode in which a property did not hold.
+#[derive(Debug)]
+pub struct Violation {
+    /// One sentence, which may hold text from the history.
+    pub summary: String,
+    /// When it first showed.
+    pub time: u64,
+    /// The fewest completions that prove it, in ascending order.
+    pub lines: Vec<usize>,
+    /// The lines of all operations that show it, in ascending order. Never empty.
+    pub instances: Vec<usize>,
+    /// How long it provably lasted, where the property is about time.
+    pub duration: Option<u64>,
+}
+
+impl Violation {
+    pub(super) fn new(
+        summary: String,
+        time: u64,
+        proof: &[&Call],
+        instances: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        let ascending = |mut lines: Vec<usize>| {
+            lines.sort_unstable();
+            lines.dedup();
+            lines
+        };
+        let lines = ascending(proof.iter().map(|call| call.line).collect());
+        Self { summary, time, lines, instances: ascending(instances.into_iter().collect()), duration: None }
+    }
+}
+
+/// A verdict with what stands behind it.
+#[derive(Debug)]
+pub enum Outcome {
+    Passed,
+    /// At least one violation, in order of time.
+    Violated(Vec<Violation>),
+    /// The reason, and what to change.
+    Inconclusive(String),
+}
+
+impl Outcome {
+    pub(super) fn inconclusive(reason: &str) -> Self {
+        Self::Inconclusive(reason.to_owned())
+    }
+
+    /// Violated if there is proof; otherwise passed, unless evidence is `lacking`.
+    pub(super) fn of(mut violations: Vec<Violation>, lacking: Option<String>) -> Self {
+        violations.sort_by_key(|violation| violation.time);
+        match lacking {
+            _ if !violations.is_empty() => Self::Violated(violations),
+            Some(reason) => Self::Inconclusive(reason),
+            None => Self::Passed,
+        }
+    }
+
+    /// One violated part violates the whole; otherwise one inconclusive part makes it inconclusive.
+    pub(super) fn of_all(parts: impl IntoIterator<Item = Self>) -> Self {
+        let (mut violations, mut lacking) = (Vec::new(), None);
+        for part in parts {
+            match part {
+                Self::Passed => {}
+                Self::Violated(more) => violations.extend(more),
+                Self::Inconclusive(reason) => lacking = lacking.or(Some(reason)),
+            }
+        }
+        Self::of(violations, lacking)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Passed => Verdict::Passed,
+            Self::Violated(_) => Verdict::Violated,
+            Self::Inconclusive(_) => Verdict::Inconclusive,
+        }
+    }
+
+    pub fn violations(&self) -> &[Violation] {
+        match self {
+            Self::Violated(violations) => violations,
+            _ => &[],
+        }
+    }
+}
+
+/// What was found about one property.
+#[derive(Debug)]
+pub struct Finding {
+    pub property: Property,
+    pub promised: bool,
+    pub outcome: Outcome,
+}
+
+/// The verdicts on one history.
+#[derive(Debug)]
+pub struct Findings {
+    pub(crate) promises: Promises,
+    /// Every promise, then each other property for which there is evidence.
+    pub(crate) properties: Vec<Finding>,
+    /// Why the history as a whole cannot pass.
+    pub(crate) doubt: Option<String>,
+    pub(crate) measures: Measures,
+}
+
+impl Findings {
+    /// The overall verdict, which only promised properties decide.
+    pub fn verdict(&self) -> Verdict {
+        if !self.promised_with(Verdict::Violated).is_empty() {
+            Verdict::Violated
+        } else if self.doubt.is_some() || !self.promised_with(Verdict::Inconclusive).is_empty() {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Passed
+        }
+    }
+
+    /// The verdict on one property, promised or not.
+    pub fn verdict_of(&self, property: Property) -> Verdict {
+        let finding = self.properties.iter().find(|finding| finding.property == property);
+        finding.map_or(Verdict::Inconclusive, |finding| finding.outcome.verdict())
+    }
+
+    /// The names of the promises that got this verdict.
+    pub(crate) fn promised_with(&self, verdict: Verdict) -> Vec<&'static str> {
+        let matching =
+            self.properties.iter().filter(|found| found.promised && found.outcome.verdict() == verdict);
+        matching.map(|finding| finding.property.name()).collect()
+    }
+
+    /// Why the overall verdict is inconclusive, if it is, and what to change.
+    pub(crate) fn reason(&self) -> Option<String> {
+        let of_a_promise = |finding: &Finding| match &finding.outcome {
+            Outcome::Inconclusive(reason) => Some(format!("{}: {reason}", finding.property.name())),
+            _ => None,
+        };
+        let reason = self.doubt.clone().or_else(|| self.properties.iter().find_map(of_a_promise));
+        reason.filter(|_| self.verdict() == Verdict::Inconclusive)
+    }
+}

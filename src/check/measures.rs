@@ -1,0 +1,116 @@
+//! What is counted and timed in every history. No verdict on a property rests on it.
+
+use super::group::Group;
+use super::reign::Tenure;
+use super::stretch::Stretches;
+use crate::history::{Action, Change, History, Kind, Phase, Symbol};
+use crate::model::Epoch;
+
+/// Times are in nanoseconds.
+#[derive(Debug, Default)]
+pub struct Measures {
+    pub duration: u64,
+    pub starved: u64,
+    /// In order of time.
+    pub elections: Vec<Election>,
+    pub faults_landed: usize,
+    pub faults_not_landed: usize,
+    pub probes: usize,
+    pub writes: Writes,
+    pub unreadable: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Writes {
+    pub acknowledged: usize,
+    pub failed: usize,
+    pub unknown: usize,
+    pub lost: usize,
+}
+
+/// A node was seen to take the lead.
+#[derive(Debug)]
+pub struct Election {
+    pub time: u64,
+    pub node: Symbol,
+    pub group: Option<Symbol>,
+    pub epoch: Option<Epoch>,
+    /// When it next said no.
+    pub resigned: Option<u64>,
+    /// Whether its group had had a leader before.
+    pub is_failover: bool,
+    /// How long after that leader was lost, if the history shows when it was.
+    pub took: Option<u64>,
+}
+
+impl Measures {
+    /// Everything but the lost writes, which take a check to find.
+    pub(super) fn of(history: &History, groups: &[Group]) -> Self {
+        let (start, end) = history.extent();
+        let faults = || history.nemesis.changes.iter().filter(|change| change.is_fault());
+        let mut measures = Self {
+            duration: end - start,
+            starved: Stretches::starved(history).total(),
+            elections: groups.iter().flat_map(elections).collect(),
+            faults_landed: faults().filter(|fault| fault.landed).count(),
+            faults_not_landed: faults().filter(|fault| !fault.landed).count(),
+            ..Self::default()
+        };
+        measures.elections.sort_by_key(|election| election.time);
+        for call in &history.clients.calls {
+            measures.unreadable += usize::from(call.unreadable);
+            match (call.kind, call.outcome) {
+                (Kind::Probe, _) => measures.probes += 1,
+                (Kind::Read, _) => {}
+                (_, Phase::Ok) => measures.writes.acknowledged += 1,
+                (_, Phase::Fail) => measures.writes.failed += 1,
+                (_, Phase::Info | Phase::Invoke) => measures.writes.unknown += 1,
+            }
+        }
+        measures
+    }
+
+    pub fn failovers(&self) -> usize {
+        self.elections.iter().filter(|election| election.is_failover).count()
+    }
+
+    /// The times of the failovers that could be timed, in the order in which they happened.
+    pub fn failover_times(&self) -> Vec<u64> {
+        self.elections.iter().filter_map(|election| election.took).collect()
+    }
+}
+
+fn elections<'g>(group: &'g Group) -> impl Iterator<Item = Election> + 'g {
+    group.tenures.iter().enumerate().map(|(index, tenure)| {
+        let time = tenure.first.completed;
+        let predecessor = group.tenures[..index].last();
+        Election {
+            time,
+            node: tenure.first.node,
+            group: group.name,
+            epoch: tenure.epoch.cloned(),
+            resigned: tenure.resigned.map(|no| no.completed),
+            is_failover: predecessor.is_some(),
+            took: predecessor.and_then(|old| lost_at(group, old, time)).map(|lost| time - lost),
+        }
+    })
+}
+
+/// When a leader that was replaced at `replaced` had been lost: at the fault that hit it, or else at its
+/// last claim. An isolated leader goes on claiming, so the fault is the better mark.
+fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
+    let changes = &group.history.nemesis.changes;
+    let begun = |time| changes.partition_point(|change| change.began < time);
+    let in_tenure = &changes[begun(old.first.completed)..begun(replaced)];
+    let hits = |change: &Change| change.nodes.iter().any(|node| node.as_str() == group.text(old.first.node));
+    let mut fault = None;
+    for change in in_tenure {
+        if change.is_fault() && change.landed && hits(change) {
+            fault = fault.or(Some(change.began));
+        } else if change.began < old.last.invoked && (change.action == Action::Heal || hits(change)) {
+            // It still led after the fault was mended.
+            fault = None;
+        }
+    }
+    fault.or(Some(old.last.invoked).filter(|&last| last < replaced))
+}

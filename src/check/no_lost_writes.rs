@@ -1,0 +1,158 @@
+//! `no-lost-writes`: each node's last final read holds every value that was acknowledged before it, and
+//! none that cannot have been added. Each key is a set of its own.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::group::{Group, split_by};
+use super::{Outcome, Violation};
+use crate::history::{Call, Kind, Phase, Symbol};
+use crate::model::duration::moment;
+use crate::model::text::{counted, excerpt, listed};
+
+pub fn check(group: &Group) -> Outcome {
+    let sets = Set::all(group);
+    let violations = sets.iter().filter(|set| set.unjudgeable().is_none());
+    let violations = violations.flat_map(|set| [set.lost(), set.unexpected()]).flatten().collect();
+    let lacking = sets.iter().find_map(Set::lacking).or_else(|| {
+        let advice = "no add was acknowledged; check that the workload writes, and what it reads as `ok`";
+        (!sets.iter().any(|set| set.acknowledged().next().is_some())).then(|| advice.into())
+    });
+    Outcome::of(violations, lacking)
+}
+
+/// How many acknowledged values some final read lacks.
+pub fn count_lost(group: &Group) -> usize {
+    Set::all(group).iter().map(|set| set.missing().0.len()).sum()
+}
+
+struct Set<'g, 'h> {
+    group: &'g Group<'h>,
+    key: Option<Symbol>,
+    adds: Vec<&'h Call>,
+    /// Each node's last `ok` final read, with its values.
+    reads: Vec<(&'h Call, &'h [Symbol])>,
+}
+
+impl<'g, 'h> Set<'g, 'h> {
+    fn all(group: &'g Group<'h>) -> Vec<Self> {
+        let calls = group.calls.iter().copied().filter(|call| call.kind == Kind::Add || call.is_final);
+        let set = |(key, calls): (_, Vec<&'h Call>)| {
+            let (adds, others): (Vec<_>, Vec<_>) = calls.into_iter().partition(|call| call.kind == Kind::Add);
+            let mut reads = BTreeMap::new();
+            for read in others {
+                if let Some(values) = group.history.clients.final_reads.get(&read.line) {
+                    reads.insert(read.node, (read, values.as_slice()));
+                }
+            }
+            Self { group, key, adds, reads: reads.into_values().collect() }
+        };
+        split_by(calls, |call| call.key).into_iter().map(set).collect()
+    }
+
+    fn acknowledged(&self) -> impl Iterator<Item = &'h Call> {
+        self.adds.iter().copied().filter(|add| add.is_ok())
+    }
+
+    /// Why the reads cannot be held against the adds: the history leaves out what would match them.
+    fn unjudgeable(&self) -> Option<String> {
+        let (grouped, keyed) = self.group.adds_name;
+        let unnamed = (grouped && self.group.name.is_none()) || (keyed && self.key.is_none());
+        if unnamed && self.adds.is_empty() {
+            return Some(
+                "a final read names no `group` or `key`, though the adds do; record one for each".into(),
+            );
+        }
+        let blank = self.adds.iter().find(|add| add.value.is_none())?;
+        Some(format!("the add on line {} has no `value`; record what each add adds", blank.line))
+    }
+
+    fn lacking(&self) -> Option<String> {
+        self.unjudgeable().or_else(|| {
+            let first = self.acknowledged().min_by_key(|add| add.completed)?;
+            let of_key = self.of_key();
+            if self.reads.is_empty() {
+                return Some(format!(
+                    "no final read{of_key} succeeded; the cluster must agree on a leader after the last heal, \
+                     and answer a read that is marked `final`"
+                ));
+            }
+            let advice = format!("no acknowledged add precedes the final read{of_key}; read after the writes");
+            (!self.reads.iter().any(|(read, _)| first.precedes(read))).then_some(advice)
+        })
+    }
+
+    /// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
+    fn missing(&self) -> (HashMap<Symbol, (&'h Call, &'h Call)>, BTreeSet<Symbol>) {
+        let (mut lost, mut nodes) = (HashMap::new(), BTreeSet::new());
+        for &(read, values) in &self.reads {
+            let held: HashSet<Symbol> = values.iter().copied().collect();
+            for add in self.acknowledged().filter(|add| add.precedes(read)) {
+                if let Some(value) = add.value.filter(|value| !held.contains(value)) {
+                    lost.entry(value).or_insert((add, read));
+                    nodes.insert(read.node);
+                }
+            }
+        }
+        (lost, nodes)
+    }
+
+    /// The instances are the lost adds.
+    fn lost(&self) -> Option<Violation> {
+        let (lost, nodes) = self.missing();
+        let (&value, &(add, read)) = lost.iter().min_by_key(|(_, (add, _))| (add.completed, add.line))?;
+        let summary = format!(
+            "the final read{} on {} lacks {}{} {}, which {} acknowledged at {}",
+            self.of_key(),
+            listed(nodes.iter().map(|&node| self.group.text(node)), 5),
+            counted(lost.len(), "acknowledged write"),
+            if lost.len() == 1 { ":" } else { "; the first is" },
+            self.value(value),
+            self.group.text(add.node),
+            moment(add.completed),
+        );
+        Some(Violation::new(summary, add.completed, &[add, read], lost.values().map(|(add, _)| add.line)))
+    }
+
+    /// The instances are the reads that hold what they should not.
+    fn unexpected(&self) -> Option<Violation> {
+        // A value may be tried again after a failure. The first add that may have happened speaks for it.
+        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::new();
+        for &add in &self.adds {
+            let known = best.entry(add.value).or_insert(add);
+            if known.outcome == Phase::Fail {
+                *known = add;
+            }
+        }
+        let mut strays = Vec::new();
+        for &(read, values) in &self.reads {
+            let held = values.iter().map(|&value| (read, value, best.get(&Some(value)).copied()));
+            strays.extend(held.filter(|(_, _, add)| {
+                add.is_none_or(|add| add.outcome == Phase::Fail || read.precedes(add))
+            }));
+        }
+        let &(read, value, add) = strays.first()?;
+        let why = match add {
+            None => "which nobody added".to_owned(),
+            Some(add) if add.outcome == Phase::Fail => {
+                format!("whose add failed at {}", moment(add.completed))
+            }
+            Some(add) => format!("whose add was not sent until {}", moment(add.invoked)),
+        };
+        let more = match strays.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len() - 1 {
+            0 => String::new(),
+            others => format!(", and {}", counted(others, "more such value")),
+        };
+        let (node, value) = (self.group.text(read.node), self.value(value));
+        let summary = format!("the final read{} on {node} holds {value}, {why}{more}", self.of_key());
+        let proof = [read, add.unwrap_or(read)];
+        Some(Violation::new(summary, read.completed, &proof, strays.iter().map(|(read, ..)| read.line)))
+    }
+
+    fn of_key(&self) -> String {
+        self.key.map(|key| format!(" of key {}", self.group.text(key))).unwrap_or_default()
+    }
+
+    fn value(&self, value: Symbol) -> String {
+        format!("the value {}", excerpt(self.group.text(value), 40))
+    }
+}

@@ -1,0 +1,66 @@
+//! Sets of stretches of time.
+
+use std::ops::Range;
+
+use crate::history::{Action, History};
+
+/// Stretches that neither overlap nor touch, in order. One of no length still divides the time around it.
+pub struct Stretches {
+    stretches: Vec<Range<u64>>,
+    /// The total length of those before each index.
+    before: Vec<u64>,
+}
+
+impl FromIterator<Range<u64>> for Stretches {
+    fn from_iter<I: IntoIterator<Item = Range<u64>>>(all: I) -> Self {
+        let mut stretches: Vec<Range<u64>> = all.into_iter().collect();
+        stretches.sort_unstable_by_key(|stretch| stretch.start);
+        stretches.dedup_by(|next, kept| {
+            let joins = next.start <= kept.end;
+            if joins {
+                kept.end = kept.end.max(next.end);
+            }
+            joins
+        });
+        let mut before = vec![0];
+        for stretch in &stretches {
+            before.push(before[before.len() - 1] + (stretch.end - stretch.start));
+        }
+        Self { stretches, before }
+    }
+}
+
+impl Stretches {
+    /// When the harness did not get to run.
+    pub fn starved(history: &History) -> Self {
+        let notes = history.nemesis.notes_of(Action::Starved);
+        notes.map(|note| note.detail.since.unwrap_or(note.time)..note.time).collect()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.before[self.stretches.len()]
+    }
+
+    /// How much of `window` lies outside these stretches.
+    pub fn length_outside(&self, window: &Range<u64>) -> u64 {
+        let outside_until = |time: u64| {
+            let begun = self.stretches.partition_point(|stretch| stretch.start < time);
+            let unspent = self.stretches[..begun].last().map_or(0, |last| last.end.saturating_sub(time));
+            time - (self.before[begun] - unspent)
+        };
+        outside_until(window.end).saturating_sub(outside_until(window.start))
+    }
+
+    /// The pieces into which these stretches cut `window`.
+    pub fn gaps(&self, window: Range<u64>) -> Vec<Range<u64>> {
+        let passed = self.stretches.partition_point(|stretch| stretch.end < window.start);
+        let (mut gaps, mut start) = (Vec::new(), window.start);
+        for stretch in self.stretches[passed..].iter().take_while(|stretch| stretch.start < window.end) {
+            gaps.push(start..stretch.start);
+            start = stretch.end;
+        }
+        gaps.push(start..window.end);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
+    }
+}

@@ -1,0 +1,85 @@
+//! `result.json`. Outside scripts depend on it: add fields, and never change one.
+
+use serde_json::{Map, Value, json};
+
+use super::notes;
+use crate::check::{Finding, Findings, Measures, Outcome, Violation};
+use crate::history::History;
+
+/// The most lines that a violation lists under `instances`. Its `count` is always the whole number.
+const MOST_INSTANCES: usize = 100;
+
+/// The result for programs.
+pub fn json(history: &History, findings: &Findings) -> Value {
+    let properties: Map<String, Value> = findings
+        .properties
+        .iter()
+        .map(|finding| (finding.property.name().into(), property(finding)))
+        .collect();
+    let notes = notes::remarks(history, findings).into_iter();
+    let notes: Vec<Value> = notes
+        .map(|note| without_nulls(json!({"kind": note.kind, "text": note.text, "line": note.line})))
+        .collect();
+    without_nulls(json!({
+        "format": 1,
+        "history": history.path.to_string_lossy(),
+        "run": history.setup.run,
+        "verdict": findings.verdict().name(),
+        "reason": findings.reason(),
+        "promises": findings.promises,
+        "properties": properties,
+        "measures": measures(&findings.measures),
+        "notes": notes,
+    }))
+}
+
+fn property(finding: &Finding) -> Value {
+    let reason = match &finding.outcome {
+        Outcome::Inconclusive(reason) => Some(reason),
+        _ => None,
+    };
+    without_nulls(json!({
+        "promised": finding.promised,
+        "verdict": finding.outcome.verdict().name(),
+        "reason": reason,
+        "violations": finding.outcome.violations().iter().map(violation).collect::<Vec<_>>(),
+    }))
+}
+
+fn violation(violation: &Violation) -> Value {
+    without_nulls(json!({
+        "summary": violation.summary,
+        "lines": violation.lines,
+        "count": violation.instances.len(),
+        "instances": violation.instances[..violation.instances.len().min(MOST_INSTANCES)],
+        "time_ns": violation.time,
+        "duration_ns": violation.duration,
+    }))
+}
+
+fn measures(measures: &Measures) -> Value {
+    let writes = &measures.writes;
+    json!({
+        "duration_ns": measures.duration,
+        "starved_ns": measures.starved,
+        "elections": measures.elections.len(),
+        "failovers": measures.failovers(),
+        "failover_times_ns": measures.failover_times(),
+        "faults": {"landed": measures.faults_landed, "not_landed": measures.faults_not_landed},
+        "probes": measures.probes,
+        "writes": {
+            "acknowledged": writes.acknowledged,
+            "failed": writes.failed,
+            "unknown": writes.unknown,
+            "lost": writes.lost,
+        },
+        "unreadable_replies": measures.unreadable,
+    })
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

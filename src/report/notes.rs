@@ -1,0 +1,79 @@
+//! What every report must show beside the verdicts: all that weakens a run or did not go to plan.
+
+use crate::check::Findings;
+use crate::history::{Action, Change, History, Note};
+use crate::model::duration::{length, moment};
+use crate::model::text::{counted, excerpt, listed};
+
+/// One thing to know. Its text may hold text from the history.
+pub struct Remark {
+    pub kind: &'static str,
+    pub text: String,
+    pub line: Option<usize>,
+}
+
+/// Remarks of one kind stand together.
+pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    let mut remark = |kind, line, text| remarks.push(Remark { kind, text, line });
+    let (nemesis, measures) = (&history.nemesis, &findings.measures);
+    let because = |note: &Option<String>| {
+        note.as_ref().map(|note| format!(": {}", excerpt(note, 300))).unwrap_or_default()
+    };
+
+    for unknown in &history.setup.unknown_promises {
+        remark("unknown-promise", None, format!("a promise in the header was not checked: {unknown}"));
+    }
+    for change in nemesis.changes.iter().filter(|change| !change.landed) {
+        let fate = if change.ended.is_some() { "did not land" } else { "was not seen to land" };
+        let text =
+            format!("{} at {} {fate}{}", describe(change), moment(change.began), because(&change.note));
+        remark("not-landed", Some(change.line), text);
+    }
+    let kinds = [
+        (Action::Skip, "skip", "a step was skipped"),
+        (Action::Unmet, "unmet", "a wait reached its limit"),
+        (Action::Exit, "exit", "a process ended by itself"),
+    ];
+    for (action, kind, what) in kinds {
+        for Note { time, line, detail, .. } in nemesis.notes_of(action) {
+            let on = if detail.nodes.is_empty() {
+                String::new()
+            } else {
+                format!(" on {}", listed(&detail.nodes, 5))
+            };
+            remark(kind, Some(*line), format!("{what}{on} at {}{}", moment(*time), because(&detail.note)));
+        }
+    }
+    if let Some(first) = nemesis.notes_of(Action::Starved).next() {
+        let times = counted(nemesis.notes_of(Action::Starved).count(), "time");
+        let text = format!("the harness starved {times}, for {} in all", length(measures.starved));
+        remark("starved", Some(first.line), text);
+    }
+    if let Some((line, error)) = &history.clients.first_unreadable {
+        let replies = if measures.unreadable == 1 { "reply" } else { "replies" };
+        let text = format!(
+            "{} {replies} could not be read; the first: {}",
+            measures.unreadable,
+            excerpt(error, 300)
+        );
+        remark("unreadable", Some(*line), text);
+    }
+    if let Some((line, name)) = &history.clients.first_stranger {
+        let text = format!(
+            "a write names `{}` as its leader, which is not among the header's `nodes`; such writes are nobody's claim",
+            excerpt(name, 60)
+        );
+        remark("unknown-leader", Some(*line), text);
+    }
+    if let Some(line) = history.cut_off {
+        remark("cut-off", Some(line), "the last line was cut off, and is left out".into());
+    }
+    remarks
+}
+
+/// A change in a few words: `pause n1`.
+pub fn describe(change: &Change) -> String {
+    let verb = format!("{:?}", change.action).to_lowercase();
+    if change.nodes.is_empty() { verb } else { format!("{verb} {}", listed(&change.nodes, 5)) }
+}
