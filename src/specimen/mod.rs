@@ -1,10 +1,23 @@
 //! Built-in election algorithms, which run as the nodes' programs. Imports nothing else of ours.
+//!
+//! An algorithm is a state machine with no I/O. It speaks the words of `contract` to a `host`, which
+//! owns the sockets, the clock and the disk.
+
+mod contract;
+mod host;
+mod raft;
 
 /// The specimen to run.
 #[derive(Debug, clap::Subcommand)]
-pub enum Specimen {}
+pub enum Specimen {
+    /// One node of a Raft cluster that keeps a set of numbers
+    Raft(raft::Arguments),
+}
 
 /// Runs one node until it is killed.
 pub fn run(specimen: Specimen) -> anyhow::Result<()> {
-    match specimen {}
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    match specimen {
+        Specimen::Raft(arguments) => runtime.block_on(raft::run(arguments)),
+    }
 }

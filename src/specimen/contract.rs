@@ -1,0 +1,90 @@
+//! What passes between an algorithm and its host: input in, work out. `M` is the algorithm's message
+//! and `R` its record on disk.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A node's place in the cluster, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeId(pub usize);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "node {}", self.0)
+    }
+}
+
+/// Pairs an answer with its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug)]
+pub enum Input<M> {
+    Message(NodeId, M),
+    /// Must be answered once, sooner or later.
+    Request(Ticket, Request),
+}
+
+/// What a client asks of the replicated set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Add(u64),
+    Read,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The value is in the set for good. `term` is the one in which it was accepted.
+    Added {
+        term: u64,
+    },
+    Items(Vec<u64>),
+    /// The request had no effect and never will, for this reason.
+    Refused(&'static str),
+    /// The request may yet take effect.
+    Unknown,
+}
+
+/// What the host must do, in this order: nothing leaves the node until `records` are on disk.
+#[derive(Debug)]
+pub struct Work<M, R> {
+    pub records: Vec<R>,
+    pub messages: Vec<(NodeId, M)>,
+    pub answers: Vec<(Ticket, Answer)>,
+}
+
+impl<M, R> Default for Work<M, R> {
+    fn default() -> Self {
+        Self { records: Vec::new(), messages: Vec::new(), answers: Vec::new() }
+    }
+}
+
+/// What a node believes at one instant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Status {
+    pub role: Role,
+    pub term: u64,
+    pub leader: Option<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Follower,
+    Candidate,
+    Leader,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.role, self.leader) {
+            (Role::Follower, Some(leader)) => write!(formatter, "follower of {leader}"),
+            (Role::Follower, None) => write!(formatter, "follower"),
+            (Role::Candidate, _) => write!(formatter, "candidate"),
+            (Role::Leader, _) => write!(formatter, "leader"),
+        }?;
+        write!(formatter, " in term {}", self.term)
+    }
+}

@@ -1,0 +1,68 @@
+//! The endpoints that clients see. 409 means "no effect, ever", and 503 "unknown".
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::specimen::contract::{Answer, Request, Status};
+
+const PORT: u16 = 8000;
+
+/// A request, and where its answer goes.
+pub type Call = (Request, oneshot::Sender<Answer>);
+
+type Reply = (StatusCode, Json<Value>);
+
+/// Binds the port, and serves it in a task of its own.
+pub fn serve(address: IpAddr, status: watch::Receiver<Status>, calls: mpsc::Sender<Call>) -> Result<()> {
+    let listener = std::net::TcpListener::bind((address, PORT))
+        .with_context(|| format!("cannot listen for clients on {address}, TCP port {PORT}"))?;
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| {
+        // This fails only on a connection that is already gone.
+        let _ = stream.set_nodelay(true);
+    });
+    let router = Router::new()
+        .route("/status", get(move || std::future::ready(Json(*status.borrow()))))
+        .route("/items", get(read).post(add))
+        .with_state(calls);
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(())
+}
+
+async fn read(State(calls): State<mpsc::Sender<Call>>) -> Reply {
+    ask(&calls, Request::Read).await
+}
+
+async fn add(State(calls): State<mpsc::Sender<Call>>, body: String) -> Reply {
+    match body.trim().parse() {
+        Ok(value) => ask(&calls, Request::Add(value)).await,
+        Err(_) => {
+            (StatusCode::BAD_REQUEST, Json(json!({ "error": "the body must be an unsigned 64-bit integer" })))
+        }
+    }
+}
+
+async fn ask(calls: &mpsc::Sender<Call>, request: Request) -> Reply {
+    let (reply, answer) = oneshot::channel();
+    let answer = match calls.try_send((request, reply)) {
+        Ok(()) => answer.await.unwrap_or(Answer::Unknown),
+        Err(_) => Answer::Refused("too many requests are queued"),
+    };
+    let (code, body) = match answer {
+        Answer::Added { term } => (StatusCode::OK, json!({ "term": term })),
+        Answer::Items(items) => (StatusCode::OK, json!({ "items": items })),
+        Answer::Refused(reason) => (StatusCode::CONFLICT, json!({ "error": reason })),
+        Answer::Unknown => {
+            (StatusCode::SERVICE_UNAVAILABLE, json!({ "error": "lost the lead; outcome unknown" }))
+        }
+    };
+    (code, Json(body))
+}

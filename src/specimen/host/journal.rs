@@ -1,0 +1,93 @@
+//! A node's disk: one file of records, a line of JSON each, that only grows.
+//!
+//! A crash may cut the last line short. Nothing was promised on the strength of that line, since its
+//! sync never returned, so it is dropped. Damage anywhere else is an error.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const FILE_NAME: &str = "journal.jsonl";
+
+pub struct Journal<R> {
+    file: File,
+    path: PathBuf,
+    record: PhantomData<R>,
+}
+
+impl<R: Serialize + DeserializeOwned> Journal<R> {
+    /// Opens or creates the journal in `folder`, and returns its records, oldest first.
+    pub fn open(folder: &Path) -> Result<(Self, Vec<R>)> {
+        let path = folder.join(FILE_NAME);
+        let (file, lines) =
+            recover(folder, &path).with_context(|| format!("cannot open {}", path.display()))?;
+        let records = (1..).zip(lines.split_inclusive(|&byte| byte == b'\n')).map(|(number, line)| {
+            serde_json::from_slice(line).with_context(|| format!("{}:{number} is damaged", path.display()))
+        });
+        let records = records.collect::<Result<_>>()?;
+        Ok((Self { file, path, record: PhantomData }, records))
+    }
+
+    /// Returns once the records are on disk.
+    pub fn append(&mut self, records: &[R]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut lines = Vec::new();
+        for record in records {
+            serde_json::to_writer(&mut lines, record)?;
+            lines.push(b'\n');
+        }
+        let written = self.file.write_all(&lines).and_then(|()| self.file.sync_data());
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+/// The file, cut back to its whole lines, and those lines.
+fn recover(folder: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
+    fs::create_dir_all(folder)?;
+    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    let mut lines = Vec::new();
+    file.read_to_end(&mut lines)?;
+    lines.truncate(lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    file.set_len(lines.len() as u64)?;
+    // The last life may have died between a write and its sync, and this one will act on what it read.
+    file.sync_all()?;
+    File::open(folder)?.sync_all()?;
+    Ok((file, lines))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_torn_at_any_byte_is_dropped_and_appending_goes_on() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Journal::<u64>::open(folder.path()).unwrap();
+        open().0.append(&[11, 22]).unwrap();
+        let path = folder.path().join(FILE_NAME);
+        let whole = fs::read(&path).unwrap();
+        for length in 0..=whole.len() {
+            fs::write(&path, &whole[..length]).unwrap();
+            let survivors = &[11, 22][..length / "11\n".len()];
+            let (mut journal, records) = open();
+            assert_eq!(records, survivors);
+            journal.append(&[33]).unwrap();
+            assert_eq!(open().1, [survivors, &[33]].concat());
+        }
+    }
+
+    #[test]
+    fn damage_before_the_tail_is_refused_with_its_line() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE_NAME), "1\n?\n3\n").unwrap();
+        let error = Journal::<u64>::open(folder.path()).err().unwrap();
+        assert!(error.to_string().ends_with("journal.jsonl:2 is damaged"), "{error}");
+    }
+}

@@ -1,0 +1,94 @@
+//! What a Raft node must remember across a crash: its term, its vote and its log.
+//!
+//! Every change is a `Record`, so the state in memory is always what a replay of the disk would give.
+
+use serde::{Deserialize, Serialize};
+
+use crate::specimen::contract::NodeId;
+
+pub type Term = u64;
+
+/// A place in the log, from 1. Zero stands before the first entry.
+pub type Index = usize;
+
+/// The latest term that a node has seen, and whom it voted for in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ballot {
+    pub term: Term,
+    pub vote: Option<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The term of the leader that made it.
+    pub term: Term,
+    /// The number to add to the set; none in a no-op.
+    pub value: Option<u64>,
+}
+
+/// Names an entry. The order, term first, is Raft's "more up to date".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub term: Term,
+    pub index: Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Ballot(Ballot),
+    /// Replaces everything from that index on.
+    Entry(Index, Entry),
+}
+
+#[derive(Debug, Default)]
+pub struct Durable {
+    pub ballot: Ballot,
+    pub log: Log,
+}
+
+impl Durable {
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Ballot(ballot) => self.ballot = ballot,
+            Record::Entry(index, entry) => {
+                self.log.0.truncate(index.saturating_sub(1));
+                self.log.0.push(entry);
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Log(Vec<Entry>);
+
+impl Log {
+    /// The entries up to and including `index`, as far as there are any.
+    pub fn through(&self, index: Index) -> &[Entry] {
+        &self.0[..index.min(self.0.len())]
+    }
+
+    /// At most `limit` entries that follow `index`.
+    pub fn after(&self, index: Index, limit: usize) -> &[Entry] {
+        self.through(index + limit).get(index..).unwrap_or_default()
+    }
+
+    /// The entry at `index`, or the last if the log is shorter.
+    pub fn position(&self, index: Index) -> Position {
+        let entries = self.through(index);
+        Position { term: entries.last().map_or(0, |entry| entry.term), index: entries.len() }
+    }
+
+    pub fn last(&self) -> Position {
+        self.position(self.0.len())
+    }
+
+    pub fn holds(&self, position: Position) -> bool {
+        self.position(position.index) == position
+    }
+
+    /// The last entry with neither an index nor a term above `bound`'s. Terms only rise along a log,
+    /// so nothing later can be shared with a log that ends at `bound`.
+    pub fn last_within(&self, bound: Position) -> Position {
+        self.position(self.through(bound.index).partition_point(|entry| entry.term <= bound.term))
+    }
+}

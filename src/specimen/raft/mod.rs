@@ -1,0 +1,63 @@
+//! The Raft specimen's command: its flags, and the loop that joins the algorithm in `node` to a host.
+
+mod durable;
+mod flaw;
+mod message;
+mod node;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+use super::host::{Host, Placement};
+use flaw::Flaw;
+use node::{Config, Node};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    placement: Placement,
+    /// The shortest election timeout; heartbeats come three times as often
+    #[arg(long, value_name = "MS", default_value_t = 150)]
+    timeout_min_ms: u32,
+    /// The longest election timeout
+    #[arg(long, value_name = "MS", default_value_t = 300)]
+    timeout_max_ms: u32,
+    /// The bug to plant
+    #[arg(long, value_enum, default_value_t = Flaw::None)]
+    flaw: Flaw,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { placement, timeout_min_ms, timeout_max_ms, flaw } = arguments;
+    let timeout = timeout_range(timeout_min_ms, timeout_max_ms)?;
+    let config = Config { id: placement.id(), cluster_size: placement.cluster_size(), timeout, flaw };
+    let (mut host, records) = Host::open(&placement)?;
+    let mut node = Node::start(config, records, ChaCha8Rng::from_seed(rand::random()), host.now());
+    loop {
+        host.perform(node.take_work(), node.status())?;
+        let inputs = host.wait(node.deadline()).await;
+        // Input goes before the timer: a node that was held up may have a heartbeat waiting.
+        let now = host.now();
+        for input in inputs {
+            node.handle(input, now);
+        }
+        node.tick(now);
+    }
+}
+
+fn timeout_range(min_ms: u32, max_ms: u32) -> Result<RangeInclusive<Duration>> {
+    ensure!(min_ms > 0, "--timeout-min-ms must be at least 1, or no leader has time to be heard");
+    ensure!(
+        min_ms <= max_ms,
+        "the timeout range is empty: --timeout-min-ms {min_ms} is above --timeout-max-ms {max_ms}"
+    );
+    Ok(Duration::from_millis(min_ms.into())..=Duration::from_millis(max_ms.into()))
+}

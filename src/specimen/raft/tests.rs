@@ -1,0 +1,217 @@
+//! Raft keeps its promises, and each flaw breaks the one that it should: in whole simulated clusters,
+//! and on one node for the corners that chance rarely reaches.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::durable::{Ballot, Entry, Position, Record};
+use super::flaw::Flaw;
+use super::message::{BATCH_MAX, Body, Message};
+use super::node::{Node, PENDING_MAX};
+use super::simulation::{Breach, Simulation, Weather, config};
+use super::timeout_range;
+use crate::specimen::contract::{Answer, Input, NodeId, Request, Role, Ticket, Work};
+use crate::specimen::host::DATAGRAM_BYTES_MAX;
+
+/// Overlapping faults of every kind.
+fn storm(cluster: &mut Simulation) {
+    for _ in 0..16 {
+        let delay_max_ms = [2, 20, 60, 250][cluster.random.random_range(0..4)];
+        cluster.weather = Weather { loss: 0.1, duplication: 0.1, crash_while_syncing: 0.005, delay_max_ms };
+        let some: Vec<_> = cluster.ids().filter(|_| cluster.random.random_bool(0.4)).collect();
+        let others: Vec<_> = cluster.ids().filter(|id| !some.contains(id)).collect();
+        let links = some.iter().flat_map(|&one| others.iter().map(move |&other| (one, other)));
+        match cluster.random.random_range(0..8) {
+            0 => cluster.leader().into_iter().for_each(|leader| cluster.isolate(leader)),
+            1 => cluster.cuts = links.flat_map(|(one, other)| [(one, other), (other, one)]).collect(),
+            2 => cluster.cuts = links.collect(),
+            3 => some.iter().for_each(|&id| cluster.crash(id)),
+            4 => cluster.ids().for_each(|id| cluster.restart(id)),
+            5 => some.iter().for_each(|&id| cluster.restart(id)),
+            _ => cluster.heal(),
+        }
+        let length = cluster.random.random_range(50..800);
+        cluster.run_ms(length);
+        cluster.read_everywhere();
+    }
+}
+
+/// Heals, and requires a leader that takes writes and answers a read.
+fn recover(cluster: &mut Simulation, seed: u64) {
+    cluster.heal();
+    cluster.run_ms(1500);
+    let (writes, reads) = (cluster.acknowledged.len(), cluster.reads_answered);
+    cluster.read_everywhere();
+    cluster.run_ms(100);
+    assert!(cluster.acknowledged.len() > writes, "seed {seed}: no write after the heal");
+    assert!(cluster.reads_answered > reads, "seed {seed}: no read after the heal");
+}
+
+/// Rounds of isolating the leader until a successor has taken writes.
+fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
+    let mut cluster = Simulation::new(5, flaw, seed);
+    recover(&mut cluster, seed);
+    for _ in 0..3 {
+        let old = cluster.leader().unwrap();
+        cluster.isolate(old);
+        if restart_followers {
+            // A heartbeat from before the cut would tell the restarted nodes their term again.
+            cluster.run_ms(10);
+            cluster.ids().filter(|&id| id != old).for_each(|id| cluster.restart(id));
+        }
+        let before = cluster.acknowledged.len();
+        cluster.run_ms(1000);
+        assert!(cluster.acknowledged[before..].iter().any(|&(_, id)| id != old), "seed {seed}: no successor");
+        recover(&mut cluster, seed);
+    }
+    cluster.breaches
+}
+
+#[test]
+fn raft_is_safe_in_a_storm_and_recovers_after_it() {
+    let mut reigns = 0;
+    for seed in 0..120 {
+        let mut cluster = Simulation::new([3, 5, 4, 3, 2, 1][seed as usize % 6], Flaw::None, seed);
+        storm(&mut cluster);
+        recover(&mut cluster, seed);
+        assert_eq!(cluster.breaches, BTreeSet::new(), "seed {seed}");
+        reigns += cluster.leaders.len();
+    }
+    assert!(reigns > 400, "only {reigns} leaders were elected, which proves little");
+}
+
+#[test]
+fn raft_survives_what_exposes_the_flaws() {
+    for seed in 0..6 {
+        assert_eq!(depose(Flaw::None, seed, seed % 2 == 0), BTreeSet::new(), "seed {seed}");
+    }
+}
+
+#[test]
+fn acks_before_commit_takes_stale_writes_and_loses_them() {
+    for seed in 0..10 {
+        let breaches = depose(Flaw::AcksBeforeCommit, seed, false);
+        assert_eq!(breaches, [Breach::StaleWrite, Breach::LostWrite].into(), "seed {seed}");
+    }
+}
+
+#[test]
+fn forgets_term_elects_two_leaders_in_one_term() {
+    for seed in 0..10 {
+        assert!(depose(Flaw::ForgetsTerm, seed, true).contains(&Breach::TwoLeadersInOneTerm), "seed {seed}");
+    }
+}
+
+#[test]
+fn flawed_nodes_keep_running_through_the_consequences() {
+    for seed in 0..20 {
+        let mut cluster =
+            Simulation::new(3, [Flaw::ForgetsTerm, Flaw::AcksBeforeCommit][seed as usize % 2], seed);
+        storm(&mut cluster);
+        recover(&mut cluster, seed);
+    }
+}
+
+/// Node 1 of 3, restarted with a log of these terms.
+fn node_with(terms: &[u64]) -> Node {
+    let ballot = Record::Ballot(Ballot { term: terms.last().copied().unwrap_or(0), vote: None });
+    let entries = (1..).zip(terms).map(|(index, &term)| Record::Entry(index, Entry { term, value: Some(7) }));
+    restarted(entries.chain([ballot]).collect())
+}
+
+fn restarted(records: Vec<Record>) -> Node {
+    Node::start(config(NodeId(1), 3, Flaw::None), records, ChaCha8Rng::seed_from_u64(0), Duration::ZERO)
+}
+
+fn leader_with(terms: &[u64]) -> Node {
+    let mut node = node_with(terms);
+    node.tick(node.deadline());
+    let term = node.status().term;
+    tell(&mut node, 2, term, Body::Vote { granted: true });
+    assert_eq!(node.status().role, Role::Leader);
+    node
+}
+
+fn tell(node: &mut Node, from: usize, term: u64, body: Body) -> Work<Message, Record> {
+    node.handle(Input::Message(NodeId(from), Message { term, body }), Duration::ZERO);
+    node.take_work()
+}
+
+fn bodies(work: Work<Message, Record>) -> Vec<Body> {
+    work.messages.into_iter().map(|(_, message)| message.body).collect()
+}
+
+#[test]
+fn a_vote_outlives_a_restart() {
+    let ask = || Body::RequestVote { last: Position { term: 0, index: 0 } };
+    let mut node = restarted(tell(&mut node_with(&[]), 2, 1, ask()).records);
+    assert_eq!(bodies(tell(&mut node, 3, 1, ask())), [Body::Vote { granted: false }]);
+    assert_eq!(bodies(tell(&mut node, 2, 1, ask())), [Body::Vote { granted: true }]);
+}
+
+#[test]
+fn a_log_that_is_behind_gets_no_vote_and_delays_no_election() {
+    for (term, index, granted) in [(1, 9, false), (2, 2, false), (2, 3, true), (3, 1, true)] {
+        let mut node = node_with(&[1, 2, 2]);
+        let deadline = node.deadline();
+        let work = tell(&mut node, 2, 4, Body::RequestVote { last: Position { term, index } });
+        assert_eq!(bodies(work), [Body::Vote { granted }]);
+        assert_eq!(node.deadline() != deadline, granted);
+    }
+}
+
+#[test]
+fn an_inherited_entry_is_committed_only_beneath_one_of_the_leaders_term() {
+    let mut leader = leader_with(&[1]);
+    let mut committed_after = |matched| {
+        tell(&mut leader, 2, 2, Body::Accepted { matched });
+        leader.tick(leader.deadline());
+        let Some(Body::Append { committed, .. }) = bodies(leader.take_work()).pop() else {
+            panic!("no heartbeat")
+        };
+        committed
+    };
+    assert_eq!(committed_after(1), 0);
+    assert_eq!(committed_after(2), 2);
+}
+
+#[test]
+fn a_long_divergence_is_found_in_one_round_trip() {
+    let mut leader = leader_with(&[[1; 500], [3; 500]].concat());
+    let mut follower = node_with(&[1; 2000]);
+    leader.tick(leader.deadline());
+    let rejection = bodies(tell(&mut follower, 2, 4, bodies(leader.take_work()).remove(0))).remove(0);
+    let batch = bodies(tell(&mut leader, 2, 4, rejection)).remove(0);
+    assert_eq!(bodies(tell(&mut follower, 2, 4, batch)), [Body::Accepted { matched: 500 + BATCH_MAX }]);
+}
+
+#[test]
+fn a_leader_that_is_cut_off_holds_a_bounded_number_of_requests_until_it_is_deposed() {
+    let mut leader = leader_with(&[]);
+    for number in 0..=PENDING_MAX as u64 {
+        leader.handle(Input::Request(Ticket(number), Request::Add(number)), Duration::ZERO);
+    }
+    let work = leader.take_work();
+    assert_eq!(work.records.len(), PENDING_MAX);
+    assert!(matches!(work.answers[..], [(_, Answer::Refused(_))]));
+    let answers = tell(&mut leader, 2, 2, Body::Vote { granted: false }).answers;
+    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), PENDING_MAX);
+}
+
+#[test]
+fn the_largest_message_fits_one_frame() {
+    let entries = vec![Entry { term: u64::MAX, value: Some(u64::MAX) }; BATCH_MAX];
+    let previous = Position { term: u64::MAX, index: usize::MAX };
+    let message = Message { term: u64::MAX, body: Body::Append { previous, entries, committed: usize::MAX } };
+    assert!(serde_json::to_vec(&message).unwrap().len() <= DATAGRAM_BYTES_MAX);
+}
+
+#[test]
+fn a_timeout_range_may_be_one_value_but_not_empty_or_zero() {
+    assert!(timeout_range(150, 150).is_ok());
+    assert!(timeout_range(151, 150).unwrap_err().to_string().contains("empty"));
+    assert!(timeout_range(0, 150).unwrap_err().to_string().contains("at least 1"));
+}
