@@ -14,12 +14,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod agent;
 mod check;
 mod cli;
+mod client;
+mod cluster;
+mod controller;
 mod history;
+mod journal;
+mod launcher;
 mod model;
+mod nemesis;
+mod network;
+mod observer;
 mod report;
+mod source;
 mod specimen;
+mod workload;
 
 pub use check::{Findings, Verdict, check};
 #[doc(hidden)]

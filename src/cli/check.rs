@@ -1,10 +1,8 @@
 //! `dethrone check`: judges saved histories.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Context;
-
+use super::output::{print, remark};
 use super::{Exit, Failure};
 use crate::history::History;
 use crate::model::{Promise, Property};
@@ -41,8 +39,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         let history = match History::open(path) {
             Ok(history) => history,
             Err(error) => {
-                // If standard error is closed too, the exit code is all that is left to say it with.
-                _ = writeln!(io::stderr(), "error: {error}");
+                remark(&format!("error: {error}"));
                 exits.push(Exit::BadInput);
                 continue;
             }
@@ -59,12 +56,4 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let gravest =
         [Exit::BadInput, Exit::Violated, Exit::Inconclusive].into_iter().find(|exit| exits.contains(exit));
     Ok(gravest.unwrap_or(Exit::Passed))
-}
-
-/// A reader that has seen enough, such as `head`, changes nothing: the exit code still gives the verdict.
-fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the result to standard output"),
-    }
 }

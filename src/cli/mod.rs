@@ -1,18 +1,35 @@
 //! The command line: a file per command, arguments in, exit code out.
 
 mod check;
+mod doctor;
 mod exit;
+mod list;
+mod output;
+mod run;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
 
+use crate::cluster::sandbox;
+use crate::controller;
+use crate::source::Mistake;
 use crate::specimen::{self, Specimen};
 use exit::{Exit, Failure};
 
+const AFTER_HELP: &str = "\
+Examples:
+  dethrone run raft
+  dethrone run raft --variant acks-before-commit --nemesis isolate-leader
+  dethrone run my-service.toml --nodes 5 --duration 1m
+  dethrone check results/latest
+
+Exit codes: 0 passed, 1 violated, 2 bad arguments or file, 3 inconclusive, 4 could not run, 130 interrupted";
+
 /// A fault-injection tester for leader election.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -20,8 +37,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Start a cluster, disturb it, heal it, and check what happened
+    Run(run::Arguments),
     /// Check saved histories
     Check(check::Arguments),
+    /// Show the built-in workloads, plans and properties
+    List,
+    /// Find out what works on this machine
+    Doctor,
     /// Run one node of a built-in election algorithm
     #[command(subcommand, hide = true)]
     Specimen(Specimen),
@@ -29,13 +52,34 @@ enum Command {
 
 /// The whole `dethrone` program. It is not part of the library's interface.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Check(arguments) => check::main(arguments),
-        Command::Specimen(which) => specimen::run(which).map(|()| Exit::Passed).map_err(Failure::from),
-    };
-    let exit = outcome.unwrap_or_else(|failure| {
-        eprintln!("error: {}", failure.message);
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    logger.with_ansi(console::colors_enabled_stderr()).init();
+    let exit = dispatch().unwrap_or_else(|failure| {
+        output::remark(&format!("error: {}", failure.message));
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+fn dispatch() -> Result<Exit, Failure> {
+    // The processes that a run is made of come first. They are no part of the command line.
+    match std::env::args_os().nth(1).as_deref().and_then(|word| word.to_str()) {
+        Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
+        Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
+        _ => match Cli::parse().command {
+            Command::Run(arguments) => return run::main(arguments),
+            Command::Check(arguments) => return check::main(arguments),
+            Command::List => return list::main(),
+            Command::Doctor => return doctor::main(),
+            Command::Specimen(which) => specimen::run(which)?,
+        },
+    }
+    Ok(Exit::Passed)
+}
+
+impl From<Mistake> for Failure {
+    fn from(mistake: Mistake) -> Self {
+        Self::bad_input(mistake)
+    }
 }

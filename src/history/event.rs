@@ -86,3 +86,23 @@ pub struct Operation {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreadable: bool,
 }
+
+impl Operation {
+    /// An invocation with no argument.
+    pub fn invocation(time: u64, process: Process, f: Function, node: Node) -> Self {
+        Self {
+            time,
+            process,
+            phase: Phase::Invoke,
+            f,
+            node,
+            is_final: false,
+            value: None,
+            leads: None,
+            epoch: None,
+            leader: None,
+            error: None,
+            unreadable: false,
+        }
+    }
+}

@@ -48,6 +48,18 @@ impl Property {
             Self::ElectsWithin => "elects-within",
         }
     }
+
+    /// What it says, in a line.
+    pub(crate) fn meaning(self) -> &'static str {
+        match self {
+            Self::OneLeaderPerEpoch => "No two nodes claim the same epoch",
+            Self::OneLeaderAtATime => "No two nodes claim to lead at once, or for longer than a bound",
+            Self::EpochsNeverRegress => "No node claims a lower epoch than it has claimed before",
+            Self::NoStaleWrites => "No write is accepted in an epoch after a later epoch has taken one",
+            Self::NoLostWrites => "Every acknowledged write is there at the end",
+            Self::ElectsWithin => "A quorum that is up and linked has a leader within a bound",
+        }
+    }
 }
 
 impl FromStr for Property {

@@ -1,0 +1,105 @@
+//! Process 1 of every node. It starts, reaps, pauses and kills the node's processes.
+//!
+//! It has one thread and no runtime, and it ends when its control socket closes. The kernel then
+//! kills everything else in the node.
+
+mod census;
+mod output;
+mod processes;
+pub mod protocol;
+mod spawn;
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, UdpSocket};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::network::wiring::Wiring;
+use crate::workload::DATA_DIR;
+use processes::Processes;
+use protocol::{Order, Report};
+
+const DISCARD_PORT: u16 = 9;
+
+/// What the runtime gives the node's programs.
+#[derive(Debug)]
+pub struct Surroundings {
+    /// The environment, before the workload adds to it.
+    pub env: BTreeMap<String, String>,
+    /// What runs our own binary, for a command that begins with `dethrone`.
+    pub own_command: Vec<String>,
+}
+
+/// Serves the controller as the agent of the node at `position`, until the controller goes.
+pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> Result<()> {
+    // Anywhere else, signalling "every process" would reach beyond the node.
+    ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
+    let mut processes = Processes::new(surroundings)?;
+    protocol::greet(&control, position).context("cannot greet the controller")?;
+    let mut orders = BufReader::new(&control);
+    loop {
+        let has_order = !orders.buffer().is_empty() || wait(&control, &processes)?;
+        let mut done = None;
+        if has_order {
+            let mut line = String::new();
+            if orders.read_line(&mut line).unwrap_or(0) == 0 {
+                return Ok(());
+            }
+            let outcome = obey(serde_json::from_str(&line)?, &mut processes);
+            done = Some(Report::Done(outcome.map_err(|error| format!("{error:#}"))));
+        }
+        let mut lines = Vec::new();
+        for report in processes.collect()?.iter().chain(&done) {
+            serde_json::to_writer(&mut lines, report)?;
+            lines.push(b'\n');
+        }
+        if (&control).write_all(&lines).is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// Sleeps until something happens, and says whether that is an order.
+fn wait(control: &UnixStream, processes: &Processes) -> Result<bool> {
+    let sources = std::iter::once(control.as_fd()).chain(processes.sources());
+    let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+    match poll(&mut sources, PollTimeout::NONE) {
+        Ok(_) | Err(Errno::EINTR) => Ok(sources[0].any() == Some(true)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn obey(order: Order, processes: &mut Processes) -> Result<usize> {
+    match order {
+        Order::Connect { ip, addresses } => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+            runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
+        }
+        Order::Install { programs, files } => {
+            for (name, text) in files {
+                let path = Path::new(DATA_DIR).join(&name);
+                path.parent().map(std::fs::create_dir_all).transpose()?;
+                std::fs::write(path, text).with_context(|| format!("cannot write the file {name}"))?;
+            }
+            processes.install(programs)?;
+        }
+        Order::Start => return processes.start(),
+        Order::Pause => return processes.pause(),
+        Order::Resume => return processes.resume(),
+        Order::Crash => return processes.crash(),
+        Order::Knock(addresses) => {
+            let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+            for address in addresses {
+                // Whether it arrives is for the network to see.
+                let _ = socket.send_to(&[], (address, DISCARD_PORT));
+            }
+        }
+    }
+    Ok(0)
+}

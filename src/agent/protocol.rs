@@ -1,0 +1,77 @@
+//! What the controller and an agent say to each other: JSON lines on a Unix socket.
+//!
+//! The agent speaks first, with its greeting. Every [`Order`] then gets one [`Report::Done`], in order.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{IoSlice, IoSliceMut};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use serde::{Deserialize, Serialize};
+
+use crate::workload::Program;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Bring up the link that the controller has just made.
+    Connect {
+        ip: Ipv4Addr,
+        addresses: Vec<Ipv4Addr>,
+    },
+    /// Write the files into the data folder, and remember what to run.
+    Install {
+        programs: Vec<Program>,
+        files: BTreeMap<String, String>,
+    },
+    /// Start each program that is not running.
+    Start,
+    Pause,
+    Resume,
+    Crash,
+    /// Send each address a datagram that nobody listens for, to show that a link carries again.
+    Knock(Vec<Ipv4Addr>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The order was carried out, and this many processes were seen to be affected; or why not.
+    Done(Result<usize, String>),
+    /// A line of a program's output.
+    Log { program: String, text: String },
+    /// A program ended though nobody killed it.
+    Exit { program: String, how: String },
+}
+
+/// Sends the greeting: the node's position in the cluster, and its network namespace.
+pub fn greet(control: &impl AsFd, position: u8) -> std::io::Result<()> {
+    let namespace = File::open("/proc/self/ns/net")?;
+    let rights = [ControlMessage::ScmRights(&[namespace.as_raw_fd()])];
+    sendmsg::<()>(
+        control.as_fd().as_raw_fd(),
+        &[IoSlice::new(&[position])],
+        &rights,
+        MsgFlags::empty(),
+        None,
+    )?;
+    Ok(())
+}
+
+/// Receives the greeting. An agent that failed before it could greet sends only the reason, as text.
+pub fn greeting(control: &impl AsFd) -> std::io::Result<(usize, OwnedFd)> {
+    let mut bytes = [0; 2048];
+    let mut space = nix::cmsg_space!(std::os::fd::RawFd);
+    let mut buffers = [IoSliceMut::new(&mut bytes)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(control.as_fd().as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    let (rights, length) = (message.cmsgs()?.next(), message.bytes);
+    match rights {
+        // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
+        Some(ControlMessageOwned::ScmRights(fds)) => {
+            Ok((bytes[0].into(), unsafe { OwnedFd::from_raw_fd(fds[0]) }))
+        }
+        _ if length == 0 => Err(std::io::Error::other("its agent ended without a word")),
+        _ => Err(std::io::Error::other(String::from_utf8_lossy(&bytes[..length]))),
+    }
+}

@@ -1,0 +1,160 @@
+//! `dethrone run`: one run. Start, disturb, heal, check, report.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::output::{print, remark};
+use super::{Exit, Failure};
+use crate::check::{self, Findings, Verdict};
+use crate::controller::Assignment;
+use crate::history::{Header, History, RunInfo};
+use crate::launcher::{self, Folder, Runtime};
+use crate::model::{Promise, Property, duration, text};
+use crate::nemesis::{self, Plan};
+use crate::report;
+use crate::source::Source;
+use crate::workload::{self, Choices, Workload};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// A built-in workload's name, or a workload file
+    workload: String,
+    /// Apply one of the workload's variants
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+    /// Override a parameter of the workload
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
+    settings: Vec<(String, String)>,
+    /// The size of the cluster
+    #[arg(long, value_name = "N")]
+    nodes: Option<i64>,
+    /// What makes the containers
+    #[arg(long, default_value = "sandbox")]
+    runtime: Runtime,
+    /// A built-in plan's name, or a plan file
+    #[arg(long, value_name = "PLAN", default_value = "mixed")]
+    nemesis: String,
+    /// How long faults go on; the round in progress is finished
+    #[arg(long, default_value = "15s", value_parser = duration::parse)]
+    duration: Duration,
+    /// Seeds the choice of rounds and targets [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Add or change a promise; NAME=false withdraws it
+    #[arg(long = "promise", value_name = "NAME[=VALUE]")]
+    promises: Vec<Promise>,
+    /// Exit with 0 if this property is violated, 1 if it passed, 3 if neither
+    #[arg(long, value_name = "NAME")]
+    expect: Option<Property>,
+    /// Where the run's folder is made
+    #[arg(long, value_name = "DIR", default_value = "results")]
+    results: PathBuf,
+    /// Print the result as one line of JSON, in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+fn setting(argument: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = argument.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
+    let source = workload::BUILT_IN.find(&arguments.workload)?;
+    let choices = Choices {
+        variant: arguments.variant.clone(),
+        settings: arguments.settings.clone(),
+        nodes: arguments.nodes,
+    };
+    let workload = Workload::load(&source, &choices)?;
+    let plan_source = nemesis::BUILT_IN.find(&arguments.nemesis)?;
+    let plan = Plan::load(&plan_source, &workload)?;
+    let header = header(&arguments, &source, &workload, &plan_source);
+    if let Some(bounded @ Property::ElectsWithin) =
+        arguments.expect.filter(|expected| !header.promises.contains(*expected))
+    {
+        let name = bounded.name();
+        return Err(Failure::bad_input(format!("--expect {name} needs a bound; add --promise {name}=10s")));
+    }
+
+    let mut folder = Folder::create(&arguments.results, &header)?;
+    folder.save("workload.toml", &source.text)?;
+    folder.save("plan.toml", &plan.text)?;
+    remark(&announcement(&header));
+    let (seed, duration) = (header.run.seed, arguments.duration);
+    let assignment = Assignment { workload: source, choices, plan: Some(plan_source), seed, duration };
+    let outcome = launcher::launch(arguments.runtime, &assignment, Some(&mut folder));
+
+    // Whatever went wrong, what was recorded is judged: a violation in it stands.
+    let flushed = folder.flush();
+    let history = History::open(&folder.history_path()).context("cannot read back the history")?;
+    let findings = check::check(&history, &[]);
+    let result = report::json(&history, &findings);
+    let saved = flushed.and_then(|()| folder.save("result.json", &format!("{result:#}\n")));
+    let failure = outcome.failure.or(saved.err().map(|error| format!("{error:#}")));
+    let violated = findings.verdict() == Verdict::Violated;
+    if arguments.json {
+        print(&format!("{result}\n"))?;
+    } else if failure.is_none() || violated {
+        print(&format!("\n{}", report::summary(&history, &findings)))?;
+    }
+    remark(&format!("The history and the logs are in {}", text::printable(&folder.path.to_string_lossy())));
+    match (failure, arguments.expect) {
+        _ if outcome.interrupted => Ok(Exit::Interrupted),
+        (Some(message), expect) => Err(Failure {
+            exit: if violated && expect.is_none() { Exit::Violated } else { Exit::Broken },
+            message,
+        }),
+        (None, Some(property)) => Ok(expectation(property, &findings)),
+        (None, None) => Ok(findings.verdict().into()),
+    }
+}
+
+fn header(arguments: &Arguments, source: &Source, workload: &Workload, plan: &Source) -> Header {
+    let mut promises = workload.promises.clone();
+    arguments.promises.iter().for_each(|promise| promises.apply(*promise));
+    Header {
+        format: 1,
+        nodes: workload.nodes(),
+        model: "set",
+        promises,
+        silence: duration::exact(workload.silence()),
+        torn: workload.torn,
+        failover: duration::exact(workload.failover),
+        candidates: workload.nodes(),
+        quorum: workload.members.len() / 2 + 1,
+        run: RunInfo {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            workload: source.name.clone(),
+            variant: arguments.variant.clone(),
+            params: workload.params.clone(),
+            plan: plan.name.clone(),
+            duration: duration::exact(arguments.duration),
+            // Short enough to type, and to survive any reader of JSON.
+            seed: arguments.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+            runtime: arguments.runtime.name().to_owned(),
+        },
+    }
+}
+
+fn announcement(header: &Header) -> String {
+    let RunInfo { workload, variant, plan, duration, seed, runtime, .. } = &header.run;
+    let variant = variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
+    let nodes = header.nodes.len();
+    text::printable(&format!(
+        "Running {workload}{variant}: {nodes} nodes, runtime {runtime}, plan {plan} for {duration}, seed {seed}"
+    ))
+}
+
+/// Turns a known bug into a test, which passes as long as the bug shows.
+fn expectation(property: Property, findings: &Findings) -> Exit {
+    let (exit, news) = match findings.verdict_of(property) {
+        Verdict::Violated => (Exit::Passed, "was violated, as expected"),
+        Verdict::Passed => (Exit::Violated, "was expected to be violated, but it passed"),
+        Verdict::Inconclusive => (Exit::Inconclusive, "was expected to be violated, but it is inconclusive"),
+    };
+    remark(&format!("{} {news}", property.name()));
+    exit
+}

@@ -1,0 +1,101 @@
+//! The sandbox runtime: containers made from Linux namespaces, with no root and no daemon.
+//!
+//! The controller has a user namespace and a network namespace of its own. Each node has its own
+//! process, network, mount, host-name and IPC namespaces inside those, and runs the host's programs.
+
+mod identity;
+mod mounts;
+mod node;
+mod restriction;
+
+use std::ffi::CString;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, clone, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+
+use crate::workload::Workload;
+use node::Blueprint;
+
+pub use identity::map_users;
+pub use mounts::folder_in_nodes;
+pub use node::main as node_main;
+pub use restriction::explain;
+
+/// The hidden command that makes a process into a node.
+pub const NODE_COMMAND: &str = "__sandbox-node";
+
+/// The containers of a run. Dropping it removes them.
+pub struct Sandbox {
+    host_sockets: Vec<PathBuf>,
+    agents: Vec<Pid>,
+}
+
+impl Sandbox {
+    /// Leaves the host's network for good. The process must have only one thread, and its parent
+    /// must then call [`map_users`].
+    pub fn enter() -> Result<Self> {
+        let host_sockets = mounts::host_sockets();
+        unshare(CloneFlags::CLONE_NEWUSER).context("cannot make a user namespace")?;
+        unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+        Ok(Self { host_sockets, agents: Vec::new() })
+    }
+
+    /// Makes a container for each node, and returns the agents' control sockets. The containers die
+    /// with the calling thread. `folder` is the workload's, on the host.
+    pub fn launch(&mut self, workload: &Workload, folder: Option<PathBuf>) -> Result<Vec<UnixStream>> {
+        let hosts: String =
+            workload.members.iter().map(|member| format!("{} {}\n", member.ip, member.name)).collect();
+        let mut controls = Vec::new();
+        for (position, member) in (0..).zip(&workload.members) {
+            let (mut ours, theirs) = UnixStream::pair()?;
+            self.agents.push(spawn_agent(&theirs).context("cannot make a process namespace")?);
+            let blueprint = Blueprint {
+                position,
+                name: member.name.to_string(),
+                hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
+                folder: folder.clone(),
+                programs: member.programs.iter().map(|program| program.command[0].clone().into()).collect(),
+                host_sockets: self.host_sockets.clone(),
+            };
+            ours.write_all(format!("{}\n", serde_json::to_string(&blueprint)?).as_bytes())?;
+            controls.push(ours);
+        }
+        Ok(controls)
+    }
+}
+
+impl Drop for Sandbox {
+    /// Process 1 is reaped only once all others in its node are gone, so nothing outlives this.
+    fn drop(&mut self) {
+        for agent in &self.agents {
+            let _ = kill(*agent, Signal::SIGKILL);
+        }
+        for agent in &self.agents {
+            let _ = waitpid(*agent, None);
+        }
+    }
+}
+
+/// Starts our own binary as process 1 of a new namespace, with `control` as its standard input.
+fn spawn_agent(control: &UnixStream) -> Result<Pid> {
+    let command = CString::new(NODE_COMMAND)?;
+    let arguments = [c"dethrone".as_ptr(), command.as_ptr(), std::ptr::null()];
+    let child = Box::new(|| {
+        // SAFETY: these are plain system calls on values made before the clone.
+        unsafe {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            libc::dup2(control.as_raw_fd(), libc::STDIN_FILENO);
+            libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+            libc::execv(c"/proc/self/exe".as_ptr(), arguments.as_ptr()) as isize
+        }
+    });
+    // SAFETY: the child has its own copy of memory, and takes no lock that another thread could hold.
+    Ok(unsafe { clone(child, &mut vec![0; 64 << 10], CloneFlags::CLONE_NEWPID, Some(libc::SIGCHLD))? })
+}

@@ -1,0 +1,166 @@
+//! A sandboxed node's files: the host's, read-only, without its devices and sockets, and a few folders of its own.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::mount::{MsFlags, mount};
+use nix::sys::stat::Mode;
+
+use super::node::Blueprint;
+use crate::workload::DATA_DIR;
+
+/// The folders that a node has to itself. The host's are hidden behind them.
+const PRIVATE: [&str; 5] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm"];
+
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// Parts of `/proc` through which the host's root could change the whole machine.
+const PROC_READ_ONLY: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+
+/// Where nodes see the workload's folder: at its own path, unless that is one of their private folders.
+pub fn folder_in_nodes(folder: &Path) -> &Path {
+    if PRIVATE.map(Path::new).contains(&folder) { Path::new("/run/workload") } else { folder }
+}
+
+/// The Unix sockets that are listening on the host. A read-only mount would not stop a connection.
+pub fn host_sockets() -> Vec<PathBuf> {
+    let table = fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let paths: BTreeSet<&str> =
+        table.lines().filter_map(|line| Some(&line[line.find(" /")? + 1..])).collect();
+    paths.into_iter().map(PathBuf::from).collect()
+}
+
+/// What must be shown again so that `path` can be reached, if a private folder hides it. That is its
+/// whole top folder, so that `../target/node` works as it does elsewhere.
+fn hidden_top(path: &Path) -> Option<PathBuf> {
+    let private =
+        PRIVATE.iter().rev().filter(|private| **private != "/dev").find(|top| path.starts_with(top))?;
+    Some(Path::new(private).join(path.strip_prefix(private).ok()?.iter().next()?))
+}
+
+pub fn build(blueprint: &Blueprint) -> Result<()> {
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
+        .context("cannot make mounts private")?;
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let wanted = blueprint
+        .folder
+        .iter()
+        .chain(&blueprint.programs)
+        .cloned()
+        .chain(std::env::split_paths(&search_path));
+    let tops: BTreeSet<PathBuf> = wanted.filter_map(|path| hidden_top(&path)).collect();
+    let moved = blueprint.folder.as_deref().filter(|folder| folder_in_nodes(folder) != *folder);
+    let shown = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
+        .chain(moved.map(|folder| (folder, folder_in_nodes(folder))));
+    // Held open from before they are hidden.
+    let shown: Vec<(OwnedFd, &Path)> = shown
+        .filter_map(|(from, to)| {
+            Some((open(from, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?, to))
+        })
+        .collect();
+
+    let locked = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+    change(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
+        .context("cannot make the host's files read-only, which needs Linux 5.12")?;
+    mount_kernel_views()?;
+    for folder in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
+        if folder.is_dir() || fs::create_dir(folder).is_ok() {
+            let mode = if folder == Path::new(DATA_DIR) { "mode=700,size=25%" } else { "mode=1777,size=10%" };
+            mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(mode))
+                .with_context(|| format!("cannot mount a tmpfs on {}", folder.display()))?;
+        }
+    }
+    for (held, path) in &shown {
+        show(held, path).with_context(|| format!("cannot show {} in the node", path.display()))?;
+    }
+    for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
+        change(device, 0, 0, libc::MOUNT_ATTR_NODEV).context("cannot allow a device")?;
+    }
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
+        symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
+    }
+    for socket in &blueprint.host_sockets {
+        if fs::metadata(socket).is_ok_and(|found| found.file_type().is_socket()) {
+            // A socket that has gone meanwhile needs no hiding.
+            bind("/dev/null", socket)
+                .or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })?;
+        }
+    }
+    fs::write("/run/hosts", &blueprint.hosts)?;
+    bind("/run/hosts", "/etc/hosts").context("cannot mount the node's own /etc/hosts")
+}
+
+const NONE: Option<&str> = None;
+
+fn mount_kernel_views() -> Result<()> {
+    let plain = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    mount(Some("proc"), "/proc", Some("proc"), plain, NONE).context("cannot mount a node's own /proc")?;
+    // The network's settings are the node's own, and stay writable.
+    bind("/proc/sys/net", "/proc/sys/net").context("cannot bind /proc/sys/net")?;
+    for part in PROC_READ_ONLY.map(Path::new).into_iter().filter(|part| part.exists()) {
+        let protected = bind(part, part).and_then(|()| change(part, 0, libc::MOUNT_ATTR_RDONLY, 0));
+        protected.with_context(|| format!("cannot protect {}", part.display()))?;
+    }
+    // Where a container masks parts of /sys, the kernel refuses a fresh one. The host's is read-only by now.
+    if let Err(error) = mount(Some("sysfs"), "/sys", Some("sysfs"), plain | MsFlags::MS_RDONLY, NONE) {
+        tracing::debug!(%error, "the node keeps the host's /sys");
+    }
+    Ok(())
+}
+
+/// Mounts a file or folder of the host inside a private folder. It stays read-only.
+fn show(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
+    let source = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
+    if source.is_dir() {
+        fs::create_dir_all(path)?
+    } else {
+        drop(File::create(path)?)
+    }
+    Ok(bind(&source, path)?)
+}
+
+fn bind(from: impl AsRef<Path>, to: impl AsRef<Path>) -> nix::Result<()> {
+    mount(Some(from.as_ref()), to.as_ref(), NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
+}
+
+/// Sets and clears attributes of the mount at `path`.
+fn change(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> nix::Result<()> {
+    let attributes = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let size = size_of_val(&attributes);
+    // SAFETY: the path is terminated, and the attributes are valid for the size given with them.
+    let outcome = path.with_nix_path(|path| unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+            &raw const attributes,
+            size,
+        )
+    })?;
+    Errno::result(outcome).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_paths_in_private_folders_are_shown_again_and_by_their_top_folder() {
+        let top = |path| hidden_top(Path::new(path));
+        assert_eq!(top("/tmp/project/tests/chaos"), Some("/tmp/project".into()));
+        assert_eq!(top("/dev/shm/project/node"), Some("/dev/shm/project".into()));
+        for elsewhere in ["/tmp", "/tmpfiles/node", "/home/project", "python3", "/dev/sda"] {
+            assert_eq!(top(elsewhere), None, "{elsewhere}");
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The final read, which shows whether acknowledged writes have lasted.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use crate::client::Clients;
+use crate::history::Action;
+use crate::journal::Journal;
+use crate::model::Node;
+use crate::workload::Workload;
+
+/// How often a read is tried. Each try is an operation of its own in the history.
+const TRIES: u32 = 10;
+
+/// How long the cluster gets to converge after the last heal.
+pub fn patience(workload: &Workload) -> Duration {
+    (workload.failover * 20).max(Duration::from_secs(15))
+}
+
+/// Stops the writers, then reads from the agreed leader. With no agreement there is no final read,
+/// since any one node may rightly be behind.
+pub async fn read_back(workload: &Workload, clients: &mut Clients, journal: &Journal, agreed: Option<Node>) {
+    clients.stop_writing().await;
+    if workload.read.is_none() || agreed.is_none() {
+        return;
+    }
+    for _ in 0..TRIES {
+        // The lead may have moved while the last writes were open, or since the last try.
+        let leader = journal.wait_for(patience(workload), |observer, now| {
+            observer.agreed_leader(now, 0, workload.failover).map(|(leader, _)| leader.clone())
+        });
+        let Some(leader) = leader.await else { break };
+        if let Some(values) = clients.read(&leader, true).await {
+            let others = workload.nodes().into_iter().filter(|node| workload.reads_all && *node != leader);
+            join_all(others.map(|node| read_replica(workload, clients, journal, node, &values))).await;
+            return;
+        }
+        journal.clock.sleep(workload.failover).await;
+    }
+    journal.note(Action::Unmet, Vec::new(), "waited for the leader to answer the final read".to_owned());
+}
+
+/// Reads from a node that does not lead, once it has caught up or has had its time to.
+async fn read_replica(
+    workload: &Workload,
+    clients: &Clients,
+    journal: &Journal,
+    node: Node,
+    all: &HashSet<String>,
+) {
+    let began = journal.clock.now();
+    while !clients.read(&node, false).await.is_some_and(|values| all.is_subset(&values))
+        && journal.clock.since(began) < patience(workload)
+    {
+        journal.clock.sleep(workload.failover).await;
+    }
+    if clients.read(&node, true).await.is_none() {
+        journal.note(
+            Action::Unmet,
+            vec![node.clone()],
+            format!("waited for {node} to answer the final read"),
+        );
+    }
+}

@@ -1,0 +1,133 @@
+//! The controller: the process that conducts one run, from start to teardown.
+//!
+//! It reads an [`Assignment`] from standard input and writes messages to standard output. One more
+//! line of input asks it to heal and stop. At the end of its input it exits at once, and takes the
+//! nodes with it.
+
+mod finish;
+mod pulse;
+mod start;
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+use crate::client::Clients;
+use crate::cluster::Cluster;
+use crate::cluster::sandbox::{self, Sandbox};
+use crate::history::{Action, Detail, Ending, Phase};
+use crate::journal::{Journal, Message};
+use crate::nemesis::{Faults, Nemesis, Plan};
+use crate::observer::Observer;
+use crate::source::Source;
+use crate::workload::{Choices, Workload};
+
+/// The hidden command that makes a process into the controller of a sandbox.
+pub const SANDBOX_COMMAND: &str = "__sandbox-controller";
+
+/// One run, as the launcher asks for it. The launcher has found it valid.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub workload: Source,
+    pub choices: Choices,
+    /// With no plan, the containers are made and removed again, to see that it can be done.
+    pub plan: Option<Source>,
+    pub seed: u64,
+    pub duration: Duration,
+}
+
+/// Conducts a run in the sandbox.
+///
+/// Its first line of output is empty once it has entered its namespaces, or says why it cannot.
+pub fn sandbox_main() -> Result<()> {
+    let entered = Sandbox::enter();
+    let refusal = entered.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
+    writeln!(std::io::stdout(), "{refusal}")?;
+    let Ok(mut sandbox) = entered else { return Ok(()) };
+    let Some(mut assignment) = read_assignment()? else { return Ok(()) };
+    let folder = assignment.workload.folder.take();
+    assignment.workload.folder = folder.as_deref().map(|folder| sandbox::folder_in_nodes(folder).to_owned());
+    conduct(&assignment, async |workload| Ok((sandbox.launch(workload, folder)?, sandbox)), sandbox::explain)
+}
+
+fn read_assignment() -> Result<Option<Assignment>> {
+    let line = std::io::stdin().lines().next().transpose()?;
+    line.map(|line| serde_json::from_str(&line).context("the assignment is damaged")).transpose()
+}
+
+/// Conducts a run on the agents that `launch` gives, along with whatever keeps their containers.
+/// `explain` words a failure to set them up.
+fn conduct<Keeper>(
+    assignment: &Assignment,
+    launch: impl AsyncFnOnce(&Workload) -> Result<(Vec<UnixStream>, Keeper)>,
+    explain: fn(&str) -> String,
+) -> Result<()> {
+    let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
+    let plan = assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload)).transpose()?;
+    let (journal, writer) = Journal::start(Observer::new(workload.nodes(), workload.failover));
+    obey_launcher(journal.clone());
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let assembled = async {
+            let (controls, keeper) = launch(&workload).await?;
+            anyhow::Ok((Cluster::assemble(controls, &workload, &journal).await?, keeper))
+        };
+        let (cluster, _keeper) = assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
+        match &plan {
+            Some(plan) => run(assignment, &workload, plan, &cluster, &journal).await,
+            None => Ok(()),
+        }
+    });
+    drop(runtime);
+
+    let failure = outcome.err().map(|error| format!("{error:#}"));
+    let ending = match (&failure, journal.is_stopping()) {
+        (Some(_), _) => Ending::Failed,
+        (None, true) => Ending::Interrupted,
+        (None, false) => Ending::Finished,
+    };
+    let note = failure.as_ref().and_then(|failure| failure.lines().next()).map(Into::into);
+    journal.record(Phase::Info, Action::End, Detail { ending: Some(ending), note, ..Detail::default() });
+    journal.send(Message::Over { failure });
+    Ok(writer.join().map_err(|_| anyhow!("the journal's writer panicked"))??)
+}
+
+async fn run(
+    assignment: &Assignment,
+    workload: &Arc<Workload>,
+    plan: &Plan,
+    cluster: &Cluster,
+    journal: &Journal,
+) -> Result<()> {
+    tokio::spawn(pulse::beat(journal.clone(), workload.failover));
+    let mut clients = Clients::new(workload.clone(), journal.clone());
+    let started = journal.unless_stopped(start::start(workload, cluster, &mut clients, journal)).await;
+    if started.transpose()?.is_none() {
+        return Ok(());
+    }
+    clients.start_writing();
+    let mut nemesis =
+        Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
+    // A cluster that has never had a leader gives the plan nothing to aim at, and the checks no evidence.
+    let has_led = |observer: &Observer, now| observer.leader(now).map(drop);
+    if nemesis.expect("a first leader", workload.ready_within, has_led).await.is_none() {
+        return Ok(());
+    }
+    nemesis.settle(workload.failover / 2, workload.ready_within).await;
+    nemesis.play(plan, assignment.seed, assignment.duration).await?;
+    let leader = nemesis.settle(workload.failover, finish::patience(workload)).await;
+    journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leader)).await;
+    Ok(())
+}
+
+fn obey_launcher(journal: Journal) {
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).for_each(|_| journal.stop());
+        std::process::exit(0);
+    });
+}

@@ -1,0 +1,60 @@
+//! The controller's pulse: it reports progress, and records the stretches in which it did not get to run.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::history::{Action, Detail, Phase};
+use crate::journal::{Journal, Message, Progress};
+use crate::model::Node;
+use crate::observer::Observer;
+
+const BEAT: Duration = Duration::from_millis(20);
+const BEATS_PER_REPORT: u64 = 5;
+
+/// Being this late is normal on a busy machine, whatever the system's time scale.
+const HARMLESS_LATENESS: Duration = Duration::from_millis(50);
+
+/// Beats for ever.
+pub async fn beat(journal: Journal, failover: Duration) {
+    let tolerated = BEAT + (failover / 4).max(HARMLESS_LATENESS);
+    for count in 0.. {
+        let since = journal.clock.now();
+        if count % BEATS_PER_REPORT == 0 {
+            journal.send(Message::Progress(journal.look(progress)));
+        }
+        journal.clock.sleep(BEAT).await;
+        if journal.clock.since(since) > tolerated {
+            journal.record(Phase::Info, Action::Starved, Detail { since: Some(since), ..Detail::default() });
+        }
+    }
+}
+
+fn progress(observer: &Observer, time: u64) -> Progress {
+    let state = |nodes: &BTreeSet<Node>, state: &str| match nodes.len() {
+        0 => None,
+        1..=3 => Some(format!("{} {state}", nodes.iter().map(Node::as_str).collect::<Vec<_>>().join(" "))),
+        count => Some(format!("{count} nodes {state}")),
+    };
+    let faults = [
+        state(&observer.cut_off, "cut off"),
+        state(&observer.paused, "paused"),
+        state(&observer.down, "down"),
+    ];
+    let leaders = observer.claimants(time).map(|(node, view)| match &view.epoch {
+        Some(epoch) => format!("{node} leads epoch {epoch}"),
+        None => format!("{node} leads"),
+    });
+    let listed =
+        |items: Vec<String>, none: &str| if items.is_empty() { none.to_owned() } else { items.join(", ") };
+    let started = observer.views.values().all(|view| view.has_answered());
+    let counts = &observer.counts;
+    Progress {
+        time,
+        doing: listed(faults.into_iter().flatten().collect(), if started { "no fault" } else { "starting" }),
+        leaders: listed(leaders.take(3).collect(), "no leader"),
+        counts: format!(
+            "faults {}, probes {}, writes {} ok, {} unknown",
+            counts.faults, counts.probes, counts.acknowledged, counts.unknown
+        ),
+    }
+}

@@ -1,0 +1,39 @@
+//! What a controller tells its launcher: JSON lines on its standard output.
+//!
+//! The launcher writes all files, so they belong to the user wherever the controller runs.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::model::Node;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// A line of the history.
+    Event(Box<RawValue>),
+    /// A line of a program's output.
+    Log { time: u64, node: Node, program: String, text: String },
+    /// How the run stands.
+    Progress(Progress),
+    /// The last message, with the reason if the run could not go on.
+    Over { failure: Option<String> },
+}
+
+impl Message {
+    pub fn write_to(&self, out: &mut impl Write) -> std::io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        out.write_all(b"\n")
+    }
+}
+
+/// What a person who watches a run wants to know.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub time: u64,
+    /// The faults in force, or what else is going on.
+    pub doing: String,
+    pub leaders: String,
+    pub counts: String,
+}

@@ -1,0 +1,97 @@
+//! A run's folder: `RESULTS/WORKLOAD/TIME-SEED/`, with `RESULTS/latest` linking to the newest.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::{self, File};
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use crate::history::Header;
+use crate::model::{Node, text};
+
+const HISTORY: &str = "history.jsonl";
+
+pub struct Folder {
+    pub path: PathBuf,
+    history: BufWriter<File>,
+    logs: HashMap<Node, BufWriter<File>>,
+}
+
+impl Folder {
+    /// Makes a new folder, and begins its history. No earlier run is ever overwritten.
+    pub fn create(results: &Path, header: &Header) -> Result<Self> {
+        let made = make(results, header).and_then(|path| Ok((File::create_new(path.join(HISTORY))?, path)));
+        let (history, path) = made.with_context(|| {
+            format!("cannot write to {} (name another folder with --results)", results.display())
+        })?;
+        let mut folder =
+            Self { path, history: BufWriter::with_capacity(256 << 10, history), logs: HashMap::new() };
+        folder.append(&serde_json::to_string(header)?)?;
+        folder.flush()?;
+        Ok(folder)
+    }
+
+    pub fn history_path(&self) -> PathBuf {
+        self.path.join(HISTORY)
+    }
+
+    pub fn save(&self, name: &str, text: &str) -> Result<()> {
+        self.written(fs::write(self.path.join(name), text))
+    }
+
+    /// Adds a line to the history.
+    pub fn append(&mut self, line: &str) -> Result<()> {
+        let outcome = writeln!(self.history, "{line}");
+        self.written(outcome)
+    }
+
+    /// Adds a line to a node's log, behind its time in the history. The log is safe to print.
+    pub fn log(&mut self, time: u64, node: &Node, program: &str, line: &str) -> Result<()> {
+        let log = match self.logs.entry(node.clone()) {
+            Entry::Occupied(entry) => Ok(entry.into_mut()),
+            Entry::Vacant(entry) => File::create(self.path.join(format!("logs/{node}.log")))
+                .map(|log| entry.insert(BufWriter::new(log))),
+        };
+        let line = text::printable(&format!("{:10.6} {program} | {line}", time as f64 / 1e9));
+        let outcome = log.and_then(|log| writeln!(log, "{line}"));
+        self.written(outcome)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let outcome =
+            std::iter::once(&mut self.history).chain(self.logs.values_mut()).try_for_each(Write::flush);
+        self.written(outcome)
+    }
+
+    fn written(&self, outcome: std::io::Result<()>) -> Result<()> {
+        outcome.with_context(|| {
+            format!("cannot write to {} (free some space, or use --results)", self.path.display())
+        })
+    }
+}
+
+fn make(results: &Path, header: &Header) -> std::io::Result<PathBuf> {
+    let workload = Path::new(&header.run.workload);
+    fs::create_dir_all(results.join(workload))?;
+    let name = loop {
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
+        let name = workload.join(format!("{time}-{}", header.run.seed));
+        match fs::create_dir(results.join(&name)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => break made.map(|()| name)?,
+        }
+    };
+    fs::create_dir(results.join(&name).join("logs"))?;
+    // Made aside and renamed, so that runs side by side never leave the link missing.
+    let link = results.join(&name).join("latest");
+    if let Err(error) =
+        std::os::unix::fs::symlink(&name, &link).and_then(|()| fs::rename(&link, results.join("latest")))
+    {
+        tracing::warn!(%error, "cannot link `latest` to this run");
+        let _ = fs::remove_file(link);
+    }
+    Ok(results.join(name))
+}

@@ -1,0 +1,90 @@
+//! The launcher: starts a controller, saves what it reports, and shows how the run stands.
+
+mod folder;
+mod progress;
+mod runtime;
+
+use anyhow::{Context, Result, bail};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::controller::Assignment;
+use crate::journal::Message;
+use progress::Display;
+use runtime::Controller;
+
+pub use folder::Folder;
+pub use runtime::Runtime;
+
+/// How a run ended, apart from its verdict.
+#[derive(Debug)]
+pub struct Outcome {
+    /// Why it could not go on.
+    pub failure: Option<String>,
+    pub interrupted: bool,
+}
+
+/// Carries out a run to its end, into `folder` if there is one.
+///
+/// The first Ctrl-C or SIGTERM asks the controller to heal and stop, and the second ends it at once.
+pub fn launch(runtime: Runtime, assignment: &Assignment, folder: Option<&mut Folder>) -> Outcome {
+    let mut interrupted = false;
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let followed = executor.map_err(Into::into).and_then(|executor| {
+        executor.block_on(async {
+            let mut controller = Controller::start(runtime).await?;
+            let followed = follow(&mut controller, assignment, folder, &mut interrupted).await;
+            controller.dismiss().await;
+            followed
+        })
+    });
+    Outcome { failure: followed.unwrap_or_else(|error| Some(format!("{error:#}"))), interrupted }
+}
+
+async fn follow(
+    controller: &mut Controller,
+    assignment: &Assignment,
+    mut folder: Option<&mut Folder>,
+    interrupted: &mut bool,
+) -> Result<Option<String>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let assignment = format!("{}\n", serde_json::to_string(assignment)?);
+    controller
+        .input
+        .write_all(assignment.as_bytes())
+        .await
+        .context("the controller did not take its assignment")?;
+    let mut display = Display::new(folder.is_some());
+    let mut line = Vec::new();
+    loop {
+        tokio::select! {
+            read = controller.output.read_until(b'\n', &mut line) => drop(read?),
+            _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
+                if std::mem::replace(interrupted, true) {
+                    return Ok(None);
+                }
+                display.say("Interrupted: healing and stopping. Interrupt again to stop at once.");
+                // A controller that has just finished needs no telling.
+                let _ = controller.input.write_all(b"stop\n").await;
+                continue;
+            }
+        }
+        if !line.ends_with(b"\n") {
+            bail!("the controller ended unexpectedly; see above for its reason, or whether memory ran out");
+        }
+        match (serde_json::from_slice(&line).context("a message of the controller is damaged")?, &mut folder)
+        {
+            (Message::Over { failure }, _) => return Ok(failure),
+            (Message::Progress(progress), _) => display.show(&progress),
+            (Message::Event(event), Some(folder)) => folder.append(event.get())?,
+            (Message::Log { time, node, program, text }, Some(folder)) => {
+                folder.log(time, &node, &program, &text)?
+            }
+            (_, None) => {}
+        }
+        line.clear();
+        if let Some(folder) = folder.as_mut().filter(|_| controller.output.buffer().is_empty()) {
+            folder.flush()?;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A plan file as it is written. Values keep their places, so that a mistake can be pointed at.
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+pub type Text = Spanned<String>;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct File {
+    #[serde(default)]
+    pub description: String,
+    /// Leave out the rounds that the workload does not tolerate or is too small for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_tolerated: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub step: Vec<Spanned<Step>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub round: Vec<Spanned<Round>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Round {
+    pub description: String,
+    /// The run opens with one of the rounds that say this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub first: bool,
+    /// A built-in plan whose rounds stand here.
+    pub plan: Option<Text>,
+    pub step: Vec<Spanned<Step>>,
+}
+
+/// One verb, and the options that go with it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Step {
+    pub isolate: Option<Targets>,
+    pub partition: Option<Targets>,
+    pub cut: Option<Direction>,
+    pub pause: Option<Targets>,
+    pub resume: Option<Targets>,
+    pub crash: Option<Targets>,
+    pub restart: Option<Targets>,
+    pub queue_writes: Option<Targets>,
+    pub heal: Option<Healing>,
+    #[serde(rename = "await")]
+    pub wait: Option<Event>,
+    pub sleep: Option<Text>,
+
+    pub name: Option<Text>,
+    pub gap: Option<Text>,
+    pub within: Option<Text>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a direction, such as { from = \"leader\", to = \"followers\" }")]
+pub struct Direction {
+    pub from: Targets,
+    pub to: Targets,
+}
+
+pub type Targets = Spanned<Words>;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(
+    untagged,
+    expecting = "a target is a role or a name in quotes, such as \"leader\", or a list of them"
+)]
+pub enum Words {
+    One(String),
+    Several(Vec<String>),
+}
+
+/// What a `heal` step mends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Healing {
+    Network,
+    All,
+}
+
+/// What an `await` step waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// Any node claims to lead.
+    Leader,
+    /// Another node than the last leader has begun a reign.
+    NewLeader,
+    /// That node has also accepted a write, if the workload has writes.
+    WriteByNewLeader,
+    /// One node claims, and all the others say no.
+    Converged,
+}

@@ -1,0 +1,230 @@
+//! From a plan's text to a [`Plan`] for one workload, or to the first mistake.
+
+use std::time::Duration;
+
+use toml::Spanned;
+
+use super::BUILT_IN;
+use super::file::{self, File, Targets, Text, Words};
+use super::plan::{Act, Plan, Round, Step};
+use super::target::{Role, Target};
+use crate::model::{duration, text};
+use crate::source::{Mistake, Source};
+use crate::workload::{FaultKind, Workload};
+
+const VERBS: &str =
+    "isolate, partition, cut, pause, resume, crash, restart, queue-writes, heal, await, sleep";
+
+/// How many failovers an `await` lasts unless it says otherwise.
+const AWAIT_FAILOVERS: u32 = 10;
+
+impl Plan {
+    /// A plan's own account of itself.
+    pub fn description(source: &Source) -> Result<String, Mistake> {
+        Ok(source.parse::<File>()?.description)
+    }
+
+    /// Validates all of a plan against a workload.
+    pub fn load(source: &Source, workload: &Workload) -> Result<Self, Mistake> {
+        let mut file: File = source.parse()?;
+        let mut kept = Vec::new();
+        for (origin, written) in flatten(source, &file)? {
+            let mut reader = Reader { source: &origin, workload, names: Vec::new(), misfit: None };
+            let steps: Vec<Step> =
+                written.step.iter().map(|step| reader.step(step)).collect::<Result<_, _>>()?;
+            let tolerated = steps.iter().all(|step| match step {
+                Step::Act { act, .. } => act.kind().is_none_or(|kind| workload.tolerates.contains(&kind)),
+                _ => true,
+            });
+            match reader.misfit {
+                Some(misfit) if !file.only_tolerated => return Err(misfit),
+                None if tolerated || !file.only_tolerated => {
+                    let round =
+                        Round { description: written.description.clone(), first: written.first, steps };
+                    kept.push((round, Spanned::new(0..0, written)));
+                }
+                _ => {}
+            }
+        }
+        if kept.is_empty() {
+            let advice = "add a kind of fault to `tolerates`, use more nodes, or name a plan with --nemesis";
+            return Err(Mistake(format!("no round of {} suits this workload; {advice}", source.label)));
+        }
+        let rounds;
+        (rounds, file.round) = kept.into_iter().unzip();
+        file.step.clear();
+        Ok(Self { rounds, text: toml::to_string(&file).expect("a plan that was read can be written") })
+    }
+}
+
+/// The rounds of a file, with those of the plans that it names, each beside the text it came from.
+fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, Mistake> {
+    let own = |round: &file::Round| {
+        let description =
+            [&round.description, &file.description, &source.name].into_iter().find(|text| !text.is_empty());
+        (
+            source.clone(),
+            file::Round { description: description.cloned().unwrap_or_default(), ..round.clone() },
+        )
+    };
+    match (file.step.first(), file.round.first()) {
+        (None, None) => {
+            return Err(
+                source.mistake(0..0, "this plan has no steps; add a [[step]], such as pause = \"leader\"")
+            );
+        }
+        (Some(step), Some(_)) => {
+            return Err(source.mistake(step.span(), "this plan has rounds, so write [[round.step]]"));
+        }
+        (Some(_), None) => {
+            return Ok(vec![own(&file::Round { step: file.step.clone(), ..file::Round::default() })]);
+        }
+        (None, Some(_)) => {}
+    }
+    let mut rounds = Vec::new();
+    for place in &file.round {
+        let round = place.get_ref();
+        match (&round.plan, round.step.is_empty()) {
+            (None, false) => rounds.push(own(round)),
+            (Some(name), true) => {
+                let named = source.take(name, |name| BUILT_IN.built_in(name))?;
+                let inner = flatten(&named, &named.parse()?)?;
+                rounds.extend(
+                    inner
+                        .into_iter()
+                        .map(|(origin, inner)| (origin, file::Round { first: round.first, ..inner })),
+                );
+            }
+            _ => {
+                return Err(
+                    source.mistake(place.span(), "a round has either steps or a `plan`; give it one of them")
+                );
+            }
+        }
+    }
+    Ok(rounds)
+}
+
+/// Reads the steps of one round, in order.
+struct Reader<'a> {
+    source: &'a Source,
+    workload: &'a Workload,
+    names: Vec<String>,
+    /// The first place where the round needs more nodes than there are.
+    misfit: Option<Mistake>,
+}
+
+impl Reader<'_> {
+    fn step(&mut self, place: &Spanned<file::Step>) -> Result<Step, Mistake> {
+        let step = place.get_ref();
+        let acts = [
+            (&step.isolate, Act::Isolate),
+            (&step.partition, Act::Partition),
+            (&step.pause, Act::Pause),
+            (&step.resume, Act::Resume),
+            (&step.crash, Act::Crash),
+            (&step.restart, Act::Restart { gap: self.span(&step.gap)? }),
+            (&step.queue_writes, Act::QueueWrites),
+        ];
+        let mut acts =
+            Vec::from_iter(acts.into_iter().filter_map(|(targets, act)| Some((targets.as_ref()?, act))));
+        if let Some(direction) = &step.cut {
+            acts.push((&direction.from, Act::Cut { to: self.targets(&direction.to, &Act::Isolate)? }));
+        }
+        let mut verbs = Vec::new();
+        for (targets, act) in acts {
+            verbs.push(Step::Act {
+                targets: self.targets(targets, &act)?,
+                act,
+                name: self.name(&step.name)?,
+            });
+        }
+        let within = self.span(&step.within)?.unwrap_or(self.workload.failover * AWAIT_FAILOVERS);
+        verbs.extend(step.wait.map(|event| Step::Await { event, within }));
+        verbs.extend(step.heal.map(Step::Heal));
+        verbs.extend(self.span(&step.sleep)?.map(Step::Sleep));
+        let Ok([verb]) = <[Step; 1]>::try_from(verbs) else {
+            return Err(self
+                .source
+                .mistake(place.span(), &format!("a step does one thing; give it exactly one of: {VERBS}")));
+        };
+        let options = [
+            (&step.name, matches!(verb, Step::Act { .. }), "only a step with a target can have a `name`"),
+            (&step.gap, step.restart.is_some(), "only a `restart` can have a `gap`"),
+            (
+                &step.within,
+                step.wait.is_some(),
+                "only an `await` can have a `within`; to let a fault last, add a `sleep` step",
+            ),
+        ];
+        for (option, fits, message) in options {
+            self.source.take_optional(option, |_| if fits { Ok(()) } else { Err(message.to_owned()) })?;
+        }
+        Ok(verb)
+    }
+
+    fn targets(&mut self, place: &Targets, act: &Act) -> Result<Vec<Target>, Mistake> {
+        let targets = self.source.take(place, |words| match words {
+            Words::One(word) => Ok(vec![self.target(word)?]),
+            Words::Several(words) if words.is_empty() => Err("the list is empty; name a target".to_owned()),
+            Words::Several(words) => words.iter().map(|word| self.target(word)).collect(),
+        })?;
+        if *act == Act::Partition && targets.contains(&Target::Role(Role::All)) {
+            return Err(self
+                .source
+                .mistake(place.span(), "all nodes on one side is no partition; write isolate = \"all\""));
+        }
+        let roles = targets
+            .iter()
+            .filter_map(|target| if let Target::Role(role) = target { Some(role) } else { None });
+        let sides = if act.kind() == Some(FaultKind::Network) { 2 } else { 1 };
+        let (needed, count) =
+            (roles.map(|role| role.fewest_nodes()).fold(sides, usize::max), self.workload.members.len());
+        if needed > count && self.misfit.is_none() {
+            let message =
+                format!("this needs {needed} nodes, and the cluster has {count}; add --nodes {needed}");
+            self.misfit = Some(self.source.mistake(place.span(), &message));
+        }
+        Ok(targets)
+    }
+
+    fn target(&self, word: &str) -> Result<Target, String> {
+        let roles = Role::NAMES.into_iter().map(|(name, role)| (name, Target::Role(role)));
+        let nodes = self
+            .workload
+            .members
+            .iter()
+            .map(|member| (member.name.as_str(), Target::Node(member.name.clone())));
+        let names = self.names.iter().map(|name| (name.as_str(), Target::Named(name.clone())));
+        let known: Vec<(&str, Target)> = roles.chain(names).chain(nodes).collect();
+        known.iter().find(|(name, _)| *name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
+            let hint = text::suggest(word, known.iter().map(|(name, _)| *name));
+            format!("`{word}` is no role, no node, and no name that an earlier step gave; {hint}")
+        })
+    }
+
+    fn name(&mut self, name: &Option<Text>) -> Result<Option<String>, Mistake> {
+        let name = self.source.take_optional(name, |name| match self.target(name) {
+            Ok(Target::Role(_) | Target::Node(_)) => {
+                Err(format!("`{name}` already has a meaning; pick another name"))
+            }
+            _ => Ok(name.clone()),
+        })?;
+        self.names.extend(name.clone());
+        Ok(name)
+    }
+
+    /// Reads a duration, which may be counted in the workload's failovers.
+    fn span(&self, text: &Option<Text>) -> Result<Option<Duration>, Mistake> {
+        self.source.take_optional(text, |text| {
+            let Some(count) = text.strip_suffix("failovers").or(text.strip_suffix("failover")) else {
+                return duration::parse(text)
+                    .map_err(|why| format!("{why}, or count failovers: `2 failovers`"));
+            };
+            let count = count.trim().parse().ok().filter(|count| (0.0..=10_000.0).contains(count));
+            let count =
+                count.ok_or("count from 0 to 10000 failovers, as in `0.5 failovers` or `2 failovers`")?;
+            Ok(self.workload.failover.mul_f64(count))
+        })
+    }
+}

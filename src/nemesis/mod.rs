@@ -1,0 +1,24 @@
+//! The nemesis: reads a plan, picks targets by role, applies faults and sees them land.
+
+mod executor;
+mod faults;
+mod file;
+mod load;
+mod plan;
+mod schedule;
+mod shape;
+mod target;
+
+use include_dir::include_dir;
+
+use crate::source::Shelf;
+
+pub use executor::Nemesis;
+pub use faults::Faults;
+pub use plan::Plan;
+
+/// The plans inside the binary.
+pub static BUILT_IN: Shelf = Shelf { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,116 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::plan::Step;
+use super::schedule::{self, Purpose};
+use super::target::{Role, Scene, Target};
+use super::*;
+use crate::model::Node;
+use crate::workload::FaultKind;
+use crate::workload::tests::{example, source};
+
+fn mixed(nodes: i64, first_line: &str) -> Plan {
+    Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line)).unwrap()
+}
+
+#[test]
+fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
+    let workload = example(3, "");
+    assert!(BUILT_IN.all().count() >= 7);
+    for built_in in BUILT_IN.all() {
+        let plan = Plan::load(&built_in, &workload).unwrap();
+        let saved = Plan::load(&source(&plan.text), &workload).unwrap();
+        assert_eq!(format!("{plan:?}"), format!("{saved:?}"));
+        assert!(!plan.text.contains("plan ="), "{}", plan.text);
+    }
+}
+
+#[test]
+fn mixed_draws_only_what_the_workload_tolerates() {
+    let plan = mixed(3, "tolerates = ['pause']");
+    let steps = plan.rounds.iter().flat_map(|round| &round.steps);
+    let kinds = steps.filter_map(|step| if let Step::Act { act, .. } = step { act.kind() } else { None });
+    assert_eq!(kinds.collect::<Vec<_>>(), [FaultKind::Pause]);
+}
+
+#[test]
+fn mixed_leaves_out_what_the_cluster_is_too_small_for() {
+    assert_eq!(mixed(3, "").rounds.len() - mixed(2, "").rounds.len(), 2);
+}
+
+#[test]
+fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
+    let plan = mixed(5, "");
+    for seed in 0..100 {
+        let rounds: Vec<_> = schedule::rounds(&plan, seed).take(plan.rounds.len()).collect();
+        assert!(
+            matches!(&rounds[0].steps[0], Step::Act { targets, .. } if *targets == [Target::Role(Role::Leader)])
+        );
+        assert!(rounds[0].first);
+        assert_eq!(
+            BTreeSet::from_iter(rounds.iter().map(|round| &round.description)).len(),
+            plan.rounds.len()
+        );
+    }
+}
+
+#[test]
+fn a_seed_means_the_same_in_every_version() {
+    let text = ["a", "b", "c", "d", "e"]
+        .map(|name| format!("[[round]]\ndescription = '{name}'\nstep = [{{ crash = 'any' }}]\n"));
+    let plan = Plan::load(&source(&text.concat()), &example(3, "")).unwrap();
+    let order: String = schedule::rounds(&plan, 1).take(10).map(|round| round.description.as_str()).collect();
+    assert_eq!(order, "debcabcade");
+}
+
+#[test]
+fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
+    let nodes = example(5, "").nodes();
+    let scene = Scene { candidates: &nodes, leader: Some(&nodes[3]), named: &BTreeMap::new() };
+    let mut random = schedule::random(1, Purpose::Targets);
+    for (role, size, has_leader) in [
+        (Role::Leader, 1, vec![true]),
+        (Role::Follower, 1, vec![false]),
+        (Role::Followers, 4, vec![false]),
+        (Role::Any, 1, vec![false, true]),
+        (Role::Minority, 2, vec![false, true]),
+        (Role::MinorityWithLeader, 2, vec![true]),
+        (Role::Majority, 3, vec![false, true]),
+        (Role::All, 5, vec![true]),
+    ] {
+        let draws: Vec<Vec<Node>> =
+            (0..50).map(|_| scene.resolve(&[Target::Role(role)], &mut random)).collect();
+        assert!(draws.iter().all(|draw| draw.len() == size), "{role:?}");
+        let seen = BTreeSet::from_iter(draws.iter().map(|draw| draw.contains(&nodes[3])));
+        assert_eq!(Vec::from_iter(seen), has_leader, "{role:?}");
+    }
+}
+
+#[test]
+fn isolated_nodes_lose_each_other_and_a_side_does_not() {
+    let nodes = example(4, "").nodes();
+    let (isolated, side) = (shape::isolate(&nodes, &nodes[..2]), shape::partition(&nodes, &nodes[..2]));
+    assert_eq!((isolated.cuts().count(), side.cuts().count()), (10, 8));
+    assert!(!isolated.carries(&nodes[0], &nodes[1]) && side.carries(&nodes[0], &nodes[1]));
+    assert!(isolated.carries(&nodes[2], &nodes[3]) && !side.carries(&nodes[2], &nodes[0]));
+}
+
+#[test]
+fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
+    for (step, line, advice) in [
+        ("puase = 'leader'", 2, "did you mean `pause`?"),
+        ("pause = 'leadr'", 2, "did you mean `leader`?"),
+        ("pause = 'n3'", 2, "no role, no node"),
+        ("pause = 3", 2, "such as \"leader\""),
+        ("resume = 'old'", 2, "no name that an earlier step gave"),
+        ("await = 'new-leadr'", 2, "did you mean `new-leader`?"),
+        ("sleep = '2'", 2, "no unit"),
+        ("sleep = '-1 failovers'", 2, "count from 0"),
+        ("partition = 'minority'", 2, "add --nodes 3"),
+        ("pause = 'leader'\nwithin = '1s'", 3, "add a `sleep` step"),
+        ("pause = 'leader'\nname = 'all'", 3, "already has a meaning"),
+        ("pause = 'leader'\nsleep = '1s'", 1, "exactly one of"),
+    ] {
+        let message = Plan::load(&source(&format!("[[step]]\n{step}\n")), &example(2, "")).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
+}

@@ -1,0 +1,108 @@
+//! One packet socket for every link, which receives into a ring shared with the kernel.
+//!
+//! An ordinary socket's buffer is capped by a limit that only the host's root can raise, and it
+//! overflows silently. A ring has no such cap, and needs no system call per frame.
+
+use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+
+const SLOT_BYTES: usize = 2048;
+const BLOCK_BYTES: usize = 1 << 16;
+const SLOTS: usize = 4096;
+const RING_BYTES: NonZeroUsize = NonZeroUsize::new(SLOTS * SLOT_BYTES).unwrap();
+
+/// The socket and its ring. The mapping lasts as long as the process, which is one run.
+pub struct Ring {
+    socket: OwnedFd,
+    memory: NonNull<u8>,
+    next: usize,
+}
+
+impl Ring {
+    /// Opens a socket that receives the incoming frames of every interface.
+    pub fn open() -> nix::Result<Self> {
+        let socket =
+            socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::EthAll)?;
+        let layout = libc::tpacket_req {
+            tp_block_size: BLOCK_BYTES as u32,
+            tp_block_nr: (RING_BYTES.get() / BLOCK_BYTES) as u32,
+            tp_frame_size: SLOT_BYTES as u32,
+            tp_frame_nr: SLOTS as u32,
+        };
+        set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &1)?;
+        set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as libc::c_int))?;
+        set_option(&socket, libc::PACKET_RX_RING, &layout)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: a new mapping, at an address that the kernel picks, aliases nothing.
+        let memory = unsafe { mmap(None, RING_BYTES, access, MapFlags::MAP_SHARED, &socket, 0)? };
+        Ok(Self { socket, memory: memory.cast(), next: 0 })
+    }
+
+    /// Waits for a frame, and calls `handle` with the interface that it came in on.
+    pub fn receive(&mut self, handle: impl FnOnce(&Self, u32, &[u8])) -> nix::Result<()> {
+        // SAFETY: `next` is below `SLOTS`, so the slot lies inside the mapping.
+        let slot = unsafe { self.memory.add(self.next * SLOT_BYTES) };
+        // SAFETY: a slot begins with its status word, which the kernel too treats as atomic.
+        let status = unsafe { AtomicU32::from_ptr(slot.cast().as_ptr()) };
+        while status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
+            match poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        // SAFETY: the slot is ours until its status is reset. The kernel filled it with a header, then
+        // an address at the next aligned place, then the frame, where the header says and within the slot.
+        let (address, frame) = unsafe {
+            let header = slot.cast::<libc::tpacket2_hdr>().as_ref();
+            let address = slot.add(libc::TPACKET2_HDRLEN - size_of::<libc::sockaddr_ll>());
+            let start = slot.add(header.tp_mac.into()).as_ptr();
+            (
+                address.cast::<libc::sockaddr_ll>().as_ref(),
+                std::slice::from_raw_parts(start, header.tp_snaplen as usize),
+            )
+        };
+        handle(self, address.sll_ifindex as u32, frame);
+        status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.next = (self.next + 1) % SLOTS;
+        Ok(())
+    }
+
+    /// Sends a frame out of an interface, without waiting.
+    pub fn send(&self, interface: u32, frame: &[u8]) -> nix::Result<()> {
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: 0,
+            sll_ifindex: interface as i32,
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        };
+        // SAFETY: both pointers are valid for the lengths given with them.
+        let sent = unsafe {
+            libc::sendto(
+                self.socket.as_raw_fd(),
+                frame.as_ptr().cast(),
+                frame.len(),
+                libc::MSG_DONTWAIT,
+                (&raw const address).cast(),
+                size_of_val(&address) as libc::socklen_t,
+            )
+        };
+        Errno::result(sent).map(drop)
+    }
+}
+
+fn set_option<T>(socket: &OwnedFd, option: libc::c_int, value: &T) -> nix::Result<()> {
+    let (value, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the pointer is valid for the length given with it.
+    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, value, length) })
+        .map(drop)
+}

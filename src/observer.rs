@@ -1,0 +1,204 @@
+//! Who leads now, from the events so far. It aims the nemesis; verdicts never rest on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::history::{Action, Function, Operation, Phase, Record};
+use crate::model::{Epoch, Node};
+
+/// What is known of one node that may lead.
+#[derive(Debug, Default)]
+pub struct View {
+    /// The answer to the latest probe, if that was answered.
+    leads: Option<bool>,
+    pub epoch: Option<Epoch>,
+    /// When the latest answered probe was sent.
+    pub asked: u64,
+    /// When the latest answer arrived.
+    answered: u64,
+    /// When the node began to give its present answer, with no probe unanswered since.
+    steady_since: u64,
+    /// When its latest reign was first seen. Silence does not end one here: a leader that wakes
+    /// from a pause is not a new leader.
+    pub reign_since: Option<u64>,
+    /// When the latest write that it accepted was sent.
+    pub wrote: u64,
+    /// Why the latest probe was not answered.
+    pub trouble: Option<String>,
+}
+
+impl View {
+    pub fn has_answered(&self) -> bool {
+        self.answered > 0
+    }
+}
+
+/// Operations so far.
+#[derive(Debug, Default)]
+pub struct Counts {
+    pub probes: u64,
+    pub acknowledged: u64,
+    pub unknown: u64,
+    pub faults: u64,
+}
+
+/// The live view of a run. Times are nanoseconds since it began.
+#[derive(Debug)]
+pub struct Observer {
+    /// An answer older than this says nothing of the present.
+    fresh_nanos: u64,
+    pub views: BTreeMap<Node, View>,
+    pub counts: Counts,
+    /// The faults in force.
+    pub cut_off: BTreeSet<Node>,
+    pub paused: BTreeSet<Node>,
+    pub down: BTreeSet<Node>,
+    /// The first process that ended by itself: where, and how.
+    pub first_exit: Option<(Node, String)>,
+}
+
+impl Observer {
+    pub fn new(candidates: Vec<Node>, fresh: Duration) -> Self {
+        Self {
+            fresh_nanos: fresh.as_nanos() as u64,
+            views: candidates.into_iter().map(|node| (node, View::default())).collect(),
+            counts: Counts::default(),
+            cut_off: BTreeSet::new(),
+            paused: BTreeSet::new(),
+            down: BTreeSet::new(),
+            first_exit: None,
+        }
+    }
+
+    /// Takes in the completion of an operation that was invoked at `invoked`.
+    pub fn see(&mut self, invoked: u64, completion: &Operation) {
+        match (completion.f, completion.phase) {
+            (Function::Probe, _) => self.see_probe(invoked, completion),
+            (Function::Add, Phase::Ok) => {
+                self.counts.acknowledged += 1;
+                if let Some(view) = self.views.get_mut(completion.leader.as_ref().unwrap_or(&completion.node))
+                {
+                    view.wrote = view.wrote.max(invoked);
+                }
+            }
+            (Function::Add, Phase::Info) => self.counts.unknown += 1,
+            _ => {}
+        }
+    }
+
+    fn see_probe(&mut self, invoked: u64, probe: &Operation) {
+        let Some(view) = self.views.get_mut(&probe.node) else { return };
+        self.counts.probes += 1;
+        view.trouble.clone_from(&probe.error);
+        let before = std::mem::replace(&mut view.leads, probe.leads);
+        let Some(leads) = probe.leads else { return };
+        let new_reign = leads && (view.reign_since.is_none() || view.epoch != probe.epoch);
+        if new_reign || !leads {
+            view.reign_since = leads.then_some(probe.time);
+        }
+        if new_reign || before != probe.leads || probe.time - view.answered > self.fresh_nanos {
+            view.steady_since = probe.time;
+        }
+        (view.asked, view.answered, view.epoch) = (invoked, probe.time, probe.epoch.clone());
+    }
+
+    /// Takes in a line of the nemesis.
+    pub fn note(&mut self, record: &Record) {
+        let nodes = record.value.nodes.iter().cloned();
+        let spared = |node: &Node| !record.value.nodes.contains(node);
+        match (record.f, record.phase) {
+            (Action::Partition, Phase::Invoke) => self.cut_off.extend(nodes),
+            (Action::Heal, Phase::Invoke) => self.cut_off.clear(),
+            (Action::Pause, Phase::Invoke) => self.paused.extend(nodes),
+            (Action::Resume, Phase::Invoke) => self.paused.retain(spared),
+            (Action::Crash, Phase::Invoke) => {
+                self.paused.retain(spared);
+                self.down.extend(nodes);
+            }
+            (Action::Exit, _) => {
+                self.down.extend(nodes.clone());
+                self.first_exit = self.first_exit.take().or(nodes.zip(record.value.note.clone()).next());
+            }
+            (Action::Restart, Phase::Invoke) => self.down.retain(spared),
+            (Action::Partition | Action::Pause | Action::Crash, Phase::Ok) => self.counts.faults += 1,
+            _ => {}
+        }
+    }
+
+    fn answer(&self, view: &View, now: u64) -> Option<bool> {
+        view.leads.filter(|_| now.saturating_sub(view.answered) <= self.fresh_nanos)
+    }
+
+    /// The nodes that run and say they lead.
+    pub fn claimants(&self, now: u64) -> impl Iterator<Item = (&Node, &View)> {
+        let runs = |node| !self.paused.contains(node) && !self.down.contains(node);
+        self.views.iter().filter(move |(node, view)| self.answer(view, now) == Some(true) && runs(*node))
+    }
+
+    /// The claimant with the highest epoch, or among equals the newest.
+    pub fn leader(&self, now: u64) -> Option<&Node> {
+        self.claimants(now).max_by_key(|(_, view)| (&view.epoch, view.reign_since)).map(|(node, _)| node)
+    }
+
+    /// The leader, if it alone has claimed and all others have said no for `stretch`, all after `since`.
+    pub fn agreed_leader(&self, now: u64, since: u64, stretch: Duration) -> Option<(&Node, &View)> {
+        let began = self.views.values().map(|view| view.steady_since).fold(since, u64::max);
+        let until = began + stretch.as_nanos() as u64;
+        let steady = self.views.values().all(|view| self.answer(view, now).is_some() && view.asked >= until);
+        let mut claimants = self.claimants(now);
+        claimants.next().filter(|_| steady && claimants.next().is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Process;
+
+    fn observer() -> Observer {
+        Observer::new(vec![Node::new("n1"), Node::new("n2")], Duration::from_nanos(100))
+    }
+
+    fn probe(observer: &mut Observer, time: u64, node: &str, answer: Option<(bool, u64)>) {
+        let mut probe = Operation::invocation(time, Process(0), Function::Probe, Node::new(node));
+        probe.leads = answer.map(|(leads, _)| leads);
+        probe.epoch = answer.and_then(|(_, epoch)| Epoch::from_json(&epoch.into()).ok());
+        observer.see(time - 1, &probe);
+    }
+
+    #[test]
+    fn the_leader_is_the_fresh_claimant_with_the_highest_epoch() {
+        let mut observer = observer();
+        probe(&mut observer, 10, "n2", Some((true, 4)));
+        probe(&mut observer, 50, "n1", Some((true, 3)));
+        assert_eq!(observer.leader(60), Some(&Node::new("n2")));
+        assert_eq!(observer.leader(120), Some(&Node::new("n1")));
+        assert_eq!(observer.leader(200), None);
+    }
+
+    #[test]
+    fn a_leader_that_wakes_from_silence_has_no_new_reign() {
+        let mut observer = observer();
+        probe(&mut observer, 10, "n1", Some((true, 3)));
+        probe(&mut observer, 500, "n1", None);
+        probe(&mut observer, 900, "n1", Some((true, 3)));
+        assert_eq!(observer.views[&Node::new("n1")].reign_since, Some(10));
+    }
+
+    #[test]
+    fn agreement_needs_a_no_from_every_other_node_for_the_whole_stretch() {
+        let mut observer = observer();
+        let agreed =
+            |observer: &Observer, now| observer.agreed_leader(now, 0, Duration::from_nanos(30)).is_some();
+        for (time, other, expected) in [
+            (10, None, false),
+            (50, Some((false, 3)), false),
+            (90, Some((false, 3)), true),
+            (99, Some((true, 2)), false),
+        ] {
+            probe(&mut observer, time, "n1", Some((true, 3)));
+            probe(&mut observer, time, "n2", other);
+            assert_eq!(agreed(&observer, time), expected, "at {time}");
+        }
+    }
+}

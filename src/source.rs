@@ -1,0 +1,158 @@
+//! The TOML files that people write: finding one, parsing it, and pointing at its mistakes.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use include_dir::Dir;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::model::text;
+
+const LARGEST_BYTES: u64 = 1 << 20;
+
+/// A mistake in a file or an argument, worded for the person who made it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mistake(pub String);
+
+/// The text of a workload or a plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    /// The built-in name, or the file's name without its extension.
+    pub name: String,
+    /// What messages call the file.
+    pub label: String,
+    /// The file's folder. A built-in file has none.
+    pub folder: Option<PathBuf>,
+    pub text: String,
+}
+
+/// The built-in files of one kind.
+pub struct Shelf {
+    pub kind: &'static str,
+    pub files: Dir<'static>,
+}
+
+impl Shelf {
+    /// Every built-in file, by name.
+    pub fn all(&self) -> impl Iterator<Item = Source> {
+        self.files.files().filter_map(|file| {
+            let name = file.path().to_str()?.strip_suffix(".toml")?;
+            Some(Source {
+                name: name.to_owned(),
+                label: format!("{name} (built in)"),
+                folder: None,
+                text: file.contents_utf8()?.to_owned(),
+            })
+        })
+    }
+
+    /// Finds a built-in name.
+    pub fn built_in(&self, name: &str) -> Result<Source, String> {
+        self.all().find(|source| source.name == name).ok_or_else(|| {
+            let names: Vec<String> = self.all().map(|source| source.name).collect();
+            let hint = text::suggest(name, names.iter().map(String::as_str));
+            text::printable(&format!("there is no built-in {} `{name}`; {hint}", self.kind))
+        })
+    }
+
+    /// Finds a built-in name, or else a path. A folder stands for the `KIND.toml` in it.
+    pub fn find(&self, name: &str) -> Result<Source, Mistake> {
+        let (kind, path) = (self.kind, Path::new(name));
+        let built_in = self.built_in(name);
+        if built_in.is_ok() || !(path.exists() || name.contains(['/', '.'])) {
+            return built_in.map_err(Mistake);
+        }
+        let file = if path.is_dir() { path.join(format!("{kind}.toml")) } else { path.to_owned() };
+        Source::read(&file, kind).map_err(|error| {
+            let file = text::printable(&file.to_string_lossy());
+            Mistake(format!(
+                "cannot read the {kind} {file}: {error}; `dethrone list` shows the built-in ones"
+            ))
+        })
+    }
+}
+
+impl Source {
+    fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
+        let mut bytes = Vec::new();
+        text::decoded(File::open(path)?).take(LARGEST_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > LARGEST_BYTES {
+            return Err(std::io::Error::other("it is larger than the limit of 1 MiB"));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|byte| *byte == b'\n').count();
+            std::io::Error::other(format!("line {line} is not UTF-8, so save the file as UTF-8"))
+        })?;
+        let folder = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?;
+        // `queue/workload.toml` is better called `queue`.
+        let named =
+            path.file_stem().filter(|stem| *stem != kind).or(folder.as_deref().and_then(Path::file_name));
+        Ok(Self {
+            name: named.map_or_else(|| kind.to_owned(), |name| name.to_string_lossy().into_owned()),
+            label: path.display().to_string(),
+            folder,
+            text: text.replace("\r\n", "\n"),
+        })
+    }
+
+    /// Parses the text, refusing unknown keys with the nearest known one.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+        toml::from_str(&self.text).map_err(|error| {
+            let message = error.message();
+            // Serde words these as: unknown field `x`, expected one of `a`, `b`.
+            let mut quoted = message.split('`').skip(1).step_by(2);
+            let span = error.span().unwrap_or_default();
+            match quoted.next() {
+                Some(word) if message.starts_with("unknown ") => {
+                    let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                    self.mistake(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
+                }
+                Some(key) if message.starts_with("missing field") => {
+                    self.mistake(span, &format!("the key `{key}` is missing; add it to this table"))
+                }
+                _ if message.ends_with("expected a string") => self
+                    .mistake(span, &format!("{message}; write it in quotes, and a duration with its unit")),
+                _ if message.ends_with("expected a sequence") => {
+                    self.mistake(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
+                }
+                _ => self.mistake(span, message),
+            }
+        })
+    }
+
+    /// A mistake at some bytes of the text.
+    pub fn mistake(&self, span: Range<usize>, message: &str) -> Mistake {
+        // A whole table is too much to quote: its first line says where it is.
+        let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |end| span.start + end);
+        let snippet = Snippet::source(&self.text)
+            .path(text::printable(&self.label))
+            .annotation(AnnotationKind::Primary.span(span.start..span.end.min(line_end)));
+        let title = Level::ERROR.no_name().primary_title(text::printable(message));
+        Mistake(Renderer::plain().render(&[title.element(snippet)]))
+    }
+
+    /// Reads one value of the file, and points at it if `read` refuses it.
+    pub fn take<T, U>(
+        &self,
+        value: &Spanned<T>,
+        read: impl FnOnce(&T) -> Result<U, String>,
+    ) -> Result<U, Mistake> {
+        read(value.get_ref()).map_err(|message| self.mistake(value.span(), &message))
+    }
+
+    /// The same, for a value that may be left out.
+    pub fn take_optional<T, U>(
+        &self,
+        value: &Option<Spanned<T>>,
+        read: impl FnOnce(&T) -> Result<U, String>,
+    ) -> Result<Option<U>, Mistake> {
+        value.as_ref().map(|value| self.take(value, read)).transpose()
+    }
+}

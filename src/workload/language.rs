@@ -1,0 +1,130 @@
+//! Templates and expressions: MiniJinja, made strict, so that a typo is never a quiet no.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Serde, ValueKind, merge_maps};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use serde::Serialize;
+
+use crate::model::text;
+
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(10_000_000));
+    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
+    environment.set_syntax(syntax.expect("the default delimiters are valid"));
+    // Programs expect `true`, where MiniJinja prints `True`.
+    environment.set_formatter(|out, state, value| match value.kind() {
+        ValueKind::Bool => Ok(write!(out, "{}", value.is_true())?),
+        _ => minijinja::escape_formatter(out, state, value),
+    });
+    environment.add_filter("b64encode", |text: String| BASE64_STANDARD.encode(text));
+    environment.add_filter("b64decode", |text: String| {
+        let decoded = BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        decoded.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "b64decode needs text in base64"))
+    });
+    environment
+});
+
+/// The names that a template or an expression can see.
+#[derive(Clone, Debug)]
+pub struct Scope(Value);
+
+impl Scope {
+    /// A scope with the fields of `names`.
+    pub fn new(names: impl Serialize) -> Self {
+        Self(Value::from(Serde(names)))
+    }
+
+    /// This scope, and the fields of `names` too.
+    pub fn with(&self, names: impl Serialize) -> Self {
+        Self(merge_maps([self.0.clone(), Self::new(names).0]))
+    }
+
+    /// Names the first of some dotted paths that leads nowhere, and suggests a better one.
+    fn missing(&self, paths: HashSet<String>) -> Option<String> {
+        let mut paths = Vec::from_iter(paths);
+        paths.sort();
+        paths.retain(|path| ENVIRONMENT.globals().all(|(global, _)| global != path));
+        paths.iter().find_map(|path| {
+            let mut parent = self.0.clone();
+            for name in path.split('.') {
+                let child = parent.get_attr(name).unwrap_or_default();
+                if child.is_undefined() {
+                    if parent.kind() != ValueKind::Map {
+                        return Some(format!("`{path}` is undefined"));
+                    }
+                    let keys: Vec<String> = parent.try_iter().ok()?.map(|key| key.to_string()).collect();
+                    let hint = text::suggest(name, keys.iter().take(40).map(String::as_str));
+                    return Some(format!("`{path}` is undefined; {hint}"));
+                }
+                parent = child;
+            }
+            None
+        })
+    }
+}
+
+fn describe(error: &Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}
+
+/// Renders a template.
+pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
+    let template = ENVIRONMENT.template_from_str(template).map_err(|error| describe(&error))?;
+    template.render(scope.0.clone()).map_err(|error| {
+        let undefined = error.kind() == ErrorKind::UndefinedError;
+        let missing = undefined.then(|| scope.missing(template.undeclared_variables(true))).flatten();
+        missing.unwrap_or_else(|| describe(&error))
+    })
+}
+
+/// An expression over a reply.
+#[derive(Debug)]
+pub struct Expression {
+    key: &'static str,
+    compiled: minijinja::Expression<'static, 'static>,
+}
+
+impl Expression {
+    /// Compiles the value of `key`. It may use what `scope` has, and any field of `json`.
+    pub fn new(key: &'static str, source: &str, scope: &Scope) -> Result<Self, String> {
+        if source.trim_start().starts_with("{{") {
+            return Err(format!("`{key}` is an expression, not a template; leave out the braces"));
+        }
+        let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(|e| describe(&e))?;
+        let mut paths = compiled.undeclared_variables(true);
+        paths.retain(|path| !path.starts_with("json."));
+        scope.missing(paths).map_or(Ok(Self { key, compiled }), Err)
+    }
+
+    /// The value, which is never undefined.
+    pub fn value(&self, scope: &Scope) -> Result<serde_json::Value, String> {
+        let outcome = match self.compiled.eval(scope.0.clone()) {
+            Ok(value) if value.is_undefined() => Err(Error::from(ErrorKind::UndefinedError)),
+            outcome => outcome,
+        };
+        let value = outcome.map_err(|error| {
+            let missing = scope.missing(self.compiled.undeclared_variables(true));
+            self.complain(&missing.unwrap_or_else(|| describe(&error)))
+        })?;
+        serde_json::to_value(&value).map_err(|error| self.complain(&error.to_string()))
+    }
+
+    /// The value, which must be true or false: the text `"false"` is no answer.
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        let value = self.value(scope)?;
+        value.as_bool().ok_or_else(|| self.complain(&format!("it must be true or false, not {value}")))
+    }
+
+    /// A problem with this expression's value, saying which expression.
+    pub fn complain(&self, problem: &str) -> String {
+        format!("`{}`: {}", self.key, text::excerpt(problem, 300))
+    }
+}

@@ -1,0 +1,205 @@
+//! From a workload's text and the user's choices to a [`Workload`], or to the first mistake.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::file::{self, File, ReadFrom, Table, Text, Variant};
+use super::language::{Expression, Scope};
+use super::request::Rules;
+use super::{FaultKind, Http, Member, Request, Workload, member, params};
+use crate::model::{Promise, Promises, duration, text};
+use crate::source::{Mistake, Source};
+
+/// All nodes share one /24 with the clients, and leave room for virtual addresses.
+const MOST_NODES: u8 = 200;
+
+/// What the command line changes in a workload.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Choices {
+    pub variant: Option<String>,
+    pub settings: Vec<(String, String)>,
+    pub nodes: Option<i64>,
+}
+
+/// What a listing shows of a workload.
+#[derive(Debug)]
+pub struct Outline {
+    pub description: String,
+    /// Names and descriptions.
+    pub variants: Vec<(String, String)>,
+}
+
+impl Outline {
+    pub fn of(source: &Source) -> Result<Self, Mistake> {
+        let file: File = source.parse()?;
+        let variants = file.variant.into_iter().map(|(name, variant)| (name, variant.description)).collect();
+        Ok(Self { description: file.description, variants })
+    }
+}
+
+impl Workload {
+    /// Validates all of a workload. The nodes see its folder at `source.folder`.
+    pub fn load(source: &Source, choices: &Choices) -> Result<Self, Mistake> {
+        let file: File = source.parse()?;
+        let plain = Variant::default();
+        let variant =
+            choices.variant.as_ref().map_or(Ok(&plain), |name| find_variant(source, &file, name))?;
+        let count = match choices.nodes {
+            Some(count) => node_count(&count).map_err(|why| Mistake(format!("--nodes: {why}")))?,
+            None => source.take(variant.nodes.as_ref().unwrap_or(&file.nodes), node_count)?,
+        };
+        let failover =
+            source.take(variant.failover.as_ref().unwrap_or(&file.failover), |text| period(text))?;
+        let params = params::resolve(source, &file, variant, &choices.settings)?;
+        let folder = source.folder.as_ref().map_or("/".into(), |folder| folder.to_string_lossy());
+        let shared = Scope::new(json!({"params": params, "workload": {"dir": folder}}));
+        let mut members = member::lay_out(source, &file, count, &shared)?;
+
+        for member in &mut members {
+            let requests = Requests { source, failover, scopes: vec![member.scope.clone()] };
+            member.ready =
+                file.ready.as_ref().map(|ready| requests.ready(ready, &file.probe)).transpose()?.flatten();
+        }
+        let requests = Requests::to(&members, source, failover);
+        let ready_within = file.ready.as_ref().map(|ready| requests.period(&ready.within)).transpose()?;
+        for unused in file.variant.values() {
+            promise(source, &unused.promises, &mut Promises::default())?;
+        }
+        let mut promises = Promises::default();
+        promise(source, &file.promises, &mut promises)?;
+        promise(source, &variant.promises, &mut promises)?;
+        let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
+        Ok(Self {
+            failover,
+            params,
+            promises,
+            tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
+            torn: file.torn,
+            probe: requests.probe(&file.probe)?,
+            write: file.write.as_ref().map(|write| requests.write(write)).transpose()?,
+            read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,
+            reads_all: file.read.as_ref().is_some_and(|read| read.from == ReadFrom::All),
+            ready_within: ready_within.flatten().unwrap_or((failover * 10).max(Duration::from_secs(20))),
+            members,
+        })
+    }
+}
+
+fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a Variant, Mistake> {
+    file.variant.get(name).ok_or_else(|| {
+        let hint = text::suggest(name, file.variant.keys().map(String::as_str));
+        Mistake(text::printable(&format!("{} has no variant `{name}`; {hint}", source.label)))
+    })
+}
+
+fn node_count(count: &i64) -> Result<u8, String> {
+    let valid = u8::try_from(*count).ok().filter(|count| (1..=MOST_NODES).contains(count));
+    valid.ok_or_else(|| format!("a cluster has from 1 to {MOST_NODES} nodes, not {count}"))
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    match duration::parse(text)? {
+        period if period < Duration::from_millis(1) => {
+            Err(format!("`{text}` is too short; use at least `1ms`"))
+        }
+        period => Ok(period),
+    }
+}
+
+fn promise(source: &Source, table: &Table<toml::Value>, promises: &mut Promises) -> Result<(), Mistake> {
+    for (name, value) in table {
+        promises.apply(source.take(name, |name| Promise::new(name, &json!(value)))?);
+    }
+    Ok(())
+}
+
+/// Builds the requests that go to some nodes, with defaults that scale from `failover`.
+struct Requests<'a> {
+    source: &'a Source,
+    failover: Duration,
+    scopes: Vec<Scope>,
+}
+
+impl<'a> Requests<'a> {
+    fn to(members: &[Member], source: &'a Source, failover: Duration) -> Self {
+        Self { source, failover, scopes: members.iter().map(|member| member.scope.clone()).collect() }
+    }
+
+    fn probe(&self, probe: &file::Probe) -> Result<Request, Mistake> {
+        let rules = Rules {
+            leads: self.rule("leads", Some(&probe.leads))?,
+            epoch: self.rule("epoch", probe.epoch.as_ref())?,
+            leader: self.rule("leader", probe.leader.as_ref())?,
+            ..Rules::default()
+        };
+        self.request(&probe.http, rules, &probe.every, &probe.timeout)
+    }
+
+    fn write(&self, write: &file::Write) -> Result<Request, Mistake> {
+        let scopes = self.scopes.iter().map(|scope| scope.with(json!({"value": 1}))).collect();
+        let writing = Self { scopes, ..*self };
+        let rules = Rules {
+            ok: writing.rule("ok", Some(&write.ok))?,
+            fail: writing.rule("fail", write.fail.as_ref())?,
+            epoch: writing.rule("epoch", write.epoch.as_ref())?,
+            leader: writing.rule("leader", write.leader.as_ref())?,
+            ..Rules::default()
+        };
+        let request = writing.request(&write.http, rules, &write.every, &write.timeout)?;
+        // A write that does not carry its value could never be read back, and would look lost.
+        if request.http.render(&self.scopes[0]).is_ok() {
+            let message = "this write never sends its value; put {{ value }} in the URL or the body";
+            return Err(self.source.mistake(write.http.url.span(), message));
+        }
+        Ok(request)
+    }
+
+    fn read(&self, read: &file::Read) -> Result<Request, Mistake> {
+        let rules = Rules {
+            ok: self.rule("ok", Some(&read.ok))?,
+            value: self.rule("value", Some(&read.value))?,
+            ..Rules::default()
+        };
+        let timeout = self.period(&read.timeout)?.unwrap_or((self.failover * 5).max(Duration::from_secs(5)));
+        Ok(Request { timeout, ..self.request(&read.http, rules, &None, &None)? })
+    }
+
+    fn ready(&self, ready: &file::Ready, probe: &file::Probe) -> Result<Option<Request>, Mistake> {
+        if ready.http.is_none() && ready.ok.is_none() {
+            return Ok(None);
+        }
+        let succeeded = Text::new(0..0, "status >= 200 and status < 300".to_owned());
+        let rules =
+            Rules { ok: self.rule("ok", Some(ready.ok.as_ref().unwrap_or(&succeeded)))?, ..Rules::default() };
+        self.request(ready.http.as_ref().unwrap_or(&probe.http), rules, &None, &None).map(Some)
+    }
+
+    fn request(
+        &self,
+        http: &file::Http,
+        rules: Rules,
+        every: &Option<Text>,
+        timeout: &Option<Text>,
+    ) -> Result<Request, Mistake> {
+        let milliseconds = Duration::from_millis;
+        // In a large cluster each node is asked less often, so that the clients do not starve it.
+        let shortest = milliseconds(self.scopes.len().clamp(5, 100) as u64);
+        Ok(Request {
+            http: Http::new(self.source, http, &self.scopes)?,
+            every: self.period(every)?.unwrap_or((self.failover / 25).clamp(shortest, milliseconds(100))),
+            timeout: self.period(timeout)?.unwrap_or((self.failover * 2).max(milliseconds(500))),
+            rules,
+        })
+    }
+
+    fn rule(&self, key: &'static str, text: Option<&Text>) -> Result<Option<Expression>, Mistake> {
+        let reply = Http::reply(&self.scopes[0], 200, "{}");
+        text.map(|text| self.source.take(text, |text| Expression::new(key, text, &reply))).transpose()
+    }
+
+    fn period(&self, text: &Option<Text>) -> Result<Option<Duration>, Mistake> {
+        self.source.take_optional(text, |text| period(text))
+    }
+}

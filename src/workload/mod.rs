@@ -1,0 +1,76 @@
+//! A system under test: how to start it, how to ask it who leads, and what it promises.
+
+mod file;
+mod language;
+mod load;
+mod member;
+mod params;
+mod request;
+
+use std::time::Duration;
+
+use include_dir::include_dir;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Node, Promises};
+use crate::source::Shelf;
+
+pub use language::Scope;
+pub use load::{Choices, Outline};
+pub use member::{CLIENTS_IP, DATA_DIR, Member, Program};
+pub use request::{Http, Reading, Request};
+
+/// The workloads inside the binary.
+pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
+
+/// A kind of fault, as a workload's `tolerates` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultKind {
+    Network,
+    Pause,
+    Crash,
+}
+
+/// A workload with its variant and parameters applied, and everything in it found valid.
+#[derive(Debug)]
+pub struct Workload {
+    /// Roughly how long one failover takes. Plans and time-outs scale from it.
+    pub failover: Duration,
+    pub params: serde_json::Map<String, serde_json::Value>,
+    pub promises: Promises,
+    pub tolerates: Vec<FaultKind>,
+    pub torn: bool,
+    pub members: Vec<Member>,
+    pub probe: Request,
+    pub write: Option<Request>,
+    pub read: Option<Request>,
+    /// Whether the final read goes to every node, not only to the leader.
+    pub reads_all: bool,
+    /// How long the nodes may take to become ready.
+    pub ready_within: Duration,
+}
+
+impl Workload {
+    pub fn nodes(&self) -> Vec<Node> {
+        self.members.iter().map(|member| member.name.clone()).collect()
+    }
+
+    /// The longest gap between two claims that still joins them into one reign.
+    pub fn silence(&self) -> Duration {
+        (self.failover / 2).min(Duration::from_millis(500))
+    }
+
+    /// The node that a reply means by a name, an index, an address or an address with a port.
+    pub fn identify(&self, id: &str) -> Option<&Node> {
+        let host = id.split_once(':').map_or(id, |(host, _port)| host);
+        let mut members = self.members.iter();
+        let member = members.find(|member| {
+            member.name.as_str() == host || host.parse() == Ok(member.ip) || id.parse() == Ok(member.index)
+        });
+        member.map(|member| &member.name)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

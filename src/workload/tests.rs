@@ -1,0 +1,141 @@
+use serde_json::json;
+
+use super::*;
+use crate::history::Phase;
+use crate::model::Epoch;
+use crate::source::Source;
+
+const EXAMPLE: &str = include_str!("../../tests/fixtures/python/workload.toml");
+
+pub fn source(text: &str) -> Source {
+    Source {
+        name: "test".into(),
+        label: "test.toml".into(),
+        folder: Some("/project".into()),
+        text: text.into(),
+    }
+}
+
+/// The example with one piece of text replaced.
+fn edited(from: &str, to: &str) -> Source {
+    assert!(EXAMPLE.contains(from), "the example has no {from}");
+    source(&EXAMPLE.replacen(from, to, 1))
+}
+
+pub fn example(nodes: i64, first_line: &str) -> Workload {
+    let choices = Choices { nodes: Some(nodes), ..Choices::default() };
+    Workload::load(&source(&format!("{first_line}\n{EXAMPLE}")), &choices).unwrap()
+}
+
+fn read(request: &Request, status: u16, body: &str) -> Result<Reading, String> {
+    request.read(&Http::reply(&example(1, "").members[0].scope, status, body))
+}
+
+#[test]
+fn every_built_in_workload_and_variant_loads() {
+    assert!(BUILT_IN.all().count() >= 2);
+    for source in BUILT_IN.all() {
+        let variants = Outline::of(&source).unwrap().variants.into_iter().map(|(name, _)| Some(name));
+        for variant in variants.chain([None]) {
+            Workload::load(&source, &Choices { variant, ..Choices::default() }).unwrap();
+        }
+    }
+}
+
+#[test]
+fn each_word_of_a_command_is_rendered_for_its_node() {
+    let expected = "python3 /project/node.py --id 2 --listen 10.77.0.2 --peers 10.77.0.1,10.77.0.3 \
+                    --state /run/node/state --timeout 300";
+    assert_eq!(example(3, "").members[1].programs[0].command, Vec::from_iter(expected.split(' ')));
+}
+
+#[test]
+fn a_setting_outranks_a_variant_which_outranks_the_file() {
+    let timeout = |settings: &[(&str, &str)]| {
+        let settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let choices = Choices { variant: Some("hasty".into()), settings, nodes: None };
+        Workload::load(&source(EXAMPLE), &choices).map(|workload| workload.params["timeout_ms"].clone())
+    };
+    assert_eq!(timeout(&[]).unwrap(), 50);
+    assert_eq!(timeout(&[("timeout_ms", "70")]).unwrap(), 70);
+    assert!(timeout(&[("timeout_ms", "soon")]).unwrap_err().0.contains("integer"));
+    assert!(timeout(&[("timeout", "70")]).unwrap_err().0.contains("did you mean `timeout_ms`?"));
+}
+
+#[test]
+fn files_keep_their_last_newline_and_booleans_are_lower_case() {
+    let text = "[files]\n'conf/a.html' = \"<{{ node.index == 1 }}>\\n\"\n[probe]";
+    let workload = Workload::load(&edited("[probe]", text), &Choices::default()).unwrap();
+    assert_eq!(workload.members[0].files["conf/a.html"], "<true>\n");
+}
+
+#[test]
+fn a_mistake_names_its_line_and_the_way_out() {
+    for (from, to, advice) in [
+        ("leads =", "lead =", "did you mean `leads`?"),
+        ("nodes = 3", "nodes = 0", "from 1 to 200"),
+        ("failover = \"1s\"", "failover = \"1\"", "no unit"),
+        ("failover = \"1s\"", "failover = 1", "in quotes"),
+        ("params.timeout_ms", "params.timeout", "did you mean `timeout_ms`?"),
+        ("node.index", "node.idx", "`node.idx` is undefined"),
+        ("{{ node.dir }}", "{{ node.dir", "syntax error"),
+        ("json.role", "jsn.role", "did you mean `json`?"),
+        ("\"json.term\"", "\"{{ json.term }}\"", "leave out the braces"),
+        ("http://{{ node.ip }}:8000/status", "http://localhost:8000/status", "outside the nodes"),
+        ("body = \"{{ value }}\"", "body = \"1\"", "never sends its value"),
+        ("no-lost-writes", "no-lost-write", "did you mean `no-lost-writes`?"),
+        ("elects-within = \"3s\"", "elects-within = true", "needs a bound"),
+        ("{ timeout_ms = 50 }", "{ timeout_m = 50 }", "did you mean `timeout_ms`?"),
+        ("nodes = 3", "files = { '../out' = '' }\nnodes = 3", "not inside the node's data folder"),
+        ("nodes = 3", "tolerates = ['pauses']\nnodes = 3", "did you mean `pause`?"),
+    ] {
+        let line = EXAMPLE[..EXAMPLE.find(from).unwrap()].split('\n').count();
+        let message = Workload::load(&edited(from, to), &Choices::default()).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
+}
+
+#[test]
+fn a_missing_field_is_never_a_quiet_no() {
+    let probe = example(1, "").probe;
+    let claim = read(&probe, 200, r#"{"role": "leader", "term": "7"}"#).unwrap();
+    assert_eq!((claim.leads, claim.epoch), (Some(true), Epoch::from_json(&json!(7)).ok()));
+    assert!(
+        read(&probe, 200, r#"{"roles": "leader", "term": 7}"#).unwrap_err().contains("did you mean `roles`?")
+    );
+    assert!(read(&probe, 200, r#"{"role": "leader"}"#).unwrap_err().contains("`json.term` is undefined"));
+    assert!(read(&probe, 200, r#"{"role": "leader", "term": -1}"#).unwrap_err().contains("unsigned"));
+    assert!(read(&probe, 200, "not JSON").is_err());
+    for leads in ["json.rol != 'follower'", "json.rol in ['leader']", "not json.follows", "json.role"] {
+        let workload = Workload::load(&edited("json.role == 'leader'", leads), &Choices::default()).unwrap();
+        assert!(read(&workload.probe, 200, r#"{"role": "leader", "term": 7}"#).is_err(), "{leads}");
+    }
+}
+
+#[test]
+fn a_write_is_unknown_unless_a_rule_says_otherwise() {
+    let write = example(1, "").write.unwrap();
+    let phase = |status, body| read(&write, status, body).map(|reading| reading.phase);
+    assert_eq!(phase(200, r#"{"term": 1}"#), Ok(Phase::Ok));
+    assert_eq!(phase(409, ""), Ok(Phase::Fail));
+    assert_eq!(phase(503, ""), Ok(Phase::Info));
+    assert!(phase(200, "{}").is_err());
+}
+
+#[test]
+fn a_read_of_anything_but_numbers_is_unreadable_and_no_loss() {
+    let request = example(1, "").read.unwrap();
+    assert_eq!(read(&request, 200, r#"{"items": [1, "2"]}"#).unwrap().value, Some(json!([1, "2"])));
+    for items in [r#"["MQ=="]"#, "[null]", r#"[{"value": 1}]"#, "3"] {
+        assert!(read(&request, 200, &format!(r#"{{"items": {items}}}"#)).is_err(), "{items}");
+    }
+}
+
+#[test]
+fn a_node_is_known_by_name_index_or_address() {
+    let workload = example(12, "");
+    for id in ["n12", "12", "10.77.0.12", "10.77.0.12:8000", "n12:8000"] {
+        assert_eq!(workload.identify(id), Some(&Node::new("n12")), "{id}");
+    }
+    assert_eq!(workload.identify("10.77.0.13"), None);
+}
