@@ -16,12 +16,7 @@ impl Census {
     pub fn take() -> std::io::Result<Self> {
         let mut census = Self::default();
         for process in fs::read_dir("/proc")?.flatten() {
-            if !process
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok())
-                .is_some_and(|pid: u32| pid > 1)
-            {
+            if process.file_name().to_string_lossy().parse().unwrap_or(0u32) <= 1 {
                 continue;
             }
             let before = census.running_threads + census.stopped_threads;

@@ -67,8 +67,8 @@ pub fn greeting(control: &impl AsFd) -> std::io::Result<(usize, OwnedFd)> {
     let message = recvmsg::<()>(control.as_fd().as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
     let (rights, length) = (message.cmsgs()?.next(), message.bytes);
     match rights {
-        // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
         Some(ControlMessageOwned::ScmRights(fds)) => {
+            // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
             Ok((bytes[0].into(), unsafe { OwnedFd::from_raw_fd(fds[0]) }))
         }
         _ if length == 0 => Err(std::io::Error::other("its agent ended without a word")),

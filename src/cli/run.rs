@@ -89,7 +89,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 
     // Whatever went wrong, what was recorded is judged: a violation in it stands.
     let flushed = folder.flush();
-    let history = History::open(&folder.history_path()).context("cannot read back the history")?;
+    let history = History::open(folder.history_path()).context("cannot read back the history")?;
     let findings = check::check(&history, &[]);
     let result = report::json(&history, &findings);
     let saved = flushed.and_then(|()| folder.save("result.json", &format!("{result:#}\n")));

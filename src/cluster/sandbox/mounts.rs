@@ -73,7 +73,11 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
     mount_kernel_views()?;
     for folder in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
         if folder.is_dir() || fs::create_dir(folder).is_ok() {
-            let mode = if folder == Path::new(DATA_DIR) { "mode=700,size=25%" } else { "mode=1777,size=10%" };
+            let mode = match folder.to_str() {
+                Some(DATA_DIR) => "mode=700,size=25%",
+                Some("/dev" | "/run") => "mode=755,size=10%",
+                _ => "mode=1777,size=10%",
+            };
             mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(mode))
                 .with_context(|| format!("cannot mount a tmpfs on {}", folder.display()))?;
         }

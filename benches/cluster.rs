@@ -1,0 +1,119 @@
+//! How long containers take to come up, and what forwarding adds to a round trip.
+//!
+//! The nodes run this same binary. The baseline needs `unshare` and `ip`.
+
+use std::net::UdpSocket;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+const STARTS: usize = 21;
+const ROUND_TRIPS: usize = 20_000;
+
+/// Two namespaces on a kernel bridge, all inside the namespaces that `unshare` makes.
+const BRIDGE: &str = r#"
+set -e
+mount -t tmpfs tmpfs /run
+ip link add bridge0 up type bridge
+for n in 1 2; do
+  ip netns add n$n
+  ip link add port$n up master bridge0 type veth peer name eth0 netns n$n
+  ip -n n$n address add 10.77.0.$n/24 dev eth0
+  ip -n n$n link set eth0 up
+done
+ip netns exec n2 "$0" node n2 &
+ip netns exec n1 "$0" node n1
+"#;
+
+fn main() {
+    match env::args().skip(1).collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["node", "n1"] => ping(),
+        ["node", _] => echo(),
+        _ => {
+            let folder = tempfile::tempdir().unwrap();
+            start_up(folder.path(), "sandbox");
+            round_trip(folder.path());
+        }
+    }
+}
+
+fn run(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
+    command.arg("run").args(arguments).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// From starting `dethrone run` until the history shows that the programs are being started.
+fn start_up(folder: &Path, runtime: &str) {
+    let time = |_| {
+        _ = fs::remove_dir_all(folder.join("results"));
+        let began = Instant::now();
+        let mut child = run(folder, &["raft", "--nodes", "5", "--runtime", runtime]).spawn().unwrap();
+        let history = folder.join("results/latest/history.jsonl");
+        while !fs::read_to_string(&history).unwrap_or_default().contains(r#""f":"start""#) {
+            assert_eq!(child.try_wait().unwrap(), None, "see `dethrone doctor`");
+            std::thread::sleep(Duration::from_micros(500));
+        }
+        let took = began.elapsed();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), nix::sys::signal::SIGTERM)
+            .unwrap();
+        child.wait().unwrap();
+        // The kernel takes namespaces apart in the background, under locks that the next start needs.
+        std::thread::sleep(Duration::from_millis(200));
+        took
+    };
+    println!("five containers up, {runtime}: {}", spread((0..STARTS).map(time).collect()));
+}
+
+fn round_trip(folder: &Path) {
+    let own = env::current_exe().unwrap();
+    let workload = format!(
+        "nodes = 2\nfailover = '1s'\nready.within = '1m'\nprocess.main.command = [{own:?}, 'node', '{{{{ node.name }}}}']\n\
+         probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'false' }}"
+    );
+    fs::write(folder.join("ping.toml"), workload).unwrap();
+    // The run ends when n1 does.
+    run(folder, &["ping.toml"]).status().unwrap();
+    let log = fs::read_to_string(folder.join("results/latest/logs/n1.log")).unwrap();
+    print!("round trip, forwarded: {}", log.split_once(" | ").unwrap().1);
+
+    let namespaces = ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork"];
+    let bridged = Command::new("unshare")
+        .args(namespaces)
+        .args(["sh", "-c", BRIDGE])
+        .arg(own)
+        .stderr(Stdio::inherit())
+        .output();
+    print!(
+        "round trip, kernel bridge: {}",
+        String::from_utf8_lossy(&bridged.expect("unshare is installed").stdout)
+    );
+}
+
+fn ping() {
+    let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+    let exchange = || {
+        let began = Instant::now();
+        socket
+            .send_to(&[0; 64], "10.77.0.2:7000")
+            .and_then(|_| socket.recv(&mut [0; 64]))
+            .map(|_| began.elapsed())
+    };
+    assert!((0..100).any(|_| exchange().is_ok()), "n2 never answered");
+    println!("{}", spread((0..ROUND_TRIPS).map(|_| exchange().unwrap()).collect()));
+}
+
+fn echo() {
+    let (socket, mut datagram) = (UdpSocket::bind("0.0.0.0:7000").unwrap(), [0; 64]);
+    while let Ok((_, sender)) = socket.recv_from(&mut datagram) {
+        socket.send_to(&datagram, sender).unwrap();
+    }
+}
+
+fn spread(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let at = |percent: usize| times[(times.len() - 1) * percent / 100];
+    format!("median {:.1?}, p90 {:.1?}, of {}", at(50), at(90), times.len())
+}

@@ -1,0 +1,98 @@
+//! Mistakes are refused before anything starts, and a cluster that does not start says why.
+
+use crate::harness::{BEACON_PROBE, Desk};
+use crate::machine::need;
+
+/// A workload of two nodes that run `command`, and get a short time to become ready.
+fn workload(command: &str) -> Desk {
+    let desk = Desk::new();
+    let text = format!(
+        "nodes = 2\nfailover = '1s'\nready.within = '3s'\nprocess.main.command = {command}\n{BEACON_PROBE}"
+    );
+    desk.write("w.toml", &text);
+    desk
+}
+
+#[test]
+fn a_mistake_gives_exit_code_2_before_anything_starts() {
+    let desk = workload("['sleep', '{{ node.idx }}']");
+    desk.write("plan.toml", "[[step]]\npause = 'leadr'");
+    for (arguments, message) in [
+        ("run w.toml", "w.toml:4:"),
+        ("run rafts", "did you mean `raft`?"),
+        ("run missing.toml", "cannot read the workload missing.toml"),
+        ("run raft --variant forgets-terms", "did you mean `forgets-term`?"),
+        ("run raft --set timeout_min=1", "did you mean `timeout_min_ms`?"),
+        ("run raft --nodes 0", "from 1 to 200"),
+        ("run raft --nodes 2 --nemesis split", "add --nodes 3"),
+        ("run raft --nemesis isolate", "use one of: crash-leader"),
+        ("run raft --nemesis plan.toml", "plan.toml:2:"),
+        ("run raft --duration 5", "no unit"),
+        ("run raft --promise no-lost-write", "did you mean `no-lost-writes`?"),
+    ] {
+        desk.dethrone(arguments).exits(2).says(message);
+    }
+    assert!(!desk.path("results").exists());
+}
+
+#[test]
+fn files_from_windows_mean_the_same() {
+    let text = "\u{feff}nodes = 2\r\nfailover = 'soon'\r\n[process.main]\r\ncommand = ['x']\r\n".to_owned()
+        + BEACON_PROBE;
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        let desk = Desk::new();
+        std::fs::write(desk.path("w.toml"), bytes).unwrap();
+        desk.dethrone("run w.toml").exits(2).says("w.toml:2:12").says("`soon` is not a duration");
+    }
+}
+
+#[test]
+fn a_missing_program_is_named() {
+    need!("sandbox");
+    workload("['no-such-program']")
+        .dethrone("run w.toml")
+        .exits(4)
+        .says("cannot start `no-such-program`")
+        .says("install it");
+}
+
+#[test]
+fn a_program_that_dies_at_start_shows_its_last_lines_as_text() {
+    need!("sandbox");
+    let desk = workload(r#"['sh', '-c', 'printf "bad \033[2Jflag"; exit 7']"#);
+    let ran = desk.dethrone("run w.toml").exits(4).says("exited with code 7").says(r"| bad \u{1b}[2Jflag");
+    assert!(!ran.stderr.contains('\u{1b}'));
+    assert_eq!(desk.result()["verdict"], "inconclusive");
+}
+
+#[test]
+fn a_program_that_never_answers_shows_why_and_its_last_lines() {
+    need!("sandbox");
+    let ran = workload("['sh', '-c', 'echo thinking; sleep 60']").dethrone("run w.toml").exits(4);
+    ran.says("n1 did not answer a probe").says("Connection refused").says("| thinking");
+}
+
+#[test]
+fn a_probe_that_cannot_read_the_reply_shows_the_reply() {
+    need!("sandbox");
+    let desk = Desk::with_beacon("epoch = 'json.term'\n[ready]\nwithin = '3s'");
+    desk.dethrone("run beacon.toml").exits(4).says("`json.term` is undefined").says("the reply was 200 true");
+}
+
+#[test]
+fn no_probe_is_recorded_until_every_node_is_ready() {
+    need!("sandbox");
+    let desk = Desk::with_beacon("[ready]\nok = 'json'\nwithin = '3s'");
+    desk.dethrone("run beacon.toml").exits(4).says("n2 did not pass [ready]").says("200 false");
+    assert!(desk.records("probe", "invoke").is_empty());
+}
+
+#[test]
+fn a_results_folder_that_cannot_be_made_is_named() {
+    let desk = workload("['true']");
+    desk.dethrone("run raft --results w.toml/results")
+        .exits(4)
+        .says("cannot write to w.toml/results")
+        .says("--results");
+}

@@ -1,0 +1,136 @@
+//! What every runtime must do. Each fault is observed from inside the nodes.
+
+use std::collections::BTreeSet;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use crate::harness::{Desk, Ran, descendants, eventually, parent_if_alive};
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+const WRITE: &str =
+    "[write]\nhttp = { method = 'PUT', url = 'http://{{ node.ip }}:8000/{{ value }}' }\nok = 'status == 200'";
+
+/// Makes a test of each function for each runtime.
+macro_rules! on_every_runtime {
+    ($($test:ident),+ $(,)?) => {
+        on_every_runtime!(@on sandbox: $($test),+);
+    };
+    (@on $runtime:ident: $($test:ident),+) => {
+        mod $runtime {
+            $(#[test]
+            fn $test() {
+                crate::machine::need!(stringify!($runtime));
+                super::$test(stringify!($runtime));
+            })+
+        }
+    };
+}
+
+on_every_runtime!(
+    a_cut_drops_both_directions_and_nothing_else,
+    a_one_way_cut_drops_one_direction,
+    a_cut_that_nothing_crosses_has_not_landed,
+    a_pause_stops_every_process_of_one_node,
+    a_crash_kills_every_process_and_a_restart_finds_its_data,
+    writes_go_on_during_a_pause_and_use_connections_from_before_it,
+    an_interrupt_heals_stops_and_writes_the_result,
+    a_kill_leaves_nothing_but_a_history_that_can_be_checked,
+);
+
+fn arguments(desk: &Desk, runtime: &str, steps: &str) -> String {
+    desk.write("plan.toml", &format!("step = [{steps}]"));
+    format!("run beacon.toml --nemesis plan.toml --duration 0s --runtime {runtime}")
+}
+
+/// Plays one round. Beacons promise nothing, so the run is inconclusive.
+fn play(desk: Desk, runtime: &str, steps: &str) -> Desk {
+    desk.dethrone(&arguments(&desk, runtime, steps)).exits(3);
+    assert_eq!(desk.records("end", "info")[0]["value"]["ending"], "finished");
+    desk
+}
+
+/// Every distinct line with `text` in it, behind the name of the node that printed it.
+fn noticed(desk: &Desk, text: &str) -> Vec<String> {
+    let lines = NODES
+        .iter()
+        .flat_map(|node| desk.said(node, text).into_iter().map(move |line| format!("{node} {line}")));
+    Vec::from_iter(BTreeSet::from_iter(lines))
+}
+
+fn a_cut_drops_both_directions_and_nothing_else(runtime: &str) {
+    let desk = play(Desk::with_beacon(""), runtime, "{ isolate = 'leader' }, { sleep = '1s' }");
+    assert_eq!(noticed(&desk, "missed"), ["n1 missed n2", "n1 missed n3", "n2 missed n1", "n3 missed n1"]);
+    let time = |f, phase| desk.records(f, phase)[0]["time"].as_u64();
+    let during = time("partition", "ok")..time("heal", "invoke");
+    let probes = desk.records("probe", "ok");
+    let reached =
+        |node| probes.iter().any(|probe| probe["node"] == node && during.contains(&probe["time"].as_u64()));
+    assert!(NODES.into_iter().all(reached), "clients reach both sides of a cut");
+    assert_eq!(desk.records("heal", "ok").len(), 1);
+}
+
+fn a_one_way_cut_drops_one_direction(runtime: &str) {
+    let desk = play(Desk::with_beacon(""), runtime, "{ cut = { from = 'n2', to = 'n3' } }, { sleep = '1s' }");
+    assert_eq!(noticed(&desk, "missed"), ["n3 missed n2"]);
+}
+
+fn a_cut_that_nothing_crosses_has_not_landed(runtime: &str) {
+    let desk = play(Desk::with_beacon(""), runtime, "{ pause = 'n2' }, { cut = { from = 'n2', to = 'n3' } }");
+    assert_eq!((desk.records("partition", "ok").len(), desk.records("partition", "fail").len()), (0, 1));
+}
+
+fn a_pause_stops_every_process_of_one_node(runtime: &str) {
+    let desk = play(Desk::with_beacon(""), runtime, "{ pause = 'n2' }, { sleep = '2500ms' }");
+    assert_eq!(noticed(&desk, "stood still"), ["n2 helper stood still", "n2 main stood still"]);
+    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "2 processes stopped");
+}
+
+fn a_crash_kills_every_process_and_a_restart_finds_its_data(runtime: &str) {
+    let desk = play(Desk::with_beacon(""), runtime, "{ crash = 'n3' }, { restart = 'n3' }");
+    assert_eq!(noticed(&desk, "boot"), ["n1 boot 1", "n2 boot 1", "n3 boot 1", "n3 boot 2"]);
+    assert_eq!(desk.said("n3", "helper is up").len(), 2);
+    assert_eq!(desk.records("crash", "ok")[0]["value"]["note"], "2 processes gone");
+    assert!(desk.records("exit", "info").is_empty());
+}
+
+fn writes_go_on_during_a_pause_and_use_connections_from_before_it(runtime: &str) {
+    // The pause outlasts the time-out of every write that was sent in its first second.
+    let steps = "{ pause = 'n1' }, { sleep = '5s' }, { queue-writes = 'n1' }, { sleep = '200ms' }";
+    let desk = play(Desk::with_beacon(WRITE), runtime, steps);
+    let paused = desk.records("pause", "ok")[0]["time"].as_u64().unwrap();
+    let resumed = desk.records("resume", "invoke")[0]["time"].as_u64();
+    let late = Some(paused + 4_000_000_000)..resumed;
+    let writes = desk.records("add", "invoke");
+    let late = writes.iter().filter(|write| write["node"] == "n1" && late.contains(&write["time"].as_u64()));
+    let seen: Vec<String> =
+        late.flat_map(|write| desk.said("n1", &format!("write {} ", write["value"]))).collect();
+    assert!(seen.iter().any(|line| line.ends_with("after 0")), "none on a new connection: {seen:?}");
+    assert!(seen.iter().any(|line| !line.ends_with("after 0")), "none on an old connection: {seen:?}");
+}
+
+fn an_interrupt_heals_stops_and_writes_the_result(runtime: &str) {
+    let desk = Desk::with_beacon("");
+    let run = desk.start_until(
+        &arguments(&desk, runtime, "{ isolate = 'n1' }, { pause = 'n2' }, { sleep = '1h' }"),
+        "pause",
+    );
+    let family = descendants(run.id());
+    // As a terminal does it: to the whole process group.
+    killpg(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
+    Ran::from(run.wait_with_output().unwrap()).exits(130);
+    assert_eq!((desk.records("heal", "ok").len(), desk.records("resume", "ok").len()), (1, 1));
+    assert_eq!(desk.result()["verdict"], "inconclusive");
+    assert!(!family.is_empty() && family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+}
+
+fn a_kill_leaves_nothing_but_a_history_that_can_be_checked(runtime: &str) {
+    let desk = Desk::with_beacon("[promises]\none-leader-at-a-time = true");
+    let mut run = desk.start_until(&arguments(&desk, runtime, "{ pause = 'n2' }, { sleep = '1h' }"), "pause");
+    let family = descendants(run.id());
+    assert!(!family.is_empty());
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGKILL).unwrap();
+    run.wait().unwrap();
+    eventually("every process is gone", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+    desk.dethrone("check results/latest").exits(3).says("cut short");
+}

@@ -1,0 +1,194 @@
+//! Runs the program in a folder of its own, and reads what it leaves there.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const DETHRONE: &str = env!("CARGO_BIN_EXE_dethrone");
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+pub const NOBODY: u32 = 65534;
+
+/// The beacon, linked statically.
+static BEACON: LazyLock<PathBuf> = LazyLock::new(|| {
+    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("beacon");
+    let mut rustc = Command::new("rustc");
+    rustc.args([
+        "--edition=2024",
+        "-Ctarget-feature=+crt-static",
+        "-Cstrip=symbols",
+        "tests/fixtures/beacon.rs",
+        "-o",
+    ]);
+    assert!(rustc.arg(&binary).current_dir(PROJECT).status().unwrap().success());
+    binary
+});
+
+/// The parts of a workload that ask a beacon.
+pub const BEACON_PROBE: &str = r#"
+[probe]
+http = { url = "http://{{ node.ip }}:8000/" }
+leads = "json"
+"#;
+
+/// An empty working folder.
+pub struct Desk(TempDir);
+
+impl Desk {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("dethrone test é ").tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+        Self(folder)
+    }
+
+    /// A desk with the program `beacon`, and the workload `beacon.toml` with `more` at its end.
+    pub fn with_beacon(more: &str) -> Self {
+        let desk = Self::new();
+        fs::copy(&*BEACON, desk.path("beacon")).unwrap();
+        let command = r#"["{{ workload.dir }}/beacon", "{{ node.name }}", "{{ peers[0].name }}", "{{ peers[1].name }}"]"#;
+        desk.write(
+            "beacon.toml",
+            &format!("nodes = 3\nfailover = '1s'\n[process.main]\ncommand = {command}\n{BEACON_PROBE}{more}"),
+        );
+        desk
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> &Self {
+        fs::write(self.path(name), text).unwrap();
+        self
+    }
+
+    /// A command that runs `program` here. `arguments` are split at spaces.
+    pub fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(arguments.split_whitespace()).current_dir(&self.0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// A command that runs dethrone with no privilege but `group`. It is nobody's if the tests are root's.
+    pub fn unprivileged(&self, arguments: &str, group: u32) -> Command {
+        if !nix::unistd::geteuid().is_root() {
+            return self.command(DETHRONE, arguments);
+        }
+        // Copied by another process, since a file that this one had open for writing could be busy.
+        assert!(Command::new("cp").arg(DETHRONE).arg(self.path("dethrone")).status().unwrap().success());
+        let mut command = self.command(self.path("dethrone"), arguments);
+        command.uid(NOBODY).gid(group).env("HOME", "/nonexistent");
+        command
+    }
+
+    pub fn dethrone(&self, arguments: &str) -> Ran {
+        self.command(DETHRONE, arguments).output().unwrap().into()
+    }
+
+    /// Starts a run in a process group of its own, and waits until a fault of this name has landed.
+    pub fn start_until(&self, arguments: &str, fault: &str) -> Child {
+        let mut child = self.command(DETHRONE, arguments).process_group(0).spawn().unwrap();
+        eventually("the fault lands", || {
+            assert_eq!(child.try_wait().unwrap(), None, "the run ended early");
+            !self.records(fault, "ok").is_empty()
+        });
+        child
+    }
+
+    /// A file of the latest run, or nothing if it is not there yet.
+    pub fn saved(&self, name: &str) -> String {
+        fs::read_to_string(self.path("results/latest").join(name)).unwrap_or_default()
+    }
+
+    pub fn result(&self) -> Value {
+        serde_json::from_str(&self.saved("result.json")).unwrap()
+    }
+
+    pub fn history(&self) -> Vec<Value> {
+        self.saved("history.jsonl").lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The history's lines with this `f` and `type`.
+    pub fn records(&self, f: &str, phase: &str) -> Vec<Value> {
+        self.history().into_iter().filter(|line| line["f"] == f && line["type"] == phase).collect()
+    }
+
+    /// The lines that a node printed and that hold `text`.
+    pub fn said(&self, node: &str, text: &str) -> Vec<String> {
+        let log = self.saved(&format!("logs/{node}.log"));
+        let lines = log.lines().map(|line| line.split_once(" | ").unwrap().1);
+        lines.filter(|line| line.contains(text)).map(Into::into).collect()
+    }
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no `{text}` in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+}
+
+/// Waits for something that has no event of its own. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !happened() {
+        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The live processes that descend from `root`.
+pub fn descendants(root: u32) -> Vec<u32> {
+    let pids =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let parents: Vec<(u32, u32)> = pids.filter_map(|pid| Some((pid, parent_if_alive(pid)?))).collect();
+    let mut family = vec![root];
+    let mut next = 0;
+    while let Some(&elder) = family.get(next) {
+        family.extend(parents.iter().filter(|(_, parent)| *parent == elder).map(|(pid, _)| *pid));
+        next += 1;
+    }
+    family.split_off(1)
+}
+
+pub fn parent_if_alive(pid: u32) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z")?;
+    fields.next()?.parse().ok()
+}

@@ -1,0 +1,8 @@
+//! Tests that run the real program on real clusters.
+
+mod bad_input;
+mod conformance;
+mod harness;
+mod machine;
+mod main_job;
+mod sandbox;

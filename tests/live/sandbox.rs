@@ -1,0 +1,93 @@
+//! What a sandboxed node has, and what it cannot reach.
+
+use std::fs;
+use std::os::unix::net::UnixListener;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{BEACON_PROBE, DETHRONE, Desk, NOBODY, Ran, descendants, eventually, parent_if_alive};
+use crate::machine::need;
+
+const SURVEY: &str = r#"
+echo "name $(cat /proc/sys/kernel/hostname), peer $(grep -w n2 /etc/hosts), init $(tr '\0' ' ' </proc/1/cmdline)"
+echo "links $(ls /sys/class/net | tr '\n' ' ')default routes $(grep -c '^eth0.00000000' /proc/net/route)"
+echo "devices $(ls /dev | tr '\n' ' ')"
+echo "env $GREETING, ${LEAK:-no leak}, file $(cat conf/a.txt)"
+for place in /tmp "$PWD" /etc "$1"; do touch "$place/mark" 2>/dev/null && echo "wrote $place"; done
+test -w /proc/sys/kernel/core_pattern && echo "wrote the kernel's settings"
+mount -o remount,rw,bind "$1" 2>/dev/null && echo "wrote after a remount"
+test -S "$1/host.sock" && echo "sees the socket"
+echo done
+"#;
+
+#[test]
+fn a_node_has_its_own_name_network_and_folders_and_cannot_change_the_host() {
+    need!("sandbox");
+    let workload = r#"
+        nodes = 2
+        failover = "1s"
+        env = { GREETING = "hello {{ node.index }}" }
+        files = { "conf/a.txt" = "I am {{ node.ip }}" }
+        [process.main]
+        command = ["sh", "{{ workload.dir }}/{{ 'survey.sh' if node.index == 1 else 'idle.sh' }}", "{{ workload.dir }}"]
+    "#;
+    for privileged in [true, false] {
+        let desk = Desk::new();
+        desk.write("survey.sh", SURVEY)
+            .write("idle.sh", "sleep 60")
+            .write("survey.toml", &format!("{workload}{BEACON_PROBE}"));
+        let _socket = UnixListener::bind(desk.path("host.sock")).unwrap();
+        let arguments = "run survey.toml";
+        let mut command =
+            if privileged { desk.command(DETHRONE, arguments) } else { desk.unprivileged(arguments, NOBODY) };
+        Ran::from(command.env("LEAK", "a leak").output().unwrap()).exits(4);
+        let expected = [
+            "name n1, peer 10.77.0.2 n2, init dethrone __sandbox-node ",
+            "links eth0 lo default routes 0",
+            "devices fd full null random shm stderr stdin stdout urandom zero ",
+            "env hello 1, no leak, file I am 10.77.0.1",
+            "wrote /tmp",
+            "wrote /run/node",
+            "done",
+        ];
+        let mut said = desk.said("n1", "");
+        // Some kernels give every namespace idle tunnel devices.
+        said[1] = said[1]
+            .split(' ')
+            .filter(|word| !word.ends_with('0') || ["eth0", "0"].contains(word))
+            .collect::<Vec<_>>()
+            .join(" ");
+        assert_eq!(said, expected);
+        assert!(!desk.path("mark").exists());
+    }
+}
+
+#[test]
+fn killing_the_controller_leaves_no_process_mount_or_interface() {
+    need!("sandbox");
+    let desk = Desk::with_beacon("");
+    desk.write("plan.toml", "step = [{ pause = 'n2' }, { sleep = '1h' }]");
+    let run = desk.start_until("run beacon.toml --nemesis plan.toml", "pause");
+    let family = descendants(run.id());
+    assert_eq!(family.len(), 1 + 3 * 3, "a controller, and an agent, a beacon and a helper for each node");
+    // Nothing was ever in the host's namespaces, so nothing can be left there.
+    assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains("/run/node"));
+    assert!(!fs::read_to_string("/proc/self/net/dev").unwrap().contains("port0"));
+    kill(Pid::from_raw(family[0] as i32), Signal::SIGKILL).unwrap();
+    Ran::from(run.wait_with_output().unwrap()).exits(4).says("the controller ended unexpectedly");
+    eventually("every process is gone", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+}
+
+#[test]
+fn where_user_namespaces_are_forbidden_the_message_gives_the_remedy() {
+    need!("sandbox", "unshare");
+    let desk = Desk::new();
+    // The limit belongs to the namespace that `unshare` makes. The host's is untouched.
+    desk.write("forbid.sh", "echo 0 >/proc/sys/user/max_user_namespaces && exec \"$@\"");
+    for arguments in [&["run", "raft"][..], &["doctor"]] {
+        let mut command = desk.command("unshare", "--user --map-root-user sh forbid.sh");
+        let ran = Ran::from(command.arg(DETHRONE).args(arguments).output().unwrap());
+        ran.says("cannot make a user namespace").says("sudo sysctl -w user.max_user_namespaces=").exits(4);
+    }
+}
