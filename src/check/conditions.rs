@@ -12,12 +12,11 @@ use crate::model::{Links, Node};
 /// Nodes are numbered as in the header's `nodes`.
 pub struct Period {
     pub during: Range<u64>,
-    /// Whether a node or a link may have been harmed in it.
-    pub harms: bool,
     pub worst: View,
     pub best: View,
-    /// Whether a quorum was surely up and linked, each to each, and to every node that is no candidate.
-    pub surely_quorate: bool,
+    /// Whether an election can be demanded: a quorum is surely up and linked, each to each, and nothing is
+    /// being harmed. Harm counts even if a quorum outlasts it, since it may hit the winner.
+    pub is_fair: bool,
 }
 
 /// What each node could do.
@@ -178,7 +177,7 @@ impl<'h> Cluster<'h> {
 
     fn period(&self, during: Range<u64>, harms: bool) -> Period {
         let (worst, best) = (self.view(&self.worst), self.view(&self.best));
-        Period { during, harms, worst, best, surely_quorate: self.has_quorum(&self.worst) }
+        Period { during, worst, best, is_fair: !harms && self.has_quorum(&self.worst) }
     }
 
     /// The running candidates to which a node is linked, and the node itself if it is one.

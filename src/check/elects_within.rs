@@ -11,7 +11,7 @@ use super::conditions::{self, Period};
 use super::group::{DEPOSE, Group, split_by};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
-use crate::history::{Call, Kind, Symbol};
+use crate::history::{Call, Kind, Phase, Symbol};
 use crate::model::duration::{length, moment, nanoseconds};
 
 /// A node that goes untried for this many failovers may have led unseen. It allows for a probe's time-out.
@@ -98,10 +98,10 @@ impl<'h> Trial<'_, 'h> {
         candidates.map(|node| (node, by_node.remove(&Some(node)).unwrap_or_default())).collect()
     }
 
-    /// The stretches in which a running node was not tried often enough.
+    /// The stretches in which a node that might have led was not tried often enough.
     fn untried(&self, node: usize, attempts: &[&Call]) -> Vec<Range<u64>> {
-        let down =
-            self.periods.iter().filter(|period| !period.worst.up[node]).map(|period| period.during.clone());
+        let out = self.periods.iter().filter(|period| !period.best.can_lead(node));
+        let down = out.map(|period| period.during.clone());
         let covered: Stretches = down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
         let mut gaps = covered.gaps(0..u64::MAX);
         gaps.retain(|gap| self.starved.length_outside(gap) > self.patience);
@@ -110,8 +110,7 @@ impl<'h> Trial<'_, 'h> {
 
     fn violations(&self, watched: Range<u64>) -> Vec<Violation> {
         let refusals = self.refusals();
-        // A fault starts the clock again even if a quorum outlasts it, since it may have hit the winner.
-        let unfair = self.periods.iter().filter(|period| period.harms || !period.surely_quorate);
+        let unfair = self.periods.iter().filter(|period| !period.is_fair);
         let unfair = unfair.map(|period| period.during.clone());
         let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
         let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
@@ -122,15 +121,20 @@ impl<'h> Trial<'_, 'h> {
         gaps.into_iter().filter_map(|gap| self.violation(gap, &refusals)).collect()
     }
 
-    /// Proof that nobody led in `gap`: every node that ran all through it was still tried in vain after the bound.
+    /// Proof that nobody led in `gap`: every node that might have was still tried in vain after the bound.
     fn violation(&self, gap: Range<u64>, refusals: &BTreeMap<usize, Vec<&'h Call>>) -> Option<Violation> {
         let (mut proof, mut instances) = (Vec::new(), Vec::new());
         for (&node, attempts) in refusals {
             let until = |time| attempts.partition_point(|attempt| attempt.invoked < time);
             let within = &attempts[until(gap.start)..until(gap.end)];
             instances.extend(within.iter().map(|attempt| attempt.line));
-            if self.periods_of(gap.start + 1, gap.end - 1).all(|period| period.worst.up[node]) {
-                proof.push(*within.last()?);
+            if self.periods_of(gap.start + 1, gap.end - 1).all(|period| period.best.can_lead(node)) {
+                // An attempt that the next fault or the end overtook might have succeeded.
+                let ran_its_course = |attempt: &&&Call| {
+                    attempt.outcome != Phase::Invoke
+                        && self.periods_of(attempt.invoked, attempt.completed).all(|period| period.is_fair)
+                };
+                proof.push(*within.iter().rfind(ran_its_course)?);
             }
         }
         let end = proof.iter().map(|attempt| attempt.invoked).min()?;

@@ -35,7 +35,8 @@ struct Set<'g, 'h> {
 
 impl<'g, 'h> Set<'g, 'h> {
     fn all(group: &'g Group<'h>) -> Vec<Self> {
-        let calls = group.calls.iter().copied().filter(|call| call.kind == Kind::Add || call.is_final);
+        let matters = |call: &&Call| call.kind == Kind::Add || (call.kind == Kind::Read && call.is_final);
+        let calls = group.calls.iter().copied().filter(matters);
         let set = |(key, calls): (_, Vec<&'h Call>)| {
             let (adds, others): (Vec<_>, Vec<_>) = calls.into_iter().partition(|call| call.kind == Kind::Add);
             let mut reads = BTreeMap::new();

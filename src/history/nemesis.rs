@@ -65,8 +65,7 @@ impl NemesisLines {
     pub fn push(&mut self, line: usize, fields: &Fields, setup: &Setup) -> Result<(), String> {
         let time = fields.time()?;
         let Some((phase, action)) = record_kind(fields, setup)? else {
-            let words: Vec<_> = [fields.f, fields.value].into_iter().flatten().map(fields::as_text).collect();
-            let detail = Detail { note: Some(text::excerpt(&words.join(" "), 200)), ..Detail::default() };
+            let detail = Detail { note: Some(as_words(fields)), ..Detail::default() };
             self.0.push((Phase::Info, Note { time, line, action: None, detail }));
             return Ok(());
         };
@@ -142,4 +141,19 @@ fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>
             Ok(Some((phase, action)))
         }
     }
+}
+
+/// A line's `f` and `value` as text. The common value, a list of nodes and nothing else, loses its JSON.
+fn as_words(fields: &Fields) -> String {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Targets {
+        nodes: Vec<Node>,
+    }
+    let value = fields.value.map(|raw| match serde_json::from_str(raw.get()) {
+        Ok(Targets { nodes }) => text::listed(nodes, 5).into(),
+        Err(_) => fields::as_text(raw),
+    });
+    let words: Vec<_> = fields.f.map(fields::as_text).into_iter().chain(value).collect();
+    text::excerpt(&words.join(" "), 200)
 }

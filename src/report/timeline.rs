@@ -51,7 +51,7 @@ pub fn entries(history: &History, findings: &Findings) -> Vec<Entry> {
     }
     for finding in findings.properties.iter().filter(|finding| finding.promised) {
         for violation in finding.outcome.violations() {
-            tell(violation.time, Actor::Check, format!("{} is violated", finding.property.name()));
+            tell(violation.time, Actor::Check, format!("a violation of {} begins", finding.property.name()));
         }
     }
     entries.sort_by_key(|entry| entry.time);
