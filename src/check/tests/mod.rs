@@ -1,1 +1,7 @@
-//! Tests.
+//! The checks against their naive twins, and against cases whose verdict is known.
+
+mod liveness;
+mod naive;
+mod safety;
+mod script;
+mod twins;

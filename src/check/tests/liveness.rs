@@ -1,0 +1,215 @@
+//! `elects-within` and the rules for a whole run, on scripted runs of three nodes.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use super::script::{MS, Script};
+use crate::check::Verdict::{Inconclusive, Passed, Violated};
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+const PROMISE: &str = "elects-within=2s";
+const END: u64 = 10_000;
+
+/// A run that has started, with nothing else in it yet.
+fn started() -> Script {
+    let mut script = Script::new(json!({"nodes": NODES, "failover": "300ms", "quorum": 2, "run": {}}));
+    change(&mut script, 0..10, "start", json!({"nodes": NODES}));
+    script
+}
+
+fn change(script: &mut Script, during: Range<u64>, f: &str, value: Value) {
+    script.record(during.start, "invoke", f, &value);
+    script.record(during.end, "ok", f, &value);
+}
+
+fn finish(script: &mut Script) {
+    script.record(END, "info", "end", &json!({"ending": "finished"}));
+}
+
+/// Probes every node each 100 ms, and writes to it with the `reply` for whether it leads. n1 leads until
+/// `deposed`, and n2 from `elected`.
+fn watch(script: &mut Script, deposed: u64, elected: u64, reply: impl Fn(u64, &str, bool) -> Option<Value>) {
+    for time in (50..END - 100).step_by(100) {
+        for (node, number) in NODES.into_iter().zip(1..) {
+            let leads = (node == "n1" && time < deposed) || (node == "n2" && time >= elected);
+            script.probe((time, time + 5), node, leads, number);
+            if let Some(reply) = reply(time, node, leads) {
+                script.add((time, time + 5), node, time + number, reply);
+            }
+        }
+    }
+}
+
+fn honest(_: u64, node: &str, leads: bool) -> Option<Value> {
+    Some(if leads { json!({"leader": node}) } else { json!({"type": "fail"}) })
+}
+
+/// n1 crashes at 1 s, and n2 leads from `elected`.
+fn crashed(elected: u64, reply: impl Fn(u64, &str, bool) -> Option<Value>) -> Script {
+    let mut script = started();
+    change(&mut script, 1000..1010, "crash", json!({"nodes": ["n1"]}));
+    watch(&mut script, 1000, elected, reply);
+    script
+}
+
+fn finished(mut script: Script) -> Script {
+    finish(&mut script);
+    script
+}
+
+#[test]
+fn a_prompt_successor_passes_and_is_timed_from_the_fault() {
+    let findings = finished(crashed(1550, honest)).findings(&[PROMISE]);
+    assert_eq!(findings.verdict(), Passed);
+    assert_eq!(findings.measures.failover_times(), [555 * MS]);
+}
+
+#[test]
+fn a_late_successor_is_one_violation_proved_by_each_survivor() {
+    let outcome = finished(crashed(5050, honest)).outcome(PROMISE);
+    let [violation] = outcome.violations() else { panic!("{outcome:?}") };
+    assert_eq!((violation.duration, violation.lines.len()), (Some(3940 * MS), 2));
+}
+
+#[test]
+fn a_successor_too_close_to_the_bound_gets_neither_verdict() {
+    let verdicts =
+        [2850, 3050, 3150].map(|elected| finished(crashed(elected, honest)).outcome(PROMISE).verdict());
+    assert_eq!(verdicts, [Passed, Inconclusive, Violated]);
+}
+
+#[test]
+fn without_writes_a_claim_is_leading() {
+    assert_eq!(finished(crashed(1550, |_, _, _| None)).outcome(PROMISE).verdict(), Passed);
+    assert_eq!(finished(crashed(END, |_, _, _| None)).outcome(PROMISE).verdict(), Violated);
+}
+
+#[test]
+fn with_writes_a_claim_is_not_enough() {
+    let script = crashed(1550, |time, node, leads| honest(time, node, leads && time < 1000));
+    assert_eq!(finished(script).outcome(PROMISE).verdict(), Violated);
+}
+
+#[test]
+fn a_node_that_went_untried_may_have_led() {
+    let script =
+        crashed(8000, |time, node, leads| honest(time, node, leads).filter(|_| node != "n3" || time < 1000));
+    finished(script).assert_inconclusive(PROMISE, "no leader was seen");
+}
+
+#[test]
+fn an_unreadable_reply_may_have_been_a_success() {
+    let unreadable = json!({"type": "info", "unreadable": true});
+    let script = crashed(1550, |time, node, leads| {
+        if leads && time > 1000 { Some(unreadable.clone()) } else { honest(time, node, leads) }
+    });
+    finished(script).assert_inconclusive(PROMISE, "no leader was seen");
+}
+
+#[test]
+fn an_isolated_leader_does_not_count_even_if_cut_one_way() {
+    let mut script = started();
+    change(&mut script, 1000..1010, "partition", json!({"nodes": ["n1"], "links": {"n1": ["n2", "n3"]}}));
+    watch(&mut script, END, END, honest);
+    assert_eq!(finished(script).outcome(PROMISE).verdict(), Violated);
+}
+
+#[test]
+fn time_without_a_quorum_does_not_count() {
+    for (harm, mend) in [("crash", "restart"), ("pause", "resume")] {
+        let mut script = crashed(7000, honest);
+        change(&mut script, 1020..1030, harm, json!({"nodes": ["n3"]}));
+        change(&mut script, 6000..6010, mend, json!({"nodes": ["n3"]}));
+        assert_eq!(finished(script).outcome(PROMISE).verdict(), Passed, "{harm}");
+    }
+    let mut script = crashed(7000, honest);
+    change(&mut script, 1020..1030, "partition", json!({"links": {"n2": ["n3"]}}));
+    change(&mut script, 6000..6010, "heal", json!({"links": {}}));
+    assert_eq!(finished(script).outcome(PROMISE).verdict(), Passed);
+}
+
+#[test]
+fn a_slow_restart_counts_neither_for_the_system_nor_against_it() {
+    let mut script = crashed(7000, honest);
+    change(&mut script, 1020..1030, "crash", json!({"nodes": ["n3"]}));
+    change(&mut script, 1100..6000, "restart", json!({"nodes": ["n3"]}));
+    finished(script).assert_inconclusive(PROMISE, "no leader was seen");
+}
+
+#[test]
+fn a_node_that_exits_is_down_even_if_its_restart_lands_later() {
+    let mut script = crashed(END, honest);
+    change(&mut script, 1100..1300, "restart", json!({"nodes": ["n1"]}));
+    script.record(1200, "info", "exit", &json!({"nodes": ["n1", "n3"]}));
+    finished(script).assert_inconclusive(PROMISE, "no leader was lost and replaced");
+}
+
+#[test]
+fn a_mend_does_not_start_the_clock_again() {
+    let mut script = crashed(4000, honest);
+    change(&mut script, 2500..2510, "restart", json!({"nodes": ["n1"]}));
+    assert_eq!(finished(script).outcome(PROMISE).verdict(), Violated);
+}
+
+#[test]
+fn starved_time_does_not_count() {
+    let mut script = crashed(4000, honest);
+    script.record(3500, "info", "starved", &json!({"since": 1500 * MS}));
+    assert_eq!(finished(script).outcome(PROMISE).verdict(), Passed);
+}
+
+#[test]
+fn a_leader_that_was_never_lost_is_no_evidence() {
+    let mut script = started();
+    change(&mut script, 1000..1010, "crash", json!({"nodes": ["n3"]}));
+    watch(&mut script, END, END, honest);
+    finished(script).assert_inconclusive(PROMISE, "no leader was lost");
+}
+
+#[test]
+fn another_harnesss_history_is_judged_on_safety_alone() {
+    let mut script = Script::new(json!({"nodes": NODES, "failover": "300ms"}));
+    change(&mut script, 0..10, "start", json!({"nodes": NODES}));
+    watch(&mut script, 1000, END, honest);
+    script.assert_inconclusive(PROMISE, "who was up and linked");
+}
+
+/// Runs whose clients saw a failover, each with the words that say why it is no fair test.
+fn unfair_runs(elected: u64) -> Vec<(Script, &'static str)> {
+    let ended = |ending| {
+        let mut script = crashed(elected, honest);
+        script.record(END, "info", "end", &json!({"ending": ending, "note": "no space left"}));
+        script
+    };
+    let mut starved = crashed(elected, honest);
+    starved.record(9900, "info", "starved", &json!({"since": 7000 * MS}));
+    let mut untouched = started();
+    untouched.record(1000, "invoke", "pause", &json!({"nodes": ["n3"]}));
+    untouched.record(1010, "fail", "pause", &json!({"nodes": ["n3"]}));
+    watch(&mut untouched, 1000, elected, honest);
+    vec![
+        (crashed(elected, honest), "cut short"),
+        (ended("interrupted"), "interrupted"),
+        (ended("failed"), "no space left"),
+        (finished(starved), "starved"),
+        (finished(untouched), "no fault landed"),
+    ]
+}
+
+#[test]
+fn an_unfair_run_passes_nothing_but_its_safety_violations_stand() {
+    for (mut script, words) in unfair_runs(1550) {
+        script.assert_inconclusive("one-leader-per-epoch", words);
+        assert!(script.findings(&["one-leader-per-epoch"]).reason().unwrap().contains(words));
+        script.probe((20, 21), "n3", true, 1);
+        assert_eq!(script.findings(&["one-leader-per-epoch"]).verdict(), Violated, "{words}");
+    }
+}
+
+#[test]
+fn an_unfair_run_proves_no_violation_of_liveness() {
+    for (script, words) in unfair_runs(6000) {
+        script.assert_inconclusive(PROMISE, words);
+    }
+}
