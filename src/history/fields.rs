@@ -71,7 +71,7 @@ pub fn name<'a>(field: Field<'a>, name: &str) -> Result<Option<Cow<'a, str>>, St
     }
 }
 
-/// A value as the text by which it is compared: `17` and `"17"` are the same.
+/// A value as the text by which it is compared: `17`, `17.0` and `"17"` are the same.
 pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
     let json = raw.get();
     let respelt = match json.as_bytes().first() {
@@ -81,9 +81,16 @@ pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
         Some(b'[' | b'{') => {
             serde_json::from_str(json).ok().map(|value: serde_json::Value| value.to_string())
         }
+        Some(b'-' | b'0'..=b'9') if json.contains(['.', 'e', 'E']) => whole_number(json),
         _ => None,
     };
     respelt.map_or(json.into(), Cow::Owned)
+}
+
+/// A system whose only numbers are floats gives 17 back as `17.0`, and has lost nothing.
+fn whole_number(json: &str) -> Option<String> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    json.parse().ok().filter(is_exact).map(|number| number.to_string())
 }
 
 /// What a JSON error says, without its position, which counts within the text that was parsed.

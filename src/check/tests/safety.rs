@@ -94,7 +94,7 @@ fn values_are_compared_as_text_and_may_be_tried_again() {
     script.add((0, 1), "n1", 17, json!({"type": "fail"}));
     script.add((2, 3), "n2", 17, json!({}));
     script.add((2, 3), "n2", 18, json!({"type": "info"}));
-    script.final_read((10, 11), "n2", json!(["17", 18]));
+    script.final_read((10, 11), "n2", json!(["17", 18.0]));
     assert_eq!(script.outcome("no-lost-writes").verdict(), Verdict::Passed);
 }
 
