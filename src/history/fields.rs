@@ -89,7 +89,8 @@ pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
 
 /// A system whose only numbers are floats gives 17 back as `17.0`, and has lost nothing.
 fn whole_number(json: &str) -> Option<String> {
-    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let is_exact =
+        |number: &f64| number.fract() == 0.0 && number.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
     json.parse().ok().filter(is_exact).map(|number| number.to_string())
 }
 
