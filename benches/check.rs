@@ -48,11 +48,12 @@ impl Writer {
 
 fn write_history(path: &Path) -> Result<usize> {
     let mut out = Writer { file: BufWriter::new(File::create(path)?), lines: 0 };
+    let run = json!({"workload": "synthetic", "plan": "pause-leader"});
     let promises = json!({
         "one-leader-per-epoch": true, "one-leader-at-a-time": true, "epochs-never-regress": "all",
         "no-stale-writes": true, "no-lost-writes": true, "elects-within": "5s",
     });
-    out.line(&json!({"format": 1, "nodes": NODES, "model": "set", "promises": promises, "failover": "1s", "run": {}}))?;
+    out.line(&json!({"format": 1, "nodes": NODES, "model": "set", "promises": promises, "failover": "1s", "run": run}))?;
     out.change(0, "start", &NODES)?;
     let (mut tick, mut acknowledged) = (0, Vec::new());
     while out.lines < LINES {

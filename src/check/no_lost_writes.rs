@@ -1,7 +1,9 @@
 //! `no-lost-writes`: each node's last final read holds every value that was acknowledged before it, and
 //! none that cannot have been added. Each key is a set of its own.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
 
 use super::group::{Group, split_by};
 use super::{Outcome, Violation};
@@ -84,7 +86,7 @@ impl<'g, 'h> Set<'g, 'h> {
 
     /// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
     fn missing(&self) -> (HashMap<Symbol, (&'h Call, &'h Call)>, BTreeSet<Symbol>) {
-        let (mut lost, mut nodes) = (HashMap::new(), BTreeSet::new());
+        let (mut lost, mut nodes) = (HashMap::default(), BTreeSet::new());
         for &(read, values) in &self.reads {
             let held: HashSet<Symbol> = values.iter().copied().collect();
             for add in self.acknowledged().filter(|add| add.precedes(read)) {
@@ -117,7 +119,7 @@ impl<'g, 'h> Set<'g, 'h> {
     /// The instances are the reads that hold what they should not.
     fn unexpected(&self) -> Option<Violation> {
         // A value may be tried again after a failure. The first add that may have happened speaks for it.
-        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::new();
+        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::default();
         for &add in &self.adds {
             let known = best.entry(add.value).or_insert(add);
             if known.outcome == Phase::Fail {

@@ -1,7 +1,6 @@
 //! Reads the clients' lines, and joins each completion to its invocation.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde_json::value::RawValue;
 
 use super::fields::{self, Field, Fields};
@@ -98,8 +97,9 @@ impl ClientLines {
 
     pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<Clients, Damage> {
         let Self { mut lines, mut reads, mut clients } = self;
-        lines.sort_unstable_by_key(|(_, call)| (call.invoked, call.line));
-        let mut open: HashMap<Process, usize> = HashMap::new();
+        // Stable, so equal times keep the file's order; and quick on lines that are nearly in order.
+        lines.sort_by_key(|(_, call)| call.invoked);
+        let mut open: HashMap<Process, usize> = HashMap::default();
         for (process, half) in lines {
             let line = half.line;
             let damage = |message| Damage { line, message };
@@ -154,6 +154,9 @@ fn kind(field: Field, model: Option<Model>) -> Result<Kind, String> {
 }
 
 fn epoch(raw: &RawValue) -> Result<Epoch, String> {
+    if let Ok(number) = raw.get().parse::<u64>() {
+        return Ok(number.into());
+    }
     let value =
         serde_json::from_str(raw.get()).map_err(|error| format!("`epoch`: {}", fields::cause(&error)))?;
     Epoch::from_json(&value)

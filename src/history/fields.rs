@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde::de::value::{BorrowedStrDeserializer, Error, U64Deserializer};
 use serde_json::value::RawValue;
 
 use crate::model::text;
@@ -50,7 +51,23 @@ pub fn optional<'a, T: Deserialize<'a>>(
     name: &str,
     wanted: &str,
 ) -> Result<Option<T>, String> {
-    field.map(|raw| serde_json::from_str(raw.get()).map_err(|_| wrong(raw, name, wanted))).transpose()
+    field.map(|raw| convert(raw.get()).ok_or_else(|| wrong(raw, name, wanted))).transpose()
+}
+
+/// Nearly every field is a plain word or number, which needs no second pass through the JSON parser.
+fn convert<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
+    if let Some(word) = plain_string(json) {
+        T::deserialize(BorrowedStrDeserializer::<Error>::new(word)).ok()
+    } else if let Ok(number) = json.parse() {
+        T::deserialize(U64Deserializer::<Error>::new(number)).ok()
+    } else {
+        serde_json::from_str(json).ok()
+    }
+}
+
+/// The content of a JSON string that has no escapes.
+fn plain_string(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"').filter(|content| content.bytes().all(|byte| byte != b'\\'))
 }
 
 /// Converts a field that must be there.
@@ -74,8 +91,10 @@ pub fn name<'a>(field: Field<'a>, name: &str) -> Result<Option<Cow<'a, str>>, St
 /// A value as the text by which it is compared: `17`, `17.0` and `"17"` are the same.
 pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
     let json = raw.get();
+    if let Some(content) = plain_string(json) {
+        return content.into();
+    }
     let respelt = match json.as_bytes().first() {
-        Some(b'"') if !json.contains('\\') => return json[1..json.len() - 1].into(),
         Some(b'"') => serde_json::from_str(json).ok(),
         // Spacing and the order of keys are no part of a value.
         Some(b'[' | b'{') => {

@@ -1,9 +1,10 @@
 //! Names and values stored once, so that an operation is small and compares in one instruction.
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::ops::Index;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 /// A node, group, key or value of one history. Equal texts have equal symbols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -28,6 +28,12 @@ impl Epoch {
     }
 }
 
+impl From<u64> for Epoch {
+    fn from(number: u64) -> Self {
+        Self(Box::from([number]))
+    }
+}
+
 impl Serialize for Epoch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &*self.0 {
