@@ -29,6 +29,8 @@ pub struct Source {
     pub label: String,
     /// The file's folder. A built-in file has none.
     pub folder: Option<PathBuf>,
+    /// Where nodes see that folder. Only a controller knows.
+    pub folder_in_nodes: Option<PathBuf>,
     pub text: String,
 }
 
@@ -47,6 +49,7 @@ impl Shelf {
                 name: name.to_owned(),
                 label: format!("{name} (built in)"),
                 folder: None,
+                folder_in_nodes: None,
                 text: file.contents_utf8()?.to_owned(),
             })
         })
@@ -98,6 +101,7 @@ impl Source {
             name: named.map_or_else(|| kind.to_owned(), |name| name.to_string_lossy().into_owned()),
             label: path.display().to_string(),
             folder,
+            folder_in_nodes: None,
             text: text.replace("\r\n", "\n"),
         })
     }

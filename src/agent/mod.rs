@@ -9,32 +9,22 @@ mod processes;
 pub mod protocol;
 mod spawn;
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::network::wiring::Wiring;
-use crate::workload::DATA_DIR;
 use processes::Processes;
 use protocol::{Order, Report};
 
-const DISCARD_PORT: u16 = 9;
+pub use spawn::{ImageCommand, Surroundings, User};
 
-/// What the runtime gives the node's programs.
-#[derive(Debug)]
-pub struct Surroundings {
-    /// The environment, before the workload adds to it.
-    pub env: BTreeMap<String, String>,
-    /// What runs our own binary, for a command that begins with `dethrone`.
-    pub own_command: Vec<String>,
-}
+const DISCARD_PORT: u16 = 9;
 
 /// Serves the controller as the agent of the node at `position`, until the controller goes.
 pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> Result<()> {
@@ -81,14 +71,7 @@ fn obey(order: Order, processes: &mut Processes) -> Result<usize> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
         }
-        Order::Install { programs, files } => {
-            for (name, text) in files {
-                let path = Path::new(DATA_DIR).join(&name);
-                path.parent().map(std::fs::create_dir_all).transpose()?;
-                std::fs::write(path, text).with_context(|| format!("cannot write the file {name}"))?;
-            }
-            processes.install(programs)?;
-        }
+        Order::Install { programs, files } => processes.install(programs, &files)?,
         Order::Start => return processes.start(),
         Order::Pause => return processes.pause(),
         Order::Resume => return processes.resume(),

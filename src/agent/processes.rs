@@ -1,11 +1,13 @@
 //! The life of a node's processes. Each change returns only once the kernel shows that it happened.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -15,8 +17,7 @@ use super::Surroundings;
 use super::census::Census;
 use super::output::Output;
 use super::protocol::Report;
-use super::spawn::spawn;
-use crate::workload::Program;
+use crate::workload::{DATA_DIR, Program};
 
 /// How long the kernel gets to stop, continue or kill everything.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -45,7 +46,15 @@ impl Processes {
         Ok(Self { surroundings, children: Vec::new(), deaths, reports: Vec::new() })
     }
 
-    pub fn install(&mut self, programs: Vec<Program>) -> Result<()> {
+    pub fn install(&mut self, programs: Vec<Program>, files: &BTreeMap<String, String>) -> Result<()> {
+        self.surroundings.hand_over(Path::new(DATA_DIR))?;
+        for (name, text) in files {
+            let path = Path::new(DATA_DIR).join(name);
+            path.parent().map(std::fs::create_dir_all).transpose()?;
+            std::fs::write(&path, text).with_context(|| format!("cannot write the file {name}"))?;
+            let mut made = path.ancestors().take_while(|path| *path != Path::new(DATA_DIR));
+            made.try_for_each(|path| self.surroundings.hand_over(path))?;
+        }
         for program in programs {
             self.children.push(Child { output: Output::new(&program.name)?, program, pid: None });
         }
@@ -70,7 +79,7 @@ impl Processes {
         self.reap()?;
         let mut started = 0;
         for child in self.children.iter_mut().filter(|child| child.pid.is_none()) {
-            child.pid = Some(spawn(&child.program, &self.surroundings, &child.output)?);
+            child.pid = Some(self.surroundings.spawn(&child.program, &child.output)?);
             started += 1;
         }
         Ok(started)

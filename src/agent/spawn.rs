@@ -1,41 +1,109 @@
-//! Starts one program, or says why it cannot be started.
+//! Starts one program in the surroundings that the runtime gives it, or says why it cannot be started.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use nix::sys::signal::SigSet;
-use nix::unistd::Pid;
+use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
+use serde::{Deserialize, Serialize};
 
-use super::Surroundings;
 use super::output::Output;
-use crate::workload::{DATA_DIR, Program};
+use crate::workload::{DATA_DIR, Program, Start};
 
-pub fn spawn(program: &Program, surroundings: &Surroundings, output: &Output) -> Result<Pid> {
-    let (name, arguments) = program.command.split_first().ok_or_else(|| anyhow!("the command is empty"))?;
-    let start = if name == "dethrone" { &surroundings.own_command } else { &program.command[..1] };
-    let mut command = Command::new(&start[0]);
-    command.arg0(name).args(&start[1..]).args(arguments).current_dir(DATA_DIR).process_group(0);
-    command.env_clear().envs(&surroundings.env).envs(&program.env);
-    command.stdin(Stdio::null()).stdout(output.writer()?).stderr(output.writer()?);
-    // SAFETY: setting the signal mask is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-    match command.spawn() {
-        Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
-        Err(error) => {
-            let advice = match error.kind() {
-                ErrorKind::NotFound if name.contains(' ') => {
-                    "; a command is a list, with each argument apart"
-                }
-                ErrorKind::NotFound if name.contains('/') && !name.starts_with('/') => {
-                    "; a node starts in its data folder, so begin the path with {{ workload.dir }}"
-                }
-                ErrorKind::NotFound => "; install it, or give its full path",
-                ErrorKind::PermissionDenied => "; make it executable, or name its interpreter first",
-                _ => "",
-            };
-            bail!("cannot start `{name}`: {error}{advice}")
+/// What the runtime gives the node's programs.
+#[derive(Debug)]
+pub struct Surroundings {
+    /// The environment, before the workload adds to it.
+    pub env: BTreeMap<String, String>,
+    /// What runs our own binary, for a command that begins with `dethrone`.
+    pub own_command: Vec<String>,
+    pub image: Option<ImageCommand>,
+    /// Whom programs run as, if not as the agent does.
+    pub user: Option<User>,
+}
+
+/// What an image runs when it is not told otherwise.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageCommand {
+    pub entry_point: Vec<String>,
+    pub arguments: Vec<String>,
+    pub dir: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Surroundings {
+    /// Makes a file the programs' own.
+    pub(super) fn hand_over(&self, path: &Path) -> std::io::Result<()> {
+        self.user
+            .as_ref()
+            .map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
+    }
+
+    pub(super) fn spawn(&self, program: &Program, output: &Output) -> Result<Pid> {
+        let (words, dir) = match (&program.start, &self.image) {
+            (Start::Command(words), _) => (words.clone(), DATA_DIR),
+            (Start::Image { arguments }, Some(image)) => (
+                [&image.entry_point[..], arguments.as_ref().unwrap_or(&image.arguments)].concat(),
+                image.dir.as_str(),
+            ),
+            (Start::Image { .. }, None) => (Vec::new(), DATA_DIR),
+        };
+        let Some((name, arguments)) = words.split_first() else {
+            bail!("the image has no entry point and no command; give [process.{}] a `command`", program.name);
+        };
+        let start = if name == "dethrone" { &self.own_command } else { &words[..1] };
+        let mut command = Command::new(&start[0]);
+        command.arg0(name).args(&start[1..]).args(arguments).current_dir(dir).process_group(0);
+        command.env_clear().envs(&self.env).envs(&program.env);
+        let pipe = output.writer()?;
+        if let Some(user) = &self.user {
+            // Many images log by opening /dev/stdout, which only the pipe's owner may.
+            std::os::unix::fs::fchown(&pipe, Some(user.uid), Some(user.gid))?;
+        }
+        command.stdin(Stdio::null()).stdout(pipe.try_clone()?).stderr(pipe);
+        let user = self.user.clone();
+        // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
+        unsafe { command.pre_exec(move || Ok(prepare(user.as_ref())?)) };
+        match command.spawn() {
+            Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
+            Err(error) => bail!("cannot start `{name}`: {error}{}", self.advice(name, error.kind())),
         }
     }
+
+    fn advice(&self, name: &str, error: ErrorKind) -> &'static str {
+        match error {
+            ErrorKind::NotFound if Path::new(name).is_absolute() && Path::new(name).exists() => {
+                "; the file is there, so what it needs to run is not: the interpreter on its first line, or its C library"
+            }
+            ErrorKind::NotFound if name.contains(' ') => "; a command is a list, with each argument apart",
+            ErrorKind::NotFound if name.contains('/') && !name.starts_with('/') => {
+                "; a node starts in its data folder, so begin the path with {{ workload.dir }}"
+            }
+            ErrorKind::NotFound if self.image.is_some() => "; add it to the image, or give its full path",
+            ErrorKind::NotFound => "; install it, or give its full path",
+            ErrorKind::PermissionDenied => "; make it executable, or name its interpreter first",
+            _ => "",
+        }
+    }
+}
+
+/// Runs in the child, just before it becomes the program.
+fn prepare(user: Option<&User>) -> nix::Result<()> {
+    SigSet::empty().thread_set_mask()?;
+    if let Some(user) = user {
+        setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
+        setgid(Gid::from_raw(user.gid))?;
+        setuid(Uid::from_raw(user.uid))?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The command line: a file per command, arguments in, exit code out.
 
 mod check;
+mod clean;
 mod doctor;
 mod exit;
 mod list;
@@ -12,10 +13,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::cluster::sandbox;
-use crate::controller;
+use crate::cluster::{docker, sandbox};
 use crate::source::Mistake;
 use crate::specimen::{self, Specimen};
+use crate::{controller, launcher};
 use exit::{Exit, Failure};
 
 const AFTER_HELP: &str = "\
@@ -45,6 +46,8 @@ enum Command {
     List,
     /// Find out what works on this machine
     Doctor,
+    /// Remove from Docker what is dethrone's and not in use
+    Clean,
     /// Run one node of a built-in election algorithm
     #[command(subcommand, hide = true)]
     Specimen(Specimen),
@@ -67,11 +70,15 @@ fn dispatch() -> Result<Exit, Failure> {
     match std::env::args_os().nth(1).as_deref().and_then(|word| word.to_str()) {
         Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
         Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
+        Some(launcher::docker::KEEPER_COMMAND) => launcher::docker::keeper_main()?,
+        Some(controller::DOCKER_COMMAND) => controller::docker_main()?,
+        Some(docker::NODE_COMMAND) => docker::node_main()?,
         _ => match Cli::parse().command {
             Command::Run(arguments) => return run::main(arguments),
             Command::Check(arguments) => return check::main(arguments),
             Command::List => return list::main(),
             Command::Doctor => return doctor::main(),
+            Command::Clean => return clean::main(),
             Command::Specimen(which) => specimen::run(which)?,
         },
     }

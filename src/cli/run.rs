@@ -8,9 +8,10 @@ use anyhow::Context;
 use super::output::{print, remark};
 use super::{Exit, Failure};
 use crate::check::{self, Findings, Verdict};
+use crate::cluster::sandbox;
 use crate::controller::Assignment;
 use crate::history::{Header, History, RunInfo};
-use crate::launcher::{self, Folder, Runtime};
+use crate::launcher::{self, Folder, Runtime, docker};
 use crate::model::{Promise, Property, duration, text};
 use crate::nemesis::{self, Plan};
 use crate::report;
@@ -30,9 +31,12 @@ pub struct Arguments {
     /// The size of the cluster
     #[arg(long, value_name = "N")]
     nodes: Option<i64>,
-    /// What makes the containers
-    #[arg(long, default_value = "sandbox")]
-    runtime: Runtime,
+    /// What makes the containers [default: docker if there is an image, else sandbox]
+    #[arg(long)]
+    runtime: Option<Runtime>,
+    /// Make the nodes from this image, in place of the workload's
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
     /// A built-in plan's name, or a plan file
     #[arg(long, value_name = "PLAN", default_value = "mixed")]
     nemesis: String,
@@ -67,11 +71,13 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         variant: arguments.variant.clone(),
         settings: arguments.settings.clone(),
         nodes: arguments.nodes,
+        image: arguments.image.clone(),
     };
     let workload = Workload::load(&source, &choices)?;
     let plan_source = nemesis::BUILT_IN.find(&arguments.nemesis)?;
     let plan = Plan::load(&plan_source, &workload)?;
-    let header = header(&arguments, &source, &workload, &plan_source);
+    let runtime = Runtime::choose(arguments.runtime, &workload, &source)?;
+    let header = header(&arguments, &source, &workload, &plan_source, runtime);
     if let Some(bounded @ Property::ElectsWithin) =
         arguments.expect.filter(|expected| !header.promises.contains(*expected))
     {
@@ -84,8 +90,15 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     folder.save("plan.toml", &plan.text)?;
     remark(&announcement(&header));
     let (seed, duration) = (header.run.seed, arguments.duration);
-    let assignment = Assignment { workload: source, choices, plan: Some(plan_source), seed, duration };
-    let outcome = launcher::launch(arguments.runtime, &assignment, Some(&mut folder));
+    let results = arguments.results.canonicalize().unwrap_or_default();
+    let assignment =
+        Assignment { workload: source, choices, plan: Some(plan_source), seed, duration, results };
+    let mut outcome = launcher::launch(runtime, &assignment, Some(&mut folder));
+    if let Some(refusal) =
+        outcome.failure.as_mut().filter(|why| sandbox::is_refusal(why) && docker::is_reachable())
+    {
+        *refusal += &docker_instead(Runtime::Docker.obstacle(&workload, &assignment.workload).is_some());
+    }
 
     // Whatever went wrong, what was recorded is judged: a violation in it stands.
     let flushed = folder.flush();
@@ -112,7 +125,13 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
 }
 
-fn header(arguments: &Arguments, source: &Source, workload: &Workload, plan: &Source) -> Header {
+fn header(
+    arguments: &Arguments,
+    source: &Source,
+    workload: &Workload,
+    plan: &Source,
+    runtime: Runtime,
+) -> Header {
     let mut promises = workload.promises.clone();
     arguments.promises.iter().for_each(|promise| promises.apply(*promise));
     Header {
@@ -134,9 +153,33 @@ fn header(arguments: &Arguments, source: &Source, workload: &Workload, plan: &So
             duration: duration::exact(arguments.duration),
             // Short enough to type, and to survive any reader of JSON.
             seed: arguments.seed.unwrap_or_else(|| rand::random::<u32>().into()),
-            runtime: arguments.runtime.name().to_owned(),
+            runtime: runtime.name().to_owned(),
+            image: arguments.image.clone(),
         },
     }
+}
+
+/// The command that was typed, changed to use Docker.
+fn docker_instead(needs_image: bool) -> String {
+    let mut words = vec!["dethrone".to_owned()];
+    let mut typed = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    while let Some(word) = typed.next() {
+        match word.as_str() {
+            "--runtime" => drop(typed.next()),
+            flag if flag.starts_with("--runtime=") => {}
+            _ => words.push(word),
+        }
+    }
+    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    let (image, what) = if needs_image {
+        (" --image IMAGE", ", and an image with the workload's programs")
+    } else {
+        ("", "")
+    };
+    format!(
+        "\nOr use the Docker engine that is here{what}:\n  {} --runtime docker{image}",
+        text::printable(&command)
+    )
 }
 
 fn announcement(header: &Header) -> String {

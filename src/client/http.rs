@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use super::names::Names;
 use crate::history::Phase;
 use crate::model::text;
 use crate::workload::{Http, Scope};
@@ -37,9 +38,10 @@ pub struct Reply {
 pub struct Connection(reqwest::Client);
 
 impl Connection {
-    pub fn new() -> Self {
+    pub fn new(names: Names) -> Self {
         // Proxies, redirects, retries and time-outs that the history does not show would falsify it.
         let client = reqwest::Client::builder()
+            .dns_resolver(names)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())

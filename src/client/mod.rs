@@ -1,6 +1,7 @@
 //! The clients: a prober and writers pinned to every node, on both sides of every cut.
 
 mod http;
+mod names;
 mod session;
 mod writers;
 

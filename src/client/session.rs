@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::Shared;
 use super::http::{Connection, NoReply};
+use super::names::Names;
 use crate::history::{Function, Operation, Phase};
 use crate::model::{Process, duration};
 use crate::workload::{Member, Reading, Request, Scope};
@@ -37,7 +38,8 @@ impl Session {
     /// A new client of the node at `position`.
     pub fn new(shared: &Arc<Shared>, position: usize) -> Self {
         let process = Process(shared.next_process.fetch_add(1, Ordering::Relaxed));
-        Self { shared: shared.clone(), position, process, connection: Connection::new(), connected: false }
+        let connection = Connection::new(Names(shared.workload.clone()));
+        Self { shared: shared.clone(), position, process, connection, connected: false }
     }
 
     fn member(&self) -> &Member {

@@ -10,6 +10,7 @@ mod start;
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +18,8 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Clients;
-use crate::cluster::Cluster;
 use crate::cluster::sandbox::{self, Sandbox};
+use crate::cluster::{Cluster, docker};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
 use crate::nemesis::{Faults, Nemesis, Plan};
@@ -29,6 +30,9 @@ use crate::workload::{Choices, Workload};
 /// The hidden command that makes a process into the controller of a sandbox.
 pub const SANDBOX_COMMAND: &str = "__sandbox-controller";
 
+/// The hidden command that makes a container's first process into a controller.
+pub const DOCKER_COMMAND: &str = "__docker-controller";
+
 /// One run, as the launcher asks for it. The launcher has found it valid.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
@@ -38,6 +42,16 @@ pub struct Assignment {
     pub plan: Option<Source>,
     pub seed: u64,
     pub duration: Duration,
+    /// The results folder, which is never sent to Docker along with the files around it.
+    pub results: PathBuf,
+}
+
+impl Assignment {
+    /// Reads the first line of standard input. There is none if the launcher has gone.
+    pub fn read() -> Result<Option<Self>> {
+        let line = std::io::stdin().lines().next().transpose()?;
+        line.map(|line| serde_json::from_str(&line).context("the assignment is damaged")).transpose()
+    }
 }
 
 /// Conducts a run in the sandbox.
@@ -48,15 +62,26 @@ pub fn sandbox_main() -> Result<()> {
     let refusal = entered.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
     writeln!(std::io::stdout(), "{refusal}")?;
     let Ok(mut sandbox) = entered else { return Ok(()) };
-    let Some(mut assignment) = read_assignment()? else { return Ok(()) };
-    let folder = assignment.workload.folder.take();
-    assignment.workload.folder = folder.as_deref().map(|folder| sandbox::folder_in_nodes(folder).to_owned());
+    let Some(mut assignment) = Assignment::read()? else { return Ok(()) };
+    let folder = assignment.workload.folder.clone();
+    assignment.workload.folder_in_nodes =
+        folder.as_deref().map(|folder| sandbox::folder_in_nodes(folder).to_owned());
     conduct(&assignment, async |workload| Ok((sandbox.launch(workload, folder)?, sandbox)), sandbox::explain)
 }
 
-fn read_assignment() -> Result<Option<Assignment>> {
-    let line = std::io::stdin().lines().next().transpose()?;
-    line.map(|line| serde_json::from_str(&line).context("the assignment is damaged")).transpose()
+/// Conducts a run from a container beside those of the nodes.
+///
+/// Its first line of output is empty, and says that their agents may call.
+pub fn docker_main() -> Result<()> {
+    let door = docker::Door::open()?;
+    let Some(mut assignment) = Assignment::read()? else { return Ok(()) };
+    assignment.workload.folder_in_nodes = Some(docker::WORKLOAD_DIR.into());
+    writeln!(std::io::stdout())?;
+    conduct(
+        &assignment,
+        async |workload| Ok((door.admit(workload.members.len()).await?, ())),
+        docker::explain,
+    )
 }
 
 /// Conducts a run on the agents that `launch` gives, along with whatever keeps their containers.

@@ -53,7 +53,7 @@ pub async fn start(
         exit = died => exit,
     };
     if let Some((node, how)) = exit {
-        return Err(with_log(format!("{node} did not start: {how}; check its `command`"), &node, cluster));
+        return Err(with_log(format!("{node} did not start: {how}; check its command"), &node, cluster));
     }
     let limit = duration::rounded(workload.ready_within);
     let unready = unready.into_inner().expect("no holder panics");

@@ -35,6 +35,9 @@ pub struct RunInfo {
     pub duration: String,
     pub seed: u64,
     pub runtime: String,
+    /// An image that was named on the command line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
 }
 
 /// Where an operation stands: begun, or ended in one of three ways.

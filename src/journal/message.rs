@@ -15,6 +15,8 @@ pub enum Message {
     Event(Box<RawValue>),
     /// A line of a program's output.
     Log { time: u64, node: Node, program: String, text: String },
+    /// What is being done before the run can begin.
+    Preparing(String),
     /// How the run stands.
     Progress(Progress),
     /// The last message, with the reason if the run could not go on.

@@ -1,5 +1,6 @@
 //! The launcher: starts a controller, saves what it reports, and shows how the run stands.
 
+pub mod docker;
 mod folder;
 mod progress;
 mod runtime;
@@ -75,6 +76,7 @@ async fn follow(
         match (serde_json::from_slice(&line).context("a message of the controller is damaged")?, &mut folder)
         {
             (Message::Over { failure }, _) => return Ok(failure),
+            (Message::Preparing(doing), _) => display.prepare(&doing),
             (Message::Progress(progress), _) => display.show(&progress),
             (Message::Event(event), Some(folder)) => folder.append(event.get())?,
             (Message::Log { time, node, program, text }, Some(folder)) => {

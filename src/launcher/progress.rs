@@ -1,6 +1,7 @@
 //! Progress on standard error: one live line on a terminal, and elsewhere plain lines as things change.
 
 use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -8,12 +9,12 @@ use crate::journal::Progress;
 use crate::model::text;
 
 /// The least time between plain lines, and the most: even where nothing changes, the run is alive.
-const BUSY_NANOS: u64 = 500_000_000;
-const QUIET_NANOS: u64 = 10_000_000_000;
+const BUSY: Duration = Duration::from_millis(500);
+const QUIET: Duration = Duration::from_secs(10);
 
 pub enum Display {
     Live(ProgressBar),
-    Plain { state: String, time: Option<u64> },
+    Plain { state: String, time: Option<Instant> },
     Hidden,
 }
 
@@ -32,19 +33,27 @@ impl Display {
         }
     }
 
+    /// Shows what is being done before the run can begin.
+    pub fn prepare(&mut self, doing: &str) {
+        self.update(doing, doing);
+    }
+
     pub fn show(&mut self, progress: &Progress) {
-        let now = text::printable(&format!("{} | {}", progress.doing, progress.leaders));
-        let line = format!("{:5.1} s  {now} | {}", progress.time as f64 / 1e9, progress.counts);
+        let state = format!("{} | {}", progress.doing, progress.leaders);
+        self.update(&state, &format!("{:5.1} s  {state} | {}", progress.time as f64 / 1e9, progress.counts));
+    }
+
+    /// `now` is the part of `line` whose change is news.
+    fn update(&mut self, now: &str, line: &str) {
         match self {
             Self::Live(bar) => {
-                bar.set_message(line);
+                bar.set_message(text::printable(line));
                 bar.tick();
             }
             Self::Plain { state, time } => {
-                let gap = if *state == now { QUIET_NANOS } else { BUSY_NANOS };
-                if time.is_none_or(|time| progress.time > time + gap) {
-                    (*state, *time) = (now, Some(progress.time));
-                    self.say(&line);
+                if time.is_none_or(|time| time.elapsed() > if state == now { QUIET } else { BUSY }) {
+                    (*state, *time) = (now.to_owned(), Some(Instant::now()));
+                    self.say(&text::printable(line));
                 }
             }
             Self::Hidden => {}

@@ -1,25 +1,62 @@
 //! Starts the controller of a run as a child process, in the way that its runtime needs.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
+use super::docker::KEEPER_COMMAND;
 use crate::cluster::sandbox;
 use crate::controller::SANDBOX_COMMAND;
+use crate::model::text;
+use crate::source::{Mistake, Source};
+use crate::workload::Workload;
 
 /// What makes the containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Runtime {
     /// Linux namespaces, running this machine's programs
     Sandbox,
+    /// A Docker engine, running the workload's image
+    Docker,
 }
 
 impl Runtime {
+    /// The runtime for a workload: the one asked for if it can run it, or else Docker for one with an image.
+    pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, Mistake> {
+        let has_image = workload.members.iter().any(|member| member.image.is_some());
+        let runtime = asked.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
+        runtime.obstacle(workload, source).map_or(Ok(runtime), |why| Err(Mistake(text::printable(&why))))
+    }
+
+    /// Why this runtime cannot run a workload.
+    pub fn obstacle(self, workload: &Workload, source: &Source) -> Option<String> {
+        let is_brought = |name: &str| {
+            name == "dethrone"
+                || source.folder.as_ref().is_some_and(|folder| Path::new(name).starts_with(folder))
+        };
+        let mut programs = workload
+            .members
+            .iter()
+            .flat_map(|member| member.programs.iter().map(move |program| (member, program)));
+        programs.find_map(|(member, program)| match (self, program.executable()) {
+            (Self::Sandbox, None) => Some(format!(
+                "the sandbox cannot run an image's entry point; use --runtime docker, or give [process.{}] a `command`",
+                program.name
+            )),
+            (Self::Docker, Some(name)) if member.image.is_none() && !is_brought(name) => Some(format!(
+                "in Docker, `{name}` must come from an image; add --image NAME, or give the workload an `image` or a `build`"
+            )),
+            _ => None,
+        })
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sandbox => "sandbox",
+            Self::Docker => "docker",
         }
     }
 }
@@ -35,6 +72,7 @@ impl Controller {
     pub async fn start(runtime: Runtime) -> Result<Self> {
         match runtime {
             Runtime::Sandbox => Self::spawn(SANDBOX_COMMAND)?.admit().await,
+            Runtime::Docker => Self::spawn(KEEPER_COMMAND),
         }
     }
 

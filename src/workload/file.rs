@@ -26,7 +26,10 @@ pub struct File {
     pub env: Table<Text>,
     #[serde(default)]
     pub files: Table<Text>,
-    pub process: Spanned<Table<Process>>,
+    pub image: Option<Text>,
+    pub build: Option<Build>,
+    #[serde(default)]
+    pub process: Table<Process>,
     pub ready: Option<Ready>,
     pub probe: Probe,
     pub write: Option<Write>,
@@ -38,9 +41,19 @@ pub struct File {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { context = \".\" }")]
+pub struct Build {
+    pub context: Text,
+    pub dockerfile: Option<Text>,
+    #[serde(default)]
+    pub args: Table<Text>,
+}
+
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as [process.main]")]
 pub struct Process {
-    pub command: Spanned<Vec<Text>>,
+    pub command: Option<Spanned<Vec<Text>>>,
+    pub args: Option<Spanned<Vec<Text>>>,
     #[serde(default)]
     pub env: Table<Text>,
 }

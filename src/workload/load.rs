@@ -8,7 +8,7 @@ use serde_json::json;
 use super::file::{self, File, ReadFrom, Table, Text, Variant};
 use super::language::{Expression, Scope};
 use super::request::Rules;
-use super::{FaultKind, Http, Member, Request, Workload, member, params};
+use super::{FaultKind, Http, Image, Member, Request, Workload, member, params};
 use crate::model::{Promise, Promises, duration, text};
 use crate::source::{Mistake, Source};
 
@@ -21,6 +21,7 @@ pub struct Choices {
     pub variant: Option<String>,
     pub settings: Vec<(String, String)>,
     pub nodes: Option<i64>,
+    pub image: Option<String>,
 }
 
 /// What a listing shows of a workload.
@@ -40,7 +41,7 @@ impl Outline {
 }
 
 impl Workload {
-    /// Validates all of a workload. The nodes see its folder at `source.folder`.
+    /// Validates all of a workload.
     pub fn load(source: &Source, choices: &Choices) -> Result<Self, Mistake> {
         let file: File = source.parse()?;
         let plain = Variant::default();
@@ -53,9 +54,12 @@ impl Workload {
         let failover =
             source.take(variant.failover.as_ref().unwrap_or(&file.failover), |text| period(text))?;
         let params = params::resolve(source, &file, variant, &choices.settings)?;
-        let folder = source.folder.as_ref().map_or("/".into(), |folder| folder.to_string_lossy());
+        let folder = source.folder_in_nodes.as_ref().or(source.folder.as_ref());
+        let folder = folder.map_or("/".into(), |folder| folder.to_string_lossy());
         let shared = Scope::new(json!({"params": params, "workload": {"dir": folder}}));
-        let mut members = member::lay_out(source, &file, count, &shared)?;
+        let image = choices.image.as_deref().map(Image::named).transpose();
+        let image = image.map_err(|why| Mistake(text::printable(&format!("--image: {why}"))))?;
+        let mut members = member::lay_out(source, &file, count, &shared, image.as_ref())?;
 
         for member in &mut members {
             let requests = Requests { source, failover, scopes: vec![member.scope.clone()] };
@@ -77,6 +81,7 @@ impl Workload {
             promises,
             tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
             torn: file.torn,
+            uses_folder: members.iter().any(|member| member.mentions(&folder)),
             probe: requests.probe(&file.probe)?,
             write: file.write.as_ref().map(|write| requests.write(write)).transpose()?,
             read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,

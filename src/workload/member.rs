@@ -6,10 +6,11 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use toml::Spanned;
 
-use super::Request;
 use super::file::{File, Table, Text};
 use super::language::{Scope, render};
+use super::{Image, Request};
 use crate::model::Node;
 use crate::source::{Mistake, Source};
 
@@ -26,6 +27,8 @@ pub struct Member {
     /// From 1.
     pub index: u8,
     pub ip: Ipv4Addr,
+    /// What it is made from in Docker.
+    pub image: Option<Image>,
     pub programs: Vec<Program>,
     /// Written once into the data folder, by relative path.
     pub files: BTreeMap<String, String>,
@@ -35,16 +38,52 @@ pub struct Member {
     pub scope: Scope,
 }
 
+impl Member {
+    /// Whether some text is in any of its commands, variables or files.
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        let words = self.programs.iter().flat_map(|program| {
+            let words = match &program.start {
+                Start::Command(words) | Start::Image { arguments: Some(words) } => &words[..],
+                Start::Image { arguments: None } => &[],
+            };
+            words.iter().chain(program.env.values())
+        });
+        words.chain(self.files.values()).any(|word| word.contains(text))
+    }
+}
+
 /// One process of a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
     pub name: String,
-    pub command: Vec<String>,
+    pub start: Start,
     pub env: BTreeMap<String, String>,
 }
 
-/// Lays out `count` nodes. `shared` holds the names that are the same for all of them.
-pub fn lay_out(source: &Source, file: &File, count: u8, shared: &Scope) -> Result<Vec<Member>, Mistake> {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Start {
+    /// A program and its arguments.
+    Command(Vec<String>),
+    /// The image's entry point, with these arguments or else the image's.
+    Image { arguments: Option<Vec<String>> },
+}
+
+impl Program {
+    /// The first word of its command, if it has a command.
+    pub fn executable(&self) -> Option<&str> {
+        if let Start::Command(words) = &self.start { words.first().map(String::as_str) } else { None }
+    }
+}
+
+/// Lays out `count` nodes. `shared` holds the names that are the same for all of them, and `chosen` is an
+/// image to use in place of the file's.
+pub fn lay_out(
+    source: &Source,
+    file: &File,
+    count: u8,
+    shared: &Scope,
+    chosen: Option<&Image>,
+) -> Result<Vec<Member>, Mistake> {
     let name = |index: u8| format!("n{index}");
     let ip = |index: u8| Ipv4Addr::new(10, 77, 0, index);
     let describe = |index| json!({"name": name(index), "index": index, "ip": ip(index), "dir": DATA_DIR});
@@ -52,11 +91,16 @@ pub fn lay_out(source: &Source, file: &File, count: u8, shared: &Scope) -> Resul
     let members = (1..=count).zip(&nodes).map(|(index, node)| {
         let peers: Vec<&Value> = nodes.iter().filter(|other| *other != node).collect();
         let scope = shared.with(json!({"node": node, "nodes": nodes, "peers": peers}));
+        let image = match chosen {
+            Some(image) => Some(image.clone()),
+            None => Image::read(source, &file.image, &file.build, &scope)?,
+        };
         Ok(Member {
             name: Node::new(&name(index)),
             index,
             ip: ip(index),
-            programs: programs(source, file, &scope)?,
+            programs: programs(source, file, &scope, image.is_some())?,
+            image,
             files: render_table(source, &file.files, &scope, inside_data_folder)?,
             ready: None,
             scope,
@@ -65,23 +109,38 @@ pub fn lay_out(source: &Source, file: &File, count: u8, shared: &Scope) -> Resul
     members.collect()
 }
 
-fn programs(source: &Source, file: &File, scope: &Scope) -> Result<Vec<Program>, Mistake> {
-    if file.process.get_ref().is_empty() {
-        return Err(
-            source.mistake(file.process.span(), "there is no process; add [process.main] with a `command`")
-        );
-    }
+fn programs(source: &Source, file: &File, scope: &Scope, has_image: bool) -> Result<Vec<Program>, Mistake> {
     let shared_env = render_table(source, &file.env, scope, variable_name)?;
-    let programs = file.process.get_ref().iter().map(|(name, process)| {
-        let words = process.command.get_ref().iter();
-        let command: Vec<String> =
-            words.map(|word| source.take(word, |word| render(word, scope))).collect::<Result<_, _>>()?;
-        if command.first().is_none_or(String::is_empty) {
-            return Err(source.mistake(process.command.span(), "the command is empty; name a program first"));
-        }
+    let from_image = |place, arguments| match has_image {
+        true => Ok(Start::Image { arguments }),
+        false => Err(source
+            .mistake(place, "there is nothing to run; give [process.main] a `command`, or name an `image`")),
+    };
+    if file.process.is_empty() {
+        return Ok(vec![Program {
+            name: "main".to_owned(),
+            start: from_image(0..0, None)?,
+            env: shared_env,
+        }]);
+    }
+    let words = |list: &Spanned<Vec<Text>>| -> Result<Vec<String>, Mistake> {
+        list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
+    };
+    let programs = file.process.iter().map(|(name, process)| {
+        let start = match (&process.command, &process.args) {
+            (Some(_), Some(args)) => {
+                return Err(source
+                    .mistake(args.span(), "`args` is for an image's entry point; put these in `command`"));
+            }
+            (Some(command), None) if words(command)?.first().is_none_or(String::is_empty) => {
+                return Err(source.mistake(command.span(), "the command is empty; name a program first"));
+            }
+            (Some(command), None) => Start::Command(words(command)?),
+            (None, args) => from_image(name.span(), args.as_ref().map(words).transpose()?)?,
+        };
         let mut env = shared_env.clone();
         env.extend(render_table(source, &process.env, scope, variable_name)?);
-        Ok(Program { name: name.get_ref().clone(), command, env })
+        Ok(Program { name: name.get_ref().clone(), start, env })
     });
     programs.collect()
 }

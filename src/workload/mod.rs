@@ -1,6 +1,7 @@
 //! A system under test: how to start it, how to ask it who leads, and what it promises.
 
 mod file;
+mod image;
 mod language;
 mod load;
 mod member;
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Node, Promises};
 use crate::source::Shelf;
 
+pub use image::{Build, Image};
 pub use language::Scope;
 pub use load::{Choices, Outline};
-pub use member::{CLIENTS_IP, DATA_DIR, Member, Program};
+pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
 pub use request::{Http, Reading, Request};
 
 /// The workloads inside the binary.
@@ -42,6 +44,8 @@ pub struct Workload {
     pub tolerates: Vec<FaultKind>,
     pub torn: bool,
     pub members: Vec<Member>,
+    /// Whether the nodes need the files beside the workload.
+    pub uses_folder: bool,
     pub probe: Request,
     pub write: Option<Request>,
     pub read: Option<Request>,

@@ -12,6 +12,7 @@ pub fn source(text: &str) -> Source {
         name: "test".into(),
         label: "test.toml".into(),
         folder: Some("/project".into()),
+        folder_in_nodes: None,
         text: text.into(),
     }
 }
@@ -46,14 +47,17 @@ fn every_built_in_workload_and_variant_loads() {
 fn each_word_of_a_command_is_rendered_for_its_node() {
     let expected = "python3 /project/node.py --id 2 --listen 10.77.0.2 --peers 10.77.0.1,10.77.0.3 \
                     --state /run/node/state --timeout 300";
-    assert_eq!(example(3, "").members[1].programs[0].command, Vec::from_iter(expected.split(' ')));
+    assert_eq!(
+        example(3, "").members[1].programs[0].start,
+        Start::Command(expected.split(' ').map(Into::into).collect())
+    );
 }
 
 #[test]
 fn a_setting_outranks_a_variant_which_outranks_the_file() {
     let timeout = |settings: &[(&str, &str)]| {
         let settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let choices = Choices { variant: Some("hasty".into()), settings, nodes: None };
+        let choices = Choices { variant: Some("hasty".into()), settings, ..Choices::default() };
         Workload::load(&source(EXAMPLE), &choices).map(|workload| workload.params["timeout_ms"].clone())
     };
     assert_eq!(timeout(&[]).unwrap(), 50);
@@ -87,6 +91,9 @@ fn a_mistake_names_its_line_and_the_way_out() {
         ("elects-within = \"3s\"", "elects-within = true", "needs a bound"),
         ("{ timeout_ms = 50 }", "{ timeout_m = 50 }", "did you mean `timeout_ms`?"),
         ("nodes = 3", "files = { '../out' = '' }\nnodes = 3", "not inside the node's data folder"),
+        ("nodes = 3", "image = 'my image'\nnodes = 3", "cannot name an image"),
+        ("nodes = 3", "build.context = 'nowhere'\nnodes = 3", "no file /project/nowhere/Dockerfile"),
+        ("command = [", "args = []\ncommand = [", "put these in `command`"),
         ("nodes = 3", "tolerates = ['pauses']\nnodes = 3", "did you mean `pause`?"),
     ] {
         let line = EXAMPLE[..EXAMPLE.find(from).unwrap()].split('\n').count();

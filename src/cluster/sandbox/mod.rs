@@ -26,7 +26,7 @@ use node::Blueprint;
 pub use identity::map_users;
 pub use mounts::folder_in_nodes;
 pub use node::main as node_main;
-pub use restriction::explain;
+pub use restriction::{explain, is_refusal};
 
 /// The hidden command that makes a process into a node.
 pub const NODE_COMMAND: &str = "__sandbox-node";
@@ -61,7 +61,11 @@ impl Sandbox {
                 name: member.name.to_string(),
                 hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
                 folder: folder.clone(),
-                programs: member.programs.iter().map(|program| program.command[0].clone().into()).collect(),
+                programs: member
+                    .programs
+                    .iter()
+                    .filter_map(|program| Some(program.executable()?.into()))
+                    .collect(),
                 host_sockets: self.host_sockets.clone(),
             };
             ours.write_all(format!("{}\n", serde_json::to_string(&blueprint)?).as_bytes())?;

@@ -52,6 +52,8 @@ pub fn main() -> Result<()> {
     let surroundings = Surroundings {
         env: inherited.chain([("HOSTNAME".to_owned(), blueprint.name)]).collect(),
         own_command: vec!["/proc/self/exe".to_owned()],
+        image: None,
+        user: None,
     };
     agent::serve(control, blueprint.position, surroundings)
 }

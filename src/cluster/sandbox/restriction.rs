@@ -2,13 +2,20 @@
 
 use std::path::Path;
 
+const REFUSAL: &str = "the sandbox cannot be made here";
+
+/// Whether the reason for which a run failed came from [`explain`].
+pub fn is_refusal(failure: &str) -> bool {
+    failure.starts_with(REFUSAL)
+}
+
 /// The error, with the cause as far as this machine shows it, and the remedy.
 pub fn explain(error: &str) -> String {
     let setting =
         |name: &str| Some(std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().to_owned());
     let in_container = ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists())
         || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    format!("the sandbox cannot be made here: {error}\n{}", remedy(setting, in_container))
+    format!("{REFUSAL}: {error}\n{}", remedy(setting, in_container))
 }
 
 fn remedy(setting: impl Fn(&str) -> Option<String>, in_container: bool) -> String {

@@ -1,0 +1,17 @@
+//! `dethrone clean`: removes what runs have left in Docker.
+
+use super::output::print;
+use super::{Exit, Failure};
+use crate::launcher::docker;
+use crate::model::text::counted;
+
+pub fn main() -> Result<Exit, Failure> {
+    let cleaned = docker::clean()?;
+    let (containers, volumes) =
+        (counted(cleaned.containers, "container"), counted(cleaned.volumes, "volume"));
+    print(&format!("Removed {containers}, {volumes} and {}.\n", counted(cleaned.images, "image")))?;
+    if cleaned.runs_in_progress > 0 {
+        print(&format!("Left {} in progress alone.\n", counted(cleaned.runs_in_progress, "run")))?;
+    }
+    Ok(Exit::Passed)
+}

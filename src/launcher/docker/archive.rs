@@ -1,0 +1,144 @@
+//! Packs files for the engine, leaving out what a `.dockerignore` names.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use globset::{GlobBuilder, GlobMatcher};
+use tar::{Builder, EntryType, Header, HeaderMode};
+use walkdir::WalkDir;
+
+use crate::model::text;
+
+/// An archive is held in memory.
+const LARGEST_BYTES: u64 = 2 << 30;
+
+/// A tar archive in which everything belongs to root.
+pub struct Archive(Builder<Vec<u8>>);
+
+impl Archive {
+    pub fn new() -> Self {
+        let mut builder = Builder::new(Vec::new());
+        builder.follow_symlinks(false);
+        Self(builder)
+    }
+
+    /// Adds a file that everyone may read and run.
+    pub fn add_file(&mut self, name: impl AsRef<Path>, content: &[u8]) -> Result<()> {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::Regular);
+        header.set_mode(0o755);
+        header.set_size(content.len() as u64);
+        Ok(self.0.append_data(&mut header, name, content)?)
+    }
+
+    /// Adds what is in `folder` under `prefix`, except for `results` and what the folder's `.dockerignore` names.
+    /// Everyone may read it, as if it had been checked out afresh.
+    pub fn add_folder(&mut self, prefix: &str, folder: &Path, results: &Path) -> Result<()> {
+        let ignored = Ignored::read(folder)?;
+        self.0.mode(HeaderMode::Deterministic);
+        let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
+        let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
+        for entry in
+            entries.filter_entry(|entry| entry.path() != results && !ignored.prunes(&relative(entry.path())))
+        {
+            let advice = || {
+                format!("cannot send {} to Docker (a .dockerignore there leaves files out)", folder.display())
+            };
+            let entry = entry.with_context(advice)?;
+            let (name, kind) = (relative(entry.path()), entry.file_type());
+            if !ignored.has(&name) && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
+                let size = self.0.get_ref().len() as u64 + entry.metadata().with_context(advice)?.len();
+                ensure!(
+                    size <= LARGEST_BYTES,
+                    "{}: it is larger than the limit of {} GiB",
+                    advice(),
+                    LARGEST_BYTES >> 30
+                );
+                let added = self.0.append_path_with_name(entry.path(), Path::new(prefix).join(&name));
+                added.with_context(|| name.display().to_string()).with_context(advice)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Bytes> {
+        Ok(self.0.into_inner()?.into())
+    }
+}
+
+/// Patterns from the folder's root, each with whether it leaves out or takes back in. The last match decides.
+struct Ignored(Vec<(GlobMatcher, bool)>);
+
+impl Ignored {
+    fn read(folder: &Path) -> Result<Self> {
+        let (path, mut patterns) = (folder.join(".dockerignore"), String::new());
+        let read = File::open(&path).map_or(Ok(0), |file| text::decoded(file).read_to_string(&mut patterns));
+        read.map_err(Into::into)
+            .and_then(|_| Self::parse(&patterns))
+            .with_context(|| format!("mend {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let patterns = lines.map(|line| {
+            let pattern = line.trim_start_matches('!').trim().trim_start_matches("./").trim_matches('/');
+            let pattern = pattern.replace('{', "[{]").replace('}', "[}]");
+            Ok((
+                GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher(),
+                !line.starts_with('!'),
+            ))
+        });
+        patterns.collect::<Result<_>>().map(Self)
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        let matches = |pattern: &GlobMatcher| {
+            path.ancestors().any(|path| !path.as_os_str().is_empty() && pattern.is_match(path))
+        };
+        self.0.iter().rfind(|(pattern, _)| matches(pattern)).is_some_and(|(_, leaves_out)| *leaves_out)
+    }
+
+    /// Whether nothing at or below `path` can be wanted.
+    fn prunes(&self, path: &Path) -> bool {
+        let may_reach_in = |pattern: &GlobMatcher| {
+            let glob = pattern.glob().glob();
+            Path::new(glob).starts_with(path) || glob.contains(['*', '?', '['])
+        };
+        self.has(path) && !self.0.iter().any(|(pattern, leaves_out)| !leaves_out && may_reach_in(pattern))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dockerignore_is_anchored_at_the_root_and_its_last_match_decides() {
+        let folder = tempfile::tempdir().unwrap();
+        let ignore = "\u{feff}# built\r\n/target/\r\n!target/release/node\r\n*.log\r\n**/*.tmp\r\n";
+        std::fs::write(folder.path().join(".dockerignore"), ignore).unwrap();
+        for name in [
+            "a.log",
+            "src/b.log",
+            "src/c.tmp",
+            "src/target/d",
+            "target/e",
+            "target/release/node",
+            "results/f",
+        ] {
+            let path = folder.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, "").unwrap();
+        }
+        let mut archive = Archive::new();
+        archive.add_folder("in", folder.path(), &folder.path().join("results")).unwrap();
+        let bytes = archive.finish().unwrap();
+        let mut packed = tar::Archive::new(&bytes[..]);
+        let files = packed.entries().unwrap().flatten().filter(|entry| entry.header().entry_type().is_file());
+        let names: Vec<String> = files.map(|entry| entry.path().unwrap().display().to_string()).collect();
+        assert_eq!(names, ["in/.dockerignore", "in/src/b.log", "in/src/target/d", "in/target/release/node"]);
+    }
+}

@@ -1,0 +1,91 @@
+//! Removes from Docker whatever is ours and not in use.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use bollard::Docker;
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
+use bollard::query_parameters::{
+    ListContainersOptionsBuilder, ListImagesOptionsBuilder, ListVolumesOptionsBuilder, RemoveImageOptions,
+};
+
+use super::containers::remove_run;
+use super::engine::{self, labelled};
+use super::{IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
+
+/// A container this young may be about to start, if its run is kept from another machine.
+const YOUNG: Duration = Duration::from_secs(600);
+
+/// How many things were removed, and how many runs were left alone.
+#[derive(Debug, Default)]
+pub struct Cleaned {
+    pub containers: usize,
+    pub volumes: usize,
+    pub images: usize,
+    pub runs_in_progress: usize,
+}
+
+pub fn clean() -> Result<Cleaned> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let docker = engine::connect().await?;
+        // Volumes first: a run makes its containers and volumes together, so none is then seen without its container.
+        let ours = ListVolumesOptionsBuilder::new().filters(&labelled(RUN_LABEL)).build();
+        let volumes =
+            docker.list_volumes(Some(ours)).await.context("cannot list volumes")?.volumes.unwrap_or_default();
+        let ours = ListContainersOptionsBuilder::new().all(true).filters(&labelled(RUN_LABEL)).build();
+        let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
+
+        let mut runs: HashMap<&String, bool> =
+            volumes.iter().filter_map(|volume| Some((volume.labels.get(RUN_LABEL)?, false))).collect();
+        for container in &containers {
+            if let Some(owner) = container.labels.as_ref().and_then(|labels| labels.get(RUN_LABEL)) {
+                *runs.entry(owner).or_default() |= looks_busy(container);
+            }
+        }
+        let mut cleaned = Cleaned::default();
+        for (owner, busy) in runs {
+            if owner::lives(owner).unwrap_or(busy) {
+                cleaned.runs_in_progress += 1;
+            } else {
+                let (containers, volumes) = remove_run(&docker, owner).await?;
+                cleaned.containers += containers;
+                cleaned.volumes += volumes;
+            }
+        }
+        cleaned.images = remove_images(&docker).await?;
+        Ok(cleaned)
+    })
+}
+
+fn looks_busy(container: &ContainerSummary) -> bool {
+    let created = SystemTime::UNIX_EPOCH + Duration::from_secs(container.created.unwrap_or_default() as u64);
+    container.state == Some(ContainerSummaryStateEnum::RUNNING) || created + YOUNG > SystemTime::now()
+}
+
+/// Removes our images. The engine refuses where a container uses one, or another image is built on it.
+async fn remove_images(docker: &Docker) -> Result<usize> {
+    let (mut tried, mut removed) = (BTreeSet::new(), 0);
+    loop {
+        let ours = ListImagesOptionsBuilder::new().filters(&labelled(IMAGE_LABEL)).build();
+        let mut images = docker.list_images(Some(ours)).await.context("cannot list images")?;
+        // An image that somebody has given a name of their own, or built on one of ours, is theirs.
+        images.retain(|image| {
+            image.repo_tags.iter().all(|tag| tag.starts_with(IMAGE_PREFIX) || tag.starts_with("<none>"))
+        });
+        // Removing one can bring to light the stage that it was built from.
+        images.retain(|image| tried.insert(image.id.clone()));
+        if images.is_empty() {
+            return Ok(removed);
+        }
+        for image in images {
+            let tags = image.repo_tags.iter().filter(|tag| tag.starts_with(IMAGE_PREFIX));
+            // By id the engine refuses an image with several names, so all but one go first.
+            for tag in tags.skip(1) {
+                _ = docker.remove_image(tag, None::<RemoveImageOptions>, None).await;
+            }
+            removed +=
+                usize::from(docker.remove_image(&image.id, None::<RemoveImageOptions>, None).await.is_ok());
+        }
+    }
+}

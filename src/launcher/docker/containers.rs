@@ -1,0 +1,202 @@
+//! The containers of one run: what each is given, and their removal.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, anyhow};
+use bollard::container::AttachContainerResults;
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+};
+use bollard::query_parameters::{
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
+    ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder, RemoveVolumeOptions,
+    UploadToContainerOptionsBuilder, WaitContainerOptionsBuilder,
+};
+use bollard::{Docker, body_full};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+
+use super::RUN_LABEL;
+use super::engine::{labelled, status, words};
+use super::images::Present;
+use crate::agent::ImageCommand;
+use crate::cluster::docker::{Blueprint, NODE_COMMAND, VOLUME};
+use crate::controller::DOCKER_COMMAND;
+use crate::workload::{DATA_DIR, Workload};
+
+/// Makes the containers of the run that `owner` keeps.
+pub struct Containers<'a> {
+    pub docker: &'a Docker,
+    pub owner: &'a str,
+    /// How their names begin.
+    pub prefix: String,
+    /// What runs our binary from the shared volume.
+    pub own_command: Vec<String>,
+}
+
+impl Containers<'_> {
+    /// Makes the controller's container, and fills the shared volume through it.
+    pub async fn create_controller(&self, image: &Present, volume: Bytes) -> Result<String> {
+        let mut body = self.body(image, vec![DOCKER_COMMAND.to_owned()], |host| {
+            host.mounts = Some(vec![self.volume(VOLUME)]);
+        });
+        // When the keeper goes, the engine closes the controller's input, and that ends the run.
+        (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
+        body.env = std::env::var("RUST_LOG").ok().map(|filter| vec![format!("RUST_LOG={filter}")]);
+        let name = self.create("controller", body).await?;
+        let place = UploadToContainerOptionsBuilder::new().path(VOLUME).build();
+        let upload = self.docker.upload_to_container(&name, Some(place), body_full(volume)).await;
+        upload.map_err(|error| refusal("fill the run's volume", &error))?;
+        Ok(name)
+    }
+
+    pub async fn create_node(
+        &self,
+        workload: &Workload,
+        position: u8,
+        image: &Present,
+        controller: &str,
+    ) -> Result<String> {
+        let (node, config) = (&workload.members[usize::from(position)].name, image.config.clone());
+        let blueprint = Blueprint {
+            position,
+            name: node.to_string(),
+            own_command: self.own_command.clone(),
+            command: ImageCommand {
+                entry_point: config.entrypoint.unwrap_or_default(),
+                arguments: config.cmd.unwrap_or_default(),
+                dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
+            },
+            user: config.user.unwrap_or_default(),
+            env: config.env.unwrap_or_default(),
+        };
+        let mut body =
+            self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&blueprint)?], |host| {
+                host.volumes_from = Some(vec![format!("{controller}:ro")]);
+                // The engine would make the image's volumes anyway, but with no label.
+                host.mounts = Some(config.volumes.iter().flatten().map(|path| self.volume(path)).collect());
+                host.tmpfs =
+                    Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
+                host.extra_hosts = Some(
+                    workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip)).collect(),
+                );
+            });
+        body.hostname = Some(node.to_string());
+        // These are meant for the image's programs, which get them from the agent.
+        body.env = Some(vec!["LD_PRELOAD=".to_owned(), "RUST_LOG=warn".to_owned()]);
+        self.create(node.as_str(), body).await
+    }
+
+    /// Starts a container, with its streams attached from the first byte.
+    pub async fn start(&self, name: &str, with_input: bool) -> Result<AttachContainerResults> {
+        let streams =
+            AttachContainerOptionsBuilder::new().stream(true).stdin(with_input).stdout(true).stderr(true);
+        let attached = self.docker.attach_container(name, Some(streams.build())).await;
+        let attached = attached.map_err(|error| refusal("attach to a container", &error))?;
+        self.docker
+            .start_container(name, None)
+            .await
+            .map_err(|error| refusal("start a container", &error))?;
+        Ok(attached)
+    }
+
+    fn labels(&self) -> Option<HashMap<String, String>> {
+        Some(HashMap::from([(RUN_LABEL.to_owned(), self.owner.to_owned())]))
+    }
+
+    /// A volume with no name, which the engine removes along with the last container that has it.
+    fn volume(&self, path: &str) -> Mount {
+        let options = MountVolumeOptions { labels: self.labels(), ..Default::default() };
+        Mount {
+            target: Some(path.to_owned()),
+            typ: Some(MountType::VOLUME),
+            volume_options: Some(options),
+            ..Default::default()
+        }
+    }
+
+    fn body(
+        &self,
+        image: &Present,
+        arguments: Vec<String>,
+        adjust: impl FnOnce(&mut HostConfig),
+    ) -> ContainerCreateBody {
+        let mut host = HostConfig {
+            network_mode: Some("none".to_owned()),
+            cap_add: Some(vec!["NET_ADMIN".to_owned(), "NET_RAW".to_owned()]),
+            auto_remove: Some(true),
+            // The agent must be process 1, whatever the engine's default.
+            init: Some(false),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..Default::default()
+        };
+        adjust(&mut host);
+        ContainerCreateBody {
+            image: Some(image.id.clone()),
+            entrypoint: Some(self.own_command.clone()),
+            cmd: Some(arguments),
+            user: Some("0:0".to_owned()),
+            labels: self.labels(),
+            // A health check would be a process in the node that no plan knows of.
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            host_config: Some(host),
+            ..Default::default()
+        }
+    }
+
+    async fn create(&self, role: &str, body: ContainerCreateBody) -> Result<String> {
+        let name = format!("{}-{role}", self.prefix);
+        let options = CreateContainerOptionsBuilder::new().name(&name).build();
+        self.docker
+            .create_container(Some(options), body)
+            .await
+            .map_err(|error| refusal("make a container", &error))?;
+        Ok(name)
+    }
+}
+
+fn refusal(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
+    anyhow!(
+        "Docker cannot {task}: {}\n`dethrone doctor` shows whether the engine works without this workload.",
+        words(error)
+    )
+}
+
+/// Removes every container and volume of a run, and waits until they are gone. Returns how many of each.
+pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> {
+    let label = format!("{RUN_LABEL}={owner}");
+    let ours = ListContainersOptionsBuilder::new().all(true).filters(&labelled(&label)).build();
+    let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
+    let removals =
+        containers.iter().filter_map(|container| container.id.as_deref()).map(|id| remove(docker, id));
+    join_all(removals).await.into_iter().collect::<Result<()>>()?;
+
+    let ours = ListVolumesOptionsBuilder::new().filters(&labelled(&label)).build();
+    let volumes =
+        docker.list_volumes(Some(ours)).await.context("cannot list volumes")?.volumes.unwrap_or_default();
+    for volume in &volumes {
+        // The engine may be removing it at this very moment.
+        if let Err(error) = docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await {
+            tracing::debug!(%error, "a volume was not removed");
+        }
+    }
+    Ok((containers.len(), volumes.len()))
+}
+
+async fn remove(docker: &Docker, id: &str) -> Result<()> {
+    match docker
+        .remove_container(id, Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build()))
+        .await
+    {
+        Ok(()) => {}
+        Err(error) if status(&error) == Some(404) => {}
+        // The engine has begun to remove it already.
+        Err(error) if status(&error) == Some(409) => {
+            let removed = WaitContainerOptionsBuilder::new().condition("removed").build();
+            docker.wait_container(id, Some(removed)).next().await;
+        }
+        Err(error) => return Err(anyhow!("Docker cannot remove a container: {}", words(&error))),
+    }
+    Ok(())
+}

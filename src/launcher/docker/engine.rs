@@ -1,0 +1,83 @@
+//! Reaching the Docker engine, and putting its errors into words.
+
+use std::collections::HashMap;
+use std::error::Error as _;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use bollard::Docker;
+use bollard::errors::Error;
+
+use crate::model::text;
+
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Connects to the engine that `DOCKER_HOST` names, and sees that it can run our binary.
+pub async fn connect() -> Result<Docker> {
+    let host =
+        std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()).unwrap_or(DEFAULT_HOST.to_owned());
+    let greeted = tokio::time::timeout(PATIENCE, async {
+        let docker = Docker::connect_with_host(&host)?.negotiate_version().await?;
+        Ok((docker.version().await?, docker))
+    });
+    let greeted = greeted.await.unwrap_or(Err(Error::RequestTimeoutError));
+    let (version, docker) = greeted.map_err(|error| unreachable(&text::printable(&host), &error))?;
+    let ours = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        // Elsewhere the two names differ in ways that are not worth a table; a mismatch shows at the start.
+        _ => return Ok(docker),
+    };
+    let theirs = format!("{}/{}", version.os.unwrap_or_default(), version.arch.unwrap_or_default());
+    if theirs != format!("linux/{ours}") {
+        bail!(
+            "the Docker engine runs {theirs} containers, and this dethrone is for linux/{ours}; use one that is built for the engine"
+        );
+    }
+    Ok(docker)
+}
+
+/// Whether a run could use Docker.
+pub fn is_reachable() -> bool {
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    executor.is_ok_and(|executor| executor.block_on(connect()).is_ok())
+}
+
+fn unreachable(host: &str, error: &Error) -> anyhow::Error {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    let system = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last();
+    let why = system.map_or_else(|| words(error), ToString::to_string);
+    match (error, system.map(std::io::Error::kind)) {
+        (_, Some(ErrorKind::PermissionDenied)) => anyhow!(
+            "you have no permission to use the Docker engine at {host}; join its group with \
+             `sudo usermod -aG docker $USER`, and log in again"
+        ),
+        (Error::UnsupportedURISchemeError { .. }, _) => anyhow!(
+            "DOCKER_HOST is {host}, but it must begin with unix:// or tcp://; for an engine behind SSH, forward its \
+             socket with `ssh -L`"
+        ),
+        _ => anyhow!("no Docker engine answers at {host} ({why}); start one, or point DOCKER_HOST at one"),
+    }
+}
+
+/// What the engine said, without the wrapping.
+pub fn words(error: &Error) -> String {
+    match error {
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            text::printable(message.trim())
+        }
+        other => text::printable(&other.to_string()),
+    }
+}
+
+/// The HTTP status with which the engine refused.
+pub fn status(error: &Error) -> Option<u16> {
+    if let Error::DockerResponseServerError { status_code, .. } = error { Some(*status_code) } else { None }
+}
+
+/// A filter for the things that have a label, given as `key` or `key=value`.
+pub fn labelled(label: &str) -> HashMap<&str, Vec<&str>> {
+    HashMap::from([("label", vec![label])])
+}

@@ -1,0 +1,155 @@
+//! Gets the image of a node: finds it, pulls it, or builds it.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bollard::models::ImageConfig;
+use bollard::query_parameters::{BuildImageOptionsBuilder, CreateImageOptionsBuilder};
+use bollard::{Docker, body_full};
+use futures_util::TryStreamExt;
+use indicatif::HumanBytes;
+
+use super::archive::Archive;
+use super::dockerfile::Labelled;
+use super::engine::{status, words};
+use super::{IMAGE_LABEL, IMAGE_PREFIX};
+use crate::model::text;
+use crate::workload::{Build, Image};
+
+/// What the Dockerfile is called in the context that the engine gets.
+const DOCKERFILE: &str = ".dethrone.Dockerfile";
+const LAST_LINES: usize = 15;
+
+/// An image that the engine has. The id keeps a run on one image even if its name moves meanwhile.
+#[derive(Clone, Debug)]
+pub struct Present {
+    pub id: String,
+    pub config: ImageConfig,
+}
+
+pub struct Images<'a> {
+    pub docker: &'a Docker,
+    /// Is told how a pull or a build is going.
+    pub progress: &'a dyn Fn(String),
+    /// The results folder, which no build needs and which would spoil its cache.
+    pub results: &'a Path,
+}
+
+impl Images<'_> {
+    pub async fn obtain(&self, image: &Image) -> Result<Present> {
+        let name = match image {
+            Image::Named(name) => match self.find(name).await? {
+                Some(present) => return Ok(present),
+                None => self.pull(name).await.map(|()| name.clone())?,
+            },
+            Image::Built(build) => self.build(build).await?,
+        };
+        self.find(&name).await?.with_context(|| format!("the image {name} was removed meanwhile; run again"))
+    }
+
+    /// An image with nothing in it, for the controller, and for nodes that run only what we bring.
+    pub async fn empty(&self) -> Result<Present> {
+        let name = format!("{IMAGE_PREFIX}empty");
+        if let Some(present) = self.find(&name).await? {
+            return Ok(present);
+        }
+        let label = vec![format!("LABEL {IMAGE_LABEL}=empty")];
+        let options = CreateImageOptionsBuilder::new().from_src("-").repo(&name).changes(label).build();
+        let import = self.docker.create_image(Some(options), Some(body_full(Archive::new().finish()?)), None);
+        import
+            .try_collect::<Vec<_>>()
+            .await
+            .map_err(|error| anyhow!("Docker cannot make an empty image: {}", words(&error)))?;
+        self.find(&name).await?.context("the empty image was removed meanwhile; run again")
+    }
+
+    async fn find(&self, name: &str) -> Result<Option<Present>> {
+        match self.docker.inspect_image(name).await {
+            Ok(image) => Ok(Some(Present {
+                id: image.id.unwrap_or_default(),
+                config: image.config.unwrap_or_default(),
+            })),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => bail!("Docker cannot look up the image {name}: {}; check its name", words(&error)),
+        }
+    }
+
+    async fn pull(&self, name: &str) -> Result<()> {
+        // With no tag the engine would pull every one.
+        let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+        let options =
+            CreateImageOptionsBuilder::new().from_image(name).tag(if tagged { "" } else { "latest" });
+        (self.progress)(format!("Pulling {name}"));
+        let mut layers = BTreeMap::new();
+        let pull = self.docker.create_image(Some(options.build()), None, None).try_for_each(|news| {
+            let bytes = news.progress_detail.and_then(|detail| detail.current.zip(detail.total));
+            if let (Some(layer), Some(bytes), Some(doing)) = (news.id, bytes, news.status) {
+                layers.insert((doing.clone(), layer), bytes);
+                let alike = layers.iter().filter(|((stage, _), _)| *stage == doing).map(|(_, bytes)| bytes);
+                let (done, all) =
+                    alike.fold((0, 0), |sum, bytes| (sum.0 + bytes.0 as u64, sum.1 + bytes.1 as u64));
+                (self.progress)(format!(
+                    "Pulling {name}: {} {} of {}",
+                    doing.to_lowercase(),
+                    HumanBytes(done),
+                    HumanBytes(all)
+                ));
+            }
+            std::future::ready(Ok(()))
+        });
+        pull.await.map_err(|error| {
+            anyhow!(
+                "the image {name} is not here, and cannot be pulled: {}\nCheck its name, or build it. If its registry \
+                 needs a login, run `docker pull {name}` first.",
+                words(&error)
+            )
+        })
+    }
+
+    /// Returns the name of the image. It is the same for every build of one Dockerfile, which keeps the cache.
+    async fn build(&self, build: &Build) -> Result<String> {
+        let (path, mut original) = (build.dockerfile.display(), String::new());
+        (self.progress)(format!("Building {path}"));
+        let file = std::fs::File::open(&build.dockerfile);
+        file.and_then(|file| text::decoded(file).read_to_string(&mut original))
+            .with_context(|| format!("cannot read {path}"))?;
+        let dockerfile = Labelled::new(&original);
+        let mut context = Archive::new();
+        context.add_folder("", &build.context, self.results)?;
+        context.add_file(DOCKERFILE, dockerfile.text.as_bytes())?;
+
+        let mut hasher = DefaultHasher::new();
+        build.hash(&mut hasher);
+        let name = format!("{IMAGE_PREFIX}node:{:016x}", hasher.finish());
+        let arguments = HashMap::from_iter(build.arguments.clone());
+        let options = BuildImageOptionsBuilder::new().dockerfile(DOCKERFILE).t(&name).buildargs(&arguments);
+        let stream = self.docker.build_image(
+            options.rm(true).forcerm(true).build(),
+            None,
+            Some(body_full(context.finish()?)),
+        );
+        let mut last_lines = VecDeque::new();
+        let built = stream.try_for_each(|news| {
+            // The engine colours what a step writes to its standard error.
+            let output = console::strip_ansi_codes(news.stream.as_deref().unwrap_or_default());
+            for line in output.lines().filter(|line| !line.trim().is_empty()) {
+                (self.progress)(format!("Building {path}: {line}"));
+                last_lines.push_back(format!("\n  | {}", text::printable(&text::excerpt(line, 400))));
+                last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
+            }
+            std::future::ready(Ok(()))
+        });
+        if let Err(error) = built.await {
+            bail!(
+                "the build of {path} failed: {}{}\nMend the Dockerfile. If it needs BuildKit or a login, build it with \
+                 `docker build`, and name the image instead.",
+                dockerfile.in_original_lines(&words(&error)),
+                String::from_iter(last_lines)
+            );
+        }
+        Ok(name)
+    }
+}

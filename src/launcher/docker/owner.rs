@@ -1,0 +1,41 @@
+//! Names the process that a run's containers belong to, so that another can tell whether it still lives.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+/// This process, as `PLACE/PID/START`.
+pub fn this() -> String {
+    let pid = std::process::id().to_string();
+    format!("{}/{pid}/{}", place(), started(&pid).unwrap_or_default())
+}
+
+/// Whether an owner lives, or `None` if it is somewhere that cannot be seen from here.
+pub fn lives(owner: &str) -> Option<bool> {
+    let (pid, start) = owner.strip_prefix(&format!("{}/", place()))?.split_once('/')?;
+    Some(started(pid).as_deref() == Some(start))
+}
+
+/// One boot of one machine, and one namespace of process ids in it.
+fn place() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    format!("{}-{}", boot.trim(), fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()))
+}
+
+/// When a live process began, which tells it from a later one with the same id.
+fn started(pid: &str) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    fields.get(19).filter(|_| fields[0] != "Z").map(|start| (*start).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_owner_is_told_from_a_later_process_and_from_a_stranger() {
+        assert_eq!(lives(&this()), Some(true));
+        assert_eq!(lives(&format!("{}0", this())), Some(false));
+        assert_eq!(lives("elsewhere/1/1"), None);
+    }
+}

@@ -1,0 +1,63 @@
+//! Where a node's files come from in Docker: a named image, or a Dockerfile.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::file::{self, Text};
+use super::language::{Scope, render};
+use crate::source::{Mistake, Source};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Image {
+    Named(String),
+    Built(Build),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Build {
+    pub context: PathBuf,
+    pub dockerfile: PathBuf,
+    pub arguments: BTreeMap<String, String>,
+}
+
+impl Image {
+    /// Checks a name as far as the engine's API needs; the engine knows the rest of the grammar.
+    pub fn named(name: &str) -> Result<Self, String> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:@".contains(&byte));
+        if !plain || !name.starts_with(|first: char| first.is_ascii_alphanumeric()) || name.contains("..") {
+            return Err(format!("`{name}` cannot name an image; write one like \"team/service:1.2\""));
+        }
+        Ok(Self::Named(name.to_owned()))
+    }
+
+    pub(super) fn read(
+        source: &Source,
+        name: &Option<Text>,
+        build: &Option<file::Build>,
+        scope: &Scope,
+    ) -> Result<Option<Self>, Mistake> {
+        let Some(build) = build else {
+            return source.take_optional(name, |name| Self::named(&render(name, scope)?));
+        };
+        source.take_optional(name, |_| {
+            Err::<(), _>("this workload has a `build` too; keep one of them".to_owned())
+        })?;
+        let folder = source.folder.as_deref().unwrap_or(Path::new("/"));
+        let context = source.take(&build.context, |path| Ok(folder.join(render(path, scope)?)))?;
+        let dockerfile = source.take_optional(&build.dockerfile, |path| render(path, scope))?;
+        let dockerfile = context.join(dockerfile.as_deref().unwrap_or("Dockerfile"));
+        // A controller may be on another machine, and by then the image has been built.
+        if source.folder_in_nodes.is_none() && !dockerfile.is_file() {
+            let place = build.dockerfile.as_ref().unwrap_or(&build.context).span();
+            let advice = "`context` counts from the workload's folder, and `dockerfile` from the context";
+            return Err(
+                source.mistake(place, &format!("there is no file {}; {advice}", dockerfile.display()))
+            );
+        }
+        let arguments = build.args.iter().map(|(name, value)| {
+            Ok((name.get_ref().clone(), source.take(value, |value| render(value, scope))?))
+        });
+        let context = context.canonicalize().unwrap_or(context);
+        Ok(Some(Self::Built(Build { context, dockerfile, arguments: arguments.collect::<Result<_, _>>()? })))
+    }
+}
