@@ -1,6 +1,6 @@
 //! How long containers take to come up, and what forwarding adds to a round trip.
 //!
-//! The nodes run this same binary. The baseline needs `unshare` and `ip`.
+//! The nodes run this same binary. The baseline needs `unshare` and `ip`, and the last figure a Docker engine.
 
 use std::net::UdpSocket;
 use std::path::Path;
@@ -34,6 +34,7 @@ fn main() {
             let folder = tempfile::tempdir().unwrap();
             start_up(folder.path(), "sandbox");
             round_trip(folder.path());
+            start_up(folder.path(), "docker");
         }
     }
 }

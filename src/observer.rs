@@ -25,6 +25,8 @@ pub struct View {
     pub wrote: u64,
     /// Why the latest probe was not answered.
     pub trouble: Option<String>,
+    /// Why the latest write that was not acknowledged was not.
+    pub write_trouble: Option<String>,
 }
 
 impl View {
@@ -33,13 +35,13 @@ impl View {
     }
 }
 
-/// Operations so far.
+/// What has happened so far.
 #[derive(Debug, Default)]
 pub struct Counts {
-    pub probes: u64,
-    pub acknowledged: u64,
-    pub unknown: u64,
-    pub faults: u64,
+    /// Writes.
+    pub acknowledged: usize,
+    /// Those that landed.
+    pub faults: usize,
 }
 
 /// The live view of a run. Times are nanoseconds since it began.
@@ -53,8 +55,8 @@ pub struct Observer {
     pub cut_off: BTreeSet<Node>,
     pub paused: BTreeSet<Node>,
     pub down: BTreeSet<Node>,
-    /// The first process that ended by itself: where, and how.
-    pub first_exit: Option<(Node, String)>,
+    /// The nodes in which a process has ended by itself, and how. Their others may still run.
+    pub exited: BTreeMap<Node, String>,
 }
 
 impl Observer {
@@ -66,7 +68,7 @@ impl Observer {
             cut_off: BTreeSet::new(),
             paused: BTreeSet::new(),
             down: BTreeSet::new(),
-            first_exit: None,
+            exited: BTreeMap::new(),
         }
     }
 
@@ -81,14 +83,17 @@ impl Observer {
                     view.wrote = view.wrote.max(invoked);
                 }
             }
-            (Function::Add, Phase::Info) => self.counts.unknown += 1,
+            (Function::Add, _) => {
+                if let Some(view) = self.views.get_mut(&completion.node) {
+                    view.write_trouble.clone_from(&completion.error);
+                }
+            }
             _ => {}
         }
     }
 
     fn see_probe(&mut self, invoked: u64, probe: &Operation) {
         let Some(view) = self.views.get_mut(&probe.node) else { return };
-        self.counts.probes += 1;
         view.trouble.clone_from(&probe.error);
         let before = std::mem::replace(&mut view.leads, probe.leads);
         let Some(leads) = probe.leads else { return };
@@ -115,11 +120,11 @@ impl Observer {
                 self.paused.retain(spared);
                 self.down.extend(nodes);
             }
-            (Action::Exit, _) => {
-                self.down.extend(nodes.clone());
-                self.first_exit = self.first_exit.take().or(nodes.zip(record.value.note.clone()).next());
+            (Action::Exit, _) => self.exited.extend(nodes.zip(record.value.note.clone())),
+            (Action::Restart, Phase::Invoke) => {
+                self.down.retain(spared);
+                self.exited.retain(|node, _| spared(node));
             }
-            (Action::Restart, Phase::Invoke) => self.down.retain(spared),
             (Action::Partition | Action::Pause | Action::Crash, Phase::Ok) => self.counts.faults += 1,
             _ => {}
         }

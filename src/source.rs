@@ -123,6 +123,9 @@ impl Source {
                 }
                 _ if message.ends_with("expected a string") => self
                     .mistake(span, &format!("{message}; write it in quotes, and a duration with its unit")),
+                _ if message.ends_with("expected i64") => {
+                    self.mistake(span, "write a whole number, with no quotes")
+                }
                 _ if message.ends_with("expected a sequence") => {
                     self.mistake(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
                 }

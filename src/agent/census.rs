@@ -1,6 +1,7 @@
 //! What the kernel says of the node's processes: the evidence that a fault has landed.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 /// The state of every thread in the node but the agent.
 #[derive(Debug, Default)]
@@ -8,6 +9,9 @@ pub struct Census {
     /// Processes with a thread that has not ended.
     pub processes: usize,
     pub running_threads: usize,
+    /// The process and thread ids of those that run, and of those in a wait that no stop ends, such as
+    /// that of a parent for its `vfork` child.
+    pub unstopped: Vec<(i32, i32)>,
     pub stopped_threads: usize,
 }
 
@@ -15,22 +19,30 @@ impl Census {
     /// Reads `/proc`. A process that ends meanwhile is simply not counted.
     pub fn take() -> std::io::Result<Self> {
         let mut census = Self::default();
-        for process in fs::read_dir("/proc")?.flatten() {
-            if process.file_name().to_string_lossy().parse().unwrap_or(0u32) <= 1 {
-                continue;
-            }
-            let before = census.running_threads + census.stopped_threads;
-            for thread in fs::read_dir(process.path().join("task")).into_iter().flatten().flatten() {
-                match fs::read(thread.path().join("stat")).ok().as_deref().and_then(state) {
+        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| *pid > 1) {
+            let mut lives = false;
+            for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
+                match fs::read(thread.join("stat")).ok().as_deref().and_then(state) {
+                    Some(b'Z' | b'X') | None => continue,
                     Some(b'T' | b't') => census.stopped_threads += 1,
-                    Some(b'Z' | b'X') | None => {}
-                    Some(_) => census.running_threads += 1,
+                    Some(state) => {
+                        census.running_threads += usize::from(state != b'D');
+                        census.unstopped.push((pid, tid));
+                    }
                 }
+                lives = true;
             }
-            census.processes += usize::from(census.running_threads + census.stopped_threads > before);
+            census.processes += usize::from(lives);
         }
         Ok(census)
     }
+}
+
+/// The entries of a folder whose names are numbers.
+fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
+    Ok(fs::read_dir(folder)?
+        .flatten()
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
 }
 
 /// The state follows the name, which is in brackets and may hold anything.

@@ -86,7 +86,15 @@ impl Processes {
     }
 
     pub fn pause(&mut self) -> Result<usize> {
-        self.signal_until(Signal::SIGSTOP, |census| census.running_threads == 0)
+        self.signal_until(Signal::SIGSTOP, |census| {
+            // The kernel hands a process's signal to one thread, which may be blocked. With one of its own
+            // waiting for it, a blocked thread is as good as stopped.
+            for (pid, tid) in &census.unstopped {
+                // SAFETY: this takes no pointers.
+                unsafe { libc::syscall(libc::SYS_tgkill, *pid, *tid, libc::SIGSTOP) };
+            }
+            census.running_threads == 0
+        })
     }
 
     pub fn resume(&mut self) -> Result<usize> {

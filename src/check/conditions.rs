@@ -170,7 +170,8 @@ impl<'h> Cluster<'h> {
 
     fn exit(&mut self, note: &Note) {
         for node in self.numbers(&note.detail.nodes) {
-            (self.worst.running[node], self.best.running[node]) = (false, false);
+            // The node may have other processes, so it is no more than possibly down.
+            self.worst.running[node] = false;
             self.exited.push(node);
         }
     }

@@ -44,6 +44,13 @@ pub fn check(group: &Group, bound: u64) -> Outcome {
     let (Some(first), Some(last)) = (trial.attempts.first(), trial.attempts.last()) else {
         return Outcome::inconclusive("no node was asked anything; check the workload's probe");
     };
+    // Otherwise a mistake in how the system is asked would pass for its failure to elect.
+    if !trial.attempts.iter().any(|attempt| trial.succeeded(attempt)) {
+        let never = if writes { "no write ever succeeded" } else { "no node ever claimed to lead" };
+        return Outcome::Inconclusive(format!(
+            "{never}, even before a fault; check the workload against the replies"
+        ));
+    }
     let watched = first.invoked..last.invoked;
     Outcome::of(trial.violations(watched.clone()), trial.lacking(watched))
 }

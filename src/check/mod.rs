@@ -85,6 +85,9 @@ fn doubt_about_run(history: &History, measures: &Measures) -> Option<String> {
             let cause = last_words.and_then(|note| note.lines().next()).unwrap_or("no cause was recorded");
             Some(format!("the run failed ({cause}); mend that and run it again"))
         }
+        Some(Ending::Finished) if measures.faults_landed == 0 && !history.clients.calls.iter().any(|call| call.leads) => Some(
+            "no node ever claimed to lead; see that `leads` under [probe] fits the replies, and read the logs".into(),
+        ),
         Some(Ending::Finished) if measures.faults_landed == 0 => Some(
             "no fault landed, so nothing was put to the test; use a plan with faults that this cluster can \
              take, or a longer --duration"

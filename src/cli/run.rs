@@ -12,7 +12,7 @@ use crate::cluster::sandbox;
 use crate::controller::Assignment;
 use crate::history::{Header, History, RunInfo};
 use crate::launcher::{self, Folder, Runtime, docker};
-use crate::model::{Promise, Property, duration, text};
+use crate::model::{Property, duration, text};
 use crate::nemesis::{self, Plan};
 use crate::report;
 use crate::source::Source;
@@ -48,7 +48,7 @@ pub struct Arguments {
     seed: Option<u64>,
     /// Add or change a promise; NAME=false withdraws it
     #[arg(long = "promise", value_name = "NAME[=VALUE]")]
-    promises: Vec<Promise>,
+    promises: Vec<String>,
     /// Exit with 0 if this property is violated, 1 if it passed, 3 if neither
     #[arg(long, value_name = "NAME")]
     expect: Option<Property>,
@@ -72,6 +72,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         settings: arguments.settings.clone(),
         nodes: arguments.nodes,
         image: arguments.image.clone(),
+        promises: arguments.promises.clone(),
     };
     let workload = Workload::load(&source, &choices)?;
     let plan_source = nemesis::BUILT_IN.find(&arguments.nemesis)?;
@@ -89,6 +90,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     folder.save("workload.toml", &source.text)?;
     folder.save("plan.toml", &plan.text)?;
     remark(&announcement(&header));
+    for (property, lack) in workload.hopeless_promises() {
+        remark(&format!("warning: {} cannot pass, since the workload has no {lack}", property.name()));
+    }
     let (seed, duration) = (header.run.seed, arguments.duration);
     let results = arguments.results.canonicalize().unwrap_or_default();
     let assignment =
@@ -132,13 +136,11 @@ fn header(
     plan: &Source,
     runtime: Runtime,
 ) -> Header {
-    let mut promises = workload.promises.clone();
-    arguments.promises.iter().for_each(|promise| promises.apply(*promise));
     Header {
         format: 1,
         nodes: workload.nodes(),
         model: "set",
-        promises,
+        promises: workload.promises.clone(),
         silence: duration::exact(workload.silence()),
         torn: workload.torn,
         failover: duration::exact(workload.failover),

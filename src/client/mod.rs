@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::history::Function;
+use crate::history::{Function, Phase};
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::workload::Workload;
@@ -52,7 +52,18 @@ impl Clients {
     pub async fn check_ready(&self, position: usize) -> Result<(), String> {
         let member = &self.shared.workload.members[position];
         let Some(ready) = &member.ready else { return Ok(()) };
-        Session::new(&self.shared, position).ask(ready, &member.scope).await.error.map_or(Ok(()), Err)
+        let outcome = Session::new(&self.shared, position).ask(ready, &member.scope).await;
+        if outcome.reading.phase == Phase::Ok { Ok(()) } else { Err(outcome.remark) }
+    }
+
+    /// What the first node replies to a probe now. Not recorded.
+    pub async fn sample_probe(&self) -> String {
+        let (probe, member) = (&self.shared.workload.probe, &self.shared.workload.members[0]);
+        format!(
+            "{} replies {}",
+            member.name,
+            Session::new(&self.shared, 0).ask(probe, &member.scope).await.remark
+        )
     }
 
     pub fn start_probing(&mut self) {

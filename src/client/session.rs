@@ -12,16 +12,17 @@ use crate::history::{Function, Operation, Phase};
 use crate::model::{Process, duration};
 use crate::workload::{Member, Reading, Request, Scope};
 
-/// A reading, with the reason where it is not `ok`.
+/// A reading, and something for a person to go by.
 pub struct Outcome {
     pub reading: Reading,
-    pub error: Option<String>,
+    /// The beginning of the reply, or why there is none or it cannot be read.
+    pub remark: String,
     unreadable: bool,
 }
 
 impl Outcome {
-    fn unreadable(error: String) -> Self {
-        Self { reading: Reading::bare(Phase::Info), error: Some(error), unreadable: true }
+    fn unreadable(remark: String) -> Self {
+        Self { reading: Reading::bare(Phase::Info), remark, unreadable: true }
     }
 }
 
@@ -73,7 +74,7 @@ impl Session {
             leads: reading.leads,
             epoch: reading.epoch,
             leader: leader.cloned(),
-            error: outcome.error,
+            error: (reading.phase != Phase::Ok).then_some(outcome.remark),
             unreadable: outcome.unreadable,
             ..invocation
         };
@@ -93,13 +94,13 @@ impl Session {
             Err(NoReply { phase: Phase::Info, why })
         });
         self.connected = reply.is_ok();
-        let (reading, error) = match reply {
+        let (reading, remark) = match reply {
             Err(NoReply { phase, why }) => (Reading::bare(phase), why),
             Ok(reply) => match request.read(&reply.scope) {
                 Ok(reading) => (reading, reply.excerpt),
                 Err(why) => return Outcome::unreadable(format!("{why} (the reply was {})", reply.excerpt)),
             },
         };
-        Outcome { error: (reading.phase != Phase::Ok).then_some(error), reading, unreadable: false }
+        Outcome { reading, remark, unreadable: false }
     }
 }

@@ -138,12 +138,9 @@ async fn run(
     clients.start_writing();
     let mut nemesis =
         Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
-    // A cluster that has never had a leader gives the plan nothing to aim at, and the checks no evidence.
-    let has_led = |observer: &Observer, now| observer.leader(now).map(drop);
-    if nemesis.expect("a first leader", workload.ready_within, has_led).await.is_none() {
+    if !start::warm_up(&nemesis, cluster).await? {
         return Ok(());
     }
-    nemesis.settle(workload.failover / 2, workload.ready_within).await;
     nemesis.play(plan, assignment.seed, assignment.duration).await?;
     let leader = nemesis.settle(workload.failover, finish::patience(workload)).await;
     journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leader)).await;

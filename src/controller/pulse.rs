@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::{Journal, Message, Progress};
 use crate::model::Node;
+use crate::model::text::counted;
 use crate::observer::Observer;
 
 const BEAT: Duration = Duration::from_millis(20);
@@ -39,6 +40,7 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         state(&observer.cut_off, "cut off"),
         state(&observer.paused, "paused"),
         state(&observer.down, "down"),
+        state(&observer.exited.keys().cloned().collect(), "exited"),
     ];
     let leaders = observer.claimants(time).map(|(node, view)| match &view.epoch {
         Some(epoch) => format!("{node} leads epoch {epoch}"),
@@ -52,9 +54,6 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         time,
         doing: listed(faults.into_iter().flatten().collect(), if started { "no fault" } else { "starting" }),
         leaders: listed(leaders.take(3).collect(), "no leader"),
-        counts: format!(
-            "faults {}, probes {}, writes {} ok, {} unknown",
-            counts.faults, counts.probes, counts.acknowledged, counts.unknown
-        ),
+        counts: format!("{}, {}", counted(counts.faults, "fault"), counted(counts.acknowledged, "write")),
     }
 }

@@ -1,4 +1,4 @@
-//! Starts the nodes' programs and waits until they are ready, or says which is not and why.
+//! Starts the nodes' programs and waits until the cluster works, or says what does not and why.
 
 use std::fmt::Write;
 use std::sync::Mutex;
@@ -12,6 +12,8 @@ use crate::cluster::Cluster;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{Node, duration, text};
+use crate::nemesis::Nemesis;
+use crate::observer::Observer;
 use crate::workload::Workload;
 
 /// A node is ready when it has passed the workload's readiness check, if any, and answered a probe.
@@ -44,7 +46,7 @@ pub async fn start(
             .until(|observer, _| observer.views.values().all(|view| view.has_answered()).then_some(()))
             .await;
     };
-    let died = journal.wait_for(workload.ready_within, |observer, _| observer.first_exit.clone());
+    let died = journal.wait_for(workload.ready_within, |observer, _| observer.exited.clone().pop_first());
     let exit = tokio::select! {
         () = ready => {
             journal.record(Phase::Ok, Action::Start, detail);
@@ -72,6 +74,37 @@ pub async fn start(
         &node,
         cluster,
     ))
+}
+
+/// Lets the undisturbed cluster elect a leader and take writes. Says whether the plan can begin.
+///
+/// What does not work before any fault is far more likely a mistake in the workload than a finding.
+pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
+    let Nemesis { workload, journal, clients, .. } = nemesis;
+    let limit = workload.ready_within;
+    let Some(leader) = journal.wait_for(limit, |observer, now| observer.leader(now).cloned()).await else {
+        if let Some(sample) = journal.unless_stopped(clients.sample_probe()).await {
+            let note = format!("waited {} for a first leader; {sample}", duration::rounded(limit));
+            journal.note(Action::Unmet, Vec::new(), note);
+        }
+        return Ok(false);
+    };
+    let works =
+        |observer: &Observer, _| (workload.write.is_none() || observer.counts.acknowledged > 0).then_some(());
+    if journal.wait_for(limit, works).await.is_none() && !journal.is_stopping() {
+        let why = journal
+            .look(|observer, _| observer.views[&leader].write_trouble.clone())
+            .unwrap_or("no reply".to_owned());
+        let message = format!(
+            "no write was acknowledged within {}, though {leader} led; its last outcome was: {}\n\
+             See that the URL, the body and `ok` under [write] fit the program.",
+            duration::rounded(limit),
+            text::printable(&why)
+        );
+        return Err(with_log(message, &leader, cluster));
+    }
+    nemesis.settle(workload.failover / 2, limit).await;
+    Ok(!journal.is_stopping())
 }
 
 fn with_log(mut message: String, node: &Node, cluster: &Cluster) -> Error {

@@ -41,7 +41,7 @@ pub enum Action {
     Restart,
     /// Note: a round of the plan begins; `note` describes it.
     Round,
-    /// Note: a process of `nodes` ended by itself, so the node is down; `note` says how.
+    /// Note: a process of `nodes` ended by itself, so the node may be down; `note` says how.
     Exit,
     /// Note: a step was left out; `note` says which and why.
     Skip,

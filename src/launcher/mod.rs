@@ -5,7 +5,10 @@ mod folder;
 mod progress;
 mod runtime;
 
+use std::io::IsTerminal;
+
 use anyhow::{Context, Result, bail};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,7 +30,7 @@ pub struct Outcome {
 
 /// Carries out a run to its end, into `folder` if there is one.
 ///
-/// The first Ctrl-C or SIGTERM asks the controller to heal and stop, and the second ends it at once.
+/// The first interruption asks the controller to heal and stop, and the second ends it at once.
 pub fn launch(runtime: Runtime, assignment: &Assignment, folder: Option<&mut Folder>) -> Outcome {
     let mut interrupted = false;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -42,13 +45,23 @@ pub fn launch(runtime: Runtime, assignment: &Assignment, folder: Option<&mut Fol
     Outcome { failure: followed.unwrap_or_else(|error| Some(format!("{error:#}"))), interrupted }
 }
 
+/// Ctrl-C, SIGTERM, and the closing of the terminal if there is one: under `nohup` there is not.
+fn interruptions() -> Result<impl Stream<Item = ()> + Unpin> {
+    let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
+    Ok(stream::select_all(
+        signals.into_iter().map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context))),
+    ))
+}
+
 async fn follow(
     controller: &mut Controller,
     assignment: &Assignment,
     mut folder: Option<&mut Folder>,
     interrupted: &mut bool,
 ) -> Result<Option<String>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interruptions = interruptions()?;
     let assignment = format!("{}\n", serde_json::to_string(assignment)?);
     controller
         .input
@@ -60,7 +73,7 @@ async fn follow(
     loop {
         tokio::select! {
             read = controller.output.read_until(b'\n', &mut line) => drop(read?),
-            _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
+            _ = interruptions.next() => {
                 if std::mem::replace(interrupted, true) {
                     return Ok(None);
                 }

@@ -182,7 +182,7 @@ impl Nemesis<'_> {
     }
 
     /// Waits for something, and notes it if the wait runs out.
-    pub async fn expect<T>(
+    async fn expect<T>(
         &self,
         what: &str,
         limit: Duration,

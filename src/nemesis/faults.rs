@@ -100,7 +100,8 @@ impl<'a> Faults<'a> {
     }
 
     pub async fn restart(&self, mut nodes: Vec<Node>) -> Result<bool> {
-        self.journal.look(|seen, _| nodes.retain(|node| seen.down.contains(node)));
+        self.journal
+            .look(|seen, _| nodes.retain(|node| seen.down.contains(node) || seen.exited.contains_key(node)));
         self.signal(Action::Restart, nodes, Order::Start, "started").await
     }
 

@@ -8,15 +8,19 @@ use super::BUILT_IN;
 use super::file::{self, File, Targets, Text, Words};
 use super::plan::{Act, Plan, Round, Step};
 use super::target::{Role, Target};
-use crate::model::{duration, text};
+use crate::model::{Property, duration, text};
 use crate::source::{Mistake, Source};
 use crate::workload::{FaultKind, Workload};
 
 const VERBS: &str =
     "isolate, partition, cut, pause, resume, crash, restart, queue-writes, heal, await, sleep";
 
-/// How many failovers an `await` lasts unless it says otherwise.
-const AWAIT_FAILOVERS: u32 = 10;
+/// How long an `await` lasts unless it says otherwise. It outlasts a promised bound on elections, or the
+/// heal would rescue a stuck cluster before it could be shown to be stuck.
+fn patience(workload: &Workload) -> Duration {
+    let bound = workload.promises.bound(Property::ElectsWithin).unwrap_or_default();
+    (workload.failover * 10).max(bound + workload.failover * 3)
+}
 
 impl Plan {
     /// A plan's own account of itself.
@@ -139,7 +143,7 @@ impl Reader<'_> {
                 name: self.name(&step.name)?,
             });
         }
-        let within = self.span(&step.within)?.unwrap_or(self.workload.failover * AWAIT_FAILOVERS);
+        let within = self.span(&step.within)?.unwrap_or(patience(self.workload));
         verbs.extend(step.wait.map(|event| Step::Await { event, within }));
         verbs.extend(step.heal.map(Step::Heal));
         verbs.extend(self.span(&step.sleep)?.map(Step::Sleep));

@@ -22,6 +22,8 @@ pub struct Choices {
     pub settings: Vec<(String, String)>,
     pub nodes: Option<i64>,
     pub image: Option<String>,
+    /// As `--promise` takes them.
+    pub promises: Vec<String>,
 }
 
 /// What a listing shows of a workload.
@@ -74,6 +76,10 @@ impl Workload {
         let mut promises = Promises::default();
         promise(source, &file.promises, &mut promises)?;
         promise(source, &variant.promises, &mut promises)?;
+        for chosen in &choices.promises {
+            promises
+                .apply(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
+        }
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
         Ok(Self {
             failover,

@@ -13,7 +13,7 @@ use std::time::Duration;
 use include_dir::include_dir;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Node, Promises};
+use crate::model::{Node, Promises, Property};
 use crate::source::Shelf;
 
 pub use image::{Build, Image};
@@ -63,6 +63,23 @@ impl Workload {
     /// The longest gap between two claims that still joins them into one reign.
     pub fn silence(&self) -> Duration {
         (self.failover / 2).min(Duration::from_millis(500))
+    }
+
+    /// The promises that no run could give evidence for, each with what the file lacks.
+    pub fn hopeless_promises(&self) -> impl Iterator<Item = (Property, &str)> {
+        let write = self.write.as_ref().map(|write| &write.rules);
+        let writes_have_epochs = write.is_some_and(|write| write.epoch.is_some());
+        let claims_have_epochs = self.probe.rules.epoch.is_some()
+            || (writes_have_epochs && write.is_some_and(|write| write.leader.is_some()));
+        let needs = [
+            (Property::OneLeaderPerEpoch, claims_have_epochs, "`epoch` under [probe]"),
+            (Property::EpochsNeverRegress, claims_have_epochs, "`epoch` under [probe]"),
+            (Property::NoStaleWrites, writes_have_epochs, "`epoch` under [write]"),
+            (Property::NoLostWrites, write.is_some(), "[write]"),
+            (Property::NoLostWrites, self.read.is_some(), "[read]"),
+        ];
+        let unmet = needs.into_iter().filter(|(property, has, _)| !has && self.promises.contains(*property));
+        unmet.map(|(property, _, lack)| (property, lack))
     }
 
     /// The node that a reply means by a name, an index, an address or an address with a port.

@@ -96,3 +96,34 @@ fn a_results_folder_that_cannot_be_made_is_named() {
         .says("cannot write to w.toml/results")
         .says("--results");
 }
+
+/// The built-in Raft with one piece of its file replaced, and a short time to become ready.
+fn mistyped(from: &str, to: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write(
+        "w.toml",
+        &format!("ready.within = '4s'\n{}", include_str!("../../workloads/raft.toml").replace(from, to)),
+    );
+    desk
+}
+
+#[test]
+fn a_write_that_never_works_is_no_accusation() {
+    need!("sandbox");
+    let ran =
+        mistyped("8000/items\", body", "8000/item\", body").dethrone("run w.toml --promise elects-within=1s");
+    ran.exits(4).says("no write was acknowledged").says("404");
+}
+
+#[test]
+fn a_probe_that_never_says_yes_shows_a_reply() {
+    need!("sandbox");
+    let ran = mistyped("'leader'", "'Leader'").dethrone("run w.toml --promise elects-within=1s");
+    ran.exits(3).says("no node ever claimed to lead").says("n1 replies 200");
+}
+
+#[test]
+fn a_promise_that_cannot_pass_is_pointed_out_at_the_start() {
+    let ran = workload("['false']").dethrone("run w.toml --promise no-lost-writes");
+    ran.says("warning: no-lost-writes cannot pass, since the workload has no [write]");
+}

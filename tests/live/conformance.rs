@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::harness::{Desk, Ran, descendants, eventually, parent_if_alive};
+use crate::docker::things_of;
+use crate::harness::{DETHRONE, Desk, Ran, descendants, eventually, parent_if_alive};
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const WRITE: &str =
@@ -15,6 +16,7 @@ const WRITE: &str =
 macro_rules! on_every_runtime {
     ($($test:ident),+ $(,)?) => {
         on_every_runtime!(@on sandbox: $($test),+);
+        on_every_runtime!(@on docker: $($test),+);
     };
     (@on $runtime:ident: $($test:ident),+) => {
         mod $runtime {
@@ -34,6 +36,8 @@ on_every_runtime!(
     a_pause_stops_every_process_of_one_node,
     a_crash_kills_every_process_and_a_restart_finds_its_data,
     writes_go_on_during_a_pause_and_use_connections_from_before_it,
+    a_normal_end_leaves_nothing,
+    a_kill_during_start_up_leaves_nothing,
     an_interrupt_heals_stops_and_writes_the_result,
     a_kill_leaves_nothing_but_a_history_that_can_be_checked,
 );
@@ -56,6 +60,12 @@ fn noticed(desk: &Desk, text: &str) -> Vec<String> {
         .iter()
         .flat_map(|node| desk.said(node, text).into_iter().map(move |line| format!("{node} {line}")));
     Vec::from_iter(BTreeSet::from_iter(lines))
+}
+
+/// Whether nothing is left of a run whose launcher had these descendants.
+fn is_gone(runtime: &str, family: &[u32]) -> bool {
+    family.iter().all(|pid| parent_if_alive(*pid).is_none())
+        && (runtime != "docker" || things_of(family[0]).is_empty())
 }
 
 fn a_cut_drops_both_directions_and_nothing_else(runtime: &str) {
@@ -109,6 +119,26 @@ fn writes_go_on_during_a_pause_and_use_connections_from_before_it(runtime: &str)
     assert!(seen.iter().any(|line| !line.ends_with("after 0")), "none on an old connection: {seen:?}");
 }
 
+fn a_normal_end_leaves_nothing(runtime: &str) {
+    let desk = Desk::with_beacon("");
+    let run = desk.start_until(&arguments(&desk, runtime, "{ pause = 'n2' }, { sleep = '2s' }"), "pause");
+    let family = descendants(run.id());
+    Ran::from(run.wait_with_output().unwrap()).exits(3);
+    assert!(!family.is_empty() && is_gone(runtime, &family));
+}
+
+fn a_kill_during_start_up_leaves_nothing(runtime: &str) {
+    let desk = Desk::with_beacon("");
+    let mut run = desk.command(DETHRONE, &arguments(&desk, runtime, "{ sleep = '1h' }")).spawn().unwrap();
+    let mut family = Vec::new();
+    eventually("something has been made", || {
+        family = descendants(run.id());
+        !family.is_empty() && (runtime != "docker" || !things_of(family[0]).is_empty())
+    });
+    run.kill().and_then(|()| run.wait()).unwrap();
+    eventually("all is gone", || is_gone(runtime, &family));
+}
+
 fn an_interrupt_heals_stops_and_writes_the_result(runtime: &str) {
     let desk = Desk::with_beacon("");
     let run = desk.start_until(
@@ -116,21 +146,22 @@ fn an_interrupt_heals_stops_and_writes_the_result(runtime: &str) {
         "pause",
     );
     let family = descendants(run.id());
+    assert!(!is_gone(runtime, &family));
     // As a terminal does it: to the whole process group.
     killpg(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
     Ran::from(run.wait_with_output().unwrap()).exits(130);
     assert_eq!((desk.records("heal", "ok").len(), desk.records("resume", "ok").len()), (1, 1));
     assert_eq!(desk.result()["verdict"], "inconclusive");
-    assert!(!family.is_empty() && family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+    assert!(is_gone(runtime, &family));
 }
 
 fn a_kill_leaves_nothing_but_a_history_that_can_be_checked(runtime: &str) {
     let desk = Desk::with_beacon("[promises]\none-leader-at-a-time = true");
     let mut run = desk.start_until(&arguments(&desk, runtime, "{ pause = 'n2' }, { sleep = '1h' }"), "pause");
     let family = descendants(run.id());
-    assert!(!family.is_empty());
+    assert!(!is_gone(runtime, &family));
     kill(Pid::from_raw(run.id() as i32), Signal::SIGKILL).unwrap();
     run.wait().unwrap();
-    eventually("every process is gone", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+    eventually("all is gone", || is_gone(runtime, &family));
     desk.dethrone("check results/latest").exits(3).says("cut short");
 }

@@ -1,5 +1,6 @@
 //! What this machine can run. A test that needs more says that it was skipped; in CI it fails.
 
+use std::fs::File;
 use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -7,27 +8,39 @@ use std::sync::LazyLock;
 use crate::harness::DETHRONE;
 
 static DOCTOR: LazyLock<String> = LazyLock::new(|| {
+    let _shared = engine_lock(File::lock_shared);
     String::from_utf8(Command::new(DETHRONE).arg("doctor").output().unwrap().stdout).unwrap()
 });
 
-/// Leaves the test unless the machine has all of these: each a runtime, or else a program.
+/// Leaves the test unless the machine has all of these: each a line of `doctor`, an image or a program.
 macro_rules! need {
     ($($what:expr),+) => {
         if !($($crate::machine::has($what))&&+) {
             return;
         }
+        let _shared = [$($what),+].contains(&"docker").then(|| $crate::machine::engine_lock(std::fs::File::lock_shared));
     };
 }
 pub(crate) use need;
 
+/// Tests share the Docker engine, except for the one that cleans it.
+pub fn engine_lock(lock: fn(&File) -> std::io::Result<()>) -> File {
+    let file = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/engine.lock")).unwrap();
+    lock(&file).unwrap();
+    file
+}
+
 pub fn has(what: &str) -> bool {
-    let lack = match DOCTOR.lines().find(|line| line.starts_with(&format!("{what} ")) && what != "dethrone") {
-        Some(line) => line.contains("does not work").then(|| line.to_owned()),
-        None => {
-            let path = std::env::var_os("PATH").unwrap();
-            let found = std::env::split_paths(&path).any(|folder| folder.join(what).is_file());
-            (!found).then(|| format!("{what} is not installed"))
-        }
+    let lack = if let Some(line) = DOCTOR.lines().find(|line| line.starts_with(&format!("{what} "))) {
+        line.contains("does not work").then(|| line.to_owned())
+    } else if what.contains('/') {
+        let found = Command::new("docker").args(["image", "inspect", what]).output();
+        (!found.is_ok_and(|found| found.status.success()))
+            .then(|| format!("scripts/build-test-images has not made {what}"))
+    } else {
+        let path = std::env::var_os("PATH").unwrap();
+        let found = std::env::split_paths(&path).any(|folder| folder.join(what).is_file());
+        (!found).then(|| format!("{what} is not installed"))
     };
     let Some(lack) = lack else { return true };
     assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI: {lack}");

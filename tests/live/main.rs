@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod conformance;
+mod docker;
 mod harness;
 mod machine;
 mod main_job;

@@ -119,7 +119,7 @@ fn a_run_in_which_no_fault_lands_does_not_pass() {
     let ran = desk.dethrone(
         "run raft --nemesis idle.toml --duration 0s --set timeout_max_ms=2000 --set timeout_min_ms=1000",
     );
-    ran.exits(3).says("for a new leader").says("would have changed nothing");
+    ran.exits(3).says("no fault landed").says("for a new leader").says("would have changed nothing");
 }
 
 #[test]
@@ -130,4 +130,37 @@ fn a_workload_may_ask_for_a_final_read_from_every_node() {
     desk.write("all.toml", &etcd.replace("[read]", "[read]\nfrom = 'all'"));
     desk.dethrone("run all.toml --nemesis crash-leader --duration 0s").exits(0);
     assert_eq!(desk.records("read", "ok").iter().filter(|read| read["final"] == true).count(), 3);
+}
+
+#[test]
+fn a_leader_that_nobody_replaces_is_not_rescued_by_the_heal() {
+    need!("sandbox");
+    let desk = Desk::with_beacon("[promises]\nelects-within = '2s'\n[variant.quick]\nfailover = '100ms'");
+    desk.dethrone("run beacon.toml --variant quick --nemesis crash-leader --duration 0s")
+        .exits(1)
+        .says("VIOLATED: elects-within");
+}
+
+#[test]
+fn a_node_with_one_process_that_has_exited_still_takes_faults() {
+    need!("sandbox");
+    let once = "test -e done && exec sleep 60; touch done; sleep 2";
+    let desk = Desk::with_beacon(&format!("[process.side]\ncommand = ['sh', '-c', '{once}']"));
+    desk.write("plan.toml", "step = [{ sleep = '4s' }, { pause = 'leader' }]");
+    desk.dethrone("run beacon.toml --nemesis plan.toml --duration 0s")
+        .exits(3)
+        .says("`side` exited with code 0");
+    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "2 processes stopped");
+    assert_eq!(desk.records("restart", "ok")[0]["value"]["note"], "3 processes started");
+}
+
+#[test]
+fn a_program_can_be_paused_while_it_is_starting_another() {
+    need!("sandbox", "python3");
+    // The child blocks on a pipe before its exec, so the parent stays inside vfork.
+    let spawn = "import os; os.mkfifo('p'); os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'p', os.O_RDONLY, 0)])";
+    let desk = Desk::with_beacon(&format!("[process.spawner]\ncommand = ['python3', '-c', \"{spawn}\"]"));
+    desk.write("plan.toml", "step = [{ sleep = '2s' }, { pause = 'n1' }]");
+    desk.dethrone("run beacon.toml --nemesis plan.toml --duration 0s").exits(3);
+    assert_eq!(desk.records("pause", "ok").len(), 1);
 }

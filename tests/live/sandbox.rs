@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::net::UnixListener;
+use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -79,15 +80,27 @@ fn killing_the_controller_leaves_no_process_mount_or_interface() {
     eventually("every process is gone", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
 }
 
+/// A command that runs dethrone where no user namespace may be made.
+pub fn forbidden(desk: &Desk, arguments: &str) -> Command {
+    // The limit belongs to the namespace that `unshare` makes. The host's is untouched.
+    desk.write("forbid.sh", "echo 0 >/proc/sys/user/max_user_namespaces && exec \"$@\"");
+    let mut command = desk.command("unshare", "--user --map-root-user sh forbid.sh");
+    command.arg(DETHRONE).args(arguments.split(' '));
+    command
+}
+
 #[test]
 fn where_user_namespaces_are_forbidden_the_message_gives_the_remedy() {
     need!("sandbox", "unshare");
     let desk = Desk::new();
-    // The limit belongs to the namespace that `unshare` makes. The host's is untouched.
-    desk.write("forbid.sh", "echo 0 >/proc/sys/user/max_user_namespaces && exec \"$@\"");
-    for arguments in [&["run", "raft"][..], &["doctor"]] {
-        let mut command = desk.command("unshare", "--user --map-root-user sh forbid.sh");
-        let ran = Ran::from(command.arg(DETHRONE).args(arguments).output().unwrap());
-        ran.says("cannot make a user namespace").says("sudo sysctl -w user.max_user_namespaces=").exits(4);
+    for arguments in ["run raft", "doctor"] {
+        let ran = Ran::from(
+            forbidden(&desk, arguments).env("DOCKER_HOST", "unix://missing.sock").output().unwrap(),
+        );
+        let ran = ran
+            .exits(4)
+            .says("cannot make a user namespace")
+            .says("sudo sysctl -w user.max_user_namespaces=");
+        assert!(!format!("{ran:?}").contains("--runtime docker"));
     }
 }
