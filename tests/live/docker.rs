@@ -1,0 +1,282 @@
+//! Images, the engine's failures, and clean-up. The faults are in `conformance`.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
+use std::process::{Child, Command};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{BEACON_PROBE, DETHRONE, Desk, NOBODY, PROJECT, Ran, descendants, eventually};
+use crate::machine::{self, need};
+use crate::main_job::{assert_failed_over, proof};
+
+const SOCKET: &str = "/var/run/docker.sock";
+const SCRATCH: &str = "FROM scratch\nCOPY beacon /bin/beacon\n";
+const ONE_CUT: &str = "run w.toml --nemesis plan.toml --duration 0s";
+
+pub fn docker(arguments: &[&str]) -> String {
+    Ran::from(Command::new("docker").args(arguments).output().unwrap()).exits(0).stdout
+}
+
+/// The containers and volumes that belong to the keeper with this process id.
+pub fn things_of(keeper: u32) -> Vec<String> {
+    let label = r#"{{.Label "dethrone.run"}}"#;
+    let things = docker(&["ps", "--all", "--format", label]) + &docker(&["volume", "ls", "--format", label]);
+    things.lines().filter(|owner| owner.contains(&format!("/{keeper}/"))).map(Into::into).collect()
+}
+
+/// A desk whose `w.toml` has beacons from an image, which `top` names or builds from `dockerfile`.
+fn desk_with_image(dockerfile: &str, top: &str) -> Desk {
+    let desk = Desk::with_beacon("");
+    desk.write("Dockerfile", dockerfile).write("plan.toml", "step = [{ isolate = 'n1' }]");
+    desk.write("w.toml", &format!("nodes = 2\nfailover = '1s'\n{top}\n{BEACON_PROBE}"));
+    desk
+}
+
+/// Runs as a user whose only privilege is the group of the engine's socket.
+fn as_member(desk: &Desk, arguments: &str) -> Ran {
+    let group = fs::metadata(SOCKET).map_or(NOBODY, |socket| socket.gid());
+    desk.unprivileged(arguments, group).output().unwrap().into()
+}
+
+/// An image with a name of its own, which is removed with this.
+struct Tag(String);
+
+impl Tag {
+    fn build(desk: &Desk, name: &str, arguments: &[&str]) -> Self {
+        let tag = Self(format!("{name}-{}", std::process::id()));
+        docker(
+            &[&["build", "--quiet", "--tag", &tag.0], arguments, &[desk.path("").to_str().unwrap()]].concat(),
+        );
+        tag
+    }
+}
+
+impl Drop for Tag {
+    fn drop(&mut self) {
+        _ = Command::new("docker").args(["rmi", &self.0]).output();
+    }
+}
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn etcd_from_an_image_passes_for_a_member_of_the_docker_group() {
+    need!("docker", "dethrone-test/etcd");
+    let desk = Desk::new();
+    as_member(&desk, "run etcd --image dethrone-test/etcd --duration 8s").exits(0).says("runtime docker");
+    assert_failed_over(&desk);
+    for file in ["history.jsonl", "result.json", "logs/n1.log"] {
+        assert_ne!(desk.path("results/latest").join(file).metadata().unwrap().uid(), 0, "{file}");
+    }
+}
+
+#[test]
+fn the_flawed_raft_is_caught_with_no_image() {
+    need!("docker");
+    let desk = Desk::new();
+    let command =
+        "run raft --runtime docker --variant acks-before-commit --nemesis isolate-leader --duration 0s";
+    let proof = proof(&desk, "no-stale-writes", |seed| as_member(&desk, &format!("{command} --seed {seed}")));
+    assert_ne!(proof[0]["node"], proof[1]["node"]);
+    assert_eq!(desk.history()[0]["run"]["runtime"], "docker");
+}
+
+#[test]
+fn an_image_with_no_shell_and_no_libc_keeps_its_entry_point_user_folder_and_environment() {
+    need!("docker");
+    let settings = "COPY passwd /etc/passwd\nCOPY --chown=1234 empty /srv/app/\nWORKDIR /srv/app\nUSER app\nARG WORD\n\
+                    ENV GREETING=\"$WORD there\"\nENTRYPOINT [\"beacon\"]\nCMD [\"n1\", \"n2\"]";
+    let desk = desk_with_image(
+        &format!("{SCRATCH}{settings}"),
+        "build = { context = '.', args = { WORD = 'hello' } }",
+    );
+    desk.write("passwd", "app:x:1234:99::/srv/app:/none\n");
+    fs::create_dir(desk.path("empty")).unwrap();
+    desk.dethrone(ONE_CUT).exits(3).says("Building");
+    assert_eq!(desk.said("n2", "user"), ["user 1234:99 in /srv/app"]);
+    assert_eq!(desk.said("n2", "greeting"), ["greeting hello there"]);
+    // The image's command makes every node n1.
+    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    assert_eq!(desk.records("partition", "ok").len(), 1);
+}
+
+#[test]
+fn a_missing_image_is_pulled_and_args_replace_its_command() {
+    need!("docker", "docker-registry");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let desk = desk_with_image(
+        &format!("{SCRATCH}ENTRYPOINT [\"beacon\"]\nCMD [\"n1\"]\nLABEL port={port}"),
+        "image = '{{ params.image }}'\nparams.image = ''\nprocess.main.args = ['{{ node.name }}', '{{ peers[0].name }}']",
+    );
+    let config = format!(
+        "version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}"
+    );
+    desk.write("registry.yml", &config);
+    let mut registry = desk.command("docker-registry", "serve registry.yml");
+    let _registry = Server(
+        registry.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap(),
+    );
+    eventually("the registry listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let image = Tag::build(&desk, &format!("127.0.0.1:{port}/beacon"), &[]);
+    docker(&["push", &image.0]);
+    docker(&["rmi", &image.0]);
+
+    desk.dethrone(&format!("{ONE_CUT} --set image={}", image.0))
+        .exits(3)
+        .says(&format!("Pulling {}", image.0));
+    assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == false));
+    let ran = desk.dethrone(&format!("{ONE_CUT} --set image={}:other", image.0));
+    ran.exits(4).says("is not here, and cannot be pulled").says("Check its name");
+}
+
+#[test]
+fn each_way_in_which_an_image_fails_names_the_cause() {
+    need!("docker");
+    for (lines, cause) in [
+        ("COPY missing /", "missing"),
+        ("COPPY beacon /", "line 3"),
+        ("", "no entry point and no command"),
+        ("CMD [\"gone\"]", "add it to the image"),
+        // With no arguments the beacon panics.
+        ("CMD [\"beacon\"]", "exited with code 101"),
+        ("USER ghost\nCMD [\"beacon\"]", "`ghost` is not in its /etc/passwd"),
+    ] {
+        desk_with_image(&format!("{SCRATCH}{lines}"), "build.context = '.'")
+            .dethrone(ONE_CUT)
+            .exits(4)
+            .says(cause);
+    }
+}
+
+#[test]
+fn an_engine_that_cannot_be_used_names_the_cause() {
+    let desk = Desk::new();
+    let _socket = UnixListener::bind(desk.path("closed.sock")).unwrap();
+    fs::set_permissions(desk.path("closed.sock"), PermissionsExt::from_mode(0o000)).unwrap();
+    for (host, advice) in [
+        ("unix://missing.sock", "no Docker engine answers at unix://missing.sock"),
+        ("unix://closed.sock", "usermod -aG docker"),
+        ("pigeon://loft", "must begin with unix:// or tcp://"),
+    ] {
+        let mut command = desk.unprivileged("run raft --runtime docker", NOBODY);
+        Ran::from(command.env("DOCKER_HOST", host).output().unwrap()).exits(4).says(advice);
+    }
+}
+
+#[test]
+fn a_runtime_that_cannot_run_the_workload_is_refused() {
+    let desk = desk_with_image(SCRATCH, "image = 'beacon'");
+    desk.dethrone("run w.toml --runtime sandbox").exits(2).says("cannot run an image's entry point");
+    desk.dethrone("run etcd --runtime docker").exits(2).says("add --image NAME");
+}
+
+#[test]
+fn where_the_sandbox_is_forbidden_the_docker_command_is_given() {
+    need!("sandbox", "docker", "unshare");
+    let desk = Desk::new();
+    let ran = crate::sandbox::forbidden(&desk, "run raft --runtime sandbox --seed 7").output().unwrap();
+    Ran::from(ran).exits(4).says("\n  dethrone run raft --seed 7 --runtime docker\n");
+    let ran = crate::sandbox::forbidden(&desk, "doctor").output().unwrap();
+    Ran::from(ran).exits(0).says("sandbox  does not work").says("dethrone run raft --runtime docker");
+}
+
+#[test]
+fn runs_side_by_side_are_left_alone_by_each_other_and_by_clean_which_removes_the_rest() {
+    if !machine::has("docker") {
+        return;
+    }
+    let _alone = machine::engine_lock(fs::File::lock);
+    let signal = |pid: u32, signal| kill(Pid::from_raw(pid as i32), signal).unwrap();
+    let arguments = "run beacon.toml --runtime docker --nemesis plan.toml";
+    let [(_, mut doomed), (desk, spared)] = ["n1", "n2"].map(|node| {
+        let desk = Desk::with_beacon("");
+        desk.write("plan.toml", &format!("step = [{{ pause = '{node}' }}, {{ sleep = '1h' }}]"));
+        let run = desk.start_until(arguments, "pause");
+        (desk, run)
+    });
+    let [doomed_keeper, spared_keeper] = [&doomed, &spared].map(|run| descendants(run.id())[0]);
+    let owner = things_of(doomed_keeper)[0].clone();
+    let names = docker(&["ps", "--quiet", "--filter", &format!("label=dethrone.run={owner}")]);
+    let rights = "{{.HostConfig.NetworkMode}} {{.HostConfig.Privileged}}";
+    assert_eq!(
+        docker(&[vec!["inspect", "--format", rights], names.lines().collect()].concat()),
+        "none false\n".repeat(4)
+    );
+
+    // With the keeper gone too, the containers still remove themselves.
+    signal(doomed_keeper, Signal::SIGKILL);
+    doomed.kill().and_then(|()| doomed.wait()).unwrap();
+    eventually("they are gone", || {
+        docker(&["ps", "--all", "--quiet", "--filter", &format!("label=dethrone.run={owner}")]).is_empty()
+    });
+    // What it would have left between making a container and starting it, and what a failed build leaves.
+    docker(&["create", "--label", &format!("dethrone.run={owner}"), "dethrone-built/empty", "none"]);
+    desk_with_image(&format!("{SCRATCH}COPY missing /"), "build.context = '.'").dethrone(ONE_CUT).exits(4);
+    let built = || docker(&["images", "--all", "--quiet", "--filter", "label=dethrone.image=built"]);
+    assert_ne!(built(), "");
+
+    desk.dethrone("clean").exits(0).says("Removed 1 container").says("in progress alone");
+    assert_eq!((things_of(doomed_keeper).len(), built().as_str()), (0, ""));
+    assert_eq!(things_of(spared_keeper).len(), 4 + 1, "a controller, three nodes and a volume");
+    signal(spared.id(), Signal::SIGTERM);
+    Ran::from(spared.wait_with_output().unwrap()).exits(130);
+    assert_eq!(desk.records("resume", "ok").len(), 1);
+    assert!(desk.said("n1", "stood still").is_empty() && things_of(spared_keeper).is_empty());
+}
+
+#[test]
+fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
+    need!("sandbox", "docker", "docker-compose", "dethrone-test/debian");
+    // The stage that compiles is replaced by the binary under test.
+    let desk = Desk::new();
+    let dockerfile = include_str!("../../docker/Dockerfile");
+    let last_stage = &dockerfile[dockerfile.rfind("\nFROM").unwrap()..];
+    desk.write(
+        "Dockerfile",
+        &format!("ARG BASE\nFROM scratch AS build\nCOPY dethrone /installed/bin/{last_stage}"),
+    );
+    fs::create_dir(desk.path("docker")).unwrap();
+    fs::copy(format!("{PROJECT}/docker/entrypoint.sh"), desk.path("docker/entrypoint.sh")).unwrap();
+    fs::copy(DETHRONE, desk.path("dethrone")).unwrap();
+    let image = Tag::build(&desk, "dethrone-test/tool", &["--build-arg", "BASE=dethrone-test/debian"]);
+    if nix::unistd::geteuid().is_root() {
+        std::os::unix::fs::chown(desk.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    let owns_results = || {
+        assert_eq!(
+            desk.path("results/latest/result.json").metadata().unwrap().uid(),
+            desk.path("").metadata().unwrap().uid()
+        )
+    };
+    let run = |options: &str| {
+        let mut command = desk.command("docker", &format!("run --rm --network none {options} --volume"));
+        command.arg(format!("{}:/work", desk.path("").display())).args([
+            &image.0,
+            "run",
+            "raft",
+            "--duration",
+            "2s",
+        ]);
+        Ran::from(command.output().unwrap())
+    };
+    let rights = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+    run("").exits(4).says(rights);
+    run(rights).exits(0).says("runtime sandbox");
+    owns_results();
+
+    let mut compose = desk.command("docker-compose", "--file");
+    compose.arg(format!("{PROJECT}/docker/compose.yaml")).args(["run", "--rm", "-T", "dethrone"]);
+    let ran = compose.env("DETHRONE_IMAGE", &image.0).env("DETHRONE_WORK", desk.path("")).output().unwrap();
+    Ran::from(ran).exits(0).says("runtime docker");
+    owns_results();
+}
