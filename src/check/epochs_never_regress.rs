@@ -11,7 +11,7 @@ use crate::model::duration::moment;
 pub fn check(group: &Group, all: bool) -> Outcome {
     let claims = group.claims.iter().filter_map(|claim| Some((claim.node, (claim.call, claim.epoch?))));
     let noes = group.probes.values().flatten().filter(|probe| all && !probe.leads);
-    let noes = noes.filter_map(|&probe| Some((probe.node, (probe, probe.epoch.as_ref()?))));
+    let noes = noes.filter_map(|&probe| Some((probe.node, (probe, probe.epoch.as_deref()?))));
     let verb = if all { "reported" } else { "claimed" };
     let mut violations = Vec::new();
     for (node, reports) in split_by(claims.chain(noes), |(node, _)| *node) {

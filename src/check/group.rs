@@ -60,14 +60,14 @@ impl<'h> Group<'h> {
             for run in reign::runs(probes, silence) {
                 let trusted = !torn || reign::is_whole(probes, &run, silence);
                 let run = &probes[run];
-                let epoch = run[0].epoch.as_ref().filter(|_| trusted);
+                let epoch = run[0].epoch.as_deref().filter(|_| trusted);
                 claims.extend(run.iter().map(|&call| Claim { node, call, epoch }));
                 reigns.push(Reign::new(run));
             }
             tenures.extend(reign::tenures(probes, torn));
         }
         let by_write =
-            |&call: &&'h Call| Some(Claim { node: call.leader?, call, epoch: call.epoch.as_ref() });
+            |&call: &&'h Call| Some(Claim { node: call.leader?, call, epoch: call.epoch.as_deref() });
         claims.extend(calls.iter().filter_map(by_write));
         claims.sort_by_key(|claim| (claim.call.completed, claim.call.line));
         tenures.sort_by_key(|tenure| tenure.first.completed);
@@ -103,7 +103,7 @@ impl<'h> Group<'h> {
         if epochs.any(|epoch| Some(epoch) != first) {
             return None;
         }
-        let distrusted = self.claims.iter().any(|claim| claim.epoch != claim.call.epoch.as_ref());
+        let distrusted = self.claims.iter().any(|claim| claim.epoch != claim.call.epoch.as_deref());
         Some(match first {
             _ if self.claims.is_empty() => {
                 "no node ever claimed to lead; check what the probe reads as `leads`".into()

@@ -12,7 +12,7 @@ use crate::model::duration::moment;
 pub fn check(group: &Group) -> Outcome {
     let accepted = || group.calls.iter().copied().filter(|call| call.is_write() && call.is_ok());
     let keys =
-        split_by(accepted().filter_map(|call| Some((call, call.epoch.as_ref()?))), |(call, _)| call.key);
+        split_by(accepted().filter_map(|call| Some((call, call.epoch.as_deref()?))), |(call, _)| call.key);
     // Writes of different keys are never compared, so they are no evidence either.
     let lacking = if keys.values().any(|writes| writes.iter().any(|(_, epoch)| *epoch != writes[0].1)) {
         None

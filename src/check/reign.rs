@@ -79,7 +79,7 @@ pub struct Tenure<'h> {
 pub fn tenures<'h>(probes: &[&'h Call], torn: bool) -> Vec<Tenure<'h>> {
     let mut tenures: Vec<Tenure> = Vec::new();
     for &probe in probes.iter().filter(|probe| probe.is_ok()) {
-        let epoch = probe.epoch.as_ref();
+        let epoch = probe.epoch.as_deref();
         match tenures.last_mut().filter(|tenure| tenure.resigned.is_none()) {
             Some(tenure) if !probe.leads => tenure.resigned = Some(probe),
             Some(tenure) if torn || tenure.epoch == epoch => (tenure.last, tenure.epoch) = (probe, epoch),

@@ -1,5 +1,7 @@
 //! The clients' operations: what was asked of whom, when, and what came of it.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::{Phase, Symbol};
@@ -32,7 +34,8 @@ pub struct Call {
     pub key: Option<Symbol>,
     /// What an add adds.
     pub value: Option<Symbol>,
-    pub epoch: Option<Epoch>,
+    /// Shared with its neighbours, which mostly have the same.
+    pub epoch: Option<Arc<Epoch>>,
     /// The node that accepted an `ok` write as leader.
     pub leader: Option<Symbol>,
     /// Whether this is an `ok` probe that says yes.

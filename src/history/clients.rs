@@ -1,9 +1,12 @@
 //! Reads the clients' lines, and joins each completion to its invocation.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
-use super::fields::{self, Field, Fields};
+use super::fields;
+use super::line::Line;
 use super::reader::Damage;
 use super::setup::{Model, Setup};
 use super::symbol::Symbols;
@@ -27,7 +30,13 @@ pub struct Clients {
 #[derive(Default)]
 pub struct ClientLines {
     /// Each line as a call of no length.
-    lines: Vec<(Process, Call)>,
+    calls: Vec<Call>,
+    /// The process of each of `calls`, and whether the line is an invocation.
+    roles: Vec<(Process, bool)>,
+    /// The symbol of each of the header's nodes that has appeared, by its place there.
+    nodes: Vec<Option<Symbol>>,
+    /// The latest `epoch`, as it was spelt and as it was read.
+    latest_epoch: Option<(String, Arc<Epoch>)>,
     /// The values of `ok` reads, by line. It may be only the invocation that calls a read final.
     reads: HashMap<usize, Box<RawValue>>,
     clients: Clients,
@@ -37,20 +46,14 @@ impl ClientLines {
     pub fn push(
         &mut self,
         line: usize,
-        fields: &Fields,
+        fields: &Line,
         setup: &Setup,
         symbols: &mut Symbols,
     ) -> Result<(), String> {
-        let time = fields.time()?;
-        let process = Process(fields::required(fields.process, "process", r#"a whole number or "nemesis""#)?);
-        let outcome = fields.phase()?;
-        let kind = kind(fields.f, setup.model)?;
-        let is_node =
-            |name: &str| setup.nodes.is_empty() || setup.nodes.iter().any(|node| node.as_str() == name);
-        let node = fields::name(fields.node, "node")?
-            .ok_or("`node` is missing; add the name of the node that was asked")?;
+        let &Line { time, phase: outcome, f: kind, ref node, .. } = fields;
+        let listed = self.node(node, setup, symbols);
         // A node under two names would be accused of leading beside itself.
-        if kind == Kind::Probe && !is_node(&node) {
+        if kind == Kind::Probe && listed.is_none() {
             let known = text::listed(&setup.nodes, 9);
             return Err(format!(
                 "`{node}` is not among the header's `nodes` ({known}); correct it or add it there"
@@ -62,7 +65,7 @@ impl ClientLines {
             line,
             outcome,
             kind,
-            node: symbols.intern(&node),
+            node: listed.unwrap_or_else(|| symbols.intern(node)),
             group: fields::name(fields.group, "group")?.map(|group| symbols.intern(&group)),
             key: fields::name(fields.key, "key")?.map(|key| symbols.intern(&key)),
             value: fields
@@ -80,55 +83,76 @@ impl ClientLines {
                 Some((line, fields.error.map(fields::as_text).unwrap_or_default().into()));
         }
         if call.is_ok() {
-            call.epoch = fields.epoch.map(epoch).transpose()?;
+            call.epoch = fields.epoch.map(|raw| self.shared_epoch(raw)).transpose()?;
             match kind {
                 Kind::Probe => call.leads = fields::required(fields.leads, "leads", "true or false")?,
                 Kind::Read => self.reads.extend(fields.value.map(|value| (line, value.to_owned()))),
-                Kind::Add | Kind::Write | Kind::Cas => match fields::name(fields.leader, "leader")? {
-                    Some(leader) if is_node(&leader) => call.leader = Some(symbols.intern(&leader)),
-                    Some(stranger) => _ = self.clients.first_stranger.get_or_insert((line, stranger.into())),
-                    None => {}
-                },
+                Kind::Add | Kind::Write | Kind::Cas => {
+                    if let Some(leader) = fields::name(fields.leader, "leader")? {
+                        call.leader = self.node(&leader, setup, symbols);
+                        if call.leader.is_none() {
+                            self.clients.first_stranger.get_or_insert((line, leader.into()));
+                        }
+                    }
+                }
             }
         }
-        self.lines.push((process, call));
+        self.calls.push(call);
+        self.roles.push((Process(fields.process), outcome == Phase::Invoke));
         Ok(())
     }
 
+    /// The symbol of a node, unless the header lists the nodes and this is none of them.
+    fn node(&mut self, name: &str, setup: &Setup, symbols: &mut Symbols) -> Option<Symbol> {
+        if setup.nodes.is_empty() {
+            return Some(symbols.intern(name));
+        }
+        let place = setup.nodes.iter().position(|node| node.as_str() == name)?;
+        self.nodes.resize(setup.nodes.len(), None);
+        Some(*self.nodes[place].get_or_insert_with(|| symbols.intern(name)))
+    }
+
+    fn shared_epoch(&mut self, raw: &RawValue) -> Result<Arc<Epoch>, String> {
+        match &self.latest_epoch {
+            Some((json, epoch)) if json == raw.get() => Ok(epoch.clone()),
+            _ => Ok(self.latest_epoch.insert((raw.get().into(), epoch(raw)?.into())).1.clone()),
+        }
+    }
+
     pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<Clients, Damage> {
-        let Self { mut lines, mut reads, mut clients } = self;
-        // Stable, so equal times keep the file's order; and quick on lines that are nearly in order.
-        lines.sort_by_key(|(_, call)| call.invoked);
+        let Self { mut calls, roles, mut reads, mut clients, .. } = self;
+        // The calls are large, so they stay where they are. Equal times keep the file's order.
+        let mut order: Vec<(u64, usize)> = calls.iter().map(|call| call.invoked).zip(0..).collect();
+        order.sort_by_key(|&(time, _)| time);
         let mut open: HashMap<Process, usize> = HashMap::default();
-        for (process, half) in lines {
-            let line = half.line;
+        for (_, index) in order {
+            let (line, (process, invokes)) = (calls[index].line, roles[index]);
             let damage = |message| Damage { line, message };
-            if half.outcome == Phase::Invoke {
-                if let Some(earlier) = open.insert(process, clients.calls.len()) {
+            if invokes {
+                if let Some(earlier) = open.insert(process, index) {
                     return Err(damage(format!(
                         "process {} invokes while its operation of line {} is open; complete that one first, \
                          or give this one a new process",
-                        process.0, clients.calls[earlier].line
+                        process.0, calls[earlier].line
                     )));
                 }
-                clients.calls.push(half);
                 continue;
             }
-            let Some(index) = open.remove(&process) else {
+            let Some(invocation) = open.remove(&process) else {
                 return Err(damage(format!(
                     "process {} completes an operation that it has not invoked; record an `invoke` with an \
                      earlier `time`",
                     process.0
                 )));
             };
-            let call = &mut clients.calls[index];
-            complete(call, half).map_err(damage)?;
-            let value = reads.remove(&line);
+            let [call, completion] = calls.get_disjoint_mut([invocation, index]).expect("they are two lines");
+            complete(call, completion).map_err(damage)?;
             if call.kind == Kind::Read
                 && call.is_ok()
                 && call.is_final
                 && setup.model != Some(Model::Register)
             {
+                let value = reads.remove(&line);
                 let values: Vec<&RawValue> =
                     fields::required(value.as_deref(), "value", "a list of all that the final read returned")
                         .map_err(damage)?;
@@ -136,20 +160,11 @@ impl ClientLines {
                 clients.final_reads.insert(line, values.collect());
             }
         }
-        Ok(clients)
-    }
-}
-
-fn kind(field: Field, model: Option<Model>) -> Result<Kind, String> {
-    let kind = fields::required(field, "f", r#""probe", "add", "read", "write" or "cas""#)?;
-    match (model, kind) {
-        (Some(Model::Set), Kind::Write | Kind::Cas) => {
-            Err("the model `set` writes with `add`; correct `f`, or the header's `model`".into())
-        }
-        (Some(Model::Register), Kind::Add) => {
-            Err("the model `register` has no `add`; correct `f`, or the header's `model`".into())
-        }
-        _ => Ok(kind),
+        let mut invokes = roles.into_iter().map(|(_, invokes)| invokes);
+        calls.retain(|_| invokes.next() == Some(true));
+        calls.shrink_to_fit();
+        calls.sort_by_key(|call| call.invoked);
+        Ok(Clients { calls, ..clients })
     }
 }
 
@@ -164,7 +179,7 @@ fn epoch(raw: &RawValue) -> Result<Epoch, String> {
 }
 
 /// Adds what a completion says to its invocation. It may leave a field out, but not contradict it.
-fn complete(call: &mut Call, completion: Call) -> Result<(), String> {
+fn complete(call: &mut Call, completion: &mut Call) -> Result<(), String> {
     let differs =
         |asked: Option<Symbol>, answered: Option<Symbol>| asked.zip(answered).is_some_and(|(a, b)| a != b);
     let contradictions = [
@@ -187,7 +202,8 @@ fn complete(call: &mut Call, completion: Call) -> Result<(), String> {
         key: call.key.or(completion.key),
         value: call.value.or(completion.value),
         is_final: call.is_final || completion.is_final,
-        ..completion
+        epoch: completion.epoch.take(),
+        ..*completion
     };
     Ok(())
 }

@@ -4,6 +4,7 @@ mod call;
 mod clients;
 mod event;
 mod fields;
+mod line;
 mod nemesis;
 mod reader;
 mod record;

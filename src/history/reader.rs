@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::clients::{ClientLines, Clients};
 use super::fields::{self, Fields};
+use super::line::Line;
 use super::nemesis::{Nemesis, NemesisLines};
 use super::setup::Setup;
 use super::symbol::Symbols;
@@ -93,7 +94,13 @@ fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
         if bytes.trim_ascii().is_empty() {
             continue;
         }
-        let (json, fields) = match split(&bytes) {
+        let json = object(&bytes);
+        if let Some(operation) = json.as_ref().ok().and_then(|json| Line::parse(json, &setup)) {
+            clients.push(line, &operation, &setup, &mut symbols).map_err(damage)?;
+            is_first = false;
+            continue;
+        }
+        let (json, fields) = match json.and_then(split) {
             Ok(parsed) => parsed,
             Err(_) if !is_first && is_cut_off(&bytes) => {
                 cut_off = Some(line);
@@ -108,7 +115,8 @@ fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
                 Err("a header belongs on the first line; keep each history in a file of its own".into())
             }
             None if fields.promises.is_some() => Err("a header needs `\"format\":1`; add it".into()),
-            _ => clients.push(line, &fields, &setup, &mut symbols),
+            _ => Line::from_fields(&fields, &setup)
+                .and_then(|operation| clients.push(line, &operation, &setup, &mut symbols)),
         }
         .map_err(damage)?;
         is_first = false;
@@ -125,13 +133,18 @@ fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
 
 const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";
 
-fn split(bytes: &[u8]) -> Result<(&str, Fields<'_>), String> {
+/// The text of a line that begins as a JSON object.
+fn object(bytes: &[u8]) -> Result<&str, String> {
     let json = str::from_utf8(bytes.trim_ascii_end())
         .map_err(|_| "the line is not UTF-8 text; unpack the file, or save it as UTF-8")?;
     // Serde would take a list for the fields in their order.
     if !json.trim_ascii_start().starts_with('{') {
         return Err(format!("`{}` is not a JSON object; {ONE_PER_LINE}", text::excerpt(json, 40)));
     }
+    Ok(json)
+}
+
+fn split(json: &str) -> Result<(&str, Fields<'_>), String> {
     match serde_json::from_str(json) {
         Ok(fields) => Ok((json, fields)),
         Err(error) => Err(format!("{} at column {}; {ONE_PER_LINE}", fields::cause(&error), error.column())),
