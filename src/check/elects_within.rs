@@ -4,8 +4,10 @@
 //! takes every doubt in the system's favour, and a pass takes every doubt against it. Time in which the
 //! harness starved counts for neither.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::conditions::{self, Period};
 use super::group::{DEPOSE, Group, split_by};

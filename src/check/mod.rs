@@ -37,8 +37,9 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
 
     let mut properties = Vec::new();
     for property in Property::ALL {
-        let outcome =
-            Outcome::of_all(groups.iter().map(|group| group.label(judge(property, &promises, group))));
+        let outcome = Outcome::of_all(
+            groups.iter().map(|group| group.label(judge(property, &promises, group, &mut measures))),
+        );
         let outcome = match (outcome, &doubt) {
             (Outcome::Passed, Some(doubt)) => Outcome::Inconclusive(doubt.clone()),
             (Outcome::Violated(violations), Some(doubt)) if property == Property::ElectsWithin => {
@@ -51,20 +52,24 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
             properties.push(Finding { property, promised, outcome });
         }
     }
-    measures.writes.lost = groups.iter().map(no_lost_writes::count_lost).sum();
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubt_about_promises(history, &properties));
     Findings { promises, properties, doubt, measures }
 }
 
-fn judge(property: Property, promises: &Promises, group: &Group) -> Outcome {
+/// Also adds to `measures` what only a check can count.
+fn judge(property: Property, promises: &Promises, group: &Group, measures: &mut Measures) -> Outcome {
     let bound = promises.bound(property).map(nanoseconds);
     match property {
         Property::OneLeaderPerEpoch => one_leader_per_epoch::check(group),
         Property::OneLeaderAtATime => one_leader_at_a_time::check(group, bound),
         Property::EpochsNeverRegress => epochs_never_regress::check(group, promises.covers_all(property)),
         Property::NoStaleWrites => no_stale_writes::check(group),
-        Property::NoLostWrites => no_lost_writes::check(group),
+        Property::NoLostWrites => {
+            let (outcome, lost) = no_lost_writes::check(group);
+            measures.writes.lost += lost;
+            outcome
+        }
         Property::ElectsWithin => match bound {
             Some(bound) => elects_within::check(group, bound),
             None => Outcome::inconclusive("it has no bound; promise it with one"),

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::group::{Group, split_by};
 use super::{Outcome, Violation};
@@ -11,21 +11,26 @@ use crate::history::{Call, Kind, Phase, Symbol};
 use crate::model::duration::moment;
 use crate::model::text::{counted, excerpt, listed};
 
-pub fn check(group: &Group) -> Outcome {
+/// The outcome, and how many acknowledged values some final read lacks.
+pub fn check(group: &Group) -> (Outcome, usize) {
     let sets = Set::all(group);
-    let violations = sets.iter().filter(|set| set.unjudgeable().is_none());
-    let violations = violations.flat_map(|set| [set.lost(), set.unexpected()]).flatten().collect();
+    let (mut violations, mut count) = (Vec::new(), 0);
+    for set in &sets {
+        let missing = set.missing();
+        count += missing.0.len();
+        if set.unjudgeable().is_none() {
+            violations.extend(set.lost(missing).into_iter().chain(set.unexpected()));
+        }
+    }
     let lacking = sets.iter().find_map(Set::lacking).or_else(|| {
         let advice = "no add was acknowledged; check that the workload writes, and what it reads as `ok`";
         (!sets.iter().any(|set| set.acknowledged().next().is_some())).then(|| advice.into())
     });
-    Outcome::of(violations, lacking)
+    (Outcome::of(violations, lacking), count)
 }
 
-/// How many acknowledged values some final read lacks.
-pub fn count_lost(group: &Group) -> usize {
-    Set::all(group).iter().map(|set| set.missing().0.len()).sum()
-}
+/// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
+type Missing<'h> = (HashMap<Symbol, (&'h Call, &'h Call)>, BTreeSet<Symbol>);
 
 struct Set<'g, 'h> {
     group: &'g Group<'h>,
@@ -84,8 +89,7 @@ impl<'g, 'h> Set<'g, 'h> {
         })
     }
 
-    /// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
-    fn missing(&self) -> (HashMap<Symbol, (&'h Call, &'h Call)>, BTreeSet<Symbol>) {
+    fn missing(&self) -> Missing<'h> {
         let (mut lost, mut nodes) = (HashMap::default(), BTreeSet::new());
         for &(read, values) in &self.reads {
             let held: HashSet<Symbol> = values.iter().copied().collect();
@@ -100,8 +104,7 @@ impl<'g, 'h> Set<'g, 'h> {
     }
 
     /// The instances are the lost adds.
-    fn lost(&self) -> Option<Violation> {
-        let (lost, nodes) = self.missing();
+    fn lost(&self, (lost, nodes): Missing<'h>) -> Option<Violation> {
         let (&value, &(add, read)) = lost.iter().min_by_key(|(_, (add, _))| (add.completed, add.line))?;
         let summary = format!(
             "the final read{} on {} lacks {}{} {}, which {} acknowledged at {}",
@@ -119,7 +122,7 @@ impl<'g, 'h> Set<'g, 'h> {
     /// The instances are the reads that hold what they should not.
     fn unexpected(&self) -> Option<Violation> {
         // A value may be tried again after a failure. The first add that may have happened speaks for it.
-        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::default();
+        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::with_capacity(self.adds.len());
         for &add in &self.adds {
             let known = best.entry(add.value).or_insert(add);
             if known.outcome == Phase::Fail {
