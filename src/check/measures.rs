@@ -3,6 +3,7 @@
 use super::group::Group;
 use super::reign::Tenure;
 use super::stretch::Stretches;
+use super::{one_leader_at_a_time, vacancy};
 use crate::history::{Action, Change, History, Kind, Phase, Symbol};
 use crate::model::Epoch;
 
@@ -13,6 +14,11 @@ pub struct Measures {
     pub starved: u64,
     /// In order of time.
     pub elections: Vec<Election>,
+    /// This and the next two are summed over the groups, and `None` where no group shows them.
+    pub leaderless: Option<u64>,
+    /// The time with two leaders or more.
+    pub contested: Option<u64>,
+    pub burnt_epochs: Option<usize>,
     pub faults_landed: usize,
     pub faults_not_landed: usize,
     pub probes: usize,
@@ -48,9 +54,16 @@ impl Measures {
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
         let faults = || history.nemesis.changes.iter().filter(|change| change.is_fault());
+        let starved = Stretches::starved(history);
         let mut measures = Self {
             duration: end - start,
-            starved: Stretches::starved(history).total(),
+            starved: starved.total(),
+            leaderless: groups
+                .iter()
+                .filter_map(|group| vacancy::leaderless(group, &starved))
+                .reduce(u64::saturating_add),
+            contested: groups.iter().filter_map(one_leader_at_a_time::contested).reduce(u64::saturating_add),
+            burnt_epochs: groups.iter().filter_map(vacancy::burnt_epochs).reduce(usize::saturating_add),
             elections: groups.iter().flat_map(elections).collect(),
             faults_landed: faults().filter(|fault| fault.landed).count(),
             faults_not_landed: faults().filter(|fault| !fault.landed).count(),

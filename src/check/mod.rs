@@ -15,6 +15,7 @@ mod reign;
 mod stretch;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 
 pub use findings::{Finding, Findings, Outcome, Verdict, Violation};
 pub use measures::Measures;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::group::{Claim, DEPOSE, Group};
 use super::reign::{self, Reign};
+use super::stretch::Stretches;
 use super::{Outcome, Violation};
 use crate::model::duration::{length, moment};
 
@@ -27,6 +28,13 @@ pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
         )),
     };
     Outcome::of(episodes(group, clashes), lacking)
+}
+
+/// For how long the spans of two or more nodes intersected. `None` if no probe was answered.
+pub fn contested(group: &Group) -> Option<u64> {
+    group.probes.values().flatten().find(|probe| probe.is_ok())?;
+    let clashes = overlaps(&with_spans(group.reigns.iter().copied()), 0);
+    Some(clashes.into_iter().map(|clash| clash.during).collect::<Stretches>().total())
 }
 
 /// A rival's word against a reign.

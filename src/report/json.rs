@@ -59,12 +59,15 @@ fn violation(violation: &Violation) -> Value {
 
 fn measures(measures: &Measures) -> Value {
     let writes = &measures.writes;
-    json!({
+    without_nulls(json!({
         "duration_ns": measures.duration,
         "starved_ns": measures.starved,
         "elections": measures.elections.len(),
         "failovers": measures.failovers(),
         "failover_times_ns": measures.failover_times(),
+        "no_leader_ns": measures.leaderless,
+        "two_leaders_ns": measures.contested,
+        "epochs_burnt": measures.burnt_epochs,
         "faults": {"landed": measures.faults_landed, "not_landed": measures.faults_not_landed},
         "probes": measures.probes,
         "writes": {
@@ -74,7 +77,7 @@ fn measures(measures: &Measures) -> Value {
             "lost": writes.lost,
         },
         "unreadable_replies": measures.unreadable,
-    })
+    }))
 }
 
 fn without_nulls(mut object: Value) -> Value {

@@ -1,12 +1,14 @@
 //! The result for a terminal. All text from the history passes through [`printable`] here.
 
+use std::time::Duration;
+
 use console::{Style, style};
 
 use super::notes::{self, Remark};
 use super::timeline::{self, Actor};
 use crate::check::{Finding, Findings, Measures, Outcome, Verdict, Violation};
 use crate::history::History;
-use crate::model::duration::{length, moment, rounded};
+use crate::model::duration::{exact, length, moment};
 use crate::model::text::{counted, listed, printable};
 use crate::model::{Promises, Property};
 
@@ -70,10 +72,16 @@ fn promise(finding: &Finding, findings: &Findings) -> Vec<String> {
 
 fn with_terms(property: Property, promises: &Promises) -> String {
     match promises.bound(property) {
-        Some(bound) => format!("{} = {}", property.name(), rounded(bound)),
+        Some(bound) => format!("{} = {}", property.name(), as_written(bound)),
         None if promises.covers_all(property) => format!("{} = all", property.name()),
         None => property.name().to_owned(),
     }
+}
+
+/// A bound without loss, and in one unit where one would use one: `1.5s`, not `1s 500ms`.
+fn as_written(bound: Duration) -> String {
+    let is_whole_minutes = bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60);
+    if is_whole_minutes { exact(bound) } else { format!("{bound:?}") }
 }
 
 /// A property that nobody promised, in words that accuse nobody.
@@ -149,10 +157,15 @@ fn counts(history: &History, measures: &Measures) -> Vec<String> {
     };
     let (elections, failovers) =
         (counted(measures.elections.len(), "election"), counted(measures.failovers(), "failover"));
+    let burnt = measures.burnt_epochs.map(|count| format!(", {} burnt", counted(count, "epoch")));
     let mut lines = vec![
         format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
-        format!("{elections}, {failovers}{took}"),
+        format!("{elections}, {failovers}{took}{}", burnt.unwrap_or_default()),
     ];
+    if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
+        let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
+        lines.push(format!("{none} without a leader, {two} with two"));
+    }
     if history.setup.run.is_some() {
         lines.push(format!(
             "{} landed, {} did not",

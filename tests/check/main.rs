@@ -3,6 +3,7 @@
 mod command;
 mod input;
 mod recorded;
+mod summary;
 
 use std::process::Command;
 
