@@ -209,6 +209,7 @@ fn conclusion(findings: &Findings) -> String {
     let names = findings.promised_with(verdict);
     let why = match (verdict, &findings.doubt) {
         (Verdict::Passed, _) if names.len() == 1 => "the promise held".to_owned(),
+        (Verdict::Passed, _) if names.len() == 2 => "both promises held".to_owned(),
         (Verdict::Passed, _) => format!("all {} promises held", names.len()),
         (Verdict::Violated, _) => names.join(", "),
         (Verdict::Inconclusive, Some(doubt)) => printable(doubt),

@@ -138,11 +138,17 @@ fn a_slow_restart_counts_neither_for_the_system_nor_against_it() {
 }
 
 #[test]
-fn a_node_that_exits_is_down_even_if_its_restart_lands_later() {
+fn a_node_that_exits_may_be_down_even_if_its_restart_lands_later() {
     let mut script = crashed(END, honest);
     change(&mut script, 1100..1300, "restart", json!({"nodes": ["n1"]}));
     script.record(1200, "info", "exit", &json!({"nodes": ["n1", "n3"]}));
-    finished(script).assert_inconclusive(PROMISE, "no leader was lost and replaced");
+    finished(script).assert_inconclusive(PROMISE, "no leader was seen from 0.950 s");
+}
+
+#[test]
+fn writes_that_never_worked_accuse_nobody() {
+    let script = finished(crashed(1550, |_, _, _| Some(json!({"type": "fail"}))));
+    script.assert_inconclusive(PROMISE, "no write ever succeeded");
 }
 
 #[test]
