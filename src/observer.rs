@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::history::{Action, Function, Operation, Phase, Record};
-use crate::model::{Epoch, Node};
+use crate::model::{ClockFault, Epoch, Node};
 
 /// What is known of one node that may lead.
 #[derive(Debug, Default)]
@@ -55,6 +55,7 @@ pub struct Observer {
     pub cut_off: BTreeSet<Node>,
     pub paused: BTreeSet<Node>,
     pub down: BTreeSet<Node>,
+    pub skewed: BTreeSet<Node>,
     /// The nodes in which a process has ended by itself, and how. Their others may still run.
     pub exited: BTreeMap<Node, String>,
 }
@@ -68,6 +69,7 @@ impl Observer {
             cut_off: BTreeSet::new(),
             paused: BTreeSet::new(),
             down: BTreeSet::new(),
+            skewed: BTreeSet::new(),
             exited: BTreeMap::new(),
         }
     }
@@ -125,7 +127,11 @@ impl Observer {
                 self.down.retain(spared);
                 self.exited.retain(|node, _| spared(node));
             }
-            (Action::Partition | Action::Pause | Action::Crash, Phase::Ok) => self.counts.faults += 1,
+            (Action::Clock, _) if record.value.clock == Some(ClockFault::Reset) => self.skewed.retain(spared),
+            (Action::Clock, Phase::Invoke) => self.skewed.extend(nodes),
+            (Action::Partition | Action::Pause | Action::Crash | Action::Clock, Phase::Ok) => {
+                self.counts.faults += 1
+            }
             _ => {}
         }
     }

@@ -17,14 +17,17 @@ pub struct Census {
 
 impl Census {
     /// Reads `/proc`. A process that ends meanwhile is simply not counted.
-    pub fn take() -> std::io::Result<Self> {
+    ///
+    /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
+    pub fn take(is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
         let mut census = Self::default();
         for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| *pid > 1) {
             let mut lives = false;
             for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
                 match fs::read(thread.join("stat")).ok().as_deref().and_then(state) {
                     Some(b'Z' | b'X') | None => continue,
-                    Some(b'T' | b't') => census.stopped_threads += 1,
+                    Some(b'T') => census.stopped_threads += 1,
+                    Some(b't') if is_paused(tid) => census.stopped_threads += 1,
                     Some(state) => {
                         census.running_threads += usize::from(state != b'D');
                         census.unstopped.push((pid, tid));

@@ -1,9 +1,10 @@
-//! Process 1 of every node. It starts, reaps, pauses and kills the node's processes.
+//! Process 1 of every node. It starts, reaps, pauses and kills the node's processes, and owns its clock.
 //!
 //! It has one thread and no runtime, and it ends when its control socket closes. The kernel then
 //! kills everything else in the node.
 
 mod census;
+pub mod clock;
 mod output;
 mod processes;
 pub mod protocol;
@@ -16,11 +17,11 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::network::wiring::Wiring;
 use processes::Processes;
-use protocol::{Order, Report};
+use protocol::{Effect, Order, Report};
 
 pub use spawn::{ImageCommand, Surroundings, User};
 
@@ -34,9 +35,9 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
     protocol::greet(&control, position).context("cannot greet the controller")?;
     let mut orders = BufReader::new(&control);
     loop {
-        let has_order = !orders.buffer().is_empty() || wait(&control, &processes)?;
+        let news = wait(&control, &mut processes)?;
         let mut done = None;
-        if has_order {
+        if news.order {
             let mut line = String::new();
             if orders.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
@@ -45,7 +46,7 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
             done = Some(Report::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
         let mut lines = Vec::new();
-        for report in processes.collect()?.iter().chain(&done) {
+        for report in processes.collect(news.output)?.iter().chain(&done) {
             serde_json::to_writer(&mut lines, report)?;
             lines.push(b'\n');
         }
@@ -55,27 +56,39 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
     }
 }
 
-/// Sleeps until something happens, and says whether that is an order.
-fn wait(control: &UnixStream, processes: &Processes) -> Result<bool> {
-    let sources = std::iter::once(control.as_fd()).chain(processes.sources());
+/// What there is to read, besides what `waitpid` has.
+struct News {
+    order: bool,
+    output: bool,
+}
+
+/// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
+fn wait(control: &UnixStream, processes: &mut Processes) -> Result<News> {
+    let limit = processes.tick().map(Into::into);
+    let sources = [control.as_fd(), processes.changes()].into_iter().chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    match poll(&mut sources, PollTimeout::NONE) {
-        Ok(_) | Err(Errno::EINTR) => Ok(sources[0].any() == Some(true)),
+    match ppoll(&mut sources, limit, None) {
+        Ok(_) | Err(Errno::EINTR) => {
+            let is_ready = |source: &PollFd| source.any() == Some(true);
+            Ok(News { order: is_ready(&sources[0]), output: sources[2..].iter().any(is_ready) })
+        }
         Err(error) => Err(error.into()),
     }
 }
 
-fn obey(order: Order, processes: &mut Processes) -> Result<usize> {
+fn obey(order: Order, processes: &mut Processes) -> Result<Effect> {
+    let mut effect = Effect::default();
     match order {
         Order::Connect { ip, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
         }
-        Order::Install { programs, files } => processes.install(programs, &files)?,
-        Order::Start => return processes.start(),
-        Order::Pause => return processes.pause(),
-        Order::Resume => return processes.resume(),
-        Order::Crash => return processes.crash(),
+        Order::Install { programs, files, clock } => processes.install(programs, &files, clock)?,
+        Order::Start => effect.processes = processes.start()?,
+        Order::Pause => effect.processes = processes.pause()?,
+        Order::Resume => effect.processes = processes.resume()?,
+        Order::Crash => effect.processes = processes.crash()?,
+        Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
         Order::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {
@@ -84,5 +97,5 @@ fn obey(order: Order, processes: &mut Processes) -> Result<usize> {
             }
         }
     }
-    Ok(0)
+    Ok(effect)
 }

@@ -7,10 +7,13 @@ use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use serde::{Deserialize, Serialize};
 
+use super::clock::Origin;
+use crate::model::{ClockFault, ClockReading};
 use crate::workload::Program;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,28 +23,40 @@ pub enum Order {
         ip: Ipv4Addr,
         addresses: Vec<Ipv4Addr>,
     },
-    /// Write the files into the data folder, and remember what to run.
+    /// Write the files into the data folder, and remember what to run, and on whose clock.
     Install {
         programs: Vec<Program>,
         files: BTreeMap<String, String>,
+        clock: Option<Origin>,
     },
     /// Start each program that is not running.
     Start,
     Pause,
     Resume,
     Crash,
+    /// Change the node's clock, and have a process read it.
+    Clock(ClockFault),
     /// Send each address a datagram that nobody listens for, to show that a link carries again.
     Knock(Vec<Ipv4Addr>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// The order was carried out, and this many processes were seen to be affected; or why not.
-    Done(Result<usize, String>),
+    /// What was seen when the order had been carried out, or why it was not.
+    Done(Result<Effect, String>),
+    /// A timed wait has been overdue for this long, in real time.
+    Late(Duration),
     /// A line of a program's output.
     Log { program: String, text: String },
     /// A program ended though nobody killed it.
     Exit { program: String, how: String },
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Effect {
+    /// How many processes it affected.
+    pub processes: usize,
+    pub clock: Option<ClockReading>,
 }
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

@@ -6,11 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
+use super::clock::NodeClock;
 use super::output::Output;
 use crate::workload::{DATA_DIR, Program, Start};
 
@@ -49,7 +50,12 @@ impl Surroundings {
             .map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
     }
 
-    pub(super) fn spawn(&self, program: &Program, output: &Output) -> Result<Pid> {
+    pub(super) fn spawn(
+        &self,
+        program: &Program,
+        output: &Output,
+        clock: Option<&mut NodeClock>,
+    ) -> Result<Pid> {
         let (words, dir) = match (&program.start, &self.image) {
             (Start::Command(words), _) => (words.clone(), DATA_DIR),
             (Start::Image { arguments }, Some(image)) => (
@@ -74,10 +80,11 @@ impl Surroundings {
         let user = self.user.clone();
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         unsafe { command.pre_exec(move || Ok(prepare(user.as_ref())?)) };
-        match command.spawn() {
-            Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
-            Err(error) => bail!("cannot start `{name}`: {error}{}", self.advice(name, error.kind())),
-        }
+        let spawned = match clock {
+            Some(clock) => clock.spawn(command),
+            None => command.spawn().map(|child| Pid::from_raw(child.id() as i32)),
+        };
+        spawned.map_err(|error| anyhow!("cannot start `{name}`: {error}{}", self.advice(name, error.kind())))
     }
 
     fn advice(&self, name: &str, error: ErrorKind) -> &'static str {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::history::{Action, Change, History, Note};
-use crate::model::{Links, Node};
+use crate::model::{ClockFault, Links, Node};
 
 /// A stretch in which nothing was done to the cluster, or one change was under way.
 /// Nodes are numbered as in the header's `nodes`.
@@ -15,7 +15,8 @@ pub struct Period {
     pub worst: View,
     pub best: View,
     /// Whether an election can be demanded: a quorum is surely up and linked, each to each, and nothing is
-    /// being harmed. Harm counts even if a quorum outlasts it, since it may hit the winner.
+    /// being harmed. Harm counts even if a quorum outlasts it, since it may hit the winner. So does a
+    /// clock that drifts.
     pub is_fair: bool,
 }
 
@@ -101,6 +102,8 @@ struct Cluster<'h> {
     best: State,
     /// The nodes that have exited since the last change began, which its landing does not bring back.
     exited: Vec<usize>,
+    /// The nodes whose clocks may be running at a wrong rate, so that no bound on their time-outs holds.
+    drifting: Vec<bool>,
 }
 
 impl<'h> Cluster<'h> {
@@ -120,6 +123,7 @@ impl<'h> Cluster<'h> {
             worst: state.clone(),
             best: state,
             exited: Vec::new(),
+            drifting: vec![false; count],
         }
     }
 
@@ -136,6 +140,9 @@ impl<'h> Cluster<'h> {
                 Action::Pause => self.worst.thawed[node] = false,
                 Action::Start | Action::Restart => self.best.running[node] = true,
                 Action::Resume => self.best.thawed[node] = true,
+                Action::Clock => {
+                    self.drifting[node] |= matches!(change.clock, Some(ClockFault::Drift { .. }))
+                }
                 _ => {}
             }
         }
@@ -163,6 +170,7 @@ impl<'h> Cluster<'h> {
                 Action::Pause => self.best.thawed[node] = false,
                 Action::Start | Action::Restart => self.worst.running[node] = !self.exited.contains(&node),
                 Action::Resume => self.worst.thawed[node] = true,
+                Action::Clock => self.drifting[node] &= change.clock != Some(ClockFault::Reset),
                 _ => {}
             }
         }
@@ -178,6 +186,7 @@ impl<'h> Cluster<'h> {
 
     fn period(&self, during: Range<u64>, harms: bool) -> Period {
         let (worst, best) = (self.view(&self.worst), self.view(&self.best));
+        let harms = harms || self.drifting.contains(&true);
         Period { during, worst, best, is_fair: !harms && self.has_quorum(&self.worst) }
     }
 

@@ -13,8 +13,9 @@ use super::conditions::{self, Period};
 use super::group::{DEPOSE, Group, split_by};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
-use crate::history::{Call, Kind, Phase, Symbol};
+use crate::history::{Action, Call, Kind, Phase, Symbol};
 use crate::model::duration::{length, moment, nanoseconds};
+use crate::model::speed;
 
 /// A node that goes untried for this many failovers may have led unseen. It allows for a probe's time-out.
 const PATIENCE_FAILOVERS: u64 = 3;
@@ -117,14 +118,33 @@ impl<'h> Trial<'_, 'h> {
         gaps
     }
 
+    /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.
+    fn start_ups(&self) -> Vec<Range<u64>> {
+        let (history, mut stretches) = (self.group.history, Vec::new());
+        let restarts = history.nemesis.changes.iter().filter(|change| change.action == Action::Restart);
+        for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
+            let later =
+                &self.group.calls[self.group.calls.partition_point(|call| call.invoked < restart.began)..];
+            for node in restart.nodes.iter().filter(|node| history.setup.candidates.contains(node)) {
+                let node = history.symbols.find(node.as_str());
+                let answer = later.iter().find(|call| Some(call.node) == node && call.is_ok());
+                stretches.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
+            }
+        }
+        stretches
+    }
+
     fn violations(&self, watched: Range<u64>) -> Vec<Violation> {
         let refusals = self.refusals();
         let unfair = self.periods.iter().filter(|period| !period.is_fair);
         let unfair = unfair.map(|period| period.during.clone());
         let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
         let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
-        let excused: Stretches =
-            unfair.chain(led.map(|call| call.invoked..call.completed)).chain(untried).collect();
+        let excused: Stretches = unfair
+            .chain(led.map(|call| call.invoked..call.completed))
+            .chain(untried)
+            .chain(self.start_ups())
+            .collect();
         let mut gaps = excused.gaps(watched);
         gaps.retain(|gap| self.starved.length_outside(gap) > self.bound);
         gaps.into_iter().filter_map(|gap| self.violation(gap, &refusals)).collect()
@@ -161,7 +181,8 @@ impl<'h> Trial<'_, 'h> {
         );
         let violation =
             Violation { duration: Some(duration), ..Violation::new(summary, gap.start, &proof, instances) };
-        (duration > self.bound).then_some(violation)
+        let allowance = nanoseconds(speed::allowance(self.group.history.setup.speed()));
+        (duration > self.bound + allowance).then_some(violation)
     }
 
     fn lacking(&self, watched: Range<u64>) -> Option<String> {
@@ -181,9 +202,10 @@ impl<'h> Trial<'_, 'h> {
         {
             let mut gaps = hopeless.gaps(since..completed).into_iter();
             if let Some(gap) = gaps.find(|gap| self.starved.length_outside(gap) > self.bound) {
+                let speed = if self.group.history.setup.speed() > 1.0 { "lower --speed, " } else { "" };
                 return Some(format!(
                     "no leader was seen from {} to {}, but faults or too few answers in that time leave it \
-                     unproven; leave the cluster in peace for longer between faults, or raise the bound",
+                     unproven; {speed}leave the cluster in peace for longer between faults, or raise the bound",
                     moment(gap.start),
                     moment(gap.end),
                 ));

@@ -117,7 +117,8 @@ fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
     let in_tenure = &changes[begun(old.first.completed)..begun(replaced)];
     let hits = |change: &Change| change.nodes.iter().any(|node| node.as_str() == group.text(old.first.node));
     let mut fault = None;
-    for change in in_tenure {
+    // A clock fault alone deposes a leader only once its timers are due, and a reset mends nothing else.
+    for change in in_tenure.iter().filter(|change| change.clock.is_none()) {
         if change.is_fault() && change.landed && hits(change) {
             fault = fault.or(Some(change.began));
         } else if change.began < old.last.invoked && (change.action == Action::Heal || hits(change)) {

@@ -99,6 +99,14 @@ fn doubt_about_run(history: &History, measures: &Measures) -> Option<String> {
              take, or a longer --duration"
                 .into(),
         ),
+        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS && history.setup.speed() > 1.0 => {
+            Some(format!(
+                "the machine did not keep up with --speed {} for {} of {}; lower it",
+                history.setup.speed(),
+                length(measures.starved),
+                length(measures.duration)
+            ))
+        }
         Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS => Some(format!(
             "the harness starved for {} of {}; run it on a less busy machine, or with fewer nodes",
             length(measures.starved),

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::output::print;
 use super::{Exit, Failure};
+use crate::agent::clock;
 use crate::controller::Assignment;
-use crate::launcher::{self, Runtime};
+use crate::launcher::{self, Outcome, Runtime};
 use crate::model::duration;
 use crate::workload::{self, Choices};
 
@@ -20,35 +21,57 @@ pub fn main() -> Result<Exit, Failure> {
         std::env::consts::ARCH
     ))?;
 
+    let mut working = Vec::new();
+    for runtime in [Runtime::Sandbox, Runtime::Docker] {
+        let began = Instant::now();
+        let outcome = rehearse(runtime, false)?;
+        let took = duration::rounded(began.elapsed());
+        if outcome.interrupted {
+            return Ok(Exit::Interrupted);
+        }
+        working.extend(outcome.failure.is_none().then_some(runtime));
+        tell(
+            runtime.name(),
+            outcome.failure,
+            &format!("made, linked and removed a cluster's containers in {took}"),
+        )?;
+    }
+    let Some(runtime) = working.first() else { return Ok(Exit::Broken) };
+    let failure = match clock::unsupported() {
+        Some(why) => Some(why),
+        None => match rehearse(*runtime, true)? {
+            Outcome { interrupted: true, .. } => return Ok(Exit::Interrupted),
+            outcome => outcome.failure,
+        },
+    };
+    tell(
+        "clocks",
+        failure,
+        "a process read its node's clock, and waited on it, after a step and a change of rate",
+    )?;
+    if *runtime == Runtime::Docker {
+        print("Docker works in place of the sandbox. Try:\n  dethrone run raft --runtime docker\n")?;
+    }
+    Ok(Exit::Passed)
+}
+
+/// Makes a cluster's containers and removes them again, without starting its programs.
+fn rehearse(runtime: Runtime, has_clocks: bool) -> Result<Outcome, Failure> {
     let assignment = Assignment {
         workload: workload::BUILT_IN.find("raft")?,
         choices: Choices::default(),
         plan: None,
+        has_clocks,
         seed: 0,
         duration: Duration::ZERO,
         results: PathBuf::new(),
     };
-    let mut working = Vec::new();
-    for runtime in [Runtime::Sandbox, Runtime::Docker] {
-        let began = Instant::now();
-        let outcome = launcher::launch(runtime, &assignment, None);
-        if outcome.interrupted {
-            return Ok(Exit::Interrupted);
-        }
-        let finding = match outcome.failure {
-            Some(why) => format!("does not work: {}", why.replace('\n', "\n         ")),
-            None => {
-                working.push(runtime);
-                format!(
-                    "works: made, linked and removed a cluster's containers in {}",
-                    duration::rounded(began.elapsed())
-                )
-            }
-        };
-        print(&format!("{:<8} {finding}\n", runtime.name()))?;
-    }
-    if working == [Runtime::Docker] {
-        print("Docker works in place of the sandbox. Try:\n  dethrone run raft --runtime docker\n")?;
-    }
-    Ok(if working.is_empty() { Exit::Broken } else { Exit::Passed })
+    Ok(launcher::launch(runtime, &assignment, None))
+}
+
+fn tell(subject: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {
+    print(&match failure {
+        Some(why) => format!("{subject:<8} failed: {}\n", why.replace('\n', "\n         ")),
+        None => format!("{subject:<8} ok: {success}\n"),
+    })
 }

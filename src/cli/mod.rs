@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
+use crate::agent::clock;
 use crate::cluster::{docker, sandbox};
 use crate::source::Mistake;
 use crate::specimen::{self, Specimen};
@@ -73,6 +74,7 @@ fn dispatch() -> Result<Exit, Failure> {
         Some(launcher::docker::KEEPER_COMMAND) => launcher::docker::keeper_main()?,
         Some(controller::DOCKER_COMMAND) => controller::docker_main()?,
         Some(docker::NODE_COMMAND) => docker::node_main()?,
+        Some(clock::READER_COMMAND) => clock::reader_main()?,
         _ => match Cli::parse().command {
             Command::Run(arguments) => return run::main(arguments),
             Command::Check(arguments) => return check::main(arguments),

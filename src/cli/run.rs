@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
 use super::output::{print, remark};
 use super::{Exit, Failure};
+use crate::agent::clock;
 use crate::check::{self, Findings, Verdict};
 use crate::cluster::sandbox;
 use crate::controller::Assignment;
 use crate::history::{Header, History, RunInfo};
 use crate::launcher::{self, Folder, Runtime, docker};
-use crate::model::{Property, duration, text};
+use crate::model::{Property, duration, speed, text};
 use crate::nemesis::{self, Plan};
 use crate::report;
 use crate::source::Source;
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// How long faults go on; the round in progress is finished
     #[arg(long, default_value = "15s", value_parser = duration::parse)]
     duration: Duration,
+    /// Run all clocks N times faster; durations are then in the cluster's time
+    #[arg(long, value_name = "N", value_parser = speed::parse, allow_negative_numbers = true)]
+    speed: Option<f64>,
     /// Seeds the choice of rounds and targets [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -73,10 +77,15 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         nodes: arguments.nodes,
         image: arguments.image.clone(),
         promises: arguments.promises.clone(),
+        speed: arguments.speed,
     };
     let workload = Workload::load(&source, &choices)?;
     let plan_source = nemesis::BUILT_IN.find(&arguments.nemesis)?;
     let plan = Plan::load(&plan_source, &workload)?;
+    let has_clocks = plan.touches_clocks() || workload.speed != 1.0;
+    if let Some(why) = clock::unsupported().filter(|_| has_clocks) {
+        return Err(anyhow!("{why}; use a plan without them, at real speed").into());
+    }
     let runtime = Runtime::choose(arguments.runtime, &workload, &source)?;
     let header = header(&arguments, &source, &workload, &plan_source, runtime);
     if let Some(bounded @ Property::ElectsWithin) =
@@ -95,8 +104,15 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
     let (seed, duration) = (header.run.seed, arguments.duration);
     let results = arguments.results.canonicalize().unwrap_or_default();
-    let assignment =
-        Assignment { workload: source, choices, plan: Some(plan_source), seed, duration, results };
+    let assignment = Assignment {
+        workload: source,
+        choices,
+        plan: Some(plan_source),
+        has_clocks,
+        seed,
+        duration,
+        results,
+    };
     let mut outcome = launcher::launch(runtime, &assignment, Some(&mut folder));
     if let Some(refusal) =
         outcome.failure.as_mut().filter(|why| sandbox::is_refusal(why) && docker::is_reachable())
@@ -156,6 +172,7 @@ fn header(
             // Short enough to type, and to survive any reader of JSON.
             seed: arguments.seed.unwrap_or_else(|| rand::random::<u32>().into()),
             runtime: runtime.name().to_owned(),
+            speed: arguments.speed.filter(|speed| *speed != 1.0),
             image: arguments.image.clone(),
         },
     }
@@ -185,11 +202,12 @@ fn docker_instead(needs_image: bool) -> String {
 }
 
 fn announcement(header: &Header) -> String {
-    let RunInfo { workload, variant, plan, duration, seed, runtime, .. } = &header.run;
+    let RunInfo { workload, variant, plan, duration, seed, runtime, speed, .. } = &header.run;
     let variant = variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
+    let speed = speed.map(|speed| format!(", speed {speed}")).unwrap_or_default();
     let nodes = header.nodes.len();
     text::printable(&format!(
-        "Running {workload}{variant}: {nodes} nodes, runtime {runtime}, plan {plan} for {duration}, seed {seed}"
+        "Running {workload}{variant}: {nodes} nodes, runtime {runtime}, plan {plan} for {duration}, seed {seed}{speed}"
     ))
 }
 

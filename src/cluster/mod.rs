@@ -14,7 +14,8 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 
-use crate::agent::protocol::Order;
+use crate::agent::clock::Origin;
+use crate::agent::protocol::{Effect, Order};
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::network::Network;
@@ -30,7 +31,13 @@ pub struct Cluster {
 
 impl Cluster {
     /// Links the agents behind `controls`, in whatever order they come, and installs their programs.
-    pub async fn assemble(controls: Vec<UnixStream>, workload: &Workload, journal: &Journal) -> Result<Self> {
+    /// With an `origin`, each node gets a clock of its own.
+    pub async fn assemble(
+        controls: Vec<UnixStream>,
+        workload: &Workload,
+        origin: Option<Origin>,
+        journal: &Journal,
+    ) -> Result<Self> {
         let members = &workload.members;
         let addresses: Vec<Ipv4Addr> = members.iter().map(|member| member.ip).chain([CLIENTS_IP]).collect();
         let wiring = Wiring::open()?;
@@ -41,7 +48,11 @@ impl Cluster {
             let remote = Remote::new(control, member.name.clone(), journal.clone());
             remote.order(&Order::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
             remote
-                .order(&Order::Install { programs: member.programs.clone(), files: member.files.clone() })
+                .order(&Order::Install {
+                    programs: member.programs.clone(),
+                    files: member.files.clone(),
+                    clock: origin.clone(),
+                })
                 .await?;
             anyhow::Ok(remote)
         };
@@ -50,7 +61,7 @@ impl Cluster {
             wiring.bring_up(CLIENTS_IP, &addresses).await
         };
         let (network, (), remotes) = tokio::try_join!(
-            Network::start(workload.nodes(), &addresses),
+            Network::start(workload.nodes(), &addresses, workload.speed > 1.0),
             link_clients,
             try_join_all(controls.into_iter().map(join))
         )?;
@@ -64,8 +75,8 @@ impl Cluster {
             .with_context(|| format!("there is no node {node}"))
     }
 
-    /// Gives one order to several nodes at once. Returns how many processes it affected in each.
-    pub async fn order(&self, nodes: &[Node], order: &Order) -> Result<Vec<usize>> {
+    /// Gives one order to several nodes at once. Returns its effect in each.
+    pub async fn order(&self, nodes: &[Node], order: &Order) -> Result<Vec<Effect>> {
         try_join_all(nodes.iter().map(async |node| self.remote(node)?.order(order).await)).await
     }
 

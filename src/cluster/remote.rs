@@ -10,8 +10,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Mutex, mpsc, watch};
 
-use crate::agent::protocol::{self, Order, Report};
-use crate::history::Action;
+use crate::agent::protocol::{self, Effect, Order, Report};
+use crate::history::{Action, Detail, Phase};
 use crate::journal::{Journal, Message};
 use crate::model::Node;
 
@@ -20,7 +20,7 @@ const LAST_LINES: usize = 15;
 /// An agent gives up on an order well before this, so only a broken one takes as long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-type Done = Result<usize, String>;
+type Done = Result<Effect, String>;
 
 /// Waits for an agent's greeting: its node's position, and its network namespace.
 pub async fn greeting(control: std::os::unix::net::UnixStream) -> Result<(UnixStream, usize, OwnedFd)> {
@@ -48,8 +48,7 @@ impl Remote {
         Self { node, line: Mutex::new((orders, answers)), last_lines }
     }
 
-    /// Returns how many processes the order affected.
-    pub async fn order(&self, order: &Order) -> Result<usize> {
+    pub async fn order(&self, order: &Order) -> Result<Effect> {
         let mut line = self.line.lock().await;
         let (orders, answers) = &mut *line;
         let mut text = serde_json::to_vec(order)?;
@@ -83,6 +82,11 @@ async fn listen(
     while let Ok(Some(line)) = lines.next_line().await {
         match serde_json::from_str(&line) {
             Ok(Report::Done(outcome)) => drop(done.send(outcome)),
+            Ok(Report::Late(by)) => {
+                let since = journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
+                let detail = Detail { nodes: vec![node.clone()], since: Some(since), ..Detail::default() };
+                journal.record(Phase::Info, Action::Starved, detail);
+            }
             Ok(Report::Exit { program, how }) => {
                 journal.note(Action::Exit, vec![node.clone()], format!("process `{program}` {how}"));
             }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
-use crate::model::Node;
+use crate::model::{Node, speed};
 use crate::workload::Workload;
 
 /// How often a read is tried. Each try is an operation of its own in the history.
@@ -16,7 +16,7 @@ const TRIES: u32 = 10;
 
 /// How long the cluster gets to converge after the last heal.
 pub fn patience(workload: &Workload) -> Duration {
-    (workload.failover * 20).max(Duration::from_secs(15))
+    (workload.failover * 20).max(Duration::from_secs(15)) + speed::allowance(workload.speed)
 }
 
 /// Stops the writers, then reads from the agreed leader. With no agreement there is no final read,

@@ -17,11 +17,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
+use crate::agent::clock::Origin;
+use crate::agent::protocol::Order;
 use crate::client::Clients;
 use crate::cluster::sandbox::{self, Sandbox};
 use crate::cluster::{Cluster, docker};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
+use crate::model::ClockFault;
 use crate::nemesis::{Faults, Nemesis, Plan};
 use crate::observer::Observer;
 use crate::source::Source;
@@ -38,8 +41,10 @@ pub const DOCKER_COMMAND: &str = "__docker-controller";
 pub struct Assignment {
     pub workload: Source,
     pub choices: Choices,
-    /// With no plan, the containers are made and removed again, to see that it can be done.
+    /// With no plan, the containers are made, their clocks tried, and all removed again, to see that it can be done.
     pub plan: Option<Source>,
+    /// Whether each node has a clock of its own, for which its processes are traced.
+    pub has_clocks: bool,
     pub seed: u64,
     pub duration: Duration,
     /// The results folder, which is never sent to Docker along with the files around it.
@@ -93,18 +98,31 @@ fn conduct<Keeper>(
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
     let plan = assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload)).transpose()?;
-    let (journal, writer) = Journal::start(Observer::new(workload.nodes(), workload.failover));
+    let (journal, writer) =
+        Journal::start(Observer::new(workload.nodes(), workload.failover), workload.speed);
     obey_launcher(journal.clone());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let assembled = async {
             let (controls, keeper) = launch(&workload).await?;
-            anyhow::Ok((Cluster::assemble(controls, &workload, &journal).await?, keeper))
+            // In real time a node's late timer is its own affair, as it would be with no tracer to see it.
+            let tolerated = (workload.speed > 1.0)
+                .then(|| pulse::tolerated_lateness(workload.failover).div_f64(workload.speed));
+            let origin = assignment.has_clocks.then(|| Origin::now(workload.speed, tolerated));
+            anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, keeper))
         };
         let (cluster, _keeper) = assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
         match &plan {
             Some(plan) => run(assignment, &workload, plan, &cluster, &journal).await,
+            None if assignment.has_clocks => {
+                let faults = [
+                    ClockFault::Step { by_ns: -1 << 50 },
+                    ClockFault::Drift { rate: 0.5 },
+                    ClockFault::Reset,
+                ];
+                prove_clocks(&cluster, &workload, &faults).await
+            }
             None => Ok(()),
         }
     });
@@ -135,6 +153,9 @@ async fn run(
     if started.transpose()?.is_none() {
         return Ok(());
     }
+    // A program that has escaped its node's clock must not be judged as if it had not.
+    let unchanged = if assignment.has_clocks { &[ClockFault::Reset][..] } else { &[] };
+    prove_clocks(cluster, workload, unchanged).await?;
     clients.start_writing();
     let mut nemesis =
         Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
@@ -142,8 +163,17 @@ async fn run(
         return Ok(());
     }
     nemesis.play(plan, assignment.seed, assignment.duration).await?;
+    prove_clocks(cluster, workload, unchanged).await?;
     let leader = nemesis.settle(workload.failover, finish::patience(workload)).await;
     journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leader)).await;
+    Ok(())
+}
+
+/// Fails unless a process of each node reads the right time after each of `faults`. They are not recorded.
+async fn prove_clocks(cluster: &Cluster, workload: &Workload, faults: &[ClockFault]) -> Result<()> {
+    for fault in faults {
+        cluster.order(&workload.nodes(), &Order::Clock(*fault)).await?;
+    }
     Ok(())
 }
 

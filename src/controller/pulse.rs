@@ -9,21 +9,26 @@ use crate::model::Node;
 use crate::model::text::counted;
 use crate::observer::Observer;
 
+/// In real time.
 const BEAT: Duration = Duration::from_millis(20);
 const BEATS_PER_REPORT: u64 = 5;
 
-/// Being this late is normal on a busy machine, whatever the system's time scale.
-const HARMLESS_LATENESS: Duration = Duration::from_millis(50);
+/// How late a timer may be, in the run's time, before the machine counts as overloaded. Some lateness is
+/// normal on a busy machine, whatever the system's time scale.
+pub fn tolerated_lateness(failover: Duration) -> Duration {
+    (failover / 4).max(Duration::from_millis(50))
+}
 
 /// Beats for ever.
 pub async fn beat(journal: Journal, failover: Duration) {
-    let tolerated = BEAT + (failover / 4).max(HARMLESS_LATENESS);
+    let beat = journal.clock.lasting(BEAT);
+    let tolerated = beat + tolerated_lateness(failover);
     for count in 0.. {
         let since = journal.clock.now();
         if count % BEATS_PER_REPORT == 0 {
             journal.send(Message::Progress(journal.look(progress)));
         }
-        journal.clock.sleep(BEAT).await;
+        journal.clock.sleep(beat).await;
         if journal.clock.since(since) > tolerated {
             journal.record(Phase::Info, Action::Starved, Detail { since: Some(since), ..Detail::default() });
         }
@@ -40,6 +45,7 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         state(&observer.cut_off, "cut off"),
         state(&observer.paused, "paused"),
         state(&observer.down, "down"),
+        state(&observer.skewed, "skewed"),
         state(&observer.exited.keys().cloned().collect(), "exited"),
     ];
     let leaders = observer.claimants(time).map(|(node, view)| match &view.epoch {

@@ -35,6 +35,9 @@ pub struct RunInfo {
     pub duration: String,
     pub seed: u64,
     pub runtime: String,
+    /// Absent in real time. With it, all times are the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<f64>,
     /// An image that was named on the command line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,

@@ -4,7 +4,7 @@ use super::fields::{self, Fields};
 use super::reader::Damage;
 use super::setup::Setup;
 use super::{Action, Detail, Ending, Phase};
-use crate::model::{Links, Node, text};
+use crate::model::{ClockFault, Links, Node, text};
 
 /// A change of state, from its `invoke` to its completion.
 #[derive(Debug)]
@@ -18,6 +18,7 @@ pub struct Change {
     pub line: usize,
     pub nodes: Vec<Node>,
     pub links: Option<Links>,
+    pub clock: Option<ClockFault>,
     pub note: Option<String>,
 }
 
@@ -25,6 +26,7 @@ impl Change {
     /// Whether this disturbs the cluster, rather than starting or mending it.
     pub fn is_fault(&self) -> bool {
         matches!(self.action, Action::Partition | Action::Pause | Action::Crash)
+            || self.clock.is_some_and(|fault| fault != ClockFault::Reset)
     }
 }
 
@@ -89,15 +91,24 @@ impl NemesisLines {
                 nemesis.notes.push(note);
                 continue;
             };
-            let Note { time, line, detail: Detail { nodes, links, note, .. }, .. } = note;
+            let Note { time, line, detail: Detail { nodes, links, clock, note, .. }, .. } = note;
             let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
             match (phase, nemesis.changes.last_mut().filter(|change| change.ended.is_none())) {
                 (Phase::Invoke, Some(_)) => {
                     return Err(damage("a change begins before the last one has ended"));
                 }
                 (Phase::Invoke, None) => {
-                    let change =
-                        Change { action, began: time, ended: None, landed: false, line, nodes, links, note };
+                    let change = Change {
+                        action,
+                        began: time,
+                        ended: None,
+                        landed: false,
+                        line,
+                        nodes,
+                        links,
+                        clock,
+                        note,
+                    };
                     nemesis.changes.push(change);
                 }
                 (_, Some(change)) if change.action == action => {
@@ -123,7 +134,7 @@ const RESTORE: &str =
 
 /// What a line of one of our runs records. `None` for a line that is only text.
 fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>, String> {
-    use Action::{Crash, Heal, Partition, Pause, Restart, Resume, Start};
+    use Action::{Clock, Crash, Heal, Partition, Pause, Restart, Resume, Start};
     if setup.run.is_none() {
         return Ok(None);
     }
@@ -134,7 +145,8 @@ fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>
         // To skip a fault would be to judge the cluster as if it had been left in peace.
         (None, _) => Err(format!("this dethrone does not know the change `{f}`; upgrade dethrone")),
         (Some(action), _) => {
-            let is_change = matches!(action, Start | Partition | Heal | Pause | Resume | Crash | Restart);
+            let is_change =
+                matches!(action, Start | Partition | Heal | Pause | Resume | Crash | Restart | Clock);
             if is_change == (phase == Phase::Info) {
                 return Err(format!("`{f}` has the wrong `type`; {RESTORE}"));
             }

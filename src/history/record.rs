@@ -3,10 +3,12 @@
 //! A change is an `invoke`, then an `ok` once it was seen to land or a `fail` if it was not.
 //! Changes never interleave. A note is a single `info`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Phase;
-use crate::model::{Links, Node};
+use crate::model::{ClockFault, ClockReading, Links, Node};
 
 /// One line whose process is `"nemesis"`.
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +41,8 @@ pub enum Action {
     Crash,
     /// Change: the processes of `nodes` that are not running are started again.
     Restart,
+    /// Change: the clocks of `nodes` are changed as `clock` says. The `ok` has their `readings`.
+    Clock,
     /// Note: a round of the plan begins; `note` describes it.
     Round,
     /// Note: a process of `nodes` ended by itself, so the node may be down; `note` says how.
@@ -47,7 +51,7 @@ pub enum Action {
     Skip,
     /// Note: a wait reached its limit; `note` says for what.
     Unmet,
-    /// Note: the harness did not get to run between `since` and this line's time.
+    /// Note: the harness, or with `nodes` a timer of theirs, did not get to run between `since` and this line's time.
     Starved,
     /// Note: the last line of a run; `ending` says how it ended, and `note` why it failed.
     End,
@@ -70,6 +74,10 @@ pub struct Detail {
     pub nodes: Vec<Node>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub links: Option<Links>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<ClockFault>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub readings: BTreeMap<Node, ClockReading>,
     /// On a change's completion, what was seen or what went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,

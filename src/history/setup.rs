@@ -72,6 +72,11 @@ struct HeaderFields<'a> {
 }
 
 impl Setup {
+    /// How many times faster than real time the history's time goes.
+    pub fn speed(&self) -> f64 {
+        self.run.as_ref().and_then(|run| run.speed).unwrap_or(1.0)
+    }
+
     /// Reads a header line.
     pub fn parse(line: &str) -> Result<Self, String> {
         let header: HeaderFields = serde_json::from_str(line)

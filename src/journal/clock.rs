@@ -1,4 +1,4 @@
-//! The run's time: one monotonic clock that no fault touches.
+//! The run's time: one monotonic clock that no fault touches, going at the run's speed.
 
 use std::time::{Duration, Instant};
 
@@ -6,15 +6,21 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     origin: Instant,
+    speed: f64,
 }
 
 impl Clock {
-    pub fn start() -> Self {
-        Self { origin: Instant::now() }
+    pub fn start(speed: f64) -> Self {
+        Self { origin: Instant::now(), speed }
     }
 
     pub fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
+        self.lasting(self.origin.elapsed()).as_nanos() as u64
+    }
+
+    /// How much of the run's time passes in some real time.
+    pub fn lasting(&self, real: Duration) -> Duration {
+        real.mul_f64(self.speed)
     }
 
     /// The time since an earlier [`Self::now`].
@@ -23,11 +29,11 @@ impl Clock {
     }
 
     pub async fn sleep(&self, duration: Duration) {
-        tokio::time::sleep(duration).await;
+        tokio::time::sleep(duration.div_f64(self.speed)).await;
     }
 
     /// Runs `work` for at most `limit`.
     pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        tokio::time::timeout(limit, work).await.ok()
+        tokio::time::timeout(limit.div_f64(self.speed), work).await.ok()
     }
 }

@@ -30,7 +30,7 @@ pub struct Journal {
 impl Journal {
     /// Starts the clock, and a thread that writes to standard output up to [`Message::Over`].
     /// A slow launcher therefore never delays a client.
-    pub fn start(observer: Observer) -> (Self, JoinHandle<std::io::Result<()>>) {
+    pub fn start(observer: Observer, speed: f64) -> (Self, JoinHandle<std::io::Result<()>>) {
         let (messages, queue) = mpsc::channel::<Message>();
         let writer = std::thread::spawn(move || {
             let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
@@ -47,7 +47,7 @@ impl Journal {
             }
         });
         let (observer, stopping) = (watch::Sender::new(observer), watch::Sender::new(false));
-        (Self { clock: Clock::start(), observer, stopping, messages }, writer)
+        (Self { clock: Clock::start(speed), observer, stopping, messages }, writer)
     }
 
     pub fn send(&self, message: Message) {

@@ -1,12 +1,15 @@
 //! The shared words as types. Nothing here knows of tokio or Linux.
 
+mod clock;
 pub mod duration;
 mod epoch;
 mod links;
 mod node;
 mod promise;
+pub mod speed;
 pub mod text;
 
+pub use clock::{ClockFault, ClockReading};
 pub use epoch::Epoch;
 pub use links::Links;
 pub use node::{Node, Process};

@@ -16,7 +16,7 @@ use super::target::{Scene, Target};
 use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
-use crate::model::{Node, duration};
+use crate::model::{Node, duration, speed};
 use crate::observer::{Observer, View};
 use crate::workload::Workload;
 
@@ -52,7 +52,9 @@ impl Nemesis<'_> {
                 break;
             }
             // TCP may back off for as long again as a cut lasted.
-            let limit = self.workload.failover * PATIENCE_FAILOVERS + clock.since(round_began);
+            let limit = self.workload.failover * PATIENCE_FAILOVERS
+                + clock.since(round_began)
+                + speed::allowance(self.workload.speed);
             self.settle(self.workload.failover / 2, limit).await;
             if self.journal.is_stopping() {
                 break;
@@ -141,6 +143,7 @@ impl Nemesis<'_> {
                 }
                 Ok(true)
             }
+            Act::Clock(fault) => self.faults.set_clocks(nodes, *fault).await,
             Act::QueueWrites => {
                 self.clients.queue_writes(&nodes);
                 Ok(true)

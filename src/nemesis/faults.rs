@@ -8,7 +8,7 @@ use crate::agent::protocol::Order;
 use crate::cluster::Cluster;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
-use crate::model::{Links, Node, duration};
+use crate::model::{ClockFault, Links, Node, duration};
 use crate::workload::Workload;
 
 const GLANCE: Duration = Duration::from_millis(1);
@@ -72,7 +72,9 @@ impl<'a> Faults<'a> {
             self.cluster.order(std::slice::from_ref(&from.name), &knock).await?;
         }
         let seen = match self
-            .see(KNOCK_PATIENCE, || forwarded().zip(&before).all(|(now, before)| now > *before))
+            .see(self.journal.clock.lasting(KNOCK_PATIENCE), || {
+                forwarded().zip(&before).all(|(now, before)| now > *before)
+            })
             .await
         {
             true => Ok("frames crossed every mended link".to_owned()),
@@ -105,8 +107,25 @@ impl<'a> Faults<'a> {
         self.signal(Action::Restart, nodes, Order::Start, "started").await
     }
 
+    /// Changes the clocks of `nodes`. It has landed once a process of each has read the right time.
+    pub async fn set_clocks(&self, mut nodes: Vec<Node>, fault: ClockFault) -> Result<bool> {
+        self.journal
+            .look(|seen, _| nodes.retain(|node| fault != ClockFault::Reset || seen.skewed.contains(node)));
+        if nodes.is_empty() {
+            return Ok(false);
+        }
+        let detail = Detail { nodes, clock: Some(fault), ..Detail::default() };
+        self.journal.record(Phase::Invoke, Action::Clock, detail.clone());
+        let effects = self.cluster.order(&detail.nodes, &Order::Clock(fault)).await?;
+        let readings =
+            detail.nodes.iter().zip(effects).filter_map(|(node, effect)| Some((node.clone(), effect.clock?)));
+        self.journal.record(Phase::Ok, Action::Clock, Detail { readings: readings.collect(), ..detail });
+        Ok(true)
+    }
+
     /// Undoes every fault, and restarts the processes that ended by themselves too.
     pub async fn heal(&mut self) -> Result<()> {
+        self.set_clocks(self.workload.nodes(), ClockFault::Reset).await?;
         self.heal_network().await?;
         self.resume(self.workload.nodes()).await?;
         self.restart(self.workload.nodes()).await.map(drop)
@@ -118,7 +137,8 @@ impl<'a> Faults<'a> {
         }
         let detail = Detail { nodes, ..Detail::default() };
         self.journal.record(Phase::Invoke, action, detail.clone());
-        let counts = self.cluster.order(&detail.nodes, &order).await?;
+        let effects = self.cluster.order(&detail.nodes, &order).await?;
+        let counts: Vec<usize> = effects.iter().map(|effect| effect.processes).collect();
         let seen = match (counts.iter().position(|count| *count == 0), counts.iter().sum()) {
             (Some(empty), _) => Err(format!("{} had no such process", detail.nodes[empty])),
             (None, 1usize) => Ok(format!("1 process {state}")),

@@ -42,6 +42,10 @@ pub struct Step {
     pub resume: Option<Targets>,
     pub crash: Option<Targets>,
     pub restart: Option<Targets>,
+    pub step_clock: Option<Targets>,
+    pub drift_clock: Option<Targets>,
+    pub strobe_clock: Option<Targets>,
+    pub reset_clock: Option<Targets>,
     pub queue_writes: Option<Targets>,
     pub heal: Option<Healing>,
     #[serde(rename = "await")]
@@ -51,6 +55,9 @@ pub struct Step {
     pub name: Option<Text>,
     pub gap: Option<Text>,
     pub within: Option<Text>,
+    pub by: Option<Text>,
+    pub every: Option<Text>,
+    pub rate: Option<Spanned<f64>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

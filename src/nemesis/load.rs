@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::BUILT_IN;
 use super::file::{self, File, Targets, Text, Words};
 use super::plan::{Act, Plan, Round, Step};
 use super::target::{Role, Target};
-use crate::model::{Property, duration, text};
+use super::{BUILT_IN, amount};
+use crate::model::{ClockFault, Property, speed, text};
 use crate::source::{Mistake, Source};
 use crate::workload::{FaultKind, Workload};
 
-const VERBS: &str =
-    "isolate, partition, cut, pause, resume, crash, restart, queue-writes, heal, await, sleep";
+const VERBS: &str = "isolate, partition, cut, pause, resume, crash, restart, step-clock, drift-clock, strobe-clock, \
+     reset-clock, queue-writes, heal, await, sleep";
 
 /// How long an `await` lasts unless it says otherwise. It outlasts a promised bound on elections, or the
 /// heal would rescue a stuck cluster before it could be shown to be stuck.
 fn patience(workload: &Workload) -> Duration {
     let bound = workload.promises.bound(Property::ElectsWithin).unwrap_or_default();
-    (workload.failover * 10).max(bound + workload.failover * 3)
+    (workload.failover * 10).max(bound + workload.failover * 3) + speed::allowance(workload.speed)
 }
 
 impl Plan {
@@ -33,7 +33,13 @@ impl Plan {
         let mut file: File = source.parse()?;
         let mut kept = Vec::new();
         for (origin, written) in flatten(source, &file)? {
-            let mut reader = Reader { source: &origin, workload, names: Vec::new(), misfit: None };
+            let mut reader = Reader {
+                source: &origin,
+                workload,
+                names: Vec::new(),
+                stepped: Duration::ZERO,
+                misfit: None,
+            };
             let steps: Vec<Step> =
                 written.step.iter().map(|step| reader.step(step)).collect::<Result<_, _>>()?;
             let tolerated = steps.iter().all(|step| match step {
@@ -114,6 +120,8 @@ struct Reader<'a> {
     source: &'a Source,
     workload: &'a Workload,
     names: Vec<String>,
+    /// By how much the round has stepped clocks so far.
+    stepped: Duration,
     /// The first place where the round needs more nodes than there are.
     misfit: Option<Mistake>,
 }
@@ -135,6 +143,9 @@ impl Reader<'_> {
         if let Some(direction) = &step.cut {
             acts.push((&direction.from, Act::Cut { to: self.targets(&direction.to, &Act::Isolate)? }));
         }
+        acts.extend(
+            self.clock_faults(step)?.into_iter().map(|(targets, fault)| (targets, Act::Clock(fault))),
+        );
         let mut verbs = Vec::new();
         for (targets, act) in acts {
             verbs.push(Step::Act {
@@ -154,6 +165,12 @@ impl Reader<'_> {
         };
         let options = [
             (&step.name, matches!(verb, Step::Act { .. }), "only a step with a target can have a `name`"),
+            (
+                &step.by,
+                step.step_clock.is_some() || step.strobe_clock.is_some(),
+                "only a step or a strobe of a clock can have a `by`",
+            ),
+            (&step.every, step.strobe_clock.is_some(), "only a `strobe-clock` can have an `every`"),
             (&step.gap, step.restart.is_some(), "only a `restart` can have a `gap`"),
             (
                 &step.within,
@@ -163,6 +180,9 @@ impl Reader<'_> {
         ];
         for (option, fits, message) in options {
             self.source.take_optional(option, |_| if fits { Ok(()) } else { Err(message.to_owned()) })?;
+        }
+        if let Some(rate) = step.rate.as_ref().filter(|_| step.drift_clock.is_none()) {
+            return Err(self.source.mistake(rate.span(), "only a `drift-clock` can have a `rate`"));
         }
         Ok(verb)
     }
@@ -220,15 +240,32 @@ impl Reader<'_> {
 
     /// Reads a duration, which may be counted in the workload's failovers.
     fn span(&self, text: &Option<Text>) -> Result<Option<Duration>, Mistake> {
-        self.source.take_optional(text, |text| {
-            let Some(count) = text.strip_suffix("failovers").or(text.strip_suffix("failover")) else {
-                return duration::parse(text)
-                    .map_err(|why| format!("{why}, or count failovers: `2 failovers`"));
-            };
-            let count = count.trim().parse().ok().filter(|count| (0.0..=10_000.0).contains(count));
-            let count =
-                count.ok_or("count from 0 to 10000 failovers, as in `0.5 failovers` or `2 failovers`")?;
-            Ok(self.workload.failover.mul_f64(count))
-        })
+        self.source.take_optional(text, |text| amount::span(text, self.workload.failover))
+    }
+
+    /// The clock faults that a step asks for, each with its targets.
+    fn clock_faults<'s>(&mut self, step: &'s file::Step) -> Result<Vec<(&'s Targets, ClockFault)>, Mistake> {
+        let (source, failover) = (self.source, self.workload.failover);
+        let by = source.take_optional(&step.by, |by| amount::step(by, failover, &mut self.stepped))?;
+        let rate = source.take_optional(&step.rate, |rate| amount::rate(*rate))?;
+        let every = source.take_optional(&step.every, |every| amount::strobe_period(every, failover))?;
+        let verbs = [
+            (&step.step_clock, by.map(|by_ns| ClockFault::Step { by_ns }), "how far, as in by = \"-30s\""),
+            (&step.drift_clock, rate.map(|rate| ClockFault::Drift { rate }), "how fast, as in rate = 0.5"),
+            (
+                &step.strobe_clock,
+                by.zip(every).map(|(by_ns, every_ns)| ClockFault::Strobe { by_ns, every_ns }),
+                "how far and how often, as in by = \"30s\" and every = \"100ms\"",
+            ),
+            (&step.reset_clock, Some(ClockFault::Reset), ""),
+        ];
+        let asked =
+            verbs.into_iter().filter_map(|(targets, fault, lack)| {
+                let targets = targets.as_ref()?;
+                Some(source.take(targets, |_| {
+                    Ok((targets, fault.ok_or(format!("this step must also say {lack}"))?))
+                }))
+            });
+        asked.collect()
     }
 }

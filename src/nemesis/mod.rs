@@ -1,5 +1,6 @@
 //! The nemesis: reads a plan, picks targets by role, applies faults and sees them land.
 
+mod amount;
 mod executor;
 mod faults;
 mod file;

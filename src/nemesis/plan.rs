@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::file::{Event, Healing};
 use super::target::Target;
+use crate::model::ClockFault;
 use crate::workload::FaultKind;
 
 /// The rounds from which a run draws. The nemesis heals after each.
@@ -12,6 +13,16 @@ pub struct Plan {
     pub rounds: Vec<Round>,
     /// A plan file with just these rounds, which names no other plan.
     pub text: String,
+}
+
+impl Plan {
+    /// Whether nodes need clocks of their own for it.
+    pub fn touches_clocks(&self) -> bool {
+        self.rounds
+            .iter()
+            .flat_map(|round| &round.steps)
+            .any(|step| matches!(step, Step::Act { act: Act::Clock(_), .. }))
+    }
 }
 
 #[derive(Debug)]
@@ -37,7 +48,7 @@ pub enum Step {
     Sleep(Duration),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Act {
     /// Cut each from every other node.
     Isolate,
@@ -54,6 +65,7 @@ pub enum Act {
     Restart {
         gap: Option<Duration>,
     },
+    Clock(ClockFault),
     /// Write to them on connections that are already open.
     QueueWrites,
 }
@@ -64,7 +76,9 @@ impl Act {
             Self::Isolate | Self::Partition | Self::Cut { .. } => Some(FaultKind::Network),
             Self::Pause => Some(FaultKind::Pause),
             Self::Crash | Self::Restart { .. } => Some(FaultKind::Crash),
-            Self::Resume | Self::QueueWrites => None,
+            Self::Clock(ClockFault::Step { .. } | ClockFault::Strobe { .. }) => Some(FaultKind::ClockJump),
+            Self::Clock(ClockFault::Drift { .. }) => Some(FaultKind::ClockDrift),
+            Self::Resume | Self::Clock(ClockFault::Reset) | Self::QueueWrites => None,
         }
     }
 }

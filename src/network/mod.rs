@@ -1,5 +1,6 @@
 //! The network of a run. Each node has one link, and the controller forwards every frame.
 
+mod backlog;
 mod forwarder;
 mod ring;
 mod switch;

@@ -6,6 +6,7 @@
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::errno::Errno;
@@ -18,9 +19,13 @@ const BLOCK_BYTES: usize = 1 << 16;
 const SLOTS: usize = 4096;
 const RING_BYTES: NonZeroUsize = NonZeroUsize::new(SLOTS * SLOT_BYTES).unwrap();
 
+/// The socket, which any thread may send on.
+#[derive(Clone, Debug)]
+pub struct Socket(Arc<OwnedFd>);
+
 /// The socket and its ring. The mapping lasts as long as the process, which is one run.
 pub struct Ring {
-    socket: OwnedFd,
+    socket: Socket,
     memory: NonNull<u8>,
     next: usize,
 }
@@ -42,17 +47,17 @@ impl Ring {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, at an address that the kernel picks, aliases nothing.
         let memory = unsafe { mmap(None, RING_BYTES, access, MapFlags::MAP_SHARED, &socket, 0)? };
-        Ok(Self { socket, memory: memory.cast(), next: 0 })
+        Ok(Self { socket: Socket(Arc::new(socket)), memory: memory.cast(), next: 0 })
     }
 
     /// Waits for a frame, and calls `handle` with the interface that it came in on.
-    pub fn receive(&mut self, handle: impl FnOnce(&Self, u32, &[u8])) -> nix::Result<()> {
+    pub fn receive(&mut self, handle: impl FnOnce(u32, &[u8])) -> nix::Result<()> {
         // SAFETY: `next` is below `SLOTS`, so the slot lies inside the mapping.
         let slot = unsafe { self.memory.add(self.next * SLOT_BYTES) };
         // SAFETY: a slot begins with its status word, which the kernel too treats as atomic.
         let status = unsafe { AtomicU32::from_ptr(slot.cast().as_ptr()) };
         while status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
-            match poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+            match poll(&mut [PollFd::new(self.socket.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return Err(error),
             }
@@ -68,12 +73,18 @@ impl Ring {
                 std::slice::from_raw_parts(start, header.tp_snaplen as usize),
             )
         };
-        handle(self, address.sll_ifindex as u32, frame);
+        handle(address.sll_ifindex as u32, frame);
         status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
         self.next = (self.next + 1) % SLOTS;
         Ok(())
     }
 
+    pub fn socket(&self) -> Socket {
+        self.socket.clone()
+    }
+}
+
+impl Socket {
     /// Sends a frame out of an interface, without waiting.
     pub fn send(&self, interface: u32, frame: &[u8]) -> nix::Result<()> {
         let address = libc::sockaddr_ll {
@@ -88,7 +99,7 @@ impl Ring {
         // SAFETY: both pointers are valid for the lengths given with them.
         let sent = unsafe {
             libc::sendto(
-                self.socket.as_raw_fd(),
+                self.0.as_raw_fd(),
                 frame.as_ptr().cast(),
                 frame.len(),
                 libc::MSG_DONTWAIT,

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use super::backlog::Backlog;
 use crate::model::{Links, Node};
 
 const IPV4: [u8; 2] = [0x08, 0x00];
@@ -33,22 +34,27 @@ pub struct Switch {
     macs: Vec<[u8; 6]>,
     /// By sending port, then by receiving port.
     links: Vec<Vec<Link>>,
+    backlog: Option<Backlog>,
 }
 
 impl Switch {
     /// `addresses` has an entry for each of `nodes`, and then the clients'.
-    pub fn new(nodes: Vec<Node>, addresses: &[Ipv4Addr]) -> Self {
+    pub fn new(nodes: Vec<Node>, addresses: &[Ipv4Addr], backlog: Option<Backlog>) -> Self {
         let links = vec![vec![Link::default(); addresses.len()]; addresses.len()];
-        Self { nodes, macs: addresses.iter().copied().map(mac).collect(), links }
+        Self { nodes, macs: addresses.iter().copied().map(mac).collect(), links, backlog }
     }
 
-    /// Replaces the whole matrix.
-    pub fn set(&mut self, links: &Links) {
+    /// Replaces the whole matrix. Returns the frames to deliver late, each with its port.
+    pub fn set(&mut self, links: &Links) -> Vec<(usize, Vec<u8>)> {
         for (from, row) in self.nodes.iter().zip(&mut self.links) {
             for (to, link) in self.nodes.iter().zip(row) {
                 link.cut = !links.carries(from, to);
             }
         }
+        self.backlog
+            .as_mut()
+            .map(|backlog| backlog.release(|from, to| !self.links[from][to].cut))
+            .unwrap_or_default()
     }
 
     pub fn traffic(&self, from: &Node, to: &Node) -> Traffic {
@@ -68,7 +74,10 @@ impl Switch {
             match [header[12], header[13]] {
                 // Without ARP a one-way cut would become two-way, and senders would get errors, not silence.
                 ARP => deliver(to),
-                IPV4 if link.cut => link.traffic.dropped += 1,
+                IPV4 if link.cut => {
+                    link.traffic.dropped += 1;
+                    self.backlog.iter_mut().for_each(|backlog| backlog.keep(from, to, frame));
+                }
                 IPV4 => {
                     link.traffic.forwarded += 1;
                     deliver(to);
@@ -89,7 +98,7 @@ mod tests {
     fn one_way() -> (Switch, [Node; 3], Vec<[u8; 6]>) {
         let nodes = ["n1", "n2", "n3"].map(Node::new);
         let addresses = [1, 2, 3, 254].map(|host| Ipv4Addr::new(10, 77, 0, host));
-        let mut switch = Switch::new(nodes.to_vec(), &addresses);
+        let mut switch = Switch::new(nodes.to_vec(), &addresses, None);
         switch.set(&[(&nodes[0], &nodes[1])].into_iter().collect());
         (switch, nodes, addresses.map(mac).to_vec())
     }

@@ -47,7 +47,12 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
     }
     if let Some(first) = nemesis.notes_of(Action::Starved).next() {
         let times = counted(nemesis.notes_of(Action::Starved).count(), "time");
-        let text = format!("the harness starved {times}, for {} in all", length(measures.starved));
+        let text = match (history.setup.speed(), length(measures.starved)) {
+            (1.0, total) => format!("the harness starved {times}, for {total} in all"),
+            (speed, total) => format!(
+                "the machine did not keep up with --speed {speed}: timers were late {times}, for {total} in all"
+            ),
+        };
         remark("starved", Some(first.line), text);
     }
     if let Some((line, error)) = &history.clients.first_unreadable {
@@ -74,6 +79,9 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
 
 /// A change in a few words: `pause n1`.
 pub fn describe(change: &Change) -> String {
+    if let Some(fault) = change.clock {
+        return format!("clock of {}: {fault}", listed(&change.nodes, 5));
+    }
     let verb = format!("{:?}", change.action).to_lowercase();
     if change.nodes.is_empty() { verb } else { format!("{verb} {}", listed(&change.nodes, 5)) }
 }

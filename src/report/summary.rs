@@ -40,7 +40,9 @@ fn title(history: &History) -> String {
     let Some(run) = &history.setup.run else { return history.path.display().to_string() };
     let variant = run.variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
     let nodes = counted(history.setup.nodes.len(), "node");
-    format!("{}{variant} on {nodes}, nemesis {}, seed {}", run.workload, run.plan, run.seed)
+    let speed =
+        run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)")).unwrap_or_default();
+    format!("{}{variant} on {nodes}, nemesis {}, seed {}{speed}", run.workload, run.plan, run.seed)
 }
 
 fn colour(verdict: Verdict) -> Style {

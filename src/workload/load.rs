@@ -24,6 +24,7 @@ pub struct Choices {
     pub image: Option<String>,
     /// As `--promise` takes them.
     pub promises: Vec<String>,
+    pub speed: Option<f64>,
 }
 
 /// What a listing shows of a workload.
@@ -83,6 +84,7 @@ impl Workload {
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
         Ok(Self {
             failover,
+            speed: 1.0,
             params,
             promises,
             tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
@@ -94,7 +96,8 @@ impl Workload {
             reads_all: file.read.as_ref().is_some_and(|read| read.from == ReadFrom::All),
             ready_within: ready_within.flatten().unwrap_or((failover * 10).max(Duration::from_secs(20))),
             members,
-        })
+        }
+        .at_speed(choices.speed.unwrap_or(1.0)))
     }
 }
 

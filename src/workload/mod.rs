@@ -5,6 +5,7 @@ mod image;
 mod language;
 mod load;
 mod member;
+mod pace;
 mod params;
 mod request;
 
@@ -32,6 +33,8 @@ pub enum FaultKind {
     Network,
     Pause,
     Crash,
+    ClockJump,
+    ClockDrift,
 }
 
 /// A workload with its variant and parameters applied, and everything in it found valid.
@@ -39,6 +42,8 @@ pub enum FaultKind {
 pub struct Workload {
     /// Roughly how long one failover takes. Plans and time-outs scale from it.
     pub failover: Duration,
+    /// How many times faster than real time the cluster's clocks go. All durations here are on those.
+    pub speed: f64,
     pub params: serde_json::Map<String, serde_json::Value>,
     pub promises: Promises,
     pub tolerates: Vec<FaultKind>,

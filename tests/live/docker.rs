@@ -187,7 +187,7 @@ fn where_the_sandbox_is_forbidden_the_docker_command_is_given() {
     let ran = crate::sandbox::forbidden(&desk, "run raft --runtime sandbox --seed 7").output().unwrap();
     Ran::from(ran).exits(4).says("\n  dethrone run raft --seed 7 --runtime docker\n");
     let ran = crate::sandbox::forbidden(&desk, "doctor").output().unwrap();
-    Ran::from(ran).exits(0).says("sandbox  does not work").says("dethrone run raft --runtime docker");
+    Ran::from(ran).exits(0).says("sandbox  failed").says("dethrone run raft --runtime docker");
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub fn engine_lock(lock: fn(&File) -> std::io::Result<()>) -> File {
 
 pub fn has(what: &str) -> bool {
     let lack = if let Some(line) = DOCTOR.lines().find(|line| line.starts_with(&format!("{what} "))) {
-        line.contains("does not work").then(|| line.to_owned())
+        line.contains(" failed: ").then(|| line.to_owned())
     } else if what.contains('/') {
         let found = Command::new("docker").args(["image", "inspect", what]).output();
         (!found.is_ok_and(|found| found.status.success()))

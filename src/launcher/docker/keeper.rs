@@ -79,8 +79,13 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
     if let Some(folder) = assignment.workload.folder.as_ref().filter(|_| workload.uses_folder) {
         volume.add_folder("workload", folder, &assignment.results)?;
     }
-    let containers =
-        Containers { docker, owner, prefix: format!("dethrone-{:08x}", rand::random::<u32>()), own_command };
+    let containers = Containers {
+        docker,
+        owner,
+        prefix: format!("dethrone-{:08x}", rand::random::<u32>()),
+        own_command,
+        has_clocks: assignment.has_clocks,
+    };
     let name = containers.create_controller(&empty, volume.finish()?).await?;
     let mut controller = containers.start(&name, true).await?;
     controller.input.write_all(format!("{}\n", serde_json::to_string(assignment)?).as_bytes()).await?;

@@ -1,0 +1,52 @@
+//! A node's own clock, for unmodified programs. `docs/architecture.md` explains the mechanism.
+
+#[cfg(clocks)]
+#[path = "vdso/page.rs"]
+mod page;
+#[cfg(clocks)]
+mod traced;
+#[cfg(not(clocks))]
+#[path = "unsupported.rs"]
+mod traced;
+
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+pub use traced::{NodeClock, reader_main};
+
+/// The hidden command with which a process of a node reads its clock.
+pub const READER_COMMAND: &str = "__clock-reader";
+
+/// Why this build cannot give nodes clocks of their own, if it cannot.
+pub fn unsupported() -> Option<String> {
+    let architecture = std::env::consts::ARCH;
+    (!cfg!(clocks)).then(|| format!("clock faults and --speed need x86-64, and this dethrone is built without them, for {architecture}"))
+}
+
+/// The cluster's undisturbed time. All nodes get the same, or the gaps between their starts would become skew.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    /// What each of the host's clocks read at one moment, in nanoseconds, by clock id.
+    readings: Vec<i64>,
+    speed: f64,
+    /// A timed wait that ends later than this, in real time, shows that the machine cannot keep up.
+    tolerated_lateness: Option<Duration>,
+}
+
+impl Origin {
+    pub fn now(speed: f64, tolerated_lateness: Option<Duration>) -> Self {
+        use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_TAI};
+        let [wall, monotonic, raw, boot, tai] =
+            [CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_BOOTTIME, CLOCK_TAI].map(host_time);
+        // A coarse or alarm clock reads the same as its plain one.
+        let readings = vec![wall, monotonic, 0, 0, raw, wall, monotonic, boot, wall, boot, 0, tai];
+        Self { readings, speed, tolerated_lateness }
+    }
+}
+
+/// A clock as this process sees it, in nanoseconds. Outside the nodes' programs, that is the host's.
+fn host_time(id: libc::clockid_t) -> i64 {
+    clock_gettime(ClockId::from_raw(id)).map_or(0, |time| Duration::from(time).as_nanos() as i64)
+}

@@ -1,0 +1,183 @@
+//! The system calls that have to do with time, and where each keeps it. Pure.
+
+use super::super::page::{SECOND, own_clock};
+use super::dial::{MONOTONIC, WALL};
+
+const SYS_IO_PGETEVENTS: i64 = 333;
+const SYS_FUTEX_WAIT: i64 = 455;
+
+/// How a call writes a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// In the register itself.
+    Milliseconds,
+    Timespec,
+    Timeval,
+}
+
+impl Unit {
+    fn nanos_per_tick(self) -> i64 {
+        if self == Self::Timeval { 1000 } else { 1 }
+    }
+
+    /// Nanoseconds from seconds and a fraction. `None` for what the kernel must be left to judge.
+    pub fn decode(self, [seconds, ticks]: [i64; 2]) -> Option<i64> {
+        let fraction = ticks.checked_mul(self.nanos_per_tick())?;
+        // `select` carries whole seconds over from its microseconds.
+        let is_valid = seconds >= 0 && fraction >= 0 && (fraction < SECOND || self == Self::Timeval);
+        is_valid.then(|| seconds.saturating_mul(SECOND).saturating_add(fraction))
+    }
+
+    /// Rounds up, so that no wait ends early.
+    pub fn encode(self, nanos: i64) -> [i64; 2] {
+        let (ticks, per_second) = (
+            (nanos.max(0) as u64).div_ceil(self.nanos_per_tick() as u64) as i64,
+            SECOND / self.nanos_per_tick(),
+        );
+        [ticks / per_second, ticks % per_second]
+    }
+}
+
+/// Where a call tells its caller how much of the time was left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remainder {
+    Nowhere,
+    /// In the time-out itself, however the call ends.
+    InPlace,
+    /// At this address, if a signal interrupts the call.
+    At(u64),
+}
+
+/// The time-out of a call that waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeout {
+    pub argument: usize,
+    pub unit: Unit,
+    /// The clock on which it is a deadline, or `None` if it is a span.
+    pub deadline_on: Option<usize>,
+    pub remainder: Remainder,
+}
+
+/// When the filter stops a call.
+#[derive(Clone, Copy, Debug)]
+pub enum Trap {
+    Always,
+    /// If this argument points to something.
+    Pointer(usize),
+    /// If this argument is an `int` above zero.
+    Positive(usize),
+    /// If the low half of this argument, with only these bits kept, is one of these.
+    OneOf(usize, u32, &'static [i32]),
+}
+
+const TIMED_FUTEX_OPERATIONS: &[i32] = &[
+    libc::FUTEX_WAIT,
+    libc::FUTEX_WAIT_BITSET,
+    libc::FUTEX_WAIT_REQUEUE_PI,
+    libc::FUTEX_LOCK_PI,
+    libc::FUTEX_LOCK_PI2,
+];
+const SOCKET_TIMEOUTS: &[i32] =
+    &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO, libc::SO_RCVTIMEO_NEW, libc::SO_SNDTIMEO_NEW];
+
+/// Every call that the tracer wants to see, with all that must hold for it to.
+pub const TRAPS: &[(i64, &[Trap])] = &[
+    (
+        libc::SYS_futex,
+        &[Trap::Pointer(3), Trap::OneOf(1, libc::FUTEX_CMD_MASK as u32, TIMED_FUTEX_OPERATIONS)],
+    ),
+    (libc::SYS_epoll_wait, &[Trap::Positive(3)]),
+    (libc::SYS_epoll_pwait, &[Trap::Positive(3)]),
+    (libc::SYS_epoll_pwait2, &[Trap::Pointer(3)]),
+    (libc::SYS_poll, &[Trap::Positive(2)]),
+    (libc::SYS_ppoll, &[Trap::Pointer(2)]),
+    (libc::SYS_select, &[Trap::Pointer(4)]),
+    (libc::SYS_pselect6, &[Trap::Pointer(4)]),
+    (libc::SYS_nanosleep, &[Trap::Always]),
+    (libc::SYS_clock_nanosleep, &[Trap::Always]),
+    (libc::SYS_futex_waitv, &[Trap::Pointer(3)]),
+    (SYS_FUTEX_WAIT, &[Trap::Pointer(4)]),
+    (libc::SYS_rt_sigtimedwait, &[Trap::Pointer(2)]),
+    (libc::SYS_semtimedop, &[Trap::Pointer(3)]),
+    (libc::SYS_mq_timedsend, &[Trap::Pointer(4)]),
+    (libc::SYS_mq_timedreceive, &[Trap::Pointer(4)]),
+    (libc::SYS_io_getevents, &[Trap::Pointer(4)]),
+    (SYS_IO_PGETEVENTS, &[Trap::Pointer(4)]),
+    (libc::SYS_timerfd_settime, &[Trap::Always]),
+    (libc::SYS_timer_settime, &[Trap::Always]),
+    (libc::SYS_setitimer, &[Trap::OneOf(0, u32::MAX, &[libc::ITIMER_REAL])]),
+    (libc::SYS_alarm, &[Trap::Positive(0)]),
+    (
+        libc::SYS_setsockopt,
+        &[Trap::OneOf(1, u32::MAX, &[libc::SOL_SOCKET]), Trap::OneOf(2, u32::MAX, SOCKET_TIMEOUTS)],
+    ),
+    (libc::SYS_clock_gettime, &[Trap::OneOf(0, u32::MAX, &[0, 1, 4, 5, 6, 7, 8, 9, 11])]),
+    (libc::SYS_gettimeofday, &[Trap::Always]),
+    (libc::SYS_time, &[Trap::Always]),
+];
+
+/// The time-out of a call, if it waits on a clock of the node's.
+pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
+    let span = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
+    let deadline = |argument, clock| {
+        Some(Timeout {
+            argument,
+            unit: Unit::Timespec,
+            deadline_on: Some(clock),
+            remainder: Remainder::Nowhere,
+        })
+    };
+    let int = |index: usize| arguments[index] as i32;
+    match number {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => span(3, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_poll => span(2, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => span(3, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_rt_sigtimedwait => span(2, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => span(4, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_ppoll => span(2, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_pselect6 => span(4, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_select => span(4, Unit::Timeval, Remainder::InPlace),
+        libc::SYS_nanosleep => span(0, Unit::Timespec, Remainder::At(arguments[1])),
+        libc::SYS_clock_nanosleep => match (own_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
+            (_, 0) => span(2, Unit::Timespec, Remainder::At(arguments[3])),
+            (clock, _) => deadline(2, clock),
+        },
+        libc::SYS_futex => match int(1) & libc::FUTEX_CMD_MASK {
+            libc::FUTEX_WAIT => span(3, Unit::Timespec, Remainder::Nowhere),
+            libc::FUTEX_LOCK_PI => deadline(3, WALL),
+            _ => deadline(3, if int(1) & libc::FUTEX_CLOCK_REALTIME == 0 { MONOTONIC } else { WALL }),
+        },
+        libc::SYS_futex_waitv => deadline(3, own_clock(int(4))?),
+        SYS_FUTEX_WAIT => deadline(4, own_clock(int(5))?),
+        libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => deadline(4, WALL),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_the_kernel_would_refuse_is_left_to_it() {
+        for invalid in [[-1, 0], [0, -1], [0, SECOND]] {
+            assert_eq!(Unit::Timespec.decode(invalid), None);
+        }
+        assert_eq!(Unit::Timeval.decode([1, 2_500_000]), Some(3_500_000_000));
+        assert_eq!(Unit::Timespec.decode([i64::MAX, 5]), Some(i64::MAX));
+    }
+
+    #[test]
+    fn a_wait_is_never_rounded_down() {
+        assert_eq!(Unit::Timeval.encode(1), [0, 1]);
+        assert_eq!(Unit::Timeval.encode(1_999_999_001), [2, 0]);
+    }
+
+    #[test]
+    fn a_sleep_on_processor_time_is_not_ours() {
+        assert_eq!(
+            timeout(libc::SYS_clock_nanosleep, &[libc::CLOCK_PROCESS_CPUTIME_ID as u64, 0, 8, 0, 0, 0]),
+            None
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! The memory that the agent shares with every process of its node.
+//!
+//! It is System V memory, because a process can attach that with one system call, and needs no file or
+//! descriptor for it, whatever its user or root folder.
+
+use std::ptr::NonNull;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol};
+
+use super::super::page::{PAGE_BYTES, Page};
+
+const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
+const _: () = assert!(VDSO.len() <= PAGE_BYTES);
+
+/// A slot holds the converted argument of one thread's system call, since the caller's own is not ours to edit.
+pub type Slot = [i64; 4];
+const SLOTS: usize = 1 << 17;
+
+/// The places of the parts of a process's region, and its size.
+pub const CODE_AT: u64 = PAGE_BYTES as u64;
+pub const SLOTS_AT: u64 = 3 * PAGE_BYTES as u64;
+pub const REGION_BYTES: u64 = SLOTS_AT + (SLOTS * size_of::<Slot>()) as u64;
+
+pub struct Memory {
+    /// The segment with the replacement vDSO and the clock, which processes cannot write.
+    pub code_id: i32,
+    pub slots_id: i32,
+    pub page: &'static Page,
+    /// Where `clock_gettime` is in the kernel's vDSO.
+    pub kernel_offset: u64,
+    slots: NonNull<Slot>,
+    free_slots: Vec<usize>,
+}
+
+impl Memory {
+    pub fn new() -> Result<Self> {
+        let (code_id, code) =
+            segment(2 * PAGE_BYTES, 0o755).context("cannot make shared memory for the clock")?;
+        let (slots_id, slots) =
+            segment(SLOTS * size_of::<Slot>(), 0o666).context("cannot make shared memory for waits")?;
+        // SAFETY: the segment has two zeroed pages, and stays attached for ever. Zeros make a valid `Page`.
+        let page = unsafe {
+            code.copy_from_nonoverlapping(NonNull::from(VDSO).cast(), VDSO.len());
+            code.add(PAGE_BYTES).cast().as_ref()
+        };
+        let (kernel_offset, free_slots) = (kernel_vdso()?.1, (0..SLOTS).rev().collect());
+        Ok(Self { code_id, slots_id, page, kernel_offset, slots: slots.cast(), free_slots })
+    }
+
+    /// Puts a value in a free slot, and returns that slot's number.
+    pub fn fill_slot(&mut self, value: Slot) -> Option<usize> {
+        let slot = self.free_slots.pop()?;
+        // SAFETY: every free number is below `SLOTS`, and no thread is using that slot.
+        unsafe { self.slots.add(slot).write_volatile(value) };
+        Some(slot)
+    }
+
+    pub fn free_slot(&mut self, slot: usize) {
+        self.free_slots.push(slot);
+    }
+
+    /// Where a thread sees the slots, if its process has them.
+    pub fn find_slots(&self, thread: Pid) -> Option<u64> {
+        let maps = std::fs::read(format!("/proc/{thread}/maps")).ok()?;
+        let id = self.slots_id.to_string();
+        String::from_utf8_lossy(&maps).lines().find_map(|line| {
+            // A System V segment shows its id as its inode.
+            let is_ours = line.contains(" /SYSV") && line.split_whitespace().nth(4) == Some(&id);
+            u64::from_str_radix(line.split_once('-').filter(|_| is_ours)?.0, 16).ok()
+        })
+    }
+}
+
+/// Makes and attaches a segment, which goes when its last user does.
+fn segment(bytes: usize, mode: i32) -> nix::Result<(i32, NonNull<u8>)> {
+    // SAFETY: the kernel picks the address, so the segment aliases nothing.
+    unsafe {
+        let id = Errno::result(libc::shmget(libc::IPC_PRIVATE, bytes, mode))?;
+        let address = Errno::result(libc::shmat(id, std::ptr::null(), 0))?;
+        Errno::result(libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()))?;
+        Ok((id, NonNull::new_unchecked(address.cast())))
+    }
+}
+
+/// Where this process has the kernel's vDSO, even if it is traced, and where `clock_gettime` is in that.
+pub fn kernel_vdso() -> Result<(u64, u64)> {
+    let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
+    let range = maps
+        .lines()
+        .find(|line| line.ends_with("[vdso]"))
+        .and_then(|line| line.split_once(' ')?.0.split_once('-'));
+    let (start, end) = range.context("this kernel has no vDSO, so clocks cannot be skewed")?;
+    let (start, end) = (u64::from_str_radix(start, 16)?, u64::from_str_radix(end, 16)?);
+    // SAFETY: the kernel keeps this range mapped and unchanged.
+    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+    let image = ElfFile64::<Endianness>::parse(image).ok().context("cannot read the kernel's vDSO")?;
+    let symbol = image.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"));
+    Ok((start, symbol.context("the kernel's vDSO has no clock_gettime")?.address()))
+}

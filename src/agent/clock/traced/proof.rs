@@ -1,0 +1,87 @@
+//! The proof that a node's clock is what it should be: a traced process reads it, and waits on it.
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
+use serde::{Deserialize, Serialize};
+
+use super::super::page::{HOST_TIME_WANTED, KernelClock, SECOND};
+use super::dial::{Dial, MONOTONIC, WALL};
+use super::host_time as own_time;
+use super::memory::kernel_vdso;
+use crate::model::ClockReading;
+
+/// How long the reader waits between its two samples, on the host.
+const WAIT_NANOS: i64 = 2_000_000;
+
+/// The node's clocks, between two readings of the host's.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Sample {
+    before: i64,
+    wall: i64,
+    monotonic: i64,
+    after: i64,
+}
+
+/// The wait, in the node's time.
+pub fn argument(dial: &Dial) -> String {
+    dial.to_node(WAIT_NANOS).to_string()
+}
+
+/// Runs in a node, as any of its programs does, and prints two samples.
+pub fn reader_main() -> Result<()> {
+    let wait: i64 = std::env::args()
+        .nth(2)
+        .and_then(|wait| wait.parse().ok())
+        .context("only an agent can ask for this")?;
+    let (vdso, offset) = kernel_vdso()?;
+    // SAFETY: that is the address of the kernel's `clock_gettime`.
+    let kernel = unsafe { std::mem::transmute::<usize, KernelClock>((vdso + offset) as usize) };
+    let host = || {
+        let mut time = HOST_TIME_WANTED;
+        // SAFETY: `time` is a `timespec`.
+        unsafe { kernel(libc::CLOCK_MONOTONIC, &raw mut time) };
+        time[0] * SECOND + time[1]
+    };
+    let take = |_| {
+        let (before, wall, monotonic) =
+            (host(), own_time(libc::CLOCK_REALTIME), own_time(libc::CLOCK_MONOTONIC));
+        Sample { before, wall, monotonic, after: host() }
+    };
+    // The tightest of a few, since the process may lose the processor in the middle of one.
+    let sample =
+        || (0..4).map(take).min_by_key(|sample| sample.after - sample.before).expect("there are four");
+    let first = sample();
+    let deadline = TimeSpec::new((first.wall + wait) / SECOND, (first.wall + wait) % SECOND);
+    clock_nanosleep(ClockId::CLOCK_REALTIME, ClockNanosleepFlags::TIMER_ABSTIME, &deadline)?;
+    println!("{}", serde_json::to_string(&[first, sample()])?);
+    Ok(())
+}
+
+/// The clock must not have been changed since the reader began.
+pub fn verify(dial: &Dial, printed: &str) -> Result<ClockReading> {
+    let samples @ [first, last]: [Sample; 2] = serde_json::from_str(printed)
+        .ok()
+        .with_context(|| format!("a process could not read the node's clock: {printed}"))?;
+    for sample in samples {
+        for (clock, seen) in [(WALL, sample.wall), (MONOTONIC, sample.monotonic)] {
+            let expected = dial.at(clock, sample.before)..=dial.at(clock, sample.after);
+            ensure!(
+                expected.contains(&seen),
+                "a process read {seen} ns on clock {clock}, which was set to {} ns",
+                expected.start()
+            );
+        }
+    }
+    ensure!(
+        last.wall - first.wall >= dial.to_node(WAIT_NANOS),
+        "a timed wait ended early on the node's clock"
+    );
+    let rate = (last.monotonic - first.monotonic) as f64 / (last.after - first.after) as f64 / dial.speed();
+    Ok(ClockReading {
+        wall_ns: last.wall,
+        offset_ns: last.wall - dial.true_wall(last.after),
+        // Three figures are all that so short a measurement has.
+        rate: format!("{rate:.2e}").parse()?,
+    })
+}

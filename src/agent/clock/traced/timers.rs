@@ -1,0 +1,171 @@
+//! The calls that read a clock or set a timer, without waiting.
+//!
+//! A timerfd follows the node's clock wholly, since the agent can reach it later. The other timers and the
+//! sockets' time-outs it cannot, so a span of theirs follows only the run's speed: one set while the clock
+//! was slow would otherwise stay slow after the heal, and look like a hang.
+
+use std::fs;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use nix::unistd::Pid;
+
+use super::super::page::{HOST_TIME_WANTED, SECOND, own_clock};
+use super::calls::Unit;
+use super::dial::{Dial, MONOTONIC, WALL, is_wall};
+use super::tracee::{Registers, Tracee, field};
+use super::waits::Replacement;
+
+const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
+
+/// Answers a call that reads a clock, made without the vDSO. `None` leaves it to the kernel.
+pub fn answer(tracee: Tracee, registers: &Registers, dial: &Dial) -> Option<i64> {
+    let [first, second, ..] = registers.arguments();
+    let split = |now: i64, per_tick| [now / SECOND, now % SECOND / per_tick];
+    match registers.number() {
+        libc::SYS_clock_gettime if tracee.read(second).ok()? != HOST_TIME_WANTED => {
+            tracee.write(second, split(dial.now(own_clock(first as i32)?), 1)).ok().map(|()| 0)
+        }
+        libc::SYS_gettimeofday => {
+            (second != 0).then(|| tracee.write(second, [0])).transpose().ok()?;
+            tracee.write(first, split(dial.now(WALL), 1000)).ok().map(|()| 0)
+        }
+        libc::SYS_time => {
+            let seconds = dial.now(WALL) / SECOND;
+            (first != 0).then(|| tracee.write(first, [seconds])).transpose().ok().map(|_| seconds)
+        }
+        _ => None,
+    }
+}
+
+/// Which argument of a call that sets a timer must be replaced, and by what.
+pub fn convert(tracee: Tracee, registers: &Registers, dial: &Dial) -> Option<(usize, Replacement)> {
+    let arguments = registers.arguments();
+    let is_absolute = arguments[1] as i32 & libc::TIMER_ABSTIME != 0;
+    // A period and a first expiry. A first expiry of zero disarms the timer.
+    let setting = |argument: usize, unit: Unit, clock: Option<usize>, scale: &dyn Fn(i64) -> i64| {
+        let [a, b, c, d] = tracee.read(arguments[argument]).ok()?;
+        let (period, first) = (unit.decode([a, b])?, unit.decode([c, d]).filter(|first| *first != 0)?);
+        let first = clock.map_or_else(|| scale(first), |clock| dial.on_host(clock, first));
+        let ([a, b], [c, d]) = (unit.encode(scale(period)), unit.encode(first));
+        Some((argument, Replacement::PointerTo([a, b, c, d])))
+    };
+    let at_speed = |span| dial.at_speed(span);
+    match registers.number() {
+        libc::SYS_timerfd_settime => {
+            let clock = match is_absolute {
+                true => Some(clock_in(&tracee.file(&format!("fdinfo/{}", arguments[0] as i32)), "clockid:")?),
+                false => None,
+            };
+            setting(2, Unit::Timespec, clock, &|span| dial.to_host(span))
+        }
+        libc::SYS_timer_settime => {
+            let timers = tracee.file("timers");
+            let clock =
+                clock_in(&timers[timers.find(&format!("ID: {}\n", arguments[0] as i32))?..], "ClockID:")?;
+            setting(2, Unit::Timespec, is_absolute.then_some(clock), &at_speed)
+        }
+        libc::SYS_setitimer => setting(1, Unit::Timeval, None, &at_speed),
+        libc::SYS_alarm => {
+            let seconds = (at_speed(i64::from(arguments[0] as u32) * SECOND) as u64).div_ceil(SECOND as u64);
+            Some((0, Replacement::Number(seconds)))
+        }
+        libc::SYS_setsockopt => {
+            let [seconds, micros] =
+                Unit::Timeval.encode(at_speed(Unit::Timeval.decode(tracee.read(arguments[3]).ok()?)?));
+            Some((3, Replacement::PointerTo([seconds, micros, 0, 0])))
+        }
+        _ => None,
+    }
+}
+
+fn clock_in(text: &str, key: &str) -> Option<usize> {
+    own_clock(field(text, key)?.parse().ok()?)
+}
+
+/// A timerfd that is running, in the node's time.
+pub struct Armed {
+    timer: OwnedFd,
+    /// Its clock if it was set for a date, which a step moves, and else the monotonic one.
+    clock: usize,
+    deadline: i64,
+    period: i64,
+    /// The flags that it was set with, and its expiries that nobody has read yet.
+    flags: i32,
+    unread: u64,
+}
+
+/// Every timerfd that is running in the node.
+pub fn armed(dial: &Dial) -> Vec<Armed> {
+    let numbers = |folder: String| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok())
+    };
+    let descriptors = numbers("/proc".to_owned())
+        .flat_map(|pid| numbers(format!("/proc/{pid}/fd")).map(move |fd| (pid, fd)));
+    let is_timer = |(pid, fd): &(i32, i32)| {
+        fs::read_link(format!("/proc/{pid}/fd/{fd}"))
+            .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
+    };
+    // Listed in full first, or the agent's own copies would be found too.
+    let timers: Vec<(i32, i32)> = descriptors.filter(is_timer).collect();
+    timers.into_iter().filter_map(|(pid, fd)| Armed::take(pid, fd, dial)).collect()
+}
+
+impl Armed {
+    fn take(pid: i32, fd: i32, dial: &Dial) -> Option<Self> {
+        let info = Tracee(Pid::from_raw(pid)).file(&format!("fdinfo/{fd}"));
+        let process = descriptor(libc::SYS_pidfd_open, pid, 0)?;
+        let timer = descriptor(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd)?;
+        let (period, left) = remaining(&timer)?;
+        let flags = i32::from_str_radix(field(&info, "settime flags:")?, 8).ok()?;
+        let clock =
+            clock_in(&info, "clockid:").filter(|_| flags & libc::TFD_TIMER_ABSTIME != 0).unwrap_or(MONOTONIC);
+        let (deadline, unread) =
+            (dial.now(clock).saturating_add(dial.to_node(left)), field(&info, "ticks:")?.parse().ok()?);
+        Some(Self { timer, clock, deadline, period: dial.to_node(period), flags, unread })
+    }
+
+    /// Sets it again for the same deadline, after a step or also a change of rate.
+    pub fn follow(self, dial: &Dial, rate_too: bool) {
+        if !(rate_too || is_wall(self.clock)) || remaining(&self.timer).is_none() {
+            return;
+        }
+        let first = match self.flags & libc::TFD_TIMER_ABSTIME {
+            0 => dial.until(self.clock, self.deadline).max(1),
+            _ => dial.on_host(self.clock, self.deadline),
+        };
+        let setting = [Unit::Timespec.encode(dial.to_host(self.period)), Unit::Timespec.encode(first)];
+        // SAFETY: `setting` is laid out as an `itimerspec`, and the request takes a pointer to a count.
+        unsafe {
+            libc::timerfd_settime(
+                self.timer.as_raw_fd(),
+                self.flags,
+                setting.as_ptr().cast(),
+                std::ptr::null_mut(),
+            );
+            if self.unread > 0 {
+                libc::ioctl(self.timer.as_raw_fd(), TFD_IOC_SET_TICKS as _, &raw const self.unread);
+            }
+        }
+    }
+}
+
+/// A timer's period and the time to its next expiry, on the host, if it is running.
+fn remaining(timer: &OwnedFd) -> Option<(i64, i64)> {
+    let mut setting = [[0i64; 2]; 2];
+    // SAFETY: `setting` is laid out as an `itimerspec`.
+    unsafe { libc::timerfd_gettime(timer.as_raw_fd(), setting.as_mut_ptr().cast()) };
+    Unit::Timespec.decode(setting[0]).zip(Unit::Timespec.decode(setting[1])).filter(|(_, left)| *left > 0)
+}
+
+/// Makes a call that takes numbers and returns a new descriptor.
+fn descriptor(call: libc::c_long, first: i32, second: i32) -> Option<OwnedFd> {
+    // SAFETY: such a call takes no pointers, and nothing else owns what it returns.
+    unsafe {
+        let fd = libc::syscall(call, first, second, 0);
+        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))
+    }
+}

@@ -1,0 +1,108 @@
+//! Makes a timed wait follow the node's clock.
+//!
+//! At the call's entry its time-out becomes a deadline on that clock, and the kernel is given the
+//! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
+
+use super::calls::{Remainder, Timeout, Unit};
+use super::dial::{Dial, MONOTONIC, is_wall};
+use super::host_time;
+use super::tracee::{Registers, Tracee};
+
+/// What the kernel makes a call return that a signal or a tracer has interrupted. Programs never see these.
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const RESTART_FROM_KERNEL_STATE: i64 = -516;
+const INTERRUPTED: i64 = -(libc::EINTR as i64);
+
+const MILLISECOND: i64 = 1_000_000;
+
+/// What the kernel gets in place of an argument.
+pub enum Replacement {
+    Number(u64),
+    PointerTo([i64; 4]),
+}
+
+/// A wait that a thread has begun.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub timeout: Timeout,
+    site: [u64; 3],
+    clock: usize,
+    deadline: i64,
+    /// When the kernel was last told to end it, on the host's monotonic clock.
+    pub due: i64,
+}
+
+impl Wait {
+    /// Reads the time-out of a call at its entry. `None` if there is nothing to convert.
+    pub fn begin(tracee: Tracee, registers: &Registers, timeout: Timeout, dial: &Dial) -> Option<Self> {
+        let given = registers.arguments()[timeout.argument];
+        let nanos = match timeout.unit {
+            Unit::Milliseconds => i64::from(given as i32) * MILLISECOND,
+            unit => unit.decode(tracee.read(given).ok()?)?,
+        };
+        let deadline = match timeout.deadline_on {
+            Some(_) => nanos,
+            None if nanos == 0 => return None,
+            None => dial.now(MONOTONIC).saturating_add(nanos),
+        };
+        Some(Self {
+            timeout,
+            site: registers.site(),
+            clock: timeout.deadline_on.unwrap_or(MONOTONIC),
+            deadline,
+            due: 0,
+        })
+    }
+
+    /// Whether a call is this wait, starting again.
+    pub fn is_at(&self, registers: &Registers) -> bool {
+        self.site == registers.site()
+    }
+
+    /// Whether a step of the wall clock moves its end.
+    pub fn is_on_wall(&self) -> bool {
+        is_wall(self.clock)
+    }
+
+    /// The time-out that the kernel must be given now.
+    pub fn arm(&mut self, dial: &Dial) -> Replacement {
+        let left = dial.until(self.clock, self.deadline);
+        self.due = host_time(libc::CLOCK_MONOTONIC) + left;
+        let [seconds, fraction] = match (self.timeout.unit, self.timeout.deadline_on) {
+            (Unit::Milliseconds, _) => {
+                return Replacement::Number((left as u64).div_ceil(MILLISECOND as u64).min(i32::MAX as u64));
+            }
+            (unit, None) => unit.encode(left),
+            (unit, Some(clock)) => unit.encode(host_time(clock as i32) + left),
+        };
+        Replacement::PointerTo([seconds, fraction, 0, 0])
+    }
+
+    /// Finishes the call at its exit, with its argument restored. Says whether the kernel may start it again.
+    pub fn end(&self, tracee: Tracee, registers: &mut Registers, dial: &Dial) -> bool {
+        let interrupted =
+            matches!(registers.result(), RESTART_UNLESS_HANDLED | RESTART_FROM_KERNEL_STATE | INTERRUPTED);
+        if interrupted {
+            // The kernel's own way to go on would use the old time-out, and some calls would fail for no
+            // reason that the program knows of. This makes all start afresh unless a handler runs.
+            registers.set_result(RESTART_UNLESS_HANDLED);
+        }
+        let place = match self.timeout.remainder {
+            Remainder::InPlace => registers.arguments()[self.timeout.argument],
+            Remainder::At(place) if interrupted => place,
+            _ => 0,
+        };
+        if place != 0 {
+            // Like the kernel, put up with a place that cannot be written.
+            _ = tracee
+                .write(place, self.timeout.unit.encode(self.deadline.saturating_sub(dial.now(self.clock))));
+        }
+        interrupted
+    }
+
+    /// Whether a thread that is about to take a signal is still on its way out of this wait, so that a
+    /// handler would make it fail.
+    pub fn is_being_left(&self, registers: &Registers) -> bool {
+        self.is_at(registers) && registers.result() == RESTART_UNLESS_HANDLED
+    }
+}

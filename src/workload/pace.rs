@@ -1,0 +1,30 @@
+//! What a workload's times become when the cluster's clocks run fast.
+//!
+//! Waiting speeds up, but computing does not: a program takes as long as ever to start or to answer.
+
+use std::time::Duration;
+
+use super::Workload;
+
+/// Clients that asked more often than this, in real time, would take the processor from the nodes.
+const SHORTEST_REAL_PAUSE: Duration = Duration::from_millis(10);
+
+impl Workload {
+    /// Sets the speed of the cluster's clocks.
+    pub(super) fn at_speed(mut self, speed: f64) -> Self {
+        self.speed = speed;
+        if speed > 1.0 {
+            // Claims must still come well within `silence` of each other, or there would be no reigns.
+            let shortest = SHORTEST_REAL_PAUSE.mul_f64(speed).min(self.silence() / 3);
+            for request in self.write.iter_mut().chain([&mut self.probe]) {
+                request.every = request.every.max(shortest);
+            }
+            let checks = self.members.iter_mut().filter_map(|member| member.ready.as_mut());
+            for request in checks.chain(&mut self.read) {
+                request.timeout = request.timeout.mul_f64(speed);
+            }
+            self.ready_within = self.ready_within.mul_f64(speed);
+        }
+        self
+    }
+}
