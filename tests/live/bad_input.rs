@@ -27,6 +27,8 @@ fn a_mistake_gives_exit_code_2_before_anything_starts() {
         ("run raft --nodes 2 --nemesis split", "add --nodes 3"),
         ("run raft --nemesis isolate", "use one of: crash-leader"),
         ("run raft --nemesis plan.toml", "plan.toml:2:"),
+        ("run raft --speed 0", "from 1 to 100"),
+        ("run raft --speed -2", "from 1 to 100"),
         ("run raft --duration 5", "no unit"),
         ("run raft --promise no-lost-write", "did you mean `no-lost-writes`?"),
     ] {

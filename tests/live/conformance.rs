@@ -35,6 +35,8 @@ on_every_runtime!(
     a_cut_that_nothing_crosses_has_not_landed,
     a_pause_stops_every_process_of_one_node,
     a_crash_kills_every_process_and_a_restart_finds_its_data,
+    a_clock_step_reaches_every_process_of_one_node_and_is_recorded_as_read,
+    a_slow_clock_hides_a_pause_that_still_holds_under_tracing,
     writes_go_on_during_a_pause_and_use_connections_from_before_it,
     a_normal_end_leaves_nothing,
     a_kill_during_start_up_leaves_nothing,
@@ -102,6 +104,29 @@ fn a_crash_kills_every_process_and_a_restart_finds_its_data(runtime: &str) {
     assert_eq!(desk.said("n3", "helper is up").len(), 2);
     assert_eq!(desk.records("crash", "ok")[0]["value"]["note"], "2 processes gone");
     assert!(desk.records("exit", "info").is_empty());
+}
+
+fn a_clock_step_reaches_every_process_of_one_node_and_is_recorded_as_read(runtime: &str) {
+    crate::machine::need!("clocks");
+    let steps = "{ step-clock = 'n2', by = '-3days' }, { sleep = '1s' }, { restart = 'n3' }";
+    let desk = play(Desk::with_beacon(""), runtime, steps);
+    assert_eq!(noticed(&desk, "-3 days off"), ["n2 helper is -3 days off", "n2 main is -3 days off"]);
+    assert_eq!(desk.said("n3", "helper is up").len(), 2);
+    let offsets = desk
+        .records("clock", "ok")
+        .into_iter()
+        .map(|ok| ok["value"]["readings"]["n2"]["offset_ns"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(offsets.map(|nanos| (nanos / 1e9).round() as i64)), [-3 * 86_400, 0]);
+}
+
+fn a_slow_clock_hides_a_pause_that_still_holds_under_tracing(runtime: &str) {
+    crate::machine::need!("clocks");
+    let steps = "{ drift-clock = 'n2', rate = 0.1 }, { pause = ['n2', 'n3'] }, { sleep = '2500ms' }";
+    let desk = play(Desk::with_beacon(""), runtime, steps);
+    assert_eq!(noticed(&desk, "stood still"), ["n3 helper stood still", "n3 main stood still"]);
+    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "4 processes stopped");
+    let rate = desk.records("clock", "ok")[0]["value"]["readings"]["n2"]["rate"].as_f64().unwrap();
+    assert!((0.09..0.11).contains(&rate), "{rate}");
 }
 
 fn writes_go_on_during_a_pause_and_use_connections_from_before_it(runtime: &str) {

@@ -280,3 +280,12 @@ fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
     Ran::from(ran).exits(0).says("runtime docker");
     owns_results();
 }
+
+#[test]
+fn clocks_reach_the_programs_of_an_images_own_user() {
+    need!("docker", "clocks", "dethrone-test/etcd");
+    let desk = Desk::new();
+    desk.dethrone("run etcd --image dethrone-test/etcd --nemesis clock-drift --speed 2 --duration 0s")
+        .exits(0);
+    assert_eq!(desk.records("clock", "ok").len(), 2);
+}

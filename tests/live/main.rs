@@ -1,6 +1,7 @@
 //! Tests that run the real program on real clusters.
 
 mod bad_input;
+mod clocks;
 mod conformance;
 mod docker;
 mod harness;

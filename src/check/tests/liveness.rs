@@ -13,7 +13,12 @@ const END: u64 = 10_000;
 
 /// A run that has started, with nothing else in it yet.
 fn started() -> Script {
-    let mut script = Script::new(json!({"nodes": NODES, "failover": "300ms", "quorum": 2, "run": {}}));
+    started_at(1)
+}
+
+fn started_at(speed: u32) -> Script {
+    let mut script =
+        Script::new(json!({"nodes": NODES, "failover": "300ms", "quorum": 2, "run": {"speed": speed}}));
     change(&mut script, 0..10, "start", json!({"nodes": NODES}));
     script
 }
@@ -149,6 +154,29 @@ fn a_node_that_exits_may_be_down_even_if_its_restart_lands_later() {
 fn writes_that_never_worked_accuse_nobody() {
     let script = finished(crashed(1550, |_, _, _| Some(json!({"type": "fail"}))));
     script.assert_inconclusive(PROMISE, "no write ever succeeded");
+}
+
+#[test]
+fn a_slow_clock_excuses_a_late_election_and_a_stepped_one_does_not() {
+    for (clock, verdict) in [
+        (json!({"kind": "drift", "rate": 0.1}), Inconclusive),
+        (json!({"kind": "step", "by_ns": -9}), Violated),
+    ] {
+        let mut script = crashed(5050, honest);
+        change(&mut script, 1020..1030, "clock", json!({"nodes": ["n2", "n3"], "clock": clock}));
+        change(&mut script, 4500..4510, "clock", json!({"nodes": ["n2", "n3"], "clock": {"kind": "reset"}}));
+        assert_eq!(finished(script).findings(&[PROMISE]).verdict(), verdict, "{clock}");
+    }
+}
+
+#[test]
+fn a_fast_run_accuses_only_past_what_tcp_could_have_cost() {
+    for (elected, verdict) in [(2550, Passed), (5050, Inconclusive), (8050, Violated)] {
+        let mut script = started_at(5);
+        change(&mut script, 1000..1010, "crash", json!({"nodes": ["n1"]}));
+        watch(&mut script, 1000, elected, honest);
+        assert_eq!(finished(script).findings(&[PROMISE]).verdict(), verdict, "{elected}");
+    }
 }
 
 #[test]
