@@ -29,13 +29,13 @@ pub struct Arguments {
     /// Override a parameter of the workload
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
-    /// The size of the cluster
+    /// The size of the cluster, not counting its [pool] tables
     #[arg(long, value_name = "N")]
     nodes: Option<i64>,
     /// What makes the containers [default: docker if there is an image, else sandbox]
     #[arg(long)]
     runtime: Option<Runtime>,
-    /// Make the nodes from this image, in place of the workload's
+    /// Make the nodes from this image, in place of the workload's; a [pool] keeps its own
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
     /// A built-in plan's name, or a plan file
@@ -160,8 +160,8 @@ fn header(
         silence: duration::exact(workload.silence()),
         torn: workload.torn,
         failover: duration::exact(workload.failover),
-        candidates: workload.nodes(),
-        quorum: workload.members.len() / 2 + 1,
+        candidates: workload.candidates(),
+        quorum: workload.quorum,
         run: RunInfo {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             workload: source.name.clone(),

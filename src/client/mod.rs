@@ -1,4 +1,4 @@
-//! The clients: a prober and writers pinned to every node, on both sides of every cut.
+//! The clients: a prober and writers pinned to every candidate, on both sides of every cut.
 
 mod http;
 mod names;
@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use crate::history::{Function, Phase};
 use crate::journal::Journal;
 use crate::model::Node;
-use crate::workload::Workload;
+use crate::workload::{Member, Workload};
 use session::Session;
 use writers::Command;
 
@@ -26,6 +26,13 @@ struct Shared {
     journal: Journal,
     next_process: AtomicU64,
     next_value: AtomicU64,
+}
+
+impl Shared {
+    /// The nodes that are probed and written to, with their positions.
+    fn candidates(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.workload.members.iter().enumerate().filter(|(_, member)| member.is_candidate)
+    }
 }
 
 /// All clients of a run. Dropping it stops them.
@@ -67,7 +74,7 @@ impl Clients {
     }
 
     pub fn start_probing(&mut self) {
-        for position in 0..self.shared.workload.members.len() {
+        for (position, _) in self.shared.candidates() {
             let shared = self.shared.clone();
             self.probers.spawn(async move {
                 let (probe, clock) = (&shared.workload.probe, shared.journal.clock);
@@ -82,7 +89,7 @@ impl Clients {
     }
 
     pub fn start_writing(&mut self) {
-        for (position, member) in self.shared.workload.members.iter().enumerate() {
+        for (position, member) in self.shared.candidates() {
             let (commands, receiver) = mpsc::unbounded_channel();
             self.commands.push((member.name.clone(), commands));
             self.writers.spawn(writers::run(self.shared.clone(), position, receiver));

@@ -64,7 +64,8 @@ impl Session {
         let leader = outcome.reading.leader.as_ref().and_then(|id| shared.workload.identify(id));
         // On a probe the leader is only a remark, but on a write it is a claim.
         if let (Function::Add, Some(id), None) = (f, &outcome.reading.leader, leader) {
-            outcome = Outcome::unreadable(format!("`leader`: `{id}` is no node's name, address or index"));
+            outcome =
+                Outcome::unreadable(format!("`leader`: `{id}` is no candidate's name, address or index"));
         }
         let (invoked, reading) = (invocation.time, outcome.reading);
         let completion = Operation {

@@ -33,7 +33,8 @@ pub async fn read_back(workload: &Workload, clients: &mut Clients, journal: &Jou
         });
         let Some(leader) = leader.await else { break };
         if let Some(values) = clients.read(&leader, true).await {
-            let others = workload.nodes().into_iter().filter(|node| workload.reads_all && *node != leader);
+            let others =
+                workload.candidates().into_iter().filter(|node| workload.reads_all && *node != leader);
             join_all(others.map(|node| read_replica(workload, clients, journal, node, &values))).await;
             return;
         }

@@ -98,8 +98,8 @@ fn conduct<Keeper>(
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
     let plan = assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload)).transpose()?;
-    let (journal, writer) =
-        Journal::start(Observer::new(workload.nodes(), workload.failover), workload.speed);
+    let observer = Observer::new(workload.candidates(), workload.failover);
+    let (journal, writer) = Journal::start(observer, workload.speed);
     obey_launcher(journal.clone());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

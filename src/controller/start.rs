@@ -16,7 +16,7 @@ use crate::nemesis::Nemesis;
 use crate::observer::Observer;
 use crate::workload::Workload;
 
-/// A node is ready when it has passed the workload's readiness check, if any, and answered a probe.
+/// A node is ready when it has passed its pool's readiness check, if any, and a candidate has answered a probe.
 pub async fn start(
     workload: &Workload,
     cluster: &Cluster,

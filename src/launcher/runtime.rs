@@ -43,11 +43,16 @@ impl Runtime {
             .flat_map(|member| member.programs.iter().map(move |program| (member, program)));
         programs.find_map(|(member, program)| match (self, program.executable()) {
             (Self::Sandbox, None) => Some(format!(
-                "the sandbox cannot run an image's entry point; use --runtime docker, or give [process.{}] a `command`",
+                "the sandbox cannot run an image's entry point; use --runtime docker, or give [{}process.{}] a `command`",
+                if member.is_in_main_pool() { String::new() } else { format!("pool.{}.", member.pool) },
                 program.name
             )),
             (Self::Docker, Some(name)) if member.image.is_none() && !is_brought(name) => Some(format!(
-                "in Docker, `{name}` must come from an image; add --image NAME, or give the workload an `image` or a `build`"
+                "in Docker, `{name}` must come from an image; {} an `image` or a `build`",
+                match member.is_in_main_pool() {
+                    true => "add --image NAME, or give the workload".to_owned(),
+                    false => format!("give [pool.{}]", member.pool),
+                }
             )),
             _ => None,
         })

@@ -111,8 +111,7 @@ impl Nemesis<'_> {
             let limit = self.workload.failover * PATIENCE_FAILOVERS;
             leader = Some(self.journal.wait_for(limit, |observer, now| observer.leader(now).cloned()).await?);
         }
-        let scene =
-            Scene { candidates: &self.workload.nodes(), leader: leader.as_ref(), named: &memory.named };
+        let scene = Scene { workload: self.workload, leader: leader.as_ref(), named: &memory.named };
         let nodes = scene.resolve(targets, memory.random);
         if leader.as_ref().is_some_and(|leader| nodes.contains(leader)) {
             memory.incumbent = (leader, self.journal.clock.now());

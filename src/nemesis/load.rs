@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::file::{self, File, Targets, Text, Words};
 use super::plan::{Act, Plan, Round, Step};
-use super::target::{Role, Target};
+use super::target::{self, Role, Target};
 use super::{BUILT_IN, amount};
 use crate::model::{ClockFault, Property, speed, text};
 use crate::source::{Mistake, Source};
@@ -193,20 +193,18 @@ impl Reader<'_> {
             Words::Several(words) if words.is_empty() => Err("the list is empty; name a target".to_owned()),
             Words::Several(words) => words.iter().map(|word| self.target(word)).collect(),
         })?;
-        if *act == Act::Partition && targets.contains(&Target::Role(Role::All)) {
+        let has = |role| targets.contains(&Target::Role(role));
+        let lacks_support = self.workload.members.iter().all(|member| member.is_candidate);
+        if *act == Act::Partition
+            && (has(Role::All) || has(Role::Candidates) && (lacks_support || has(Role::Support)))
+        {
             return Err(self
                 .source
                 .mistake(place.span(), "all nodes on one side is no partition; write isolate = \"all\""));
         }
-        let roles = targets
-            .iter()
-            .filter_map(|target| if let Target::Role(role) = target { Some(role) } else { None });
         let sides = if act.kind() == Some(FaultKind::Network) { 2 } else { 1 };
-        let (needed, count) =
-            (roles.map(|role| role.fewest_nodes()).fold(sides, usize::max), self.workload.members.len());
-        if needed > count && self.misfit.is_none() {
-            let message =
-                format!("this needs {needed} nodes, and the cluster has {count}; add --nodes {needed}");
+        if let Some(message) = target::lack(self.workload, &targets, sides).filter(|_| self.misfit.is_none())
+        {
             self.misfit = Some(self.source.mistake(place.span(), &message));
         }
         Ok(targets)
@@ -220,10 +218,11 @@ impl Reader<'_> {
             .iter()
             .map(|member| (member.name.as_str(), Target::Node(member.name.clone())));
         let names = self.names.iter().map(|name| (name.as_str(), Target::Named(name.clone())));
-        let known: Vec<(&str, Target)> = roles.chain(names).chain(nodes).collect();
+        let known: Vec<(&str, Target)> =
+            roles.chain(names).chain(Target::pools(self.workload)).chain(nodes).collect();
         known.iter().find(|(name, _)| *name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
             let hint = text::suggest(word, known.iter().map(|(name, _)| *name));
-            format!("`{word}` is no role, no node, and no name that an earlier step gave; {hint}")
+            format!("`{word}` is no role, no node, no pool, and no name that an earlier step gave; {hint}")
         })
     }
 

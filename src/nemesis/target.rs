@@ -6,11 +6,14 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::model::Node;
+use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Role(Role),
     Node(Node),
+    /// The nodes of a pool.
+    Pool(Vec<Node>),
     /// The nodes that an earlier step of the round gave this name.
     Named(String),
 }
@@ -25,10 +28,12 @@ pub enum Role {
     Minority,
     MinorityWithLeader,
     Majority,
+    Candidates,
+    Support,
 }
 
 impl Role {
-    pub const NAMES: [(&str, Self); 8] = [
+    pub const NAMES: [(&str, Self); 10] = [
         ("leader", Self::Leader),
         ("follower", Self::Follower),
         ("followers", Self::Followers),
@@ -37,12 +42,14 @@ impl Role {
         ("minority", Self::Minority),
         ("minority-with-leader", Self::MinorityWithLeader),
         ("majority", Self::Majority),
+        ("candidates", Self::Candidates),
+        ("support", Self::Support),
     ];
 
-    /// The smallest cluster in which somebody holds this role.
-    pub fn fewest_nodes(self) -> usize {
+    /// The fewest candidates with which somebody can hold this role.
+    fn fewest_candidates(self) -> usize {
         match self {
-            Self::Leader | Self::Any | Self::All | Self::Majority => 1,
+            Self::Leader | Self::Any | Self::All | Self::Majority | Self::Candidates | Self::Support => 1,
             Self::Follower | Self::Followers => 2,
             Self::Minority | Self::MinorityWithLeader => 3,
         }
@@ -57,11 +64,37 @@ impl Target {
     pub fn needs_leader(&self) -> bool {
         matches!(self, Self::Role(role) if role.needs_leader())
     }
+
+    /// The pools of a workload, by name.
+    pub fn pools(workload: &Workload) -> impl Iterator<Item = (&str, Self)> {
+        workload.members.chunk_by(|a, b| a.pool == b.pool).map(|members| {
+            (members[0].pool.as_str(), Self::Pool(members.iter().map(|member| member.name.clone()).collect()))
+        })
+    }
+}
+
+/// What a workload lacks for a step that aims at `targets` and takes at least `fewest_nodes`.
+pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Option<String> {
+    let (nodes, candidates) = (workload.members.len(), workload.candidates().len());
+    let roles =
+        targets.iter().filter_map(|target| if let Target::Role(role) = target { Some(role) } else { None });
+    if nodes == candidates && roles.clone().any(|role| *role == Role::Support) {
+        return Some(
+            "this workload has no support nodes; aim at others, or give it a [pool.NAME]".to_owned(),
+        );
+    }
+    // Only a cluster of one, which has no support node, can have too few nodes but enough candidates.
+    let needed =
+        roles.map(|role| role.fewest_candidates()).chain((nodes < fewest_nodes).then_some(fewest_nodes));
+    let needed = needed.max().filter(|needed| *needed > candidates)?;
+    let main = workload.nodes_where(|member| member.is_in_main_pool()).len() + needed - candidates;
+    let what = if nodes == candidates { "nodes" } else { "candidates" };
+    Some(format!("this needs {needed} {what}, and the cluster has {candidates}; add --nodes {main}"))
 }
 
 /// The cluster at the moment of a step.
 pub struct Scene<'a> {
-    pub candidates: &'a [Node],
+    pub workload: &'a Workload,
     pub leader: Option<&'a Node>,
     pub named: &'a BTreeMap<String, Vec<Node>>,
 }
@@ -73,6 +106,7 @@ impl Scene<'_> {
         for target in targets {
             match target {
                 Target::Node(node) => nodes.push(node.clone()),
+                Target::Pool(pool) => nodes.extend_from_slice(pool),
                 Target::Named(name) => nodes.extend(self.named.get(name).into_iter().flatten().cloned()),
                 Target::Role(role) => nodes.extend(self.holders(*role, random)),
             }
@@ -83,7 +117,11 @@ impl Scene<'_> {
     }
 
     fn holders(&self, role: Role, random: &mut impl Rng) -> Vec<Node> {
-        let mut nodes = self.candidates.to_vec();
+        let mut nodes = match role {
+            Role::All => self.workload.nodes(),
+            Role::Support => self.workload.nodes_where(|member| !member.is_candidate),
+            _ => self.workload.candidates(),
+        };
         nodes.shuffle(random);
         if role.needs_leader() {
             let Some(place) = nodes.iter().position(|node| Some(node) == self.leader) else {
@@ -96,7 +134,7 @@ impl Scene<'_> {
             Role::Leader | Role::Any => (0, 1),
             Role::Follower => (1, 1),
             Role::Followers => (1, count),
-            Role::All => (0, count),
+            Role::All | Role::Candidates | Role::Support => (0, count),
             Role::Minority | Role::MinorityWithLeader => (0, (count - 1) / 2),
             Role::Majority => (0, count / 2 + 1),
         };

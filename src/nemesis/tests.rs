@@ -6,7 +6,7 @@ use super::target::{Role, Scene, Target};
 use super::*;
 use crate::model::Node;
 use crate::workload::FaultKind;
-use crate::workload::tests::{example, source};
+use crate::workload::tests::{example, pooled, source};
 
 fn mixed(nodes: i64, first_line: &str) -> Plan {
     Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line)).unwrap()
@@ -64,8 +64,9 @@ fn a_seed_means_the_same_in_every_version() {
 
 #[test]
 fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
-    let nodes = example(5, "").nodes();
-    let scene = Scene { candidates: &nodes, leader: Some(&nodes[3]), named: &BTreeMap::new() };
+    let workload = example(5, "");
+    let nodes = workload.nodes();
+    let scene = Scene { workload: &workload, leader: Some(&nodes[3]), named: &BTreeMap::new() };
     let mut random = schedule::random(1, Purpose::Targets);
     for (role, size, has_leader) in [
         (Role::Leader, 1, vec![true]),
@@ -86,6 +87,47 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
 }
 
 #[test]
+fn only_all_and_support_and_a_pool_reach_support_nodes() {
+    let workload = pooled("", "").unwrap();
+    let scene = Scene { workload: &workload, leader: Some(&Node::new("n1")), named: &BTreeMap::new() };
+    let mut random = schedule::random(1, Purpose::Targets);
+    for (word, size, reached) in [
+        ("all", 6, "n1 n2 n3 spare1 store1 store2"),
+        ("candidates", 4, "n1 n2 n3 spare1"),
+        ("support", 2, "store1 store2"),
+        ("store", 2, "store1 store2"),
+        ("store2", 1, "store2"),
+        ("main", 3, "n1 n2 n3"),
+        ("any", 1, "n1 n2 n3 spare1"),
+        ("followers", 3, "n2 n3 spare1"),
+        ("minority", 1, "n1 n2 n3 spare1"),
+        ("majority", 3, "n1 n2 n3 spare1"),
+    ] {
+        let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload).unwrap();
+        let Step::Act { targets, .. } = &plan.rounds[0].steps[0] else { panic!("{plan:?}") };
+        let draws: Vec<Vec<Node>> = (0..50).map(|_| scene.resolve(targets, &mut random)).collect();
+        assert!(draws.iter().all(|draw| draw.len() == size), "{word}");
+        let seen = BTreeSet::from_iter(draws.iter().flatten().map(Node::as_str));
+        assert_eq!(Vec::from_iter(seen).join(" "), reached, "{word}");
+    }
+}
+
+#[test]
+fn support_nodes_make_up_no_minority() {
+    let workload = pooled("nodes = 3", "nodes = 1").unwrap();
+    let message = Plan::load(&source("step = [{ partition = 'minority' }]"), &workload).unwrap_err().0;
+    assert!(message.contains("needs 3 candidates, and the cluster has 2; add --nodes 2"), "{message}");
+}
+
+#[test]
+fn no_pool_can_take_the_name_of_a_role() {
+    for (name, _) in Role::NAMES {
+        let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
+        assert!(message.contains("is a role in plans"), "{message}");
+    }
+}
+
+#[test]
 fn isolated_nodes_lose_each_other_and_a_side_does_not() {
     let nodes = example(4, "").nodes();
     let (isolated, side) = (shape::isolate(&nodes, &nodes[..2]), shape::partition(&nodes, &nodes[..2]));
@@ -100,6 +142,8 @@ fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
         ("puase = 'leader'", 2, "did you mean `pause`?"),
         ("pause = 'leadr'", 2, "did you mean `leader`?"),
         ("pause = 'n3'", 2, "no role, no node"),
+        ("pause = 'support'", 2, "has no support nodes"),
+        ("partition = 'candidates'", 2, "is no partition"),
         ("pause = 3", 2, "such as \"leader\""),
         ("resume = 'old'", 2, "no name that an earlier step gave"),
         ("await = 'new-leadr'", 2, "did you mean `new-leader`?"),

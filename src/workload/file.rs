@@ -16,6 +16,7 @@ pub struct File {
     #[serde(default)]
     pub description: String,
     pub nodes: Spanned<i64>,
+    pub quorum: Option<Spanned<i64>>,
     pub failover: Text,
     pub tolerates: Option<Vec<FaultKind>>,
     #[serde(default)]
@@ -31,6 +32,8 @@ pub struct File {
     #[serde(default)]
     pub process: Table<Process>,
     pub ready: Option<Ready>,
+    #[serde(default)]
+    pub pool: Table<Pool>,
     pub probe: Probe,
     pub write: Option<Write>,
     pub read: Option<Read>,
@@ -38,6 +41,27 @@ pub struct File {
     pub promises: Table<Value>,
     #[serde(default)]
     pub variant: BTreeMap<String, Variant>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as [pool.store]")]
+pub struct Pool {
+    pub nodes: Option<Spanned<i64>>,
+    pub role: PoolRole,
+    pub env: Table<Text>,
+    pub files: Table<Text>,
+    pub image: Option<Text>,
+    pub build: Option<Build>,
+    pub process: Table<Process>,
+    pub ready: Option<Ready>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolRole {
+    #[default]
+    Support,
+    Candidate,
 }
 
 #[derive(Debug, Deserialize)]
@@ -123,6 +147,7 @@ pub enum ReadFrom {
 pub struct Variant {
     pub description: String,
     pub nodes: Option<Spanned<i64>>,
+    pub quorum: Option<Spanned<i64>>,
     pub failover: Option<Text>,
     pub tolerates: Option<Vec<FaultKind>>,
     pub params: Table<Value>,

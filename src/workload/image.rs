@@ -40,7 +40,7 @@ impl Image {
             return source.take_optional(name, |name| Self::named(&render(name, scope)?));
         };
         source.take_optional(name, |_| {
-            Err::<(), _>("this workload has a `build` too; keep one of them".to_owned())
+            Err::<(), _>("these nodes have a `build` too; keep one of them".to_owned())
         })?;
         let folder = source.folder.as_deref().unwrap_or(Path::new("/"));
         let context = source.take(&build.context, |path| Ok(folder.join(render(path, scope)?)))?;

@@ -7,13 +7,11 @@ use serde_json::json;
 
 use super::file::{self, File, ReadFrom, Table, Text, Variant};
 use super::language::{Expression, Scope};
+use super::pool::{Pool, node_count};
 use super::request::Rules;
 use super::{FaultKind, Http, Image, Member, Request, Workload, member, params};
 use crate::model::{Promise, Promises, duration, text};
 use crate::source::{Mistake, Source};
-
-/// All nodes share one /24 with the clients, and leave room for virtual addresses.
-const MOST_NODES: u8 = 200;
 
 /// What the command line changes in a workload.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,15 +60,18 @@ impl Workload {
         let shared = Scope::new(json!({"params": params, "workload": {"dir": folder}}));
         let image = choices.image.as_deref().map(Image::named).transpose();
         let image = image.map_err(|why| Mistake(text::printable(&format!("--image: {why}"))))?;
-        let mut members = member::lay_out(source, &file, count, &shared, image.as_ref())?;
+        let pools = Pool::all(source, &file, count)?;
+        let mut members = member::lay_out(source, &pools, &shared, image.as_ref())?;
 
         for member in &mut members {
             let requests = Requests { source, failover, scopes: vec![member.scope.clone()] };
-            member.ready =
-                file.ready.as_ref().map(|ready| requests.ready(ready, &file.probe)).transpose()?.flatten();
+            let ready = pools.iter().find(|pool| pool.name() == member.pool).and_then(|pool| pool.ready);
+            member.ready = ready.map(|ready| requests.ready(ready, &file.probe)).transpose()?.flatten();
         }
-        let requests = Requests::to(&members, source, failover);
-        let ready_within = file.ready.as_ref().map(|ready| requests.period(&ready.within)).transpose()?;
+        let requests = Requests::to_candidates(&members, source, failover);
+        let candidates = members.iter().filter(|member| member.is_candidate).count();
+        let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
+        let quorum = source.take_optional(written, |count| quorum(*count, candidates))?;
         for unused in file.variant.values() {
             promise(source, &unused.promises, &mut Promises::default())?;
         }
@@ -94,7 +95,8 @@ impl Workload {
             write: file.write.as_ref().map(|write| requests.write(write)).transpose()?,
             read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,
             reads_all: file.read.as_ref().is_some_and(|read| read.from == ReadFrom::All),
-            ready_within: ready_within.flatten().unwrap_or((failover * 10).max(Duration::from_secs(20))),
+            ready_within: requests.ready_within(&pools)?,
+            quorum: quorum.unwrap_or(candidates / 2 + 1),
             members,
         }
         .at_speed(choices.speed.unwrap_or(1.0)))
@@ -108,9 +110,11 @@ fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a V
     })
 }
 
-fn node_count(count: &i64) -> Result<u8, String> {
-    let valid = u8::try_from(*count).ok().filter(|count| (1..=MOST_NODES).contains(count));
-    valid.ok_or_else(|| format!("a cluster has from 1 to {MOST_NODES} nodes, not {count}"))
+fn quorum(count: i64, candidates: usize) -> Result<usize, String> {
+    let valid = usize::try_from(count).ok().filter(|count| (1..=candidates).contains(count));
+    valid.ok_or_else(|| {
+        format!("a quorum is from 1 to {candidates}, the number of candidates, not {count}; leave it out for a majority")
+    })
 }
 
 fn period(text: &str) -> Result<Duration, String> {
@@ -137,8 +141,9 @@ struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    fn to(members: &[Member], source: &'a Source, failover: Duration) -> Self {
-        Self { source, failover, scopes: members.iter().map(|member| member.scope.clone()).collect() }
+    fn to_candidates(members: &[Member], source: &'a Source, failover: Duration) -> Self {
+        let candidates = members.iter().filter(|member| member.is_candidate);
+        Self { source, failover, scopes: candidates.map(|member| member.scope.clone()).collect() }
     }
 
     fn probe(&self, probe: &file::Probe) -> Result<Request, Mistake> {
@@ -188,6 +193,15 @@ impl<'a> Requests<'a> {
         let rules =
             Rules { ok: self.rule("ok", Some(ready.ok.as_ref().unwrap_or(&succeeded)))?, ..Rules::default() };
         self.request(ready.http.as_ref().unwrap_or(&probe.http), rules, &None, &None).map(Some)
+    }
+
+    /// All pools start at once, so the longest limit counts. Only the main pool's has a default.
+    fn ready_within(&self, pools: &[Pool]) -> Result<Duration, Mistake> {
+        let default = (self.failover * 10).max(Duration::from_secs(20));
+        pools.iter().try_fold(Duration::ZERO, |longest, pool| {
+            let written = pool.ready.map(|ready| self.period(&ready.within)).transpose()?.flatten();
+            Ok(longest.max(written.or(pool.key.is_none().then_some(default)).unwrap_or_default()))
+        })
     }
 
     fn request(

@@ -5,11 +5,12 @@ use std::net::Ipv4Addr;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use toml::Spanned;
 
-use super::file::{File, Table, Text};
+use super::file::{Table, Text};
 use super::language::{Scope, render};
+use super::pool::{MAIN_POOL, Pool};
 use super::{Image, Request};
 use crate::model::Node;
 use crate::source::{Mistake, Source};
@@ -17,14 +18,17 @@ use crate::source::{Mistake, Source};
 /// Where every node finds its data folder: `node.dir`.
 pub const DATA_DIR: &str = "/run/node";
 
-/// The address from which all clients speak. Node N is at 10.77.0.N.
+/// The address from which all clients speak. The nodes count up from 10.77.0.1, pool after pool.
 pub const CLIENTS_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 
 /// One node.
 #[derive(Debug)]
 pub struct Member {
     pub name: Node,
-    /// From 1.
+    pub pool: String,
+    /// Whether it may lead. Any other is a support node, which is neither probed nor written to.
+    pub is_candidate: bool,
+    /// From 1: among all candidates, or else within its pool.
     pub index: u8,
     pub ip: Ipv4Addr,
     /// What it is made from in Docker.
@@ -39,6 +43,10 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn is_in_main_pool(&self) -> bool {
+        self.pool == MAIN_POOL
+    }
+
     /// Whether some text is in any of its commands, variables or files.
     pub(super) fn mentions(&self, text: &str) -> bool {
         let words = self.programs.iter().flat_map(|program| {
@@ -75,33 +83,60 @@ impl Program {
     }
 }
 
-/// Lays out `count` nodes. `shared` holds the names that are the same for all of them, and `chosen` is an
-/// image to use in place of the file's.
+/// Where a node stands, as templates see it.
+#[derive(Serialize)]
+struct Seat<'a> {
+    name: String,
+    index: u8,
+    ip: Ipv4Addr,
+    dir: &'static str,
+    pool: &'a str,
+}
+
+fn seats<'a>(pools: &'a [Pool<'a>]) -> Vec<(&'a Pool<'a>, Seat<'a>)> {
+    let numbered = pools.iter().flat_map(|pool| (1..=pool.size).map(move |number| (pool, number)));
+    let mut candidates = 0;
+    let seats = numbered.zip(1..).map(|((pool, number), host)| {
+        candidates += u8::from(pool.is_candidate);
+        let index = if pool.is_candidate { candidates } else { number };
+        let ip = Ipv4Addr::new(10, 77, 0, host);
+        (pool, Seat { name: pool.node_name(number), index, ip, dir: DATA_DIR, pool: pool.name() })
+    });
+    seats.collect()
+}
+
+/// Lays out the nodes of all pools. `shared` holds the names that are the same for all of them, and `chosen`
+/// is an image to use in place of the main pool's.
 pub fn lay_out(
     source: &Source,
-    file: &File,
-    count: u8,
+    pools: &[Pool],
     shared: &Scope,
     chosen: Option<&Image>,
 ) -> Result<Vec<Member>, Mistake> {
-    let name = |index: u8| format!("n{index}");
-    let ip = |index: u8| Ipv4Addr::new(10, 77, 0, index);
-    let describe = |index| json!({"name": name(index), "index": index, "ip": ip(index), "dir": DATA_DIR});
-    let nodes: Vec<Value> = (1..=count).map(describe).collect();
-    let members = (1..=count).zip(&nodes).map(|(index, node)| {
-        let peers: Vec<&Value> = nodes.iter().filter(|other| *other != node).collect();
-        let scope = shared.with(json!({"node": node, "nodes": nodes, "peers": peers}));
-        let image = match chosen {
+    let seats = seats(pools);
+    let mut by_pool: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
+    for (_, seat) in &seats {
+        by_pool.entry(seat.pool).or_default().push(seat);
+    }
+    let nodes: Vec<&Seat> =
+        seats.iter().filter(|(pool, _)| pool.is_candidate).map(|(_, seat)| seat).collect();
+    let shared = shared.with(json!({"nodes": nodes, "pools": by_pool}));
+    let members = seats.iter().map(|(pool, seat)| {
+        let peers = Vec::from_iter(nodes.iter().filter(|other| other.ip != seat.ip));
+        let scope = shared.with(json!({"node": seat, "peers": peers}));
+        let image = match chosen.filter(|_| pool.key.is_none()) {
             Some(image) => Some(image.clone()),
-            None => Image::read(source, &file.image, &file.build, &scope)?,
+            None => Image::read(source, pool.image, pool.build, &scope)?,
         };
         Ok(Member {
-            name: Node::new(&name(index)),
-            index,
-            ip: ip(index),
-            programs: programs(source, file, &scope, image.is_some())?,
+            name: Node::new(&seat.name),
+            pool: seat.pool.to_owned(),
+            is_candidate: pool.is_candidate,
+            index: seat.index,
+            ip: seat.ip,
+            programs: programs(source, pool, &scope, image.is_some())?,
             image,
-            files: render_table(source, &file.files, &scope, inside_data_folder)?,
+            files: render_table(source, pool.files, &scope, inside_data_folder)?,
             ready: None,
             scope,
         })
@@ -109,24 +144,27 @@ pub fn lay_out(
     members.collect()
 }
 
-fn programs(source: &Source, file: &File, scope: &Scope, has_image: bool) -> Result<Vec<Program>, Mistake> {
-    let shared_env = render_table(source, &file.env, scope, variable_name)?;
-    let from_image = |place, arguments| match has_image {
-        true => Ok(Start::Image { arguments }),
-        false => Err(source
-            .mistake(place, "there is nothing to run; give [process.main] a `command`, or name an `image`")),
+fn programs(source: &Source, pool: &Pool, scope: &Scope, has_image: bool) -> Result<Vec<Program>, Mistake> {
+    let shared_env = render_table(source, pool.env, scope, variable_name)?;
+    let from_image = |place, arguments| {
+        if has_image {
+            return Ok(Start::Image { arguments });
+        }
+        let table = pool.key.map_or("process".to_owned(), |key| format!("pool.{key}.process"));
+        let message = format!("there is nothing to run; give [{table}.main] a `command`, or name an `image`");
+        Err(source.mistake(place, &message))
     };
-    if file.process.is_empty() {
+    if pool.process.is_empty() {
         return Ok(vec![Program {
             name: "main".to_owned(),
-            start: from_image(0..0, None)?,
+            start: from_image(pool.key.map_or(0..0, Spanned::span), None)?,
             env: shared_env,
         }]);
     }
     let words = |list: &Spanned<Vec<Text>>| -> Result<Vec<String>, Mistake> {
         list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
     };
-    let programs = file.process.iter().map(|(name, process)| {
+    let programs = pool.process.iter().map(|(name, process)| {
         let start = match (&process.command, &process.args) {
             (Some(_), Some(args)) => {
                 return Err(source

@@ -7,6 +7,7 @@ mod load;
 mod member;
 mod pace;
 mod params;
+mod pool;
 mod request;
 
 use std::time::Duration;
@@ -48,7 +49,10 @@ pub struct Workload {
     pub promises: Promises,
     pub tolerates: Vec<FaultKind>,
     pub torn: bool,
+    /// The nodes of all pools, in the order of their addresses.
     pub members: Vec<Member>,
+    /// How many candidates it takes to elect a leader.
+    pub quorum: usize,
     /// Whether the nodes need the files beside the workload.
     pub uses_folder: bool,
     pub probe: Request,
@@ -61,8 +65,18 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Every node, support nodes too.
     pub fn nodes(&self) -> Vec<Node> {
-        self.members.iter().map(|member| member.name.clone()).collect()
+        self.nodes_where(|_| true)
+    }
+
+    /// The nodes that may lead.
+    pub fn candidates(&self) -> Vec<Node> {
+        self.nodes_where(|member| member.is_candidate)
+    }
+
+    pub fn nodes_where(&self, fits: impl Fn(&Member) -> bool) -> Vec<Node> {
+        self.members.iter().filter(|member| fits(member)).map(|member| member.name.clone()).collect()
     }
 
     /// The longest gap between two claims that still joins them into one reign.
@@ -87,11 +101,11 @@ impl Workload {
         unmet.map(|(property, _, lack)| (property, lack))
     }
 
-    /// The node that a reply means by a name, an index, an address or an address with a port.
+    /// The candidate that a reply means by a name, an index, an address or an address with a port.
     pub fn identify(&self, id: &str) -> Option<&Node> {
         let host = id.split_once(':').map_or(id, |(host, _port)| host);
-        let mut members = self.members.iter();
-        let member = members.find(|member| {
+        let mut candidates = self.members.iter().filter(|member| member.is_candidate);
+        let member = candidates.find(|member| {
             member.name.as_str() == host || host.parse() == Ok(member.ip) || id.parse() == Ok(member.index)
         });
         member.map(|member| &member.name)

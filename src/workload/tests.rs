@@ -3,9 +3,34 @@ use serde_json::json;
 use super::*;
 use crate::history::Phase;
 use crate::model::Epoch;
-use crate::source::Source;
+use crate::source::{Mistake, Source};
 
 const EXAMPLE: &str = include_str!("../../tests/fixtures/python/workload.toml");
+
+const POOLED: &str = r#"
+nodes = 3
+failover = "1s"
+env = { TOP = "1" }
+process.main.command = ["elect", "{{ pools.store | map(attribute='ip') | join(',') }}"]
+probe = { http.url = "http://{{ node.ip }}/", leads = "json" }
+variant.lone.quorum = 1
+
+[pool.store]
+nodes = 2
+image = "store:1"
+files = { id = "{{ node.pool }} {{ node.index }} {{ peers | length }}" }
+ready = { http.url = "http://{{ node.ip }}/health", within = "1m" }
+
+[pool.spare]
+role = "candidate"
+process.main.command = ["spare"]
+files = { id = "{{ node.index }} of {{ nodes | length }}: {{ peers | map(attribute='name') | join(',') }}" }
+"#;
+
+/// A workload with pools, with one piece of text replaced.
+pub fn pooled(from: &str, to: &str) -> Result<Workload, Mistake> {
+    Workload::load(&source(&POOLED.replacen(from, to, 1)), &Choices::default())
+}
 
 pub fn source(text: &str) -> Source {
     Source {
@@ -145,4 +170,71 @@ fn a_node_is_known_by_name_index_or_address() {
         assert_eq!(workload.identify(id), Some(&Node::new("n12")), "{id}");
     }
     assert_eq!(workload.identify("10.77.0.13"), None);
+}
+
+#[test]
+fn pools_follow_the_main_one_in_the_order_of_the_file() {
+    let workload = pooled("", "").unwrap();
+    let seats = workload.members.iter().map(|member| format!("{} {}", member.name, member.ip));
+    assert_eq!(
+        Vec::from_iter(seats.skip(2)),
+        ["n3 10.77.0.3", "store1 10.77.0.4", "store2 10.77.0.5", "spare1 10.77.0.6"]
+    );
+    assert_eq!(workload.candidates(), ["n1", "n2", "n3", "spare1"].map(Node::new));
+    assert_eq!(workload.identify("4"), Some(&Node::new("spare1")));
+    assert_eq!(workload.identify("store1"), None);
+}
+
+#[test]
+fn templates_see_every_pool_and_only_candidates_as_peers() {
+    let members = pooled("", "").unwrap().members;
+    assert_eq!(
+        members[0].programs[0].start,
+        Start::Command(vec!["elect".into(), "10.77.0.4,10.77.0.5".into()])
+    );
+    assert_eq!(members[4].files["id"], "store 2 4");
+    assert_eq!(members[5].files["id"], "4 of 4: n1,n2,n3");
+}
+
+#[test]
+fn a_pool_takes_nothing_from_the_top_level_or_the_command_line() {
+    let choices = Choices { nodes: Some(1), image: Some("mine".into()), ..Choices::default() };
+    let workload = Workload::load(&source(POOLED), &choices).unwrap();
+    let [main, store, _, spare] = &workload.members[..] else { panic!("{:?}", workload.nodes()) };
+    let images = [main, store, spare].map(|member| member.image.clone());
+    assert_eq!(images, [Image::named("mine").ok(), Image::named("store:1").ok(), None]);
+    assert_eq!([main, store, spare].map(|member| member.programs[0].env.len()), [1, 0, 0]);
+    assert_eq!([main, store, spare].map(|member| member.ready.is_some()), [false, true, false]);
+    assert_eq!(workload.ready_within, Duration::from_secs(60));
+}
+
+#[test]
+fn a_quorum_is_a_majority_of_the_candidates_unless_the_file_or_a_variant_says() {
+    assert_eq!(pooled("", "").unwrap().quorum, 3);
+    assert_eq!(pooled("", "quorum = 4").unwrap().quorum, 4);
+    let lone = Choices { variant: Some("lone".into()), ..Choices::default() };
+    assert_eq!(Workload::load(&source(&format!("quorum = 4{POOLED}")), &lone).unwrap().quorum, 1);
+}
+
+#[test]
+fn a_mistake_in_a_pool_names_its_line_and_the_way_out() {
+    for (from, to, advice) in [
+        ("[pool.store]", "[pool.My_store]", "small letters, digits and dashes"),
+        ("[pool.store]", "[pool.n1]", "end it with a letter"),
+        ("[pool.store]", "[pool.n]", "pick another name"),
+        ("[pool.store]", "[pool.main]", "pick another name"),
+        ("[pool.store]", "[pool.idle]\n[pool.store]", "give [pool.idle.process.main] a `command`"),
+        ("nodes = 2", "nodes = 0", "at least 1 node"),
+        ("nodes = 2", "nodes = 198", "adds 198 to 3"),
+        ("nodes = 2", "node = 2", "did you mean `nodes`?"),
+        ("\"candidate\"", "'candidates'", "did you mean `candidate`?"),
+        ("http.url = \"http://{{ node.ip }}/health\"", "ok = 'true'", "give [pool.store.ready] an `http`"),
+        ("pools.store", "pools.stor", "did you mean `store`?"),
+        ("nodes = 3", "quorum = 5\nnodes = 3", "from 1 to 4"),
+        ("nodes = 3", "quorum = 0\nnodes = 3", "from 1 to 4"),
+    ] {
+        let line = POOLED[..POOLED.find(from).unwrap()].split('\n').count();
+        let message = pooled(from, to).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
 }
