@@ -2,8 +2,33 @@
 //! and `R` its record on disk.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+/// One node of an algorithm: a state machine with no I/O. In each turn its host hands it the input that
+/// has piled up, ticks it, and takes its work.
+pub trait Algorithm<M, R> {
+    fn handle(&mut self, input: Input<M>, now: Now);
+
+    fn tick(&mut self, now: Now);
+
+    fn take_work(&mut self) -> Work<M, R>;
+
+    /// When `tick` next has something to do, on the monotonic clock.
+    fn deadline(&self) -> Option<Duration>;
+
+    fn status(&self, now: Now) -> Status;
+}
+
+/// A reading of a node's two clocks. It means nothing on another node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Now {
+    /// Since the node last started. It never goes back.
+    pub monotonic: Duration,
+    /// Since 1970. It may be stepped either way.
+    pub wall: Duration,
+}
 
 /// A node's place in the cluster, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,7 +51,7 @@ pub enum Input<M> {
     Request(Ticket, Request),
 }
 
-/// What a client asks of the replicated set.
+/// What a client asks of the set that the cluster keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Add(u64),

@@ -6,6 +6,8 @@
 mod contract;
 mod host;
 mod raft;
+#[cfg(test)]
+mod simulation;
 
 /// The specimen to run.
 #[derive(Debug, clap::Subcommand)]

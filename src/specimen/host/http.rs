@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::specimen::contract::{Answer, Request, Status};
 
@@ -18,10 +18,13 @@ const PORT: u16 = 8000;
 /// A request, and where its answer goes.
 pub type Call = (Request, oneshot::Sender<Answer>);
 
+/// Where the answer to "do you lead?" goes.
+pub type Probe = oneshot::Sender<Status>;
+
 type Reply = (StatusCode, Json<Value>);
 
 /// Binds the port, and serves it in a task of its own.
-pub fn serve(address: IpAddr, status: watch::Receiver<Status>, calls: mpsc::Sender<Call>) -> Result<()> {
+pub fn serve(address: IpAddr, probes: mpsc::Sender<Probe>, calls: mpsc::Sender<Call>) -> Result<()> {
     let listener = std::net::TcpListener::bind((address, PORT))
         .with_context(|| format!("cannot listen for clients on {address}, TCP port {PORT}"))?;
     listener.set_nonblocking(true)?;
@@ -30,11 +33,18 @@ pub fn serve(address: IpAddr, status: watch::Receiver<Status>, calls: mpsc::Send
         let _ = stream.set_nodelay(true);
     });
     let router = Router::new()
-        .route("/status", get(move || std::future::ready(Json(*status.borrow()))))
+        .route("/status", get(status).with_state(probes))
         .route("/items", get(read).post(add))
         .with_state(calls);
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
+}
+
+async fn status(State(probes): State<mpsc::Sender<Probe>>) -> Result<Json<Status>, StatusCode> {
+    let (probe, answer) = oneshot::channel();
+    // Both fail only while the node shuts down.
+    let _ = probes.send(probe).await;
+    answer.await.map(Json).map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }
 
 async fn read(State(calls): State<mpsc::Sender<Call>>) -> Reply {
@@ -60,9 +70,7 @@ async fn ask(calls: &mpsc::Sender<Call>, request: Request) -> Reply {
         Answer::Added { term } => (StatusCode::OK, json!({ "term": term })),
         Answer::Items(items) => (StatusCode::OK, json!({ "items": items })),
         Answer::Refused(reason) => (StatusCode::CONFLICT, json!({ "error": reason })),
-        Answer::Unknown => {
-            (StatusCode::SERVICE_UNAVAILABLE, json!({ "error": "lost the lead; outcome unknown" }))
-        }
+        Answer::Unknown => (StatusCode::SERVICE_UNAVAILABLE, json!({ "error": "the outcome is unknown" })),
     };
     (code, Json(body))
 }

@@ -11,16 +11,16 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::contract::{Answer, Input, NodeId, Status, Ticket, Work};
-use http::Call;
+use super::contract::{Algorithm, Answer, Input, NodeId, Now, Status, Ticket, Work};
+use http::{Call, Probe};
 use journal::Journal;
 use peers::Peers;
 
@@ -75,41 +75,65 @@ pub struct Host<M, R> {
     calls: mpsc::Receiver<Call>,
     unanswered: BTreeMap<Ticket, oneshot::Sender<Answer>>,
     tickets_issued: u64,
-    status: watch::Sender<Status>,
+    probes: mpsc::Receiver<Probe>,
+    status_logged: Option<Status>,
 }
 
 impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R> {
     /// Opens the sockets and the disk, and returns the records of the node's earlier lives.
-    ///
-    /// Clients are served only while the caller awaits, so the first status that they see is the one
-    /// given to a `perform` before the first `wait`.
     pub fn open(placement: &Placement) -> Result<(Self, Vec<R>)> {
         let address = placement.own_address()?;
         // The ports come first: they stop a second copy of this node before it touches the journal.
         let peers = Peers::bind(address, &placement.cluster)?;
-        let status = watch::Sender::default();
-        let (caller, calls) = mpsc::channel(TURN_MAX);
-        http::serve(address, status.subscribe(), caller)?;
+        let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
+        http::serve(address, prober, caller)?;
         let (journal, records) = Journal::open(&placement.dir)?;
-        let unanswered = BTreeMap::new();
-        let host =
-            Self { started: Instant::now(), journal, peers, calls, unanswered, tickets_issued: 0, status };
+        let (started, unanswered) = (Instant::now(), BTreeMap::new());
+        let host = Self {
+            started,
+            journal,
+            peers,
+            calls,
+            unanswered,
+            tickets_issued: 0,
+            probes,
+            status_logged: None,
+        };
         Ok((host, records))
     }
 
-    /// The time since the host was opened.
-    pub fn now(&self) -> Duration {
-        self.started.elapsed()
+    pub fn now(&self) -> Now {
+        Now { monotonic: self.started.elapsed(), wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
-    /// Sleeps until there is input or `deadline` has come, and returns what has piled up.
-    pub async fn wait(&mut self, deadline: Duration) -> Vec<Input<M>> {
+    /// Gives a node turn after turn, until the disk fails.
+    pub async fn run(mut self, mut node: impl Algorithm<M, R>) -> Result<()> {
+        let mut probes = Vec::new();
+        loop {
+            self.perform(node.take_work())?;
+            // The clock is read after the question came. An answer kept from earlier could predate a pause.
+            self.report(node.status(self.now()), &mut probes);
+            let inputs = self.wait(node.deadline(), &mut probes).await;
+            // Input goes before the timer: a node that was held up may have a heartbeat waiting.
+            let now = self.now();
+            for input in inputs {
+                node.handle(input, now);
+            }
+            node.tick(now);
+        }
+    }
+
+    /// Sleeps until there is input or a probe, or `deadline` has come, and returns the input that has piled up.
+    async fn wait(&mut self, deadline: Option<Duration>, probes: &mut Vec<Probe>) -> Vec<Input<M>> {
         let mut calls = Vec::new();
         tokio::select! {
             _ = self.calls.recv_many(&mut calls, TURN_MAX) => {}
+            _ = self.probes.recv_many(probes, TURN_MAX) => {}
             () = self.peers.readable() => {}
-            () = sleep_until(self.started + deadline) => {}
+            () = sleep_until(self.started + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
+        // Whatever woke the node, requests that are already here belong to this turn.
+        calls.extend(std::iter::from_fn(|| self.calls.try_recv().ok()).take(TURN_MAX - calls.len()));
         let messages = self.peers.receive(TURN_MAX);
         let mut inputs: Vec<_> = messages.map(|(from, message)| Input::Message(from, message)).collect();
         for (request, reply) in calls {
@@ -121,13 +145,20 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
         inputs
     }
 
-    /// Syncs the records, and only then shows the rest of the work, and the status, to the world.
-    pub fn perform(&mut self, work: Work<M, R>, status: Status) -> Result<()> {
-        self.journal.append(&work.records)?;
-        if self.status.send_replace(status) != status {
+    fn report(&mut self, status: Status, probes: &mut Vec<Probe>) {
+        if self.status_logged.replace(status) != Some(status) {
             // A closed log is no reason to stop.
             let _ = std::io::stderr().write_all(format!("{status}\n").as_bytes());
         }
+        for probe in probes.drain(..) {
+            // The client may have hung up.
+            let _ = probe.send(status);
+        }
+    }
+
+    /// Syncs the records, and only then shows the rest of the work to the world.
+    fn perform(&mut self, work: Work<M, R>) -> Result<()> {
+        self.journal.append(&work.records)?;
         for (to, message) in &work.messages {
             self.peers.send(*to, message)?;
         }

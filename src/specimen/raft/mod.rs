@@ -1,11 +1,9 @@
-//! The Raft specimen's command: its flags, and the loop that joins the algorithm in `node` to a host.
+//! The Raft specimen's command: its flags, which start the algorithm in `node` on a host.
 
 mod durable;
 mod flaw;
 mod message;
 mod node;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;
 
@@ -39,18 +37,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { placement, timeout_min_ms, timeout_max_ms, flaw } = arguments;
     let timeout = timeout_range(timeout_min_ms, timeout_max_ms)?;
     let config = Config { id: placement.id(), cluster_size: placement.cluster_size(), timeout, flaw };
-    let (mut host, records) = Host::open(&placement)?;
-    let mut node = Node::start(config, records, ChaCha8Rng::from_seed(rand::random()), host.now());
-    loop {
-        host.perform(node.take_work(), node.status())?;
-        let inputs = host.wait(node.deadline()).await;
-        // Input goes before the timer: a node that was held up may have a heartbeat waiting.
-        let now = host.now();
-        for input in inputs {
-            node.handle(input, now);
-        }
-        node.tick(now);
-    }
+    let (host, records) = Host::open(&placement)?;
+    let node = Node::start(config, records, ChaCha8Rng::from_seed(rand::random()), host.now().monotonic);
+    host.run(node).await
 }
 
 fn timeout_range(min_ms: u32, max_ms: u32) -> Result<RangeInclusive<Duration>> {

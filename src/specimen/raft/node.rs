@@ -17,7 +17,7 @@ use rand::rngs::ChaCha8Rng;
 use super::durable::{Ballot, Durable, Entry, Index, Position, Record, Term};
 use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
-use crate::specimen::contract::{Answer, Input, NodeId, Request, Role, Status, Ticket, Work};
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
 
 /// The most requests that may wait for a commit. A leader that is cut off refuses the rest.
 pub const PENDING_MAX: usize = 1024;
@@ -68,7 +68,6 @@ struct Pending {
     request: Request,
 }
 
-// What the host calls.
 impl Node {
     /// Starts as a follower, from the records of all earlier lives.
     pub fn start(config: Config, records: Vec<Record>, random: ChaCha8Rng, now: Duration) -> Self {
@@ -81,8 +80,10 @@ impl Node {
         node.reset_election_timer(now);
         node
     }
+}
 
-    pub fn status(&self) -> Status {
+impl Algorithm<Message, Record> for Node {
+    fn status(&self, _: Now) -> Status {
         let (role, leader) = match self.state {
             State::Follower { leader } => (Role::Follower, leader),
             State::Candidate { .. } => (Role::Candidate, None),
@@ -91,12 +92,11 @@ impl Node {
         Status { role, term: self.term(), leader }
     }
 
-    /// When `tick` next has something to do.
-    pub fn deadline(&self) -> Duration {
-        self.deadline
+    fn deadline(&self) -> Option<Duration> {
+        Some(self.deadline)
     }
 
-    pub fn tick(&mut self, now: Duration) {
+    fn tick(&mut self, Now { monotonic: now, .. }: Now) {
         match self.state {
             _ if now < self.deadline => {}
             State::Leader { .. } => self.heartbeat(now),
@@ -104,22 +104,25 @@ impl Node {
         }
     }
 
-    pub fn handle(&mut self, input: Input<Message>, now: Duration) {
+    fn handle(&mut self, input: Input<Message>, now: Now) {
         match input {
-            Input::Message(from, message) => self.on_message(from, message, now),
+            Input::Message(from, message) => self.on_message(from, message, now.monotonic),
             Input::Request(ticket, request) => self.on_request(ticket, request),
         }
     }
 
     /// Ends a turn. A leader does its rounds here, so that all of the turn's requests share a batch.
-    pub fn take_work(&mut self) -> Work<Message, Record> {
+    fn take_work(&mut self) -> Work<Message, Record> {
         self.advance_commit();
         self.answer_pending();
         let last = self.durable.log.last().index;
         self.replicate(|progress| !progress.in_flight && progress.assumed < last);
         std::mem::take(&mut self.work)
     }
+}
 
+// Messages.
+impl Node {
     fn on_message(&mut self, from: NodeId, Message { term, body }: Message, now: Duration) {
         if term > self.term() {
             self.record(Record::Ballot(Ballot { term, vote: None }));

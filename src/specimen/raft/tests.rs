@@ -1,84 +1,73 @@
 //! Raft keeps its promises, and each flaw breaks the one that it should: in whole simulated clusters,
 //! and on one node for the corners that chance rarely reaches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
 
-use super::durable::{Ballot, Entry, Position, Record};
+use super::durable::{Ballot, Durable, Entry, Position, Record};
 use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
-use super::node::{Node, PENDING_MAX};
-use super::simulation::{Breach, Simulation, Weather, config};
+use super::node::{Config, Node, PENDING_MAX};
 use super::timeout_range;
-use crate::specimen::contract::{Answer, Input, NodeId, Request, Role, Ticket, Work};
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket, Work};
 use crate::specimen::host::DATAGRAM_BYTES_MAX;
+use crate::specimen::simulation::{Boot, Breach, RisingTerms, Simulation};
 
-/// Overlapping faults of every kind.
-fn storm(cluster: &mut Simulation) {
-    for _ in 0..16 {
-        let delay_max_ms = [2, 20, 60, 250][cluster.random.random_range(0..4)];
-        cluster.weather = Weather { loss: 0.1, duplication: 0.1, crash_while_syncing: 0.005, delay_max_ms };
-        let some: Vec<_> = cluster.ids().filter(|_| cluster.random.random_bool(0.4)).collect();
-        let others: Vec<_> = cluster.ids().filter(|id| !some.contains(id)).collect();
-        let links = some.iter().flat_map(|&one| others.iter().map(move |&other| (one, other)));
-        match cluster.random.random_range(0..8) {
-            0 => cluster.leader().into_iter().for_each(|leader| cluster.isolate(leader)),
-            1 => cluster.cuts = links.flat_map(|(one, other)| [(one, other), (other, one)]).collect(),
-            2 => cluster.cuts = links.collect(),
-            3 => some.iter().for_each(|&id| cluster.crash(id)),
-            4 => cluster.ids().for_each(|id| cluster.restart(id)),
-            5 => some.iter().for_each(|&id| cluster.restart(id)),
-            _ => cluster.heal(),
-        }
-        let length = cluster.random.random_range(50..800);
-        cluster.run_ms(length);
-        cluster.read_everywhere();
-    }
+type Cluster = Simulation<Message, Record>;
+
+fn config(id: NodeId, cluster_size: usize, flaw: Flaw) -> Config {
+    Config { id, cluster_size, timeout: Duration::from_millis(150)..=Duration::from_millis(300), flaw }
 }
 
-/// Heals, and requires a leader that takes writes and answers a read.
-fn recover(cluster: &mut Simulation, seed: u64) {
-    cluster.heal();
-    cluster.run_ms(1500);
-    let (writes, reads) = (cluster.acknowledged.len(), cluster.reads_answered);
-    cluster.read_everywhere();
-    cluster.run_ms(100);
-    assert!(cluster.acknowledged.len() > writes, "seed {seed}: no write after the heal");
-    assert!(cluster.reads_answered > reads, "seed {seed}: no read after the heal");
+fn cluster(size: usize, flaw: Flaw, seed: u64) -> Cluster {
+    let boot: Boot<_, _> = Box::new(move |id, disk, random, now| {
+        Box::new(Node::start(config(id, size, flaw), disk, random, now.monotonic))
+    });
+    Simulation::new(size, seed, RisingTerms::All, boot)
+}
+
+/// If each position has only ever had one entry, with one predecessor, logs match by induction.
+fn logs_match(cluster: &Cluster) -> bool {
+    let mut links = BTreeMap::new();
+    cluster.disks().all(|disk| {
+        let mut replayed = Durable::default();
+        disk.iter().all(|&record| {
+            replayed.apply(record);
+            let Record::Entry(index, entry) = record else { return true };
+            let link = (entry, replayed.log.position(index - 1));
+            *links.entry(Position { term: entry.term, index }).or_insert(link) == link
+        })
+    })
 }
 
 /// Rounds of isolating the leader until a successor has taken writes.
 fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
-    let mut cluster = Simulation::new(5, flaw, seed);
-    recover(&mut cluster, seed);
-    for _ in 0..3 {
-        let old = cluster.leader().unwrap();
+    let mut cluster = cluster(5, flaw, seed);
+    cluster.depose(|cluster, old| {
         cluster.isolate(old);
         if restart_followers {
             // A heartbeat from before the cut would tell the restarted nodes their term again.
             cluster.run_ms(10);
             cluster.ids().filter(|&id| id != old).for_each(|id| cluster.restart(id));
         }
-        let before = cluster.acknowledged.len();
-        cluster.run_ms(1000);
-        assert!(cluster.acknowledged[before..].iter().any(|&(_, id)| id != old), "seed {seed}: no successor");
-        recover(&mut cluster, seed);
-    }
-    cluster.breaches
+    });
+    assert!(flaw == Flaw::ForgetsTerm || logs_match(&cluster), "seed {seed}");
+    cluster.ledger.breaches
 }
 
 #[test]
 fn raft_is_safe_in_a_storm_and_recovers_after_it() {
     let mut reigns = 0;
     for seed in 0..120 {
-        let mut cluster = Simulation::new([3, 5, 4, 3, 2, 1][seed as usize % 6], Flaw::None, seed);
-        storm(&mut cluster);
-        recover(&mut cluster, seed);
-        assert_eq!(cluster.breaches, BTreeSet::new(), "seed {seed}");
-        reigns += cluster.leaders.len();
+        let mut cluster = cluster([3, 5, 4, 3, 2, 1][seed as usize % 6], Flaw::None, seed);
+        cluster.storm(|_| {});
+        cluster.recover();
+        assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
+        assert!(logs_match(&cluster), "seed {seed}");
+        reigns += cluster.ledger.leaders.len();
     }
     assert!(reigns > 400, "only {reigns} leaders were elected, which proves little");
 }
@@ -108,10 +97,9 @@ fn forgets_term_elects_two_leaders_in_one_term() {
 #[test]
 fn flawed_nodes_keep_running_through_the_consequences() {
     for seed in 0..20 {
-        let mut cluster =
-            Simulation::new(3, [Flaw::ForgetsTerm, Flaw::AcksBeforeCommit][seed as usize % 2], seed);
-        storm(&mut cluster);
-        recover(&mut cluster, seed);
+        let mut cluster = cluster(3, [Flaw::ForgetsTerm, Flaw::AcksBeforeCommit][seed as usize % 2], seed);
+        cluster.storm(|_| {});
+        cluster.recover();
     }
 }
 
@@ -128,15 +116,19 @@ fn restarted(records: Vec<Record>) -> Node {
 
 fn leader_with(terms: &[u64]) -> Node {
     let mut node = node_with(terms);
-    node.tick(node.deadline());
-    let term = node.status().term;
+    run_out_timer(&mut node);
+    let term = node.status(Now::default()).term;
     tell(&mut node, 2, term, Body::Vote { granted: true });
-    assert_eq!(node.status().role, Role::Leader);
+    assert_eq!(node.status(Now::default()).role, Role::Leader);
     node
 }
 
+fn run_out_timer(node: &mut Node) {
+    node.tick(Now { monotonic: node.deadline().unwrap(), ..Now::default() });
+}
+
 fn tell(node: &mut Node, from: usize, term: u64, body: Body) -> Work<Message, Record> {
-    node.handle(Input::Message(NodeId(from), Message { term, body }), Duration::ZERO);
+    node.handle(Input::Message(NodeId(from), Message { term, body }), Now::default());
     node.take_work()
 }
 
@@ -168,7 +160,7 @@ fn an_inherited_entry_is_committed_only_beneath_one_of_the_leaders_term() {
     let mut leader = leader_with(&[1]);
     let mut committed_after = |matched| {
         tell(&mut leader, 2, 2, Body::Accepted { matched });
-        leader.tick(leader.deadline());
+        run_out_timer(&mut leader);
         let Some(Body::Append { committed, .. }) = bodies(leader.take_work()).pop() else {
             panic!("no heartbeat")
         };
@@ -182,7 +174,7 @@ fn an_inherited_entry_is_committed_only_beneath_one_of_the_leaders_term() {
 fn a_long_divergence_is_found_in_one_round_trip() {
     let mut leader = leader_with(&[[1; 500], [3; 500]].concat());
     let mut follower = node_with(&[1; 2000]);
-    leader.tick(leader.deadline());
+    run_out_timer(&mut leader);
     let rejection = bodies(tell(&mut follower, 2, 4, bodies(leader.take_work()).remove(0))).remove(0);
     let batch = bodies(tell(&mut leader, 2, 4, rejection)).remove(0);
     assert_eq!(bodies(tell(&mut follower, 2, 4, batch)), [Body::Accepted { matched: 500 + BATCH_MAX }]);
@@ -192,7 +184,7 @@ fn a_long_divergence_is_found_in_one_round_trip() {
 fn a_leader_that_is_cut_off_holds_a_bounded_number_of_requests_until_it_is_deposed() {
     let mut leader = leader_with(&[]);
     for number in 0..=PENDING_MAX as u64 {
-        leader.handle(Input::Request(Ticket(number), Request::Add(number)), Duration::ZERO);
+        leader.handle(Input::Request(Ticket(number), Request::Add(number)), Now::default());
     }
     let work = leader.take_work();
     assert_eq!(work.records.len(), PENDING_MAX);
