@@ -17,6 +17,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use super::contract::{Algorithm, Answer, Input, NodeId, Now, Status, Ticket, Work};
@@ -130,7 +131,12 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
             _ = self.calls.recv_many(&mut calls, TURN_MAX) => {}
             _ = self.probes.recv_many(probes, TURN_MAX) => {}
             () = self.peers.readable() => {}
-            () = sleep_until(self.started + deadline.unwrap_or_default()), if deadline.is_some() => {}
+            () = sleep_until(self.started + deadline.unwrap_or_default()), if deadline.is_some() => {
+                // After a pause the timer fires before the sockets have been looked at. What waits there came
+                // first: one yield lets the runtime notice it, and one more lets the connections be read.
+                yield_now().await;
+                yield_now().await;
+            }
         }
         // Whatever woke the node, requests that are already here belong to this turn.
         calls.extend(std::iter::from_fn(|| self.calls.try_recv().ok()).take(TURN_MAX - calls.len()));
