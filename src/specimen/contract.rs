@@ -100,6 +100,8 @@ pub enum Role {
     Follower,
     Candidate,
     Leader,
+    /// It serves the election, and never stands in it.
+    Store,
 }
 
 impl fmt::Display for Status {
@@ -109,6 +111,8 @@ impl fmt::Display for Status {
             (Role::Follower, None) => write!(formatter, "follower"),
             (Role::Candidate, _) => write!(formatter, "candidate"),
             (Role::Leader, _) => write!(formatter, "leader"),
+            (Role::Store, Some(leader)) => write!(formatter, "store, leased to {leader}"),
+            (Role::Store, None) => write!(formatter, "store, leased to nobody"),
         }?;
         write!(formatter, " in term {}", self.term)
     }

@@ -5,6 +5,7 @@
 
 mod contract;
 mod host;
+mod lease;
 mod raft;
 #[cfg(test)]
 mod simulation;
@@ -14,6 +15,8 @@ mod simulation;
 pub enum Specimen {
     /// One node of a Raft cluster that keeps a set of numbers
     Raft(raft::Arguments),
+    /// One node of a cluster that elects by lease: the store if it is last in --cluster, else a candidate
+    Lease(lease::Arguments),
 }
 
 /// Runs one node until it is killed.
@@ -21,5 +24,6 @@ pub fn run(specimen: Specimen) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match specimen {
         Specimen::Raft(arguments) => runtime.block_on(raft::run(arguments)),
+        Specimen::Lease(arguments) => runtime.block_on(lease::run(arguments)),
     }
 }

@@ -5,6 +5,7 @@ mod clocks;
 mod conformance;
 mod docker;
 mod harness;
+mod lease;
 mod machine;
 mod main_job;
 mod sandbox;

@@ -1,0 +1,34 @@
+//! The bugs that can be planted in the lease. Each method is one decision, with the right answer last.
+
+use std::time::Duration;
+
+use super::message::Token;
+use crate::specimen::contract::Now;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flaw {
+    /// A correct lease, with fencing
+    None,
+    /// The resource takes any token
+    Unfenced,
+    /// The holder times its lease on the wall clock
+    WallClock,
+}
+
+impl Flaw {
+    /// Whether the resource takes a write with this token.
+    pub fn admits(self, token: Token, highest_seen: Token) -> bool {
+        match self {
+            Self::Unfenced => true,
+            _ => token >= highest_seen,
+        }
+    }
+
+    /// The time by which a holder judges its lease.
+    pub fn lease_time(self, now: Now) -> Duration {
+        match self {
+            Self::WallClock => now.wall,
+            _ => now.monotonic,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The lease specimen's command: its flags, which start a `candidate` or the `store` on a host.
+//!
+//! A lock service lets one candidate lead for a time, with a token that rises. That keeps leaders apart
+//! only as far as clocks agree, and a holder that was paused works on, unaware. What keeps the data safe
+//! is the resource, which refuses a token lower than one that it has seen.
+
+mod candidate;
+mod flaw;
+mod lock;
+mod message;
+mod resource;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
+use super::contract::NodeId;
+use super::host::{Host, Placement};
+use candidate::Candidate;
+use flaw::Flaw;
+use store::Store;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    placement: Placement,
+    /// How long a lease lasts, the same on every node; renewals come four times as often
+    #[arg(long, value_name = "MS", default_value_t = 400, value_parser = clap::value_parser!(u32).range(1..))]
+    lease_ms: u32,
+    /// The bug to plant
+    #[arg(long, value_enum, default_value_t = Flaw::None)]
+    flaw: Flaw,
+}
+
+/// What all nodes agree on.
+#[derive(Clone, Copy)]
+struct Config {
+    store: NodeId,
+    lease: Duration,
+    flaw: Flaw,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { placement, lease_ms, flaw } = arguments;
+    let size = placement.cluster_size();
+    ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
+    let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
+    let (host, records) = Host::open(&placement)?;
+    let now = host.now();
+    if placement.id() == config.store {
+        host.run(Store::start(config, records, now)).await
+    } else {
+        host.run(Candidate::start(config, placement.id(), ChaCha8Rng::from_seed(rand::random()), now)).await
+    }
+}

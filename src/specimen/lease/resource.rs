@@ -1,0 +1,43 @@
+//! The resource that the lease guards: a set of numbers behind a fence. It knows no clock and no lock.
+
+use std::collections::BTreeSet;
+
+use super::flaw::Flaw;
+use super::message::{PAGE_MAX, Token};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    New,
+    /// A copy of a write that was taken. To refuse it now would deny a write that has had its effect.
+    Repeated,
+    Fenced,
+}
+
+#[derive(Default)]
+pub struct Resource {
+    /// Only ever appended to, so that pages read at different times fit together.
+    items: Vec<u64>,
+    taken: BTreeSet<(Token, u64)>,
+}
+
+impl Resource {
+    pub fn admission(&self, token: Token, value: u64, flaw: Flaw) -> Admission {
+        let highest_seen = self.taken.last().map_or(0, |&(token, _)| token);
+        if self.taken.contains(&(token, value)) {
+            Admission::Repeated
+        } else if flaw.admits(token, highest_seen) {
+            Admission::New
+        } else {
+            Admission::Fenced
+        }
+    }
+
+    pub fn add(&mut self, token: Token, value: u64) {
+        self.taken.insert((token, value));
+        self.items.push(value);
+    }
+
+    pub fn page(&self, skip: usize) -> Vec<u64> {
+        self.items.iter().skip(skip).take(PAGE_MAX).copied().collect()
+    }
+}

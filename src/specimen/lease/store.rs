@@ -1,0 +1,94 @@
+//! The support node: the lock service and the resource, which share a disk and an address but no state.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Config;
+use super::flaw::Flaw;
+use super::lock::{Client, Lock};
+use super::message::{Body, Message, Token};
+use super::resource::{Admission, Resource};
+use crate::specimen::contract::{Algorithm, Answer, Input, Now, Role, Status, Work};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Issued(Token),
+    Written(Token, u64),
+}
+
+pub struct Store {
+    flaw: Flaw,
+    lock: Lock,
+    resource: Resource,
+    work: Work<Message, Record>,
+}
+
+impl Store {
+    /// Starts from the records of all earlier lives.
+    pub fn start(config: Config, records: Vec<Record>, now: Now) -> Self {
+        let (mut latest, mut resource) = (0, Resource::default());
+        for record in records {
+            match record {
+                Record::Issued(token) => latest = token,
+                Record::Written(token, value) => resource.add(token, value),
+            }
+        }
+        let lock = Lock::start(config.lease, latest, now.monotonic);
+        Self { flaw: config.flaw, lock, resource, work: Work::default() }
+    }
+
+    fn reply(&mut self, client: Client, body: Body, now: Duration) -> Option<Body> {
+        Some(match body {
+            Body::Acquire { sent } => {
+                let latest = self.lock.token();
+                let token = self.lock.acquire(client, now)?;
+                self.work.records.extend((token > latest).then_some(Record::Issued(token)));
+                Body::Granted { sent, token }
+            }
+            Body::Renew { sent, token } => match self.lock.renew(client, token, now) {
+                true => Body::Granted { sent, token },
+                false => Body::Ended { token },
+            },
+            Body::Write { call, token, value } => match self.resource.admission(token, value, self.flaw) {
+                Admission::New => {
+                    self.resource.add(token, value);
+                    self.work.records.push(Record::Written(token, value));
+                    Body::Written { call, token }
+                }
+                Admission::Repeated => Body::Written { call, token },
+                Admission::Fenced => Body::Fenced { call },
+            },
+            Body::Read { call, skip } => Body::Page { call, skip, items: self.resource.page(skip) },
+            _ => return None,
+        })
+    }
+}
+
+impl Algorithm<Message, Record> for Store {
+    fn handle(&mut self, input: Input<Message>, now: Now) {
+        match input {
+            Input::Message(from, Message { life, body }) => {
+                let reply = self.reply((from, life), body, now.monotonic);
+                self.work.messages.extend(reply.map(|body| (from, Message { life, body })));
+            }
+            Input::Request(ticket, _) => self.work.answers.push((ticket, Answer::Refused("ask a candidate"))),
+        }
+    }
+
+    /// A lease is seen to be over when somebody next asks, so there are no timers.
+    fn tick(&mut self, _: Now) {}
+
+    fn take_work(&mut self) -> Work<Message, Record> {
+        std::mem::take(&mut self.work)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        None
+    }
+
+    fn status(&self, now: Now) -> Status {
+        let leader = self.lock.holder(now.monotonic).map(|(node, _)| node);
+        Status { role: Role::Store, term: self.lock.token(), leader }
+    }
+}

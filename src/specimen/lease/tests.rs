@@ -1,0 +1,178 @@
+//! The lease keeps its promises, and each flaw breaks the one that it should: in whole simulated clusters,
+//! and on one node for the corners that chance rarely reaches.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::Config;
+use super::candidate::{Candidate, PENDING_MAX};
+use super::flaw::Flaw;
+use super::message::{Body, Message, PAGE_MAX};
+use super::store::{Record, Store};
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket};
+use crate::specimen::host::DATAGRAM_BYTES_MAX;
+use crate::specimen::simulation::{Boot, Breach, Ledger, RisingTerms, Simulation};
+
+type Cluster = Simulation<Message, Record>;
+
+const STORE: NodeId = NodeId(4);
+
+fn config(flaw: Flaw) -> Config {
+    Config { store: STORE, lease: Duration::from_millis(400), flaw }
+}
+
+fn cluster(flaw: Flaw, seed: u64) -> Cluster {
+    let boot: Boot<_, _> = Box::new(move |id, disk, random, now| match id {
+        STORE => Box::new(Store::start(config(flaw), disk, now)),
+        _ => Box::new(Candidate::start(config(flaw), id, random, now)),
+    });
+    Simulation::new(STORE.0, seed, RisingTerms::Claimed, boot)
+}
+
+/// Storms with pauses and steps of the wall clock, in which `more` is done to random nodes too.
+/// Requires safe data and a recovery, and says in how many of them two nodes led at once.
+fn overlaps_in_storms(more: fn(&mut Cluster, NodeId)) -> usize {
+    let (mut reigns, mut overlaps) = (0, 0);
+    for seed in 0..150 {
+        let mut cluster = cluster(Flaw::None, seed);
+        cluster.storm(|cluster| {
+            for id in cluster.ids() {
+                let step = cluster.random.random_range(-60_000..60_000);
+                cluster.step_wall_ms(id, step);
+                if cluster.random.random_bool(0.1) {
+                    cluster.pause(id);
+                }
+                if cluster.random.random_bool(0.3) {
+                    more(cluster, id);
+                }
+            }
+        });
+        cluster.recover();
+        assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
+        reigns += cluster.ledger.leaders.len();
+        overlaps += usize::from(cluster.ledger.overlapped);
+    }
+    assert!(reigns > 600, "only {reigns} leaders were elected, which proves little");
+    overlaps
+}
+
+#[test]
+fn while_clocks_keep_their_rate_no_storm_makes_two_leaders() {
+    assert_eq!(overlaps_in_storms(|_, _| {}), 0);
+}
+
+#[test]
+fn drifting_clocks_make_two_leaders_but_harm_no_data_and_delay_no_recovery() {
+    let overlaps = overlaps_in_storms(|cluster, id| {
+        let percent = [1, 10, 50, 200, 1000, 10_000][cluster.random.random_range(0..6)];
+        cluster.set_rate(id, percent);
+    });
+    assert!(overlaps > 30, "only {overlaps} storms put the fence to the test");
+}
+
+/// On each of several seeds: the rules that were broken, and whether two nodes led at once.
+fn assert_deposing_shows(flaw: Flaw, harm: fn(&mut Cluster, NodeId), expected: (&[Breach], bool)) {
+    for seed in 0..10 {
+        let mut cluster = cluster(flaw, seed);
+        cluster.depose(harm);
+        let Ledger { breaches, overlapped, .. } = cluster.ledger;
+        assert_eq!((&Vec::from_iter(breaches)[..], overlapped), expected, "{flaw:?}, seed {seed}");
+    }
+}
+
+#[test]
+fn only_an_unfenced_resource_takes_the_stale_writes_of_a_holder_that_wakes() {
+    assert_deposing_shows(Flaw::Unfenced, Cluster::pause, (&[Breach::StaleWrite], false));
+    assert_deposing_shows(Flaw::None, Cluster::pause, (&[], false));
+}
+
+#[test]
+fn only_a_holder_on_the_wall_clock_leads_on_when_that_is_stepped_back() {
+    let jump = |cluster: &mut Cluster, old| {
+        cluster.isolate(old);
+        cluster.run_ms(10);
+        cluster.step_wall_ms(old, -50_000);
+    };
+    assert_deposing_shows(Flaw::WallClock, jump, (&[], true));
+    assert_deposing_shows(Flaw::None, jump, (&[], false));
+}
+
+#[test]
+fn neither_flaw_shows_without_its_fault() {
+    assert_deposing_shows(Flaw::Unfenced, Cluster::crash, (&[], false));
+    assert_deposing_shows(Flaw::WallClock, Cluster::isolate, (&[], false));
+    assert_deposing_shows(Flaw::WallClock, Cluster::pause, (&[], false));
+}
+
+fn at(milliseconds: u64) -> Now {
+    Now { monotonic: Duration::from_millis(milliseconds), ..Now::default() }
+}
+
+/// What a store replies to node 1.
+fn ask(store: &mut Store, body: Body, now: Now) -> Option<Body> {
+    store.handle(Input::Message(NodeId(1), Message { life: 0, body }), now);
+    store.take_work().messages.pop().map(|(_, message)| message.body)
+}
+
+#[test]
+fn a_restarted_lock_renews_nothing_and_waits_out_a_lease() {
+    let (mut store, sent) = (Store::start(config(Flaw::None), vec![Record::Issued(7)], at(0)), at(0));
+    assert_eq!(ask(&mut store, Body::Renew { sent, token: 7 }, at(1)), Some(Body::Ended { token: 7 }));
+    assert_eq!(ask(&mut store, Body::Acquire { sent }, at(399)), None);
+    assert_eq!(ask(&mut store, Body::Acquire { sent }, at(400)), Some(Body::Granted { sent, token: 8 }));
+}
+
+#[test]
+fn the_fence_outlives_a_restart_and_does_not_deny_a_write_that_it_let_through() {
+    let mut store =
+        Store::start(config(Flaw::None), vec![Record::Written(1, 10), Record::Written(2, 20)], at(0));
+    let mut write = |value| ask(&mut store, Body::Write { call: 0, token: 1, value }, at(0)).unwrap();
+    assert_eq!(write(10), Body::Written { call: 0, token: 1 });
+    assert_eq!(write(20), Body::Fenced { call: 0 });
+    assert_eq!(write(30), Body::Fenced { call: 0 });
+}
+
+/// A candidate that asked at time 0, and the grant that is on its way.
+fn asking(seed: u64) -> (Candidate, Input<Message>) {
+    let mut candidate =
+        Candidate::start(config(Flaw::None), NodeId(1), ChaCha8Rng::seed_from_u64(seed), at(0));
+    candidate.tick(at(0));
+    let life = candidate.take_work().messages[0].1.life;
+    (candidate, Input::Message(STORE, Message { life, body: Body::Granted { sent: at(0), token: 1 } }))
+}
+
+#[test]
+fn a_lease_is_timed_from_the_request_and_not_from_the_grant() {
+    let (mut holder, grant) = asking(0);
+    holder.handle(grant, at(300));
+    assert_eq!([399, 400].map(|time| holder.status(at(time)).role), [Role::Leader, Role::Candidate]);
+}
+
+#[test]
+fn a_grant_to_an_earlier_life_is_ignored() {
+    let ((_, grant), (mut restarted, _)) = (asking(0), asking(1));
+    restarted.handle(grant, at(1));
+    assert_eq!(restarted.status(at(1)).role, Role::Candidate);
+}
+
+#[test]
+fn a_holder_that_is_cut_off_keeps_a_bounded_number_of_requests_for_a_bounded_time() {
+    let (mut holder, grant) = asking(0);
+    holder.handle(grant, at(1));
+    for number in 0..=PENDING_MAX as u64 {
+        holder.handle(Input::Request(Ticket(number), Request::Add(number)), at(1));
+    }
+    assert!(matches!(holder.take_work().answers[..], [(_, Answer::Refused(_))]));
+    holder.tick(at(401));
+    let answers = holder.take_work().answers;
+    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), PENDING_MAX);
+}
+
+#[test]
+fn the_largest_page_fits_one_frame() {
+    let body = Body::Page { call: u64::MAX, skip: usize::MAX, items: vec![u64::MAX; PAGE_MAX] };
+    assert!(serde_json::to_vec(&Message { life: u64::MAX, body }).unwrap().len() <= DATAGRAM_BYTES_MAX);
+}

@@ -1,0 +1,96 @@
+//! Pools and support nodes on real clusters, and the lease specimen that stands on them.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::harness::Desk;
+use crate::machine::need;
+use crate::main_job::{assert_failed_over, proof};
+
+#[test]
+fn the_lease_passes_and_its_store_is_never_asked() {
+    need!("sandbox");
+    let desk = Desk::new();
+    desk.dethrone("run lease --seed 1 --duration 10s").exits(0);
+    assert_failed_over(&desk);
+    let history = desk.history();
+    assert_eq!(history[0]["nodes"], json!(["n1", "n2", "n3", "store1"]));
+    assert_eq!((&history[0]["candidates"], &history[0]["quorum"]), (&json!(["n1", "n2", "n3"]), &json!(1)));
+    let asked = BTreeSet::from_iter(history.iter().filter_map(|line| line["node"].as_str()));
+    assert_eq!(asked, ["n1", "n2", "n3"].into());
+}
+
+#[test]
+fn the_lease_passes_every_plan_that_deposes_its_holder() {
+    need!("sandbox");
+    for plan in ["isolate-leader", "split", "pause-leader", "crash-leader", "restart-followers"] {
+        let desk = Desk::new();
+        desk.dethrone(&format!("run lease --duration 0s --nemesis {plan}")).exits(0);
+        assert_failed_over(&desk);
+    }
+}
+
+#[test]
+fn the_lease_passes_restarts_of_all_nodes_and_its_store() {
+    need!("sandbox");
+    let desk = Desk::new();
+    // The same node may win again, and evidence takes two, so this needs many rounds.
+    desk.dethrone("run lease --nemesis restart-all --duration 20s").exits(0);
+    assert_eq!(desk.records("crash", "ok")[0]["value"]["nodes"], json!(["n1", "n2", "n3", "store1"]));
+}
+
+#[test]
+fn the_lease_passes_in_docker() {
+    need!("docker");
+    let desk = Desk::new();
+    desk.dethrone("run lease --runtime docker --seed 1 --duration 5s").exits(0);
+    assert_failed_over(&desk);
+}
+
+#[test]
+fn a_missing_fence_is_proved_by_a_stale_write() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let command = "run lease --variant unfenced --nemesis pause-leader --duration 2s";
+    let proof = proof(&desk, "no-stale-writes", |seed| desk.dethrone(&format!("{command} --seed {seed}")));
+    assert!(proof.iter().all(|write| write["f"] == "add" && write["type"] == "ok"));
+    assert!(proof[0]["epoch"].as_u64() > proof[1]["epoch"].as_u64(), "{proof:?}");
+}
+
+#[test]
+fn no_election_is_demanded_while_the_store_is_away() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let away = "{ crash = 'support' }, { sleep = '4s' }, { restart = 'store' }, { await = 'converged' }";
+    desk.write("plan.toml", &format!("step = [{away}]"));
+    // Nobody leads for longer than the bound, which is neither the system's fault nor evidence for it.
+    desk.dethrone("run lease --nemesis plan.toml --duration 0s --promise elects-within=3s").exits(3);
+    assert_eq!(desk.result()["properties"]["elects-within"]["verdict"], "inconclusive");
+    assert_eq!(desk.records("restart", "ok")[0]["value"]["nodes"], json!(["store1"]));
+}
+
+#[test]
+fn a_support_node_that_is_never_ready_is_named() {
+    need!("sandbox");
+    let pool = "[pool.db]\nprocess.main.command = ['sleep', '60']\nready.http.url = 'http://db1:9/'";
+    let desk = Desk::with_beacon(&format!("[ready]\nwithin = '2s'\n{pool}"));
+    desk.dethrone("run beacon.toml").exits(4).says("db1 did not pass [ready]");
+}
+
+#[test]
+fn each_pool_has_its_own_image_and_a_pool_of_candidates_is_probed() {
+    need!("docker");
+    let pool = |name: &str, role: &str| {
+        let build = format!("{{ context = '.', args.WORD = '{name}' }}");
+        format!("[pool.{name}]\nrole = '{role}'\nbuild = {build}\nprocess.main.args = ['{name}1', 'n1']\n")
+    };
+    let desk = Desk::with_beacon(&(pool("db", "support") + &pool("spare", "candidate")));
+    let image = "FROM scratch\nCOPY beacon /\nARG WORD\nENV GREETING=$WORD\nENTRYPOINT [\"/beacon\"]";
+    desk.write("Dockerfile", image).write("plan.toml", "step = [{ isolate = 'db' }]");
+    desk.dethrone("run beacon.toml --nemesis plan.toml --duration 0s").exits(3).says("runtime docker");
+    assert_eq!(desk.said("db1", "greeting"), ["greeting db"]);
+    assert_eq!(desk.said("spare1", "greeting"), ["greeting spare"]);
+    assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "spare1"));
+    assert_eq!(desk.records("partition", "ok")[0]["value"]["nodes"], json!(["db1"]));
+}
