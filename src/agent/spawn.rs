@@ -84,16 +84,23 @@ impl Surroundings {
             Some(clock) => clock.spawn(command),
             None => command.spawn().map(|child| Pid::from_raw(child.id() as i32)),
         };
-        spawned.map_err(|error| anyhow!("cannot start `{name}`: {error}{}", self.advice(name, error.kind())))
+        spawned.map_err(|error| {
+            anyhow!("cannot start `{name}`: {error}{}", self.advice(name, dir, error.kind()))
+        })
     }
 
-    fn advice(&self, name: &str, error: ErrorKind) -> &'static str {
+    fn advice(&self, name: &str, dir: &str, error: ErrorKind) -> &'static str {
+        let search_path =
+            if name.contains('/') { dir } else { self.env.get("PATH").map_or("", String::as_str) };
         match error {
-            ErrorKind::NotFound if Path::new(name).is_absolute() && Path::new(name).exists() => {
-                "; the file is there, so what it needs to run is not: the interpreter on its first line, or its C library"
+            ErrorKind::NotFound
+                if search_path.split(':').any(|folder| Path::new(folder).join(name).is_file()) =>
+            {
+                "; the file is there, so what it needs to run is not: its C library, or the interpreter on its first \
+                 line, which must not end in CRLF"
             }
             ErrorKind::NotFound if name.contains(' ') => "; a command is a list, with each argument apart",
-            ErrorKind::NotFound if name.contains('/') && !name.starts_with('/') => {
+            ErrorKind::NotFound if name.contains('/') && !name.starts_with('/') && dir == DATA_DIR => {
                 "; a node starts in its data folder, so begin the path with {{ workload.dir }}"
             }
             ErrorKind::NotFound if self.image.is_some() => "; add it to the image, or give its full path",

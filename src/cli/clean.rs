@@ -11,7 +11,10 @@ pub fn main() -> Result<Exit, Failure> {
         (counted(cleaned.containers, "container"), counted(cleaned.volumes, "volume"));
     print(&format!("Removed {containers}, {volumes} and {}.\n", counted(cleaned.images, "image")))?;
     if cleaned.runs_in_progress > 0 {
-        print(&format!("Left {} in progress alone.\n", counted(cleaned.runs_in_progress, "run")))?;
+        print(&format!(
+            "Left {} in progress alone, and therefore the images too.\n",
+            counted(cleaned.runs_in_progress, "run")
+        ))?;
     }
     Ok(Exit::Passed)
 }

@@ -67,10 +67,11 @@ pub async fn start(
     });
     let (node, task, why) =
         failed_check.or(silent).ok_or_else(|| anyhow!("the nodes were not ready within {limit}"))?;
+    let speed = if workload.speed > 1.0 { ", or lower --speed" } else { "" };
     let advice = "See that the program listens on {{ node.ip }} at the URL's port, and that the expressions fit its \
-                  reply. If it is only slow, raise `within` under [ready].";
+                  reply. If it is only slow, raise `within` under [ready]";
     Err(with_log(
-        format!("{node} did not {task} within {limit}: {}\n{advice}", text::printable(&why)),
+        format!("{node} did not {task} within {limit}: {}\n{advice}{speed}.", text::printable(&why)),
         &node,
         cluster,
     ))
@@ -83,6 +84,9 @@ pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
     let Nemesis { workload, journal, clients, .. } = nemesis;
     let limit = workload.ready_within;
     let Some(leader) = journal.wait_for(limit, |observer, now| observer.leader(now).cloned()).await else {
+        if let Some((node, how)) = journal.look(|observer, _| observer.exited.clone().pop_first()) {
+            return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
+        }
         if let Some(sample) = journal.unless_stopped(clients.sample_probe()).await {
             let note = format!("waited {} for a first leader; {sample}", duration::rounded(limit));
             journal.note(Action::Unmet, Vec::new(), note);

@@ -14,13 +14,21 @@ pub enum Message {
     /// A line of the history.
     Event(Box<RawValue>),
     /// A line of a program's output.
-    Log { time: u64, node: Node, program: String, text: String },
-    /// What is being done before the run can begin.
+    Log {
+        time: u64,
+        node: Node,
+        program: String,
+        text: String,
+    },
+    /// A stage of the work before the run can begin, and how such a stage is going.
+    Milestone(String),
     Preparing(String),
     /// How the run stands.
     Progress(Progress),
     /// The last message, with the reason if the run could not go on.
-    Over { failure: Option<String> },
+    Over {
+        failure: Option<String>,
+    },
 }
 
 impl Message {

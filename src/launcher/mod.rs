@@ -89,7 +89,8 @@ async fn follow(
         match (serde_json::from_slice(&line).context("a message of the controller is damaged")?, &mut folder)
         {
             (Message::Over { failure }, _) => return Ok(failure),
-            (Message::Preparing(doing), _) => display.prepare(&doing),
+            (Message::Milestone(doing), _) => display.prepare(&doing, true),
+            (Message::Preparing(doing), _) => display.prepare(&doing, false),
             (Message::Progress(progress), _) => display.show(&progress),
             (Message::Event(event), Some(folder)) => folder.append(event.get())?,
             (Message::Log { time, node, program, text }, Some(folder)) => {

@@ -33,8 +33,11 @@ impl Display {
         }
     }
 
-    /// Shows what is being done before the run can begin.
-    pub fn prepare(&mut self, doing: &str) {
+    /// Shows what is being done before the run can begin. A milestone is never left out.
+    pub fn prepare(&mut self, doing: &str, is_milestone: bool) {
+        if let (Self::Plain { time, .. }, true) = (&mut *self, is_milestone) {
+            *time = None;
+        }
         self.update(doing, doing);
     }
 

@@ -23,6 +23,8 @@ pub enum Role {
     Leader,
     Follower,
     Followers,
+    /// Every node but the leader, support nodes too.
+    Others,
     Any,
     All,
     Minority,
@@ -33,10 +35,11 @@ pub enum Role {
 }
 
 impl Role {
-    pub const NAMES: [(&str, Self); 10] = [
+    pub const NAMES: [(&str, Self); 11] = [
         ("leader", Self::Leader),
         ("follower", Self::Follower),
         ("followers", Self::Followers),
+        ("others", Self::Others),
         ("any", Self::Any),
         ("all", Self::All),
         ("minority", Self::Minority),
@@ -50,13 +53,16 @@ impl Role {
     fn fewest_candidates(self) -> usize {
         match self {
             Self::Leader | Self::Any | Self::All | Self::Majority | Self::Candidates | Self::Support => 1,
-            Self::Follower | Self::Followers => 2,
+            Self::Follower | Self::Followers | Self::Others => 2,
             Self::Minority | Self::MinorityWithLeader => 3,
         }
     }
 
     fn needs_leader(self) -> bool {
-        matches!(self, Self::Leader | Self::Follower | Self::Followers | Self::MinorityWithLeader)
+        matches!(
+            self,
+            Self::Leader | Self::Follower | Self::Followers | Self::Others | Self::MinorityWithLeader
+        )
     }
 }
 
@@ -118,7 +124,7 @@ impl Scene<'_> {
 
     fn holders(&self, role: Role, random: &mut impl Rng) -> Vec<Node> {
         let mut nodes = match role {
-            Role::All => self.workload.nodes(),
+            Role::All | Role::Others => self.workload.nodes(),
             Role::Support => self.workload.nodes_where(|member| !member.is_candidate),
             _ => self.workload.candidates(),
         };
@@ -133,7 +139,7 @@ impl Scene<'_> {
         let (skip, take) = match role {
             Role::Leader | Role::Any => (0, 1),
             Role::Follower => (1, 1),
-            Role::Followers => (1, count),
+            Role::Followers | Role::Others => (1, count),
             Role::All | Role::Candidates | Role::Support => (0, count),
             Role::Minority | Role::MinorityWithLeader => (0, (count - 1) / 2),
             Role::Majority => (0, count / 2 + 1),

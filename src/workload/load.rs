@@ -54,6 +54,8 @@ impl Workload {
         };
         let failover =
             source.take(variant.failover.as_ref().unwrap_or(&file.failover), |text| period(text))?;
+        // Before the nodes: a key that was added at the end of the file lands here, and seems missing there.
+        let promises = promises(source, &file, variant, &choices.promises)?;
         let params = params::resolve(source, &file, variant, &choices.settings)?;
         let folder = source.folder_in_nodes.as_ref().or(source.folder.as_ref());
         let folder = folder.map_or("/".into(), |folder| folder.to_string_lossy());
@@ -72,16 +74,6 @@ impl Workload {
         let candidates = members.iter().filter(|member| member.is_candidate).count();
         let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
         let quorum = source.take_optional(written, |count| quorum(*count, candidates))?;
-        for unused in file.variant.values() {
-            promise(source, &unused.promises, &mut Promises::default())?;
-        }
-        let mut promises = Promises::default();
-        promise(source, &file.promises, &mut promises)?;
-        promise(source, &variant.promises, &mut promises)?;
-        for chosen in &choices.promises {
-            promises
-                .apply(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
-        }
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
         Ok(Self {
             failover,
@@ -124,6 +116,19 @@ fn period(text: &str) -> Result<Duration, String> {
         }
         period => Ok(period),
     }
+}
+
+fn promises(source: &Source, file: &File, variant: &Variant, chosen: &[String]) -> Result<Promises, Mistake> {
+    for unused in file.variant.values() {
+        promise(source, &unused.promises, &mut Promises::default())?;
+    }
+    let mut promises = Promises::default();
+    promise(source, &file.promises, &mut promises)?;
+    promise(source, &variant.promises, &mut promises)?;
+    for chosen in chosen {
+        promises.apply(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
+    }
+    Ok(promises)
 }
 
 fn promise(source: &Source, table: &Table<toml::Value>, promises: &mut Promises) -> Result<(), Mistake> {

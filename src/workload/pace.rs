@@ -9,6 +9,8 @@ use super::Workload;
 /// Clients that asked more often than this, in real time, would take the processor from the nodes.
 const SHORTEST_REAL_PAUSE: Duration = Duration::from_millis(10);
 
+const SHORTEST_REAL_TIMEOUT: Duration = Duration::from_millis(100);
+
 impl Workload {
     /// Sets the speed of the cluster's clocks.
     pub(super) fn at_speed(mut self, speed: f64) -> Self {
@@ -18,6 +20,7 @@ impl Workload {
             let shortest = SHORTEST_REAL_PAUSE.mul_f64(speed).min(self.silence() / 3);
             for request in self.write.iter_mut().chain([&mut self.probe]) {
                 request.every = request.every.max(shortest);
+                request.timeout = request.timeout.max(SHORTEST_REAL_TIMEOUT.mul_f64(speed));
             }
             let checks = self.members.iter_mut().filter_map(|member| member.ready.as_mut());
             for request in checks.chain(&mut self.read) {

@@ -18,10 +18,11 @@ const MOST_NODES: u8 = 200;
 const LONGEST_NAME: usize = 60;
 
 /// The roles by which plans aim. They aim at pools by name too.
-const ROLES: [&str; 10] = [
+const ROLES: [&str; 11] = [
     "leader",
     "follower",
     "followers",
+    "others",
     "any",
     "all",
     "minority",

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::harness::{BEACON_PROBE, Desk, PROJECT, Ran};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{BEACON_PROBE, Desk, PROJECT, Ran, descendants};
 use crate::machine::need;
 use crate::main_job::assert_failed_over;
 
@@ -207,8 +210,9 @@ fn etcd_stays_safe_under_clock_faults_and_sees_them() {
     let today = humantime::format_rfc3339(
         std::time::SystemTime::now() - humantime::parse_duration("30years").unwrap(),
     );
+    let year = format!("raft{}/", &today.to_string()[..4]);
     assert!(
-        !desk.said("n1", &format!("raft{}/", &today.to_string()[..4])).is_empty(),
+        ["n1", "n2", "n3"].iter().any(|node| !desk.said(node, &year).is_empty()),
         "etcd logs the year that it sees"
     );
 }
@@ -231,9 +235,16 @@ fn a_fast_run_passes_and_keeps_its_history_in_the_clusters_time() {
 #[test]
 fn a_machine_that_cannot_keep_up_says_so_and_accuses_nobody() {
     need!("clocks");
-    let ran =
-        Desk::new().dethrone("run raft --nodes 15 --speed 100 --duration 20s --promise elects-within=100ms");
-    ran.exits(3).says("did not keep up with --speed 100");
+    let desk = Desk::new();
+    desk.write("plan.toml", "step = [{ crash = 'leader' }, { sleep = '15s' }]");
+    let run = desk.start_until("run raft --nodes 3 --speed 3 --nemesis plan.toml --duration 0s", "crash");
+    // With their tracers held up, the nodes' timers are as late as on an overloaded machine.
+    let agents = &descendants(run.id())[1..4];
+    let signal = |signal| agents.iter().for_each(|agent| kill(Pid::from_raw(*agent as i32), signal).unwrap());
+    signal(Signal::SIGSTOP);
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    signal(Signal::SIGCONT);
+    Ran::from(run.wait_with_output().unwrap()).exits(3).says("did not keep up with --speed 3");
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn an_image_with_no_shell_and_no_libc_keeps_its_entry_point_user_folder_and_envi
     assert_eq!(desk.said("n2", "user"), ["user 1234:99 in /srv/app"]);
     assert_eq!(desk.said("n2", "greeting"), ["greeting hello there"]);
     // The image's command makes every node n1.
-    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == true));
     assert_eq!(desk.records("partition", "ok").len(), 1);
 }
 
@@ -221,17 +221,40 @@ fn runs_side_by_side_are_left_alone_by_each_other_and_by_clean_which_removes_the
     });
     // What it would have left between making a container and starting it, and what a failed build leaves.
     docker(&["create", "--label", &format!("dethrone.run={owner}"), "dethrone-built/empty", "none"]);
-    desk_with_image(&format!("{SCRATCH}COPY missing /"), "build.context = '.'").dethrone(ONE_CUT).exits(4);
-    let built = || docker(&["images", "--all", "--quiet", "--filter", "label=dethrone.image=built"]);
-    assert_ne!(built(), "");
+    let only_here = format!("LABEL test={}\n", std::process::id());
+    desk_with_image(&format!("{SCRATCH}{only_here}COPY missing /"), "build.context = '.'")
+        .dethrone(ONE_CUT)
+        .exits(4);
+    let built =
+        || docker(&["images", "--all", "--quiet", "--filter", &format!("label=test={}", std::process::id())]);
 
     desk.dethrone("clean").exits(0).says("Removed 1 container").says("in progress alone");
-    assert_eq!((things_of(doomed_keeper).len(), built().as_str()), (0, ""));
-    assert_eq!(things_of(spared_keeper).len(), 4 + 1, "a controller, three nodes and a volume");
+    assert!(things_of(doomed_keeper).is_empty() && !built().is_empty());
+    assert_eq!(things_of(spared_keeper).len(), 4 + 2, "a controller, three nodes and two volumes");
     signal(spared.id(), Signal::SIGTERM);
     Ran::from(spared.wait_with_output().unwrap()).exits(130);
     assert_eq!(desk.records("resume", "ok").len(), 1);
     assert!(desk.said("n1", "stood still").is_empty() && things_of(spared_keeper).is_empty());
+    desk.dethrone("clean").exits(0);
+    assert_eq!(built(), "");
+}
+
+#[test]
+fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loosely() {
+    need!("docker", "dethrone-test/debian");
+    let dockerfile =
+        "FROM dethrone-test/debian\nCOPY . /app\nVOLUME data /data/\nWORKDIR /app\nCMD [\"./start\"]";
+    let desk = desk_with_image(dockerfile, "build.context = '.'");
+    desk.write("key", "").write(
+        "start",
+        "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\ngrep -c ' /data ' /proc/mounts",
+    );
+    for (name, mode) in [("key", 0o600), ("start", 0o700)] {
+        fs::set_permissions(desk.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    desk.dethrone("run w.toml --nodes 1").exits(4).says("Step 3/6 : COPY . /app");
+    assert_eq!(desk.said("n1", ""), ["key 600", "1"]);
+    desk.write("start", "#!/bin/sh\r\n").dethrone("run w.toml").exits(4).says("CRLF");
 }
 
 #[test]

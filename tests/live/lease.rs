@@ -94,3 +94,24 @@ fn each_pool_has_its_own_image_and_a_pool_of_candidates_is_probed() {
     assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "spare1"));
     assert_eq!(desk.records("partition", "ok")[0]["value"]["nodes"], json!(["db1"]));
 }
+
+#[test]
+fn a_lease_on_the_wall_clock_has_two_leaders_after_a_jump_and_the_correct_one_does_not() {
+    need!("clocks");
+    let desk = Desk::new();
+    let command = "run lease --variant wall-clock --nemesis clock-jump --duration 0s";
+    let proof =
+        proof(&desk, "one-leader-at-a-time", |seed| desk.dethrone(&format!("{command} --seed {seed}")));
+    assert_eq!(BTreeSet::from_iter(proof.iter().map(|claim| claim["node"].to_string())).len(), 2);
+    desk.dethrone("run lease --nemesis clock-jump --duration 8s").exits(0);
+}
+
+#[test]
+fn drift_defeats_any_lease_but_not_its_fence() {
+    need!("clocks");
+    let desk = Desk::new();
+    desk.dethrone("run lease --nemesis clock-drift --duration 8s --promise one-leader-at-a-time=false")
+        .exits(0);
+    assert_eq!(desk.result()["properties"]["one-leader-at-a-time"]["verdict"], "violated");
+    assert_eq!(desk.result()["properties"]["no-stale-writes"]["verdict"], "passed");
+}

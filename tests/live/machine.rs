@@ -25,7 +25,8 @@ pub(crate) use need;
 
 /// Tests share the Docker engine, except for the one that cleans it.
 pub fn engine_lock(lock: fn(&File) -> std::io::Result<()>) -> File {
-    let file = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/engine.lock")).unwrap();
+    let path = std::env::temp_dir().join("dethrone-tests.lock");
+    let file = File::open(&path).or_else(|_| File::create(&path)).unwrap();
     lock(&file).unwrap();
     file
 }

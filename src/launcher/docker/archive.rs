@@ -15,14 +15,14 @@ use crate::model::text;
 /// An archive is held in memory.
 const LARGEST_BYTES: u64 = 2 << 30;
 
+const IGNORE_LIST: &str = ".dockerignore";
+
 /// A tar archive in which everything belongs to root.
 pub struct Archive(Builder<Vec<u8>>);
 
 impl Archive {
     pub fn new() -> Self {
-        let mut builder = Builder::new(Vec::new());
-        builder.follow_symlinks(false);
-        Self(builder)
+        Self(Builder::new(Vec::new()))
     }
 
     /// Adds a file that everyone may read and run.
@@ -34,11 +34,24 @@ impl Archive {
         Ok(self.0.append_data(&mut header, name, content)?)
     }
 
-    /// Adds what is in `folder` under `prefix`, except for `results` and what the folder's `.dockerignore` names.
-    /// Everyone may read it, as if it had been checked out afresh.
-    pub fn add_folder(&mut self, prefix: &str, folder: &Path, results: &Path) -> Result<()> {
-        let ignored = Ignored::read(folder)?;
-        self.0.mode(HeaderMode::Deterministic);
+    /// Adds a workload's folder under `prefix`. Everyone may read it, as if it had been checked out afresh.
+    pub fn add_workload(&mut self, prefix: &str, folder: &Path, results: &Path) -> Result<()> {
+        self.add_folder(prefix, folder, results, HeaderMode::Deterministic)
+    }
+
+    /// Adds a build's context, with its modes and times, and a Dockerfile that no `COPY` will see.
+    pub fn add_context(&mut self, folder: &Path, results: &Path, name: &str, dockerfile: &str) -> Result<()> {
+        self.add_folder("", folder, results, HeaderMode::Complete)?;
+        self.add_file(name, dockerfile.as_bytes())?;
+        // The engine drops these two from the context if the list names them. The later entry wins.
+        let list = read_list(folder)?.unwrap_or(IGNORE_LIST.to_owned());
+        self.add_file(IGNORE_LIST, format!("{list}\n{name}\n").as_bytes())
+    }
+
+    /// Leaves out `results`, and what the folder's `.dockerignore` names.
+    fn add_folder(&mut self, prefix: &str, folder: &Path, results: &Path, mode: HeaderMode) -> Result<()> {
+        let ignored = Ignored::parse(&read_list(folder)?.unwrap_or_default());
+        let ignored = ignored.with_context(|| format!("mend {}", folder.join(IGNORE_LIST).display()))?;
         let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
         let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
         for entry in
@@ -57,11 +70,24 @@ impl Archive {
                     advice(),
                     LARGEST_BYTES >> 30
                 );
-                let added = self.0.append_path_with_name(entry.path(), Path::new(prefix).join(&name));
+                let added = self.add_entry(&Path::new(prefix).join(&name), entry.path(), mode);
                 added.with_context(|| name.display().to_string()).with_context(advice)?;
             }
         }
         Ok(())
+    }
+
+    fn add_entry(&mut self, name: &Path, path: &Path, mode: HeaderMode) -> std::io::Result<()> {
+        let (mut header, metadata) = (Header::new_gnu(), path.symlink_metadata()?);
+        header.set_metadata_in_mode(&metadata, mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        match metadata.file_type() {
+            kind if kind.is_symlink() => self.0.append_link(&mut header, name, path.read_link()?),
+            kind if kind.is_dir() => self.0.append_data(&mut header, name, std::io::empty()),
+            // A file that grows meanwhile must not outgrow its header.
+            _ => self.0.append_data(&mut header, name, File::open(path)?.take(metadata.len())),
+        }
     }
 
     pub fn finish(self) -> Result<Bytes> {
@@ -69,23 +95,37 @@ impl Archive {
     }
 }
 
+fn read_list(folder: &Path) -> Result<Option<String>> {
+    let (path, mut list) = (folder.join(IGNORE_LIST), String::new());
+    let Ok(file) = File::open(&path) else { return Ok(None) };
+    text::decoded(file)
+        .read_to_string(&mut list)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Some(list))
+}
+
+/// A path with no `.`, `..` or needless slash, as from the root.
+pub fn tidy(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !["", "."].contains(part)) {
+        if part == ".." { _ = parts.pop() } else { parts.push(part) }
+    }
+    parts.join("/")
+}
+
 /// Patterns from the folder's root, each with whether it leaves out or takes back in. The last match decides.
 struct Ignored(Vec<(GlobMatcher, bool)>);
 
 impl Ignored {
-    fn read(folder: &Path) -> Result<Self> {
-        let (path, mut patterns) = (folder.join(".dockerignore"), String::new());
-        let read = File::open(&path).map_or(Ok(0), |file| text::decoded(file).read_to_string(&mut patterns));
-        read.map_err(Into::into)
-            .and_then(|_| Self::parse(&patterns))
-            .with_context(|| format!("mend {}", path.display()))
-    }
-
     fn parse(text: &str) -> Result<Self> {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let patterns = lines.map(|line| {
-            let pattern = line.trim_start_matches('!').trim().trim_start_matches("./").trim_matches('/');
-            let pattern = pattern.replace('{', "[{]").replace('}', "[}]");
+            let pattern = tidy(line.trim_start_matches('!').trim()).replace('{', "[{]").replace('}', "[}]");
+            // For Docker, `**` crosses folders even where it is only part of a name.
+            let parts = pattern
+                .split('/')
+                .map(|part| if part == "**" { part.to_owned() } else { part.replace("**", "{*,*/**/*}") });
+            let pattern = Vec::from_iter(parts).join("/");
             Ok((
                 GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher(),
                 !line.starts_with('!'),
@@ -118,10 +158,14 @@ mod tests {
     #[test]
     fn a_dockerignore_is_anchored_at_the_root_and_its_last_match_decides() {
         let folder = tempfile::tempdir().unwrap();
-        let ignore = "\u{feff}# built\r\n/target/\r\n!target/release/node\r\n*.log\r\n**/*.tmp\r\n";
+        let ignore =
+            "\u{feff}# built\r\n/target/\r\n!target/release/node\r\n*.log\r\n**/*.tmp\r\n**.pem\r\nx/../key";
         std::fs::write(folder.path().join(".dockerignore"), ignore).unwrap();
         for name in [
             "a.log",
+            "key",
+            "top.pem",
+            "src/deep/er.pem",
             "src/b.log",
             "src/c.tmp",
             "src/target/d",
@@ -134,7 +178,7 @@ mod tests {
             std::fs::write(path, "").unwrap();
         }
         let mut archive = Archive::new();
-        archive.add_folder("in", folder.path(), &folder.path().join("results")).unwrap();
+        archive.add_workload("in", folder.path(), &folder.path().join("results")).unwrap();
         let bytes = archive.finish().unwrap();
         let mut packed = tar::Archive::new(&bytes[..]);
         let files = packed.entries().unwrap().flatten().filter(|entry| entry.header().entry_type().is_file());

@@ -1,7 +1,7 @@
 //! Removes from Docker whatever is ours and not in use.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use bollard::Docker;
@@ -12,9 +12,9 @@ use bollard::query_parameters::{
 
 use super::containers::remove_run;
 use super::engine::{self, labelled};
-use super::{IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
+use super::{BEGAN_LABEL, IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
 
-/// A container this young may be about to start, if its run is kept from another machine.
+/// A run this young may be about to start its containers, if it is kept from somewhere that we cannot see.
 const YOUNG: Duration = Duration::from_secs(600);
 
 /// How many things were removed, and how many runs were left alone.
@@ -36,11 +36,19 @@ pub fn clean() -> Result<Cleaned> {
         let ours = ListContainersOptionsBuilder::new().all(true).filters(&labelled(RUN_LABEL)).build();
         let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
 
-        let mut runs: HashMap<&String, bool> =
-            volumes.iter().filter_map(|volume| Some((volume.labels.get(RUN_LABEL)?, false))).collect();
-        for container in &containers {
-            if let Some(owner) = container.labels.as_ref().and_then(|labels| labels.get(RUN_LABEL)) {
-                *runs.entry(owner).or_default() |= looks_busy(container);
+        // Each run, and whether it looks busy.
+        let mut runs: HashMap<&String, bool> = HashMap::new();
+        let is_running =
+            |container: &ContainerSummary| container.state == Some(ContainerSummaryStateEnum::RUNNING);
+        let containers = containers
+            .iter()
+            .filter_map(|container| Some((container.labels.as_ref()?, is_running(container))));
+        for (labels, is_running) in containers.chain(volumes.iter().map(|volume| (&volume.labels, false))) {
+            let began = labels.get(BEGAN_LABEL).and_then(|began| began.parse().ok()).map(Duration::from_secs);
+            let is_young =
+                began.is_some_and(|began| UNIX_EPOCH.elapsed().unwrap_or_default() < began + YOUNG);
+            if let Some(owner) = labels.get(RUN_LABEL) {
+                *runs.entry(owner).or_default() |= is_running || is_young;
             }
         }
         let mut cleaned = Cleaned::default();
@@ -53,14 +61,12 @@ pub fn clean() -> Result<Cleaned> {
                 cleaned.volumes += volumes;
             }
         }
-        cleaned.images = remove_images(&docker).await?;
+        // A build under way needs its earlier stages, though no container uses them.
+        if cleaned.runs_in_progress == 0 {
+            cleaned.images = remove_images(&docker).await?;
+        }
         Ok(cleaned)
     })
-}
-
-fn looks_busy(container: &ContainerSummary) -> bool {
-    let created = SystemTime::UNIX_EPOCH + Duration::from_secs(container.created.unwrap_or_default() as u64);
-    container.state == Some(ContainerSummaryStateEnum::RUNNING) || created + YOUNG > SystemTime::now()
 }
 
 /// Removes our images. The engine refuses where a container uses one, or another image is built on it.

@@ -1,11 +1,13 @@
 //! The containers of one run: what each is given, and their removal.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, anyhow};
 use bollard::container::AttachContainerResults;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+    VolumeCreateRequest,
 };
 use bollard::query_parameters::{
     AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
@@ -17,9 +19,10 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 
-use super::RUN_LABEL;
+use super::archive::tidy;
 use super::engine::{labelled, status, words};
 use super::images::Present;
+use super::{BEGAN_LABEL, RUN_LABEL};
 use crate::agent::ImageCommand;
 use crate::cluster::docker::{Blueprint, NODE_COMMAND, VOLUME};
 use crate::controller::DOCKER_COMMAND;
@@ -78,7 +81,10 @@ impl Containers<'_> {
                 host.cap_add.get_or_insert_default().extend(self.has_clocks.then(|| "SYS_PTRACE".to_owned()));
                 host.volumes_from = Some(vec![format!("{controller}:ro")]);
                 // The engine would make the image's volumes anyway, but with no label.
-                host.mounts = Some(config.volumes.iter().flatten().map(|path| self.volume(path)).collect());
+                let paths = BTreeSet::from_iter(
+                    config.volumes.iter().flatten().map(|path| format!("/{}", tidy(path))),
+                );
+                host.mounts = Some(paths.iter().map(|path| self.volume(path)).collect());
                 host.tmpfs =
                     Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
                 host.extra_hosts = Some(
@@ -164,6 +170,14 @@ fn refusal(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
         "Docker cannot {task}: {}\n`dethrone doctor` shows whether the engine works without this workload.",
         words(error)
     )
+}
+
+/// Marks a run as in progress before it has any container, with an empty volume, so that `clean` spares its images.
+pub async fn claim(docker: &Docker, owner: &str) -> Result<()> {
+    let labels = [(RUN_LABEL, owner.to_owned()), (BEGAN_LABEL, UNIX_EPOCH.elapsed()?.as_secs().to_string())];
+    let labels = Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
+    let marker = docker.create_volume(VolumeCreateRequest { labels, ..Default::default() }).await;
+    marker.map(drop).map_err(|error| refusal("make a volume", &error))
 }
 
 /// Removes every container and volume of a run, and waits until they are gone. Returns how many of each.

@@ -19,7 +19,13 @@ pub async fn connect() -> Result<Docker> {
     let host =
         std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()).unwrap_or(DEFAULT_HOST.to_owned());
     let greeted = tokio::time::timeout(PATIENCE, async {
-        let docker = Docker::connect_with_host(&host)?.negotiate_version().await?;
+        // As for Docker's own client, the variable asks for TLS only if it is not empty.
+        let wants_tls = std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|verify| !verify.is_empty());
+        let docker = match host.starts_with("tcp://") && !wants_tls {
+            true => Docker::connect_with_http_defaults()?,
+            false => Docker::connect_with_host(&host)?,
+        };
+        let docker = docker.negotiate_version().await?;
         Ok((docker.version().await?, docker))
     });
     let greeted = greeted.await.unwrap_or(Err(Error::RequestTimeoutError));
@@ -49,7 +55,15 @@ fn unreachable(host: &str, error: &Error) -> anyhow::Error {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let system = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last();
     let why = system.map_or_else(|| words(error), ToString::to_string);
+    let in_container = std::path::Path::new("/.dockerenv").exists() && host == DEFAULT_HOST;
     match (error, system.map(std::io::Error::kind)) {
+        (Error::CertPathError { .. } | Error::CertParseError { .. } | Error::CertMultipleKeys { .. }, _) => {
+            anyhow!("{}; point DOCKER_CERT_PATH at a folder with ca.pem, cert.pem and key.pem", words(error))
+        }
+        _ if in_container => anyhow!(
+            "the Docker engine at {host} cannot be used ({why}); start this container with \
+             `-v /var/run/docker.sock:/var/run/docker.sock`, and with `--group-add` and the socket's group if it has a `--user`"
+        ),
         (_, Some(ErrorKind::PermissionDenied)) => anyhow!(
             "you have no permission to use the Docker engine at {host}; join its group with \
              `sudo usermod -aG docker $USER`, and log in again"

@@ -16,6 +16,7 @@ use super::archive::Archive;
 use super::dockerfile::Labelled;
 use super::engine::{status, words};
 use super::{IMAGE_LABEL, IMAGE_PREFIX};
+use crate::journal::Message;
 use crate::model::text;
 use crate::workload::{Build, Image};
 
@@ -33,7 +34,7 @@ pub struct Present {
 pub struct Images<'a> {
     pub docker: &'a Docker,
     /// Is told how a pull or a build is going.
-    pub progress: &'a dyn Fn(String),
+    pub tell: fn(Message),
     /// The results folder, which no build needs and which would spoil its cache.
     pub results: &'a Path,
 }
@@ -82,7 +83,7 @@ impl Images<'_> {
         let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         let options =
             CreateImageOptionsBuilder::new().from_image(name).tag(if tagged { "" } else { "latest" });
-        (self.progress)(format!("Pulling {name}"));
+        (self.tell)(Message::Milestone(format!("Pulling {name}")));
         let mut layers = BTreeMap::new();
         let pull = self.docker.create_image(Some(options.build()), None, None).try_for_each(|news| {
             let bytes = news.progress_detail.and_then(|detail| detail.current.zip(detail.total));
@@ -91,12 +92,12 @@ impl Images<'_> {
                 let alike = layers.iter().filter(|((stage, _), _)| *stage == doing).map(|(_, bytes)| bytes);
                 let (done, all) =
                     alike.fold((0, 0), |sum, bytes| (sum.0 + bytes.0 as u64, sum.1 + bytes.1 as u64));
-                (self.progress)(format!(
+                (self.tell)(Message::Preparing(format!(
                     "Pulling {name}: {} {} of {}",
                     doing.to_lowercase(),
                     HumanBytes(done),
                     HumanBytes(all)
-                ));
+                )));
             }
             std::future::ready(Ok(()))
         });
@@ -109,17 +110,16 @@ impl Images<'_> {
         })
     }
 
-    /// Returns the name of the image. It is the same for every build of one Dockerfile, which keeps the cache.
+    /// Returns the id of the image. Its name may by then be that of another build with the same paths.
     async fn build(&self, build: &Build) -> Result<String> {
         let (path, mut original) = (build.dockerfile.display(), String::new());
-        (self.progress)(format!("Building {path}"));
+        (self.tell)(Message::Milestone(format!("Building {path}")));
         let file = std::fs::File::open(&build.dockerfile);
         file.and_then(|file| text::decoded(file).read_to_string(&mut original))
             .with_context(|| format!("cannot read {path}"))?;
         let dockerfile = Labelled::new(&original);
         let mut context = Archive::new();
-        context.add_folder("", &build.context, self.results)?;
-        context.add_file(DOCKERFILE, dockerfile.text.as_bytes())?;
+        context.add_context(&build.context, self.results, DOCKERFILE, &dockerfile.text)?;
 
         let mut hasher = DefaultHasher::new();
         build.hash(&mut hasher);
@@ -131,12 +131,18 @@ impl Images<'_> {
             None,
             Some(body_full(context.finish()?)),
         );
-        let mut last_lines = VecDeque::new();
+        let (mut last_lines, mut id) = (VecDeque::new(), None);
         let built = stream.try_for_each(|news| {
+            id = news.aux.and_then(|built| built.id).or(id.take());
             // The engine colours what a step writes to its standard error.
             let output = console::strip_ansi_codes(news.stream.as_deref().unwrap_or_default());
-            for line in output.lines().filter(|line| !line.trim().is_empty()) {
-                (self.progress)(format!("Building {path}: {line}"));
+            for line in output.lines().filter(|line| !line.trim().is_empty() && !is_chatter(line)) {
+                let doing = format!("Building {path}: {line}");
+                (self.tell)(if line.starts_with("Step ") {
+                    Message::Milestone(doing)
+                } else {
+                    Message::Preparing(doing)
+                });
                 last_lines.push_back(format!("\n  | {}", text::printable(&text::excerpt(line, 400))));
                 last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
             }
@@ -150,6 +156,13 @@ impl Images<'_> {
                 String::from_iter(last_lines)
             );
         }
-        Ok(name)
+        id.context("the engine did not say which image it built")
     }
+}
+
+/// What the engine says of its own workings in a build, and of our label.
+fn is_chatter(line: &str) -> bool {
+    line.starts_with(" ---> ")
+        || line.starts_with("Removing intermediate container")
+        || line.contains(IMAGE_LABEL)
 }

@@ -12,11 +12,12 @@ use bollard::Docker;
 use bollard::container::{AttachContainerResults, LogOutput};
 use futures_util::future::select_all;
 use futures_util::{StreamExt, stream};
+use nix::sys::signal::{SigSet, Signal};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use super::archive::Archive;
-use super::containers::{Containers, remove_run};
+use super::containers::{Containers, claim, remove_run};
 use super::images::{Images, Present};
 use super::{engine, owner, payload};
 use crate::controller::Assignment;
@@ -37,6 +38,8 @@ const GRACE: Duration = Duration::from_secs(1);
 type Input = mpsc::UnboundedReceiver<String>;
 
 pub fn main() -> Result<()> {
+    // Whatever ends the launcher may be sent here too, and the clean-up is still to do.
+    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     let Some(assignment) = Assignment::read()? else { return Ok(()) };
     let (lines, mut input) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
@@ -49,7 +52,7 @@ pub fn main() -> Result<()> {
             Err(error) => Err(anyhow!("{error}")),
         };
         // If the controller has had the last word, the launcher reads no further.
-        tell(&Message::Over { failure: kept.err().map(|error| format!("{error:#}")) });
+        tell(Message::Over { failure: kept.err().map(|error| format!("{error:#}")) });
         let Ok(docker) = docker else { return Ok(()) };
         remove_run(&docker, &owner)
             .await
@@ -58,26 +61,26 @@ pub fn main() -> Result<()> {
     })
 }
 
-fn tell(message: &Message) {
+fn tell(message: Message) {
     // A launcher that has gone shows in the input.
     _ = message.write_to(&mut std::io::stdout());
 }
 
 async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut Input) -> Result<()> {
     let workload = Workload::load(&assignment.workload, &assignment.choices)?;
-    let progress = |doing| tell(&Message::Preparing(doing));
-    let images = Images { docker, progress: &progress, results: &assignment.results };
+    claim(docker, owner).await?;
+    let images = Images { docker, tell, results: &assignment.results };
     let (empty, images) = tokio::select! {
         images = obtain(&images, &workload) => images?,
         _ = input.recv() => return Ok(()),
     };
 
     // From here no request is abandoned half-way: it could make a container after the clean-up has looked.
-    progress("Starting containers".to_owned());
+    tell(Message::Milestone("Starting containers".to_owned()));
     let mut volume = Archive::new();
     let own_command = payload::pack(&mut volume)?;
     if let Some(folder) = assignment.workload.folder.as_ref().filter(|_| workload.uses_folder) {
-        volume.add_folder("workload", folder, &assignment.results)?;
+        volume.add_workload("workload", folder, &assignment.results)?;
     }
     let containers = Containers {
         docker,

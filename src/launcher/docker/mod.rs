@@ -21,6 +21,9 @@ pub use keeper::{KEEPER_COMMAND, main as keeper_main};
 /// The label of every container and volume of a run. Its value names the run's owner.
 const RUN_LABEL: &str = "dethrone.run";
 
+/// On one volume of each run: when it began, in seconds since 1970.
+const BEGAN_LABEL: &str = "dethrone.began";
+
 /// The label of every image that we build. Containers inherit it, so it must differ from theirs.
 const IMAGE_LABEL: &str = "dethrone.image";
 

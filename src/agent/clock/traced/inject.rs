@@ -23,7 +23,7 @@ pub struct Injection {
 
 /// How an injection stands after a stop.
 pub enum Progress {
-    Continues(Injection),
+    Continues(Box<Injection>),
     Done,
     /// The process runs on, on the host's clock.
     Failed,
@@ -44,7 +44,7 @@ impl Injection {
     pub fn advance(mut self, tracee: Tracee, memory: &Memory) -> nix::Result<Progress> {
         match tracee.registers()?.result() {
             // This is what the kernel shows at an entry.
-            result if result == -i64::from(libc::ENOSYS) => Ok(Progress::Continues(self)),
+            result if result == -i64::from(libc::ENOSYS) => Ok(Progress::Continues(Box::new(self))),
             ..0 => self.restore(tracee).map(|()| Progress::Failed),
             address => {
                 self.region = if self.issued == 1 { address as u64 } else { self.region };
@@ -72,7 +72,7 @@ impl Injection {
         arguments.into_iter().enumerate().for_each(|(index, value)| registers.set_argument(index, value));
         tracee.set_registers(&registers)?;
         self.issued += 1;
-        Ok(Progress::Continues(self))
+        Ok(Progress::Continues(Box::new(self)))
     }
 
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {

@@ -243,7 +243,7 @@ impl Tracer {
             }
         };
         match progress {
-            Progress::Continues(injection) => thread.doing = Doing::Injecting(Box::new(injection)),
+            Progress::Continues(injection) => thread.doing = Doing::Injecting(injection),
             Progress::Done => {}
             Progress::Failed => self.note_escape(tracee),
         }
