@@ -25,7 +25,7 @@ fn a_mistake_gives_exit_code_2_before_anything_starts() {
         ("run raft --set timeout_min=1", "did you mean `timeout_min_ms`?"),
         ("run raft --nodes 0", "from 1 to 200"),
         ("run raft --nodes 2 --nemesis split", "add --nodes 3"),
-        ("run raft --nemesis isolate", "use one of: crash-leader"),
+        ("run raft --nemesis isolate", "isolate-leader, "),
         ("run raft --nemesis plan.toml", "plan.toml:2:"),
         ("run raft --speed 0", "from 1 to 100"),
         ("run raft --speed -2", "from 1 to 100"),

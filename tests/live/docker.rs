@@ -247,13 +247,13 @@ fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loo
     let desk = desk_with_image(dockerfile, "build.context = '.'");
     desk.write("key", "").write(
         "start",
-        "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\ngrep -c ' /data ' /proc/mounts",
+        "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\nmountpoint /data",
     );
     for (name, mode) in [("key", 0o600), ("start", 0o700)] {
         fs::set_permissions(desk.path(name), PermissionsExt::from_mode(mode)).unwrap();
     }
     desk.dethrone("run w.toml --nodes 1").exits(4).says("Step 3/6 : COPY . /app");
-    assert_eq!(desk.said("n1", ""), ["key 600", "1"]);
+    assert_eq!(desk.said("n1", ""), ["key 600", "/data is a mountpoint"]);
     desk.write("start", "#!/bin/sh\r\n").dethrone("run w.toml").exits(4).says("CRLF");
 }
 
