@@ -126,6 +126,9 @@ impl Source {
                 _ if message.ends_with("expected i64") => {
                     self.mistake(span, "write a whole number, with no quotes")
                 }
+                _ if message.ends_with("expected f64") => {
+                    self.mistake(span, "write a number such as 0.5, with no quotes")
+                }
                 _ if message.ends_with("expected a sequence") => {
                     self.mistake(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
                 }

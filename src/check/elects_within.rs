@@ -125,9 +125,14 @@ impl<'h> Trial<'_, 'h> {
         for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
             let later =
                 &self.group.calls[self.group.calls.partition_point(|call| call.invoked < restart.began)..];
-            for node in restart.nodes.iter().filter(|node| history.setup.candidates.contains(node)) {
-                let node = history.symbols.find(node.as_str());
-                let answer = later.iter().find(|call| Some(call.node) == node && call.is_ok());
+            for node in &restart.nodes {
+                let (is_candidate, node) =
+                    (history.setup.candidates.contains(node), history.symbols.find(node.as_str()));
+                // Nobody asks a support node, so only a leader shows that it is back.
+                let answer = later.iter().find(|call| match is_candidate {
+                    true => Some(call.node) == node && call.is_ok(),
+                    false => call.is_write() == self.writes && self.succeeded(call),
+                });
                 stretches.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
             }
         }

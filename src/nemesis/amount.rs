@@ -31,9 +31,12 @@ pub fn step(text: &str, failover: Duration, so_far: &mut Duration) -> Result<i64
         _ => span(length, failover)?,
     };
     *so_far = so_far.saturating_add(length);
-    if length.is_zero() || so_far.as_secs() > FURTHEST_YEARS * YEAR_SECONDS {
+    if length.is_zero() {
+        return Err("a step of zero changes nothing; write one like `-30s`".to_owned());
+    }
+    if so_far.as_secs() > FURTHEST_YEARS * YEAR_SECONDS {
         return Err(format!(
-            "a step is not zero, and those of one round add up to no more than {FURTHEST_YEARS} years: from \
+            "the steps of one round add up to no more than {FURTHEST_YEARS} years: from \
              `-{FURTHEST_YEARS}years` to `{FURTHEST_YEARS}years`"
         ));
     }

@@ -245,10 +245,8 @@ fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loo
     let dockerfile =
         "FROM dethrone-test/debian\nCOPY . /app\nVOLUME data /data/\nWORKDIR /app\nCMD [\"./start\"]";
     let desk = desk_with_image(dockerfile, "build.context = '.'");
-    desk.write("key", "").write(
-        "start",
-        "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\nmountpoint /data",
-    );
+    desk.write("key", "")
+        .write("start", "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\nmountpoint /data");
     for (name, mode) in [("key", 0o600), ("start", 0o700)] {
         fs::set_permissions(desk.path(name), PermissionsExt::from_mode(mode)).unwrap();
     }

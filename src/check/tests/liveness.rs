@@ -180,6 +180,22 @@ fn a_fast_run_accuses_only_past_what_tcp_could_have_cost() {
 }
 
 #[test]
+fn a_fast_run_does_not_charge_a_support_nodes_start_up_to_the_bound() {
+    for (speed, verdict) in [(1, Violated), (2, Inconclusive)] {
+        let nodes = ["n1", "n2", "n3", "store1"];
+        let run = json!({"speed": speed});
+        let mut script = Script::new(
+            json!({"nodes": nodes, "candidates": NODES, "failover": "300ms", "quorum": 1, "run": run}),
+        );
+        change(&mut script, 0..10, "start", json!({"nodes": nodes}));
+        change(&mut script, 1000..1010, "crash", json!({"nodes": ["store1"]}));
+        change(&mut script, 1020..1030, "restart", json!({"nodes": ["store1"]}));
+        watch(&mut script, 1000, 8050, honest);
+        assert_eq!(finished(script).findings(&[PROMISE]).verdict(), verdict, "{speed}");
+    }
+}
+
+#[test]
 fn a_mend_does_not_start_the_clock_again() {
     let mut script = crashed(4000, honest);
     change(&mut script, 2500..2510, "restart", json!({"nodes": ["n1"]}));

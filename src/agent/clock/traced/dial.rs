@@ -75,10 +75,11 @@ impl Dial {
         self.to_host(deadline.saturating_sub(self.now(clock)))
     }
 
-    /// The time on the host's `clock` at which the node's reads `deadline`.
+    /// The time on the host's `clock` at which the node's reads `deadline`, or did: a periodic timer counts
+    /// its expiries from there.
     pub fn on_host(&self, clock: usize, deadline: i64) -> i64 {
-        let left = self.until(clock, deadline);
-        host_time(clock as i32) + left
+        let left = deadline.saturating_sub(self.now(clock));
+        (host_time(clock as i32) + left.signum() * self.to_host(left.saturating_abs())).max(1)
     }
 
     /// How long a span lasts on the host at the run's speed, whatever the node's rate.

@@ -1,20 +1,20 @@
 //! The calls that read a clock or set a timer, without waiting.
 //!
 //! A timerfd follows the node's clock wholly, since the agent can reach it later. The other timers and the
-//! sockets' time-outs it cannot, so a span of theirs follows only the run's speed: one set while the clock
+//! sockets' time-outs it cannot, so they follow only the run's speed: one set while the clock
 //! was slow would otherwise stay slow after the heal, and look like a hang.
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use nix::unistd::Pid;
-
 use super::super::page::{HOST_TIME_WANTED, SECOND, own_clock};
 use super::calls::Unit;
 use super::dial::{Dial, MONOTONIC, WALL, is_wall};
+use super::host_time;
 use super::tracee::{Registers, Tracee, field};
 use super::waits::Replacement;
 
+const PIDFD_THREAD: i32 = libc::O_EXCL;
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
 
 /// Answers a call that reads a clock, made without the vDSO. `None` leaves it to the kernel.
@@ -42,29 +42,31 @@ pub fn convert(tracee: Tracee, registers: &Registers, dial: &Dial) -> Option<(us
     let arguments = registers.arguments();
     let is_absolute = arguments[1] as i32 & libc::TIMER_ABSTIME != 0;
     // A period and a first expiry. A first expiry of zero disarms the timer.
-    let setting = |argument: usize, unit: Unit, clock: Option<usize>, scale: &dyn Fn(i64) -> i64| {
-        let [a, b, c, d] = tracee.read(arguments[argument]).ok()?;
-        let (period, first) = (unit.decode([a, b])?, unit.decode([c, d]).filter(|first| *first != 0)?);
-        let first = clock.map_or_else(|| scale(first), |clock| dial.on_host(clock, first));
-        let ([a, b], [c, d]) = (unit.encode(scale(period)), unit.encode(first));
-        Some((argument, Replacement::PointerTo([a, b, c, d])))
-    };
+    let setting =
+        |argument: usize, unit: Unit, span: &dyn Fn(i64) -> i64, date: Option<&dyn Fn(i64) -> i64>| {
+            let [a, b, c, d] = tracee.read(arguments[argument]).ok()?;
+            let (period, first) = (unit.decode([a, b])?, unit.decode([c, d]).filter(|first| *first != 0)?);
+            let ([a, b], [c, d]) = (unit.encode(span(period)), unit.encode(date.unwrap_or(span)(first)));
+            Some((argument, Replacement::PointerTo([a, b, c, d])))
+        };
     let at_speed = |span| dial.at_speed(span);
     match registers.number() {
-        libc::SYS_timerfd_settime => {
-            let clock = match is_absolute {
-                true => Some(clock_in(&tracee.file(&format!("fdinfo/{}", arguments[0] as i32)), "clockid:")?),
-                false => None,
-            };
-            setting(2, Unit::Timespec, clock, &|span| dial.to_host(span))
+        libc::SYS_timerfd_settime if is_absolute => {
+            let clock = clock_in(&tracee.file(&format!("fdinfo/{}", arguments[0] as i32)), "clockid:")?;
+            setting(2, Unit::Timespec, &|span| dial.to_host(span), Some(&|date| dial.on_host(clock, date)))
         }
+        libc::SYS_timerfd_settime => setting(2, Unit::Timespec, &|span| dial.to_host(span), None),
         libc::SYS_timer_settime => {
             let timers = tracee.file("timers");
             let clock =
                 clock_in(&timers[timers.find(&format!("ID: {}\n", arguments[0] as i32))?..], "ClockID:")?;
-            setting(2, Unit::Timespec, is_absolute.then_some(clock), &at_speed)
+            let date = |date: i64| {
+                let left = at_speed(date.saturating_sub(dial.now(clock)).max(0));
+                host_time(clock as i32) + left
+            };
+            setting(2, Unit::Timespec, &at_speed, is_absolute.then_some(&date))
         }
-        libc::SYS_setitimer => setting(1, Unit::Timeval, None, &at_speed),
+        libc::SYS_setitimer => setting(1, Unit::Timeval, &at_speed, None),
         libc::SYS_alarm => {
             let seconds = (at_speed(i64::from(arguments[0] as u32) * SECOND) as u64).div_ceil(SECOND as u64);
             Some((0, Replacement::Number(seconds)))
@@ -89,68 +91,73 @@ pub struct Armed {
     clock: usize,
     deadline: i64,
     period: i64,
-    /// The flags that it was set with, and its expiries that nobody has read yet.
+    /// The flags that it was set with, and the time that it had left on the host.
     flags: i32,
-    unread: u64,
+    left: i64,
 }
 
 /// Every timerfd that is running in the node.
 pub fn armed(dial: &Dial) -> Vec<Armed> {
-    let numbers = |folder: String| {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok())
+    let numbers = |folder: String| -> Vec<i32> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     };
-    let descriptors = numbers("/proc".to_owned())
-        .flat_map(|pid| numbers(format!("/proc/{pid}/fd")).map(move |fd| (pid, fd)));
-    let is_timer = |(pid, fd): &(i32, i32)| {
-        fs::read_link(format!("/proc/{pid}/fd/{fd}"))
-            .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
-    };
-    // Listed in full first, or the agent's own copies would be found too.
-    let timers: Vec<(i32, i32)> = descriptors.filter(is_timer).collect();
-    timers.into_iter().filter_map(|(pid, fd)| Armed::take(pid, fd, dial)).collect()
+    let mut armed = Vec::new();
+    for pid in numbers("/proc".to_owned()).into_iter().filter(|pid| *pid > 1) {
+        // A first thread that has ended shows no descriptors, though its process lives on.
+        let threads = numbers(format!("/proc/{pid}/task")).into_iter();
+        let mut tables = threads.map(|thread| (thread, numbers(format!("/proc/{thread}/fd"))));
+        let Some((thread, mut fds)) = tables.find(|(_, fds)| !fds.is_empty()) else { continue };
+        fds.retain(|fd| {
+            fs::read_link(format!("/proc/{thread}/fd/{fd}"))
+                .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
+        });
+        armed.extend(fds.into_iter().filter_map(|fd| {
+            let owner =
+                descriptor(libc::SYS_pidfd_open, thread, if thread == pid { 0 } else { PIDFD_THREAD })?;
+            Armed::take(descriptor(libc::SYS_pidfd_getfd, owner.as_raw_fd(), fd)?, dial)
+        }));
+    }
+    armed
 }
 
 impl Armed {
-    fn take(pid: i32, fd: i32, dial: &Dial) -> Option<Self> {
-        let info = Tracee(Pid::from_raw(pid)).file(&format!("fdinfo/{fd}"));
-        let process = descriptor(libc::SYS_pidfd_open, pid, 0)?;
-        let timer = descriptor(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd)?;
-        let (period, left) = remaining(&timer)?;
+    fn take(timer: OwnedFd, dial: &Dial) -> Option<Self> {
+        let ((period, left), info) = (remaining(&timer)?, describe(&timer));
         let flags = i32::from_str_radix(field(&info, "settime flags:")?, 8).ok()?;
         let clock =
             clock_in(&info, "clockid:").filter(|_| flags & libc::TFD_TIMER_ABSTIME != 0).unwrap_or(MONOTONIC);
-        let (deadline, unread) =
-            (dial.now(clock).saturating_add(dial.to_node(left)), field(&info, "ticks:")?.parse().ok()?);
-        Some(Self { timer, clock, deadline, period: dial.to_node(period), flags, unread })
+        let deadline = dial.now(clock).saturating_add(dial.to_node(left));
+        Some(Self { timer, clock, deadline, period: dial.to_node(period), flags, left })
     }
 
     /// Sets it again for the same deadline, after a step or also a change of rate.
     pub fn follow(self, dial: &Dial, rate_too: bool) {
-        if !(rate_too || is_wall(self.clock)) || remaining(&self.timer).is_none() {
+        let Some((_, left)) = remaining(&self.timer).filter(|_| rate_too || is_wall(self.clock)) else {
             return;
-        }
+        };
+        // The program has run on since, so this may be the next period. The kernel has only now counted its expiries.
+        let deadline = self.deadline.saturating_add(if left > self.left { self.period } else { 0 });
+        let unread: u64 =
+            field(&describe(&self.timer), "ticks:").and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
         let first = match self.flags & libc::TFD_TIMER_ABSTIME {
-            0 => dial.until(self.clock, self.deadline).max(1),
-            _ => dial.on_host(self.clock, self.deadline),
+            0 => dial.until(self.clock, deadline).max(1),
+            _ => dial.on_host(self.clock, deadline),
         };
         let setting = [Unit::Timespec.encode(dial.to_host(self.period)), Unit::Timespec.encode(first)];
+        let fd = self.timer.as_raw_fd();
         // SAFETY: `setting` is laid out as an `itimerspec`, and the request takes a pointer to a count.
         unsafe {
-            libc::timerfd_settime(
-                self.timer.as_raw_fd(),
-                self.flags,
-                setting.as_ptr().cast(),
-                std::ptr::null_mut(),
-            );
-            if self.unread > 0 {
-                libc::ioctl(self.timer.as_raw_fd(), TFD_IOC_SET_TICKS as _, &raw const self.unread);
+            libc::timerfd_settime(fd, self.flags, setting.as_ptr().cast(), std::ptr::null_mut());
+            if unread > 0 {
+                libc::ioctl(fd, TFD_IOC_SET_TICKS as _, &raw const unread);
             }
         }
     }
+}
+
+fn describe(timer: &OwnedFd) -> String {
+    fs::read_to_string(format!("/proc/self/fdinfo/{}", timer.as_raw_fd())).unwrap_or_default()
 }
 
 /// A timer's period and the time to its next expiry, on the host, if it is running.

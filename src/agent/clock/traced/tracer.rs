@@ -50,7 +50,7 @@ struct Thread {
     /// A wait that the kernel is about to start again.
     interrupted: Option<Wait>,
     /// Where it sees the slots, once that has been looked up.
-    slots: Option<Option<u64>>,
+    slots: Option<u64>,
     is_paused: bool,
 }
 
@@ -195,10 +195,9 @@ impl Tracer {
     /// At the entry of a call that the filter has stopped.
     fn enter(&mut self, tracee: Tracee, thread: &mut Thread, dial: &Dial) -> nix::Result<()> {
         let mut registers = tracee.registers()?;
-        // A process without our memory reads the host's clock, so its waits are right as they are.
-        let Some(slots) = *thread.slots.get_or_insert_with(|| self.memory.find_slots(tracee.0)) else {
-            return Ok(());
-        };
+        // Without our memory its waits stay as they are, and the run is not to be trusted.
+        let slots = thread.slots.or_else(|| self.memory.find_slots(tracee.0)).ok_or(Errno::ENOENT)?;
+        thread.slots = Some(slots);
         if let Some(result) = timers::answer(tracee, &registers, dial) {
             registers.answer(result);
             return tracee.set_registers(&registers);

@@ -85,6 +85,10 @@ impl Wait {
         if interrupted {
             // The kernel's own way to go on would use the old time-out, and some calls would fail for no
             // reason that the program knows of. This makes all start afresh unless a handler runs.
+            // The kernel looks at the result only on its way to a signal, and another thread may have taken that.
+            if registers.result() == INTERRUPTED {
+                _ = nix::sys::ptrace::interrupt(tracee.0);
+            }
             registers.set_result(RESTART_UNLESS_HANDLED);
         }
         let place = match self.timeout.remainder {
