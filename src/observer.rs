@@ -1,6 +1,6 @@
 //! Who leads now, from the events so far. It aims the nemesis; verdicts never rest on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::history::{Action, Function, Operation, Phase, Record};
@@ -44,6 +44,17 @@ pub struct Counts {
     pub faults: usize,
 }
 
+/// A line that a node has printed.
+#[derive(Debug)]
+pub struct Line {
+    pub time: u64,
+    pub node: Node,
+    pub text: String,
+}
+
+/// How many lines a wait for one can look back over.
+const LINES: usize = 2000;
+
 /// The live view of a run. Times are nanoseconds since it began.
 #[derive(Debug)]
 pub struct Observer {
@@ -51,11 +62,16 @@ pub struct Observer {
     fresh_nanos: u64,
     pub views: BTreeMap<Node, View>,
     pub counts: Counts,
+    /// The last two nodes to have begun a reign, the later first, and the highest epoch claimed.
+    last_leaders: VecDeque<Node>,
+    claimed: Option<Epoch>,
+    lines: VecDeque<Line>,
     /// The faults in force.
     pub cut_off: BTreeSet<Node>,
     pub paused: BTreeSet<Node>,
     pub down: BTreeSet<Node>,
     pub skewed: BTreeSet<Node>,
+    pub ailing: BTreeSet<Node>,
     /// The nodes in which a process has ended by itself, and how. Their others may still run.
     pub exited: BTreeMap<Node, String>,
 }
@@ -66,10 +82,14 @@ impl Observer {
             fresh_nanos: fresh.as_nanos() as u64,
             views: candidates.into_iter().map(|node| (node, View::default())).collect(),
             counts: Counts::default(),
+            last_leaders: VecDeque::new(),
+            claimed: None,
+            lines: VecDeque::new(),
             cut_off: BTreeSet::new(),
             paused: BTreeSet::new(),
             down: BTreeSet::new(),
             skewed: BTreeSet::new(),
+            ailing: BTreeSet::new(),
             exited: BTreeMap::new(),
         }
     }
@@ -100,6 +120,12 @@ impl Observer {
         let before = std::mem::replace(&mut view.leads, probe.leads);
         let Some(leads) = probe.leads else { return };
         let new_reign = leads && (view.reign_since.is_none() || view.epoch != probe.epoch);
+        if new_reign {
+            self.claimed = self.claimed.take().max(probe.epoch.clone());
+            self.last_leaders.retain(|node| *node != probe.node);
+            self.last_leaders.push_front(probe.node.clone());
+            self.last_leaders.truncate(2);
+        }
         if new_reign || !leads {
             view.reign_since = leads.then_some(probe.time);
         }
@@ -109,16 +135,33 @@ impl Observer {
         (view.asked, view.answered, view.epoch) = (invoked, probe.time, probe.epoch.clone());
     }
 
+    pub fn hear(&mut self, line: Line) {
+        self.lines.push_back(line);
+        self.lines.drain(..self.lines.len().saturating_sub(LINES));
+    }
+
+    pub fn lines_since(&self, time: u64) -> impl Iterator<Item = &Line> {
+        self.lines.range(self.lines.partition_point(|line| line.time < time)..)
+    }
+
     /// Takes in a line of the nemesis.
     pub fn note(&mut self, record: &Record) {
         let nodes = record.value.nodes.iter().cloned();
         let spared = |node: &Node| !record.value.nodes.contains(node);
+        self.ailing =
+            record.value.ailing.clone().map_or(std::mem::take(&mut self.ailing), BTreeSet::from_iter);
+        let is_fault = matches!(
+            record.f,
+            Action::Partition | Action::Pause | Action::Crash | Action::Stop | Action::Command
+        ) || record.value.clock.is_some_and(|fault| fault != ClockFault::Reset);
+        self.counts.faults += usize::from(is_fault && record.phase == Phase::Ok);
         match (record.f, record.phase) {
+            _ if record.value.process.is_some() => {}
             (Action::Partition, Phase::Invoke) => self.cut_off.extend(nodes),
-            (Action::Heal, Phase::Invoke) => self.cut_off.clear(),
+            (Action::Heal, Phase::Invoke) => self.cut_off.retain(spared),
             (Action::Pause, Phase::Invoke) => self.paused.extend(nodes),
             (Action::Resume, Phase::Invoke) => self.paused.retain(spared),
-            (Action::Crash, Phase::Invoke) => {
+            (Action::Crash | Action::Stop, Phase::Invoke) => {
                 self.paused.retain(spared);
                 self.down.extend(nodes);
             }
@@ -129,9 +172,6 @@ impl Observer {
             }
             (Action::Clock, _) if record.value.clock == Some(ClockFault::Reset) => self.skewed.retain(spared),
             (Action::Clock, Phase::Invoke) => self.skewed.extend(nodes),
-            (Action::Partition | Action::Pause | Action::Crash | Action::Clock, Phase::Ok) => {
-                self.counts.faults += 1
-            }
             _ => {}
         }
     }
@@ -149,6 +189,21 @@ impl Observer {
     /// The claimant with the highest epoch, or among equals the newest.
     pub fn leader(&self, now: u64) -> Option<&Node> {
         self.claimants(now).max_by_key(|(_, view)| (&view.epoch, view.reign_since)).map(|(node, _)| node)
+    }
+
+    /// The last node to have led, other than the leader.
+    pub fn old_leader(&self, now: u64) -> Option<&Node> {
+        self.last_leaders.iter().find(|node| Some(*node) != self.leader(now))
+    }
+
+    /// The nodes that say no in an epoch in which nobody has led yet.
+    pub fn campaigning(&self, now: u64) -> impl Iterator<Item = &Node> {
+        let campaigns = move |view: &View| self.answer(view, now) == Some(false) && view.epoch > self.claimed;
+        self.views.iter().filter(move |(_, view)| campaigns(view)).map(|(node, _)| node)
+    }
+
+    pub fn highest_epoch(&self) -> Option<&Epoch> {
+        self.views.values().filter_map(|view| view.epoch.as_ref()).max()
     }
 
     /// The leader, if it alone has claimed and all others have said no for `stretch`, all after `since`.

@@ -148,6 +148,18 @@ impl Source {
         Mistake(Renderer::plain().render(&[title.element(snippet)]))
     }
 
+    /// Where a key of the table at `table` is written, or else the table itself.
+    pub fn key_from(&self, table: Range<usize>, key: &str) -> Range<usize> {
+        let mut places = self.text[table.start..]
+            .match_indices(key)
+            .map(|(at, _)| table.start + at..table.start + at + key.len());
+        let is_key = |place: &Range<usize>| {
+            self.text[..place.start].ends_with([' ', '\t', '\n', '{', ','])
+                && self.text[place.end..].trim_start().starts_with('=')
+        };
+        places.find(is_key).unwrap_or(table.clone())
+    }
+
     /// Reads one value of the file, and points at it if `read` refuses it.
     pub fn take<T, U>(
         &self,

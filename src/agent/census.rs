@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The state of every thread in the node but the agent.
+use super::reach::Reach;
+
+/// The state of some processes' threads.
 #[derive(Debug, Default)]
 pub struct Census {
     /// Processes with a thread that has not ended.
@@ -19,9 +21,9 @@ impl Census {
     /// Reads `/proc`. A process that ends meanwhile is simply not counted.
     ///
     /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
-    pub fn take(is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
+    pub fn take(among: &Reach, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
         let mut census = Self::default();
-        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| *pid > 1) {
+        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| among.has(*pid)) {
             let mut lives = false;
             for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
                 match fs::read(thread.join("stat")).ok().as_deref().and_then(state) {
@@ -42,7 +44,7 @@ impl Census {
 }
 
 /// The entries of a folder whose names are numbers.
-fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
+pub(super) fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
     Ok(fs::read_dir(folder)?
         .flatten()
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))

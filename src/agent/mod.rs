@@ -8,6 +8,7 @@ pub mod clock;
 mod output;
 mod processes;
 pub mod protocol;
+mod reach;
 mod spawn;
 
 use std::io::{BufRead, BufReader, Write};
@@ -84,10 +85,13 @@ fn obey(order: Order, processes: &mut Processes) -> Result<Effect> {
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
         }
         Order::Install { programs, files, clock } => processes.install(programs, &files, clock)?,
-        Order::Start => effect.processes = processes.start()?,
-        Order::Pause => effect.processes = processes.pause()?,
-        Order::Resume => effect.processes = processes.resume()?,
-        Order::Crash => effect.processes = processes.crash()?,
+        Order::Start(name) => effect.processes = processes.start(name.as_deref())?,
+        Order::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
+        Order::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
+        Order::Crash(name) => effect.processes = processes.crash(name.as_deref())?,
+        Order::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
+        Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
+        Order::Run(program) => processes.run(program)?,
         Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
         Order::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;

@@ -8,7 +8,6 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -19,6 +18,7 @@ use super::census::Census;
 use super::clock::{NodeClock, Origin, READER_COMMAND};
 use super::output::Output;
 use super::protocol::Report;
+use super::reach::Reach;
 use crate::model::{ClockFault, ClockReading};
 use crate::workload::{DATA_DIR, Program, Start};
 
@@ -35,6 +35,28 @@ struct Child {
     program: Program,
     output: Output,
     pid: Option<Pid>,
+    /// Whether it is a command that runs once, and whether it has been asked to end.
+    runs_once: bool,
+    is_leaving: bool,
+    ending: Option<ExitStatus>,
+}
+
+impl Child {
+    fn new(program: Program, runs_once: bool) -> Result<Self> {
+        Ok(Self {
+            output: Output::new(&program.name)?,
+            program,
+            pid: None,
+            runs_once,
+            is_leaving: false,
+            ending: None,
+        })
+    }
+
+    /// Whether an order about this name, or about the node's own programs, means it.
+    fn is_meant(&self, name: Option<&str>) -> bool {
+        name.map_or(!self.runs_once, |name| self.program.name == name)
+    }
 }
 
 /// The node's programs, and through `/proc` all that they have started.
@@ -79,7 +101,7 @@ impl Processes {
             made.try_for_each(|path| self.surroundings.hand_over(path))?;
         }
         for program in programs {
-            self.children.push(Child { output: Output::new(&program.name)?, program, pid: None });
+            self.children.push(Child::new(program, false)?);
         }
         Ok(())
     }
@@ -109,18 +131,44 @@ impl Processes {
         Ok(std::mem::take(&mut self.reports))
     }
 
-    pub fn start(&mut self) -> Result<usize> {
+    pub fn start(&mut self, name: Option<&str>) -> Result<usize> {
         self.reap()?;
         let mut started = 0;
-        for child in self.children.iter_mut().filter(|child| child.pid.is_none()) {
+        for child in self.children.iter_mut().filter(|child| child.is_meant(name) && child.pid.is_none()) {
             child.pid = Some(self.surroundings.spawn(&child.program, &child.output, self.clock.as_mut())?);
+            (child.is_leaving, child.ending) = (false, None);
             started += 1;
         }
         Ok(started)
     }
 
-    pub fn pause(&mut self) -> Result<usize> {
-        self.signal_until(Signal::SIGSTOP, |census| {
+    /// Starts a command. An earlier one of its name that still runs is killed first.
+    pub fn run(&mut self, program: Program) -> Result<()> {
+        let name = program.name.clone();
+        self.crash(Some(&name))?;
+        self.children.retain(|child| child.program.name != name);
+        self.children.push(Child::new(program, true)?);
+        self.start(Some(&name)).map(drop)
+    }
+
+    pub fn terminate(&mut self, name: Option<&str>) -> usize {
+        for child in self.children.iter_mut().filter(|child| child.is_meant(name)) {
+            child.is_leaving = child.pid.is_some_and(|pid| kill(pid, Signal::SIGTERM).is_ok());
+        }
+        self.count(name).0
+    }
+
+    /// How many programs run, and how the first that does not has ended.
+    pub fn count(&self, name: Option<&str>) -> (usize, Option<Result<(), String>>) {
+        let meant = || self.children.iter().filter(|child| child.is_meant(name));
+        let ending = meant()
+            .find_map(|child| child.ending)
+            .map(|status| if status.success() { Ok(()) } else { Err(describe(status)) });
+        (meant().filter(|child| child.pid.is_some()).count(), ending)
+    }
+
+    pub fn pause(&mut self, name: Option<&str>) -> Result<usize> {
+        self.signal_until(self.reach(name), Signal::SIGSTOP, |census| {
             // The kernel hands a process's signal to one thread, which may be blocked. With one of its own
             // waiting for it, a blocked thread is as good as stopped.
             for (pid, tid) in &census.unstopped {
@@ -131,17 +179,18 @@ impl Processes {
         })
     }
 
-    pub fn resume(&mut self) -> Result<usize> {
-        self.signal_until(Signal::SIGCONT, |census| census.stopped_threads == 0)
+    pub fn resume(&mut self, name: Option<&str>) -> Result<usize> {
+        self.signal_until(self.reach(name), Signal::SIGCONT, |census| census.stopped_threads == 0)
     }
 
-    pub fn crash(&mut self) -> Result<usize> {
+    pub fn crash(&mut self, name: Option<&str>) -> Result<usize> {
         self.reap()?;
+        let mut reach = self.reach(name);
         // Freeze first, or a child could see its parent die and hand over gracefully.
-        signal_all(Signal::SIGSTOP)?;
-        let killed = self.census()?.processes;
-        self.children.iter_mut().for_each(|child| child.pid = None);
-        self.signal_until(Signal::SIGKILL, |census| census.processes == 0)?;
+        reach.signal(Signal::SIGSTOP)?;
+        let killed = self.census(&reach)?.processes;
+        self.children.iter_mut().for_each(|child| _ = child.pid.take_if(|pid| reach.has(pid.as_raw())));
+        self.signal_until(reach, Signal::SIGKILL, |census| census.processes == 0)?;
         for child in &mut self.children {
             child.output.drain(&mut self.reports);
             child.output.flush(&mut self.reports);
@@ -170,20 +219,35 @@ impl Processes {
         self.clock.as_mut().context("the node has no clock of its own")
     }
 
-    fn census(&self) -> std::io::Result<Census> {
-        Census::take(|thread| self.clock.as_ref().is_none_or(|clock| clock.is_paused(Pid::from_raw(thread))))
+    fn reach(&self, name: Option<&str>) -> Reach {
+        let first = self.children.iter().filter(|child| child.is_meant(name)).filter_map(|child| child.pid);
+        name.map_or(Reach::Node, |_| Reach::Family(first.map(Pid::as_raw).collect()))
     }
 
-    fn signal_until(&mut self, signal: Signal, landed: fn(&Census) -> bool) -> Result<usize> {
+    fn census(&self, among: &Reach) -> std::io::Result<Census> {
+        Census::take(among, |thread| {
+            self.clock.as_ref().is_none_or(|clock| clock.is_paused(Pid::from_raw(thread)))
+        })
+    }
+
+    fn signal_until(
+        &mut self,
+        mut reach: Reach,
+        signal: Signal,
+        landed: fn(&Census) -> bool,
+    ) -> Result<usize> {
+        // A family is looked at twice, since a child that was being born may be missing from the first look.
+        let mut last = None;
         self.until(&format!("obey {signal}"), |this| {
-            signal_all(signal)?;
+            reach.signal(signal)?;
             this.reap()?;
-            Ok(Some(this.census()?).filter(landed).map(|census| census.processes))
+            let count = Some(this.census(&reach)?).filter(landed).map(|census| census.processes);
+            Ok(count.filter(|count| matches!(reach, Reach::Node) || last.replace(*count) == Some(*count)))
         })
     }
 
     /// Goes on reaping until `seen` sees something.
-    fn until<T>(&mut self, task: &str, seen: impl Fn(&mut Self) -> Result<Option<T>>) -> Result<T> {
+    fn until<T>(&mut self, task: &str, mut seen: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             if let Some(found) = seen(self)? {
@@ -221,20 +285,17 @@ impl Processes {
             }
             if let Some(child) = self.children.iter_mut().find(|child| child.pid == Some(Pid::from_raw(pid)))
             {
-                child.pid = None;
+                (child.pid, child.ending) = (None, Some(ExitStatus::from_raw(status)));
                 child.output.drain(&mut self.reports);
                 child.output.flush(&mut self.reports);
-                let how = describe(ExitStatus::from_raw(status));
-                self.reports.push(Report::Exit { program: child.program.name.clone(), how });
+                if !child.runs_once && !child.is_leaving {
+                    let how = describe(ExitStatus::from_raw(status));
+                    self.reports.push(Report::Exit { program: child.program.name.clone(), how });
+                }
             }
         }
         Ok(())
     }
-}
-
-/// Signals every process in the node but the agent, whatever its group or session.
-fn signal_all(signal: Signal) -> nix::Result<()> {
-    kill(Pid::from_raw(-1), signal).or_else(|error| if error == Errno::ESRCH { Ok(()) } else { Err(error) })
 }
 
 fn describe(status: ExitStatus) -> String {

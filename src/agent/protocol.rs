@@ -29,11 +29,18 @@ pub enum Order {
         files: BTreeMap<String, String>,
         clock: Option<Origin>,
     },
-    /// Start each program that is not running.
-    Start,
-    Pause,
-    Resume,
-    Crash,
+    /// Start what is not running. This and the next five are about the program of one name, with its
+    /// descendants, or else about everything in the node.
+    Start(Option<String>),
+    Pause(Option<String>),
+    Resume(Option<String>),
+    Crash(Option<String>),
+    /// Send SIGTERM to each program's first process.
+    Terminate(Option<String>),
+    /// Say how many of those still run.
+    Count(Option<String>),
+    /// Start a program that runs once.
+    Run(Program),
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),
     /// Send each address a datagram that nobody listens for, to show that a link carries again.
@@ -57,6 +64,8 @@ pub struct Effect {
     /// How many processes it affected.
     pub processes: usize,
     pub clock: Option<ClockReading>,
+    /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
+    pub ending: Option<Result<(), String>>,
 }
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

@@ -69,7 +69,7 @@ fn setting(argument: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
+pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
     let source = workload::BUILT_IN.find(&arguments.workload)?;
     let choices = Choices {
         variant: arguments.variant.clone(),
@@ -81,7 +81,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     };
     let workload = Workload::load(&source, &choices)?;
     let plan_source = nemesis::BUILT_IN.find(&arguments.nemesis)?;
-    let plan = Plan::load(&plan_source, &workload)?;
+    // Short enough to type, and to survive any reader of JSON.
+    let seed = *arguments.seed.get_or_insert_with(|| rand::random::<u32>().into());
+    let plan = Plan::load(&plan_source, &workload, seed)?;
     let has_clocks = plan.touches_clocks() || workload.speed != 1.0;
     if let Some(why) = clock::unsupported().filter(|_| has_clocks) {
         return Err(anyhow!("{why}; use a plan without them, at real speed").into());
@@ -102,7 +104,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     for (property, lack) in workload.hopeless_promises() {
         remark(&format!("warning: {} cannot pass, since the workload has no {lack}", property.name()));
     }
-    let (seed, duration) = (header.run.seed, arguments.duration);
+    let duration = arguments.duration;
     let results = arguments.results.canonicalize().unwrap_or_default();
     let assignment = Assignment {
         workload: source,
@@ -169,8 +171,7 @@ fn header(
             params: workload.params.clone(),
             plan: plan.name.clone(),
             duration: duration::exact(arguments.duration),
-            // Short enough to type, and to survive any reader of JSON.
-            seed: arguments.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+            seed: arguments.seed.unwrap_or_default(),
             runtime: runtime.name().to_owned(),
             speed: arguments.speed.filter(|speed| *speed != 1.0),
             image: arguments.image.clone(),

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::agent::protocol::{self, Effect, Order, Report};
 use crate::history::{Action, Detail, Phase};
-use crate::journal::{Journal, Message};
+use crate::journal::Journal;
 use crate::model::Node;
 
 const LAST_LINES: usize = 15;
@@ -95,7 +95,7 @@ async fn listen(
                     lines.push_back(text.clone());
                     lines.drain(..lines.len().saturating_sub(LAST_LINES));
                 });
-                journal.send(Message::Log { time: journal.clock.now(), node: node.clone(), program, text });
+                journal.log(node.clone(), program, text);
             }
             Err(error) => return tracing::error!(%node, %error, "an agent's report is damaged"),
         }

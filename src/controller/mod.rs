@@ -97,7 +97,8 @@ fn conduct<Keeper>(
     explain: fn(&str) -> String,
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
-    let plan = assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload)).transpose()?;
+    let plan =
+        assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload, assignment.seed)).transpose()?;
     let observer = Observer::new(workload.candidates(), workload.failover);
     let (journal, writer) = Journal::start(observer, workload.speed);
     obey_launcher(journal.clone());

@@ -46,6 +46,7 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         state(&observer.paused, "paused"),
         state(&observer.down, "down"),
         state(&observer.skewed, "skewed"),
+        state(&observer.ailing, "ailing"),
         state(&observer.exited.keys().cloned().collect(), "exited"),
     ];
     let leaders = observer.claimants(time).map(|(node, view)| match &view.epoch {

@@ -26,7 +26,7 @@ pub async fn start(
     let nodes = workload.nodes();
     let detail = Detail { nodes: nodes.clone(), ..Detail::default() };
     journal.record(Phase::Invoke, Action::Start, detail.clone());
-    cluster.order(&nodes, &Order::Start).await?;
+    cluster.order(&nodes, &Order::Start(None)).await?;
 
     let unready = Mutex::new(vec![Some("no reply".to_owned()); nodes.len()]);
     let check = async |clients: &Clients, position: usize| loop {

@@ -134,7 +134,7 @@ const RESTORE: &str =
 
 /// What a line of one of our runs records. `None` for a line that is only text.
 fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>, String> {
-    use Action::{Clock, Crash, Heal, Partition, Pause, Restart, Resume, Start};
+    use Action::{Clock, Command, Crash, Disk, Heal, Partition, Pause, Restart, Resume, Start, Stop};
     if setup.run.is_none() {
         return Ok(None);
     }
@@ -145,8 +145,10 @@ fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>
         // To skip a fault would be to judge the cluster as if it had been left in peace.
         (None, _) => Err(format!("this dethrone does not know the change `{f}`; upgrade dethrone")),
         (Some(action), _) => {
-            let is_change =
-                matches!(action, Start | Partition | Heal | Pause | Resume | Crash | Restart | Clock);
+            let is_change = matches!(
+                action,
+                Start | Partition | Heal | Pause | Resume | Crash | Restart | Clock | Stop | Disk | Command
+            );
             if is_change == (phase == Phase::Info) {
                 return Err(format!("`{f}` has the wrong `type`; {RESTORE}"));
             }

@@ -28,10 +28,10 @@ pub struct Record {
 pub enum Action {
     /// Change: `nodes` are started for the first time. The `ok` comes when all are ready.
     Start,
-    /// Change: `nodes` are cut off. `links` is the whole matrix from here on, even after a `fail`,
-    /// which says only that no frame was dropped.
+    /// Change: links of `nodes` are cut or disturbed. `links`, `disturbed` and `unreachable` are the whole
+    /// state from here on, even after a `fail`, which says only that no frame was affected.
     Partition,
-    /// Change: links are mended. `links` is the whole matrix from here on.
+    /// Change: links are mended. The same three are the whole state from here on.
     Heal,
     /// Change: the processes of `nodes` are frozen.
     Pause,
@@ -39,6 +39,14 @@ pub enum Action {
     Resume,
     /// Change: the processes of `nodes` are killed.
     Crash,
+    /// Change: the processes of `nodes` are asked to end, and may hand over first. They are gone by the `ok`.
+    Stop,
+    /// Change: something is done to the disks of `nodes`, as `what` says. It is a fault if it has a `what`, and
+    /// else their mending. A power loss or a wipe comes after a crash of its own.
+    Disk,
+    /// Change: `nodes` run the command `what`. It may move the lead, even after a `fail`, and after an `ok`
+    /// that says only that it has started.
+    Command,
     /// Change: the processes of `nodes` that are not running are started again.
     Restart,
     /// Change: the clocks of `nodes` are changed as `clock` says. The `ok` has their `readings`.
@@ -74,6 +82,23 @@ pub struct Detail {
     pub nodes: Vec<Node>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub links: Option<Links>,
+    /// Beside `links`: the directions that are not wholly cut but not whole either, being slow, lossy, held,
+    /// or cut on some ports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disturbed: Option<Links>,
+    /// Beside `links`: the nodes whose links to the clients are cut or disturbed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Node>,
+    /// The one process that a change is about. The node as a whole then stays as it was, and is `ailing`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    /// Where a change alters it: every node that from here on has one process paused or down, or a disk
+    /// that stalls or fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ailing: Option<Vec<Node>>,
+    /// The change in a few words, where its action does not say it all: `bridge`, `power loss`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub what: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock: Option<ClockFault>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

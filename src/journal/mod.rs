@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::history::{Action, Detail, Operation, Phase, Record};
 use crate::model::Node;
-use crate::observer::Observer;
+use crate::observer::{Line, Observer};
 
 pub use clock::Clock;
 pub use message::{Message, Progress};
@@ -80,6 +80,14 @@ impl Journal {
     /// Records a note of the nemesis.
     pub fn note(&self, f: Action, nodes: Vec<Node>, note: String) {
         self.record(Phase::Info, f, Detail { nodes, note: Some(note), ..Detail::default() });
+    }
+
+    /// Records a line of a program's output.
+    pub fn log(&self, node: Node, program: String, text: String) {
+        let time = self.clock.now();
+        self.observer
+            .send_modify(|observer| observer.hear(Line { time, node: node.clone(), text: text.clone() }));
+        self.send(Message::Log { time, node, program, text });
     }
 
     /// What the observer sees now.

@@ -5,22 +5,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rand::rngs::ChaCha8Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 
-use super::faults::Faults;
-use super::file::{Event, Healing};
-use super::plan::{Act, Plan, Round, Step};
+use super::faults::{Disturbance, Faults, Mending};
+use super::plan::{Act, Healing, Plan, ProcessFault, Round, Step};
 use super::schedule::{self, Purpose};
-use super::shape;
 use super::target::{Scene, Target};
 use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
-use crate::model::{Node, duration, speed};
-use crate::observer::{Observer, View};
+use crate::model::{ClockFault, Epoch, Node, speed};
 use crate::workload::Workload;
 
-/// How many failovers a step waits for a leader to aim at, and a healed cluster gets to settle.
+/// How many failovers a step waits for somebody to hold a role, and a healed cluster gets to settle.
 const PATIENCE_FAILOVERS: u32 = 10;
 
 /// Everything that playing a plan needs.
@@ -32,11 +29,21 @@ pub struct Nemesis<'a> {
 }
 
 /// What a round remembers between its steps.
-struct Memory<'a> {
+pub(super) struct Memory<'a> {
     random: &'a mut ChaCha8Rng,
-    named: BTreeMap<String, Vec<Node>>,
+    pub named: BTreeMap<String, Vec<Node>>,
+    /// What the steps with names have done.
+    deeds: Vec<(&'a str, Deed<'a>)>,
     /// The last leader that the round aimed at or waited for, and when. "New" means after this one.
-    incumbent: (Option<Node>, u64),
+    pub incumbent: (Option<Node>, u64),
+    /// When the last act began, and the highest epoch that had been seen by then.
+    pub last_act: (u64, Option<Epoch>),
+}
+
+/// Something that was done, as far as healing it needs to know.
+enum Deed<'a> {
+    Disturbed(Disturbance),
+    Other(&'a Act, Vec<Node>),
 }
 
 impl Nemesis<'_> {
@@ -63,153 +70,202 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    /// Waits until one node has led and all the others have said no for `stretch`, from now on, and
-    /// that leader has accepted a write. Returns the leader, whether it took the write or not.
-    pub async fn settle(&self, stretch: Duration, limit: Duration) -> Option<Node> {
-        let since = self.journal.clock.now();
-        let agreed = |observer: &Observer, now, must_write: bool| {
-            let (leader, view) = observer.agreed_leader(now, since, stretch)?;
-            (!must_write || self.has_written(view, since)).then(|| leader.clone())
-        };
-        let what = "one leader that takes writes, with every other node saying no";
-        let settled = self.expect(what, limit, |observer, now| agreed(observer, now, true)).await;
-        settled.or_else(|| self.journal.look(|observer, now| agreed(observer, now, false)))
-    }
-
     async fn round(&mut self, round: &Round, random: &mut ChaCha8Rng) -> Result<()> {
         self.journal.note(Action::Round, Vec::new(), round.description.clone());
         let incumbent = self.journal.look(|observer, now| (observer.leader(now).cloned(), now));
-        let mut memory = Memory { random, named: BTreeMap::new(), incumbent };
+        let mut memory =
+            Memory { random, named: BTreeMap::new(), deeds: Vec::new(), incumbent, last_act: self.mark() };
         for (number, step) in (1..).zip(&round.steps) {
-            if self.journal.is_stopping() {
-                break;
-            }
-            match step {
-                Step::Heal(Healing::Network) => self.faults.heal_network().await?,
-                Step::Heal(Healing::All) => self.faults.heal().await?,
-                Step::Sleep(duration) => self.sleep(*duration).await,
-                Step::Await { event, within } => self.wait(*event, *within, &mut memory).await,
-                Step::Act { act, targets, name } => {
-                    let place = format!("step {number} of \"{}\"", round.description);
-                    let Some(nodes) = self.aim(targets, &mut memory).await else {
-                        self.skip(Vec::new(), format!("{place}, and the rest of that round: nobody led"));
-                        break;
-                    };
-                    memory.named.extend(name.clone().map(|name| (name, nodes.clone())));
-                    if !self.act(act, nodes.clone(), &mut memory).await? {
-                        self.skip(nodes, format!("{place}: it would have changed nothing"));
-                    }
+            let outcome = self.step(step, &mut memory).await?;
+            let place = format!("step {number} of \"{}\"", round.description);
+            match outcome {
+                _ if self.journal.is_stopping() => break,
+                Outcome::Done => {}
+                Outcome::Idle(nodes) => {
+                    self.journal.note(Action::Skip, nodes, format!("{place}: it would have changed nothing"))
+                }
+                Outcome::Vacant(why) => {
+                    self.journal.note(
+                        Action::Skip,
+                        Vec::new(),
+                        format!("{place}, and the rest of that round: {why}"),
+                    );
+                    break;
                 }
             }
         }
         Ok(())
     }
 
-    async fn aim(&self, targets: &[Target], memory: &mut Memory<'_>) -> Option<Vec<Node>> {
-        let mut leader = None;
-        if targets.iter().any(Target::needs_leader) {
-            let limit = self.workload.failover * PATIENCE_FAILOVERS;
-            leader = Some(self.journal.wait_for(limit, |observer, now| observer.leader(now).cloned()).await?);
+    async fn step<'r>(&mut self, step: &'r Step, memory: &mut Memory<'r>) -> Result<Outcome> {
+        match step {
+            Step::Heal(healing) => self.heal(healing, memory).await?,
+            Step::Sleep(duration) => self.sleep(*duration).await,
+            Step::Await { event, within, name } => match self.wait(event, *within, memory).await {
+                Ok(found) => memory.named.extend(name.clone().map(|name| (name, Vec::from_iter(found)))),
+                Err(why) => return Ok(Outcome::Vacant(why)),
+            },
+            Step::Act { act, targets, name } => {
+                let counterparts = match act {
+                    Act::Network(fault) => fault.counterparts(),
+                    Act::Command(command) => command.to.as_deref().unwrap_or_default(),
+                    _ => &[],
+                };
+                let (nodes, others) =
+                    match (self.aim(targets, memory).await, self.aim(counterparts, memory).await) {
+                        (Ok(nodes), Ok(others)) => (nodes, others),
+                        (Err(why), _) | (_, Err(why)) => return Ok(Outcome::Vacant(why)),
+                    };
+                memory.named.extend(name.clone().map(|name| (name, nodes.clone())));
+                memory.last_act = self.mark();
+                match self.act(act, nodes.clone(), &others, memory.random).await? {
+                    Some(deed) => memory.deeds.extend(name.as_deref().map(|name| (name, deed))),
+                    None => return Ok(Outcome::Idle(nodes)),
+                }
+            }
         }
-        let scene = Scene { workload: self.workload, leader: leader.as_ref(), named: &memory.named };
-        let nodes = scene.resolve(targets, memory.random);
-        if leader.as_ref().is_some_and(|leader| nodes.contains(leader)) {
-            memory.incumbent = (leader, self.journal.clock.now());
-        }
-        Some(nodes)
+        Ok(Outcome::Done)
     }
 
-    /// Says whether there was anything to do.
-    async fn act(&mut self, act: &Act, mut nodes: Vec<Node>, memory: &mut Memory<'_>) -> Result<bool> {
-        let all = self.workload.nodes();
-        match act {
-            Act::Isolate => Ok(self.faults.cut(nodes.clone(), &shape::isolate(&all, &nodes)).await),
-            Act::Partition => Ok(self.faults.cut(nodes.clone(), &shape::partition(&all, &nodes)).await),
-            Act::Cut { to } => {
-                let receivers = self.aim(to, memory).await.unwrap_or_default();
-                Ok(self.faults.cut(nodes.clone(), &shape::one_way(&all, &nodes, &receivers)).await)
+    fn mark(&self) -> (u64, Option<Epoch>) {
+        self.journal.look(|observer, now| (now, observer.highest_epoch().cloned()))
+    }
+
+    /// The nodes that some targets stand for, in their order, or why there are none.
+    pub(super) async fn aim(&self, targets: &[Target], memory: &mut Memory<'_>) -> Result<Vec<Node>, String> {
+        let limit = self.workload.failover * PATIENCE_FAILOVERS;
+        let scene = |observer: &_, now| Scene::of(observer, now, self.workload);
+        self.journal
+            .wait_for(limit, |observer, now| scene(observer, now).vacancy(targets).is_none().then_some(()))
+            .await;
+        let scene = self.journal.look(scene);
+        if let Some(role) = scene.vacancy(targets) {
+            return Err(format!("nobody was the {role}"));
+        }
+        if let Some(Target::Named(name)) = targets
+            .iter()
+            .find(|target| matches!(target, Target::Named(name) if memory.named[name].is_empty()))
+        {
+            return Err(format!("the wait for `{name}` ran out"));
+        }
+        let nodes = scene.resolve(targets, &memory.named, memory.random);
+        if targets.iter().any(Target::needs_leader)
+            && scene.leader.as_ref().is_some_and(|leader| nodes.contains(leader))
+        {
+            memory.incumbent = (scene.leader, self.journal.clock.now());
+        }
+        Ok(nodes)
+    }
+
+    /// `None` if there was nothing to do.
+    async fn act<'r>(
+        &mut self,
+        act: &'r Act,
+        listed: Vec<Node>,
+        others: &[Node],
+        random: &mut ChaCha8Rng,
+    ) -> Result<Option<Deed<'r>>> {
+        let mut nodes = listed.clone();
+        nodes.sort();
+        let (aimed, faults) = (nodes.clone(), &mut self.faults);
+        let changed = match act {
+            Act::Network(fault) => {
+                return Ok(faults.disturb(fault, nodes, others, random).await.map(Deed::Disturbed));
             }
-            Act::Pause => self.faults.pause(nodes).await,
-            Act::Resume => self.faults.resume(nodes).await,
-            Act::Crash => self.faults.crash(nodes).await,
-            Act::Restart { gap } => {
-                self.faults.crash(nodes.clone()).await?;
-                let Some(gap) = gap else { return self.faults.restart(nodes).await };
-                nodes.shuffle(memory.random);
-                for node in nodes {
-                    self.sleep(*gap).await;
-                    self.faults.restart(vec![node]).await?;
+            Act::Process(ProcessFault::Pause, process) => faults.pause(nodes, process.as_deref()).await?,
+            Act::Process(ProcessFault::Resume, process) => faults.resume(nodes, process.as_deref()).await?,
+            Act::Process(ProcessFault::Crash, process) => faults.crash(nodes, process.as_deref()).await?,
+            Act::Process(ProcessFault::Stop { within }, process) => {
+                faults.stop(nodes, process.as_deref(), *within).await?
+            }
+            Act::Process(ProcessFault::Restart { gap, is_listed }, process) => {
+                faults.crash(nodes.clone(), process.as_deref()).await?;
+                if gap.is_some() {
+                    nodes.shuffle(random);
                 }
-                Ok(true)
+                self.restart(if *is_listed { listed } else { nodes }, process.as_deref(), *gap).await?
             }
-            Act::Clock(fault) => self.faults.set_clocks(nodes, *fault).await,
+            Act::Clock(fault) => faults.set_clocks(nodes, *fault).await?,
+            Act::Command(command) => {
+                let mut ran = false;
+                for node in &listed {
+                    let (name, target) = (
+                        command.choices.choose(random).expect("a plan has no empty choice"),
+                        others.choose(random),
+                    );
+                    ran |= faults.command(name, node, target.unwrap_or(node), command.waits).await?;
+                }
+                ran
+            }
             Act::QueueWrites => {
                 self.clients.queue_writes(&nodes);
-                Ok(true)
+                true
+            }
+        };
+        Ok(changed.then_some(Deed::Other(act, aimed)))
+    }
+
+    async fn restart(
+        &mut self,
+        nodes: Vec<Node>,
+        process: Option<&str>,
+        gap: Option<Duration>,
+    ) -> Result<bool> {
+        let Some(gap) = gap else { return self.faults.restart(nodes, process).await };
+        let mut started = false;
+        for node in nodes {
+            self.sleep(gap).await;
+            started |= self.faults.restart(vec![node], process).await?;
+        }
+        Ok(started)
+    }
+
+    async fn heal(&mut self, healing: &Healing, memory: &mut Memory<'_>) -> Result<()> {
+        match healing {
+            Healing::Network => self.faults.mend(Mending::All).await?,
+            Healing::All => self.faults.heal().await?,
+            Healing::Quorum => {
+                let mut core = self.workload.candidates();
+                core.shuffle(memory.random);
+                core.truncate(self.workload.quorum);
+                core.extend(self.workload.nodes_where(|member| !member.is_candidate));
+                core.sort();
+                self.faults.heal_among(&core, Mending::Among(&core)).await?;
+            }
+            Healing::Named(name) => {
+                for (_, deed) in Vec::from_iter(memory.deeds.extract_if(.., |(given, _)| given == name)) {
+                    self.undo(deed).await?;
+                }
             }
         }
+        Ok(())
     }
 
-    async fn wait(&self, event: Event, limit: Duration, memory: &mut Memory<'_>) {
-        let began = self.journal.clock.now();
-        let (old, since) = &memory.incumbent;
-        let is_new = |node: &Node, view: &View| Some(node) != old.as_ref() && view.reign_since > Some(*since);
-        let seen = |observer: &Observer, now| {
-            let mut claimants = observer.claimants(now);
-            let found = match event {
-                Event::Leader => claimants.find(|(_, view)| view.asked > began),
-                Event::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
-                Event::WriteByNewLeader => {
-                    claimants.find(|(node, view)| is_new(node, view) && self.has_written(view, *since))
-                }
-                Event::Converged => observer.agreed_leader(now, began, self.workload.failover / 2),
-            };
-            found.map(|(node, _)| (Some(node.clone()), now))
-        };
-        let what = match event {
-            Event::Leader => "a leader",
-            Event::NewLeader => "a new leader",
-            Event::WriteByNewLeader => "a new leader that takes writes",
-            Event::Converged => "one leader, with every other node saying no",
-        };
-        let found = self.expect(what, limit, seen).await;
-        // A mere sighting leaves the incumbent, so that a later step can wait for its successor's write.
-        if let (Some(found), Event::Leader | Event::Converged) = (found, event) {
-            memory.incumbent = found;
-        }
-    }
-
-    fn has_written(&self, view: &View, since: u64) -> bool {
-        self.workload.write.is_none() || view.wrote > since
-    }
-
-    /// Waits for something, and notes it if the wait runs out.
-    async fn expect<T>(
-        &self,
-        what: &str,
-        limit: Duration,
-        seen: impl Fn(&Observer, u64) -> Option<T>,
-    ) -> Option<T> {
-        let found = self.journal.wait_for(limit, seen).await;
-        if found.is_none() && !self.journal.is_stopping() {
-            let what =
-                if self.workload.write.is_some() { what } else { &what.replace(" that takes writes", "") };
-            self.journal.note(
-                Action::Unmet,
-                Vec::new(),
-                format!("waited {} for {what}", duration::rounded(limit)),
-            );
-        }
-        found
-    }
-
-    fn skip(&self, nodes: Vec<Node>, why: String) {
-        if !self.journal.is_stopping() {
-            self.journal.note(Action::Skip, nodes, why);
+    async fn undo(&mut self, deed: Deed<'_>) -> Result<()> {
+        let faults = &mut self.faults;
+        match deed {
+            Deed::Disturbed(disturbance) => faults.mend(Mending::One(disturbance)).await,
+            Deed::Other(Act::Process(ProcessFault::Pause, process), nodes) => {
+                faults.resume(nodes, process.as_deref()).await.map(drop)
+            }
+            Deed::Other(Act::Process(_, process), nodes) => {
+                faults.restart(nodes, process.as_deref()).await.map(drop)
+            }
+            Deed::Other(Act::Clock(_), nodes) => faults.set_clocks(nodes, ClockFault::Reset).await.map(drop),
+            Deed::Other(Act::Network(_) | Act::Command(_) | Act::QueueWrites, _) => Ok(()),
         }
     }
 
     async fn sleep(&self, duration: Duration) {
         self.journal.unless_stopped(self.journal.clock.sleep(duration)).await;
     }
+}
+
+/// How a step went.
+enum Outcome {
+    Done,
+    /// There was nothing to do to these nodes.
+    Idle(Vec<Node>),
+    /// There was nobody to aim at, for this reason.
+    Vacant(String),
 }

@@ -13,6 +13,9 @@ pub struct File {
     /// Leave out the rounds that the workload does not tolerate or is too small for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_tolerated: bool,
+    /// Let the seed leave out whole kinds of fault.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vary_kinds: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub step: Vec<Spanned<Step>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -38,26 +41,42 @@ pub struct Step {
     pub isolate: Option<Targets>,
     pub partition: Option<Targets>,
     pub cut: Option<Direction>,
+    pub ports: Option<Spanned<Vec<u16>>>,
+
     pub pause: Option<Targets>,
     pub resume: Option<Targets>,
     pub crash: Option<Targets>,
+    pub stop: Option<Targets>,
     pub restart: Option<Targets>,
+    pub process: Option<Text>,
+    pub gap: Option<Text>,
+    pub order: Option<Order>,
+
     pub step_clock: Option<Targets>,
     pub drift_clock: Option<Targets>,
     pub strobe_clock: Option<Targets>,
     pub reset_clock: Option<Targets>,
-    pub queue_writes: Option<Targets>,
-    pub heal: Option<Healing>,
-    #[serde(rename = "await")]
-    pub wait: Option<Event>,
-    pub sleep: Option<Text>,
-
-    pub name: Option<Text>,
-    pub gap: Option<Text>,
-    pub within: Option<Text>,
     pub by: Option<Text>,
     pub every: Option<Text>,
     pub rate: Option<Spanned<f64>>,
+
+    /// For a slow link or a slow disk.
+    pub delay: Option<Text>,
+
+    pub command: Option<Text>,
+    pub queue_writes: Option<Targets>,
+    pub wait: Option<bool>,
+
+    pub heal: Option<Text>,
+    #[serde(rename = "await")]
+    pub event: Option<EventName>,
+    pub sleep: Option<Text>,
+    pub on: Option<Targets>,
+    pub from: Option<Targets>,
+    pub to: Option<Targets>,
+    pub matching: Option<Text>,
+    pub within: Option<Text>,
+    pub name: Option<Text>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -79,24 +98,22 @@ pub enum Words {
     Several(Vec<String>),
 }
 
-/// What a `heal` step mends.
+/// The order in which nodes restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Healing {
-    Network,
-    All,
+pub enum Order {
+    Random,
+    Listed,
 }
 
-/// What an `await` step waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
-    /// Any node claims to lead.
+pub enum EventName {
     Leader,
-    /// Another node than the last leader has begun a reign.
     NewLeader,
-    /// That node has also accepted a write, if the workload has writes.
     WriteByNewLeader,
-    /// One node claims, and all the others say no.
+    NewEpoch,
     Converged,
+    Log,
+    Packet,
 }

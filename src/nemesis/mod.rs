@@ -9,6 +9,8 @@ mod plan;
 mod schedule;
 mod shape;
 mod target;
+mod verbs;
+mod waiting;
 
 use include_dir::include_dir;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::file::{Event, Healing};
+use regex::Regex;
+
 use super::target::Target;
 use crate::model::ClockFault;
 use crate::workload::FaultKind;
@@ -18,10 +19,11 @@ pub struct Plan {
 impl Plan {
     /// Whether nodes need clocks of their own for it.
     pub fn touches_clocks(&self) -> bool {
-        self.rounds
-            .iter()
-            .flat_map(|round| &round.steps)
-            .any(|step| matches!(step, Step::Act { act: Act::Clock(_), .. }))
+        self.acts().any(|act| matches!(act, Act::Clock(_)))
+    }
+
+    fn acts(&self) -> impl Iterator<Item = &Act> {
+        self.rounds.iter().flat_map(Round::acts)
     }
 }
 
@@ -32,40 +34,41 @@ pub struct Round {
     pub steps: Vec<Step>,
 }
 
+impl Round {
+    pub fn kinds(&self) -> impl Iterator<Item = FaultKind> {
+        self.acts().filter_map(Act::kind)
+    }
+
+    fn acts(&self) -> impl Iterator<Item = &Act> {
+        self.steps.iter().filter_map(|step| if let Step::Act { act, .. } = step { Some(act) } else { None })
+    }
+}
+
 #[derive(Debug)]
 pub enum Step {
-    /// Does something to some nodes, and may give them a name for later steps.
+    /// Does something to some nodes. Later steps may use `name` for those nodes, and to heal just this.
     Act {
         act: Act,
         targets: Vec<Target>,
         name: Option<String>,
     },
     Heal(Healing),
+    /// `name` is for the node at which the event happens.
     Await {
         event: Event,
         within: Duration,
+        name: Option<String>,
     },
     Sleep(Duration),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Act {
-    /// Cut each from every other node.
-    Isolate,
-    /// Cut them, as one side, from the rest.
-    Partition,
-    /// Drop what they send to these, and nothing that comes back.
-    Cut {
-        to: Vec<Target>,
-    },
-    Pause,
-    Resume,
-    Crash,
-    /// Start them again: at once, or in random order with a gap between two.
-    Restart {
-        gap: Option<Duration>,
-    },
+    Network(NetworkFault),
+    /// On one of the node's processes, or else on all.
+    Process(ProcessFault, Option<String>),
     Clock(ClockFault),
+    Command(Command),
     /// Write to them on connections that are already open.
     QueueWrites,
 }
@@ -73,12 +76,91 @@ pub enum Act {
 impl Act {
     pub fn kind(&self) -> Option<FaultKind> {
         match self {
-            Self::Isolate | Self::Partition | Self::Cut { .. } => Some(FaultKind::Network),
-            Self::Pause => Some(FaultKind::Pause),
-            Self::Crash | Self::Restart { .. } => Some(FaultKind::Crash),
+            Self::Network(_) => Some(FaultKind::Network),
+            Self::Process(ProcessFault::Resume, _) | Self::Clock(ClockFault::Reset) | Self::QueueWrites => {
+                None
+            }
+            Self::Process(ProcessFault::Pause, _) => Some(FaultKind::Pause),
+            Self::Process(..) => Some(FaultKind::Crash),
             Self::Clock(ClockFault::Step { .. } | ClockFault::Strobe { .. }) => Some(FaultKind::ClockJump),
             Self::Clock(ClockFault::Drift { .. }) => Some(FaultKind::ClockDrift),
-            Self::Resume | Self::Clock(ClockFault::Reset) | Self::QueueWrites => None,
+            Self::Command(_) => Some(FaultKind::Command),
         }
     }
+}
+
+#[derive(Debug)]
+pub enum NetworkFault {
+    /// Cut each from every other node.
+    Isolate,
+    /// Cut them, as one side, from the rest.
+    Partition,
+    /// Drop what they send to these, and nothing that comes back.
+    Cut { to: Vec<Target> },
+}
+
+impl NetworkFault {
+    /// Whom it is aimed at besides the step's own targets.
+    pub fn counterparts(&self) -> &[Target] {
+        if let Self::Cut { to } = self { to } else { &[] }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ProcessFault {
+    Pause,
+    Resume,
+    Crash,
+    /// Ask them to end, and kill what is left after a time.
+    Stop {
+        within: Duration,
+    },
+    /// Start them again: at once, or one by one with a gap, in random order unless that of the list is meant.
+    Restart {
+        gap: Option<Duration>,
+        is_listed: bool,
+    },
+}
+
+/// One of the workload's commands, drawn from `choices`.
+#[derive(Debug)]
+pub struct Command {
+    pub choices: Vec<String>,
+    pub to: Option<Vec<Target>>,
+    /// Whether the plan goes on only once it has ended.
+    pub waits: bool,
+}
+
+/// What a `heal` step mends.
+#[derive(Clone, Debug)]
+pub enum Healing {
+    Network,
+    /// Everything among a random quorum and the support nodes, and nothing else.
+    Quorum,
+    All,
+    /// What the steps of this name did.
+    Named(String),
+}
+
+/// What an `await` step waits for.
+#[derive(Debug)]
+pub enum Event {
+    Sight(Sight),
+    Log { on: Vec<Target>, pattern: Regex },
+    Packet { from: Vec<Target>, to: Vec<Target>, ports: Vec<u16> },
+}
+
+/// An event that the probes show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Any node claims to lead.
+    Leader,
+    /// Another node than the last leader has begun a reign.
+    NewLeader,
+    /// That node has also accepted a write, if the workload has writes.
+    WriteByNewLeader,
+    /// A node reports a higher epoch than any had when the last fault began.
+    NewEpoch,
+    /// One node claims, and all the others say no.
+    Converged,
 }

@@ -1,11 +1,12 @@
-//! Whom a step is aimed at. Pure: the leader and the randomness are arguments.
+//! Whom a step is aimed at. Pure: the scene and the randomness are arguments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::model::Node;
+use crate::observer::Observer;
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,10 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Leader,
+    /// The last node to have led before the one that led last.
+    OldLeader,
+    /// One that does not lead, and reports an epoch in which nobody has led.
+    Candidate,
     Follower,
     Followers,
     /// Every node but the leader, support nodes too.
@@ -35,8 +40,10 @@ pub enum Role {
 }
 
 impl Role {
-    pub const NAMES: [(&str, Self); 11] = [
+    pub const NAMES: [(&str, Self); 13] = [
         ("leader", Self::Leader),
+        ("old-leader", Self::OldLeader),
+        ("candidate", Self::Candidate),
         ("follower", Self::Follower),
         ("followers", Self::Followers),
         ("others", Self::Others),
@@ -53,7 +60,7 @@ impl Role {
     fn fewest_candidates(self) -> usize {
         match self {
             Self::Leader | Self::Any | Self::All | Self::Majority | Self::Candidates | Self::Support => 1,
-            Self::Follower | Self::Followers | Self::Others => 2,
+            Self::OldLeader | Self::Candidate | Self::Follower | Self::Followers | Self::Others => 2,
             Self::Minority | Self::MinorityWithLeader => 3,
         }
     }
@@ -101,43 +108,66 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
 /// The cluster at the moment of a step.
 pub struct Scene<'a> {
     pub workload: &'a Workload,
-    pub leader: Option<&'a Node>,
-    pub named: &'a BTreeMap<String, Vec<Node>>,
+    pub leader: Option<Node>,
+    pub old_leader: Option<Node>,
+    pub campaigning: Vec<Node>,
 }
 
-impl Scene<'_> {
-    /// The nodes that some targets stand for, without repeats.
-    pub fn resolve(&self, targets: &[Target], random: &mut impl Rng) -> Vec<Node> {
+impl<'a> Scene<'a> {
+    pub fn of(observer: &Observer, now: u64, workload: &'a Workload) -> Self {
+        let (leader, old_leader) = (observer.leader(now).cloned(), observer.old_leader(now).cloned());
+        Self { workload, leader, old_leader, campaigning: observer.campaigning(now).cloned().collect() }
+    }
+
+    /// The first role that some targets need and nobody holds.
+    pub fn vacancy(&self, targets: &[Target]) -> Option<&'static str> {
+        targets.iter().find_map(|target| match target {
+            Target::Role(Role::OldLeader) if self.old_leader.is_none() => Some("old leader"),
+            Target::Role(Role::Candidate) if self.campaigning.is_empty() => Some("candidate in an election"),
+            _ if target.needs_leader() && self.leader.is_none() => Some("leader"),
+            _ => None,
+        })
+    }
+
+    /// The nodes that some targets stand for, in their order and without repeats.
+    pub fn resolve(
+        &self,
+        targets: &[Target],
+        named: &BTreeMap<String, Vec<Node>>,
+        random: &mut impl Rng,
+    ) -> Vec<Node> {
         let mut nodes = Vec::new();
         for target in targets {
             match target {
                 Target::Node(node) => nodes.push(node.clone()),
                 Target::Pool(pool) => nodes.extend_from_slice(pool),
-                Target::Named(name) => nodes.extend(self.named.get(name).into_iter().flatten().cloned()),
+                Target::Named(name) => nodes.extend(named.get(name).into_iter().flatten().cloned()),
                 Target::Role(role) => nodes.extend(self.holders(*role, random)),
             }
         }
-        nodes.sort();
-        nodes.dedup();
+        let mut seen = BTreeSet::new();
+        nodes.retain(|node| seen.insert(node.clone()));
         nodes
     }
 
     fn holders(&self, role: Role, random: &mut impl Rng) -> Vec<Node> {
         let mut nodes = match role {
             Role::All | Role::Others => self.workload.nodes(),
+            Role::OldLeader => Vec::from_iter(self.old_leader.clone()),
+            Role::Candidate => self.campaigning.clone(),
             Role::Support => self.workload.nodes_where(|member| !member.is_candidate),
             _ => self.workload.candidates(),
         };
         nodes.shuffle(random);
         if role.needs_leader() {
-            let Some(place) = nodes.iter().position(|node| Some(node) == self.leader) else {
+            let Some(place) = nodes.iter().position(|node| Some(node) == self.leader.as_ref()) else {
                 return Vec::new();
             };
             nodes.swap(0, place);
         }
         let count = nodes.len();
         let (skip, take) = match role {
-            Role::Leader | Role::Any => (0, 1),
+            Role::Leader | Role::OldLeader | Role::Candidate | Role::Any => (0, 1),
             Role::Follower => (1, 1),
             Role::Followers | Role::Others => (1, count),
             Role::All | Role::Candidates | Role::Support => (0, count),

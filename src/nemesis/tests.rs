@@ -9,7 +9,7 @@ use crate::workload::FaultKind;
 use crate::workload::tests::{example, pooled, source};
 
 fn mixed(nodes: i64, first_line: &str) -> Plan {
-    Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line)).unwrap()
+    Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line), 0).unwrap()
 }
 
 #[test]
@@ -17,8 +17,8 @@ fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
     let workload = example(3, "");
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
-        let plan = Plan::load(&built_in, &workload).unwrap();
-        let saved = Plan::load(&source(&plan.text), &workload).unwrap();
+        let plan = Plan::load(&built_in, &workload, 0).unwrap();
+        let saved = Plan::load(&source(&plan.text), &workload, 0).unwrap();
         assert_eq!(format!("{plan:?}"), format!("{saved:?}"));
         assert!(!plan.text.contains("plan ="), "{}", plan.text);
     }
@@ -57,7 +57,7 @@ fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
 fn a_seed_means_the_same_in_every_version() {
     let text = ["a", "b", "c", "d", "e"]
         .map(|name| format!("[[round]]\ndescription = '{name}'\nstep = [{{ crash = 'any' }}]\n"));
-    let plan = Plan::load(&source(&text.concat()), &example(3, "")).unwrap();
+    let plan = Plan::load(&source(&text.concat()), &example(3, ""), 0).unwrap();
     let order: String = schedule::rounds(&plan, 1).take(10).map(|round| round.description.as_str()).collect();
     assert_eq!(order, "debcabcade");
 }
@@ -66,7 +66,12 @@ fn a_seed_means_the_same_in_every_version() {
 fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
     let workload = example(5, "");
     let nodes = workload.nodes();
-    let scene = Scene { workload: &workload, leader: Some(&nodes[3]), named: &BTreeMap::new() };
+    let scene = Scene {
+        workload: &workload,
+        leader: Some(Node::new("n4")),
+        old_leader: None,
+        campaigning: Vec::new(),
+    };
     let mut random = schedule::random(1, Purpose::Targets);
     for (role, size, has_leader) in [
         (Role::Leader, 1, vec![true]),
@@ -79,7 +84,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
         (Role::All, 5, vec![true]),
     ] {
         let draws: Vec<Vec<Node>> =
-            (0..50).map(|_| scene.resolve(&[Target::Role(role)], &mut random)).collect();
+            (0..50).map(|_| scene.resolve(&[Target::Role(role)], &BTreeMap::new(), &mut random)).collect();
         assert!(draws.iter().all(|draw| draw.len() == size), "{role:?}");
         let seen = BTreeSet::from_iter(draws.iter().map(|draw| draw.contains(&nodes[3])));
         assert_eq!(Vec::from_iter(seen), has_leader, "{role:?}");
@@ -89,7 +94,12 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
 #[test]
 fn only_all_and_support_and_a_pool_reach_support_nodes() {
     let workload = pooled("", "").unwrap();
-    let scene = Scene { workload: &workload, leader: Some(&Node::new("n1")), named: &BTreeMap::new() };
+    let scene = Scene {
+        workload: &workload,
+        leader: Some(Node::new("n4")),
+        old_leader: None,
+        campaigning: Vec::new(),
+    };
     let mut random = schedule::random(1, Purpose::Targets);
     for (word, size, reached) in [
         ("all", 6, "n1 n2 n3 spare1 store1 store2"),
@@ -103,9 +113,9 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
         ("minority", 1, "n1 n2 n3 spare1"),
         ("majority", 3, "n1 n2 n3 spare1"),
     ] {
-        let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload).unwrap();
+        let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload, 0).unwrap();
         let Step::Act { targets, .. } = &plan.rounds[0].steps[0] else { panic!("{plan:?}") };
-        let draws: Vec<Vec<Node>> = (0..50).map(|_| scene.resolve(targets, &mut random)).collect();
+        let draws: Vec<Vec<Node>> = (0..50).map(|_| scene.resolve(targets, &BTreeMap::new(), &mut random)).collect();
         assert!(draws.iter().all(|draw| draw.len() == size), "{word}");
         let seen = BTreeSet::from_iter(draws.iter().flatten().map(Node::as_str));
         assert_eq!(Vec::from_iter(seen).join(" "), reached, "{word}");
@@ -115,7 +125,7 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
 #[test]
 fn support_nodes_make_up_no_minority() {
     let workload = pooled("nodes = 3", "nodes = 1").unwrap();
-    let message = Plan::load(&source("step = [{ partition = 'minority' }]"), &workload).unwrap_err().0;
+    let message = Plan::load(&source("step = [{ partition = 'minority' }]"), &workload, 0).unwrap_err().0;
     assert!(message.contains("needs 3 candidates, and the cluster has 2; add --nodes 2"), "{message}");
 }
 
@@ -160,12 +170,12 @@ fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
         ("step-clock = 'n1'\nby = '-5'", 3, "no unit"),
         ("step-clock = 'n1'\nby = '1M'", 3, "`M` is months"),
         ("strobe-clock = 'n1'\nby = '1s'\nevery = '0s'", 4, "`1ms` or more"),
-        ("pause = 'n1'\nrate = 2", 3, "only a `drift-clock`"),
+        ("pause = 'n1'\nrate = 2", 3, "goes with `drift-clock`"),
         ("pause = 'leader'\nwithin = '1s'", 3, "add a `sleep` step"),
         ("pause = 'leader'\nname = 'all'", 3, "already has a meaning"),
         ("pause = 'leader'\nsleep = '1s'", 1, "exactly one of"),
     ] {
-        let message = Plan::load(&source(&format!("[[step]]\n{step}\n")), &example(2, "")).unwrap_err().0;
+        let message = Plan::load(&source(&format!("[[step]]\n{step}\n")), &example(2, ""), 0).unwrap_err().0;
         assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
     }
 }

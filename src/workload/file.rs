@@ -34,6 +34,8 @@ pub struct File {
     pub ready: Option<Ready>,
     #[serde(default)]
     pub pool: Table<Pool>,
+    #[serde(default)]
+    pub command: BTreeMap<String, Command>,
     pub probe: Probe,
     pub write: Option<Write>,
     pub read: Option<Read>,
@@ -98,6 +100,16 @@ pub struct Ready {
     pub http: Option<Http>,
     pub ok: Option<Text>,
     pub within: Option<Text>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as [command.transfer]; a program's command goes under [process.main]"
+)]
+pub struct Command {
+    pub run: Spanned<Vec<Text>>,
+    pub timeout: Option<Text>,
 }
 
 #[derive(Debug, Deserialize)]

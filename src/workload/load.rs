@@ -1,5 +1,6 @@
 //! From a workload's text and the user's choices to a [`Workload`], or to the first mistake.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use super::file::{self, File, ReadFrom, Table, Text, Variant};
 use super::language::{Expression, Scope};
 use super::pool::{Pool, node_count};
 use super::request::Rules;
-use super::{FaultKind, Http, Image, Member, Request, Workload, member, params};
+use super::{Command, FaultKind, Http, Image, Member, Request, Workload, member, params};
 use crate::model::{Promise, Promises, duration, text};
 use crate::source::{Mistake, Source};
 
@@ -74,6 +75,12 @@ impl Workload {
         let candidates = members.iter().filter(|member| member.is_candidate).count();
         let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
         let quorum = source.take_optional(written, |count| quorum(*count, candidates))?;
+        let commands = file.command.iter().map(|(name, command)| {
+            let timeout =
+                requests.period(&command.timeout)?.unwrap_or((failover * 10).max(Duration::from_secs(10)));
+            Ok((name.clone(), Command::new(source, name, command, &members, timeout)?))
+        });
+        let commands: BTreeMap<String, Command> = commands.collect::<Result<_, Mistake>>()?;
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
         Ok(Self {
             failover,
@@ -82,7 +89,9 @@ impl Workload {
             promises,
             tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
             torn: file.torn,
-            uses_folder: members.iter().any(|member| member.mentions(&folder)),
+            uses_folder: members.iter().any(|member| member.mentions(&folder))
+                || commands.values().any(Command::uses_folder),
+            commands,
             probe: requests.probe(&file.probe)?,
             write: file.write.as_ref().map(|write| requests.write(write)).transpose()?,
             read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,

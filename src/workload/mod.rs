@@ -1,5 +1,6 @@
 //! A system under test: how to start it, how to ask it who leads, and what it promises.
 
+mod command;
 mod file;
 mod image;
 mod language;
@@ -10,6 +11,7 @@ mod params;
 mod pool;
 mod request;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use include_dir::include_dir;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Node, Promises, Property};
 use crate::source::Shelf;
 
+pub use command::Command;
 pub use image::{Build, Image};
 pub use language::Scope;
 pub use load::{Choices, Outline};
@@ -28,7 +31,7 @@ pub use request::{Http, Reading, Request};
 pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
 
 /// A kind of fault, as a workload's `tolerates` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     Network,
@@ -36,6 +39,7 @@ pub enum FaultKind {
     Crash,
     ClockJump,
     ClockDrift,
+    Command,
 }
 
 /// A workload with its variant and parameters applied, and everything in it found valid.
@@ -55,6 +59,7 @@ pub struct Workload {
     pub quorum: usize,
     /// Whether the nodes need the files beside the workload.
     pub uses_folder: bool,
+    pub commands: BTreeMap<String, Command>,
     pub probe: Request,
     pub write: Option<Request>,
     pub read: Option<Request>,

@@ -26,6 +26,7 @@ impl Workload {
             for request in checks.chain(&mut self.read) {
                 request.timeout = request.timeout.mul_f64(speed);
             }
+            self.commands.values_mut().for_each(|command| command.timeout = command.timeout.mul_f64(speed));
             self.ready_within = self.ready_within.mul_f64(speed);
         }
         self

@@ -18,8 +18,10 @@ const MOST_NODES: u8 = 200;
 const LONGEST_NAME: usize = 60;
 
 /// The roles by which plans aim. They aim at pools by name too.
-const ROLES: [&str; 11] = [
+const ROLES: [&str; 13] = [
     "leader",
+    "old-leader",
+    "candidate",
     "follower",
     "followers",
     "others",

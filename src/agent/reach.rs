@@ -1,0 +1,52 @@
+//! Which processes a fault reaches: all of the node's, or one program's.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::census::numbered;
+
+#[derive(Debug)]
+pub enum Reach {
+    /// Every process but the agent, whatever its group or session.
+    Node,
+    /// Some processes and their descendants. One that has made itself a daemon is no descendant.
+    Family(BTreeSet<i32>),
+}
+
+impl Reach {
+    pub fn has(&self, pid: i32) -> bool {
+        match self {
+            Self::Node => pid > 1,
+            Self::Family(pids) => pids.contains(&pid),
+        }
+    }
+
+    /// A family first takes in its newborn, and keeps those whose parents have died since the last time.
+    pub fn signal(&mut self, signal: Signal) -> std::io::Result<()> {
+        let pids = match self {
+            Self::Node => vec![-1],
+            Self::Family(pids) => {
+                let processes = Vec::from_iter(
+                    numbered(Path::new("/proc"))?.filter_map(|(pid, folder)| Some((pid, parent(&folder)?))),
+                );
+                while let Some((child, _)) =
+                    processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))
+                {
+                    pids.insert(*child);
+                }
+                pids.iter().copied().collect()
+            }
+        };
+        let outcomes = pids.into_iter().map(|pid| kill(Pid::from_raw(pid), signal));
+        Ok(outcomes.filter(|outcome| *outcome != Err(Errno::ESRCH)).collect::<nix::Result<()>>()?)
+    }
+}
+
+fn parent(folder: &Path) -> Option<i32> {
+    let stat = std::fs::read(folder.join("stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}

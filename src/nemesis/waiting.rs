@@ -1,0 +1,109 @@
+//! The nemesis's waits. Each has a limit, and one that reaches it is recorded.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::executor::{Memory, Nemesis};
+use super::plan::{Event, Sight};
+use crate::history::Action;
+use crate::model::{Node, duration};
+use crate::observer::{Observer, View};
+
+impl Nemesis<'_> {
+    /// Waits until one node has led and all the others have said no for `stretch`, from now on, and
+    /// that leader has accepted a write. Returns the leader, whether it took the write or not.
+    pub async fn settle(&self, stretch: Duration, limit: Duration) -> Option<Node> {
+        let since = self.journal.clock.now();
+        let agreed = |observer: &Observer, now, must_write: bool| {
+            let (leader, view) = observer.agreed_leader(now, since, stretch)?;
+            (!must_write || self.has_written(view, since)).then(|| leader.clone())
+        };
+        let what = format!("one leader{}, with every other node saying no", self.taking_writes());
+        let settled =
+            self.expect(&what, limit, self.journal.until(|observer, now| agreed(observer, now, true))).await;
+        settled.or_else(|| self.journal.look(|observer, now| agreed(observer, now, false)))
+    }
+
+    /// Returns the node at which the event happened, if it did. Fails if there is nobody to watch.
+    pub(super) async fn wait(
+        &self,
+        event: &Event,
+        limit: Duration,
+        memory: &mut Memory<'_>,
+    ) -> Result<Option<Node>, String> {
+        // To watch the leader is not to aim at it.
+        let incumbent = memory.incumbent.clone();
+        let found = match event {
+            Event::Sight(sight) => return Ok(self.wait_for_sight(*sight, limit, memory).await),
+            Event::Log { on, pattern } => {
+                let (nodes, since) = (self.aim(on, memory).await?, Cell::new(memory.last_act.0));
+                let line = self.journal.until(|observer, now| {
+                    let mut lines = observer.lines_since(since.replace(now));
+                    lines
+                        .find(|line| nodes.contains(&line.node) && pattern.is_match(&line.text))
+                        .map(|line| line.node.clone())
+                });
+                self.expect(&format!("a log line that matches `{pattern}`"), limit, line).await
+            }
+            Event::Packet { from, to, ports } => {
+                let (from, to) = (self.aim(from, memory).await?, self.aim(to, memory).await?);
+                let packet = self.faults.next_packet(&from, &to, ports);
+                self.expect("a packet", limit, packet).await.flatten()
+            }
+        };
+        memory.incumbent = incumbent;
+        Ok(found)
+    }
+
+    async fn wait_for_sight(&self, sight: Sight, limit: Duration, memory: &mut Memory<'_>) -> Option<Node> {
+        let began = self.journal.clock.now();
+        let (old, since) = &memory.incumbent;
+        let is_new = |node: &Node, view: &View| Some(node) != old.as_ref() && view.reign_since > Some(*since);
+        let seen = |observer: &Observer, now| {
+            let mut claimants = observer.claimants(now);
+            let found = match sight {
+                Sight::Leader => claimants.find(|(_, view)| view.asked > began),
+                Sight::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
+                Sight::WriteByNewLeader => {
+                    claimants.find(|(node, view)| is_new(node, view) && self.has_written(view, *since))
+                }
+                Sight::NewEpoch => observer.views.iter().find(|(_, view)| view.epoch > memory.last_act.1),
+                Sight::Converged => observer.agreed_leader(now, began, self.workload.failover / 2),
+            };
+            found.map(|(node, _)| node.clone())
+        };
+        let what = match sight {
+            Sight::Leader => "a leader",
+            Sight::NewLeader => "a new leader",
+            Sight::WriteByNewLeader => &format!("a new leader{}", self.taking_writes()),
+            Sight::NewEpoch => "a new epoch",
+            Sight::Converged => "one leader, with every other node saying no",
+        };
+        let found = self.expect(what, limit, self.journal.until(seen)).await;
+        // A mere sighting leaves the incumbent, so that a later step can wait for its successor's write.
+        if found.is_some() && matches!(sight, Sight::Leader | Sight::Converged) {
+            memory.incumbent = (found.clone(), self.journal.clock.now());
+        }
+        found
+    }
+
+    fn has_written(&self, view: &View, since: u64) -> bool {
+        self.workload.write.is_none() || view.wrote > since
+    }
+
+    fn taking_writes(&self) -> &str {
+        if self.workload.write.is_some() { " that takes writes" } else { "" }
+    }
+
+    async fn expect<T>(&self, what: &str, limit: Duration, happening: impl Future<Output = T>) -> Option<T> {
+        let found = self.journal.unless_stopped(self.journal.clock.within(limit, happening)).await?;
+        if found.is_none() {
+            self.journal.note(
+                Action::Unmet,
+                Vec::new(),
+                format!("waited {} for {what}", duration::rounded(limit)),
+            );
+        }
+        found
+    }
+}
