@@ -112,6 +112,7 @@ pub enum EventName {
     Leader,
     NewLeader,
     WriteByNewLeader,
+    Write,
     NewEpoch,
     Converged,
     Log,

@@ -159,6 +159,8 @@ pub enum Sight {
     NewLeader,
     /// That node has also accepted a write, if the workload has writes.
     WriteByNewLeader,
+    /// Any node that leads has accepted a write that was sent after the wait began.
+    Write,
     /// A node reports a higher epoch than any had when the last fault began.
     NewEpoch,
     /// One node claims, and all the others say no.

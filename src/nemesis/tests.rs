@@ -54,6 +54,18 @@ fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
 }
 
 #[test]
+fn each_seed_of_mixed_does_without_some_kinds_and_saves_what_is_left() {
+    let (workload, mixed) = (example(5, ""), BUILT_IN.built_in("mixed").unwrap());
+    let kinds = |plan: &Plan| BTreeSet::from_iter(plan.rounds.iter().flat_map(|round| round.kinds()));
+    let plans = Vec::from_iter((0..200).map(|seed| Plan::load(&mixed, &workload, seed).unwrap()));
+    assert_eq!(BTreeSet::from_iter(plans.iter().map(kinds)).len(), 7, "every choice of three kinds but none");
+    for plan in &plans[..20] {
+        assert!(plan.rounds.iter().any(|round| round.first));
+        assert_eq!(kinds(&Plan::load(&source(&plan.text), &workload, 999).unwrap()), kinds(plan));
+    }
+}
+
+#[test]
 fn a_seed_means_the_same_in_every_version() {
     let text = ["a", "b", "c", "d", "e"]
         .map(|name| format!("[[round]]\ndescription = '{name}'\nstep = [{{ crash = 'any' }}]\n"));
@@ -96,7 +108,7 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
     let workload = pooled("", "").unwrap();
     let scene = Scene {
         workload: &workload,
-        leader: Some(Node::new("n4")),
+        leader: Some(Node::new("n1")),
         old_leader: None,
         campaigning: Vec::new(),
     };
@@ -115,7 +127,8 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
     ] {
         let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload, 0).unwrap();
         let Step::Act { targets, .. } = &plan.rounds[0].steps[0] else { panic!("{plan:?}") };
-        let draws: Vec<Vec<Node>> = (0..50).map(|_| scene.resolve(targets, &BTreeMap::new(), &mut random)).collect();
+        let draws: Vec<Vec<Node>> =
+            (0..50).map(|_| scene.resolve(targets, &BTreeMap::new(), &mut random)).collect();
         assert!(draws.iter().all(|draw| draw.len() == size), "{word}");
         let seen = BTreeSet::from_iter(draws.iter().flatten().map(Node::as_str));
         assert_eq!(Vec::from_iter(seen).join(" "), reached, "{word}");
@@ -171,6 +184,12 @@ fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
         ("step-clock = 'n1'\nby = '1M'", 3, "`M` is months"),
         ("strobe-clock = 'n1'\nby = '1s'\nevery = '0s'", 4, "`1ms` or more"),
         ("pause = 'n1'\nrate = 2", 3, "goes with `drift-clock`"),
+        ("pause = 'n1'\nprocess = 'mian'", 3, "did you mean `main`?"),
+        ("command = 'transfer'\non = 'leader'", 2, "no commands"),
+        ("heal = 'old'", 2, "the name of an earlier step"),
+        ("await = 'log'", 1, "matching = "),
+        ("await = 'log'\nmatching = '('", 3, "unclosed group"),
+        ("await = 'leader'\nfrom = 'n1'", 3, "await = \"packet\""),
         ("pause = 'leader'\nwithin = '1s'", 3, "add a `sleep` step"),
         ("pause = 'leader'\nname = 'all'", 3, "already has a meaning"),
         ("pause = 'leader'\nsleep = '1s'", 1, "exactly one of"),

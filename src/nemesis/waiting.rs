@@ -67,6 +67,9 @@ impl Nemesis<'_> {
                 Sight::WriteByNewLeader => {
                     claimants.find(|(node, view)| is_new(node, view) && self.has_written(view, *since))
                 }
+                Sight::Write => {
+                    claimants.find(|(_, view)| view.asked > began && self.has_written(view, began))
+                }
                 Sight::NewEpoch => observer.views.iter().find(|(_, view)| view.epoch > memory.last_act.1),
                 Sight::Converged => observer.agreed_leader(now, began, self.workload.failover / 2),
             };
@@ -76,12 +79,13 @@ impl Nemesis<'_> {
             Sight::Leader => "a leader",
             Sight::NewLeader => "a new leader",
             Sight::WriteByNewLeader => &format!("a new leader{}", self.taking_writes()),
+            Sight::Write => &format!("a leader{}", self.taking_writes()),
             Sight::NewEpoch => "a new epoch",
             Sight::Converged => "one leader, with every other node saying no",
         };
         let found = self.expect(what, limit, self.journal.until(seen)).await;
         // A mere sighting leaves the incumbent, so that a later step can wait for its successor's write.
-        if found.is_some() && matches!(sight, Sight::Leader | Sight::Converged) {
+        if found.is_some() && matches!(sight, Sight::Leader | Sight::Write | Sight::Converged) {
             memory.incumbent = (found.clone(), self.journal.clock.now());
         }
         found

@@ -38,6 +38,10 @@ on_every_runtime!(
     a_clock_step_reaches_every_process_of_one_node_and_is_recorded_as_read,
     a_slow_clock_hides_a_pause_that_still_holds_under_tracing,
     writes_go_on_during_a_pause_and_use_connections_from_before_it,
+    one_process_of_a_node_is_paused_killed_and_restarted_alone,
+    a_stop_lets_a_program_say_goodbye_and_kills_one_that_will_not_go,
+    nodes_restart_in_the_order_listed,
+    a_command_runs_in_its_node_and_lands_if_it_succeeds,
     a_normal_end_leaves_nothing,
     a_kill_during_start_up_leaves_nothing,
     an_interrupt_heals_stops_and_writes_the_result,
@@ -142,6 +146,75 @@ fn writes_go_on_during_a_pause_and_use_connections_from_before_it(runtime: &str)
         late.flat_map(|write| desk.said("n1", &format!("write {} ", write["value"]))).collect();
     assert!(seen.iter().any(|line| line.ends_with("after 0")), "none on a new connection: {seen:?}");
     assert!(seen.iter().any(|line| !line.ends_with("after 0")), "none on an old connection: {seen:?}");
+}
+
+/// A second program for each node, and commands, all of which are the static `sidekick`.
+fn with_sidekick() -> Desk {
+    let sidekick = "{{ workload.dir }}/sidekick";
+    let desk = Desk::with_beacon(&format!(
+        "[process.side]\ncommand = ['{sidekick}', '{{{{ \"polite\" if node.index == 1 else \"stubborn\" }}}}']
+         [command.greet]\nrun = ['{sidekick}', 'exit', '0', 'from {{{{ node.name }}}} to {{{{ target.name }}}}']
+         [command.refuse]\nrun = ['{sidekick}', 'exit', '3', 'no']
+         [command.hang]\nrun = ['{sidekick}', 'stubborn']\ntimeout = '200ms'"
+    ));
+    let mut cc = desk.command("cc", "-static -o sidekick");
+    Ran::from(cc.arg(format!("{}/tests/fixtures/sidekick.c", crate::harness::PROJECT)).output().unwrap())
+        .exits(0);
+    desk
+}
+
+fn one_process_of_a_node_is_paused_killed_and_restarted_alone(runtime: &str) {
+    let steps = "{ pause = 'n2', process = 'main' }, { restart = 'n2', process = 'side' }, { crash = 'n3', process = 'main' },
+                 { pause = 'n1', process = 'side' }, { sleep = '2500ms' }";
+    let desk = play(with_sidekick(), runtime, steps);
+    assert_eq!(noticed(&desk, "stood still"), ["n2 helper stood still", "n2 main stood still"]);
+    let starts = |text| NODES.map(|node| desk.said(node, text).len());
+    assert_eq!((starts("sidekick is up"), starts("helper is up")), ([1, 2, 1], [1, 1, 2]));
+    assert_eq!(desk.records("pause", "ok")[1]["value"]["ailing"], serde_json::json!(NODES));
+    assert_eq!(desk.records("restart", "ok").last().unwrap()["value"]["ailing"], serde_json::json!([]));
+}
+
+fn a_stop_lets_a_program_say_goodbye_and_kills_one_that_will_not_go(runtime: &str) {
+    let desk =
+        play(with_sidekick(), runtime, "{ stop = 'n1', within = '1m' }, { stop = 'n2', within = '300ms' }");
+    assert_eq!(noticed(&desk, "goodbye"), ["n1 goodbye"]);
+    let notes = desk
+        .records("stop", "ok")
+        .into_iter()
+        .map(|stop| stop["value"]["note"].as_str().unwrap()[..6].to_owned());
+    assert_eq!(Vec::from_iter(notes), ["ended ", "killed"]);
+    assert_eq!(NODES.map(|node| desk.said(node, "helper is up").len()), [2, 2, 1]);
+    assert!(desk.records("exit", "info").is_empty());
+}
+
+fn nodes_restart_in_the_order_listed(runtime: &str) {
+    let desk = play(
+        Desk::with_beacon(""),
+        runtime,
+        "{ restart = ['n3', 'n1', 'n2'], order = 'listed', gap = '1s' }",
+    );
+    let booted = |node: &&str| {
+        let log = desk.saved(&format!("logs/{node}.log"));
+        (log.lines().find(|line| line.ends_with("boot 2")).unwrap()[..10].trim().parse::<f64>().unwrap()
+            * 1e6) as u64
+    };
+    let mut nodes = NODES;
+    nodes.sort_by_key(booted);
+    assert_eq!(nodes, ["n3", "n1", "n2"]);
+}
+
+fn a_command_runs_in_its_node_and_lands_if_it_succeeds(runtime: &str) {
+    let steps = "{ command = 'greet', on = 'leader', to = 'n3' }, { command = 'refuse', on = 'n2' }, { command = 'hang', on = 'n3' }";
+    let desk = play(with_sidekick(), runtime, steps);
+    assert_eq!(noticed(&desk, "from n"), ["n1 from n1 to n3"]);
+    assert_eq!(desk.records("command", "ok").len(), 1);
+    let failures =
+        Vec::from_iter(desk.records("command", "fail").iter().map(|fail| fail["value"]["note"].to_string()));
+    assert!(
+        failures[0].contains("exited with code 3") && failures[1].contains("killed after"),
+        "{failures:?}"
+    );
+    assert!(desk.records("exit", "info").is_empty());
 }
 
 fn a_normal_end_leaves_nothing(runtime: &str) {

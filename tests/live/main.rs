@@ -8,4 +8,5 @@ mod harness;
 mod lease;
 mod machine;
 mod main_job;
+mod nemesis;
 mod sandbox;

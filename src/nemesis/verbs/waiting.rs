@@ -58,6 +58,7 @@ impl Reader<'_> {
             EventName::Leader => Event::Sight(Sight::Leader),
             EventName::NewLeader => Event::Sight(Sight::NewLeader),
             EventName::WriteByNewLeader => Event::Sight(Sight::WriteByNewLeader),
+            EventName::Write => Event::Sight(Sight::Write),
             EventName::NewEpoch => Event::Sight(Sight::NewEpoch),
             EventName::Converged => Event::Sight(Sight::Converged),
             EventName::Log => {
