@@ -153,7 +153,8 @@ impl Observer {
         let is_fault = matches!(
             record.f,
             Action::Partition | Action::Pause | Action::Crash | Action::Stop | Action::Command
-        ) || record.value.clock.is_some_and(|fault| fault != ClockFault::Reset);
+        ) || record.value.clock.is_some_and(|fault| fault != ClockFault::Reset)
+            || (record.f == Action::Disk && record.value.what.is_some());
         self.counts.faults += usize::from(is_fault && record.phase == Phase::Ok);
         match (record.f, record.phase) {
             _ if record.value.process.is_some() => {}

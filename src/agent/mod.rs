@@ -1,10 +1,12 @@
-//! Process 1 of every node. It starts, reaps, pauses and kills the node's processes, and owns its clock.
+//! Process 1 of every node. It starts, reaps, pauses and kills the node's processes, and owns its clock and disk.
 //!
 //! It has one thread and no runtime, and it ends when its control socket closes. The kernel then
 //! kills everything else in the node.
 
+mod bpf;
 mod census;
 pub mod clock;
+pub mod disk;
 mod output;
 mod processes;
 pub mod protocol;
@@ -21,6 +23,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::network::wiring::Wiring;
+use disk::Disk;
 use processes::Processes;
 use protocol::{Effect, Order, Report};
 
@@ -33,17 +36,21 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
     // Anywhere else, signalling "every process" would reach beyond the node.
     ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
     let mut processes = Processes::new(surroundings)?;
+    let mut disk = Disk::default();
     protocol::greet(&control, position).context("cannot greet the controller")?;
     let mut orders = BufReader::new(&control);
     loop {
-        let news = wait(&control, &mut processes)?;
+        let news = wait(&control, &mut processes, &mut disk)?;
+        if news.call {
+            disk.receive();
+        }
         let mut done = None;
         if news.order {
             let mut line = String::new();
             if orders.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
             }
-            let outcome = obey(serde_json::from_str(&line)?, &mut processes);
+            let outcome = obey(serde_json::from_str(&line)?, &mut processes, &mut disk);
             done = Some(Report::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
         let mut lines = Vec::new();
@@ -61,30 +68,41 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
 struct News {
     order: bool,
     output: bool,
+    /// A system call for the disk.
+    call: bool,
 }
 
 /// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
-fn wait(control: &UnixStream, processes: &mut Processes) -> Result<News> {
-    let limit = processes.tick().map(Into::into);
-    let sources = [control.as_fd(), processes.changes()].into_iter().chain(processes.outputs());
+fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<News> {
+    let limit = processes.tick().into_iter().chain(disk.tick()).min().map(Into::into);
+    let sources =
+        [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
     match ppoll(&mut sources, limit, None) {
         Ok(_) | Err(Errno::EINTR) => {
             let is_ready = |source: &PollFd| source.any() == Some(true);
-            Ok(News { order: is_ready(&sources[0]), output: sources[2..].iter().any(is_ready) })
+            let (calls, outputs) = sources[2..].split_at(disk.source().iter().len());
+            Ok(News {
+                order: is_ready(&sources[0]),
+                output: outputs.iter().any(is_ready),
+                call: calls.iter().any(is_ready),
+            })
         }
         Err(error) => Err(error.into()),
     }
 }
 
-fn obey(order: Order, processes: &mut Processes) -> Result<Effect> {
+fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effect> {
     let mut effect = Effect::default();
     match order {
         Order::Connect { ip, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
         }
-        Order::Install { programs, files, clock } => processes.install(programs, &files, clock)?,
+        Order::Install { programs, files, clock } => {
+            processes.install(programs, &files, clock)?;
+            disk.note_installed()?;
+        }
         Order::Start(name) => effect.processes = processes.start(name.as_deref())?,
         Order::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
         Order::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
@@ -93,6 +111,7 @@ fn obey(order: Order, processes: &mut Processes) -> Result<Effect> {
         Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
         Order::Run(program) => processes.run(program)?,
         Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
+        Order::Disk(order) => effect.disk = disk.obey(order)?,
         Order::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {

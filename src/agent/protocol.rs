@@ -13,6 +13,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::{Deserialize, Serialize};
 
 use super::clock::Origin;
+use super::disk::{DiskEffect, DiskOrder};
 use crate::model::{ClockFault, ClockReading};
 use crate::workload::Program;
 
@@ -43,6 +44,7 @@ pub enum Order {
     Run(Program),
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),
+    Disk(DiskOrder),
     /// Send each address a datagram that nobody listens for, to show that a link carries again.
     Knock(Vec<Ipv4Addr>),
 }
@@ -66,6 +68,7 @@ pub struct Effect {
     pub clock: Option<ClockReading>,
     /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
     pub ending: Option<Result<(), String>>,
+    pub disk: DiskEffect,
 }
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

@@ -24,7 +24,7 @@ pub fn main() -> Result<Exit, Failure> {
     let mut working = Vec::new();
     for runtime in [Runtime::Sandbox, Runtime::Docker] {
         let began = Instant::now();
-        let outcome = rehearse(runtime, false)?;
+        let outcome = rehearse(runtime, Extra::Nothing)?;
         let took = duration::rounded(began.elapsed());
         if outcome.interrupted {
             return Ok(Exit::Interrupted);
@@ -39,7 +39,7 @@ pub fn main() -> Result<Exit, Failure> {
     let Some(runtime) = working.first() else { return Ok(Exit::Broken) };
     let failure = match clock::unsupported() {
         Some(why) => Some(why),
-        None => match rehearse(*runtime, true)? {
+        None => match rehearse(*runtime, Extra::Clocks)? {
             Outcome { interrupted: true, .. } => return Ok(Exit::Interrupted),
             outcome => outcome.failure,
         },
@@ -49,19 +49,32 @@ pub fn main() -> Result<Exit, Failure> {
         failure,
         "a process read its node's clock, and waited on it, after a step and a change of rate",
     )?;
+    match rehearse(*runtime, Extra::Disks)? {
+        Outcome { interrupted: true, .. } => return Ok(Exit::Interrupted),
+        outcome => tell("disks", outcome.failure, "each node installed the filter that intercepts syncs")?,
+    }
     if *runtime == Runtime::Docker {
         print("Docker works in place of the sandbox. Try:\n  dethrone run raft --runtime docker\n")?;
     }
     Ok(Exit::Passed)
 }
 
+/// What a rehearsal tries besides containers.
+#[derive(PartialEq)]
+enum Extra {
+    Nothing,
+    Clocks,
+    Disks,
+}
+
 /// Makes a cluster's containers and removes them again, without starting its programs.
-fn rehearse(runtime: Runtime, has_clocks: bool) -> Result<Outcome, Failure> {
+fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
     let assignment = Assignment {
         workload: workload::BUILT_IN.find("raft")?,
         choices: Choices::default(),
         plan: None,
-        has_clocks,
+        has_clocks: extra == Extra::Clocks,
+        has_disks: extra == Extra::Disks,
         seed: 0,
         duration: Duration::ZERO,
         results: PathBuf::new(),

@@ -111,6 +111,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         choices,
         plan: Some(plan_source),
         has_clocks,
+        has_disks: plan.touches_syncs(),
         seed,
         duration,
         results,

@@ -18,6 +18,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::clock::Origin;
+use crate::agent::disk::DiskOrder;
 use crate::agent::protocol::Order;
 use crate::client::Clients;
 use crate::cluster::sandbox::{self, Sandbox};
@@ -45,6 +46,8 @@ pub struct Assignment {
     pub plan: Option<Source>,
     /// Whether each node has a clock of its own, for which its processes are traced.
     pub has_clocks: bool,
+    /// Whether each node's syncs go through its agent.
+    pub has_disks: bool,
     pub seed: u64,
     pub duration: Duration,
     /// The results folder, which is never sent to Docker along with the files around it.
@@ -114,6 +117,9 @@ fn conduct<Keeper>(
             anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, keeper))
         };
         let (cluster, _keeper) = assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
+        if assignment.has_disks {
+            cluster.order(&workload.nodes(), &Order::Disk(DiskOrder::Intercept)).await?;
+        }
         match &plan {
             Some(plan) => run(assignment, &workload, plan, &cluster, &journal).await,
             None if assignment.has_clocks => {

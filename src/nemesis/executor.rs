@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::faults::{Disturbance, Faults, Mending};
-use super::plan::{Act, Healing, Plan, ProcessFault, Round, Step};
+use super::plan::{Act, DiskFault, Healing, Plan, ProcessFault, Round, Step};
 use super::schedule::{self, Purpose};
 use super::target::{Scene, Target};
 use crate::client::Clients;
@@ -186,6 +186,7 @@ impl Nemesis<'_> {
                 self.restart(if *is_listed { listed } else { nodes }, process.as_deref(), *gap).await?
             }
             Act::Clock(fault) => faults.set_clocks(nodes, *fault).await?,
+            Act::Disk(fault) => faults.harm_disks(nodes, *fault).await?,
             Act::Command(command) => {
                 let mut ran = false;
                 for node in &listed {
@@ -252,6 +253,10 @@ impl Nemesis<'_> {
                 faults.restart(nodes, process.as_deref()).await.map(drop)
             }
             Deed::Other(Act::Clock(_), nodes) => faults.set_clocks(nodes, ClockFault::Reset).await.map(drop),
+            Deed::Other(Act::Disk(DiskFault::PowerLoss | DiskFault::Wipe), nodes) => {
+                faults.restart(nodes, None).await.map(drop)
+            }
+            Deed::Other(Act::Disk(_), nodes) => faults.mend_disks(&nodes).await,
             Deed::Other(Act::Network(_) | Act::Command(_) | Act::QueueWrites, _) => Ok(()),
         }
     }

@@ -60,6 +60,11 @@ pub struct Step {
     pub every: Option<Text>,
     pub rate: Option<Spanned<f64>>,
 
+    pub power_loss: Option<Targets>,
+    pub stall_disk: Option<Targets>,
+    pub fail_disk: Option<Targets>,
+    pub wipe: Option<Targets>,
+
     /// For a slow link or a slow disk.
     pub delay: Option<Text>,
 

@@ -22,6 +22,11 @@ impl Plan {
         self.acts().any(|act| matches!(act, Act::Clock(_)))
     }
 
+    /// Whether the agents must see the nodes' syncs for it.
+    pub fn touches_syncs(&self) -> bool {
+        self.acts().any(|act| matches!(act, Act::Disk(fault) if *fault != DiskFault::Wipe))
+    }
+
     fn acts(&self) -> impl Iterator<Item = &Act> {
         self.rounds.iter().flat_map(Round::acts)
     }
@@ -68,6 +73,7 @@ pub enum Act {
     /// On one of the node's processes, or else on all.
     Process(ProcessFault, Option<String>),
     Clock(ClockFault),
+    Disk(DiskFault),
     Command(Command),
     /// Write to them on connections that are already open.
     QueueWrites,
@@ -84,6 +90,10 @@ impl Act {
             Self::Process(..) => Some(FaultKind::Crash),
             Self::Clock(ClockFault::Step { .. } | ClockFault::Strobe { .. }) => Some(FaultKind::ClockJump),
             Self::Clock(ClockFault::Drift { .. }) => Some(FaultKind::ClockDrift),
+            Self::Disk(DiskFault::PowerLoss) => Some(FaultKind::PowerLoss),
+            Self::Disk(DiskFault::Stall { .. }) => Some(FaultKind::DiskStall),
+            Self::Disk(DiskFault::Errors) => Some(FaultKind::DiskErrors),
+            Self::Disk(DiskFault::Wipe) => Some(FaultKind::Wipe),
             Self::Command(_) => Some(FaultKind::Command),
         }
     }
@@ -120,6 +130,18 @@ pub enum ProcessFault {
         gap: Option<Duration>,
         is_listed: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskFault {
+    /// Crash them, and take away what was not synced.
+    PowerLoss,
+    /// Each sync takes this long, or else hangs until the heal.
+    Stall { delay: Option<Duration> },
+    /// Syncs fail.
+    Errors,
+    /// Crash them, and leave only what was installed.
+    Wipe,
 }
 
 /// One of the workload's commands, drawn from `choices`.

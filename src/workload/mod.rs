@@ -39,6 +39,10 @@ pub enum FaultKind {
     Crash,
     ClockJump,
     ClockDrift,
+    PowerLoss,
+    DiskStall,
+    DiskErrors,
+    Wipe,
     Command,
 }
 

@@ -15,8 +15,8 @@ const WRITE: &str =
 /// Makes a test of each function for each runtime.
 macro_rules! on_every_runtime {
     ($($test:ident),+ $(,)?) => {
-        on_every_runtime!(@on sandbox: $($test),+);
-        on_every_runtime!(@on docker: $($test),+);
+        crate::conformance::on_every_runtime!(@on sandbox: $($test),+);
+        crate::conformance::on_every_runtime!(@on docker: $($test),+);
     };
     (@on $runtime:ident: $($test:ident),+) => {
         mod $runtime {
@@ -28,6 +28,7 @@ macro_rules! on_every_runtime {
         }
     };
 }
+pub(crate) use on_every_runtime;
 
 on_every_runtime!(
     a_cut_drops_both_directions_and_nothing_else,
@@ -54,14 +55,14 @@ fn arguments(desk: &Desk, runtime: &str, steps: &str) -> String {
 }
 
 /// Plays one round. Beacons promise nothing, so the run is inconclusive.
-fn play(desk: Desk, runtime: &str, steps: &str) -> Desk {
+pub fn play(desk: Desk, runtime: &str, steps: &str) -> Desk {
     desk.dethrone(&arguments(&desk, runtime, steps)).exits(3);
     assert_eq!(desk.records("end", "info")[0]["value"]["ending"], "finished");
     desk
 }
 
 /// Every distinct line with `text` in it, behind the name of the node that printed it.
-fn noticed(desk: &Desk, text: &str) -> Vec<String> {
+pub fn noticed(desk: &Desk, text: &str) -> Vec<String> {
     let lines = NODES
         .iter()
         .flat_map(|node| desk.said(node, text).into_iter().map(move |line| format!("{node} {line}")));

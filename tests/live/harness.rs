@@ -16,19 +16,17 @@ pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const NOBODY: u32 = 65534;
 
 /// The beacon, linked statically.
-static BEACON: LazyLock<PathBuf> = LazyLock::new(|| {
-    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("beacon");
+static BEACON: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("beacon"));
+
+/// Builds `tests/fixtures/NAME.rs` so that it runs in an image with nothing else in it.
+pub fn build_fixture(name: &str) -> PathBuf {
+    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     let mut rustc = Command::new("rustc");
-    rustc.args([
-        "--edition=2024",
-        "-Ctarget-feature=+crt-static",
-        "-Cstrip=symbols",
-        "tests/fixtures/beacon.rs",
-        "-o",
-    ]);
+    rustc.args(["--edition=2024", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+    rustc.arg(format!("tests/fixtures/{name}.rs")).arg("-o");
     assert!(rustc.arg(&binary).current_dir(PROJECT).status().unwrap().success());
     binary
-});
+}
 
 /// The parts of a workload that ask a beacon.
 pub const BEACON_PROBE: &str = r#"

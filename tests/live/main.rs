@@ -3,6 +3,7 @@
 mod bad_input;
 mod clocks;
 mod conformance;
+mod disks;
 mod docker;
 mod harness;
 mod lease;

@@ -36,7 +36,8 @@ pub struct Containers<'a> {
     pub prefix: String,
     /// What runs our binary from the shared volume.
     pub own_command: Vec<String>,
-    pub has_clocks: bool,
+    /// Whether agents look into their programs, for clocks or disks.
+    pub inspects_programs: bool,
 }
 
 impl Containers<'_> {
@@ -78,7 +79,9 @@ impl Containers<'_> {
         let mut body =
             self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&blueprint)?], |host| {
                 // The agent must be able to trace programs of the image's user too.
-                host.cap_add.get_or_insert_default().extend(self.has_clocks.then(|| "SYS_PTRACE".to_owned()));
+                host.cap_add
+                    .get_or_insert_default()
+                    .extend(self.inspects_programs.then(|| "SYS_PTRACE".to_owned()));
                 host.volumes_from = Some(vec![format!("{controller}:ro")]);
                 // The engine would make the image's volumes anyway, but with no label.
                 let paths = BTreeSet::from_iter(

@@ -87,7 +87,7 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
         owner,
         prefix: format!("dethrone-{:08x}", rand::random::<u32>()),
         own_command,
-        has_clocks: assignment.has_clocks,
+        inspects_programs: assignment.has_clocks || assignment.has_disks,
     };
     let name = containers.create_controller(&empty, volume.finish()?).await?;
     let mut controller = containers.start(&name, true).await?;

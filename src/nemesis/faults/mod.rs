@@ -2,6 +2,7 @@
 
 mod clock;
 mod command;
+mod disk;
 mod network;
 mod process;
 
@@ -27,6 +28,8 @@ enum Ailment {
     /// The process of this name is paused.
     Paused(String),
     Down(String),
+    /// Its syncs hang, are slow, or fail.
+    Disk,
 }
 
 /// The one way in which a run changes its cluster, so that changes never interleave.
@@ -51,6 +54,7 @@ impl<'a> Faults<'a> {
     /// Undoes every fault of some nodes, and mends some links.
     pub async fn heal_among(&mut self, nodes: &[Node], links: Mending<'_>) -> Result<()> {
         self.set_clocks(nodes.to_vec(), ClockFault::Reset).await?;
+        self.mend_disks(nodes).await?;
         self.mend(links).await?;
         self.revive(nodes).await
     }

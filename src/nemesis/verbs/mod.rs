@@ -2,6 +2,7 @@
 
 mod clock;
 mod command;
+mod disk;
 mod network;
 mod process;
 mod waiting;
@@ -36,6 +37,11 @@ const VERBS: &[(&str, &[&str])] = &[
     ("strobe-clock", &["name", "by", "every"]),
     ("reset-clock", &["name"]),
     //
+    ("power-loss", &["name"]),
+    ("stall-disk", &["name", "delay"]),
+    ("fail-disk", &["name"]),
+    ("wipe", &["name"]),
+    //
     ("command", &["name", "on", "to", "wait"]),
     ("queue-writes", &["name"]),
     ("heal", &[]),
@@ -65,7 +71,7 @@ impl<'a> Reader<'a> {
     pub fn step(&mut self, place: &Spanned<file::Step>) -> Result<Step, Mistake> {
         self.check_keys(place)?;
         let step = place.get_ref();
-        for family in [Self::network, Self::process, Self::clock, Self::command] {
+        for family in [Self::network, Self::process, Self::clock, Self::disk, Self::command] {
             if let Some((targets, act)) = family(self, step)? {
                 let fewest_nodes = if act.kind() == Some(FaultKind::Network) { 2 } else { 1 };
                 return Ok(Step::Act {

@@ -2,19 +2,13 @@
 //!
 //! It is assembled here because the crates for that kill a 32-bit program, where this must let it run.
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_RET, sock_filter};
 use nix::errno::Errno;
 
 use super::calls::{TRAPS, Trap};
+use crate::agent::bpf::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-
-/// Places in the `seccomp_data` that the filter reads.
-const NUMBER: u32 = 0;
-const ARCHITECTURE: u32 = 4;
-const ARGUMENTS: u32 = 16;
-
-const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 
 /// Puts the calling thread, and all that it starts, under the filter. It must be traced already.
 pub fn install() -> nix::Result<()> {
@@ -56,17 +50,4 @@ fn allow_unless(condition: &Trap) -> Vec<sock_filter> {
     };
     test.push(ALLOW);
     test
-}
-
-const fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
-}
-
-fn load(place: u32) -> sock_filter {
-    statement(BPF_LD | BPF_W | BPF_ABS, place)
-}
-
-/// Compares with `k`, and skips so many instructions if that holds, and so many if not.
-fn jump(comparison: u32, k: u32, if_so: usize, if_not: usize) -> sock_filter {
-    sock_filter { jt: if_so as u8, jf: if_not as u8, ..statement(BPF_JMP | comparison, k) }
 }

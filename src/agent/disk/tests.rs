@@ -1,0 +1,169 @@
+//! The durable view, on a folder of the test's own.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, PermissionsExt, symlink};
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::durable::Durable;
+
+struct Bench {
+    folder: TempDir,
+    durable: Durable,
+}
+
+impl Bench {
+    /// A folder in which the file `installed` is durable. It is on a tmpfs, as a data folder is.
+    fn new() -> Self {
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        fs::write(folder.path().join("installed"), "first").unwrap();
+        Self { durable: Durable::of(folder.path()).unwrap(), folder }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn sync(&mut self, name: &str) {
+        self.durable.sync(&File::open(self.path(name)).unwrap()).unwrap();
+    }
+
+    /// Returns how many paths it changed.
+    fn lose_power(&mut self) -> usize {
+        self.durable.catch_up().unwrap();
+        let reverted = super::revert(&self.durable).unwrap();
+        assert_eq!(self.durable.differences().unwrap(), 0);
+        self.durable = Durable::of(self.folder.path()).unwrap();
+        reverted
+    }
+
+    /// Every file, as `path=text`.
+    fn files(&self) -> Vec<String> {
+        let found = walkdir::WalkDir::new(&self.folder).sort_by_file_name().into_iter().map(Result::unwrap);
+        let describe = |file: walkdir::DirEntry| {
+            let name = file.path().strip_prefix(&self.folder).unwrap().display();
+            format!("{name}={}", fs::read_to_string(file.path()).unwrap())
+        };
+        found.filter(|found| found.file_type().is_file()).map(describe).collect()
+    }
+}
+
+#[test]
+fn writes_new_files_renames_and_removals_since_the_last_sync_are_undone() {
+    let mut bench = Bench::new();
+    for name in ["log", "moved"] {
+        bench.write(name, "synced");
+        bench.sync(name);
+    }
+    bench.write("log", "SYNCED and more");
+    bench.write("new", "text");
+    bench.rename("moved", "away");
+    fs::remove_file(bench.path("installed")).unwrap();
+    assert_eq!(bench.lose_power(), 5);
+    assert_eq!(bench.files(), ["installed=first", "log=synced", "moved=synced"]);
+    assert_eq!(bench.lose_power(), 0);
+}
+
+#[test]
+fn a_synced_file_keeps_its_name_and_the_folders_above_it() {
+    let mut bench = Bench::new();
+    fs::create_dir_all(bench.path("member/wal")).unwrap();
+    bench.write("member/wal/0", "entry");
+    bench.sync("member/wal/0");
+    bench.lose_power();
+    assert_eq!(bench.files(), ["installed=first", "member/wal/0=entry"]);
+}
+
+#[test]
+fn a_synced_rename_carries_only_the_bytes_that_were_synced() {
+    for (syncs_file, expected) in [(true, "installed=second"), (false, "installed=")] {
+        let mut bench = Bench::new();
+        bench.write("draft", "second");
+        if syncs_file {
+            bench.sync("draft");
+        }
+        bench.rename("draft", "installed");
+        bench.sync(".");
+        bench.lose_power();
+        assert_eq!(bench.files(), [expected]);
+    }
+}
+
+#[test]
+fn a_file_that_moves_between_folders_is_never_in_neither() {
+    let mut bench = Bench::new();
+    fs::create_dir(bench.path("inner")).unwrap();
+    bench.rename("installed", "inner/moved");
+    bench.sync(".");
+    bench.lose_power();
+    assert_eq!(bench.files(), ["inner/moved=first"]);
+}
+
+#[test]
+fn overwrites_and_truncations_are_kept_once_synced() {
+    let mut bench = Bench::new();
+    bench.write("installed", "FIR");
+    bench.write("other", "text");
+    bench.durable.sync_inodes(|_| true).unwrap();
+    bench.lose_power();
+    assert_eq!(bench.files(), ["installed=FIR", "other=text"]);
+}
+
+#[test]
+fn a_file_whose_writes_sync_themselves_is_followed_through_a_rename() {
+    let mut bench = Bench::new();
+    bench.durable.write_through(bench.path("draft")).unwrap();
+    bench.write("draft", "vote");
+    bench.durable.catch_up().unwrap();
+    bench.rename("draft", "vote");
+    bench.write("vote", "second vote");
+    bench.write("installed", "unsynced");
+    bench.lose_power();
+    assert_eq!(bench.files(), ["installed=first", "vote=second vote"]);
+}
+
+#[test]
+fn holes_are_neither_copied_nor_filled() {
+    let mut bench = Bench::new();
+    let file = File::create(bench.path("sparse")).unwrap();
+    file.set_len(1 << 40).unwrap();
+    file.write_all_at(b"head", 0).and_then(|()| file.write_all_at(b"tail", 1 << 39)).unwrap();
+    bench.sync("sparse");
+    file.write_all_at(b"lost", 1 << 30).unwrap();
+    bench.lose_power();
+    let file = File::open(bench.path("sparse")).unwrap();
+    let at = |offset| {
+        let mut bytes = [1; 4];
+        file.read_exact_at(&mut bytes, offset).map(|()| bytes).unwrap()
+    };
+    assert_eq!([at(0), at(1 << 30), at(1 << 39)], [*b"head", [0; 4], *b"tail"]);
+    assert_eq!(file.metadata().unwrap().len(), 1 << 40);
+}
+
+#[test]
+fn modes_owners_links_and_pipes_come_back() {
+    let mut bench = Bench::new();
+    let owner = if nix::unistd::geteuid().is_root() { 7 } else { nix::unistd::geteuid().as_raw() };
+    std::os::unix::fs::chown(bench.path("installed"), Some(owner), None).unwrap();
+    fs::set_permissions(bench.path("installed"), Permissions::from_mode(0o640)).unwrap();
+    fs::hard_link(bench.path("installed"), bench.path("twin")).unwrap();
+    symlink("nowhere", bench.path("sign")).unwrap();
+    nix::unistd::mkfifo(&bench.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    bench.sync(".");
+    fs::set_permissions(bench.path("installed"), Permissions::from_mode(0o600)).unwrap();
+    bench.lose_power();
+    let [file, twin, pipe] =
+        ["installed", "twin", "pipe"].map(|name| fs::metadata(bench.path(name)).unwrap());
+    assert_eq!((file.mode() & 0o777, file.uid(), file.ino()), (0o640, owner, twin.ino()));
+    assert_eq!(fs::read_link(bench.path("sign")).unwrap(), PathBuf::from("nowhere"));
+    assert!(pipe.file_type().is_fifo());
+}

@@ -1,0 +1,149 @@
+//! Disk faults, observed from inside the nodes on every runtime, and the plans that use them.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use crate::conformance::{noticed, on_every_runtime, play};
+use crate::harness::{BEACON_PROBE, Desk, build_fixture};
+use crate::machine::need;
+
+static SCRIBE: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("scribe"));
+
+const INSTALLED: &str = "found given=installed";
+const UNSYNCED: &str = "found appended=fdatasyncMORE given=CHANGED mapped=LATER moved=sync new=NEW \
+                        inner/synced=fsync through=dsync";
+const SYNCED: &str = "found appended=fdatasync given=installed mapped=msync removed=sync inner/synced=fsync \
+                      through=dsync stays=sync";
+
+on_every_runtime!(
+    a_power_loss_takes_what_was_not_synced_and_a_crash_does_not,
+    a_power_loss_works_on_a_node_whose_clock_is_stepped,
+    a_wipe_leaves_what_was_installed,
+    a_stall_holds_a_sync_through_signals_and_a_pause_until_the_heal,
+    a_crash_lands_during_a_stall,
+    a_slow_disk_delays_every_sync,
+    a_failing_disk_refuses_syncs_and_keeps_nothing_of_them,
+);
+
+/// A desk whose beacons are each started by a scribe in this mode. `top` begins the workload.
+fn with_scribe(mode: &str, top: &str) -> Desk {
+    let desk = Desk::with_beacon("");
+    fs::copy(&*SCRIBE, desk.path("scribe")).unwrap();
+    let command = format!(
+        "['{{{{ workload.dir }}}}/scribe', '{mode}', '{{{{ workload.dir }}}}/beacon', '{{{{ node.name }}}}']"
+    );
+    let rest = format!("[files]\ngiven = 'installed'\n[process.main]\ncommand = {command}\n{BEACON_PROBE}");
+    desk.write("beacon.toml", &format!("{top}\nnodes = 3\nfailover = '1s'\n{rest}"));
+    desk
+}
+
+fn a_power_loss_takes_what_was_not_synced_and_a_crash_does_not(runtime: &str) {
+    need!("disks");
+    let desk = play(with_scribe("once", ""), runtime, "{ power-loss = 'n2' }, { crash = 'n3' }");
+    assert_eq!(desk.said("n2", "found"), [INSTALLED, SYNCED]);
+    assert_eq!(desk.said("n3", "found"), [INSTALLED, UNSYNCED]);
+    assert_eq!((desk.records("crash", "ok").len(), desk.records("disk", "ok").len()), (2, 1));
+    assert!(desk.records("exit", "info").is_empty());
+}
+
+fn a_power_loss_works_on_a_node_whose_clock_is_stepped(runtime: &str) {
+    need!("disks", "clocks");
+    let steps = "{ step-clock = 'n2', by = '-3days' }, { sleep = '1s' }, { power-loss = 'n2' }";
+    let desk = play(with_scribe("once", ""), runtime, steps);
+    assert_eq!(noticed(&desk, "main is -3 days off"), ["n2 main is -3 days off"]);
+    assert_eq!(desk.said("n2", "found"), [INSTALLED, SYNCED]);
+}
+
+fn a_wipe_leaves_what_was_installed(runtime: &str) {
+    let desk = play(with_scribe("always", ""), runtime, "{ wipe = 'n2' }, { crash = 'n3' }");
+    assert_eq!(desk.said("n2", "found"), [INSTALLED, INSTALLED]);
+    assert_eq!(noticed(&desk, "boot 2"), ["n3 boot 2"]);
+    assert_eq!(desk.records("disk", "ok").len(), 1);
+}
+
+fn a_stall_holds_a_sync_through_signals_and_a_pause_until_the_heal(runtime: &str) {
+    need!("disks");
+    let steps = "{ stall-disk = 'n2' }, { sleep = '1500ms' }, { pause = 'n2' }, { resume = 'n2' }, \
+                 { sleep = '1s' }, { heal = 'all' }, { sleep = '1s' }";
+    let desk = play(with_scribe("always", ""), runtime, steps);
+    assert_eq!(desk.said("n2", "sync "), ["sync was slow", "sync works"]);
+    assert_eq!(noticed(&desk, "sync was slow"), ["n2 sync was slow"]);
+    assert_eq!((desk.records("pause", "ok").len(), desk.records("disk", "ok").len()), (1, 2));
+}
+
+fn a_crash_lands_during_a_stall(runtime: &str) {
+    need!("disks");
+    let desk = play(
+        with_scribe("always", ""),
+        runtime,
+        "{ stall-disk = 'n2' }, { restart = 'n2' }, { sleep = '3s' }",
+    );
+    assert_eq!(desk.records("crash", "ok")[0]["value"]["note"], "3 processes gone");
+    assert_eq!(desk.said("n2", "sync was slow").len(), 1, "the stall outlasts the restart");
+}
+
+fn a_slow_disk_delays_every_sync(runtime: &str) {
+    need!("disks");
+    let steps = "{ stall-disk = 'n2', delay = '1100ms' }, { sleep = '4s' }";
+    let desk = play(with_scribe("always", ""), runtime, steps);
+    assert!(desk.said("n2", "sync was slow").len() >= 2);
+    assert_eq!(noticed(&desk, "sync was slow"), ["n2 sync was slow"]);
+}
+
+fn a_failing_disk_refuses_syncs_and_keeps_nothing_of_them(runtime: &str) {
+    need!("disks");
+    let steps = "{ fail-disk = ['n2', 'n3'] }, { sleep = '1s' }, { power-loss = 'n2' }, { crash = 'n3' }";
+    let desk = play(with_scribe("always", ""), runtime, steps);
+    let failed = ["n2", "n3"].map(|node| format!("{node} sync failed: Input/output error (os error 5)"));
+    assert_eq!(noticed(&desk, "sync failed"), failed);
+    assert_eq!(desk.said("n2", "found")[1], "found appended= given=installed");
+}
+
+#[test]
+fn a_stall_that_no_sync_meets_has_not_landed() {
+    need!("sandbox", "disks");
+    let desk = play(Desk::with_beacon(""), "sandbox", "{ stall-disk = 'n2' }");
+    assert_eq!(desk.records("disk", "fail").len(), 1);
+}
+
+#[test]
+fn a_power_loss_works_for_the_user_of_an_image() {
+    need!("docker", "disks");
+    let desk = with_scribe("once", "build = { context = '.' }");
+    desk.write("Dockerfile", "FROM scratch\nCOPY scribe /\nUSER 4321:77");
+    let desk = play(desk, "docker", "{ power-loss = 'n2' }");
+    assert_eq!(desk.said("n2", "found"), [INSTALLED, SYNCED]);
+    assert_eq!(desk.said("n2", "user 4321:77").len(), 2);
+}
+
+#[test]
+fn a_power_loss_needs_no_root() {
+    need!("sandbox", "disks");
+    let desk = with_scribe("once", "");
+    desk.write("plan.toml", "step = [{ power-loss = 'n2' }]");
+    let arguments = "run beacon.toml --nemesis plan.toml --duration 0s --runtime sandbox";
+    crate::harness::Ran::from(desk.unprivileged(arguments, crate::harness::NOBODY).output().unwrap())
+        .exits(3);
+    assert_eq!(desk.said("n2", "found"), [INSTALLED, SYNCED]);
+}
+
+fn survives_both_plans(workload: &str) {
+    for plan in ["power-loss", "disk-stall"] {
+        let desk = Desk::new();
+        desk.dethrone(&format!("run {workload} --nemesis {plan} --duration 0s")).exits(0);
+        assert!(!desk.records("disk", "ok").is_empty() && desk.records("disk", "fail").is_empty());
+    }
+}
+
+#[test]
+fn raft_survives_power_loss_and_a_stalled_disk() {
+    need!("sandbox", "disks");
+    survives_both_plans("raft");
+}
+
+#[test]
+fn etcd_survives_power_loss_and_a_stalled_disk() {
+    need!("sandbox", "disks", "etcd");
+    survives_both_plans("etcd");
+}
