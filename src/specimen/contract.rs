@@ -85,6 +85,15 @@ impl<M, R> Default for Work<M, R> {
     }
 }
 
+/// What "on disk" means to a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// The records outlast a loss of power.
+    Synced,
+    /// The kernel has them, so they outlast only the process.
+    Written,
+}
+
 /// What a node believes at one instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Status {

@@ -4,33 +4,41 @@
 //! sync never returned, so it is dropped. Damage anywhere else is an error.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::marker::PhantomData;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::specimen::contract::Durability;
+
 const FILE_NAME: &str = "journal.jsonl";
 
 pub struct Journal<R> {
     file: File,
     path: PathBuf,
+    durability: Durability,
     record: PhantomData<R>,
 }
 
 impl<R: Serialize + DeserializeOwned> Journal<R> {
     /// Opens or creates the journal in `folder`, and returns its records, oldest first.
-    pub fn open(folder: &Path) -> Result<(Self, Vec<R>)> {
+    pub fn open(folder: &Path, durability: Durability) -> Result<(Self, Vec<R>)> {
         let path = folder.join(FILE_NAME);
         let (file, lines) =
             recover(folder, &path).with_context(|| format!("cannot open {}", path.display()))?;
+        if durability == Durability::Synced {
+            // The last life may have died between a write and its sync, and this one will act on what it read.
+            sync_with_folders(&file, folder).with_context(|| format!("cannot sync {}", path.display()))?;
+        }
         let records = (1..).zip(lines.split_inclusive(|&byte| byte == b'\n')).map(|(number, line)| {
             serde_json::from_slice(line).with_context(|| format!("{}:{number} is damaged", path.display()))
         });
         let records = records.collect::<Result<_>>()?;
-        Ok((Self { file, path, record: PhantomData }, records))
+        Ok((Self { file, path, durability, record: PhantomData }, records))
     }
 
     /// Returns once the records are on disk.
@@ -43,7 +51,10 @@ impl<R: Serialize + DeserializeOwned> Journal<R> {
             serde_json::to_writer(&mut lines, record)?;
             lines.push(b'\n');
         }
-        let written = self.file.write_all(&lines).and_then(|()| self.file.sync_data());
+        let written = self.file.write_all(&lines).and_then(|()| match self.durability {
+            Durability::Synced => self.file.sync_data(),
+            Durability::Written => Ok(()),
+        });
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
@@ -56,10 +67,27 @@ fn recover(folder: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
     file.read_to_end(&mut lines)?;
     lines.truncate(lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
     file.set_len(lines.len() as u64)?;
-    // The last life may have died between a write and its sync, and this one will act on what it read.
-    file.sync_all()?;
-    File::open(folder)?.sync_all()?;
     Ok((file, lines))
+}
+
+/// A name lasts only once the folder that holds it is synced, and any folder on the way may be new.
+fn sync_with_folders(file: &File, folder: &Path) -> std::io::Result<()> {
+    file.sync_all()?;
+    let (folder, device) = (folder.canonicalize()?, file.metadata()?.dev());
+    File::open(&folder)?.sync_all()?;
+    // One on another file system, or closed to this user, holds no name that this node made.
+    for parent in folder.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
+        if parent.metadata()?.dev() != device {
+            break;
+        }
+        match parent.sync_all() {
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::ReadOnlyFilesystem) => {
+                break;
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -69,7 +97,7 @@ mod tests {
     #[test]
     fn a_tail_torn_at_any_byte_is_dropped_and_appending_goes_on() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Journal::<u64>::open(folder.path()).unwrap();
+        let open = || Journal::<u64>::open(folder.path(), Durability::Synced).unwrap();
         open().0.append(&[11, 22]).unwrap();
         let path = folder.path().join(FILE_NAME);
         let whole = fs::read(&path).unwrap();
@@ -87,7 +115,7 @@ mod tests {
     fn damage_before_the_tail_is_refused_with_its_line() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(FILE_NAME), "1\n?\n3\n").unwrap();
-        let error = Journal::<u64>::open(folder.path()).err().unwrap();
+        let error = Journal::<u64>::open(folder.path(), Durability::Synced).err().unwrap();
         assert!(error.to_string().ends_with("journal.jsonl:2 is damaged"), "{error}");
     }
 }

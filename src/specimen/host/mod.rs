@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use super::contract::{Algorithm, Answer, Input, NodeId, Now, Status, Ticket, Work};
+use super::contract::{Algorithm, Answer, Durability, Input, NodeId, Now, Status, Ticket, Work};
 use http::{Call, Probe};
 use journal::Journal;
 use peers::Peers;
@@ -82,13 +82,13 @@ pub struct Host<M, R> {
 
 impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R> {
     /// Opens the sockets and the disk, and returns the records of the node's earlier lives.
-    pub fn open(placement: &Placement) -> Result<(Self, Vec<R>)> {
+    pub fn open(placement: &Placement, durability: Durability) -> Result<(Self, Vec<R>)> {
         let address = placement.own_address()?;
         // The ports come first: they stop a second copy of this node before it touches the journal.
         let peers = Peers::bind(address, &placement.cluster)?;
         let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
         http::serve(address, prober, caller)?;
-        let (journal, records) = Journal::open(&placement.dir)?;
+        let (journal, records) = Journal::open(&placement.dir, durability)?;
         let (started, unanswered) = (Instant::now(), BTreeMap::new());
         let host = Self {
             started,

@@ -19,6 +19,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
+use super::contract::Durability;
 use super::contract::NodeId;
 use super::host::{Host, Placement};
 use candidate::Candidate;
@@ -50,7 +51,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let size = placement.cluster_size();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
     let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
-    let (host, records) = Host::open(&placement)?;
+    let (host, records) = Host::open(&placement, Durability::Synced)?;
     let now = host.now();
     if placement.id() == config.store {
         host.run(Store::start(config, records, now)).await

@@ -1,6 +1,7 @@
 //! The bugs that can be planted in Raft. Each method is one decision, with the right answer last.
 
 use super::durable::{Ballot, Index};
+use crate::specimen::contract::Durability;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flaw {
@@ -10,6 +11,8 @@ pub enum Flaw {
     AcksBeforeCommit,
     /// The term and the vote are not restored on restart
     ForgetsTerm,
+    /// The journal is written but never synced
+    SkipsFsync,
 }
 
 impl Flaw {
@@ -18,6 +21,14 @@ impl Flaw {
         match self {
             Self::ForgetsTerm => Ballot::default(),
             _ => saved,
+        }
+    }
+
+    /// How far records must have got before the node acts on them.
+    pub fn durability(self) -> Durability {
+        match self {
+            Self::SkipsFsync => Durability::Written,
+            _ => Durability::Synced,
         }
     }
 

@@ -16,6 +16,13 @@ pub struct Message {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Body {
+    /// A node whose log ends at `last` asks whether it would get a vote in the next term. It binds nobody.
+    RequestPreVote {
+        last: Position,
+    },
+    PreVote {
+        granted: bool,
+    },
     /// A candidate, whose log ends at `last`, asks for a vote.
     RequestVote {
         last: Position,

@@ -28,16 +28,29 @@ pub struct Arguments {
     /// The longest election timeout
     #[arg(long, value_name = "MS", default_value_t = 300)]
     timeout_max_ms: u32,
+    /// Ask whether an election could be won before starting one
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pre_vote: bool,
+    /// Give up the lead when no majority answers
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    check_quorum: bool,
     /// The bug to plant
     #[arg(long, value_enum, default_value_t = Flaw::None)]
     flaw: Flaw,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { placement, timeout_min_ms, timeout_max_ms, flaw } = arguments;
+    let Arguments { placement, timeout_min_ms, timeout_max_ms, pre_vote, check_quorum, flaw } = arguments;
     let timeout = timeout_range(timeout_min_ms, timeout_max_ms)?;
-    let config = Config { id: placement.id(), cluster_size: placement.cluster_size(), timeout, flaw };
-    let (host, records) = Host::open(&placement)?;
+    let config = Config {
+        id: placement.id(),
+        cluster_size: placement.cluster_size(),
+        timeout,
+        pre_vote,
+        check_quorum,
+        flaw,
+    };
+    let (host, records) = Host::open(&placement, flaw.durability())?;
     let node = Node::start(config, records, ChaCha8Rng::from_seed(rand::random()), host.now().monotonic);
     host.run(node).await
 }

@@ -19,13 +19,17 @@ use crate::specimen::simulation::{Boot, Breach, RisingTerms, Simulation};
 type Cluster = Simulation<Message, Record>;
 
 fn config(id: NodeId, cluster_size: usize, flaw: Flaw) -> Config {
-    Config { id, cluster_size, timeout: Duration::from_millis(150)..=Duration::from_millis(300), flaw }
+    let timeout = Duration::from_millis(150)..=Duration::from_millis(300);
+    Config { id, cluster_size, timeout, pre_vote: true, check_quorum: flaw != Flaw::AcksBeforeCommit, flaw }
 }
 
 fn cluster(size: usize, flaw: Flaw, seed: u64) -> Cluster {
-    let boot: Boot<_, _> = Box::new(move |id, disk, random, now| {
-        Box::new(Node::start(config(id, size, flaw), disk, random, now.monotonic))
-    });
+    cluster_of(size, seed, move |id| config(id, size, flaw))
+}
+
+fn cluster_of(size: usize, seed: u64, config: impl Fn(NodeId) -> Config + 'static) -> Cluster {
+    let boot: Boot<_, _> =
+        Box::new(move |id, disk, random, now| Box::new(Node::start(config(id), disk, random, now.monotonic)));
     Simulation::new(size, seed, RisingTerms::All, boot)
 }
 
@@ -62,7 +66,13 @@ fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
 fn raft_is_safe_in_a_storm_and_recovers_after_it() {
     let mut reigns = 0;
     for seed in 0..120 {
-        let mut cluster = cluster([3, 5, 4, 3, 2, 1][seed as usize % 6], Flaw::None, seed);
+        let size = [3, 5, 4, 3, 2, 1][seed as usize % 6];
+        let (pre_vote, check_quorum) = (seed / 6 % 2 == 0, seed / 12 % 2 == 0);
+        let mut cluster = cluster_of(size, seed, move |id| Config {
+            pre_vote,
+            check_quorum,
+            ..config(id, size, Flaw::None)
+        });
         cluster.storm(|_| {});
         cluster.recover();
         assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
@@ -95,6 +105,77 @@ fn forgets_term_elects_two_leaders_in_one_term() {
 }
 
 #[test]
+fn skips_fsync_survives_crashes_but_not_a_loss_of_power() {
+    for seed in 0..5 {
+        for flaw in [Flaw::None, Flaw::SkipsFsync] {
+            let mut cluster = cluster(3, flaw, seed);
+            cluster.depose(|cluster, old| cluster.crash(old));
+            assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
+            cluster.cut_power(flaw.durability());
+            cluster.recover();
+            assert_eq!(
+                cluster.ledger.breaches.contains(&Breach::LostWrite),
+                flaw == Flaw::SkipsFsync,
+                "seed {seed}"
+            );
+        }
+    }
+}
+
+/// Whether five nodes go on taking writes under a cut, whose nodes are numbered from the leader, 0.
+fn stays_live(seed: u64, check_quorum: bool, is_cut: fn(usize, usize) -> bool) -> bool {
+    let mut cluster = cluster_of(5, seed, move |id| Config { check_quorum, ..config(id, 5, Flaw::None) });
+    cluster.recover();
+    let leader = cluster.leader().unwrap();
+    let place = |id: NodeId| (id.0 + 5 - leader.0) % 5;
+    cluster.cut(|from, to| is_cut(place(from), place(to)));
+    cluster.run_ms(2000);
+    (0..10).all(|_| {
+        let before = cluster.ledger.acknowledged.len();
+        cluster.run_ms(100);
+        cluster.ledger.acknowledged.len() > before
+    })
+}
+
+#[test]
+fn raft_stays_live_when_links_fail_in_part() {
+    let shapes: [(_, fn(usize, usize) -> bool); 7] = [
+        ("a deaf leader", |_, to| to == 0),
+        ("a mute leader", |from, _| from == 0),
+        ("a deaf follower", |_, to| to == 1),
+        ("a bridge", |from, to| from.min(to) < 2 && from.max(to) > 2),
+        ("a chain", |from, to| from.abs_diff(to) > 1),
+        ("a leader with one follower", |from, to| from.min(to) == 0 && from.max(to) > 1),
+        ("a star around a follower", |from, to| from != 1 && to != 1),
+    ];
+    for (shape, is_cut) in shapes {
+        for seed in 0..5 {
+            assert!(stays_live(seed, true, is_cut), "{shape}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn without_check_quorum_a_deaf_leader_stalls_the_cluster() {
+    assert!(!stays_live(0, false, |_, to| to == 0));
+}
+
+#[test]
+fn a_flapping_link_deposes_the_leader_only_without_pre_vote() {
+    for (seed, pre_vote) in (0..10).zip([true, false].into_iter().cycle()) {
+        let mut cluster = cluster_of(3, seed, move |id| Config { pre_vote, ..config(id, 3, Flaw::None) });
+        cluster.recover();
+        let (leader, reigns) = (cluster.leader().unwrap(), cluster.ledger.leaders.len());
+        for follower in cluster.ids().filter(|&id| id != leader) {
+            cluster.cut(|from, to| [(leader, follower), (follower, leader)].contains(&(from, to)));
+            cluster.run_ms(800);
+            cluster.recover();
+        }
+        assert_eq!(cluster.ledger.leaders.len() == reigns, pre_vote, "seed {seed}");
+    }
+}
+
+#[test]
 fn flawed_nodes_keep_running_through_the_consequences() {
     for seed in 0..20 {
         let mut cluster = cluster(3, [Flaw::ForgetsTerm, Flaw::AcksBeforeCommit][seed as usize % 2], seed);
@@ -118,7 +199,8 @@ fn leader_with(terms: &[u64]) -> Node {
     let mut node = node_with(terms);
     run_out_timer(&mut node);
     let term = node.status(Now::default()).term;
-    tell(&mut node, 2, term, Body::Vote { granted: true });
+    tell(&mut node, 2, term, Body::PreVote { granted: true });
+    tell(&mut node, 2, term + 1, Body::Vote { granted: true });
     assert_eq!(node.status(Now::default()).role, Role::Leader);
     node
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::contract::{Algorithm, Input, NodeId, Now, Request, Role, Status, Ticket};
+use super::contract::{Algorithm, Durability, Input, NodeId, Now, Request, Role, Status, Ticket};
 use clock::Clock;
 pub use ledger::{Breach, Ledger};
 
@@ -113,6 +113,23 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
 impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn isolate(&mut self, node: NodeId) {
         self.cuts.extend(self.ids().flat_map(|other| [(node, other), (other, node)]));
+    }
+
+    /// Cuts each direction, as (from, to), that is `chosen`.
+    pub fn cut(&mut self, chosen: impl Fn(NodeId, NodeId) -> bool) {
+        let ids: Vec<_> = self.ids().collect();
+        let links = ids.iter().flat_map(|&from| ids.iter().map(move |&to| (from, to)));
+        self.cuts.extend(links.filter(|&(from, to)| chosen(from, to)));
+    }
+
+    /// Kills every node. Each disk keeps what a host of this durability has synced.
+    pub fn cut_power(&mut self, durability: Durability) {
+        for id in self.ids() {
+            self.crash(id);
+            if durability == Durability::Written {
+                self.machine(id).disk.clear();
+            }
+        }
     }
 
     pub fn pause(&mut self, id: NodeId) {

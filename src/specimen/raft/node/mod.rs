@@ -5,13 +5,18 @@
 //! majority holds is committed. Nobody votes for a log that is behind their own, so every later leader
 //! has that entry too. Timing decides only how soon there is a leader, never whether there are two.
 //!
+//! Two additions keep it live when links fail in part. With pre-vote, a node raises its term only once a
+//! majority has lost its leader too, so one that is merely cut off deposes nobody. With check-quorum, a
+//! leader that no majority answers resigns, so that its heartbeats hold back no successor.
+//!
 //! All of this rests on the host, which syncs a turn's records before it sends anything of that turn.
+
+mod election;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
 use super::durable::{Ballot, Durable, Entry, Index, Position, Record, Term};
@@ -30,6 +35,8 @@ pub struct Config {
     pub cluster_size: usize,
     /// The range that election timeouts are drawn from.
     pub timeout: RangeInclusive<Duration>,
+    pub pre_vote: bool,
+    pub check_quorum: bool,
     pub flaw: Flaw,
 }
 
@@ -41,12 +48,15 @@ pub struct Node {
     committed: Index,
     /// When a leader's next heartbeat is due, or anyone else's next election.
     deadline: Duration,
+    /// When a leader was last heard.
+    heard: Duration,
     random: ChaCha8Rng,
     work: Work<Message, Record>,
 }
 
 enum State {
     Follower { leader: Option<NodeId> },
+    PreCandidate { votes: BTreeSet<NodeId> },
     Candidate { votes: BTreeSet<NodeId> },
     Leader { followers: BTreeMap<NodeId, Progress>, pending: VecDeque<Pending> },
 }
@@ -59,6 +69,8 @@ struct Progress {
     matched: Index,
     /// A batch is under way. The next waits for its reply; if either is lost, a heartbeat repeats it.
     in_flight: bool,
+    /// The heartbeats since its last reply. Time would also count the leader's own stalls against it.
+    unanswered: u32,
 }
 
 /// A request that is answered once the entry at `index` is committed.
@@ -75,8 +87,16 @@ impl Node {
         records.into_iter().for_each(|record| durable.apply(record));
         durable.ballot = config.flaw.restored(durable.ballot);
         let state = State::Follower { leader: None };
-        let mut node =
-            Self { config, durable, state, committed: 0, deadline: now, random, work: Work::default() };
+        let mut node = Self {
+            config,
+            durable,
+            state,
+            committed: 0,
+            deadline: now,
+            heard: now,
+            random,
+            work: Work::default(),
+        };
         node.reset_election_timer(now);
         node
     }
@@ -86,7 +106,7 @@ impl Algorithm<Message, Record> for Node {
     fn status(&self, _: Now) -> Status {
         let (role, leader) = match self.state {
             State::Follower { leader } => (Role::Follower, leader),
-            State::Candidate { .. } => (Role::Candidate, None),
+            State::PreCandidate { .. } | State::Candidate { .. } => (Role::Candidate, None),
             State::Leader { .. } => (Role::Leader, Some(self.config.id)),
         };
         Status { role, term: self.term(), leader }
@@ -99,8 +119,10 @@ impl Algorithm<Message, Record> for Node {
     fn tick(&mut self, Now { monotonic: now, .. }: Now) {
         match self.state {
             _ if now < self.deadline => {}
+            State::Leader { .. } if self.config.check_quorum && self.is_deserted() => self.follow(None, now),
             State::Leader { .. } => self.heartbeat(now),
-            State::Follower { .. } | State::Candidate { .. } => self.campaign(now),
+            _ if self.config.pre_vote => self.canvass(now),
+            _ => self.campaign(now),
         }
     }
 
@@ -131,74 +153,23 @@ impl Node {
         let stale = term < self.term();
         match body {
             // A refusal carries our term, which is how a deposed leader finds out.
+            Body::RequestPreVote { .. } if stale => self.send(from, Body::PreVote { granted: false }),
             Body::RequestVote { .. } if stale => self.send(from, Body::Vote { granted: false }),
             Body::Append { previous, .. } if stale => self.reject(from, previous),
             _ if stale => {}
+            Body::RequestPreVote { last } => self.on_request_pre_vote(from, last, now),
+            Body::PreVote { granted: true } => self.count_pre_vote(from, now),
             Body::RequestVote { last } => self.on_request_vote(from, last, now),
             Body::Vote { granted: true } => self.count_vote(from, now),
-            Body::Vote { granted: false } => {}
+            Body::PreVote { granted: false } | Body::Vote { granted: false } => {}
             Body::Append { previous, entries, committed } => {
                 self.follow(Some(from), now);
+                self.heard = now;
                 self.reset_election_timer(now);
                 self.on_append(from, previous, entries, committed);
             }
             Body::Accepted { matched } => self.on_accepted(from, matched),
             Body::Rejected { previous, hint } => self.on_rejected(from, previous, hint),
-        }
-    }
-}
-
-// Elections.
-impl Node {
-    /// A new draw for every round keeps two candidates from splitting the vote again and again.
-    fn reset_election_timer(&mut self, now: Duration) {
-        self.deadline = now + self.random.random_range(self.config.timeout.clone());
-    }
-
-    fn campaign(&mut self, now: Duration) {
-        self.record(Record::Ballot(Ballot { term: self.term() + 1, vote: Some(self.config.id) }));
-        self.state = State::Candidate { votes: BTreeSet::new() };
-        self.reset_election_timer(now);
-        for peer in self.peers() {
-            self.send(peer, Body::RequestVote { last: self.durable.log.last() });
-        }
-        self.count_vote(self.config.id, now);
-    }
-
-    fn on_request_vote(&mut self, candidate: NodeId, last: Position, now: Duration) {
-        let free = self.durable.ballot.vote.is_none_or(|vote| vote == candidate);
-        let granted = free && last >= self.durable.log.last();
-        // A refusal leaves the timer alone, or a candidate that cannot win would hold back one that can.
-        if granted {
-            self.record(Record::Ballot(Ballot { term: self.term(), vote: Some(candidate) }));
-            self.reset_election_timer(now);
-        }
-        self.send(candidate, Body::Vote { granted });
-    }
-
-    fn count_vote(&mut self, voter: NodeId, now: Duration) {
-        let State::Candidate { votes } = &mut self.state else { return };
-        votes.insert(voter);
-        if votes.len() >= self.majority() {
-            self.lead(now);
-        }
-    }
-
-    fn lead(&mut self, now: Duration) {
-        let assumed = self.durable.log.last().index;
-        let followers = self.peers().map(|peer| (peer, Progress { assumed, matched: 0, in_flight: false }));
-        self.state = State::Leader { followers: followers.collect(), pending: VecDeque::new() };
-        // Inherited entries are committed only beneath one of this term, so make one at once.
-        self.append(None);
-        self.heartbeat(now);
-    }
-
-    fn follow(&mut self, leader: Option<NodeId>, now: Duration) {
-        if let State::Leader { pending, .. } = std::mem::replace(&mut self.state, State::Follower { leader })
-        {
-            // The next leader may commit these entries or overwrite them.
-            self.work.answers.extend(pending.iter().map(|pending| (pending.ticket, Answer::Unknown)));
-            self.reset_election_timer(now);
         }
     }
 }
@@ -233,8 +204,26 @@ impl Node {
 // Replication, as the leader.
 impl Node {
     fn heartbeat(&mut self, now: Duration) {
-        self.deadline = now + *self.config.timeout.start() / HEARTBEATS_PER_TIMEOUT;
+        self.deadline = now + self.heartbeat_interval();
+        if let State::Leader { followers, .. } = &mut self.state {
+            followers
+                .values_mut()
+                .for_each(|progress| progress.unanswered = progress.unanswered.saturating_add(1));
+        }
         self.replicate(|_| true);
+    }
+
+    fn heartbeat_interval(&self) -> Duration {
+        *self.config.timeout.start() / HEARTBEATS_PER_TIMEOUT
+    }
+
+    /// Whether no majority has answered for the longest election timeout.
+    fn is_deserted(&self) -> bool {
+        let State::Leader { followers, .. } = &self.state else { return false };
+        let answers = |progress: &&Progress| {
+            self.heartbeat_interval() * progress.unanswered < *self.config.timeout.end()
+        };
+        1 + followers.values().filter(answers).count() < self.majority()
     }
 
     /// Sends its next batch, which may be empty, to each follower that is `due`.
@@ -251,7 +240,7 @@ impl Node {
     }
 
     fn on_accepted(&mut self, follower: NodeId, matched: Index) {
-        let Some(progress) = self.progress(follower) else { return };
+        let Some(progress) = self.answered_by(follower) else { return };
         progress.matched = progress.matched.max(matched);
         // A reply that brings no news starts no batch, or every duplicate would double the traffic.
         if matched > progress.assumed {
@@ -263,7 +252,7 @@ impl Node {
     /// Each side skips what the other's terms rule out, so a round trip goes back a term, not an entry.
     fn on_rejected(&mut self, follower: NodeId, previous: Index, hint: Position) {
         let shared = self.durable.log.last_within(hint).index;
-        if let Some(progress) = self.progress(follower).filter(|progress| progress.assumed == previous) {
+        if let Some(progress) = self.answered_by(follower).filter(|progress| progress.assumed == previous) {
             progress.assumed = shared;
             progress.in_flight = false;
         }
@@ -282,9 +271,12 @@ impl Node {
         }
     }
 
-    fn progress(&mut self, follower: NodeId) -> Option<&mut Progress> {
+    /// Notes that a follower has answered, and returns what is known of it.
+    fn answered_by(&mut self, follower: NodeId) -> Option<&mut Progress> {
         let State::Leader { followers, .. } = &mut self.state else { return None };
-        followers.get_mut(&follower)
+        let progress = followers.get_mut(&follower)?;
+        progress.unanswered = 0;
+        Some(progress)
     }
 }
 
