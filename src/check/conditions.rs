@@ -1,7 +1,8 @@
 //! Who was up and linked when, from a run's records.
 //!
 //! A change takes effect at an unknown instant while it is under way, and one that did not land may have
-//! had any part of its effect. So there are two views: the worst that is possible, and the best.
+//! had any part of its effect. So there are two views: the worst that is possible, and the best. A
+//! disturbed link or an ailing node may or may not do its job, so it is bad in the one and good in the other.
 
 use std::ops::Range;
 
@@ -16,13 +17,27 @@ pub struct Period {
     pub best: View,
     /// Whether an election can be demanded: a quorum is surely up and linked, each to each, and nothing is
     /// being harmed. Harm counts even if a quorum outlasts it, since it may hit the winner. So does a
-    /// clock that drifts.
+    /// clock that drifts, and a node that could lead where clients cannot see it.
     pub is_fair: bool,
+    /// Whether every node is surely up and linked to every other.
+    pub is_whole: bool,
+    /// Whether no fault of any kind can be in force.
+    pub is_healed: bool,
+    /// Whether a command is under way, or a clock may be wrong: either may move the lead with no harm to see.
+    pub is_meddled: bool,
+    /// Whether frames may be held or delayed.
+    pub is_disturbed: bool,
+    /// Whether clients surely reach each node.
+    pub reachable: Vec<bool>,
+    /// Whether surely nothing reaches each node from a quorum, not even by way of others.
+    pub cut_off: Vec<bool>,
 }
 
 /// What each node could do.
 pub struct View {
     pub up: Vec<bool>,
+    /// Whether two nodes hear each other.
+    pub linked: Vec<Vec<bool>>,
     /// Whether it is linked to enough running candidates to make a quorum, if it is up itself.
     pub backed: Vec<bool>,
     /// Whether it is backed, or linked to a node that is, to which it could pass a write.
@@ -39,19 +54,24 @@ impl View {
 struct State {
     running: Vec<bool>,
     thawed: Vec<bool>,
-    /// Whether two nodes hear each other.
-    linked: Vec<Vec<bool>>,
+    ailing: Vec<bool>,
+    /// Whether the first node hears the second.
+    hears: Vec<Vec<bool>>,
 }
 
 impl State {
     fn is_up(&self, node: usize) -> bool {
-        self.running[node] && self.thawed[node]
+        self.running[node] && self.thawed[node] && !self.ailing[node]
     }
 
-    fn relink(&mut self, links: &Links, nodes: &[Node], blend: impl Fn(bool, bool) -> bool) {
-        for (row, a) in self.linked.iter_mut().zip(nodes) {
-            for (linked, b) in row.iter_mut().zip(nodes) {
-                *linked = blend(*linked, links.carries(a, b) && links.carries(b, a));
+    fn is_linked(&self, a: usize, b: usize) -> bool {
+        self.hears[a][b] && self.hears[b][a]
+    }
+
+    fn relink(&mut self, cuts: &[&Links], nodes: &[Node], blend: impl Fn(bool, bool) -> bool) {
+        for (row, to) in self.hears.iter_mut().zip(nodes) {
+            for (hears, from) in row.iter_mut().zip(nodes) {
+                *hears = blend(*hears, cuts.iter().all(|links| links.carries(from, to)));
             }
         }
     }
@@ -94,6 +114,15 @@ pub fn periods(history: &History) -> Vec<Period> {
     periods
 }
 
+/// The directions that a change of the network leaves cut, and those that it leaves disturbed.
+fn troubles(change: &Change) -> Vec<&Links> {
+    change.links.iter().chain(&change.disturbed).collect()
+}
+
+fn disturbs(change: &Change) -> bool {
+    change.disturbed.iter().flat_map(Links::cuts).next().is_some()
+}
+
 struct Cluster<'h> {
     nodes: &'h [Node],
     is_candidate: Vec<bool>,
@@ -104,6 +133,13 @@ struct Cluster<'h> {
     exited: Vec<usize>,
     /// The nodes whose clocks may be running at a wrong rate, so that no bound on their time-outs holds.
     drifting: Vec<bool>,
+    /// Those whose clocks may be wrong in any way.
+    skewed: Vec<bool>,
+    unreachable: Vec<bool>,
+    /// The nodes last recorded as ailing. The worst view adds those that a change under way may be harming.
+    ailing: Vec<bool>,
+    is_disturbed: bool,
+    is_commanded: bool,
 }
 
 impl<'h> Cluster<'h> {
@@ -113,7 +149,8 @@ impl<'h> Cluster<'h> {
         let state = State {
             running: vec![false; count],
             thawed: vec![true; count],
-            linked: vec![vec![true; count]; count],
+            ailing: vec![false; count],
+            hears: vec![vec![true; count]; count],
         };
         let is_candidate = setup.nodes.iter().map(|node| setup.candidates.contains(node)).collect();
         Self {
@@ -124,6 +161,11 @@ impl<'h> Cluster<'h> {
             best: state,
             exited: Vec::new(),
             drifting: vec![false; count],
+            skewed: vec![false; count],
+            unreachable: vec![false; count],
+            ailing: vec![false; count],
+            is_disturbed: false,
+            is_commanded: false,
         }
     }
 
@@ -131,46 +173,71 @@ impl<'h> Cluster<'h> {
         (0..self.nodes.len()).filter(|&number| nodes.contains(&self.nodes[number])).collect()
     }
 
+    /// Marks `nodes`, and if `only`, no others.
+    fn mark(all: &[Node], marks: &mut [bool], nodes: &[Node], only: bool) {
+        marks.iter_mut().zip(all).for_each(|(mark, node)| *mark = nodes.contains(node) || (*mark && !only));
+    }
+
     /// Harm may have happened from here on, and so may mending. Says whether the change can harm.
     fn begin(&mut self, change: &Change) -> bool {
         self.exited.clear();
         for node in self.numbers(&change.nodes) {
             match change.action {
-                Action::Crash => self.worst.running[node] = false,
+                Action::Crash | Action::Stop | Action::Pause if change.process.is_some() => {
+                    self.worst.ailing[node] = true
+                }
+                Action::Disk => self.worst.ailing[node] |= change.is_fault(),
+                Action::Crash | Action::Stop => self.worst.running[node] = false,
                 Action::Pause => self.worst.thawed[node] = false,
                 Action::Start | Action::Restart => self.best.running[node] = true,
                 Action::Resume => self.best.thawed[node] = true,
                 Action::Clock => {
-                    self.drifting[node] |= matches!(change.clock, Some(ClockFault::Drift { .. }))
+                    self.drifting[node] |= matches!(change.clock, Some(ClockFault::Drift { .. }));
+                    self.skewed[node] |= change.is_fault();
                 }
                 _ => {}
             }
         }
-        let before = self.worst.linked.clone();
+        self.is_commanded = change.action == Action::Command;
+        Self::mark(self.nodes, &mut self.worst.ailing, change.ailing.as_deref().unwrap_or_default(), false);
+        let before = self.worst.hears.clone();
         if let Some(links) = &change.links {
-            self.worst.relink(links, self.nodes, |old, new| old && new);
-            self.best.relink(links, self.nodes, |old, new| old || new);
+            self.worst.relink(&troubles(change), self.nodes, |old, new| old && new);
+            self.best.relink(&[links], self.nodes, |old, new| old || new);
+            Self::mark(self.nodes, &mut self.unreachable, &change.unreachable, false);
+            self.is_disturbed |= disturbs(change);
         }
-        change.is_fault() || before != self.worst.linked
+        change.is_fault() || before != self.worst.hears
     }
 
     fn end(&mut self, change: &Change) {
         // A partition's matrix is in force even if no frame was dropped. A heal counts once it is seen.
         if let Some(links) = &change.links {
-            self.best.relink(links, self.nodes, |_, new| new);
+            self.best.relink(&[links], self.nodes, |_, new| new);
             let mends = change.landed || change.action == Action::Partition;
-            self.worst.relink(links, self.nodes, |old, new| new && (old || mends));
+            self.worst.relink(&troubles(change), self.nodes, |old, new| new && (old || mends));
+            Self::mark(self.nodes, &mut self.unreachable, &change.unreachable, mends);
+            self.is_disturbed = disturbs(change);
         }
-        for node in self.numbers(&change.nodes).into_iter().filter(|_| change.landed) {
+        if let Some(ailing) = &change.ailing {
+            Self::mark(self.nodes, &mut self.ailing, ailing, change.landed);
+        }
+        self.worst.ailing.clone_from(&self.ailing);
+        self.is_commanded = false;
+        for node in
+            self.numbers(&change.nodes).into_iter().filter(|_| change.landed && change.process.is_none())
+        {
             match change.action {
-                Action::Crash => {
+                Action::Crash | Action::Stop => {
                     self.best.running[node] = false;
                     (self.worst.thawed[node], self.best.thawed[node]) = (true, true);
                 }
                 Action::Pause => self.best.thawed[node] = false,
                 Action::Start | Action::Restart => self.worst.running[node] = !self.exited.contains(&node),
                 Action::Resume => self.worst.thawed[node] = true,
-                Action::Clock => self.drifting[node] &= change.clock != Some(ClockFault::Reset),
+                Action::Clock if !change.is_fault() => {
+                    (self.drifting[node], self.skewed[node]) = (false, false)
+                }
                 _ => {}
             }
         }
@@ -186,14 +253,52 @@ impl<'h> Cluster<'h> {
 
     fn period(&self, during: Range<u64>, harms: bool) -> Period {
         let (worst, best) = (self.view(&self.worst), self.view(&self.best));
-        let harms = harms || self.drifting.contains(&true);
-        Period { during, worst, best, is_fair: !harms && self.has_quorum(&self.worst) }
+        let all = || 0..self.nodes.len();
+        let is_hidden =
+            all().any(|node| self.is_candidate[node] && self.unreachable[node] && best.can_lead(node));
+        let is_whole = worst.up.iter().chain(worst.linked.iter().flatten()).all(|&is_good| is_good);
+        let is_meddled = self.is_commanded || self.skewed.contains(&true);
+        Period {
+            during,
+            worst,
+            best,
+            is_fair: !harms && !is_hidden && !self.drifting.contains(&true) && self.has_quorum(&self.worst),
+            is_whole,
+            is_healed: is_whole && !harms && !is_meddled && !self.unreachable.contains(&true),
+            is_meddled,
+            is_disturbed: self.is_disturbed,
+            reachable: self.unreachable.iter().map(|is_unreachable| !is_unreachable).collect(),
+            cut_off: all().map(|node| self.is_cut_off(node)).collect(),
+        }
+    }
+
+    /// Goes by links alone, since the kernel of a node that is paused or dead still sends what it was given.
+    fn is_cut_off(&self, node: usize) -> bool {
+        // Nothing says what a support node does. Any may have a vote, and where one candidate is a quorum
+        // they must be what elects it.
+        let needs_support = self.quorum == 1 && self.is_candidate.contains(&false);
+        let mut is_heard = vec![false; self.nodes.len()];
+        is_heard[node] = true;
+        let (mut heard, mut next) = (vec![node], 0);
+        while let Some(&relay) = heard.get(next) {
+            if !self.is_candidate[relay] || (heard.len() >= self.quorum && !needs_support) {
+                return false;
+            }
+            for (other, is_heard) in is_heard.iter_mut().enumerate() {
+                if self.best.hears[relay][other] && !std::mem::replace(is_heard, true) {
+                    heard.push(other);
+                }
+            }
+            next += 1;
+        }
+        true
     }
 
     /// The running candidates to which a node is linked, and the node itself if it is one.
     fn voters(&self, state: &State, node: usize) -> impl Iterator<Item = usize> {
         (0..self.nodes.len()).filter(move |&other| {
-            self.is_candidate[other] && (other == node || (state.is_up(other) && state.linked[node][other]))
+            self.is_candidate[other]
+                && (other == node || (state.is_up(other) && state.is_linked(node, other)))
         })
     }
 
@@ -202,7 +307,8 @@ impl<'h> Cluster<'h> {
         let backed: Vec<bool> = all().map(|node| self.voters(state, node).count() >= self.quorum).collect();
         let served =
             all().map(|node| self.voters(state, node).any(|other| backed[other]) || backed[node]).collect();
-        View { up: all().map(|node| state.is_up(node)).collect(), backed, served }
+        let linked = all().map(|a| all().map(|b| state.is_linked(a, b)).collect()).collect();
+        View { up: all().map(|node| state.is_up(node)).collect(), linked, backed, served }
     }
 
     /// Looks for a quorum greedily from each node. One that it finds is real; to miss one only spares the
@@ -211,7 +317,8 @@ impl<'h> Cluster<'h> {
         let all = || 0..self.nodes.len();
         // Nothing says which support nodes an election needs, so all of them count.
         let is_supported = |node: usize| {
-            all().all(|other| self.is_candidate[other] || (state.is_up(other) && state.linked[node][other]))
+            all()
+                .all(|other| self.is_candidate[other] || (state.is_up(other) && state.is_linked(node, other)))
         };
         let fit: Vec<usize> = all()
             .filter(|&node| self.is_candidate[node] && state.is_up(node) && is_supported(node))
@@ -219,7 +326,7 @@ impl<'h> Cluster<'h> {
         fit.iter().any(|&seed| {
             let mut members = vec![seed];
             for &node in fit.iter().filter(|&&node| node != seed) {
-                if members.iter().all(|&member| state.linked[member][node]) {
+                if members.iter().all(|&member| state.is_linked(member, node)) {
                     members.push(node);
                 }
             }

@@ -7,42 +7,26 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::HashMap;
-
-use super::conditions::{self, Period};
-use super::group::{DEPOSE, Group, split_by};
+use super::group::{DEPOSE, split_by};
+use super::run::Run;
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
-use crate::history::{Action, Call, Kind, Phase, Symbol};
-use crate::model::duration::{length, moment, nanoseconds};
-use crate::model::speed;
+use crate::history::{Call, Kind, Phase};
+use crate::model::duration::{length, moment};
 
 /// A node that goes untried for this many failovers may have led unseen. It allows for a probe's time-out.
 const PATIENCE_FAILOVERS: u64 = 3;
 
-pub fn check(group: &Group, bound: u64) -> Outcome {
-    let setup = &group.history.setup;
-    let Some(failover) = setup.failover.filter(|_| setup.run.is_some() && !setup.candidates.is_empty())
-    else {
-        return Outcome::inconclusive(
-            "the history does not record who was up and linked when; use one from `dethrone run`, or withdraw \
-             this promise",
-        );
-    };
+pub fn check(run: &Run, bound: u64) -> Outcome {
+    let group = run.group;
     let writes = group.calls.iter().any(|call| call.is_write());
     let is_attempt = |call: &&Call| if writes { call.is_write() } else { call.kind == Kind::Probe };
-    let numbered = setup.nodes.iter().enumerate();
     let trial = Trial {
-        group,
+        run,
         bound,
         writes,
-        patience: PATIENCE_FAILOVERS * nanoseconds(failover),
+        patience: PATIENCE_FAILOVERS * run.failover,
         attempts: group.calls.iter().copied().filter(is_attempt).collect(),
-        numbers: numbered
-            .filter_map(|(at, node)| Some((group.history.symbols.find(node.as_str())?, at)))
-            .collect(),
-        periods: conditions::periods(group.history),
-        starved: Stretches::starved(group.history),
     };
     let (Some(first), Some(last)) = (trial.attempts.first(), trial.attempts.last()) else {
         return Outcome::inconclusive("no node was asked anything; check the workload's probe");
@@ -59,15 +43,12 @@ pub fn check(group: &Group, bound: u64) -> Outcome {
 }
 
 struct Trial<'g, 'h> {
-    group: &'g Group<'h>,
+    run: &'g Run<'g, 'h>,
     bound: u64,
     writes: bool,
     patience: u64,
     /// The operations that could show a leader, in order of invocation.
     attempts: Vec<&'h Call>,
-    numbers: HashMap<Symbol, usize>,
-    periods: Vec<Period>,
-    starved: Stretches,
 }
 
 impl<'h> Trial<'_, 'h> {
@@ -75,18 +56,12 @@ impl<'h> Trial<'_, 'h> {
         if self.writes { attempt.is_ok() } else { attempt.leads }
     }
 
-    /// The periods that `start..=end` touches.
-    fn periods_of(&self, start: u64, end: u64) -> impl Iterator<Item = &Period> {
-        let passed = self.periods.partition_point(|period| period.during.end < start);
-        self.periods[passed..].iter().take_while(move |period| period.during.start <= end)
-    }
-
     /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes.
     fn may_show_leader(&self, attempt: &Call) -> bool {
         let claimant = attempt.claimant();
         (self.succeeded(attempt) || attempt.unreadable)
-            && self.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
-                self.periods_of(attempt.invoked, attempt.completed).any(|period| {
+            && self.run.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
+                self.run.periods_of(attempt.invoked, attempt.completed).any(|period| {
                     if claimant.is_some() { period.best.backed[node] } else { period.best.served[node] }
                 })
             })
@@ -94,64 +69,47 @@ impl<'h> Trial<'_, 'h> {
 
     fn surely_shows_leader(&self, attempt: &Call) -> bool {
         self.succeeded(attempt)
-            && self.numbers.get(&attempt.claimant().unwrap_or(attempt.node)).is_some_and(|&node| {
-                self.periods_of(attempt.invoked, attempt.completed).all(|period| period.worst.can_lead(node))
+            && self.run.numbers.get(&attempt.claimant().unwrap_or(attempt.node)).is_some_and(|&node| {
+                self.run
+                    .periods_of(attempt.invoked, attempt.completed)
+                    .all(|period| period.worst.can_lead(node))
             })
     }
 
     /// Each candidate's attempts that show it not leading. A probe without an answer shows nothing.
     fn refusals(&self) -> BTreeMap<usize, Vec<&'h Call>> {
-        let setup = &self.group.history.setup;
         let refused = self.attempts.iter().copied().filter(|attempt| self.writes || attempt.is_ok());
-        let mut by_node = split_by(refused, |attempt| self.numbers.get(&attempt.node).copied());
-        let candidates = (0..setup.nodes.len()).filter(|&node| setup.candidates.contains(&setup.nodes[node]));
-        candidates.map(|node| (node, by_node.remove(&Some(node)).unwrap_or_default())).collect()
+        let mut by_node = split_by(refused, |attempt| self.run.numbers.get(&attempt.node).copied());
+        self.run
+            .candidates
+            .iter()
+            .map(|&node| (node, by_node.remove(&Some(node)).unwrap_or_default()))
+            .collect()
     }
 
     /// The stretches in which a node that might have led was not tried often enough.
     fn untried(&self, node: usize, attempts: &[&Call]) -> Vec<Range<u64>> {
-        let out = self.periods.iter().filter(|period| !period.best.can_lead(node));
+        let out = self.run.periods.iter().filter(|period| !period.best.can_lead(node));
         let down = out.map(|period| period.during.clone());
         let covered: Stretches = down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
         let mut gaps = covered.gaps(0..u64::MAX);
-        gaps.retain(|gap| self.starved.length_outside(gap) > self.patience);
+        gaps.retain(|gap| self.run.starved.length_outside(gap) > self.patience);
         gaps
-    }
-
-    /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.
-    fn start_ups(&self) -> Vec<Range<u64>> {
-        let (history, mut stretches) = (self.group.history, Vec::new());
-        let restarts = history.nemesis.changes.iter().filter(|change| change.action == Action::Restart);
-        for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
-            let later =
-                &self.group.calls[self.group.calls.partition_point(|call| call.invoked < restart.began)..];
-            for node in &restart.nodes {
-                let (is_candidate, node) =
-                    (history.setup.candidates.contains(node), history.symbols.find(node.as_str()));
-                // Nobody asks a support node, so only a leader shows that it is back.
-                let answer = later.iter().find(|call| match is_candidate {
-                    true => Some(call.node) == node && call.is_ok(),
-                    false => call.is_write() == self.writes && self.succeeded(call),
-                });
-                stretches.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
-            }
-        }
-        stretches
     }
 
     fn violations(&self, watched: Range<u64>) -> Vec<Violation> {
         let refusals = self.refusals();
-        let unfair = self.periods.iter().filter(|period| !period.is_fair);
+        let unfair = self.run.periods.iter().filter(|period| !period.is_fair);
         let unfair = unfair.map(|period| period.during.clone());
         let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
         let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
         let excused: Stretches = unfair
             .chain(led.map(|call| call.invoked..call.completed))
             .chain(untried)
-            .chain(self.start_ups())
+            .chain(self.run.start_ups())
             .collect();
         let mut gaps = excused.gaps(watched);
-        gaps.retain(|gap| self.starved.length_outside(gap) > self.bound);
+        gaps.retain(|gap| self.run.starved.length_outside(gap) > self.bound);
         gaps.into_iter().filter_map(|gap| self.violation(gap, &refusals)).collect()
     }
 
@@ -162,17 +120,20 @@ impl<'h> Trial<'_, 'h> {
             let until = |time| attempts.partition_point(|attempt| attempt.invoked < time);
             let within = &attempts[until(gap.start)..until(gap.end)];
             instances.extend(within.iter().map(|attempt| attempt.line));
-            if self.periods_of(gap.start + 1, gap.end - 1).all(|period| period.best.can_lead(node)) {
+            if self.run.periods_of(gap.start + 1, gap.end - 1).all(|period| period.best.can_lead(node)) {
                 // An attempt that the next fault or the end overtook might have succeeded.
                 let ran_its_course = |attempt: &&&Call| {
                     attempt.outcome != Phase::Invoke
-                        && self.periods_of(attempt.invoked, attempt.completed).all(|period| period.is_fair)
+                        && self
+                            .run
+                            .periods_of(attempt.invoked, attempt.completed)
+                            .all(|period| period.is_fair)
                 };
                 proof.push(*within.iter().rfind(ran_its_course)?);
             }
         }
         let end = proof.iter().map(|attempt| attempt.invoked).min()?;
-        let duration = self.starved.length_outside(&(gap.start..end));
+        let duration = self.run.starved.length_outside(&(gap.start..end));
         let summary = format!(
             "a quorum was up and linked for {}, from {} to {}, yet {}",
             length(duration),
@@ -186,8 +147,7 @@ impl<'h> Trial<'_, 'h> {
         );
         let violation =
             Violation { duration: Some(duration), ..Violation::new(summary, gap.start, &proof, instances) };
-        let allowance = nanoseconds(speed::allowance(self.group.history.setup.speed()));
-        (duration > self.bound + allowance).then_some(violation)
+        (duration > self.bound + self.run.allowance).then_some(violation)
     }
 
     fn lacking(&self, watched: Range<u64>) -> Option<String> {
@@ -195,6 +155,7 @@ impl<'h> Trial<'_, 'h> {
             self.attempts.iter().copied().filter(|call| self.surely_shows_leader(call)).collect();
         led.sort_by_key(|call| call.completed);
         let hopeless = self
+            .run
             .periods
             .iter()
             .filter(|period| !(0..period.best.up.len()).any(|node| period.best.can_lead(node)));
@@ -206,8 +167,8 @@ impl<'h> Trial<'_, 'h> {
             led.iter().map(|call| (call.invoked, call.completed)).chain([(0, watched.end)])
         {
             let mut gaps = hopeless.gaps(since..completed).into_iter();
-            if let Some(gap) = gaps.find(|gap| self.starved.length_outside(gap) > self.bound) {
-                let speed = if self.group.history.setup.speed() > 1.0 { "lower --speed, " } else { "" };
+            if let Some(gap) = gaps.find(|gap| self.run.starved.length_outside(gap) > self.bound) {
+                let speed = if self.run.group.history.setup.speed() > 1.0 { "lower --speed, " } else { "" };
                 return Some(format!(
                     "no leader was seen from {} to {}, but faults or too few answers in that time leave it \
                      unproven; {speed}leave the cluster in peace for longer between faults, or raise the bound",
@@ -217,7 +178,7 @@ impl<'h> Trial<'_, 'h> {
             }
             since = since.max(invoked);
         }
-        match self.group.tenures.get(1) {
+        match self.run.group.tenures.get(1) {
             None => Some(format!("no leader was lost and replaced; {DEPOSE}")),
             Some(successor) if led.iter().any(|call| call.invoked >= successor.first.invoked) => None,
             Some(_) => Some("no successor was seen to act with a quorum behind it; give it longer".into()),

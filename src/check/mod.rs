@@ -1,6 +1,8 @@
 //! Pure functions from a history to verdicts, a file per property.
 
 mod conditions;
+mod converges_within;
+mod election_needs_quorum;
 mod elects_within;
 mod epochs_never_regress;
 mod findings;
@@ -10,8 +12,11 @@ mod no_lost_writes;
 mod no_stale_writes;
 mod one_leader_at_a_time;
 mod one_leader_per_epoch;
+mod position;
 mod regression;
 mod reign;
+mod run;
+mod stable_leader;
 mod stretch;
 #[cfg(test)]
 mod tests;
@@ -24,6 +29,7 @@ use crate::history::{Action, Ending, History};
 use crate::model::duration::{length, nanoseconds};
 use crate::model::{Promise, Promises, Property};
 use group::Group;
+use run::Run;
 
 /// A run proves too little if the harness starved for more than one part in this many.
 const STARVED_PARTS: u64 = 4;
@@ -43,7 +49,7 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
         );
         let outcome = match (outcome, &doubt) {
             (Outcome::Passed, Some(doubt)) => Outcome::Inconclusive(doubt.clone()),
-            (Outcome::Violated(violations), Some(doubt)) if property == Property::ElectsWithin => {
+            (Outcome::Violated(violations), Some(doubt)) if property.is_liveness() => {
                 Outcome::Inconclusive(format!("{}, but {doubt}", violations[0].summary))
             }
             (outcome, _) => outcome,
@@ -61,6 +67,12 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
 /// Also adds to `measures` what only a check can count.
 fn judge(property: Property, promises: &Promises, group: &Group, measures: &mut Measures) -> Outcome {
     let bound = promises.bound(property).map(nanoseconds);
+    let of_run =
+        |check: &dyn Fn(&Run) -> Outcome| Run::of(group).map_or_else(|outcome| outcome, |run| check(&run));
+    let within = |check: fn(&Run, u64) -> Outcome| match bound {
+        Some(bound) => of_run(&|run| check(run, bound)),
+        None => Outcome::inconclusive("it has no bound; promise it with one"),
+    };
     match property {
         Property::OneLeaderPerEpoch => one_leader_per_epoch::check(group),
         Property::OneLeaderAtATime => one_leader_at_a_time::check(group, bound),
@@ -71,10 +83,10 @@ fn judge(property: Property, promises: &Promises, group: &Group, measures: &mut 
             measures.writes.lost += lost;
             outcome
         }
-        Property::ElectsWithin => match bound {
-            Some(bound) => elects_within::check(group, bound),
-            None => Outcome::inconclusive("it has no bound; promise it with one"),
-        },
+        Property::ElectsWithin => within(elects_within::check),
+        Property::ConvergesWithin => within(converges_within::check),
+        Property::StableLeader => of_run(&stable_leader::check),
+        Property::ElectionNeedsQuorum => of_run(&election_needs_quorum::check),
     }
 }
 

@@ -41,6 +41,16 @@ impl Stretches {
         self.before[self.stretches.len()]
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
+        self.stretches.iter().cloned()
+    }
+
+    /// Whether any of these stretches shares an instant with `window`, ends included.
+    pub fn touches(&self, window: &Range<u64>) -> bool {
+        let passed = self.stretches.partition_point(|stretch| stretch.end < window.start);
+        self.stretches.get(passed).is_some_and(|stretch| stretch.start <= window.end)
+    }
+
     /// How much of `window` lies outside these stretches.
     pub fn length_outside(&self, window: &Range<u64>) -> u64 {
         let outside_until = |time: u64| {

@@ -90,8 +90,8 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
     }
     let runtime = Runtime::choose(arguments.runtime, &workload, &source)?;
     let header = header(&arguments, &source, &workload, &plan_source, runtime);
-    if let Some(bounded @ Property::ElectsWithin) =
-        arguments.expect.filter(|expected| !header.promises.contains(*expected))
+    if let Some(bounded) =
+        arguments.expect.filter(|expected| expected.needs_bound() && !header.promises.contains(*expected))
     {
         let name = bounded.name();
         return Err(Failure::bad_input(format!("--expect {name} needs a bound; add --promise {name}=10s")));

@@ -8,15 +8,18 @@ use futures_util::future::join_all;
 use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
-use crate::model::{Node, speed};
+use crate::model::{Node, Property, speed};
 use crate::workload::Workload;
 
 /// How often a read is tried. Each try is an operation of its own in the history.
 const TRIES: u32 = 10;
 
-/// How long the cluster gets to converge after the last heal.
+/// How long the cluster gets to converge after the last heal. It outlasts a promised bound, or a cluster
+/// that never does could not be shown to break it.
 pub fn patience(workload: &Workload) -> Duration {
-    (workload.failover * 20).max(Duration::from_secs(15)) + speed::allowance(workload.speed)
+    let bound = workload.promises.bound(Property::ConvergesWithin).unwrap_or_default();
+    (workload.failover * 20).max(Duration::from_secs(15)).max(bound + workload.failover * 3)
+        + speed::allowance(workload.speed)
 }
 
 /// Stops the writers, then reads from the agreed leader. With no agreement there is no final read,

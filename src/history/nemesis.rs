@@ -18,6 +18,12 @@ pub struct Change {
     pub line: usize,
     pub nodes: Vec<Node>,
     pub links: Option<Links>,
+    /// These five are as in [`Detail`].
+    pub disturbed: Option<Links>,
+    pub unreachable: Vec<Node>,
+    pub process: Option<String>,
+    pub ailing: Option<Vec<Node>>,
+    pub what: Option<String>,
     pub clock: Option<ClockFault>,
     pub note: Option<String>,
 }
@@ -25,7 +31,10 @@ pub struct Change {
 impl Change {
     /// Whether this disturbs the cluster, rather than starting or mending it.
     pub fn is_fault(&self) -> bool {
-        matches!(self.action, Action::Partition | Action::Pause | Action::Crash)
+        matches!(
+            self.action,
+            Action::Partition | Action::Pause | Action::Crash | Action::Stop | Action::Command
+        ) || (self.action == Action::Disk && self.what.is_some())
             || self.clock.is_some_and(|fault| fault != ClockFault::Reset)
     }
 }
@@ -72,8 +81,14 @@ impl NemesisLines {
             return Ok(());
         };
         let detail: Detail = fields::optional(fields.value, "value", "the run wrote it")?.unwrap_or_default();
-        let linked = detail.links.iter().flat_map(Links::cuts).flat_map(|(from, to)| [from, to]);
-        if let Some(stranger) = detail.nodes.iter().chain(linked).find(|node| !setup.nodes.contains(node)) {
+        let linked = detail
+            .links
+            .iter()
+            .chain(&detail.disturbed)
+            .flat_map(Links::cuts)
+            .flat_map(|(from, to)| [from, to]);
+        let listed = detail.nodes.iter().chain(&detail.unreachable).chain(detail.ailing.iter().flatten());
+        if let Some(stranger) = listed.chain(linked).find(|node| !setup.nodes.contains(node)) {
             return Err(format!("`{stranger}` is not among the header's `nodes`; {RESTORE}"));
         }
         if action == Action::Starved && detail.since.is_none_or(|since| since > time) {
@@ -91,7 +106,9 @@ impl NemesisLines {
                 nemesis.notes.push(note);
                 continue;
             };
-            let Note { time, line, detail: Detail { nodes, links, clock, note, .. }, .. } = note;
+            let Note { time, line, detail, .. } = note;
+            let Detail { nodes, links, disturbed, unreachable, process, ailing, what, clock, note, .. } =
+                detail;
             let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
             match (phase, nemesis.changes.last_mut().filter(|change| change.ended.is_none())) {
                 (Phase::Invoke, Some(_)) => {
@@ -106,6 +123,11 @@ impl NemesisLines {
                         line,
                         nodes,
                         links,
+                        disturbed,
+                        unreachable,
+                        process,
+                        ailing,
+                        what,
                         clock,
                         note,
                     };
@@ -114,7 +136,11 @@ impl NemesisLines {
                 (_, Some(change)) if change.action == action => {
                     (change.ended, change.landed, change.line) = (Some(time), phase == Phase::Ok, line);
                     change.note = note;
-                    change.links = links.or(change.links.take());
+                    if links.is_some() {
+                        (change.links, change.disturbed, change.unreachable) =
+                            (links, disturbed, unreachable);
+                    }
+                    change.ailing = ailing.or(change.ailing.take());
                     if change.nodes.is_empty() {
                         change.nodes = nodes;
                     }

@@ -25,17 +25,36 @@ pub enum Property {
     NoLostWrites,
     /// A quorum that is up and linked has a leader within a bound.
     ElectsWithin,
+    /// After a full heal, the nodes settle on one leader within a bound.
+    ConvergesWithin,
+    /// A leader that keeps its links to a quorum, and that nothing touches, keeps the lead.
+    StableLeader,
+    /// A node that is cut off from every quorum does not take the lead.
+    ElectionNeedsQuorum,
 }
 
 impl Property {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::OneLeaderPerEpoch,
         Self::OneLeaderAtATime,
         Self::EpochsNeverRegress,
         Self::NoStaleWrites,
         Self::NoLostWrites,
         Self::ElectsWithin,
+        Self::ConvergesWithin,
+        Self::StableLeader,
+        Self::ElectionNeedsQuorum,
     ];
+
+    /// Whether it means nothing without a bound.
+    pub(crate) fn needs_bound(self) -> bool {
+        matches!(self, Self::ElectsWithin | Self::ConvergesWithin)
+    }
+
+    /// Whether it rests on a run's records and timing, so that a run in doubt cannot violate it.
+    pub(crate) fn is_liveness(self) -> bool {
+        self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum)
+    }
 
     /// The name in files, flags and reports, such as `one-leader-per-epoch`.
     pub fn name(self) -> &'static str {
@@ -46,6 +65,9 @@ impl Property {
             Self::NoStaleWrites => "no-stale-writes",
             Self::NoLostWrites => "no-lost-writes",
             Self::ElectsWithin => "elects-within",
+            Self::ConvergesWithin => "converges-within",
+            Self::StableLeader => "stable-leader",
+            Self::ElectionNeedsQuorum => "election-needs-quorum",
         }
     }
 
@@ -58,6 +80,9 @@ impl Property {
             Self::NoStaleWrites => "No write is accepted in an epoch after a later epoch has taken one",
             Self::NoLostWrites => "Every acknowledged write is there at the end",
             Self::ElectsWithin => "A quorum that is up and linked has a leader within a bound",
+            Self::ConvergesWithin => "After a full heal, the nodes settle on one leader within a bound",
+            Self::StableLeader => "A leader that keeps its links to a quorum keeps the lead",
+            Self::ElectionNeedsQuorum => "A node that is cut off from every quorum does not take the lead",
         }
     }
 }
@@ -90,14 +115,16 @@ pub struct Promise {
 impl Promise {
     /// Reads one entry of a `promises` table.
     pub(crate) fn new(name: &str, value: &Value) -> Result<Self, String> {
-        use Property::{ElectsWithin, EpochsNeverRegress, OneLeaderAtATime};
+        use Property::{ConvergesWithin, ElectsWithin, EpochsNeverRegress, OneLeaderAtATime};
         let property = name.parse()?;
         let terms = match (property, value) {
             (_, Value::Bool(false)) => None,
-            (OneLeaderAtATime | ElectsWithin, Value::String(bound)) => {
+            (OneLeaderAtATime | ElectsWithin | ConvergesWithin, Value::String(bound)) => {
                 Some(Terms::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
             }
-            (ElectsWithin, _) => return Err(format!("`{name}` needs a bound with a unit, such as \"10s\"")),
+            (ElectsWithin | ConvergesWithin, _) => {
+                return Err(format!("`{name}` needs a bound with a unit, such as \"10s\""));
+            }
             (_, Value::Bool(true)) => Some(Terms::Plain),
             (EpochsNeverRegress, Value::String(all)) if all == "all" => Some(Terms::All),
             (EpochsNeverRegress, _) => return Err(format!("`{name}` takes true, false or \"all\"")),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The longest that TCP, which stays on real time, holds up a connection after a lost first packet.
-const TCP_RETRY: Duration = Duration::from_secs(1);
+pub const TCP_RETRY: Duration = Duration::from_secs(1);
 
 /// Reads the value of `--speed`.
 pub fn parse(text: &str) -> Result<f64, String> {

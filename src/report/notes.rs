@@ -83,5 +83,17 @@ pub fn describe(change: &Change) -> String {
         return format!("clock of {}: {fault}", listed(&change.nodes, 5));
     }
     let verb = format!("{:?}", change.action).to_lowercase();
-    if change.nodes.is_empty() { verb } else { format!("{verb} {}", listed(&change.nodes, 5)) }
+    let nodes = listed(&change.nodes, 5);
+    let done = match (&change.process, change.action) {
+        _ if change.nodes.is_empty() => verb,
+        (Some(process), _) => format!("{verb} `{}` on {nodes}", excerpt(process, 40)),
+        (None, Action::Disk) if change.what.is_none() => format!("mend the disk of {nodes}"),
+        (None, Action::Disk) => format!("disk of {nodes}"),
+        (None, Action::Command) => format!("command on {nodes}"),
+        (None, _) => format!("{verb} {nodes}"),
+    };
+    match &change.what {
+        Some(what) => format!("{done}: {}", excerpt(what, 70)),
+        None => done,
+    }
 }

@@ -7,6 +7,7 @@ mod disks;
 mod docker;
 mod harness;
 mod lease;
+mod liveness;
 mod machine;
 mod main_job;
 mod nemesis;

@@ -7,23 +7,23 @@ use serde_json::{Value, json};
 use super::script::{MS, Script};
 use crate::check::Verdict::{Inconclusive, Passed, Violated};
 
-const NODES: [&str; 3] = ["n1", "n2", "n3"];
+pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const PROMISE: &str = "elects-within=2s";
-const END: u64 = 10_000;
+pub const END: u64 = 10_000;
 
 /// A run that has started, with nothing else in it yet.
-fn started() -> Script {
+pub fn started() -> Script {
     started_at(1)
 }
 
-fn started_at(speed: u32) -> Script {
+pub fn started_at(speed: u32) -> Script {
     let mut script =
         Script::new(json!({"nodes": NODES, "failover": "300ms", "quorum": 2, "run": {"speed": speed}}));
     change(&mut script, 0..10, "start", json!({"nodes": NODES}));
     script
 }
 
-fn change(script: &mut Script, during: Range<u64>, f: &str, value: Value) {
+pub fn change(script: &mut Script, during: Range<u64>, f: &str, value: Value) {
     script.record(during.start, "invoke", f, &value);
     script.record(during.end, "ok", f, &value);
 }
@@ -46,6 +46,34 @@ fn watch(script: &mut Script, deposed: u64, elected: u64, reply: impl Fn(u64, &s
     }
 }
 
+/// Probes every node each 50 ms. `answer` gives whether it leads and its epoch, or nothing for a refusal.
+pub fn ask(script: &mut Script, answer: impl Fn(u64, &str) -> Option<(bool, u64)>) {
+    for time in (25..END).step_by(50) {
+        for node in NODES {
+            match answer(time, node) {
+                Some((leads, epoch)) => script.probe((time, time + 5), node, leads, epoch),
+                None => script.call(
+                    (time, time + 5),
+                    json!({"f": "probe", "node": node}),
+                    json!({"type": "fail"}),
+                ),
+            };
+        }
+    }
+}
+
+/// Puts the network in `state` for a time.
+pub fn cut(script: &mut Script, during: Range<u64>, state: Value) {
+    change(script, during.start..during.start + 10, "partition", state);
+    change(script, during.end..during.end + 10, "heal", json!({"links": {}}));
+}
+
+/// Both directions between a node and some others, as a matrix.
+pub fn between(node: &str, others: &[&str]) -> Value {
+    let back = others.iter().map(|&other| (other, json!([node])));
+    back.chain([(node, json!(others))]).collect()
+}
+
 fn honest(_: u64, node: &str, leads: bool) -> Option<Value> {
     Some(if leads { json!({"leader": node}) } else { json!({"type": "fail"}) })
 }
@@ -58,7 +86,7 @@ fn crashed(elected: u64, reply: impl Fn(u64, &str, bool) -> Option<Value>) -> Sc
     script
 }
 
-fn finished(mut script: Script) -> Script {
+pub fn finished(mut script: Script) -> Script {
     finish(&mut script);
     script
 }
@@ -122,7 +150,7 @@ fn an_isolated_leader_does_not_count_even_if_cut_one_way() {
 
 #[test]
 fn time_without_a_quorum_does_not_count() {
-    for (harm, mend) in [("crash", "restart"), ("pause", "resume")] {
+    for (harm, mend) in [("crash", "restart"), ("stop", "restart"), ("pause", "resume")] {
         let mut script = crashed(7000, honest);
         change(&mut script, 1020..1030, harm, json!({"nodes": ["n3"]}));
         change(&mut script, 6000..6010, mend, json!({"nodes": ["n3"]}));
@@ -192,6 +220,34 @@ fn a_fast_run_does_not_charge_a_support_nodes_start_up_to_the_bound() {
         change(&mut script, 1020..1030, "restart", json!({"nodes": ["store1"]}));
         watch(&mut script, 1000, 8050, honest);
         assert_eq!(finished(script).findings(&[PROMISE]).verdict(), verdict, "{speed}");
+    }
+}
+
+#[test]
+fn what_may_or_may_not_work_neither_accuses_nor_excuses() {
+    let troubles = [
+        ("partition", json!({"links": {}, "disturbed": {"n2": ["n3"]}}), "heal", json!({"links": {}})),
+        ("partition", json!({"links": {}, "unreachable": ["n3"]}), "heal", json!({"links": {}})),
+        (
+            "disk",
+            json!({"nodes": ["n3"], "what": "stall", "ailing": ["n3"]}),
+            "disk",
+            json!({"nodes": ["n3"], "ailing": []}),
+        ),
+        (
+            "crash",
+            json!({"nodes": ["n3"], "process": "a", "ailing": ["n3"]}),
+            "restart",
+            json!({"nodes": ["n3"], "process": "a", "ailing": []}),
+        ),
+    ];
+    for (harm, harmed, mend, mended) in troubles {
+        for (until, verdict) in [(6000, Inconclusive), (2000, Violated)] {
+            let mut script = crashed(7000, honest);
+            change(&mut script, 1020..1030, harm, harmed.clone());
+            change(&mut script, until..until + 10, mend, mended.clone());
+            assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{harmed}");
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! The checks against their naive twins, and against cases whose verdict is known.
 
+mod converges_within;
+mod election_needs_quorum;
 mod liveness;
 mod measures;
 mod naive;
 mod safety;
 mod script;
+mod stable_leader;
 mod twins;

@@ -1,0 +1,97 @@
+//! `election-needs-quorum`, on scripted runs in which n1 leads and n3 is cut off from 5 s to 8 s.
+
+use serde_json::{Value, json};
+
+use super::liveness::{END, NODES, ask, between, change, cut, finished, started, started_at};
+use super::script::{MS, Script};
+use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
+
+const PROMISE: &str = "election-needs-quorum";
+
+fn isolated() -> Value {
+    json!({"links": between("n3", &["n1", "n2"])})
+}
+
+/// n3 claims from `usurped` on.
+fn usurper(mut script: Script, state: Value, usurped: u64) -> Script {
+    cut(&mut script, 5000..8000, state);
+    ask(&mut script, |time, node| Some((node == "n1" || (node == "n3" && time >= usurped), 1)));
+    script
+}
+
+fn verdict(script: Script) -> Verdict {
+    finished(script).outcome(PROMISE).verdict()
+}
+
+#[test]
+fn a_claim_counts_only_after_a_failover_and_a_no_and_before_the_heal() {
+    let verdicts = [0, 5300, 6000, 8000, END].map(|usurped| verdict(usurper(started(), isolated(), usurped)));
+    assert_eq!(verdicts, [Passed, Passed, Violated, Passed, Passed]);
+    let outcome = finished(usurper(started(), isolated(), 6000)).outcome(PROMISE);
+    let [violation] = outcome.violations() else { panic!("{outcome:?}") };
+    assert_eq!((violation.lines.len(), violation.instances.len()), (2, 40));
+}
+
+#[test]
+fn a_node_is_cut_off_only_if_nothing_from_a_quorum_can_reach_it() {
+    for (state, expected) in [
+        (json!({"links": {"n3": ["n1", "n2"]}}), Violated),
+        (json!({"links": {"n1": ["n3"], "n2": ["n3"]}}), Inconclusive),
+        (json!({"links": between("n3", &["n1"])}), Inconclusive),
+        (json!({"links": {"n3": ["n1"]}, "disturbed": {"n3": ["n2"]}}), Inconclusive),
+        (json!({"links": {"n3": ["n1", "n2"]}, "unreachable": ["n3"]}), Inconclusive),
+    ] {
+        assert_eq!(verdict(usurper(started(), state.clone(), 6000)), expected, "{state}");
+    }
+}
+
+#[test]
+fn the_header_says_what_a_quorum_is() {
+    let (all, relayed) = (json!({"n3": ["n1", "n2"]}), json!({"n3": ["n1"]}));
+    for (candidates, quorum, links, expected) in [
+        (json!(NODES), 3, &relayed, Inconclusive),
+        (json!(NODES), 1, &all, Inconclusive),
+        (json!(["n1", "n3"]), 1, &all, Violated),
+        (json!(["n1", "n3"]), 2, &relayed, Inconclusive),
+    ] {
+        let header = json!({"nodes": NODES, "candidates": candidates, "quorum": quorum, "failover": "300ms", "run": {}});
+        let mut script = Script::new(header);
+        change(&mut script, 0..10, "start", json!({"nodes": NODES}));
+        assert_eq!(
+            verdict(usurper(script, json!({"links": links}), 6000)),
+            expected,
+            "{candidates} {quorum}"
+        );
+    }
+}
+
+#[test]
+fn a_frame_that_was_delayed_before_the_cut_may_still_arrive() {
+    for (until, expected) in [(4900, Inconclusive), (1000, Violated)] {
+        let mut script = started();
+        cut(&mut script, 500..until, json!({"links": {}, "disturbed": {"n3": ["n2"]}}));
+        assert_eq!(verdict(usurper(script, isolated(), 6000)), expected);
+    }
+}
+
+#[test]
+fn time_in_which_the_node_did_not_run_does_not_count() {
+    let mut paused = usurper(started(), isolated(), 6000);
+    change(&mut paused, 5100..5110, "pause", json!({"nodes": ["n3"]}));
+    change(&mut paused, 5800..5810, "resume", json!({"nodes": ["n3"]}));
+    let mut starved = usurper(started(), isolated(), 6000);
+    starved.record(5900, "info", "starved", &json!({"since": 5100 * MS}));
+    assert_eq!([paused, starved, usurper(started_at(2), isolated(), 6000)].map(verdict), [Passed; 3]);
+}
+
+#[test]
+fn a_command_may_force_a_promotion() {
+    let mut script = usurper(started(), isolated(), 6000);
+    change(&mut script, 5100..5110, "command", json!({"nodes": ["n3"], "what": "promote"}));
+    assert_eq!(verdict(script), Inconclusive);
+}
+
+#[test]
+fn a_run_in_doubt_proves_nothing() {
+    usurper(started(), isolated(), 6000).assert_inconclusive(PROMISE, "cut short");
+}
