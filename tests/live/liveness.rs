@@ -4,12 +4,16 @@ use crate::harness::Desk;
 use crate::machine::need;
 use crate::main_job::proof;
 
+/// The election at the end is evidence for the other promises.
 const FLAP: &str = r#"
 step = [
-  { cut = "follower", to = "leader", name = "far" },
-  { cut = "leader", to = "far" },
+  { cut = { from = "follower", to = "leader" }, name = "far" },
+  { cut = { from = "leader", to = "far" } },
   { sleep = "2 failovers" },
   { heal = "network" },
+  { sleep = "3 failovers" },
+  { isolate = "leader" },
+  { await = "write-by-new-leader" },
   { sleep = "2 failovers" },
 ]
 "#;
@@ -41,11 +45,9 @@ fn with_pre_vote_it_does_not() {
 #[test]
 fn raft_keeps_every_promise_of_liveness() {
     need!("sandbox");
-    let desk = Desk::new();
-    let then = r#"{ isolate = "leader" }, { await = "write-by-new-leader" }, { sleep = "2 failovers" }]"#;
-    desk.write("plan.toml", &FLAP.replace(']', then));
+    let desk = desk();
     let promises = "--promise stable-leader --promise election-needs-quorum";
-    desk.dethrone(&format!("run raft --nemesis plan.toml --duration 0s {promises}")).exits(0);
+    desk.dethrone(&format!("run raft --nemesis flap.toml --duration 0s {promises}")).exits(0);
     for property in ["elects-within", "converges-within", "stable-leader", "election-needs-quorum"] {
         assert_eq!(desk.result()["properties"][property]["verdict"], "passed", "{property}");
     }
