@@ -122,8 +122,11 @@ fn skips_fsync_survives_crashes_but_not_a_loss_of_power() {
     }
 }
 
-/// Whether five nodes go on taking writes under a cut, whose nodes are numbered from the leader, 0.
-fn stays_live(seed: u64, check_quorum: bool, is_cut: fn(usize, usize) -> bool) -> bool {
+/// Whether a direction is cut, between nodes that are numbered from the leader, 0.
+type Shape = fn(usize, usize) -> bool;
+
+/// Whether five nodes go on taking writes under a cut.
+fn stays_live(seed: u64, check_quorum: bool, is_cut: Shape) -> bool {
     let mut cluster = cluster_of(5, seed, move |id| Config { check_quorum, ..config(id, 5, Flaw::None) });
     cluster.recover();
     let leader = cluster.leader().unwrap();
@@ -139,7 +142,7 @@ fn stays_live(seed: u64, check_quorum: bool, is_cut: fn(usize, usize) -> bool) -
 
 #[test]
 fn raft_stays_live_when_links_fail_in_part() {
-    let shapes: [(_, fn(usize, usize) -> bool); 7] = [
+    let shapes: [(_, Shape); 7] = [
         ("a deaf leader", |_, to| to == 0),
         ("a mute leader", |from, _| from == 0),
         ("a deaf follower", |_, to| to == 1),
