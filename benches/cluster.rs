@@ -1,15 +1,19 @@
-//! How long containers take to come up, and what forwarding adds to a round trip.
+//! How long containers take to come up, what forwarding adds to a round trip, how well a set delay is met,
+//! and whether 100 nodes lose frames.
 //!
 //! The nodes run this same binary. The baseline needs `unshare` and `ip`, and the last figure a Docker engine.
 
-use std::net::UdpSocket;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs};
 
 const STARTS: usize = 21;
 const ROUND_TRIPS: usize = 20_000;
+const DELAY: Duration = Duration::from_micros(7500);
+const DELAYED: usize = 1000;
 
 /// Two namespaces on a kernel bridge, all inside the namespaces that `unshare` makes.
 const BRIDGE: &str = r#"
@@ -30,10 +34,13 @@ fn main() {
     match env::args().skip(1).collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["node", "n1"] => ping(),
         ["node", _] => echo(),
+        ["timed", name] => timed(name == "n1"),
         _ => {
             let folder = tempfile::tempdir().unwrap();
             start_up(folder.path(), "sandbox");
             round_trip(folder.path());
+            delay(folder.path());
+            hundred_nodes(folder.path());
             start_up(folder.path(), "docker");
         }
     }
@@ -90,6 +97,63 @@ fn round_trip(folder: &Path) {
         "round trip, kernel bridge: {}",
         String::from_utf8_lossy(&bridged.expect("unshare is installed").stdout)
     );
+}
+
+/// From one node's `send` to the other's `recv`, less the delay that was set.
+fn delay(folder: &Path) {
+    let own = env::current_exe().unwrap();
+    let workload = format!(
+        "nodes = 2\nfailover = '1s'\nprocess.main.command = [{own:?}, 'timed', '{{{{ node.name }}}}']\n\
+         probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'json' }}"
+    );
+    let plan = format!("step = [{{ slow = 'all', delay = '{}us' }}, {{ sleep = '5s' }}]", DELAY.as_micros());
+    fs::write(folder.join("timed.toml"), workload).unwrap();
+    fs::write(folder.join("delay.toml"), plan).unwrap();
+    run(folder, &["timed.toml", "--nemesis", "delay.toml", "--duration", "0s"]).status().unwrap();
+    let history = fs::read_to_string(folder.join("results/latest/history.jsonl")).unwrap();
+    let mut events = history.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let landed = events.find(|event| event["type"] == "ok" && event["value"]["disturbed"].is_object());
+    let landed = landed.expect("the delay has landed")["time"].as_f64().unwrap() / 1e9;
+    let log = fs::read_to_string(folder.join("results/latest/logs/n2.log")).unwrap();
+    let ages = log.lines().filter_map(|line| {
+        let (time, age) = line.split_once(" main | ")?;
+        (time.trim().parse::<f64>().ok()? > landed + 0.2).then(|| Duration::from_nanos(age.parse().unwrap()))
+    });
+    let ages = Vec::from_iter(ages.take(DELAYED));
+    let early = ages.iter().filter(|age| **age < DELAY).count();
+    let errors = ages.iter().map(|age| age.saturating_sub(DELAY)).collect();
+    println!("a delay of {DELAY:?} is late by: {}; {early} early", spread(errors));
+}
+
+fn hundred_nodes(folder: &Path) {
+    let mut command = run(folder, &["raft", "--nodes", "100", "--nemesis", "split", "--json"]);
+    let output = command.stdout(Stdio::piped()).output().unwrap();
+    let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let (measures, verdict) = (&result["measures"], &result["verdict"]);
+    let starved = Duration::from_nanos(measures["starved_ns"].as_u64().unwrap());
+    println!("100 nodes: {verdict}, starved for {starved:.1?}, packets {}", measures["packets"]);
+}
+
+/// The leader sends the time, and the other node prints how old it is on arrival.
+fn timed(leads: bool) {
+    let (socket, server) =
+        (UdpSocket::bind("0.0.0.0:7000").unwrap(), TcpListener::bind("0.0.0.0:80").unwrap());
+    std::thread::spawn(move || {
+        let reply = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 5\r\n\r\n{leads:5}");
+        for mut client in server.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            _ = client.write_all(reply.as_bytes());
+        }
+    });
+    let (now, mut sent) = (|| SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos(), [0; 16]);
+    loop {
+        if leads {
+            _ = socket.send_to(&now().to_le_bytes(), "10.77.0.2:7000");
+            std::thread::sleep(Duration::from_millis(4));
+        } else if socket.recv(&mut sent).is_ok() {
+            println!("{}", now() - u128::from_le_bytes(sent));
+        }
+    }
 }
 
 fn ping() {

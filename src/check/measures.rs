@@ -4,7 +4,7 @@ use super::group::Group;
 use super::reign::Tenure;
 use super::stretch::Stretches;
 use super::{one_leader_at_a_time, vacancy};
-use crate::history::{Action, Change, History, Kind, Phase, Symbol};
+use crate::history::{Action, Change, History, Kind, Phase, Symbol, Traffic};
 use crate::model::Epoch;
 
 /// Times are in nanoseconds.
@@ -24,6 +24,19 @@ pub struct Measures {
     pub probes: usize,
     pub writes: Writes,
     pub unreadable: usize,
+    /// `None` unless the history has a run's counts.
+    pub packets: Option<Packets>,
+}
+
+#[derive(Debug)]
+pub struct Packets {
+    pub forwarded: u64,
+    /// By faults.
+    pub dropped: u64,
+    /// By the harness, for lack of room.
+    pub lost: u64,
+    /// All that was forwarded between nodes, heartbeats and writes too, over the number of elections.
+    pub per_election: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +83,12 @@ impl Measures {
             ..Self::default()
         };
         measures.elections.sort_by_key(|election| election.time);
+        let traffic = history.nemesis.notes_of(Action::Traffic).find_map(|note| note.detail.traffic.as_ref());
+        measures.packets = traffic.map(|traffic| {
+            let (all, inner) = (traffic.total(|_| true), traffic.total(|end| end != Traffic::CLIENTS));
+            let per_election = inner.forwarded.checked_div(measures.elections.len() as u64);
+            Packets { forwarded: all.forwarded, dropped: all.dropped, lost: traffic.lost, per_election }
+        });
         for call in &history.clients.calls {
             measures.unreadable += usize::from(call.unreadable);
             match (call.kind, call.outcome) {

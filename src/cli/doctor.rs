@@ -75,6 +75,7 @@ fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
         plan: None,
         has_clocks: extra == Extra::Clocks,
         has_disks: extra == Extra::Disks,
+        captures: false,
         seed: 0,
         duration: Duration::ZERO,
         results: PathBuf::new(),

@@ -59,6 +59,9 @@ pub struct Arguments {
     /// Where the run's folder is made
     #[arg(long, value_name = "DIR", default_value = "results")]
     results: PathBuf,
+    /// Save the delivered frames as frames.pcap in the run's folder, for Wireshark
+    #[arg(long)]
+    pcap: bool,
     /// Print the result as one line of JSON, in place of the summary
     #[arg(long)]
     json: bool,
@@ -100,6 +103,9 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
     let mut folder = Folder::create(&arguments.results, &header)?;
     folder.save("workload.toml", &source.text)?;
     folder.save("plan.toml", &plan.text)?;
+    if arguments.pcap {
+        folder.begin_capture()?;
+    }
     remark(&announcement(&header));
     for (property, lack) in workload.hopeless_promises() {
         remark(&format!("warning: {} cannot pass, since the workload has no {lack}", property.name()));
@@ -112,6 +118,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         plan: Some(plan_source),
         has_clocks,
         has_disks: plan.touches_syncs(),
+        captures: arguments.pcap,
         seed,
         duration,
         results,

@@ -61,7 +61,7 @@ impl Cluster {
             wiring.bring_up(CLIENTS_IP, &addresses).await
         };
         let (network, (), remotes) = tokio::try_join!(
-            Network::start(workload.nodes(), &addresses, workload.speed > 1.0),
+            Network::start(workload.nodes(), &addresses, workload.speed),
             link_clients,
             try_join_all(controls.into_iter().map(join))
         )?;

@@ -7,6 +7,7 @@
 mod finish;
 mod pulse;
 mod start;
+mod traffic;
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -48,6 +49,8 @@ pub struct Assignment {
     pub has_clocks: bool,
     /// Whether each node's syncs go through its agent.
     pub has_disks: bool,
+    /// Whether the launcher wants every frame.
+    pub captures: bool,
     pub seed: u64,
     pub duration: Duration,
     /// The results folder, which is never sent to Docker along with the files around it.
@@ -121,7 +124,15 @@ fn conduct<Keeper>(
             cluster.order(&workload.nodes(), &Order::Disk(DiskOrder::Intercept)).await?;
         }
         match &plan {
-            Some(plan) => run(assignment, &workload, plan, &cluster, &journal).await,
+            Some(plan) => {
+                cluster.network.seed(assignment.seed);
+                if assignment.captures {
+                    traffic::capture(&cluster.network, journal.clone());
+                }
+                let outcome = run(assignment, &workload, plan, &cluster, &journal).await;
+                traffic::record(&cluster.network, &workload, &journal);
+                outcome
+            }
             None if assignment.has_clocks => {
                 let faults = [
                     ClockFault::Step { by_ns: -1 << 50 },
@@ -154,7 +165,7 @@ async fn run(
     cluster: &Cluster,
     journal: &Journal,
 ) -> Result<()> {
-    tokio::spawn(pulse::beat(journal.clone(), workload.failover));
+    tokio::spawn(pulse::beat(journal.clone(), cluster.network.clone(), workload.failover));
     let mut clients = Clients::new(workload.clone(), journal.clone());
     let started = journal.unless_stopped(start::start(workload, cluster, &mut clients, journal)).await;
     if started.transpose()?.is_none() {

@@ -1,12 +1,13 @@
-//! The controller's pulse: it reports progress, and records the stretches in which it did not get to run.
+//! The controller's pulse: it reports progress, and records the stretches in which the harness starved.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::history::{Action, Detail, Phase};
 use crate::journal::{Journal, Message, Progress};
-use crate::model::Node;
 use crate::model::text::counted;
+use crate::model::{Node, duration};
+use crate::network::Network;
 use crate::observer::Observer;
 
 /// In real time.
@@ -20,19 +21,33 @@ pub fn tolerated_lateness(failover: Duration) -> Duration {
 }
 
 /// Beats for ever.
-pub async fn beat(journal: Journal, failover: Duration) {
+pub async fn beat(journal: Journal, network: Network, failover: Duration) {
     let beat = journal.clock.lasting(BEAT);
-    let tolerated = beat + tolerated_lateness(failover);
+    let tolerated = tolerated_lateness(failover);
     for count in 0.. {
         let since = journal.clock.now();
         if count % BEATS_PER_REPORT == 0 {
             journal.send(Message::Progress(journal.look(progress)));
         }
         journal.clock.sleep(beat).await;
-        if journal.clock.since(since) > tolerated {
+        if journal.clock.since(since) > beat + tolerated {
             journal.record(Phase::Info, Action::Starved, Detail { since: Some(since), ..Detail::default() });
         }
+        record_shortfall(&journal, &network, since, tolerated);
     }
+}
+
+/// Records it if the network, since the beat that began at `since`, lost frames or was too late with one.
+fn record_shortfall(journal: &Journal, network: &Network, since: u64, tolerated: Duration) {
+    let shortfall = network.take_shortfall();
+    let lateness = journal.clock.lasting(shortfall.lateness);
+    let note = match shortfall.lost {
+        0 if lateness <= tolerated => return,
+        0 => format!("a frame was forwarded {} late", duration::rounded(lateness)),
+        lost => format!("{} lost for lack of room", counted(lost as usize, "frame")),
+    };
+    let since = Some(since.saturating_sub(lateness.as_nanos() as u64));
+    journal.record(Phase::Info, Action::Starved, Detail { since, note: Some(note), ..Detail::default() });
 }
 
 fn progress(observer: &Observer, time: u64) -> Progress {

@@ -10,6 +10,7 @@ mod reader;
 mod record;
 mod setup;
 mod symbol;
+mod traffic;
 
 pub use call::{Call, Kind};
 pub use event::{Function, Header, Operation, Phase, RunInfo};
@@ -17,3 +18,4 @@ pub use nemesis::{Change, Note};
 pub use reader::{History, ReadError};
 pub use record::{Action, Detail, Ending, Record};
 pub use symbol::Symbol;
+pub use traffic::{Carried, Traffic};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Phase;
+use super::{Phase, Traffic};
 use crate::model::{ClockFault, ClockReading, Links, Node};
 
 /// One line whose process is `"nemesis"`.
@@ -60,7 +60,10 @@ pub enum Action {
     /// Note: a wait reached its limit; `note` says for what.
     Unmet,
     /// Note: the harness, or with `nodes` a timer of theirs, did not get to run between `since` and this line's time.
+    /// With a `note`, the network lost frames or was late with them.
     Starved,
+    /// Note: what the links have carried, as `traffic`. It comes just before the end.
+    Traffic,
     /// Note: the last line of a run; `ending` says how it ended, and `note` why it failed.
     End,
 }
@@ -108,6 +111,8 @@ pub struct Detail {
     pub note: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
 }

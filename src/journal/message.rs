@@ -20,6 +20,13 @@ pub enum Message {
         program: String,
         text: String,
     },
+    /// A frame that the network delivered.
+    Frame {
+        time: u64,
+        base64: String,
+    },
+    /// Something that the user should know, and that does not bear on the verdict.
+    Warning(String),
     /// A stage of the work before the run can begin, and how such a stage is going.
     Milestone(String),
     Preparing(String),

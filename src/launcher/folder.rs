@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::{self, File};
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, Error, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use pcap_file::pcap::{PcapPacket, PcapWriter};
 
 use crate::history::Header;
 use crate::model::{Node, text};
@@ -18,6 +20,7 @@ pub struct Folder {
     pub path: PathBuf,
     history: BufWriter<File>,
     logs: HashMap<Node, BufWriter<File>>,
+    frames: Option<PcapWriter<BufWriter<File>>>,
 }
 
 impl Folder {
@@ -27,8 +30,12 @@ impl Folder {
         let (history, path) = made.with_context(|| {
             format!("cannot write to {} (name another folder with --results)", results.display())
         })?;
-        let mut folder =
-            Self { path, history: BufWriter::with_capacity(256 << 10, history), logs: HashMap::new() };
+        let mut folder = Self {
+            path,
+            history: BufWriter::with_capacity(256 << 10, history),
+            logs: HashMap::new(),
+            frames: None,
+        };
         folder.append(&serde_json::to_string(header)?)?;
         folder.flush()?;
         Ok(folder)
@@ -60,13 +67,28 @@ impl Folder {
         self.written(outcome)
     }
 
+    pub fn begin_capture(&mut self) -> Result<()> {
+        let file = self.written(File::create(self.path.join("frames.pcap")))?;
+        self.frames = Some(self.written(PcapWriter::new(BufWriter::new(file)).map_err(Error::other))?);
+        Ok(())
+    }
+
+    /// Adds a frame to the capture, stamped with its time in the history.
+    pub fn capture(&mut self, time: u64, base64: &str) -> Result<()> {
+        let frame = BASE64_STANDARD.decode(base64)?;
+        let packet = PcapPacket::new(Duration::from_nanos(time), frame.len() as u32, frame)?;
+        let outcome = self.frames.iter_mut().try_for_each(|frames| frames.write_packet(&packet).map(drop));
+        self.written(outcome.map_err(Error::other))
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         let outcome =
             std::iter::once(&mut self.history).chain(self.logs.values_mut()).try_for_each(Write::flush);
-        self.written(outcome)
+        let captured = self.frames.iter_mut().try_for_each(PcapWriter::flush);
+        self.written(outcome.and(captured.map_err(Error::other)))
     }
 
-    fn written(&self, outcome: std::io::Result<()>) -> Result<()> {
+    fn written<T>(&self, outcome: std::io::Result<T>) -> Result<T> {
         outcome.with_context(|| {
             format!("cannot write to {} (free some space, or use --results)", self.path.display())
         })

@@ -96,6 +96,8 @@ async fn follow(
             (Message::Log { time, node, program, text }, Some(folder)) => {
                 folder.log(time, &node, &program, &text)?
             }
+            (Message::Frame { time, base64 }, Some(folder)) => folder.capture(time, &base64)?,
+            (Message::Warning(warning), _) => display.say(&format!("warning: {warning}")),
             (_, None) => {}
         }
         line.clear();

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use crate::network::Cut;
+
 pub type Text = Spanned<String>;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -41,7 +43,17 @@ pub struct Step {
     pub isolate: Option<Targets>,
     pub partition: Option<Targets>,
     pub cut: Option<Direction>,
-    pub ports: Option<Spanned<Vec<u16>>>,
+    pub bridge: Option<Targets>,
+    pub ring: Option<Targets>,
+    pub chain: Option<Targets>,
+    pub cut_clients: Option<Targets>,
+    pub slow: Option<Targets>,
+    pub ports: Option<Spanned<Vec<i64>>>,
+    pub how: Option<Cut>,
+    pub jitter: Option<Text>,
+    pub loss: Option<Spanned<f64>>,
+    pub duplicate: Option<Spanned<f64>>,
+    pub reorder: Option<Spanned<f64>>,
 
     pub pause: Option<Targets>,
     pub resume: Option<Targets>,
@@ -89,6 +101,15 @@ pub struct Step {
 pub struct Direction {
     pub from: Targets,
     pub to: Targets,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub both: bool,
+    /// How many of `to`, at random, keep their links.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub spare: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 pub type Targets = Spanned<Words>;

@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::target::Target;
 use crate::model::ClockFault;
+use crate::network::Effect;
 use crate::workload::FaultKind;
 
 /// The rounds from which a run draws. The nemesis heals after each.
@@ -100,19 +101,36 @@ impl Act {
 }
 
 #[derive(Debug)]
-pub enum NetworkFault {
-    /// Cut each from every other node.
+pub struct NetworkFault {
+    pub shape: Shape,
+    /// None stand for all traffic.
+    pub ports: Vec<u16>,
+    pub effect: Effect,
+}
+
+/// Which links of a step's targets are meant.
+#[derive(Debug)]
+pub enum Shape {
+    /// Those between each and every other node.
     Isolate,
-    /// Cut them, as one side, from the rest.
+    /// Those between them, as one side, and the rest.
     Partition,
-    /// Drop what they send to these, and nothing that comes back.
-    Cut { to: Vec<Target> },
+    /// Those from them to these, but for a random few, and perhaps back.
+    Cut { to: Vec<Target>, both: bool, spare: usize },
+    /// Those between two random halves of the rest.
+    Bridge,
+    /// Among them, all but those to the nearest that make a majority.
+    Ring,
+    /// Among them, all but those to the neighbours in a line.
+    Chain,
+    /// Those between them and the clients.
+    Clients,
 }
 
 impl NetworkFault {
     /// Whom it is aimed at besides the step's own targets.
     pub fn counterparts(&self) -> &[Target] {
-        if let Self::Cut { to } = self { to } else { &[] }
+        if let Shape::Cut { to, .. } = &self.shape { to } else { &[] }
     }
 }
 

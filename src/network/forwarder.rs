@@ -1,72 +1,205 @@
 //! The thread that carries frames between the links, and the handle that changes their fate.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use tokio::sync::oneshot;
 
-use super::backlog::Backlog;
+use super::Link;
+use super::packet::Packet;
 use super::ring::{Ring, Socket};
+use super::rule::{End, Rule, RuleId};
 use super::switch::{Switch, Traffic};
 use super::wiring::FIRST_OUTER_INDEX;
-use crate::model::{Links, Node};
+use crate::model::Node;
 
 /// The running network.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Network {
-    switch: Arc<Mutex<Switch>>,
+    /// The switch's port for each node. The clients' is the one after them all.
+    ports: Arc<BTreeMap<Node, usize>>,
+    origin: Instant,
+    state: Arc<Mutex<State>>,
+}
+
+/// What the network did that no rule asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shortfall {
+    /// Frames that were lost for lack of room.
+    pub lost: u64,
+    /// The longest that a frame waited for the forwarder, in real time.
+    pub lateness: Duration,
+}
+
+struct State {
+    switch: Switch,
+    outlet: Outlet,
+    /// The frames lost so far, as far as [`Network::take_shortfall`] has told of them.
+    lost: u64,
+    lateness: Duration,
+}
+
+type Tap = Box<dyn FnMut(&[u8]) + Send>;
+
+/// Where frames leave the switch.
+struct Outlet {
     socket: Socket,
+    unsent: u64,
+    watches: Vec<Watch>,
+    tap: Option<Tap>,
+}
+
+struct Watch {
+    from: BTreeMap<usize, Node>,
+    to: BTreeMap<usize, Node>,
+    ports: Vec<u16>,
+    seen: oneshot::Sender<(Node, Node)>,
 }
 
 impl Network {
-    /// Starts forwarding. `addresses` has an entry for each of `nodes`, and then the clients'. A network
-    /// that `hastens_tcp` keeps a [`Backlog`].
-    pub async fn start(nodes: Vec<Node>, addresses: &[Ipv4Addr], hastens_tcp: bool) -> Result<Self> {
-        let switch = Arc::new(Mutex::new(Switch::new(nodes, addresses, hastens_tcp.then(Backlog::default))));
+    /// Starts forwarding. `addresses` has an entry for each of `nodes`, and then the clients'.
+    pub async fn start(nodes: Vec<Node>, addresses: &[Ipv4Addr], speed: f64) -> Result<Self> {
+        let switch = Switch::new(addresses, speed);
+        let ports = Arc::new(BTreeMap::from_iter(nodes.into_iter().zip(0..)));
         let (opened, opening) = oneshot::channel();
-        std::thread::Builder::new().name("network".into()).spawn(move || match Ring::open() {
+        std::thread::Builder::new().name("network".into()).spawn(move || match Ring::open(ports.len()) {
             Ok(ring) => {
-                let network = Self { switch, socket: ring.socket() };
+                let outlet = Outlet { socket: ring.socket(), unsent: 0, watches: Vec::new(), tap: None };
+                let state = State { switch, outlet, lost: 0, lateness: Duration::ZERO };
+                let network = Self { ports, origin: Instant::now(), state: Arc::new(Mutex::new(state)) };
                 _ = opened.send(Ok(network.clone()));
-                network.forward(ring);
+                let Err(error) = network.forward(ring);
+                // A run without its network would blame the system for the silence.
+                tracing::error!(%error, "the network stopped");
+                std::process::abort();
             }
             Err(error) => drop(opened.send(Err(error))),
         })?;
         opening.await?.context("cannot open a packet socket")
     }
 
-    /// Replaces the matrix. No frame is sent under the old one after this returns.
-    pub fn set(&self, links: &Links) {
-        self.switch().set(links).iter().for_each(|(port, frame)| self.deliver(*port, frame));
+    /// Seeds the draws of loss, jitter, duplication and reordering.
+    pub fn seed(&self, seed: u64) {
+        self.state().switch.seed(seed);
     }
 
-    pub fn traffic(&self, from: &Node, to: &Node) -> Traffic {
-        self.switch().traffic(from, to)
+    /// Shows `tap` every frame that is delivered from now on. It must not wait.
+    pub fn tap(&self, tap: impl FnMut(&[u8]) + Send + 'static) {
+        self.state().outlet.tap = Some(Box::new(tap));
     }
 
-    fn switch(&self) -> MutexGuard<'_, Switch> {
-        self.switch.lock().expect("no holder of the switch panics")
+    /// Puts a rule in force. No frame escapes it after this returns.
+    pub fn add(&self, rule: &Rule) -> RuleId {
+        let links = Vec::from_iter(rule.links.iter().map(|(from, to)| self.link(from, to)));
+        self.state().switch.add(links, &rule.ports, rule.effect)
     }
 
-    fn deliver(&self, port: usize, frame: &[u8]) {
-        // A node may take its link down, or not have brought it up yet.
-        if let Err(error) = self.socket.send(FIRST_OUTER_INDEX + port as u32, frame) {
-            tracing::trace!(%error, port, "a frame was not delivered");
-        }
+    /// Takes some links out of some rules, all at one instant. A rule with no link left is gone.
+    pub fn lift(&self, lifted: &[(RuleId, (End, End))]) {
+        let lifted = BTreeSet::from_iter(lifted.iter().map(|(id, (from, to))| (*id, self.link(from, to))));
+        let State { switch, outlet, .. } = &mut *self.state();
+        switch.lift(|id, link| lifted.contains(&(id, link)), &mut |link, frame| outlet.deliver(link, frame));
     }
 
-    fn forward(&self, mut ring: Ring) -> ! {
+    /// How many frames of the system's or the clients' a rule has done something to.
+    pub fn affected(&self, rule: RuleId) -> u64 {
+        self.state().switch.affected(rule)
+    }
+
+    /// For how much real time lifted rules will still hold frames up.
+    pub fn aftermath(&self) -> Duration {
+        self.state().switch.drained_at().unwrap_or_default().saturating_sub(self.origin.elapsed())
+    }
+
+    pub fn traffic(&self, from: &End, to: &End) -> Traffic {
+        let (from, to) = self.link(from, to);
+        self.state().switch.traffic[from][to]
+    }
+
+    /// Fires, with sender and receiver, when the next TCP or UDP packet with a payload from one of `from`
+    /// to one of `to` has been delivered. If there are `ports`, it must be from or to one of them.
+    pub fn next_payload(&self, from: &[Node], to: &[Node], ports: &[u16]) -> oneshot::Receiver<(Node, Node)> {
+        let by_port = |nodes: &[Node]| nodes.iter().map(|node| (self.ports[node], node.clone())).collect();
+        let (seen, seeing) = oneshot::channel();
+        let watch = Watch { from: by_port(from), to: by_port(to), ports: ports.to_vec(), seen };
+        let watches = &mut self.state().outlet.watches;
+        watches.retain(|watch| !watch.seen.is_closed());
+        watches.push(watch);
+        seeing
+    }
+
+    /// The shortfall since the last call.
+    pub fn take_shortfall(&self) -> Shortfall {
+        let State { switch, outlet, lost: total, lateness } = &mut *self.state();
+        let lost = outlet.socket.take_drops()
+            + std::mem::take(&mut outlet.unsent)
+            + std::mem::take(&mut switch.overflowed);
+        *total += lost;
+        Shortfall { lost, lateness: std::mem::take(lateness) }
+    }
+
+    /// The frames lost in all the shortfalls that have been taken.
+    pub fn lost(&self) -> u64 {
+        self.state().lost
+    }
+
+    fn link(&self, from: &End, to: &End) -> Link {
+        let port = |end: &End| end.node().map_or(self.ports.len(), |node| self.ports[node]);
+        (port(from), port(to))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder of the switch panics")
+    }
+
+    fn forward(&self, mut ring: Ring) -> nix::Result<std::convert::Infallible> {
+        // By default the kernel may add 50 µs to every wait.
+        _ = nix::sys::prctl::set_timerslack(1);
+        // Only this thread delays frames, so no earlier deadline can turn up while it waits.
+        let mut deadline: Option<Duration> = None;
         loop {
-            let received = ring.receive(|interface, frame| {
-                let Some(from) = interface.checked_sub(FIRST_OUTER_INDEX) else { return };
-                self.switch().route(from as usize, frame, |to| self.deliver(to, frame));
-            });
-            if let Err(error) = received {
-                // A run without its network would blame the system for the silence.
-                tracing::error!(%error, "the network stopped");
-                std::process::abort();
-            }
+            ring.receive(
+                deadline.map(|deadline| deadline.saturating_sub(self.origin.elapsed())),
+                |arrival| {
+                    let State { switch, outlet, lateness, .. } = &mut *self.state();
+                    let (now, mut deliver) =
+                        (self.origin.elapsed(), |link, frame: &[u8]| outlet.deliver(link, frame));
+                    *lateness = now.saturating_sub(deadline.unwrap_or(now)).max(*lateness);
+                    match arrival.filter(|arrival| arrival.interface >= FIRST_OUTER_INDEX) {
+                        Some(arrival) => {
+                            *lateness = arrival.at.elapsed().unwrap_or_default().max(*lateness);
+                            let from = (arrival.interface - FIRST_OUTER_INDEX) as usize;
+                            switch.route(now, from, arrival.frame, &mut deliver);
+                        }
+                        None => switch.advance(now, &mut deliver),
+                    }
+                    deadline = switch.next_deadline();
+                },
+            )?;
         }
+    }
+}
+
+impl Outlet {
+    fn deliver(&mut self, (from, to): Link, frame: &[u8]) {
+        if let Err(error) = self.socket.send(FIRST_OUTER_INDEX + to as u32, frame) {
+            // Other errors are a node's doing: it may take its link down, or not have brought it up yet.
+            self.unsent += u64::from(matches!(error, Errno::EAGAIN | Errno::ENOBUFS | Errno::ENOMEM));
+            return tracing::trace!(%error, to, "a frame was not delivered");
+        }
+        let awaits = |watch: &mut Watch| {
+            watch.from.contains_key(&from) && watch.to.contains_key(&to) && {
+                let packet = Packet::read(frame);
+                packet.has_payload && packet.uses(&watch.ports)
+            }
+        };
+        for watch in self.watches.extract_if(.., awaits) {
+            _ = watch.seen.send((watch.from[&from].clone(), watch.to[&to].clone()));
+        }
+        self.tap.iter_mut().for_each(|tap| tap(frame));
     }
 }

@@ -1,9 +1,19 @@
 //! The network of a run. Each node has one link, and the controller forwards every frame.
 
 mod backlog;
+mod delay;
 mod forwarder;
+mod packet;
 mod ring;
+mod rule;
 mod switch;
 pub mod wiring;
 
 pub use forwarder::Network;
+pub use rule::{Cut, Degradation, Effect, End, Rule, RuleId};
+
+/// A direction between two ports of the switch: the sender's, then the receiver's.
+type Link = (usize, usize);
+
+#[cfg(test)]
+mod tests;

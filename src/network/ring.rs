@@ -8,16 +8,25 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
 const SLOT_BYTES: usize = 2048;
 const BLOCK_BYTES: usize = 1 << 16;
-const SLOTS: usize = 4096;
-const RING_BYTES: NonZeroUsize = NonZeroUsize::new(SLOTS * SLOT_BYTES).unwrap();
+const FEWEST_SLOTS: usize = 4096;
+/// Room for every node of a large cluster to call all the others at once, and be answered.
+const SLOTS_PER_NODE: usize = 256;
+
+/// A frame, and where and when the kernel took it in.
+pub struct Arrival<'a> {
+    pub interface: u32,
+    pub at: SystemTime,
+    pub frame: &'a [u8],
+}
 
 /// The socket, which any thread may send on.
 #[derive(Clone, Debug)]
@@ -27,55 +36,70 @@ pub struct Socket(Arc<OwnedFd>);
 pub struct Ring {
     socket: Socket,
     memory: NonNull<u8>,
+    slots: usize,
     next: usize,
 }
 
 impl Ring {
     /// Opens a socket that receives the incoming frames of every interface.
-    pub fn open() -> nix::Result<Self> {
+    pub fn open(nodes: usize) -> nix::Result<Self> {
+        let slots = FEWEST_SLOTS.max(nodes * SLOTS_PER_NODE);
+        let bytes = NonZeroUsize::new(slots * SLOT_BYTES).expect("there are slots");
         let socket =
             socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::EthAll)?;
         let layout = libc::tpacket_req {
             tp_block_size: BLOCK_BYTES as u32,
-            tp_block_nr: (RING_BYTES.get() / BLOCK_BYTES) as u32,
+            tp_block_nr: (bytes.get() / BLOCK_BYTES) as u32,
             tp_frame_size: SLOT_BYTES as u32,
-            tp_frame_nr: SLOTS as u32,
+            tp_frame_nr: slots as u32,
         };
         set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &1)?;
         set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as libc::c_int))?;
         set_option(&socket, libc::PACKET_RX_RING, &layout)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, at an address that the kernel picks, aliases nothing.
-        let memory = unsafe { mmap(None, RING_BYTES, access, MapFlags::MAP_SHARED, &socket, 0)? };
-        Ok(Self { socket: Socket(Arc::new(socket)), memory: memory.cast(), next: 0 })
+        let memory = unsafe { mmap(None, bytes, access, MapFlags::MAP_SHARED, &socket, 0)? };
+        Ok(Self { socket: Socket(Arc::new(socket)), memory: memory.cast(), slots, next: 0 })
     }
 
-    /// Waits for a frame, and calls `handle` with the interface that it came in on.
-    pub fn receive(&mut self, handle: impl FnOnce(u32, &[u8])) -> nix::Result<()> {
-        // SAFETY: `next` is below `SLOTS`, so the slot lies inside the mapping.
+    /// Waits for a frame, for at most `limit`, and calls `handle` with it. It may give up sooner.
+    pub fn receive(
+        &mut self,
+        limit: Option<Duration>,
+        handle: impl FnOnce(Option<Arrival>),
+    ) -> nix::Result<()> {
+        // SAFETY: `next` is below `slots`, so the slot lies inside the mapping.
         let slot = unsafe { self.memory.add(self.next * SLOT_BYTES) };
         // SAFETY: a slot begins with its status word, which the kernel too treats as atomic.
         let status = unsafe { AtomicU32::from_ptr(slot.cast().as_ptr()) };
-        while status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
-            match poll(&mut [PollFd::new(self.socket.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+        let is_empty = || status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0;
+        if is_empty() {
+            // The kernel lets a poll overrun by a thousandth of its length, so a long wait is made in parts.
+            let limit = limit.map(|limit| limit.min(Duration::from_millis(20)).into());
+            match ppoll(&mut [PollFd::new(self.socket.0.as_fd(), PollFlags::POLLIN)], limit, None) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return Err(error),
             }
         }
+        if is_empty() {
+            handle(None);
+            return Ok(());
+        }
         // SAFETY: the slot is ours until its status is reset. The kernel filled it with a header, then
         // an address at the next aligned place, then the frame, where the header says and within the slot.
-        let (address, frame) = unsafe {
+        let arrival = unsafe {
             let header = slot.cast::<libc::tpacket2_hdr>().as_ref();
             let address = slot.add(libc::TPACKET2_HDRLEN - size_of::<libc::sockaddr_ll>());
             let start = slot.add(header.tp_mac.into()).as_ptr();
-            (
-                address.cast::<libc::sockaddr_ll>().as_ref(),
-                std::slice::from_raw_parts(start, header.tp_snaplen as usize),
-            )
+            Arrival {
+                interface: address.cast::<libc::sockaddr_ll>().as_ref().sll_ifindex as u32,
+                at: SystemTime::UNIX_EPOCH + Duration::new(header.tp_sec.into(), header.tp_nsec),
+                frame: std::slice::from_raw_parts(start, header.tp_snaplen as usize),
+            }
         };
-        handle(address.sll_ifindex as u32, frame);
+        handle(Some(arrival));
         status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
-        self.next = (self.next + 1) % SLOTS;
+        self.next = (self.next + 1) % self.slots;
         Ok(())
     }
 
@@ -85,6 +109,18 @@ impl Ring {
 }
 
 impl Socket {
+    /// How many frames found the ring full since the last call.
+    pub fn take_drops(&self) -> u64 {
+        let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+        let mut length = size_of_val(&counts) as libc::socklen_t;
+        let (socket, place) = (self.0.as_raw_fd(), (&raw mut counts).cast());
+        // SAFETY: the pointer is valid for the length given with it. Nothing else can make the call fail.
+        unsafe {
+            libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, place, &raw mut length)
+        };
+        counts.tp_drops.into()
+    }
+
     /// Sends a frame out of an interface, without waiting.
     pub fn send(&self, interface: u32, frame: &[u8]) -> nix::Result<()> {
         let address = libc::sockaddr_ll {

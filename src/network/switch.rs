@@ -1,9 +1,20 @@
-//! A frame's fate: where it goes under the link matrix, and the counts of what happened. Pure.
+//! A frame's fate under the rules, and the counts of what happened. Pure: time is an argument.
+//!
+//! A frame is first degraded, then waits out its delay, and only then meets the cuts. So nothing crosses a
+//! link while it is cut, not even what was already on its way.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::Link;
 use super::backlog::Backlog;
-use crate::model::{Links, Node};
+use super::delay::{DelayQueue, MOST_FRAMES};
+use super::packet::{self, Kind, Packet};
+use super::rule::{Cut, Degradation, Effect, RuleId};
 
 const IPV4: [u8; 2] = [0x08, 0x00];
 const ARP: [u8; 2] = [0x08, 0x06];
@@ -14,123 +25,213 @@ pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
     [0x02, 0x44, a, b, c, d]
 }
 
-/// What one direction of one link has carried.
+/// What one direction of one link has carried. Our knocks count only as such.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub forwarded: u64,
     pub dropped: u64,
+    pub knocks: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Link {
-    cut: bool,
-    traffic: Traffic,
+/// A rule in force.
+#[derive(Debug)]
+struct Active {
+    id: RuleId,
+    /// Each with the deadline of the last frame that the rule delayed on it, which the next may not overtake.
+    links: BTreeMap<Link, Duration>,
+    ports: Vec<u16>,
+    effect: Effect,
+    affected: u64,
 }
 
-/// A port for each node, in order, and a last one for the clients, which no cut touches.
+impl Active {
+    fn cut(&self, link: Link, packet: Packet) -> Option<Cut> {
+        let Effect::Cut(cut) = self.effect else { return None };
+        (self.links.contains_key(&link) && packet.uses(&self.ports)).then_some(cut)
+    }
+}
+
+/// A port for each node, in order, and a last one for the clients. Times are real, since the start.
 #[derive(Debug)]
 pub struct Switch {
-    nodes: Vec<Node>,
     macs: Vec<[u8; 6]>,
-    /// By sending port, then by receiving port.
-    links: Vec<Vec<Link>>,
+    speed: f64,
+    random: ChaCha8Rng,
+    rules: Vec<Active>,
+    rules_made: u64,
+    /// Lifted rules whose delayed frames are still on their way. They only keep later frames behind those.
+    draining: Vec<Active>,
+    delayed: DelayQueue,
+    held: Vec<(Link, Vec<u8>)>,
     backlog: Option<Backlog>,
+    /// By sending port, then by receiving port.
+    pub traffic: Vec<Vec<Traffic>>,
+    /// The frames for which a queue had no room.
+    pub overflowed: u64,
 }
 
 impl Switch {
-    /// `addresses` has an entry for each of `nodes`, and then the clients'.
-    pub fn new(nodes: Vec<Node>, addresses: &[Ipv4Addr], backlog: Option<Backlog>) -> Self {
-        let links = vec![vec![Link::default(); addresses.len()]; addresses.len()];
-        Self { nodes, macs: addresses.iter().copied().map(mac).collect(), links, backlog }
+    pub fn new(addresses: &[Ipv4Addr], speed: f64) -> Self {
+        Self {
+            macs: addresses.iter().copied().map(mac).collect(),
+            speed,
+            random: ChaCha8Rng::seed_from_u64(0),
+            rules: Vec::new(),
+            rules_made: 0,
+            draining: Vec::new(),
+            delayed: DelayQueue::default(),
+            held: Vec::new(),
+            backlog: (speed > 1.0).then(Backlog::default),
+            traffic: vec![vec![Traffic::default(); addresses.len()]; addresses.len()],
+            overflowed: 0,
+        }
     }
 
-    /// Replaces the whole matrix. Returns the frames to deliver late, each with its port.
-    pub fn set(&mut self, links: &Links) -> Vec<(usize, Vec<u8>)> {
-        for (from, row) in self.nodes.iter().zip(&mut self.links) {
-            for (to, link) in self.nodes.iter().zip(row) {
-                link.cut = !links.carries(from, to);
+    pub fn seed(&mut self, seed: u64) {
+        self.random = ChaCha8Rng::seed_from_u64(seed);
+    }
+
+    pub fn add(&mut self, links: impl IntoIterator<Item = Link>, ports: &[u16], effect: Effect) -> RuleId {
+        self.rules_made += 1;
+        let links = links.into_iter().map(|link| (link, Duration::ZERO)).collect();
+        let id = RuleId(self.rules_made);
+        self.rules.push(Active { id, links, ports: ports.to_vec(), effect, affected: 0 });
+        id
+    }
+
+    /// Takes links out of rules, all at one instant, and delivers what no longer has to wait.
+    pub fn lift(&mut self, lifted: impl Fn(RuleId, Link) -> bool, deliver: &mut impl FnMut(Link, &[u8])) {
+        for Active { id, links, ports, effect, .. } in &mut self.rules {
+            let links = links.extract_if(.., |link, _| lifted(*id, *link)).collect();
+            if matches!(effect, Effect::Degrade(_)) {
+                let effect = Effect::Degrade(Degradation::default());
+                self.draining.push(Active { id: *id, links, ports: ports.clone(), effect, affected: 0 });
             }
         }
-        self.backlog
-            .as_mut()
-            .map(|backlog| backlog.release(|from, to| !self.links[from][to].cut))
-            .unwrap_or_default()
+        self.rules.retain(|rule| !rule.links.is_empty());
+        self.forget_drained();
+        let cuts = |link, frame: &[u8]| {
+            let packet = Packet::read(frame);
+            self.rules.iter().filter_map(move |rule| rule.cut(link, packet))
+        };
+        let mut released = Vec::from_iter(
+            self.held.extract_if(.., |(link, frame)| cuts(*link, frame).all(|cut| cut != Cut::Hold)),
+        );
+        if let Some(backlog) = &mut self.backlog {
+            released.extend(backlog.release(|link, frame| cuts(link, frame).next().is_none()));
+        }
+        for (link, frame) in released {
+            self.arrive(link, Packet::read(&frame), &frame, deliver);
+        }
     }
 
-    pub fn traffic(&self, from: &Node, to: &Node) -> Traffic {
-        let port = |node| self.nodes.iter().position(|known| known == node);
-        port(from).zip(port(to)).map_or_else(Traffic::default, |(from, to)| self.links[from][to].traffic)
+    /// How many frames a rule that is still in force has done something to.
+    pub fn affected(&self, id: RuleId) -> u64 {
+        self.rules.iter().find(|rule| rule.id == id).map_or(0, |rule| rule.affected)
     }
 
-    /// Calls `deliver` with each port that gets the frame. Only IPv4 and ARP travel.
-    pub fn route(&mut self, from: usize, frame: &[u8], mut deliver: impl FnMut(usize)) {
-        let (Some(header), Some(row)) = (frame.first_chunk::<14>(), self.links.get_mut(from)) else { return };
+    /// When the last frame arrives that waits because of a lifted rule.
+    pub fn drained_at(&self) -> Option<Duration> {
+        self.draining.iter().flat_map(|rule| rule.links.values()).max().copied()
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.delayed.next_deadline()
+    }
+
+    /// Lets the delayed frames arrive that are due.
+    pub fn advance(&mut self, now: Duration, deliver: &mut impl FnMut(Link, &[u8])) {
+        while let Some((link, frame)) = self.delayed.pop(now) {
+            self.arrive(link, Packet::read(&frame), &frame, deliver);
+        }
+        self.forget_drained();
+    }
+
+    fn forget_drained(&mut self) {
+        let next = self.next_deadline().unwrap_or(Duration::MAX);
+        self.draining.retain(|rule| rule.links.values().any(|last| *last >= next));
+    }
+
+    /// Takes in a frame, after those that are due. Only IPv4 and ARP travel.
+    pub fn route(&mut self, now: Duration, from: usize, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
+        self.advance(now, deliver);
+        let Some(header) = frame.first_chunk::<14>().filter(|_| from < self.macs.len()) else { return };
         let ports = match self.macs.iter().position(|mac| *mac == header[..6]) {
             Some(port) => port..port + 1,
             None => 0..self.macs.len(),
         };
-        for to in ports.filter(|to| *to != from) {
-            let link = &mut row[to];
-            match [header[12], header[13]] {
+        let packet = Packet::read(frame);
+        for link in ports.filter(|to| *to != from).map(|to| (from, to)) {
+            match ([header[12], header[13]], packet.kind) {
                 // Without ARP a one-way cut would become two-way, and senders would get errors, not silence.
-                ARP => deliver(to),
-                IPV4 if link.cut => {
-                    link.traffic.dropped += 1;
-                    self.backlog.iter_mut().for_each(|backlog| backlog.keep(from, to, frame));
-                }
-                IPV4 => {
-                    link.traffic.forwarded += 1;
-                    deliver(to);
-                }
+                (ARP, _) => deliver(link, frame),
+                (IPV4, Kind::Knock) => self.knock(link, frame, deliver),
+                (IPV4, Kind::Tcp | Kind::Other) => self.depart(now, link, packet, frame, deliver),
                 _ => {}
             }
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const EVERYONE: [u8; 6] = [0xff; 6];
-
-    /// Three nodes and the clients, where n2 cannot hear n1.
-    fn one_way() -> (Switch, [Node; 3], Vec<[u8; 6]>) {
-        let nodes = ["n1", "n2", "n3"].map(Node::new);
-        let addresses = [1, 2, 3, 254].map(|host| Ipv4Addr::new(10, 77, 0, host));
-        let mut switch = Switch::new(nodes.to_vec(), &addresses, None);
-        switch.set(&[(&nodes[0], &nodes[1])].into_iter().collect());
-        (switch, nodes, addresses.map(mac).to_vec())
+    /// A knock asks whether a link is wholly cut, so no other rule applies to it.
+    fn knock(&mut self, link: Link, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
+        if self.rules.iter().all(|rule| rule.cut(link, Packet::default()).is_none()) {
+            self.traffic[link.0][link.1].knocks += 1;
+            deliver(link, frame);
+        }
     }
 
-    fn receivers(switch: &mut Switch, from: usize, to: [u8; 6], kind: [u8; 2]) -> Vec<usize> {
-        let mut ports = Vec::new();
-        switch.route(from, &[&to[..], &[0; 6], &kind].concat(), |port| ports.push(port));
-        ports
+    fn depart(
+        &mut self,
+        now: Duration,
+        link: Link,
+        packet: Packet,
+        frame: &[u8],
+        deliver: &mut impl FnMut(Link, &[u8]),
+    ) {
+        let (mut deadline, mut detour, mut copies) = (now, Duration::ZERO, 1);
+        for rule in self.rules.iter_mut().chain(&mut self.draining).filter(|rule| packet.uses(&rule.ports)) {
+            let (Effect::Degrade(how), Some(last)) = (rule.effect, rule.links.get_mut(&link)) else {
+                continue;
+            };
+            let [lost, doubled, overtaken] =
+                [how.loss, how.duplicate, how.reorder].map(|share| self.random.random_bool(share));
+            let delay = (how.delay + how.jitter.mul_f64(self.random.random())).div_f64(self.speed);
+            rule.affected += u64::from(lost || doubled || overtaken || !delay.is_zero());
+            if lost {
+                self.traffic[link.0][link.1].dropped += 1;
+                return;
+            }
+            deadline = (deadline + delay).max(*last);
+            *last = deadline;
+            copies += usize::from(doubled);
+            if overtaken {
+                detour += how.detour().div_f64(self.speed);
+            }
+        }
+        for _ in 0..copies {
+            if deadline + detour == now {
+                self.arrive(link, packet, frame, deliver);
+            } else if !self.delayed.push(deadline + detour, link, frame) {
+                self.overflowed += 1;
+            }
+        }
     }
 
-    #[test]
-    fn a_cut_drops_one_direction_and_counts_it() {
-        let (mut switch, [n1, n2, _], macs) = one_way();
-        assert!(receivers(&mut switch, 0, macs[1], IPV4).is_empty());
-        assert_eq!(receivers(&mut switch, 1, macs[0], IPV4), [0]);
-        assert_eq!(receivers(&mut switch, 3, macs[1], IPV4), [1]);
-        assert_eq!(switch.traffic(&n1, &n2), Traffic { forwarded: 0, dropped: 1 });
-        assert_eq!(switch.traffic(&n2, &n1), Traffic { forwarded: 1, dropped: 0 });
-    }
-
-    #[test]
-    fn broadcasts_obey_the_matrix_but_arp_does_not() {
-        let (mut switch, ..) = one_way();
-        assert_eq!(receivers(&mut switch, 0, EVERYONE, IPV4), [2, 3]);
-        assert_eq!(receivers(&mut switch, 0, EVERYONE, ARP), [1, 2, 3]);
-    }
-
-    #[test]
-    fn other_frames_go_nowhere_and_are_no_evidence_of_a_cut() {
-        let (mut switch, [n1, n2, _], _) = one_way();
-        assert!(receivers(&mut switch, 0, EVERYONE, [0x86, 0xdd]).is_empty());
-        switch.route(0, &[0xff; 13], |port| panic!("a runt reached port {port}"));
-        assert_eq!(switch.traffic(&n1, &n2), Traffic::default());
+    fn arrive(&mut self, link: Link, packet: Packet, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
+        let traffic = &mut self.traffic[link.0][link.1];
+        let Some(cut) = self.rules.iter().filter_map(|rule| rule.cut(link, packet)).min() else {
+            traffic.forwarded += 1;
+            return deliver(link, frame);
+        };
+        for rule in self.rules.iter_mut().filter(|rule| rule.cut(link, packet) == Some(cut)) {
+            rule.affected += 1;
+        }
+        traffic.dropped += u64::from(cut != Cut::Hold);
+        match cut {
+            Cut::Drop => self.backlog.iter_mut().for_each(|backlog| backlog.keep(link, packet, frame)),
+            Cut::Reset => packet::reset(frame).iter().for_each(|reset| deliver((link.1, link.0), reset)),
+            Cut::Hold if self.held.len() < MOST_FRAMES => self.held.push((link, frame.to_vec())),
+            Cut::Hold => self.overflowed += 1,
+        }
     }
 }

@@ -76,6 +76,12 @@ fn measures(measures: &Measures) -> Value {
             "unknown": writes.unknown,
             "lost": writes.lost,
         },
+        "packets": measures.packets.as_ref().map(|packets| without_nulls(json!({
+            "forwarded": packets.forwarded,
+            "dropped": packets.dropped,
+            "lost_by_harness": packets.lost,
+            "per_election": packets.per_election,
+        }))),
         "unreadable_replies": measures.unreadable,
     }))
 }

@@ -175,6 +175,11 @@ fn counts(history: &History, measures: &Measures) -> Vec<String> {
             measures.faults_not_landed
         ));
     }
+    if let Some(packets) = &measures.packets {
+        let lost = (packets.lost > 0).then(|| format!(", {} lost by the harness", packets.lost));
+        let forwarded = counted(packets.forwarded as usize, "packet");
+        lines.push(format!("{forwarded} forwarded, {} dropped{}", packets.dropped, lost.unwrap_or_default()));
+    }
     let writes = &measures.writes;
     if writes.acknowledged + writes.failed + writes.unknown > 0 {
         // Without a final read nobody has looked.

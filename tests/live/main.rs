@@ -11,4 +11,5 @@ mod liveness;
 mod machine;
 mod main_job;
 mod nemesis;
+mod network;
 mod sandbox;

@@ -1,24 +1,27 @@
 //! Disturbs and mends links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 use rand::Rng;
+use rand::seq::SliceRandom;
 
 use super::Faults;
 use crate::agent::protocol::Order;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Links, Node, duration};
-use crate::nemesis::plan::NetworkFault;
+use crate::nemesis::plan::{NetworkFault, Shape};
 use crate::nemesis::shape;
+use crate::network::{Cut, Effect, End, Rule, RuleId};
+use crate::workload::CLIENTS_IP;
 
 /// How long a datagram gets to cross a mended link, on however busy a machine.
 const KNOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One network fault that is in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Disturbance(usize);
+pub struct Disturbance(RuleId);
 
 /// Which network faults to end.
 #[derive(Clone, Copy, Debug)]
@@ -30,21 +33,32 @@ pub enum Mending<'a> {
     Among(&'a [Node]),
 }
 
-/// The network faults in force, each with the nodes that it was aimed at.
-#[derive(Debug, Default)]
-pub(super) struct Disturbances {
-    made: usize,
-    cuts: BTreeMap<Disturbance, (Vec<Node>, Links)>,
+impl Mending<'_> {
+    fn covers(self, id: RuleId, (from, to): &(End, End)) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(one) => one.0 == id,
+            Self::Among(core) => from.node().into_iter().chain(to.node()).all(|node| core.contains(node)),
+        }
+    }
 }
 
+/// The network faults in force, each with the nodes that it was aimed at.
+#[derive(Debug, Default)]
+pub(super) struct Disturbances(BTreeMap<RuleId, (Vec<Node>, Rule)>);
+
 impl Disturbances {
-    fn links(&self) -> Links {
-        self.cuts.values().flat_map(|(_, links)| links.cuts()).collect()
+    fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.0.values().map(|(_, rule)| rule)
+    }
+
+    fn targets(&self) -> BTreeSet<Node> {
+        self.0.values().flat_map(|(nodes, _)| nodes.clone()).collect()
     }
 }
 
 impl Faults<'_> {
-    /// Adds a fault to those in force, unless it would change nothing. `others` are its counterparts.
+    /// Adds a fault to those in force, unless it has no links. `others` are its counterparts.
     ///
     /// It lands when it affects a frame of the system's own: one that nothing crosses tests nothing.
     pub async fn disturb(
@@ -52,80 +66,168 @@ impl Faults<'_> {
         fault: &NetworkFault,
         nodes: Vec<Node>,
         others: &[Node],
-        _: &mut impl Rng,
+        random: &mut impl Rng,
     ) -> Option<Disturbance> {
-        let all = self.workload.nodes();
-        let cuts = match fault {
-            NetworkFault::Isolate => shape::isolate(&all, &nodes),
-            NetworkFault::Partition => shape::partition(&all, &nodes),
-            NetworkFault::Cut { .. } => shape::one_way(&all, &nodes, others),
-        };
-        let old = self.disturbances.links();
-        let new: Links = cuts.cuts().filter(|(from, to)| old.carries(from, to)).collect();
-        new.cuts().next()?;
-        self.disturbances.made += 1;
-        let id = Disturbance(self.disturbances.made);
-        self.disturbances.cuts.insert(id, (nodes.clone(), cuts));
-        let (network, links) = (&self.cluster.network, self.disturbances.links());
-        let dropped = || new.cuts().map(|(from, to)| network.traffic(from, to).dropped).sum::<u64>();
-        let (before, limit) = (dropped(), self.workload.failover * 2);
-        let detail = Detail { nodes, links: Some(links.clone()), ..Detail::default() };
+        let links = links(&fault.shape, self.workload.nodes(), &nodes, others, random);
+        links.first()?;
+        let rule = Rule { links, ports: fault.ports.clone(), effect: fault.effect };
+        let state = state(self.disturbances.rules().chain([&rule]));
+        let detail = Detail { nodes: nodes.clone(), what: describe(fault), ..state };
         self.journal.record(Phase::Invoke, Action::Partition, detail.clone());
-        network.set(&links);
-        let seen = match self.see(limit, || dropped() > before).await {
-            true => Ok("frames were dropped".to_owned()),
-            false => Err(format!("the nodes sent nothing across it within {}", duration::rounded(limit))),
+        let (network, limit) = (&self.cluster.network, self.workload.failover * 2);
+        let id = network.add(&rule);
+        self.disturbances.0.insert(id, (nodes, rule));
+        let within = duration::rounded(limit);
+        let seen = match (self.see(limit, || network.affected(id) > 0).await, fault.effect) {
+            (true, Effect::Cut(Cut::Drop | Cut::Reset)) => Ok("frames were dropped".to_owned()),
+            (true, Effect::Cut(Cut::Hold)) => Ok("frames were held".to_owned()),
+            (true, Effect::Degrade(_)) => Ok("frames were disturbed".to_owned()),
+            (false, Effect::Cut(_)) => Err(format!("the nodes sent nothing across it within {within}")),
+            (false, Effect::Degrade(_)) => Err(format!("it met no frame within {within}")),
         };
         self.conclude(Action::Partition, detail, seen);
-        Some(id)
+        Some(Disturbance(id))
     }
 
     /// The sender of the next packet with a payload from one of `from` to one of `to`.
-    pub async fn next_packet(&self, _from: &[Node], _to: &[Node], _ports: &[u16]) -> Option<Node> {
-        None // `Network::next_payload` goes here
+    pub async fn next_packet(&self, from: &[Node], to: &[Node], ports: &[u16]) -> Option<Node> {
+        self.cluster.network.next_payload(from, to, ports).await.ok().map(|(sender, _)| sender)
     }
 
     /// Ends network faults, as one recorded change if that mends anything. The record's `nodes` are those
     /// that are no longer the target of any. The system may be backing off, so each mended link is tried
     /// with a datagram of ours.
     pub async fn mend(&mut self, which: Mending<'_>) -> Result<()> {
-        let (old, cuts) = (self.disturbances.links(), &mut self.disturbances.cuts);
-        let mut nodes: Vec<Node> = cuts.values().flat_map(|(nodes, _)| nodes.clone()).collect();
-        match which {
-            Mending::All => cuts.clear(),
-            Mending::One(id) => drop(cuts.remove(&id)),
-            Mending::Among(core) => cuts.values_mut().for_each(|(nodes, links)| {
-                nodes.retain(|node| !core.contains(node));
-                *links =
-                    links.cuts().filter(|(from, to)| !core.contains(from) || !core.contains(to)).collect();
-            }),
+        let targets = self.disturbances.targets();
+        let mut lifted = Vec::new();
+        for (id, (_, rule)) in &mut self.disturbances.0 {
+            lifted.extend(rule.links.extract_if(.., |link| which.covers(*id, link)).map(|link| (*id, link)));
         }
-        nodes.retain(|node| cuts.values().all(|(still, _)| !still.contains(node)));
-        nodes.sort();
-        nodes.dedup();
-        let links = self.disturbances.links();
-        let mended: Links = old.cuts().filter(|(from, to)| links.carries(from, to)).collect();
-        if mended == Links::default() {
+        if lifted.is_empty() {
             return Ok(());
         }
-        let network = &self.cluster.network;
-        let forwarded = || mended.cuts().map(|(from, to)| network.traffic(from, to).forwarded);
-        let before: Vec<u64> = forwarded().collect();
-        let detail = Detail { nodes, links: Some(links.clone()), ..Detail::default() };
+        self.disturbances.0.retain(|_, (nodes, rule)| {
+            nodes.retain(|node| !matches!(which, Mending::Among(core) if core.contains(node)));
+            !rule.links.is_empty()
+        });
+        let nodes = targets.difference(&self.disturbances.targets()).cloned().collect();
+        let detail = Detail { nodes, ..state(self.disturbances.rules()) };
         self.journal.record(Phase::Invoke, Action::Heal, detail.clone());
-        network.set(&links);
-        let members = &self.workload.members;
-        for from in members {
-            let unreached = members.iter().filter(|to| !mended.carries(&from.name, &to.name));
-            let knock = Order::Knock(unreached.map(|to| to.ip).collect());
-            self.cluster.order(std::slice::from_ref(&from.name), &knock).await?;
+        let (network, clock) = (&self.cluster.network, self.journal.clock);
+        network.lift(&lifted);
+        // A link is not whole while its frames still queue behind those that were delayed.
+        if let Some(aftermath) = Some(network.aftermath()).filter(|time| !time.is_zero()) {
+            self.journal.unless_stopped(clock.sleep(clock.lasting(aftermath))).await;
         }
-        let all_crossed = || forwarded().zip(&before).all(|(now, before)| now > *before);
-        let seen = match self.see(self.journal.clock.lasting(KNOCK_PATIENCE), all_crossed).await {
+        let is_open = |link: &&(End, End)| {
+            self.disturbances.rules().all(|rule| !rule.stops_everything() || !rule.links.contains(link))
+        };
+        let seen = match self.knock(lifted.iter().map(|(_, link)| link).filter(is_open).collect()).await? {
             true => Ok("frames crossed every mended link".to_owned()),
             false => Err("a mended link carried no frame".to_owned()),
         };
         self.conclude(Action::Heal, detail, seen);
         Ok(())
+    }
+
+    /// Says whether a datagram crossed each of `links` that begins at a node.
+    async fn knock(&self, mut links: BTreeSet<&(End, End)>) -> Result<bool> {
+        links.retain(|(from, _)| *from != End::Clients);
+        let (network, members) = (&self.cluster.network, &self.workload.members);
+        let knocks = || links.iter().map(|(from, to)| network.traffic(from, to).knocks);
+        let before = Vec::from_iter(knocks());
+        let address = |end: &End| {
+            members
+                .iter()
+                .find(|member| Some(&member.name) == end.node())
+                .map_or(CLIENTS_IP, |member| member.ip)
+        };
+        for row in Vec::from_iter(&links).chunk_by(|a, b| a.0 == b.0) {
+            let knock = Order::Knock(row.iter().map(|(_, to)| address(to)).collect());
+            self.cluster.order(row[0].0.node().cloned().as_slice(), &knock).await?;
+        }
+        let all_crossed = || knocks().zip(&before).all(|(now, before)| now > *before);
+        Ok(self.see(self.journal.clock.lasting(KNOCK_PATIENCE), all_crossed).await)
+    }
+}
+
+/// The directions that a shape covers.
+fn links(
+    shape: &Shape,
+    all: Vec<Node>,
+    nodes: &[Node],
+    others: &[Node],
+    random: &mut impl Rng,
+) -> BTreeSet<(End, End)> {
+    let mut shuffled = |nodes: &[Node]| {
+        let mut nodes = nodes.to_vec();
+        nodes.shuffle(random);
+        nodes
+    };
+    let end = |node: &Node| End::Node(node.clone());
+    let links = match shape {
+        Shape::Isolate => shape::isolate(&all, nodes),
+        Shape::Partition => shape::partition(&all, nodes),
+        Shape::Cut { both, spare, .. } => {
+            let others = match spare {
+                0 => others.to_vec(),
+                _ => shuffled(others).into_iter().skip(*spare).collect(),
+            };
+            if *both { shape::between(&all, nodes, &others) } else { shape::one_way(&all, nodes, &others) }
+        }
+        Shape::Bridge => shape::bridge(&shuffled(&all), nodes),
+        Shape::Ring => shape::ring(&shuffled(nodes)),
+        Shape::Chain => shape::chain(&shuffled(nodes)),
+        Shape::Clients => {
+            let both_ways = |node| [(end(node), End::Clients), (End::Clients, end(node))];
+            return nodes.iter().flat_map(both_ways).collect();
+        }
+    };
+    links.cuts().map(|(from, to)| (end(from), end(to))).collect()
+}
+
+/// The state of the network under some rules, as the history records it.
+fn state<'r>(rules: impl Iterator<Item = &'r Rule>) -> Detail {
+    let (mut cut, mut touched, mut unreachable) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for rule in rules {
+        // What is held does arrive in the end.
+        let cuts = rule.stops_everything() && rule.effect != Effect::Cut(Cut::Hold);
+        for (from, to) in &rule.links {
+            match from.node().zip(to.node()) {
+                Some(link) if cuts => cut.extend([link]),
+                Some(link) => touched.extend([link]),
+                None => unreachable.extend(from.node().or(to.node()).cloned()),
+            }
+        }
+    }
+    Detail {
+        disturbed: Some(touched.difference(&cut).copied().collect()),
+        links: Some(Links::from_iter(cut)),
+        unreachable: Vec::from_iter(unreachable),
+        ..Detail::default()
+    }
+}
+
+/// A fault in a few words, unless it is a plain partition.
+fn describe(fault: &NetworkFault) -> Option<String> {
+    let shape = match (&fault.shape, fault.effect) {
+        (_, Effect::Degrade(_)) => "slow",
+        (Shape::Isolate | Shape::Partition, _) => "partition",
+        (Shape::Cut { both: true, .. }, _) => "cut links",
+        (Shape::Cut { .. }, _) => "one-way cut",
+        (Shape::Bridge, _) => "bridge",
+        (Shape::Ring, _) => "ring",
+        (Shape::Chain, _) => "chain",
+        (Shape::Clients, _) => "cut clients",
+    };
+    let how = match fault.effect {
+        Effect::Cut(Cut::Reset) => Some("reset".to_owned()),
+        Effect::Cut(Cut::Hold) => Some("hold".to_owned()),
+        _ => None,
+    };
+    let terms = Vec::from_iter(how.into_iter().chain(fault.ports.iter().map(|port| format!("port {port}"))));
+    match terms.join(", ") {
+        terms if terms.is_empty() => (shape != "partition").then(|| shape.to_owned()),
+        terms => Some(format!("{shape} ({terms})")),
     }
 }

@@ -22,9 +22,14 @@ use crate::workload::{FaultKind, Workload};
 
 /// Every verb, with the options that it takes.
 const VERBS: &[(&str, &[&str])] = &[
-    ("isolate", &["name"]),
-    ("partition", &["name"]),
-    ("cut", &["name"]),
+    ("isolate", &["name", "ports", "how"]),
+    ("partition", &["name", "ports", "how"]),
+    ("cut", &["name", "ports", "how"]),
+    ("bridge", &["name", "ports", "how"]),
+    ("ring", &["name", "ports", "how"]),
+    ("chain", &["name", "ports", "how"]),
+    ("cut-clients", &["name", "ports", "how"]),
+    ("slow", &["name", "ports", "delay", "jitter", "loss", "duplicate", "reorder"]),
     //
     ("pause", &["name", "process"]),
     ("resume", &["name", "process"]),
@@ -73,7 +78,8 @@ impl<'a> Reader<'a> {
         let step = place.get_ref();
         for family in [Self::network, Self::process, Self::clock, Self::disk, Self::command] {
             if let Some((targets, act)) = family(self, step)? {
-                let fewest_nodes = if act.kind() == Some(FaultKind::Network) { 2 } else { 1 };
+                let is_between_nodes = act.kind() == Some(FaultKind::Network) && step.cut_clients.is_none();
+                let fewest_nodes = if is_between_nodes { 2 } else { 1 };
                 return Ok(Step::Act {
                     targets: self.targets(targets, fewest_nodes)?,
                     act,

@@ -80,7 +80,7 @@ impl Reader<'_> {
             EventName::Packet => Event::Packet {
                 from: self.targets_or_all(&step.from)?,
                 to: self.targets_or_all(&step.to)?,
-                ports: step.ports.as_ref().map(|ports| ports.get_ref().clone()).unwrap_or_default(),
+                ports: self.ports(step)?,
             },
         })
     }

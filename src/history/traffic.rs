@@ -1,0 +1,36 @@
+//! What the links of a run carried, as its `traffic` note gives it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    /// By sender, then by receiver: a node's name, or [`Self::CLIENTS`]. Silent links are left out.
+    pub links: BTreeMap<String, BTreeMap<String, Carried>>,
+    /// The frames that the harness lost for lack of room.
+    pub lost: u64,
+}
+
+/// Counts of packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Carried {
+    pub forwarded: u64,
+    /// By a fault.
+    pub dropped: u64,
+}
+
+impl Traffic {
+    pub const CLIENTS: &str = "clients";
+
+    /// The sum over the links whose sender and receiver both pass `counts`.
+    pub fn total(&self, counts: impl Fn(&str) -> bool) -> Carried {
+        let links = self.links.iter().filter(|(from, _)| counts(from)).flat_map(|(_, row)| row);
+        links.filter(|(to, _)| counts(to)).fold(Carried::default(), |sum, (_, link)| Carried {
+            forwarded: sum.forwarded.saturating_add(link.forwarded),
+            dropped: sum.dropped.saturating_add(link.dropped),
+        })
+    }
+}
