@@ -1,10 +1,10 @@
 //! How long containers take to come up, what forwarding adds to a round trip, how well a set delay is met,
-//! and whether 100 nodes lose frames.
+//! how soon a packet sets off a fault, and whether 100 nodes lose frames.
 //!
 //! The nodes run this same binary. The baseline needs `unshare` and `ip`, and the last figure a Docker engine.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, UdpSocket};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
@@ -35,11 +35,13 @@ fn main() {
         ["node", "n1"] => ping(),
         ["node", _] => echo(),
         ["timed", name] => timed(name == "n1"),
+        ["trigger", name] => trigger_node(name == "n1"),
         _ => {
             let folder = tempfile::tempdir().unwrap();
             start_up(folder.path(), "sandbox");
             round_trip(folder.path());
             delay(folder.path());
+            trigger(folder.path());
             hundred_nodes(folder.path());
             start_up(folder.path(), "docker");
         }
@@ -99,17 +101,67 @@ fn round_trip(folder: &Path) {
     );
 }
 
-/// From one node's `send` to the other's `recv`, less the delay that was set.
-fn delay(folder: &Path) {
+/// Plays some steps on two nodes that run this binary in one of its parts.
+fn play(folder: &Path, part: &str, steps: &str, duration: &str) {
     let own = env::current_exe().unwrap();
     let workload = format!(
-        "nodes = 2\nfailover = '1s'\nprocess.main.command = [{own:?}, 'timed', '{{{{ node.name }}}}']\n\
+        "nodes = 2\nfailover = '1s'\nprocess.main.command = [{own:?}, '{part}', '{{{{ node.name }}}}']\n\
          probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'json' }}"
     );
-    let plan = format!("step = [{{ slow = 'all', delay = '{}us' }}, {{ sleep = '5s' }}]", DELAY.as_micros());
-    fs::write(folder.join("timed.toml"), workload).unwrap();
-    fs::write(folder.join("delay.toml"), plan).unwrap();
-    run(folder, &["timed.toml", "--nemesis", "delay.toml", "--duration", "0s"]).status().unwrap();
+    fs::write(folder.join("pair.toml"), workload).unwrap();
+    fs::write(folder.join("plan.toml"), format!("step = [{steps}]")).unwrap();
+    run(folder, &["pair.toml", "--nemesis", "plan.toml", "--duration", duration]).status().unwrap();
+}
+
+/// From one node's `send` until it sees the other's connection close, because that has been killed.
+fn trigger(folder: &Path) {
+    play(folder, "trigger", "{ await = 'packet', ports = [7001] }, { crash = 'n2' }", "15s");
+    let log = fs::read_to_string(folder.join("results/latest/logs/n1.log")).unwrap();
+    let times =
+        log.lines().filter_map(|line| line.split_once(" | ")?.1.parse().ok()).map(Duration::from_nanos);
+    println!("a packet sets off a crash in: {}", spread(times.collect()));
+}
+
+fn trigger_node(leads: bool) {
+    answer_probes(leads);
+    let (socket, held) = (UdpSocket::bind("0.0.0.0:0").unwrap(), TcpListener::bind("0.0.0.0:7002").unwrap());
+    loop {
+        std::thread::sleep(Duration::from_millis(100));
+        if !leads {
+            // Kept open until this process dies.
+            std::mem::forget(held.accept());
+        } else if let Ok(mut connection) = TcpStream::connect("10.77.0.2:7002") {
+            connection.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+            loop {
+                let began = Instant::now();
+                _ = socket.send_to(&[0], "10.77.0.2:7001");
+                if !connection.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                    break println!("{}", began.elapsed().as_nanos());
+                }
+            }
+        }
+    }
+}
+
+fn answer_probes(leads: bool) {
+    let server = TcpListener::bind("0.0.0.0:80").unwrap();
+    std::thread::spawn(move || {
+        let reply = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 5\r\n\r\n{leads:5}");
+        for mut client in server.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            _ = client.write_all(reply.as_bytes());
+        }
+    });
+}
+
+/// From one node's `send` to the other's `recv`, less the delay that was set.
+fn delay(folder: &Path) {
+    play(
+        folder,
+        "timed",
+        &format!("{{ slow = 'all', delay = '{}us' }}, {{ sleep = '5s' }}", DELAY.as_micros()),
+        "0s",
+    );
     let history = fs::read_to_string(folder.join("results/latest/history.jsonl")).unwrap();
     let mut events = history.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let landed = events.find(|event| event["type"] == "ok" && event["value"]["disturbed"].is_object());
@@ -136,15 +188,8 @@ fn hundred_nodes(folder: &Path) {
 
 /// The leader sends the time, and the other node prints how old it is on arrival.
 fn timed(leads: bool) {
-    let (socket, server) =
-        (UdpSocket::bind("0.0.0.0:7000").unwrap(), TcpListener::bind("0.0.0.0:80").unwrap());
-    std::thread::spawn(move || {
-        let reply = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 5\r\n\r\n{leads:5}");
-        for mut client in server.incoming().flatten() {
-            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-            _ = client.write_all(reply.as_bytes());
-        }
-    });
+    answer_probes(leads);
+    let socket = UdpSocket::bind("0.0.0.0:7000").unwrap();
     let (now, mut sent) = (|| SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos(), [0; 16]);
     loop {
         if leads {

@@ -43,7 +43,10 @@ pub fn kinds_off(rounds: &[&Round], promises: &Promises, seed: u64) -> Vec<Fault
     kinds.sort();
     kinds.dedup();
     // Only a cut gives evidence for these.
-    if [Property::OneLeaderAtATime].into_iter().any(|property| promises.contains(property)) {
+    if [Property::ElectionNeedsQuorum, Property::StableLeader]
+        .into_iter()
+        .any(|property| promises.contains(property))
+    {
         kinds.retain(|kind| *kind != FaultKind::Network);
     }
     let has_opener = rounds.iter().any(|round| round.first);

@@ -147,3 +147,15 @@ fn etcd_survives_power_loss_and_a_stalled_disk() {
     need!("sandbox", "disks", "etcd");
     survives_both_plans("etcd");
 }
+
+#[test]
+fn a_raft_that_skips_fsync_survives_crashes_and_is_caught_by_power_loss() {
+    need!("disks");
+    let desk = Desk::new();
+    desk.dethrone("run raft --variant skips-fsync --nemesis crash-leader --duration 2s").exits(0);
+    let command = "run raft --variant skips-fsync --nemesis power-loss --duration 0s";
+    let proof = crate::main_job::proof(&desk, "no-lost-writes", |seed| {
+        desk.dethrone(&format!("{command} --seed {seed}"))
+    });
+    assert_eq!((&proof[0]["f"], &proof[1]["f"]), (&"add".into(), &"read".into()));
+}

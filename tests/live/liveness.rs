@@ -38,7 +38,8 @@ fn a_flapping_link_deposes_etcds_leader() {
 fn with_pre_vote_it_does_not() {
     need!("sandbox", "etcd");
     let desk = desk();
-    desk.dethrone("run etcd --variant pre-vote --nemesis flap.toml --duration 0s").exits(0);
+    desk.dethrone("run etcd --variant pre-vote --promise stable-leader --nemesis flap.toml --duration 0s")
+        .exits(0);
     assert_eq!(desk.result()["properties"]["stable-leader"]["verdict"], "passed");
 }
 

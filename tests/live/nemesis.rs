@@ -104,6 +104,9 @@ fn raft_and_etcd_pass_a_plan_for_each_class_of_bug() {
         "bare-quorum",
         "two-failovers",
         "stop-leader",
+        "one-way",
+        "lone-follower",
+        "slow-network",
     ];
     for workload in ["raft", "etcd"] {
         for plan in plans {
