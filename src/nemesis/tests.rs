@@ -14,7 +14,7 @@ fn mixed(nodes: i64, first_line: &str) -> Plan {
 
 #[test]
 fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
-    let workload = example(5, "");
+    let workload = example(5, "command.transfer.run = ['true']");
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
@@ -27,14 +27,20 @@ fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
 #[test]
 fn mixed_draws_only_what_the_workload_tolerates() {
     let plan = mixed(3, "tolerates = ['pause']");
-    let steps = plan.rounds.iter().flat_map(|round| &round.steps);
-    let kinds = steps.filter_map(|step| if let Step::Act { act, .. } = step { act.kind() } else { None });
-    assert_eq!(kinds.collect::<Vec<_>>(), [FaultKind::Pause]);
+    assert_eq!(
+        BTreeSet::from_iter(plan.rounds.iter().flat_map(|round| round.kinds())),
+        [FaultKind::Pause].into()
+    );
 }
 
 #[test]
 fn mixed_leaves_out_what_the_cluster_is_too_small_for() {
-    assert_eq!(mixed(3, "").rounds.len() - mixed(2, "").rounds.len(), 2);
+    let has =
+        |nodes, verb: &str| mixed(nodes, "tolerates = ['network']").text.contains(&format!("\n{verb} = "));
+    assert_eq!(
+        [2, 3, 4].map(|nodes| (has(nodes, "partition"), has(nodes, "ring"))),
+        [(false, false), (true, false), (true, true)]
+    );
 }
 
 #[test]

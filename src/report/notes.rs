@@ -89,6 +89,7 @@ pub fn describe(change: &Change) -> String {
         (Some(process), _) => format!("{verb} `{}` on {nodes}", excerpt(process, 40)),
         (None, Action::Disk) if change.what.is_none() => format!("mend the disk of {nodes}"),
         (None, Action::Disk) => format!("disk of {nodes}"),
+        (None, Action::Partition) if change.what.is_some() => format!("links of {nodes}"),
         (None, Action::Command) => format!("command on {nodes}"),
         (None, _) => format!("{verb} {nodes}"),
     };

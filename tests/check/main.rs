@@ -1,6 +1,7 @@
 //! `dethrone check` as a user runs it.
 
 mod command;
+mod formats;
 mod input;
 mod recorded;
 mod summary;
