@@ -177,8 +177,12 @@ fn delay(folder: &Path) {
     println!("a delay of {DELAY:?} is late by: {}; {early} early", spread(errors));
 }
 
+/// Raft, with times that leave a hundred nodes room on a small machine.
 fn hundred_nodes(folder: &Path) {
-    let mut command = run(folder, &["raft", "--nodes", "100", "--nemesis", "split", "--json"]);
+    let variant = "[variant.big]\nnodes = 100\nfailover = '5s'\nparams = { timeout_min_ms = 1500, timeout_max_ms = 6000 }";
+    fs::write(folder.join("big.toml"), format!("{}\n{variant}", include_str!("../workloads/raft.toml")))
+        .unwrap();
+    let mut command = run(folder, &["big.toml", "--variant", "big", "--nemesis", "split", "--json"]);
     let output = command.stdout(Stdio::piped()).output().unwrap();
     let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let (measures, verdict) = (&result["measures"], &result["verdict"]);

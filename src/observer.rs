@@ -150,11 +150,7 @@ impl Observer {
         let spared = |node: &Node| !record.value.nodes.contains(node);
         self.ailing =
             record.value.ailing.clone().map_or(std::mem::take(&mut self.ailing), BTreeSet::from_iter);
-        let is_fault = matches!(
-            record.f,
-            Action::Partition | Action::Pause | Action::Crash | Action::Stop | Action::Command
-        ) || record.value.clock.is_some_and(|fault| fault != ClockFault::Reset)
-            || (record.f == Action::Disk && record.value.what.is_some());
+        let is_fault = record.f.is_fault(record.value.what.as_deref(), record.value.clock);
         self.counts.faults += usize::from(is_fault && record.phase == Phase::Ok);
         match (record.f, record.phase) {
             _ if record.value.process.is_some() => {}

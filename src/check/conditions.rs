@@ -27,6 +27,8 @@ pub struct Period {
     pub is_meddled: bool,
     /// Whether frames may be held or delayed.
     pub is_disturbed: bool,
+    /// Whether a node may have a slow disk.
+    pub is_ailing: bool,
     /// Whether clients surely reach each node.
     pub reachable: Vec<bool>,
     /// Whether surely nothing reaches each node from a quorum, not even by way of others.
@@ -140,6 +142,8 @@ struct Cluster<'h> {
     ailing: Vec<bool>,
     is_disturbed: bool,
     is_commanded: bool,
+    /// Whether a command was left running.
+    is_busy: bool,
 }
 
 impl<'h> Cluster<'h> {
@@ -166,6 +170,7 @@ impl<'h> Cluster<'h> {
             ailing: vec![false; count],
             is_disturbed: false,
             is_commanded: false,
+            is_busy: false,
         }
     }
 
@@ -223,7 +228,7 @@ impl<'h> Cluster<'h> {
             Self::mark(self.nodes, &mut self.ailing, ailing, change.landed);
         }
         self.worst.ailing.clone_from(&self.ailing);
-        self.is_commanded = false;
+        (self.is_commanded, self.is_busy) = (false, change.busy.unwrap_or(self.is_busy));
         for node in
             self.numbers(&change.nodes).into_iter().filter(|_| change.landed && change.process.is_none())
         {
@@ -257,7 +262,8 @@ impl<'h> Cluster<'h> {
         let is_hidden =
             all().any(|node| self.is_candidate[node] && self.unreachable[node] && best.can_lead(node));
         let is_whole = worst.up.iter().chain(worst.linked.iter().flatten()).all(|&is_good| is_good);
-        let is_meddled = self.is_commanded || self.skewed.contains(&true);
+        let harms = harms || self.is_busy;
+        let is_meddled = self.is_commanded || self.is_busy || self.skewed.contains(&true);
         Period {
             during,
             worst,
@@ -267,6 +273,7 @@ impl<'h> Cluster<'h> {
             is_healed: is_whole && !harms && !is_meddled && !self.unreachable.contains(&true),
             is_meddled,
             is_disturbed: self.is_disturbed,
+            is_ailing: self.worst.ailing.contains(&true),
             reachable: self.unreachable.iter().map(|is_unreachable| !is_unreachable).collect(),
             cut_off: all().map(|node| self.is_cut_off(node)).collect(),
         }

@@ -23,7 +23,8 @@ pub fn check(run: &Run) -> Outcome {
             run.when(|period| !is_tested(period)).chain(excused.iter().cloned()).collect();
         for alone in untested.gaps(0..u64::MAX) {
             let answers = late_answers(run, node, &alone);
-            tested |= !answers.is_empty();
+            // A node that claims all along never stands for election, and so shows nothing.
+            tested |= answers.iter().rev().skip(1).any(|answer| !answer.leads);
             violations.extend(violation(run, node, &alone, &answers));
         }
     }
@@ -33,7 +34,7 @@ pub fn check(run: &Run) -> Outcome {
         }
         () if tested => None,
         () => Some(
-            "no node ran and answered while cut off from every quorum for a failover; isolate one for longer",
+            "no node said no after it had been cut off from every quorum for a failover; isolate a follower for longer",
         ),
     };
     Outcome::of(violations, lacking.map(Into::into))

@@ -56,10 +56,15 @@ impl<'h> Trial<'_, 'h> {
         if self.writes { attempt.is_ok() } else { attempt.leads }
     }
 
-    /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes.
+    /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes,
+    /// and a leader behind a slow link or disk may take a write after its client has given up.
     fn may_show_leader(&self, attempt: &Call) -> bool {
         let claimant = attempt.claimant();
-        (self.succeeded(attempt) || attempt.unreadable)
+        let mut periods = self.run.periods_of(attempt.invoked, attempt.invoked);
+        let may_be_late = self.writes
+            && attempt.outcome == Phase::Info
+            && periods.any(|period| period.is_disturbed || period.is_ailing);
+        (self.succeeded(attempt) || attempt.unreadable || may_be_late)
             && self.run.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
                 self.run.periods_of(attempt.invoked, attempt.completed).any(|period| {
                     if claimant.is_some() { period.best.backed[node] } else { period.best.served[node] }

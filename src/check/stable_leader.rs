@@ -41,7 +41,7 @@ pub fn check(run: &Run) -> Outcome {
             }
         }
     }
-    let untested = "no settled leader kept its links to a quorum through a fault and its heal; use a plan that \
+    let untested = "no settled leader kept its links to a quorum through a fault as long as a failover, and its heal; use a plan that \
                     spares the leader, such as `flap`";
     Outcome::of(violations, unproven.or((!tested).then(|| untested.into())))
 }
@@ -95,10 +95,11 @@ impl<'h> Trial<'_, '_, 'h> {
             && latest.into_iter().any(|probe| probe.epoch.as_deref() > self.tenure.epoch)
     }
 
-    /// Whether a fault harmed the cluster, and the leader saw it come to rest again before `end`.
+    /// Whether a fault harmed the cluster for long enough to time a node out, and the leader saw it come to rest again before `end`.
     fn has_outlasted(&self, fault: &Change, end: u64) -> bool {
         let Some(landed) = fault.ended.filter(|_| fault.landed) else { return false };
-        self.run.periods_of(landed, landed).any(|period| !period.is_whole)
+        let least = fault.began.saturating_add(self.run.failover).max(landed);
+        self.run.periods_of(landed, least).all(|period| !period.is_whole)
             && self.rest_in(landed..end, None).is_some()
     }
 

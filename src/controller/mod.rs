@@ -182,7 +182,7 @@ async fn run(
     }
     nemesis.play(plan, assignment.seed, assignment.duration).await?;
     prove_clocks(cluster, workload, unchanged).await?;
-    let leader = nemesis.settle(workload.failover, finish::patience(workload)).await;
+    let leader = nemesis.recover(workload.failover, finish::patience(workload)).await?;
     journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leader)).await;
     Ok(())
 }

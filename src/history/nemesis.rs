@@ -23,6 +23,7 @@ pub struct Change {
     pub unreachable: Vec<Node>,
     pub process: Option<String>,
     pub ailing: Option<Vec<Node>>,
+    pub busy: Option<bool>,
     pub what: Option<String>,
     pub clock: Option<ClockFault>,
     pub note: Option<String>,
@@ -31,11 +32,7 @@ pub struct Change {
 impl Change {
     /// Whether this disturbs the cluster, rather than starting or mending it.
     pub fn is_fault(&self) -> bool {
-        matches!(
-            self.action,
-            Action::Partition | Action::Pause | Action::Crash | Action::Stop | Action::Command
-        ) || (self.action == Action::Disk && self.what.is_some())
-            || self.clock.is_some_and(|fault| fault != ClockFault::Reset)
+        self.action.is_fault(self.what.as_deref(), self.clock)
     }
 }
 
@@ -107,8 +104,9 @@ impl NemesisLines {
                 continue;
             };
             let Note { time, line, detail, .. } = note;
-            let Detail { nodes, links, disturbed, unreachable, process, ailing, what, clock, note, .. } =
-                detail;
+            let Detail {
+                nodes, links, disturbed, unreachable, process, ailing, busy, what, clock, note, ..
+            } = detail;
             let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
             match (phase, nemesis.changes.last_mut().filter(|change| change.ended.is_none())) {
                 (Phase::Invoke, Some(_)) => {
@@ -127,6 +125,7 @@ impl NemesisLines {
                         unreachable,
                         process,
                         ailing,
+                        busy,
                         what,
                         clock,
                         note,
@@ -140,6 +139,7 @@ impl NemesisLines {
                         (change.links, change.disturbed, change.unreachable) =
                             (links, disturbed, unreachable);
                     }
+                    change.busy = busy;
                     change.ailing = ailing.or(change.ailing.take());
                     if change.nodes.is_empty() {
                         change.nodes = nodes;

@@ -44,8 +44,8 @@ pub enum Action {
     /// Change: something is done to the disks of `nodes`, as `what` says. It is a fault if it has a `what`, and
     /// else their mending. A power loss or a wipe comes after a crash of its own.
     Disk,
-    /// Change: `nodes` run the command `what`. It may move the lead, even after a `fail`, and after an `ok`
-    /// that says only that it has started.
+    /// Change: `nodes` run the command `what`, which may move the lead even if it fails. With no `what`, the
+    /// commands that were left running are seen out.
     Command,
     /// Change: the processes of `nodes` that are not running are started again.
     Restart,
@@ -66,6 +66,17 @@ pub enum Action {
     Traffic,
     /// Note: the last line of a run; `ending` says how it ended, and `note` why it failed.
     End,
+}
+
+impl Action {
+    /// Whether a change with this `what` and `clock` disturbs the cluster, rather than starting or mending it.
+    pub fn is_fault(self, what: Option<&str>, clock: Option<ClockFault>) -> bool {
+        match self {
+            Self::Partition | Self::Pause | Self::Crash | Self::Stop => true,
+            Self::Disk | Self::Command => what.is_some(),
+            _ => clock.is_some_and(|fault| fault != ClockFault::Reset),
+        }
+    }
 }
 
 /// How a run ended.
@@ -99,6 +110,9 @@ pub struct Detail {
     /// that stalls or fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ailing: Option<Vec<Node>>,
+    /// On a command's completion, where it alters that: whether any is left running from here on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy: Option<bool>,
     /// The change in a few words, where its action does not say it all: `bridge`, `power loss`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub what: Option<String>,

@@ -7,8 +7,9 @@ use anyhow::Result;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
-use super::faults::{Disturbance, Faults, Mending};
-use super::plan::{Act, DiskFault, Healing, Plan, ProcessFault, Round, Step};
+use super::faults::{Faults, Mending};
+use super::ledger::{Harm, Ledger};
+use super::plan::{Act, Healing, Plan, ProcessFault, Round, Step};
 use super::schedule::{self, Purpose};
 use super::target::{Scene, Target};
 use crate::client::Clients;
@@ -32,18 +33,11 @@ pub struct Nemesis<'a> {
 pub(super) struct Memory<'a> {
     random: &'a mut ChaCha8Rng,
     pub named: BTreeMap<String, Vec<Node>>,
-    /// What the steps with names have done.
-    deeds: Vec<(&'a str, Deed<'a>)>,
+    ledger: Ledger<'a>,
     /// The last leader that the round aimed at or waited for, and when. "New" means after this one.
     pub incumbent: (Option<Node>, u64),
     /// When the last act began, and the highest epoch that had been seen by then.
     pub last_act: (u64, Option<Epoch>),
-}
-
-/// Something that was done, as far as healing it needs to know.
-enum Deed<'a> {
-    Disturbed(Disturbance),
-    Other(&'a Act, Vec<Node>),
 }
 
 impl Nemesis<'_> {
@@ -62,7 +56,7 @@ impl Nemesis<'_> {
             let limit = self.workload.failover * PATIENCE_FAILOVERS
                 + clock.since(round_began)
                 + speed::allowance(self.workload.speed);
-            self.settle(self.workload.failover / 2, limit).await;
+            self.recover(self.workload.failover / 2, limit).await?;
             if self.journal.is_stopping() {
                 break;
             }
@@ -73,8 +67,13 @@ impl Nemesis<'_> {
     async fn round(&mut self, round: &Round, random: &mut ChaCha8Rng) -> Result<()> {
         self.journal.note(Action::Round, Vec::new(), round.description.clone());
         let incumbent = self.journal.look(|observer, now| (observer.leader(now).cloned(), now));
-        let mut memory =
-            Memory { random, named: BTreeMap::new(), deeds: Vec::new(), incumbent, last_act: self.mark() };
+        let mut memory = Memory {
+            random,
+            named: BTreeMap::new(),
+            ledger: Ledger::default(),
+            incumbent,
+            last_act: self.mark(),
+        };
         for (number, step) in (1..).zip(&round.steps) {
             let outcome = self.step(step, &mut memory).await?;
             let place = format!("step {number} of \"{}\"", round.description);
@@ -99,7 +98,7 @@ impl Nemesis<'_> {
 
     async fn step<'r>(&mut self, step: &'r Step, memory: &mut Memory<'r>) -> Result<Outcome> {
         match step {
-            Step::Heal(healing) => self.heal(healing, memory).await?,
+            Step::Heal(healing) => return self.heal(healing, memory).await,
             Step::Sleep(duration) => self.sleep(*duration).await,
             Step::Await { event, within, name } => match self.wait(event, *within, memory).await {
                 Ok(found) => memory.named.extend(name.clone().map(|name| (name, Vec::from_iter(found)))),
@@ -118,9 +117,8 @@ impl Nemesis<'_> {
                     };
                 memory.named.extend(name.clone().map(|name| (name, nodes.clone())));
                 memory.last_act = self.mark();
-                match self.act(act, nodes.clone(), &others, memory.random).await? {
-                    Some(deed) => memory.deeds.extend(name.as_deref().map(|name| (name, deed))),
-                    None => return Ok(Outcome::Idle(nodes)),
+                if !self.act(act, name.as_deref(), nodes.clone(), &others, memory).await? {
+                    return Ok(Outcome::Idle(nodes));
                 }
             }
         }
@@ -157,20 +155,22 @@ impl Nemesis<'_> {
         Ok(nodes)
     }
 
-    /// `None` if there was nothing to do.
+    /// Says whether there was anything to do.
     async fn act<'r>(
         &mut self,
         act: &'r Act,
+        name: Option<&'r str>,
         listed: Vec<Node>,
         others: &[Node],
-        random: &mut ChaCha8Rng,
-    ) -> Result<Option<Deed<'r>>> {
-        let mut nodes = listed.clone();
+        memory: &mut Memory<'r>,
+    ) -> Result<bool> {
+        let (mut nodes, faults, random) = (listed.clone(), &mut self.faults, &mut *memory.random);
         nodes.sort();
-        let (aimed, faults) = (nodes.clone(), &mut self.faults);
+        let (aimed, mut disturbance) = (nodes.clone(), None);
         let changed = match act {
             Act::Network(fault) => {
-                return Ok(faults.disturb(fault, nodes, others, random).await.map(Deed::Disturbed));
+                disturbance = faults.disturb(fault, nodes, others, random).await;
+                disturbance.is_some()
             }
             Act::Process(ProcessFault::Pause, process) => faults.pause(nodes, process.as_deref()).await?,
             Act::Process(ProcessFault::Resume, process) => faults.resume(nodes, process.as_deref()).await?,
@@ -203,7 +203,8 @@ impl Nemesis<'_> {
                 true
             }
         };
-        Ok(changed.then_some(Deed::Other(act, aimed)))
+        memory.ledger.enter(name, act, aimed, disturbance);
+        Ok(changed)
     }
 
     async fn restart(
@@ -221,10 +222,13 @@ impl Nemesis<'_> {
         Ok(started)
     }
 
-    async fn heal(&mut self, healing: &Healing, memory: &mut Memory<'_>) -> Result<()> {
+    async fn heal(&mut self, healing: &Healing, memory: &mut Memory<'_>) -> Result<Outcome> {
         match healing {
             Healing::Network => self.faults.mend(Mending::All).await?,
-            Healing::All => self.faults.heal().await?,
+            Healing::All => {
+                self.faults.heal().await?;
+                memory.ledger = Ledger::default();
+            }
             Healing::Quorum => {
                 let mut core = self.workload.candidates();
                 core.shuffle(memory.random);
@@ -232,32 +236,30 @@ impl Nemesis<'_> {
                 core.extend(self.workload.nodes_where(|member| !member.is_candidate));
                 core.sort();
                 self.faults.heal_among(&core, Mending::Among(&core)).await?;
+                memory.ledger.forget(&core, |_| true);
             }
             Healing::Named(name) => {
-                for (_, deed) in Vec::from_iter(memory.deeds.extract_if(.., |(given, _)| given == name)) {
-                    self.undo(deed).await?;
+                let harms = memory.ledger.take(name);
+                if harms.is_empty() {
+                    return Ok(Outcome::Idle(Vec::new()));
+                }
+                for (harm, nodes) in harms {
+                    self.undo(harm, nodes).await?;
                 }
             }
         }
-        Ok(())
+        Ok(Outcome::Done)
     }
 
-    async fn undo(&mut self, deed: Deed<'_>) -> Result<()> {
+    async fn undo(&mut self, harm: Harm<'_>, nodes: Vec<Node>) -> Result<()> {
         let faults = &mut self.faults;
-        match deed {
-            Deed::Disturbed(disturbance) => faults.mend(Mending::One(disturbance)).await,
-            Deed::Other(Act::Process(ProcessFault::Pause, process), nodes) => {
-                faults.resume(nodes, process.as_deref()).await.map(drop)
-            }
-            Deed::Other(Act::Process(_, process), nodes) => {
-                faults.restart(nodes, process.as_deref()).await.map(drop)
-            }
-            Deed::Other(Act::Clock(_), nodes) => faults.set_clocks(nodes, ClockFault::Reset).await.map(drop),
-            Deed::Other(Act::Disk(DiskFault::PowerLoss | DiskFault::Wipe), nodes) => {
-                faults.restart(nodes, None).await.map(drop)
-            }
-            Deed::Other(Act::Disk(_), nodes) => faults.mend_disks(&nodes).await,
-            Deed::Other(Act::Network(_) | Act::Command(_) | Act::QueueWrites, _) => Ok(()),
+        match harm {
+            Harm::Links(disturbance) => faults.mend(Mending::One(disturbance)).await,
+            Harm::Paused(process) => faults.resume(nodes, process).await.map(drop),
+            Harm::Down(process) => faults.restart(nodes, process).await.map(drop),
+            Harm::Clock => faults.set_clocks(nodes, ClockFault::Reset).await.map(drop),
+            Harm::Disk => faults.mend_disks(&nodes).await,
+            Harm::Command => faults.finish_commands().await,
         }
     }
 

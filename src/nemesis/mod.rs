@@ -4,6 +4,7 @@ mod amount;
 mod executor;
 mod faults;
 mod file;
+mod ledger;
 mod load;
 mod plan;
 mod schedule;

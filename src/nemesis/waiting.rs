@@ -3,13 +3,31 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::executor::{Memory, Nemesis};
 use super::plan::{Event, Sight};
 use crate::history::Action;
 use crate::model::{Node, duration};
 use crate::observer::{Observer, View};
 
+/// How often processes that end while a healed cluster settles are started again.
+const REVIVALS: u32 = 3;
+
 impl Nemesis<'_> {
+    /// Lets a healed cluster [settle](Self::settle). A process may still die of the last fault just after its heal.
+    pub async fn recover(&mut self, stretch: Duration, limit: Duration) -> Result<Option<Node>> {
+        for _ in 0..REVIVALS {
+            tokio::select! {
+                biased;
+                () = self.journal.until(|observer, _| (!observer.exited.is_empty()).then_some(())) => {}
+                leader = self.settle(stretch, limit) => return Ok(leader),
+            }
+            self.faults.heal().await?;
+        }
+        Ok(self.settle(stretch, limit).await)
+    }
+
     /// Waits until one node has led and all the others have said no for `stretch`, from now on, and
     /// that leader has accepted a write. Returns the leader, whether it took the write or not.
     pub async fn settle(&self, stretch: Duration, limit: Duration) -> Option<Node> {

@@ -90,6 +90,7 @@ pub fn describe(change: &Change) -> String {
         (None, Action::Disk) if change.what.is_none() => format!("mend the disk of {nodes}"),
         (None, Action::Disk) => format!("disk of {nodes}"),
         (None, Action::Partition) if change.what.is_some() => format!("links of {nodes}"),
+        (None, Action::Command) if change.what.is_none() => format!("see out the commands on {nodes}"),
         (None, Action::Command) => format!("command on {nodes}"),
         (None, _) => format!("{verb} {nodes}"),
     };

@@ -205,10 +205,12 @@ fn nodes_restart_in_the_order_listed(runtime: &str) {
 }
 
 fn a_command_runs_in_its_node_and_lands_if_it_succeeds(runtime: &str) {
-    let steps = "{ command = 'greet', on = 'leader', to = 'n3' }, { command = 'refuse', on = 'n2' }, { command = 'hang', on = 'n3' }";
+    let steps = "{ command = 'greet', on = 'leader', to = 'n3' }, { command = 'refuse', on = 'n2' }, { command = 'hang', on = 'n3' },
+                 { command = 'hang', on = 'n1', wait = false }";
     let desk = play(with_sidekick(), runtime, steps);
     assert_eq!(noticed(&desk, "from n"), ["n1 from n1 to n3"]);
-    assert_eq!(desk.records("command", "ok").len(), 1);
+    let landed = Vec::from_iter(desk.records("command", "ok").iter().map(|ok| ok["value"]["busy"].as_bool()));
+    assert_eq!(landed, [None, Some(true), Some(false)], "the heal sees out the one that was left running");
     let failures =
         Vec::from_iter(desk.records("command", "fail").iter().map(|fail| fail["value"]["note"].to_string()));
     assert!(

@@ -159,3 +159,12 @@ fn a_raft_that_skips_fsync_survives_crashes_and_is_caught_by_power_loss() {
     });
     assert_eq!((&proof[0]["f"], &proof[1]["f"]), (&"add".into(), &"read".into()));
 }
+
+#[test]
+fn a_program_that_dies_of_a_disk_error_just_after_the_heal_is_started_again() {
+    need!("disks", "etcd");
+    let desk = Desk::new();
+    desk.write("plan.toml", "step = [{ fail-disk = 'leader' }]");
+    desk.dethrone("run etcd --nemesis plan.toml --duration 0s").exits(0);
+    assert_eq!((desk.records("exit", "info").len(), desk.records("restart", "ok").len()), (1, 1));
+}

@@ -26,7 +26,7 @@ fn verdict(script: Script) -> Verdict {
 #[test]
 fn a_claim_counts_only_after_a_failover_and_a_no_and_before_the_heal() {
     let verdicts = [0, 5300, 6000, 8000, END].map(|usurped| verdict(usurper(started(), isolated(), usurped)));
-    assert_eq!(verdicts, [Passed, Passed, Violated, Passed, Passed]);
+    assert_eq!(verdicts, [Inconclusive, Inconclusive, Violated, Passed, Passed]);
     let outcome = finished(usurper(started(), isolated(), 6000)).outcome(PROMISE);
     let [violation] = outcome.violations() else { panic!("{outcome:?}") };
     assert_eq!((violation.lines.len(), violation.instances.len()), (2, 40));

@@ -252,6 +252,30 @@ fn what_may_or_may_not_work_neither_accuses_nor_excuses() {
 }
 
 #[test]
+fn a_command_that_is_left_running_excuses_the_time_until_it_is_seen_out() {
+    for (until, verdict) in [(6000, Inconclusive), (2000, Violated)] {
+        let mut script = crashed(7000, honest);
+        change(&mut script, 1020..1030, "command", json!({"nodes": ["n2"], "what": "drain", "busy": true}));
+        change(&mut script, until..until + 10, "command", json!({"nodes": ["n2"], "busy": false}));
+        assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{until}");
+    }
+}
+
+#[test]
+fn writes_that_time_out_behind_a_slow_link_accuse_nobody() {
+    for (outcome, verdict) in [("info", Inconclusive), ("fail", Violated)] {
+        let mut script = started();
+        let slow = json!({"nodes": ["n1"], "links": {}, "disturbed": {"n1": ["n2"]}});
+        change(&mut script, 1000..1010, "partition", slow);
+        watch(&mut script, END, END, |time, node, leads| match time > 1000 && leads {
+            true => Some(json!({"type": outcome})),
+            false => honest(time, node, leads),
+        });
+        assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{outcome}");
+    }
+}
+
+#[test]
 fn a_mend_does_not_start_the_clock_again() {
     let mut script = crashed(4000, honest);
     change(&mut script, 2500..2510, "restart", json!({"nodes": ["n1"]}));

@@ -29,6 +29,14 @@ fn a_leader_that_outlasts_a_flap_passes() {
 }
 
 #[test]
+fn a_cut_too_short_to_time_anyone_out_is_no_evidence() {
+    let mut script = started();
+    cut(&mut script, 5000..5100, json!({"links": between("n1", &["n2"])}));
+    ask(&mut script, |_, node| Some((node == "n1", 1)));
+    finished(script).assert_inconclusive(PROMISE, "as long as a failover");
+}
+
+#[test]
 fn a_no_or_anyones_higher_claim_is_a_violation_even_after_the_heal() {
     for (script, words) in [
         (deposed(started()), "it said no at 7.230 s"),

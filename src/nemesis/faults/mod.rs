@@ -16,6 +16,7 @@ use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{ClockFault, Node};
 use crate::workload::Workload;
+use command::Errand;
 use network::Disturbances;
 
 pub use network::{Disturbance, Mending};
@@ -39,16 +40,25 @@ pub struct Faults<'a> {
     journal: &'a Journal,
     disturbances: Disturbances,
     ailments: BTreeSet<(Node, Ailment)>,
+    errands: Vec<Errand>,
 }
 
 impl<'a> Faults<'a> {
     pub fn new(workload: &'a Workload, cluster: &'a Cluster, journal: &'a Journal) -> Self {
-        Self { workload, cluster, journal, disturbances: Disturbances::default(), ailments: BTreeSet::new() }
+        Self {
+            workload,
+            cluster,
+            journal,
+            disturbances: Disturbances::default(),
+            ailments: BTreeSet::new(),
+            errands: Vec::new(),
+        }
     }
 
     /// Undoes every fault, and restarts the processes that ended by themselves too.
     pub async fn heal(&mut self) -> Result<()> {
-        self.heal_among(&self.workload.nodes(), Mending::All).await
+        self.heal_among(&self.workload.nodes(), Mending::All).await?;
+        self.finish_commands().await
     }
 
     /// Undoes every fault of some nodes, and mends some links.

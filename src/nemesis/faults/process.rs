@@ -53,7 +53,9 @@ impl Faults<'_> {
 
     /// Sends SIGTERM, and kills what is left after `limit`, as a service manager does.
     pub async fn stop(&mut self, nodes: Vec<Node>, process: Option<&str>, limit: Duration) -> Result<bool> {
-        let Some(detail) = self.begin(Action::Stop, nodes, process, &[State::Running, State::Exited]) else {
+        let Some(detail) =
+            self.begin(Action::Stop, nodes, process, &[State::Running, State::Exited, State::Paused])
+        else {
             return Ok(false);
         };
         let (clock, process) = (self.journal.clock, &detail.process);
@@ -157,11 +159,13 @@ impl Faults<'_> {
         state: &str,
     ) -> Result<bool> {
         let effects = self.cluster.order(&detail.nodes, &order(detail.process.clone())).await?;
-        let counts: Vec<usize> = effects.iter().map(|effect| effect.processes).collect();
-        let seen = match (counts.iter().position(|count| *count == 0), counts.iter().sum()) {
-            (Some(empty), _) => Err(format!("{} had no such process", detail.nodes[empty])),
-            (None, 1usize) => Ok(format!("1 process {state}")),
-            (None, count) => Ok(format!("{count} processes {state}")),
+        // A node whose processes have ended by themselves has none to harm, and none left to mend.
+        let seen = match effects.iter().map(|effect| effect.processes).sum() {
+            0usize if matches!(action, Action::Pause | Action::Crash) => {
+                Err("there was no such process".to_owned())
+            }
+            1 => Ok(format!("1 process {state}")),
+            count => Ok(format!("{count} processes {state}")),
         };
         self.conclude(action, detail, seen);
         Ok(true)
