@@ -32,6 +32,18 @@ fn the_lease_passes_every_plan_that_deposes_its_holder() {
 }
 
 #[test]
+fn the_lease_passes_on_from_a_holder_that_can_send_but_not_hear() {
+    need!("sandbox");
+    let desk = Desk::new();
+    desk.write(
+        "plan.toml",
+        "step = [{ cut = { from = 'others', to = 'leader' } }, { await = 'write-by-new-leader' }]",
+    );
+    desk.dethrone("run lease --nemesis plan.toml --duration 0s").exits(0);
+    assert!(desk.records("unmet", "info").is_empty());
+}
+
+#[test]
 fn the_lease_passes_restarts_of_all_nodes_and_its_store() {
     need!("sandbox");
     let desk = Desk::new();

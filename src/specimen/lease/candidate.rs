@@ -29,6 +29,8 @@ pub struct Candidate {
     /// When it sent the latest request that was granted, until it learns that the lease has ended. The
     /// lock counts from the request's arrival, which is later, so the holder gives up first.
     held_since: Option<Now>,
+    /// When the store last spoke to it.
+    heard: Duration,
     /// When it next asks for the lease, or for a renewal.
     next_request: Duration,
     pending: BTreeMap<Ticket, Pending>,
@@ -53,6 +55,7 @@ impl Candidate {
             life: random.random(),
             token: 0,
             held_since: None,
+            heard: now.monotonic,
             next_request: now.monotonic,
             pending: BTreeMap::new(),
             random,
@@ -61,7 +64,9 @@ impl Candidate {
     }
 
     fn on_reply(&mut self, body: Body, now: Now) {
+        self.heard = now.monotonic;
         match body {
+            Body::Ping => self.next_request = now.monotonic,
             Body::Granted { sent, token } => {
                 let is_later = self.held_since.is_some_and(|since| sent.monotonic > since.monotonic);
                 if token > self.token || (token == self.token && is_later) {
@@ -133,6 +138,8 @@ impl Algorithm<Message, Record> for Candidate {
         let interval = self.config.lease / RENEWALS_PER_LEASE;
         self.next_request = now.monotonic + self.random.random_range(interval * 3 / 4..=interval * 5 / 4);
         self.send(match self.held_since {
+            // One that can send but not hear would otherwise keep the lease from all others for ever.
+            _ if now.monotonic > self.heard + self.config.lease => Body::Ping,
             Some(_) => Body::Renew { sent: now, token: self.token },
             None => Body::Acquire { sent: now },
         });

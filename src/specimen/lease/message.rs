@@ -37,6 +37,8 @@ pub enum Body {
     Ended {
         token: Token,
     },
+    /// Asks for nothing but itself back.
+    Ping,
 
     Write {
         call: u64,

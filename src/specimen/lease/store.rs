@@ -59,6 +59,7 @@ impl Store {
                 Admission::Repeated => Body::Written { call, token },
                 Admission::Fenced => Body::Fenced { call },
             },
+            Body::Ping => Body::Ping,
             Body::Read { call, skip } => Body::Page { call, skip, items: self.resource.page(skip) },
             _ => return None,
         })

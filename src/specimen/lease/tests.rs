@@ -152,6 +152,21 @@ fn a_lease_is_timed_from_the_request_and_not_from_the_grant() {
 }
 
 #[test]
+fn a_holder_that_hears_nothing_for_a_lease_stops_renewing_until_it_does() {
+    let (mut candidate, grant) = asking(1);
+    candidate.handle(grant, at(10));
+    let next = |candidate: &mut Candidate, time| {
+        candidate.tick(at(time));
+        candidate.take_work().messages.pop().unwrap().1
+    };
+    assert!(matches!(next(&mut candidate, 300).body, Body::Renew { .. }));
+    let ping = next(&mut candidate, 500);
+    assert_eq!(ping.body, Body::Ping);
+    candidate.handle(Input::Message(STORE, ping), at(510));
+    assert!(matches!(next(&mut candidate, 510).body, Body::Renew { .. }));
+}
+
+#[test]
 fn a_grant_to_an_earlier_life_is_ignored() {
     let ((_, grant), (mut restarted, _)) = (asking(0), asking(1));
     restarted.handle(grant, at(1));
