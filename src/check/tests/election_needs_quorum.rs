@@ -81,7 +81,7 @@ fn time_in_which_the_node_did_not_run_does_not_count() {
     change(&mut paused, 5800..5810, "resume", json!({"nodes": ["n3"]}));
     let mut starved = usurper(started(), isolated(), 6000);
     starved.record(5900, "info", "starved", &json!({"since": 5100 * MS}));
-    assert_eq!([paused, starved, usurper(started_at(2), isolated(), 6000)].map(verdict), [Passed; 3]);
+    assert_eq!([paused, starved, usurper(started_at(2), isolated(), 6000)].map(verdict), [Inconclusive; 3]);
 }
 
 #[test]
