@@ -34,6 +34,9 @@ const AT_ONCE: usize = 8;
 /// How long the controller gets to end the run after a node's container has gone, before the keeper does.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How much is kept of what a node's container prints.
+const LAST_BYTES: usize = 1000;
+
 /// The launcher's lines after the assignment. It closes when the launcher goes.
 type Input = mpsc::UnboundedReceiver<String>;
 
@@ -145,12 +148,14 @@ async fn listening(controller: &mut AttachContainerResults) -> Result<()> {
 
 /// Waits until a node's container ends, and gives the end of what its agent printed.
 async fn last_words(mut node: AttachContainerResults) -> String {
-    let mut last = None;
+    // The engine may hand over one line in several pieces.
+    let mut tail = Vec::new();
     while let Some(Ok(output)) = node.output.next().await {
-        last = Some(output.to_string());
+        tail.extend_from_slice(output.as_ref());
+        tail.drain(..tail.len().saturating_sub(LAST_BYTES));
     }
-    match last {
-        Some(words) => text::printable(&text::excerpt(words.trim().trim_start_matches("error: "), 500)),
+    match String::from_utf8_lossy(&tail).trim().lines().last() {
+        Some(line) => text::printable(line.trim_start_matches("error: ")),
         None => "see whether something stopped it, or memory ran out".to_owned(),
     }
 }
