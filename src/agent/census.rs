@@ -1,9 +1,9 @@
 //! What the kernel says of the node's processes: the evidence that a fault has landed.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::reach::Reach;
+use super::stat::{Stat, numbered};
 
 /// The state of some processes' threads.
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ impl Census {
         for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| among.has(*pid)) {
             let mut lives = false;
             for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
-                match fs::read(thread.join("stat")).ok().as_deref().and_then(state) {
+                match Stat::read(&thread).map(|stat| stat.state) {
                     Some(b'Z' | b'X') | None => continue,
                     Some(b'T') => census.stopped_threads += 1,
                     Some(b't') if is_paused(tid) => census.stopped_threads += 1,
@@ -40,25 +40,5 @@ impl Census {
             census.processes += usize::from(lives);
         }
         Ok(census)
-    }
-}
-
-/// The entries of a folder whose names are numbers.
-pub(super) fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
-    Ok(fs::read_dir(folder)?
-        .flatten()
-        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
-}
-
-/// The state follows the name, which is in brackets and may hold anything.
-fn state(stat: &[u8]) -> Option<u8> {
-    stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2).copied()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_process_cannot_fake_its_state_with_its_name() {
-        assert_eq!(super::state(b"7 (a) T (b) S 1 7 7"), Some(b'S'));
     }
 }

@@ -5,13 +5,17 @@
 
 mod bpf;
 mod census;
+mod child;
 pub mod clock;
 pub mod disk;
+mod inquiry;
 mod output;
 mod processes;
 pub mod protocol;
 mod reach;
 mod spawn;
+pub mod stat;
+mod watch;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, UdpSocket};
@@ -99,8 +103,8 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
         }
-        Order::Install { programs, files, clock } => {
-            processes.install(programs, &files, clock)?;
+        Order::Install { programs, files, watches, clock } => {
+            processes.install(programs, &files, &watches, clock)?;
             disk.note_installed()?;
         }
         Order::Start(name) => effect.processes = processes.start(name.as_deref())?,
@@ -110,6 +114,8 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
         Order::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
         Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
         Order::Run(program) => processes.run(program)?,
+        Order::Ask(question) => processes.ask(&question)?,
+        Order::Recall { watch, known } => effect.recollection = Some(processes.recall(&watch, known)?),
         Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
         Order::Disk(order) => effect.disk = disk.obey(order)?,
         Order::Knock(addresses) => {

@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::protocol::Report;
+use super::spawn::Streams;
+use super::watch::Watcher;
 
 const LONGEST_LINE_BYTES: usize = 16 << 10;
 const MOST_BYTES: usize = 32 << 20;
@@ -21,17 +23,37 @@ pub struct Output {
     writer: PipeWriter,
     partial: Vec<u8>,
     kept_bytes: usize,
+    /// They see every line, even past the limit.
+    pub watchers: Vec<Watcher>,
+}
+
+/// A pipe whose reader never waits.
+pub fn pipe() -> std::io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = std::io::pipe()?;
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok((reader, writer))
 }
 
 impl Output {
     pub fn new(program: &str) -> std::io::Result<Self> {
-        let (reader, writer) = std::io::pipe()?;
-        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { program: program.to_owned(), reader, writer, partial: Vec::new(), kept_bytes: 0 })
+        let (reader, writer) = pipe()?;
+        Ok(Self {
+            program: program.to_owned(),
+            reader,
+            writer,
+            partial: Vec::new(),
+            kept_bytes: 0,
+            watchers: Vec::new(),
+        })
     }
 
-    pub fn writer(&self) -> std::io::Result<PipeWriter> {
-        self.writer.try_clone()
+    /// For a program that reads nothing, and prints everything here.
+    pub fn streams(&self) -> std::io::Result<Streams> {
+        Ok(Streams {
+            input: None,
+            output: self.writer.try_clone()?.into(),
+            errors: self.writer.try_clone()?.into(),
+        })
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {
@@ -40,9 +62,11 @@ impl Output {
 
     /// Reads as much as a pipe holds and no more, so that a flood cannot keep the agent from its orders.
     pub fn drain(&mut self, reports: &mut Vec<Report>) {
-        let mut buffer = [0; 64 << 10];
-        let length = self.reader.read(&mut buffer).unwrap_or(0);
-        for piece in buffer[..length].split_inclusive(|byte| *byte == b'\n') {
+        let mut bytes = Vec::new();
+        let room = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
+        // The error is that the pipe is empty, and what came before it is kept.
+        _ = (&self.reader).take(room as u64).read_to_end(&mut bytes);
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend(piece);
             if piece.ends_with(b"\n") || self.partial.len() >= LONGEST_LINE_BYTES {
                 self.flush(reports);
@@ -52,12 +76,16 @@ impl Output {
 
     /// Reports the line so far, finished or not.
     pub fn flush(&mut self, reports: &mut Vec<Report>) {
-        if !self.partial.is_empty() && self.kept_bytes <= MOST_BYTES {
+        if self.partial.is_empty() {
+            return;
+        }
+        let line = String::from_utf8_lossy(&self.partial);
+        let line = line.trim_end_matches(['\n', '\r']);
+        self.watchers.iter_mut().for_each(|watcher| watcher.see(line));
+        if self.kept_bytes <= MOST_BYTES {
             self.kept_bytes += self.partial.len() + LINE_OVERHEAD_BYTES;
             let text = match self.kept_bytes {
-                0..=MOST_BYTES => {
-                    String::from_utf8_lossy(&self.partial).trim_end_matches(['\n', '\r']).to_owned()
-                }
+                0..=MOST_BYTES => line.to_owned(),
                 _ => format!(
                     "[dethrone keeps {} MiB of a program's output, and drops the rest]",
                     MOST_BYTES >> 20

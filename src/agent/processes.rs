@@ -15,12 +15,15 @@ use nix::unistd::Pid;
 
 use super::Surroundings;
 use super::census::Census;
+use super::child::{Child, describe};
 use super::clock::{NodeClock, Origin, READER_COMMAND};
+use super::inquiry::Inquiry;
 use super::output::Output;
-use super::protocol::Report;
+use super::protocol::{Question, Recollection, Report};
 use super::reach::Reach;
+use super::watch::Watcher;
 use crate::model::{ClockFault, ClockReading};
-use crate::workload::{DATA_DIR, Program, Start};
+use crate::workload::{DATA_DIR, Program, Start, Watch};
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -30,39 +33,11 @@ const GLANCE: Duration = Duration::from_micros(500);
 /// Traced threads may stop as fast as they are let go, and orders and output must get their turn.
 const REAPED_AT_ONCE: usize = 256;
 
-#[derive(Debug)]
-struct Child {
-    program: Program,
-    output: Output,
-    pid: Option<Pid>,
-    /// Whether it is a command that runs once, and whether it has been asked to end.
-    runs_once: bool,
-    is_leaving: bool,
-    ending: Option<ExitStatus>,
-}
-
-impl Child {
-    fn new(program: Program, runs_once: bool) -> Result<Self> {
-        Ok(Self {
-            output: Output::new(&program.name)?,
-            program,
-            pid: None,
-            runs_once,
-            is_leaving: false,
-            ending: None,
-        })
-    }
-
-    /// Whether an order about this name, or about the node's own programs, means it.
-    fn is_meant(&self, name: Option<&str>) -> bool {
-        name.map_or(!self.runs_once, |name| self.program.name == name)
-    }
-}
-
 /// The node's programs, and through `/proc` all that they have started.
 pub struct Processes {
     surroundings: Surroundings,
     children: Vec<Child>,
+    inquiries: Vec<Inquiry>,
     clock: Option<NodeClock>,
     changes: SignalFd,
     /// Whether the last reaping stopped at its limit.
@@ -78,6 +53,7 @@ impl Processes {
         Ok(Self {
             surroundings,
             children: Vec::new(),
+            inquiries: Vec::new(),
             clock: None,
             changes,
             has_backlog: false,
@@ -89,6 +65,7 @@ impl Processes {
         &mut self,
         programs: Vec<Program>,
         files: &BTreeMap<String, String>,
+        watches: &[Watch],
         clock: Option<Origin>,
     ) -> Result<()> {
         self.clock = clock.map(NodeClock::new).transpose()?;
@@ -101,7 +78,10 @@ impl Processes {
             made.try_for_each(|path| self.surroundings.hand_over(path))?;
         }
         for program in programs {
-            self.children.push(Child::new(program, false)?);
+            let mut child = Child::new(program, false)?;
+            let own = watches.iter().filter(|watch| watch.process == child.program.name);
+            child.output.watchers = own.map(|watch| Watcher::new(&watch.pattern)).collect::<Result<_>>()?;
+            self.children.push(child);
         }
         Ok(())
     }
@@ -112,12 +92,18 @@ impl Processes {
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.children.iter().map(|child| child.output.source())
+        self.children
+            .iter()
+            .map(|child| child.output.source())
+            .chain(self.inquiries.iter().flat_map(Inquiry::sources))
     }
 
     /// Does what is due. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
         let limit = self.clock.as_mut().and_then(NodeClock::tick);
+        let returns = self.children.iter().filter(|child| !child.is_paused).filter_map(|child| child.returns);
+        let due = returns.chain(self.inquiries.iter().map(|inquiry| inquiry.deadline));
+        let limit = due.map(|due| due.saturating_duration_since(Instant::now())).chain(limit).min();
         if self.has_backlog { Some(Duration::ZERO) } else { limit }
     }
 
@@ -127,6 +113,18 @@ impl Processes {
         for child in self.children.iter_mut().filter(|_| has_output) {
             child.output.drain(&mut self.reports);
         }
+        self.inquiries.iter_mut().filter(|_| has_output).for_each(Inquiry::drain);
+        self.reports.extend(
+            self.inquiries.extract_if(.., |inquiry| inquiry.is_spent()).map(|inquiry| inquiry.end(None)),
+        );
+        let is_due =
+            |child: &&mut Child| !child.is_paused && child.returns.is_some_and(|due| due <= Instant::now());
+        for child in self.children.iter_mut().filter(is_due) {
+            if let Err(error) = child.start(&self.surroundings, self.clock.as_mut()) {
+                let (program, how) = (child.program.name.clone(), format!("did not come back: {error:#}"));
+                self.reports.push(Report::Exit { program, how, expected: false });
+            }
+        }
         self.reports.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Report::Late));
         Ok(std::mem::take(&mut self.reports))
     }
@@ -135,8 +133,7 @@ impl Processes {
         self.reap()?;
         let mut started = 0;
         for child in self.children.iter_mut().filter(|child| child.is_meant(name) && child.pid.is_none()) {
-            child.pid = Some(self.surroundings.spawn(&child.program, &child.output, self.clock.as_mut())?);
-            (child.is_leaving, child.ending) = (false, None);
+            child.start(&self.surroundings, self.clock.as_mut())?;
             started += 1;
         }
         Ok(started)
@@ -149,6 +146,41 @@ impl Processes {
         self.children.retain(|child| child.program.name != name);
         self.children.push(Child::new(program, true)?);
         self.start(Some(&name)).map(drop)
+    }
+
+    pub fn ask(&mut self, question: &Question) -> Result<()> {
+        self.inquiries.push(Inquiry::begin(question, &self.surroundings, self.clock.as_mut())?);
+        Ok(())
+    }
+
+    /// Every line that was printed before this call counts, so that a late one cannot make an old answer look new.
+    pub fn recall(&mut self, watch: &Watch, known: Option<u64>) -> Result<Recollection> {
+        self.reap()?;
+        let child = self.children.iter_mut().find(|child| child.program.name == watch.process);
+        let child = child.context("there is no such process")?;
+        child.output.drain(&mut self.reports);
+        let watcher = child.output.watchers.iter().find(|watcher| watcher.pattern.as_str() == watch.pattern);
+        Ok(watcher.context("no such watch was installed")?.recall(known, child.silence()))
+    }
+
+    /// Ends the clients' commands before a fault of the whole node, which would otherwise count them as its own.
+    /// Returns how many programs are between two lives, and so take the fault with no process to show for it.
+    fn clear_for_fault(&mut self, name: Option<&str>) -> Result<usize> {
+        for inquiry in std::mem::take(&mut self.inquiries) {
+            if name.is_some() {
+                self.inquiries.push(inquiry);
+                continue;
+            }
+            let pid = inquiry.pid;
+            self.reports.push(inquiry.end(None));
+            self.until("end a client's command", |_| Ok(kill(pid, None).err()))?;
+        }
+        self.reap()?;
+        Ok(self.children.iter().filter(|child| child.is_meant(name) && child.returns.is_some()).count())
+    }
+
+    fn each(&mut self, name: Option<&str>, change: fn(&mut Child)) {
+        self.children.iter_mut().filter(|child| child.is_meant(name)).for_each(change);
     }
 
     pub fn terminate(&mut self, name: Option<&str>) -> usize {
@@ -168,7 +200,9 @@ impl Processes {
     }
 
     pub fn pause(&mut self, name: Option<&str>) -> Result<usize> {
-        self.signal_until(self.reach(name), Signal::SIGSTOP, |census| {
+        let between_lives = self.clear_for_fault(name)?;
+        self.each(name, |child| child.is_paused = true);
+        let stopped = self.signal_until(self.reach(name), Signal::SIGSTOP, |census| {
             // The kernel hands a process's signal to one thread, which may be blocked. With one of its own
             // waiting for it, a blocked thread is as good as stopped.
             for (pid, tid) in &census.unstopped {
@@ -176,15 +210,18 @@ impl Processes {
                 unsafe { libc::syscall(libc::SYS_tgkill, *pid, *tid, libc::SIGSTOP) };
             }
             census.running_threads == 0
-        })
+        })?;
+        Ok(stopped + between_lives)
     }
 
     pub fn resume(&mut self, name: Option<&str>) -> Result<usize> {
+        self.each(name, |child| child.is_paused = false);
         self.signal_until(self.reach(name), Signal::SIGCONT, |census| census.stopped_threads == 0)
     }
 
     pub fn crash(&mut self, name: Option<&str>) -> Result<usize> {
-        self.reap()?;
+        let between_lives = self.clear_for_fault(name)?;
+        self.each(name, |child| child.returns = None);
         let mut reach = self.reach(name);
         // Freeze first, or a child could see its parent die and hand over gracefully.
         reach.signal(Signal::SIGSTOP)?;
@@ -195,7 +232,7 @@ impl Processes {
             child.output.drain(&mut self.reports);
             child.output.flush(&mut self.reports);
         }
-        Ok(killed)
+        Ok(killed + between_lives)
     }
 
     /// Changes the clock, then has a new process of the node read it, even if the others are paused.
@@ -205,9 +242,9 @@ impl Processes {
         let words = vec!["dethrone".to_owned(), READER_COMMAND.to_owned(), self.clock()?.reader_argument()];
         // A library that the image preloads is not for our binary.
         let env = BTreeMap::from([("LD_PRELOAD".to_owned(), String::new())]);
-        let reader = Program { name: "clock".to_owned(), start: Start::Command(words), env };
+        let reader = Program::new("clock", Start::Command(words), env);
         let mut output = Output::new(&reader.name)?;
-        let pid = self.surroundings.spawn(&reader, &output, self.clock.as_mut())?;
+        let pid = self.surroundings.spawn(&reader, output.streams()?, self.clock.as_mut())?;
         self.until("read the clock", |_| Ok(kill(pid, None).err()))?;
         let mut lines = Vec::new();
         output.drain(&mut lines);
@@ -283,24 +320,13 @@ impl Processes {
             if libc::WIFSTOPPED(status) {
                 continue;
             }
-            if let Some(child) = self.children.iter_mut().find(|child| child.pid == Some(Pid::from_raw(pid)))
-            {
-                (child.pid, child.ending) = (None, Some(ExitStatus::from_raw(status)));
-                child.output.drain(&mut self.reports);
-                child.output.flush(&mut self.reports);
-                if !child.runs_once && !child.is_leaving {
-                    let how = describe(ExitStatus::from_raw(status));
-                    self.reports.push(Report::Exit { program: child.program.name.clone(), how });
-                }
+            let (pid, status) = (Pid::from_raw(pid), ExitStatus::from_raw(status));
+            if let Some(child) = self.children.iter_mut().find(|child| child.pid == Some(pid)) {
+                child.see_end(status, &mut self.reports);
             }
+            let ended = self.inquiries.extract_if(.., |inquiry| inquiry.pid == pid);
+            self.reports.extend(ended.map(|inquiry| inquiry.end(Some(status))));
         }
         Ok(())
-    }
-}
-
-fn describe(status: ExitStatus) -> String {
-    match status.code() {
-        Some(code) => format!("exited with code {code}"),
-        None => format!("was ended by {status}"),
     }
 }

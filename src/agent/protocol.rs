@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::clock::Origin;
 use super::disk::{DiskEffect, DiskOrder};
 use crate::model::{ClockFault, ClockReading};
-use crate::workload::Program;
+use crate::workload::{Program, Watch};
+
+/// The name of the abstract socket, in the controller's network namespace, that a driver's streams lead to.
+pub const DRIVER_SOCKET: &str = "dethrone-driver";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -28,6 +31,7 @@ pub enum Order {
     Install {
         programs: Vec<Program>,
         files: BTreeMap<String, String>,
+        watches: Vec<Watch>,
         clock: Option<Origin>,
     },
     /// Start what is not running. This and the next five are about the program of one name, with its
@@ -42,6 +46,14 @@ pub enum Order {
     Count(Option<String>),
     /// Start a program that runs once.
     Run(Program),
+    /// Start a command for a client. A [`Report::Answer`] follows when it is over.
+    Ask(Question),
+    /// Take in all that a program has printed, and tell of the lines that an installed watch has found, but for
+    /// the first `known`.
+    Recall {
+        watch: Watch,
+        known: Option<u64>,
+    },
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),
     Disk(DiskOrder),
@@ -56,9 +68,52 @@ pub enum Report {
     /// A timed wait has been overdue for this long, in real time.
     Late(Duration),
     /// A line of a program's output.
-    Log { program: String, text: String },
+    Log {
+        program: String,
+        text: String,
+    },
     /// A program ended though nobody killed it.
-    Exit { program: String, how: String },
+    /// One that is `expected` is started again.
+    Exit {
+        program: String,
+        how: String,
+        expected: bool,
+    },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub id: u64,
+    pub program: Program,
+    /// When it is killed, in real time.
+    pub limit: Duration,
+    pub most_bytes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Printed {
+        status: i32,
+        stdout_base64: String,
+        stderr: String,
+    },
+    /// It printed more than it may.
+    Flood,
+    Killed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recollection {
+    /// How many lines there have been.
+    pub count: u64,
+    /// Those that were the last for a while, since the known ones.
+    pub passed: Vec<String>,
+    /// The last, or why the program cannot be taken to stand by it.
+    pub present: Result<String, String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -69,6 +124,7 @@ pub struct Effect {
     /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
     pub ending: Option<Result<(), String>>,
     pub disk: DiskEffect,
+    pub recollection: Option<Recollection>,
 }
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

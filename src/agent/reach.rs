@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::census::numbered;
+use super::stat::{Stat, numbered};
 
 #[derive(Debug)]
 pub enum Reach {
@@ -31,7 +31,8 @@ impl Reach {
             Self::Node => vec![-1],
             Self::Family(pids) => {
                 let processes = Vec::from_iter(
-                    numbered(Path::new("/proc"))?.filter_map(|(pid, folder)| Some((pid, parent(&folder)?))),
+                    numbered(Path::new("/proc"))?
+                        .filter_map(|(pid, folder)| Some((pid, Stat::read(&folder)?.parent))),
                 );
                 while let Some((child, _)) =
                     processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))
@@ -44,9 +45,4 @@ impl Reach {
         let outcomes = pids.into_iter().map(|pid| kill(Pid::from_raw(pid), signal));
         Ok(outcomes.filter(|outcome| *outcome != Err(Errno::ESRCH)).collect::<nix::Result<()>>()?)
     }
-}
-
-fn parent(folder: &Path) -> Option<i32> {
-    let stat = std::fs::read(folder.join("stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }

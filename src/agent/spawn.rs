@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow, bail};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
 use super::clock::NodeClock;
-use super::output::Output;
 use crate::workload::{DATA_DIR, Program, Start};
 
 /// What the runtime gives the node's programs.
@@ -40,20 +41,32 @@ pub struct User {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
+    /// Whether programs only see themselves as this user, in a user namespace of their own, and stay the agent's
+    /// user to the rest of the machine. That takes no privilege.
+    pub is_guise: bool,
+}
+
+/// Where a program reads and prints.
+pub struct Streams {
+    pub input: Option<OwnedFd>,
+    pub output: OwnedFd,
+    pub errors: OwnedFd,
 }
 
 impl Surroundings {
     /// Makes a file the programs' own.
     pub(super) fn hand_over(&self, path: &Path) -> std::io::Result<()> {
-        self.user
-            .as_ref()
-            .map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
+        self.owner().map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
+    }
+
+    fn owner(&self) -> Option<&User> {
+        self.user.as_ref().filter(|user| !user.is_guise)
     }
 
     pub(super) fn spawn(
         &self,
         program: &Program,
-        output: &Output,
+        streams: Streams,
         clock: Option<&mut NodeClock>,
     ) -> Result<Pid> {
         let (words, dir) = match (&program.start, &self.image) {
@@ -71,15 +84,19 @@ impl Surroundings {
         let mut command = Command::new(&start[0]);
         command.arg0(name).args(&start[1..]).args(arguments).current_dir(dir).process_group(0);
         command.env_clear().envs(&self.env).envs(&program.env);
-        let pipe = output.writer()?;
-        if let Some(user) = &self.user {
+        for (user, pipe) in
+            self.owner().into_iter().flat_map(|user| [(user, &streams.output), (user, &streams.errors)])
+        {
             // Many images log by opening /dev/stdout, which only the pipe's owner may.
-            std::os::unix::fs::fchown(&pipe, Some(user.uid), Some(user.gid))?;
+            std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid))?;
         }
-        command.stdin(Stdio::null()).stdout(pipe.try_clone()?).stderr(pipe);
+        command
+            .stdin(streams.input.map_or(Stdio::null(), Into::into))
+            .stdout(streams.output)
+            .stderr(streams.errors);
         let user = self.user.clone();
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
-        unsafe { command.pre_exec(move || Ok(prepare(user.as_ref())?)) };
+        unsafe { command.pre_exec(move || prepare(user.as_ref())) };
         let spawned = match clock {
             Some(clock) => clock.spawn(command),
             None => command.spawn().map(|child| Pid::from_raw(child.id() as i32)),
@@ -112,12 +129,21 @@ impl Surroundings {
 }
 
 /// Runs in the child, just before it becomes the program.
-fn prepare(user: Option<&User>) -> nix::Result<()> {
+fn prepare(user: Option<&User>) -> std::io::Result<()> {
     SigSet::empty().thread_set_mask()?;
-    if let Some(user) = user {
-        setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
-        setgid(Gid::from_raw(user.gid))?;
-        setuid(Uid::from_raw(user.uid))?;
+    match user {
+        Some(user) if user.is_guise => {
+            unshare(CloneFlags::CLONE_NEWUSER)?;
+            std::fs::write("/proc/self/setgroups", "deny")?;
+            std::fs::write("/proc/self/uid_map", format!("{} 0 1", user.uid))?;
+            std::fs::write("/proc/self/gid_map", format!("{} 0 1", user.gid))?;
+        }
+        Some(user) => {
+            setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
+            setgid(Gid::from_raw(user.gid))?;
+            setuid(Uid::from_raw(user.uid))?;
+        }
+        None => {}
     }
     Ok(())
 }

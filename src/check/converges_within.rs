@@ -8,7 +8,8 @@ use std::ops::Range;
 use super::run::{Run, invoked_in};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
-use crate::history::Call;
+use crate::history::{Action, Call, Change};
+use crate::model::Links;
 use crate::model::duration::{length, moment};
 
 /// A time without any fault, after one.
@@ -55,7 +56,14 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
 
 fn peaces(run: &Run) -> Vec<Peace> {
     let changes = &run.group.history.nemesis.changes;
-    let Some(fault) = changes.iter().find(|change| change.is_fault() && change.landed) else {
+    // A cut from the clients alone gives the nodes nothing to recover from.
+    let spares_nodes = |change: &Change| {
+        change.action == Action::Partition
+            && change.links.iter().chain(&change.disturbed).flat_map(Links::cuts).next().is_none()
+    };
+    let Some(fault) =
+        changes.iter().find(|change| change.is_fault() && change.landed && !spares_nodes(change))
+    else {
         return Vec::new();
     };
     let end = run.group.calls.last().map_or(0, |call| call.invoked);

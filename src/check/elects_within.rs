@@ -19,7 +19,7 @@ const PATIENCE_FAILOVERS: u64 = 3;
 
 pub fn check(run: &Run, bound: u64) -> Outcome {
     let group = run.group;
-    let writes = group.calls.iter().any(|call| call.is_write());
+    let writes = run.tries_writes;
     let is_attempt = |call: &&Call| if writes { call.is_write() } else { call.kind == Kind::Probe };
     let trial = Trial {
         run,

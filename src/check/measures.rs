@@ -1,11 +1,14 @@
 //! What is counted and timed in every history. No verdict on a property rests on it.
 
+use std::collections::BTreeMap;
+
 use super::group::Group;
 use super::reign::Tenure;
 use super::stretch::Stretches;
 use super::{one_leader_at_a_time, vacancy};
 use crate::history::{Action, Change, History, Kind, Phase, Symbol, Traffic};
 use crate::model::Epoch;
+use crate::model::slot::Redirect;
 
 /// Times are in nanoseconds.
 #[derive(Debug, Default)]
@@ -24,6 +27,8 @@ pub struct Measures {
     pub probes: usize,
     pub writes: Writes,
     pub unreadable: usize,
+    /// How often routed clients were sent away, for each reason that occurred.
+    pub redirects: BTreeMap<Redirect, usize>,
     /// `None` unless the history has a run's counts.
     pub packets: Option<Packets>,
 }
@@ -80,6 +85,7 @@ impl Measures {
             elections: groups.iter().flat_map(elections).collect(),
             faults_landed: faults().filter(|fault| fault.landed).count(),
             faults_not_landed: faults().filter(|fault| !fault.landed).count(),
+            redirects: history.clients.redirects.iter().map(|(kind, (count, _))| (*kind, *count)).collect(),
             ..Self::default()
         };
         measures.elections.sort_by_key(|election| election.time);

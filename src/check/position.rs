@@ -70,7 +70,11 @@ fn recovered(run: &Run, node: usize, trouble: Range<u64>) -> u64 {
     let Some(answer) = answer else { return u64::MAX };
     // A follower that has passed a write on has shown that the link works.
     let is_passed_on = |call: &&&Call| {
-        call.node == answer.node && call.is_write() && call.is_ok() && call.leader != Some(call.node)
+        run.tries_writes
+            && call.node == answer.node
+            && call.is_write()
+            && call.is_ok()
+            && call.leader != Some(call.node)
     };
     let write = invoked_in(&run.group.calls, trouble.end..latest).iter().find(is_passed_on);
     write.map_or(latest, |write| write.completed.min(latest)).max(answer.completed)

@@ -25,6 +25,8 @@ pub struct Run<'g, 'h> {
     pub numbers: HashMap<Symbol, usize>,
     pub periods: Vec<Period>,
     pub starved: Stretches,
+    /// Whether clients try writes. Those to a witness come only when a node sees fit, so they test no node.
+    pub tries_writes: bool,
 }
 
 impl<'g, 'h> Run<'g, 'h> {
@@ -51,6 +53,7 @@ impl<'g, 'h> Run<'g, 'h> {
                 .collect(),
             periods: conditions::periods(history),
             starved: Stretches::starved(history),
+            tries_writes: !setup.witness && group.calls.iter().any(|call| call.is_write()),
         })
     }
 
@@ -84,7 +87,6 @@ impl<'g, 'h> Run<'g, 'h> {
     /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.
     pub fn start_ups(&self) -> Vec<Range<u64>> {
         let (history, mut stretches) = (self.group.history, Vec::new());
-        let writes = self.group.calls.iter().any(|call| call.is_write());
         let restarts = history.nemesis.changes.iter().filter(|change| change.action == Action::Restart);
         for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
             let later = invoked_in(&self.group.calls, restart.began..u64::MAX);
@@ -94,7 +96,7 @@ impl<'g, 'h> Run<'g, 'h> {
                 // Nobody asks a support node, so only a leader shows that it is back.
                 let answer = later.iter().find(|call| match is_candidate {
                     true => Some(call.node) == node && call.is_ok(),
-                    false if writes => call.is_write() && call.is_ok(),
+                    false if self.tries_writes => call.is_write() && call.is_ok(),
                     false => call.leads,
                 });
                 stretches.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));

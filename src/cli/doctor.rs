@@ -1,15 +1,14 @@
 //! `dethrone doctor`: finds out what works on this machine by trying it.
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::output::print;
 use super::{Exit, Failure};
 use crate::agent::clock;
-use crate::controller::Assignment;
+use crate::controller::{Assignment, Task};
 use crate::launcher::{self, Outcome, Runtime};
 use crate::model::duration;
-use crate::workload::{self, Choices};
+use crate::workload;
 
 /// Succeeds if any runtime works.
 pub fn main() -> Result<Exit, Failure> {
@@ -70,17 +69,11 @@ enum Extra {
 /// Makes a cluster's containers and removes them again, without starting its programs.
 fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
     let assignment = Assignment {
-        workload: workload::BUILT_IN.find("raft")?,
-        choices: Choices::default(),
-        plan: None,
         has_clocks: extra == Extra::Clocks,
         has_disks: extra == Extra::Disks,
-        captures: false,
-        seed: 0,
-        duration: Duration::ZERO,
-        results: PathBuf::new(),
+        ..Assignment::new(workload::BUILT_IN.find("raft")?, Task::Rehearse)
     };
-    Ok(launcher::launch(runtime, &assignment, None))
+    Ok(launcher::launch(runtime, &assignment, None, None))
 }
 
 fn tell(subject: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {

@@ -1,17 +1,25 @@
 //! `dethrone list`: what is built in.
 
+use std::collections::BTreeSet;
+
 use super::output::print;
 use super::{Exit, Failure};
-use crate::model::Property;
+use crate::model::{Property, text};
 use crate::nemesis::{self, Plan};
-use crate::workload::{self, Outline};
+use crate::workload::{self, Choices, Outline, Workload};
 
 pub fn main() -> Result<Exit, Failure> {
     let row = |name: &str, description: &str| format!("  {name:<32}{description}\n");
-    let mut listing = "Workloads (dethrone run NAME)\n".to_owned();
+    let mut listing =
+        "Workloads (dethrone run NAME); each can run here unless it says otherwise\n".to_owned();
     for source in workload::BUILT_IN.all() {
         let outline = Outline::of(&source)?;
         listing += &row(&source.name, &outline.description);
+        let workload = Workload::load(&source, &Choices::default())?;
+        let lacking = BTreeSet::from_iter(workload.unmet_needs().into_iter().map(|need| &need.from));
+        if !lacking.is_empty() {
+            listing += &row("  cannot run here", &format!("install {}", text::listed(lacking, 5)));
+        }
         listing
             .extend(outline.variants.iter().map(|(name, about)| row(&format!("  --variant {name}"), about)));
     }

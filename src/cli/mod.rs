@@ -4,9 +4,12 @@ mod check;
 mod clean;
 mod doctor;
 mod exit;
+mod init;
 mod list;
 mod output;
 mod run;
+mod subject;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,7 @@ const AFTER_HELP: &str = "\
 Examples:
   dethrone run raft
   dethrone run raft --variant acks-before-commit --nemesis isolate-leader
+  dethrone init my-service.toml && dethrone try my-service.toml
   dethrone run my-service.toml --nodes 5 --duration 1m
   dethrone check results/latest
 
@@ -41,6 +45,10 @@ struct Cli {
 enum Command {
     /// Start a cluster, disturb it, heal it, and check what happened
     Run(run::Arguments),
+    /// Start a cluster with no faults, and show each reply beside what was read from it
+    Try(trial::Arguments),
+    /// Write a commented workload to start from
+    Init(init::Arguments),
     /// Check saved histories
     Check(check::Arguments),
     /// Show the built-in workloads, plans and properties
@@ -71,12 +79,15 @@ fn dispatch() -> Result<Exit, Failure> {
     match std::env::args_os().nth(1).as_deref().and_then(|word| word.to_str()) {
         Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
         Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
+        Some(sandbox::SHELL_COMMAND) => sandbox::shell_main()?,
         Some(launcher::docker::KEEPER_COMMAND) => launcher::docker::keeper_main()?,
         Some(controller::DOCKER_COMMAND) => controller::docker_main()?,
         Some(docker::NODE_COMMAND) => docker::node_main()?,
         Some(clock::READER_COMMAND) => clock::reader_main()?,
         _ => match Cli::parse().command {
             Command::Run(arguments) => return run::main(arguments),
+            Command::Try(arguments) => return trial::main(arguments),
+            Command::Init(arguments) => return init::main(arguments),
             Command::Check(arguments) => return check::main(arguments),
             Command::List => return list::main(),
             Command::Doctor => return doctor::main(),

@@ -1,34 +1,58 @@
-//! The clients: a prober and writers pinned to every candidate, on both sides of every cut.
+//! The clients: for each group, a prober and writers pinned to every candidate, on both sides of every cut.
 
-mod http;
-mod names;
+mod outcome;
+mod router;
 mod session;
+mod transport;
+mod witness;
 mod writers;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use anyhow::Result;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::history::{Function, Phase};
+use crate::cluster::{Cluster, Remote};
+use crate::history::Phase;
 use crate::journal::Journal;
-use crate::model::Node;
-use crate::workload::{Member, Workload};
-use session::Session;
+use crate::model::{Node, Process};
+use crate::workload::{Member, Request, Workload};
+use session::{Errand, Session};
+use transport::driver::Driver;
 use writers::Command;
 
 /// What all clients of a run have in common.
 struct Shared {
     workload: Arc<Workload>,
     journal: Journal,
+    /// The agent of each node.
+    remotes: Vec<Arc<Remote>>,
+    driver: Option<Driver>,
+    /// Whether the launcher wants each request and its reply.
+    shows_exchanges: bool,
     next_process: AtomicU64,
     next_value: AtomicU64,
 }
 
 impl Shared {
+    fn new_process(&self) -> Process {
+        Process(self.next_process.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn new_value(&self) -> u64 {
+        self.next_value.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Each candidate's position with each group.
+    fn posts(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.candidates()
+            .flat_map(|(position, _)| self.workload.group_numbers().map(move |group| (position, group)))
+    }
+
     /// The nodes that are probed and written to, with their positions.
     fn candidates(&self) -> impl Iterator<Item = (usize, &Member)> {
         self.workload.members.iter().enumerate().filter(|(_, member)| member.is_candidate)
@@ -40,48 +64,61 @@ pub struct Clients {
     shared: Arc<Shared>,
     probers: JoinSet<()>,
     writers: JoinSet<()>,
-    commands: Vec<(Node, mpsc::UnboundedSender<Command>)>,
+    /// For each set of writers, the node that it is pinned to, if any.
+    commands: Vec<(Option<Node>, mpsc::UnboundedSender<Command>)>,
 }
 
 impl Clients {
-    pub fn new(workload: Arc<Workload>, journal: Journal) -> Self {
-        let shared =
-            Shared { workload, journal, next_process: AtomicU64::new(0), next_value: AtomicU64::new(1) };
-        Self {
-            shared: Arc::new(shared),
-            probers: JoinSet::new(),
-            writers: JoinSet::new(),
-            commands: Vec::new(),
+    /// Starts the driver and the witness, where the workload has them. No node is asked anything yet.
+    pub async fn new(
+        workload: Arc<Workload>,
+        cluster: &Cluster,
+        journal: Journal,
+        shows_exchanges: bool,
+    ) -> Result<Self> {
+        let driver = match cluster.remotes.get(workload.members.len()) {
+            Some(remote) => Some(Driver::start(remote.clone()).await?),
+            None => None,
+        };
+        let (next_process, next_value, remotes) =
+            (AtomicU64::new(0), AtomicU64::new(1), cluster.remotes.clone());
+        let shared = Arc::new(Shared {
+            workload,
+            journal,
+            remotes,
+            driver,
+            shows_exchanges,
+            next_process,
+            next_value,
+        });
+        if let Some(terms) = shared.workload.witness {
+            witness::serve(shared.clone(), terms).await?;
         }
+        Ok(Self { shared, probers: JoinSet::new(), writers: JoinSet::new(), commands: Vec::new() })
     }
 
-    /// Asks the node at `position` the workload's readiness question, if it has one. Not recorded.
-    pub async fn check_ready(&self, position: usize) -> Result<(), String> {
-        let member = &self.shared.workload.members[position];
-        let Some(ready) = &member.ready else { return Ok(()) };
-        let outcome = Session::new(&self.shared, position).ask(ready, &member.scope).await;
-        if outcome.reading.phase == Phase::Ok { Ok(()) } else { Err(outcome.remark) }
+    /// Sends the node at `position` a request of its start-up. Not recorded.
+    pub async fn check(&self, position: usize, request: &Request) -> Result<(), String> {
+        let outcome = Session::new(&self.shared, position, 0).ask(request).await;
+        if outcome.reading.phase == Phase::Ok { Ok(()) } else { Err(outcome.remark()) }
     }
 
     /// What the first node replies to a probe now. Not recorded.
-    pub async fn sample_probe(&self) -> String {
-        let (probe, member) = (&self.shared.workload.probe, &self.shared.workload.members[0]);
-        format!(
-            "{} replies {}",
-            member.name,
-            Session::new(&self.shared, 0).ask(probe, &member.scope).await.remark
-        )
+    pub async fn sample_probe(&self, group: usize) -> String {
+        let workload = &self.shared.workload;
+        let outcome = Session::new(&self.shared, 0, group).ask(&workload.probe).await;
+        format!("{} replies {}", workload.members[0].name, outcome.remark())
     }
 
     pub fn start_probing(&mut self) {
-        for (position, _) in self.shared.candidates() {
+        for (position, group) in self.shared.posts() {
             let shared = self.shared.clone();
             self.probers.spawn(async move {
                 let (probe, clock) = (&shared.workload.probe, shared.journal.clock);
-                let mut session = Session::new(&shared, position);
+                let mut session = Session::new(&shared, position, group);
                 loop {
                     let began = clock.now();
-                    session.perform(Function::Probe, probe, false).await;
+                    session.perform(Errand::Probe, probe).await;
                     clock.sleep(probe.every.saturating_sub(clock.since(began))).await;
                 }
             });
@@ -89,16 +126,24 @@ impl Clients {
     }
 
     pub fn start_writing(&mut self) {
-        for (position, member) in self.shared.candidates() {
+        let shared = &self.shared;
+        for (position, group) in shared.posts() {
             let (commands, receiver) = mpsc::unbounded_channel();
-            self.commands.push((member.name.clone(), commands));
-            self.writers.spawn(writers::run(self.shared.clone(), position, receiver));
+            self.commands.push((Some(shared.workload.members[position].name.clone()), commands));
+            self.writers.spawn(writers::run(shared.clone(), position, group, receiver));
+        }
+        for group in shared.workload.group_numbers() {
+            let (commands, receiver) = mpsc::unbounded_channel();
+            self.commands.push((None, commands));
+            self.writers.spawn(router::run(shared.clone(), group, receiver));
         }
     }
 
     /// Sends writes to some nodes at once, on connections that were opened earlier.
     pub fn queue_writes(&self, nodes: &[Node]) {
-        for (_, commands) in self.commands.iter().filter(|(node, _)| nodes.contains(node)) {
+        for (_, commands) in
+            self.commands.iter().filter(|(node, _)| node.as_ref().is_some_and(|node| nodes.contains(node)))
+        {
             // Without a `[write]` there are no writers to tell.
             let _ = commands.send(Command::Burst);
         }
@@ -110,12 +155,11 @@ impl Clients {
         while self.writers.join_next().await.is_some() {}
     }
 
-    /// Reads every value that a node holds, as text. Only a final read is judged.
-    pub async fn read(&self, node: &Node, is_final: bool) -> Option<HashSet<String>> {
+    /// Reads every value that a node holds of a group, as text. Only a final read is judged.
+    pub async fn read(&self, node: &Node, group: usize, is_final: bool) -> Option<HashSet<String>> {
         let workload = &self.shared.workload;
-        let position = workload.members.iter().position(|member| member.name == *node)?;
-        let mut session = Session::new(&self.shared, position);
-        let values = session.perform(Function::Read, workload.read.as_ref()?, is_final).await.value?;
+        let mut session = Session::new(&self.shared, workload.position(node)?, group);
+        let values = session.perform(Errand::Read { is_final }, workload.read.as_ref()?).await.0.value?;
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         Some(values.as_array()?.iter().map(text).collect())
     }

@@ -1,107 +1,199 @@
-//! One client of one node: it sends an operation, and records both of its ends.
+//! One client of one node and one group: it sends an operation, and records both of its ends.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use serde_json::json;
 
 use super::Shared;
-use super::http::{Connection, NoReply};
-use super::names::Names;
+use super::outcome::Outcome;
+use super::transport::redis::Refusal;
+use super::transport::{Call, Connection, NoReply, driver};
 use crate::history::{Function, Operation, Phase};
+use crate::model::slot::Redirect;
 use crate::model::{Process, duration};
-use crate::workload::{Member, Reading, Request, Scope};
+use crate::workload::{Member, Query, Reading, Reply, Request, Scope};
 
-/// A reading, and something for a person to go by.
-pub struct Outcome {
-    pub reading: Reading,
-    /// The beginning of the reply, or why there is none or it cannot be read.
-    pub remark: String,
-    unreadable: bool,
-}
-
-impl Outcome {
-    fn unreadable(remark: String) -> Self {
-        Self { reading: Reading::bare(Phase::Info), remark, unreadable: true }
-    }
+/// What an operation is for.
+#[derive(Clone, Copy)]
+pub enum Errand {
+    Probe,
+    Add(u64),
+    /// An add by a routed client, which may follow an `ASK`, and may be at its limit of hops.
+    Hop {
+        value: u64,
+        is_asking: bool,
+        is_last: bool,
+    },
+    Read {
+        is_final: bool,
+    },
 }
 
 pub struct Session {
     shared: Arc<Shared>,
     position: usize,
+    group: usize,
+    scope: Scope,
     process: Process,
     connection: Connection,
+    /// When its last operation was invoked.
+    invoked: u64,
     /// Whether the last request was answered, so that the connection is probably still open.
     pub connected: bool,
 }
 
 impl Session {
     /// A new client of the node at `position`.
-    pub fn new(shared: &Arc<Shared>, position: usize) -> Self {
-        let process = Process(shared.next_process.fetch_add(1, Ordering::Relaxed));
-        let connection = Connection::new(Names(shared.workload.clone()));
-        Self { shared: shared.clone(), position, process, connection, connected: false }
+    pub fn new(shared: &Arc<Shared>, position: usize, group: usize) -> Self {
+        let scope = shared.workload.members[position].scope_in(shared.workload.groups.get(group));
+        let (process, connection) = (shared.new_process(), Connection::default());
+        Self {
+            shared: shared.clone(),
+            position,
+            group,
+            scope,
+            process,
+            connection,
+            invoked: 0,
+            connected: false,
+        }
     }
 
     fn member(&self) -> &Member {
         &self.shared.workload.members[self.position]
     }
 
-    /// Carries out one operation, on the record. Returns its completion.
-    pub async fn perform(&mut self, f: Function, request: &Request, is_final: bool) -> Operation {
+    fn invocation(&self, time: u64, process: Process, f: Function) -> Operation {
+        let group = self.shared.workload.groups.get(self.group).cloned();
+        Operation { group, ..Operation::invocation(time, process, f, self.member().name.clone()) }
+    }
+
+    /// Carries out one operation, on the record. Returns its completion, and where a cluster sent it instead.
+    pub async fn perform(&mut self, errand: Errand, request: &Request) -> (Operation, Option<Refusal>) {
+        let (f, value) = match errand {
+            Errand::Probe => (Function::Probe, None),
+            Errand::Add(value) | Errand::Hop { value, .. } => (Function::Add, Some(value)),
+            Errand::Read { .. } => (Function::Read, None),
+        };
         let shared = self.shared.clone();
-        let journal = &shared.journal;
-        let value = (f == Function::Add).then(|| shared.next_value.fetch_add(1, Ordering::Relaxed));
-        let scope = self.member().scope.with(json!({"value": value}));
         let invocation = Operation {
             value: value.map(Into::into),
-            is_final,
-            ..Operation::invocation(journal.clock.now(), self.process, f, self.member().name.clone())
+            is_final: matches!(errand, Errand::Read { is_final: true }),
+            ..self.invocation(shared.journal.clock.now(), self.process, f)
         };
-        journal.invoke(&invocation);
+        shared.journal.invoke(&invocation);
 
-        let mut outcome = self.ask(request, &scope).await;
-        let leader = outcome.reading.leader.as_ref().and_then(|id| shared.workload.identify(id));
-        // On a probe the leader is only a remark, but on a write it is a claim.
-        if let (Function::Add, Some(id), None) = (f, &outcome.reading.leader, leader) {
-            outcome =
-                Outcome::unreadable(format!("`leader`: `{id}` is no candidate's name, address or index"));
+        let is_asking = matches!(errand, Errand::Hop { is_asking: true, .. });
+        let mut outcome = self.attempt(request, value, is_asking).await;
+        if is_asking {
+            // The node acted for the slot's owner, so its own epoch says nothing of this write.
+            (outcome.reading.epoch, outcome.reading.leader) = (None, None);
         }
-        let (invoked, reading) = (invocation.time, outcome.reading);
+        self.record_passed(request, &outcome);
+        self.invoked = invocation.time;
+        let refusal = self.connection.refusal.take();
+        let redirect = match (errand, &refusal) {
+            (Errand::Hop { is_last: true, .. }, Some(Refusal { to: Some(_), .. })) => Some(Redirect::Loop),
+            (Errand::Hop { .. }, Some(refusal)) => Some(refusal.kind),
+            _ => None,
+        };
+        let completion = self.complete(Operation { redirect, ..invocation }, request, outcome);
+        if completion.phase == Phase::Info {
+            // The operation may still take effect, so its process and its connection are never used again.
+            *self = Self::new(&shared, self.position, self.group);
+        }
+        (completion, refusal)
+    }
+
+    /// Records a probe for each state that a log shows to have come and gone since the last probe. All that is
+    /// known is that it held at some instant since that was invoked, so its own invocation is dated from there.
+    fn record_passed(&mut self, request: &Request, present: &Outcome) {
+        for (reply, order) in std::mem::take(&mut self.connection.passed).into_iter().zip(1..) {
+            let invocation =
+                self.invocation(self.invoked + order, self.shared.new_process(), Function::Probe);
+            self.shared.journal.invoke(&invocation);
+            self.complete(
+                invocation,
+                request,
+                Outcome::of(request, present.query.clone(), &self.scope, Ok(reply)),
+            );
+        }
+    }
+
+    fn complete(&self, invocation: Operation, request: &Request, mut outcome: Outcome) -> Operation {
+        let Shared { workload, journal, .. } = &*self.shared;
+        let leader = outcome.reading.leader.as_ref().and_then(|id| workload.identify(id));
+        // On a probe the leader is only a remark, but on a write it is a claim.
+        if let (Function::Add, Some(id), None) = (invocation.f, &outcome.reading.leader, leader) {
+            outcome.disown(format!("`leader`: `{id}` is no candidate's name, address or index"));
+        }
+        let time = journal.clock.now();
+        self.show(request, &outcome);
+        let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.remark());
+        let (invoked, Reading { phase, leads, epoch, value, .. }) = (invocation.time, outcome.reading);
         let completion = Operation {
-            time: journal.clock.now(),
-            phase: reading.phase,
-            value: reading.value.or(invocation.value),
-            leads: reading.leads,
-            epoch: reading.epoch,
+            time,
+            phase,
+            value: value.or(invocation.value),
+            leads,
+            epoch,
             leader: leader.cloned(),
-            error: (reading.phase != Phase::Ok).then_some(outcome.remark),
+            error,
             unreadable: outcome.unreadable,
             ..invocation
         };
         journal.complete(invoked, &completion);
-        if completion.phase == Phase::Info {
-            // The operation may still take effect, so its process and its connection are never used again.
-            *self = Self::new(&shared, self.position);
-        }
         completion
     }
 
+    fn show(&self, request: &Request, outcome: &Outcome) {
+        if self.shared.shows_exchanges {
+            let group = self.shared.workload.groups.get(self.group).cloned();
+            self.shared.journal.show(outcome.exchange(request, self.member().name.clone(), group));
+        }
+    }
+
     /// Sends a request and reads the reply, off the record.
-    pub async fn ask(&mut self, request: &Request, scope: &Scope) -> Outcome {
-        let exchange = self.connection.exchange(&request.http, scope);
-        let reply = self.shared.journal.clock.within(request.timeout, exchange).await.unwrap_or_else(|| {
-            let why = format!("no reply within {}", duration::rounded(request.timeout));
-            Err(NoReply { phase: Phase::Info, why })
-        });
-        self.connected = reply.is_ok();
-        let (reading, remark) = match reply {
-            Err(NoReply { phase, why }) => (Reading::bare(phase), why),
-            Ok(reply) => match request.read(&reply.scope) {
-                Ok(reading) => (reading, reply.excerpt),
-                Err(why) => return Outcome::unreadable(format!("{why} (the reply was {})", reply.excerpt)),
-            },
+    pub async fn ask(&mut self, request: &Request) -> Outcome {
+        let outcome = self.attempt(request, None, false).await;
+        self.show(request, &outcome);
+        outcome
+    }
+
+    async fn attempt(&mut self, request: &Request, value: Option<u64>, is_asking: bool) -> Outcome {
+        let scope = self.scope.with(json!({"value": value}));
+        let query = match request.query.render(&scope) {
+            Ok(query) => query,
+            Err(why) => {
+                return Outcome::of(request, request.query.clone(), &scope, Err(NoReply::garbled(why)));
+            }
         };
-        Outcome { reading, remark, unreadable: false }
+        let reply = self.send(&query, request, value, is_asking).await;
+        self.connected = reply.is_ok();
+        match self.connection.refusal {
+            Some(_) => Outcome::refused(query, reply.ok()),
+            None => Outcome::of(request, query, &scope, reply),
+        }
+    }
+
+    /// Sends a query, under the limits of `request`.
+    pub async fn send(
+        &mut self,
+        query: &Query,
+        request: &Request,
+        value: Option<u64>,
+        is_asking: bool,
+    ) -> Result<Reply, NoReply> {
+        let (shared, position, group) = (&*self.shared, self.position, self.group);
+        let (clock, call) =
+            (shared.journal.clock, Call { shared, position, group, request, value, is_asking });
+        self.connection.refusal = None;
+        let exchange = self.connection.exchange(query, &call);
+        if let Query::Driver(_) = query {
+            let limit = request.timeout + clock.lasting(driver::grace(request.timeout));
+            return clock.within(limit, exchange).await.unwrap_or_else(|| Err(driver::overdue()));
+        }
+        let late = || Err(NoReply::lost(format!("no reply within {}", duration::rounded(request.timeout))));
+        clock.within(request.timeout, exchange).await.unwrap_or_else(late)
     }
 }

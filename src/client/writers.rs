@@ -1,4 +1,4 @@
-//! The writers of one node. Writes go on while earlier ones hang, up to a cap.
+//! The writers of one node and one group. Writes go on while earlier ones hang, up to a cap.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,8 +7,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Shared;
-use super::session::Session;
-use crate::history::Function;
+use super::session::{Errand, Session};
 
 /// The most writes that are open at one node at a time, the reserve included.
 const WRITERS: usize = 16;
@@ -23,17 +22,22 @@ pub enum Command {
 }
 
 /// Writes to the node at `position` until `commands` closes, then waits for the open writes.
-pub async fn run(shared: Arc<Shared>, position: usize, mut commands: mpsc::UnboundedReceiver<Command>) {
+pub async fn run(
+    shared: Arc<Shared>,
+    position: usize,
+    group: usize,
+    mut commands: mpsc::UnboundedReceiver<Command>,
+) {
     let Some(request) = &shared.workload.write else { return };
     let clock = shared.journal.clock;
     // Those without a connection are at the front, and the most recently answered at the back.
-    let mut idle: VecDeque<Session> = (0..WRITERS).map(|_| Session::new(&shared, position)).collect();
+    let mut idle: VecDeque<Session> = (0..WRITERS).map(|_| Session::new(&shared, position, group)).collect();
     let mut open = JoinSet::new();
     let write = |mut session: Session| {
         let shared = shared.clone();
         async move {
             if let Some(request) = &shared.workload.write {
-                session.perform(Function::Add, request, false).await;
+                session.perform(Errand::Add(shared.new_value()), request).await;
             }
             session
         }

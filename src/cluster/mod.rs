@@ -3,6 +3,7 @@
 //! This is the seam between runtimes. One only makes a container for each node, starts the agent in
 //! it, and hands over the agent's control socket. Everything after that is the same for all.
 
+mod account;
 pub mod docker;
 mod remote;
 pub mod sandbox;
@@ -10,6 +11,7 @@ pub mod sandbox;
 use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
@@ -21,12 +23,14 @@ use crate::model::Node;
 use crate::network::Network;
 use crate::network::wiring::Wiring;
 use crate::workload::{CLIENTS_IP, Workload};
-use remote::Remote;
+
+pub use remote::Remote;
 
 /// Containers that are up and linked.
 pub struct Cluster {
     pub network: Network,
-    remotes: Vec<Remote>,
+    /// In the order of [`Workload::containers`].
+    pub remotes: Vec<Arc<Remote>>,
 }
 
 impl Cluster {
@@ -43,35 +47,41 @@ impl Cluster {
         let wiring = Wiring::open()?;
         let join = async |control| {
             let (control, position, namespace) = remote::greeting(control).await?;
-            let member = members.get(position).context("an agent of no node greeted")?;
-            wiring.add_link(position, member.ip, Some(namespace.as_fd())).await?;
-            let remote = Remote::new(control, member.name.clone(), journal.clone());
-            remote.order(&Order::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
+            let member = workload.containers().nth(position).context("an agent of no node greeted")?;
+            let remote = Remote::new(control, member, journal.clone());
+            // The driver is a client, with the clients' link and clock.
+            if !member.is_driver() {
+                wiring.add_link(position, member.ip, Some(namespace.as_fd())).await?;
+                remote.order(&Order::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
+            }
             remote
                 .order(&Order::Install {
                     programs: member.programs.clone(),
                     files: member.files.clone(),
-                    clock: origin.clone(),
+                    watches: member.watches.clone(),
+                    clock: origin.clone().filter(|_| !member.is_driver()),
                 })
                 .await?;
-            anyhow::Ok(remote)
+            anyhow::Ok((position, Arc::new(remote)))
         };
         let link_clients = async {
             wiring.add_link(members.len(), CLIENTS_IP, None).await?;
             wiring.bring_up(CLIENTS_IP, &addresses).await
         };
-        let (network, (), remotes) = tokio::try_join!(
+        let (network, (), mut remotes) = tokio::try_join!(
             Network::start(workload.nodes(), &addresses, workload.speed),
             link_clients,
             try_join_all(controls.into_iter().map(join))
         )?;
-        Ok(Self { network, remotes })
+        remotes.sort_by_key(|(position, _)| *position);
+        Ok(Self { network, remotes: remotes.into_iter().map(|(_, remote)| remote).collect() })
     }
 
     fn remote(&self, node: &Node) -> Result<&Remote> {
         self.remotes
             .iter()
             .find(|remote| remote.node == *node)
+            .map(Arc::as_ref)
             .with_context(|| format!("there is no node {node}"))
     }
 

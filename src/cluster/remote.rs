@@ -1,19 +1,22 @@
 //! The controller's end of one agent's control socket.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use crate::agent::protocol::{self, Effect, Order, Report};
+use crate::agent::protocol::{self, Answer, Effect, Order, Question, Report};
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::Node;
+use crate::workload::{Member, Program};
 
 const LAST_LINES: usize = 15;
 
@@ -21,6 +24,9 @@ const LAST_LINES: usize = 15;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 type Done = Result<Effect, String>;
+
+/// Who waits for the answer to each question.
+type Askers = Arc<std::sync::Mutex<HashMap<u64, oneshot::Sender<Answer>>>>;
 
 /// Waits for an agent's greeting: its node's position, and its network namespace.
 pub async fn greeting(control: std::os::unix::net::UnixStream) -> Result<(UnixStream, usize, OwnedFd)> {
@@ -37,15 +43,56 @@ pub struct Remote {
     pub node: Node,
     line: Mutex<(OwnedWriteHalf, mpsc::UnboundedReceiver<Done>)>,
     last_lines: watch::Receiver<VecDeque<String>>,
+    askers: Askers,
+    next_question: AtomicU64,
 }
 
 impl Remote {
-    pub fn new(control: UnixStream, node: Node, journal: Journal) -> Self {
+    pub fn new(control: UnixStream, member: &Member, journal: Journal) -> Self {
         let (reports, orders) = control.into_split();
         let (done, answers) = mpsc::unbounded_channel();
         let (log, last_lines) = watch::channel(VecDeque::new());
-        tokio::spawn(listen(reports, node.clone(), journal, done, log));
-        Self { node, line: Mutex::new((orders, answers)), last_lines }
+        let (node, askers) = (member.name.clone(), Askers::default());
+        let listener = Listener {
+            node: node.clone(),
+            is_driver: member.is_driver(),
+            journal,
+            done,
+            last_lines: log,
+            askers: askers.clone(),
+        };
+        tokio::spawn(listener.listen(reports));
+        Self {
+            node,
+            line: Mutex::new((orders, answers)),
+            last_lines,
+            askers,
+            next_question: AtomicU64::new(0),
+        }
+    }
+
+    /// Gives an order that is seen through even if the caller gives up, since its report would pass for the next one's.
+    pub async fn order_for_client(self: &Arc<Self>, order: Order) -> Result<Effect> {
+        let remote = self.clone();
+        tokio::spawn(async move { remote.order(&order).await }).await?
+    }
+
+    /// Runs a command in the node, for at most `limit` of real time. An error means that it never started.
+    pub async fn ask(
+        self: &Arc<Self>,
+        program: Program,
+        limit: Duration,
+        most_bytes: usize,
+    ) -> Result<Answer> {
+        let (id, (asker, answer)) = (self.next_question.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        self.askers.lock().expect("no holder panics").insert(id, asker);
+        if let Err(error) =
+            self.order_for_client(Order::Ask(Question { id, program, limit, most_bytes })).await
+        {
+            self.askers.lock().expect("no holder panics").remove(&id);
+            return Err(error);
+        }
+        Ok(answer.await.unwrap_or(Answer::Killed))
     }
 
     pub async fn order(&self, order: &Order) -> Result<Effect> {
@@ -71,35 +118,51 @@ impl Remote {
     }
 }
 
-async fn listen(
-    reports: OwnedReadHalf,
+/// Takes in what an agent reports.
+struct Listener {
     node: Node,
+    is_driver: bool,
     journal: Journal,
     done: mpsc::UnboundedSender<Done>,
     last_lines: watch::Sender<VecDeque<String>>,
-) {
-    let mut lines = BufReader::new(reports).lines();
-    while let Ok(Some(line)) = lines.next_line().await {
-        match serde_json::from_str(&line) {
-            Ok(Report::Done(outcome)) => drop(done.send(outcome)),
-            Ok(Report::Late(by)) => {
-                let since = journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
-                let detail = Detail { nodes: vec![node.clone()], since: Some(since), ..Detail::default() };
-                journal.record(Phase::Info, Action::Starved, detail);
+    askers: Askers,
+}
+
+impl Listener {
+    async fn listen(self, reports: OwnedReadHalf) {
+        let Self { node, is_driver, journal, done, last_lines, askers } = self;
+        let mut lines = BufReader::new(reports).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            match serde_json::from_str(&line) {
+                Ok(Report::Done(outcome)) => drop(done.send(outcome)),
+                Ok(Report::Late(by)) => {
+                    let since =
+                        journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
+                    let detail =
+                        Detail { nodes: vec![node.clone()], since: Some(since), ..Detail::default() };
+                    journal.record(Phase::Info, Action::Starved, detail);
+                }
+                // The clients see that for themselves.
+                Ok(Report::Exit { .. }) if is_driver => {}
+                Ok(Report::Exit { program, how, expected }) => {
+                    let action = if expected { Action::Respawn } else { Action::Exit };
+                    journal.note(action, vec![node.clone()], format!("process `{program}` {how}"));
+                }
+                Ok(Report::Answer { id, answer }) => {
+                    let asker = askers.lock().expect("no holder panics").remove(&id);
+                    _ = asker.map(|asker| asker.send(answer));
+                }
+                Ok(Report::Log { program, text }) => {
+                    last_lines.send_modify(|lines| {
+                        lines.push_back(text.clone());
+                        lines.drain(..lines.len().saturating_sub(LAST_LINES));
+                    });
+                    journal.log(node.clone(), program, text);
+                }
+                Err(error) => return tracing::error!(%node, %error, "an agent's report is damaged"),
             }
-            Ok(Report::Exit { program, how }) => {
-                journal.note(Action::Exit, vec![node.clone()], format!("process `{program}` {how}"));
-            }
-            Ok(Report::Log { program, text }) => {
-                last_lines.send_modify(|lines| {
-                    lines.push_back(text.clone());
-                    lines.drain(..lines.len().saturating_sub(LAST_LINES));
-                });
-                journal.log(node.clone(), program, text);
-            }
-            Err(error) => return tracing::error!(%node, %error, "an agent's report is damaged"),
+            // Lines that are already buffered would otherwise let a flood of output hold up the clients.
+            tokio::task::consume_budget().await;
         }
-        // Lines that are already buffered would otherwise let a flood of output hold up the clients.
-        tokio::task::consume_budget().await;
     }
 }

@@ -22,23 +22,30 @@ pub fn patience(workload: &Workload) -> Duration {
         + speed::allowance(workload.speed)
 }
 
-/// Stops the writers, then reads from the agreed leader. With no agreement there is no final read,
+/// Stops the writers, then reads each group from its agreed leader. With no agreement there is no final read,
 /// since any one node may rightly be behind.
-pub async fn read_back(workload: &Workload, clients: &mut Clients, journal: &Journal, agreed: Option<Node>) {
+pub async fn read_back(
+    workload: &Workload,
+    clients: &mut Clients,
+    journal: &Journal,
+    agreed: Vec<Option<Node>>,
+) {
     clients.stop_writing().await;
-    if workload.read.is_none() || agreed.is_none() {
-        return;
-    }
+    let groups = workload.group_numbers().filter(|group| workload.read.is_some() && agreed[*group].is_some());
+    join_all(groups.map(|group| read_group(workload, clients, journal, group))).await;
+}
+
+async fn read_group(workload: &Workload, clients: &Clients, journal: &Journal, group: usize) {
     for _ in 0..TRIES {
         // The lead may have moved while the last writes were open, or since the last try.
         let leader = journal.wait_for(patience(workload), |observer, now| {
-            observer.agreed_leader(now, 0, workload.failover).map(|(leader, _)| leader.clone())
+            observer.group(group).agreed_leader(now, 0, workload.failover).map(|(leader, _)| leader.clone())
         });
         let Some(leader) = leader.await else { break };
-        if let Some(values) = clients.read(&leader, true).await {
+        if let Some(values) = clients.read(&leader, group, true).await {
             let others =
                 workload.candidates().into_iter().filter(|node| workload.reads_all && *node != leader);
-            join_all(others.map(|node| read_replica(workload, clients, journal, node, &values))).await;
+            join_all(others.map(|node| read_replica(workload, clients, journal, node, group, &values))).await;
             return;
         }
         journal.clock.sleep(workload.failover).await;
@@ -52,15 +59,16 @@ async fn read_replica(
     clients: &Clients,
     journal: &Journal,
     node: Node,
+    group: usize,
     all: &HashSet<String>,
 ) {
     let began = journal.clock.now();
-    while !clients.read(&node, false).await.is_some_and(|values| all.is_subset(&values))
+    while !clients.read(&node, group, false).await.is_some_and(|values| all.is_subset(&values))
         && journal.clock.since(began) < patience(workload)
     {
         journal.clock.sleep(workload.failover).await;
     }
-    if clients.read(&node, true).await.is_none() {
+    if clients.read(&node, group, true).await.is_none() {
         journal.note(
             Action::Unmet,
             vec![node.clone()],

@@ -8,6 +8,7 @@ mod finish;
 mod pulse;
 mod start;
 mod traffic;
+mod warm_up;
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -26,7 +27,7 @@ use crate::cluster::sandbox::{self, Sandbox};
 use crate::cluster::{Cluster, docker};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
-use crate::model::ClockFault;
+use crate::model::{ClockFault, Node};
 use crate::nemesis::{Faults, Nemesis, Plan};
 use crate::observer::Observer;
 use crate::source::Source;
@@ -43,8 +44,7 @@ pub const DOCKER_COMMAND: &str = "__docker-controller";
 pub struct Assignment {
     pub workload: Source,
     pub choices: Choices,
-    /// With no plan, the containers are made, their clocks tried, and all removed again, to see that it can be done.
-    pub plan: Option<Source>,
+    pub task: Task,
     /// Whether each node has a clock of its own, for which its processes are traced.
     pub has_clocks: bool,
     /// Whether each node's syncs go through its agent.
@@ -57,7 +57,39 @@ pub struct Assignment {
     pub results: PathBuf,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Task {
+    /// Make the containers, try their clocks, and remove them again, to see that it can be done.
+    Rehearse,
+    /// Start the cluster, write and read with no fault, and show every exchange. For a shell in one of the nodes,
+    /// then keep the cluster up until told to stop.
+    Try { shell: Option<Node> },
+    /// Play this plan.
+    Run(Source),
+}
+
+impl Task {
+    pub fn shell(&self) -> Option<&Node> {
+        if let Self::Try { shell } = self { shell.as_ref() } else { None }
+    }
+}
+
 impl Assignment {
+    /// For a workload as its file has it, with no extras.
+    pub fn new(workload: Source, task: Task) -> Self {
+        Self {
+            workload,
+            choices: Choices::default(),
+            task,
+            has_clocks: false,
+            has_disks: false,
+            captures: false,
+            seed: 0,
+            duration: Duration::ZERO,
+            results: PathBuf::new(),
+        }
+    }
+
     /// Reads the first line of standard input. There is none if the launcher has gone.
     pub fn read() -> Result<Option<Self>> {
         let line = std::io::stdin().lines().next().transpose()?;
@@ -74,10 +106,16 @@ pub fn sandbox_main() -> Result<()> {
     writeln!(std::io::stdout(), "{refusal}")?;
     let Ok(mut sandbox) = entered else { return Ok(()) };
     let Some(mut assignment) = Assignment::read()? else { return Ok(()) };
-    let folder = assignment.workload.folder.clone();
     assignment.workload.folder_in_nodes =
-        folder.as_deref().map(|folder| sandbox::folder_in_nodes(folder).to_owned());
-    conduct(&assignment, async |workload| Ok((sandbox.launch(workload, folder)?, sandbox)), sandbox::explain)
+        Some(sandbox::folder_in_nodes(assignment.workload.folder.as_deref()).to_owned());
+    let launch = async |workload: &Workload, journal: &Journal| {
+        let controls = sandbox.launch(workload, &assignment.workload)?;
+        if let Some(position) = assignment.task.shell().and_then(|node| workload.position(node)) {
+            journal.send(Message::Entrance(sandbox.entrance(position)));
+        }
+        Ok((controls, sandbox))
+    };
+    conduct(&assignment, launch, sandbox::explain)
 }
 
 /// Conducts a run from a container beside those of the nodes.
@@ -90,7 +128,7 @@ pub fn docker_main() -> Result<()> {
     writeln!(std::io::stdout())?;
     conduct(
         &assignment,
-        async |workload| Ok((door.admit(workload.members.len()).await?, ())),
+        async |workload, _| Ok((door.admit(workload.containers().count()).await?, ())),
         docker::explain,
     )
 }
@@ -99,20 +137,19 @@ pub fn docker_main() -> Result<()> {
 /// `explain` words a failure to set them up.
 fn conduct<Keeper>(
     assignment: &Assignment,
-    launch: impl AsyncFnOnce(&Workload) -> Result<(Vec<UnixStream>, Keeper)>,
+    launch: impl AsyncFnOnce(&Workload, &Journal) -> Result<(Vec<UnixStream>, Keeper)>,
     explain: fn(&str) -> String,
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
-    let plan =
-        assignment.plan.as_ref().map(|plan| Plan::load(plan, &workload, assignment.seed)).transpose()?;
-    let observer = Observer::new(workload.candidates(), workload.failover);
+    let observer = Observer::new(&workload.candidates(), &workload.groups, workload.failover);
     let (journal, writer) = Journal::start(observer, workload.speed);
     obey_launcher(journal.clone());
+    end_at_a_panic();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let assembled = async {
-            let (controls, keeper) = launch(&workload).await?;
+            let (controls, keeper) = launch(&workload, &journal).await?;
             // In real time a node's late timer is its own affair, as it would be with no tracer to see it.
             let tolerated = (workload.speed > 1.0)
                 .then(|| pulse::tolerated_lateness(workload.failover).div_f64(workload.speed));
@@ -123,17 +160,30 @@ fn conduct<Keeper>(
         if assignment.has_disks {
             cluster.order(&workload.nodes(), &Order::Disk(DiskOrder::Intercept)).await?;
         }
-        match &plan {
-            Some(plan) => {
+        match &assignment.task {
+            Task::Run(plan) => {
+                let plan = Plan::load(plan, &workload, assignment.seed)?;
                 cluster.network.seed(assignment.seed);
                 if assignment.captures {
                     traffic::capture(&cluster.network, journal.clone());
                 }
-                let outcome = run(assignment, &workload, plan, &cluster, &journal).await;
+                let outcome = run(assignment, &workload, Some(&plan), &cluster, &journal).await;
                 traffic::record(&cluster.network, &workload, &journal);
                 outcome
             }
-            None if assignment.has_clocks => {
+            Task::Try { shell } => {
+                let outcome = run(assignment, &workload, None, &cluster, &journal).await;
+                if let Some(position) = shell.as_ref().and_then(|node| workload.position(node)) {
+                    let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+                    journal.send(Message::Held {
+                        env: workload.members[position].programs[0].env.clone(),
+                        failure,
+                    });
+                    journal.unless_stopped(std::future::pending::<()>()).await;
+                }
+                outcome
+            }
+            Task::Rehearse if assignment.has_clocks => {
                 let faults = [
                     ClockFault::Step { by_ns: -1 << 50 },
                     ClockFault::Drift { rate: 0.5 },
@@ -141,7 +191,7 @@ fn conduct<Keeper>(
                 ];
                 prove_clocks(&cluster, &workload, &faults).await
             }
-            None => Ok(()),
+            Task::Rehearse => Ok(()),
         }
     });
     drop(runtime);
@@ -158,15 +208,16 @@ fn conduct<Keeper>(
     Ok(writer.join().map_err(|_| anyhow!("the journal's writer panicked"))??)
 }
 
+/// With no plan, it is a trial.
 async fn run(
     assignment: &Assignment,
     workload: &Arc<Workload>,
-    plan: &Plan,
+    plan: Option<&Plan>,
     cluster: &Cluster,
     journal: &Journal,
 ) -> Result<()> {
     tokio::spawn(pulse::beat(journal.clone(), cluster.network.clone(), workload.failover));
-    let mut clients = Clients::new(workload.clone(), journal.clone());
+    let mut clients = Clients::new(workload.clone(), cluster, journal.clone(), plan.is_none()).await?;
     let started = journal.unless_stopped(start::start(workload, cluster, &mut clients, journal)).await;
     if started.transpose()?.is_none() {
         return Ok(());
@@ -177,13 +228,15 @@ async fn run(
     clients.start_writing();
     let mut nemesis =
         Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
-    if !start::warm_up(&nemesis, cluster).await? {
+    if !warm_up::warm_up(&nemesis, cluster).await? {
         return Ok(());
     }
-    nemesis.play(plan, assignment.seed, assignment.duration).await?;
+    if let Some(plan) = plan {
+        nemesis.play(plan, assignment.seed, assignment.duration).await?;
+    }
     prove_clocks(cluster, workload, unchanged).await?;
-    let leader = nemesis.recover(workload.failover, finish::patience(workload)).await?;
-    journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leader)).await;
+    let leaders = nemesis.recover(workload.failover, finish::patience(workload)).await?;
+    journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leaders)).await;
     Ok(())
 }
 
@@ -200,4 +253,13 @@ fn obey_launcher(journal: Journal) {
         std::io::stdin().lines().map_while(Result::ok).for_each(|_| journal.stop());
         std::process::exit(0);
     });
+}
+
+/// A client that died unnoticed would look like a node that does not answer.
+fn end_at_a_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
 }

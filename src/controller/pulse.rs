@@ -58,24 +58,29 @@ fn progress(observer: &Observer, time: u64) -> Progress {
     };
     let faults = [
         state(&observer.cut_off, "cut off"),
+        state(&observer.slowed, "slowed"),
         state(&observer.paused, "paused"),
         state(&observer.down, "down"),
         state(&observer.skewed, "skewed"),
         state(&observer.ailing, "ailing"),
         state(&observer.exited.keys().cloned().collect(), "exited"),
     ];
-    let leaders = observer.claimants(time).map(|(node, view)| match &view.epoch {
-        Some(epoch) => format!("{node} leads epoch {epoch}"),
-        None => format!("{node} leads"),
+    let leaders = observer.groups().flat_map(|standing| {
+        standing.claimants(time).map(move |(node, view)| match (&standing.group.name, &view.epoch) {
+            (None, Some(epoch)) => format!("{node} leads epoch {epoch}"),
+            (None, None) => format!("{node} leads"),
+            (Some(group), Some(epoch)) => format!("{node} leads {group} in epoch {epoch}"),
+            (Some(group), None) => format!("{node} leads {group}"),
+        })
     });
     let listed =
         |items: Vec<String>, none: &str| if items.is_empty() { none.to_owned() } else { items.join(", ") };
-    let started = observer.views.values().all(|view| view.has_answered());
+    let started = observer.silent().is_none();
     let counts = &observer.counts;
     Progress {
         time,
         doing: listed(faults.into_iter().flatten().collect(), if started { "no fault" } else { "starting" }),
-        leaders: listed(leaders.take(3).collect(), "no leader"),
+        leaders: listed(leaders.take(4).collect(), "no leader"),
         counts: format!("{}, {}", counted(counts.faults, "fault"), counted(counts.acknowledged, "write")),
     }
 }

@@ -1,117 +1,148 @@
-//! Starts the nodes' programs and waits until the cluster works, or says what does not and why.
+//! Brings the pools up in their order, or says what did not come up and why.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Mutex;
 
 use anyhow::{Error, Result, anyhow};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::watch;
 
-use crate::agent::protocol::Order;
+use crate::agent::disk::DiskOrder;
+use crate::agent::protocol::{Answer, Order};
 use crate::client::Clients;
 use crate::cluster::Cluster;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{Node, duration, text};
-use crate::nemesis::Nemesis;
-use crate::observer::Observer;
-use crate::workload::Workload;
+use crate::workload::{Request, Stage, Workload};
 
-/// A node is ready when it has passed its pool's readiness check, if any, and a candidate has answered a probe.
+/// What a command of `prepare` may print.
+const MOST_PRINTED_BYTES: usize = 16 << 20;
+
+struct Start<'a> {
+    workload: &'a Workload,
+    cluster: &'a Cluster,
+    journal: &'a Journal,
+    /// Whether each stage is through.
+    through: watch::Sender<Vec<bool>>,
+    /// By position, what each node has yet to do, and why it has not.
+    holdups: Mutex<BTreeMap<usize, (&'static str, String)>>,
+}
+
+/// The cluster has started when every pool is through its stage, and every candidate has answered a probe.
 pub async fn start(
     workload: &Workload,
     cluster: &Cluster,
     clients: &mut Clients,
     journal: &Journal,
 ) -> Result<()> {
-    let nodes = workload.nodes();
-    let detail = Detail { nodes: nodes.clone(), ..Detail::default() };
+    let detail = Detail { nodes: workload.nodes(), ..Detail::default() };
     journal.record(Phase::Invoke, Action::Start, detail.clone());
-    cluster.order(&nodes, &Order::Start(None)).await?;
-
-    let unready = Mutex::new(vec![Some("no reply".to_owned()); nodes.len()]);
-    let check = async |clients: &Clients, position: usize| loop {
-        let trouble = clients.check_ready(position).await.err();
-        let passed = trouble.is_none();
-        unready.lock().expect("no holder panics")[position] = trouble;
-        if passed {
-            return;
-        }
-        journal.clock.sleep(workload.probe.every).await;
-    };
+    let through = watch::Sender::new(vec![false; workload.stages.len()]);
+    let start = Start { workload, cluster, journal, through, holdups: Mutex::default() };
     let ready = async {
-        join_all((0..nodes.len()).map(|position| check(clients, position))).await;
+        try_join_all((0..workload.stages.len()).map(|number| start.stage(number, clients))).await?;
         // Before it is ready a node may say anything, such as that it leads a cluster of one.
         clients.start_probing();
-        journal
-            .until(|observer, _| observer.views.values().all(|view| view.has_answered()).then_some(()))
-            .await;
+        journal.until(|observer, _| observer.silent().is_none().then_some(())).await;
+        anyhow::Ok(())
     };
     let died = journal.wait_for(workload.ready_within, |observer, _| observer.exited.clone().pop_first());
-    let exit = tokio::select! {
-        () = ready => {
-            journal.record(Phase::Ok, Action::Start, detail);
-            return Ok(());
-        }
-        exit = died => exit,
-    };
-    if let Some((node, how)) = exit {
-        return Err(with_log(format!("{node} did not start: {how}; check its command"), &node, cluster));
+    tokio::select! {
+        ready = ready => ready.map(|()| journal.record(Phase::Ok, Action::Start, detail)),
+        exit = died => Err(match exit {
+            Some((node, how)) => with_log(format!("{node} did not start: {how}; check its command"), &node, cluster),
+            None => start.lateness(),
+        }),
     }
-    let limit = duration::rounded(workload.ready_within);
-    let unready = unready.into_inner().expect("no holder panics");
-    let failed_check =
-        nodes.iter().zip(unready).find_map(|(node, why)| Some((node.clone(), "pass [ready]", why?)));
-    let silent = journal.look(|observer, _| {
-        let (node, view) = observer.views.iter().find(|(_, view)| !view.has_answered())?;
-        Some((node.clone(), "answer a probe", view.trouble.clone().unwrap_or("no reply".to_owned())))
-    });
-    let (node, task, why) =
-        failed_check.or(silent).ok_or_else(|| anyhow!("the nodes were not ready within {limit}"))?;
-    let speed = if workload.speed > 1.0 { ", or lower --speed" } else { "" };
-    let advice = "See that the program listens on {{ node.ip }} at the URL's port, and that the expressions fit its \
-                  reply. If it is only slow, raise `within` under [ready]";
-    Err(with_log(
-        format!("{node} did not {task} within {limit}: {}\n{advice}{speed}.", text::printable(&why)),
-        &node,
-        cluster,
-    ))
 }
 
-/// Lets the undisturbed cluster elect a leader and take writes. Says whether the plan can begin.
-///
-/// What does not work before any fault is far more likely a mistake in the workload than a finding.
-pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
-    let Nemesis { workload, journal, clients, .. } = nemesis;
-    let limit = workload.ready_within;
-    let Some(leader) = journal.wait_for(limit, |observer, now| observer.leader(now).cloned()).await else {
-        if let Some((node, how)) = journal.look(|observer, _| observer.exited.clone().pop_first()) {
-            return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
+impl Start<'_> {
+    async fn stage(&self, number: usize, clients: &Clients) -> Result<()> {
+        let Stage { members, after, setup, ready } = &self.workload.stages[number];
+        try_join_all(members.clone().map(|position| self.prepare(position))).await?;
+        _ = self.through.subscribe().wait_for(|through| after.iter().all(|other| through[*other])).await;
+        self.cluster.order(&self.workload.nodes()[members.clone()], &Order::Start(None)).await?;
+        for step in setup {
+            self.insist(members.clone(), "take its [[setup]]", step, clients).await;
         }
-        if let Some(sample) = journal.unless_stopped(clients.sample_probe()).await {
-            let note = format!("waited {} for a first leader; {sample}", duration::rounded(limit));
-            journal.note(Action::Unmet, Vec::new(), note);
-        }
-        return Ok(false);
-    };
-    let works =
-        |observer: &Observer, _| (workload.write.is_none() || observer.counts.acknowledged > 0).then_some(());
-    if journal.wait_for(limit, works).await.is_none() && !journal.is_stopping() {
-        let why = journal
-            .look(|observer, _| observer.views[&leader].write_trouble.clone())
-            .unwrap_or("no reply".to_owned());
-        let message = format!(
-            "no write was acknowledged within {}, though {leader} led; its last outcome was: {}\n\
-             See that the URL, the body and `ok` under [write] fit the program.",
-            duration::rounded(limit),
-            text::printable(&why)
-        );
-        return Err(with_log(message, &leader, cluster));
+        let checks = ready.iter().flat_map(|ready| members.clone().map(move |position| (position, ready)));
+        join_all(checks.map(|(at, ready)| self.insist(at..at + 1, "pass [ready]", ready, clients))).await;
+        self.through.send_modify(|through| through[number] = true);
+        Ok(())
     }
-    nemesis.settle(workload.failover / 2, limit).await;
-    Ok(!journal.is_stopping())
+
+    async fn prepare(&self, position: usize) -> Result<()> {
+        let (member, remote) = (&self.workload.members[position], &self.cluster.remotes[position]);
+        for words in &member.prepare {
+            self.hold_up(position, "finish `prepare`", format!("`{}` still runs", words[0]));
+            let program = member.errand("prepare", words.clone());
+            let trouble =
+                match remote.ask(program, self.workload.ready_within * 2, MOST_PRINTED_BYTES).await? {
+                    Answer::Printed { status: 0, .. } => continue,
+                    Answer::Printed { status, stderr, .. } => {
+                        format!("exited with code {status}: {}", text::excerpt(stderr.trim(), 600))
+                    }
+                    Answer::Flood => "printed too much".to_owned(),
+                    Answer::Killed => "was killed".to_owned(),
+                };
+            return Err(anyhow!(text::printable(&format!(
+                "{} was not prepared: `{}` {trouble}",
+                member.name, words[0]
+            ))));
+        }
+        if !member.prepare.is_empty() {
+            remote.order(&Order::Disk(DiskOrder::Prepared)).await?;
+        }
+        self.holdups.lock().expect("no holder panics").remove(&position);
+        Ok(())
+    }
+
+    /// Sends a request to some nodes in turn, until one takes it.
+    async fn insist(
+        &self,
+        positions: std::ops::Range<usize>,
+        task: &'static str,
+        request: &Request,
+        clients: &Clients,
+    ) {
+        self.hold_up(positions.start, task, "no reply".to_owned());
+        for position in positions.clone().cycle() {
+            let Err(why) = clients.check(position, request).await else { break };
+            self.hold_up(position, task, why);
+            self.journal.clock.sleep(request.every.max(self.workload.failover / 10)).await;
+        }
+        self.holdups.lock().expect("no holder panics").retain(|position, _| !positions.contains(position));
+    }
+
+    fn hold_up(&self, position: usize, task: &'static str, why: String) {
+        self.holdups.lock().expect("no holder panics").insert(position, (task, why));
+    }
+
+    /// Why the start has taken too long.
+    fn lateness(&self) -> Error {
+        let limit = duration::rounded(self.workload.ready_within);
+        let held = self.holdups.lock().expect("no holder panics").pop_first();
+        let held =
+            held.map(|(position, (task, why))| (self.workload.members[position].name.clone(), task, why));
+        let silent = self.journal.look(|observer, _| {
+            let (node, view) = observer.silent()?;
+            Some((node.clone(), "answer a probe", view.trouble.clone().unwrap_or("no reply".to_owned())))
+        });
+        let Some((node, task, why)) = held.or(silent) else {
+            return anyhow!("the nodes were not ready within {limit}");
+        };
+        let speed = if self.workload.speed > 1.0 { ", or lower --speed" } else { "" };
+        let advice = "See that the program listens on {{ node.ip }} at the request's port, and that the expressions fit its \
+                      reply; `dethrone try` shows both. If it is only slow, raise `within` under [ready]";
+        let message =
+            format!("{node} did not {task} within {limit}: {}\n{advice}{speed}.", text::printable(&why));
+        with_log(message, &node, self.cluster)
+    }
 }
 
-fn with_log(mut message: String, node: &Node, cluster: &Cluster) -> Error {
+pub fn with_log(mut message: String, node: &Node, cluster: &Cluster) -> Error {
     let lines = cluster.last_lines(node);
     let _ = match lines.is_empty() {
         true => write!(message, "\n{node} has printed nothing."),

@@ -1,5 +1,6 @@
 //! Reads the clients' lines, and joins each completion to its invocation.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,6 +12,7 @@ use super::reader::Damage;
 use super::setup::{Model, Setup};
 use super::symbol::Symbols;
 use super::{Call, Kind, Phase, Symbol};
+use crate::model::slot::Redirect;
 use crate::model::{Epoch, Process, text};
 
 /// The clients' part of a history.
@@ -24,6 +26,8 @@ pub struct Clients {
     pub first_unreadable: Option<(usize, String)>,
     /// The line and the `leader` of the first write whose leader is none of the header's nodes.
     pub first_stranger: Option<(usize, String)>,
+    /// How often routed clients were sent away for each reason, and the first such line.
+    pub redirects: BTreeMap<Redirect, (usize, usize)>,
 }
 
 /// The clients' lines so far, in the file's order.
@@ -81,6 +85,10 @@ impl ClientLines {
         if call.unreadable && self.clients.first_unreadable.is_none() {
             self.clients.first_unreadable =
                 Some((line, fields.error.map(fields::as_text).unwrap_or_default().into()));
+        }
+        // Another harness may mean something else by this field.
+        if let Ok(Some(redirect)) = fields::optional(fields.redirect, "redirect", "") {
+            self.clients.redirects.entry(redirect).or_insert((0, line)).0 += 1;
         }
         if call.is_ok() {
             call.epoch = fields.epoch.map(|raw| self.shared_epoch(raw)).transpose()?;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::model::slot::Redirect;
 use crate::model::{Epoch, Node, Process, Promises};
 
 /// The first line.
@@ -19,6 +20,9 @@ pub struct Header {
     pub candidates: Vec<Node>,
     /// How many candidates it takes to elect one.
     pub quorum: usize,
+    /// Whether the writes are those that the nodes chose to send to a witness.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub witness: bool,
     pub run: RunInfo,
 }
 
@@ -75,6 +79,8 @@ pub struct Operation {
     pub phase: Phase,
     pub f: Function,
     pub node: Node,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     #[serde(rename = "final", skip_serializing_if = "std::ops::Not::not")]
     pub is_final: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +91,9 @@ pub struct Operation {
     pub epoch: Option<Epoch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader: Option<Node>,
+    /// Why the node sent a routed client away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redirect: Option<Redirect>,
     /// Why the outcome is not `ok`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -102,6 +111,8 @@ impl Operation {
             phase: Phase::Invoke,
             f,
             node,
+            group: None,
+            redirect: None,
             is_final: false,
             value: None,
             leads: None,

@@ -33,6 +33,7 @@ pub struct Fields<'a> {
     pub key: Field<'a>,
     pub error: Field<'a>,
     pub unreadable: Field<'a>,
+    pub redirect: Field<'a>,
 }
 
 impl Fields<'_> {

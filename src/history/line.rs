@@ -31,6 +31,7 @@ pub struct Line<'a> {
     pub key: Field<'a>,
     pub error: Field<'a>,
     pub unreadable: Field<'a>,
+    pub redirect: Field<'a>,
     // A header's fields mean nothing here, but to repeat one is damage on any line.
     #[serde(rename = "format")]
     _format: Field<'a>,
@@ -62,6 +63,7 @@ impl<'a> Line<'a> {
             key: fields.key,
             error: fields.error,
             unreadable: fields.unreadable,
+            redirect: fields.redirect,
             _format: fields.format,
             _promises: fields.promises,
         })

@@ -55,6 +55,8 @@ pub enum Action {
     Round,
     /// Note: a process of `nodes` ended by itself, so the node may be down; `note` says how.
     Exit,
+    /// Note: a process of `nodes` ended with an exit code that is by design, and is started again; `note` says which.
+    Respawn,
     /// Note: a step was left out; `note` says which and why.
     Skip,
     /// Note: a wait reached its limit; `note` says for what.

@@ -32,6 +32,8 @@ pub struct Setup {
     pub unknown_promises: Vec<String>,
     pub silence: Duration,
     pub torn: bool,
+    /// Whether the writes are those that the nodes chose to send to a witness, and so no attempts of clients.
+    pub witness: bool,
     pub failover: Option<Duration>,
     pub candidates: Vec<Node>,
     pub quorum: usize,
@@ -48,6 +50,7 @@ impl Default for Setup {
             unknown_promises: Vec::new(),
             silence: Duration::from_millis(500),
             torn: false,
+            witness: false,
             failover: None,
             candidates: Vec::new(),
             quorum: 1,
@@ -65,6 +68,7 @@ struct HeaderFields<'a> {
     promises: Field<'a>,
     silence: Field<'a>,
     torn: Field<'a>,
+    witness: Field<'a>,
     failover: Field<'a>,
     candidates: Field<'a>,
     quorum: Field<'a>,
@@ -105,6 +109,7 @@ impl Setup {
             quorum,
             model: optional(header.model, "model", r#""set" or "register""#)?,
             torn: fields::flag(header.torn, "torn")?.unwrap_or(false),
+            witness: header.witness.is_some_and(|flag| flag.get() == "true"),
             failover: length(header.failover, "failover")?,
             run: optional(header.run, "run", "`dethrone run` does, or leave it out")?,
             ..Self::default()

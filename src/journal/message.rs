@@ -2,6 +2,7 @@
 //!
 //! The launcher writes all files, so they belong to the user wherever the controller runs.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,15 @@ pub enum Message {
     Frame {
         time: u64,
         base64: String,
+    },
+    /// A request and its reply, for a person.
+    Exchange(Exchange),
+    /// The command that enters the node in which a shell is wanted. A program's words follow it.
+    Entrance(Vec<String>),
+    /// A trial is over, and the cluster stays up until the controller is told to stop. `env` is for the shell.
+    Held {
+        env: BTreeMap<String, String>,
+        failure: Option<String>,
     },
     /// Something that the user should know, and that does not bear on the verdict.
     Warning(String),
@@ -53,4 +63,29 @@ pub struct Progress {
     pub doing: String,
     pub leaders: String,
     pub counts: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    /// The workload's table that it comes from.
+    pub purpose: String,
+    pub node: Node,
+    pub group: Option<String>,
+    pub sent: String,
+    pub reply: Option<String>,
+    pub fate: Fate,
+    /// What was read from the reply, or why nothing was.
+    pub reading: String,
+}
+
+/// What the workload's rules made of an exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fate {
+    Claim,
+    Ok,
+    Fail,
+    /// Neither `ok` nor `fail` held.
+    Unmatched,
+    Unreadable,
+    NoReply,
 }

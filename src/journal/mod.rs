@@ -16,7 +16,7 @@ use crate::model::Node;
 use crate::observer::{Line, Observer};
 
 pub use clock::Clock;
-pub use message::{Message, Progress};
+pub use message::{Exchange, Fate, Message, Progress};
 
 /// A handle to the stream.
 #[derive(Clone, Debug)]
@@ -68,6 +68,10 @@ impl Journal {
     pub fn complete(&self, invoked: u64, completion: &Operation) {
         self.append(completion);
         self.observer.send_modify(|observer| observer.see(invoked, completion));
+    }
+
+    pub fn show(&self, exchange: Exchange) {
+        self.send(Message::Exchange(exchange));
     }
 
     /// Records a line of the nemesis.

@@ -13,6 +13,7 @@ use pcap_file::pcap::{PcapPacket, PcapWriter};
 
 use crate::history::Header;
 use crate::model::{Node, text};
+use crate::source::Source;
 
 const HISTORY: &str = "history.jsonl";
 
@@ -47,6 +48,12 @@ impl Folder {
 
     pub fn save(&self, name: &str, text: &str) -> Result<()> {
         self.written(fs::write(self.path.join(name), text))
+    }
+
+    /// Saves a workload, with the helpers of a built-in one.
+    pub fn save_workload(&self, source: &Source) -> Result<()> {
+        self.save("workload.toml", &source.text)?;
+        source.helpers.iter().try_for_each(|(name, text)| self.save(name, text))
     }
 
     /// Adds a line to the history.

@@ -26,7 +26,7 @@ pub enum Runtime {
 impl Runtime {
     /// The runtime for a workload: the one asked for if it can run it, or else Docker for one with an image.
     pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, Mistake> {
-        let has_image = workload.members.iter().any(|member| member.image.is_some());
+        let has_image = workload.containers().any(|member| member.image.is_some());
         let runtime = asked.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
         runtime.obstacle(workload, source).map_or(Ok(runtime), |why| Err(Mistake(text::printable(&why))))
     }
@@ -38,8 +38,7 @@ impl Runtime {
                 || source.folder.as_ref().is_some_and(|folder| Path::new(name).starts_with(folder))
         };
         let mut programs = workload
-            .members
-            .iter()
+            .containers()
             .flat_map(|member| member.programs.iter().map(move |program| (member, program)));
         programs.find_map(|(member, program)| match (self, program.executable()) {
             (Self::Sandbox, None) => Some(format!(
@@ -49,7 +48,7 @@ impl Runtime {
             )),
             (Self::Docker, Some(name)) if member.image.is_none() && !is_brought(name) => Some(format!(
                 "in Docker, `{name}` must come from an image; {} an `image` or a `build`",
-                match member.is_in_main_pool() {
+                match member.is_in_main_pool() || member.is_driver() {
                     true => "add --image NAME, or give the workload".to_owned(),
                     false => format!("give [pool.{}]", member.pool),
                 }

@@ -6,6 +6,7 @@ mod epoch;
 mod links;
 mod node;
 mod promise;
+pub mod slot;
 pub mod speed;
 pub mod text;
 

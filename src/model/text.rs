@@ -54,3 +54,11 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> S
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// Compiles a regular expression that a person wrote.
+pub fn pattern(text: &str) -> Result<regex::Regex, String> {
+    regex::Regex::new(text).map_err(|error| {
+        let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        format!("this is no regular expression: {cause}")
+    })
+}

@@ -16,6 +16,7 @@ use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
 use crate::model::{ClockFault, Epoch, Node, speed};
+use crate::observer::Observer;
 use crate::workload::Workload;
 
 /// How many failovers a step waits for somebody to hold a role, and a healed cluster gets to settle.
@@ -32,6 +33,8 @@ pub struct Nemesis<'a> {
 /// What a round remembers between its steps.
 pub(super) struct Memory<'a> {
     random: &'a mut ChaCha8Rng,
+    /// The number of the group that roles and events are about.
+    pub group: usize,
     pub named: BTreeMap<String, Vec<Node>>,
     ledger: Ledger<'a>,
     /// The last leader that the round aimed at or waited for, and when. "New" means after this one.
@@ -41,15 +44,20 @@ pub(super) struct Memory<'a> {
 }
 
 impl Nemesis<'_> {
-    /// Plays at least one round, and begins none after `duration`. Leaves the cluster healed.
+    /// Plays the opening round, and begins no other after `duration`. Leaves the cluster healed.
+    ///
+    /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own.
     pub async fn play(&mut self, plan: &Plan, seed: u64, duration: Duration) -> Result<()> {
         let clock = self.journal.clock;
         let (began, mut random) = (clock.now(), schedule::random(seed, Purpose::Targets));
-        for round in schedule::rounds(plan, seed) {
+        let (mut rounds, groups) = (schedule::rounds(plan, seed), self.workload.group_numbers().len());
+        let opener = rounds.next().expect("a plan has a round");
+        let openings = if opener.is_for_any_group() { groups } else { 1 };
+        for (turn, round) in std::iter::repeat_n(opener, openings).chain(rounds).enumerate() {
             let round_began = clock.now();
-            self.round(round, &mut random).await?;
+            self.round(round, turn % groups, &mut random).await?;
             self.faults.heal().await?;
-            if clock.since(began) >= duration || self.journal.is_stopping() {
+            if (turn + 1 >= openings && clock.since(began) >= duration) || self.journal.is_stopping() {
                 break;
             }
             // TCP may back off for as long again as a cut lasted.
@@ -64,15 +72,18 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    async fn round(&mut self, round: &Round, random: &mut ChaCha8Rng) -> Result<()> {
-        self.journal.note(Action::Round, Vec::new(), round.description.clone());
-        let incumbent = self.journal.look(|observer, now| (observer.leader(now).cloned(), now));
+    async fn round(&mut self, round: &Round, group: usize, random: &mut ChaCha8Rng) -> Result<()> {
+        let about = self.workload.groups.get(group).filter(|_| round.is_for_any_group());
+        let about = about.map(|name| format!(" (group {name})")).unwrap_or_default();
+        self.journal.note(Action::Round, Vec::new(), format!("{}{about}", round.description));
+        let incumbent = self.journal.look(|observer, now| (observer.group(group).leader(now).cloned(), now));
         let mut memory = Memory {
             random,
+            group,
             named: BTreeMap::new(),
             ledger: Ledger::default(),
             incumbent,
-            last_act: self.mark(),
+            last_act: self.mark(group),
         };
         for (number, step) in (1..).zip(&round.steps) {
             let outcome = self.step(step, &mut memory).await?;
@@ -105,18 +116,14 @@ impl Nemesis<'_> {
                 Err(why) => return Ok(Outcome::Vacant(why)),
             },
             Step::Act { act, targets, name } => {
-                let counterparts = match act {
-                    Act::Network(fault) => fault.counterparts(),
-                    Act::Command(command) => command.to.as_deref().unwrap_or_default(),
-                    _ => &[],
-                };
+                let counterparts = act.counterparts();
                 let (nodes, others) =
                     match (self.aim(targets, memory).await, self.aim(counterparts, memory).await) {
                         (Ok(nodes), Ok(others)) => (nodes, others),
                         (Err(why), _) | (_, Err(why)) => return Ok(Outcome::Vacant(why)),
                     };
                 memory.named.extend(name.clone().map(|name| (name, nodes.clone())));
-                memory.last_act = self.mark();
+                memory.last_act = self.mark(memory.group);
                 if !self.act(act, name.as_deref(), nodes.clone(), &others, memory).await? {
                     return Ok(Outcome::Idle(nodes));
                 }
@@ -125,14 +132,27 @@ impl Nemesis<'_> {
         Ok(Outcome::Done)
     }
 
-    fn mark(&self) -> (u64, Option<Epoch>) {
-        self.journal.look(|observer, now| (now, observer.highest_epoch().cloned()))
+    fn mark(&self, group: usize) -> (u64, Option<Epoch>) {
+        self.journal.look(|observer, now| (now, observer.group(group).highest_epoch().cloned()))
     }
 
     /// The nodes that some targets stand for, in their order, or why there are none.
     pub(super) async fn aim(&self, targets: &[Target], memory: &mut Memory<'_>) -> Result<Vec<Node>, String> {
-        let limit = self.workload.failover * PATIENCE_FAILOVERS;
-        let scene = |observer: &_, now| Scene::of(observer, now, self.workload);
+        let mut nodes = Vec::new();
+        // Each of these parts is about one group.
+        for part in targets.chunk_by(|_, next| !matches!(next, Target::LeaderOf(_))) {
+            if let Target::LeaderOf(group) = part[0] {
+                memory.group = group;
+            }
+            let found = self.aim_in_group(part, memory).await?;
+            nodes.extend(Vec::from_iter(found.into_iter().filter(|node| !nodes.contains(node))));
+        }
+        Ok(nodes)
+    }
+
+    async fn aim_in_group(&self, targets: &[Target], memory: &mut Memory<'_>) -> Result<Vec<Node>, String> {
+        let (limit, group) = (self.workload.failover * PATIENCE_FAILOVERS, memory.group);
+        let scene = |observer: &Observer, now| Scene::of(observer.group(group), now, self.workload);
         self.journal
             .wait_for(limit, |observer, now| scene(observer, now).vacancy(targets).is_none().then_some(()))
             .await;
@@ -194,7 +214,9 @@ impl Nemesis<'_> {
                         command.choices.choose(random).expect("a plan has no empty choice"),
                         others.choose(random),
                     );
-                    ran |= faults.command(name, node, target.unwrap_or(node), command.waits).await?;
+                    ran |= faults
+                        .command(name, node, target.unwrap_or(node), memory.group, command.waits)
+                        .await?;
                 }
                 ran
             }

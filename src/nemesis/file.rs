@@ -1,9 +1,9 @@
 //! A plan file as it is written. Values keep their places, so that a mistake can be pointed at.
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use crate::network::Cut;
+use crate::source::Spanned;
 
 pub type Text = Spanned<String>;
 

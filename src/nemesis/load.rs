@@ -1,12 +1,10 @@
 //! From a plan's text to a [`Plan`] for one workload, or to the first mistake.
 
-use toml::Spanned;
-
 use super::file::{self, File};
 use super::plan::{Plan, Round};
 use super::verbs::Reader;
 use super::{BUILT_IN, schedule};
-use crate::source::{Mistake, Source};
+use crate::source::{Mistake, Source, Spanned};
 use crate::workload::Workload;
 
 impl Plan {

@@ -45,6 +45,15 @@ impl Round {
         self.acts().filter_map(Act::kind)
     }
 
+    /// Whether it aims by the leader of whichever group's turn it is.
+    pub fn is_for_any_group(&self) -> bool {
+        let targets = self.steps.iter().flat_map(|step| match step {
+            Step::Act { act, targets, .. } => [&targets[..], act.counterparts()].concat(),
+            _ => Vec::new(),
+        });
+        matches!(targets.into_iter().find(Target::needs_leader), Some(Target::Role(_)))
+    }
+
     fn acts(&self) -> impl Iterator<Item = &Act> {
         self.steps.iter().filter_map(|step| if let Step::Act { act, .. } = step { Some(act) } else { None })
     }
@@ -81,6 +90,15 @@ pub enum Act {
 }
 
 impl Act {
+    /// Whom it is aimed at besides the step's own targets.
+    pub fn counterparts(&self) -> &[Target] {
+        match self {
+            Self::Network(NetworkFault { shape: Shape::Cut { to, .. }, .. })
+            | Self::Command(Command { to: Some(to), .. }) => to,
+            _ => &[],
+        }
+    }
+
     pub fn kind(&self) -> Option<FaultKind> {
         match self {
             Self::Network(_) => Some(FaultKind::Network),
@@ -125,13 +143,6 @@ pub enum Shape {
     Chain,
     /// Those between them and the clients.
     Clients,
-}
-
-impl NetworkFault {
-    /// Whom it is aimed at besides the step's own targets.
-    pub fn counterparts(&self) -> &[Target] {
-        if let Shape::Cut { to, .. } = &self.shape { to } else { &[] }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,12 +6,14 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::model::Node;
-use crate::observer::Observer;
+use crate::observer::Standing;
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Role(Role),
+    /// The leader of the group of this number, which the rest of the round is then about.
+    LeaderOf(usize),
     Node(Node),
     /// The nodes of a pool.
     Pool(Vec<Node>),
@@ -75,7 +77,7 @@ impl Role {
 
 impl Target {
     pub fn needs_leader(&self) -> bool {
-        matches!(self, Self::Role(role) if role.needs_leader())
+        matches!(self, Self::LeaderOf(_)) || matches!(self, Self::Role(role) if role.needs_leader())
     }
 
     /// The pools of a workload, by name.
@@ -105,7 +107,7 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
     Some(format!("this needs {needed} {what}, and the cluster has {candidates}; add --nodes {main}"))
 }
 
-/// The cluster at the moment of a step.
+/// The cluster at the moment of a step, as one group has it.
 pub struct Scene<'a> {
     pub workload: &'a Workload,
     pub leader: Option<Node>,
@@ -114,9 +116,9 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn of(observer: &Observer, now: u64, workload: &'a Workload) -> Self {
-        let (leader, old_leader) = (observer.leader(now).cloned(), observer.old_leader(now).cloned());
-        Self { workload, leader, old_leader, campaigning: observer.campaigning(now).cloned().collect() }
+    pub fn of(group: Standing, now: u64, workload: &'a Workload) -> Self {
+        let (leader, old_leader) = (group.leader(now).cloned(), group.old_leader(now).cloned());
+        Self { workload, leader, old_leader, campaigning: group.campaigning(now).cloned().collect() }
     }
 
     /// The first role that some targets need and nobody holds.
@@ -139,6 +141,7 @@ impl<'a> Scene<'a> {
         let mut nodes = Vec::new();
         for target in targets {
             match target {
+                Target::LeaderOf(_) => nodes.extend(self.leader.clone()),
                 Target::Node(node) => nodes.push(node.clone()),
                 Target::Pool(pool) => nodes.extend_from_slice(pool),
                 Target::Named(name) => nodes.extend(named.get(name).into_iter().flatten().cloned()),

@@ -16,30 +16,36 @@ const REVIVALS: u32 = 3;
 
 impl Nemesis<'_> {
     /// Lets a healed cluster [settle](Self::settle). A process may still die of the last fault just after its heal.
-    pub async fn recover(&mut self, stretch: Duration, limit: Duration) -> Result<Option<Node>> {
+    pub async fn recover(&mut self, stretch: Duration, limit: Duration) -> Result<Vec<Option<Node>>> {
         for _ in 0..REVIVALS {
             tokio::select! {
                 biased;
                 () = self.journal.until(|observer, _| (!observer.exited.is_empty()).then_some(())) => {}
-                leader = self.settle(stretch, limit) => return Ok(leader),
+                leaders = self.settle(stretch, limit) => return Ok(leaders),
             }
             self.faults.heal().await?;
         }
         Ok(self.settle(stretch, limit).await)
     }
 
-    /// Waits until one node has led and all the others have said no for `stretch`, from now on, and
-    /// that leader has accepted a write. Returns the leader, whether it took the write or not.
-    pub async fn settle(&self, stretch: Duration, limit: Duration) -> Option<Node> {
+    /// Waits until in each group one node has led and all the others have said no for `stretch`, from now on,
+    /// and that leader has accepted a write. Returns each group's leader, whether it took the write or not.
+    pub async fn settle(&self, stretch: Duration, limit: Duration) -> Vec<Option<Node>> {
         let since = self.journal.clock.now();
         let agreed = |observer: &Observer, now, must_write: bool| {
-            let (leader, view) = observer.agreed_leader(now, since, stretch)?;
-            (!must_write || self.has_written(view, since)).then(|| leader.clone())
+            let leaders = observer.groups().map(|group| {
+                let (leader, view) = group.agreed_leader(now, since, stretch)?;
+                (!must_write || self.has_written(view, since)).then(|| leader.clone())
+            });
+            Vec::from_iter(leaders)
         };
-        let what = format!("one leader{}, with every other node saying no", self.taking_writes());
-        let settled =
-            self.expect(&what, limit, self.journal.until(|observer, now| agreed(observer, now, true))).await;
-        settled.or_else(|| self.journal.look(|observer, now| agreed(observer, now, false)))
+        let each = if self.workload.groups.is_empty() { "" } else { " in each group" };
+        let what = format!("one leader{each}{}, with every other node saying no", self.taking_writes());
+        let everywhere = self
+            .journal
+            .until(|observer, now| Some(agreed(observer, now, true)).filter(|all| !all.contains(&None)));
+        let settled = self.expect(&what, limit, everywhere).await;
+        settled.unwrap_or_else(|| self.journal.look(|observer, now| agreed(observer, now, false)))
     }
 
     /// Returns the node at which the event happened, if it did. Fails if there is nobody to watch.
@@ -50,7 +56,7 @@ impl Nemesis<'_> {
         memory: &mut Memory<'_>,
     ) -> Result<Option<Node>, String> {
         // To watch the leader is not to aim at it.
-        let incumbent = memory.incumbent.clone();
+        let (incumbent, group) = (memory.incumbent.clone(), memory.group);
         let found = match event {
             Event::Sight(sight) => return Ok(self.wait_for_sight(*sight, limit, memory).await),
             Event::Log { on, pattern } => {
@@ -69,7 +75,7 @@ impl Nemesis<'_> {
                 self.expect("a packet", limit, packet).await.flatten()
             }
         };
-        memory.incumbent = incumbent;
+        (memory.incumbent, memory.group) = (incumbent, group);
         Ok(found)
     }
 
@@ -78,7 +84,8 @@ impl Nemesis<'_> {
         let (old, since) = &memory.incumbent;
         let is_new = |node: &Node, view: &View| Some(node) != old.as_ref() && view.reign_since > Some(*since);
         let seen = |observer: &Observer, now| {
-            let mut claimants = observer.claimants(now);
+            let standing = observer.group(memory.group);
+            let mut claimants = standing.claimants(now);
             let found = match sight {
                 Sight::Leader => claimants.find(|(_, view)| view.asked > began),
                 Sight::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
@@ -88,8 +95,10 @@ impl Nemesis<'_> {
                 Sight::Write => {
                     claimants.find(|(_, view)| view.asked > began && self.has_written(view, began))
                 }
-                Sight::NewEpoch => observer.views.iter().find(|(_, view)| view.epoch > memory.last_act.1),
-                Sight::Converged => observer.agreed_leader(now, began, self.workload.failover / 2),
+                Sight::NewEpoch => {
+                    standing.group.views.iter().find(|(_, view)| view.epoch > memory.last_act.1)
+                }
+                Sight::Converged => standing.agreed_leader(now, began, self.workload.failover / 2),
             };
             found.map(|(node, _)| node.clone())
         };
@@ -110,11 +119,11 @@ impl Nemesis<'_> {
     }
 
     fn has_written(&self, view: &View, since: u64) -> bool {
-        self.workload.write.is_none() || view.wrote > since
+        !self.workload.has_writes() || view.wrote > since
     }
 
     fn taking_writes(&self) -> &str {
-        if self.workload.write.is_some() { " that takes writes" } else { "" }
+        if self.workload.has_writes() { " that takes writes" } else { "" }
     }
 
     async fn expect<T>(&self, what: &str, limit: Duration, happening: impl Future<Output = T>) -> Option<T> {

@@ -82,6 +82,7 @@ fn measures(measures: &Measures) -> Value {
             "lost_by_harness": packets.lost,
             "per_election": packets.per_election,
         }))),
+        "redirects": Some(&measures.redirects).filter(|counts| !counts.is_empty()),
         "unreadable_replies": measures.unreadable,
     }))
 }

@@ -3,6 +3,7 @@
 use crate::check::Findings;
 use crate::history::{Action, Change, History, Note};
 use crate::model::duration::{length, moment};
+use crate::model::slot::Redirect;
 use crate::model::text::{counted, excerpt, listed};
 
 /// One thing to know. Its text may hold text from the history.
@@ -63,6 +64,13 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
             excerpt(error, 300)
         );
         remark("unreadable", Some(*line), text);
+    }
+    if let Some(&(count, line)) = history.clients.redirects.get(&Redirect::Loop) {
+        let text = format!(
+            "{} went round a loop of redirects until the limit of hops",
+            counted(count, "routed write")
+        );
+        remark("redirect-loop", Some(line), text);
     }
     if let Some((line, name)) = &history.clients.first_stranger {
         let text = format!(

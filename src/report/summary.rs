@@ -194,6 +194,10 @@ fn counts(history: &History, measures: &Measures) -> Vec<String> {
             writes.failed, writes.unknown
         ));
     }
+    if !measures.redirects.is_empty() {
+        let counts = measures.redirects.iter().map(|(kind, count)| format!("{count} {}", kind.name()));
+        lines.push(format!("routed writes were turned away: {}", listed(counts, 5)));
+    }
     lines
 }
 

@@ -35,6 +35,11 @@ pub fn entries(history: &History, findings: &Findings) -> Vec<Entry> {
             (Some(Action::Exit), _) => {
                 tell(note.time, Actor::Cluster, format!("{} exits", listed(&note.detail.nodes, 5)))
             }
+            (Some(Action::Respawn), _) => tell(
+                note.time,
+                Actor::Cluster,
+                format!("{} exits by design, and starts again", listed(&note.detail.nodes, 5)),
+            ),
             _ => {}
         }
     }

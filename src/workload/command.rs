@@ -6,9 +6,11 @@ use serde_json::json;
 
 use super::file;
 use super::language::{Scope, render};
-use super::{Member, Program, Start, Workload};
+use super::requests::{Requests, period};
+use super::transport::Templates;
+use super::{Member, Program, Workload};
 use crate::model::Node;
-use crate::source::{Mistake, Source};
+use crate::source::Mistake;
 
 #[derive(Debug)]
 pub struct Command {
@@ -20,49 +22,35 @@ pub struct Command {
 
 impl Command {
     /// Validates it by rendering it for each node.
-    pub(super) fn new(
-        source: &Source,
-        name: &str,
-        file: &file::Command,
-        members: &[Member],
-        timeout: Duration,
-    ) -> Result<Self, Mistake> {
-        if file.run.get_ref().is_empty() {
-            return Err(source.mistake(file.run.span(), "the command is empty; name a program first"));
-        }
-        let words = file.run.get_ref().iter().map(|word| {
-            source.take(word, |word| {
-                members.iter().try_for_each(|member| render(word, &scope(member, member)).map(drop))?;
-                Ok(word.clone())
-            })
-        });
-        Ok(Self { name: name.to_owned(), words: words.collect::<Result<_, _>>()?, timeout })
-    }
-
-    /// What `node` runs when the command is about `target`. It has the environment of the node's first process.
-    pub fn program(&self, workload: &Workload, node: &Node, target: &Node) -> Result<Program, String> {
-        let member = |name: &Node| {
-            workload
-                .members
-                .iter()
-                .find(|member| member.name == *name)
-                .ok_or(format!("there is no node {name}"))
-        };
-        let (node, target) = (member(node)?, member(target)?);
-        let words =
-            self.words.iter().map(|word| render(word, &scope(node, target))).collect::<Result<_, _>>()?;
-        Ok(Program {
-            name: format!("command.{}", self.name),
-            start: Start::Command(words),
-            env: node.programs[0].env.clone(),
+    pub(super) fn new(name: &str, file: &file::Command, everyone: &Requests) -> Result<Self, Mistake> {
+        let Requests { source, failover, groups, members, .. } = everyone;
+        let scopes = Vec::from_iter(members.iter().map(|member| scope(member, member, groups.first())));
+        Ok(Self {
+            name: name.to_owned(),
+            words: Templates { source, scopes: &scopes }.command(&file.run)?,
+            timeout: period(source, &file.timeout)?.unwrap_or((*failover * 10).max(Duration::from_secs(10))),
         })
     }
 
-    pub(super) fn uses_folder(&self) -> bool {
-        self.words.iter().any(|word| word.contains("workload.dir"))
+    /// What `node` runs when the command is about `target`, in the group of this number.
+    pub fn program(
+        &self,
+        workload: &Workload,
+        node: &Node,
+        target: &Node,
+        group: usize,
+    ) -> Result<Program, String> {
+        let member = |name: &Node| {
+            workload.position(name).map(|at| &workload.members[at]).ok_or(format!("there is no node {name}"))
+        };
+        let node = member(node)?;
+        let scope = scope(node, member(target)?, workload.groups.get(group));
+        let words = self.words.iter().map(|word| render(word, &scope)).collect::<Result<_, _>>()?;
+        Ok(node.errand(&format!("command.{}", self.name), words))
     }
 }
 
-fn scope(node: &Member, target: &Member) -> Scope {
-    node.scope.with(json!({"target": {"name": target.name, "index": target.index, "ip": target.ip}}))
+fn scope(node: &Member, target: &Member, group: Option<&String>) -> Scope {
+    node.scope_in(group)
+        .with(json!({"target": {"name": target.name, "index": target.index, "ip": target.ip}}))
 }

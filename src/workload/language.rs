@@ -3,8 +3,6 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind, merge_maps};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
@@ -24,11 +22,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         ValueKind::Bool => Ok(write!(out, "{}", value.is_true())?),
         _ => minijinja::escape_formatter(out, state, value),
     });
-    environment.add_filter("b64encode", |text: String| BASE64_STANDARD.encode(text));
-    environment.add_filter("b64decode", |text: String| {
-        let decoded = BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        decoded.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "b64decode needs text in base64"))
-    });
+    super::filters::add_to(&mut environment);
     environment
 });
 
@@ -77,6 +71,9 @@ fn describe(error: &Error) -> String {
 
 /// Renders a template.
 pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
+    if !template.contains('{') {
+        return Ok(template.to_owned());
+    }
     let template = ENVIRONMENT.template_from_str(template).map_err(|error| describe(&error))?;
     template.render(scope.0.clone()).map_err(|error| {
         let undefined = error.kind() == ErrorKind::UndefinedError;
@@ -89,19 +86,20 @@ pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
 #[derive(Debug)]
 pub struct Expression {
     key: &'static str,
+    pub source: String,
     compiled: minijinja::Expression<'static, 'static>,
 }
 
 impl Expression {
-    /// Compiles the value of `key`. It may use what `scope` has, and any field of `json`.
+    /// Compiles the value of `key`. It may use what `scope` has, and any field of `json` or `reply`.
     pub fn new(key: &'static str, source: &str, scope: &Scope) -> Result<Self, String> {
         if source.trim_start().starts_with("{{") {
             return Err(format!("`{key}` is an expression, not a template; leave out the braces"));
         }
         let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(|e| describe(&e))?;
         let mut paths = compiled.undeclared_variables(true);
-        paths.retain(|path| !path.starts_with("json."));
-        scope.missing(paths).map_or(Ok(Self { key, compiled }), Err)
+        paths.retain(|path| !path.starts_with("json.") && !path.starts_with("reply."));
+        scope.missing(paths).map_or(Ok(Self { key, source: source.to_owned(), compiled }), Err)
     }
 
     /// The value, which is never undefined.

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::{Component, Path};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toml::Spanned;
 
-use super::file::{Table, Text};
+use super::file::{self, Table, Text, Words};
 use super::language::{Scope, render};
 use super::pool::{MAIN_POOL, Pool};
-use super::{Image, Request};
+use super::requests::period;
+use super::{Image, Watch};
 use crate::model::Node;
 use crate::source::{Mistake, Source};
 
@@ -21,7 +22,10 @@ pub const DATA_DIR: &str = "/run/node";
 /// The address from which all clients speak. The nodes count up from 10.77.0.1, pool after pool.
 pub const CLIENTS_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 
-/// One node.
+/// The name of the driver's container, and of its process.
+pub const DRIVER: &str = "driver";
+
+/// One node, or the container of the driver.
 #[derive(Debug)]
 pub struct Member {
     pub name: Node,
@@ -33,11 +37,15 @@ pub struct Member {
     pub ip: Ipv4Addr,
     /// What it is made from in Docker.
     pub image: Option<Image>,
+    /// Whom its programs run as, if not as the runtime's default.
+    pub user: Option<String>,
+    /// What it runs once, before its programs.
+    pub prepare: Vec<Vec<String>>,
     pub programs: Vec<Program>,
     /// Written once into the data folder, by relative path.
     pub files: BTreeMap<String, String>,
-    /// What must succeed before this node counts as started, besides a probe.
-    pub ready: Option<Request>,
+    /// The lines of its output that requests ask about.
+    pub watches: Vec<Watch>,
     /// What this node's templates see.
     pub scope: Scope,
 }
@@ -45,6 +53,49 @@ pub struct Member {
 impl Member {
     pub fn is_in_main_pool(&self) -> bool {
         self.pool == MAIN_POOL
+    }
+
+    /// What its requests see: a scope for each of `groups`, or one if there are none.
+    pub fn scopes(&self, groups: &[String]) -> Vec<Scope> {
+        (0..groups.len().max(1)).map(|group| self.scope_in(groups.get(group))).collect()
+    }
+
+    pub fn scope_in(&self, group: Option<&String>) -> Scope {
+        group.map_or_else(|| self.scope.clone(), |group| self.scope.with(json!({"group": group})))
+    }
+
+    /// A command that runs once, with the environment of the node's first process.
+    pub fn errand(&self, name: &str, words: Vec<String>) -> Program {
+        Program::new(name, Start::Command(words), self.programs[0].env.clone())
+    }
+
+    /// The container of a workload's driver, which stands where the clients do. `main` is a node of the main pool.
+    pub(super) fn driver(
+        source: &Source,
+        driver: &file::Driver,
+        shared: &Scope,
+        main: &Self,
+    ) -> Result<Self, Mistake> {
+        let env = render_table(source, &driver.env, shared, variable_name)?;
+        let program = Program::new(DRIVER, Start::Command(command(source, &driver.command, shared)?), env);
+        Ok(Self {
+            name: Node::new(DRIVER),
+            pool: DRIVER.to_owned(),
+            is_candidate: false,
+            index: 1,
+            ip: CLIENTS_IP,
+            image: Image::read(source, &driver.image, &driver.build, shared)?.or(main.image.clone()),
+            user: None,
+            prepare: Vec::new(),
+            programs: vec![Program { is_driver: true, ..program }],
+            files: BTreeMap::new(),
+            watches: Vec::new(),
+            scope: shared.clone(),
+        })
+    }
+
+    pub fn is_driver(&self) -> bool {
+        self.ip == CLIENTS_IP
     }
 
     /// Whether some text is in any of its commands, variables or files.
@@ -56,7 +107,7 @@ impl Member {
             };
             words.iter().chain(program.env.values())
         });
-        words.chain(self.files.values()).any(|word| word.contains(text))
+        words.chain(self.files.values()).chain(self.prepare.iter().flatten()).any(|word| word.contains(text))
     }
 }
 
@@ -66,6 +117,11 @@ pub struct Program {
     pub name: String,
     pub start: Start,
     pub env: BTreeMap<String, String>,
+    /// The exit codes after which it is started again, and how soon, in real time.
+    pub exits: Vec<u8>,
+    pub restart_after: Duration,
+    /// Whether its standard input and output lead to the clients.
+    pub is_driver: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +133,17 @@ pub enum Start {
 }
 
 impl Program {
+    pub fn new(name: &str, start: Start, env: BTreeMap<String, String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            start,
+            env,
+            exits: Vec::new(),
+            restart_after: Duration::ZERO,
+            is_driver: false,
+        }
+    }
+
     /// The first word of its command, if it has a command.
     pub fn executable(&self) -> Option<&str> {
         if let Start::Command(words) = &self.start { words.first().map(String::as_str) } else { None }
@@ -105,22 +172,30 @@ fn seats<'a>(pools: &'a [Pool<'a>]) -> Vec<(&'a Pool<'a>, Seat<'a>)> {
     seats.collect()
 }
 
-/// Lays out the nodes of all pools. `shared` holds the names that are the same for all of them, and `chosen`
-/// is an image to use in place of the main pool's.
-pub fn lay_out(
-    source: &Source,
-    pools: &[Pool],
-    shared: &Scope,
-    chosen: Option<&Image>,
-) -> Result<Vec<Member>, Mistake> {
+/// The names that every template sees: those of `base`, and the nodes of all pools.
+pub fn shared_scope(pools: &[Pool], base: &Scope) -> Scope {
     let seats = seats(pools);
     let mut by_pool: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
     for (_, seat) in &seats {
         by_pool.entry(seat.pool).or_default().push(seat);
     }
-    let nodes: Vec<&Seat> =
-        seats.iter().filter(|(pool, _)| pool.is_candidate).map(|(_, seat)| seat).collect();
-    let shared = shared.with(json!({"nodes": nodes, "pools": by_pool}));
+    base.with(json!({"nodes": candidates(&seats), "pools": by_pool}))
+}
+
+fn candidates<'s, 'a>(seats: &'s [(&Pool, Seat<'a>)]) -> Vec<&'s Seat<'a>> {
+    seats.iter().filter(|(pool, _)| pool.is_candidate).map(|(_, seat)| seat).collect()
+}
+
+/// Lays out the nodes of all pools. `chosen` is an image to use in place of the main pool's.
+pub fn lay_out(
+    source: &Source,
+    pools: &[Pool],
+    shared: &Scope,
+    chosen: Option<&Image>,
+    failover: Duration,
+) -> Result<Vec<Member>, Mistake> {
+    let seats = seats(pools);
+    let nodes = candidates(&seats);
     let members = seats.iter().map(|(pool, seat)| {
         let peers = Vec::from_iter(nodes.iter().filter(|other| other.ip != seat.ip));
         let scope = shared.with(json!({"node": seat, "peers": peers}));
@@ -134,17 +209,29 @@ pub fn lay_out(
             is_candidate: pool.is_candidate,
             index: seat.index,
             ip: seat.ip,
-            programs: programs(source, pool, &scope, image.is_some())?,
+            user: source.take_optional(pool.user, |user| render(user, &scope))?,
+            prepare: pool
+                .prepare
+                .iter()
+                .map(|words| command(source, words, &scope))
+                .collect::<Result<_, _>>()?,
+            programs: programs(source, pool, &scope, image.is_some(), failover)?,
             image,
             files: render_table(source, pool.files, &scope, inside_data_folder)?,
-            ready: None,
+            watches: Vec::new(),
             scope,
         })
     });
     members.collect()
 }
 
-fn programs(source: &Source, pool: &Pool, scope: &Scope, has_image: bool) -> Result<Vec<Program>, Mistake> {
+fn programs(
+    source: &Source,
+    pool: &Pool,
+    scope: &Scope,
+    has_image: bool,
+    failover: Duration,
+) -> Result<Vec<Program>, Mistake> {
     let shared_env = render_table(source, pool.env, scope, variable_name)?;
     let from_image = |place, arguments| {
         if has_image {
@@ -155,32 +242,44 @@ fn programs(source: &Source, pool: &Pool, scope: &Scope, has_image: bool) -> Res
         Err(source.mistake(place, &message))
     };
     if pool.process.is_empty() {
-        return Ok(vec![Program {
-            name: "main".to_owned(),
-            start: from_image(pool.key.map_or(0..0, Spanned::span), None)?,
-            env: shared_env,
-        }]);
+        let start = from_image(pool.key.map_or(0..0, |key| key.span()), None)?;
+        return Ok(vec![Program::new("main", start, shared_env)]);
     }
-    let words = |list: &Spanned<Vec<Text>>| -> Result<Vec<String>, Mistake> {
-        list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
-    };
     let programs = pool.process.iter().map(|(name, process)| {
         let start = match (&process.command, &process.args) {
             (Some(_), Some(args)) => {
                 return Err(source
                     .mistake(args.span(), "`args` is for an image's entry point; put these in `command`"));
             }
-            (Some(command), None) if words(command)?.first().is_none_or(String::is_empty) => {
-                return Err(source.mistake(command.span(), "the command is empty; name a program first"));
+            (Some(written), None) => Start::Command(command(source, written, scope)?),
+            (None, args) => {
+                from_image(name.span(), args.as_ref().map(|args| words(source, args, scope)).transpose()?)?
             }
-            (Some(command), None) => Start::Command(words(command)?),
-            (None, args) => from_image(name.span(), args.as_ref().map(words).transpose()?)?,
         };
         let mut env = shared_env.clone();
         env.extend(render_table(source, &process.env, scope, variable_name)?);
-        Ok(Program { name: name.get_ref().clone(), start, env })
+        if let (Some(delay), None) = (&process.restart_after, &process.exits) {
+            return Err(source.mistake(delay.span(), "say which exits it follows, as in exits = [1]"));
+        }
+        Ok(Program {
+            exits: process.exits.as_ref().map(|codes| codes.get_ref().clone()).unwrap_or_default(),
+            restart_after: period(source, &process.restart_after)?.unwrap_or(failover / 4),
+            ..Program::new(name.get_ref(), start, env)
+        })
     });
     programs.collect()
+}
+
+fn words(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, Mistake> {
+    list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
+}
+
+fn command(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, Mistake> {
+    let words = words(source, list, scope)?;
+    if words.first().is_none_or(String::is_empty) {
+        return Err(source.mistake(list.span(), "the command is empty; name a program first"));
+    }
+    Ok(words)
 }
 
 fn render_table(

@@ -2,19 +2,28 @@
 
 mod command;
 mod file;
+mod filters;
 mod image;
 mod language;
 mod load;
 mod member;
+mod needs;
 mod pace;
 mod params;
 mod pool;
+mod query;
+mod reply;
 mod request;
+mod requests;
+mod schema;
+mod stage;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use include_dir::include_dir;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Node, Promises, Property};
@@ -25,13 +34,19 @@ pub use image::{Build, Image};
 pub use language::Scope;
 pub use load::{Choices, Outline};
 pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
-pub use request::{Http, Reading, Request};
+pub use needs::{Need, search_path};
+pub use query::{Http, Postgres, Query, Redis, Tcp, Watch, ZooKeeper};
+pub use reply::Reply;
+pub use request::{Reading, Request};
+pub use schema::schema;
+pub use stage::Stage;
+pub use transport::{header_value, redis_words, url};
 
 /// The workloads inside the binary.
 pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
 
 /// A kind of fault, as a workload's `tolerates` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     Network,
@@ -44,6 +59,16 @@ pub enum FaultKind {
     DiskErrors,
     Wipe,
     Command,
+}
+
+/// The port at the clients' address on which a witness listens.
+pub const WITNESS_PORT: u16 = 7700;
+
+/// A resource that the controller serves to the nodes.
+#[derive(Clone, Copy, Debug)]
+pub struct Witness {
+    /// Whether it refuses a token lower than one that it has taken.
+    pub fences: bool,
 }
 
 /// A workload with its variant and parameters applied, and everything in it found valid.
@@ -59,6 +84,13 @@ pub struct Workload {
     pub torn: bool,
     /// The nodes of all pools, in the order of their addresses.
     pub members: Vec<Member>,
+    /// How each pool comes up.
+    pub stages: Vec<Stage>,
+    pub driver: Option<Member>,
+    pub witness: Option<Witness>,
+    /// The names of what is led. With none, there is one group without a name. Code knows a group by its number.
+    pub groups: Vec<String>,
+    pub needs: Vec<Need>,
     /// How many candidates it takes to elect a leader.
     pub quorum: usize,
     /// Whether the nodes need the files beside the workload.
@@ -77,6 +109,24 @@ impl Workload {
     /// Every node, support nodes too.
     pub fn nodes(&self) -> Vec<Node> {
         self.nodes_where(|_| true)
+    }
+
+    /// What a runtime must make: the nodes, then the driver's container.
+    pub fn containers(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().chain(&self.driver)
+    }
+
+    pub fn position(&self, node: &Node) -> Option<usize> {
+        self.members.iter().position(|member| member.name == *node)
+    }
+
+    pub fn group_numbers(&self) -> std::ops::Range<usize> {
+        0..self.groups.len().max(1)
+    }
+
+    /// Whether leaders are seen to write: for the clients, or to a witness.
+    pub fn has_writes(&self) -> bool {
+        self.write.is_some() || self.witness.is_some()
     }
 
     /// The nodes that may lead.
@@ -102,7 +152,7 @@ impl Workload {
         let needs = [
             (Property::OneLeaderPerEpoch, claims_have_epochs, "`epoch` under [probe]"),
             (Property::EpochsNeverRegress, claims_have_epochs, "`epoch` under [probe]"),
-            (Property::NoStaleWrites, writes_have_epochs, "`epoch` under [write]"),
+            (Property::NoStaleWrites, writes_have_epochs || self.witness.is_some(), "`epoch` under [write]"),
             (Property::NoLostWrites, write.is_some(), "[write]"),
             (Property::NoLostWrites, self.read.is_some(), "[read]"),
         ];

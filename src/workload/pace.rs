@@ -22,7 +22,10 @@ impl Workload {
                 request.every = request.every.max(shortest);
                 request.timeout = request.timeout.max(SHORTEST_REAL_TIMEOUT.mul_f64(speed));
             }
-            let checks = self.members.iter_mut().filter_map(|member| member.ready.as_mut());
+            let programs = self.members.iter_mut().flat_map(|member| &mut member.programs);
+            programs.for_each(|program| program.restart_after = program.restart_after.div_f64(speed));
+            let checks =
+                self.stages.iter_mut().flat_map(|stage| stage.setup.iter_mut().chain(&mut stage.ready));
             for request in checks.chain(&mut self.read) {
                 request.timeout = request.timeout.mul_f64(speed);
             }

@@ -1,9 +1,7 @@
 //! The pools of a workload: sets of nodes that run the same programs. The file's top level is the main one.
 
-use toml::Spanned;
-
-use super::file::{self, File, PoolRole, Table, Text};
-use crate::source::{Mistake, Source};
+use super::file::{self, File, PoolRole, Table, Text, Words};
+use crate::source::{Mistake, Source, Spanned};
 
 /// What `node.pool` and `pools` call the top level.
 pub const MAIN_POOL: &str = "main";
@@ -44,17 +42,34 @@ pub struct Pool<'a> {
     pub files: &'a Table<Text>,
     pub image: &'a Option<Text>,
     pub build: &'a Option<file::Build>,
+    pub user: &'a Option<Text>,
+    pub after: &'a Option<Words>,
+    pub prepare: &'a [Words],
     pub process: &'a Table<file::Process>,
-    pub ready: Option<&'a file::Ready>,
+    pub setup: &'a [Spanned<file::Setup>],
+    pub ready: Option<&'a Spanned<file::Ready>>,
 }
 
 impl<'a> Pool<'a> {
     /// The main pool with `main_size` nodes, then the others in the file's order.
     pub fn all(source: &Source, file: &'a File, main_size: u8) -> Result<Vec<Self>, Mistake> {
-        let File { env, files, image, build, process, ready, .. } = file;
+        let File { env, files, image, build, user, after, prepare, process, setup, ready, .. } = file;
         let (size, ready) = (main_size, ready.as_ref());
-        let mut pools =
-            vec![Self { key: None, size, is_candidate: true, env, files, image, build, process, ready }];
+        let mut pools = vec![Self {
+            key: None,
+            size,
+            is_candidate: true,
+            env,
+            files,
+            image,
+            build,
+            user,
+            after,
+            prepare,
+            process,
+            setup,
+            ready,
+        }];
         let mut written = Vec::from_iter(&file.pool);
         written.sort_by_key(|(key, _)| key.span().start);
         for (key, pool) in written {
@@ -66,7 +81,8 @@ impl<'a> Pool<'a> {
 
     fn read(source: &Source, key: &'a Text, pool: &'a file::Pool, taken: u8) -> Result<Self, Mistake> {
         source.take(key, |name| check_name(name))?;
-        let file::Pool { nodes, role, env, files, image, build, process, ready } = pool;
+        let file::Pool { nodes, role, env, files, image, build, user, after, prepare, process, setup, ready } =
+            pool;
         let size = source.take(nodes.as_ref().unwrap_or(&Spanned::new(key.span(), 1)), |count| {
             if *count < 1 {
                 return Err(format!(
@@ -80,13 +96,21 @@ impl<'a> Pool<'a> {
             })
         })?;
         let (is_candidate, ready) = (*role == PoolRole::Candidate, ready.as_ref());
-        if let Some(ready) = ready.filter(|ready| !is_candidate && ready.http.is_none()) {
-            let place = ready.ok.as_ref().or(ready.within.as_ref()).unwrap_or(key).span();
-            let message =
-                format!("support nodes have no probe to stand in; give [pool.{key}.ready] an `http`");
-            return Err(source.mistake(place, &message));
-        }
-        Ok(Self { key: Some(key), size, is_candidate, env, files, image, build, process, ready })
+        Ok(Self {
+            key: Some(key),
+            size,
+            is_candidate,
+            env,
+            files,
+            image,
+            build,
+            user,
+            after,
+            prepare,
+            process,
+            setup,
+            ready,
+        })
     }
 
     pub fn name(&self) -> &str {

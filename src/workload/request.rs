@@ -1,35 +1,28 @@
 //! What to ask a node, and how to read its reply. Pure: the transports are in `client`.
 
+use std::fmt;
 use std::time::Duration;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, Url};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::file::{self, Text};
-use super::language::{Expression, Scope, render};
+use super::Query;
+use super::language::{Expression, Scope};
 use crate::history::Phase;
 use crate::model::{Epoch, text};
-use crate::source::{Mistake, Source};
 
-/// One kind of operation: a probe, a write, a read or a readiness check.
+/// One kind of operation.
 #[derive(Debug)]
 pub struct Request {
-    pub http: Http,
+    /// The name of its table: `probe`, `write`, `read`, `ready` or `setup`.
+    pub purpose: &'static str,
+    pub query: Query,
     /// The pause between two of them to one node.
     pub every: Duration,
     /// How long to wait for the reply before the outcome is unknown.
     pub timeout: Duration,
+    /// Many replies are under way at once, so only the few that may need it get much room.
+    pub largest_reply_bytes: usize,
     pub(super) rules: Rules,
-}
-
-/// An HTTP request, as templates.
-#[derive(Debug)]
-pub struct Http {
-    method: Method,
-    url: String,
-    body: Option<String>,
-    headers: Vec<(HeaderName, String)>,
 }
 
 /// The expressions that read a reply. With no `ok`, every reply is one.
@@ -61,74 +54,32 @@ impl Reading {
     }
 }
 
-impl Http {
-    /// Validates the request by rendering it in each of the scopes in which it will be sent.
-    pub(super) fn new(source: &Source, http: &file::Http, scopes: &[Scope]) -> Result<Self, Mistake> {
-        let checked = |template: &Text, check: fn(&str) -> Result<(), String>| {
-            source.take(template, |template| {
-                scopes.iter().try_for_each(|scope| check(&render(template, scope)?))?;
-                Ok(template.clone())
-            })
-        };
-        let method = source.take_optional(&http.method, |method| {
-            let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
-            let parsed = method.to_uppercase().parse().ok();
-            parsed
-                .filter(|method: &Method| known.contains(&method.as_str()))
-                .ok_or_else(|| format!("unknown method `{method}`; use one of: {}", known.join(", ")))
-        })?;
-        let headers = http.headers.iter().map(|(name, value)| {
-            let name = source.take(name, |name| {
-                name.parse().map_err(|_| format!("`{name}` cannot name a header; use letters and dashes"))
-            })?;
-            Ok((name, checked(value, |value| header_value(value).map(drop))?))
-        });
-        Ok(Self {
-            method: method.unwrap_or(if http.body.is_some() { Method::POST } else { Method::GET }),
-            url: checked(&http.url, |text| url(text).map(drop))?,
-            body: http.body.as_ref().map(|body| checked(body, |_| Ok(()))).transpose()?,
-            headers: headers.collect::<Result<_, _>>()?,
-        })
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let values = self.value.as_ref().and_then(Value::as_array);
+        let parts = [
+            match (self.phase, self.leads) {
+                (_, Some(leads)) => Some(format!("leads = {leads}")),
+                (Phase::Ok, _) => Some("ok".to_owned()),
+                (Phase::Fail, _) => Some("fail".to_owned()),
+                _ => Some("no rule matched, so the outcome is unknown".to_owned()),
+            },
+            self.epoch.as_ref().map(|epoch| format!("epoch = {epoch}")),
+            self.leader.as_ref().map(|leader| format!("leader = {leader}")),
+            values.map(|values| format!("value = [{}]", text::listed(values, 5))),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
     }
-
-    /// The request to send.
-    pub fn render(&self, scope: &Scope) -> Result<reqwest::Request, String> {
-        let mut request = reqwest::Request::new(self.method.clone(), url(&render(&self.url, scope)?)?);
-        let headers = self
-            .headers
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), header_value(&render(value, scope)?)?)));
-        *request.headers_mut() = headers.collect::<Result<HeaderMap, String>>()?;
-        *request.body_mut() = self.body.as_ref().map(|body| render(body, scope)).transpose()?.map(Into::into);
-        Ok(request)
-    }
-
-    /// The scope in which a reply is read. A body that is not JSON leaves `json` undefined.
-    pub fn reply(scope: &Scope, status: u16, text: &str) -> Scope {
-        match serde_json::from_str::<Value>(text) {
-            Ok(json) => scope.with(json!({"status": status, "text": text, "json": json})),
-            Err(_) => scope.with(json!({"status": status, "text": text})),
-        }
-    }
-}
-
-fn url(text: &str) -> Result<Url, String> {
-    let example = "write one like \"http://{{ node.ip }}:8000/status\"";
-    let url = Url::parse(text).map_err(|error| format!("`{text}` is not a URL ({error}); {example}"))?;
-    match (url.scheme(), url.host_str()) {
-        ("http", Some("localhost" | "127.0.0.1" | "0.0.0.0" | "[::1]")) => {
-            Err(format!("clients run outside the nodes, so `{text}` reaches none of them; {example}"))
-        }
-        ("http", _) => Ok(url),
-        _ => Err(format!("`{text}` does not begin with http://; {example}")),
-    }
-}
-
-fn header_value(text: &str) -> Result<HeaderValue, String> {
-    text.parse().map_err(|_| format!("`{text}` cannot be a header's value; keep it to one line"))
 }
 
 impl Request {
+    /// The text of all its expressions.
+    pub fn rules_as_written(&self) -> String {
+        let Rules { ok, fail, leads, epoch, leader, value } = &self.rules;
+        let rules = [ok, fail, leads, epoch, leader, value].into_iter().flatten();
+        Vec::from_iter(rules.map(|rule| rule.source.as_str())).join(" ")
+    }
+
     /// Reads a reply. An error means that an expression could not, so the outcome is unknown.
     pub fn read(&self, reply: &Scope) -> Result<Reading, String> {
         let rules = &self.rules;

@@ -39,6 +39,7 @@ pub fn source(text: &str) -> Source {
         folder: Some("/project".into()),
         folder_in_nodes: None,
         text: text.into(),
+        helpers: BTreeMap::new(),
     }
 }
 
@@ -54,7 +55,7 @@ pub fn example(nodes: i64, first_line: &str) -> Workload {
 }
 
 fn read(request: &Request, status: u16, body: &str) -> Result<Reading, String> {
-    request.read(&Http::reply(&example(1, "").members[0].scope, status, body))
+    request.read(&example(1, "").members[0].scope.with(Reply::http(status, body.as_bytes()).names))
 }
 
 #[test]
@@ -204,7 +205,10 @@ fn a_pool_takes_nothing_from_the_top_level_or_the_command_line() {
     let images = [main, store, spare].map(|member| member.image.clone());
     assert_eq!(images, [Image::named("mine").ok(), Image::named("store:1").ok(), None]);
     assert_eq!([main, store, spare].map(|member| member.programs[0].env.len()), [1, 0, 0]);
-    assert_eq!([main, store, spare].map(|member| member.ready.is_some()), [false, true, false]);
+    assert_eq!(
+        Vec::from_iter(workload.stages.iter().map(|stage| stage.ready.is_some())),
+        [false, true, false]
+    );
     assert_eq!(workload.ready_within, Duration::from_secs(60));
 }
 

@@ -21,6 +21,8 @@ use syncs::Syncs;
 pub enum DiskOrder {
     /// Intercept the syncs of every program that starts from now on. All but `Wipe` need this first.
     Intercept,
+    /// Count what the data folder holds now as installed, and as synced.
+    Prepared,
     Set(Health),
     /// Say how many syncs have met the present health.
     Count,
@@ -82,6 +84,12 @@ impl Disk {
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match order {
             DiskOrder::Intercept => self.syncs = Some(Syncs::intercept()?),
+            DiskOrder::Prepared => {
+                if let Ok(syncs) = syncs {
+                    syncs.durable = Durable::of(Path::new(DATA_DIR))?;
+                }
+                self.note_installed()?;
+            }
             DiskOrder::Set(health) => syncs?.set_health(health),
             DiskOrder::Count => effect.syncs = syncs?.met,
             DiskOrder::LosePower => {

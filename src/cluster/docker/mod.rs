@@ -3,7 +3,6 @@
 //! All of them share one volume, which holds our binary and the controller's socket. The launcher's
 //! side, which makes the containers, is `launcher::docker`.
 
-mod account;
 mod node;
 
 use std::os::unix::fs::PermissionsExt;

@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{SOCKET, account};
+use super::SOCKET;
 use crate::agent::{self, ImageCommand, Surroundings};
+use crate::cluster::account;
 
 /// What Docker gives a container whose image sets no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -21,7 +22,7 @@ pub struct Blueprint {
     pub name: String,
     pub own_command: Vec<String>,
     pub command: ImageCommand,
-    /// The image's `USER`, which may be empty.
+    /// The workload's `user`, or else the image's `USER`, which may be empty.
     pub user: String,
     /// The image's `ENV`, as `NAME=value`.
     pub env: Vec<String>,
@@ -31,8 +32,7 @@ pub struct Blueprint {
 pub fn main() -> Result<()> {
     let blueprint = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Blueprint>(&text).ok());
     let blueprint = blueprint.context("only a run can start a node")?;
-    let table = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-    let (user, home) = account::resolve(&blueprint.user, &table("/etc/passwd"), &table("/etc/group"))?;
+    let (user, home) = account::find(&blueprint.user)?;
     // An image made from nothing has no temporary folder.
     if fs::create_dir("/tmp").is_ok() {
         fs::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;

@@ -7,6 +7,7 @@ mod identity;
 mod mounts;
 mod node;
 mod restriction;
+mod shell;
 
 use std::ffi::CString;
 use std::io::Write;
@@ -20,6 +21,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use crate::source::Source;
 use crate::workload::Workload;
 use node::Blueprint;
 
@@ -27,6 +29,7 @@ pub use identity::map_users;
 pub use mounts::folder_in_nodes;
 pub use node::main as node_main;
 pub use restriction::{explain, is_refusal};
+pub use shell::{SHELL_COMMAND, main as shell_main};
 
 /// The hidden command that makes a process into a node.
 pub const NODE_COMMAND: &str = "__sandbox-node";
@@ -48,23 +51,27 @@ impl Sandbox {
     }
 
     /// Makes a container for each node, and returns the agents' control sockets. The containers die
-    /// with the calling thread. `folder` is the workload's, on the host.
-    pub fn launch(&mut self, workload: &Workload, folder: Option<PathBuf>) -> Result<Vec<UnixStream>> {
+    /// with the calling thread.
+    pub fn launch(&mut self, workload: &Workload, source: &Source) -> Result<Vec<UnixStream>> {
         let hosts: String =
             workload.members.iter().map(|member| format!("{} {}\n", member.ip, member.name)).collect();
         let mut controls = Vec::new();
-        for (position, member) in (0..).zip(&workload.members) {
+        for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
             self.agents.push(spawn_agent(&theirs).context("cannot make a process namespace")?);
             let blueprint = Blueprint {
                 position,
                 name: member.name.to_string(),
                 hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
-                folder: folder.clone(),
+                user: member.user.clone(),
+                is_client: member.is_driver(),
+                folder: source.folder.clone(),
+                helpers: source.helpers.clone(),
                 programs: member
                     .programs
                     .iter()
                     .filter_map(|program| Some(program.executable()?.into()))
+                    .chain(workload.needs.iter().map(|need| need.what.clone().into()))
                     .collect(),
                 host_sockets: self.host_sockets.clone(),
             };
@@ -72,6 +79,11 @@ impl Sandbox {
             controls.push(ours);
         }
         Ok(controls)
+    }
+
+    /// The command that enters the node at `position`, from outside the sandbox. A program's words follow it.
+    pub fn entrance(&self, position: usize) -> Vec<String> {
+        vec!["/proc/self/exe".to_owned(), SHELL_COMMAND.to_owned(), self.agents[position].to_string()]
     }
 }
 

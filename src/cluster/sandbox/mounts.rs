@@ -24,9 +24,10 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 /// Parts of `/proc` through which the host's root could change the whole machine.
 const PROC_READ_ONLY: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
 
-/// Where nodes see the workload's folder: at its own path, unless that is one of their private folders.
-pub fn folder_in_nodes(folder: &Path) -> &Path {
-    if PRIVATE.map(Path::new).contains(&folder) { Path::new("/run/workload") } else { folder }
+/// Where nodes see the workload's folder: at its own path, unless that is one of their private folders, or
+/// the workload is built in and has none.
+pub fn folder_in_nodes(folder: Option<&Path>) -> &Path {
+    folder.filter(|folder| !PRIVATE.map(Path::new).contains(folder)).unwrap_or(Path::new("/run/workload"))
 }
 
 /// The Unix sockets that are listening on the host. A read-only mount would not stop a connection.
@@ -57,9 +58,9 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
         .cloned()
         .chain(std::env::split_paths(&search_path));
     let tops: BTreeSet<PathBuf> = wanted.filter_map(|path| hidden_top(&path)).collect();
-    let moved = blueprint.folder.as_deref().filter(|folder| folder_in_nodes(folder) != *folder);
+    let moved = blueprint.folder.as_deref().filter(|folder| folder_in_nodes(Some(folder)) != *folder);
     let shown = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
-        .chain(moved.map(|folder| (folder, folder_in_nodes(folder))));
+        .chain(moved.map(|folder| (folder, folder_in_nodes(Some(folder)))));
     // Held open from before they are hidden.
     let shown: Vec<(OwnedFd, &Path)> = shown
         .filter_map(|(from, to)| {
@@ -98,6 +99,10 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
             bind("/dev/null", socket)
                 .or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })?;
         }
+    }
+    for (name, text) in &blueprint.helpers {
+        fs::create_dir_all(folder_in_nodes(None))?;
+        fs::write(folder_in_nodes(None).join(name), text)?;
     }
     fs::write("/run/hosts", &blueprint.hosts)?;
     bind("/run/hosts", "/etc/hosts").context("cannot mount the node's own /etc/hosts")

@@ -1,5 +1,6 @@
 //! The first moments of a sandboxed node: process 1 walls itself in, then becomes the agent.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -12,14 +13,19 @@ use nix::unistd::{sethostname, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::mounts;
-use crate::agent::{self, Surroundings};
+use crate::agent::{self, Surroundings, User};
+use crate::cluster::account;
+use crate::workload::search_path;
 
-/// The only variables of the user's environment that reach a node.
-const INHERITED: [&str; 3] = ["PATH", "HOME", "LANG"];
+/// The only variables of the user's environment that reach a node, besides `PATH`.
+const INHERITED: [&str; 2] = ["HOME", "LANG"];
 
 /// What programs may do as root of their node: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID,
 /// SETPCAP, NET_BIND_SERVICE, NET_ADMIN, NET_RAW, IPC_LOCK and SYS_CHROOT. Above all they cannot mount.
 const CAPABILITIES: [libc::c_ulong; 13] = [0, 1, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14, 18];
+
+/// NET_ADMIN and NET_RAW, which a program in the controller's network namespace must not have.
+const OVER_THE_NETWORK: [libc::c_ulong; 2] = [12, 13];
 
 /// What a node is made from. It is the first line on the control socket.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,9 +34,13 @@ pub struct Blueprint {
     pub name: String,
     /// The text of `/etc/hosts`.
     pub hosts: String,
-    /// The workload's folder on the host.
+    pub user: Option<String>,
+    /// Whether it stays in the controller's network namespace, where the clients are.
+    pub is_client: bool,
+    /// The workload's folder on the host, or else what a built-in one has in its place.
     pub folder: Option<PathBuf>,
-    /// The first word of each command.
+    pub helpers: BTreeMap<String, String>,
+    /// The first word of each command, and what else the workload needs.
     pub programs: Vec<PathBuf>,
     pub host_sockets: Vec<PathBuf>,
 }
@@ -45,29 +55,41 @@ pub fn main() -> Result<()> {
     let mut line = String::new();
     BufReader::new(&control).read_line(&mut line)?;
     let blueprint: Blueprint = serde_json::from_str(&line)?;
-    if let Err(error) = wall_in(&blueprint) {
-        return Ok(control.write_all(format!("{error:#}").as_bytes())?);
-    }
-    let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?)));
+    let user = wall_in(&blueprint).and_then(|()| blueprint.user.as_deref().map(account::find).transpose());
+    let user = match user {
+        Ok(found) => found.map(|(user, _home)| User { is_guise: true, ..user }).filter(|user| user.uid != 0),
+        Err(error) => return Ok(control.write_all(format!("{error:#}").as_bytes())?),
+    };
     let surroundings = Surroundings {
-        env: inherited.chain([("HOSTNAME".to_owned(), blueprint.name)]).collect(),
+        env: environment().chain([("HOSTNAME".to_owned(), blueprint.name)]).collect(),
         own_command: vec!["/proc/self/exe".to_owned()],
         image: None,
-        user: None,
+        user,
     };
     agent::serve(control, blueprint.position, surroundings)
 }
 
 fn wall_in(blueprint: &Blueprint) -> Result<()> {
     setsid().context("cannot leave the terminal")?;
-    let own = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWNET
-        | CloneFlags::CLONE_NEWUTS
-        | CloneFlags::CLONE_NEWIPC;
+    let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
+    own.set(CloneFlags::CLONE_NEWNET, !blueprint.is_client);
     unshare(own).context("cannot make a node's namespaces")?;
     sethostname(&blueprint.name).context("cannot set the host name")?;
     mounts::build(blueprint)?;
-    for capability in (0..64).filter(|capability| !CAPABILITIES.contains(capability)) {
+    drop_capabilities(blueprint.is_client)
+}
+
+/// What every program gets of the user's environment.
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?)));
+    inherited.chain([("PATH".to_owned(), search_path())])
+}
+
+pub fn drop_capabilities(is_client: bool) -> Result<()> {
+    let is_dropped = |capability: &_| {
+        !CAPABILITIES.contains(capability) || (is_client && OVER_THE_NETWORK.contains(capability))
+    };
+    for capability in (0..64).filter(is_dropped) {
         // SAFETY: this takes no pointers. It limits the programs that the agent starts, not the agent.
         match Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) }) {
             Ok(_) | Err(Errno::EINVAL) => {}

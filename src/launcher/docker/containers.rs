@@ -1,6 +1,7 @@
 //! The containers of one run: what each is given, and their removal.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io::IsTerminal;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, anyhow};
@@ -26,7 +27,8 @@ use super::{BEGAN_LABEL, RUN_LABEL};
 use crate::agent::ImageCommand;
 use crate::cluster::docker::{Blueprint, NODE_COMMAND, VOLUME};
 use crate::controller::DOCKER_COMMAND;
-use crate::workload::{DATA_DIR, Workload};
+use crate::model::Node;
+use crate::workload::{DATA_DIR, Member, Workload};
 
 /// Makes the containers of the run that `owner` keeps.
 pub struct Containers<'a> {
@@ -59,11 +61,12 @@ impl Containers<'_> {
     pub async fn create_node(
         &self,
         workload: &Workload,
+        member: &Member,
         position: u8,
         image: &Present,
         controller: &str,
     ) -> Result<String> {
-        let (node, config) = (&workload.members[usize::from(position)].name, image.config.clone());
+        let (node, config) = (&member.name, image.config.clone());
         let blueprint = Blueprint {
             position,
             name: node.to_string(),
@@ -73,7 +76,7 @@ impl Containers<'_> {
                 arguments: config.cmd.unwrap_or_default(),
                 dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
             },
-            user: config.user.unwrap_or_default(),
+            user: member.user.clone().or(config.user).unwrap_or_default(),
             env: config.env.unwrap_or_default(),
         };
         let mut body =
@@ -90,14 +93,26 @@ impl Containers<'_> {
                 host.mounts = Some(paths.iter().map(|path| self.volume(path)).collect());
                 host.tmpfs =
                     Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
+                if member.is_driver() {
+                    (host.network_mode, host.cap_add) = (Some(format!("container:{controller}")), None);
+                    return;
+                }
                 host.extra_hosts = Some(
                     workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip)).collect(),
                 );
             });
-        body.hostname = Some(node.to_string());
+        body.hostname = (!member.is_driver()).then(|| node.to_string());
         // These are meant for the image's programs, which get them from the agent.
         body.env = Some(vec!["LD_PRELOAD=".to_owned(), "RUST_LOG=warn".to_owned()]);
         self.create(node.as_str(), body).await
+    }
+
+    /// The command that enters a node. A program's words follow it.
+    pub fn entrance(&self, node: &Node) -> Vec<String> {
+        let streams = if std::io::stderr().is_terminal() { "-it" } else { "-i" };
+        ["docker", "exec", streams, "--workdir", DATA_DIR, &format!("{}-{node}", self.prefix)]
+            .map(Into::into)
+            .into()
     }
 
     /// Starts a container, with its streams attached from the first byte.

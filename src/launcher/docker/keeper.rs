@@ -85,6 +85,9 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
     if let Some(folder) = assignment.workload.folder.as_ref().filter(|_| workload.uses_folder) {
         volume.add_workload("workload", folder, &assignment.results)?;
     }
+    for (name, text) in &assignment.workload.helpers {
+        volume.add_file(format!("workload/{name}"), text.as_bytes())?;
+    }
     let containers = Containers {
         docker,
         owner,
@@ -98,16 +101,21 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
     controller.input.flush().await?;
     listening(&mut controller).await?;
 
+    let all = Vec::from_iter(workload.containers());
+    if let Some(node) = assignment.task.shell() {
+        tell(Message::Entrance(containers.entrance(node)));
+    }
     let start = async |(position, image)| {
         if input.is_closed() {
             bail!("the launcher has gone");
         }
-        let node = containers.create_node(&workload, position, image, &name).await?;
+        let node =
+            containers.create_node(&workload, all[usize::from(position)], position, image, &name).await?;
         Ok((position, containers.start(&node, false).await?))
     };
     let nodes: Vec<_> = stream::iter((0..).zip(&images)).map(start).buffer_unordered(AT_ONCE).collect().await;
     let ends = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
-        let name = &workload.members[usize::from(position)].name;
+        let name = &all[usize::from(position)].name;
         Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_words(node).await) })
     });
     let a_node_ends = async {
@@ -122,14 +130,13 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
 async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(Present, Vec<Present>)> {
     let empty = images.empty().await?;
     let mut present: HashMap<&Image, Present> = HashMap::new();
-    for image in workload.members.iter().filter_map(|member| member.image.as_ref()) {
+    for image in workload.containers().filter_map(|member| member.image.as_ref()) {
         if !present.contains_key(image) {
             present.insert(image, images.obtain(image).await?);
         }
     }
     let nodes = workload
-        .members
-        .iter()
+        .containers()
         .map(|member| member.image.as_ref().map_or(&empty, |image| &present[image]).clone());
     Ok((empty.clone(), nodes.collect()))
 }

@@ -1,6 +1,8 @@
 //! Names the process that a run's containers belong to, so that another can tell whether it still lives.
 
 use std::fs;
+
+use crate::agent::stat::Stat;
 use std::os::unix::fs::MetadataExt;
 
 /// This process, as `PLACE/PID/START`.
@@ -23,9 +25,8 @@ fn place() -> String {
 
 /// When a live process began, which tells it from a later one with the same id.
 fn started(pid: &str) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    fields.get(19).filter(|_| fields[0] != "Z").map(|start| (*start).to_owned())
+    let stat = Stat::read(format!("/proc/{pid}").as_ref())?;
+    (stat.state != b'Z').then(|| stat.started.to_string())
 }
 
 #[cfg(test)]

@@ -24,13 +24,21 @@ pub(super) struct Errand {
 impl Faults<'_> {
     /// Runs a command in `node`, about `target`. It lands when it exits with 0, or else, if the plan does
     /// not wait for it, when it has started. Says whether the node was there to run it.
-    pub async fn command(&mut self, name: &str, node: &Node, target: &Node, waits: bool) -> Result<bool> {
+    pub async fn command(
+        &mut self,
+        name: &str,
+        node: &Node,
+        target: &Node,
+        group: usize,
+        waits: bool,
+    ) -> Result<bool> {
         if self.journal.look(|seen, _| seen.down.contains(node) || seen.paused.contains(node)) {
             return Ok(false);
         }
         let command = &self.workload.commands[name];
-        let program =
-            command.program(self.workload, node, target).map_err(|why| anyhow!("[command.{name}]: {why}"))?;
+        let program = command
+            .program(self.workload, node, target, group)
+            .map_err(|why| anyhow!("[command.{name}]: {why}"))?;
         let what = if node == target { name.to_owned() } else { format!("{name} to {target}") };
         let mut detail = Detail { nodes: vec![node.clone()], what: Some(what), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Command, detail.clone());

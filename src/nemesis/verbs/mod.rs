@@ -10,14 +10,12 @@ mod waiting;
 use std::ops::Range;
 use std::time::Duration;
 
-use toml::Spanned;
-
 use super::amount;
 use super::file::{self, Targets, Text, Words};
 use super::plan::{Act, Step};
 use super::target::{self, Role, Target};
 use crate::model::text;
-use crate::source::{Mistake, Source};
+use crate::source::{Mistake, Source, Spanned};
 use crate::workload::{FaultKind, Workload};
 
 /// Every verb, with the options that it takes.
@@ -142,8 +140,11 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|member| (member.name.as_str(), Target::Node(member.name.clone())));
         let names = self.names.iter().map(|name| (name.as_str(), Target::Named(name.clone())));
+        let leaders = Vec::from_iter(self.workload.groups.iter().map(|group| format!("leader:{group}")));
+        let leaders =
+            leaders.iter().enumerate().map(|(number, word)| (word.as_str(), Target::LeaderOf(number)));
         let known: Vec<(&str, Target)> =
-            names.chain(Target::pools(self.workload)).chain(roles).chain(nodes).collect();
+            names.chain(Target::pools(self.workload)).chain(roles).chain(leaders).chain(nodes).collect();
         known.iter().find(|(name, _)| *name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
             let hint = text::suggest(word, known.iter().map(|(name, _)| *name));
             format!("`{word}` is no role, no node, no pool, and no name that an earlier step gave; {hint}")

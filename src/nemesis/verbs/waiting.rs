@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use regex::Regex;
-use toml::Spanned;
-
 use super::Reader;
 use crate::model::{Property, speed, text};
 use crate::nemesis::file::{self, EventName, Text};
 use crate::nemesis::plan::{Event, Healing, Sight, Step};
-use crate::source::Mistake;
+use crate::source::{Mistake, Spanned};
 
 const HEALINGS: [(&str, Healing); 3] =
     [("network", Healing::Network), ("quorum", Healing::Quorum), ("all", Healing::All)];
@@ -62,13 +59,7 @@ impl Reader<'_> {
             EventName::NewEpoch => Event::Sight(Sight::NewEpoch),
             EventName::Converged => Event::Sight(Sight::Converged),
             EventName::Log => {
-                let pattern = self.source.take_optional(&step.matching, |pattern| {
-                    let cause = |error: regex::Error| {
-                        error.to_string().lines().last().unwrap_or_default().replace("error: ", "")
-                    };
-                    Regex::new(pattern)
-                        .map_err(|error| format!("this is no regular expression: {}", cause(error)))
-                })?;
+                let pattern = self.source.take_optional(&step.matching, |pattern| text::pattern(pattern))?;
                 let lack = || {
                     self.source.mistake(
                         place.span(),

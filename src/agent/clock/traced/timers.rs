@@ -13,6 +13,7 @@ use super::dial::{Dial, MONOTONIC, WALL, is_wall};
 use super::host_time;
 use super::tracee::{Registers, Tracee, field};
 use super::waits::Replacement;
+use crate::agent::stat::numbered;
 
 const PIDFD_THREAD: i32 = libc::O_EXCL;
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
@@ -98,9 +99,8 @@ pub struct Armed {
 
 /// Every timerfd that is running in the node.
 pub fn armed(dial: &Dial) -> Vec<Armed> {
-    let numbers = |folder: String| -> Vec<i32> {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let numbers = |folder: String| {
+        Vec::from_iter(numbered(folder.as_ref()).into_iter().flatten().map(|(number, _)| number))
     };
     let mut armed = Vec::new();
     for pid in numbers("/proc".to_owned()).into_iter().filter(|pid| *pid > 1) {

@@ -1,4 +1,4 @@
-//! An image's `USER`, resolved as Docker does it.
+//! The user of a node's programs, resolved as Docker resolves an image's `USER`.
 //!
 //! The C library's look-ups are of no use here: ours would try to load the image's plug-ins.
 
@@ -6,29 +6,32 @@ use anyhow::{Context, Result};
 
 use crate::agent::User;
 
-/// Resolves `user`, `uid`, `user:group` and so on against the image's tables. Also gives the home folder.
-pub fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<(User, String)> {
+/// Resolves `user`, `uid`, `user:group` and so on against the node's tables. Also gives the home folder.
+pub fn find(wanted: &str) -> Result<(User, String)> {
+    let table = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+    resolve(wanted, &table("/etc/passwd"), &table("/etc/group"))
+}
+
+fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<(User, String)> {
     let (user, wanted_group) = wanted.split_once(':').unwrap_or((wanted, ""));
     let user = if user.is_empty() { "0" } else { user };
     let (account, uid) = look_up(passwd, user).with_context(|| {
-        format!("the image's user `{user}` is not in its /etc/passwd; add it, or give USER a number")
+        format!("the user `{user}` is not in the node's /etc/passwd; add it, or give a number")
     })?;
     let field = |index: usize| account.get(index).copied().filter(|field| !field.is_empty());
     let home = field(5).unwrap_or("/").to_owned();
     if !wanted_group.is_empty() {
         let (_, gid) = look_up(group, wanted_group).with_context(|| {
-            format!(
-                "the image's group `{wanted_group}` is not in its /etc/group; add it, or give USER a number"
-            )
+            format!("the group `{wanted_group}` is not in the node's /etc/group; add it, or give a number")
         })?;
-        return Ok((User { uid, gid, groups: vec![gid] }, home));
+        return Ok((User { uid, gid, groups: vec![gid], is_guise: false }, home));
     }
     let gid = field(3).and_then(|gid| gid.parse().ok()).unwrap_or(0);
     let is_member = |row: &Vec<&str>| {
         row.get(3).is_some_and(|members| members.split(',').any(|name| Some(name) == field(0)))
     };
     let others = rows(group).filter(is_member).filter_map(|row| row[2].parse::<u32>().ok());
-    Ok((User { uid, gid, groups: std::iter::once(gid).chain(others).collect() }, home))
+    Ok((User { uid, gid, groups: std::iter::once(gid).chain(others).collect(), is_guise: false }, home))
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {

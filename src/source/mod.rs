@@ -1,17 +1,22 @@
 //! The TOML files that people write: finding one, parsing it, and pointing at its mistakes.
 
+mod shelf;
+mod spanned;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use include_dir::Dir;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use crate::model::text;
+
+pub use shelf::Shelf;
+pub use spanned::Spanned;
 
 const LARGEST_BYTES: u64 = 1 << 20;
 
@@ -32,53 +37,8 @@ pub struct Source {
     /// Where nodes see that folder. Only a controller knows.
     pub folder_in_nodes: Option<PathBuf>,
     pub text: String,
-}
-
-/// The built-in files of one kind.
-pub struct Shelf {
-    pub kind: &'static str,
-    pub files: Dir<'static>,
-}
-
-impl Shelf {
-    /// Every built-in file, by name.
-    pub fn all(&self) -> impl Iterator<Item = Source> {
-        self.files.files().filter_map(|file| {
-            let name = file.path().to_str()?.strip_suffix(".toml")?;
-            Some(Source {
-                name: name.to_owned(),
-                label: format!("{name} (built in)"),
-                folder: None,
-                folder_in_nodes: None,
-                text: file.contents_utf8()?.to_owned(),
-            })
-        })
-    }
-
-    /// Finds a built-in name.
-    pub fn built_in(&self, name: &str) -> Result<Source, String> {
-        self.all().find(|source| source.name == name).ok_or_else(|| {
-            let names: Vec<String> = self.all().map(|source| source.name).collect();
-            let hint = text::suggest(name, names.iter().map(String::as_str));
-            text::printable(&format!("there is no built-in {} `{name}`; {hint}", self.kind))
-        })
-    }
-
-    /// Finds a built-in name, or else a path. A folder stands for the `KIND.toml` in it.
-    pub fn find(&self, name: &str) -> Result<Source, Mistake> {
-        let (kind, path) = (self.kind, Path::new(name));
-        let built_in = self.built_in(name);
-        if built_in.is_ok() || !(path.exists() || name.contains(['/', '.'])) {
-            return built_in.map_err(Mistake);
-        }
-        let file = if path.is_dir() { path.join(format!("{kind}.toml")) } else { path.to_owned() };
-        Source::read(&file, kind).map_err(|error| {
-            let file = text::printable(&file.to_string_lossy());
-            Mistake(format!(
-                "cannot read the {kind} {file}: {error}; `dethrone list` shows the built-in ones"
-            ))
-        })
-    }
+    /// What a built-in file has beside it in place of a folder, by name.
+    pub helpers: BTreeMap<String, String>,
 }
 
 impl Source {
@@ -103,6 +63,7 @@ impl Source {
             folder,
             folder_in_nodes: None,
             text: text.replace("\r\n", "\n"),
+            helpers: BTreeMap::new(),
         })
     }
 

@@ -1,0 +1,94 @@
+//! One program of a node, across all its lives.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use super::Surroundings;
+use super::clock::NodeClock;
+use super::output::Output;
+use super::protocol::{DRIVER_SOCKET, Report};
+use super::watch::Watcher;
+use crate::workload::Program;
+
+#[derive(Debug)]
+pub struct Child {
+    pub program: Program,
+    pub output: Output,
+    pub pid: Option<Pid>,
+    /// Whether it is a command that runs once, and whether it has been asked to end.
+    runs_once: bool,
+    pub is_leaving: bool,
+    pub is_paused: bool,
+    pub ending: Option<ExitStatus>,
+    /// When it is to be started again, after an exit that is by design.
+    pub returns: Option<Instant>,
+}
+
+impl Child {
+    pub fn new(program: Program, runs_once: bool) -> Result<Self> {
+        Ok(Self {
+            output: Output::new(&program.name)?,
+            program,
+            pid: None,
+            runs_once,
+            is_leaving: false,
+            is_paused: false,
+            ending: None,
+            returns: None,
+        })
+    }
+
+    /// Whether an order about this name, or about the node's own programs, means it.
+    pub fn is_meant(&self, name: Option<&str>) -> bool {
+        name.map_or(!self.runs_once, |name| self.program.name == name)
+    }
+
+    pub fn start(&mut self, surroundings: &Surroundings, clock: Option<&mut NodeClock>) -> Result<()> {
+        (self.is_leaving, self.is_paused, self.ending, self.returns) = (false, false, None, None);
+        let mut streams = self.output.streams()?;
+        if self.program.is_driver {
+            let wire = UnixStream::connect_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
+                .context("cannot reach the clients")?;
+            (streams.input, streams.output) = (Some(wire.try_clone()?.into()), wire.into());
+        }
+        self.output.watchers.iter_mut().for_each(Watcher::see_start);
+        self.pid = Some(surroundings.spawn(&self.program, streams, clock)?);
+        Ok(())
+    }
+
+    /// Takes in the end of its first process.
+    pub fn see_end(&mut self, status: ExitStatus, reports: &mut Vec<Report>) {
+        (self.pid, self.ending) = (None, Some(status));
+        self.output.drain(reports);
+        self.output.flush(reports);
+        if !self.runs_once && !self.is_leaving {
+            let expected = self.program.exits.iter().any(|code| status.code() == Some((*code).into()));
+            self.returns = expected.then(|| Instant::now() + self.program.restart_after);
+            reports.push(Report::Exit {
+                program: self.program.name.clone(),
+                how: describe(status),
+                expected,
+            });
+        }
+    }
+
+    /// Why it cannot be taken to stand by what it last printed.
+    pub fn silence(&self) -> Option<&'static str> {
+        match self.pid {
+            None => Some("the process is not running"),
+            Some(_) => self.is_paused.then_some("the process is paused"),
+        }
+    }
+}
+
+pub fn describe(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("exited with code {code}"),
+        None => format!("was ended by {status}"),
+    }
+}

@@ -1,0 +1,47 @@
+//! Reads `/proc`: which processes and threads there are, and the `stat` of each.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// The entries of a folder whose names are numbers.
+pub fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
+    Ok(fs::read_dir(folder)?
+        .flatten()
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Stat {
+    pub state: u8,
+    pub parent: i32,
+    /// When it began, in ticks since the boot.
+    pub started: u64,
+}
+
+impl Stat {
+    /// Of the process or thread with this folder, unless it has gone.
+    pub fn read(folder: &Path) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?))
+    }
+
+    /// The fields follow the name, which is in brackets and may hold anything.
+    fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.rsplit_once(") ")?.1.split(' ');
+        Some(Self {
+            state: fields.next()?.bytes().next()?,
+            parent: fields.next()?.parse().ok()?,
+            started: fields.nth(17)?.parse().ok()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Stat;
+
+    #[test]
+    fn a_process_cannot_fake_its_state_with_its_name() {
+        let text = "7 (a) T (b) S 1 7 7 0 -1 4194560 90 0 0 0 0 0 0 0 20 0 1 0 4321 2535424";
+        assert_eq!(Stat::parse(text), Some(Stat { state: b'S', parent: 1, started: 4321 }));
+    }
+}

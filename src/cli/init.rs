@@ -1,0 +1,50 @@
+//! `dethrone init`: writes a commented workload to start from, and the JSON Schema for editors.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::output::{print, remark};
+use super::{Exit, Failure};
+use crate::model::text;
+use crate::workload;
+
+const TEMPLATE: &str = include_str!("init.toml");
+
+/// The template's first line names it.
+const SCHEMA: &str = "workload.schema.json";
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The file to make; in a folder, workload.toml
+    #[arg(default_value = "workload.toml")]
+    file: PathBuf,
+    /// Only print the JSON Schema of a workload file
+    #[arg(long, conflicts_with = "file")]
+    schema: bool,
+}
+
+pub fn main(Arguments { mut file, schema }: Arguments) -> Result<Exit, Failure> {
+    if schema {
+        print(&workload::schema())?;
+        return Ok(Exit::Passed);
+    }
+    if file.is_dir() || file.extension().is_none() {
+        file.push("workload.toml");
+    }
+    let name = text::printable(&file.to_string_lossy());
+    let made = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&file));
+    if file.exists() && made.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+        return Err(Failure::bad_input(format!(
+            "{name} is there already, and is left as it is; name another file"
+        )));
+    }
+    made.and_then(|mut made| made.write_all(TEMPLATE.as_bytes()))
+        .and_then(|()| fs::write(file.with_file_name(SCHEMA), workload::schema()))
+        .with_context(|| format!("cannot write {name} (name another file)"))?;
+    let word = shlex::try_quote(&name).unwrap_or_default();
+    remark(&format!("Wrote {name}, and {SCHEMA} for your editor. It runs as it is:\n  dethrone try {word}"));
+    Ok(Exit::Passed)
+}

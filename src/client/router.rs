@@ -1,0 +1,165 @@
+//! A client that finds its node as a cluster's clients do: by a map of slots, and by following redirects.
+//!
+//! Each hop is an operation of its own, with the same value.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::Shared;
+use super::session::{Errand, Session};
+use super::transport::redis::{self, Refusal};
+use super::writers::Command;
+use crate::history::Phase;
+use crate::model::slot::{self, Redirect};
+use crate::workload::{self, Query, Redis, Request, Workload};
+
+/// How many nodes one write is sent to before it counts as caught in a loop.
+const MOST_HOPS: usize = 8;
+
+/// Which node has each slot, by position. Pure.
+struct SlotMap<'a> {
+    workload: &'a Workload,
+    port: u16,
+    owners: Vec<Option<usize>>,
+}
+
+impl<'a> SlotMap<'a> {
+    fn new(workload: &'a Workload, port: u16) -> Self {
+        Self { workload, port, owners: vec![None; slot::COUNT] }
+    }
+
+    /// The node that the one at `speaker` means by an address. Nothing but a candidate is ever written to.
+    fn node(&self, speaker: usize, host: &str, port: u16) -> Option<usize> {
+        let node = if host.is_empty() {
+            Some(speaker)
+        } else {
+            self.workload.position(self.workload.identify(host)?)
+        };
+        node.filter(|_| port == self.port)
+    }
+
+    /// Takes in a reply to `CLUSTER SLOTS`.
+    fn fill(&mut self, speaker: usize, ranges: &Value) {
+        for range in ranges.as_array().into_iter().flatten() {
+            let number = |value: &Value| value.as_u64().and_then(|number| u16::try_from(number).ok());
+            let owner = number(&range[2][1])
+                .and_then(|port| self.node(speaker, range[2][0].as_str().unwrap_or_default(), port));
+            let slots = number(&range[0]).zip(number(&range[1]));
+            if let Some(slots) =
+                slots.and_then(|(first, last)| self.owners.get_mut(first.into()..=last.into()))
+            {
+                slots.fill(owner);
+            }
+        }
+    }
+
+    /// Where to go next, and whether to say `ASKING` there. Only `MOVED` changes the map, and only for its slot.
+    fn follow(&mut self, speaker: usize, refusal: &Refusal) -> Option<(usize, bool)> {
+        let (slot, host, port) = refusal.to.as_ref()?;
+        let node = self.node(speaker, host, *port)?;
+        if refusal.kind == Redirect::Moved {
+            self.owners[usize::from(*slot)] = Some(node);
+        }
+        Some((node, refusal.kind == Redirect::Ask))
+    }
+}
+
+struct Router<'a> {
+    shared: &'a Arc<Shared>,
+    request: &'a Request,
+    group: usize,
+    map: SlotMap<'a>,
+    sessions: HashMap<usize, Session>,
+}
+
+/// Writes until `commands` closes, if the workload's writes have a route.
+pub async fn run(shared: Arc<Shared>, group: usize, mut commands: mpsc::UnboundedReceiver<Command>) {
+    let workload = &*shared.workload;
+    let Some(request @ Request { query: Query::Redis(Redis { port, route: Some(_), .. }), .. }) =
+        &workload.write
+    else {
+        return;
+    };
+    let map = SlotMap::new(workload, *port);
+    let mut router = Router { shared: &shared, request, group, map, sessions: HashMap::new() };
+    // A node that is dead or cut off gives no redirect, so after trouble the next in turn is asked for the map.
+    let mut guides = Vec::from_iter(shared.candidates().map(|(position, _)| position)).into_iter().cycle();
+    let mut is_lost = true;
+    loop {
+        let guide = guides.next().expect("a workload has a candidate");
+        is_lost = router.write(guide, is_lost).await.is_none();
+        tokio::select! {
+            biased;
+            None = commands.recv() => return,
+            () = shared.journal.clock.sleep(request.every) => {}
+        }
+    }
+}
+
+impl Router<'_> {
+    fn session(&mut self, position: usize) -> &mut Session {
+        self.sessions.entry(position).or_insert_with(|| Session::new(self.shared, position, self.group))
+    }
+
+    /// Adds one value, and says whether that was acknowledged.
+    async fn write(&mut self, guide: usize, needs_map: bool) -> Option<()> {
+        let (request, workload, value) = (self.request, &self.shared.workload, self.shared.new_value());
+        let scope =
+            workload.members[guide].scope_in(workload.groups.get(self.group)).with(json!({"value": value}));
+        let Ok(Query::Redis(Redis { port, mut commands, route: Some(key) })) = request.query.render(&scope)
+        else {
+            return None;
+        };
+        if needs_map {
+            commands.retain(|command| {
+                workload::redis_words(command).is_ok_and(|words| redis::is(&words, "AUTH"))
+            });
+            commands.push("CLUSTER SLOTS".to_owned());
+            let query = Query::Redis(Redis { port, commands, route: None });
+            let reply = self.session(guide).send(&query, request, None, false).await.ok()?;
+            self.map.fill(guide, &reply.names["reply"]);
+        }
+        let (mut node, mut is_asking) =
+            (self.map.owners[usize::from(slot::of(key.as_bytes()))].unwrap_or(guide), false);
+        for hop in 1..=MOST_HOPS {
+            let errand = Errand::Hop { value, is_asking, is_last: hop == MOST_HOPS };
+            let (completion, refusal) = self.session(node).perform(errand, request).await;
+            if completion.phase == Phase::Ok {
+                return Some(());
+            }
+            (node, is_asking) = self.map.follow(node, &refusal?)?;
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::tests::example;
+
+    #[test]
+    fn moved_changes_one_slot_and_ask_changes_none() {
+        let workload = example(3, "");
+        let mut map = SlotMap::new(&workload, 6379);
+        let ranges = json!([
+            [0, 9, ["10.77.0.2", 6379, "id"]],
+            [10, 19, ["", 6379]],
+            [20, 99999, ["10.77.0.1", 6379]]
+        ]);
+        map.fill(2, &ranges);
+        assert_eq!([0, 9, 10, 20].map(|slot| map.owners[slot]), [Some(1), Some(1), Some(2), None]);
+
+        let refusal = |kind, host: &str, port| Refusal { kind, to: Some((5, host.to_owned(), port)) };
+        assert_eq!(map.follow(1, &refusal(Redirect::Ask, "10.77.0.1", 6379)), Some((0, true)));
+        assert_eq!(map.owners[5], Some(1));
+        assert_eq!(map.follow(1, &refusal(Redirect::Moved, "10.77.0.3", 6379)), Some((2, false)));
+        assert_eq!(map.owners[4..7], [Some(1), Some(2), Some(1)]);
+        for (host, port) in [("10.77.0.9", 6379), ("10.77.0.1", 6380)] {
+            assert_eq!(map.follow(1, &refusal(Redirect::Moved, host, port)), None);
+        }
+    }
+}

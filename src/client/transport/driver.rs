@@ -1,0 +1,219 @@
+//! The driver: one long-lived helper that answers every client, in JSON lines. `docs/drivers.md` has the protocol.
+//!
+//! One that dies, hangs or prints nonsense is started again. What it owed is unknown, and held against no node.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Call, NoReply};
+use crate::agent::protocol::{DRIVER_SOCKET, Order};
+use crate::cluster::Remote;
+use crate::model::{duration, text};
+use crate::workload::Reply;
+
+const LONGEST_LINE_BYTES: u64 = 64 << 20;
+
+/// For how long a driver may answer nothing at all, besides a request's own time. It may be slow to start.
+const SILENCE: Duration = Duration::from_secs(3);
+
+const RESTART_PAUSE: Duration = Duration::from_millis(250);
+
+/// The answer and the length of its line, or what became of the driver.
+type Answer = Result<(Value, usize), String>;
+
+enum Job {
+    Ask { request: Value, timeout: Duration, answer: oneshot::Sender<Answer> },
+    Close { client: u64 },
+}
+
+pub struct Driver {
+    jobs: mpsc::UnboundedSender<Job>,
+    next_client: AtomicU64,
+}
+
+/// One client's standing with the driver, which is told when it ends.
+pub struct Client {
+    number: u64,
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        _ = self.jobs.send(Job::Close { client: self.number });
+    }
+}
+
+impl Driver {
+    /// Starts the program in the container of `remote`.
+    pub async fn start(remote: Arc<Remote>) -> Result<Self> {
+        let listener =
+            std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
+                .context("cannot listen for the driver")?;
+        listener.set_nonblocking(true)?;
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let keeper = Keeper { remote, listener: UnixListener::from_std(listener)?, queue, next_id: 0 };
+        let wire = keeper.launch().await?;
+        tokio::spawn(keeper.keep(wire));
+        Ok(Self { jobs, next_client: AtomicU64::new(0) })
+    }
+}
+
+/// How much longer than its time-out a request waits, so that the driver can report the time-out itself.
+pub fn grace(timeout: Duration) -> Duration {
+    (timeout / 2).max(Duration::from_millis(500))
+}
+
+pub fn overdue() -> NoReply {
+    NoReply::garbled(
+        "the driver did not answer a request within its `timeout_ms`; have it report an `error` by then",
+    )
+}
+
+pub async fn exchange(
+    kept: &mut Option<Client>,
+    arguments: &BTreeMap<String, String>,
+    call: &Call<'_>,
+) -> Result<Reply, NoReply> {
+    let (workload, member) = (&call.shared.workload, call.member());
+    let driver = call.shared.driver.as_ref().expect("a workload that asks a driver has one");
+    let client = kept.get_or_insert_with(|| Client {
+        number: driver.next_client.fetch_add(1, Ordering::Relaxed),
+        jobs: driver.jobs.clone(),
+    });
+    let timeout = call.request.timeout.div_f64(workload.speed);
+    let request = json!({
+        "f": call.request.purpose,
+        "client": client.number,
+        "node": {"name": member.name, "index": member.index, "ip": member.ip},
+        "group": workload.groups.get(call.group),
+        "value": call.value,
+        "args": arguments,
+        "timeout_ms": timeout.as_millis(),
+    });
+    let (answer, answered) = oneshot::channel();
+    _ = driver.jobs.send(Job::Ask { request, timeout, answer });
+    let (answer, length) = answered.await.map_err(|_| overdue())?.map_err(NoReply::garbled)?;
+    match answer["error"].as_str().map(|why| text::excerpt(why, 300)) {
+        _ if length > call.room() => Err(NoReply::too_large(call.room())),
+        Some(why) if answer["sent"] == false => Err(NoReply::unsent(why)),
+        Some(why) => Err(NoReply::lost(why)),
+        None => Ok(Reply::driver(answer)),
+    }
+}
+
+/// Keeps the program running, and passes lines both ways.
+struct Keeper {
+    remote: Arc<Remote>,
+    listener: UnixListener,
+    queue: mpsc::UnboundedReceiver<Job>,
+    next_id: u64,
+}
+
+type Owed = HashMap<u64, oneshot::Sender<Answer>>;
+
+impl Keeper {
+    async fn launch(&self) -> Result<UnixStream> {
+        self.remote.order(&Order::Start(None)).await?;
+        Ok(self.listener.accept().await?.0)
+    }
+
+    async fn keep(mut self, first: UnixStream) {
+        let mut wire = Ok(first);
+        loop {
+            let mut owed = Owed::new();
+            let mut why = match wire {
+                Ok(wire) => {
+                    let Some(why) = self.serve(wire, &mut owed).await else { return };
+                    why
+                }
+                Err(error) => format!("{error:#}"),
+            };
+            _ = self.remote.order(&Order::Crash(None)).await;
+            if let Some(line) = self.remote.last_lines().pop() {
+                why += &format!("; the last line of its log is: {}", text::excerpt(&line, 200));
+            }
+            owed.into_values().for_each(|answer| _ = answer.send(Err(why.clone())));
+            let refuse = async {
+                while let Some(job) = self.queue.recv().await {
+                    if let Job::Ask { answer, .. } = job {
+                        _ = answer.send(Err(why.clone()));
+                    }
+                }
+            };
+            if tokio::time::timeout(RESTART_PAUSE, refuse).await.is_ok() {
+                return;
+            }
+            wire = self.launch().await;
+        }
+    }
+
+    /// Returns what is wrong with the program, or nothing once the clients have gone.
+    async fn serve(&mut self, wire: UnixStream, owed: &mut Owed) -> Option<String> {
+        let (source, mut sink) = wire.into_split();
+        let mut source = BufReader::new(source).take(LONGEST_LINE_BYTES);
+        let (mut line, mut outbox) = (Vec::new(), Vec::new());
+        // When it was first asked something since its last answer, and how long that may take.
+        let mut unheard: Option<(Instant, Duration)> = None;
+        loop {
+            tokio::select! {
+                biased;
+                _ = source.read_until(b'\n', &mut line) => {
+                    if let Err(why) = deliver(&line, source.limit() == 0, owed) {
+                        return Some(why);
+                    }
+                    source.set_limit(LONGEST_LINE_BYTES);
+                    (line, unheard) = (Vec::new(), None);
+                    tokio::task::consume_budget().await;
+                }
+                written = sink.write(&outbox), if !outbox.is_empty() => drop(outbox.drain(..written.unwrap_or(outbox.len()))),
+                job = self.queue.recv() => {
+                    let request = match job? {
+                        Job::Close { client } => json!({"f": "close", "client": client}),
+                        Job::Ask { mut request, timeout, answer } => {
+                            self.next_id += 1;
+                            request["id"] = self.next_id.into();
+                            owed.insert(self.next_id, answer);
+                            unheard.get_or_insert((Instant::now(), timeout + SILENCE));
+                            request
+                        }
+                    };
+                    outbox.extend(format!("{request}\n").bytes());
+                    owed.retain(|_, answer| !answer.is_closed());
+                    if let Some((_, limit)) = unheard.filter(|(since, limit)| since.elapsed() > *limit) {
+                        return Some(format!("the driver answered nothing for {}; see that it flushes each line", duration::rounded(limit)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Hands a line to whoever waits for it.
+fn deliver(line: &[u8], is_endless: bool, owed: &mut Owed) -> Result<(), String> {
+    if is_endless {
+        return Err(format!("the driver printed a line longer than {} MiB", LONGEST_LINE_BYTES >> 20));
+    }
+    if !line.ends_with(b"\n") {
+        return Err("the driver ended".to_owned());
+    }
+    let answer = serde_json::from_slice::<Value>(line).unwrap_or_default();
+    let id = answer["id"].as_u64().ok_or_else(|| {
+        let start = String::from_utf8_lossy(&line[..line.len().min(400)]);
+        format!(
+            "the driver printed `{}`, which is no JSON object with an `id`; print all else to standard error",
+            text::excerpt(start.trim(), 80)
+        )
+    })?;
+    _ = owed.remove(&id).map(|waiting| waiting.send(Ok((answer, line.len()))));
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Raw TCP, and the connections of the protocols that are spoken over it.
+
+use std::io::ErrorKind;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::{Call, NoReply};
+use crate::workload::{Reply, Tcp};
+
+pub async fn connect(port: u16, call: &Call<'_>) -> Result<TcpStream, NoReply> {
+    let stream = TcpStream::connect((call.member().ip, port)).await.map_err(NoReply::unsent)?;
+    stream.set_nodelay(true).map_err(NoReply::unsent)?;
+    Ok(stream)
+}
+
+/// Whether a kept connection is still open, and holds nothing that could pass for the next reply.
+pub fn is_quiet(stream: &TcpStream) -> bool {
+    stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+/// Each request has a connection of its own, since nothing tells a late piece of one reply from the next.
+pub async fn exchange(tcp: &Tcp, call: &Call<'_>) -> Result<Reply, NoReply> {
+    let mut stream = connect(tcp.port, call).await?;
+    stream.write_all(tcp.send.as_bytes()).await.map_err(NoReply::lost)?;
+    let mut bytes = Vec::with_capacity(4 << 10);
+    loop {
+        let known = bytes.len();
+        if stream.read_buf(&mut bytes).await.map_err(NoReply::lost)? == 0 {
+            return match tcp.until.is_some() || bytes.is_empty() {
+                true => Err(NoReply::lost("the connection was closed before the reply was whole")),
+                false => Ok(Reply::tcp(&bytes)),
+            };
+        }
+        if let Some(end) = tcp.until.as_deref().map(str::as_bytes).filter(|end| !end.is_empty()) {
+            let from = known.saturating_sub(end.len());
+            if let Some(at) = bytes[from..].windows(end.len()).position(|window| window == end) {
+                return Ok(Reply::tcp(&bytes[..from + at]));
+            }
+        }
+        if bytes.len() > call.room() {
+            return Err(NoReply::too_large(call.room()));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The witness: a resource that the controller serves to the nodes, and whose writes enter the history.
+//!
+//! It decides each write at one instant, so the history has them in just the order in which it took them. A write
+//! is nobody's claim: it may have been sent long before it arrived.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, DefaultBodyLimit};
+use axum::http::StatusCode;
+use serde_json::Value;
+use tokio::net::TcpListener;
+
+use super::Shared;
+use crate::history::{Function, Operation, Phase};
+use crate::journal::{Exchange, Fate};
+use crate::model::{Epoch, text};
+use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
+
+const LARGEST_BODY_BYTES: usize = 4 << 10;
+
+struct Resource {
+    shared: Arc<Shared>,
+    fences: bool,
+    /// The highest token that it has taken, in each group.
+    highest: Mutex<HashMap<Option<String>, Epoch>>,
+}
+
+/// Serves for as long as the controller runs.
+pub async fn serve(shared: Arc<Shared>, Witness { fences }: Witness) -> Result<()> {
+    let listener =
+        TcpListener::bind((CLIENTS_IP, WITNESS_PORT)).await.context("the witness cannot listen")?;
+    let resource = Arc::new(Resource { shared, fences, highest: Mutex::default() });
+    let write = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Bytes| async move {
+        resource.write(peer.ip(), &body)
+    };
+    let service = Router::new().fallback(write).layer(DefaultBodyLimit::max(LARGEST_BODY_BYTES));
+    tokio::spawn(
+        axum::serve(listener, service.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+    );
+    Ok(())
+}
+
+impl Resource {
+    fn write(&self, sender: IpAddr, body: &[u8]) -> (StatusCode, String) {
+        let Shared { workload, journal, .. } = &*self.shared;
+        let Some((_, member)) = self.shared.candidates().find(|(_, member)| member.ip == sender) else {
+            return (StatusCode::FORBIDDEN, format!("{sender} is no candidate's address\n"));
+        };
+        let parsed = parse(body, &workload.groups);
+        let group = parsed.as_ref().map_or(workload.groups.first().cloned(), |(_, group)| group.clone());
+        let invocation = Operation {
+            value: Some(self.shared.new_value().into()),
+            group: group.clone(),
+            ..Operation::invocation(
+                journal.clock.now(),
+                self.shared.new_process(),
+                Function::Add,
+                member.name.clone(),
+            )
+        };
+        journal.invoke(&invocation);
+        let mut highest = self.highest.lock().expect("no holder panics");
+        let (phase, fate, status, words, epoch) = match (parsed, highest.get(&group)) {
+            (Err(why), _) => (Phase::Fail, Fate::Unreadable, StatusCode::BAD_REQUEST, why, None),
+            (Ok((token, _)), Some(high)) if self.fences && token < *high => (
+                Phase::Fail,
+                Fate::Fail,
+                StatusCode::CONFLICT,
+                format!("token {token} is lower than {high}"),
+                None,
+            ),
+            (Ok((token, _)), high) => {
+                let high = high.unwrap_or(&token).max(&token).clone();
+                highest.insert(group.clone(), high);
+                (Phase::Ok, Fate::Ok, StatusCode::OK, format!("token {token} is taken"), Some(token))
+            }
+        };
+        let (error, unreadable) = ((phase != Phase::Ok).then(|| words.clone()), fate == Fate::Unreadable);
+        journal.complete(
+            invocation.time,
+            &Operation { time: journal.clock.now(), phase, epoch, error, unreadable, ..invocation },
+        );
+        if self.shared.shows_exchanges {
+            journal.show(Exchange {
+                purpose: "witness".to_owned(),
+                node: member.name.clone(),
+                group,
+                sent: String::from_utf8_lossy(body).into_owned(),
+                reply: Some(status.as_u16().to_string()),
+                fate,
+                reading: words.clone(),
+            });
+        }
+        (status, format!("{words}\n"))
+    }
+}
+
+fn parse(body: &[u8], groups: &[String]) -> Result<(Epoch, Option<String>), String> {
+    let write = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    let token = Epoch::from_json(&write["token"]).map_err(|_| {
+        let body = text::excerpt(&String::from_utf8_lossy(body), 60);
+        format!("the witness was sent `{body}`; send it JSON such as {{\"token\": 7}}")
+    })?;
+    let group = groups.iter().find(|group| write["group"] == **group);
+    if group.is_none() && !(groups.is_empty() && write["group"].is_null()) {
+        return Err(format!(
+            "the witness was sent the `group` {}, which is none of the workload's `groups`",
+            write["group"]
+        ));
+    }
+    Ok((token, group.cloned()))
+}

@@ -1,0 +1,60 @@
+//! Lets the undisturbed cluster elect a leader and take writes.
+//!
+//! What does not work before any fault is far more likely a mistake in the workload than a finding.
+
+use anyhow::Result;
+
+use super::start::with_log;
+use crate::cluster::Cluster;
+use crate::history::Action;
+use crate::model::{duration, text};
+use crate::nemesis::Nemesis;
+use crate::observer::Observer;
+
+/// Says whether the plan can begin.
+pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
+    let workload = nemesis.workload;
+    for group in workload.group_numbers() {
+        if !works(nemesis, cluster, group).await? {
+            return Ok(false);
+        }
+    }
+    nemesis.settle(workload.failover / 2, workload.ready_within).await;
+    Ok(!nemesis.journal.is_stopping())
+}
+
+async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, group: usize) -> Result<bool> {
+    let Nemesis { workload, journal, clients, .. } = nemesis;
+    let limit = workload.ready_within;
+    let of_group = workload.groups.get(group).map(|name| format!(" of group {name}")).unwrap_or_default();
+    let Some(leader) =
+        journal.wait_for(limit, |observer, now| observer.group(group).leader(now).cloned()).await
+    else {
+        if let Some((node, how)) = journal.look(|observer, _| observer.exited.clone().pop_first()) {
+            return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
+        }
+        if let Some(sample) = journal.unless_stopped(clients.sample_probe(group)).await {
+            let note = format!("waited {} for a first leader{of_group}; {sample}", duration::rounded(limit));
+            journal.note(Action::Unmet, Vec::new(), note);
+        }
+        return Ok(false);
+    };
+    let has_written = |observer: &Observer, _| {
+        (!workload.has_writes() || observer.group(group).group.views.values().any(|view| view.wrote > 0))
+            .then_some(())
+    };
+    if journal.wait_for(limit, has_written).await.is_some() || journal.is_stopping() {
+        return Ok(true);
+    }
+    let why = journal.look(|observer, _| observer.group(group).group.views[&leader].write_trouble.clone());
+    let (nothing, advice) = match workload.witness {
+        Some(_) => ("the witness heard nothing", "the leader posts its token to {{ witness.url }}"),
+        None => ("no reply", "the request and `ok` under [write] fit the program"),
+    };
+    let message = format!(
+        "no write{of_group} was acknowledged within {}, though {leader} led; its last outcome was: {}",
+        duration::rounded(limit),
+        why.as_deref().unwrap_or(nothing)
+    );
+    Err(with_log(format!("{}\nSee that {advice}.", text::printable(&message)), &leader, cluster))
+}

@@ -1,0 +1,196 @@
+//! A workload file as it is written. Values keep their places, so that a mistake can be pointed at.
+//!
+//! The comments on fields are what an editor shows, through the JSON Schema.
+
+mod request;
+mod transport;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Value;
+
+use super::FaultKind;
+use crate::source::Spanned;
+
+pub use request::{Probe, Read, ReadFrom, Ready, Setup, Transports, Write};
+pub use transport::{Http, Log, Postgres, Redis, Tcp, ZooKeeper};
+
+pub type Text = Spanned<String>;
+pub type Table<T> = BTreeMap<Text, T>;
+pub type Words = Spanned<Vec<Text>>;
+
+/// How a schema describes a table of any values.
+type AnyTable = BTreeMap<String, serde_json::Value>;
+
+/// A system under test: how to start it, how to ask it who leads, and what it promises.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "dethrone workload")]
+pub struct File {
+    /// A line for `dethrone list`.
+    #[serde(default)]
+    pub description: String,
+    /// How many nodes the main pool has.
+    pub nodes: Spanned<i64>,
+    /// How many candidates it takes to elect. The default is a majority.
+    pub quorum: Option<Spanned<i64>>,
+    /// Roughly how long one failover takes, as in "1s". Plans and time-outs scale from it.
+    pub failover: Text,
+    /// What is led, where there are several. Requests see each name as `group`.
+    pub groups: Option<Words>,
+    /// The kinds of fault that the plan `mixed` may draw.
+    pub tolerates: Option<Vec<FaultKind>>,
+    /// Whether a new leader may briefly report itself with the previous epoch.
+    #[serde(default)]
+    pub torn: bool,
+    /// Programs and paths that must be on the machine, each with where to get it.
+    #[serde(default)]
+    pub needs: Table<String>,
+    /// Values for templates, which --set and variants override.
+    #[serde(default)]
+    #[schemars(with = "AnyTable")]
+    pub params: BTreeMap<String, Value>,
+    /// Environment variables for every process.
+    #[serde(default)]
+    pub env: Table<Text>,
+    /// Files to write into the node's data folder once, by relative path.
+    #[serde(default)]
+    pub files: Table<Text>,
+    /// The Docker image to make the nodes from.
+    pub image: Option<Text>,
+    pub build: Option<Build>,
+    /// Whom the programs run as, by name or number.
+    pub user: Option<Text>,
+    /// The pools that must be ready before these nodes start.
+    pub after: Option<Words>,
+    /// Commands that each node runs once, before its processes start.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub prepare: Vec<Words>,
+    /// The processes of a node, by name.
+    #[serde(default)]
+    pub process: Table<Process>,
+    #[serde(default)]
+    pub setup: Vec<Spanned<Setup>>,
+    pub ready: Option<Spanned<Ready>>,
+    /// More nodes, with programs of their own.
+    #[serde(default)]
+    pub pool: Table<Pool>,
+    /// What an operator does, for plans to use as faults.
+    #[serde(default)]
+    pub command: BTreeMap<String, Command>,
+    pub driver: Option<Driver>,
+    pub witness: Option<Spanned<Witness>>,
+    pub probe: Spanned<Probe>,
+    pub write: Option<Spanned<Write>>,
+    pub read: Option<Spanned<Read>>,
+    /// The properties that decide the verdict.
+    #[serde(default)]
+    #[schemars(schema_with = "super::schema::promises")]
+    pub promises: Table<Value>,
+    /// Named sets of parameters and promises, for --variant.
+    #[serde(default)]
+    pub variant: BTreeMap<String, Variant>,
+}
+
+/// Nodes that run the same programs. The keys are those of the top level, and nothing is inherited from there.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as [pool.store]")]
+pub struct Pool {
+    pub nodes: Option<Spanned<i64>>,
+    pub role: PoolRole,
+    pub env: Table<Text>,
+    pub files: Table<Text>,
+    pub image: Option<Text>,
+    pub build: Option<Build>,
+    pub user: Option<Text>,
+    pub after: Option<Words>,
+    pub prepare: Vec<Words>,
+    pub process: Table<Process>,
+    pub setup: Vec<Spanned<Setup>>,
+    pub ready: Option<Spanned<Ready>>,
+}
+
+/// Whether the nodes may lead, or only run something that candidates need.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolRole {
+    #[default]
+    Support,
+    Candidate,
+}
+
+/// How to build the Docker image.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as { context = \".\" }")]
+pub struct Build {
+    pub context: Text,
+    pub dockerfile: Option<Text>,
+    #[serde(default)]
+    pub args: Table<Text>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as [process.main]")]
+pub struct Process {
+    /// The program and its arguments, with no shell. It must stay in the foreground.
+    pub command: Option<Words>,
+    /// Arguments for the image's entry point.
+    pub args: Option<Words>,
+    #[serde(default)]
+    pub env: Table<Text>,
+    /// Exit codes that are by design. After one, the process is started again.
+    pub exits: Option<Spanned<Vec<u8>>>,
+    /// How long after such an exit. The default is a quarter of `failover`.
+    #[serde(rename = "restart-after")]
+    pub restart_after: Option<Text>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as [command.transfer]; a program's command goes under [process.main]"
+)]
+pub struct Command {
+    /// The program and its arguments. It runs inside a node, and also sees `target`.
+    pub run: Words,
+    pub timeout: Option<Text>,
+}
+
+/// A long-lived helper that speaks JSON lines, and asks the nodes on the clients' behalf.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as [driver]")]
+pub struct Driver {
+    pub command: Words,
+    #[serde(default)]
+    pub env: Table<Text>,
+    /// The default is the main pool's.
+    pub image: Option<Text>,
+    pub build: Option<Build>,
+}
+
+/// A resource that dethrone serves at `witness.url`, to which leaders send writes with their tokens.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as [witness]")]
+pub struct Witness {
+    /// Whether it refuses a token lower than one that it has taken.
+    pub fences: bool,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Variant {
+    pub description: String,
+    pub nodes: Option<Spanned<i64>>,
+    pub quorum: Option<Spanned<i64>>,
+    pub failover: Option<Text>,
+    pub groups: Option<Words>,
+    pub tolerates: Option<Vec<FaultKind>>,
+    pub witness: Option<Spanned<Witness>>,
+    #[schemars(with = "AnyTable")]
+    pub params: Table<Value>,
+    #[schemars(schema_with = "super::schema::promises")]
+    pub promises: Table<Value>,
+}
