@@ -1,0 +1,51 @@
+//! What clients ask over HTTP. 409 means that a request had, and will have, no effect; 503 leaves that open.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use openraft::LeaderId;
+use serde_json::{Value, json};
+
+use crate::set::Set;
+use crate::{NodeId, Raft};
+
+type Refusal = (StatusCode, String);
+type Reply = Result<Json<Value>, Refusal>;
+
+pub fn router(raft: Raft, set: Set) -> Router {
+    Router::new().route("/status", get(status)).route("/items", get(list).post(add)).with_state((raft, set))
+}
+
+async fn status(State((raft, _)): State<(Raft, Set)>) -> Reply {
+    // One look gives both, so a role is never paired with the epoch of another moment.
+    let view = raft.with_raft_state(|state| (state.server_state, *state.vote_ref().leader_id()));
+    let (role, leader) = view.await.map_err(unknown)?;
+    Ok(Json(json!({ "role": role, "epoch": epoch(leader) })))
+}
+
+async fn add(State((raft, _)): State<(Raft, Set)>, body: String) -> Reply {
+    let number = body.trim().parse().map_err(|_| (StatusCode::BAD_REQUEST, "not a number".to_owned()))?;
+    // Only a write that openraft never saw has certainly failed. It answers `ForwardToLeader` also for an
+    // entry that it appended and then truncated, which another node may still hold and commit.
+    if !raft.server_metrics().borrow().state.is_leader() {
+        return Err((StatusCode::CONFLICT, "not the leader".to_owned()));
+    }
+    let written = raft.client_write(number).await.map_err(unknown)?;
+    // The entry names the epoch that accepted it. The node may be in a later one by now.
+    Ok(Json(json!({ "epoch": epoch(written.log_id.leader_id) })))
+}
+
+async fn list(State((raft, set)): State<(Raft, Set)>) -> Reply {
+    raft.ensure_linearizable().await.map_err(unknown)?;
+    Ok(Json(json!({ "items": set.items() })))
+}
+
+/// A term may have several leaders, one after another, in the order of their ids.
+fn epoch(leader: LeaderId<NodeId>) -> [u64; 2] {
+    [leader.term, leader.node_id]
+}
+
+fn unknown(error: impl ToString) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+}

@@ -1,0 +1,126 @@
+//! Carries openraft's calls between nodes, over TCP: a line of JSON out, and a line back.
+
+use std::error::Error;
+use std::time::Duration;
+use std::{io, iter};
+
+use openraft::error::{InstallSnapshotError, RPCError, RaftError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{BasicNode, RaftNetwork, RaftNetworkFactory};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::{NodeId, PEER_PORT, Raft, Types};
+
+/// With openraft's own 500 ms, a restarted follower could campaign before its leader tried it again.
+const RETRY_AFTER: Duration = Duration::from_millis(50);
+
+type CallResult<T, E = RaftError<NodeId>> = Result<T, RPCError<NodeId, BasicNode, E>>;
+
+#[derive(Serialize, Deserialize)]
+enum Call {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<NodeId>),
+}
+
+struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    async fn send(&mut self, message: impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(&message)?;
+        line.push(b'\n');
+        self.0.write_all(&line).await
+    }
+
+    async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).await?;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+/// Answers the calls of other nodes.
+pub async fn serve(listener: TcpListener, raft: Raft) -> io::Result<()> {
+    loop {
+        let (stream, _) = listener.accept().await?;
+        // An error ends only its connection, which is how the caller learns of it.
+        tokio::spawn(answer(stream, raft.clone()));
+    }
+}
+
+async fn answer(stream: TcpStream, raft: Raft) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let mut connection = Connection::new(stream)?;
+    loop {
+        match connection.receive().await? {
+            Call::Append(request) => connection.send(raft.append_entries(request).await?).await?,
+            Call::Vote(request) => connection.send(raft.vote(request).await?).await?,
+        }
+    }
+}
+
+pub struct Network;
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, _: NodeId, node: &BasicNode) -> Peer {
+        Peer { host: node.addr.clone(), idle: None }
+    }
+}
+
+pub struct Peer {
+    host: String,
+    idle: Option<Connection>,
+}
+
+impl Peer {
+    async fn call<T: DeserializeOwned>(&mut self, call: Call) -> io::Result<T> {
+        // openraft drops a call that takes too long. The connection goes with it, so that a late reply is
+        // never taken for that of the next call.
+        let mut connection = match self.idle.take() {
+            Some(connection) => connection,
+            None => Connection::new(TcpStream::connect((self.host.as_str(), PEER_PORT)).await?)?,
+        };
+        connection.send(call).await?;
+        let reply = connection.receive().await?;
+        self.idle = Some(connection);
+        Ok(reply)
+    }
+}
+
+impl RaftNetwork<Types> for Peer {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> CallResult<AppendEntriesResponse<NodeId>> {
+        self.call(Call::Append(request)).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn vote(&mut self, request: VoteRequest<NodeId>, _: RPCOption) -> CallResult<VoteResponse<NodeId>> {
+        self.call(Call::Vote(request)).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: InstallSnapshotRequest<Types>,
+        _: RPCOption,
+    ) -> CallResult<InstallSnapshotResponse<NodeId>, RaftError<NodeId, InstallSnapshotError>> {
+        unreachable!("snapshots are off")
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(iter::repeat(RETRY_AFTER))
+    }
+}
