@@ -242,3 +242,79 @@ fn a_mistake_in_a_pool_names_its_line_and_the_way_out() {
         assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
     }
 }
+
+/// A workload whose probe reads a reply in this way.
+fn probing(request: &str, rules: &str) -> Workload {
+    let text =
+        format!("nodes = 1\nfailover = '1s'\nprocess.main.command = ['x']\n[probe]\n{request}\n{rules}");
+    Workload::load(&source(&text), &Choices::default()).unwrap()
+}
+
+#[test]
+fn filters_find_numbers_in_text_and_a_miss_is_never_a_quiet_no() {
+    let rules = r#"leads = "'bar' | slot is within(text | find('slots (.*)'))"
+        epoch = "text | find('id (0x[0-9a-f]+)') | from_hex // 2 ** 32""#;
+    let workload = probing("tcp.port = 1", rules);
+    let read =
+        |text: &str| workload.probe.read(&workload.members[0].scope.with(Reply::tcp(text.as_bytes()).names));
+    assert_eq!(
+        read("id 0xffffffff00000007\nslots 3 5000-5061").unwrap().to_string(),
+        "leads = true, epoch = 4294967295"
+    );
+    assert_eq!(read("id 0x1\nslots 0-5060 [5061-<-abc]").unwrap().leads, Some(false));
+    assert!(read("id 0x1").is_err() && read("slots 1").is_err());
+}
+
+#[test]
+fn a_long_reply_is_shown_by_the_parts_that_the_rules_mention() {
+    let long = json!({"a": "x".repeat(99), "role": "leader"}).to_string();
+    assert_eq!(Reply::http(200, long.as_bytes()).gist("json.role", 50), r#"200 … "role": "leader" …"#);
+    let long = format!("{}is_master 1\n", "noise\n".repeat(99));
+    assert_eq!(Reply::tcp(long.as_bytes()).gist("'is_master 1' in text", 50), "… is_master 1 …");
+}
+
+#[test]
+fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
+    let http = "http.url = \"http://{{ node.ip }}/\", leads = \"json\"";
+    for (from, to, advice) in [
+        (http, "leads = 'true'", "give it one of http, redis"),
+        (http, "tcp.port = 1, exec = ['x'], leads = 'true'", "keep only one"),
+        (http, "tcp.port = 70000, leads = 'true'", "70000"),
+        (http, "tcp.port = 1, leads = 'status == 200'", "`status` is undefined"),
+        (http, "driver = {}, leads = 'true'", "give [driver] a `command`"),
+        (http, "log.matching = '(', leads = 'true'", "no regular expression"),
+        (http, "log.matching = '(?<term>.)', leads = 'captures.tern'", "did you mean `term`?"),
+        (http, "log = { matching = '.', process = 'mian' }, leads = 'true'", "did you mean `main`?"),
+        (http, "redis.commands = ['GET \"k'], leads = 'true'", "not closed"),
+        (
+            http,
+            "redis = { commands = ['GET k'], route = 'j' }, leads = 'true'",
+            "no command names the key `j`",
+        ),
+        (http, "zookeeper = {}, leads = 'true'", "`create` or `children`"),
+        ("nodes = 3", "after = ['stor']\nnodes = 3", "did you mean `store`?"),
+        ("nodes = 3", "after = ['main']\nnodes = 3", "in a circle"),
+        ("nodes = 3", "groups = ['a', 'a']\nnodes = 3", "listed twice"),
+        ("nodes = 3", "prepare = [[]]\nnodes = 3", "the command is empty"),
+        ("nodes = 3", "needs = { 'lib/x' = '' }\nnodes = 3", "give a full path"),
+        ("nodes = 3", "process.main.restart-after = '1s'\nnodes = 3", "exits = [1]"),
+        (
+            "nodes = 3",
+            "witness.fences = true\nwrite = { tcp.port = 1, ok = 'true' }\nnodes = 3",
+            "one or the other",
+        ),
+    ] {
+        let line = POOLED[..POOLED.find(from).unwrap()].split('\n').count();
+        let message = pooled(from, to).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
+}
+
+#[test]
+fn the_schema_has_the_keys_and_refuses_others() {
+    let schema: serde_json::Value = serde_json::from_str(&schema()).unwrap();
+    assert_eq!(schema["required"], json!(["nodes", "failover", "probe"]));
+    assert_eq!(schema["definitions"]["Probe"]["additionalProperties"], false);
+    assert_eq!(schema["definitions"]["Probe"]["properties"]["leads"]["type"], "string");
+    assert!(schema["properties"]["promises"]["properties"]["no-lost-writes"].is_object());
+}

@@ -1,8 +1,7 @@
-//! A flapping link deposes a leader without pre-vote, and correct systems keep their promises of liveness.
+//! A correct system keeps its promises of liveness. `systems.rs` has those that do not.
 
 use crate::harness::Desk;
 use crate::machine::need;
-use crate::main_job::proof;
 
 /// The election at the end is evidence for the other promises.
 const FLAP: &str = r#"
@@ -22,25 +21,6 @@ fn desk() -> Desk {
     let desk = Desk::new();
     desk.write("flap.toml", FLAP);
     desk
-}
-
-#[test]
-fn a_flapping_link_deposes_etcds_leader() {
-    need!("sandbox", "etcd");
-    let desk = desk();
-    let command = "run etcd --nemesis flap.toml --promise stable-leader --duration 0s";
-    let proof = proof(&desk, "stable-leader", |seed| desk.dethrone(&format!("{command} --seed {seed}")));
-    assert_eq!(proof[0]["leads"], true);
-    assert!(proof[1]["epoch"].as_u64() > proof[0]["epoch"].as_u64(), "{proof:?}");
-}
-
-#[test]
-fn with_pre_vote_it_does_not() {
-    need!("sandbox", "etcd");
-    let desk = desk();
-    desk.dethrone("run etcd --variant pre-vote --promise stable-leader --nemesis flap.toml --duration 0s")
-        .exits(0);
-    assert_eq!(desk.result()["properties"]["stable-leader"]["verdict"], "passed");
 }
 
 #[test]

@@ -12,7 +12,7 @@ static DOCTOR: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(Command::new(DETHRONE).arg("doctor").output().unwrap().stdout).unwrap()
 });
 
-/// Leaves the test unless the machine has all of these: each a line of `doctor`, an image or a program.
+/// Leaves the test unless the machine has all of these: each a line of `doctor`, a full path, an image or a program.
 macro_rules! need {
     ($($what:expr),+) => {
         if !($($crate::machine::has($what))&&+) {
@@ -34,6 +34,8 @@ pub fn engine_lock(lock: fn(&File) -> std::io::Result<()>) -> File {
 pub fn has(what: &str) -> bool {
     let lack = if let Some(line) = DOCTOR.lines().find(|line| line.starts_with(&format!("{what} "))) {
         line.contains(" failed: ").then(|| line.to_owned())
+    } else if what.starts_with('/') {
+        (!std::path::Path::new(what).exists()).then(|| format!("there is no {what}"))
     } else if what.contains('/') {
         let found = Command::new("docker").args(["image", "inspect", what]).output();
         (!found.is_ok_and(|found| found.status.success()))

@@ -1,5 +1,6 @@
 //! Tests that run the real program on real clusters.
 
+mod authoring;
 mod bad_input;
 mod clocks;
 mod conformance;
@@ -7,9 +8,12 @@ mod disks;
 mod docker;
 mod harness;
 mod lease;
+mod life_cycle;
 mod liveness;
 mod machine;
 mod main_job;
 mod nemesis;
 mod network;
 mod sandbox;
+mod systems;
+mod transports;

@@ -8,7 +8,7 @@ use crate::harness::{Desk, NOBODY, PROJECT, Ran};
 use crate::machine::need;
 
 /// How many fresh clusters a test may try in which to find a planted bug.
-const CLUSTERS: u64 = 3;
+pub const CLUSTERS: u64 = 3;
 
 #[track_caller]
 pub fn assert_failed_over(desk: &Desk) {

@@ -67,7 +67,6 @@ pub struct File {
     pub after: Option<Words>,
     /// Commands that each node runs once, before its processes start.
     #[serde(default)]
-    #[schemars(!default)]
     pub prepare: Vec<Words>,
     /// The processes of a node, by name.
     #[serde(default)]

@@ -1,0 +1,171 @@
+//! Real systems: each known bug by its documented command, its control, and the system's own promises.
+
+use serde_json::Value;
+
+use crate::harness::{DETHRONE, Desk, PROJECT, Ran};
+use crate::machine::need;
+use crate::main_job::CLUSTERS;
+
+const DEBIANS_PYSYNCOBJ: &str = "/usr/lib/python3/dist-packages/pysyncobj";
+const NEWER_PYSYNCOBJ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pysyncobj");
+
+/// Runs a command of `docs/systems.md` until it shows the bug that it expects. Returns the result.
+#[track_caller]
+fn finds(command: &str) -> Value {
+    assert_documented(command);
+    let desk = Desk::new();
+    let mut runs =
+        (1..=CLUSTERS).map(|seed| desk.dethrone(&format!("run {command} --duration 0s --seed {seed}")));
+    let mut last = None;
+    assert!(runs.any(|ran| last.insert(ran).code == Some(0)), "not in {CLUSTERS} clusters: {last:#?}");
+    desk.result()
+}
+
+#[track_caller]
+fn assert_documented(command: &str) {
+    let page = std::fs::read_to_string(format!("{PROJECT}/docs/systems.md")).unwrap();
+    assert!(page.contains(&format!("`{command}`")), "docs/systems.md lacks `{command}`");
+}
+
+/// Plays the opening round, in which every promise must hold and every reply be understood.
+#[track_caller]
+fn passes(command: &str) -> Value {
+    let desk = Desk::new();
+    desk.dethrone(&format!("run {command} --duration 0s")).exits(0);
+    assert_eq!(desk.result()["measures"]["unreadable_replies"], 0, "{}", desk.result()["notes"]);
+    desk.result()
+}
+
+fn lost(result: &Value) -> u64 {
+    result["measures"]["writes"]["lost"].as_u64().unwrap()
+}
+
+#[test]
+fn pysyncobj_elects_two_leaders_in_one_term_until_it_keeps_the_term() {
+    need!("sandbox", DEBIANS_PYSYNCOBJ, NEWER_PYSYNCOBJ);
+    finds("pysyncobj --nemesis restart-followers --expect one-leader-per-epoch");
+    let desk = Desk::new();
+    let mut control = desk.command(DETHRONE, "run pysyncobj --nemesis restart-followers --duration 0s --set");
+    Ran::from(control.arg(format!("library={NEWER_PYSYNCOBJ}")).output().unwrap()).exits(0);
+}
+
+#[test]
+fn a_flapping_link_deposes_etcds_leader_unless_it_has_pre_vote() {
+    need!("sandbox", "etcd");
+    finds("etcd --nemesis flap --expect stable-leader");
+    passes("etcd --variant pre-vote --nemesis flap --promise stable-leader");
+}
+
+#[test]
+fn etcd_elects_a_dead_waiter_whose_puts_are_stale_unless_guarded() {
+    need!("sandbox", "etcd", "python3");
+    finds("etcd-election --variant unguarded --nemesis expire-waiters --expect no-stale-writes");
+    passes("etcd-election --nemesis expire-waiters");
+}
+
+#[test]
+fn etcd_keeps_a_dead_leaders_lease_after_its_clock_steps_back_but_not_forward() {
+    need!("sandbox", "clocks", "etcd", "python3");
+    finds("etcd-election --nemesis clock-back --expect elects-within");
+    passes("etcd-election --nemesis clock-forward");
+}
+
+#[test]
+fn redis_cluster_takes_stale_writes_after_a_pause_and_keeps_its_own_promises() {
+    need!("sandbox", "redis-server");
+    let result = finds("redis-cluster --nemesis pause-leader --expect no-stale-writes");
+    assert_eq!(result["verdict"], "passed");
+    assert!(lost(&result) > 0);
+}
+
+#[test]
+fn a_slot_migration_under_load_accuses_nobody() {
+    need!("sandbox", "redis-server");
+    let command = "redis-cluster --nemesis command-leader --promise no-stale-writes --promise no-lost-writes";
+    assert_documented(command);
+    let desk = Desk::new();
+    desk.dethrone(&format!("run {command} --duration 0s")).exits(0).says(" ASK");
+    let taken = desk.records("add", "ok");
+    let was_followed = |asked: &Value| {
+        taken.iter().any(|add| {
+            add["value"] == asked["value"] && add["node"] != asked["node"] && add["epoch"].is_null()
+        })
+    };
+    assert!(desk.records("add", "fail").iter().filter(|add| add["redirect"] == "ask").any(was_followed));
+}
+
+#[test]
+fn sentinel_has_two_masters_and_loses_writes_but_fewer_with_min_replicas() {
+    need!("sandbox", "redis-server", "redis-sentinel");
+    let plain = finds("redis-sentinel --nemesis isolate-leader --expect no-lost-writes");
+    assert_eq!(plain["properties"]["one-leader-at-a-time"]["verdict"], "violated");
+    let control = passes("redis-sentinel --variant min-replicas --nemesis isolate-leader");
+    assert!(lost(&control) < lost(&plain), "{} and {}", lost(&control), lost(&plain));
+}
+
+#[test]
+fn postgresql_takes_writes_that_are_lost_while_patroni_is_paused() {
+    need!("sandbox", "etcd", "patroni");
+    let result = finds("patroni --nemesis pause-supervisor --expect no-lost-writes");
+    assert_eq!(result["properties"]["one-leader-at-a-time"]["verdict"], "violated");
+}
+
+#[test]
+fn synchronous_patroni_loses_none() {
+    need!("sandbox", "etcd", "patroni");
+    let result = passes("patroni --variant synchronous --nemesis pause-supervisor");
+    assert_eq!(result["properties"]["no-lost-writes"]["verdict"], "passed");
+}
+
+#[test]
+fn keepalived_has_the_address_on_two_hosts_and_keeps_its_own_promises() {
+    need!("sandbox", "keepalived", "ip");
+    assert_eq!(
+        finds("keepalived --nemesis isolate-leader --expect one-leader-at-a-time")["verdict"],
+        "passed"
+    );
+}
+
+#[test]
+fn a_scheduler_leads_on_after_a_pause_longer_than_its_lease() {
+    need!("sandbox", "etcd", "kube-apiserver", "kube-scheduler");
+    let result = finds("kubernetes-lease --nemesis pause-leader --expect one-leader-at-a-time");
+    assert_eq!(result["verdict"], "passed");
+}
+
+#[test]
+fn zookeeper_keeps_its_promises() {
+    need!("sandbox", "java", "/usr/share/java/zookeeper.jar");
+    passes("zookeeper");
+}
+
+#[test]
+fn nats_keeps_its_promises_through_a_driver() {
+    need!("sandbox", "nats-server", "python3");
+    passes("nats");
+}
+
+#[test]
+fn openraft_keeps_its_promises() {
+    need!("sandbox", "openraft-node");
+    passes("openraft");
+}
+
+#[test]
+fn a_lock_lets_stale_work_reach_the_witness_unless_that_fences() {
+    need!("sandbox", "redis-server", "python3");
+    let desk = Desk::new();
+    let run = |flags: &str| {
+        let mut command =
+            desk.command(DETHRONE, &format!("run --nemesis pause-leader --duration 3s {flags}"));
+        Ran::from(command.arg(format!("{PROJECT}/examples/witness")).output().unwrap())
+    };
+    let proof = crate::main_job::proof(&desk, "no-stale-writes", |seed| {
+        run(&format!("--variant unfenced --seed {seed}"))
+    });
+    assert!(
+        proof[0]["node"] != proof[1]["node"] && proof.iter().all(|write| write["f"] == "add"),
+        "{proof:?}"
+    );
+    run("").exits(0);
+}
