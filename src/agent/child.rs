@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::Surroundings;
@@ -61,13 +62,22 @@ impl Child {
         Ok(())
     }
 
+    pub fn see_resume(&mut self) {
+        if std::mem::take(&mut self.is_paused) {
+            self.output.watchers.iter_mut().for_each(Watcher::see_resume);
+        }
+    }
+
     /// Takes in the end of its first process.
     pub fn see_end(&mut self, status: ExitStatus, reports: &mut Vec<Report>) {
-        (self.pid, self.ending) = (None, Some(status));
+        let group = self.pid.take();
+        self.ending = Some(status);
         self.output.drain(reports);
         self.output.flush(reports);
         if !self.runs_once && !self.is_leaving {
             let expected = self.program.exits.iter().any(|code| status.code() == Some((*code).into()));
+            // What it leaves behind would hold its ports, and print into its next life.
+            _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
             self.returns = expected.then(|| Instant::now() + self.program.restart_after);
             reports.push(Report::Exit {
                 program: self.program.name.clone(),

@@ -115,7 +115,9 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
         Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
         Order::Run(program) => processes.run(program)?,
         Order::Ask(question) => processes.ask(&question)?,
-        Order::Recall { watch, known } => effect.recollection = Some(processes.recall(&watch, known)?),
+        Order::Recall { watch, known, grace } => {
+            effect.recollection = Some(processes.recall(&watch, known, grace)?)
+        }
         Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
         Order::Disk(order) => effect.disk = disk.obey(order)?,
         Order::Knock(addresses) => {

@@ -154,13 +154,13 @@ impl Processes {
     }
 
     /// Every line that was printed before this call counts, so that a late one cannot make an old answer look new.
-    pub fn recall(&mut self, watch: &Watch, known: Option<u64>) -> Result<Recollection> {
+    pub fn recall(&mut self, watch: &Watch, known: Option<u64>, grace: Duration) -> Result<Recollection> {
         self.reap()?;
         let child = self.children.iter_mut().find(|child| child.program.name == watch.process);
         let child = child.context("there is no such process")?;
         child.output.drain(&mut self.reports);
         let watcher = child.output.watchers.iter().find(|watcher| watcher.pattern.as_str() == watch.pattern);
-        Ok(watcher.context("no such watch was installed")?.recall(known, child.silence()))
+        Ok(watcher.context("no such watch was installed")?.recall(known, child.silence(), grace))
     }
 
     /// Ends the clients' commands before a fault of the whole node, which would otherwise count them as its own.
@@ -215,7 +215,7 @@ impl Processes {
     }
 
     pub fn resume(&mut self, name: Option<&str>) -> Result<usize> {
-        self.each(name, |child| child.is_paused = false);
+        self.each(name, Child::see_resume);
         self.signal_until(self.reach(name), Signal::SIGCONT, |census| census.stopped_threads == 0)
     }
 

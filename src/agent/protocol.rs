@@ -53,6 +53,8 @@ pub enum Order {
     Recall {
         watch: Watch,
         known: Option<u64>,
+        /// For how long after a pause the last line does not count, in real time.
+        grace: Duration,
     },
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use super::Failure;
-use crate::cluster::sandbox;
+use crate::cluster::{account, sandbox};
 use crate::controller::{Assignment, Task};
 use crate::history::{Header, RunInfo};
 use crate::launcher::{self, Folder, Inspector, Outcome, Runtime, docker};
@@ -78,6 +78,15 @@ impl Subject {
             });
             let (name, lines) = (text::printable(&self.source.name), String::from_iter(lines));
             return Err(anyhow!("{name} needs what is not on this machine; install:{lines}").into());
+        }
+        for user in self
+            .workload
+            .members
+            .iter()
+            .filter_map(|member| member.user.as_ref())
+            .filter(|_| self.runtime == Runtime::Sandbox)
+        {
+            account::find(user).map_err(|error| anyhow!(text::printable(&error.to_string())))?;
         }
         let folder = Folder::create(&self.results, header)?;
         folder.save_workload(&self.source)?;

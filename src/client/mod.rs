@@ -77,7 +77,9 @@ impl Clients {
         shows_exchanges: bool,
     ) -> Result<Self> {
         let driver = match cluster.remotes.get(workload.members.len()) {
-            Some(remote) => Some(Driver::start(remote.clone()).await?),
+            Some(remote) => Some(
+                Driver::start(remote.clone(), workload.ready_within.div_f64(workload.speed * 2.0)).await?,
+            ),
             None => None,
         };
         let (next_process, next_value, remotes) =

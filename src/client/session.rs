@@ -7,11 +7,11 @@ use serde_json::json;
 use super::Shared;
 use super::outcome::Outcome;
 use super::transport::redis::Refusal;
-use super::transport::{Call, Connection, NoReply, driver};
+use super::transport::{Call, Connection, NoReply};
 use crate::history::{Function, Operation, Phase};
 use crate::model::slot::Redirect;
 use crate::model::{Process, duration};
-use crate::workload::{Member, Query, Reading, Reply, Request, Scope};
+use crate::workload::{Member, Query, Reading, Reply, Request, Scope, Tcp};
 
 /// What an operation is for.
 #[derive(Clone, Copy)]
@@ -189,11 +189,17 @@ impl Session {
             (shared.journal.clock, Call { shared, position, group, request, value, is_asking });
         self.connection.refusal = None;
         let exchange = self.connection.exchange(query, &call);
-        if let Query::Driver(_) = query {
-            let limit = request.timeout + clock.lasting(driver::grace(request.timeout));
-            return clock.within(limit, exchange).await.unwrap_or_else(|| Err(driver::overdue()));
-        }
-        let late = || Err(NoReply::lost(format!("no reply within {}", duration::rounded(request.timeout))));
+        let hint = match query {
+            // It keeps its own time.
+            Query::Driver(_) => return exchange.await,
+            Query::Tcp(Tcp { until: None, .. }) => {
+                "; with no `until`, one ends only when the connection does"
+            }
+            Query::Tcp(_) => " that has the text of `until`",
+            _ => "",
+        };
+        let late =
+            || Err(NoReply::lost(format!("no reply within {}{hint}", duration::rounded(request.timeout))));
         clock.within(request.timeout, exchange).await.unwrap_or_else(late)
     }
 }

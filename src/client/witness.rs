@@ -21,7 +21,7 @@ use crate::journal::{Exchange, Fate};
 use crate::model::{Epoch, text};
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
-const LARGEST_BODY_BYTES: usize = 4 << 10;
+const LARGEST_BODY_BYTES: usize = 1 << 20;
 
 struct Resource {
     shared: Arc<Shared>,

@@ -3,7 +3,7 @@
 //! This is the seam between runtimes. One only makes a container for each node, starts the agent in
 //! it, and hands over the agent's control socket. Everything after that is the same for all.
 
-mod account;
+pub mod account;
 pub mod docker;
 mod remote;
 pub mod sandbox;

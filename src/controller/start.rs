@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::sync::Mutex;
 
 use anyhow::{Error, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::watch;
 
@@ -81,8 +82,11 @@ impl Start<'_> {
             let trouble =
                 match remote.ask(program, self.workload.ready_within * 2, MOST_PRINTED_BYTES).await? {
                     Answer::Printed { status: 0, .. } => continue,
-                    Answer::Printed { status, stderr, .. } => {
-                        format!("exited with code {status}: {}", text::excerpt(stderr.trim(), 600))
+                    Answer::Printed { status, stdout_base64, stderr } => {
+                        let printed =
+                            String::from_utf8_lossy(&BASE64_STANDARD.decode(stdout_base64)?).into_owned();
+                        let words = if stderr.trim().is_empty() { printed } else { stderr };
+                        format!("exited with code {status}: {}", text::excerpt(words.trim(), 600))
                     }
                     Answer::Flood => "printed too much".to_owned(),
                     Answer::Killed => "was killed".to_owned(),
@@ -130,14 +134,17 @@ impl Start<'_> {
             let (node, view) = observer.silent()?;
             Some((node.clone(), "answer a probe", view.trouble.clone().unwrap_or("no reply".to_owned())))
         });
-        let Some((node, task, why)) = held.or(silent) else {
+        let Some((mut node, task, why)) = held.or(silent) else {
             return anyhow!("the nodes were not ready within {limit}");
         };
         let speed = if self.workload.speed > 1.0 { ", or lower --speed" } else { "" };
-        let advice = "See that the program listens on {{ node.ip }} at the request's port, and that the expressions fit its \
-                      reply; `dethrone try` shows both. If it is only slow, raise `within` under [ready]";
+        let advice = "`dethrone try` shows what is sent and what comes back. See that a program which is asked over the network \
+                      listens on {{ node.ip }}, and that the expressions fit the reply. If it is only slow, raise `within` under [ready]";
         let message =
             format!("{node} did not {task} within {limit}: {}\n{advice}{speed}.", text::printable(&why));
+        if let Some(driver) = self.workload.driver.as_ref().filter(|_| why.starts_with("the driver")) {
+            node = driver.name.clone();
+        }
         with_log(message, &node, self.cluster)
     }
 }

@@ -36,7 +36,7 @@ pub use load::{Choices, Outline};
 pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
 pub use needs::{Need, search_path};
 pub use query::{Http, Postgres, Query, Redis, Tcp, Watch, ZooKeeper};
-pub use reply::Reply;
+pub use reply::{Reply, is_parsable};
 pub use request::{Reading, Request};
 pub use schema::schema;
 pub use stage::Stage;

@@ -6,6 +6,19 @@ use super::Query;
 use super::filters::with_pattern;
 use crate::model::text;
 
+/// JSON takes far more room parsed than written. A value is one unit of it, and a list or an object is more.
+const MOST_JSON_UNITS: usize = 8_000_000;
+const UNITS_OF_A_CONTAINER: usize = 16;
+
+/// Whether some JSON can be parsed in bounded memory. Signs inside strings count too, which errs on the safe side.
+pub fn is_parsable(json: &[u8]) -> bool {
+    let units = |byte: &u8| match byte {
+        b'{' | b'[' => UNITS_OF_A_CONTAINER,
+        byte => usize::from(*byte == b','),
+    };
+    json.iter().map(units).sum::<usize>() <= MOST_JSON_UNITS
+}
+
 #[derive(Debug)]
 pub struct Reply {
     /// An object.
@@ -21,6 +34,12 @@ impl Reply {
             return Self { names: json!({}), raw: format!("{} bytes that are not text", bytes.len()) };
         };
         let mut names = json!({"text": text});
+        if !is_parsable(bytes) {
+            return Self {
+                names,
+                raw: format!("{} bytes with too many values to read as JSON", bytes.len()),
+            };
+        }
         if let Ok(json) = serde_json::from_str(text) {
             names["json"] = json;
         }
@@ -80,7 +99,8 @@ impl Reply {
             Map::from_iter(pattern.capture_names().flatten().map(|name| (name.into(), capture(name).into())))
         });
         let captures = captures.unwrap_or_default();
-        let raw = if line.is_empty() { "no such line since it started" } else { line };
+        let raw =
+            if line.is_empty() { "no such line since it started, or none that it has flushed" } else { line };
         Self { names: json!({"text": line, "captures": captures}), raw: raw.to_owned() }
     }
 
@@ -106,7 +126,9 @@ impl Reply {
             (None, None) => Vec::new(),
         };
         if kept.is_empty() {
-            return text::excerpt(&self.raw, limit);
+            // A page's verdict is as often at its end as at its beginning.
+            let end = self.raw.ceil_char_boundary(self.raw.len() - limit / 4);
+            return format!("{} {}", text::excerpt(&self.raw[..end], limit / 4), &self.raw[end..]);
         }
         let status = self.names["status"].as_i64().map(|status| format!("{status} ")).unwrap_or_default();
         text::excerpt(&format!("{status}… {} …", kept.join(" … ")), limit)

@@ -13,8 +13,7 @@ use super::{Member, Query, Reply, Request, Watch};
 use crate::model::{duration, text};
 use crate::source::{Mistake, Source, Spanned};
 
-const LARGEST_REPLY_BYTES: usize = 1 << 20;
-const LARGEST_READ_BYTES: usize = 64 << 20;
+const LARGEST_REPLY_MIB: i64 = 64;
 
 #[derive(Clone)]
 pub struct Requests<'a> {
@@ -65,8 +64,7 @@ impl Requests<'_> {
     pub fn read(&self, table: &Spanned<file::Read>) -> Result<Request, Mistake> {
         let read = table.get_ref();
         let rules = [("ok", Some(&read.ok)), ("value", Some(&read.value))];
-        let request = self.request("read", &read.transports(), table.span(), &rules)?;
-        Ok(Request { largest_reply_bytes: LARGEST_READ_BYTES, ..request })
+        self.request("read", &read.transports(), table.span(), &rules)
     }
 
     /// For candidates, the probe's request stands in where the table has none.
@@ -120,8 +118,31 @@ impl Requests<'_> {
         let query = Templates { source, scopes: &scopes }.query(transports, place.clone())?;
         let query = query
             .ok_or_else(|| format!("[{purpose}] does not say what to send; give it one of {TRANSPORTS}"));
-        let query =
-            query.and_then(|query| self.fit(purpose, query)).map_err(|why| source.mistake(place, &why))?;
+        let query = query
+            .and_then(|query| self.fit(purpose, query))
+            .map_err(|why| source.mistake(place.clone(), &why))?;
+        // Each group would be judged on the others' leaders and writes, and be found to hold what nobody added.
+        let ignores_group = query.render(&self.members[0].scope.with(json!({"value": 1}))).is_ok()
+            && !written.iter().any(|(_, rule)| rule.is_some_and(|rule| rule.get_ref().contains("group")))
+            && !matches!(query, Query::Driver(_));
+        if self.groups.len() > 1 && matches!(purpose, "probe" | "write" | "read") && ignores_group {
+            let message = format!(
+                "[{purpose}] is the same for all `groups`; use `group` in what it sends, or in how it reads the reply"
+            );
+            return Err(source.mistake(place, &message));
+        }
+        let limit_mib = source.take_optional(transports.limit_mib, |mib| {
+            (1..=LARGEST_REPLY_MIB)
+                .contains(mib)
+                .then_some(*mib)
+                .ok_or(format!("use from 1 to {LARGEST_REPLY_MIB}"))
+        })?;
+        let limit_mib = limit_mib.unwrap_or(match query {
+            _ if purpose != "read" => 1,
+            // These spell a value in a few bytes, which become many in memory.
+            Query::Redis(_) | Query::Postgres(_) | Query::ZooKeeper(_) => 16,
+            _ => LARGEST_REPLY_MIB,
+        });
 
         let (reply, succeeded) = Reply::sample(&query.render(&scopes[0]).expect("it has just been rendered"));
         let (reply, succeeded) = (scopes[0].with(reply.names), Text::new(0..0, succeeded.to_owned()));
@@ -142,7 +163,7 @@ impl Requests<'_> {
             query,
             every: (self.failover / 25).clamp(shortest, milliseconds(100)),
             timeout: period(source, transports.timeout)?.unwrap_or(timeout),
-            largest_reply_bytes: LARGEST_REPLY_BYTES,
+            largest_reply_bytes: (limit_mib as usize) << 20,
             rules: Rules {
                 ok: rule("ok")?,
                 fail: rule("fail")?,

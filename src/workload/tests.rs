@@ -295,6 +295,8 @@ fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
         ("nodes = 3", "after = ['stor']\nnodes = 3", "did you mean `store`?"),
         ("nodes = 3", "after = ['main']\nnodes = 3", "in a circle"),
         ("nodes = 3", "groups = ['a', 'a']\nnodes = 3", "listed twice"),
+        (http, "tcp.port = 1, leads = 'true', limit-mib = 65", "from 1 to 64"),
+        ("probe = {", "probe = { leads = 'true', tcp.port = 1 }\ngroups = ['a', 'b']\n#", "use `group`"),
         ("nodes = 3", "prepare = [[]]\nnodes = 3", "the command is empty"),
         ("nodes = 3", "needs = { 'lib/x' = '' }\nnodes = 3", "give a full path"),
         ("nodes = 3", "process.main.restart-after = '1s'\nnodes = 3", "exits = [1]"),
@@ -317,4 +319,11 @@ fn the_schema_has_the_keys_and_refuses_others() {
     assert_eq!(schema["definitions"]["Probe"]["additionalProperties"], false);
     assert_eq!(schema["definitions"]["Probe"]["properties"]["leads"]["type"], "string");
     assert!(schema["properties"]["promises"]["properties"]["no-lost-writes"].is_object());
+}
+
+#[test]
+fn json_that_would_fill_the_memory_is_left_unparsed() {
+    let reply = |count| Reply::tcp(format!("[{}0]", r#"{"":0},"#.repeat(count)).as_bytes());
+    assert!(reply(1000).names["json"].is_array());
+    assert!(reply(500_000).names["json"].is_null() && reply(500_000).raw.contains("too many values"));
 }

@@ -96,7 +96,7 @@ fn a_slot_migration_under_load_accuses_nobody() {
 
 #[test]
 fn sentinel_has_two_masters_and_loses_writes_but_fewer_with_min_replicas() {
-    need!("sandbox", "redis-server", "redis-sentinel");
+    need!("sandbox", "redis-server");
     let plain = finds("redis-sentinel --nemesis isolate-leader --expect no-lost-writes");
     assert_eq!(plain["properties"]["one-leader-at-a-time"]["verdict"], "violated");
     let control = passes("redis-sentinel --variant min-replicas --nemesis isolate-leader");

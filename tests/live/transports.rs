@@ -187,6 +187,16 @@ fn a_driver_that_breaks_is_started_again_and_nobody_is_accused() {
     }
 }
 
+#[test]
+fn a_driver_may_be_slow_to_start_and_any_error_of_its_is_no_answer() {
+    need!("sandbox");
+    let write = "ready.within = '1m'\ndriver.command = ['sh', '{{ workload.dir }}/driver.sh']\nwrite = { driver = {}, ok = 'true' }";
+    let desk = scripted(1, N1_LEADS, &format!("{write}{LOG_PROBE}"));
+    desk.write("driver.sh", r#"sleep 5; sed -un '1s/.*"id":\([0-9]*\).*/{"id":\1,"error":{"code":7},"sent":false}/p; 1!s/.*"id":\([0-9]*\).*/{"id":\1}/p'"#);
+    desk.dethrone("try .").exits(0);
+    assert_eq!(desk.records("add", "fail")[0]["error"], r#"{"code":7}"#);
+}
+
 fn rogue(mode: &str, more: &str) -> Desk {
     let desk =
         scripted(1, &format!("echo won 1; exec python3 \"{{{{ workload.dir }}}}/rogue.py\" {mode}"), more);

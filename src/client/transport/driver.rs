@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -19,11 +19,11 @@ use super::{Call, NoReply};
 use crate::agent::protocol::{DRIVER_SOCKET, Order};
 use crate::cluster::Remote;
 use crate::model::{duration, text};
-use crate::workload::Reply;
+use crate::workload::{self, Reply};
 
 const LONGEST_LINE_BYTES: u64 = 64 << 20;
 
-/// For how long a driver may answer nothing at all, besides a request's own time. It may be slow to start.
+/// For how long a driver that has started may answer nothing at all, besides a request's own time.
 const SILENCE: Duration = Duration::from_secs(3);
 
 const RESTART_PAUSE: Duration = Duration::from_millis(250);
@@ -39,6 +39,20 @@ enum Job {
 pub struct Driver {
     jobs: mpsc::UnboundedSender<Job>,
     next_client: AtomicU64,
+    start_up: Arc<StartUp>,
+}
+
+/// A driver may be slow to start, and no time-out runs until it has.
+struct StartUp {
+    is_over: AtomicBool,
+    limit: Duration,
+}
+
+impl StartUp {
+    /// How much longer than usual an answer may take now.
+    fn allowance(&self) -> Duration {
+        if self.is_over.load(Ordering::Relaxed) { Duration::ZERO } else { self.limit }
+    }
 }
 
 /// One client's standing with the driver, which is told when it ends.
@@ -54,29 +68,25 @@ impl Drop for Client {
 }
 
 impl Driver {
-    /// Starts the program in the container of `remote`.
-    pub async fn start(remote: Arc<Remote>) -> Result<Self> {
+    /// Starts the program in the container of `remote`. It has `limit` for its first answer.
+    pub async fn start(remote: Arc<Remote>, limit: Duration) -> Result<Self> {
         let listener =
             std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
                 .context("cannot listen for the driver")?;
         listener.set_nonblocking(true)?;
         let (jobs, queue) = mpsc::unbounded_channel();
-        let keeper = Keeper { remote, listener: UnixListener::from_std(listener)?, queue, next_id: 0 };
+        let start_up = Arc::new(StartUp { is_over: AtomicBool::new(false), limit });
+        let keeper = Keeper {
+            start_up: start_up.clone(),
+            remote,
+            listener: UnixListener::from_std(listener)?,
+            queue,
+            next_id: 0,
+        };
         let wire = keeper.launch().await?;
         tokio::spawn(keeper.keep(wire));
-        Ok(Self { jobs, next_client: AtomicU64::new(0) })
+        Ok(Self { jobs, next_client: AtomicU64::new(0), start_up })
     }
-}
-
-/// How much longer than its time-out a request waits, so that the driver can report the time-out itself.
-pub fn grace(timeout: Duration) -> Duration {
-    (timeout / 2).max(Duration::from_millis(500))
-}
-
-pub fn overdue() -> NoReply {
-    NoReply::garbled(
-        "the driver did not answer a request within its `timeout_ms`; have it report an `error` by then",
-    )
 }
 
 pub async fn exchange(
@@ -102,8 +112,14 @@ pub async fn exchange(
     });
     let (answer, answered) = oneshot::channel();
     _ = driver.jobs.send(Job::Ask { request, timeout, answer });
-    let (answer, length) = answered.await.map_err(|_| overdue())?.map_err(NoReply::garbled)?;
-    match answer["error"].as_str().map(|why| text::excerpt(why, 300)) {
+    // The wait outlasts the time-out, so that the driver can report that itself.
+    let wait = timeout + (timeout / 2).max(Duration::from_millis(500)) + driver.start_up.allowance();
+    let answered = tokio::time::timeout(wait, answered).await.ok().and_then(Result::ok);
+    let overdue = "the driver did not answer a request within its `timeout_ms`; have it flush each line, and report an `error` by then";
+    let (answer, length) = answered.unwrap_or(Err(overdue.to_owned())).map_err(NoReply::garbled)?;
+    let error = Some(&answer["error"]).filter(|error| !error.is_null());
+    match error.map(|error| text::excerpt(&error.as_str().map_or_else(|| error.to_string(), Into::into), 300))
+    {
         _ if length > call.room() => Err(NoReply::too_large(call.room())),
         Some(why) if answer["sent"] == false => Err(NoReply::unsent(why)),
         Some(why) => Err(NoReply::lost(why)),
@@ -117,12 +133,14 @@ struct Keeper {
     listener: UnixListener,
     queue: mpsc::UnboundedReceiver<Job>,
     next_id: u64,
+    start_up: Arc<StartUp>,
 }
 
 type Owed = HashMap<u64, oneshot::Sender<Answer>>;
 
 impl Keeper {
     async fn launch(&self) -> Result<UnixStream> {
+        self.start_up.is_over.store(false, Ordering::Relaxed);
         self.remote.order(&Order::Start(None)).await?;
         Ok(self.listener.accept().await?.0)
     }
@@ -171,6 +189,7 @@ impl Keeper {
                     if let Err(why) = deliver(&line, source.limit() == 0, owed) {
                         return Some(why);
                     }
+                    self.start_up.is_over.store(true, Ordering::Relaxed);
                     source.set_limit(LONGEST_LINE_BYTES);
                     (line, unheard) = (Vec::new(), None);
                     tokio::task::consume_budget().await;
@@ -183,7 +202,7 @@ impl Keeper {
                             self.next_id += 1;
                             request["id"] = self.next_id.into();
                             owed.insert(self.next_id, answer);
-                            unheard.get_or_insert((Instant::now(), timeout + SILENCE));
+                            unheard.get_or_insert((Instant::now(), timeout + SILENCE + self.start_up.allowance()));
                             request
                         }
                     };
@@ -205,6 +224,9 @@ fn deliver(line: &[u8], is_endless: bool, owed: &mut Owed) -> Result<(), String>
     }
     if !line.ends_with(b"\n") {
         return Err("the driver ended".to_owned());
+    }
+    if !workload::is_parsable(line) {
+        return Err("the driver printed a line with too many values to read as JSON".to_owned());
     }
     let answer = serde_json::from_slice::<Value>(line).unwrap_or_default();
     let id = answer["id"].as_u64().ok_or_else(|| {

@@ -31,7 +31,12 @@ pub async fn recall(
     watch: &Watch,
     call: &Call<'_>,
 ) -> Result<Reply, NoReply> {
-    let order = Order::Recall { watch: watch.clone(), known: known.take() };
+    let workload = &call.shared.workload;
+    let order = Order::Recall {
+        watch: watch.clone(),
+        known: known.take(),
+        grace: workload.silence().div_f64(workload.speed),
+    };
     let effect =
         call.shared.remotes[call.position].order_for_client(order).await.map_err(NoReply::garbled)?;
     let told = effect.recollection.ok_or_else(|| NoReply::garbled("the agent recalled nothing"))?;

@@ -60,7 +60,10 @@ impl NoReply {
     }
 
     fn too_large(room: usize) -> Self {
-        Self::garbled(format!("the reply is larger than the limit of {} MiB", room >> 20))
+        Self::garbled(format!(
+            "the reply is larger than the limit of {} MiB, which `limit-mib` sets",
+            room >> 20
+        ))
     }
 }
 

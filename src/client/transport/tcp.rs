@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Call, NoReply};
+use crate::model::text;
 use crate::workload::{Reply, Tcp};
 
 pub async fn connect(port: u16, call: &Call<'_>) -> Result<TcpStream, NoReply> {
@@ -27,9 +28,16 @@ pub async fn exchange(tcp: &Tcp, call: &Call<'_>) -> Result<Reply, NoReply> {
     loop {
         let known = bytes.len();
         if stream.read_buf(&mut bytes).await.map_err(NoReply::lost)? == 0 {
-            return match tcp.until.is_some() || bytes.is_empty() {
-                true => Err(NoReply::lost("the connection was closed before the reply was whole")),
-                false => Ok(Reply::tcp(&bytes)),
+            let sent = Reply::tcp(&bytes);
+            return match &tcp.until {
+                _ if bytes.is_empty() => Err(NoReply::lost("the connection was closed with no reply")),
+                Some(_) => {
+                    let sent = text::excerpt(&sent.raw, 80);
+                    Err(NoReply::lost(format!(
+                        "the connection was closed before the text of `until`, after: {sent}"
+                    )))
+                }
+                None => Ok(sent),
             };
         }
         if let Some(end) = tcp.until.as_deref().map(str::as_bytes).filter(|end| !end.is_empty()) {

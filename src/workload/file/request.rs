@@ -17,6 +17,7 @@ pub struct Transports<'a> {
     pub log: &'a Option<Log>,
     pub driver: &'a Option<Table<Text>>,
     pub timeout: &'a Option<Text>,
+    pub limit_mib: &'a Option<Spanned<i64>>,
 }
 
 /// Adds those keys to a table. Serde's `flatten` would lose the places of values, and let unknown keys pass.
@@ -39,12 +40,15 @@ macro_rules! request {
             driver: Option<Table<Text>>,
             /// How long to wait for the reply before the outcome is unknown.
             timeout: Option<Text>,
+            /// How large a reply may be, in MiB, up to 64.
+            #[serde(rename = "limit-mib")]
+            limit_mib: Option<Spanned<i64>>,
         }
 
         impl $name {
             pub fn transports(&self) -> Transports<'_> {
-                let Self { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout, .. } = self;
-                Transports { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout }
+                let Self { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout, limit_mib, .. } = self;
+                Transports { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout, limit_mib }
             }
         }
     };
