@@ -125,6 +125,8 @@ pub struct Findings {
     pub(crate) promises: Promises,
     /// Every promise, then each other property for which there is evidence.
     pub(crate) properties: Vec<Finding>,
+    /// The rest, each with why nothing can be said of it.
+    pub(crate) unchecked: Vec<(Property, String)>,
     /// Why the history as a whole cannot pass.
     pub(crate) doubt: Option<String>,
     pub(crate) measures: Measures,

@@ -23,7 +23,7 @@ mod tests;
 mod vacancy;
 
 pub use findings::{Finding, Findings, Outcome, Verdict, Violation};
-pub use measures::Measures;
+pub use measures::{Election, Measures};
 
 use crate::history::{Action, Ending, History};
 use crate::model::duration::{length, nanoseconds};
@@ -42,7 +42,7 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
     let mut measures = Measures::of(history, &groups);
     let doubt = doubt_about_run(history, &measures);
 
-    let mut properties = Vec::new();
+    let (mut properties, mut unchecked) = (Vec::new(), Vec::new());
     for property in Property::ALL {
         let outcome = Outcome::of_all(
             groups.iter().map(|group| group.label(judge(property, &promises, group, &mut measures))),
@@ -55,18 +55,19 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
             (outcome, _) => outcome,
         };
         let promised = promises.contains(property);
-        if promised || outcome.verdict() != Verdict::Inconclusive {
-            properties.push(Finding { property, promised, outcome });
+        match outcome {
+            Outcome::Inconclusive(reason) if !promised => unchecked.push((property, reason)),
+            outcome => properties.push(Finding { property, promised, outcome }),
         }
     }
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubt_about_promises(history, &properties));
-    Findings { promises, properties, doubt, measures }
+    Findings { promises, properties, unchecked, doubt, measures }
 }
 
 /// Also adds to `measures` what only a check can count.
 fn judge(property: Property, promises: &Promises, group: &Group, measures: &mut Measures) -> Outcome {
-    let bound = promises.bound(property).map(nanoseconds);
+    let (bound, setup) = (promises.bound(property).map(nanoseconds), &group.history.setup);
     let of_run =
         |check: &dyn Fn(&Run) -> Outcome| Run::of(group).map_or_else(|outcome| outcome, |run| check(&run));
     let within = |check: fn(&Run, u64) -> Outcome| match bound {
@@ -86,6 +87,12 @@ fn judge(property: Property, promises: &Promises, group: &Group, measures: &mut 
         Property::ElectsWithin => within(elects_within::check),
         Property::ConvergesWithin => within(converges_within::check),
         Property::StableLeader => of_run(&stable_leader::check),
+        // Such a quorum says only when an election can be demanded, not that it takes every node.
+        Property::ElectionNeedsQuorum
+            if !promises.contains(property) && setup.quorum > 2 && setup.quorum == setup.candidates.len() =>
+        {
+            Outcome::inconclusive("the quorum is every candidate, so it is checked only if promised")
+        }
         Property::ElectionNeedsQuorum => of_run(&election_needs_quorum::check),
     }
 }

@@ -7,6 +7,8 @@ mod exit;
 mod init;
 mod list;
 mod output;
+mod report;
+mod reports;
 mod run;
 mod subject;
 mod trial;
@@ -30,6 +32,7 @@ Examples:
   dethrone init my-service.toml && dethrone try my-service.toml
   dethrone run my-service.toml --nodes 5 --duration 1m
   dethrone check results/latest
+  dethrone report results
 
 Exit codes: 0 passed, 1 violated, 2 bad arguments or file, 3 inconclusive, 4 could not run, 130 interrupted";
 
@@ -51,6 +54,8 @@ enum Command {
     Init(init::Arguments),
     /// Check saved histories
     Check(check::Arguments),
+    /// Write the reports of runs again, and an index of several
+    Report(report::Arguments),
     /// Show the built-in workloads, plans and properties
     List,
     /// Find out what works on this machine
@@ -89,6 +94,7 @@ fn dispatch() -> Result<Exit, Failure> {
             Command::Try(arguments) => return trial::main(arguments),
             Command::Init(arguments) => return init::main(arguments),
             Command::Check(arguments) => return check::main(arguments),
+            Command::Report(arguments) => return report::main(arguments),
             Command::List => return list::main(),
             Command::Doctor => return doctor::main(),
             Command::Clean => return clean::main(),

@@ -5,15 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 
 use super::output::{print, remark};
+use super::reports::{self, PAGE};
 use super::subject::{self, Subject};
 use super::{Exit, Failure};
 use crate::agent::clock;
-use crate::check::{self, Findings, Verdict};
+use crate::check::{self, Verdict};
 use crate::controller::{Assignment, Task};
 use crate::history::{Header, History, RunInfo};
 use crate::model::{Property, duration, speed, text};
 use crate::nemesis::{self, Plan};
-use crate::report;
+use crate::report::{self, Digest};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -56,7 +57,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     if let Some(why) = clock::unsupported().filter(|_| has_clocks) {
         return Err(anyhow!("{why}; use a plan without them, at real speed").into());
     }
-    let header = subject.header(&plan_source.name, arguments.duration, seed);
+    let mut header = subject.header(&plan_source.name, arguments.duration, seed);
+    header.run.command = command(&arguments, seed);
+    header.run.expect = arguments.expect.map(|property| property.name().to_owned());
     if let Some(bounded) =
         arguments.expect.filter(|expected| expected.needs_bound() && !header.promises.contains(*expected))
     {
@@ -89,6 +92,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let findings = check::check(&history, &[]);
     let result = report::json(&history, &findings);
     let saved = flushed.and_then(|()| folder.save("result.json", &format!("{result:#}\n")));
+    let digest = Digest::new(&history, &findings, &[]);
+    let saved = saved.and_then(|()| reports::write_all(&folder.path, &history, &findings, &digest));
+    reports::tell_github(|| report::markdown(&digest));
     let failure = outcome.failure.or(saved.err().map(|error| format!("{error:#}")));
     let violated = findings.verdict() == Verdict::Violated;
     if arguments.json {
@@ -96,16 +102,38 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     } else if failure.is_none() || violated {
         print(&format!("\n{}", report::summary(&history, &findings)))?;
     }
-    remark(&format!("The history and the logs are in {}", text::printable(&folder.path.to_string_lossy())));
+    remark(&format!(
+        "The history, the logs and {PAGE} are in {}",
+        text::printable(&folder.path.to_string_lossy())
+    ));
     match (failure, arguments.expect) {
         _ if outcome.interrupted => Ok(Exit::Interrupted),
         (Some(message), expect) => Err(Failure {
             exit: if violated && expect.is_none() { Exit::Violated } else { Exit::Broken },
             message,
         }),
-        (None, Some(property)) => Ok(expectation(property, &findings)),
-        (None, None) => Ok(findings.verdict().into()),
+        (None, _) => {
+            digest.expectation.inspect(|expectation| remark(&expectation.words));
+            Ok(digest.outcome.into())
+        }
     }
+}
+
+/// The arguments that start the same run again.
+fn command(arguments: &Arguments, seed: u64) -> Vec<String> {
+    let flags = [
+        ("--nemesis", Some(arguments.nemesis.clone())),
+        ("--duration", Some(duration::exact(arguments.duration))),
+        ("--speed", arguments.speed.map(|speed| speed.to_string())),
+        ("--expect", arguments.expect.map(|property| property.name().to_owned())),
+        ("--seed", Some(seed.to_string())),
+    ];
+    let promises = arguments.promises.iter().map(|promise| ("--promise", Some(promise.clone())));
+    ["run".to_owned()]
+        .into_iter()
+        .chain(arguments.subject.words())
+        .chain(text::flags(promises.chain(flags)))
+        .collect()
 }
 
 fn announcement(header: &Header) -> String {
@@ -116,15 +144,4 @@ fn announcement(header: &Header) -> String {
     text::printable(&format!(
         "Running {workload}{variant}: {nodes} nodes, runtime {runtime}, plan {plan} for {duration}, seed {seed}{speed}"
     ))
-}
-
-/// Turns a known bug into a test, which passes as long as the bug shows.
-fn expectation(property: Property, findings: &Findings) -> Exit {
-    let (exit, news) = match findings.verdict_of(property) {
-        Verdict::Violated => (Exit::Passed, "was violated, as expected"),
-        Verdict::Passed => (Exit::Violated, "was expected to be violated, but it passed"),
-        Verdict::Inconclusive => (Exit::Inconclusive, "was expected to be violated, but it is inconclusive"),
-    };
-    remark(&format!("{} {news}", property.name()));
-    exit
 }

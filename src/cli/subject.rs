@@ -1,7 +1,7 @@
 //! What the commands that start a cluster share: the workload, the flags that adjust it, and its launch.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
 
@@ -37,6 +37,20 @@ pub struct Arguments {
     /// Where the run's folder is made
     #[arg(long, value_name = "DIR", default_value = "results")]
     results: PathBuf,
+}
+
+impl Arguments {
+    /// The workload and the flags that change it, as they could be typed.
+    pub fn words(&self) -> Vec<String> {
+        let flags = [
+            ("--variant", self.variant.clone()),
+            ("--nodes", self.nodes.map(|nodes| nodes.to_string())),
+            ("--runtime", self.runtime.map(|runtime| runtime.name().to_owned())),
+            ("--image", self.image.clone()),
+        ];
+        let settings = self.settings.iter().map(|(key, value)| ("--set", Some(format!("{key}={value}"))));
+        [self.workload.clone()].into_iter().chain(text::flags(flags.into_iter().chain(settings))).collect()
+    }
 }
 
 fn setting(argument: &str) -> Result<(String, String), &'static str> {
@@ -117,6 +131,12 @@ impl Subject {
                 runtime: self.runtime.name().to_owned(),
                 speed: choices.speed.filter(|speed| *speed != 1.0),
                 image: choices.image.clone(),
+                command: Vec::new(),
+                expect: None,
+                began: Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string()),
+                kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
+                    .ok()
+                    .map(|release| format!("Linux {}", release.trim())),
             },
         }
     }

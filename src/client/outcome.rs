@@ -9,6 +9,9 @@ use crate::workload::{Query, Reading, Reply, Request, Scope};
 /// How much of a request or a reply is shown, in characters.
 const SHOWN: usize = 1000;
 
+/// The same, for each line of the history.
+const RECORDED: usize = 400;
+
 pub struct Outcome {
     pub reading: Reading,
     pub query: Query,
@@ -50,6 +53,17 @@ impl Outcome {
         }
     }
 
+    /// The request and the reply, as the history keeps them.
+    pub fn record(&self, request: &Request) -> (Option<String>, Option<String>) {
+        let (sent, reply) = self.words(request, RECORDED);
+        (Some(sent), reply)
+    }
+
+    fn words(&self, request: &Request, limit: usize) -> (String, Option<String>) {
+        let reply = self.reply.as_ref().map(|reply| reply.gist(&request.rules_as_written(), limit));
+        (text::excerpt(&self.query.to_string(), limit), reply)
+    }
+
     pub fn exchange(&self, request: &Request, node: Node, group: Option<String>) -> Exchange {
         let fate = match (self.reading.phase, self.reading.leads, &self.reply) {
             _ if self.unreadable => Fate::Unreadable,
@@ -59,12 +73,13 @@ impl Outcome {
             (Phase::Fail, ..) => Fate::Fail,
             _ => Fate::Unmatched,
         };
+        let (sent, reply) = self.words(request, SHOWN);
         Exchange {
             purpose: request.purpose.to_owned(),
             node,
             group,
-            sent: text::excerpt(&self.query.to_string(), SHOWN),
-            reply: self.reply.as_ref().map(|reply| reply.gist(&request.rules_as_written(), SHOWN)),
+            sent,
+            reply,
             fate,
             reading: self.trouble.clone().unwrap_or_else(|| self.reading.to_string()),
         }

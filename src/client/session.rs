@@ -129,6 +129,7 @@ impl Session {
         }
         let time = journal.clock.now();
         self.show(request, &outcome);
+        let (request, reply) = outcome.record(request);
         let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.remark());
         let (invoked, Reading { phase, leads, epoch, value, .. }) = (invocation.time, outcome.reading);
         let completion = Operation {
@@ -138,6 +139,8 @@ impl Session {
             leads,
             epoch,
             leader: leader.cloned(),
+            request,
+            reply,
             error,
             unreadable: outcome.unreadable,
             ..invocation

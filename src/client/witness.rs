@@ -80,10 +80,21 @@ impl Resource {
                 (Phase::Ok, Fate::Ok, StatusCode::OK, format!("token {token} is taken"), Some(token))
             }
         };
+        let request = Some(format!("to the witness: {}", text::excerpt(&String::from_utf8_lossy(body), 200)));
+        let reply = Some(format!("{} {words}", status.as_u16()));
         let (error, unreadable) = ((phase != Phase::Ok).then(|| words.clone()), fate == Fate::Unreadable);
         journal.complete(
             invocation.time,
-            &Operation { time: journal.clock.now(), phase, epoch, error, unreadable, ..invocation },
+            &Operation {
+                time: journal.clock.now(),
+                phase,
+                epoch,
+                request,
+                reply,
+                error,
+                unreadable,
+                ..invocation
+            },
         );
         if self.shared.shows_exchanges {
             journal.show(Exchange {

@@ -45,6 +45,17 @@ pub struct RunInfo {
     /// An image that was named on the command line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The arguments of `dethrone` that start the same run again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The property that `--expect` named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<String>,
+    /// When it began, by the wall clock, and on which kernel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
 }
 
 /// Where an operation stands: begun, or ended in one of three ways.
@@ -94,6 +105,11 @@ pub struct Operation {
     /// Why the node sent a routed client away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<Redirect>,
+    /// On a completion, for a person: what was sent, and the gist of what came back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
     /// Why the outcome is not `ok`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -113,6 +129,8 @@ impl Operation {
             node,
             group: None,
             redirect: None,
+            request: None,
+            reply: None,
             is_final: false,
             value: None,
             leads: None,

@@ -1,10 +1,12 @@
 //! Reads the nemesis's lines: a run's changes of state and its notes, or another harness's notes.
 
+use std::collections::BTreeMap;
+
 use super::fields::{self, Fields};
 use super::reader::Damage;
 use super::setup::Setup;
 use super::{Action, Detail, Ending, Phase};
-use crate::model::{ClockFault, Links, Node, text};
+use crate::model::{ClockFault, ClockReading, Links, Node, text};
 
 /// A change of state, from its `invoke` to its completion.
 #[derive(Debug)]
@@ -26,6 +28,7 @@ pub struct Change {
     pub busy: Option<bool>,
     pub what: Option<String>,
     pub clock: Option<ClockFault>,
+    pub readings: BTreeMap<Node, ClockReading>,
     pub note: Option<String>,
 }
 
@@ -105,7 +108,18 @@ impl NemesisLines {
             };
             let Note { time, line, detail, .. } = note;
             let Detail {
-                nodes, links, disturbed, unreachable, process, ailing, busy, what, clock, note, ..
+                nodes,
+                links,
+                disturbed,
+                unreachable,
+                process,
+                ailing,
+                busy,
+                what,
+                clock,
+                readings,
+                note,
+                ..
             } = detail;
             let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
             match (phase, nemesis.changes.last_mut().filter(|change| change.ended.is_none())) {
@@ -128,13 +142,14 @@ impl NemesisLines {
                         busy,
                         what,
                         clock,
+                        readings,
                         note,
                     };
                     nemesis.changes.push(change);
                 }
                 (_, Some(change)) if change.action == action => {
                     (change.ended, change.landed, change.line) = (Some(time), phase == Phase::Ok, line);
-                    change.note = note;
+                    (change.note, change.readings) = (note, readings);
                     if links.is_some() {
                         (change.links, change.disturbed, change.unreachable) =
                             (links, disturbed, unreachable);

@@ -94,7 +94,8 @@ fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
         if bytes.trim_ascii().is_empty() {
             continue;
         }
-        let json = object(&bytes);
+        let mended = mend_remarks(&bytes);
+        let json = object(mended.as_ref().map_or(&bytes, String::as_bytes));
         if let Some(operation) = json.as_ref().ok().and_then(|json| Line::parse(json, &setup)) {
             clients.push(line, &operation, &setup, &mut symbols).map_err(damage)?;
             is_first = false;
@@ -132,6 +133,19 @@ fn parse(path: &Path, mut source: impl BufRead) -> Result<History, Damage> {
 }
 
 const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";
+
+/// A line whose only bytes that are not UTF-8 are in what no check reads, such as a reply that was copied raw. To
+/// replace such bytes in a name or a value could make two of them equal.
+fn mend_remarks(bytes: &[u8]) -> Option<String> {
+    str::from_utf8(bytes).err()?;
+    let text = String::from_utf8_lossy(bytes).into_owned();
+    let Fields { node, value, leader, group, key, format, .. } = serde_json::from_str(&text).ok()?;
+    let is_marred = [node, value, leader, group, key]
+        .into_iter()
+        .flatten()
+        .any(|raw| raw.get().contains(char::REPLACEMENT_CHARACTER));
+    (format.is_none() && !is_marred).then_some(text)
+}
 
 /// The text of a line that begins as a JSON object.
 fn object(bytes: &[u8]) -> Result<&str, String> {

@@ -12,13 +12,18 @@ pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && c != '\t') || reorders {
+        if (c.is_control() && c != '\t') || reorders || matches!(c, '\u{fffe}' | '\u{ffff}') {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
         }
     }
     safe
+}
+
+/// The same, for a place where a line may end.
+pub fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.split('\n').map(|line| printable(line.strip_suffix('\r').unwrap_or(line)))).join("\n")
 }
 
 /// At most `limit` characters of `text`, with an ellipsis where it was cut.
@@ -61,4 +66,9 @@ pub fn pattern(text: &str) -> Result<regex::Regex, String> {
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
         format!("this is no regular expression: {cause}")
     })
+}
+
+/// The words of those flags that have a value.
+pub fn flags<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) -> impl Iterator<Item = String> {
+    flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten()
 }

@@ -1,16 +1,14 @@
 //! The result for a terminal. All text from the history passes through [`printable`] here.
 
-use std::time::Duration;
-
 use console::{Style, style};
 
 use super::notes::{self, Remark};
 use super::timeline::{self, Actor};
-use crate::check::{Finding, Findings, Measures, Outcome, Verdict, Violation};
+use super::words::{self, counts, title, with_terms};
+use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
 use crate::history::History;
-use crate::model::duration::{exact, length, moment};
+use crate::model::duration::moment;
 use crate::model::text::{counted, listed, printable};
-use crate::model::{Promises, Property};
 
 const MOST_VIOLATIONS: usize = 3;
 const MOST_REMARKS_OF_A_KIND: usize = 3;
@@ -23,7 +21,10 @@ pub fn summary(history: &History, findings: &Findings) -> String {
         findings.properties.iter().partition(|finding| finding.promised);
     let sections = [
         ("Promised", promised.iter().flat_map(|finding| promise(finding, findings)).collect()),
-        ("Not promised, so no part of the verdict", others.into_iter().flat_map(observation).collect()),
+        (
+            "Not promised, so no part of the verdict",
+            others.into_iter().flat_map(|finding| observation(finding, history)).collect(),
+        ),
         ("Timeline", story(history, findings)),
         ("Counts", counts(history, &findings.measures)),
         ("Notes", remarks(&notes::remarks(history, findings))),
@@ -34,15 +35,6 @@ pub fn summary(history: &History, findings: &Findings) -> String {
         text.extend(lines.iter().map(|line| format!("  {line}\n")));
     }
     format!("{text}\n{}\n", conclusion(findings))
-}
-
-fn title(history: &History) -> String {
-    let Some(run) = &history.setup.run else { return history.path.display().to_string() };
-    let variant = run.variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
-    let nodes = counted(history.setup.nodes.len(), "node");
-    let speed =
-        run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)")).unwrap_or_default();
-    format!("{}{variant} on {nodes}, nemesis {}, seed {}{speed}", run.workload, run.plan, run.seed)
 }
 
 fn colour(verdict: Verdict) -> Style {
@@ -72,30 +64,15 @@ fn promise(finding: &Finding, findings: &Findings) -> Vec<String> {
     lines
 }
 
-fn with_terms(property: Property, promises: &Promises) -> String {
-    match promises.bound(property) {
-        Some(bound) => format!("{} = {}", property.name(), as_written(bound)),
-        None if promises.covers_all(property) => format!("{} = all", property.name()),
-        None => property.name().to_owned(),
-    }
-}
-
-/// A bound without loss, and in one unit where one would use one: `1.5s`, not `1s 500ms`.
-fn as_written(bound: Duration) -> String {
-    let is_whole_minutes = bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60);
-    if is_whole_minutes { exact(bound) } else { format!("{bound:?}") }
-}
-
 /// A property that nobody promised, in words that accuse nobody.
-fn observation(finding: &Finding) -> Vec<String> {
+fn observation(finding: &Finding, history: &History) -> Vec<String> {
     let violations = finding.outcome.violations();
     let word = if violations.is_empty() { "held" } else { "did not hold" };
-    let aside = match finding.property {
-        Property::OneLeaderAtATime if !violations.is_empty() => {
-            " (normal in most systems: a deposed leader takes a while to find out)"
-        }
-        _ => "",
-    };
+    let is_expected =
+        history.setup.run.as_ref().is_some_and(|run| run.expect.as_deref() == Some(finding.property.name()));
+    let aside = if is_expected { Some("as expected") } else { words::aside(finding.property) }
+        .filter(|_| !violations.is_empty());
+    let aside = aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
     let mut lines = vec![format!("{} {}{aside}", column(word), finding.property.name())];
     lines.extend(evidence(violations, 1));
     lines
@@ -146,61 +123,6 @@ fn story(history: &History, findings: &Findings) -> Vec<String> {
         .collect()
 }
 
-fn counts(history: &History, measures: &Measures) -> Vec<String> {
-    let mut times = measures.failover_times();
-    times.sort_unstable();
-    let took = match times[..] {
-        [] => String::new(),
-        [only] if measures.failovers() == 1 => format!(" ({})", length(only)),
-        [only] => format!(" (one was timed: {})", length(only)),
-        [.., longest] => {
-            format!(" (median {}, longest {})", length(times[(times.len() - 1) / 2]), length(longest))
-        }
-    };
-    let (elections, failovers) =
-        (counted(measures.elections.len(), "election"), counted(measures.failovers(), "failover"));
-    let burnt = measures.burnt_epochs.map(|count| format!(", {} burnt", counted(count, "epoch")));
-    let mut lines = vec![
-        format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
-        format!("{elections}, {failovers}{took}{}", burnt.unwrap_or_default()),
-    ];
-    if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
-        let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
-        lines.push(format!("{none} without a leader, {two} with two"));
-    }
-    if history.setup.run.is_some() {
-        lines.push(format!(
-            "{} landed, {} did not",
-            counted(measures.faults_landed, "fault"),
-            measures.faults_not_landed
-        ));
-    }
-    if let Some(packets) = &measures.packets {
-        let lost = (packets.lost > 0).then(|| format!(", {} lost by the harness", packets.lost));
-        let forwarded = counted(packets.forwarded as usize, "packet");
-        lines.push(format!("{forwarded} forwarded, {} dropped{}", packets.dropped, lost.unwrap_or_default()));
-    }
-    let writes = &measures.writes;
-    if writes.acknowledged + writes.failed + writes.unknown > 0 {
-        // Without a final read nobody has looked.
-        let lost = if history.clients.final_reads.is_empty() {
-            String::new()
-        } else {
-            format!(", {} lost", writes.lost)
-        };
-        let acknowledged = counted(writes.acknowledged, "write");
-        lines.push(format!(
-            "{acknowledged} acknowledged, {} failed, {} unknown{lost}",
-            writes.failed, writes.unknown
-        ));
-    }
-    if !measures.redirects.is_empty() {
-        let counts = measures.redirects.iter().map(|(kind, count)| format!("{count} {}", kind.name()));
-        lines.push(format!("routed writes were turned away: {}", listed(counts, 5)));
-    }
-    lines
-}
-
 fn remarks(remarks: &[Remark]) -> Vec<String> {
     let mut lines = Vec::new();
     for alike in remarks.chunk_by(|a, b| a.kind == b.kind) {
@@ -217,14 +139,6 @@ fn remarks(remarks: &[Remark]) -> Vec<String> {
 
 fn conclusion(findings: &Findings) -> String {
     let verdict = findings.verdict();
-    let names = findings.promised_with(verdict);
-    let why = match (verdict, &findings.doubt) {
-        (Verdict::Passed, _) if names.len() == 1 => "the promise held".to_owned(),
-        (Verdict::Passed, _) if names.len() == 2 => "both promises held".to_owned(),
-        (Verdict::Passed, _) => format!("all {} promises held", names.len()),
-        (Verdict::Violated, _) => names.join(", "),
-        (Verdict::Inconclusive, Some(doubt)) => printable(doubt),
-        (Verdict::Inconclusive, None) => format!("too little evidence for {}", names.join(", ")),
-    };
+    let why = printable(&words::conclusion(findings));
     format!("{}: {why}", colour(verdict).bold().apply_to(verdict.name().to_uppercase()))
 }

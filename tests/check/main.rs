@@ -4,6 +4,7 @@ mod command;
 mod formats;
 mod input;
 mod recorded;
+mod reports;
 mod summary;
 
 use std::process::Command;
@@ -26,7 +27,7 @@ impl Checked {
 
 fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
-    command.arg("check").env_remove("CLICOLOR_FORCE");
+    command.arg("check").env_remove("CLICOLOR_FORCE").env_remove("GITHUB_STEP_SUMMARY");
     command
 }
 

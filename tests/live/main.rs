@@ -2,6 +2,7 @@
 
 mod authoring;
 mod bad_input;
+mod browser;
 mod clocks;
 mod conformance;
 mod disks;
@@ -14,6 +15,7 @@ mod machine;
 mod main_job;
 mod nemesis;
 mod network;
+mod page;
 mod sandbox;
 mod systems;
 mod transports;

@@ -1,0 +1,41 @@
+<?xml version="1.0" encoding="UTF-8"?>
+{# Each case is [name, element or none, message, entry or none]. With --expect, only that decides, as for the exit code. #}
+{% set all = namespace(suites=[], cases=[]) %}
+{% for digest in digests %}
+{% set suite = namespace(cases=[]) %}
+{% set elements = {"passed": none, "violated": "failure", "inconclusive": "error"} %}
+{% if digest.expectation %}
+{% set suite.cases = [[digest.expectation.name ~ " is violated", elements[digest.outcome], digest.expectation.words, none]] %}
+{% endif %}
+{% for entry in digest.properties if entry.promised and not (digest.expectation and digest.expectation.name == entry.name) %}
+{% set element = "skipped" if digest.expectation and entry.verdict != "passed" else elements[entry.verdict] %}
+{% set suite.cases = suite.cases + [[entry.name, element, entry.episodes[0].summary if entry.episodes else entry.reason, entry]] %}
+{% endfor %}
+{% if digest.outcome == "inconclusive" and not suite.cases | selectattr("1", "eq", "error") | list %}
+{% set suite.cases = suite.cases + [["the run", "error", digest.doubt, none]] %}
+{% endif %}
+{% set all.suites = all.suites + [[digest, suite.cases]] %}
+{% endfor %}
+{% macro counts(cases) %}tests="{{ cases | length }}"{% for key, element in [["failures", "failure"], ["errors", "error"], ["skipped", "skipped"]] %} {{ key }}="{{ cases | selectattr("1", "eq", element) | list | length }}"{% endfor %}{% endmacro %}
+<testsuites name="dethrone">
+{% for digest, cases in all.suites %}
+  <testsuite name="{{ digest.title }}" {{ counts(cases) | safe }} time="{{ "%.3f" | format(digest.seconds) }}">
+{% for name, element, message, entry in cases %}
+    <testcase classname="{{ digest.class }}" name="{{ name }}" time="{{ "%.3f" | format(digest.seconds / cases | length) }}">
+{% if element %}
+      <{{ element }} message="{{ message }}">{{ message }}
+{% for one in (entry.episodes[:3] if entry else []) %}
+
+{% for sentence in one.story %}
+{{ sentence.at }}  {{ sentence.text }}
+{% endfor %}
+Proof: history lines {{ one.lines | join(", ") }}
+{% endfor %}
+
+Again: {{ digest.command }}</{{ element }}>
+{% endif %}
+    </testcase>
+{% endfor %}
+  </testsuite>
+{% endfor %}
+</testsuites>

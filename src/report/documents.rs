@@ -1,0 +1,186 @@
+//! Fills the templates in `assets/`. Every value that lands in one is made plain text for that kind of document.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use serde::Serialize;
+use serde_json::json;
+use sha2::{Digest as _, Sha256};
+
+use super::chart::Chart;
+use super::notes::describe;
+use super::{Digest, sources};
+use crate::check::Findings;
+use crate::history::History;
+use crate::model::duration::{length, moment};
+use crate::model::text::{excerpt, printable, printable_lines};
+
+const STYLE: &str = include_str!("assets/page.css");
+const SCRIPT: &str = concat!(
+    include_str!("assets/data.js"),
+    include_str!("assets/timeline.js"),
+    include_str!("assets/moment.js"),
+    include_str!("assets/controls.js")
+);
+
+const MOST_ROWS: usize = 300;
+
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    let syntax =
+        SyntaxConfig::builder().keep_trailing_newline(true).trim_blocks(true).lstrip_blocks(true).build();
+    environment.set_syntax(syntax.expect("the default delimiters are valid"));
+    environment.set_formatter(|out, state, value| {
+        let text = value.to_string();
+        Ok(out.write_str(&match state.name().ends_with(".md") {
+            _ if value.is_safe() => text,
+            true => as_markdown(&text),
+            false => as_markup(&text),
+        })?)
+    });
+    environment.add_filter("fenced", |code: &str| Value::from_safe_string(fenced(code)));
+    for (name, source) in [
+        ("frame.html", include_str!("assets/frame.html")),
+        ("page.html", include_str!("assets/page.html")),
+        ("index.html", include_str!("assets/index.html")),
+        ("junit.xml", include_str!("assets/junit.xml")),
+        ("summary.md", include_str!("assets/summary.md")),
+        ("overview.md", include_str!("assets/overview.md")),
+    ] {
+        environment.add_template(name, source).expect("the templates are valid");
+    }
+    environment.add_global("style", Value::from_safe_string(STYLE.to_owned()));
+    environment.add_global("version", env!("CARGO_PKG_VERSION"));
+    environment
+});
+
+/// For HTML and XML alike, in an element or in quotes.
+fn as_markup(text: &str) -> String {
+    let escaped = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")];
+    escaped.into_iter().fold(printable_lines(text), |text, (sign, entity)| text.replace(sign, entity))
+}
+
+/// For one line. An address is broken up too, or it would become a link.
+fn as_markdown(text: &str) -> String {
+    let mut safe = String::new();
+    for c in printable(text).chars() {
+        safe.extend("\\`*_[]<>&|~#!$".contains(c).then_some('\\'));
+        safe.push(c);
+    }
+    safe.replace("://", ":\u{200b}//").replace("www.", "www\u{200b}.").replace('@', "@\u{200b}")
+}
+
+/// A block of code, in a fence that nothing inside it can close.
+fn fenced(code: &str) -> String {
+    let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}sh\n{}\n{fence}", printable(code))
+}
+
+fn fill(name: &str, values: Value) -> String {
+    let filled = TEMPLATES.get_template(name).and_then(|template| template.render(values));
+    filled.expect("the templates fit their values")
+}
+
+/// One of several runs.
+#[derive(Serialize)]
+pub struct Listed {
+    pub digest: Digest,
+    folder: String,
+    /// Its page, as a relative URL.
+    link: String,
+}
+
+impl Listed {
+    /// `page` is the path of its page, from the folder of the index.
+    pub fn new(digest: Digest, page: &Path) -> Self {
+        let spell = |byte: &u8| match byte {
+            b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
+                char::from(*byte).to_string()
+            }
+            _ => format!("%{byte:02X}"),
+        };
+        let link = page.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+        Self { digest, folder: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
+    }
+}
+
+pub fn index(runs: &[Listed]) -> String {
+    fill("index.html", context! { runs => Serde(runs) })
+}
+
+/// The index, in Markdown.
+pub fn overview(runs: &[Listed]) -> String {
+    fill("overview.md", context! { runs => Serde(runs) })
+}
+
+pub fn junit(digests: &[&Digest]) -> String {
+    fill("junit.xml", context! { digests => Serde(digests) })
+}
+
+pub fn markdown(digest: &Digest) -> String {
+    fill("summary.md", context! { digest => Serde(digest) })
+}
+
+/// `report.html`: one file, which asks for no other.
+pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
+    let faults = history.nemesis.changes.iter().filter(|change| change.is_fault());
+    let faults = faults.take(MOST_ROWS).map(|fault| {
+        let seen = fault.note.as_deref().map(|note| excerpt(note, 200));
+        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": describe(fault), "landed": fault.landed, "seen": seen})
+    });
+    let failovers = findings.measures.elections.iter().filter(|election| election.is_failover);
+    let failovers = failovers.take(MOST_ROWS).map(|election| {
+        json!({
+            "time": election.time / 1000,
+            "at": moment(election.time),
+            "node": &history.symbols[election.node],
+            "group": election.group.map(|group| &history.symbols[group]),
+            "epoch": election.epoch.as_ref().map(ToString::to_string),
+            "took": election.took.map(length),
+        })
+    });
+    let files = ["workload.toml", "plan.toml"]
+        .into_iter()
+        .filter_map(|name| Some((name, sources::saved(history, name)?)));
+    // Inside a script element only a `<` can begin its end.
+    let data = serde_json::to_string(&Chart::new(history, findings, digest))
+        .expect("it is plain data")
+        .replace('<', "\\u003c");
+    fill(
+        "page.html",
+        context! {
+            digest => Serde(digest),
+            run => Serde(&history.setup.run),
+            faults => Serde(Vec::from_iter(faults)),
+            fault_count => findings.measures.faults_landed + findings.measures.faults_not_landed,
+            failovers => Serde(Vec::from_iter(failovers)),
+            files => Serde(Vec::from_iter(files)),
+            data => Value::from_safe_string(data),
+            script => Value::from_safe_string(SCRIPT.to_owned()),
+            script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_in_every_kind_of_document() {
+        let text = "<b>\u{1b}[31m\"\u{ffff}\n|`x` [a](http://b) @c";
+        assert_eq!(as_markup(text), "&lt;b&gt;\\u{1b}[31m&quot;\\u{ffff}\n|`x` [a](http://b) @c");
+        assert_eq!(
+            as_markdown(text).replace('\u{200b}', "·"),
+            r#"\<b\>\\u{1b}\[31m"\\u{ffff}\\n\|\`x\` \[a\](http:·//b) @·c"#
+        );
+        assert_eq!(fenced("a ```` b\n"), "`````sh\na ```` b\\n\n`````");
+    }
+}

@@ -1,0 +1,107 @@
+//! What a report reads besides the parsed history: its raw lines, and the files of the run's folder.
+//!
+//! Whatever is missing or damaged is left out, since a report must come of any history that could be checked.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::history::History;
+use crate::model::text;
+
+const LONGEST_TEXT: usize = 500;
+const LARGEST_FILE_BYTES: u64 = 64 << 10;
+
+/// What an operation's line says for a person.
+#[derive(Default)]
+pub struct Raw {
+    pub request: Option<String>,
+    /// The reply, or else why there was none.
+    pub reply: Option<String>,
+    /// The line itself, where it has neither.
+    pub line: Option<String>,
+}
+
+/// Calls `see` with each line of a file and its number, until that returns false. A pipe cannot be read again.
+fn each_line(path: &Path, mut see: impl FnMut(usize, &[u8]) -> bool) {
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return };
+    let (mut source, mut bytes) = (BufReader::with_capacity(1 << 16, text::decoded(file)), Vec::new());
+    for number in 1.. {
+        bytes.clear();
+        if source.read_until(b'\n', &mut bytes).unwrap_or(0) == 0 || !see(number, bytes.trim_ascii_end()) {
+            return;
+        }
+    }
+}
+
+pub fn raw_lines(history: &History, mut wanted: BTreeSet<usize>) -> HashMap<usize, Raw> {
+    #[derive(Deserialize)]
+    struct Fields<'a> {
+        #[serde(borrow)]
+        request: Option<&'a RawValue>,
+        reply: Option<&'a RawValue>,
+        error: Option<&'a RawValue>,
+    }
+    let words = |raw: &RawValue| {
+        text::excerpt(
+            &serde_json::from_str::<String>(raw.get()).unwrap_or_else(|_| raw.get().to_owned()),
+            LONGEST_TEXT,
+        )
+    };
+    let mut found = HashMap::new();
+    each_line(&history.path, |number, bytes| {
+        if wanted.first() == Some(&number) {
+            wanted.pop_first();
+            let line = String::from_utf8_lossy(bytes);
+            let raw = match serde_json::from_str(&line) {
+                Ok(Fields { request, reply, error }) if request.or(reply).is_some() => {
+                    let reply = reply.map(words).or(error.map(|error| format!("none: {}", words(error))));
+                    Raw { request: request.map(words), reply, line: None }
+                }
+                _ => Raw { line: Some(text::excerpt(&line, LONGEST_TEXT)), ..Raw::default() },
+            };
+            found.insert(number, raw);
+        }
+        !wanted.is_empty()
+    });
+    found
+}
+
+/// The folder of a history that a run of ours wrote.
+fn folder(history: &History) -> Option<&Path> {
+    history.setup.run.as_ref().and(history.path.parent())
+}
+
+/// The beginning of a file in the run's folder.
+pub fn saved(history: &History, name: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(folder(history)?.join(name)).ok()?.take(LARGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    let more = if bytes.len() as u64 == LARGEST_FILE_BYTES { "…" } else { "" };
+    Some(format!("{}{more}", String::from_utf8_lossy(&bytes)))
+}
+
+/// Calls `see` with the node, the time and the text of each line of the run's logs.
+pub fn each_log_line(history: &History, mut see: impl FnMut(&str, u64, &str)) {
+    let entries = folder(history).and_then(|folder| folder.join("logs").read_dir().ok());
+    let mut logs: Vec<PathBuf> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    logs.sort();
+    for log in logs {
+        let node = log.file_stem().unwrap_or_default().to_string_lossy();
+        let mut time = 0;
+        each_line(&log, |_, bytes| {
+            let line = String::from_utf8_lossy(bytes);
+            let stamped = line
+                .trim_start()
+                .split_once(' ')
+                .and_then(|(stamp, rest)| Some((stamp.parse::<f64>().ok()?, rest)));
+            time = stamped.map_or(time, |(seconds, _)| (seconds * 1e9).round() as u64);
+            let rest = stamped.map_or(&*line, |(_, rest)| rest);
+            see(&node, time, rest.strip_prefix("main | ").unwrap_or(rest));
+            true
+        });
+    }
+}

@@ -1,0 +1,187 @@
+//! A violation as a short story: who led, what was done to whom, and the operations that prove it.
+
+use serde::Serialize;
+
+use super::notes::describe;
+use crate::check::{Election, Measures, Violation};
+use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol};
+use crate::model::ClockFault;
+use crate::model::duration::moment;
+use crate::model::text::{counted, excerpt, listed};
+
+/// How many faults and elections are told before a violation begins, and from then until its proof is whole.
+const BEFORE: usize = 5;
+const AFTER: usize = 4;
+
+/// A proof of liveness has an operation for every node, and a few stand for all.
+const MOST_OPERATIONS: usize = 5;
+
+#[derive(Serialize)]
+pub struct Sentence {
+    #[serde(skip)]
+    time: u64,
+    at: String,
+    text: String,
+    is_proof: bool,
+}
+
+impl Sentence {
+    fn new(time: u64, text: String, is_proof: bool) -> Self {
+        Self { time, at: moment(time), text, is_proof }
+    }
+}
+
+/// `proof` has the operations of the violation's lines.
+pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof: &[&Call]) -> Vec<Sentence> {
+    let group = proof.first().and_then(|call| call.group);
+    let elections = Vec::from_iter(measures.elections.iter().filter(|election| election.group == group));
+    // A reign that proves an overlap may go on long after it.
+    let last = proof.iter().map(|call| call.completed).fold(violation.time, u64::max);
+    let end = violation.duration.map_or(last, |duration| last.min(violation.time.saturating_add(duration)));
+    let names = Vec::from_iter(proof.iter().map(|call| &history.symbols[call.node]));
+    let latest = |time, node: Option<Symbol>| {
+        let fits =
+            |election: &&&Election| election.time <= time && node.is_none_or(|node| node == election.node);
+        elections.iter().rfind(fits).copied()
+    };
+    // How each actor came to lead. Where none of them led, the last leader sets the scene.
+    let actors = proof.iter().filter(|call| call.is_ok() && (call.leads || call.kind != Kind::Probe));
+    let mut rises = Vec::from_iter(
+        actors.filter_map(|call| latest(call.completed, Some(call.leader.unwrap_or(call.node)))),
+    );
+    if rises.iter().all(|rise| rise.time > violation.time) {
+        rises.extend(latest(violation.time, None));
+    }
+    let start = rises.iter().map(|rise| rise.time).min().unwrap_or(0);
+
+    let is_rise = |election: &Election| rises.iter().any(|rise| std::ptr::eq(*rise, election));
+    let (rises, others): (Vec<&Election>, Vec<&Election>) =
+        elections.iter().partition(|election| is_rise(election));
+    let others = others.into_iter().filter(|election| (start..=end).contains(&election.time));
+    let changes = history.nemesis.changes.iter().filter(|change| (start..=end).contains(&change.began));
+    let changes = changes.filter(|change| change.landed && change.action != Action::Start);
+    let mut events =
+        Vec::from_iter(changes.map(|change| Sentence::new(change.began, deed(change, &names), false)));
+    events.extend(others.map(|election| rise(history, election, proof)));
+    // Another harness's faults are only notes.
+    let notes = history
+        .nemesis
+        .notes
+        .iter()
+        .filter(|note| note.action.is_none() && (start..=end).contains(&note.time));
+    events.extend(notes.filter_map(|note| {
+        Some(Sentence::new(
+            note.time,
+            format!("The nemesis noted: {}.", excerpt(note.detail.note.as_ref()?, 70)),
+            false,
+        ))
+    }));
+    events.sort_by_key(|event| event.time);
+    let begun = events.partition_point(|event| event.time <= violation.time);
+
+    let mut story = Vec::from_iter(events.into_iter().take(begun + AFTER).skip(begun.saturating_sub(BEFORE)));
+    // A claim that is both a node's first and part of the proof is told once.
+    let is_told = |election: &&Election| {
+        proof.iter().any(|call| call.completed == election.time && call.node == election.node)
+    };
+    story.extend(
+        rises
+            .into_iter()
+            .filter(|election| !is_told(election))
+            .map(|election| rise(history, election, proof)),
+    );
+    for (at, call) in proof.iter().enumerate().take(MOST_OPERATIONS) {
+        let text = format!("{}{}.", operation(history, call), bearing(history, call, &proof[..at]));
+        story.push(Sentence::new(call.completed, text, true));
+    }
+    story.sort_by_key(|sentence| sentence.time);
+    story
+}
+
+/// What an operation adds to the `earlier` ones of a proof.
+fn bearing(history: &History, call: &Call, earlier: &[&Call]) -> String {
+    let added = earlier.iter().find_map(|add| add.value);
+    match (history.clients.final_reads.get(&call.line), added) {
+        (Some(values), Some(value)) => {
+            let is_there = if values.contains(&value) { "was" } else { "was not" };
+            format!(", and {} {is_there} among them", excerpt(&history.symbols[value], 40))
+        }
+        _ if call.leads
+            && earlier
+                .iter()
+                .any(|claim| claim.leads && claim.node == call.node && claim.epoch == call.epoch) =>
+        {
+            ", as at every probe since".to_owned()
+        }
+        _ => String::new(),
+    }
+}
+
+fn rise(history: &History, election: &Election, proof: &[&Call]) -> Sentence {
+    // A probe may find a new leader only just after its first write.
+    let is_its = |call: &&&Call| {
+        call.leader.unwrap_or(call.node) == election.node
+            && call.is_write()
+            && call.epoch.is_some()
+            && call.epoch.as_deref() == election.epoch.as_ref()
+    };
+    let time = proof.iter().filter(is_its).map(|write| write.completed).fold(election.time, u64::min);
+    let epoch = election.epoch.as_ref().map(|epoch| format!(" in epoch {epoch}")).unwrap_or_default();
+    Sentence::new(time, format!("{} took the lead{epoch}.", &history.symbols[election.node]), false)
+}
+
+/// In a long list of nodes, the story's `actors` come first.
+fn deed(change: &Change, actors: &[&str]) -> String {
+    let mut nodes = change.nodes.clone();
+    nodes.sort_by_key(|node| (change.nodes.len() > 5 && !actors.contains(&node.as_str()), node.clone()));
+    let nodes = listed(nodes, 5);
+    let (whom, was) = match &change.process {
+        Some(process) => (format!("The process `{}` on {nodes}", excerpt(process, 40)), "was"),
+        None => (nodes.clone(), if change.nodes.len() == 1 { "was" } else { "were" }),
+    };
+    let what = change.what.as_deref().map(|what| excerpt(what, 70));
+    match (change.action, what, change.clock) {
+        (Action::Partition, None, _) => {
+            format!("{whom} {was} cut off from the other nodes, but not from the clients.")
+        }
+        (Action::Partition, Some(what), _) => format!("The links of {nodes} were disturbed: {what}."),
+        (Action::Heal, ..) if change.nodes.is_empty() => "Links were mended.".to_owned(),
+        (Action::Heal, ..) => format!("The links of {nodes} were mended."),
+        (Action::Pause, ..) => format!("{whom} {was} paused."),
+        (Action::Resume, ..) => format!("{whom} {was} resumed."),
+        (Action::Crash, ..) => format!("{whom} {was} killed."),
+        (Action::Stop, ..) => format!("{whom} {was} asked to end."),
+        (Action::Restart, ..) => format!("{whom} {was} started again."),
+        (_, _, Some(ClockFault::Reset)) => format!("The time on {nodes} was put right."),
+        (_, _, Some(fault)) => format!("The time on {nodes} was made to {fault}."),
+        (Action::Disk, Some(what), _) => format!("The disk of {nodes} was hit: {what}."),
+        (Action::Command, Some(what), _) => format!("{nodes} ran the command `{what}`."),
+        _ => format!("The nemesis went on to {}.", describe(change)),
+    }
+}
+
+/// One operation in words, with no full stop.
+pub fn operation(history: &History, call: &Call) -> String {
+    let node = &history.symbols[call.node];
+    let epoch = call.epoch.as_ref().map(|epoch| format!(" in epoch {epoch}")).unwrap_or_default();
+    let write = match call.value {
+        Some(value) => format!("the write of {}", excerpt(&history.symbols[value], 40)),
+        None => "a write".to_owned(),
+    };
+    match (call.kind, call.outcome) {
+        (Kind::Probe, Phase::Ok) if call.leads => format!("{node} said that it led{epoch}"),
+        (Kind::Probe, Phase::Ok) => format!("{node} said{epoch} that it did not lead"),
+        (Kind::Probe, _) => format!("{node} did not say whether it led"),
+        (Kind::Read, Phase::Ok) => match history.clients.final_reads.get(&call.line) {
+            Some(values) => format!("The final read on {node} returned {}", counted(values.len(), "value")),
+            None => format!("{node} answered a read"),
+        },
+        (Kind::Read, _) => format!("{node} did not answer a read"),
+        (_, Phase::Ok) => match call.leader {
+            Some(leader) => format!("{} accepted {write}{epoch}", &history.symbols[leader]),
+            None => format!("{node} acknowledged {write}{epoch}"),
+        },
+        (_, Phase::Fail) => format!("{node} did not take {write}"),
+        _ => format!("{node} left {write} unconfirmed"),
+    }
+}

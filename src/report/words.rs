@@ -1,0 +1,140 @@
+//! The sentences that every form of the report shares. They may hold text from the history.
+
+use std::time::Duration;
+
+use crate::check::{Findings, Measures, Verdict};
+use crate::history::History;
+use crate::model::duration::{exact, length};
+use crate::model::text::{counted, listed};
+use crate::model::{Promises, Property};
+
+pub fn title(history: &History) -> String {
+    let Some(run) = &history.setup.run else { return history.path.display().to_string() };
+    let variant = run.variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
+    let nodes = counted(history.setup.nodes.len(), "node");
+    let speed =
+        run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)")).unwrap_or_default();
+    format!("{}{variant} on {nodes}, nemesis {}, seed {}{speed}", run.workload, run.plan, run.seed)
+}
+
+/// What follows the overall verdict.
+pub fn conclusion(findings: &Findings) -> String {
+    let verdict = findings.verdict();
+    let names = findings.promised_with(verdict);
+    match (verdict, &findings.doubt) {
+        (Verdict::Passed, _) if names.len() == 1 => "the promise held".to_owned(),
+        (Verdict::Passed, _) if names.len() == 2 => "both promises held".to_owned(),
+        (Verdict::Passed, _) => format!("all {} promises held", names.len()),
+        (Verdict::Violated, _) => names.join(", "),
+        (Verdict::Inconclusive, Some(doubt)) => doubt.clone(),
+        (Verdict::Inconclusive, None) => format!("too little evidence for {}", names.join(", ")),
+    }
+}
+
+pub fn with_terms(property: Property, promises: &Promises) -> String {
+    match promises.bound(property) {
+        Some(bound) => format!("{} = {}", property.name(), as_written(bound)),
+        None if promises.covers_all(property) => format!("{} = all", property.name()),
+        None => property.name().to_owned(),
+    }
+}
+
+/// A bound without loss, and in one unit where one would use one: `1.5s`, not `1s 500ms`.
+fn as_written(bound: Duration) -> String {
+    let is_whole_minutes = bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60);
+    if is_whole_minutes { exact(bound) } else { format!("{bound:?}") }
+}
+
+/// What to bear in mind when a property that nobody promised did not hold.
+pub fn aside(property: Property) -> Option<&'static str> {
+    (property == Property::OneLeaderAtATime)
+        .then_some("normal in most systems: a deposed leader takes a while to find out")
+}
+
+/// Why the operations of a violation prove it, whatever the delays were.
+pub fn reasoning(property: Property) -> &'static str {
+    match property {
+        Property::OneLeaderPerEpoch => {
+            "An epoch belongs to one leader for good. Each node named the epoch in its own reply, so timing plays no part."
+        }
+        Property::OneLeaderAtATime => {
+            "One node said that it led both before and after, without a break, and the other's claim was asked for and answered in between. No slow reply can explain that."
+        }
+        Property::EpochsNeverRegress => {
+            "The higher epoch had been reported before the node was asked again, so the lower one is no late reply."
+        }
+        Property::NoStaleWrites => {
+            "The write in the later epoch had been acknowledged before the other was sent, so the old epoch took a write after the new one had."
+        }
+        Property::NoLostWrites => {
+            "The final read came after every fault was healed and a leader was agreed. It must hold every write that was acknowledged, and none that failed. Writes with an unknown outcome count neither way."
+        }
+        Property::ElectsWithin => {
+            "Every node that could have led was tried throughout, and still in vain after the bound. Time in which a fault left no quorum, or the harness starved, is not counted."
+        }
+        Property::ConvergesWithin => {
+            "The nodes' own answers rule out every stretch in which one led and all others said no. Time in which the harness starved is not counted."
+        }
+        Property::StableLeader => {
+            "No fault touched the leader itself, and it kept working links to a quorum the whole time."
+        }
+        Property::ElectionNeedsQuorum => {
+            "The node said no after it had been cut off for a whole failover, so no vote from before the cut can have elected it."
+        }
+    }
+}
+
+pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
+    let mut times = measures.failover_times();
+    times.sort_unstable();
+    let took = match times[..] {
+        [] => String::new(),
+        [only] if measures.failovers() == 1 => format!(" ({})", length(only)),
+        [only] => format!(" (one was timed: {})", length(only)),
+        [.., longest] => {
+            format!(" (median {}, longest {})", length(times[(times.len() - 1) / 2]), length(longest))
+        }
+    };
+    let (elections, failovers) =
+        (counted(measures.elections.len(), "election"), counted(measures.failovers(), "failover"));
+    let burnt = measures.burnt_epochs.map(|count| format!(", {} burnt", counted(count, "epoch")));
+    let mut lines = vec![
+        format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
+        format!("{elections}, {failovers}{took}{}", burnt.unwrap_or_default()),
+    ];
+    if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
+        let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
+        lines.push(format!("{none} without a leader, {two} with two"));
+    }
+    if history.setup.run.is_some() {
+        lines.push(format!(
+            "{} landed, {} did not",
+            counted(measures.faults_landed, "fault"),
+            measures.faults_not_landed
+        ));
+    }
+    if let Some(packets) = &measures.packets {
+        let lost = (packets.lost > 0).then(|| format!(", {} lost by the harness", packets.lost));
+        let forwarded = counted(packets.forwarded as usize, "packet");
+        lines.push(format!("{forwarded} forwarded, {} dropped{}", packets.dropped, lost.unwrap_or_default()));
+    }
+    let writes = &measures.writes;
+    if writes.acknowledged + writes.failed + writes.unknown > 0 {
+        // Without a final read nobody has looked.
+        let lost = if history.clients.final_reads.is_empty() {
+            String::new()
+        } else {
+            format!(", {} lost", writes.lost)
+        };
+        let acknowledged = counted(writes.acknowledged, "write");
+        lines.push(format!(
+            "{acknowledged} acknowledged, {} failed, {} unknown{lost}",
+            writes.failed, writes.unknown
+        ));
+    }
+    if !measures.redirects.is_empty() {
+        let counts = measures.redirects.iter().map(|(kind, count)| format!("{count} {}", kind.name()));
+        lines.push(format!("routed writes were turned away: {}", listed(counts, 5)));
+    }
+    lines
+}

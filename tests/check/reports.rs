@@ -1,0 +1,171 @@
+//! `dethrone report`, and the files that CI reads.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+use crate::{check_content, content};
+
+const HOSTILE: &str = "<b>]]>&\u{1b}[2J|`x`[a](b)";
+
+fn sample() -> String {
+    fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/history.jsonl")).unwrap()
+}
+
+/// A history with its header changed.
+fn with_header(history: &str, change: impl FnOnce(&mut Value)) -> String {
+    let (header, rest) = history.split_once('\n').unwrap();
+    let mut header = serde_json::from_str(header).unwrap();
+    change(&mut header);
+    format!("{header}\n{rest}")
+}
+
+fn save(folder: &Path, history: impl AsRef<[u8]>) {
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("history.jsonl"), history).unwrap();
+}
+
+fn report(folder: &Path, arguments: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
+    command
+        .arg("report")
+        .args(arguments)
+        .current_dir(folder)
+        .env("GITHUB_STEP_SUMMARY", "github.md")
+        .output()
+        .unwrap()
+}
+
+/// The text of each of a history's reports, by name.
+fn reports(history: impl AsRef<[u8]>) -> impl Fn(&str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    save(folder.path(), history);
+    let output = report(folder.path(), &["."]);
+    assert!(output.status.success(), "{output:?}");
+    move |name| fs::read_to_string(folder.path().join(name)).unwrap()
+}
+
+/// Each case as `name` or `name:element`. The suites' counts must agree with them.
+fn cases(junit: &str) -> Vec<String> {
+    let document = roxmltree::Document::parse(junit).unwrap();
+    for suite in document.descendants().filter(|node| node.has_tag_name("testsuite")) {
+        for (count, tag) in
+            [("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")]
+        {
+            let found = suite.descendants().filter(|node| node.has_tag_name(tag)).count();
+            assert_eq!(suite.attribute(count), Some(&*found.to_string()), "{junit}");
+        }
+    }
+    let cases = document.descendants().filter(|node| node.has_tag_name("testcase")).map(|case| {
+        let element = case.first_element_child().map(|child| format!(":{}", child.tag_name().name()));
+        format!("{}{}", case.attribute("name").unwrap(), element.unwrap_or_default())
+    });
+    cases.collect()
+}
+
+#[test]
+fn a_promise_is_a_case_a_violation_a_failure_and_no_verdict_an_error() {
+    let promises = json!({"one-leader-per-epoch": true, "no-lost-writes": true, "elects-within": "1s"});
+    let file = reports(with_header(&content("redis-cluster"), |header| header["promises"] = promises));
+    let found = cases(&file("junit.xml"));
+    assert_eq!(found.len(), 3);
+    assert_eq!(found[1..], ["no-lost-writes:failure", "elects-within:error"]);
+    assert!(file("summary.md").starts_with("## Violated: no-lost-writes\n"));
+    assert_eq!(file("github.md"), file("summary.md") + "\n");
+    assert_eq!(cases(&reports("{\"format\":1}")("junit.xml")), ["the run:error"]);
+}
+
+#[test]
+fn a_known_bug_is_a_case_that_passes_while_the_bug_shows() {
+    let verdicts = check_content(sample(), &["--json"]).json();
+    let found = |verdict: &str| {
+        let mut properties = verdicts["properties"].as_object().unwrap().iter();
+        properties.find(|(_, found)| found["verdict"] == verdict).unwrap().0.clone()
+    };
+    for (name, ending) in
+        [(found("violated"), ""), (found("passed"), ":failure"), ("stable-leader".to_owned(), ":error")]
+    {
+        let cases = cases(&reports(with_header(&sample(), |header| header["run"]["expect"] = json!(name)))(
+            "junit.xml",
+        ));
+        assert_eq!(cases[0], format!("{name} is violated{ending}"));
+        assert!(
+            cases[1..].iter().all(|case| !case.ends_with(":failure") && !case.ends_with(":error")),
+            "{cases:?}"
+        );
+    }
+}
+
+#[test]
+fn names_stay_text_and_a_damaged_history_still_gets_its_reports() {
+    let mut history =
+        format!("{}\n", json!({"format": 1, "promises": {"one-leader-per-epoch": true}})).into_bytes();
+    for (time, node, phase) in
+        [(1, HOSTILE, "invoke"), (2, HOSTILE, "ok"), (3, "n2", "invoke"), (4, "n2", "ok")]
+    {
+        let line = json!({"time": time, "process": 0, "type": phase, "f": "probe", "node": node, "leads": true, "epoch": 1, "reply": "~"});
+        history.extend(format!("{line}\n").bytes().map(|byte| if byte == b'~' { 0xff } else { byte }));
+    }
+    history.extend(b"{\"time\":5,\"error\":\"\xe2\x82");
+    let file = reports(&history);
+    assert_eq!(cases(&file("junit.xml")), ["one-leader-per-epoch:failure"]);
+    assert!(
+        file("report.html").contains("← \u{fffd}")
+            && file("report.html").contains("the last line was cut off")
+    );
+    assert!(
+        file("summary.md").contains(r"\<b\>\]\]\>\&\\u{1b}\[2J\|\`x\`\[a\](b)"),
+        "{}",
+        file("summary.md")
+    );
+    for name in ["report.html", "junit.xml", "summary.md"] {
+        assert!(!file(name).contains("<b>]") && !file(name).contains('\u{1b}'), "{name}");
+    }
+    let name_not_utf8 = history.iter().map(|byte| if *byte == b'|' { 0xff } else { *byte });
+    assert_eq!(check_content(Vec::from_iter(name_not_utf8), &[]).code, 2);
+}
+
+#[test]
+fn many_runs_get_one_index_with_the_violated_first() {
+    let folder = tempfile::tempdir().unwrap();
+    save(&folder.path().join("shard 1/a#b"), content("zookeeper"));
+    save(&folder.path().join("shard 2/c"), content("redis-cluster"));
+    save(&folder.path().join("shard 2/damaged"), "nonsense\n");
+    std::os::unix::fs::symlink("c", folder.path().join("shard 2/latest")).unwrap();
+    let output = report(folder.path(), &["shard 1", "shard 2", "shard 2/latest"]);
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &b"results/index.html\n"[..]));
+    let file = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let index = file("results/index.html");
+    let links = Vec::from_iter(index.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()));
+    assert_eq!(links, ["./../shard%202/c/report.html", "./../shard%201/a%23b/report.html"]);
+    assert_eq!(
+        cases(&file("results/junit.xml")),
+        [cases(&file("shard 2/c/junit.xml")), cases(&file("shard 1/a#b/junit.xml"))].concat()
+    );
+    assert!(file("github.md").starts_with("## dethrone: 1 violated, 1 passed\n"), "{}", file("github.md"));
+    assert_eq!(report(folder.path(), &["results"]).status.code(), Some(2));
+}
+
+#[test]
+fn a_page_that_cannot_hold_everything_keeps_what_is_around_the_violation() {
+    let mut history = format!("{}\n", json!({"format": 1, "promises": {"one-leader-per-epoch": true}}));
+    for number in 0..30_000u64 {
+        let (time, node) = (number * 1_000_000, if number == 20_000 { "n2" } else { "n1" });
+        let head = format!(r#""process":0,"f":"probe","node":"{node}""#);
+        let (leads, reply) = (number % 2 == 0, format!("reply {number} {}", "<".repeat(100)));
+        writeln!(history, r#"{{"time":{time},"type":"invoke",{head}}}"#).unwrap();
+        writeln!(
+            history,
+            r#"{{"time":{},"type":"ok",{head},"leads":{leads},"epoch":1,"reply":"{reply}"}}"#,
+            time + 9
+        )
+        .unwrap();
+    }
+    let page = reports(history)("report.html");
+    assert!(page.len() < 5_000_000, "{}", page.len());
+    assert!((19_900..20_100).chain([0]).all(|number| page.contains(&format!("reply {number} "))));
+    assert!(!page.contains("reply 10000 "));
+}

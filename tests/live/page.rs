@@ -1,0 +1,138 @@
+//! `report.html` in a real browser, and the recipe for GitHub Actions.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::browser::Tab;
+use crate::harness::{Desk, PROJECT, Ran};
+use crate::machine::need;
+use crate::main_job::proof;
+use crate::transports::{play, scripted};
+
+/// The stretch of time in view, in seconds.
+fn range(tab: &mut Tab) -> (f64, f64) {
+    let numbers = Vec::from_iter(tab.text("#range").split(' ').filter_map(|word| word.parse::<f64>().ok()));
+    (numbers[0], numbers[1])
+}
+
+fn width((from, to): (f64, f64)) -> f64 {
+    to - from
+}
+
+#[test]
+fn a_reader_can_jump_to_a_violation_zoom_and_read_the_evidence() {
+    need!("sandbox", "chromium");
+    let desk = Desk::new();
+    let command = "run raft --variant acks-before-commit --nemesis isolate-leader --duration 0s --seed";
+    let writes = proof(&desk, "no-stale-writes", |seed| desk.dethrone(&format!("{command} {seed}")));
+    let (old, stale) = (writes[1]["node"].as_str().unwrap(), writes[1]["time"].as_f64().unwrap() / 1e9);
+    let mut tab = Tab::open(&desk.path("results/latest/report.html"));
+    assert!(tab.text("h1").starts_with("Violated: "));
+    assert!(tab.text("#command").starts_with(&format!("dethrone {command} ")));
+    let story = tab.text(".violation .story");
+    assert!(
+        story.contains(&format!("{old} was cut off"))
+            && story.contains(&format!("{old} accepted the write of {}", writes[1]["value"])),
+        "{story}"
+    );
+
+    tab.click("#next");
+    assert!(!tab.text("#moment").contains("violation 1 "));
+    tab.click("[data-mark='1']");
+    assert!(tab.text("#moment").contains("violation 1 (no-stale-writes)"), "{}", tab.text("#moment"));
+    let evidence = tab.text("#operations .proof");
+    for write in &writes {
+        assert!(
+            evidence.contains(write["request"].as_str().unwrap())
+                && evidence.contains(write["reply"].as_str().unwrap()),
+            "{evidence}"
+        );
+    }
+    assert!(tab.text("#nodes").contains("says it leads") && tab.text("#logs").contains("leader in term"));
+
+    // The button has given the timeline the focus, so the keys work at once.
+    let before = range(&mut tab);
+    tab.press("+");
+    tab.click("#zoom-in");
+    let zoomed = range(&mut tab);
+    assert!(
+        (width(zoomed) * 4.0 - width(before)).abs() < 0.01 && (zoomed.0..zoomed.1).contains(&stale),
+        "{before:?} {zoomed:?}"
+    );
+    for (kind, across) in [("mousePressed", 0.5), ("mouseMoved", 0.7), ("mouseReleased", 0.7)] {
+        tab.mouse(kind, "#timeline", (across, 0.3));
+    }
+    assert!(range(&mut tab).0 < zoomed.0, "dragging to the right shows earlier times");
+    tab.mouse("mouseMoved", "#timeline", (0.5, 0.15));
+    assert!(tab.text("#tooltip").starts_with("n1 at "));
+    let moment = tab.text("#moment");
+    tab.press("ArrowLeft");
+    assert_ne!(tab.text("#moment"), moment);
+    tab.press("0");
+    assert!(width(range(&mut tab)) > width(zoomed));
+
+    let paper = "getComputedStyle(document.body).backgroundColor";
+    let light = tab.evaluate(paper);
+    tab.call(
+        "Emulation.setEmulatedMedia",
+        json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]}),
+    );
+    assert_ne!(tab.evaluate(paper), light);
+    tab.assert_quiet();
+}
+
+#[test]
+fn what_a_node_logs_or_replies_is_shown_as_text_and_a_cut_as_who_cannot_hear_whom() {
+    need!("sandbox", "chromium");
+    let hostile = "</script><img src=x onerror=document.title=7><!--";
+    let probe = format!(
+        "[probe]\nexec = ['echo', '{hostile}']\nleads = 'true'\n[promises]\none-leader-at-a-time = true"
+    );
+    let desk = scripted(
+        3,
+        &format!(r"printf '{hostile}\033[2J\377\n'; exec sleep 600"),
+        &format!("ready.within = '2s'\n{probe}"),
+    );
+    let ran = play(&desk, "{ cut = { from = 'n1', to = 'n3' } }", "").exits(1);
+    assert!(!ran.stdout.contains('\u{1b}') && !ran.stderr.contains('\u{1b}'));
+    let mut tab = Tab::open(&desk.path("results/latest/report.html"));
+    assert!(tab.text("#logs").contains(&format!("{hostile}\\u{{1b}}[2J\u{fffd}")), "{}", tab.text("#logs"));
+    assert!(tab.text("#operations .proof").contains(hostile));
+    assert_eq!(
+        tab.evaluate("[document.images.length, document.scripts.length, document.title == '7']"),
+        json!([0, 2, false])
+    );
+    tab.click("button[data-time]");
+    assert!(
+        tab.text("#nodes").lines().any(|row| row.starts_with("n3") && row.ends_with("cannot hear n1")),
+        "{}",
+        tab.text("#nodes")
+    );
+    tab.assert_quiet();
+}
+
+#[test]
+fn the_page_of_any_history_opens() {
+    need!("chromium");
+    let desk = Desk::new();
+    desk.write("bare.jsonl", "{\"format\":1}\n");
+    std::fs::copy(format!("{PROJECT}/tests/histories/redis-cluster.jsonl"), desk.path("groups.jsonl"))
+        .unwrap();
+    for (name, code, verdict) in [("bare", 3, "Inconclusive: "), ("groups", 1, "Violated: ")] {
+        desk.dethrone(&format!("check {name}.jsonl --html {name}.html")).exits(code);
+        let mut tab = Tab::open(&desk.path(&format!("{name}.html")));
+        assert!(tab.text("h1").starts_with(verdict) && tab.text("#moment").starts_with("At "), "{name}");
+        tab.assert_quiet();
+    }
+}
+
+#[test]
+fn the_recipe_for_github_actions_passes_actionlint() {
+    need!("actionlint");
+    let (desk, page) = (Desk::new(), std::fs::read_to_string(format!("{PROJECT}/docs/ci.md")).unwrap());
+    let recipe = page.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    assert!(recipe.contains("runs-on"));
+    desk.write("chaos.yml", recipe);
+    Ran::from(Command::new("actionlint").arg(desk.path("chaos.yml")).output().unwrap()).exits(0);
+}
