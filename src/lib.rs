@@ -3,14 +3,14 @@
 //! ```
 //! use dethrone::{History, Property, Verdict};
 //!
-//! // An isolated master went on leading beside its successor.
-//! let history = History::open("tests/histories/keepalived.jsonl")?;
+//! // A planted bug let a deposed leader go on leading beside its successor.
+//! let history = History::open("tests/formats/1")?;
 //! let findings = dethrone::check(&history, &[]);
 //! assert_eq!(findings.verdict_of(Property::OneLeaderAtATime), Verdict::Violated);
 //!
 //! // The overlap was over within five seconds.
 //! let findings = dethrone::check(&history, &["one-leader-at-a-time=5s".parse()?]);
-//! assert_eq!(findings.verdict(), Verdict::Passed);
+//! assert_eq!(findings.verdict_of(Property::OneLeaderAtATime), Verdict::Passed);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -65,7 +65,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         let digest = || Digest::new(&history, &findings, &typed);
         reports::tell_github(|| report::markdown(&digest()));
         if let Some(page) = &arguments.html {
-            if page.canonicalize().ok() == history.path.canonicalize().ok() {
+            if page.canonicalize().is_ok_and(|page| history.path.canonicalize().is_ok_and(|own| own == page))
+            {
                 return Err(Failure::bad_input(
                     "--html names the history itself; name another file for the page",
                 ));

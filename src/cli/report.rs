@@ -51,6 +51,12 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             Err(error) => {
                 remark(&format!("error: {error}"));
                 exit = Exit::BadInput;
+                if !is_one {
+                    digests.push((
+                        Digest::unreadable(&folder.to_string_lossy(), error.to_string()),
+                        folder.join(HISTORY),
+                    ));
+                }
             }
         }
     }

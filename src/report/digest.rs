@@ -10,7 +10,7 @@ use super::sources::{self, Raw};
 use super::story::{self, Sentence};
 use super::{notes, words};
 use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
-use crate::history::{Call, History, RunInfo};
+use crate::history::{Call, Ending, History, RunInfo};
 use crate::model::Property;
 use crate::model::duration::{length, moment};
 use crate::model::text::{self, excerpt};
@@ -24,7 +24,7 @@ const MOST_NOTES: usize = 50;
 pub struct Digest {
     title: String,
     /// What stays the same from one run of a test to the next: workload, variant and plan.
-    class: String,
+    pub(super) class: String,
     verdict: &'static str,
     conclusion: String,
     /// What the exit code goes by: the expectation if there is one, or else the verdict.
@@ -61,8 +61,11 @@ fn by_name<S: serde::Serializer>(verdict: &Verdict, serializer: S) -> Result<S::
 
 impl Expectation {
     /// Turns a known bug into a test, which passes as long as the bug shows.
-    fn of(property: Property, findings: &Findings) -> Self {
+    fn of(property: Property, history: &History, findings: &Findings) -> Self {
         let (outcome, news) = match findings.verdict_of(property) {
+            _ if history.nemesis.ending() != Some(Ending::Finished) => {
+                (Verdict::Inconclusive, "was expected to be violated, but the run did not finish")
+            }
             Verdict::Violated => (Verdict::Passed, "was violated, as expected"),
             Verdict::Passed => (Verdict::Violated, "was expected to be violated, but it passed"),
             Verdict::Inconclusive => {
@@ -117,10 +120,35 @@ struct Proof {
 }
 
 impl Digest {
+    /// For a run whose history cannot be read, so that an index does not pass over it.
+    pub fn unreadable(folder: &str, why: String) -> Self {
+        Self {
+            title: folder.to_owned(),
+            class: "history".to_owned(),
+            verdict: Verdict::Inconclusive.name(),
+            conclusion: why.clone(),
+            outcome: Verdict::Inconclusive,
+            expectation: None,
+            doubt: Some(why),
+            command: shlex::try_join(["dethrone", "check", folder]).unwrap_or_default(),
+            is_run: false,
+            properties: Vec::new(),
+            unchecked: Vec::new(),
+            counts: Vec::new(),
+            notes: Vec::new(),
+            seconds: 0.0,
+            failovers: 0,
+            faults: 0,
+        }
+    }
+
     /// `arguments` are those of `dethrone` that check a history again, for one that is no run of ours.
     pub fn new(history: &History, findings: &Findings, arguments: &[String]) -> Self {
         let run = history.setup.run.as_ref();
-        let expected: Option<Property> = run.and_then(|run| run.expect.as_ref()?.parse().ok());
+        // With other promises, this is no longer the result of that run.
+        let as_run =
+            run.filter(|_| serde_json::json!(findings.promises) == serde_json::json!(history.setup.promises));
+        let expected: Option<Property> = as_run.and_then(|run| run.expect.as_ref()?.parse().ok());
         let matters = |finding: &Finding| finding.promised || Some(finding.property) == expected;
         let told = |finding: &Finding| if matters(finding) { MOST_EPISODES.0 } else { MOST_EPISODES.1 };
         let mut found = Vec::from_iter(&findings.properties);
@@ -143,7 +171,7 @@ impl Digest {
             matters: matters(finding),
             verdict: finding.outcome.verdict().name(),
             reason: if let Outcome::Inconclusive(reason) = &finding.outcome {
-                Some(reason.clone())
+                Some(excerpt(reason, 1000))
             } else {
                 None
             },
@@ -158,8 +186,8 @@ impl Digest {
                 .collect(),
             count: finding.outcome.violations().len(),
         };
-        let words = run.map_or(arguments.to_vec(), command);
-        let expectation = expected.map(|property| Expectation::of(property, findings));
+        let words = as_run.map_or(arguments.to_vec(), command);
+        let expectation = expected.map(|property| Expectation::of(property, history, findings));
         Self {
             outcome: expectation.as_ref().map_or(findings.verdict(), |expectation| expectation.outcome),
             title: excerpt(&words::title(history), 300),
@@ -178,12 +206,12 @@ impl Digest {
             doubt: findings.doubt.clone(),
             command: shlex::try_join(["dethrone"].into_iter().chain(words.iter().map(String::as_str)))
                 .unwrap_or_default(),
-            is_run: run.is_some(),
+            is_run: as_run.is_some(),
             properties: found.into_iter().map(entry).collect(),
             unchecked: findings
                 .unchecked
                 .iter()
-                .map(|(property, why)| (property.name(), why.clone()))
+                .map(|(property, why)| (property.name(), excerpt(why, 1000)))
                 .collect(),
             counts: words::counts(history, &findings.measures),
             notes: notes(history, findings),
@@ -213,7 +241,7 @@ fn notes(history: &History, findings: &Findings) -> Vec<String> {
     let remarks = notes::remarks(history, findings);
     let mut notes = Vec::new();
     for alike in remarks.chunk_by(|a, b| a.kind == b.kind) {
-        notes.extend(alike.iter().take(MOST_NOTES).map(|remark| remark.text.clone()));
+        notes.extend(alike.iter().take(MOST_NOTES).map(|remark| excerpt(&remark.text, 600)));
         notes.extend(
             (alike.len() > MOST_NOTES).then(|| format!("and {} more like these", alike.len() - MOST_NOTES)),
         );
@@ -253,7 +281,7 @@ impl Teller<'_> {
                 line: call.line,
                 sent: moment(call.invoked),
                 answered: format!("{} later", length(call.completed - call.invoked)),
-                words: story::operation(self.history, call),
+                words: excerpt(&story::operation(self.history, call), story::LONGEST_SENTENCE),
                 request: raw.and_then(|raw| raw.request.clone()),
                 reply: raw.and_then(|raw| raw.reply.clone()),
                 raw: raw.and_then(|raw| raw.line.clone()),

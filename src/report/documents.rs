@@ -121,7 +121,14 @@ pub fn overview(runs: &[Listed]) -> String {
 }
 
 pub fn junit(digests: &[&Digest]) -> String {
-    fill("junit.xml", context! { digests => Serde(digests) })
+    // Of cases with one class and name, some readers show only the first.
+    let classes = digests.iter().enumerate().map(|(at, digest)| {
+        match digests[..at].iter().filter(|earlier| earlier.class == digest.class).count() {
+            0 => digest.class.clone(),
+            earlier => format!("{}.{}", digest.class, earlier + 1),
+        }
+    });
+    fill("junit.xml", context! { digests => Serde(digests), classes => Serde(Vec::from_iter(classes)) })
 }
 
 pub fn markdown(digest: &Digest) -> String {
@@ -133,16 +140,16 @@ pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
     let faults = history.nemesis.changes.iter().filter(|change| change.is_fault());
     let faults = faults.take(MOST_ROWS).map(|fault| {
         let seen = fault.note.as_deref().map(|note| excerpt(note, 200));
-        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": describe(fault), "landed": fault.landed, "seen": seen})
+        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": excerpt(&describe(fault), 200), "landed": fault.landed, "seen": seen})
     });
     let failovers = findings.measures.elections.iter().filter(|election| election.is_failover);
     let failovers = failovers.take(MOST_ROWS).map(|election| {
         json!({
             "time": election.time / 1000,
             "at": moment(election.time),
-            "node": &history.symbols[election.node],
-            "group": election.group.map(|group| &history.symbols[group]),
-            "epoch": election.epoch.as_ref().map(ToString::to_string),
+            "node": excerpt(&history.symbols[election.node], 60),
+            "group": election.group.map(|group| excerpt(&history.symbols[group], 60)),
+            "epoch": election.epoch.as_ref().map(|epoch| excerpt(&epoch.to_string(), 60)),
             "took": election.took.map(length),
         })
     });

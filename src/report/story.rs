@@ -1,13 +1,15 @@
 //! A violation as a short story: who led, what was done to whom, and the operations that prove it.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::notes::describe;
 use crate::check::{Election, Measures, Violation};
 use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol};
-use crate::model::ClockFault;
 use crate::model::duration::moment;
 use crate::model::text::{counted, excerpt, listed};
+use crate::model::{ClockFault, Links, Node};
 
 /// How many faults and elections are told before a violation begins, and from then until its proof is whole.
 const BEFORE: usize = 5;
@@ -15,6 +17,8 @@ const AFTER: usize = 4;
 
 /// A proof of liveness has an operation for every node, and a few stand for all.
 const MOST_OPERATIONS: usize = 5;
+
+pub const LONGEST_SENTENCE: usize = 300;
 
 #[derive(Serialize)]
 pub struct Sentence {
@@ -27,7 +31,7 @@ pub struct Sentence {
 
 impl Sentence {
     fn new(time: u64, text: String, is_proof: bool) -> Self {
-        Self { time, at: moment(time), text, is_proof }
+        Self { time, at: moment(time), text: excerpt(&text, LONGEST_SENTENCE), is_proof }
     }
 }
 
@@ -46,20 +50,45 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     };
     // How each actor came to lead. Where none of them led, the last leader sets the scene.
     let actors = proof.iter().filter(|call| call.is_ok() && (call.leads || call.kind != Kind::Probe));
-    let mut rises = Vec::from_iter(
-        actors.filter_map(|call| latest(call.completed, Some(call.leader.unwrap_or(call.node)))),
-    );
-    if rises.iter().all(|rise| rise.time > violation.time) {
+    let rise_of = |call: &&Call| {
+        let node = call.leader.unwrap_or(call.node);
+        match call.epoch.as_deref() {
+            // Its first write may come before a probe has found it leading.
+            Some(epoch) => {
+                let mut reigns = elections
+                    .iter()
+                    .filter(|election| election.node == node && election.epoch.as_ref() == Some(epoch));
+                reigns.clone().rfind(|election| election.time <= call.completed).or(reigns.next()).copied()
+            }
+            None => latest(call.completed, Some(node)),
+        }
+    };
+    let mut rises = Vec::from_iter(actors.filter_map(rise_of));
+    if rises.is_empty() {
         rises.extend(latest(violation.time, None));
     }
-    let start = rises.iter().map(|rise| rise.time).min().unwrap_or(0);
+    let first = rises.iter().map(|rise| rise.time).min().unwrap_or(0);
+    let start =
+        if first > violation.time { latest(violation.time, None).map_or(0, |last| last.time) } else { first };
 
     let is_rise = |election: &Election| rises.iter().any(|rise| std::ptr::eq(*rise, election));
     let (rises, others): (Vec<&Election>, Vec<&Election>) =
         elections.iter().partition(|election| is_rise(election));
     let others = others.into_iter().filter(|election| (start..=end).contains(&election.time));
     let changes = history.nemesis.changes.iter().filter(|change| (start..=end).contains(&change.began));
-    let changes = changes.filter(|change| change.landed && change.action != Action::Start);
+    // Among groups, most faults are aimed at the leaders of others.
+    let leaders =
+        HashSet::<&str>::from_iter(elections.iter().map(|election| &history.symbols[election.node]));
+    let concerns = |node: &Node| {
+        names.contains(&node.as_str())
+            || leaders.contains(node.as_str())
+            || !history.setup.candidates.contains(node)
+    };
+    let changes = changes.filter(|change| {
+        change.landed
+            && change.action != Action::Start
+            && (group.is_none() || change.nodes.iter().any(concerns))
+    });
     let mut events =
         Vec::from_iter(changes.map(|change| Sentence::new(change.began, deed(change, &names), false)));
     events.extend(others.map(|election| rise(history, election, proof)));
@@ -106,14 +135,14 @@ fn bearing(history: &History, call: &Call, earlier: &[&Call]) -> String {
             let is_there = if values.contains(&value) { "was" } else { "was not" };
             format!(", and {} {is_there} among them", excerpt(&history.symbols[value], 40))
         }
-        _ if call.leads
-            && earlier
-                .iter()
-                .any(|claim| claim.leads && claim.node == call.node && claim.epoch == call.epoch) =>
-        {
-            ", as at every probe since".to_owned()
+        _ => {
+            let first = earlier.iter().find(|claim| {
+                call.leads && claim.leads && claim.node == call.node && claim.epoch == call.epoch
+            });
+            first
+                .map(|first| format!(", as at every probe since {}", moment(first.completed)))
+                .unwrap_or_default()
         }
-        _ => String::new(),
     }
 }
 
@@ -141,12 +170,25 @@ fn deed(change: &Change, actors: &[&str]) -> String {
     };
     let what = change.what.as_deref().map(|what| excerpt(what, 70));
     match (change.action, what, change.clock) {
-        (Action::Partition, None, _) => {
-            format!("{whom} {was} cut off from the other nodes, but not from the clients.")
+        (Action::Partition, what, _) => match what.as_deref().unwrap_or("partition").split(' ').next() {
+            Some("partition")
+                if change.unreachable.is_empty() && !change.what.iter().any(|what| what.contains("port")) =>
+            {
+                format!("{whom} {was} cut off from the other nodes, but not from the clients.")
+            }
+            Some("bridge") => {
+                format!("The other nodes were split into two sides, which only {nodes} could both reach.")
+            }
+            Some("chain") => format!("{nodes} could each reach only their neighbours in a line."),
+            Some("ring") => format!("{nodes} could each reach only their nearest in a ring."),
+            _ => format!("The links of {nodes} were hit: {}.", what.as_deref().unwrap_or("partition")),
+        },
+        (Action::Heal, ..)
+            if change.links.iter().chain(&change.disturbed).flat_map(Links::cuts).next().is_some() =>
+        {
+            "Some links were mended, while others stayed out of order.".to_owned()
         }
-        (Action::Partition, Some(what), _) => format!("The links of {nodes} were disturbed: {what}."),
-        (Action::Heal, ..) if change.nodes.is_empty() => "Links were mended.".to_owned(),
-        (Action::Heal, ..) => format!("The links of {nodes} were mended."),
+        (Action::Heal, ..) => "All links between nodes were mended.".to_owned(),
         (Action::Pause, ..) => format!("{whom} {was} paused."),
         (Action::Resume, ..) => format!("{whom} {was} resumed."),
         (Action::Crash, ..) => format!("{whom} {was} killed."),

@@ -55,7 +55,7 @@ pub fn aside(property: Property) -> Option<&'static str> {
 pub fn reasoning(property: Property) -> &'static str {
     match property {
         Property::OneLeaderPerEpoch => {
-            "An epoch belongs to one leader for good. Each node named the epoch in its own reply, so timing plays no part."
+            "An epoch belongs to one leader for good. Each claim has its leader and its epoch from one reply, so timing plays no part."
         }
         Property::OneLeaderAtATime => {
             "One node said that it led both before and after, without a break, and the other's claim was asked for and answered in between. No slow reply can explain that."
@@ -67,7 +67,7 @@ pub fn reasoning(property: Property) -> &'static str {
             "The write in the later epoch had been acknowledged before the other was sent, so the old epoch took a write after the new one had."
         }
         Property::NoLostWrites => {
-            "The final read came after every fault was healed and a leader was agreed. It must hold every write that was acknowledged, and none that failed. Writes with an unknown outcome count neither way."
+            "A final read is taken once the cluster has settled. It must hold every write that was acknowledged before it, and none that failed or had not been sent. Writes with an unknown outcome count neither way."
         }
         Property::ElectsWithin => {
             "Every node that could have led was tried throughout, and still in vain after the bound. Time in which a fault left no quorum, or the harness starved, is not counted."

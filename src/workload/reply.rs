@@ -1,5 +1,7 @@
 //! What came back from a node, as expressions see it. Each transport has a constructor, and so its names.
 
+use std::cmp::Reverse;
+
 use serde_json::{Map, Value, json};
 
 use super::Query;
@@ -118,12 +120,25 @@ impl Reply {
                 let fields = fields.iter().filter(|(key, _)| rules.contains(*key));
                 Vec::from_iter(fields.map(|(key, value)| format!("{}: {value}", json!(key))))
             }
-            (None, Some(text)) => {
-                let words = rules.split(|c: char| !c.is_alphanumeric() && c != '_');
-                let longest = words.max_by_key(|word| word.len()).unwrap_or_default();
-                text.lines().filter(|line| line.contains(longest)).take(limit).map(Into::into).collect()
+            (None, text) => {
+                let words = Vec::from_iter(
+                    rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.len() > 3),
+                );
+                let longest = words.iter().max_by_key(|word| word.len()).copied().unwrap_or_default();
+                // Text inside a list of replies has its line ends spelt out.
+                let lines = text
+                    .unwrap_or(&self.raw)
+                    .lines()
+                    .flat_map(|line| line.split("\\n"))
+                    .map(|line| line.trim_end_matches("\\r"));
+                let mut lines = Vec::from_iter(
+                    lines.filter(|line| !longest.is_empty() && line.contains(longest)).take(limit),
+                );
+                lines.sort_by_cached_key(|line| {
+                    Reverse(words.iter().filter(|word| line.contains(**word)).count())
+                });
+                lines.into_iter().map(|line| text::excerpt(line, limit)).collect()
             }
-            (None, None) => Vec::new(),
         };
         if kept.is_empty() {
             // A page's verdict is as often at its end as at its beginning.

@@ -271,6 +271,8 @@ fn a_long_reply_is_shown_by_the_parts_that_the_rules_mention() {
     assert_eq!(Reply::http(200, long.as_bytes()).gist("json.role", 50), r#"200 … "role": "leader" …"#);
     let long = format!("{}is_master 1\n", "noise\n".repeat(99));
     assert_eq!(Reply::tcp(long.as_bytes()).gist("'is_master 1' in text", 50), "… is_master 1 …");
+    let long = json!([1, format!("{}my_epoch:7\r\nend", "noise\r\n".repeat(99))]);
+    assert_eq!(Reply::redis(vec![long], None).gist("reply[1] | find('my_epoch:(.*)')", 50), "… my_epoch:7 …");
 }
 
 #[test]

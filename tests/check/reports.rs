@@ -140,12 +140,28 @@ fn many_runs_get_one_index_with_the_violated_first() {
     let file = |name| fs::read_to_string(folder.path().join(name)).unwrap();
     let index = file("results/index.html");
     let links = Vec::from_iter(index.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()));
-    assert_eq!(links, ["./../shard%202/c/report.html", "./../shard%201/a%23b/report.html"]);
+    assert_eq!(
+        links,
+        [
+            "./../shard%202/c/report.html",
+            "./../shard%202/damaged/history.jsonl",
+            "./../shard%201/a%23b/report.html"
+        ]
+    );
     assert_eq!(
         cases(&file("results/junit.xml")),
-        [cases(&file("shard 2/c/junit.xml")), cases(&file("shard 1/a#b/junit.xml"))].concat()
+        [
+            cases(&file("shard 2/c/junit.xml")),
+            vec!["the run:error".to_owned()],
+            cases(&file("shard 1/a#b/junit.xml"))
+        ]
+        .concat()
     );
-    assert!(file("github.md").starts_with("## dethrone: 1 violated, 1 passed\n"), "{}", file("github.md"));
+    assert!(
+        file("github.md").starts_with("## dethrone: 1 violated, 1 inconclusive, 1 passed\n"),
+        "{}",
+        file("github.md")
+    );
     assert_eq!(report(folder.path(), &["results"]).status.code(), Some(2));
 }
 
@@ -168,4 +184,29 @@ fn a_page_that_cannot_hold_everything_keeps_what_is_around_the_violation() {
     assert!(page.len() < 5_000_000, "{}", page.len());
     assert!((19_900..20_100).chain([0]).all(|number| page.contains(&format!("reply {number} "))));
     assert!(!page.contains("reply 10000 "));
+}
+
+#[test]
+fn a_fault_of_the_network_is_drawn_for_as_long_as_its_own_trouble_lasts() {
+    let mut history = format!("{}\n", json!({"format": 1, "nodes": ["n1", "n2", "n3"], "run": {}}));
+    let (cut, slow) = (json!({"n1": ["n2"]}), json!({"n1": ["n3"]}));
+    for (millis, f, value) in [
+        (1, "partition", json!({"nodes": ["n1"], "links": cut})),
+        (2, "partition", json!({"nodes": ["n1"], "links": cut, "disturbed": slow, "what": "slow"})),
+        (3, "heal", json!({"links": cut})),
+        (4, "heal", json!({"nodes": ["n1"], "links": {}})),
+    ] {
+        for phase in ["invoke", "ok"] {
+            writeln!(history, "{}", json!({"time": millis * 1_000_000, "process": "nemesis", "type": phase, "f": f, "value": value})).unwrap();
+        }
+    }
+    let page = reports(history)("report.html");
+    let data: Value =
+        serde_json::from_str(page.split("id=\"data\">").nth(1).unwrap().split('<').next().unwrap()).unwrap();
+    let bands = data["bands"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|band| json!([band[1], band[2], data["texts"][band[3].as_u64().unwrap() as usize]]));
+    assert_eq!(Value::from_iter(bands), json!([[2000, 3000, "slow"], [1000, 4000, "cut off"]]));
 }

@@ -149,7 +149,7 @@ fn each_way_in_which_an_image_fails_names_the_cause() {
         ("CMD [\"gone\"]", "add it to the image"),
         // With no arguments the beacon panics.
         ("CMD [\"beacon\"]", "exited with code 101"),
-        ("USER ghost\nCMD [\"beacon\"]", "`ghost` is not in its /etc/passwd"),
+        ("USER ghost\nCMD [\"beacon\"]", "`ghost` is not in the node's /etc/passwd"),
     ] {
         desk_with_image(&format!("{SCRATCH}{lines}"), "build.context = '.'")
             .dethrone(ONE_CUT)

@@ -66,7 +66,7 @@ function stateAt(node, time) {
   const span = spans.filter((one) => one.node === node && one.group === view.group && one.start <= time && time <= one.end).pop();
   if (!span) return "not asked";
   const leads = span.epoch ? `says it leads, in epoch ${span.epoch}` : "says it leads";
-  return ["says it does not lead", leads, "does not answer", "changes too often to show"][span.state];
+  return ["says it does not lead", leads, "no answer to a probe", "changes too often to show"][span.state];
 }
 
 /** @param {Operation} operation */

@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 {# Each case is [name, element or none, message, entry or none]. With --expect, only that decides, as for the exit code. #}
-{% set all = namespace(suites=[], cases=[]) %}
+{% set all = namespace(suites=[]) %}
 {% for digest in digests %}
 {% set suite = namespace(cases=[]) %}
 {% set elements = {"passed": none, "violated": "failure", "inconclusive": "error"} %}
@@ -11,17 +11,17 @@
 {% set element = "skipped" if digest.expectation and entry.verdict != "passed" else elements[entry.verdict] %}
 {% set suite.cases = suite.cases + [[entry.name, element, entry.episodes[0].summary if entry.episodes else entry.reason, entry]] %}
 {% endfor %}
-{% if digest.outcome == "inconclusive" and not suite.cases | selectattr("1", "eq", "error") | list %}
-{% set suite.cases = suite.cases + [["the run", "error", digest.doubt, none]] %}
+{% if digest.doubt and digest.outcome != "passed" %}
+{% set suite.cases = [["the run", "error", digest.doubt, none]] + suite.cases %}
 {% endif %}
-{% set all.suites = all.suites + [[digest, suite.cases]] %}
+{% set all.suites = all.suites + [[digest, classes[loop.index0], suite.cases]] %}
 {% endfor %}
 {% macro counts(cases) %}tests="{{ cases | length }}"{% for key, element in [["failures", "failure"], ["errors", "error"], ["skipped", "skipped"]] %} {{ key }}="{{ cases | selectattr("1", "eq", element) | list | length }}"{% endfor %}{% endmacro %}
 <testsuites name="dethrone">
-{% for digest, cases in all.suites %}
+{% for digest, class, cases in all.suites %}
   <testsuite name="{{ digest.title }}" {{ counts(cases) | safe }} time="{{ "%.3f" | format(digest.seconds) }}">
 {% for name, element, message, entry in cases %}
-    <testcase classname="{{ digest.class }}" name="{{ name }}" time="{{ "%.3f" | format(digest.seconds / cases | length) }}">
+    <testcase classname="{{ class }}" name="{{ name }}" time="{{ "%.3f" | format(digest.seconds / cases | length) }}">
 {% if element %}
       <{{ element }} message="{{ message }}">{{ message }}
 {% for one in (entry.episodes[:3] if entry else []) %}

@@ -45,7 +45,7 @@ function showNodes() {
     const key = JSON.stringify([stateAt(node, view.moment), ...(isRecorded ? [faults, links] : [])]);
     alike.set(key, [...(alike.get(key) ?? []), node]);
   });
-  const head = ["Node", "What it says", ...(isRecorded ? ["Faults in force", "Its links"] : [])];
+  const head = ["Node", "What its probes show", ...(isRecorded ? ["Faults in force", "Its links"] : [])];
   const body = [...alike].map(([key, nodes]) => element("tr", "", ...[named(nodes), ...JSON.parse(key)].map((cell) => element("td", "", cell))));
   byId("nodes").replaceChildren(element("tr", "", ...head.map((cell) => element("th", "", cell))), ...body);
 }

@@ -194,7 +194,7 @@ function drawGraphs(pen) {
     stroke(pen, tone.quiet, 1, [], x + width / 2, floor - rise(bin.median), x + width / 2, floor - rise(bin.longest));
     stroke(pen, tone.ink, 2, [], x, floor - rise(bin.median), x + width, floor - rise(bin.median));
   }
-  return [["Writes taken", `0 to ${fastest.toFixed(0)} a second`], ["Write latency", `up to ${lasting(slowest)}`]];
+  return [[run.groups.length > 1 ? "All groups' writes" : "Writes taken", `0 to ${fastest.toFixed(0)} a second`], ["Write latency", `up to ${lasting(slowest)}`]];
 }
 
 /** @param {Pen} pen */

@@ -9,7 +9,7 @@ use super::{Texts, micros, weight};
 use crate::history::{Action, Change, History};
 use crate::model::duration::length;
 use crate::model::text::{excerpt, listed};
-use crate::model::{ClockFault, Node};
+use crate::model::{ClockFault, Links, Node};
 
 const BAND_BYTES: usize = 300_000;
 const NETWORK_BYTES: usize = 300_000;
@@ -31,9 +31,9 @@ pub struct Faults {
 /// What can ail a node once at a time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot<'h> {
-    Links,
     Process(Option<&'h str>),
-    Clock,
+    WallClock,
+    ClockRate,
     Disk,
     Command,
 }
@@ -110,29 +110,31 @@ fn matrix(change: &Change, nodes: &[Node]) -> String {
 
 /// Calls `see` with each stretch in which something ailed a node, and the words for it.
 fn each_band(changes: &[Change], end: u64, mut see: impl FnMut(&Node, u64, u64, String)) {
+    each_link_band(changes, end, &mut see);
     let mut open: BTreeMap<(&Node, Slot), (u64, String)> = BTreeMap::new();
     for change in changes {
         let process = change.process.as_deref();
         let slot = match change.action {
-            Action::Partition | Action::Heal => Slot::Links,
             Action::Pause | Action::Resume | Action::Crash | Action::Stop | Action::Restart => {
                 Slot::Process(process)
             }
-            Action::Clock => Slot::Clock,
+            Action::Clock if matches!(change.clock, Some(ClockFault::Drift { .. })) => Slot::ClockRate,
+            Action::Clock => Slot::WallClock,
             Action::Disk => Slot::Disk,
             Action::Command => Slot::Command,
             _ => continue,
         };
         for node in &change.nodes {
-            // A restart also ends what befell the node's single processes, and a loss of power or a wipe.
+            // A change to the whole node also ends what befell its single processes.
             let ends = |other: &Slot, words: &str| match (change.action, other) {
                 (Action::Restart | Action::Resume | Action::Crash, Slot::Process(_)) if process.is_none() => {
                     change.action != Action::Resume || words.ends_with("paused")
                 }
+                (Action::Clock, Slot::ClockRate) if !change.is_fault() => true,
                 _ => *other == slot,
             };
             let over = open
-                .extract_if((node, Slot::Links)..=(node, Slot::Command), |(_, other), (_, words)| {
+                .extract_if((node, Slot::Process(None))..=(node, Slot::Command), |(_, other), (_, words)| {
                     ends(other, words)
                 });
             over.for_each(|(_, (start, words))| see(node, start, change.began, words));
@@ -151,7 +153,50 @@ fn each_band(changes: &[Change], end: u64, mut see: impl FnMut(&Node, u64, u64, 
     open.into_iter().for_each(|((node, _), (start, words))| see(node, start, end, words));
 }
 
+/// A direction that is out of order, and whether it is wholly cut. No sender stands for the clients.
+type Trouble<'h> = (Option<&'h Node>, &'h Node, bool);
+
+/// The same for the network, whose faults overlap. A heal does not say which it ends, so each fault is taken to last
+/// while any trouble that it brought is left.
+fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64, u64, String)) {
+    let mut open: Vec<(&Change, Vec<&Node>, Vec<Trouble>)> = Vec::new();
+    let mut before = HashSet::new();
+    for change in changes.iter().filter(|change| change.links.is_some()) {
+        let cut = change.links.iter().flat_map(Links::cuts).map(|(from, to)| (Some(from), to, true));
+        let disturbed =
+            change.disturbed.iter().flat_map(Links::cuts).map(|(from, to)| (Some(from), to, false));
+        let now: HashSet<Trouble> =
+            cut.chain(disturbed).chain(change.unreachable.iter().map(|node| (None, node, false))).collect();
+        for (fault, nodes, brought) in &mut open {
+            // A cut hides that a link is slow as well.
+            brought.retain(|&(from, to, is_cut)| {
+                now.contains(&(from, to, is_cut)) || now.contains(&(from, to, true))
+            });
+            let is_over = |node: &mut &Node| {
+                brought.is_empty() || (change.action == Action::Heal && change.nodes.contains(node))
+            };
+            nodes
+                .extract_if(.., is_over)
+                .for_each(|node| see(node, fault.began, change.began, ailment(fault, node)));
+        }
+        open.retain(|(_, nodes, _)| !nodes.is_empty());
+        let brought = Vec::from_iter(now.difference(&before).copied());
+        if change.action == Action::Partition && !brought.is_empty() {
+            open.push((change, change.nodes.iter().collect(), brought));
+        }
+        before = now;
+    }
+    for (fault, nodes, _) in open {
+        nodes.into_iter().for_each(|node| see(node, fault.began, end, ailment(fault, node)));
+    }
+}
+
 fn ailment(change: &Change, node: &Node) -> String {
+    let fate = if change.landed { "" } else { " (did not land)" };
+    format!("{}{fate}", harm(change, node))
+}
+
+fn harm(change: &Change, node: &Node) -> String {
     let process = change.process.as_ref().map(|name| format!("{} ", excerpt(name, 40))).unwrap_or_default();
     let what = change.what.as_ref().map(|what| excerpt(what, 70));
     match (change.action, what, change.clock, change.readings.get(node)) {
