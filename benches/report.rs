@@ -49,7 +49,7 @@ fn main() -> Result<()> {
         let painted =
             "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))";
         opening.extend(tab.evaluate(painted).as_f64().map(|milliseconds| milliseconds / 1e3));
-        ensure!(tab.text("#operations .proof").contains("proof"), "the page lacks the proof");
+        ensure!(tab.text("#operations .proof").contains("epoch 54"), "the page lacks the stale write");
     }
     println!("report: {lines} lines of history, and {} of logs", 5 * LOG_LINES);
     println!("  size     {:.2} MB; target 5 MB", page.metadata()?.len() as f64 / 1e6);
