@@ -86,7 +86,7 @@ impl Texts {
 fn weight(text: &str) -> usize {
     text.bytes()
         .map(|byte| {
-            if byte < b' ' || byte >= 0x7f || byte == b'<' {
+            if !(b' '..0x7f).contains(&byte) || byte == b'<' {
                 7
             } else {
                 1 + usize::from(b"\"\\".contains(&byte))
