@@ -38,6 +38,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let (mut digests, mut exit) = (Vec::new(), Exit::Passed);
     for folder in folders {
         match History::open(&folder) {
+            // It had no faults, so it would count as a run that proved nothing.
+            Ok(history) if !is_one && is_of_try(&history) => {}
             Ok(history) => {
                 let findings = check::check(&history, &[]);
                 let digest = Digest::new(
@@ -61,7 +63,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         }
     }
     let page = match &digests[..] {
-        [] => return Ok(exit),
+        [] if is_one => return Ok(exit),
+        [] => return Err(Failure::bad_input("only `dethrone try` has written there; use `dethrone run` first")),
         [(digest, _)] if is_one => {
             reports::tell_github(|| report::markdown(digest));
             arguments.runs[0].join(reports::PAGE)
@@ -70,6 +73,10 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     };
     print(&format!("{}\n", printable(&page.to_string_lossy())))?;
     Ok(exit)
+}
+
+fn is_of_try(history: &History) -> bool {
+    history.setup.run.as_ref().and_then(|run| run.command.first()).is_some_and(|word| word == "try")
 }
 
 /// The real paths of the runs at or below a place, so that `latest` adds none.

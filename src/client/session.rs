@@ -10,7 +10,7 @@ use super::transport::redis::Refusal;
 use super::transport::{Call, Connection, NoReply};
 use crate::history::{Function, Operation, Phase};
 use crate::model::slot::Redirect;
-use crate::model::{Process, duration};
+use crate::model::{Process, duration, text};
 use crate::workload::{Member, Query, Reading, Reply, Request, Scope, Tcp};
 
 /// What an operation is for.
@@ -125,6 +125,7 @@ impl Session {
         let leader = outcome.reading.leader.as_ref().and_then(|id| workload.identify(id));
         // On a probe the leader is only a remark, but on a write it is a claim.
         if let (Function::Add, Some(id), None) = (invocation.f, &outcome.reading.leader, leader) {
+            let id = text::excerpt(id, 60);
             outcome.disown(format!("`leader`: `{id}` is no candidate's name, address or index"));
         }
         let time = journal.clock.now();

@@ -101,7 +101,7 @@ impl Resource {
                 purpose: "witness".to_owned(),
                 node: member.name.clone(),
                 group,
-                sent: String::from_utf8_lossy(body).into_owned(),
+                sent: text::excerpt(&String::from_utf8_lossy(body), 300),
                 reply: Some(status.as_u16().to_string()),
                 fate,
                 reading: words.clone(),
@@ -121,7 +121,7 @@ fn parse(body: &[u8], groups: &[String]) -> Result<(Epoch, Option<String>), Stri
     if group.is_none() && !(groups.is_empty() && write["group"].is_null()) {
         return Err(format!(
             "the witness was sent the `group` {}, which is none of the workload's `groups`",
-            write["group"]
+            text::excerpt(&write["group"].to_string(), 60)
         ));
     }
     Ok((token, group.cloned()))

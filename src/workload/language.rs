@@ -102,6 +102,11 @@ impl Expression {
         scope.missing(paths).map_or(Ok(Self { key, source: source.to_owned(), compiled }), Err)
     }
 
+    /// Whether it reads this name of its scope.
+    pub fn uses(&self, name: &str) -> bool {
+        self.compiled.undeclared_variables(false).contains(name)
+    }
+
     /// The value, which is never undefined.
     pub fn value(&self, scope: &Scope) -> Result<serde_json::Value, String> {
         let outcome = match self.compiled.eval(scope.0.clone()) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::language::{Scope, render};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Query {
     Http(Http),
     Redis(Redis),
@@ -21,7 +21,7 @@ pub enum Query {
     Driver(BTreeMap<String, String>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub method: Method,
     pub url: String,
@@ -29,7 +29,7 @@ pub struct Http {
     pub headers: Vec<(HeaderName, String)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Redis {
     pub port: u16,
     /// Each as one would type it, with quotes round a word that has spaces.
@@ -38,14 +38,14 @@ pub struct Redis {
     pub route: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tcp {
     pub port: u16,
     pub send: String,
     pub until: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Postgres {
     pub port: u16,
     pub user: String,
@@ -54,7 +54,7 @@ pub struct Postgres {
     pub query: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ZooKeeper {
     pub port: u16,
     /// Whether to make the node at `path`, or else to list its children.

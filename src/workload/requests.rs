@@ -121,16 +121,6 @@ impl Requests<'_> {
         let query = query
             .and_then(|query| self.fit(purpose, query))
             .map_err(|why| source.mistake(place.clone(), &why))?;
-        // Each group would be judged on the others' leaders and writes, and be found to hold what nobody added.
-        let ignores_group = query.render(&self.members[0].scope.with(json!({"value": 1}))).is_ok()
-            && !written.iter().any(|(_, rule)| rule.is_some_and(|rule| rule.get_ref().contains("group")))
-            && !matches!(query, Query::Driver(_));
-        if self.groups.len() > 1 && matches!(purpose, "probe" | "write" | "read") && ignores_group {
-            let message = format!(
-                "[{purpose}] is the same for all `groups`; use `group` in what it sends, or in how it reads the reply"
-            );
-            return Err(source.mistake(place, &message));
-        }
         let limit_mib = source.take_optional(transports.limit_mib, |mib| {
             (1..=LARGEST_REPLY_MIB)
                 .contains(mib)
@@ -158,7 +148,7 @@ impl Requests<'_> {
             "read" | "setup" => (self.failover * 5).max(Duration::from_secs(5)),
             _ => (self.failover * 2).max(milliseconds(500)),
         };
-        Ok(Request {
+        let request = Request {
             purpose,
             query,
             every: (self.failover / 25).clamp(shortest, milliseconds(100)),
@@ -172,7 +162,29 @@ impl Requests<'_> {
                 leader: rule("leader")?,
                 value: rule("value")?,
             },
-        })
+        };
+        self.tells_groups_apart(&request, &scopes).map_err(|why| source.mistake(place, &why))?;
+        Ok(request)
+    }
+
+    /// Otherwise each group would be judged on the others' leaders and writes, and hold what nobody added.
+    fn tells_groups_apart(&self, request: &Request, scopes: &[Scope]) -> Result<(), String> {
+        let Request { purpose, query, rules, .. } = request;
+        let is_judged = matches!(*purpose, "probe" | "write" | "read");
+        // A driver is told the group with every request.
+        if !is_judged || self.groups.len() < 2 || matches!(query, Query::Driver(_)) {
+            return Ok(());
+        }
+        let sent = |scope| query.render(scope).ok();
+        let is_in_query = scopes[1..self.groups.len()].iter().any(|scope| sent(scope) != sent(&scopes[0]));
+        let is_in_answer = rules.leads.iter().chain(&rules.value).any(|rule| rule.uses("group"));
+        let advice = match *purpose {
+            _ if is_in_query || is_in_answer => return Ok(()),
+            "probe" => ", or in `leads`",
+            "read" => ", or in `value`",
+            _ => "",
+        };
+        Err(format!("[{purpose}] is the same for all `groups`; use `group` in what it sends{advice}"))
     }
 
     /// Sees that the workload has what a query needs, and that the query can serve its purpose.

@@ -299,6 +299,13 @@ fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
         ("nodes = 3", "groups = ['a', 'a']\nnodes = 3", "listed twice"),
         (http, "tcp.port = 1, leads = 'true', limit-mib = 65", "from 1 to 64"),
         ("probe = {", "probe = { leads = 'true', tcp.port = 1 }\ngroups = ['a', 'b']\n#", "use `group`"),
+        ("probe = {", "probe = { leads = 'json.group', tcp.port = 1 }\ngroups = ['a', 'b']\n#", "use `group`"),
+        (
+            "probe = {",
+            "write = { tcp = { port = 1, send = '{{ value }}' }, ok = 'true', epoch = 'json[group]' }\n\
+             probe = { leads = 'json[group]', tcp.port = 1 }\ngroups = ['a', 'b']\n#",
+            "[write] is the same",
+        ),
         ("nodes = 3", "prepare = [[]]\nnodes = 3", "the command is empty"),
         ("nodes = 3", "needs = { 'lib/x' = '' }\nnodes = 3", "give a full path"),
         ("nodes = 3", "process.main.restart-after = '1s'\nnodes = 3", "exits = [1]"),

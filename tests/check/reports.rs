@@ -186,16 +186,10 @@ fn a_page_that_cannot_hold_everything_keeps_what_is_around_the_violation() {
     assert!(!page.contains("reply 10000 "));
 }
 
-#[test]
-fn a_fault_of_the_network_is_drawn_for_as_long_as_its_own_trouble_lasts() {
+/// The bands on the page of a history with these changes, one each millisecond.
+fn bands(changes: &[(&str, Value)]) -> Value {
     let mut history = format!("{}\n", json!({"format": 1, "nodes": ["n1", "n2", "n3"], "run": {}}));
-    let (cut, slow) = (json!({"n1": ["n2"]}), json!({"n1": ["n3"]}));
-    for (millis, f, value) in [
-        (1, "partition", json!({"nodes": ["n1"], "links": cut})),
-        (2, "partition", json!({"nodes": ["n1"], "links": cut, "disturbed": slow, "what": "slow"})),
-        (3, "heal", json!({"links": cut})),
-        (4, "heal", json!({"nodes": ["n1"], "links": {}})),
-    ] {
+    for (millis, (f, value)) in (1..).zip(changes) {
         for phase in ["invoke", "ok"] {
             writeln!(history, "{}", json!({"time": millis * 1_000_000, "process": "nemesis", "type": phase, "f": f, "value": value})).unwrap();
         }
@@ -203,10 +197,30 @@ fn a_fault_of_the_network_is_drawn_for_as_long_as_its_own_trouble_lasts() {
     let page = reports(history)("report.html");
     let data: Value =
         serde_json::from_str(page.split("id=\"data\">").nth(1).unwrap().split('<').next().unwrap()).unwrap();
-    let bands = data["bands"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|band| json!([band[1], band[2], data["texts"][band[3].as_u64().unwrap() as usize]]));
-    assert_eq!(Value::from_iter(bands), json!([[2000, 3000, "slow"], [1000, 4000, "cut off"]]));
+    let bands = data["bands"].as_array().unwrap().iter();
+    bands.map(|band| json!([band[1], band[2], data["texts"][band[3].as_u64().unwrap() as usize]])).collect()
+}
+
+#[test]
+fn a_fault_of_the_network_is_drawn_for_as_long_as_its_own_trouble_lasts() {
+    let (cut, slow) = (json!({"n1": ["n2"]}), json!({"n1": ["n3"]}));
+    let drawn = bands(&[
+        ("partition", json!({"nodes": ["n1"], "links": cut})),
+        ("partition", json!({"nodes": ["n1"], "links": cut, "disturbed": slow, "what": "slow"})),
+        ("heal", json!({"links": cut})),
+        ("heal", json!({"nodes": ["n1"], "links": {}})),
+    ]);
+    assert_eq!(drawn, json!([[2000, 3000, "slow"], [1000, 4000, "cut off"]]));
+}
+
+#[test]
+fn a_fault_that_begins_beneath_another_is_drawn_too() {
+    let link = json!({"n1": ["n2"]});
+    let drawn = bands(&[
+        ("partition", json!({"nodes": ["n1"], "links": link})),
+        ("partition", json!({"nodes": ["n1"], "links": link, "what": "slow"})),
+        ("heal", json!({"links": {}, "disturbed": link})),
+        ("heal", json!({"nodes": ["n1"], "links": {}})),
+    ]);
+    assert_eq!(drawn, json!([[1000, 3000, "cut off"], [2000, 4000, "slow"]]));
 }

@@ -29,7 +29,9 @@ fn what_init_writes_works_as_it_is_and_is_never_overwritten() {
         .exits(0)
         .says(r#"reply   200 {"role":"leader""#)
         .says("read    leads = true, epoch = ");
+    desk.dethrone("report results").exits(2).says("use `dethrone run` first");
     desk.dethrone("run workload.toml --duration 0s").exits(0);
+    desk.dethrone("report results").exits(0).says("reports of 1 run,");
     desk.dethrone("init").exits(2).says("is there already");
     assert!(fs::read_to_string(desk.path("workload.toml")).unwrap().contains("Mine"));
     assert_eq!(

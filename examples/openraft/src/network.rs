@@ -1,6 +1,7 @@
 //! Carries openraft's calls between nodes, over TCP: a line of JSON out, and a line back.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
@@ -15,11 +16,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use crate::{NodeId, PEER_PORT, Raft, Types};
 
 /// With openraft's own 500 ms, a restarted follower could campaign before its leader tried it again.
 const RETRY_AFTER: Duration = Duration::from_millis(50);
+
+/// A connection that is silent for this long is closed, so that none waits out TCP's back-off after a cut.
+const GIVE_UP_AFTER: Duration = Duration::from_millis(500);
 
 type CallResult<T, E = RaftError<NodeId>> = Result<T, RPCError<NodeId, BasicNode, E>>;
 
@@ -75,27 +81,32 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, _: NodeId, node: &BasicNode) -> Peer {
-        Peer { host: node.addr.clone(), idle: None }
+        Peer { host: node.addr.clone(), idle: Arc::default() }
     }
 }
 
 pub struct Peer {
     host: String,
-    idle: Option<Connection>,
+    idle: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Peer {
-    async fn call<T: DeserializeOwned>(&mut self, call: Call) -> io::Result<T> {
-        // openraft drops a call that takes too long. The connection goes with it, so that a late reply is
-        // never taken for that of the next call.
-        let mut connection = match self.idle.take() {
-            Some(connection) => connection,
-            None => Connection::new(TcpStream::connect((self.host.as_str(), PEER_PORT)).await?)?,
+    /// openraft drops a call after one heartbeat interval. A task of its own takes the late reply and saves the
+    /// connection: on a slow link, a handshake and a call together would never fit in that time.
+    async fn call<T: DeserializeOwned + Send + 'static>(&mut self, call: Call) -> io::Result<T> {
+        let (host, idle) = (self.host.clone(), self.idle.clone());
+        let exchange = async move {
+            let kept = idle.lock().await.take();
+            let mut connection = match kept {
+                Some(connection) => connection,
+                None => Connection::new(TcpStream::connect((host, PEER_PORT)).await?)?,
+            };
+            connection.send(call).await?;
+            let reply = connection.receive().await?;
+            *idle.lock().await = Some(connection);
+            Ok(reply)
         };
-        connection.send(call).await?;
-        let reply = connection.receive().await?;
-        self.idle = Some(connection);
-        Ok(reply)
+        tokio::spawn(timeout(GIVE_UP_AFTER, exchange)).await??
     }
 }
 

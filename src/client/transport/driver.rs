@@ -141,7 +141,11 @@ type Owed = HashMap<u64, oneshot::Sender<Answer>>;
 impl Keeper {
     async fn launch(&self) -> Result<UnixStream> {
         self.start_up.is_over.store(false, Ordering::Relaxed);
-        self.remote.order(&Order::Start(None)).await?;
+        if let Err(error) = self.remote.order(&Order::Start(None)).await {
+            // The agent connects before it starts the program. That connection must not pass for the next one's.
+            _ = tokio::time::timeout(RESTART_PAUSE, self.listener.accept()).await;
+            return Err(error);
+        }
         Ok(self.listener.accept().await?.0)
     }
 

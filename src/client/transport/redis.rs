@@ -9,6 +9,9 @@ use super::{Call, NoReply, tcp};
 use crate::model::slot::{self, Redirect};
 use crate::workload::{self, Redis, Reply};
 
+/// An error or a list takes a few bytes on the wire, and hundreds in memory.
+const MOST_ERRORS_AND_LISTS: usize = 100_000;
+
 /// A cluster's word that it did nothing with a key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -76,6 +79,9 @@ pub async fn exchange(
     for number in 0..packed.len() {
         match parse_redis_value_async(&mut decoder, &mut source).await {
             Ok(_) if Some(number) == asking => {}
+            Ok(reply) if bulk(&reply) * packed.len() > MOST_ERRORS_AND_LISTS => {
+                return Err(NoReply::garbled("the reply has too many errors and lists to be read"));
+            }
             Ok(reply) => replies.push(plain(reply, &mut first_error)?),
             Err(_) if source.limit() == 0 => return Err(NoReply::too_large(call.room())),
             Err(error) if error.is_io_error() => return Err(NoReply::lost(error)),
@@ -85,6 +91,14 @@ pub async fn exchange(
     *kept = decoder.buffer().is_empty().then_some(stream);
     let refusal = query.route.as_ref().and_then(|key| Refusal::among(&commands, &replies, key));
     Ok((Reply::redis(replies, first_error.as_deref()), refusal))
+}
+
+/// How many errors and lists a reply holds, at whatever depth.
+fn bulk(reply: &redis::Value) -> usize {
+    match reply {
+        redis::Value::Array(items) => 1 + items.iter().map(bulk).sum::<usize>(),
+        reply => usize::from(matches!(reply, redis::Value::ServerError(_))),
+    }
 }
 
 /// An error becomes an object, so that it equals no answer.
@@ -132,6 +146,12 @@ mod tests {
         assert_eq!(refusal("SADD k 1; SCARD k", json!([1, moved])), None);
         assert_eq!(refusal("SADD k 1; GET other", json!([1, moved])), None);
         assert_eq!(refusal("SADD k 1", json!([{"error": "MOVED 16384 :1"}])), None);
+    }
+
+    #[test]
+    fn errors_and_lists_are_counted_at_any_depth() {
+        let reply = redis::parse_redis_value(b"*3\r\n-E\r\n:1\r\n*2\r\n-E\r\n*0\r\n").unwrap();
+        assert_eq!(bulk(&reply), 5);
     }
 
     #[test]

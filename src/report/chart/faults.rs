@@ -157,7 +157,7 @@ fn each_band(changes: &[Change], end: u64, mut see: impl FnMut(&Node, u64, u64, 
 type Trouble<'h> = (Option<&'h Node>, &'h Node, bool);
 
 /// The same for the network, whose faults overlap. A heal does not say which it ends, so each fault is taken to last
-/// while any trouble that it brought is left.
+/// while any trouble that it brought is left. One that brought none to see lasts until its nodes are healed.
 fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64, u64, String)) {
     let mut open: Vec<(&Change, Vec<&Node>, Vec<Trouble>)> = Vec::new();
     let mut before = HashSet::new();
@@ -168,12 +168,13 @@ fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64,
         let now: HashSet<Trouble> =
             cut.chain(disturbed).chain(change.unreachable.iter().map(|node| (None, node, false))).collect();
         for (fault, nodes, brought) in &mut open {
+            let was_seen = !brought.is_empty();
             // A cut hides that a link is slow as well.
             brought.retain(|&(from, to, is_cut)| {
                 now.contains(&(from, to, is_cut)) || now.contains(&(from, to, true))
             });
             let is_over = |node: &mut &Node| {
-                brought.is_empty() || (change.action == Action::Heal && change.nodes.contains(node))
+                (was_seen && brought.is_empty()) || (change.action == Action::Heal && change.nodes.contains(node))
             };
             nodes
                 .extract_if(.., is_over)
@@ -181,7 +182,7 @@ fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64,
         }
         open.retain(|(_, nodes, _)| !nodes.is_empty());
         let brought = Vec::from_iter(now.difference(&before).copied());
-        if change.action == Action::Partition && !brought.is_empty() {
+        if change.action == Action::Partition {
             open.push((change, change.nodes.iter().collect(), brought));
         }
         before = now;
