@@ -64,7 +64,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
     let page = match &digests[..] {
         [] if is_one => return Ok(exit),
-        [] => return Err(Failure::bad_input("only `dethrone try` has written there; use `dethrone run` first")),
+        [] => {
+            return Err(Failure::bad_input("only `dethrone try` has written there; use `dethrone run` first"));
+        }
         [(digest, _)] if is_one => {
             reports::tell_github(|| report::markdown(digest));
             arguments.runs[0].join(reports::PAGE)

@@ -28,7 +28,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let subject = Subject::load(&arguments.subject, &[], None)?;
     let shell = arguments.shell.map(|name| node(&subject.workload, &name)).transpose()?;
     let mut header = subject.header("none", Duration::ZERO, 0);
-    header.run.command = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    header.run.command =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let mut folder = subject.begin(&header)?;
     let (name, nodes) = (text::printable(&subject.source.name), text::counted(header.nodes.len(), "node"));
     remark(&format!(

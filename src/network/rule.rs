@@ -48,6 +48,18 @@ pub enum Effect {
     Degrade(Degradation),
 }
 
+impl Effect {
+    /// The longest that a frame takes, if every one arrives, once and in order.
+    pub fn mere_delay(self) -> Option<Duration> {
+        match self {
+            Self::Degrade(Degradation { delay, jitter, loss: 0.0, duplicate: 0.0, reorder: 0.0 }) => {
+                Some(delay + jitter)
+            }
+            _ => None,
+        }
+    }
+}
+
 /// What becomes of a frame that may not pass. Where cuts overlap, the first of these wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]

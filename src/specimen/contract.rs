@@ -40,6 +40,24 @@ impl fmt::Display for NodeId {
     }
 }
 
+/// Who a node is, and among how many.
+#[derive(Clone, Copy, Debug)]
+pub struct Roster {
+    pub own: NodeId,
+    pub size: usize,
+}
+
+impl Roster {
+    /// The other nodes, from the lowest to the highest.
+    pub fn peers(self) -> impl DoubleEndedIterator<Item = NodeId> {
+        (1..=self.size).map(NodeId).filter(move |&node| node != self.own)
+    }
+
+    pub fn majority(self) -> usize {
+        self.size / 2 + 1
+    }
+}
+
 /// Pairs an answer with its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
@@ -56,6 +74,17 @@ pub enum Input<M> {
 pub enum Request {
     Add(u64),
     Read,
+}
+
+impl Request {
+    /// What it puts in a log. A read puts in a no-op: a leader may be deposed and not know, and committing
+    /// anything proves that it was not.
+    pub fn value(self) -> Option<u64> {
+        match self {
+            Self::Add(value) => Some(value),
+            Self::Read => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +127,7 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Status {
     pub role: Role,
+    /// Zero before the first, and in an algorithm that has no epochs.
     pub term: u64,
     pub leader: Option<NodeId>,
 }
@@ -121,8 +151,8 @@ impl fmt::Display for Status {
             (Role::Candidate, _) => write!(formatter, "candidate"),
             (Role::Leader, _) => write!(formatter, "leader"),
             (Role::Store, Some(leader)) => write!(formatter, "store, leased to {leader}"),
-            (Role::Store, None) => write!(formatter, "store, leased to nobody"),
+            (Role::Store, None) => write!(formatter, "store"),
         }?;
-        write!(formatter, " in term {}", self.term)
+        if self.term == 0 { Ok(()) } else { write!(formatter, " in term {}", self.term) }
     }
 }

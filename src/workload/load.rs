@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::file::{File, ReadFrom, Table, Variant, Words};
-use super::language::Scope;
+use super::language::{Expression, Scope};
 use super::pool::{Pool, node_count};
 use super::requests::{Requests, period};
 use super::{
     CLIENTS_IP, Command, FaultKind, Image, Member, Need, Stage, WITNESS_PORT, Witness, Workload, member,
     params,
 };
-use crate::model::{Promise, Promises, text};
+use crate::model::{Promise, Promises, duration, text};
 use crate::source::{Mistake, Source};
 
 /// Each group has clients of its own at every candidate.
@@ -77,6 +77,7 @@ impl Workload {
         let image = image.map_err(|why| Mistake(text::printable(&format!("--image: {why}"))))?;
         let pools = Pool::all(source, &file, count)?;
         let shared = member::shared_scope(&pools, &Scope::new(base));
+        params::require(source, &file, &shared)?;
         let members = member::lay_out(source, &pools, &shared, image.as_ref(), failover)?;
         let driver = file.driver.as_ref().map(|driver| Member::driver(source, driver, &shared, &members[0]));
         let driver = driver.transpose()?;
@@ -85,7 +86,7 @@ impl Workload {
         let everyone = Requests { source, failover, groups: &groups, has_driver, members: all };
         let candidates = Vec::from_iter(members.iter().filter(|member| member.is_candidate));
         let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
-        let quorum = source.take_optional(written, |count| quorum(*count, candidates.len()))?;
+        let quorum = source.take_optional(written, |count| quorum(count, &shared, candidates.len()))?;
         let quorum = quorum.unwrap_or(candidates.len() / 2 + 1);
         let requests = Requests { members: candidates, ..everyone };
         let commands = file
@@ -99,6 +100,7 @@ impl Workload {
             params,
             promises,
             tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
+            tolerated_delay: tolerated_delay(source, &file, failover)?,
             torn: file.torn,
             needs: Need::all(source, &file.needs, &shared)?,
             uses_folder: members.iter().chain(&driver).any(|member| member.mentions(&folder))
@@ -171,8 +173,23 @@ fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a V
     })
 }
 
-fn quorum(count: i64, candidates: usize) -> Result<usize, String> {
-    let valid = usize::try_from(count).ok().filter(|count| (1..=candidates).contains(count));
+/// Checks take a frame on a sound link to have arrived well within a failover.
+fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<Duration, Mistake> {
+    let delay = source.take_optional(&file.tolerates_delay, |text| match duration::parse(text)? {
+        delay if delay > failover / 4 => {
+            Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen that"))
+        }
+        delay => Ok(delay),
+    });
+    Ok(delay?.unwrap_or_default())
+}
+
+fn quorum(written: &toml::Value, scope: &Scope, candidates: usize) -> Result<usize, String> {
+    let count = match written {
+        toml::Value::String(source) => Expression::new("quorum", source, scope)?.value(scope)?,
+        count => json!(count),
+    };
+    let valid = count.as_u64().map(|count| count as usize).filter(|count| (1..=candidates).contains(count));
     valid.ok_or_else(|| {
         format!("a quorum is from 1 to {candidates}, the number of candidates, not {count}; leave it out for a majority")
     })

@@ -81,6 +81,8 @@ pub struct Workload {
     pub params: serde_json::Map<String, serde_json::Value>,
     pub promises: Promises,
     pub tolerates: Vec<FaultKind>,
+    /// A link that does nothing but delay frames by at most this long is sound.
+    pub tolerated_delay: Duration,
     pub torn: bool,
     /// The nodes of all pools, in the order of their addresses.
     pub members: Vec<Member>,

@@ -1,10 +1,11 @@
-//! A workload's parameters: the file's, then the variant's, then those of `--set`.
+//! A workload's parameters: the file's, then the variant's, then those of `--set`; and what it requires of them.
 
 use std::collections::BTreeMap;
 
 use toml::Value;
 
 use super::file::{File, Variant};
+use super::language::{Expression, Scope, render};
 use crate::model::text;
 use crate::source::{Mistake, Source};
 
@@ -29,6 +30,17 @@ pub fn resolve(
         params.insert(key.clone(), value);
     }
     Ok(params.into_iter().map(|(key, value)| (key, serde_json::json!(value))).collect())
+}
+
+/// Refuses the first `[[require]]` that does not hold, in its own words.
+pub fn require(source: &Source, file: &File, scope: &Scope) -> Result<(), Mistake> {
+    for requirement in &file.require {
+        let why = source.take(&requirement.otherwise, |template| render(template, scope))?;
+        source.take(&requirement.that, |that| {
+            Expression::new("that", that, scope)?.holds(scope)?.then_some(()).ok_or(why)
+        })?;
+    }
+    Ok(())
 }
 
 fn known<'a>(params: &'a Params, key: &str) -> Result<&'a Value, String> {

@@ -216,6 +216,7 @@ fn a_pool_takes_nothing_from_the_top_level_or_the_command_line() {
 fn a_quorum_is_a_majority_of_the_candidates_unless_the_file_or_a_variant_says() {
     assert_eq!(pooled("", "").unwrap().quorum, 3);
     assert_eq!(pooled("", "quorum = 4").unwrap().quorum, 4);
+    assert_eq!(pooled("", "quorum = 'nodes | length - 2'").unwrap().quorum, 2);
     let lone = Choices { variant: Some("lone".into()), ..Choices::default() };
     assert_eq!(Workload::load(&source(&format!("quorum = 4{POOLED}")), &lone).unwrap().quorum, 1);
 }
@@ -236,6 +237,21 @@ fn a_mistake_in_a_pool_names_its_line_and_the_way_out() {
         ("pools.store", "pools.stor", "did you mean `store`?"),
         ("nodes = 3", "quorum = 5\nnodes = 3", "from 1 to 4"),
         ("nodes = 3", "quorum = 0\nnodes = 3", "from 1 to 4"),
+        ("nodes = 3", "quorum = 1.5\nnodes = 3", "from 1 to 4"),
+        ("nodes = 3", "quorum = 'nodes | length + 1'\nnodes = 3", "from 1 to 4"),
+        ("nodes = 3", "quorum = 'majority'\nnodes = 3", "`majority` is undefined"),
+        ("nodes = 3", "tolerates-delay = '251ms'\nnodes = 3", "a quarter of `failover`"),
+        (
+            "nodes = 3",
+            "require = [{ that = 'nodes | length > 4', otherwise = 'only {{ 2 + 2 }}' }]\nnodes = 3",
+            "only 4",
+        ),
+        ("nodes = 3", "require = [{ that = 'nodes | length', otherwise = '' }]\nnodes = 3", "true or false"),
+        (
+            "nodes = 3",
+            "require = [{ that = 'true', otherwise = '{{ nods }}' }]\nnodes = 3",
+            "did you mean `nodes`?",
+        ),
     ] {
         let line = POOLED[..POOLED.find(from).unwrap()].split('\n').count();
         let message = pooled(from, to).unwrap_err().0;
@@ -299,7 +315,11 @@ fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
         ("nodes = 3", "groups = ['a', 'a']\nnodes = 3", "listed twice"),
         (http, "tcp.port = 1, leads = 'true', limit-mib = 65", "from 1 to 64"),
         ("probe = {", "probe = { leads = 'true', tcp.port = 1 }\ngroups = ['a', 'b']\n#", "use `group`"),
-        ("probe = {", "probe = { leads = 'json.group', tcp.port = 1 }\ngroups = ['a', 'b']\n#", "use `group`"),
+        (
+            "probe = {",
+            "probe = { leads = 'json.group', tcp.port = 1 }\ngroups = ['a', 'b']\n#",
+            "use `group`",
+        ),
         (
             "probe = {",
             "write = { tcp = { port = 1, send = '{{ value }}' }, ok = 'true', epoch = 'json[group]' }\n\

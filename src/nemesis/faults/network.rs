@@ -71,7 +71,7 @@ impl Faults<'_> {
         let links = links(&fault.shape, self.workload.nodes(), &nodes, others, random);
         links.first()?;
         let rule = Rule { links, ports: fault.ports.clone(), effect: fault.effect };
-        let state = state(self.disturbances.rules().chain([&rule]));
+        let state = state(self.disturbances.rules().chain([&rule]), self.workload.tolerated_delay);
         let detail = Detail { nodes: nodes.clone(), what: describe(fault), ..state };
         self.journal.record(Phase::Invoke, Action::Partition, detail.clone());
         let (network, limit) = (&self.cluster.network, self.workload.failover * 2);
@@ -111,7 +111,7 @@ impl Faults<'_> {
             !rule.links.is_empty()
         });
         let nodes = targets.difference(&self.disturbances.targets()).cloned().collect();
-        let detail = Detail { nodes, ..state(self.disturbances.rules()) };
+        let detail = Detail { nodes, ..state(self.disturbances.rules(), self.workload.tolerated_delay) };
         self.journal.record(Phase::Invoke, Action::Heal, detail.clone());
         let (network, clock) = (&self.cluster.network, self.journal.clock);
         network.lift(&lifted);
@@ -186,22 +186,28 @@ fn links(
     links.cuts().map(|(from, to)| (end(from), end(to))).collect()
 }
 
-/// The state of the network under some rules, as the history records it.
-fn state<'r>(rules: impl Iterator<Item = &'r Rule>) -> Detail {
-    let (mut cut, mut touched, mut unreachable) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+/// The state of the network under some rules, as the history records it. A link whose only trouble is delays
+/// that add up to no more than `tolerated` is sound.
+fn state<'r>(rules: impl Iterator<Item = &'r Rule>, tolerated: Duration) -> Detail {
+    let (mut cut, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
+    let mut delays = BTreeMap::<_, Duration>::new();
     for rule in rules {
         // What is held does arrive in the end.
         let cuts = rule.stops_everything() && rule.effect != Effect::Cut(Cut::Hold);
         for (from, to) in &rule.links {
             match from.node().zip(to.node()) {
                 Some(link) if cuts => cut.extend([link]),
-                Some(link) => touched.extend([link]),
+                Some(link) => {
+                    let delay = delays.entry(link).or_default();
+                    *delay = delay.saturating_add(rule.effect.mere_delay().unwrap_or(Duration::MAX));
+                }
                 None => unreachable.extend(from.node().or(to.node()).cloned()),
             }
         }
     }
+    delays.retain(|link, delay| *delay > tolerated && !cut.contains(link));
     Detail {
-        disturbed: Some(touched.difference(&cut).copied().collect()),
+        disturbed: Some(delays.into_keys().collect()),
         links: Some(Links::from_iter(cut)),
         unreachable: Vec::from_iter(unreachable),
         ..Detail::default()
@@ -229,5 +235,28 @@ fn describe(fault: &NetworkFault) -> Option<String> {
     match terms.join(", ") {
         terms if terms.is_empty() => (shape != "partition").then(|| shape.to_owned()),
         terms => Some(format!("{shape} ({terms})")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::network::Degradation;
+
+    #[test]
+    fn only_delays_that_add_up_to_what_is_tolerated_leave_a_link_sound() {
+        let (from, to, milliseconds) = (Node::new("n1"), Node::new("n2"), Duration::from_millis);
+        let is_sound = |tolerated, effects: &[Effect]| {
+            let links = BTreeSet::from([(End::Node(from.clone()), End::Node(to.clone()))]);
+            let rule = |&effect| Rule { links: links.clone(), ports: Vec::new(), effect };
+            let rules = Vec::from_iter(effects.iter().map(rule));
+            state(rules.iter(), milliseconds(tolerated)).disturbed.unwrap().carries(&from, &to)
+        };
+        let slow = Degradation { delay: milliseconds(15), jitter: milliseconds(5), ..Degradation::default() };
+        assert!(is_sound(20, &[Effect::Degrade(slow)]));
+        assert!(!is_sound(19, &[Effect::Degrade(slow)]));
+        assert!(!is_sound(39, &[Effect::Degrade(slow); 2]));
+        assert!(!is_sound(99, &[Effect::Degrade(Degradation { loss: 0.01, ..slow })]));
+        assert!(!is_sound(99, &[Effect::Degrade(slow), Effect::Cut(Cut::Hold)]));
     }
 }

@@ -174,7 +174,8 @@ fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64,
                 now.contains(&(from, to, is_cut)) || now.contains(&(from, to, true))
             });
             let is_over = |node: &mut &Node| {
-                (was_seen && brought.is_empty()) || (change.action == Action::Heal && change.nodes.contains(node))
+                (was_seen && brought.is_empty())
+                    || (change.action == Action::Heal && change.nodes.contains(node))
             };
             nodes
                 .extract_if(.., is_over)

@@ -13,8 +13,6 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::specimen::contract::{Answer, Request, Status};
 
-const PORT: u16 = 8000;
-
 /// A request, and where its answer goes.
 pub type Call = (Request, oneshot::Sender<Answer>);
 
@@ -24,9 +22,14 @@ pub type Probe = oneshot::Sender<Status>;
 type Reply = (StatusCode, Json<Value>);
 
 /// Binds the port, and serves it in a task of its own.
-pub fn serve(address: IpAddr, probes: mpsc::Sender<Probe>, calls: mpsc::Sender<Call>) -> Result<()> {
-    let listener = std::net::TcpListener::bind((address, PORT))
-        .with_context(|| format!("cannot listen for clients on {address}, TCP port {PORT}"))?;
+pub fn serve(
+    address: IpAddr,
+    port: u16,
+    probes: mpsc::Sender<Probe>,
+    calls: mpsc::Sender<Call>,
+) -> Result<()> {
+    let listener = std::net::TcpListener::bind((address, port))
+        .with_context(|| format!("cannot listen for clients on {address}, TCP port {port}"))?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| {
         // This fails only on a connection that is already gone.

@@ -14,22 +14,27 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-use super::contract::{Algorithm, Answer, Durability, Input, NodeId, Now, Status, Ticket, Work};
+use super::contract::{Algorithm, Answer, Durability, Input, NodeId, Now, Roster, Status, Ticket, Work};
 use http::{Call, Probe};
 use journal::Journal;
 use peers::Peers;
+
+const PEER_PORT: u16 = 7000;
+const CLIENT_PORT: u16 = 8000;
 
 /// The most inputs of each kind that share one sync, so that a flood cannot starve the timers.
 const TURN_MAX: usize = 256;
 
 /// Where a node stands in its cluster.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Placement {
     /// This node's place in --cluster, from 1; it listens on that address
     #[arg(long)]
@@ -40,15 +45,18 @@ pub struct Placement {
     /// The folder for what must survive a crash
     #[arg(long)]
     dir: PathBuf,
+    /// Which of several on one address this is, from 0. Each has ports and a folder of its own.
+    #[arg(skip)]
+    shard: Option<u16>,
 }
 
 impl Placement {
-    pub fn id(&self) -> NodeId {
-        NodeId(self.id)
+    pub fn roster(&self) -> Roster {
+        Roster { own: NodeId(self.id), size: self.cluster.len() }
     }
 
-    pub fn cluster_size(&self) -> usize {
-        self.cluster.len()
+    pub fn shard(&self, shard: u16) -> Self {
+        Self { shard: Some(shard), dir: self.dir.join(format!("shard-{shard}")), ..self.clone() }
     }
 
     fn own_address(&self) -> Result<IpAddr> {
@@ -68,9 +76,15 @@ impl Placement {
     }
 }
 
+/// Randomness that differs from node to node, and from life to life.
+pub fn fresh_random() -> ChaCha8Rng {
+    ChaCha8Rng::from_seed(rand::random())
+}
+
 /// Hosts an algorithm whose messages are `M` and whose records are `R`.
 pub struct Host<M, R> {
     started: Instant,
+    shard: Option<u16>,
     journal: Journal<R>,
     peers: Peers<M>,
     calls: mpsc::Receiver<Call>,
@@ -85,13 +99,15 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
     pub fn open(placement: &Placement, durability: Durability) -> Result<(Self, Vec<R>)> {
         let address = placement.own_address()?;
         // The ports come first: they stop a second copy of this node before it touches the journal.
-        let peers = Peers::bind(address, &placement.cluster)?;
+        let offset = placement.shard.unwrap_or(0);
+        let peers = Peers::bind(address, &placement.cluster, PEER_PORT + offset)?;
         let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
-        http::serve(address, prober, caller)?;
+        http::serve(address, CLIENT_PORT + offset, prober, caller)?;
         let (journal, records) = Journal::open(&placement.dir, durability)?;
         let (started, unanswered) = (Instant::now(), BTreeMap::new());
         let host = Self {
             started,
+            shard: placement.shard,
             journal,
             peers,
             calls,
@@ -153,8 +169,9 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
 
     fn report(&mut self, status: Status, probes: &mut Vec<Probe>) {
         if self.status_logged.replace(status) != Some(status) {
+            let shard = self.shard.map(|shard| format!("shard {shard}: ")).unwrap_or_default();
             // A closed log is no reason to stop.
-            let _ = std::io::stderr().write_all(format!("{status}\n").as_bytes());
+            let _ = std::io::stderr().write_all(format!("{shard}{status}\n").as_bytes());
         }
         for probe in probes.drain(..) {
             // The client may have hung up.
@@ -187,7 +204,7 @@ mod tests {
 
     fn own_address(id: usize, cluster: &[&str]) -> Result<String, String> {
         let cluster = cluster.iter().map(|address| address.parse().unwrap()).collect();
-        let address = Placement { id, cluster, dir: PathBuf::new() }.own_address();
+        let address = Placement { id, cluster, dir: PathBuf::new(), shard: None }.own_address();
         address.map(|address| address.to_string()).map_err(|error| error.to_string())
     }
 

@@ -11,8 +11,6 @@ use serde::de::DeserializeOwned;
 
 use crate::specimen::contract::NodeId;
 
-const PORT: u16 = 7000;
-
 /// What a 1500-byte frame holds after the IPv6 and UDP headers.
 pub const DATAGRAM_BYTES_MAX: usize = 1452;
 
@@ -21,20 +19,21 @@ pub struct Peers<M> {
     /// A socket for each node. Datagrams that wait for an unreachable node's hardware address count
     /// against their socket's buffer, and in a shared one would crowd out those for healthy nodes.
     outboxes: Vec<(IpAddr, UdpSocket)>,
+    port: u16,
     message: PhantomData<M>,
 }
 
 impl<M: Serialize + DeserializeOwned> Peers<M> {
-    pub fn bind(own: IpAddr, cluster: &[IpAddr]) -> Result<Self> {
+    pub fn bind(own: IpAddr, cluster: &[IpAddr], port: u16) -> Result<Self> {
         let bind = |port| -> Result<UdpSocket> {
             let socket = UdpSocket::bind((own, port))
                 .with_context(|| format!("cannot listen for peers on {own}, UDP port {port}"))?;
             socket.set_nonblocking(true)?;
             Ok(socket)
         };
-        let inbox = tokio::net::UdpSocket::from_std(bind(PORT)?)?;
+        let inbox = tokio::net::UdpSocket::from_std(bind(port)?)?;
         let outboxes = cluster.iter().map(|&address| Ok((address, bind(0)?))).collect::<Result<_>>()?;
-        Ok(Self { inbox, outboxes, message: PhantomData })
+        Ok(Self { inbox, outboxes, port, message: PhantomData })
     }
 
     pub fn send(&self, to: NodeId, message: &M) -> Result<()> {
@@ -42,7 +41,7 @@ impl<M: Serialize + DeserializeOwned> Peers<M> {
         ensure!(datagram.len() <= DATAGRAM_BYTES_MAX, "a message of {} bytes fits no frame", datagram.len());
         let (address, socket) = &self.outboxes[to.0 - 1];
         // A failure to send is one more way to lose a message.
-        let _ = socket.send_to(&datagram, (*address, PORT));
+        let _ = socket.send_to(&datagram, (*address, self.port));
         Ok(())
     }
 

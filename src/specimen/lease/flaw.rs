@@ -13,6 +13,8 @@ pub enum Flaw {
     Unfenced,
     /// The holder times its lease on the wall clock
     WallClock,
+    /// The lock service counts tokens in memory, from 1 again after a restart
+    ReusesTokens,
 }
 
 impl Flaw {
@@ -21,6 +23,14 @@ impl Flaw {
         match self {
             Self::Unfenced => true,
             _ => token >= highest_seen,
+        }
+    }
+
+    /// The token that a lock service counts on from when it starts.
+    pub fn restored(self, saved: Token) -> Token {
+        match self {
+            Self::ReusesTokens => 0,
+            _ => saved,
         }
     }
 

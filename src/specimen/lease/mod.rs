@@ -16,12 +16,9 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
 
-use super::contract::Durability;
-use super::contract::NodeId;
-use super::host::{Host, Placement};
+use super::contract::{Durability, NodeId, Roster};
+use super::host::{Host, Placement, fresh_random};
 use candidate::Candidate;
 use flaw::Flaw;
 use store::Store;
@@ -48,14 +45,14 @@ struct Config {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { placement, lease_ms, flaw } = arguments;
-    let size = placement.cluster_size();
+    let Roster { own, size } = placement.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
     let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
     let (host, records) = Host::open(&placement, Durability::Synced)?;
     let now = host.now();
-    if placement.id() == config.store {
+    if own == config.store {
         host.run(Store::start(config, records, now)).await
     } else {
-        host.run(Candidate::start(config, placement.id(), ChaCha8Rng::from_seed(rand::random()), now)).await
+        host.run(Candidate::start(config, own, fresh_random(), now)).await
     }
 }

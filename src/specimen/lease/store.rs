@@ -34,7 +34,7 @@ impl Store {
                 Record::Written(token, value) => resource.add(token, value),
             }
         }
-        let lock = Lock::start(config.lease, latest, now.monotonic);
+        let lock = Lock::start(config.lease, config.flaw.restored(latest), now.monotonic);
         Self { flaw: config.flaw, lock, resource, work: Work::default() }
     }
 

@@ -13,8 +13,7 @@ use super::flaw::Flaw;
 use super::message::{Body, Message, PAGE_MAX};
 use super::store::{Record, Store};
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket};
-use crate::specimen::host::DATAGRAM_BYTES_MAX;
-use crate::specimen::simulation::{Boot, Breach, Ledger, RisingTerms, Simulation};
+use crate::specimen::simulation::{Boot, Breach, Ledger, RisingTerms, Simulation, fits_one_frame};
 
 type Cluster = Simulation<Message, Record>;
 
@@ -101,7 +100,21 @@ fn only_a_holder_on_the_wall_clock_leads_on_when_that_is_stepped_back() {
 }
 
 #[test]
-fn neither_flaw_shows_without_its_fault() {
+fn only_a_lock_that_counts_in_memory_gives_a_token_twice() {
+    for (flaw, seed) in [Flaw::None, Flaw::ReusesTokens].into_iter().cycle().zip(0..10) {
+        let mut cluster = cluster(flaw, seed);
+        cluster.recover();
+        cluster.crash(cluster.leader().unwrap());
+        cluster.restart(STORE);
+        cluster.run_ms(1000);
+        let is_reused = cluster.ledger.breaches.contains(&Breach::TwoLeadersInOneTerm);
+        assert_eq!(is_reused, flaw == Flaw::ReusesTokens, "seed {seed}");
+    }
+}
+
+#[test]
+fn no_flaw_shows_without_its_fault() {
+    assert_deposing_shows(Flaw::ReusesTokens, Cluster::crash, (&[], false));
     assert_deposing_shows(Flaw::Unfenced, Cluster::crash, (&[], false));
     assert_deposing_shows(Flaw::WallClock, Cluster::isolate, (&[], false));
     assert_deposing_shows(Flaw::WallClock, Cluster::pause, (&[], false));
@@ -189,5 +202,5 @@ fn a_holder_that_is_cut_off_keeps_a_bounded_number_of_requests_for_a_bounded_tim
 #[test]
 fn the_largest_page_fits_one_frame() {
     let body = Body::Page { call: u64::MAX, skip: usize::MAX, items: vec![u64::MAX; PAGE_MAX] };
-    assert!(serde_json::to_vec(&Message { life: u64::MAX, body }).unwrap().len() <= DATAGRAM_BYTES_MAX);
+    assert!(fits_one_frame(Message { life: u64::MAX, body }));
 }

@@ -1,7 +1,10 @@
 //! The bugs that can be planted in Raft. Each method is one decision, with the right answer last.
 
-use super::durable::{Ballot, Index};
-use crate::specimen::contract::Durability;
+use std::time::Duration;
+
+use super::durable::{Ballot, Index, Position, Term};
+use super::message::Body;
+use crate::specimen::contract::{Durability, NodeId, Roster};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flaw {
@@ -13,6 +16,26 @@ pub enum Flaw {
     ForgetsTerm,
     /// The journal is written but never synced
     SkipsFsync,
+    /// The term is restored on restart, but not the vote
+    ForgetsVote,
+    /// A node does not look whether it has voted in this term
+    VotesTwice,
+    /// A candidate counts a vote without looking at its term
+    CountsOldVotes,
+    /// A voter does not compare logs
+    NoVoteRestriction,
+    /// Half of the nodes, rounded down, pass for a majority
+    HalfIsQuorum,
+    /// A node takes entries without looking at the leader's term
+    ObeysOldLeader,
+    /// A restarted node takes its saved vote for itself as a sign that it leads
+    LeadsAfterRestart,
+    /// The election timeout has no random part
+    FixedTimeout,
+    /// The election timeout is drawn once, at the start
+    KeepsFirstTimeout,
+    /// Every message resets the election timer
+    AnyMessageResetsTimer,
 }
 
 impl Flaw {
@@ -20,7 +43,64 @@ impl Flaw {
     pub fn restored(self, saved: Ballot) -> Ballot {
         match self {
             Self::ForgetsTerm => Ballot::default(),
+            Self::ForgetsVote => Ballot { vote: None, ..saved },
             _ => saved,
+        }
+    }
+
+    pub fn starts_as_leader(self, saved: Ballot, own: NodeId) -> bool {
+        match self {
+            Self::LeadsAfterRestart => saved.vote == Some(own),
+            _ => false,
+        }
+    }
+
+    /// Whether a node's vote in this term is still to be had by `candidate`.
+    pub fn may_vote(self, ballot: Ballot, candidate: NodeId) -> bool {
+        match self {
+            Self::VotesTwice => true,
+            _ => ballot.vote.is_none_or(|vote| vote == candidate),
+        }
+    }
+
+    /// Whether a candidate's log is good enough for a voter's.
+    pub fn is_up_to_date(self, candidate: Position, voter: Position) -> bool {
+        match self {
+            Self::NoVoteRestriction => true,
+            _ => candidate >= voter,
+        }
+    }
+
+    /// How many nodes it takes to elect, and to commit.
+    pub fn quorum(self, roster: Roster) -> usize {
+        match self {
+            Self::HalfIsQuorum => (roster.size / 2).max(1),
+            _ => roster.majority(),
+        }
+    }
+
+    /// Whether a message that was `sent` in one term is too old to act on in the `current` one.
+    pub fn is_stale(self, body: &Body, sent: Term, current: Term) -> bool {
+        match (self, body) {
+            (Self::CountsOldVotes, Body::Vote { .. }) | (Self::ObeysOldLeader, Body::Append { .. }) => false,
+            _ => sent < current,
+        }
+    }
+
+    /// The random part of the next election timeout.
+    pub fn spread(self, last: Duration, drawn: Duration) -> Duration {
+        match self {
+            Self::FixedTimeout => Duration::ZERO,
+            Self::KeepsFirstTimeout => last,
+            _ => drawn,
+        }
+    }
+
+    /// Whether a message resets the election timer, apart from a vote that it may win.
+    pub fn postpones_election(self, is_from_current_leader: bool) -> bool {
+        match self {
+            Self::AnyMessageResetsTimer => true,
+            _ => is_from_current_leader,
         }
     }
 

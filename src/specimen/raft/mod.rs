@@ -7,14 +7,11 @@ mod node;
 #[cfg(test)]
 mod tests;
 
-use std::ops::RangeInclusive;
-use std::time::Duration;
+use anyhow::Result;
+use futures_util::future::try_join_all;
 
-use anyhow::{Result, ensure};
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
-
-use super::host::{Host, Placement};
+use super::host::{Host, Placement, fresh_random};
+use super::parts::TimeoutFlags;
 use flaw::Flaw;
 use node::{Config, Node};
 
@@ -22,12 +19,11 @@ use node::{Config, Node};
 pub struct Arguments {
     #[command(flatten)]
     placement: Placement,
-    /// The shortest election timeout; heartbeats come three times as often
-    #[arg(long, value_name = "MS", default_value_t = 150)]
-    timeout_min_ms: u32,
-    /// The longest election timeout
-    #[arg(long, value_name = "MS", default_value_t = 300)]
-    timeout_max_ms: u32,
+    #[command(flatten)]
+    timeouts: TimeoutFlags,
+    /// Run this many independent groups, of which shard K, from 0, has UDP port 7000+K and HTTP port 8000+K
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
+    shards: u16,
     /// Ask whether an election could be won before starting one
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pre_vote: bool,
@@ -40,26 +36,16 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { placement, timeout_min_ms, timeout_max_ms, pre_vote, check_quorum, flaw } = arguments;
-    let timeout = timeout_range(timeout_min_ms, timeout_max_ms)?;
-    let config = Config {
-        id: placement.id(),
-        cluster_size: placement.cluster_size(),
-        timeout,
-        pre_vote,
-        check_quorum,
-        flaw,
+    let Arguments { placement, timeouts, shards, pre_vote, check_quorum, flaw } = arguments;
+    let config =
+        Config { roster: placement.roster(), timeouts: timeouts.checked()?, pre_vote, check_quorum, flaw };
+    let run_shard = |shard| {
+        let placement = if shards == 1 { placement.clone() } else { placement.shard(shard) };
+        async move {
+            let (host, records) = Host::open(&placement, flaw.durability())?;
+            let node = Node::start(config, records, fresh_random(), host.now().monotonic);
+            host.run(node).await
+        }
     };
-    let (host, records) = Host::open(&placement, flaw.durability())?;
-    let node = Node::start(config, records, ChaCha8Rng::from_seed(rand::random()), host.now().monotonic);
-    host.run(node).await
-}
-
-fn timeout_range(min_ms: u32, max_ms: u32) -> Result<RangeInclusive<Duration>> {
-    ensure!(min_ms > 0, "--timeout-min-ms must be at least 1, or no leader has time to be heard");
-    ensure!(
-        min_ms <= max_ms,
-        "the timeout range is empty: --timeout-min-ms {min_ms} is above --timeout-max-ms {max_ms}"
-    );
-    Ok(Duration::from_millis(min_ms.into())..=Duration::from_millis(max_ms.into()))
+    try_join_all((0..shards).map(run_shard)).await.map(drop)
 }

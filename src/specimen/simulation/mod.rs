@@ -3,6 +3,7 @@
 
 mod clock;
 mod ledger;
+mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rand::{RngExt, SeedableRng};
 use super::contract::{Algorithm, Durability, Input, NodeId, Now, Request, Role, Status, Ticket};
 use clock::Clock;
 pub use ledger::{Breach, Ledger};
+pub use trials::{SHAPES, fits_one_frame, suspicion};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -48,6 +50,8 @@ struct Machine<M, R> {
 pub struct Simulation<M, R> {
     pub random: ChaCha8Rng,
     pub ledger: Ledger,
+    /// Every message that was sent, lost ones too.
+    pub sent: Vec<M>,
     seed: u64,
     boot: Boot<M, R>,
     rising: RisingTerms,
@@ -69,6 +73,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         let mut simulation = Self {
             random: ChaCha8Rng::seed_from_u64(seed),
             ledger: Ledger::default(),
+            sent: Vec::new(),
             seed,
             boot,
             rising,
@@ -98,10 +103,15 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         self.machines.values().map(|machine| &machine.disk[..])
     }
 
-    fn claims(&self) -> impl Iterator<Item = Status> {
-        let status =
-            |machine: &Machine<M, R>| Some(machine.node.as_ref()?.status(machine.clock.read(self.now)));
-        self.machines.values().filter_map(status).filter(|status| status.role == Role::Leader)
+    /// What each node that is up believes.
+    pub fn statuses(&self) -> impl Iterator<Item = Status> {
+        self.machines
+            .values()
+            .filter_map(|machine| Some(machine.node.as_ref()?.status(machine.clock.read(self.now))))
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Status> {
+        self.statuses().filter(|status| status.role == Role::Leader)
     }
 
     fn machine(&mut self, id: NodeId) -> &mut Machine<M, R> {
@@ -113,6 +123,11 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
 impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn isolate(&mut self, node: NodeId) {
         self.cuts.extend(self.ids().flat_map(|other| [(node, other), (other, node)]));
+    }
+
+    /// Cuts these nodes off from the rest.
+    pub fn partition(&mut self, side: &[NodeId]) {
+        self.cut(|from, to| side.contains(&from) != side.contains(&to));
     }
 
     /// Cuts each direction, as (from, to), that is `chosen`.
@@ -283,6 +298,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     }
 
     fn transmit(&mut self, from: NodeId, to: NodeId, message: M) {
+        self.sent.push(message.clone());
         if self.cuts.contains(&(from, to)) || self.random.random_bool(self.weather.loss) {
             return;
         }

@@ -24,6 +24,15 @@ pub type Words = Spanned<Vec<Text>>;
 /// How a schema describes a table of any values.
 type AnyTable = BTreeMap<String, serde_json::Value>;
 
+/// How a schema describes a number that may be computed.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Count {
+    Number(i64),
+    Expression(String),
+}
+
 /// A system under test: how to start it, how to ask it who leads, and what it promises.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,14 +43,18 @@ pub struct File {
     pub description: String,
     /// How many nodes the main pool has.
     pub nodes: Spanned<i64>,
-    /// How many candidates it takes to elect. The default is a majority.
-    pub quorum: Option<Spanned<i64>>,
+    /// How many candidates it takes to elect: a number, or an expression. The default is a majority.
+    #[schemars(with = "Option<Count>")]
+    pub quorum: Option<Spanned<Value>>,
     /// Roughly how long one failover takes, as in "1s". Plans and time-outs scale from it.
     pub failover: Text,
     /// What is led, where there are several. Requests see each name as `group`.
     pub groups: Option<Words>,
     /// The kinds of fault that the plan `mixed` may draw.
     pub tolerates: Option<Vec<FaultKind>>,
+    /// The longest delay on a link under which the promises of liveness still hold, as in "20ms".
+    #[serde(rename = "tolerates-delay")]
+    pub tolerates_delay: Option<Text>,
     /// Whether a new leader may briefly report itself with the previous epoch.
     #[serde(default)]
     pub torn: bool,
@@ -52,6 +65,9 @@ pub struct File {
     #[serde(default)]
     #[schemars(with = "AnyTable")]
     pub params: BTreeMap<String, Value>,
+    /// What must be true of the parameters and the nodes, or nothing is started.
+    #[serde(default)]
+    pub require: Vec<Requirement>,
     /// Environment variables for every process.
     #[serde(default)]
     pub env: Table<Text>,
@@ -92,6 +108,15 @@ pub struct File {
     /// Named sets of parameters and promises, for --variant.
     #[serde(default)]
     pub variant: BTreeMap<String, Variant>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as [[require]]")]
+pub struct Requirement {
+    /// An expression that must be true.
+    pub that: Text,
+    /// What to tell the user if it is not: the cause, and the next step.
+    pub otherwise: Text,
 }
 
 /// Nodes that run the same programs. The keys are those of the top level, and nothing is inherited from there.
@@ -183,7 +208,8 @@ pub struct Witness {
 pub struct Variant {
     pub description: String,
     pub nodes: Option<Spanned<i64>>,
-    pub quorum: Option<Spanned<i64>>,
+    #[schemars(with = "Option<Count>")]
+    pub quorum: Option<Spanned<Value>>,
     pub failover: Option<Text>,
     pub groups: Option<Words>,
     pub tolerates: Option<Vec<FaultKind>>,

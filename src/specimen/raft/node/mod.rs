@@ -13,8 +13,7 @@
 
 mod election;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
@@ -22,19 +21,15 @@ use rand::rngs::ChaCha8Rng;
 use super::durable::{Ballot, Durable, Entry, Index, Position, Record, Term};
 use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
-use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
+use crate::specimen::contract::{
+    Algorithm, Answer, Input, NodeId, Now, Request, Role, Roster, Status, Ticket, Work,
+};
+use crate::specimen::parts::{Detector, Followers, Timeouts, Waiting};
 
-/// The most requests that may wait for a commit. A leader that is cut off refuses the rest.
-pub const PENDING_MAX: usize = 1024;
-
-/// With three, one lost heartbeat does not start an election.
-const HEARTBEATS_PER_TIMEOUT: u32 = 3;
-
+#[derive(Clone, Copy)]
 pub struct Config {
-    pub id: NodeId,
-    pub cluster_size: usize,
-    /// The range that election timeouts are drawn from.
-    pub timeout: RangeInclusive<Duration>,
+    pub roster: Roster,
+    pub timeouts: Timeouts,
     pub pre_vote: bool,
     pub check_quorum: bool,
     pub flaw: Flaw,
@@ -48,8 +43,9 @@ pub struct Node {
     committed: Index,
     /// When a leader's next heartbeat is due, or anyone else's next election.
     deadline: Duration,
-    /// When a leader was last heard.
-    heard: Duration,
+    detector: Detector,
+    /// The random part of the present election timeout.
+    spread: Duration,
     random: ChaCha8Rng,
     work: Work<Message, Record>,
 }
@@ -58,31 +54,12 @@ enum State {
     Follower { leader: Option<NodeId> },
     PreCandidate { votes: BTreeSet<NodeId> },
     Candidate { votes: BTreeSet<NodeId> },
-    Leader { followers: BTreeMap<NodeId, Progress>, pending: VecDeque<Pending> },
-}
-
-/// What a leader knows of one follower's log.
-struct Progress {
-    /// How far it is believed to equal the leader's. The next batch follows this entry.
-    assumed: Index,
-    /// How far it is known to.
-    matched: Index,
-    /// A batch is under way. The next waits for its reply; if either is lost, a heartbeat repeats it.
-    in_flight: bool,
-    /// The heartbeats since its last reply. Time would also count the leader's own stalls against it.
-    unanswered: u32,
-}
-
-/// A request that is answered once the entry at `index` is committed.
-struct Pending {
-    index: Index,
-    ticket: Ticket,
-    request: Request,
+    Leader { followers: Followers, waiting: Waiting },
 }
 
 impl Node {
     /// Starts as a follower, from the records of all earlier lives.
-    pub fn start(config: Config, records: Vec<Record>, random: ChaCha8Rng, now: Duration) -> Self {
+    pub fn start(config: Config, records: Vec<Record>, mut random: ChaCha8Rng, now: Duration) -> Self {
         let mut durable = Durable::default();
         records.into_iter().for_each(|record| durable.apply(record));
         durable.ballot = config.flaw.restored(durable.ballot);
@@ -93,11 +70,15 @@ impl Node {
             state,
             committed: 0,
             deadline: now,
-            heard: now,
+            detector: config.timeouts.detector(),
+            spread: config.timeouts.spread(&mut random),
             random,
             work: Work::default(),
         };
         node.reset_election_timer(now);
+        if config.flaw.starts_as_leader(node.durable.ballot, config.roster.own) {
+            node.lead(now);
+        }
         node
     }
 }
@@ -107,7 +88,7 @@ impl Algorithm<Message, Record> for Node {
         let (role, leader) = match self.state {
             State::Follower { leader } => (Role::Follower, leader),
             State::PreCandidate { .. } | State::Candidate { .. } => (Role::Candidate, None),
-            State::Leader { .. } => (Role::Leader, Some(self.config.id)),
+            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own)),
         };
         Status { role, term: self.term(), leader }
     }
@@ -136,9 +117,8 @@ impl Algorithm<Message, Record> for Node {
     /// Ends a turn. A leader does its rounds here, so that all of the turn's requests share a batch.
     fn take_work(&mut self) -> Work<Message, Record> {
         self.advance_commit();
-        self.answer_pending();
-        let last = self.durable.log.last().index;
-        self.replicate(|progress| !progress.in_flight && progress.assumed < last);
+        self.answer_clients();
+        self.replicate();
         std::mem::take(&mut self.work)
     }
 }
@@ -150,7 +130,8 @@ impl Node {
             self.record(Record::Ballot(Ballot { term, vote: None }));
             self.follow(None, now);
         }
-        let stale = term < self.term();
+        let stale = self.config.flaw.is_stale(&body, term, self.term());
+        let is_from_leader = !stale && matches!(body, Body::Append { .. });
         match body {
             // A refusal carries our term, which is how a deposed leader finds out.
             Body::RequestPreVote { .. } if stale => self.send(from, Body::PreVote { granted: false }),
@@ -164,12 +145,15 @@ impl Node {
             Body::PreVote { granted: false } | Body::Vote { granted: false } => {}
             Body::Append { previous, entries, committed } => {
                 self.follow(Some(from), now);
-                self.heard = now;
-                self.reset_election_timer(now);
+                self.detector.hear(from, now);
                 self.on_append(from, previous, entries, committed);
             }
             Body::Accepted { matched } => self.on_accepted(from, matched),
             Body::Rejected { previous, hint } => self.on_rejected(from, previous, hint),
+        }
+        if self.config.flaw.postpones_election(is_from_leader) && !matches!(self.state, State::Leader { .. })
+        {
+            self.reset_election_timer(now);
         }
     }
 }
@@ -204,114 +188,70 @@ impl Node {
 // Replication, as the leader.
 impl Node {
     fn heartbeat(&mut self, now: Duration) {
-        self.deadline = now + self.heartbeat_interval();
+        self.deadline = now + self.detector.heartbeat_interval();
         if let State::Leader { followers, .. } = &mut self.state {
-            followers
-                .values_mut()
-                .for_each(|progress| progress.unanswered = progress.unanswered.saturating_add(1));
+            followers.beat();
         }
-        self.replicate(|_| true);
-    }
-
-    fn heartbeat_interval(&self) -> Duration {
-        *self.config.timeout.start() / HEARTBEATS_PER_TIMEOUT
     }
 
     /// Whether no majority has answered for the longest election timeout.
     fn is_deserted(&self) -> bool {
         let State::Leader { followers, .. } = &self.state else { return false };
-        let answers = |progress: &&Progress| {
-            self.heartbeat_interval() * progress.unanswered < *self.config.timeout.end()
-        };
-        1 + followers.values().filter(answers).count() < self.majority()
+        1 + followers.answering(self.config.timeouts.heartbeats_in_longest()) < self.majority()
     }
 
-    /// Sends its next batch, which may be empty, to each follower that is `due`.
-    fn replicate(&mut self, due: impl Fn(&Progress) -> bool) {
+    fn replicate(&mut self) {
         let State::Leader { followers, .. } = &mut self.state else { return };
-        let Durable { ballot, log } = &self.durable;
-        for (&follower, progress) in followers.iter_mut().filter(|(_, progress)| due(progress)) {
-            let entries = log.after(progress.assumed, BATCH_MAX).to_vec();
-            progress.in_flight = !entries.is_empty();
-            let body =
-                Body::Append { previous: log.position(progress.assumed), entries, committed: self.committed };
-            self.work.messages.push((follower, Message { term: ballot.term, body }));
+        let log = &self.durable.log;
+        for (follower, assumed) in followers.due(log.last().index) {
+            let (previous, entries) = (log.position(assumed), log.after(assumed, BATCH_MAX).to_vec());
+            let body = Body::Append { previous, entries, committed: self.committed };
+            self.work.messages.push((follower, Message { term: self.durable.ballot.term, body }));
         }
     }
 
     fn on_accepted(&mut self, follower: NodeId, matched: Index) {
-        let Some(progress) = self.answered_by(follower) else { return };
-        progress.matched = progress.matched.max(matched);
-        // A reply that brings no news starts no batch, or every duplicate would double the traffic.
-        if matched > progress.assumed {
-            progress.assumed = matched;
-            progress.in_flight = false;
+        if let State::Leader { followers, .. } = &mut self.state {
+            followers.accepted(follower, matched);
         }
     }
 
     /// Each side skips what the other's terms rule out, so a round trip goes back a term, not an entry.
     fn on_rejected(&mut self, follower: NodeId, previous: Index, hint: Position) {
-        let shared = self.durable.log.last_within(hint).index;
-        if let Some(progress) = self.answered_by(follower).filter(|progress| progress.assumed == previous) {
-            progress.assumed = shared;
-            progress.in_flight = false;
+        if let State::Leader { followers, .. } = &mut self.state {
+            followers.redirect(follower, previous, self.durable.log.last_within(hint).index);
         }
     }
 
     fn advance_commit(&mut self) {
         let State::Leader { followers, .. } = &self.state else { return };
-        let mut matched: Vec<Index> = followers.values().map(|progress| progress.matched).collect();
-        matched.push(self.durable.log.last().index);
-        matched.sort_unstable();
-        let index = matched[matched.len() - self.majority()];
+        let index = followers.held_by(self.majority(), self.durable.log.last().index);
         // An older term's entry is not safe even on a majority: a node whose log ends in a later term
         // can still be elected, and overwrite it (figure 8 of the Raft paper).
         if self.durable.log.holds(Position { term: self.term(), index }) {
             self.committed = self.committed.max(index);
         }
     }
-
-    /// Notes that a follower has answered, and returns what is known of it.
-    fn answered_by(&mut self, follower: NodeId) -> Option<&mut Progress> {
-        let State::Leader { followers, .. } = &mut self.state else { return None };
-        let progress = followers.get_mut(&follower)?;
-        progress.unanswered = 0;
-        Some(progress)
-    }
 }
 
 // Clients.
 impl Node {
     fn on_request(&mut self, ticket: Ticket, request: Request) {
-        let State::Leader { pending, .. } = &mut self.state else {
+        let State::Leader { waiting, .. } = &mut self.state else {
             return self.work.answers.push((ticket, Answer::Refused("not the leader")));
         };
-        if pending.len() >= PENDING_MAX {
-            return self.work.answers.push((ticket, Answer::Refused("too many requests await a commit")));
+        match waiting.admit(self.durable.log.last().index + 1, ticket, request) {
+            Ok(()) => self.append(request.value()),
+            Err(refusal) => self.work.answers.push((ticket, refusal)),
         }
-        pending.push_back(Pending { index: self.durable.log.last().index + 1, ticket, request });
-        self.append(match request {
-            Request::Add(value) => Some(value),
-            // A leader may be deposed and not know. Committing a no-op proves that it was not.
-            Request::Read => None,
-        });
     }
 
-    fn answer_pending(&mut self) {
-        let State::Leader { pending, .. } = &mut self.state else { return };
+    fn answer_clients(&mut self) {
+        let State::Leader { waiting, .. } = &mut self.state else { return };
         let Durable { ballot, log } = &self.durable;
         let acknowledged = self.config.flaw.acknowledged(self.committed, log.last().index);
-        while let Some(&Pending { index, ticket, request }) = pending.front() {
-            let answer = match request {
-                Request::Add(_) if index <= acknowledged => Answer::Added { term: ballot.term },
-                Request::Read if index <= self.committed => {
-                    Answer::Items(log.through(index).iter().filter_map(|entry| entry.value).collect())
-                }
-                _ => break,
-            };
-            self.work.answers.push((ticket, answer));
-            pending.pop_front();
-        }
+        let items = |index| log.through(index).iter().filter_map(|entry| entry.value).collect();
+        self.work.answers.extend(waiting.answer(ballot.term, acknowledged, self.committed, items));
     }
 }
 
@@ -322,12 +262,7 @@ impl Node {
     }
 
     fn majority(&self) -> usize {
-        self.config.cluster_size / 2 + 1
-    }
-
-    fn peers(&self) -> impl Iterator<Item = NodeId> + use<> {
-        let own = self.config.id;
-        (1..=self.config.cluster_size).map(NodeId).filter(move |&node| node != own)
+        self.config.flaw.quorum(self.config.roster)
     }
 
     fn append(&mut self, value: Option<u64>) {

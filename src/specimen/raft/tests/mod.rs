@@ -1,5 +1,4 @@
-//! Raft keeps its promises, and each flaw breaks the one that it should: in whole simulated clusters,
-//! and on one node for the corners that chance rarely reaches.
+//! Raft keeps its promises: in whole simulated clusters, and on one node for the corners that chance rarely reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,17 +9,19 @@ use rand::rngs::ChaCha8Rng;
 use super::durable::{Ballot, Durable, Entry, Position, Record};
 use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
-use super::node::{Config, Node, PENDING_MAX};
-use super::timeout_range;
-use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket, Work};
-use crate::specimen::host::DATAGRAM_BYTES_MAX;
-use crate::specimen::simulation::{Boot, Breach, RisingTerms, Simulation};
+use super::node::{Config, Node};
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Roster, Ticket, Work};
+use crate::specimen::parts::{Suspicion, Timeouts, WAITING_MAX};
+use crate::specimen::simulation::{Boot, Breach, RisingTerms, SHAPES, Simulation, fits_one_frame, suspicion};
+
+mod flaws;
 
 type Cluster = Simulation<Message, Record>;
 
-fn config(id: NodeId, cluster_size: usize, flaw: Flaw) -> Config {
-    let timeout = Duration::from_millis(150)..=Duration::from_millis(300);
-    Config { id, cluster_size, timeout, pre_vote: true, check_quorum: flaw != Flaw::AcksBeforeCommit, flaw }
+fn config(own: NodeId, size: usize, flaw: Flaw) -> Config {
+    let timeouts = Timeouts::new(150, 300, 0, Suspicion::Timeout).unwrap();
+    let check_quorum = flaw != Flaw::AcksBeforeCommit;
+    Config { roster: Roster { own, size }, timeouts, pre_vote: true, check_quorum, flaw }
 }
 
 fn cluster(size: usize, flaw: Flaw, seed: u64) -> Cluster {
@@ -47,21 +48,6 @@ fn logs_match(cluster: &Cluster) -> bool {
     })
 }
 
-/// Rounds of isolating the leader until a successor has taken writes.
-fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
-    let mut cluster = cluster(5, flaw, seed);
-    cluster.depose(|cluster, old| {
-        cluster.isolate(old);
-        if restart_followers {
-            // A heartbeat from before the cut would tell the restarted nodes their term again.
-            cluster.run_ms(10);
-            cluster.ids().filter(|&id| id != old).for_each(|id| cluster.restart(id));
-        }
-    });
-    assert!(flaw == Flaw::ForgetsTerm || logs_match(&cluster), "seed {seed}");
-    cluster.ledger.breaches
-}
-
 #[test]
 fn raft_is_safe_in_a_storm_and_recovers_after_it() {
     let mut reigns = 0;
@@ -71,6 +57,7 @@ fn raft_is_safe_in_a_storm_and_recovers_after_it() {
         let mut cluster = cluster_of(size, seed, move |id| Config {
             pre_vote,
             check_quorum,
+            timeouts: Timeouts::new(150, 300, 0, suspicion(seed)).unwrap(),
             ..config(id, size, Flaw::None)
         });
         cluster.storm(|_| {});
@@ -83,84 +70,23 @@ fn raft_is_safe_in_a_storm_and_recovers_after_it() {
 }
 
 #[test]
-fn raft_survives_what_exposes_the_flaws() {
-    for seed in 0..6 {
-        assert_eq!(depose(Flaw::None, seed, seed % 2 == 0), BTreeSet::new(), "seed {seed}");
-    }
-}
-
-#[test]
-fn acks_before_commit_takes_stale_writes_and_loses_them() {
-    for seed in 0..10 {
-        let breaches = depose(Flaw::AcksBeforeCommit, seed, false);
-        assert_eq!(breaches, [Breach::StaleWrite, Breach::LostWrite].into(), "seed {seed}");
-    }
-}
-
-#[test]
-fn forgets_term_elects_two_leaders_in_one_term() {
-    for seed in 0..10 {
-        assert!(depose(Flaw::ForgetsTerm, seed, true).contains(&Breach::TwoLeadersInOneTerm), "seed {seed}");
-    }
-}
-
-#[test]
-fn skips_fsync_survives_crashes_but_not_a_loss_of_power() {
-    for seed in 0..5 {
-        for flaw in [Flaw::None, Flaw::SkipsFsync] {
-            let mut cluster = cluster(3, flaw, seed);
-            cluster.depose(|cluster, old| cluster.crash(old));
-            assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
-            cluster.cut_power(flaw.durability());
-            cluster.recover();
-            assert_eq!(
-                cluster.ledger.breaches.contains(&Breach::LostWrite),
-                flaw == Flaw::SkipsFsync,
-                "seed {seed}"
-            );
-        }
-    }
-}
-
-/// Whether a direction is cut, between nodes that are numbered from the leader, 0.
-type Shape = fn(usize, usize) -> bool;
-
-/// Whether five nodes go on taking writes under a cut.
-fn stays_live(seed: u64, check_quorum: bool, is_cut: Shape) -> bool {
-    let mut cluster = cluster_of(5, seed, move |id| Config { check_quorum, ..config(id, 5, Flaw::None) });
-    cluster.recover();
-    let leader = cluster.leader().unwrap();
-    let place = |id: NodeId| (id.0 + 5 - leader.0) % 5;
-    cluster.cut(|from, to| is_cut(place(from), place(to)));
-    cluster.run_ms(2000);
-    (0..10).all(|_| {
-        let before = cluster.ledger.acknowledged.len();
-        cluster.run_ms(100);
-        cluster.ledger.acknowledged.len() > before
-    })
-}
-
-#[test]
 fn raft_stays_live_when_links_fail_in_part() {
-    let shapes: [(_, Shape); 7] = [
-        ("a deaf leader", |_, to| to == 0),
-        ("a mute leader", |from, _| from == 0),
-        ("a deaf follower", |_, to| to == 1),
-        ("a bridge", |from, to| from.min(to) < 2 && from.max(to) > 2),
-        ("a chain", |from, to| from.abs_diff(to) > 1),
-        ("a leader with one follower", |from, to| from.min(to) == 0 && from.max(to) > 1),
-        ("a star around a follower", |from, to| from != 1 && to != 1),
-    ];
-    for (shape, is_cut) in shapes {
+    for (shape, is_cut) in SHAPES {
         for seed in 0..5 {
-            assert!(stays_live(seed, true, is_cut), "{shape}, seed {seed}");
+            assert!(cluster(5, Flaw::None, seed).stays_live(is_cut), "{shape}, seed {seed}");
         }
     }
 }
 
 #[test]
 fn without_check_quorum_a_deaf_leader_stalls_the_cluster() {
-    assert!(!stays_live(0, false, |_, to| to == 0));
+    let mut cluster = cluster_of(5, 0, |id| Config { check_quorum: false, ..config(id, 5, Flaw::None) });
+    assert!(!cluster.stays_live(|_, to| to == 0));
+}
+
+#[test]
+fn only_a_majority_elects() {
+    assert_eq!([2, 3].map(|down| cluster(5, Flaw::None, 0).elects_without(down)), [true, false]);
 }
 
 #[test]
@@ -175,15 +101,6 @@ fn a_flapping_link_deposes_the_leader_only_without_pre_vote() {
             cluster.recover();
         }
         assert_eq!(cluster.ledger.leaders.len() == reigns, pre_vote, "seed {seed}");
-    }
-}
-
-#[test]
-fn flawed_nodes_keep_running_through_the_consequences() {
-    for seed in 0..20 {
-        let mut cluster = cluster(3, [Flaw::ForgetsTerm, Flaw::AcksBeforeCommit][seed as usize % 2], seed);
-        cluster.storm(|_| {});
-        cluster.recover();
     }
 }
 
@@ -268,14 +185,14 @@ fn a_long_divergence_is_found_in_one_round_trip() {
 #[test]
 fn a_leader_that_is_cut_off_holds_a_bounded_number_of_requests_until_it_is_deposed() {
     let mut leader = leader_with(&[]);
-    for number in 0..=PENDING_MAX as u64 {
+    for number in 0..=WAITING_MAX as u64 {
         leader.handle(Input::Request(Ticket(number), Request::Add(number)), Now::default());
     }
     let work = leader.take_work();
-    assert_eq!(work.records.len(), PENDING_MAX);
+    assert_eq!(work.records.len(), WAITING_MAX);
     assert!(matches!(work.answers[..], [(_, Answer::Refused(_))]));
     let answers = tell(&mut leader, 2, 2, Body::Vote { granted: false }).answers;
-    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), PENDING_MAX);
+    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), WAITING_MAX);
 }
 
 #[test]
@@ -283,12 +200,5 @@ fn the_largest_message_fits_one_frame() {
     let entries = vec![Entry { term: u64::MAX, value: Some(u64::MAX) }; BATCH_MAX];
     let previous = Position { term: u64::MAX, index: usize::MAX };
     let message = Message { term: u64::MAX, body: Body::Append { previous, entries, committed: usize::MAX } };
-    assert!(serde_json::to_vec(&message).unwrap().len() <= DATAGRAM_BYTES_MAX);
-}
-
-#[test]
-fn a_timeout_range_may_be_one_value_but_not_empty_or_zero() {
-    assert!(timeout_range(150, 150).is_ok());
-    assert!(timeout_range(151, 150).unwrap_err().to_string().contains("empty"));
-    assert!(timeout_range(0, 150).unwrap_err().to_string().contains("at least 1"));
+    assert!(fits_one_frame(message));
 }

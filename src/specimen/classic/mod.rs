@@ -1,0 +1,86 @@
+//! The classic algorithms that need no quorum, and their commands. A node's rank is its number.
+//!
+//! They put liveness before safety: whoever is left elects a leader, so each side of a partition has one. They
+//! have no epochs and keep no data. All that they promise is one leader again, some time after a heal.
+
+mod bully;
+mod candidate_ordinary;
+mod invitation;
+mod next_in_line;
+mod office;
+mod ring;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::contract::Durability;
+use super::host::{Host, Placement};
+use super::parts::PatienceFlags;
+use bully::Bully;
+use candidate_ordinary::CandidateOrdinary;
+use invitation::Invitation;
+use next_in_line::NextInLine;
+use office::{Election, Node};
+use ring::Ring;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Choice {
+    /// One node under the Bully algorithm: the highest that is alive leads
+    Bully(Common),
+    /// One node under Bully with a list of successors
+    NextInLine {
+        #[command(flatten)]
+        common: Common,
+        /// How many successors a leader names
+        #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=200))]
+        successors: u8,
+    },
+    /// One node of a cluster in which ordinary nodes pick the leader from among the candidates
+    CandidateOrdinary {
+        #[command(flatten)]
+        common: Common,
+        /// How many of the highest nodes are candidates; 0 for half of all, rounded up
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        candidates: usize,
+        /// How much longer each ordinary node waits than the one above it
+        #[arg(long, value_name = "MS", default_value_t = 75)]
+        delta_ms: u32,
+    },
+    /// One node under the invitation algorithm: groups merge until one is left
+    Invitation(Common),
+    /// One node of a ring, round which a token collects the living
+    Ring(Common),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    placement: Placement,
+    #[command(flatten)]
+    patience: PatienceFlags,
+}
+
+pub async fn run(choice: Choice) -> Result<()> {
+    match choice {
+        Choice::Bully(common) => host(common, Bully::default()).await,
+        Choice::NextInLine { common, successors } => host(common, NextInLine::new(successors.into())).await,
+        Choice::CandidateOrdinary { common, candidates, delta_ms } => {
+            let (roster, delta) = (common.placement.roster(), Duration::from_millis(delta_ms.into()));
+            host(common, CandidateOrdinary::new(roster, candidates, delta)?).await
+        }
+        Choice::Invitation(common) => host(common, Invitation::default()).await,
+        Choice::Ring(common) => host(common, Ring::default()).await,
+    }
+}
+
+async fn host(common: Common, election: impl Election<Message: Serialize + DeserializeOwned>) -> Result<()> {
+    let detector = common.patience.detector()?;
+    let (host, _) = Host::open(&common.placement, Durability::Written)?;
+    let node = Node::start(common.placement.roster(), detector, election, host.now().monotonic);
+    host.run(node).await
+}

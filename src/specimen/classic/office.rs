@@ -1,0 +1,152 @@
+//! What the classic algorithms have in common: who leads, one timer, and a way to send.
+
+use std::time::Duration;
+
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Role, Roster, Status, Work};
+use crate::specimen::parts::Detector;
+
+/// One algorithm's rules.
+pub trait Election {
+    type Message: Clone;
+
+    /// Unless this says otherwise, a node begins by listening for a leader.
+    fn start(&mut self, _: &mut Office<Self::Message>) {}
+
+    fn on_message(&mut self, office: &mut Office<Self::Message>, from: NodeId, message: Self::Message);
+
+    /// The office's timer has run out, and must be set again. A leader owes a heartbeat; a follower has lost its leader.
+    fn on_timeout(&mut self, office: &mut Office<Self::Message>);
+
+    /// When to call `on_alarm`, for an algorithm that needs a second timer.
+    fn alarm(&self) -> Option<Duration> {
+        None
+    }
+
+    fn on_alarm(&mut self, _: &mut Office<Self::Message>) {}
+}
+
+pub struct Office<M> {
+    pub roster: Roster,
+    pub now: Duration,
+    leader: Option<NodeId>,
+    deadline: Duration,
+    detector: Detector,
+    work: Work<M, ()>,
+}
+
+impl<M: Clone> Office<M> {
+    pub fn leader(&self) -> Option<NodeId> {
+        self.leader
+    }
+
+    pub fn leads(&self) -> bool {
+        self.leader == Some(self.roster.own)
+    }
+
+    /// How long a leader may be silent.
+    pub fn patience(&self) -> Duration {
+        self.detector.patience()
+    }
+
+    /// How long a node that is alive takes at most to reply.
+    pub fn reply_time(&self) -> Duration {
+        self.detector.heartbeat_interval()
+    }
+
+    /// Takes the lead. The first heartbeat is due at once.
+    pub fn lead(&mut self) {
+        (self.leader, self.deadline) = (Some(self.roster.own), self.now);
+    }
+
+    /// Follows `leader` until it has been silent for too long.
+    pub fn follow(&mut self, leader: NodeId) {
+        self.detector.hear(leader, self.now);
+        (self.leader, self.deadline) = (Some(leader), self.now + self.patience());
+    }
+
+    /// Takes word that `leader` leads. Where two leaders meet, the higher stays.
+    pub fn recognise(&mut self, leader: NodeId) {
+        if leader == self.roster.own {
+            self.lead();
+        } else if !self.leads() || leader > self.roster.own {
+            self.follow(leader);
+        }
+    }
+
+    /// Goes without a leader, and sets the timer.
+    pub fn wait(&mut self, time: Duration) {
+        (self.leader, self.deadline) = (None, self.now + time);
+    }
+
+    /// Sets the timer for the next heartbeat.
+    pub fn rest(&mut self) {
+        self.deadline = self.now + self.detector.heartbeat_interval();
+    }
+
+    pub fn heartbeat(&mut self, message: impl Into<M>) {
+        self.send_all(self.roster.peers(), message);
+        self.rest();
+    }
+
+    pub fn send(&mut self, to: NodeId, message: impl Into<M>) {
+        self.work.messages.push((to, message.into()));
+    }
+
+    pub fn send_all(&mut self, nodes: impl IntoIterator<Item = NodeId>, message: impl Into<M>) {
+        let message = message.into();
+        self.work.messages.extend(nodes.into_iter().map(|to| (to, message.clone())));
+    }
+}
+
+pub struct Node<E: Election> {
+    office: Office<E::Message>,
+    election: E,
+}
+
+impl<E: Election> Node<E> {
+    pub fn start(roster: Roster, detector: Detector, mut election: E, now: Duration) -> Self {
+        let deadline = now + detector.patience();
+        let mut office = Office { roster, now, leader: None, deadline, detector, work: Work::default() };
+        election.start(&mut office);
+        Self { office, election }
+    }
+}
+
+impl<E: Election> Algorithm<E::Message, ()> for Node<E> {
+    fn handle(&mut self, input: Input<E::Message>, now: Now) {
+        self.office.now = now.monotonic;
+        match input {
+            Input::Message(from, message) => self.election.on_message(&mut self.office, from, message),
+            Input::Request(ticket, _) => {
+                self.office.work.answers.push((ticket, Answer::Refused("this algorithm keeps no data")))
+            }
+        }
+    }
+
+    fn tick(&mut self, Now { monotonic: now, .. }: Now) {
+        self.office.now = now;
+        if self.election.alarm().is_some_and(|alarm| alarm <= now) {
+            self.election.on_alarm(&mut self.office);
+        }
+        if self.office.deadline <= now {
+            self.election.on_timeout(&mut self.office);
+        }
+    }
+
+    fn take_work(&mut self) -> Work<E::Message, ()> {
+        std::mem::take(&mut self.office.work)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.election.alarm().into_iter().chain([self.office.deadline]).min()
+    }
+
+    fn status(&self, _: Now) -> Status {
+        let role = match self.office.leader {
+            _ if self.office.leads() => Role::Leader,
+            Some(_) => Role::Follower,
+            None => Role::Candidate,
+        };
+        Status { role, term: 0, leader: self.office.leader }
+    }
+}

@@ -1,0 +1,47 @@
+//! The clients that wait for a leader to commit their entries.
+
+use std::collections::VecDeque;
+
+use crate::specimen::contract::{Answer, Request, Ticket};
+
+/// The most requests that may wait. A leader that is cut off refuses the rest.
+pub const WAITING_MAX: usize = 1024;
+
+/// Each with the place of its entry in the log, from 1.
+#[derive(Default)]
+pub struct Waiting(VecDeque<(usize, Ticket, Request)>);
+
+impl Waiting {
+    pub fn admit(&mut self, place: usize, ticket: Ticket, request: Request) -> Result<(), Answer> {
+        if self.0.len() >= WAITING_MAX {
+            return Err(Answer::Refused("too many requests await a commit"));
+        }
+        self.0.push_back((place, ticket, request));
+        Ok(())
+    }
+
+    /// Answers the writes up to one place and the reads up to another. `items` lists the set as of a place.
+    pub fn answer(
+        &mut self,
+        term: u64,
+        writes_through: usize,
+        reads_through: usize,
+        items: impl Fn(usize) -> Vec<u64>,
+    ) -> Vec<(Ticket, Answer)> {
+        let mut answers = Vec::new();
+        while let Some(&(place, ticket, request)) = self.0.front() {
+            answers.push(match request {
+                Request::Add(_) if place <= writes_through => (ticket, Answer::Added { term }),
+                Request::Read if place <= reads_through => (ticket, Answer::Items(items(place))),
+                _ => break,
+            });
+            self.0.pop_front();
+        }
+        answers
+    }
+
+    /// The next leader may commit these entries or overwrite them.
+    pub fn abandon(self) -> impl Iterator<Item = (Ticket, Answer)> {
+        self.0.into_iter().map(|(_, ticket, _)| (ticket, Answer::Unknown))
+    }
+}

@@ -1,0 +1,48 @@
+//! The Paxos specimen's command: its flags, which start the algorithm in `node` on a host.
+
+mod acceptor;
+mod message;
+mod node;
+mod quorums;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Result, ensure};
+
+use super::contract::Durability;
+use super::host::{Host, Placement, fresh_random};
+use super::parts::TimeoutFlags;
+use acceptor::BALLOTS_PER_ROUND;
+use node::{Config, Node};
+use quorums::{Flaw, Quorums};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    placement: Placement,
+    #[command(flatten)]
+    timeouts: TimeoutFlags,
+    /// How many promises it takes to lead; 0 for a majority
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    q1: usize,
+    /// How many acceptances it takes to choose a value; 0 for a majority
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    q2: usize,
+    /// The bug to plant
+    #[arg(long, value_enum, default_value_t = Flaw::None)]
+    flaw: Flaw,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { placement, timeouts, q1, q2, flaw } = arguments;
+    let roster = placement.roster();
+    ensure!(
+        (roster.size as u64) < BALLOTS_PER_ROUND,
+        "list fewer than {BALLOTS_PER_ROUND} nodes in --cluster"
+    );
+    let config =
+        Config { roster, timeouts: timeouts.checked()?, quorums: Quorums::new(roster, q1, q2, flaw)? };
+    let (host, records) = Host::open(&placement, Durability::Synced)?;
+    let node = Node::start(config, records, fresh_random(), host.now().monotonic);
+    host.run(node).await
+}

@@ -1,0 +1,303 @@
+//! Multi-Paxos, as a state machine with no I/O. Every node is a proposer and an acceptor.
+//!
+//! A proposer picks a ballot above all that it has seen. In phase 1, Q1 acceptors promise to accept nothing
+//! in a lower one, and tell what they have accepted so far. The proposer now leads that ballot. In each slot
+//! it must propose the value that was accepted in the highest ballot, since that may have been chosen; only
+//! after those may it propose its own. In phase 2, a value that Q2 acceptors accept in one ballot is chosen.
+//!
+//! Unlike in Raft, any node may win, however far behind: phase 1 brings it up to date.
+//!
+//! Paxos says nothing of when to propose. Here a node first canvasses the others, so that one that is merely
+//! cut off outbids nobody, and a leader that Q2 no longer answer resigns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+
+use super::acceptor::{Acceptor, Proposal, Record, Slot, Value};
+use super::message::{BATCH_MAX, Body, Message};
+use super::quorums::Quorums;
+use crate::specimen::contract::{
+    Algorithm, Answer, Input, NodeId, Now, Request, Role, Roster, Status, Ticket, Work,
+};
+use crate::specimen::parts::{Detector, Followers, Timeouts, Waiting, page};
+
+#[derive(Clone, Copy)]
+pub struct Config {
+    pub roster: Roster,
+    pub timeouts: Timeouts,
+    pub quorums: Quorums,
+}
+
+pub struct Node {
+    config: Config,
+    acceptor: Acceptor,
+    /// Up to here, each slot is chosen or was accepted in the promised ballot.
+    matched: Slot,
+    state: State,
+    /// When a leader's next heartbeat is due, or anyone else's next attempt to lead.
+    deadline: Duration,
+    detector: Detector,
+    random: ChaCha8Rng,
+    work: Work<Message, Record>,
+}
+
+enum State {
+    Follower { leader: Option<NodeId> },
+    Canvassing { supporters: BTreeSet<NodeId> },
+    Preparing(Survey),
+    Leader { followers: Followers, waiting: Waiting },
+}
+
+/// What phase 1 has brought in so far.
+struct Survey {
+    /// The acceptors that have more to tell, each with the last slot that it has told of.
+    awaited: BTreeMap<NodeId, Slot>,
+    /// For each slot past the chosen ones, the proposal with the highest ballot.
+    highest: BTreeMap<Slot, Proposal>,
+}
+
+impl Node {
+    /// Starts as a follower, from the records of all earlier lives.
+    pub fn start(config: Config, records: Vec<Record>, random: ChaCha8Rng, now: Duration) -> Self {
+        let mut acceptor = Acceptor::default();
+        records.into_iter().for_each(|record| acceptor.apply(record));
+        let (matched, state) = (acceptor.chosen, State::Follower { leader: None });
+        let (detector, work) = (config.timeouts.detector(), Work::default());
+        let mut node = Self { config, acceptor, matched, state, deadline: now, detector, random, work };
+        node.reset_timer(now);
+        node
+    }
+
+    fn on_message(&mut self, from: NodeId, Message { ballot, body }: Message, now: Duration) {
+        // To promise is always safe, so word of a higher ballot is as good as being asked.
+        if ballot > self.acceptor.promised {
+            self.record(Record::Promised(ballot));
+            self.follow(None, now);
+        }
+        let is_outbid = ballot < self.acceptor.promised;
+        match body {
+            Body::Canvass | Body::Prepare { .. } | Body::Accept { .. } if is_outbid => {
+                self.send(from, Body::Outbid)
+            }
+            _ if is_outbid => {}
+            Body::Canvass => self.on_canvass(from, now),
+            Body::Support => self.count_support(from, now),
+            Body::Prepare { after } => {
+                self.follow(None, now);
+                self.send(
+                    from,
+                    Body::Promise { after, accepted: page(&self.acceptor.accepted, after, BATCH_MAX) },
+                );
+            }
+            Body::Promise { after, accepted } => self.on_promise(from, after, accepted, now),
+            Body::Accept { after, values, chosen } => {
+                self.detector.hear(from, now);
+                self.follow(Some(from), now);
+                self.on_accept(from, after, values, chosen);
+            }
+            Body::Accepted { through } => self.track(|followers| followers.accepted(from, through)),
+            Body::Behind { after, through } => {
+                self.track(|followers| followers.redirect(from, after, through))
+            }
+            Body::Outbid => {}
+        }
+    }
+}
+
+impl Algorithm<Message, Record> for Node {
+    fn handle(&mut self, input: Input<Message>, now: Now) {
+        match input {
+            Input::Request(ticket, request) => self.on_request(ticket, request),
+            Input::Message(from, message) => self.on_message(from, message, now.monotonic),
+        }
+    }
+
+    fn tick(&mut self, Now { monotonic: now, .. }: Now) {
+        let Config { timeouts, quorums, .. } = self.config;
+        match &mut self.state {
+            _ if now < self.deadline => {}
+            State::Leader { followers, .. } => {
+                if 1 + followers.answering(timeouts.heartbeats_in_longest()) < quorums.acceptances {
+                    return self.follow(None, now);
+                }
+                followers.beat();
+                self.deadline = now + self.detector.heartbeat_interval();
+            }
+            _ => self.canvass(now),
+        }
+    }
+
+    fn take_work(&mut self) -> Work<Message, Record> {
+        self.drive_phase_two();
+        // It rides on a sync that is needed anyway.
+        if !self.work.records.is_empty() {
+            self.work.records.push(Record::Chosen(self.acceptor.chosen));
+        }
+        std::mem::take(&mut self.work)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        Some(self.deadline)
+    }
+
+    fn status(&self, _: Now) -> Status {
+        let (role, leader) = match self.state {
+            State::Follower { leader } => (Role::Follower, leader),
+            State::Canvassing { .. } | State::Preparing(_) => (Role::Candidate, None),
+            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own)),
+        };
+        Status { role, term: self.acceptor.promised, leader }
+    }
+}
+
+// When to propose.
+impl Node {
+    fn canvass(&mut self, now: Duration) {
+        self.state = State::Canvassing { supporters: BTreeSet::new() };
+        self.reset_timer(now);
+        self.config.roster.peers().for_each(|peer| self.send(peer, Body::Canvass));
+        self.count_support(self.config.roster.own, now);
+    }
+
+    fn on_canvass(&mut self, from: NodeId, now: Duration) {
+        match self.state {
+            State::Leader { .. } => {}
+            State::Follower { leader: Some(_) } if self.detector.trusts(now) => {}
+            _ => self.send(from, Body::Support),
+        }
+    }
+
+    fn count_support(&mut self, supporter: NodeId, now: Duration) {
+        let State::Canvassing { supporters } = &mut self.state else { return };
+        supporters.insert(supporter);
+        if supporters.len() >= self.config.quorums.useful() {
+            self.prepare(now);
+        }
+    }
+
+    fn follow(&mut self, leader: Option<NodeId>, now: Duration) {
+        self.reset_timer(now);
+        if let State::Leader { waiting, .. } = std::mem::replace(&mut self.state, State::Follower { leader })
+        {
+            self.work.answers.extend(waiting.abandon());
+        }
+    }
+
+    /// The random part keeps two proposers from outbidding each other for ever.
+    fn reset_timer(&mut self, now: Duration) {
+        self.deadline = now + self.detector.patience() + self.config.timeouts.spread(&mut self.random);
+    }
+}
+
+// Phase 1.
+impl Node {
+    fn prepare(&mut self, now: Duration) {
+        let (roster, after) = (self.config.roster, self.acceptor.chosen);
+        self.record(Record::Promised(self.acceptor.next_ballot(roster.own)));
+        // Its own promise is the first.
+        let highest = (1..).zip(self.acceptor.accepted.iter().copied()).skip(after).collect();
+        let awaited = roster.peers().map(|peer| (peer, after)).collect();
+        self.state = State::Preparing(Survey { awaited, highest });
+        self.reset_timer(now);
+        roster.peers().for_each(|peer| self.send(peer, Body::Prepare { after }));
+        self.lead_if_promised(now);
+    }
+
+    fn on_promise(&mut self, from: NodeId, after: Slot, accepted: Vec<Proposal>, now: Duration) {
+        let State::Preparing(survey) = &mut self.state else { return };
+        if survey.awaited.get(&from) != Some(&after) {
+            return;
+        }
+        for (slot, &proposal) in (after + 1..).zip(&accepted) {
+            let highest = survey.highest.entry(slot).or_insert(proposal);
+            if proposal.0 > highest.0 {
+                *highest = proposal;
+            }
+        }
+        if accepted.len() == BATCH_MAX {
+            survey.awaited.insert(from, after + BATCH_MAX);
+            self.send(from, Body::Prepare { after: after + BATCH_MAX });
+            self.reset_timer(now);
+        } else {
+            survey.awaited.remove(&from);
+            self.lead_if_promised(now);
+        }
+    }
+
+    fn lead_if_promised(&mut self, now: Duration) {
+        let State::Preparing(survey) = &mut self.state else { return };
+        if self.config.roster.size - survey.awaited.len() < self.config.quorums.promises {
+            return;
+        }
+        let inherited = std::mem::take(&mut survey.highest);
+        let followers = Followers::new(self.config.roster, self.acceptor.chosen);
+        (self.state, self.deadline) = (State::Leader { followers, waiting: Waiting::default() }, now);
+        inherited.into_values().for_each(|Proposal(_, value)| self.accept_next(value));
+    }
+}
+
+// Phase 2.
+impl Node {
+    fn on_request(&mut self, ticket: Ticket, request: Request) {
+        let admission = match &mut self.state {
+            State::Leader { waiting, .. } => waiting.admit(self.matched + 1, ticket, request),
+            _ => Err(Answer::Refused("not the leader")),
+        };
+        match admission {
+            Ok(()) => self.accept_next(request.value()),
+            Err(refusal) => self.work.answers.push((ticket, refusal)),
+        }
+    }
+
+    fn on_accept(&mut self, leader: NodeId, after: Slot, values: Vec<Value>, chosen: Slot) {
+        let Some(known) = self.matched.checked_sub(after) else {
+            return self.send(leader, Body::Behind { after, through: self.matched });
+        };
+        values.into_iter().skip(known).for_each(|value| self.accept_next(value));
+        // What lies beyond `matched` is from older ballots, and may not be what was chosen.
+        self.acceptor.chosen = self.acceptor.chosen.max(chosen.min(self.matched));
+        self.send(leader, Body::Accepted { through: self.matched });
+    }
+
+    fn accept_next(&mut self, value: Value) {
+        self.matched += 1;
+        self.record(Record::Accepted(self.matched, Proposal(self.acceptor.promised, value)));
+    }
+
+    /// Learns what is chosen, tells the clients, and sends what is due.
+    fn drive_phase_two(&mut self) {
+        let State::Leader { followers, waiting } = &mut self.state else { return };
+        let Acceptor { promised: ballot, accepted, chosen } = &mut self.acceptor;
+        *chosen = followers.held_by(self.config.quorums.acceptances, self.matched).max(*chosen);
+        let items = |slot| accepted[..slot].iter().filter_map(|proposal: &Proposal| proposal.1).collect();
+        self.work.answers.extend(waiting.answer(*ballot, *chosen, *chosen, items));
+        for (follower, after) in followers.due(self.matched) {
+            let values = page(accepted, after, BATCH_MAX).into_iter().map(|proposal| proposal.1).collect();
+            let body = Body::Accept { after, values, chosen: *chosen };
+            self.work.messages.push((follower, Message { ballot: *ballot, body }));
+        }
+    }
+}
+
+// Bookkeeping.
+impl Node {
+    fn track(&mut self, note: impl FnOnce(&mut Followers)) {
+        if let State::Leader { followers, .. } = &mut self.state {
+            note(followers);
+        }
+    }
+
+    fn record(&mut self, record: Record) {
+        if matches!(record, Record::Promised(_)) {
+            self.matched = self.acceptor.chosen;
+        }
+        self.acceptor.apply(record);
+        self.work.records.push(record);
+    }
+
+    fn send(&mut self, to: NodeId, body: Body) {
+        self.work.messages.push((to, Message { ballot: self.acceptor.promised, body }));
+    }
+}

@@ -1,0 +1,196 @@
+//! Election through a shared log, as in Amazon MemoryDB: a state machine with no I/O.
+//!
+//! Candidates never speak to each other. Each reads the log, and applies it to its own copy of the set. An append
+//! names the length that the log must have, so it succeeds only for a node that has read the latest entry, and for
+//! only one such node. That alone keeps the data safe: only a node that is caught up can win, and a deposed
+//! leader can append nothing.
+//!
+//! Time keeps leaders apart. An entry gives its author a lease, counted from when it was sent. The others count
+//! from when they read it, which is later, and back off for longer than the lease before they bid.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+
+use super::flaw::Flaw;
+use super::message::{BATCH_MAX, Entry, Message};
+use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
+use crate::specimen::parts::WAITING_MAX;
+
+/// The leader renews, and the others read, so often in each lease.
+const ROUNDS_PER_LEASE: u32 = 6;
+
+#[derive(Clone, Copy)]
+pub struct Config {
+    pub own: NodeId,
+    pub log: NodeId,
+    pub lease: Duration,
+    pub backoff: Duration,
+    pub flaw: Flaw,
+}
+
+pub struct Candidate {
+    config: Config,
+    life: u64,
+    /// How many entries it has read, the set that they make, and the term of the last.
+    position: usize,
+    items: Vec<u64>,
+    term: u64,
+    /// When it read the last.
+    heard: Duration,
+    /// When its lease ends, if the last is its own.
+    lease_end: Option<Duration>,
+    /// The leader's entry for the next place in the log, with the requests that it carries.
+    in_flight: Option<(Entry, Vec<(Ticket, Request)>)>,
+    /// The requests for the entry after that.
+    queue: VecDeque<(Ticket, Request)>,
+    next_round: Duration,
+    random: ChaCha8Rng,
+    work: Work<Message, Entry>,
+}
+
+impl Candidate {
+    /// Starts with nothing: the log is its disk.
+    pub fn start(config: Config, mut random: ChaCha8Rng, now: Duration) -> Self {
+        Self {
+            config,
+            life: random.random(),
+            position: 0,
+            items: Vec::new(),
+            term: 0,
+            heard: now,
+            lease_end: None,
+            in_flight: None,
+            queue: VecDeque::new(),
+            next_round: now,
+            random,
+            work: Work::default(),
+        }
+    }
+
+    fn leads(&self, now: Duration) -> bool {
+        self.lease_end.is_some_and(|end| now < end)
+    }
+
+    fn competes(&self, now: Duration) -> bool {
+        now >= self.heard + self.config.flaw.silence(self.config.backoff, self.round_length())
+    }
+
+    fn round_length(&self) -> Duration {
+        self.config.lease / ROUNDS_PER_LEASE
+    }
+
+    fn on_page(&mut self, after: usize, entries: Vec<Entry>, length: usize, now: Duration) {
+        self.position = self.config.flaw.position(self.position, after);
+        let Some(known) = self.position.checked_sub(after).filter(|&known| known < entries.len()) else {
+            return;
+        };
+        entries.into_iter().skip(known).for_each(|entry| self.apply(entry, now));
+        if self.position < length {
+            self.send(Message::Read { after: self.position });
+        }
+    }
+
+    fn apply(&mut self, entry: Entry, now: Duration) {
+        self.position += 1;
+        self.items.extend(&entry.values);
+        (self.term, self.heard) = (entry.term, now);
+        self.lease_end =
+            (entry.author == self.life).then(|| Duration::from_micros(entry.sent) + self.config.lease);
+        let Some((sent, requests)) = self.in_flight.take() else { return };
+        let answer = |request| match request {
+            _ if sent != entry => Answer::Refused("another entry took its place in the log"),
+            Request::Add(_) => Answer::Added { term: entry.term },
+            Request::Read => Answer::Items(self.items.clone()),
+        };
+        self.work.answers.extend(requests.into_iter().map(|(ticket, request)| (ticket, answer(request))));
+    }
+
+    /// Sends the entry that is in flight again, or else a new one. Even one with no values renews the lease.
+    fn renew(&mut self, now: Duration) {
+        let (entry, _) = self.in_flight.get_or_insert_with(|| {
+            let requests = Vec::from_iter(self.queue.drain(..self.queue.len().min(BATCH_MAX)));
+            let values = requests.iter().filter_map(|(_, request)| request.value()).collect();
+            (Entry { author: self.life, term: self.term, sent: now.as_micros() as u64, values }, requests)
+        });
+        let message = Message::Append { after: Some(self.position), entry: entry.clone() };
+        self.send(message);
+    }
+
+    fn bid(&mut self, now: Duration) {
+        let entry = Entry {
+            author: self.life,
+            term: self.term + 1,
+            sent: now.as_micros() as u64,
+            values: Vec::new(),
+        };
+        self.send(Message::Append { after: self.config.flaw.condition(self.position), entry });
+    }
+
+    fn turn_clients_away(&mut self) {
+        let sent = self.in_flight.take().into_iter().flat_map(|(_, requests)| requests);
+        self.work.answers.extend(sent.map(|(ticket, _)| (ticket, Answer::Unknown)));
+        self.work
+            .answers
+            .extend(self.queue.drain(..).map(|(ticket, _)| (ticket, Answer::Refused("not the leader"))));
+    }
+
+    fn send(&mut self, message: Message) {
+        self.work.messages.push((self.config.log, message));
+    }
+}
+
+impl Algorithm<Message, Entry> for Candidate {
+    fn handle(&mut self, input: Input<Message>, now: Now) {
+        match input {
+            Input::Message(_, Message::Page { after, entries, length }) => {
+                self.on_page(after, entries, length, now.monotonic)
+            }
+            Input::Message(..) => {}
+            Input::Request(ticket, request) if self.queue.len() < WAITING_MAX => {
+                self.queue.push_back((ticket, request))
+            }
+            Input::Request(ticket, _) => {
+                self.work.answers.push((ticket, Answer::Refused("too many requests await the log")))
+            }
+        }
+    }
+
+    fn tick(&mut self, Now { monotonic: now, .. }: Now) {
+        if !self.leads(now) {
+            self.turn_clients_away();
+        }
+        let has_news = self.in_flight.is_none() && !self.queue.is_empty();
+        if now < self.next_round && !has_news {
+            return;
+        }
+        // The jitter keeps candidates that started together from always bidding in the same order.
+        self.next_round = now + self.random.random_range(self.round_length() * 3 / 4..=self.round_length());
+        if self.leads(now) {
+            self.renew(now);
+        } else if self.competes(now) {
+            self.bid(now);
+        } else {
+            self.send(Message::Read { after: self.position });
+        }
+    }
+
+    fn take_work(&mut self) -> Work<Message, Entry> {
+        std::mem::take(&mut self.work)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        Some(self.next_round)
+    }
+
+    fn status(&self, Now { monotonic: now, .. }: Now) -> Status {
+        let (role, leader) = match (self.leads(now), self.competes(now)) {
+            (true, _) => (Role::Leader, Some(self.config.own)),
+            (false, true) => (Role::Candidate, None),
+            (false, false) => (Role::Follower, None),
+        };
+        Status { role, term: self.term, leader }
+    }
+}

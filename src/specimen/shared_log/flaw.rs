@@ -1,0 +1,40 @@
+//! The bugs that can be planted in the shared log's candidates. Each method is one decision, with the right
+//! answer last.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flaw {
+    /// Correct candidates
+    None,
+    /// A candidate's bid is a plain append, and it goes on from wherever that lands
+    CampaignsWhileBehind,
+    /// A candidate competes as soon as it misses three renewals, and does not wait out the lease
+    NoBackoff,
+}
+
+impl Flaw {
+    /// The length that the log must have for a bid to be appended.
+    pub fn condition(self, entries_read: usize) -> Option<usize> {
+        match self {
+            Self::CampaignsWhileBehind => None,
+            _ => Some(entries_read),
+        }
+    }
+
+    /// How many entries count as read, on getting a page that leaves out the first `after`.
+    pub fn position(self, entries_read: usize, after: usize) -> usize {
+        match self {
+            Self::CampaignsWhileBehind => entries_read.max(after),
+            _ => entries_read,
+        }
+    }
+
+    /// How long the log must be silent before a candidate bids.
+    pub fn silence(self, backoff: Duration, renewal_interval: Duration) -> Duration {
+        match self {
+            Self::NoBackoff => renewal_interval * 3,
+            _ => backoff,
+        }
+    }
+}
