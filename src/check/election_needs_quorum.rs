@@ -1,7 +1,7 @@
 //! `election-needs-quorum`: a node that is cut off from every quorum does not take the lead.
 //!
 //! Votes that reached it before the cut may still elect it. So it must first have run, cut off, for a
-//! failover, and have said no after that.
+//! failover, and have said no after that. From then on, no pause or restart gives it a right to lead.
 
 use std::ops::Range;
 
@@ -17,12 +17,11 @@ pub fn check(run: &Run) -> Outcome {
     let excused: Vec<_> = run.during_and_after(|period| period.is_meddled || period.is_disturbed).collect();
     let (mut violations, mut tested) = (Vec::new(), false);
     for &node in &run.candidates {
-        let is_tested =
-            |period: &Period| period.cut_off[node] && period.worst.up[node] && period.reachable[node];
-        let untested: Stretches =
-            run.when(|period| !is_tested(period)).chain(excused.iter().cloned()).collect();
-        for alone in untested.gaps(0..u64::MAX) {
-            let answers = late_answers(run, node, &alone);
+        let joined: Stretches = run.when(|period| !period.cut_off[node]).chain(excused.iter().cloned()).collect();
+        let unseen: Stretches = run.when(|period| !period.worst.up[node] || !period.reachable[node]).collect();
+        for alone in joined.gaps(0..u64::MAX) {
+            let lives = unseen.gaps(alone.clone());
+            let answers = Vec::from_iter(lives.iter().flat_map(|life| late_answers(run, node, life)));
             // A node that claims all along never stands for election, and so shows nothing.
             tested |= answers.iter().rev().skip(1).any(|answer| !answer.leads);
             violations.extend(violation(run, node, &alone, &answers));
@@ -40,7 +39,7 @@ pub fn check(run: &Run) -> Outcome {
     Outcome::of(violations, lacking.map(Into::into))
 }
 
-/// What a node answered while it was `alone`, once it had had a failover to read what came before.
+/// What a node answered while it ran `alone`, once it had had a failover to read what came before.
 fn late_answers<'h>(run: &Run<'_, 'h>, node: usize, alone: &Range<u64>) -> Vec<&'h Call> {
     let probes = invoked_in(run.probes(node), alone.clone()).iter().copied();
     let mut answers = probes.filter(|probe| probe.is_ok() && probe.completed < alone.end).peekable();

@@ -23,6 +23,12 @@ fn a_mistake_gives_exit_code_2_before_anything_starts() {
         ("run missing.toml", "cannot read the workload missing.toml"),
         ("run raft --variant forgets-terms", "did you mean `forgets-term`?"),
         ("run raft --set timeout_min=1", "did you mean `timeout_min_ms`?"),
+        ("run raft --set timeout_min_ms=301", "the timeout range from 301 to 300 ms is empty"),
+        ("run paxos --nodes 3 --set q1=4", "a quorum cannot be larger than the cluster"),
+        ("run paxos --set q1=2", "these quorums need not meet"),
+        ("run shared-log --set backoff_ms=300", "back off for longer than a lease"),
+        ("run bully --set detector=ph", "`detector` is timeout or phi"),
+        ("run candidate-ordinary --set candidates=5", "an ordinary node to elect it"),
         ("run raft --nodes 0", "from 1 to 200"),
         ("run raft --nodes 2 --nemesis split", "add --nodes 3"),
         ("run raft --nemesis isolate", "isolate-leader, "),
@@ -113,7 +119,7 @@ fn mistyped(from: &str, to: &str) -> Desk {
 fn a_write_that_never_works_is_no_accusation() {
     need!("sandbox");
     let ran =
-        mistyped("8000/items\", body", "8000/item\", body").dethrone("run w.toml --promise elects-within=1s");
+        mistyped("/items\", body", "/item\", body").dethrone("run w.toml --promise elects-within=1s");
     ran.exits(4).says("no write was acknowledged").says("404");
 }
 

@@ -17,5 +17,6 @@ mod nemesis;
 mod network;
 mod page;
 mod sandbox;
+mod specimens;
 mod systems;
 mod transports;

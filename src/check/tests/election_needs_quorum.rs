@@ -85,6 +85,16 @@ fn time_in_which_the_node_did_not_run_does_not_count() {
 }
 
 #[test]
+fn a_restart_after_the_no_gives_no_right_to_lead() {
+    for (crashed, expected) in [(5800, Violated), (5200, Inconclusive)] {
+        let mut script = usurper(started(), isolated(), 6000);
+        change(&mut script, crashed..crashed + 10, "crash", json!({"nodes": ["n3"]}));
+        change(&mut script, 5900..5910, "restart", json!({"nodes": ["n3"]}));
+        assert_eq!(verdict(script), expected);
+    }
+}
+
+#[test]
 fn a_command_may_force_a_promotion() {
     let mut script = usurper(started(), isolated(), 6000);
     change(&mut script, 5100..5110, "command", json!({"nodes": ["n3"], "what": "promote"}));
