@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use super::conditions::Period;
 use super::run::{Run, invoked_in};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
