@@ -15,6 +15,7 @@
 //! ```
 
 mod agent;
+mod campaign;
 mod check;
 mod cli;
 mod client;

@@ -16,8 +16,10 @@ pub fn check(run: &Run) -> Outcome {
     let excused: Vec<_> = run.during_and_after(|period| period.is_meddled || period.is_disturbed).collect();
     let (mut violations, mut tested) = (Vec::new(), false);
     for &node in &run.candidates {
-        let joined: Stretches = run.when(|period| !period.cut_off[node]).chain(excused.iter().cloned()).collect();
-        let unseen: Stretches = run.when(|period| !period.worst.up[node] || !period.reachable[node]).collect();
+        let joined: Stretches =
+            run.when(|period| !period.cut_off[node]).chain(excused.iter().cloned()).collect();
+        let unseen: Stretches =
+            run.when(|period| !period.worst.up[node] || !period.reachable[node]).collect();
         for alone in joined.gaps(0..u64::MAX) {
             let lives = unseen.gaps(alone.clone());
             let answers = Vec::from_iter(lives.iter().flat_map(|life| late_answers(run, node, life)));

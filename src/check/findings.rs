@@ -16,6 +16,17 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The verdict on a whole, from which verdicts its promises have.
+    pub(crate) fn of_promises(any_has: impl Fn(Self) -> bool, is_in_doubt: bool) -> Self {
+        if any_has(Self::Violated) {
+            Self::Violated
+        } else if is_in_doubt || any_has(Self::Inconclusive) {
+            Self::Inconclusive
+        } else {
+            Self::Passed
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Passed => "passed",
@@ -135,13 +146,15 @@ pub struct Findings {
 impl Findings {
     /// The overall verdict, which only promised properties decide.
     pub fn verdict(&self) -> Verdict {
-        if !self.promised_with(Verdict::Violated).is_empty() {
-            Verdict::Violated
-        } else if self.doubt.is_some() || !self.promised_with(Verdict::Inconclusive).is_empty() {
-            Verdict::Inconclusive
-        } else {
-            Verdict::Passed
-        }
+        Verdict::of_promises(|verdict| !self.promised_with(verdict).is_empty(), self.doubt.is_some())
+    }
+
+    /// The first violation among the findings that `matter`.
+    pub(crate) fn earliest(&self, matter: impl Fn(&Finding) -> bool) -> Option<(Property, &Violation)> {
+        let found = self.properties.iter().filter(|finding| matter(finding));
+        let firsts =
+            found.filter_map(|finding| Some((finding.property, finding.outcome.violations().first()?)));
+        firsts.min_by_key(|(_, first)| first.time)
     }
 
     /// The verdict on one property, promised or not.

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::output::{print, remark};
-use super::{Exit, Failure, reports};
+use super::{Exit, Failure};
 use crate::check::{self, Verdict};
 use crate::history::History;
+use crate::launcher::reports;
 use crate::model::{Promise, Property};
 use crate::report::{self, Digest};
 
@@ -63,7 +64,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             separator = "\n";
         }
         let digest = || Digest::new(&history, &findings, &typed);
-        reports::tell_github(|| report::markdown(&digest()));
+        super::output::tell_github(|| report::markdown(&digest()));
         if let Some(page) = &arguments.html {
             if page.canonicalize().is_ok_and(|page| history.path.canonicalize().is_ok_and(|own| own == page))
             {

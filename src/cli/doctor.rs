@@ -6,7 +6,7 @@ use super::output::print;
 use super::{Exit, Failure};
 use crate::agent::clock;
 use crate::controller::{Assignment, Task};
-use crate::launcher::{self, Outcome, Runtime};
+use crate::launcher::{self, Audience, Outcome, Runtime};
 use crate::model::duration;
 use crate::workload;
 
@@ -73,7 +73,7 @@ fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
         has_disks: extra == Extra::Disks,
         ..Assignment::new(workload::BUILT_IN.find("raft")?, Task::Rehearse)
     };
-    Ok(launcher::launch(runtime, &assignment, None, None))
+    Ok(launcher::launch(runtime, &assignment, None, Audience::Person))
 }
 
 fn tell(subject: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {

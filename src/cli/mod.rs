@@ -1,15 +1,18 @@
 //! The command line: a file per command, arguments in, exit code out.
 
+mod campaign;
 mod check;
 mod clean;
 mod doctor;
 mod exit;
+mod hunt;
 mod init;
 mod list;
 mod output;
+mod replay;
 mod report;
-mod reports;
 mod run;
+mod shrink;
 mod subject;
 mod trial;
 
@@ -31,6 +34,8 @@ Examples:
   dethrone run raft --variant acks-before-commit --nemesis isolate-leader
   dethrone init my-service.toml && dethrone try my-service.toml
   dethrone run my-service.toml --nodes 5 --duration 1m
+  dethrone hunt my-service.toml --budget 5m
+  dethrone replay results/latest --times 10
   dethrone check results/latest
   dethrone report results
 
@@ -48,6 +53,12 @@ struct Cli {
 enum Command {
     /// Start a cluster, disturb it, heal it, and check what happened
     Run(run::Arguments),
+    /// Search for a violation in many short runs, and shrink the plan that shows it
+    Hunt(hunt::Arguments),
+    /// Play a saved run's plan again; the timing, and so the outcome, may differ
+    Replay(replay::Arguments),
+    /// Find a smaller plan that still shows a saved run's violation
+    Shrink(shrink::Arguments),
     /// Start a cluster with no faults, and show each reply beside what was read from it
     Try(trial::Arguments),
     /// Write a commented workload to start from
@@ -91,6 +102,9 @@ fn dispatch() -> Result<Exit, Failure> {
         Some(clock::READER_COMMAND) => clock::reader_main()?,
         _ => match Cli::parse().command {
             Command::Run(arguments) => return run::main(arguments),
+            Command::Hunt(arguments) => return hunt::main(arguments),
+            Command::Replay(arguments) => return replay::main(arguments),
+            Command::Shrink(arguments) => return shrink::main(arguments),
             Command::Try(arguments) => return trial::main(arguments),
             Command::Init(arguments) => return init::main(arguments),
             Command::Check(arguments) => return check::main(arguments),
@@ -102,6 +116,11 @@ fn dispatch() -> Result<Exit, Failure> {
         },
     }
     Ok(Exit::Passed)
+}
+
+/// The arguments that the program was given.
+fn typed() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 impl From<Mistake> for Failure {

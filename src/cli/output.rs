@@ -1,5 +1,6 @@
-//! The program's two streams: results on standard output, all else on standard error.
+//! Where the program speaks: results on standard output, all else on standard error, and the summary of a CI job.
 
+use std::fs::OpenOptions;
 use std::io::{self, Write};
 
 use anyhow::Context;
@@ -16,4 +17,13 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Prints a line for a person. If standard error is closed, the exit code is all that is left.
 pub fn remark(line: &str) {
     _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Adds Markdown to the summary of a job of GitHub Actions, if this is one. A verdict does not depend on that.
+pub fn tell_github(markdown: impl FnOnce() -> String) {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let file = OpenOptions::new().append(true).create(true).open(path);
+    if let Err(error) = file.and_then(|mut file| file.write_all(format!("{}\n", markdown()).as_bytes())) {
+        remark(&format!("warning: cannot add to the file that GITHUB_STEP_SUMMARY names: {error}"));
+    }
 }

@@ -1,4 +1,4 @@
-//! `dethrone report`: writes the reports of runs again, and for several, one index of all.
+//! `dethrone report`: writes the reports of runs again, and for several, one index of all, with the shards of each hunt joined.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use walkdir::WalkDir;
 
-use super::output::{print, remark};
-use super::{Exit, Failure, reports};
+use super::output::{print, remark, tell_github};
+use super::{Exit, Failure};
 use crate::check::{self, Verdict};
 use crate::history::History;
-use crate::model::text::{counted, printable};
+use crate::launcher::reports;
+use crate::model::text::{self, counted, printable};
+use crate::report::hunt::{self, Hunt};
 use crate::report::{self, Digest, Listed};
 
 const HISTORY: &str = "history.jsonl";
@@ -20,7 +22,7 @@ const DEEPEST: usize = 6;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A run's folder, or a folder that has runs below it
+    /// A run's folder, or a folder that has runs or hunts below it
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// Where the index of several runs is written
@@ -29,15 +31,16 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let mut folders = BTreeSet::new();
+    let mut files = BTreeSet::new();
     for place in &arguments.runs {
-        folders.extend(runs_in(place)?);
+        files.extend(records_in(place)?);
     }
+    let (histories, hunts): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.ends_with(HISTORY));
     // A script that names the results folder gets its index however many runs there happen to be.
     let is_one = matches!(&arguments.runs[..], [only] if only.join(HISTORY).is_file());
     let (mut digests, mut exit) = (Vec::new(), Exit::Passed);
-    for folder in folders {
-        match History::open(&folder) {
+    for folder in histories.iter().filter_map(|file| file.parent()) {
+        match History::open(folder) {
             // It had no faults, so it would count as a run that proved nothing.
             Ok(history) if !is_one && is_of_try(&history) => {}
             Ok(history) => {
@@ -47,7 +50,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
                     &findings,
                     &["check".to_owned(), folder.to_string_lossy().into_owned()],
                 );
-                reports::write_all(&folder, &history, &findings, &digest)?;
+                reports::write_all(folder, &history, &findings, &digest)?;
                 digests.push((digest, folder.join(reports::PAGE)));
             }
             Err(error) => {
@@ -62,38 +65,67 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             }
         }
     }
+    let hunts = join_hunts(&hunts, &mut digests, &mut exit);
     let page = match &digests[..] {
         [] if is_one => return Ok(exit),
         [] => {
-            return Err(Failure::bad_input("only `dethrone try` has written there; use `dethrone run` first"));
+            return Err(Failure::bad_input(
+                "only `dethrone try` has written there; use `dethrone run` first",
+            ));
         }
         [(digest, _)] if is_one => {
-            reports::tell_github(|| report::markdown(digest));
+            tell_github(|| report::markdown(digest));
             arguments.runs[0].join(reports::PAGE)
         }
-        _ => index(digests, &arguments.results)?,
+        _ => index(digests, &hunts, &arguments.results)?,
     };
     print(&format!("{}\n", printable(&page.to_string_lossy())))?;
     Ok(exit)
+}
+
+/// Reads the accounts of hunts, joins their shards, and lists each beside the report of its first find.
+fn join_hunts(files: &[PathBuf], digests: &mut Vec<(Digest, PathBuf)>, exit: &mut Exit) -> Vec<Hunt> {
+    let mut hunts = Vec::new();
+    for file in files {
+        let folder = file.parent().unwrap_or(file);
+        let text = std::fs::File::open(file).and_then(|file| std::io::read_to_string(text::decoded(file)));
+        match text.map_err(|error| error.to_string()).and_then(|text| Hunt::parse(&text, folder)) {
+            Ok(hunt) => hunts.push(hunt),
+            Err(why) => {
+                let why = printable(&format!("{}: {why}", file.display()));
+                remark(&format!("error: {why}"));
+                *exit = Exit::BadInput;
+                digests.push((Digest::unreadable(&folder.to_string_lossy(), why), file.clone()));
+            }
+        }
+    }
+    let hunts = Hunt::join(hunts);
+    for hunt in &hunts {
+        remark(&hunt.summary());
+        let run = hunt.finds.iter().find_map(|find| find.runs.first());
+        let page = run.map_or(hunt.folder.join(hunt::FILE), |run| run.join(reports::PAGE));
+        digests.push((Digest::of_hunt(hunt), page));
+    }
+    hunts
 }
 
 fn is_of_try(history: &History) -> bool {
     history.setup.run.as_ref().and_then(|run| run.command.first()).is_some_and(|word| word == "try")
 }
 
-/// The real paths of the runs at or below a place, so that `latest` adds none.
-fn runs_in(place: &Path) -> Result<Vec<PathBuf>, Failure> {
+/// The real paths of the histories and the hunts' accounts at or below a place, so that `latest` adds none.
+fn records_in(place: &Path) -> Result<Vec<PathBuf>, Failure> {
     let refuse = |why: &str| Failure::bad_input(printable(&format!("{}: {why}", place.display())));
     let root = place.canonicalize().map_err(|error| refuse(&format!("{error}; name a run's folder")))?;
     if !root.is_dir() {
         return Err(refuse("this is a file; name a run's folder, or use `dethrone check FILE --html PAGE`"));
     }
-    let histories = WalkDir::new(root)
+    let records = WalkDir::new(root)
         .max_depth(DEEPEST)
         .into_iter()
         .flatten()
-        .filter(|entry| entry.file_name() == HISTORY);
-    let runs = Vec::from_iter(histories.filter_map(|entry| Some(entry.path().parent()?.to_owned())));
+        .filter(|entry| entry.file_name() == HISTORY || entry.file_name() == hunt::FILE);
+    let runs = Vec::from_iter(records.map(|entry| entry.into_path()));
     if runs.is_empty() {
         Err(refuse("there is no history.jsonl in or below it; name a run's folder"))
     } else {
@@ -102,13 +134,13 @@ fn runs_in(place: &Path) -> Result<Vec<PathBuf>, Failure> {
 }
 
 /// Writes the index, with the runs that need attention first.
-fn index(mut digests: Vec<(Digest, PathBuf)>, folder: &Path) -> anyhow::Result<PathBuf> {
+fn index(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], folder: &Path) -> anyhow::Result<PathBuf> {
     let home = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
     let home = home.with_context(|| {
         format!("cannot write to {} (name another folder with --results)", folder.display())
     })?;
     anyhow::ensure!(
-        !home.join(HISTORY).exists(),
+        !home.join(HISTORY).exists() && !home.join(hunt::FILE).exists(),
         "an index there would replace a run's own reports; name another folder with --results"
     );
     digests.sort_by_key(|(digest, _)| {
@@ -126,8 +158,14 @@ fn index(mut digests: Vec<(Digest, PathBuf)>, folder: &Path) -> anyhow::Result<P
     )?;
     reports::write(&folder.join(reports::MARKDOWN), &overview)?;
     reports::write(&folder.join("index.html"), &report::index(&runs))?;
-    reports::tell_github(|| overview);
-    remark(&format!("Wrote the reports of {}, and their index", counted(runs.len(), "run")));
+    let mut listed = counted(runs.len() - hunts.len(), "run");
+    if !hunts.is_empty() {
+        let accounts = serde_json::Value::from_iter(hunts.iter().map(Hunt::json));
+        reports::write(&folder.join("hunts.json"), &format!("{accounts:#}\n"))?;
+        listed += &format!(" and {}", counted(hunts.len(), "hunt"));
+    }
+    tell_github(|| overview);
+    remark(&format!("Wrote the reports of {listed}, and their index"));
     Ok(folder.join("index.html"))
 }
 

@@ -5,13 +5,12 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::output::{print, remark};
-use super::subject::{self, Subject};
-use super::{Exit, Failure};
+use super::{Exit, Failure, subject};
 use crate::check::{self, Verdict};
 use crate::controller::Task;
 use crate::history::{Action, History};
 use crate::journal::Fate;
-use crate::launcher::Inspector;
+use crate::launcher::{Audience, Folder, Inspector};
 use crate::model::{Node, text};
 use crate::workload::Workload;
 
@@ -25,19 +24,25 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let subject = Subject::load(&arguments.subject, &[], None)?;
+    let subject = arguments.subject.load(&subject::Terms::default())?;
     let shell = arguments.shell.map(|name| node(&subject.workload, &name)).transpose()?;
     let mut header = subject.header("none", Duration::ZERO, 0);
-    header.run.command =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut folder = subject.begin(&header)?;
-    let (name, nodes) = (text::printable(&subject.source.name), text::counted(header.nodes.len(), "node"));
+    header.run.command = super::typed();
+    subject.check_needs()?;
+    let mut folder = Folder::begin(Folder::reserve(&subject.home(), "0")?, &header, &subject.wish.source)?;
+    let (name, nodes) =
+        (text::printable(&subject.wish.source.name), text::counted(header.nodes.len(), "node"));
     remark(&format!(
         "Trying {name}: {nodes}, runtime {}, no faults. Each kind of reply is shown a few times.\n",
         header.run.runtime
     ));
     let mut inspector = Inspector::default();
-    let outcome = subject.launch(&subject.assignment(Task::Try { shell }), &mut folder, Some(&mut inspector));
+    let outcome = subject::launch(
+        &subject,
+        &subject.assignment(Task::Try { shell }),
+        &mut folder,
+        Audience::Inspector(&mut inspector),
+    );
     inspector.conclude();
     folder.flush()?;
     remark(&format!("\nThe history and the logs are in {}", text::printable(&folder.path.to_string_lossy())));

@@ -1,4 +1,4 @@
-//! A run's folder: `RESULTS/WORKLOAD/TIME-SEED/`, with `RESULTS/latest` linking to the newest.
+//! A run's folder: `RESULTS/WORKLOAD/TIME-SEED/`, or one in that of a hunt. `RESULTS/latest` links to the newest.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -25,12 +25,32 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Makes a new folder, and begins its history. No earlier run is ever overwritten.
-    pub fn create(results: &Path, header: &Header) -> Result<Self> {
-        let made = make(results, header).and_then(|path| Ok((File::create_new(path.join(HISTORY))?, path)));
-        let (history, path) = made.with_context(|| {
-            format!("cannot write to {} (name another folder with --results)", results.display())
-        })?;
+    pub const WORKLOAD: &str = "workload.toml";
+    pub const PLAN: &str = "plan.toml";
+
+    /// Makes a new folder in `home`, named for the time and a label. No earlier one is ever overwritten.
+    pub fn reserve(home: &Path, label: &str) -> Result<PathBuf> {
+        let made = fs::create_dir_all(home).and_then(|()| {
+            loop {
+                let time =
+                    humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
+                let path = home.join(format!("{time}-{label}"));
+                match fs::create_dir(&path) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                    made => break made.map(|()| path),
+                }
+            }
+        });
+        made.with_context(|| {
+            let home = text::printable(&home.to_string_lossy());
+            format!("cannot write to {home} (name another folder with --results)")
+        })
+    }
+
+    /// Begins a history in a reserved folder, and saves the workload, with the helpers of a built-in one.
+    pub fn begin(path: PathBuf, header: &Header, workload: &Source) -> Result<Self> {
+        let history = fs::create_dir(path.join("logs")).and_then(|()| File::create_new(path.join(HISTORY)));
+        let history = written(&path, history)?;
         let mut folder = Self {
             path,
             history: BufWriter::with_capacity(256 << 10, history),
@@ -39,6 +59,8 @@ impl Folder {
         };
         folder.append(&serde_json::to_string(header)?)?;
         folder.flush()?;
+        folder.save(Self::WORKLOAD, &workload.text)?;
+        workload.helpers.iter().try_for_each(|(name, text)| folder.save(name, text))?;
         Ok(folder)
     }
 
@@ -48,12 +70,6 @@ impl Folder {
 
     pub fn save(&self, name: &str, text: &str) -> Result<()> {
         self.written(fs::write(self.path.join(name), text))
-    }
-
-    /// Saves a workload, with the helpers of a built-in one.
-    pub fn save_workload(&self, source: &Source) -> Result<()> {
-        self.save("workload.toml", &source.text)?;
-        source.helpers.iter().try_for_each(|(name, text)| self.save(name, text))
     }
 
     /// Adds a line to the history.
@@ -96,31 +112,23 @@ impl Folder {
     }
 
     fn written<T>(&self, outcome: std::io::Result<T>) -> Result<T> {
-        outcome.with_context(|| {
-            format!("cannot write to {} (free some space, or use --results)", self.path.display())
-        })
+        written(&self.path, outcome)
     }
 }
 
-fn make(results: &Path, header: &Header) -> std::io::Result<PathBuf> {
-    let workload = Path::new(&header.run.workload);
-    fs::create_dir_all(results.join(workload))?;
-    let name = loop {
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let name = workload.join(format!("{time}-{}", header.run.seed));
-        match fs::create_dir(results.join(&name)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            made => break made.map(|()| name)?,
-        }
-    };
-    fs::create_dir(results.join(&name).join("logs"))?;
+fn written<T>(folder: &Path, outcome: std::io::Result<T>) -> Result<T> {
+    outcome
+        .with_context(|| format!("cannot write to {} (free some space, or use --results)", folder.display()))
+}
+
+/// Points `latest` in the results folder at a folder below it.
+pub fn link_latest(results: &Path, folder: &Path) {
     // Made aside and renamed, so that runs side by side never leave the link missing.
-    let link = results.join(&name).join("latest");
+    let (link, name) = (folder.join("latest"), folder.strip_prefix(results).unwrap_or(folder));
     if let Err(error) =
-        std::os::unix::fs::symlink(&name, &link).and_then(|()| fs::rename(&link, results.join("latest")))
+        std::os::unix::fs::symlink(name, &link).and_then(|()| fs::rename(&link, results.join("latest")))
     {
         tracing::warn!(%error, "cannot link `latest` to this run");
         let _ = fs::remove_file(link);
     }
-    Ok(results.join(name))
 }

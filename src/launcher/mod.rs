@@ -4,24 +4,29 @@ pub mod docker;
 mod folder;
 mod inspector;
 mod progress;
+pub mod reports;
+mod run;
 mod runtime;
+mod subject;
 
 use std::io::IsTerminal;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use futures_util::{Stream, StreamExt, stream};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 use crate::controller::Assignment;
 use crate::journal::Message;
-use progress::Display;
 use runtime::Controller;
 
-pub use folder::Folder;
+pub use folder::{Folder, link_latest};
 pub use inspector::Inspector;
+pub use progress::Display;
+pub use run::Run;
 pub use runtime::Runtime;
+pub use subject::{Subject, Wish};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]
@@ -31,21 +36,41 @@ pub struct Outcome {
     pub interrupted: bool,
 }
 
-/// Carries out a run to its end, into `folder` if there is one. A trial has an `inspector`.
-///
-/// The first interruption asks the controller to heal and stop, and the second ends it at once.
+/// Who follows a run, and may end it.
+pub enum Audience<'a> {
+    /// Sees its progress. The first interruption asks the controller to heal and stop, and the second ends it at once.
+    Person,
+    /// The same, but sees the exchanges of a trial.
+    Inspector(&'a mut Inspector),
+    /// Hears only what is no mere progress. The run ends at once when the other end of `wanted` is dropped.
+    Campaign { hear: &'a dyn Fn(String), wanted: oneshot::Receiver<()> },
+}
+
+/// Carries out a run to its end, into `folder` if there is one.
 pub fn launch(
     runtime: Runtime,
     assignment: &Assignment,
     folder: Option<&mut Folder>,
-    inspector: Option<&mut Inspector>,
+    audience: Audience,
 ) -> Outcome {
     let mut interrupted = false;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let followed = executor.map_err(Into::into).and_then(|executor| {
         executor.block_on(async {
             let mut controller = Controller::start(runtime).await?;
-            let followed = follow(&mut controller, assignment, folder, inspector, &mut interrupted).await;
+            let followed = match audience {
+                Audience::Person => follow(&mut controller, assignment, folder, None, &mut interrupted).await,
+                Audience::Inspector(inspector) => {
+                    follow(&mut controller, assignment, folder, Some(inspector), &mut interrupted).await
+                }
+                Audience::Campaign { hear, wanted } => tokio::select! {
+                    followed = follow_quietly(&mut controller, assignment, folder, hear) => followed,
+                    _ = wanted => {
+                        interrupted = true;
+                        Ok(None)
+                    }
+                },
+            };
             controller.dismiss().await;
             followed
         })
@@ -64,6 +89,53 @@ fn interruptions() -> Result<impl Stream<Item = SignalKind> + Unpin> {
     Ok(stream::select_all(kinds.map(watch).collect::<Result<Vec<_>>>()?))
 }
 
+/// Calls `react` at every interruption from now on, which then no longer ends the program.
+pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let interruptions = executor.block_on(async { interruptions() })?;
+    std::thread::spawn(move || {
+        executor.block_on(interruptions.for_each(|_| std::future::ready(react())));
+    });
+    Ok(())
+}
+
+/// Saves a message if it is part of the record. Gives any other back.
+fn save(
+    message: Message,
+    folder: &mut Option<&mut Folder>,
+    is_last_at_hand: bool,
+) -> Result<Option<Message>> {
+    let Some(folder) = folder else { return Ok(Some(message)) };
+    let mut other = None;
+    match message {
+        Message::Event(event) => folder.append(event.get())?,
+        Message::Log { time, node, program, text } => folder.log(time, &node, &program, &text)?,
+        Message::Frame { time, base64 } => folder.capture(time, &base64)?,
+        message => other = Some(message),
+    }
+    if is_last_at_hand {
+        folder.flush()?;
+    }
+    Ok(other)
+}
+
+async fn follow_quietly(
+    controller: &mut Controller,
+    assignment: &Assignment,
+    mut folder: Option<&mut Folder>,
+    hear: &dyn Fn(String),
+) -> Result<Option<String>> {
+    controller.assign(assignment).await?;
+    loop {
+        match save(controller.message().await?, &mut folder, controller.is_drained())? {
+            Some(Message::Over { failure }) => return Ok(failure),
+            Some(Message::Milestone(doing)) => hear(doing),
+            Some(Message::Warning(warning)) => hear(format!("warning: {warning}")),
+            _ => {}
+        }
+    }
+}
+
 async fn follow(
     controller: &mut Controller,
     assignment: &Assignment,
@@ -72,21 +144,15 @@ async fn follow(
     interrupted: &mut bool,
 ) -> Result<Option<String>> {
     let mut interruptions = interruptions()?;
-    let text = format!("{}\n", serde_json::to_string(assignment)?);
-    controller
-        .input
-        .write_all(text.as_bytes())
-        .await
-        .context("the controller did not take its assignment")?;
+    controller.assign(assignment).await?;
     let mut display = Display::new(folder.is_some());
     let mut shell: Option<Child> = None;
-    let mut line = Vec::new();
     loop {
-        tokio::select! {
-            read = controller.output.read_until(b'\n', &mut line) => drop(read?),
+        let message = tokio::select! {
+            message = controller.message() => message?,
             Some(_) = async { Some(shell.as_mut()?.wait().await) } => {
                 shell = None;
-                let _ = controller.input.write_all(b"stop\n").await;
+                controller.stop().await;
                 continue;
             }
             Some(kind) = interruptions.next() => {
@@ -98,29 +164,23 @@ async fn follow(
                     return Ok(None);
                 }
                 display.say("Interrupted: healing and stopping. Interrupt again to stop at once.");
-                // A controller that has just finished needs no telling.
-                let _ = controller.input.write_all(b"stop\n").await;
+                controller.stop().await;
                 continue;
             }
-        }
-        if !line.ends_with(b"\n") {
-            bail!("the controller ended unexpectedly; see above for its reason, or whether memory ran out");
-        }
-        match (serde_json::from_slice(&line).context("a message of the controller is damaged")?, &mut folder)
-        {
-            (Message::Over { failure }, _) => return Ok(failure),
-            (Message::Milestone(doing), _) => display.prepare(&doing, true),
-            (Message::Preparing(doing), _) => display.prepare(&doing, false),
-            (Message::Progress(progress), _) if inspector.is_none() => display.show(&progress),
-            (Message::Progress(_), _) => {}
-            (Message::Exchange(exchange), _) => {
+        };
+        match save(message, &mut folder, controller.is_drained())? {
+            Some(Message::Over { failure }) => return Ok(failure),
+            Some(Message::Milestone(doing)) => display.prepare(&doing, true),
+            Some(Message::Preparing(doing)) => display.prepare(&doing, false),
+            Some(Message::Progress(progress)) if inspector.is_none() => display.show(&progress),
+            Some(Message::Exchange(exchange)) => {
                 display = Display::Hidden;
                 inspector.iter_mut().for_each(|inspector| inspector.see(&exchange));
             }
-            (Message::Entrance(words), _) => {
+            Some(Message::Entrance(words)) => {
                 inspector.iter_mut().for_each(|inspector| inspector.entrance = words.clone())
             }
-            (Message::Held { env, failure }, _) => {
+            Some(Message::Held { env, failure }) => {
                 if let Some((inspector, node)) =
                     inspector.as_mut().zip(assignment.task.shell()).filter(|_| !*interrupted)
                 {
@@ -133,17 +193,8 @@ async fn follow(
                     shell = Some(inspector.open_shell(node, &env)?);
                 }
             }
-            (Message::Event(event), Some(folder)) => folder.append(event.get())?,
-            (Message::Log { time, node, program, text }, Some(folder)) => {
-                folder.log(time, &node, &program, &text)?
-            }
-            (Message::Frame { time, base64 }, Some(folder)) => folder.capture(time, &base64)?,
-            (Message::Warning(warning), _) => display.say(&format!("warning: {warning}")),
-            (_, None) => {}
-        }
-        line.clear();
-        if let Some(folder) = folder.as_mut().filter(|_| controller.output.buffer().is_empty()) {
-            folder.flush()?;
+            Some(Message::Warning(warning)) => display.say(&format!("warning: {warning}")),
+            _ => {}
         }
     }
 }

@@ -47,7 +47,7 @@ impl Display {
     }
 
     /// `now` is the part of `line` whose change is news.
-    fn update(&mut self, now: &str, line: &str) {
+    pub fn update(&mut self, now: &str, line: &str) {
         match self {
             Self::Live(bar) => {
                 bar.set_message(text::printable(line));

@@ -1,15 +1,16 @@
-//! Starts the controller of a run as a child process, in the way that its runtime needs.
+//! The controller of a run as a child process: started in the way that its runtime needs, and spoken to.
 
 use std::path::Path;
 use std::process::Stdio;
 
-use anyhow::{Context, Result, anyhow};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::docker::KEEPER_COMMAND;
 use crate::cluster::sandbox;
-use crate::controller::SANDBOX_COMMAND;
+use crate::controller::{Assignment, SANDBOX_COMMAND};
+use crate::journal::Message;
 use crate::model::text;
 use crate::source::{Mistake, Source};
 use crate::workload::Workload;
@@ -68,8 +69,10 @@ impl Runtime {
 /// A controller that waits for its assignment. If the launcher dies its input closes, and that ends it.
 pub struct Controller {
     child: Child,
-    pub input: ChildStdin,
-    pub output: BufReader<ChildStdout>,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    /// What has come of the next message.
+    line: Vec<u8>,
 }
 
 impl Controller {
@@ -92,7 +95,7 @@ impl Controller {
             .context("cannot start the controller")?;
         let (input, output) =
             child.stdin.take().zip(child.stdout.take()).context("the controller has no pipes")?;
-        Ok(Self { child, input, output: BufReader::with_capacity(64 << 10, output) })
+        Ok(Self { child, input, output: BufReader::with_capacity(64 << 10, output), line: Vec::new() })
     }
 
     /// Waits until the controller has entered its user namespace, and maps our ids into that.
@@ -106,9 +109,35 @@ impl Controller {
         admitted.map(|()| self).map_err(|error| anyhow!(sandbox::explain(&error)))
     }
 
+    pub async fn assign(&mut self, assignment: &Assignment) -> Result<()> {
+        let text = format!("{}\n", serde_json::to_string(assignment)?);
+        self.input.write_all(text.as_bytes()).await.context("the controller did not take its assignment")
+    }
+
+    /// Waits for the next message. Nothing is lost if the wait is given up.
+    pub async fn message(&mut self) -> Result<Message> {
+        self.output.read_until(b'\n', &mut self.line).await?;
+        if !self.line.ends_with(b"\n") {
+            bail!("the controller ended unexpectedly; see above for its reason, or whether memory ran out");
+        }
+        let message = serde_json::from_slice(&self.line).context("a message of the controller is damaged");
+        self.line.clear();
+        message
+    }
+
+    /// Whether the next message may take a while.
+    pub fn is_drained(&self) -> bool {
+        self.output.buffer().is_empty()
+    }
+
+    /// Asks it to heal and stop. One that has just finished needs no telling.
+    pub async fn stop(&mut self) {
+        let _ = self.input.write_all(b"stop\n").await;
+    }
+
     /// Waits until the controller has gone. One that has finished removes its nodes first.
     pub async fn dismiss(self) {
-        let Self { mut child, input, output } = self;
+        let Self { mut child, input, output, .. } = self;
         drop((input, output));
         let _ = child.wait().await;
     }

@@ -72,3 +72,13 @@ pub fn pattern(text: &str) -> Result<regex::Regex, String> {
 pub fn flags<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) -> impl Iterator<Item = String> {
     flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten()
 }
+
+/// Arguments of ours as a line for a shell.
+pub fn command(arguments: &[impl AsRef<str>]) -> String {
+    shlex::try_join(["dethrone"].into_iter().chain(arguments.iter().map(AsRef::as_ref))).unwrap_or_default()
+}
+
+/// `raft`, or `raft (forgets-term)`.
+pub fn title(workload: &str, variant: Option<&str>) -> String {
+    variant.map_or(workload.to_owned(), |variant| format!("{workload} ({variant})"))
+}

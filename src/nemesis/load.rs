@@ -15,6 +15,15 @@ impl Plan {
 
     /// Validates all of a plan against a workload.
     pub fn load(source: &Source, workload: &Workload, seed: u64) -> Result<Self, Mistake> {
+        Self::read(source, workload, Some(seed))
+    }
+
+    /// The same, with no kind of fault left out by chance.
+    pub fn load_whole(source: &Source, workload: &Workload) -> Result<Self, Mistake> {
+        Self::read(source, workload, None)
+    }
+
+    fn read(source: &Source, workload: &Workload, seed: Option<u64>) -> Result<Self, Mistake> {
         let mut file: File = source.parse()?;
         let mut kept = Vec::new();
         for (origin, written) in flatten(source, &file)? {
@@ -28,7 +37,7 @@ impl Plan {
                 _ => {}
             }
         }
-        if std::mem::take(&mut file.vary_kinds) {
+        if let (true, Some(seed)) = (std::mem::take(&mut file.vary_kinds), seed) {
             let off = schedule::kinds_off(
                 &Vec::from_iter(kept.iter().map(|(round, _)| round)),
                 &workload.promises,

@@ -17,9 +17,11 @@ use include_dir::include_dir;
 
 use crate::source::Shelf;
 
+pub use amount::span;
 pub use executor::Nemesis;
 pub use faults::Faults;
 pub use plan::Plan;
+pub use verbs::is_verb;
 
 /// The plans inside the binary.
 pub static BUILT_IN: Shelf = Shelf { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
+use super::schedule;
 use super::target::Target;
 use crate::model::ClockFault;
 use crate::network::Effect;
@@ -26,6 +27,12 @@ impl Plan {
     /// Whether the agents must see the nodes' syncs for it.
     pub fn touches_syncs(&self) -> bool {
         self.acts().any(|act| matches!(act, Act::Disk(fault) if *fault != DiskFault::Wipe))
+    }
+
+    /// The places in `rounds` of those that a seed plays, in order and without end.
+    pub fn order(&self, seed: u64) -> impl Iterator<Item = usize> {
+        schedule::rounds(self, seed)
+            .filter_map(|round| self.rounds.iter().position(|own| std::ptr::eq(own, round)))
     }
 
     fn acts(&self) -> impl Iterator<Item = &Act> {

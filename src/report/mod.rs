@@ -3,6 +3,7 @@
 mod chart;
 mod digest;
 mod documents;
+pub mod hunt;
 mod json;
 mod notes;
 mod sources;

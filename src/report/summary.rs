@@ -29,12 +29,31 @@ pub fn summary(history: &History, findings: &Findings) -> String {
         ("Counts", counts(history, &findings.measures)),
         ("Notes", remarks(&notes::remarks(history, findings))),
     ];
-    let mut text = format!("{}\n", style(printable(&title(history))).bold());
+    lay_out(&title(history), sections, findings.verdict(), &words::conclusion(findings))
+}
+
+/// A title, those sections that have lines, and the verdict. The lines must be printable already.
+pub(super) fn lay_out<'a>(
+    title: &str,
+    sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
+    verdict: Verdict,
+    why: &str,
+) -> String {
+    let mut text = format!("{}\n", style(printable(title)).bold());
     for (heading, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
         text += &format!("\n{}\n", style(heading).bold());
         text.extend(lines.iter().map(|line| format!("  {line}\n")));
     }
-    format!("{text}\n{}\n", conclusion(findings))
+    format!(
+        "{text}\n{}: {}\n",
+        colour(verdict).bold().apply_to(verdict.name().to_uppercase()),
+        printable(why)
+    )
+}
+
+/// The first column of a promise's line.
+pub(super) fn badge(verdict: Verdict) -> String {
+    colour(verdict).apply_to(column(verdict.name())).to_string()
 }
 
 fn colour(verdict: Verdict) -> Style {
@@ -53,7 +72,7 @@ fn column(word: &str) -> String {
 fn promise(finding: &Finding, findings: &Findings) -> Vec<String> {
     let verdict = finding.outcome.verdict();
     let name = with_terms(finding.property, &findings.promises);
-    let mut lines = vec![format!("{} {name}", colour(verdict).apply_to(column(verdict.name())))];
+    let mut lines = vec![format!("{} {name}", badge(verdict))];
     match &finding.outcome {
         // A doubt about the whole run is given once, at the end.
         Outcome::Inconclusive(reason) if Some(reason) != findings.reason().as_ref() => {
@@ -135,10 +154,4 @@ fn remarks(remarks: &[Remark]) -> Vec<String> {
         }
     }
     lines
-}
-
-fn conclusion(findings: &Findings) -> String {
-    let verdict = findings.verdict();
-    let why = printable(&words::conclusion(findings));
-    format!("{}: {why}", colour(verdict).bold().apply_to(verdict.name().to_uppercase()))
 }

@@ -5,23 +5,27 @@ use std::time::Duration;
 use crate::check::{Findings, Measures, Verdict};
 use crate::history::History;
 use crate::model::duration::{exact, length};
-use crate::model::text::{counted, listed};
+use crate::model::text::{self, counted, listed};
 use crate::model::{Promises, Property};
 
 pub fn title(history: &History) -> String {
     let Some(run) = &history.setup.run else { return history.path.display().to_string() };
-    let variant = run.variant.as_ref().map(|variant| format!(" ({variant})")).unwrap_or_default();
+    let subject = text::title(&run.workload, run.variant.as_deref());
     let nodes = counted(history.setup.nodes.len(), "node");
     let speed =
         run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)")).unwrap_or_default();
-    format!("{}{variant} on {nodes}, nemesis {}, seed {}{speed}", run.workload, run.plan, run.seed)
+    format!("{subject} on {nodes}, nemesis {}, seed {}{speed}", run.plan, run.seed)
 }
 
 /// What follows the overall verdict.
 pub fn conclusion(findings: &Findings) -> String {
     let verdict = findings.verdict();
-    let names = findings.promised_with(verdict);
-    match (verdict, &findings.doubt) {
+    reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref())
+}
+
+/// `names` are those of the promises that got the verdict.
+pub fn reason_for(verdict: Verdict, names: &[&str], doubt: Option<&String>) -> String {
+    match (verdict, doubt) {
         (Verdict::Passed, _) if names.len() == 1 => "the promise held".to_owned(),
         (Verdict::Passed, _) if names.len() == 2 => "both promises held".to_owned(),
         (Verdict::Passed, _) => format!("all {} promises held", names.len()),

@@ -42,6 +42,12 @@ pub struct Source {
 }
 
 impl Source {
+    /// A text that is in no file.
+    pub fn made(name: &str, text: String) -> Self {
+        let (name, label) = (name.to_owned(), name.to_owned());
+        Self { name, label, folder: None, folder_in_nodes: None, text, helpers: BTreeMap::new() }
+    }
+
     fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
         let mut bytes = Vec::new();
         text::decoded(File::open(path)?).take(LARGEST_BYTES + 1).read_to_end(&mut bytes)?;

@@ -34,8 +34,7 @@ impl Shelf {
                     (path, files.remove(&format!("{}.toml", self.kind))?, files)
                 }
             };
-            let (name, label) = (name.to_owned(), format!("{name} (built in)"));
-            Some(Source { name, label, folder: None, folder_in_nodes: None, text, helpers })
+            Some(Source { label: format!("{name} (built in)"), helpers, ..Source::made(name, text) })
         };
         let mut sources = Vec::from_iter(self.files.entries().iter().filter_map(source));
         sources.sort_by(|a, b| a.name.cmp(&b.name));

@@ -46,7 +46,9 @@ pub use transport::{header_value, redis_words, url};
 pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
 
 /// A kind of fault, as a workload's `tolerates` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     Network,

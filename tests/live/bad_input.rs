@@ -118,8 +118,7 @@ fn mistyped(from: &str, to: &str) -> Desk {
 #[test]
 fn a_write_that_never_works_is_no_accusation() {
     need!("sandbox");
-    let ran =
-        mistyped("/items\", body", "/item\", body").dethrone("run w.toml --promise elects-within=1s");
+    let ran = mistyped("/items\", body", "/item\", body").dethrone("run w.toml --promise elects-within=1s");
     ran.exits(4).says("no write was acknowledged").says("404");
 }
 

@@ -43,7 +43,7 @@ fn as_member(desk: &Desk, arguments: &str) -> Ran {
 }
 
 /// An image with a name of its own, which is removed with this.
-struct Tag(String);
+pub struct Tag(pub String);
 
 impl Tag {
     fn build(desk: &Desk, name: &str, arguments: &[&str]) -> Self {
@@ -255,11 +255,10 @@ fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loo
     desk.write("start", "#!/bin/sh\r\n").dethrone("run w.toml").exits(4).says("CRLF");
 }
 
-#[test]
-fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
-    need!("sandbox", "docker", "docker-compose", "dethrone-test/debian");
-    // The stage that compiles is replaced by the binary under test.
-    let desk = Desk::new();
+pub const SANDBOX_RIGHTS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+
+/// Builds `docker/Dockerfile`, with the binary under test in place of the stage that compiles.
+pub fn own_image(desk: &Desk, name: &str) -> Tag {
     let dockerfile = include_str!("../../docker/Dockerfile");
     let last_stage = &dockerfile[dockerfile.rfind("\nFROM").unwrap()..];
     desk.write(
@@ -269,7 +268,14 @@ fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
     fs::create_dir(desk.path("docker")).unwrap();
     fs::copy(format!("{PROJECT}/docker/entrypoint.sh"), desk.path("docker/entrypoint.sh")).unwrap();
     fs::copy(DETHRONE, desk.path("dethrone")).unwrap();
-    let image = Tag::build(&desk, "dethrone-test/tool", &["--build-arg", "BASE=dethrone-test/debian"]);
+    Tag::build(desk, name, &["--build-arg", "BASE=dethrone-test/debian"])
+}
+
+#[test]
+fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
+    need!("sandbox", "docker", "docker-compose", "dethrone-test/debian");
+    let desk = Desk::new();
+    let image = own_image(&desk, "dethrone-test/tool");
     if nix::unistd::geteuid().is_root() {
         std::os::unix::fs::chown(desk.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
     }
@@ -290,9 +296,8 @@ fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
         ]);
         Ran::from(command.output().unwrap())
     };
-    let rights = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
-    run("").exits(4).says(rights);
-    run(rights).exits(0).says("runtime sandbox");
+    run("").exits(4).says(SANDBOX_RIGHTS);
+    run(SANDBOX_RIGHTS).exits(0).says("runtime sandbox");
     owns_results();
 
     let mut compose = desk.command("docker-compose", "--file");

@@ -128,11 +128,13 @@ fn the_page_of_any_history_opens() {
 }
 
 #[test]
-fn the_recipe_for_github_actions_passes_actionlint() {
+fn the_recipes_for_github_actions_pass_actionlint() {
     need!("actionlint");
     let (desk, page) = (Desk::new(), std::fs::read_to_string(format!("{PROJECT}/docs/ci.md")).unwrap());
-    let recipe = page.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    assert!(recipe.contains("runs-on"));
-    desk.write("chaos.yml", recipe);
-    Ran::from(Command::new("actionlint").arg(desk.path("chaos.yml")).output().unwrap()).exits(0);
+    let recipes = Vec::from_iter(page.split("```").filter_map(|block| block.strip_prefix("yaml\nname: ")));
+    assert_eq!(recipes.len(), 2);
+    for recipe in recipes {
+        desk.write("chaos.yml", &format!("name: {recipe}"));
+        Ran::from(Command::new("actionlint").arg(desk.path("chaos.yml")).output().unwrap()).exits(0);
+    }
 }

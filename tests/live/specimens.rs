@@ -51,7 +51,10 @@ fn each_flaw_of_raft_is_caught() {
 #[test]
 fn each_flaw_of_the_others_is_caught() {
     need!("sandbox", "clocks");
-    WITH_A_QUORUM[1..].iter().flat_map(|specimen| documented(specimen)).for_each(|command| drop(shows(&command)));
+    WITH_A_QUORUM[1..]
+        .iter()
+        .flat_map(|specimen| documented(specimen))
+        .for_each(|command| drop(shows(&command)));
 }
 
 #[test]

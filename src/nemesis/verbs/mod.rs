@@ -52,6 +52,11 @@ const VERBS: &[(&str, &[&str])] = &[
     ("sleep", &[]),
 ];
 
+/// Whether a key of a step says what it does, rather than how.
+pub fn is_verb(key: &str) -> bool {
+    VERBS.iter().any(|(verb, _)| *verb == key)
+}
+
 /// What a family makes of a step: its act and whom that is aimed at, if the verb is one of the family's.
 type Aimed<'s> = Result<Option<(&'s Targets, Act)>, Mistake>;
 

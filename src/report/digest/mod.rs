@@ -2,6 +2,8 @@
 //!
 //! Its text comes from the history as it is. The templates' formatter makes each piece safe where it lands.
 
+mod hunt;
+
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
@@ -36,6 +38,8 @@ pub struct Digest {
     doubt: Option<String>,
     command: String,
     is_run: bool,
+    /// A hunt has no page of its own, so an index shows its counts and notes.
+    is_hunt: bool,
     pub(super) properties: Vec<Entry>,
     /// The names of the other properties, with why nothing can be said of each.
     unchecked: Vec<(&'static str, String)>,
@@ -61,9 +65,9 @@ fn by_name<S: serde::Serializer>(verdict: &Verdict, serializer: S) -> Result<S::
 
 impl Expectation {
     /// Turns a known bug into a test, which passes as long as the bug shows.
-    fn of(property: Property, history: &History, findings: &Findings) -> Self {
-        let (outcome, news) = match findings.verdict_of(property) {
-            _ if history.nemesis.ending() != Some(Ending::Finished) => {
+    fn of(property: Property, verdict: Verdict, is_finished: bool) -> Self {
+        let (outcome, news) = match verdict {
+            _ if !is_finished => {
                 (Verdict::Inconclusive, "was expected to be violated, but the run did not finish")
             }
             Verdict::Violated => (Verdict::Passed, "was violated, as expected"),
@@ -130,8 +134,9 @@ impl Digest {
             outcome: Verdict::Inconclusive,
             expectation: None,
             doubt: Some(why),
-            command: shlex::try_join(["dethrone", "check", folder]).unwrap_or_default(),
+            command: text::command(&["check", folder]),
             is_run: false,
+            is_hunt: false,
             properties: Vec::new(),
             unchecked: Vec::new(),
             counts: Vec::new(),
@@ -187,7 +192,9 @@ impl Digest {
             count: finding.outcome.violations().len(),
         };
         let words = as_run.map_or(arguments.to_vec(), command);
-        let expectation = expected.map(|property| Expectation::of(property, history, findings));
+        let is_finished = history.nemesis.ending() == Some(Ending::Finished);
+        let expectation =
+            expected.map(|property| Expectation::of(property, findings.verdict_of(property), is_finished));
         Self {
             outcome: expectation.as_ref().map_or(findings.verdict(), |expectation| expectation.outcome),
             title: excerpt(&words::title(history), 300),
@@ -204,9 +211,9 @@ impl Digest {
             conclusion: words::conclusion(findings),
             expectation,
             doubt: findings.doubt.clone(),
-            command: shlex::try_join(["dethrone"].into_iter().chain(words.iter().map(String::as_str)))
-                .unwrap_or_default(),
+            command: text::command(&words),
             is_run: as_run.is_some(),
+            is_hunt: false,
             properties: found.into_iter().map(entry).collect(),
             unchecked: findings
                 .unchecked

@@ -1,0 +1,36 @@
+# A hunt in four shards. See docs/hunting.md for the image, the volume and the rights that it needs.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: hunt
+spec:
+  completionMode: Indexed
+  completions: 4
+  parallelism: 4
+  backoffLimitPerIndex: 1
+  # A verdict is final: only a shard that could not run, or was evicted, is begun again.
+  podFailurePolicy:
+    rules:
+      - action: FailIndex
+        onExitCodes: { operator: In, values: [1, 2, 3] }
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      hostUsers: false # an unmasked /proc requires it
+      containers:
+        - name: hunt
+          image: dethrone # docker/Dockerfile, with your workload and its programs added
+          args: [hunt, raft, --budget, 5m, --shard, $(JOB_COMPLETION_INDEX)/4, --results, /work/results]
+          resources:
+            requests: { cpu: "2", memory: 2Gi }
+          # What the sandbox needs to make namespaces and mount a fresh /proc.
+          securityContext:
+            seccompProfile: { type: Unconfined }
+            appArmorProfile: { type: Unconfined }
+            procMount: Unmasked
+          volumeMounts:
+            - { name: results, mountPath: /work }
+      volumes:
+        - name: results
+          persistentVolumeClaim: { claimName: hunt-results }

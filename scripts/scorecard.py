@@ -1,0 +1,190 @@
+#!/usr/bin/env python3
+"""Hunts in every flawed and every correct system, and prints the tables of docs/scorecard.md.
+
+Each hunt is added to a log as it ends, so a second call goes on where the first was stopped.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tomllib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Most of these systems do not promise what they break, so the hunt is told which property to look at, but not how.
+BUGS = [
+    "pysyncobj --expect one-leader-per-epoch",
+    "redis-cluster --expect no-stale-writes",
+    "etcd --expect stable-leader",
+    "etcd-election --variant unguarded --expect no-stale-writes",
+    "etcd-election --tolerate clock-jump --expect elects-within",
+    "redis-sentinel --expect no-lost-writes",
+    "patroni --expect no-lost-writes",
+    "keepalived --expect one-leader-at-a-time",
+    "kubernetes-lease --expect one-leader-at-a-time",
+    "nats --expect no-lost-writes",
+]
+
+# With the failovers that each must survive.
+CORRECT = {
+    "raft": 3000,
+    "raft --tolerate power-loss": 500,
+    "paxos": 1500,
+    "viewstamped": 1500,
+    "lease --tolerate clock-jump": 750,
+    "shared-log": 750,
+    "bully": 400,
+    "next-in-line": 400,
+    "candidate-ordinary": 400,
+    "invitation": 400,
+    "ring": 400,
+    "etcd": 1000,
+    "zookeeper": 1000,
+    "openraft": 100,
+}
+
+# How long one hunt in a correct system lasts.
+SHIFT_SECONDS = 60
+
+
+@dataclass
+class Hunt:
+    """One line of the log."""
+
+    subject: str
+    search: str
+    seed: int
+    budget: int
+    code: int
+    found_after: float | None
+    seconds: float
+    failovers: int
+    broken: int
+
+
+def flaws() -> list[str]:
+    """Every variant of a built-in workload that plants one."""
+    return [
+        f"{file.stem} --variant {name}"
+        for file in sorted((ROOT / "workloads").glob("*.toml"))
+        for name, variant in tomllib.loads(file.read_text()).get("variant", {}).items()
+        if "flaw" in variant.get("params", {})
+    ]
+
+
+class Log:
+    """The hunts so far, and the way to add one."""
+
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.binary, self.folder, self.file = binary, folder, folder / "hunts.jsonl"
+        folder.mkdir(parents=True, exist_ok=True)
+        lines = self.file.read_text().splitlines() if self.file.exists() else []
+        self.hunts = [Hunt(**json.loads(line)) for line in lines]
+
+    def of(self, subject: str, search: str = "guided") -> list[Hunt]:
+        return [hunt for hunt in self.hunts if (hunt.subject, hunt.search) == (subject, search)]
+
+    def add(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
+        seed = len(self.of(subject, search)) + 1
+        command = [str(self.binary), "hunt", *subject.split(), "--no-shrink", "--json", *flags]
+        command += ["--search", search, "--seed", str(seed), "--budget", f"{budget}s"]
+        tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}"
+        ran = subprocess.run(
+            [*command, "--results", str(self.folder)],
+            capture_output=True,
+            text=True,
+            env={**os.environ, "PATH": tools},
+            check=False,
+        )
+        if ran.returncode not in (0, 1, 3):
+            sys.exit(f"{' '.join(command)} exited with {ran.returncode}:\n{ran.stderr}")
+        result = json.loads(ran.stdout)
+        covered = result["covered"]
+        found_after = min((find["after_ns"] / 1e9 for find in result["finds"]), default=None)
+        figures = (covered["time_ns"] / 1e9, covered["failovers"], covered["broken"])
+        hunt = Hunt(subject, search, seed, budget, ran.returncode, found_after, *figures)
+        self.hunts.append(hunt)
+        with self.file.open("a") as file:
+            print(json.dumps(asdict(hunt)), file=file)
+        print(hunt, file=sys.stderr)
+        return hunt
+
+
+def times(hunts: list[Hunt], limit: float = math.inf) -> list[float]:
+    """How long each took to find something. One that did not within the limit took for ever."""
+    found = (hunt.found_after for hunt in hunts)
+    return [time if time is not None and time <= limit else math.inf for time in found]
+
+
+def score(seconds: list[float]) -> str:
+    """Two cells: how many found it, and their median with the misses counted."""
+    if not seconds:
+        return "not run |"
+    median = statistics.median(seconds)
+    found = sum(map(math.isfinite, seconds))
+    return f"{found} of {len(seconds)} | {f'{median:.1f} s' if math.isfinite(median) else 'a miss'}"
+
+
+def print_tables(log: Log) -> None:
+    print("| Flaw | Found | Median | Slowest find | Random: found | Median |\n|---|---|---|---|---|---|")
+    for flaw in flaws():
+        guided, random = times(log.of(flaw)), times(log.of(flaw, "random"))
+        slowest = max(filter(math.isfinite, guided), default=None)
+        print(f"| `{flaw}` | {score(guided)} | {f'{slowest:.0f} s' if slowest else ''} | {score(random)} |")
+
+    randoms = [hunt for flaw in flaws() for hunt in log.of(flaw, "random")]
+    if randoms:
+        limit, pairs = min(hunt.budget for hunt in randoms), {(hunt.subject, hunt.seed) for hunt in randoms}
+        twins = [hunt for hunt in log.hunts if hunt.search == "guided" and (hunt.subject, hunt.seed) in pairs]
+        print(f"\n| Search | Found within {limit} s | Median |\n|---|---|---|")
+        print(f"| guided | {score(times(twins, limit))} |\n| random | {score(times(randoms, limit))} |")
+
+    print("\n| Real bug | Found | Median |\n|---|---|---|")
+    for bug in BUGS:
+        print(f"| `{bug}` | {score(times(log.of(bug)))} |")
+
+    print("\n| Correct system | Failovers | A minute | Hunts that accused it | Broken runs |\n|---|---|---|---|---|")
+    for system in CORRECT:
+        hunts = log.of(system)
+        failovers, seconds = sum(hunt.failovers for hunt in hunts), sum(hunt.seconds for hunt in hunts)
+        alarms, broken = sum(hunt.code == 1 for hunt in hunts), sum(hunt.broken for hunt in hunts)
+        rate = f"{failovers / seconds * 60:.0f}" if seconds else ""
+        print(f"| `{system}` | {failovers:,} | {rate} | {alarms} of {len(hunts)} | {broken} |")
+
+
+def main() -> None:
+    parts = ["flaws", "random", "bugs", "correct"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="*", choices=parts, default=parts, help="with none, only print")
+    parser.add_argument("--match", default="", help="only the systems whose arguments hold this text")
+    parser.add_argument("--hunts", type=int, default=10, help="for each flaw and bug (default: 10)")
+    parser.add_argument("--budget", type=int, default=300, help="of each, in seconds (default: 300)")
+    parser.add_argument("--binary", type=Path, help="default: a release build")
+    parser.add_argument("--results", type=Path, default=ROOT / "results/scorecard")
+    arguments = parser.parse_args()
+    if arguments.binary is None and arguments.parts:
+        subprocess.run(["cargo", "build", "--locked", "--release"], cwd=ROOT, check=True)
+    log = Log(arguments.binary or ROOT / "target/release/dethrone", arguments.results)
+
+    quarry = {"flaws": (flaws(), "guided"), "random": (flaws(), "random"), "bugs": (BUGS, "guided")}
+    # By turns, so that both searches meet the same machine, and a stopped run has some of everything.
+    for turn in range(arguments.hunts):
+        for subjects, search in (quarry[part] for part in arguments.parts if part in quarry):
+            for subject in subjects:
+                if arguments.match in subject and len(log.of(subject, search)) <= turn:
+                    log.add(subject, search, arguments.budget)
+    for system, wanted in CORRECT.items() if "correct" in arguments.parts else ():
+        while arguments.match in system and sum(hunt.failovers for hunt in log.of(system)) < wanted:
+            if log.add(system, "guided", SHIFT_SECONDS, "--keep-going").failovers == 0:
+                break
+    print_tables(log)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,259 @@
+//! A hunt: runs what the search proposes until something is found or the time is up, then looks into each find.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::draft::Draft;
+use super::states::states;
+use super::{Crew, Ran, Search, Shard, Shrinker};
+use crate::check::Finding;
+use crate::history::Ending;
+use crate::launcher::{self, Folder, Subject, reports};
+use crate::model::Property;
+use crate::model::duration::{nanoseconds, rounded};
+use crate::model::text::{self, counted};
+use crate::report::Digest;
+use crate::report::hunt::{self, Find, Hunt};
+
+/// How many runs are kept of each kind of violation, and of those that broke.
+const MOST_KEPT: usize = 3;
+
+/// A hunt ends if this many clusters fail to start before any has, or this many runs in a row break.
+const MOST_FALSE_STARTS: usize = 2;
+const MOST_BROKEN_IN_A_ROW: usize = 10;
+
+/// How often a find is tried at real speed, and each smaller plan.
+const TRIES: usize = 5;
+
+pub struct Orders {
+    pub budget: Duration,
+    pub seed: u64,
+    pub shard: Shard,
+    pub jobs: Option<usize>,
+    pub expect: Option<Property>,
+    pub keeps_going: bool,
+    pub shrinks: bool,
+}
+
+pub struct Hunter {
+    subject: Arc<Subject>,
+    search: Search,
+    orders: Orders,
+    crew: Crew,
+    began: Instant,
+    /// The plans that are being played, by tag.
+    playing: HashMap<usize, Draft>,
+    /// The plan behind each of the account's finds.
+    culprits: Vec<(Property, Draft)>,
+    /// The sizes at which a cluster has started.
+    started: BTreeSet<usize>,
+    broken_in_a_row: usize,
+    /// Why the last run that broke did.
+    trouble: String,
+    pub folder: PathBuf,
+    pub account: Hunt,
+}
+
+impl Hunter {
+    /// Makes the hunt's folder. `account` says what is hunted.
+    pub fn new(subject: Arc<Subject>, mut search: Search, orders: Orders, mut account: Hunt) -> Result<Self> {
+        search.begin(orders.seed, orders.shard);
+        account.covered.ready_made_offered = search.waiting();
+        let folder = Folder::reserve(&subject.home(), &format!("{}-hunt", orders.seed))?;
+        launcher::link_latest(&subject.wish.results, &folder);
+        Ok(Self {
+            subject,
+            search,
+            crew: Crew::new(folder.clone(), orders.jobs)?,
+            orders,
+            began: Instant::now(),
+            playing: HashMap::new(),
+            culprits: Vec::new(),
+            started: BTreeSet::new(),
+            broken_in_a_row: 0,
+            trouble: String::new(),
+            folder,
+            account,
+        })
+    }
+
+    /// Whatever goes wrong, what was found until then is in the account and on disk.
+    pub fn hunt(&mut self) -> Result<()> {
+        let hunted = self.save().and_then(|()| self.search()).and_then(|()| self.look_into_finds());
+        self.crew.clear();
+        self.crew.display = launcher::Display::Hidden;
+        let ending = match &hunted {
+            _ if self.crew.is_interrupted => Ending::Interrupted,
+            Ok(()) => Ending::Finished,
+            Err(_) => Ending::Failed,
+        };
+        self.account.end(ending, hunted.as_ref().err().map(|error| format!("{error:#}")));
+        hunted.and(self.save())
+    }
+
+    fn save(&self) -> Result<()> {
+        reports::write(&self.folder.join(hunt::FILE), &format!("{:#}\n", self.account.json()))?;
+        reports::write_digest(&self.folder, &Digest::of_hunt(&self.account))
+    }
+
+    fn search(&mut self) -> Result<()> {
+        let mut tags = 0..;
+        loop {
+            let (budget, spent) = (self.orders.budget, self.began.elapsed());
+            let has_found = !self.culprits.is_empty();
+            // Shrinking needs its share of the time.
+            let end = if has_found && self.orders.shrinks { budget * 2 / 3 } else { budget };
+            let is_done = has_found && !self.orders.keeps_going || self.crew.is_interrupted;
+            let seems_unable = self.started.is_empty() && self.broken_in_a_row >= MOST_FALSE_STARTS;
+            // Runs that have begun get a little longer, and the first all that it takes.
+            if is_done || seems_unable || spent > end + budget / 10 && self.account.covered.runs > 0 {
+                self.crew.abandon(|_| true);
+            }
+            let is_over = is_done || spent >= end && tags.start > 0;
+            if self.crew.running() == 0 {
+                let has_failed =
+                    self.started.is_empty() && self.broken_in_a_row > 0 && (is_over || seems_unable);
+                if !has_found && has_failed || self.broken_in_a_row >= MOST_BROKEN_IN_A_ROW {
+                    bail!("{}", self.trouble);
+                }
+                if is_over {
+                    return Ok(());
+                }
+            }
+            if !is_over
+                && !seems_unable
+                && self.broken_in_a_row < MOST_BROKEN_IN_A_ROW
+                && self.crew.has_room()
+            {
+                let (draft, run) = self.search.next().context("no plan suits this workload any more")?;
+                let tag = tags.next().expect("there is no end of numbers");
+                self.crew.start(&run, tag)?;
+                self.playing.insert(tag, draft);
+            }
+            if let Some(ran) = self.crew.next()? {
+                self.enter(ran)?;
+            }
+            self.account.covered.time_ns = nanoseconds(self.began.elapsed());
+            self.show();
+        }
+    }
+
+    fn enter(&mut self, mut ran: Ran) -> Result<()> {
+        let draft = self.playing.remove(&ran.tag).expect("each run has a plan");
+        let has_begun = ran.history.nemesis.changes.iter().any(|change| change.is_fault());
+        if has_begun {
+            self.started.insert(draft.nodes);
+        }
+        let trouble = ran.false_start().or(ran.failure.clone());
+        if !ran.is_abandoned {
+            self.broken_in_a_row = if trouble.is_some() { self.broken_in_a_row + 1 } else { 0 };
+        }
+        if trouble.is_none() && !ran.is_abandoned {
+            self.started.insert(draft.nodes);
+        } else if trouble.is_some() && !self.started.contains(&draft.nodes) {
+            self.search.give_up(draft.nodes);
+        }
+        let expect = self.orders.expect;
+        let is_sought =
+            |finding: &Finding| expect.map_or(finding.promised, |expect| expect == finding.property);
+        let found =
+            ran.findings.earliest(is_sought).map(|(property, first)| (property, first.summary.clone()));
+        if ran.is_abandoned && found.is_none() {
+            return Ok(());
+        }
+        self.account.count(&ran.history, &ran.findings, draft.nodes);
+        let is_ready_made = draft.name != Search::GENERATED && draft.duration.is_zero();
+        self.account.covered.ready_made += usize::from(is_ready_made);
+        self.account.covered.generated += usize::from(draft.name == Search::GENERATED);
+        self.search.learn(draft.clone(), states(&ran.history));
+        self.account.covered.states = self.search.states();
+        match (found, trouble) {
+            (Some((property, summary)), _) => self.enter_find(property, summary, draft, ran)?,
+            (None, Some(trouble)) => {
+                self.account.covered.broken += 1;
+                self.trouble = trouble;
+                if self.account.broken.len() < MOST_KEPT {
+                    let why = self.trouble.lines().next().unwrap_or_default().to_owned();
+                    self.account.broken.push(hunt::Broken { why, run: ran.keep()? });
+                }
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
+    /// Violations are of one kind if the same property was the first to break.
+    fn enter_find(&mut self, property: Property, summary: String, draft: Draft, mut ran: Ran) -> Result<()> {
+        if let Some(find) = self.account.finds.iter_mut().find(|find| find.property == property.name()) {
+            find.count += 1;
+            if find.runs.len() < MOST_KEPT {
+                find.runs.push(ran.keep()?);
+            }
+            return Ok(());
+        }
+        let (run, spent) = (ran.keep()?, self.began.elapsed());
+        if self.culprits.is_empty() {
+            launcher::link_latest(&self.subject.wish.results, &run);
+        }
+        let news = format!("Found after {}: {}: {summary}", rounded(spent), property.name());
+        self.crew.display.say(&text::printable(&text::excerpt(&news, 500)));
+        self.account.finds.push(Find {
+            property: property.name().to_owned(),
+            summary,
+            after_ns: nanoseconds(spent),
+            count: 1,
+            runs: vec![run],
+            at_real_speed: None,
+            shrunk: None,
+        });
+        self.culprits.push((property, draft));
+        self.save()
+    }
+
+    fn show(&mut self) {
+        let (covered, found) = (&self.account.covered, counted(self.culprits.len(), "kind"));
+        let found =
+            if self.culprits.is_empty() { "nothing".to_owned() } else { format!("{found} of violation") };
+        let line = format!(
+            "{:.0} of {:.0} s | {}, {} at once | {}, {} | {found} found",
+            self.began.elapsed().as_secs_f64(),
+            self.orders.budget.as_secs_f64(),
+            counted(covered.runs, "run"),
+            self.crew.running(),
+            counted(covered.failovers, "failover"),
+            counted(covered.states, "state"),
+        );
+        self.crew.display.update("hunting", &line);
+    }
+
+    /// Tries each find at real speed, whatever time is left, and shrinks it in its share of that.
+    fn look_into_finds(&mut self) -> Result<()> {
+        for (place, (property, draft)) in self.culprits.clone().into_iter().enumerate() {
+            let (subject, property) = (self.subject.clone(), property);
+            let mut shrinker =
+                Shrinker { crew: &mut self.crew, subject, property, tries: TRIES, deadline: None };
+            let find = &mut self.account.finds[place];
+            if self.subject.workload.speed != 1.0 {
+                shrinker.subject = Arc::new(self.subject.with(|choices| choices.speed = None)?);
+                let (rate, evidence) = shrinker.measure(&draft, TRIES, "trying the find at real speed")?;
+                find.at_real_speed = Some(rate).filter(|rate| rate.tried > 0);
+                match evidence {
+                    Some(mut ran) => find.runs.push(ran.keep()?),
+                    None => shrinker.subject = self.subject.clone(),
+                }
+            }
+            if self.orders.shrinks {
+                let share = self.orders.budget.saturating_sub(self.began.elapsed())
+                    / (self.culprits.len() - place) as u32;
+                shrinker.deadline = Some(Instant::now() + share);
+                find.shrunk = shrinker.shrink(vec![draft], &find.runs[0].join(hunt::SHRUNK))?;
+            }
+            self.save()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! A run's folder, read back as the run that it was.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::draft::Draft;
+use crate::check::{self, Finding, Findings};
+use crate::history::{Action, History, RunInfo};
+use crate::launcher::{Folder, Run, Runtime, Subject, Wish};
+use crate::model::{Property, duration, text};
+use crate::nemesis;
+use crate::source::{Mistake, Source};
+use crate::workload::{self, Choices};
+
+pub struct Saved {
+    pub run: Run,
+    history: History,
+    pub findings: Findings,
+}
+
+impl Saved {
+    /// `programs` is where the files beside the workload are now, if they have moved.
+    pub fn open(folder: &Path, programs: Option<&Path>, results: PathBuf) -> Result<Self, Mistake> {
+        let refuse = |why: &str| Mistake(text::printable(&format!("{}: {why}", folder.display())));
+        if !folder.join("history.jsonl").is_file() {
+            return Err(refuse(
+                "there is no history.jsonl in it; name a run's folder, such as results/latest",
+            ));
+        }
+        let history = History::open(folder).map_err(|error| Mistake(error.to_string()))?;
+        let Some(info) = history.setup.run.as_ref().filter(|_| folder.join(Folder::PLAN).is_file()) else {
+            return Err(refuse(
+                "it has no saved plan; name a folder that `run`, `hunt` or `replay` has made",
+            ));
+        };
+        let (name, source) = workload_source(folder, info, programs)?;
+        let runtime = clap::ValueEnum::from_str(&info.runtime, false)
+            .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
+        let choices = Choices {
+            variant: info.variant.clone(),
+            image: info.image.clone(),
+            speed: info.speed,
+            ..Choices::default()
+        };
+        if choices.speed.is_some_and(|speed| crate::model::speed::parse(&speed.to_string()).is_err()) {
+            return Err(refuse("its speed is not from 1 to 100; use the history as the run wrote it"));
+        }
+        let subject =
+            subject(Wish { name, source, choices, runtime: Some(runtime), results }, &history, info)?;
+        let mut plan = nemesis::BUILT_IN.find(&folder.join(Folder::PLAN).to_string_lossy())?;
+        plan.name = info.plan.clone();
+        let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
+        let expect =
+            info.expect.as_deref().map(str::parse).transpose().map_err(|why: String| refuse(&why))?;
+        let run = Run::new(Arc::new(subject), plan, length, info.seed, expect)?;
+        Ok(Self { run, findings: check::check(&history, &[]), history })
+    }
+
+    /// Whether a finding is about a promise, or about what the run expected.
+    pub fn matters(&self, finding: &Finding) -> bool {
+        finding.promised || Some(finding.property) == self.run.expect
+    }
+
+    /// What the run expected if it found that, or else the promise that it first saw broken.
+    pub fn violated(&self) -> Option<Property> {
+        let expected = self.findings.earliest(|finding| Some(finding.property) == self.run.expect);
+        Some(expected.or(self.findings.earliest(|finding| finding.promised))?.0)
+    }
+
+    /// What to begin shrinking with: each round that was played before the violation, the latest first, and at
+    /// the end all of them as one.
+    pub fn starts(&self, property: Property) -> Vec<Draft> {
+        let Run { subject, source, plan, duration, seed, .. } = &self.run;
+        let rounds = Draft::rounds(&source.name, plan, subject.size());
+        let until = self
+            .findings
+            .earliest(|finding| finding.property == property)
+            .map_or(u64::MAX, |(_, first)| first.time);
+        let count =
+            self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until).count().max(1);
+        if let [only] = &rounds[..] {
+            return vec![Draft { duration: *duration, ..only.clone() }];
+        }
+        let played = Vec::from_iter(plan.order(*seed).take(count).map(|place| rounds[place].clone()));
+        played.iter().rev().cloned().chain([Draft::joined(&played)]).collect()
+    }
+}
+
+/// What to type for the workload, and its saved file beside the programs that it ran.
+fn workload_source(
+    folder: &Path,
+    info: &RunInfo,
+    programs: Option<&Path>,
+) -> Result<(String, Source), Mistake> {
+    let mut source = workload::BUILT_IN.find(&folder.join(Folder::WORKLOAD).to_string_lossy())?;
+    // The name becomes part of a path.
+    source.name =
+        Path::new(&info.workload).file_name().map_or(source.name, |name| name.to_string_lossy().into_owned());
+    let typed = info.command.get(1).unwrap_or(&info.workload).clone();
+    let today = workload::BUILT_IN.find(&typed).ok();
+    if let Some(built_in) = today.as_ref().filter(|today| today.folder.is_none() && info.folder.is_none()) {
+        let saved = |(name, text): (&String, &String)| {
+            (name.clone(), std::fs::read_to_string(folder.join(name)).unwrap_or_else(|_| text.clone()))
+        };
+        (source.folder, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
+        return Ok((typed, source));
+    }
+    let recorded = info.folder.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
+    match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.folder)) {
+        Some(place) => {
+            let real = place.canonicalize().ok().filter(|place| place.is_dir());
+            let refusal =
+                || Mistake(text::printable(&format!("--workload-dir: {} is no folder", place.display())));
+            source.folder = Some(real.ok_or_else(refusal)?);
+        }
+        None if source.text.contains("workload.dir") => {
+            let was = info.folder.as_deref().unwrap_or(&typed);
+            let message = format!(
+                "the workload's programs are no longer at {was}; name their folder with --workload-dir"
+            );
+            return Err(Mistake(text::printable(&message)));
+        }
+        None => return Ok((folder.to_string_lossy().into_owned(), source)),
+    }
+    Ok((typed, source))
+}
+
+/// The subject as the history's header has it, with only those flags that it takes to get there.
+fn subject(mut wish: Wish, history: &History, info: &RunInfo) -> Result<Subject, Mistake> {
+    let plain = workload::Workload::load(&wish.source, &wish.choices).ok();
+    let is_main = |name: &str| name.strip_prefix('n').is_some_and(|number| number.parse::<u8>().is_ok());
+    let nodes = history.setup.nodes.iter().filter(|node| is_main(node.as_str())).count();
+    if plain.as_ref().is_none_or(|plain| plain.nodes() != history.setup.nodes) {
+        wish.choices.nodes = Some(nodes as i64);
+    }
+    for (key, value) in &info.params {
+        if plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(value)) {
+            wish.choices.settings.push((key.clone(), as_typed(value)));
+        }
+    }
+    let promised = serde_json::json!(history.setup.promises);
+    let written = plain.as_ref().map(|plain| serde_json::json!(plain.promises));
+    for name in Property::ALL.map(Property::name) {
+        if written.as_ref().is_none_or(|written| written[name] != promised[name]) {
+            wish.choices.promises.push(match &promised[name] {
+                Value::Null => format!("{name}=false"),
+                Value::Bool(true) => name.to_owned(),
+                terms => format!("{name}={}", as_typed(terms)),
+            });
+        }
+    }
+    let default = plain.and_then(|plain| Runtime::choose(None, &plain, &wish.source).ok());
+    wish.runtime = wish.runtime.filter(|runtime| Some(*runtime) != default);
+    Subject::load(wish)
+}
+
+fn as_typed(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => toml::Value::try_from(other).map_or_else(|_| other.to_string(), |value| value.to_string()),
+    }
+}

@@ -1,0 +1,215 @@
+//! Makes a plan smaller for as long as the same property is still violated.
+//!
+//! One run proves little either way, so a smaller plan must show the violation as often, in a few tries, as the first
+//! did. Each try has a seed of its own, so that the result depends on none. Chance favours whichever is picked, so
+//! the rate that is reported comes from fresh runs.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::draft::Draft;
+use super::reductions::REDUCTIONS;
+use super::{Crew, Ran, repeat};
+use crate::check::Verdict;
+use crate::launcher::{Run, Subject, reports};
+use crate::model::Property;
+use crate::model::text::{self, counted};
+use crate::report::hunt::{Rate, Shrunk};
+
+/// How many runs measure the rate of the result.
+const FINAL_TRIES: usize = 10;
+
+/// A plan that shows the violation too seldom is played for longer, at most this often.
+const LENGTHENINGS: usize = 2;
+
+pub struct Shrinker<'a> {
+    pub crew: &'a mut Crew,
+    pub subject: Arc<Subject>,
+    pub property: Property,
+    /// How often each plan is tried.
+    pub tries: usize,
+    pub deadline: Option<Instant>,
+}
+
+/// A plan, how often it showed the violation, and one run in which it did.
+struct Proven {
+    draft: Draft,
+    rate: Rate,
+    evidence: Ran,
+}
+
+/// A plan in a race.
+struct Entrant {
+    draft: Draft,
+    rate: Rate,
+    started: usize,
+    evidence: Option<Ran>,
+}
+
+impl Shrinker<'_> {
+    /// Begins with the first of `starts` that shows the violation, and writes the result to `file`. There is none if
+    /// the violation did not show again.
+    pub fn shrink(&mut self, mut starts: Vec<Draft>, file: &Path) -> Result<Option<Shrunk>> {
+        let (from_steps, from_nodes) = starts.last().map_or((0, 0), |whole| (whole.steps.len(), whole.nodes));
+        let mut found = None;
+        for _ in 0..=LENGTHENINGS {
+            found = self.race(starts.clone(), 1, "looking for the violation again", &mut HashSet::new())?;
+            if found.is_some() {
+                break;
+            }
+            starts = starts.iter().map(|draft| self.longer(draft)).collect();
+        }
+        let Some(found) = found else { return Ok(None) };
+        let mut best = self.strengthen(found, self.tries, |rate| rate.shown * 2 > rate.tried)?;
+        let (needed, mut lost, mut is_stuck) = (best.rate.shown.max(1), HashSet::new(), false);
+        while !std::mem::replace(&mut is_stuck, true) {
+            for reduce in REDUCTIONS {
+                loop {
+                    let smaller = reduce(&best.draft, self.subject.workload.failover);
+                    let doing = format!(
+                        "shrinking {} on {} nodes",
+                        counted(best.draft.steps.len(), "step"),
+                        best.draft.nodes
+                    );
+                    let Some(winner) = self.race(smaller, needed, &doing, &mut lost)? else { break };
+                    (best, is_stuck) = (winner, false);
+                }
+            }
+        }
+        best = self.strengthen(best, FINAL_TRIES, |rate| rate.shown * 5 >= rate.tried * 4)?;
+        self.save(best, file, from_steps, from_nodes).map(Some)
+    }
+
+    fn is_over(&self) -> bool {
+        self.crew.is_interrupted || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    fn run(&self, draft: &Draft) -> Option<Run> {
+        let expect =
+            Some(self.property).filter(|property| !self.subject.workload.promises.contains(*property));
+        let description = format!("Shows a violation of {}", self.property.name());
+        let draft = Draft { name: "shrunk".to_owned(), description, ..draft.clone() };
+        draft.tidied().run(&self.subject, Run::any_seed(), expect)
+    }
+
+    fn longer(&self, draft: &Draft) -> Draft {
+        Draft { duration: (draft.duration * 3).max(self.subject.workload.failover * 8), ..draft.clone() }
+    }
+
+    /// Counts a run, and keeps hold of it if it shows the violation.
+    fn count(property: Property, ran: Ran, rate: &mut Rate, evidence: &mut Option<Ran>) {
+        rate.tried += 1;
+        if ran.findings.verdict_of(property) == Verdict::Violated {
+            rate.shown += 1;
+            *evidence = Some(ran);
+        }
+    }
+
+    /// How often a plan shows the violation in `times` fresh runs.
+    pub fn measure(&mut self, draft: &Draft, times: usize, doing: &str) -> Result<(Rate, Option<Ran>)> {
+        let runs = Vec::from_iter((0..times).filter_map(|_| self.run(draft)));
+        let (mut rate, mut evidence, property) = (Rate::default(), None, self.property);
+        repeat(self.crew, &runs, self.deadline, doing, |ran| {
+            Self::count(property, ran, &mut rate, &mut evidence);
+            Ok(format!("shown in {rate}"))
+        })?;
+        Ok((rate, evidence))
+    }
+
+    /// Measures a plan's rate, and plays it for longer if that is not enough.
+    fn strengthen(&mut self, mut best: Proven, times: usize, is_enough: fn(Rate) -> bool) -> Result<Proven> {
+        let mut draft = best.draft.clone();
+        for turn in 0..=LENGTHENINGS {
+            let (rate, evidence) = self.measure(&draft, times, "measuring how often the plan shows it")?;
+            if rate.tried == times && (turn == 0 || rate.shown > best.rate.shown) {
+                best = Proven { draft: draft.clone(), rate, evidence: evidence.unwrap_or(best.evidence) };
+            }
+            if is_enough(best.rate) || self.is_over() {
+                break;
+            }
+            draft = self.longer(&draft);
+        }
+        Ok(best)
+    }
+
+    /// The first of `drafts` to show the violation `needed` times in its tries. Those that cannot any more are
+    /// `lost`, and are never tried again.
+    fn race(
+        &mut self,
+        drafts: Vec<Draft>,
+        needed: usize,
+        doing: &str,
+        lost: &mut HashSet<(Vec<String>, usize, Duration)>,
+    ) -> Result<Option<Proven>> {
+        let mut seen = lost.clone();
+        let drafts =
+            drafts.into_iter().filter(|draft| seen.insert(draft.essence()) && self.run(draft).is_some());
+        let mut field = Vec::from_iter(drafts.map(|draft| Entrant {
+            draft,
+            rate: Rate::default(),
+            started: 0,
+            evidence: None,
+        }));
+        let (tries, spare) = (self.tries, self.tries - needed);
+        let is_in = |entrant: &Entrant| entrant.rate.tried - entrant.rate.shown <= spare;
+        let mut winner = None;
+        while winner.is_none() && field.iter().any(is_in) && !self.is_over() {
+            // Most fail at once, so a plan gets its other tries only after it has shown something.
+            let may_start = |entrant: &Entrant| {
+                is_in(entrant)
+                    && entrant.started < tries
+                    && (entrant.rate.shown > 0 || entrant.started <= spare)
+            };
+            let next = field.iter_mut().enumerate().filter(|(_, entrant)| may_start(entrant));
+            let next =
+                next.min_by_key(|(_, entrant)| if entrant.rate.shown > 0 { 0 } else { 1 + entrant.started });
+            if let Some((place, entrant)) = next.filter(|_| self.crew.has_room()) {
+                self.crew.start(&self.run(&entrant.draft).expect("it was found valid"), place)?;
+                entrant.started += 1;
+            }
+            if let Some(ran) = self.crew.next()?.filter(|ran| !ran.is_abandoned) {
+                let (place, entrant) = (ran.tag, &mut field[ran.tag]);
+                Self::count(self.property, ran, &mut entrant.rate, &mut entrant.evidence);
+                if !is_in(entrant) {
+                    lost.insert(entrant.draft.essence());
+                    entrant.evidence = None;
+                    self.crew.abandon(|tag| tag == place);
+                }
+                winner = (entrant.rate.shown == needed).then_some(place);
+            }
+            let left = counted(field.iter().filter(|entrant| is_in(entrant)).count(), "plan");
+            self.crew
+                .display
+                .update(doing, &format!("{doing} | {left} in the race, {} at once", self.crew.running()));
+        }
+        self.crew.clear();
+        let winner = winner.map(|place| field.swap_remove(place));
+        Ok(winner.and_then(|Entrant { draft, rate, evidence, .. }| {
+            Some(Proven { draft, rate, evidence: evidence? })
+        }))
+    }
+
+    fn save(&self, mut best: Proven, file: &Path, from_steps: usize, from_nodes: usize) -> Result<Shrunk> {
+        let run = self.run(&best.draft).expect("it has been played");
+        let mut command = run.command(&file.to_string_lossy());
+        // It then fails while the bug is there, and passes once it is mended.
+        command.extend(text::flags([("--promise", run.expect.map(|property| property.name().to_owned()))]));
+        let comment = text::printable(&text::command(&command));
+        reports::write(file, &format!("# {comment}\n{}", run.source.text))?;
+        Ok(Shrunk {
+            plan: file.to_owned(),
+            steps: best.draft.clone().tidied().lines(),
+            nodes: best.draft.nodes,
+            from_steps,
+            from_nodes,
+            rate: best.rate,
+            is_finished: !self.is_over(),
+            command,
+            run: best.evidence.keep()?,
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! How many runs go side by side: as many as were asked for, or else as many as the machine carries.
+//!
+//! Runs mostly wait, so there is room for several on a core. How many depends on the system and on what else the
+//! machine does. So a run starts only while the processors have time to spare, and one that starved lowers a ceiling.
+
+use std::time::{Duration, Instant};
+
+use crate::check::Measures;
+
+/// A run's start must show in the load before the next is let in.
+const GLANCE: Duration = Duration::from_millis(60);
+const BUSIEST: f64 = 0.8;
+const LEAST_FREE_MEMORY: f64 = 0.2;
+const FIRST_RUNS_PER_CORE: usize = 6;
+const MOST_RUNS_PER_CORE: usize = 16;
+
+/// A run has starved if it did for more than one part in this many.
+const STARVED_PARTS: u64 = 20;
+
+pub struct Throttle {
+    is_fixed: bool,
+    cores: usize,
+    ceiling: usize,
+    /// The share of the processors' time that has lately been used.
+    load: f64,
+    last: (Instant, Option<Ticks>),
+}
+
+impl Throttle {
+    pub fn new(jobs: Option<usize>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let ceiling = jobs.unwrap_or(cores * FIRST_RUNS_PER_CORE);
+        Self { is_fixed: jobs.is_some(), cores, ceiling, load: 0.0, last: (Instant::now(), Ticks::read()) }
+    }
+
+    /// Whether one more may start beside those that are `running`.
+    pub fn admits(&mut self, running: usize) -> bool {
+        if self.is_fixed || running < self.cores {
+            return running < self.ceiling;
+        }
+        if self.last.0.elapsed() < GLANCE {
+            return false;
+        }
+        let now = Ticks::read();
+        if let Some((before, now)) = self.last.1.zip(now).filter(|(before, now)| now.all > before.all) {
+            let idle = now.idle.saturating_sub(before.idle) as f64 / (now.all - before.all) as f64;
+            self.load += (1.0 - idle - self.load) / 3.0;
+        }
+        self.last = (Instant::now(), now);
+        running < self.ceiling
+            && self.load < BUSIEST
+            && free_memory().is_none_or(|free| free > LEAST_FREE_MEMORY)
+    }
+
+    /// Learns from a run that has ended, while `running` others had not.
+    pub fn learn(&mut self, measures: &Measures, running: usize) {
+        if self.is_fixed {
+        } else if measures.starved > measures.duration / STARVED_PARTS {
+            self.ceiling = self.ceiling.min(running).max(1);
+        } else if running + 1 >= self.ceiling {
+            self.ceiling = (self.ceiling + 1).min(self.cores * MOST_RUNS_PER_CORE);
+        }
+    }
+}
+
+/// The time of all processors since the machine started.
+#[derive(Clone, Copy)]
+struct Ticks {
+    idle: u64,
+    all: u64,
+}
+
+impl Ticks {
+    fn read() -> Option<Self> {
+        let stat = std::fs::read_to_string("/proc/stat").ok()?;
+        // The columns after the eighth count some of that time again.
+        let columns = stat.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().ok());
+        let columns: Vec<u64> = columns.collect::<Option<_>>()?;
+        Some(Self { idle: columns.get(3..5)?.iter().sum(), all: columns.iter().sum() })
+    }
+}
+
+fn free_memory() -> Option<f64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let size = |key| info.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse::<f64>().ok();
+    Some(size("MemAvailable:")? / size("MemTotal:")?)
+}

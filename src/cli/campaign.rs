@@ -1,0 +1,40 @@
+//! The flags that the commands with many runs share.
+
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::campaign::Saved;
+
+#[derive(Debug, clap::Args)]
+pub struct Jobs {
+    /// How many runs go side by side [default: as many as the machine carries]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    jobs: Option<u16>,
+}
+
+impl Jobs {
+    pub fn count(&self) -> Option<usize> {
+        self.jobs.map(Into::into)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SavedRun {
+    /// A run's folder
+    #[arg(value_name = "RUN")]
+    pub folder: PathBuf,
+    /// Where the programs beside the workload are, if they have moved
+    #[arg(long, value_name = "DIR")]
+    workload_dir: Option<PathBuf>,
+    /// Where the new runs' folders are made
+    #[arg(long, value_name = "DIR", default_value = "results")]
+    results: PathBuf,
+}
+
+impl SavedRun {
+    pub fn open(&self) -> Result<Saved, Failure> {
+        let saved = Saved::open(&self.folder, self.workload_dir.as_deref(), self.results.clone())?;
+        saved.run.check_needs()?;
+        Ok(saved)
+    }
+}

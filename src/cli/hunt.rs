@@ -1,0 +1,132 @@
+//! `dethrone hunt`: many runs, searching for a violation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::campaign::Jobs;
+use super::output::{print, remark, tell_github};
+use super::{Exit, Failure, subject};
+use crate::agent::clock;
+use crate::campaign::{Hunter, Orders, Search, Shard, Strategy};
+use crate::check::Verdict;
+use crate::launcher::{Run, Subject};
+use crate::model::{duration, text};
+use crate::nemesis;
+use crate::report::hunt::{self, Hunt, Sought};
+use crate::report::{self, Digest};
+use crate::workload::FaultKind;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    subject: subject::Arguments,
+    /// Real time to search and to shrink
+    #[arg(long, default_value = "5m", value_parser = duration::parse)]
+    budget: Duration,
+    /// Search on after the first violation
+    #[arg(long)]
+    keep_going: bool,
+    /// Leave the plans that show a violation as they are
+    #[arg(long)]
+    no_shrink: bool,
+    /// Also draw this kind of fault, as if the workload tolerated it
+    #[arg(long = "tolerate", value_name = "KIND", conflicts_with = "nemesis")]
+    tolerated: Vec<FaultKind>,
+    /// How plans are chosen
+    #[arg(long, value_name = "HOW", default_value = "guided", conflicts_with = "nemesis")]
+    search: Strategy,
+    /// Play only this plan's rounds, again and again
+    #[arg(long, value_name = "PLAN")]
+    nemesis: Option<String>,
+    /// Do one of N shares of the search; count from 0 or from 1
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Seeds the choice of plans [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    #[command(flatten)]
+    terms: subject::Terms,
+    /// Print the result as one line of JSON, in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
+    let (subject, expect) = (Arc::new(arguments.subject.load(&arguments.terms)?), arguments.terms.expect);
+    subject.check_expectation(expect)?;
+    let (search, how) = match &arguments.nemesis {
+        Some(name) => {
+            let plan = nemesis::BUILT_IN.find(name)?;
+            Run::new(subject.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
+            (Search::of_plan(subject.clone(), expect, &plan)?, format!("plan {}", plan.name))
+        }
+        None => {
+            let how = arguments.search.to_possible_value().expect("none is hidden").get_name().to_owned();
+            (Search::new(subject.clone(), expect, arguments.search, &arguments.tolerated)?, how)
+        }
+    };
+    if let Some(why) = clock::unsupported().filter(|_| subject.workload.speed != 1.0) {
+        return Err(anyhow::anyhow!("{why}; hunt at real speed").into());
+    }
+    subject.check_needs()?;
+
+    let orders = Orders {
+        budget: arguments.budget,
+        seed: arguments.seed.unwrap_or_else(Run::any_seed),
+        shard: arguments.shard.unwrap_or(Shard::WHOLE),
+        jobs: arguments.jobs.count(),
+        expect,
+        keeps_going: arguments.keep_going,
+        shrinks: !arguments.no_shrink,
+    };
+    let (budget, seed) = (duration::exact(orders.budget), orders.seed);
+    let account = Hunt::new(sought(&subject, &orders, how), super::typed(), orders.shard.number, seed);
+    let mut hunter = Hunter::new(subject.clone(), search, orders, account)?;
+    remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", subject.title())));
+    subject::warn_of_hopeless_promises(&subject);
+    let hunted = hunter.hunt();
+
+    let (account, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
+    tell_github(|| report::markdown(&digest));
+    if arguments.json {
+        print(&format!("{}\n", account.json()))?;
+    } else if account.covered.runs > account.covered.broken || hunted.is_ok() {
+        print(&format!("\n{}", account.summary()))?;
+    }
+    let folder = text::printable(&hunter.folder.to_string_lossy());
+    remark(&format!("{} and the runs that were kept are in {folder}", hunt::FILE));
+    match hunted {
+        _ if account.is_interrupted() => Ok(Exit::Interrupted),
+        Err(error) => Err(Failure {
+            exit: if account.verdict() == Verdict::Violated && expect.is_none() {
+                Exit::Violated
+            } else {
+                Exit::Broken
+            },
+            message: subject::with_advice(&subject, format!("{error:#}")),
+        }),
+        Ok(()) => {
+            digest.expectation.inspect(|expectation| remark(&expectation.words));
+            Ok(digest.outcome.into())
+        }
+    }
+}
+
+fn sought(subject: &Subject, orders: &Orders, search: String) -> Sought {
+    let (workload, choices) = (&subject.workload, &subject.wish.choices);
+    Sought {
+        workload: subject.wish.source.name.clone(),
+        variant: choices.variant.clone(),
+        params: workload.params.clone(),
+        promises: serde_json::from_value(serde_json::json!(workload.promises)).expect("promises are a map"),
+        expect: orders.expect.map(|property| property.name().to_owned()),
+        nodes: choices.nodes,
+        speed: choices.speed.filter(|speed| *speed != 1.0),
+        search,
+        shards: orders.shard.count,
+    }
+}

@@ -1,0 +1,96 @@
+//! `dethrone shrink`: a smaller plan that still shows a saved run's violation.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::campaign::{Jobs, SavedRun};
+use super::output::{print, remark};
+use super::{Exit, Failure, run};
+use crate::campaign::{Crew, Shrinker};
+use crate::check::Verdict;
+use crate::launcher;
+use crate::model::text::printable;
+use crate::model::{Property, duration};
+use crate::report::hunt;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    saved: SavedRun,
+    /// Which violation must stay [default: the run's first]
+    #[arg(long, value_name = "NAME")]
+    property: Option<Property>,
+    /// Where to write the plan [default: shrunk.toml in the run's folder]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How often each smaller plan is tried
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=100))]
+    tries: u8,
+    /// Real time after which the best plan so far is written
+    #[arg(long, default_value = "10m", value_parser = duration::parse)]
+    budget: Duration,
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Print the result as one line of JSON, in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
+    let saved = arguments.saved.open()?;
+    let property = arguments.property.or(saved.violated());
+    let Some(property) =
+        property.filter(|property| saved.findings.verdict_of(*property) == Verdict::Violated)
+    else {
+        let what =
+            property.map_or("no promise was".to_owned(), |property| format!("{} was not", property.name()));
+        let advice = "name a run that failed, or with --property one that `dethrone check` says did not hold";
+        return Err(Failure::bad_input(format!("{what} violated in this run; {advice}")));
+    };
+    let file = output(&arguments)?;
+    remark(&format!("Shrinking for {} in {}", property.name(), run::describe(&saved.run)));
+
+    let subject = saved.run.subject.clone();
+    let mut crew = Crew::new(subject.home(), arguments.jobs.count())?;
+    let (tries, deadline) = (arguments.tries.into(), Some(Instant::now() + arguments.budget));
+    let mut shrinker = Shrinker { crew: &mut crew, subject: subject.clone(), property, tries, deadline };
+    let shrunk = shrinker.shrink(saved.starts(property), &file)?;
+    let is_interrupted = crew.is_interrupted;
+    drop(crew);
+
+    match &shrunk {
+        Some(shrunk) if arguments.json => print(&format!("{}\n", serde_json::json!(shrunk)))?,
+        Some(shrunk) => {
+            print(&String::from_iter(hunt::shrunk_lines(shrunk).iter().map(|line| printable(line) + "\n")))?
+        }
+        None => remark(&format!(
+            "{} was not violated again, so no plan was written; see whether `dethrone replay` shows it, or give more \
+             --tries or --budget",
+            property.name()
+        )),
+    }
+    shrunk.as_ref().inspect(|shrunk| launcher::link_latest(&subject.wish.results, &shrunk.run));
+    Ok(match shrunk {
+        _ if is_interrupted => Exit::Interrupted,
+        Some(_) => Exit::Passed,
+        None => Exit::Inconclusive,
+    })
+}
+
+/// Where the plan goes, found fit before any time is spent.
+fn output(arguments: &Arguments) -> Result<PathBuf, Failure> {
+    let Some(file) = &arguments.output else {
+        // `latest` will point elsewhere.
+        let folder = &arguments.saved.folder;
+        let link = std::fs::read_link(folder.components().as_path()).ok();
+        let real = link.map_or(folder.clone(), |link| folder.parent().unwrap_or(folder).join(link));
+        return Ok(real.join(hunt::SHRUNK));
+    };
+    let made = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file));
+    made.map(|()| file.clone()).map_err(|error| {
+        Failure::bad_input(printable(&format!(
+            "--output {}: {error}; name a new file in a folder that exists",
+            file.display()
+        )))
+    })
+}

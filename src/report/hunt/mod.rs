@@ -1,0 +1,335 @@
+//! The account of a hunt, as `hunt.json` holds it: what was sought, what was covered and what was found.
+//!
+//! Outside scripts depend on it: add fields, and never change one.
+
+mod words;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::check::{Findings, Outcome, Verdict};
+use crate::history::{Ending, History};
+use crate::model::text;
+
+pub use words::shrunk_lines;
+
+pub const FILE: &str = "hunt.json";
+
+/// The smaller plan, in the folder of the run that it comes from.
+pub const SHRUNK: &str = "shrunk.toml";
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hunt {
+    format: u32,
+    /// Where it was read from.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    pub sought: Sought,
+    /// The arguments of `dethrone` that began it.
+    pub command: Vec<String>,
+    /// One, unless several were joined.
+    shards: Vec<Part>,
+    /// Whether it speaks for the whole search, and so needs every shard.
+    #[serde(default)]
+    is_joined: bool,
+    /// Each promise, and what was expected.
+    pub(super) properties: BTreeMap<String, Tally>,
+    pub covered: Coverage,
+    pub finds: Vec<Find>,
+    /// The first few runs that the tool, the machine or the cluster's start-up failed.
+    pub broken: Vec<Broken>,
+}
+
+/// What the shards of one hunt have in common.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sought {
+    pub workload: String,
+    pub variant: Option<String>,
+    pub params: Map<String, Value>,
+    pub promises: BTreeMap<String, Value>,
+    pub expect: Option<String>,
+    pub nodes: Option<i64>,
+    pub speed: Option<f64>,
+    /// `guided`, `random`, or `plan NAME`.
+    pub search: String,
+    pub shards: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Part {
+    number: usize,
+    seed: u64,
+    /// `None` while it goes on, or if it was killed.
+    ending: Option<Ending>,
+    failure: Option<String>,
+}
+
+/// How many runs gave a property each verdict.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub promised: bool,
+    pub passed: usize,
+    pub violated: usize,
+    pub inconclusive: usize,
+    /// Why the last inconclusive run was so.
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coverage {
+    /// Of the search alone, summed over the shards.
+    pub time_ns: u64,
+    pub runs: usize,
+    pub broken: usize,
+    /// How many ready-made rounds had their first turn, and how many there were.
+    pub ready_made: usize,
+    pub ready_made_offered: usize,
+    pub generated: usize,
+    pub failovers: usize,
+    /// Those that landed, by kind.
+    pub faults: BTreeMap<String, usize>,
+    /// Runs, by the size of the main pool.
+    pub sizes: BTreeMap<usize, usize>,
+    /// Of several shards, the most that one reached.
+    pub states: usize,
+}
+
+/// One kind of violation.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Find {
+    pub property: String,
+    pub summary: String,
+    /// How long the hunt took to find it.
+    pub after_ns: u64,
+    /// How many runs showed it, and the folders of the first few.
+    pub count: usize,
+    pub runs: Vec<PathBuf>,
+    pub at_real_speed: Option<Rate>,
+    pub shrunk: Option<Shrunk>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Broken {
+    pub why: String,
+    pub run: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Rate {
+    pub shown: usize,
+    pub tried: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shrunk {
+    pub plan: PathBuf,
+    pub steps: Vec<String>,
+    pub nodes: usize,
+    pub from_steps: usize,
+    pub from_nodes: usize,
+    pub rate: Rate,
+    /// False if the time ran out or the user interrupted.
+    pub is_finished: bool,
+    /// The arguments of `dethrone` that play it.
+    pub command: Vec<String>,
+    /// A run in which it showed the violation.
+    pub run: PathBuf,
+}
+
+impl Tally {
+    pub fn verdict(&self) -> Verdict {
+        match (self.violated, self.passed) {
+            (1.., _) => Verdict::Violated,
+            (0, 1..) => Verdict::Passed,
+            (0, 0) => Verdict::Inconclusive,
+        }
+    }
+}
+
+impl Hunt {
+    pub fn new(sought: Sought, command: Vec<String>, shard: usize, seed: u64) -> Self {
+        let tally = |name: &String| {
+            (name.clone(), Tally { promised: sought.promises.contains_key(name), ..Tally::default() })
+        };
+        Self {
+            format: FORMAT,
+            folder: PathBuf::new(),
+            properties: sought.promises.keys().chain(&sought.expect).map(tally).collect(),
+            sought,
+            command,
+            shards: vec![Part { number: shard, seed, ending: None, failure: None }],
+            is_joined: false,
+            covered: Coverage::default(),
+            finds: Vec::new(),
+            broken: Vec::new(),
+        }
+    }
+
+    /// Reads the text of a saved one. Its runs are in `folder`, wherever that was then.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        let refuse = |error| format!("{error}; use the file as the hunt wrote it");
+        let saved: Value = serde_json::from_str(text).map_err(refuse)?;
+        if saved["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+            return Err(format!(
+                "it has format {}, and this dethrone reads {FORMAT}; upgrade dethrone",
+                saved["format"]
+            ));
+        }
+        let mut hunt: Self = serde_json::from_value(saved).map_err(refuse)?;
+        let runs = hunt
+            .finds
+            .iter_mut()
+            .flat_map(|find| find.runs.iter_mut().chain(find.shrunk.as_mut().map(|shrunk| &mut shrunk.run)));
+        for run in runs.chain(hunt.broken.iter_mut().map(|broken| &mut broken.run)) {
+            *run = folder.join(run.file_name().unwrap_or_default());
+        }
+        Ok(Self { folder: folder.to_owned(), ..hunt })
+    }
+
+    /// Enters a run on a main pool of `size`.
+    pub fn count(&mut self, history: &History, findings: &Findings, size: usize) {
+        let covered = &mut self.covered;
+        covered.runs += 1;
+        covered.failovers += findings.measures.failovers();
+        *covered.sizes.entry(size).or_default() += 1;
+        for fault in history.nemesis.changes.iter().filter(|change| change.is_fault() && change.landed) {
+            *covered.faults.entry(format!("{:?}", fault.action).to_lowercase()).or_default() += 1;
+        }
+        for (name, tally) in &mut self.properties {
+            let finding = findings.properties.iter().find(|finding| finding.property.name() == name);
+            let unchecked = findings.unchecked.iter().find(|(property, _)| property.name() == name);
+            match finding.map(|finding| &finding.outcome) {
+                Some(Outcome::Passed) => tally.passed += 1,
+                Some(Outcome::Violated(_)) => tally.violated += 1,
+                Some(Outcome::Inconclusive(why)) => {
+                    (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, Some(why.clone()))
+                }
+                None => {
+                    (tally.inconclusive, tally.reason) =
+                        (tally.inconclusive + 1, unchecked.map(|(_, why)| why.clone()))
+                }
+            }
+        }
+    }
+
+    pub fn end(&mut self, ending: Ending, failure: Option<String>) {
+        (self.shards[0].ending, self.shards[0].failure) = (Some(ending), failure);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.shards.iter().any(|part| part.ending == Some(Ending::Interrupted))
+    }
+
+    /// Makes one account of the shards of each hunt.
+    pub fn join(hunts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut joined: Vec<Self> = Vec::new();
+        for hunt in hunts {
+            match joined.iter_mut().find(|other| other.is_joined && other.sought == hunt.sought) {
+                Some(other) => other.absorb(hunt),
+                None => joined.push(Self { is_joined: hunt.sought.shards > 1, ..hunt }),
+            }
+        }
+        joined
+    }
+
+    fn absorb(&mut self, other: Self) {
+        let add = |sum: &mut usize, more| *sum = sum.saturating_add(more);
+        self.shards.extend(other.shards);
+        self.broken.extend(other.broken);
+        for (name, more) in other.properties {
+            let tally = self.properties.entry(name).or_default();
+            add(&mut tally.passed, more.passed);
+            add(&mut tally.violated, more.violated);
+            add(&mut tally.inconclusive, more.inconclusive);
+            tally.reason = more.reason.or(tally.reason.take());
+        }
+        let (covered, more) = (&mut self.covered, other.covered);
+        covered.time_ns = covered.time_ns.saturating_add(more.time_ns);
+        covered.states = covered.states.max(more.states);
+        add(&mut covered.runs, more.runs);
+        add(&mut covered.broken, more.broken);
+        add(&mut covered.ready_made, more.ready_made);
+        add(&mut covered.ready_made_offered, more.ready_made_offered);
+        add(&mut covered.generated, more.generated);
+        add(&mut covered.failovers, more.failovers);
+        more.faults.into_iter().for_each(|(kind, count)| add(covered.faults.entry(kind).or_default(), count));
+        more.sizes.into_iter().for_each(|(size, count)| add(covered.sizes.entry(size).or_default(), count));
+        for find in other.finds {
+            match self.finds.iter_mut().find(|known| known.property == find.property) {
+                Some(known) => {
+                    add(&mut known.count, find.count);
+                    known.runs.extend(find.runs);
+                    known.after_ns = known.after_ns.min(find.after_ns);
+                    known.shrunk = known
+                        .shrunk
+                        .take()
+                        .into_iter()
+                        .chain(find.shrunk)
+                        .min_by_key(|shrunk| shrunk.steps.len());
+                }
+                None => self.finds.push(find),
+            }
+        }
+    }
+
+    /// Why the search is not whole. A shard that was begun again counts once it has finished.
+    pub(super) fn unfinished(&self) -> Option<String> {
+        let finished = self.shards.iter().filter(|part| part.ending == Some(Ending::Finished));
+        let finished = BTreeSet::from_iter(finished.map(|part| part.number));
+        if self.is_joined {
+            let mut missing =
+                (1..=self.sought.shards.min(1 << 20)).filter(|number| !finished.contains(number)).peekable();
+            missing.peek()?;
+            let (missing, count) = (text::listed(missing, 8), self.sought.shards);
+            return Some(format!(
+                "of {count} shards, these are missing or did not finish: {missing}; run them again"
+            ));
+        }
+        Some(match self.shards.first().map(|part| (part.ending, part.failure.as_deref())) {
+            Some((Some(Ending::Finished), _)) => return None,
+            Some((Some(Ending::Interrupted), _)) => {
+                "the hunt was interrupted; let it use up its budget".to_owned()
+            }
+            Some((_, Some(why))) => {
+                format!("the hunt failed ({}); mend that", why.lines().next().unwrap_or_default())
+            }
+            _ => "the hunt has not ended, or was killed; let it use up its budget".to_owned(),
+        })
+    }
+
+    /// Why it cannot pass, whatever its runs showed.
+    pub(super) fn doubt(&self) -> Option<String> {
+        let advice = "nothing is promised; say what should hold with --promise NAME, or under `promises`";
+        self.unfinished().or(self.sought.promises.is_empty().then(|| advice.to_owned()))
+    }
+
+    pub(super) fn promised_with(&self, verdict: Verdict) -> Vec<&str> {
+        let matching =
+            self.properties.iter().filter(|(_, tally)| tally.promised && tally.verdict() == verdict);
+        matching.map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of_promises(|verdict| !self.promised_with(verdict).is_empty(), self.doubt().is_some())
+    }
+
+    pub fn json(&self) -> Value {
+        let mut json = serde_json::to_value(self).unwrap_or_default();
+        json["verdict"] = self.verdict().name().into();
+        if self.verdict() == Verdict::Inconclusive {
+            json["reason"] = self.conclusion().into();
+        }
+        for (name, tally) in &self.properties {
+            json["properties"][name]["verdict"] = tally.verdict().name().into();
+        }
+        json
+    }
+}

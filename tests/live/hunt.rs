@@ -1,0 +1,174 @@
+//! Hunting, replaying and shrinking.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::harness::{BEACON_PROBE, DETHRONE, Desk, PROJECT, Ran, descendants, eventually, parent_if_alive};
+use crate::machine::need;
+
+/// Other tests run beside these, so they do not take all that the machine has.
+const JOBS: &str = "--jobs 3";
+
+fn printed(ran: &Ran) -> Value {
+    serde_json::from_str(&ran.stdout).unwrap()
+}
+
+/// The files of this name below the results.
+fn files(desk: &Desk, name: &str) -> Vec<std::path::PathBuf> {
+    let entries = walkdir::WalkDir::new(desk.path("results")).into_iter().flatten();
+    entries.filter(|entry| entry.file_name() == name).map(|entry| entry.into_path()).collect()
+}
+
+fn words(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let hunt = format!("hunt raft --variant acks-before-commit --nodes 3 --seed 1 --json {JOBS}");
+    let result = printed(&desk.dethrone(&hunt).exits(1).says("Found after"));
+    let (find, shrunk) = (&result["finds"][0], &result["finds"][0]["shrunk"]);
+    assert!(words(&shrunk["steps"]).len() <= 4, "{shrunk}");
+    assert_eq!(files(&desk, "history.jsonl").len(), words(&find["runs"]).len() + 1, "only failures are kept");
+    assert_eq!(desk.result()["verdict"], "violated");
+
+    let again = format!("replay {} --times 3 --json {JOBS}", shrunk["run"].as_str().unwrap());
+    let replayed = printed(&desk.dethrone(&again).exits(1));
+    assert!(replayed["tried"] == 3 && replayed["shown"] != 0, "{replayed}");
+    let mut mended = desk.command(DETHRONE, "");
+    let mended =
+        Ran::from(mended.args(words(&shrunk["command"])).args(["--set", "flaw=none"]).output().unwrap());
+    assert!(matches!(mended.code, Some(0 | 3)), "{mended:?}");
+}
+
+#[test]
+fn a_hunt_in_a_correct_system_passes_says_what_it_covered_and_keeps_no_run() {
+    need!("sandbox");
+    let desk = Desk::new();
+    desk.dethrone(&format!("hunt raft --budget 10s --seed 1 {JOBS}"))
+        .exits(0)
+        .says("ready-made rounds")
+        .says("PASSED");
+    assert!(files(&desk, "history.jsonl").is_empty());
+    let result: Value = serde_json::from_str(&desk.saved("hunt.json")).unwrap();
+    assert!(result["covered"]["failovers"] != 0 && result["properties"]["no-lost-writes"]["passed"] != 0);
+    assert!(desk.saved("junit.xml").contains("failures=\"0\" errors=\"0\""));
+}
+
+#[test]
+fn a_promise_for_which_no_run_gave_evidence_does_not_pass() {
+    need!("sandbox");
+    let flags = "--nemesis crash-leader --nodes 3 --budget 0s --promise election-needs-quorum";
+    Desk::new()
+        .dethrone(&format!("hunt raft {flags}"))
+        .exits(3)
+        .says("too little evidence for election-needs-quorum");
+}
+
+#[test]
+fn a_find_at_speed_is_tried_again_at_real_speed() {
+    need!("sandbox", "clocks");
+    let flags = "--nemesis split --nodes 3 --speed 2 --no-shrink --expect one-leader-at-a-time";
+    Desk::new().dethrone(&format!("hunt bully {flags} {JOBS}")).exits(0).says("At real speed it held");
+}
+
+#[test]
+fn a_workload_that_cannot_start_ends_the_hunt() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let program = "process.main.command = ['sh', '-c', 'echo no licence; exit 7']";
+    desk.write("w.toml", &format!("nodes = 3\nfailover = '1s'\n{program}\n{BEACON_PROBE}"));
+    desk.dethrone("hunt w.toml --budget 1h --jobs 1").exits(4).says("no licence");
+    assert_eq!(files(&desk, "history.jsonl").len(), 2);
+}
+
+#[test]
+fn a_broken_run_is_counted_and_an_interruption_keeps_what_was_found() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let flags = "--nemesis split --nodes 3 --promise one-leader-at-a-time --keep-going --budget 1h --jobs 1";
+    let hunt = desk.command(DETHRONE, &format!("hunt bully {flags}")).process_group(0).spawn().unwrap();
+    let is_playing =
+        |file: &std::path::PathBuf| fs::read_to_string(file).is_ok_and(|text| text.contains("partition"));
+    eventually("a fault lands", || files(&desk, "history.jsonl").iter().any(is_playing));
+    let controller = descendants(hunt.id())[0];
+    nix::sys::signal::kill(Pid::from_raw(controller as i32), Signal::SIGKILL).unwrap();
+    let account = || serde_json::from_slice::<Value>(&fs::read(&files(&desk, "hunt.json")[0]).unwrap()).ok();
+    eventually("something is found", || account().is_some_and(|account| account["finds"][0].is_object()));
+    let family = descendants(hunt.id());
+    killpg(Pid::from_raw(hunt.id() as i32), Signal::SIGINT).unwrap();
+    Ran::from(hunt.wait_with_output().unwrap()).exits(130).says("VIOLATED: one-leader-at-a-time");
+    assert_eq!(account().unwrap()["covered"]["broken"], 1);
+    assert!(desk.saved("report.html").contains("one-leader-at-a-time"));
+    eventually("nothing is left", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
+}
+
+#[test]
+fn a_replay_has_the_saved_choices_and_finds_the_programs_that_have_moved() {
+    need!("sandbox", "python3");
+    let desk = Desk::new();
+    fs::create_dir(desk.path("here")).unwrap();
+    for file in ["workload.toml", "node.py"] {
+        fs::copy(format!("{PROJECT}/tests/fixtures/python/{file}"), desk.path("here").join(file)).unwrap();
+    }
+    let flags = "--nodes 4 --set timeout_ms=250 --promise elects-within=20s --promise no-stale-writes=false";
+    desk.dethrone(&format!("run here --nemesis crash-leader --duration 0s {flags}")).exits(0);
+    let first = desk.history().remove(0);
+    fs::rename(desk.path("here"), desk.path("there")).unwrap();
+    desk.write("there/workload.toml", "the saved file counts, not this one");
+    desk.dethrone("replay results/latest").exits(2).says("--workload-dir");
+    desk.dethrone("replay results/latest --workload-dir there").exits(0).says("passed: 1 replay");
+    let second = desk.history().remove(0);
+    for field in ["/nodes", "/promises", "/run/params", "/run/seed", "/run/plan", "/run/workload"] {
+        assert_eq!(first.pointer(field), second.pointer(field), "{field}");
+    }
+    assert_eq!(files(&desk, "history.jsonl").len(), 2);
+    desk.dethrone("shrink results/latest").exits(2).says("no promise was violated");
+}
+
+#[test]
+fn shrinking_drops_the_steps_and_the_nodes_that_play_no_part() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let noise = "{ pause = 'follower', name = 'p' }, { sleep = '20ms' }, { resume = 'p' }";
+    desk.write(
+        "plan.toml",
+        &format!("step = [{noise}, {{ isolate = 'leader' }}, {{ sleep = '2 failovers' }}, {noise}]"),
+    );
+    desk.dethrone("run bully --nodes 4 --nemesis plan.toml --duration 0s --expect one-leader-at-a-time")
+        .exits(0);
+    desk.dethrone("shrink results/latest --output plan.toml").exits(2).says("name a new file");
+    let ran =
+        desk.dethrone(&format!("shrink results/latest --output small.toml --tries 2 --json {JOBS}")).exits(0);
+    let shrunk = printed(&ran);
+    assert!(words(&shrunk["steps"]).len() <= 2, "{shrunk}");
+    assert_eq!((&shrunk["from_steps"], &shrunk["nodes"]), (&json!(8), &json!(3)));
+    Ran::from(desk.command(DETHRONE, "").args(words(&shrunk["command"])).output().unwrap()).exits(1);
+}
+
+#[test]
+fn mistakes_are_refused_before_anything_starts() {
+    let desk = Desk::new();
+    let raft = include_str!("../../workloads/raft.toml");
+    desk.write("frail.toml", &format!("tolerates = []\n{raft}"));
+    for (arguments, message) in [
+        ("hunt raft --shard 5/4", "write I/N"),
+        ("hunt raft --shard 1", "write I/N"),
+        ("hunt raft --jobs 0", "1..=1000"),
+        ("hunt raft --budget 5", "no unit"),
+        ("hunt raft --tolerate clocks", "clock-jump"),
+        ("hunt lease --expect converges-within", "needs a bound"),
+        ("hunt frail.toml", "no fault suits this workload"),
+        ("replay .", "there is no history.jsonl in it"),
+        ("shrink nowhere", "name a run's folder"),
+    ] {
+        desk.dethrone(arguments).exits(2).says(message);
+    }
+    assert!(!desk.path("results").exists());
+}

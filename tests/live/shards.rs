@@ -1,0 +1,89 @@
+//! A hunt that is split over machines: its shards are joined, and the Kubernetes Job starts them.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::docker::{SANDBOX_RIGHTS, own_image};
+use crate::harness::{DETHRONE, Desk, PROJECT, Ran};
+use crate::machine::need;
+
+fn joined(desk: &Desk) -> Value {
+    desk.dethrone("report results").exits(0);
+    let hunts: Value = serde_json::from_slice(&fs::read(desk.path("results/hunts.json")).unwrap()).unwrap();
+    assert_eq!(hunts.as_array().unwrap().len(), 1);
+    hunts[0].clone()
+}
+
+#[test]
+fn shards_are_joined_and_pass_only_when_none_is_missing() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let shard = |number| {
+        let flags = "--nemesis crash-leader --nodes 3 --budget 0s --json";
+        let ran = desk.dethrone(&format!("hunt raft {flags} --shard {number}/2")).exits(0);
+        serde_json::from_str::<Value>(&ran.stdout).unwrap()["covered"]["failovers"].as_u64().unwrap()
+    };
+    let first = shard(0);
+    assert!(joined(&desk)["reason"].as_str().unwrap().contains("missing or did not finish: 1"));
+    assert!(fs::read_to_string(desk.path("results/junit.xml")).unwrap().contains("<error"));
+    let (second, whole) = (shard(1), joined(&desk));
+    assert_eq!(
+        (&whole["verdict"], &whole["covered"]["failovers"]),
+        (&json!("passed"), &json!(first + second))
+    );
+    assert!(
+        fs::read_to_string(desk.path("results/index.html")).unwrap().contains("Hunt of raft in 2 shards")
+    );
+}
+
+#[test]
+fn the_job_gives_each_pod_a_shard_that_our_image_runs_and_does_not_retry_a_violation() {
+    need!(
+        "sandbox",
+        "docker",
+        "dethrone-test/debian",
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "python3"
+    );
+    let desk = Desk::new();
+    let mut control_plane = desk.command(DETHRONE, "try --set");
+    control_plane.arg(format!("job={PROJECT}/examples/kubernetes/hunt.yaml"));
+    Ran::from(control_plane.arg(format!("{PROJECT}/tests/fixtures/kubernetes")).output().unwrap()).exits(0);
+    let said = |word: &str| {
+        let lines = desk.said("n1", "").into_iter();
+        Vec::from_iter(lines.filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix(word)?).ok()))
+    };
+    let (pods, status) = (said("pod "), &said("ended ")[0]);
+    assert_eq!((&status["completedIndexes"], &status["failedIndexes"]), (&json!("0,1,3"), &json!("2")));
+    assert_eq!(pods.len(), 4);
+
+    let desk = Desk::new();
+    let image = own_image(&desk, "dethrone-test/pod");
+    let start = |pod: &Value| {
+        let container = &pod["container"];
+        assert_eq!(container["env"][0]["name"], "JOB_COMPLETION_INDEX");
+        // The kubelet would put the index in. The budget is cut to one run.
+        let argument = |word: &Value| match word.as_str().unwrap() {
+            "5m" => "0s".to_owned(),
+            word => word.replace("$(JOB_COMPLETION_INDEX)", pod["index"].as_str().unwrap()),
+        };
+        let mut docker =
+            desk.command("docker", &format!("run --rm --network none {SANDBOX_RIGHTS} --volume"));
+        docker.arg(format!(
+            "{}:{}",
+            desk.path("").display(),
+            container["volumeMounts"][0]["mountPath"].as_str().unwrap()
+        ));
+        docker.arg(&image.0).args(container["args"].as_array().unwrap().iter().map(argument)).spawn().unwrap()
+    };
+    for pod in Vec::from_iter(pods.iter().map(start)) {
+        // One run alone need not give evidence for every promise.
+        let ran = Ran::from(pod.wait_with_output().unwrap());
+        assert!(matches!(ran.code, Some(0 | 3)), "{ran:?}");
+    }
+    let whole = joined(&desk);
+    assert_eq!((&whole["verdict"], &whole["covered"]["runs"]), (&json!("passed"), &json!(4)));
+}
