@@ -21,7 +21,13 @@ spec:
       containers:
         - name: hunt
           image: dethrone # docker/Dockerfile, with your workload and its programs added
-          args: [hunt, raft, --budget, 5m, --shard, $(JOB_COMPLETION_INDEX)/4, --results, /work/results]
+          # With no --jobs, it would take all that the node has to spare.
+          args: [hunt, raft, --budget, 5m, --jobs, "8", --shard, $(JOB_COMPLETION_INDEX)/4, --results, /work/results/$(JOB)]
+          env:
+            # A folder for each Job, so that no shard of an earlier one is joined with these.
+            - name: JOB
+              valueFrom:
+                fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']" }
           resources:
             requests: { cpu: "2", memory: 2Gi }
           # What the sandbox needs to make namespaces and mount a fresh /proc.

@@ -21,6 +21,9 @@ pub struct Draft {
     #[serde(skip)]
     pub name: String,
     pub description: String,
+    /// Whether its plan may begin with it.
+    #[serde(rename = "first")]
+    pub opens: bool,
     #[serde(rename = "step")]
     pub steps: Vec<Table>,
     /// The size of the main pool.
@@ -39,7 +42,10 @@ impl Draft {
             round: Vec<Draft>,
         }
         let file: File = toml::from_str(&plan.text).expect("a plan's own text has rounds of steps");
-        file.round.into_iter().map(|round| Self { name: name.to_owned(), nodes, ..round }).collect()
+        let is_alone = file.round.len() == 1;
+        let own =
+            |round: Self| Self { name: name.to_owned(), nodes, opens: round.opens || is_alone, ..round };
+        file.round.into_iter().map(own).collect()
     }
 
     /// Several as one, with what a run does between rounds.
@@ -98,7 +104,8 @@ impl Draft {
 }
 
 /// The subject on a cluster of another size. A file may fix a quorum that holds only for its own size, and then the
-/// checks would accuse the system of our mistake. So the quorum must be seen to follow a rule.
+/// checks would accuse the system of our mistake. So the quorum must be seen to follow a rule, and nodes that
+/// count votes must be seen to be told of each other.
 pub fn resized(subject: &Arc<Subject>, nodes: usize) -> Option<Arc<Subject>> {
     if nodes == subject.size() {
         return Some(subject.clone());
@@ -107,7 +114,8 @@ pub fn resized(subject: &Arc<Subject>, nodes: usize) -> Option<Arc<Subject>> {
     let both = [&subject.workload, &other.workload];
     let is_majority = both.iter().all(|workload| workload.quorum == workload.candidates().len() / 2 + 1);
     let is_one = both.iter().all(|workload| workload.quorum == 1);
-    (is_majority && nodes >= 3 || is_one && nodes >= 2).then(|| Arc::new(other))
+    let is_told = !subject.workload.members[0].starts_like(&other.workload.members[0]);
+    (is_majority && is_told && nodes >= 3 || is_one && nodes >= 2).then(|| Arc::new(other))
 }
 
 /// A step of our own, written as the inside of an inline table.

@@ -149,7 +149,8 @@ impl Hunter {
             self.started.insert(draft.nodes);
         }
         let trouble = ran.false_start().or(ran.failure.clone());
-        if !ran.is_abandoned {
+        // A size of our own choosing says nothing about the workload.
+        if !ran.is_abandoned && (draft.nodes == self.subject.size() || trouble.is_none() || has_begun) {
             self.broken_in_a_row = if trouble.is_some() { self.broken_in_a_row + 1 } else { 0 };
         }
         if trouble.is_none() && !ran.is_abandoned {
@@ -233,9 +234,15 @@ impl Hunter {
     /// Tries each find at real speed, whatever time is left, and shrinks it in its share of that.
     fn look_into_finds(&mut self) -> Result<()> {
         for (place, (property, draft)) in self.culprits.clone().into_iter().enumerate() {
-            let (subject, property) = (self.subject.clone(), property);
-            let mut shrinker =
-                Shrinker { crew: &mut self.crew, subject, property, tries: TRIES, deadline: None };
+            let mut shrinker = Shrinker {
+                crew: &mut self.crew,
+                subject: self.subject.clone(),
+                property,
+                expects: self.orders.expect.is_some(),
+                keeps_nodes: self.subject.wish.choices.nodes.is_some(),
+                tries: TRIES,
+                deadline: None,
+            };
             let find = &mut self.account.finds[place];
             if self.subject.workload.speed != 1.0 {
                 shrinker.subject = Arc::new(self.subject.with(|choices| choices.speed = None)?);

@@ -11,6 +11,7 @@ use crate::history::{Action, History, RunInfo};
 use crate::launcher::{Folder, Run, Runtime, Subject, Wish};
 use crate::model::{Property, duration, text};
 use crate::nemesis;
+use crate::report::hunt;
 use crate::source::{Mistake, Source};
 use crate::workload::{self, Choices};
 
@@ -24,6 +25,9 @@ impl Saved {
     /// `programs` is where the files beside the workload are now, if they have moved.
     pub fn open(folder: &Path, programs: Option<&Path>, results: PathBuf) -> Result<Self, Mistake> {
         let refuse = |why: &str| Mistake(text::printable(&format!("{}: {why}", folder.display())));
+        if folder.join(hunt::FILE).is_file() {
+            return Err(refuse("this is a hunt's folder; name one of the runs in it, if it found something"));
+        }
         if !folder.join("history.jsonl").is_file() {
             return Err(refuse(
                 "there is no history.jsonl in it; name a run's folder, such as results/latest",

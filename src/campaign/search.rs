@@ -106,8 +106,7 @@ impl Search {
         }
     }
 
-    /// Every tolerated round of every built-in plan, once, at the first size that it fits. The opening rounds,
-    /// which show the most, come first.
+    /// Every tolerated round of every built-in plan, once, at the first size that it fits.
     fn ready_made(&self) -> Vec<Draft> {
         let sized = Vec::from_iter(self.sizes.iter().filter_map(|size| draft::resized(&self.subject, *size)));
         let mut found = Vec::new();
@@ -118,28 +117,25 @@ impl Search {
             let Some((plan, size)) = sized.iter().find_map(load) else { continue };
             for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, size)) {
                 if round.kinds().all(|kind| self.kinds.contains(&kind)) {
-                    found.push((!round.first && plan.rounds.len() > 1, plan.rounds.len(), draft));
+                    found.push((plan.rounds.len(), draft));
                 }
             }
         }
         // A round that several plans have goes by the name of the smallest.
-        found.sort_by_key(|(_, rounds, _)| *rounds);
+        found.sort_by_key(|(rounds, _)| *rounds);
         let mut seen = HashSet::new();
-        found.retain(|(.., draft)| seen.insert(draft.lines()));
-        found.sort_by_key(|(is_later, ..)| *is_later);
-        found.into_iter().map(|(.., draft)| draft).collect()
+        found.into_iter().map(|(_, draft)| draft).filter(|draft| seen.insert(draft.lines())).collect()
     }
 
-    /// Takes this shard's share of the ready-made plans, and a stream of chance of its own.
+    /// Takes this shard's share of the ready-made plans, and a stream of chance of its own. Those that open a run
+    /// show the most, so they come first.
     pub fn begin(&mut self, seed: u64, shard: Shard) {
         self.random = ChaCha8Rng::seed_from_u64(seed);
         self.random.set_stream(shard.number as u64);
         if self.strategy != Some(Strategy::Random) {
             let mut share = Vec::from_iter(shard.share(self.ready_made.iter().cloned()));
-            let half = share.len().div_ceil(2);
-            let (sooner, later) = share.split_at_mut(half);
-            sooner.shuffle(&mut self.random);
-            later.shuffle(&mut self.random);
+            share.shuffle(&mut self.random);
+            share.sort_by_key(|draft| !draft.opens);
             self.waiting = share.into();
         }
     }

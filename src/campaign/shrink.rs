@@ -30,6 +30,9 @@ pub struct Shrinker<'a> {
     pub crew: &'a mut Crew,
     pub subject: Arc<Subject>,
     pub property: Property,
+    /// Whether its runs expect the property, as they must if it is not promised.
+    pub expects: bool,
+    pub keeps_nodes: bool,
     /// How often each plan is tried.
     pub tries: usize,
     pub deadline: Option<Instant>,
@@ -69,7 +72,8 @@ impl Shrinker<'_> {
         while !std::mem::replace(&mut is_stuck, true) {
             for reduce in REDUCTIONS {
                 loop {
-                    let smaller = reduce(&best.draft, self.subject.workload.failover);
+                    let mut smaller = reduce(&best.draft, self.subject.workload.failover);
+                    smaller.retain(|draft| draft.nodes == best.draft.nodes || !self.keeps_nodes);
                     let doing = format!(
                         "shrinking {} on {} nodes",
                         counted(best.draft.steps.len(), "step"),
@@ -89,8 +93,7 @@ impl Shrinker<'_> {
     }
 
     fn run(&self, draft: &Draft) -> Option<Run> {
-        let expect =
-            Some(self.property).filter(|property| !self.subject.workload.promises.contains(*property));
+        let expect = Some(self.property).filter(|_| self.expects);
         let description = format!("Shows a violation of {}", self.property.name());
         let draft = Draft { name: "shrunk".to_owned(), description, ..draft.clone() };
         draft.tidied().run(&self.subject, Run::any_seed(), expect)
@@ -197,7 +200,9 @@ impl Shrinker<'_> {
         let run = self.run(&best.draft).expect("it has been played");
         let mut command = run.command(&file.to_string_lossy());
         // It then fails while the bug is there, and passes once it is mended.
-        command.extend(text::flags([("--promise", run.expect.map(|property| property.name().to_owned()))]));
+        if !self.subject.workload.promises.contains(self.property) {
+            command.extend(["--promise", self.property.name()].map(Into::into));
+        }
         let comment = text::printable(&text::command(&command));
         reports::write(file, &format!("# {comment}\n{}", run.source.text))?;
         Ok(Shrunk {

@@ -90,6 +90,9 @@ fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_way
 fn a_cluster_is_resized_only_where_its_quorum_follows() {
     let fixed = subject("bully", |text| format!("quorum = 3\n{text}"));
     assert!(draft::resized(&fixed, 3).is_none() && draft::resized(&fixed, 7).is_none());
+    let listed =
+        subject("bully", |text| text.replace("{{ nodes | map(attribute='ip') | join(',') }}", "a,b,c,d,e"));
+    assert!(draft::resized(&listed, 3).is_none());
     assert_eq!(draft::resized(&subject("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
     assert_eq!(draft::resized(&subject("lease", str::to_owned), 2).unwrap().size(), 2);
 }

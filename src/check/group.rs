@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Outcome;
 use super::reign::{self, Reign, Tenure};
-use crate::history::{Call, History, Kind, Symbol};
+use crate::history::{Action, Call, History, Kind, Symbol};
 use crate::model::Epoch;
 use crate::model::duration::nanoseconds;
 
@@ -64,7 +64,16 @@ impl<'h> Group<'h> {
                 claims.extend(run.iter().map(|&call| Claim { node, call, epoch }));
                 reigns.push(Reign::new(run));
             }
-            tenures.extend(reign::tenures(probes, torn));
+            let deaths = deaths(history, node);
+            tenures.extend(reign::tenures(probes, torn, |last, next| {
+                let death = deaths.get(deaths.partition_point(|death| *death < last.invoked));
+                death.is_some_and(|death| {
+                    let since = calls[calls.partition_point(|call| call.invoked < *death)..].iter();
+                    since
+                        .take_while(|call| call.invoked < next.invoked)
+                        .any(|call| call.leads && call.node != node)
+                })
+            }));
         }
         let by_write =
             |&call: &&'h Call| Some(Claim { node: call.leader?, call, epoch: call.epoch.as_deref() });
@@ -117,6 +126,15 @@ impl<'h> Group<'h> {
             Some(only) => format!("every claim is in epoch {only}; {DEPOSE}"),
         })
     }
+}
+
+/// When all of a node's processes were ended.
+fn deaths(history: &History, node: Symbol) -> Vec<u64> {
+    let ends = history.nemesis.changes.iter().filter(|change| {
+        matches!(change.action, Action::Crash | Action::Stop) && change.landed && change.process.is_none()
+    });
+    let own = ends.filter(|change| change.nodes.iter().any(|hit| hit.as_str() == &history.symbols[node]));
+    own.filter_map(|change| change.ended).collect()
 }
 
 /// What to do about a history in which too little happened.

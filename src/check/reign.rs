@@ -66,7 +66,8 @@ pub fn generous<'h>(probes: &[&'h Call], silence: u64) -> Vec<Reign<'h>> {
     runs.filter(|run| run[0].leads).map(Reign::new).collect()
 }
 
-/// What one election gave a node: its claims up to a no or a new epoch, however long it was silent.
+/// What one election gave a node: its claims up to a no or a new epoch, however long it was silent. Without
+/// epochs, a node that crashed and was replaced must have been elected again.
 /// Tenures tell the story and are counted; they prove no violation.
 pub struct Tenure<'h> {
     pub first: &'h Call,
@@ -76,13 +77,23 @@ pub struct Tenure<'h> {
     pub resigned: Option<&'h Call>,
 }
 
-pub fn tenures<'h>(probes: &[&'h Call], torn: bool) -> Vec<Tenure<'h>> {
+/// `was_replaced` says whether that happened between two claims.
+pub fn tenures<'h>(
+    probes: &[&'h Call],
+    torn: bool,
+    was_replaced: impl Fn(&Call, &Call) -> bool,
+) -> Vec<Tenure<'h>> {
     let mut tenures: Vec<Tenure> = Vec::new();
     for &probe in probes.iter().filter(|probe| probe.is_ok()) {
         let epoch = probe.epoch.as_deref();
         match tenures.last_mut().filter(|tenure| tenure.resigned.is_none()) {
             Some(tenure) if !probe.leads => tenure.resigned = Some(probe),
-            Some(tenure) if torn || tenure.epoch == epoch => (tenure.last, tenure.epoch) = (probe, epoch),
+            Some(tenure)
+                if (torn || tenure.epoch == epoch)
+                    && (epoch.is_some() || !was_replaced(tenure.last, probe)) =>
+            {
+                (tenure.last, tenure.epoch) = (probe, epoch)
+            }
             _ if probe.leads => tenures.push(Tenure { first: probe, last: probe, epoch, resigned: None }),
             _ => {}
         }

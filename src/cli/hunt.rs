@@ -1,9 +1,11 @@
 //! `dethrone hunt`: many runs, searching for a violation.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use sha2::{Digest as _, Sha256};
 
 use super::campaign::Jobs;
 use super::output::{print, remark, tell_github};
@@ -58,15 +60,19 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let (subject, expect) = (Arc::new(arguments.subject.load(&arguments.terms)?), arguments.terms.expect);
     subject.check_expectation(expect)?;
-    let (search, how) = match &arguments.nemesis {
+    let (search, how, scope) = match &arguments.nemesis {
         Some(name) => {
             let plan = nemesis::BUILT_IN.find(name)?;
             Run::new(subject.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
-            (Search::of_plan(subject.clone(), expect, &plan)?, format!("plan {}", plan.name))
+            (Search::of_plan(subject.clone(), expect, &plan)?, format!("plan {}", plan.name), plan.text)
         }
         None => {
             let how = arguments.search.to_possible_value().expect("none is hidden").get_name().to_owned();
-            (Search::new(subject.clone(), expect, arguments.search, &arguments.tolerated)?, how)
+            (
+                Search::new(subject.clone(), expect, arguments.search, &arguments.tolerated)?,
+                how,
+                format!("{:?}", BTreeSet::from_iter(&arguments.tolerated)),
+            )
         }
     };
     if let Some(why) = clock::unsupported().filter(|_| subject.workload.speed != 1.0) {
@@ -84,7 +90,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         shrinks: !arguments.no_shrink,
     };
     let (budget, seed) = (duration::exact(orders.budget), orders.seed);
-    let account = Hunt::new(sought(&subject, &orders, how), super::typed(), orders.shard.number, seed);
+    let account =
+        Hunt::new(sought(&subject, &orders, how, &scope), super::typed(), orders.shard.number, seed);
     let mut hunter = Hunter::new(subject.clone(), search, orders, account)?;
     remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", subject.title())));
     subject::warn_of_hopeless_promises(&subject);
@@ -116,9 +123,13 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
 }
 
-fn sought(subject: &Subject, orders: &Orders, search: String) -> Sought {
+/// `scope` is what limits the search: a plan, or the kinds of fault that were added.
+fn sought(subject: &Subject, orders: &Orders, search: String, scope: &str) -> Sought {
     let (workload, choices) = (&subject.workload, &subject.wish.choices);
+    let source = &subject.wish.source;
+    let rest = serde_json::json!([source.text, source.helpers, subject.runtime.name(), choices.image, scope]);
     Sought {
+        fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
         workload: subject.wish.source.name.clone(),
         variant: choices.variant.clone(),
         params: workload.params.clone(),

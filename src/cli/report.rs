@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Where the index of several runs is written
     #[arg(long, value_name = "DIR", default_value = "results")]
     results: PathBuf,
+    /// Exit with 1 if any run or hunt is violated, or else with 3 if any is inconclusive
+    #[arg(long)]
+    exit_code: bool,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
@@ -66,6 +69,10 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         }
     }
     let hunts = join_hunts(&hunts, &mut digests, &mut exit);
+    if arguments.exit_code && exit == Exit::Passed {
+        let any_has = |verdict| digests.iter().any(|(digest, _)| digest.outcome == verdict);
+        exit = Verdict::of_promises(any_has, false).into();
+    }
     let page = match &digests[..] {
         [] if is_one => return Ok(exit),
         [] => {

@@ -8,7 +8,6 @@ use super::output::{print, remark};
 use super::{Exit, Failure, run};
 use crate::campaign::{Crew, Shrinker};
 use crate::check::Verdict;
-use crate::launcher;
 use crate::model::text::printable;
 use crate::model::{Property, duration};
 use crate::report::hunt;
@@ -23,6 +22,9 @@ pub struct Arguments {
     /// Where to write the plan [default: shrunk.toml in the run's folder]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Leave the size of the cluster as it is
+    #[arg(long)]
+    keep_nodes: bool,
     /// How often each smaller plan is tried
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=100))]
     tries: u8,
@@ -52,8 +54,15 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 
     let subject = saved.run.subject.clone();
     let mut crew = Crew::new(subject.home(), arguments.jobs.count())?;
-    let (tries, deadline) = (arguments.tries.into(), Some(Instant::now() + arguments.budget));
-    let mut shrinker = Shrinker { crew: &mut crew, subject: subject.clone(), property, tries, deadline };
+    let mut shrinker = Shrinker {
+        crew: &mut crew,
+        expects: saved.run.expect.is_some() || !subject.workload.promises.contains(property),
+        subject,
+        property,
+        keeps_nodes: arguments.keep_nodes,
+        tries: arguments.tries.into(),
+        deadline: Some(Instant::now() + arguments.budget),
+    };
     let shrunk = shrinker.shrink(saved.starts(property), &file)?;
     let is_interrupted = crew.is_interrupted;
     drop(crew);
@@ -69,7 +78,6 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             property.name()
         )),
     }
-    shrunk.as_ref().inspect(|shrunk| launcher::link_latest(&subject.wish.results, &shrunk.run));
     Ok(match shrunk {
         _ if is_interrupted => Exit::Interrupted,
         Some(_) => Exit::Passed,
@@ -80,11 +88,16 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 /// Where the plan goes, found fit before any time is spent.
 fn output(arguments: &Arguments) -> Result<PathBuf, Failure> {
     let Some(file) = &arguments.output else {
-        // `latest` will point elsewhere.
+        // The command that is printed must outlast `latest`.
         let folder = &arguments.saved.folder;
         let link = std::fs::read_link(folder.components().as_path()).ok();
         let real = link.map_or(folder.clone(), |link| folder.parent().unwrap_or(folder).join(link));
-        return Ok(real.join(hunt::SHRUNK));
+        let names = std::iter::once(hunt::SHRUNK.to_owned())
+            .chain((2..).map(|number| format!("shrunk-{number}.toml")));
+        return Ok(names
+            .map(|name| real.join(name))
+            .find(|file| !file.exists())
+            .expect("there is no end of names"));
     };
     let made = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file));
     made.map(|()| file.clone()).map_err(|error| {

@@ -51,6 +51,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// Whether both would be started with the same commands, environment and files.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        self.programs == other.programs && self.files == other.files
+    }
+
     pub fn is_in_main_pool(&self) -> bool {
         self.pool == MAIN_POOL
     }
@@ -112,7 +117,7 @@ impl Member {
 }
 
 /// One process of a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub name: String,
     pub start: Start,

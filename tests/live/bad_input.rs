@@ -25,6 +25,7 @@ fn a_mistake_gives_exit_code_2_before_anything_starts() {
         ("run raft --set timeout_min=1", "did you mean `timeout_min_ms`?"),
         ("run raft --set timeout_min_ms=301", "the timeout range from 301 to 300 ms is empty"),
         ("run paxos --nodes 3 --set q1=4", "a quorum cannot be larger than the cluster"),
+        ("run lease --set flaw=fenceless", "there is no flaw `fenceless`"),
         ("run paxos --set q1=2", "these quorums need not meet"),
         ("run shared-log --set backoff_ms=300", "back off for longer than a lease"),
         ("run bully --set detector=ph", "`detector` is timeout or phi"),

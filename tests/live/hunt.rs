@@ -150,6 +150,7 @@ fn shrinking_drops_the_steps_and_the_nodes_that_play_no_part() {
     assert!(words(&shrunk["steps"]).len() <= 2, "{shrunk}");
     assert_eq!((&shrunk["from_steps"], &shrunk["nodes"]), (&json!(8), &json!(3)));
     Ran::from(desk.command(DETHRONE, "").args(words(&shrunk["command"])).output().unwrap()).exits(1);
+    desk.dethrone("report results --exit-code").exits(1);
 }
 
 #[test]

@@ -27,6 +27,7 @@ fn shards_are_joined_and_pass_only_when_none_is_missing() {
     let first = shard(0);
     assert!(joined(&desk)["reason"].as_str().unwrap().contains("missing or did not finish: 1"));
     assert!(fs::read_to_string(desk.path("results/junit.xml")).unwrap().contains("<error"));
+    desk.dethrone("report results --exit-code").exits(3);
     let (second, whole) = (shard(1), joined(&desk));
     assert_eq!(
         (&whole["verdict"], &whole["covered"]["failovers"]),
@@ -64,11 +65,13 @@ fn the_job_gives_each_pod_a_shard_that_our_image_runs_and_does_not_retry_a_viola
     let image = own_image(&desk, "dethrone-test/pod");
     let start = |pod: &Value| {
         let container = &pod["container"];
-        assert_eq!(container["env"][0]["name"], "JOB_COMPLETION_INDEX");
-        // The kubelet would put the index in. The budget is cut to one run.
+        assert_eq!(container["env"][1]["name"], "JOB_COMPLETION_INDEX");
+        // The kubelet would put the variables in. The budget is cut to one run.
         let argument = |word: &Value| match word.as_str().unwrap() {
             "5m" => "0s".to_owned(),
-            word => word.replace("$(JOB_COMPLETION_INDEX)", pod["index"].as_str().unwrap()),
+            word => word
+                .replace("$(JOB_COMPLETION_INDEX)", pod["index"].as_str().unwrap())
+                .replace("$(JOB)", pod["job"].as_str().unwrap()),
         };
         let mut docker =
             desk.command("docker", &format!("run --rm --network none {SANDBOX_RIGHTS} --volume"));

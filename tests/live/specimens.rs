@@ -58,6 +58,16 @@ fn each_flaw_of_the_others_is_caught() {
 }
 
 #[test]
+fn the_plans_that_are_made_for_rafts_flaws_accuse_no_correct_raft() {
+    need!("sandbox");
+    for plan in ["two-candidates", "late-votes", "close-race", "ghost-leader"] {
+        let command = documented("raft").into_iter().find(|command| command.contains(plan)).unwrap();
+        let (subject, _) = command.split_once(" --duration").unwrap();
+        Desk::new().dethrone(&format!("run {subject} --duration 2s --set flaw=none")).exits(0);
+    }
+}
+
+#[test]
 fn each_algorithm_with_a_quorum_keeps_its_promises_and_elects_nobody_in_a_minority() {
     need!("sandbox");
     for specimen in WITH_A_QUORUM {

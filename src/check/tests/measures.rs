@@ -88,3 +88,16 @@ fn an_epoch_is_burnt_if_it_was_reported_and_left_behind_without_a_leader() {
     script.add((4, 4), "n1", 1, json!({"epoch": 4}));
     assert_eq!(measures(&script).burnt_epochs, Some(2));
 }
+
+#[test]
+fn without_epochs_a_leader_that_comes_back_was_elected_again_only_if_it_had_crashed_and_been_replaced() {
+    for (fault, is_replaced, failovers) in [("crash", true, 2), ("crash", false, 0), ("pause", true, 1)] {
+        let mut script = Script::new(json!({"nodes": ["n1", "n2"], "run": {}}));
+        script.probe((100, 105), "n1", true, None);
+        script.record(200, "invoke", fault, &json!({"nodes": ["n1"]}));
+        script.record(210, "ok", fault, &json!({"nodes": ["n1"]}));
+        script.probe((400, 405), "n2", is_replaced, None);
+        script.probe((500, 505), "n1", true, None);
+        assert_eq!(measures(&script).failovers(), failovers, "{fault}");
+    }
+}

@@ -2,10 +2,11 @@
 //!
 //! Outside scripts depend on it: add fields, and never change one.
 
+mod saved;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -59,6 +60,8 @@ pub struct Sought {
     /// `guided`, `random`, or `plan NAME`.
     pub search: String,
     pub shards: usize,
+    /// A hash of what else must be the same: the files, the runtime, the image and the kinds of fault.
+    pub fingerprint: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -173,27 +176,6 @@ impl Hunt {
         }
     }
 
-    /// Reads the text of a saved one. Its runs are in `folder`, wherever that was then.
-    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        let refuse = |error| format!("{error}; use the file as the hunt wrote it");
-        let saved: Value = serde_json::from_str(text).map_err(refuse)?;
-        if saved["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
-            return Err(format!(
-                "it has format {}, and this dethrone reads {FORMAT}; upgrade dethrone",
-                saved["format"]
-            ));
-        }
-        let mut hunt: Self = serde_json::from_value(saved).map_err(refuse)?;
-        let runs = hunt
-            .finds
-            .iter_mut()
-            .flat_map(|find| find.runs.iter_mut().chain(find.shrunk.as_mut().map(|shrunk| &mut shrunk.run)));
-        for run in runs.chain(hunt.broken.iter_mut().map(|broken| &mut broken.run)) {
-            *run = folder.join(run.file_name().unwrap_or_default());
-        }
-        Ok(Self { folder: folder.to_owned(), ..hunt })
-    }
-
     /// Enters a run on a main pool of `size`.
     pub fn count(&mut self, history: &History, findings: &Findings, size: usize) {
         let covered = &mut self.covered;
@@ -226,58 +208,6 @@ impl Hunt {
 
     pub fn is_interrupted(&self) -> bool {
         self.shards.iter().any(|part| part.ending == Some(Ending::Interrupted))
-    }
-
-    /// Makes one account of the shards of each hunt.
-    pub fn join(hunts: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let mut joined: Vec<Self> = Vec::new();
-        for hunt in hunts {
-            match joined.iter_mut().find(|other| other.is_joined && other.sought == hunt.sought) {
-                Some(other) => other.absorb(hunt),
-                None => joined.push(Self { is_joined: hunt.sought.shards > 1, ..hunt }),
-            }
-        }
-        joined
-    }
-
-    fn absorb(&mut self, other: Self) {
-        let add = |sum: &mut usize, more| *sum = sum.saturating_add(more);
-        self.shards.extend(other.shards);
-        self.broken.extend(other.broken);
-        for (name, more) in other.properties {
-            let tally = self.properties.entry(name).or_default();
-            add(&mut tally.passed, more.passed);
-            add(&mut tally.violated, more.violated);
-            add(&mut tally.inconclusive, more.inconclusive);
-            tally.reason = more.reason.or(tally.reason.take());
-        }
-        let (covered, more) = (&mut self.covered, other.covered);
-        covered.time_ns = covered.time_ns.saturating_add(more.time_ns);
-        covered.states = covered.states.max(more.states);
-        add(&mut covered.runs, more.runs);
-        add(&mut covered.broken, more.broken);
-        add(&mut covered.ready_made, more.ready_made);
-        add(&mut covered.ready_made_offered, more.ready_made_offered);
-        add(&mut covered.generated, more.generated);
-        add(&mut covered.failovers, more.failovers);
-        more.faults.into_iter().for_each(|(kind, count)| add(covered.faults.entry(kind).or_default(), count));
-        more.sizes.into_iter().for_each(|(size, count)| add(covered.sizes.entry(size).or_default(), count));
-        for find in other.finds {
-            match self.finds.iter_mut().find(|known| known.property == find.property) {
-                Some(known) => {
-                    add(&mut known.count, find.count);
-                    known.runs.extend(find.runs);
-                    known.after_ns = known.after_ns.min(find.after_ns);
-                    known.shrunk = known
-                        .shrunk
-                        .take()
-                        .into_iter()
-                        .chain(find.shrunk)
-                        .min_by_key(|shrunk| shrunk.steps.len());
-                }
-                None => self.finds.push(find),
-            }
-        }
     }
 
     /// Why the search is not whole. A shard that was begun again counts once it has finished.

@@ -136,13 +136,10 @@ impl Find {
 
 pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
     let size = |steps, nodes| format!("{} on {}", counted(steps, "step"), counted(nodes, "node"));
-    let head = format!(
-        "Shrunk from {} to {}{}, which showed it in {}:",
-        size(shrunk.from_steps, shrunk.from_nodes),
-        size(shrunk.steps.len(), shrunk.nodes),
-        if shrunk.is_finished { "" } else { " before it had to stop" },
-        shrunk.rate
-    );
+    let (from, to) = (size(shrunk.from_steps, shrunk.from_nodes), size(shrunk.steps.len(), shrunk.nodes));
+    let change = if from == to { format!("Still {to}") } else { format!("Shrunk from {from} to {to}") };
+    let stop = if shrunk.is_finished { "" } else { " when shrinking had to stop" };
+    let head = format!("{change}{stop}, which showed it in {}:", shrunk.rate);
     let steps = shrunk.steps.iter().map(|step| format!("    {step}"));
     let ways = [
         format!("Its report: {}", page(&shrunk.run)),

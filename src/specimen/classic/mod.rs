@@ -1,6 +1,6 @@
 //! The classic algorithms that need no quorum, and their commands. A node's rank is its number.
 //!
-//! They put liveness before safety: whoever is left elects a leader, so each side of a partition has one. They
+//! They put liveness before safety: whoever is left elects a leader, so a partition can have several. They
 //! have no epochs and keep no data. All that they promise is one leader again, some time after a heal.
 
 mod bully;
