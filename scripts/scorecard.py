@@ -88,11 +88,25 @@ class Log:
         self.hunts = [Hunt(**json.loads(line)) for line in lines]
 
     def of(self, subject: str, search: str = "guided") -> list[Hunt]:
-        return [hunt for hunt in self.hunts if (hunt.subject, hunt.search) == (subject, search)]
+        return [
+            hunt
+            for hunt in self.hunts
+            if (hunt.subject, hunt.search) == (subject, search)
+        ]
+
+    def failovers(self, subject: str) -> int:
+        return sum(hunt.failovers for hunt in self.of(subject))
 
     def add(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
         seed = len(self.of(subject, search)) + 1
-        command = [str(self.binary), "hunt", *subject.split(), "--no-shrink", "--json", *flags]
+        command = [
+            str(self.binary),
+            "hunt",
+            *subject.split(),
+            "--no-shrink",
+            "--json",
+            *flags,
+        ]
         command += ["--search", search, "--seed", str(seed), "--budget", f"{budget}s"]
         tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}"
         ran = subprocess.run(
@@ -106,9 +120,13 @@ class Log:
             sys.exit(f"{' '.join(command)} exited with {ran.returncode}:\n{ran.stderr}")
         result = json.loads(ran.stdout)
         covered = result["covered"]
-        found_after = min((find["after_ns"] / 1e9 for find in result["finds"]), default=None)
+        found_after = min(
+            (find["after_ns"] / 1e9 for find in result["finds"]), default=None
+        )
         figures = (covered["time_ns"] / 1e9, covered["failovers"], covered["broken"])
-        hunt = Hunt(subject, search, seed, budget, ran.returncode, found_after, *figures)
+        hunt = Hunt(
+            subject, search, seed, budget, ran.returncode, found_after, *figures
+        )
         self.hunts.append(hunt)
         with self.file.open("a") as file:
             print(json.dumps(asdict(hunt)), file=file)
@@ -132,57 +150,100 @@ def score(seconds: list[float]) -> str:
 
 
 def print_tables(log: Log) -> None:
-    print("| Flaw | Found | Median | Slowest find | Random: found | Median |\n|---|---|---|---|---|---|")
+    print(
+        "| Flaw | Found | Median | Slowest find | Random: found | Median |\n|---|---|---|---|---|---|"
+    )
     for flaw in flaws():
         guided, random = times(log.of(flaw)), times(log.of(flaw, "random"))
         slowest = max(filter(math.isfinite, guided), default=None)
-        print(f"| `{flaw}` | {score(guided)} | {f'{slowest:.0f} s' if slowest else ''} | {score(random)} |")
+        print(
+            f"| `{flaw}` | {score(guided)} | {f'{slowest:.0f} s' if slowest else ''} | {score(random)} |"
+        )
 
     randoms = [hunt for flaw in flaws() for hunt in log.of(flaw, "random")]
     if randoms:
-        limit, pairs = min(hunt.budget for hunt in randoms), {(hunt.subject, hunt.seed) for hunt in randoms}
-        twins = [hunt for hunt in log.hunts if hunt.search == "guided" and (hunt.subject, hunt.seed) in pairs]
+        limit, pairs = (
+            min(hunt.budget for hunt in randoms),
+            {(hunt.subject, hunt.seed) for hunt in randoms},
+        )
+        twins = [
+            hunt
+            for hunt in log.hunts
+            if hunt.search == "guided" and (hunt.subject, hunt.seed) in pairs
+        ]
         print(f"\n| Search | Found within {limit} s | Median |\n|---|---|---|")
-        print(f"| guided | {score(times(twins, limit))} |\n| random | {score(times(randoms, limit))} |")
+        print(
+            f"| guided | {score(times(twins, limit))} |\n| random | {score(times(randoms, limit))} |"
+        )
 
     print("\n| Real bug | Found | Median |\n|---|---|---|")
     for bug in BUGS:
         print(f"| `{bug}` | {score(times(log.of(bug)))} |")
 
-    print("\n| Correct system | Failovers | A minute | Hunts that accused it | Broken runs |\n|---|---|---|---|---|")
+    print(
+        "\n| Correct system | Failovers | A minute | Hunts that accused it | Broken runs |\n|---|---|---|---|---|"
+    )
     for system in CORRECT:
         hunts = log.of(system)
-        failovers, seconds = sum(hunt.failovers for hunt in hunts), sum(hunt.seconds for hunt in hunts)
-        alarms, broken = sum(hunt.code == 1 for hunt in hunts), sum(hunt.broken for hunt in hunts)
+        failovers, seconds = log.failovers(system), sum(hunt.seconds for hunt in hunts)
+        alarms, broken = (
+            sum(hunt.code == 1 for hunt in hunts),
+            sum(hunt.broken for hunt in hunts),
+        )
         rate = f"{failovers / seconds * 60:.0f}" if seconds else ""
-        print(f"| `{system}` | {failovers:,} | {rate} | {alarms} of {len(hunts)} | {broken} |")
+        print(
+            f"| `{system}` | {failovers:,} | {rate} | {alarms} of {len(hunts)} | {broken} |"
+        )
 
 
 def main() -> None:
     parts = ["flaws", "random", "bugs", "correct"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="*", choices=parts, default=parts, help="with none, only print")
-    parser.add_argument("--match", default="", help="only the systems whose arguments hold this text")
-    parser.add_argument("--hunts", type=int, default=10, help="for each flaw and bug (default: 10)")
-    parser.add_argument("--budget", type=int, default=300, help="of each, in seconds (default: 300)")
+    parser.add_argument(
+        "--parts", nargs="*", choices=parts, default=parts, help="with none, only print"
+    )
+    parser.add_argument(
+        "--match", default="", help="only the systems whose arguments hold this text"
+    )
+    parser.add_argument(
+        "--hunts", type=int, default=10, help="for each flaw and bug (default: 10)"
+    )
+    parser.add_argument(
+        "--budget", type=int, default=300, help="of each, in seconds (default: 300)"
+    )
     parser.add_argument("--binary", type=Path, help="default: a release build")
     parser.add_argument("--results", type=Path, default=ROOT / "results/scorecard")
     arguments = parser.parse_args()
     if arguments.binary is None and arguments.parts:
-        subprocess.run(["cargo", "build", "--locked", "--release"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["cargo", "build", "--locked", "--release"], cwd=ROOT, check=True
+        )
     log = Log(arguments.binary or ROOT / "target/release/dethrone", arguments.results)
 
-    quarry = {"flaws": (flaws(), "guided"), "random": (flaws(), "random"), "bugs": (BUGS, "guided")}
+    quarry = {
+        "flaws": (flaws(), "guided"),
+        "random": (flaws(), "random"),
+        "bugs": (BUGS, "guided"),
+    }
     # By turns, so that both searches meet the same machine, and a stopped run has some of everything.
     for turn in range(arguments.hunts):
-        for subjects, search in (quarry[part] for part in arguments.parts if part in quarry):
+        for subjects, search in (
+            quarry[part] for part in arguments.parts if part in quarry
+        ):
             for subject in subjects:
                 if arguments.match in subject and len(log.of(subject, search)) <= turn:
                     log.add(subject, search, arguments.budget)
-    for system, wanted in CORRECT.items() if "correct" in arguments.parts else ():
-        while arguments.match in system and sum(hunt.failovers for hunt in log.of(system)) < wanted:
-            if log.add(system, "guided", SHIFT_SECONDS, "--keep-going").failovers == 0:
-                break
+    wanted = {
+        system: count for system, count in CORRECT.items() if arguments.match in system
+    }
+    while "correct" in arguments.parts and (
+        lacking := [
+            system for system, count in wanted.items() if log.failovers(system) < count
+        ]
+    ):
+        system = min(lacking, key=lambda system: log.failovers(system) / wanted[system])
+        if log.add(system, "guided", SHIFT_SECONDS, "--keep-going").failovers == 0:
+            del wanted[system]
     print_tables(log)
 
 
