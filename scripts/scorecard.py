@@ -180,20 +180,13 @@ def print_tables(log: Log) -> None:
     for bug in BUGS:
         print(f"| `{bug}` | {score(times(log.of(bug)))} |")
 
-    print(
-        "\n| Correct system | Failovers | A minute | Hunts that accused it | Broken runs |\n|---|---|---|---|---|"
-    )
+    print("\n| Correct system | Failovers | Hunts that accused it | Broken runs |")
+    print("|---|---|---|---|")
     for system in CORRECT:
-        hunts = log.of(system)
-        failovers, seconds = log.failovers(system), sum(hunt.seconds for hunt in hunts)
-        alarms, broken = (
-            sum(hunt.code == 1 for hunt in hunts),
-            sum(hunt.broken for hunt in hunts),
-        )
-        rate = f"{failovers / seconds * 60:.0f}" if seconds else ""
-        print(
-            f"| `{system}` | {failovers:,} | {rate} | {alarms} of {len(hunts)} | {broken} |"
-        )
+        hunts, failovers = log.of(system), log.failovers(system)
+        alarms = sum(hunt.code == 1 for hunt in hunts)
+        broken = sum(hunt.broken for hunt in hunts)
+        print(f"| `{system}` | {failovers:,} | {alarms} of {len(hunts)} | {broken} |")
 
 
 def main() -> None:

@@ -54,7 +54,11 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
                     &["check".to_owned(), folder.to_string_lossy().into_owned()],
                 );
                 reports::write_all(folder, &history, &findings, &digest)?;
-                digests.push((digest, folder.join(reports::PAGE)));
+                // A hunt counts its own broken runs, and they do not decide it.
+                let is_of_hunt = folder.with_file_name(hunt::FILE).exists();
+                if is_one || !is_of_hunt || digest.outcome != Verdict::Inconclusive {
+                    digests.push((digest, folder.join(reports::PAGE)));
+                }
             }
             Err(error) => {
                 remark(&format!("error: {error}"));

@@ -2,6 +2,7 @@
 
 mod command;
 mod formats;
+mod hunts;
 mod input;
 mod recorded;
 mod reports;

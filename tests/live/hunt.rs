@@ -106,6 +106,8 @@ fn a_broken_run_is_counted_and_an_interruption_keeps_what_was_found() {
     Ran::from(hunt.wait_with_output().unwrap()).exits(130).says("VIOLATED: one-leader-at-a-time");
     assert_eq!(account().unwrap()["covered"]["broken"], 1);
     assert!(desk.saved("report.html").contains("one-leader-at-a-time"));
+    desk.dethrone("report results").exits(0).says("a run broke");
+    assert!(!fs::read_to_string(desk.path("results/junit.xml")).unwrap().contains("was cut short"));
     eventually("nothing is left", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
 }
 

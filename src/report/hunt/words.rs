@@ -19,7 +19,7 @@ impl Tally {
     /// How its verdict came about.
     pub(in crate::report) fn words(&self) -> String {
         match (self.verdict(), &self.reason) {
-            (Verdict::Violated, _) => format!("in {}", counted(self.violated, "run")),
+            (Verdict::Violated, _) => format!("shown in {}", counted(self.violated, "run")),
             (Verdict::Passed, _) => format!("on evidence from {}", counted(self.passed, "run")),
             (_, Some(reason)) => format!("no run gave evidence; in the last, {}", excerpt(reason, 500)),
             (_, None) => "no run gave evidence".to_owned(),
