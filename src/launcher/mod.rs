@@ -92,9 +92,11 @@ fn interruptions() -> Result<impl Stream<Item = SignalKind> + Unpin> {
 /// Calls `react` at every interruption from now on, which then no longer ends the program.
 pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let interruptions = executor.block_on(async { interruptions() })?;
+    let mut interruptions = executor.block_on(async { interruptions() })?;
     std::thread::spawn(move || {
-        executor.block_on(interruptions.for_each(|_| std::future::ready(react())));
+        while executor.block_on(interruptions.next()).is_some() {
+            react();
+        }
     });
     Ok(())
 }
