@@ -49,9 +49,6 @@ CORRECT = {
     "openraft": 100,
 }
 
-# How long one hunt in a correct system lasts.
-SHIFT_SECONDS = 60
-
 
 @dataclass
 class Hunt:
@@ -235,7 +232,7 @@ def main() -> None:
         ]
     ):
         system = min(lacking, key=lambda system: log.failovers(system) / wanted[system])
-        if log.add(system, "guided", SHIFT_SECONDS, "--keep-going").failovers == 0:
+        if log.add(system, "guided", arguments.budget, "--keep-going").failovers == 0:
             del wanted[system]
     print_tables(log)
 

@@ -11,7 +11,7 @@ use super::draft::Draft;
 use super::states::states;
 use super::{Crew, Ran, Search, Shard, Shrinker};
 use crate::check::Finding;
-use crate::history::Ending;
+use crate::history::{Action, Ending};
 use crate::launcher::{self, Folder, Subject, reports};
 use crate::model::Property;
 use crate::model::duration::{nanoseconds, rounded};
@@ -170,6 +170,9 @@ impl Hunter {
         let is_ready_made = draft.name != Search::GENERATED && draft.duration.is_zero();
         self.account.covered.ready_made += usize::from(is_ready_made);
         self.account.covered.generated += usize::from(draft.name == Search::GENERATED);
+        if let Some(round) = ran.history.nemesis.notes_of(Action::Round).next() {
+            self.search.time_start(Duration::from_nanos(round.time));
+        }
         self.search.learn(draft.clone(), states(&ran.history));
         self.account.covered.states = self.search.states();
         match (found, trouble) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -21,8 +22,10 @@ use crate::workload::FaultKind;
 /// The sizes that are tried besides the workload's own.
 const SIZES: [usize; 3] = [3, 4, 5];
 
-/// How long, in failovers, a plan is played again on one cluster. Rounds cost less than clusters.
+/// Rounds cost less than clusters. So a plan is played again for this many failovers, or this many times as long as
+/// a cluster takes to start, whichever is longer.
 const FAILOVERS_PER_RUN: u32 = 4;
+const STARTS_PER_RUN: u32 = 3;
 
 const MOST_PARENTS: usize = 1000;
 
@@ -52,6 +55,8 @@ pub struct Search {
     parents: Vec<(Draft, BTreeSet<State>)>,
     /// How many runs have reached each state.
     visits: HashMap<State, u32>,
+    /// The shortest time that a cluster has taken to be ready for its first fault.
+    start_up: Option<Duration>,
 }
 
 impl Search {
@@ -103,6 +108,7 @@ impl Search {
             waiting: VecDeque::new(),
             parents: Vec::new(),
             visits: HashMap::new(),
+            start_up: None,
         }
     }
 
@@ -196,7 +202,9 @@ impl Search {
 
     /// Makes a drawn plan ready to be played, unless it does not suit the cluster or has no fault.
     fn finish(&mut self, mut draft: Draft) -> Option<(Draft, Run)> {
-        draft.duration = self.subject.workload.failover * FAILOVERS_PER_RUN;
+        let start_up = self.start_up.unwrap_or_default() * STARTS_PER_RUN;
+        draft.duration =
+            (self.subject.workload.failover * FAILOVERS_PER_RUN).max(Duration::from_secs(start_up.as_secs()));
         if draft.name.is_empty() {
             (draft.name, draft.description) =
                 (Self::GENERATED.to_owned(), "A plan that a hunt made".to_owned());
@@ -222,6 +230,11 @@ impl Search {
         } else if is_new {
             self.parents[self.random.random_range(0..MOST_PARENTS)] = (draft, states);
         }
+    }
+
+    /// Notes how long a cluster took to be ready for its first fault.
+    pub fn time_start(&mut self, took: Duration) {
+        self.start_up = Some(self.start_up.map_or(took, |shortest| shortest.min(took)));
     }
 
     /// Tries no more of a size at which the cluster does not start, unless it is the workload's own.

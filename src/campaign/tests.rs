@@ -70,6 +70,15 @@ fn plans_that_reached_rare_states_are_varied_more_often() {
 }
 
 #[test]
+fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
+    let mut search = begun(&subject("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
+    for (start_up, length) in [(10, 30), (20, 30), (0, 2)] {
+        search.time_start(Duration::from_secs(start_up));
+        assert_eq!(search.next().unwrap().1.duration, Duration::from_secs(length));
+    }
+}
+
+#[test]
 fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_ways() {
     let subject = subject("bully", str::to_owned);
     let share = |seed, shard: &str| {
