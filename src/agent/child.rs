@@ -14,6 +14,7 @@ use super::clock::NodeClock;
 use super::output::Output;
 use super::protocol::{DRIVER_SOCKET, Report};
 use super::watch::Watcher;
+use crate::model::ExitCause;
 use crate::workload::Program;
 
 #[derive(Debug)]
@@ -83,6 +84,7 @@ impl Child {
                 program: self.program.name.clone(),
                 how: describe(status),
                 expected,
+                cause: status.code().map_or(ExitCause::Signal, ExitCause::Code),
             });
         }
     }

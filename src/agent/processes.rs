@@ -22,7 +22,7 @@ use super::output::Output;
 use super::protocol::{Question, Recollection, Report};
 use super::reach::Reach;
 use super::watch::Watcher;
-use crate::model::{ClockFault, ClockReading};
+use crate::model::{ClockFault, ClockReading, ExitCause};
 use crate::workload::{DATA_DIR, Program, Start, Watch};
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
@@ -122,7 +122,7 @@ impl Processes {
         for child in self.children.iter_mut().filter(is_due) {
             if let Err(error) = child.start(&self.surroundings, self.clock.as_mut()) {
                 let (program, how) = (child.program.name.clone(), format!("did not come back: {error:#}"));
-                self.reports.push(Report::Exit { program, how, expected: false });
+                self.reports.push(Report::Exit { program, how, expected: false, cause: ExitCause::Harness });
             }
         }
         self.reports.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Report::Late));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Origin;
 use super::disk::{DiskEffect, DiskOrder};
-use crate::model::{ClockFault, ClockReading};
+use crate::model::{ClockFault, ClockReading, ExitCause};
 use crate::workload::{Program, Watch};
 
 /// The name of the abstract socket, in the controller's network namespace, that a driver's streams lead to.
@@ -82,6 +82,7 @@ pub enum Report {
         program: String,
         how: String,
         expected: bool,
+        cause: ExitCause,
     },
     Answer {
         id: u64,
@@ -125,6 +126,8 @@ pub struct Effect {
     /// How many processes it affected.
     pub processes: usize,
     pub clock: Option<ClockReading>,
+    /// After a change of the clock: why a program of the node does not follow it, as a sentence that names the program.
+    pub clock_escape: Option<String>,
     /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
     pub ending: Option<Result<(), String>>,
     pub disk: DiskEffect,

@@ -161,7 +161,7 @@ impl Listener {
                 }
                 // The clients see that for themselves.
                 Ok(Report::Exit { .. }) if is_driver => {}
-                Ok(Report::Exit { program, how, expected }) => {
+                Ok(Report::Exit { program, how, expected, .. }) => {
                     let action = if expected { Action::Respawn } else { Action::Exit };
                     journal.note(action, vec![node.clone()], format!("process `{program}` {how}"));
                 }

@@ -3,6 +3,7 @@
 mod clock;
 pub mod duration;
 mod epoch;
+mod exit;
 mod links;
 mod node;
 mod promise;
@@ -12,6 +13,7 @@ pub mod text;
 
 pub use clock::{ClockFault, ClockReading};
 pub use epoch::Epoch;
+pub use exit::ExitCause;
 pub use links::Links;
 pub use node::{Node, Process};
 pub use promise::{Promise, Promises, Property};

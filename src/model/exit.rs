@@ -1,0 +1,19 @@
+//! Why a process ended though no fault was aimed at it.
+
+use serde::{Deserialize, Serialize};
+
+/// The cause of an exit, as the node's agent saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExitCause {
+    /// The process chose to exit with this code.
+    Code(i32),
+    /// It died of a fatal signal that the harness did not send.
+    Signal,
+    /// It ended just after printing a panic, a failed assertion or an uncaught exception.
+    Panic,
+    /// The kernel killed it for lack of memory.
+    OutOfMemory,
+    /// It met one of the harness's limits, or the harness could not start it.
+    Harness,
+}

@@ -1,0 +1,1 @@
+//! No command overwrites or removes a file that dethrone did not write.

@@ -1,0 +1,1 @@
+//! The harness's own failures never count against the system.

@@ -1,0 +1,1 @@
+//! A secret parameter appears in nothing that is saved or printed.
