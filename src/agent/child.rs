@@ -2,6 +2,7 @@
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Instant;
 
@@ -11,10 +12,11 @@ use nix::unistd::Pid;
 
 use super::Surroundings;
 use super::clock::NodeClock;
+use super::exit::{self, ExitWatcher, SHELL_SIGNAL_BASE};
 use super::output::Output;
 use super::protocol::{DRIVER_SOCKET, Report};
 use super::watch::Watcher;
-use crate::model::ExitCause;
+use crate::model::{ExitCause, text};
 use crate::workload::Program;
 
 #[derive(Debug)]
@@ -59,6 +61,7 @@ impl Child {
             (streams.input, streams.output) = (Some(wire.try_clone()?.into()), wire.into());
         }
         self.output.watchers.iter_mut().for_each(Watcher::see_start);
+        self.output.exit_watcher = ExitWatcher::start();
         self.pid = Some(surroundings.spawn(&self.program, streams, clock)?);
         Ok(())
     }
@@ -75,18 +78,32 @@ impl Child {
         self.ending = Some(status);
         self.output.drain(reports);
         self.output.flush(reports);
-        if !self.runs_once && !self.is_leaving {
-            let expected = self.program.exits.iter().any(|code| status.code() == Some((*code).into()));
-            // What it leaves behind would hold its ports, and print into its next life.
-            _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
-            self.returns = expected.then(|| Instant::now() + self.program.restart_after);
-            reports.push(Report::Exit {
-                program: self.program.name.clone(),
-                how: describe(status),
-                expected,
-                cause: status.code().map_or(ExitCause::Signal, ExitCause::Code),
-            });
+        if self.runs_once {
+            return;
         }
+        let (cause, panic) = self.output.exit_watcher.cause(status);
+        let code = status.code().or(status.signal().map(|signal| SHELL_SIGNAL_BASE + signal));
+        let expected = cause != ExitCause::OutOfMemory
+            && self.program.exits.iter().any(|allowed| code == Some((*allowed).into()));
+        // A program that was asked to end may do so in any way but by crashing.
+        if self.is_leaving && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
+            return;
+        }
+        // What it leaves behind would hold its ports, and print into its next life.
+        _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
+        self.returns = expected.then(|| Instant::now() + self.program.restart_after);
+        let how = match (cause, panic) {
+            (ExitCause::OutOfMemory, _) => "was killed by the kernel for lack of memory".to_owned(),
+            (ExitCause::Harness, _) => {
+                format!("{} after it met a limit on its files or its processor time", describe(status))
+            }
+            (ExitCause::Signal, _) if status.code().is_some() => {
+                format!("{}, as a shell does whose command died of a fatal signal", describe(status))
+            }
+            (_, Some(line)) => format!("{} after printing `{}`", describe(status), text::excerpt(line, 200)),
+            (_, None) => describe(status),
+        };
+        reports.push(Report::Exit { program: self.program.name.clone(), how, expected, cause });
     }
 
     /// Why it cannot be taken to stand by what it last printed.

@@ -9,6 +9,7 @@ mod child;
 pub mod clock;
 mod crowd;
 pub mod disk;
+mod exit;
 mod inquiry;
 mod output;
 mod processes;
@@ -130,6 +131,7 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
         Order::Recall { watch, known, grace } => {
             effect.recollection = Some(processes.recall(&watch, known, grace)?)
         }
+        Order::OwnClock(origin) => processes.own_clock(origin)?,
         Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
         Order::Disk(order) => effect.disk = disk.obey(order)?,
         Order::Knock(addresses) => {

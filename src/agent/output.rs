@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use super::exit::ExitWatcher;
 use super::protocol::Report;
 use super::spawn::Streams;
 use super::watch::Watcher;
@@ -25,6 +26,7 @@ pub struct Output {
     kept_bytes: usize,
     /// They see every line, even past the limit.
     pub watchers: Vec<Watcher>,
+    pub exit_watcher: ExitWatcher,
 }
 
 /// A pipe whose reader never waits.
@@ -44,6 +46,7 @@ impl Output {
             partial: Vec::new(),
             kept_bytes: 0,
             watchers: Vec::new(),
+            exit_watcher: ExitWatcher::default(),
         })
     }
 
@@ -82,6 +85,7 @@ impl Output {
         let line = String::from_utf8_lossy(&self.partial);
         let line = line.trim_end_matches(['\n', '\r']);
         self.watchers.iter_mut().for_each(|watcher| watcher.see(line));
+        self.exit_watcher.see(line);
         if self.kept_bytes <= MOST_BYTES {
             self.kept_bytes += self.partial.len() + LINE_OVERHEAD_BYTES;
             let text = match self.kept_bytes {

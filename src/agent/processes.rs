@@ -68,7 +68,7 @@ impl Processes {
         watches: &[Watch],
         clock: Option<Origin>,
     ) -> Result<()> {
-        self.clock = clock.map(NodeClock::new).transpose()?;
+        self.own_clock(clock)?;
         self.surroundings.hand_over(Path::new(DATA_DIR))?;
         for (name, text) in files {
             let path = Path::new(DATA_DIR).join(name);
@@ -83,6 +83,11 @@ impl Processes {
             child.output.watchers = own.map(|watch| Watcher::new(&watch.pattern)).collect::<Result<_>>()?;
             self.children.push(child);
         }
+        Ok(())
+    }
+
+    pub fn own_clock(&mut self, origin: Option<Origin>) -> Result<()> {
+        self.clock = origin.map(NodeClock::new).transpose()?;
         Ok(())
     }
 

@@ -56,6 +56,8 @@ pub enum Order {
         /// For how long after a pause the last line does not count, in real time.
         grace: Duration,
     },
+    /// Give the node a clock of its own, or take it away, before any program has started.
+    OwnClock(Option<Origin>),
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),
     Disk(DiskOrder),

@@ -58,7 +58,10 @@ impl Saved {
         let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
         let expect =
             info.expect.as_deref().map(str::parse).transpose().map_err(|why: String| refuse(&why))?;
-        let run = Run::new(Arc::new(subject), plan, length, info.seed, expect)?;
+        let run = match info.tries_each_kind {
+            true => Run::of_each_kind(Arc::new(subject), plan, info.seed, expect)?,
+            false => Run::new(Arc::new(subject), plan, length, info.seed, expect)?,
+        };
         Ok(Self { run, findings: check::check(&history, &[]), history })
     }
 
@@ -82,12 +85,19 @@ impl Saved {
             .findings
             .earliest(|finding| finding.property == property)
             .map_or(u64::MAX, |(_, first)| first.time);
-        let count =
-            self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until).count().max(1);
         if let [only] = &rounds[..] {
             return vec![Draft { duration: *duration, ..only.clone() }];
         }
-        let played = Vec::from_iter(plan.order(*seed).take(count).map(|place| rounds[place].clone()));
+        // A history that does not number its rounds played them in the seed's order.
+        let begun = self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until);
+        let mut places = Vec::from_iter(
+            begun.zip(plan.order(*seed)).map(|(note, drawn)| note.detail.round.unwrap_or(drawn)),
+        );
+        places.retain(|place| *place < rounds.len());
+        if places.is_empty() {
+            places.extend(plan.order(*seed).next());
+        }
+        let played = Vec::from_iter(places.into_iter().map(|place| rounds[place].clone()));
         played.iter().rev().cloned().chain([Draft::joined(&played)]).collect()
     }
 }

@@ -36,7 +36,9 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
     for (list, kinds) in
         [("['pause']", &[Pause][..]), ("['network', 'crash', 'power-loss']", &[Network, Crash, PowerLoss])]
     {
-        let subject = subject("viewstamped", |text| format!("tolerates = {list}\n{text}"));
+        let subject = subject("viewstamped", |text| {
+            text.replacen("tolerates = ", &format!("tolerates = {list} # "), 1)
+        });
         for strategy in [Strategy::Guided, Strategy::Random] {
             let (mut search, mut drawn) = (begun(&subject, strategy, 1, Shard::WHOLE), BTreeSet::new());
             let (mut sizes, mut plans) = (BTreeSet::new(), BTreeSet::new());

@@ -23,6 +23,8 @@ pub struct Period {
     pub is_whole: bool,
     /// Whether no fault of any kind can be in force.
     pub is_healed: bool,
+    /// Whether no fault of the nemesis can be in force. Unlike `is_healed`, this holds though a process has exited.
+    pub is_calm: bool,
     /// Whether a command is under way, or a clock may be wrong: either may move the lead with no harm to see.
     pub is_meddled: bool,
     /// Whether frames may be held or delayed.
@@ -96,7 +98,7 @@ pub fn periods(history: &History) -> Vec<Period> {
     steps.sort_by_key(|(time, _)| *time);
 
     let mut cluster = Cluster::new(history);
-    let (mut periods, mut start, mut harms) = (Vec::new(), 0, false);
+    let (mut periods, mut start, mut harms) = (Vec::<Period>::new(), 0, false);
     for (time, step) in steps {
         periods.push(cluster.period(start..time, harms));
         start = time;
@@ -107,7 +109,9 @@ pub fn periods(history: &History) -> Vec<Period> {
                 harms = false;
             }
             Step::Exit(note) => {
-                periods.push(cluster.period(time..time, true));
+                // An exit restarts the clock of an election as a fault does, but it is no fault of the nemesis.
+                let is_calm = periods.last().is_some_and(|period| period.is_calm);
+                periods.push(Period { is_calm, ..cluster.period(time..time, true) });
                 cluster.exit(note);
             }
         }
@@ -133,6 +137,8 @@ struct Cluster<'h> {
     best: State,
     /// The nodes that have exited since the last change began, which its landing does not bring back.
     exited: Vec<usize>,
+    /// The nodes that the nemesis has ended, or has not yet started.
+    halted: Vec<bool>,
     /// The nodes whose clocks may be running at a wrong rate, so that no bound on their time-outs holds.
     drifting: Vec<bool>,
     /// Those whose clocks may be wrong in any way.
@@ -164,6 +170,7 @@ impl<'h> Cluster<'h> {
             worst: state.clone(),
             best: state,
             exited: Vec::new(),
+            halted: vec![true; count],
             drifting: vec![false; count],
             skewed: vec![false; count],
             unreachable: vec![false; count],
@@ -192,7 +199,7 @@ impl<'h> Cluster<'h> {
                     self.worst.ailing[node] = true
                 }
                 Action::Disk => self.worst.ailing[node] |= change.is_fault(),
-                Action::Crash | Action::Stop => self.worst.running[node] = false,
+                Action::Crash | Action::Stop => (self.worst.running[node], self.halted[node]) = (false, true),
                 Action::Pause => self.worst.thawed[node] = false,
                 Action::Start | Action::Restart => self.best.running[node] = true,
                 Action::Resume => self.best.thawed[node] = true,
@@ -238,7 +245,9 @@ impl<'h> Cluster<'h> {
                     (self.worst.thawed[node], self.best.thawed[node]) = (true, true);
                 }
                 Action::Pause => self.best.thawed[node] = false,
-                Action::Start | Action::Restart => self.worst.running[node] = !self.exited.contains(&node),
+                Action::Start | Action::Restart => {
+                    (self.worst.running[node], self.halted[node]) = (!self.exited.contains(&node), false)
+                }
                 Action::Resume => self.worst.thawed[node] = true,
                 Action::Clock if !change.is_fault() => {
                     (self.drifting[node], self.skewed[node]) = (false, false)
@@ -264,13 +273,19 @@ impl<'h> Cluster<'h> {
         let is_whole = worst.up.iter().chain(worst.linked.iter().flatten()).all(|&is_good| is_good);
         let harms = harms || self.is_busy;
         let is_meddled = self.is_commanded || self.is_busy || self.skewed.contains(&true);
+        let is_spared =
+            |node: usize| !self.halted[node] && self.worst.thawed[node] && !self.worst.ailing[node];
+        let is_left_alone = !harms && !is_meddled && !self.unreachable.contains(&true);
         Period {
+            is_calm: is_left_alone
+                && all().all(is_spared)
+                && !worst.linked.iter().flatten().any(|linked| !linked),
             during,
             worst,
             best,
             is_fair: !harms && !is_hidden && !self.drifting.contains(&true) && self.has_quorum(&self.worst),
             is_whole,
-            is_healed: is_whole && !harms && !is_meddled && !self.unreachable.contains(&true),
+            is_healed: is_whole && is_left_alone,
             is_meddled,
             is_disturbed: self.is_disturbed,
             is_ailing: self.worst.ailing.contains(&true),

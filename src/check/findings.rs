@@ -2,7 +2,7 @@
 
 use super::Measures;
 use crate::history::Call;
-use crate::model::{Promises, Property};
+use crate::model::{Node, Promises, Property};
 
 /// The answer to whether a property, or every promise, held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub struct Violation {
     pub instances: Vec<usize>,
     /// How long it provably lasted, where the property is about time.
     pub duration: Option<u64>,
+    /// The nodes whose last log lines a report should show.
+    pub logs_of: Vec<Node>,
 }
 
 impl Violation {
@@ -64,7 +66,14 @@ impl Violation {
             lines
         };
         let lines = ascending(proof.iter().map(|call| call.line).collect());
-        Self { summary, time, lines, instances: ascending(instances.into_iter().collect()), duration: None }
+        Self {
+            summary,
+            time,
+            lines,
+            instances: ascending(instances.into_iter().collect()),
+            duration: None,
+            logs_of: Vec::new(),
+        }
     }
 }
 
@@ -130,6 +139,16 @@ pub struct Finding {
     pub outcome: Outcome,
 }
 
+/// A kind of fault that a run did not test.
+#[derive(Clone, Debug)]
+pub struct LeftOut {
+    /// As `tolerates` names it.
+    pub kind: String,
+    pub why: String,
+    /// Whether the user asked for it, so that the run cannot pass without it.
+    pub was_asked_for: bool,
+}
+
 /// The verdicts on one history.
 #[derive(Debug)]
 pub struct Findings {
@@ -140,6 +159,7 @@ pub struct Findings {
     pub(crate) unchecked: Vec<(Property, String)>,
     /// Why the history as a whole cannot pass.
     pub(crate) doubt: Option<String>,
+    pub(crate) left_out: Vec<LeftOut>,
     pub(crate) measures: Measures,
 }
 

@@ -1,12 +1,14 @@
 //! What is counted and timed in every history. No verdict on a property rests on it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::group::Group;
 use super::reign::Tenure;
+use super::run::invoked_in;
 use super::stretch::Stretches;
 use super::{one_leader_at_a_time, vacancy};
-use crate::history::{Action, Change, History, Kind, Phase, Symbol, Traffic};
+use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol, Traffic};
 use crate::model::Epoch;
 use crate::model::slot::Redirect;
 
@@ -22,6 +24,8 @@ pub struct Measures {
     /// The time with two leaders or more.
     pub contested: Option<u64>,
     pub burnt_epochs: Option<usize>,
+    /// The longest time for which writes were tried and none succeeded, in any one group.
+    pub longest_write_gap: Option<u64>,
     pub faults_landed: usize,
     pub faults_not_landed: usize,
     pub probes: usize,
@@ -50,6 +54,7 @@ pub struct Writes {
     pub failed: usize,
     pub unknown: usize,
     pub lost: usize,
+    pub duplicated: usize,
 }
 
 /// A node was seen to take the lead.
@@ -68,7 +73,7 @@ pub struct Election {
 }
 
 impl Measures {
-    /// Everything but the lost writes, which take a check to find.
+    /// Everything but the lost and the duplicated writes, which take a check to find.
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
         let faults = || history.nemesis.changes.iter().filter(|change| change.is_fault());
@@ -82,6 +87,7 @@ impl Measures {
                 .reduce(u64::saturating_add),
             contested: groups.iter().filter_map(one_leader_at_a_time::contested).reduce(u64::saturating_add),
             burnt_epochs: groups.iter().filter_map(vacancy::burnt_epochs).reduce(usize::saturating_add),
+            longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
             elections: groups.iter().flat_map(elections).collect(),
             faults_landed: faults().filter(|fault| fault.landed).count(),
             faults_not_landed: faults().filter(|fault| !fault.landed).count(),
@@ -118,6 +124,17 @@ impl Measures {
     }
 }
 
+/// From one write's acknowledgement to the next, or after the last one to the last attempt.
+fn longest_write_gap(group: &Group) -> Option<u64> {
+    let writes = || group.calls.iter().filter(|call| call.is_write());
+    let mut times = Vec::from_iter(writes().filter(|write| write.is_ok()).map(|write| write.completed));
+    times.sort_unstable();
+    // A witness is not tried, so its last gap lasts for as long as the nodes were watched.
+    let last_try = if group.history.setup.witness { group.calls.last() } else { writes().next_back() };
+    times.push(last_try?.invoked.max(*times.last()?));
+    times.windows(2).map(|pair| pair[1] - pair[0]).max()
+}
+
 fn elections<'g>(group: &'g Group) -> impl Iterator<Item = Election> + 'g {
     group.tenures.iter().enumerate().map(|(index, tenure)| {
         let time = tenure.first.completed;
@@ -141,11 +158,24 @@ fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
     let begun = |time| changes.partition_point(|change| change.began < time);
     let in_tenure = &changes[begun(old.first.completed)..begun(replaced)];
     let hits = |change: &Change| change.nodes.iter().any(|node| node.as_str() == group.text(old.first.node));
+    let wrote_in = |stretch: Range<u64>| {
+        let mut calls = invoked_in(&group.calls, stretch.clone()).iter();
+        // Only the later half counts, since the fault took a moment to land.
+        let is_late =
+            |call: &Call| call.invoked > stretch.start.midpoint(stretch.end) && call.completed < stretch.end;
+        calls.any(|call| {
+            call.is_write()
+                && call.is_ok()
+                && call.leader.unwrap_or(call.node) == old.first.node
+                && is_late(call)
+        })
+    };
     let mut fault = None;
     // A clock fault alone deposes a leader only once its timers are due, and a reset mends nothing else.
     for change in in_tenure.iter().filter(|change| change.clock.is_none()) {
         if change.is_fault() && change.landed && hits(change) {
-            fault = fault.or(Some(change.began));
+            // A leader that went on taking writes had outlasted the earlier fault.
+            fault = fault.filter(|earlier| !wrote_in(*earlier..change.began)).or(Some(change.began));
         } else if change.began < old.last.invoked && (change.action == Action::Heal || hits(change)) {
             // It still led after the fault was mended.
             fault = None;

@@ -2,18 +2,22 @@
 
 mod conditions;
 mod converges_within;
+mod doubts;
 mod election_needs_quorum;
 mod elects_within;
 mod epochs_never_regress;
+mod exemptions;
 mod findings;
 mod group;
 mod linearizable;
 mod measures;
 mod no_lost_writes;
 mod no_stale_writes;
+mod no_unplanned_exits;
 mod one_leader_at_a_time;
 mod one_leader_per_epoch;
 mod position;
+mod recovers;
 mod regression;
 mod reign;
 mod run;
@@ -22,25 +26,21 @@ mod stretch;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod unobserved;
 mod vacancy;
 
-pub use findings::{Finding, Findings, Outcome, Verdict, Violation};
+pub use doubts::NOTHING_PROMISED;
+pub use findings::{Finding, Findings, LeftOut, Outcome, Verdict, Violation};
 pub use linearizable::{Limits, noun};
 pub use measures::{Election, Measures};
 pub use trials::{Trial, trials};
 
 use crate::history::{Action, Ending, History};
-use crate::model::duration::{length, nanoseconds};
+use crate::model::duration::nanoseconds;
 use crate::model::{Promise, Promises, Property};
 use group::Group;
 use linearizable::Budget;
 use run::Run;
-
-/// A run proves too little if the harness starved for more than one part in this many.
-const STARVED_PARTS: u64 = 4;
-
-pub const NOTHING_PROMISED: &str =
-    "nothing is promised; say what should hold with --promise NAME, or under `promises`";
 
 /// Judges a history by the promises in its header, as `overrides` add to them, change or withdraw them.
 pub fn check(history: &History, overrides: &[Promise]) -> Findings {
@@ -53,21 +53,29 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     overrides.iter().for_each(|promise| promises.apply(*promise));
     let groups = Group::all(history);
     let mut measures = Measures::of(history, &groups);
-    let doubt = doubt_about_run(history, &measures);
+    let left_out = left_out(history);
+    let unfair = doubts::about_fairness(history, &measures);
+    let doubt = unfair.clone().or_else(|| doubts::about_evidence(history, &groups, &left_out));
+    // A run that failed may have taken the nodes' processes with it.
+    let has_failed = history.nemesis.ending() == Some(Ending::Failed);
 
     let (mut properties, mut unchecked) = (Vec::new(), Vec::new());
     for property in Property::ALL {
         let promised = promises.contains(property);
         let budget = Budget::new(limits, promised);
-        let outcome = Outcome::of_all(
-            groups.iter().map(|group| group.label(judge(property, &promises, group, &budget, &mut measures))),
-        );
-        let outcome = match (outcome, &doubt) {
-            (Outcome::Passed, Some(doubt)) => Outcome::Inconclusive(doubt.clone()),
-            (Outcome::Violated(violations), Some(doubt)) if property.is_liveness() => {
+        let mut judge = |group| judge(property, &promises, group, &budget, &mut measures);
+        let outcome = match property {
+            // An exit belongs to no group.
+            Property::NoUnplannedExits => judge(&groups[0]),
+            _ => Outcome::of_all(groups.iter().map(|group| group.label(judge(group)))),
+        };
+        let needs_fair_run = property.is_liveness() || (property == Property::NoUnplannedExits && has_failed);
+        let outcome = match (outcome, &doubt, &unfair) {
+            (Outcome::Passed, Some(doubt), _) => Outcome::Inconclusive(doubt.clone()),
+            (Outcome::Violated(violations), _, Some(doubt)) if needs_fair_run => {
                 Outcome::Inconclusive(format!("{}, but {doubt}", violations[0].summary))
             }
-            (outcome, _) => outcome,
+            (outcome, ..) => outcome,
         };
         match outcome {
             Outcome::Inconclusive(reason) if !promised => unchecked.push((property, reason)),
@@ -75,8 +83,8 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
         }
     }
     properties.sort_by_key(|finding| !finding.promised);
-    let doubt = doubt.or_else(|| doubt_about_promises(history, &properties));
-    Findings { promises, properties, unchecked, doubt, measures }
+    let doubt = doubt.or_else(|| doubts::about_promises(history, overrides, &properties));
+    Findings { promises, properties, unchecked, doubt, left_out, measures }
 }
 
 /// Also adds to `measures` what only a check can count.
@@ -104,6 +112,15 @@ fn judge(
             measures.writes.lost += lost;
             outcome
         }
+        Property::NoDuplicateWrites => {
+            let (outcome, duplicated) = no_lost_writes::check_duplicates(group);
+            measures.writes.duplicated += duplicated;
+            outcome
+        }
+        Property::Recovers => {
+            of_run(&|run| recovers::check(run, nanoseconds(promises.recovery_bound(setup.ready_within()))))
+        }
+        Property::NoUnplannedExits => of_run(&no_unplanned_exits::check),
         Property::Linearizable => linearizable::check(group, budget),
         Property::ElectsWithin => within(elects_within::check),
         Property::ConvergesWithin => within(converges_within::check),
@@ -118,50 +135,12 @@ fn judge(
     }
 }
 
-/// Why a run of ours is no fair test, whatever its clients saw.
-fn doubt_about_run(history: &History, measures: &Measures) -> Option<String> {
-    history.setup.run.as_ref()?;
-    let last_words = history.nemesis.notes_of(Action::End).last().and_then(|end| end.detail.note.as_ref());
-    match history.nemesis.ending() {
-        None => {
-            Some("the run was cut short before it recorded its end; run it again and let it finish".into())
-        }
-        Some(Ending::Interrupted) => Some("the run was interrupted; run it again and let it finish".into()),
-        Some(Ending::Failed) => {
-            let cause = last_words.and_then(|note| note.lines().next()).unwrap_or("no cause was recorded");
-            Some(format!("the run failed ({cause}); mend that and run it again"))
-        }
-        Some(Ending::Finished) if measures.faults_landed == 0 && !history.clients.calls.iter().any(|call| call.leads) => Some(
-            "no node ever claimed to lead; see that `leads` under [probe] fits the replies, and read the logs".into(),
-        ),
-        Some(Ending::Finished) if measures.faults_landed == 0 => Some(
-            "no fault landed, so nothing was put to the test; use a plan with faults that this cluster can \
-             take, or a longer --duration"
-                .into(),
-        ),
-        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS && history.setup.speed() > 1.0 => {
-            Some(format!(
-                "the machine did not keep up with --speed {} for {} of {}; lower it",
-                history.setup.speed(),
-                length(measures.starved),
-                length(measures.duration)
-            ))
-        }
-        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS => Some(format!(
-            "the harness starved for {} of {}; run it on a less busy machine, or with fewer nodes",
-            length(measures.starved),
-            length(measures.duration)
-        )),
-        Some(Ending::Finished) => None,
-    }
-}
-
-/// Why the promises that were checked cannot add up to a pass.
-fn doubt_about_promises(history: &History, properties: &[Finding]) -> Option<String> {
-    if let Some(unknown) = history.setup.unknown_promises.first() {
-        return Some(format!(
-            "a promise in the header was not checked, so correct it or upgrade dethrone: {unknown}"
-        ));
-    }
-    (!properties.iter().any(|finding| finding.promised)).then(|| NOTHING_PROMISED.into())
+/// The kinds of fault that a run says it did not test.
+fn left_out(history: &History) -> Vec<LeftOut> {
+    let notes = history.nemesis.notes_of(Action::Omit).map(|note| &note.detail);
+    let left_out = notes.filter_map(|detail| {
+        let why = detail.note.clone().unwrap_or_default();
+        Some(LeftOut { kind: detail.kind?.to_string(), why, was_asked_for: detail.asked })
+    });
+    left_out.collect()
 }

@@ -1,5 +1,7 @@
 //! `no-lost-writes`: each node's last final read holds every value that was acknowledged before it, and
 //! none that cannot have been added. Each key is a set of its own.
+//!
+//! `no-duplicate-writes` goes by the same reads: none holds a value more often than it can have been added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,11 +24,22 @@ pub fn check(group: &Group) -> (Outcome, usize) {
             violations.extend(set.lost(missing).into_iter().chain(set.unexpected()));
         }
     }
-    let lacking = sets.iter().find_map(Set::lacking).or_else(|| {
+    (Outcome::of(violations, lacking(&sets)), count)
+}
+
+/// The outcome of `no-duplicate-writes`, and how many values some final read holds too often.
+pub fn check_duplicates(group: &Group) -> (Outcome, usize) {
+    let sets = Set::all(group);
+    let judged = sets.iter().filter(|set| set.unjudgeable().is_none());
+    let (violations, counts): (Vec<_>, Vec<_>) = judged.filter_map(Set::duplicated).unzip();
+    (Outcome::of(violations, lacking(&sets)), counts.into_iter().sum())
+}
+
+fn lacking(sets: &[Set]) -> Option<String> {
+    sets.iter().find_map(Set::lacking).or_else(|| {
         let advice = "no add was acknowledged; check that the workload writes, and what it reads as `ok`";
         (!sets.iter().any(|set| set.acknowledged().next().is_some())).then(|| advice.into())
-    });
-    (Outcome::of(violations, lacking), count)
+    })
 }
 
 /// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
@@ -76,7 +89,7 @@ impl<'g, 'h> Set<'g, 'h> {
 
     fn lacking(&self) -> Option<String> {
         self.unjudgeable().or_else(|| {
-            let first = self.acknowledged().min_by_key(|add| add.completed)?;
+            self.acknowledged().next()?;
             let of_key = self.of_key();
             if self.reads.is_empty() && self.group.history.import.is_some() {
                 return Some(format!("no last read{of_key} returned the set; end the test with one"));
@@ -87,9 +100,61 @@ impl<'g, 'h> Set<'g, 'h> {
                      and answer a read that is marked `final`"
                 ));
             }
-            let advice = format!("no acknowledged add precedes the final read{of_key}; read after the writes");
-            (!self.reads.iter().any(|(read, _)| first.precedes(read))).then_some(advice)
+            let (read, values) = self.reads.iter().max_by_key(|(read, _)| read.invoked)?;
+            if let Some(fault) = self.group.history.nemesis.last_sure_fault().filter(|fault| read.invoked < *fault) {
+                return Some(format!("the final read{of_key} came before the fault at {}; read after the faults", moment(fault)));
+            }
+            // An add that overlaps the read is vouched for only if the read holds its value.
+            let late = Vec::from_iter(self.acknowledged().filter(|add| !add.precedes(read)));
+            let held: HashSet<Symbol> = values.iter().copied().filter(|_| !late.is_empty()).collect();
+            let unverified = late.iter().filter(|add| !add.value.is_some_and(|value| held.contains(&value))).count();
+            let all = self.acknowledged().count();
+            match (late.len() == all, unverified) {
+                (true, _) => Some(format!("no acknowledged add precedes the final read{of_key}; read after the writes")),
+                (false, 0) => None,
+                (false, _) => Some(format!(
+                    "the last final read{of_key} that succeeded covers only {} of {}; read after the writes",
+                    all - unverified,
+                    counted(all, "acknowledged write"),
+                )),
+            }
         })
+    }
+
+    /// The instances are the reads that hold a value too often. Also gives the number of such values.
+    fn duplicated(&self) -> Option<(Violation, usize)> {
+        let mut repeats = Vec::new();
+        for &(read, values) in &self.reads {
+            let mut sorted = values.to_vec();
+            sorted.sort_unstable();
+            let runs = sorted.chunk_by(|a, b| a == b).filter(|run| run.len() > 1);
+            repeats.extend(runs.map(|run| (read, run[0], run.len())));
+        }
+        repeats.first()?;
+        // A client that adds a value again after a time-out may rightly find it twice.
+        let adds =
+            split_by(self.adds.iter().copied().filter(|add| add.outcome != Phase::Fail), |add| add.value);
+        let adds_of = |value: Symbol| adds.get(&Some(value)).map_or(&[][..], Vec::as_slice);
+        repeats.retain(|(_, value, times)| *times > adds_of(*value).len());
+        let &(read, value, times) = repeats.first()?;
+        let count = repeats.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len();
+        let more = if count > 1 {
+            format!(", and {} too often", counted(count - 1, "more value"))
+        } else {
+            String::new()
+        };
+        let summary = format!(
+            "the final read{} on {} holds {} {times} times, after {} of it{more}",
+            self.of_key(),
+            self.group.text(read.node),
+            self.value(value),
+            counted(adds_of(value).len(), "add"),
+        );
+        let proof = [adds_of(value), &[read]].concat();
+        Some((
+            Violation::new(summary, read.completed, &proof, repeats.iter().map(|(read, ..)| read.line)),
+            count,
+        ))
     }
 
     fn missing(&self) -> Missing<'h> {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::group::{Claim, DEPOSE, Group};
+use super::group::{Claim, DEPOSE, Group, split_by};
 use super::reign::{self, Reign};
 use super::stretch::Stretches;
-use super::{Outcome, Violation};
+use super::{Outcome, Violation, unobserved};
 use crate::model::duration::{length, moment};
 
 pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
@@ -16,7 +16,7 @@ pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
     }
     let lacking = match spans.first() {
         Some(one) if spans.iter().any(|other| other.node() != one.node()) => {
-            bound.and_then(|bound| hidden_overlap(group, bound))
+            hidden_overlap(group, bound.unwrap_or(0)).or_else(|| unseen_overlap(group, bound.unwrap_or(0)))
         }
         Some(one) => {
             Some(format!("only {} was seen to lead for any length of time; {DEPOSE}", group.text(one.node())))
@@ -100,16 +100,42 @@ fn intrusions<'h>(spans: &[Reign<'h>], claims: &[Claim<'h>]) -> Vec<Clash<'h>> {
     claims.iter().filter_map(clash).collect()
 }
 
-/// Why a bound cannot be said to hold: failed probes or changing epochs may have chopped up a longer overlap.
+/// Why the property cannot be said to hold: failed probes or changing epochs may have chopped up a longer overlap.
 fn hidden_overlap(group: &Group, bound: u64) -> Option<String> {
     let spans = with_spans(group.probes.values().flat_map(|probes| reign::generous(probes, group.silence())));
     let clash = overlaps(&spans, bound).into_iter().max_by_key(Clash::duration)?;
     Some(format!(
         "two nodes may have led for {} from {}, but failed or slow probes, or changing epochs, break up the \
-         proof; make the probes reliable, or raise the bound",
+         proof; make the probes reliable, or promise a longer bound",
         length(clash.duration()?),
         moment(clash.during.start),
     ))
+}
+
+/// Why it cannot be said to hold either: a node ran unobserved for too long while another may have led.
+fn unseen_overlap(group: &Group, bound: u64) -> Option<String> {
+    let gaps = unobserved::gaps(group, bound);
+    gaps.first()?;
+    let reigns =
+        with_spans(group.probes.values().flat_map(|probes| reign::generous(probes, group.silence())));
+    let mut by_node = split_by(&gaps, |gap| gap.node).into_iter();
+    by_node.find_map(|(node, own)| {
+        let rivals = reigns.iter().filter(|reign| group.text(reign.node()) != node).map(Reign::span);
+        let unseen = gaps.iter().filter(|gap| gap.node != node).flat_map(|gap| gap.pieces.clone());
+        let contested: Stretches = rivals.chain(unseen).collect();
+        own.into_iter().find_map(|gap| {
+            let pieces = gap.pieces.iter();
+            let overlap: u64 = pieces.map(|piece| piece.end - piece.start - contested.length_outside(piece)).sum();
+            (overlap > gap.tolerated).then(|| {
+                format!(
+                    "{node} ran but gave no answer for {} from {} while another node may have led, which could hide \
+                     an overlap; make its probe answer during faults, or promise a longer bound",
+                    length(overlap),
+                    moment(gap.pieces[0].start),
+                )
+            })
+        })
+    })
 }
 
 /// Clashes with no more than `silence` between them are one episode, which its longest overlap proves.

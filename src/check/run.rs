@@ -80,8 +80,13 @@ impl<'g, 'h> Run<'g, 'h> {
 
     /// The same, each with the time after it in which its effects may linger.
     pub fn during_and_after(&self, chosen: impl Fn(&Period) -> bool) -> impl Iterator<Item = Range<u64>> {
+        self.when(chosen).map(|during| self.lingering(during))
+    }
+
+    /// A stretch, with the time after it in which its effects may linger.
+    pub fn lingering(&self, during: Range<u64>) -> Range<u64> {
         let lingering = self.failover.saturating_mul(LINGERING_FAILOVERS).saturating_add(self.allowance);
-        self.when(chosen).map(move |during| during.start..during.end.saturating_add(lingering))
+        during.start..during.end.saturating_add(lingering)
     }
 
     /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.

@@ -9,7 +9,7 @@ use super::output::{print, remark, tell_github};
 use super::{Exit, Failure, subject};
 use crate::check::{self, Verdict};
 use crate::controller::Assignment;
-use crate::history::History;
+use crate::history::{Action, History};
 use crate::launcher::reports::{self, PAGE};
 use crate::launcher::{Audience, Run};
 use crate::model::{duration, text};
@@ -23,9 +23,9 @@ pub struct Arguments {
     /// A built-in plan's name, or a plan file
     #[arg(long, value_name = "PLAN", default_value = "mixed")]
     nemesis: String,
-    /// How long faults go on; the round in progress is finished
-    #[arg(long, default_value = "15s", value_parser = duration::parse)]
-    duration: Duration,
+    /// How long faults go on; the round in progress is finished [default: 15s, and until each kind has been tried]
+    #[arg(long, value_parser = duration::parse)]
+    duration: Option<Duration>,
     /// Seeds the choice of rounds and targets [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -43,20 +43,41 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let subject = Arc::new(arguments.subject.load(&arguments.terms)?);
     let (plan, seed) =
         (nemesis::BUILT_IN.find(&arguments.nemesis)?, arguments.seed.unwrap_or_else(Run::any_seed));
-    let run = Run::new(subject.clone(), plan, arguments.duration, seed, arguments.terms.expect)?;
+    let run = match arguments.duration {
+        Some(duration) => Run::new(subject.clone(), plan, duration, seed, arguments.terms.expect)?,
+        None => Run::of_each_kind(subject.clone(), plan, seed, arguments.terms.expect)?,
+    };
     run.check_needs()?;
-    let mut folder = run.begin(&subject.home(), Some(&arguments.nemesis))?;
-    if arguments.pcap {
-        folder.begin_capture()?;
-    }
+    let begin = || {
+        let mut folder = run.begin(&subject.home(), Some(&arguments.nemesis))?;
+        if arguments.pcap {
+            folder.begin_capture()?;
+        }
+        anyhow::Ok(folder)
+    };
+    let mut folder = begin()?;
     remark(&format!("Running {}", describe(&run)));
     subject::warn_of_hopeless_promises(&subject);
-    let assignment = Assignment { captures: arguments.pcap, ..run.assignment() };
-    let outcome = subject::launch(&subject, &assignment, &mut folder, Audience::Person);
-
-    // Whatever went wrong, what was recorded is judged: a violation in it stands.
-    let flushed = folder.flush();
-    let history = History::open(folder.history_path()).context("cannot read back the history")?;
+    let mut assignment = Assignment { captures: arguments.pcap, ..run.assignment() };
+    let (outcome, flushed, history) = loop {
+        let outcome = subject::launch(&subject, &assignment, &mut folder, Audience::Person);
+        // Whatever went wrong, what was recorded is judged: a violation in it stands.
+        let flushed = folder.flush();
+        let history = History::open(folder.history_path()).context("cannot read back the history")?;
+        // Some programs refuse to be traced, and nobody has asked for clock faults.
+        if !(assignment.has_clocks
+            && run.has_optional_clocks()
+            && !outcome.interrupted
+            && died_at_start(&history))
+        {
+            break (outcome, flushed, history);
+        }
+        remark(
+            "A program ended as it started. Trying again without clock faults, for which programs are traced.",
+        );
+        std::fs::remove_dir_all(&folder.path).context("cannot remove the first try's folder")?;
+        (folder, assignment.has_clocks) = (begin()?, false);
+    };
     let findings = check::check(&history, &[]);
     let digest = Digest::new(&history, &findings, &[]);
     let saved = flushed.and_then(|()| reports::conclude(&folder.path, &history, &findings, &digest));
@@ -75,11 +96,17 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     Exit::of_test(outcome.interrupted, failure, violated && run.expect.is_none(), &digest)
 }
 
+fn died_at_start(history: &History) -> bool {
+    let has_started = history.nemesis.changes.iter().any(|change| change.landed);
+    !has_started && history.nemesis.notes_of(Action::Exit).next().is_some()
+}
+
 pub fn describe(run: &Run) -> String {
     let Run { subject, source, duration, seed, .. } = run;
     let speed = Some(subject.workload.speed).filter(|speed| *speed != 1.0);
+    let at_least = if run.tries_each_kind { "at least " } else { "" };
     text::printable(&format!(
-        "{}: {}, runtime {}, plan {} for {}, seed {seed}{}",
+        "{}: {}, runtime {}, plan {} for {at_least}{}, seed {seed}{}",
         subject.title(),
         text::counted(subject.workload.members.len(), "node"),
         subject.runtime.name(),

@@ -16,10 +16,12 @@ use crate::agent::MOST_THREADS;
 use crate::agent::protocol::{self, Answer, Effect, Order, Question, Report};
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
-use crate::model::Node;
+use crate::model::{ExitCause, Node};
 use crate::workload::{Member, Program};
 
 const LAST_LINES: usize = 15;
+
+const FREE_MEMORY: &str = "give the machine or its container more memory, or run fewer nodes at once";
 
 /// An agent gives up on an order well before this, so only a broken one takes as long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -159,11 +161,28 @@ impl Listener {
                     }
                     journal.fail(format!("{node} {excess}; see in its log what starts them"));
                 }
+                Ok(Report::Exit { program, how, cause: ExitCause::OutOfMemory, .. }) if is_driver => {
+                    journal.fail(format!("the driver's process `{program}` {how}; {FREE_MEMORY}"))
+                }
                 // The clients see that for themselves.
                 Ok(Report::Exit { .. }) if is_driver => {}
-                Ok(Report::Exit { program, how, expected, .. }) => {
-                    let action = if expected { Action::Respawn } else { Action::Exit };
-                    journal.note(action, vec![node.clone()], format!("process `{program}` {how}"));
+                Ok(Report::Exit { program, how, expected, cause }) => {
+                    let note = format!("process `{program}` {how}");
+                    if cause == ExitCause::OutOfMemory {
+                        journal.fail(format!("on {node}, {note}; {FREE_MEMORY}"));
+                    }
+                    let detail = Detail {
+                        nodes: vec![node.clone()],
+                        process: Some(program),
+                        cause: Some(cause),
+                        note: Some(note),
+                        ..Detail::default()
+                    };
+                    journal.record(
+                        Phase::Info,
+                        if expected { Action::Respawn } else { Action::Exit },
+                        detail,
+                    );
                 }
                 Ok(Report::Answer { id, answer }) => {
                     let asker = askers.lock().expect("no holder panics").remove(&id);

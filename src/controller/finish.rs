@@ -9,6 +9,7 @@ use crate::client::Clients;
 use crate::history::Action;
 use crate::journal::Journal;
 use crate::model::{Node, Property, speed};
+use crate::observer::Observer;
 use crate::workload::Workload;
 
 /// How often a read is tried. Each try is an operation of its own in the history.
@@ -22,24 +23,27 @@ pub fn patience(workload: &Workload) -> Duration {
         + speed::allowance(workload.speed)
 }
 
-/// Stops the writers, then reads each group from its agreed leader. With no agreement there is no final read,
-/// since any one node may rightly be behind.
-pub async fn read_back(
-    workload: &Workload,
-    clients: &mut Clients,
-    journal: &Journal,
-    agreed: Vec<Option<Node>>,
-) {
+/// Stops the writers, then reads each group from its leader. With none, or with two, there is no final read, since
+/// any one node may rightly be behind.
+pub async fn read_back(workload: &Workload, clients: &mut Clients, journal: &Journal) {
+    let is_led =
+        |group: &usize| journal.look(|observer, now| observer.group(*group).claimants(now).count() == 1);
+    let led = Vec::from_iter(workload.group_numbers().filter(is_led));
     clients.stop_writing().await;
-    let groups = workload.group_numbers().filter(|group| workload.read.is_some() && agreed[*group].is_some());
-    join_all(groups.map(|group| read_group(workload, clients, journal, group))).await;
+    let groups = led.iter().filter(|_| workload.read.is_some());
+    join_all(groups.map(|group| read_group(workload, clients, journal, *group))).await;
+    // An election that has only just begun must not look like a cluster that died.
+    let all_are_led = |observer: &Observer, now| {
+        led.iter().all(|group| observer.group(*group).leader(now).is_some()).then_some(())
+    };
+    journal.wait_for(patience(workload), all_are_led).await;
 }
 
 async fn read_group(workload: &Workload, clients: &Clients, journal: &Journal, group: usize) {
     for _ in 0..TRIES {
         // The lead may have moved while the last writes were open, or since the last try.
         let leader = journal.wait_for(patience(workload), |observer, now| {
-            observer.group(group).agreed_leader(now, 0, workload.failover).map(|(leader, _)| leader.clone())
+            observer.group(group).unrivalled_leader(now, workload.failover).cloned()
         });
         let Some(leader) = leader.await else { break };
         if let Some(values) = clients.read(&leader, group, true).await {

@@ -4,6 +4,7 @@
 //! line of input asks it to heal and stop. At the end of its input it exits at once, and takes the
 //! nodes with it.
 
+mod extras;
 mod finish;
 mod memory;
 mod pulse;
@@ -17,19 +18,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::clock::Origin;
-use crate::agent::disk::DiskOrder;
-use crate::agent::protocol::Order;
 use crate::client::Clients;
 use crate::cluster::sandbox::{self, Sandbox};
 use crate::cluster::{Cluster, docker};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
-use crate::model::{ClockFault, Node};
-use crate::nemesis::{Faults, Nemesis, Plan, Protocol};
+use crate::model::{ClockFault, FaultKind, Node};
+use crate::nemesis::{Faults, Length, Nemesis, Omission, Plan, Protocol, Wait};
 use crate::observer::Observer;
 use crate::source::Source;
 use crate::workload::{Choices, Workload};
@@ -56,6 +55,8 @@ pub struct Assignment {
     pub captures: bool,
     pub seed: u64,
     pub duration: Duration,
+    /// Whether the plan goes on past `duration` until each kind of fault has been tried.
+    pub tries_each_kind: bool,
     /// The results folder, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
 }
@@ -91,6 +92,7 @@ impl Assignment {
             captures: false,
             seed: 0,
             duration: Duration::ZERO,
+            tries_each_kind: false,
             results: PathBuf::new(),
         }
     }
@@ -153,35 +155,42 @@ fn conduct<Keeper>(
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        let plan = match &assignment.task {
+            Task::Run(plan) if assignment.tries_each_kind => Some(Plan::load_whole(plan, &workload)?),
+            Task::Run(plan) => Some(Plan::load(plan, &workload, assignment.seed)?),
+            Task::Rehearse | Task::Try { .. } | Task::Measure { .. } => None,
+        };
+        let clocks_are_optional = plan.as_ref().is_some_and(|plan| plan.is_flexible) && workload.speed == 1.0;
         let assembled = async {
             let (controls, keeper) = launch(&workload, &journal).await?;
             // In real time a node's late timer is its own affair, as it would be with no tracer to see it.
             let tolerated = (workload.speed > 1.0)
                 .then(|| pulse::tolerated_lateness(workload.failover).div_f64(workload.speed));
-            let origin = assignment.has_clocks.then(|| Origin::now(workload.speed, tolerated));
-            anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, keeper))
+            let mut origin = assignment.has_clocks.then(|| Origin::now(workload.speed, tolerated));
+            let optional = origin.take_if(|_| clocks_are_optional);
+            anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, optional, keeper))
         };
-        let (cluster, _keeper) = assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
-        if assignment.has_disks {
-            cluster.order(&workload.nodes(), &Order::Disk(DiskOrder::Intercept)).await?;
-        }
+        let (cluster, optional_clocks, _keeper) =
+            assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
+        let unavailable =
+            extras::provide(assignment, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
+        let run = async || run(assignment, &workload, plan.as_ref(), unavailable, &cluster, &journal).await;
         match &assignment.task {
-            Task::Run(plan) => {
-                let plan = Plan::load(plan, &workload, assignment.seed)?;
+            Task::Run(_) => {
                 cluster.network.seed(assignment.seed);
                 if assignment.captures {
                     traffic::capture(&cluster.network, journal.clone());
                 }
-                let outcome = run(assignment, &workload, Some(&plan), &cluster, &journal).await;
+                let outcome = run().await;
                 traffic::record(&cluster.network, &workload, &journal);
                 outcome
             }
             Task::Measure { .. } => {
                 cluster.network.seed(assignment.seed);
-                run(assignment, &workload, None, &cluster, &journal).await
+                run().await
             }
             Task::Try { shell } => {
-                let outcome = run(assignment, &workload, None, &cluster, &journal).await;
+                let outcome = run().await;
                 if let Some(position) = shell.as_ref().and_then(|node| workload.position(node)) {
                     let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
                     journal.send(Message::Held {
@@ -198,7 +207,12 @@ fn conduct<Keeper>(
                     ClockFault::Drift { rate: 0.5 },
                     ClockFault::Reset,
                 ];
-                prove_clocks(&cluster, &workload, &faults).await
+                for fault in faults {
+                    if let Some(escape) = extras::clock_escape(&cluster, &workload, fault).await? {
+                        bail!("{escape}");
+                    }
+                }
+                Ok(())
             }
             Task::Rehearse => Ok(()),
         }
@@ -221,6 +235,7 @@ async fn run(
     assignment: &Assignment,
     workload: &Arc<Workload>,
     plan: Option<&Plan>,
+    mut unavailable: Vec<Omission>,
     cluster: &Cluster,
     journal: &Journal,
 ) -> Result<()> {
@@ -236,8 +251,16 @@ async fn run(
         return Ok(());
     }
     // A program that has escaped its node's clock must not be judged as if it had not.
-    let unchanged = if assignment.has_clocks { &[ClockFault::Reset][..] } else { &[] };
-    prove_clocks(cluster, workload, unchanged).await?;
+    let mut has_clocks = assignment.has_clocks && !unavailable.iter().any(|it| it.kind.needs_clocks());
+    let escape = match has_clocks {
+        true => extras::clock_escape(cluster, workload, ClockFault::Reset).await?,
+        false => None,
+    };
+    if let Some((why, plan)) = escape.zip(plan).filter(|(_, plan)| plan.is_flexible) {
+        let kinds = plan.kinds().into_iter().filter(|kind| kind.needs_clocks());
+        unavailable.extend(kinds.map(|kind| Omission { kind, why: why.clone(), is_asked_for: false }));
+        has_clocks = false;
+    }
     clients.start_writing();
     let mut nemesis =
         Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
@@ -256,20 +279,24 @@ async fn run(
         let mut nemesis = Nemesis { workload, clients: &clients, journal, faults };
         return nemesis.hold_trials(protocol, *trials, assignment.seed).await;
     }
+    let mut last_round = Some(Duration::ZERO);
     if let Some(plan) = plan {
-        nemesis.play(plan, assignment.seed, assignment.duration).await?;
+        let length = Length { duration: assignment.duration, tries_each_kind: assignment.tries_each_kind };
+        last_round = nemesis.play(plan, assignment.seed, length, &unavailable).await?;
     }
-    prove_clocks(cluster, workload, unchanged).await?;
-    let leaders = nemesis.recover(workload.failover, finish::patience(workload)).await?;
-    journal.unless_stopped(finish::read_back(workload, &mut clients, journal, leaders)).await;
-    Ok(())
-}
-
-/// Fails unless a process of each node reads the right time after each of `faults`. They are not recorded.
-async fn prove_clocks(cluster: &Cluster, workload: &Workload, faults: &[ClockFault]) -> Result<()> {
-    for fault in faults {
-        cluster.order(&workload.nodes(), &Order::Clock(*fault)).await?;
+    if has_clocks && let Some(why) = extras::clock_escape(cluster, workload, ClockFault::Reset).await? {
+        // The escape may have come to light only after a jump had seemed to land.
+        let kind = FaultKind::ClockJump;
+        if let Some(plan) = plan.filter(|_| journal.look(|observer, _| observer.landed.contains(&kind))) {
+            nemesis.omit(&Omission { kind, why, is_asked_for: !plan.is_flexible });
+        }
     }
+    if let Some(trouble) = last_round {
+        let wait =
+            Wait { agreement: workload.failover, limit: finish::patience(workload), trouble, is_last: true };
+        nemesis.recover(wait).await?;
+    }
+    journal.unless_stopped(finish::read_back(workload, &mut clients, journal)).await;
     Ok(())
 }
 

@@ -76,7 +76,10 @@ fn plan(bytes: &[u8]) {
     match Plan::load(&source(bytes), &RAFT, 0) {
         Ok(plan) => {
             let saved = Plan::load(&source(plan.text.as_bytes()), &RAFT, 0).expect("the copy loads");
-            assert_eq!(format!("{plan:?}"), format!("{saved:?}"));
+            assert_eq!(
+                format!("{:?}", (plan.rounds, plan.text)),
+                format!("{:?}", (saved.rounds, saved.text))
+            );
         }
         Err(mistake) => assert_fit_for_a_terminal(&mistake.0),
     }

@@ -43,6 +43,15 @@ pub struct RunInfo {
     pub params: serde_json::Map<String, Value>,
     pub plan: String,
     pub duration: String,
+    /// Whether the run went on, past `duration` if need be, until it had tried each kind of fault.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tries_each_kind: bool,
+    /// How long the cluster was given to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_within: Option<String>,
+    /// The promises that are in force only because every run makes them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub default_promises: Vec<String>,
     pub seed: u64,
     pub runtime: String,
     /// Absent in real time. With it, all times are the cluster's.

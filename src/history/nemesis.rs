@@ -6,7 +6,7 @@ use super::fields::{self, Fields};
 use super::reader::Damage;
 use super::setup::Setup;
 use super::{Action, Detail, Ending, Phase};
-use crate::model::{ClockFault, ClockReading, Links, Node, text};
+use crate::model::{ClockFault, ClockReading, FaultKind, Links, Node, text};
 
 /// A change of state, from its `invoke` to its completion.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct Change {
     pub line: usize,
     pub nodes: Vec<Node>,
     pub links: Option<Links>,
-    /// These five are as in [`Detail`].
+    /// The rest are as in [`Detail`].
     pub disturbed: Option<Links>,
     pub unreachable: Vec<Node>,
     pub process: Option<String>,
@@ -30,12 +30,18 @@ pub struct Change {
     pub clock: Option<ClockFault>,
     pub readings: BTreeMap<Node, ClockReading>,
     pub note: Option<String>,
+    pub subject: Option<Node>,
+    pub removes: Option<bool>,
 }
 
 impl Change {
     /// Whether this disturbs the cluster, rather than starting or mending it.
     pub fn is_fault(&self) -> bool {
         self.action.is_fault(self.what.as_deref(), self.clock)
+    }
+
+    pub fn kind(&self) -> Option<FaultKind> {
+        self.action.fault_kind(self.what.as_deref(), self.clock)
     }
 }
 
@@ -45,7 +51,8 @@ pub struct Note {
     pub time: u64,
     pub line: usize,
     /// `None` if the line is another harness's, or of a kind that this version does not know. Its `f` and
-    /// `value` are then the text of `detail.note`.
+    /// `value` are then the text of `detail.note`. Where the value names nodes, they are `detail.nodes`, and the `f` is
+    /// `detail.what`.
     pub action: Option<Action>,
     pub detail: Detail,
 }
@@ -62,6 +69,14 @@ impl Nemesis {
         self.notes.iter().filter(move |note| note.action == Some(action))
     }
 
+    /// When the last fault began that surely is one, so that evidence must come after it. Of another harness's notes
+    /// only the first counts, since any later one may be a heal.
+    pub fn last_sure_fault(&self) -> Option<u64> {
+        let fault = self.changes.iter().rfind(|change| change.is_fault() && change.landed);
+        let first_note = || self.notes.iter().find(|note| note.action.is_none()).map(|note| note.time);
+        fault.map(|fault| fault.began).or_else(first_note)
+    }
+
     /// How the run ended, if it lived to say so.
     pub fn ending(&self) -> Option<Ending> {
         self.notes_of(Action::End).last()?.detail.ending
@@ -76,7 +91,7 @@ impl NemesisLines {
     pub fn push(&mut self, line: usize, fields: &Fields, setup: &Setup) -> Result<(), String> {
         let time = fields.time()?;
         let Some((phase, action)) = record_kind(fields, setup)? else {
-            let detail = Detail { note: Some(as_words(fields)), ..Detail::default() };
+            let detail = foreign_note(fields);
             self.0.push((Phase::Info, Note { time, line, action: None, detail }));
             return Ok(());
         };
@@ -121,6 +136,8 @@ impl NemesisLines {
                 clock,
                 readings,
                 note,
+                subject,
+                removes,
                 ..
             } = detail;
             let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
@@ -146,6 +163,8 @@ impl NemesisLines {
                         clock,
                         readings,
                         note,
+                        subject,
+                        removes,
                     };
                     nemesis.changes.push(change);
                 }
@@ -201,16 +220,20 @@ fn record_kind(fields: &Fields, setup: &Setup) -> Result<Option<(Phase, Action)>
 }
 
 /// A line's `f` and `value` as text. The common value, a list of nodes and nothing else, loses its JSON.
-fn as_words(fields: &Fields) -> String {
+fn foreign_note(fields: &Fields) -> Detail {
     #[derive(serde::Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Targets {
         nodes: Vec<Node>,
     }
-    let value = fields::unless_null(fields.value).map(|raw| match serde_json::from_str(raw.get()) {
-        Ok(Targets { nodes }) => text::listed(nodes, 5).into(),
-        Err(_) => fields::as_text(raw),
-    });
-    let words: Vec<_> = fields.f.map(fields::as_text).into_iter().chain(value).collect();
-    text::excerpt(&words.join(" "), 200)
+    let (f, value) = (fields.f.map(fields::as_text), fields::unless_null(fields.value));
+    let nodes = value.and_then(|raw| serde_json::from_str(raw.get()).ok()).map(|Targets { nodes }| nodes);
+    let value = nodes.as_ref().map(|nodes| text::listed(nodes, 5).into()).or(value.map(fields::as_text));
+    let words: Vec<_> = f.clone().into_iter().chain(value).collect();
+    Detail {
+        note: Some(text::excerpt(&words.join(" "), 200)),
+        what: f.map(Into::into),
+        nodes: nodes.unwrap_or_default(),
+        ..Detail::default()
+    }
 }

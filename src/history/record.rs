@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Phase, Traffic};
-use crate::model::{ClockFault, ClockReading, Links, Node};
+use crate::model::{ClockFault, ClockReading, ExitCause, FaultKind, Links, Node};
 
 /// One line whose process is `"nemesis"`.
 #[derive(Clone, Debug, Serialize)]
@@ -51,9 +51,11 @@ pub enum Action {
     Restart,
     /// Change: the clocks of `nodes` are changed as `clock` says. The `ok` has their `readings`.
     Clock,
-    /// Note: a round of the plan begins; `note` describes it.
+    /// Note: a round of the plan begins; `note` describes it, and `round` is its place in the plan.
     Round,
-    /// Note: a process of `nodes` ended by itself, so the node may be down; `note` says how.
+    /// Note: the run did not test the fault `kind`; `note` says why, and `asked` whether the user asked for it.
+    Omit,
+    /// Note: the `process` of `nodes` ended by itself, so the node may be down; `cause` and `note` say how.
     Exit,
     /// Note: a process of `nodes` ended with an exit code that is by design, and is started again; `note` says which.
     Respawn,
@@ -80,11 +82,24 @@ impl Action {
 
     /// Whether a change with this `what` and `clock` disturbs the cluster, rather than starting or mending it.
     pub fn is_fault(self, what: Option<&str>, clock: Option<ClockFault>) -> bool {
-        match self {
-            Self::Partition | Self::Pause | Self::Crash | Self::Stop => true,
-            Self::Disk | Self::Command => what.is_some(),
-            _ => clock.is_some_and(|fault| fault != ClockFault::Reset),
-        }
+        self.fault_kind(what, clock).is_some()
+    }
+
+    /// The kind of fault that such a change is, if it is one.
+    pub fn fault_kind(self, what: Option<&str>, clock: Option<ClockFault>) -> Option<FaultKind> {
+        Some(match (self, what, clock) {
+            (Self::Partition, ..) => FaultKind::Network,
+            (Self::Pause, ..) => FaultKind::Pause,
+            (Self::Crash | Self::Stop, ..) => FaultKind::Crash,
+            (Self::Command, Some(_), _) => FaultKind::Command,
+            (Self::Disk, Some("power loss"), _) => FaultKind::PowerLoss,
+            (Self::Disk, Some("wipe"), _) => FaultKind::Wipe,
+            (Self::Disk, Some("syncs fail"), _) => FaultKind::DiskErrors,
+            (Self::Disk, Some(_), _) => FaultKind::DiskStall,
+            (_, _, Some(ClockFault::Step { .. } | ClockFault::Strobe { .. })) => FaultKind::ClockJump,
+            (_, _, Some(ClockFault::Drift { .. })) => FaultKind::ClockDrift,
+            (_, _, Some(ClockFault::Reset) | None) => return None,
+        })
     }
 }
 
@@ -140,6 +155,20 @@ pub struct Detail {
     pub ending: Option<Ending>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<TrialMark>,
+    /// The node that a command is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Node>,
+    /// Whether the command removes its `subject` from the cluster, if the workload says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removes: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<ExitCause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<FaultKind>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asked: bool,
 }
 
 /// What only the controller knows of a trial.

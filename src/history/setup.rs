@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::fields::{self, Field, optional};
 use super::{Model, RunInfo, Symbol};
@@ -76,6 +77,12 @@ impl Setup {
         self.run.as_ref().and_then(|run| run.speed).unwrap_or(1.0)
     }
 
+    /// How long the cluster was given to start.
+    pub fn ready_within(&self) -> Duration {
+        let recorded = self.run.as_ref().and_then(|run| duration::parse(run.ready_within.as_ref()?).ok());
+        recorded.unwrap_or(duration::default_ready_within(self.failover.unwrap_or_default()))
+    }
+
     /// Reads a header line.
     pub fn parse(line: &str) -> Result<Self, String> {
         let header: HeaderFields = serde_json::from_str(line)
@@ -110,9 +117,13 @@ impl Setup {
             ..Self::default()
         };
         setup.silence = length(header.silence, "silence")?.unwrap_or(setup.silence);
-        let promises: Option<Map<String, Value>> =
+        let promises: Option<Entries> =
             optional(header.promises, "promises", r#"an object, such as {"one-leader-per-epoch":true}"#)?;
-        for (name, terms) in promises.unwrap_or_default() {
+        let mut seen = BTreeSet::new();
+        for (name, terms) in promises.unwrap_or_default().0 {
+            if !seen.insert(name.clone()) {
+                return Err(format!("`promises` gives `{name}` twice; remove one"));
+            }
             match name.parse::<Property>() {
                 Ok(_) => setup.promises.apply(Promise::new(&name, &terms)?),
                 Err(_) if terms == false => {}
@@ -120,6 +131,31 @@ impl Setup {
             }
         }
         Ok(setup)
+    }
+}
+
+/// Every entry of a JSON object. A map would keep only the last of two with the same key.
+#[derive(Default)]
+struct Entries(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some(entry) = object.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
     }
 }
 

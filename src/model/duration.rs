@@ -49,3 +49,8 @@ pub fn moment(nanoseconds: u64) -> String {
 pub fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
+
+/// How long a cluster gets to start, unless its workload says.
+pub fn default_ready_within(failover: Duration) -> Duration {
+    failover.saturating_mul(10).max(Duration::from_secs(20))
+}

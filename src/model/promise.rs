@@ -33,21 +33,33 @@ pub enum Property {
     ElectionNeedsQuorum,
     /// The reads and writes of each key have an order that fits both the model and real time.
     Linearizable,
+    /// After a full heal, every member answers again, one leads, and a write succeeds.
+    Recovers,
+    /// No process crashes by itself, and none exits unless a fault explains it.
+    NoUnplannedExits,
+    /// The final read holds no value more often than it was added.
+    NoDuplicateWrites,
 }
 
 impl Property {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::OneLeaderPerEpoch,
         Self::OneLeaderAtATime,
         Self::EpochsNeverRegress,
         Self::NoStaleWrites,
         Self::NoLostWrites,
+        Self::NoDuplicateWrites,
         Self::Linearizable,
         Self::ElectsWithin,
         Self::ConvergesWithin,
         Self::StableLeader,
         Self::ElectionNeedsQuorum,
+        Self::Recovers,
+        Self::NoUnplannedExits,
     ];
+
+    /// What every run promises unless it withdraws them.
+    pub(crate) const DEFAULT: [Self; 2] = [Self::Recovers, Self::NoUnplannedExits];
 
     /// Whether it means nothing without a bound.
     pub(crate) fn needs_bound(self) -> bool {
@@ -56,7 +68,7 @@ impl Property {
 
     /// Whether it rests on a run's records and timing, so that a run in doubt cannot violate it.
     pub(crate) fn is_liveness(self) -> bool {
-        self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum)
+        self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
     }
 
     /// The name in files, flags and reports, such as `one-leader-per-epoch`.
@@ -72,6 +84,9 @@ impl Property {
             Self::ConvergesWithin => "converges-within",
             Self::StableLeader => "stable-leader",
             Self::ElectionNeedsQuorum => "election-needs-quorum",
+            Self::Recovers => "recovers",
+            Self::NoUnplannedExits => "no-unplanned-exits",
+            Self::NoDuplicateWrites => "no-duplicate-writes",
         }
     }
 
@@ -90,6 +105,11 @@ impl Property {
             Self::ConvergesWithin => "After a full heal, the nodes settle on one leader within a bound",
             Self::StableLeader => "A leader that keeps its links to a quorum keeps the lead",
             Self::ElectionNeedsQuorum => "A node that is cut off from every quorum does not take the lead",
+            Self::Recovers => {
+                "After a full heal, every member answers again, one leads, and a write succeeds"
+            }
+            Self::NoUnplannedExits => "No process crashes by itself, or exits with no fault to explain it",
+            Self::NoDuplicateWrites => "No value is there at the end more often than it was written",
         }
     }
 }
@@ -127,11 +147,11 @@ impl Promise {
 
     /// Reads one entry of a `promises` table.
     pub(crate) fn new(name: &str, value: &Value) -> Result<Self, String> {
-        use Property::{ConvergesWithin, ElectsWithin, EpochsNeverRegress, OneLeaderAtATime};
+        use Property::{ConvergesWithin, ElectsWithin, EpochsNeverRegress, OneLeaderAtATime, Recovers};
         let property = name.parse()?;
         let terms = match (property, value) {
             (_, Value::Bool(false)) => None,
-            (OneLeaderAtATime | ElectsWithin | ConvergesWithin, Value::String(bound)) => {
+            (OneLeaderAtATime | ElectsWithin | ConvergesWithin | Recovers, Value::String(bound)) => {
                 Some(Terms::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
             }
             (ElectsWithin | ConvergesWithin, _) => {
@@ -143,6 +163,7 @@ impl Promise {
             (OneLeaderAtATime, _) => {
                 return Err(format!("`{name}` takes true, false or a bound such as \"500ms\""));
             }
+            (Recovers, _) => return Err(format!("`{name}` takes true, false or a bound such as \"30s\"")),
             _ => return Err(format!("`{name}` takes true or false")),
         };
         Ok(Self { property, terms })
@@ -186,6 +207,12 @@ impl Promises {
             Some(Terms::Within(bound)) => Some(*bound),
             _ => None,
         }
+    }
+
+    /// The bound of `recovers`: its own, or else the largest of the time for start-up and the promised bounds.
+    pub fn recovery_bound(&self, ready_within: Duration) -> Duration {
+        let bounds = self.0.keys().filter_map(|property| self.bound(*property));
+        self.bound(Property::Recovers).unwrap_or_else(|| bounds.fold(ready_within, Duration::max))
     }
 
     /// Whether the property is promised with `"all"`.

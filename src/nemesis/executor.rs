@@ -7,13 +7,15 @@ use anyhow::Result;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use super::agenda::{Agenda, TRIES};
 use super::faults::{Faults, Mending};
 use super::ledger::{Harm, Ledger};
-use super::plan::{Act, Healing, Plan, ProcessFault, Round, Step};
+use super::plan::{Act, Healing, Omission, Plan, ProcessFault, Step};
+use super::recovery::Wait;
 use super::schedule::{self, Purpose};
 use super::target::{Scene, Target};
 use crate::client::Clients;
-use crate::history::Action;
+use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{ClockFault, Epoch, Node, speed};
 use crate::observer::Observer;
@@ -43,39 +45,83 @@ pub(super) struct Memory<'a> {
     pub last_act: (u64, Option<Epoch>),
 }
 
+/// How long a plan is played.
+#[derive(Clone, Copy)]
+pub struct Length {
+    /// No round begins after this, but for those that the [`Agenda`] owes.
+    pub duration: Duration,
+    pub tries_each_kind: bool,
+}
+
 impl Nemesis<'_> {
-    /// Plays the opening round, and begins no other after `duration`. Leaves the cluster healed.
+    /// Plays a plan without the kinds of fault that are `unavailable`, and records which kinds went untested. Leaves
+    /// the cluster healed. Returns how long the last round took, or nothing if the cluster did not recover from one.
     ///
     /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own.
-    pub async fn play(&mut self, plan: &Plan, seed: u64, duration: Duration) -> Result<()> {
+    pub async fn play(
+        &mut self,
+        plan: &Plan,
+        seed: u64,
+        length: Length,
+        unavailable: &[Omission],
+    ) -> Result<Option<Duration>> {
         let clock = self.journal.clock;
         let (began, mut random) = (clock.now(), schedule::random(seed, Purpose::Targets));
-        let (mut rounds, groups) = (schedule::rounds(plan, seed), self.workload.group_numbers().len());
-        let opener = rounds.next().expect("a plan has a round");
-        let openings = if opener.is_for_any_group() { groups } else { 1 };
-        for (turn, round) in std::iter::repeat_n(opener, openings).chain(rounds).enumerate() {
+        let (groups, skipped) =
+            (self.workload.group_numbers().len(), Vec::from_iter(unavailable.iter().map(|it| it.kind)));
+        let mut agenda = Agenda::new(plan, seed, groups, length.tries_each_kind, &skipped);
+        let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
+        while let Some(place) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
             let round_began = clock.now();
-            self.round(round, turn % groups, &mut random).await?;
+            self.round(plan, place, turn % groups, &mut random).await?;
             self.faults.heal().await?;
-            if (turn + 1 >= openings && clock.since(began) >= duration) || self.journal.is_stopping() {
-                break;
-            }
-            // TCP may back off for as long again as a cut lasted.
-            let limit = self.workload.failover * PATIENCE_FAILOVERS
-                + clock.since(round_began)
-                + speed::allowance(self.workload.speed);
-            self.recover(self.workload.failover / 2, limit).await?;
-            if self.journal.is_stopping() {
-                break;
-            }
+            self.journal.look(|observer, _| agenda.played(place, &observer.landed));
+            (next, turn) = (agenda.next(clock.since(began) < length.duration), turn + 1);
+            let (failover, trouble) = (self.workload.failover, clock.since(round_began));
+            let limit = failover * PATIENCE_FAILOVERS + trouble + speed::allowance(self.workload.speed);
+            let wait = Wait { agreement: failover / 2, limit, trouble, is_last: false };
+            last_round = (next.is_none() || self.recover(wait).await?).then_some(trouble);
         }
-        Ok(())
+        let landed = self.journal.look(|observer, _| observer.landed.clone());
+        let untested =
+            plan.kinds().into_iter().filter(|kind| !landed.contains(kind) && !skipped.contains(kind));
+        let untested = Vec::from_iter(untested.map(|kind| {
+            let (why, is_asked_for) = match agenda.misses(kind) {
+                _ if self.journal.is_stopping() => ("the run was stopped first".to_owned(), false),
+                misses if misses >= TRIES => {
+                    (format!("it did not land in {misses} tries"), !plan.is_flexible)
+                }
+                _ if last_round.is_none() => ("the cluster had stopped recovering".to_owned(), false),
+                _ => ("--duration was over first".to_owned(), false),
+            };
+            Omission { kind, why, is_asked_for }
+        }));
+        unavailable.iter().chain(&untested).chain(&plan.omissions).for_each(|omission| self.omit(omission));
+        Ok(last_round)
     }
 
-    async fn round(&mut self, round: &Round, group: usize, random: &mut ChaCha8Rng) -> Result<()> {
+    pub fn omit(&self, omission: &Omission) {
+        let Omission { kind, why, is_asked_for } = omission.clone();
+        let detail = Detail { kind: Some(kind), note: Some(why), asked: is_asked_for, ..Detail::default() };
+        self.journal.record(Phase::Info, Action::Omit, detail);
+    }
+
+    async fn round(
+        &mut self,
+        plan: &Plan,
+        place: usize,
+        group: usize,
+        random: &mut ChaCha8Rng,
+    ) -> Result<()> {
+        let round = &plan.rounds[place];
         let about = self.workload.groups.get(group).filter(|_| round.is_for_any_group());
         let about = about.map(|name| format!(" (group {name})")).unwrap_or_default();
-        self.journal.note(Action::Round, Vec::new(), format!("{}{about}", round.description));
+        let note = Some(format!("{}{about}", round.description));
+        self.journal.record(
+            Phase::Info,
+            Action::Round,
+            Detail { note, round: Some(place), ..Detail::default() },
+        );
         let incumbent = self.journal.look(|observer, now| (observer.group(group).leader(now).cloned(), now));
         let mut memory = Memory {
             random,

@@ -1,9 +1,12 @@
 //! From a plan's text to a [`Plan`] for one workload, or to the first mistake.
 
-use super::file::{self, File};
-use super::plan::{Plan, Round};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::file::{self, File, Words};
+use super::plan::{Omission, Plan, Round};
 use super::verbs::Reader;
 use super::{BUILT_IN, schedule};
+use crate::model::FaultKind;
 use crate::source::{Mistake, Source, Spanned};
 use crate::workload::Workload;
 
@@ -25,25 +28,47 @@ impl Plan {
 
     fn read(source: &Source, workload: &Workload, seed: Option<u64>) -> Result<Self, Mistake> {
         let mut file: File = source.parse()?;
-        let mut kept = Vec::new();
-        for (origin, written) in flatten(source, &file)? {
+        let is_flexible = file.only_tolerated && (workload.tolerates_by_default || workload.is_built_in);
+        // For each kind in a round that is left out, the first reason.
+        let (mut kept, mut omissions) = (Vec::new(), BTreeMap::new());
+        let mut omit = |kind, why: &str, is_asked_for| {
+            omissions.entry(kind).or_insert(Omission { kind, why: why.to_owned(), is_asked_for });
+        };
+        for (origin, mut written) in flatten(source, &file)? {
+            if file.only_tolerated && workload.tolerates_by_default {
+                spare_support_clocks(&mut written, workload);
+            }
             let mut reader = Reader::new(&origin, workload);
             let steps = written.step.iter().map(|step| reader.step(step)).collect::<Result<_, _>>()?;
             let round = Round { description: written.description.clone(), first: written.first, steps };
-            let tolerated = round.kinds().all(|kind| workload.tolerates.contains(&kind));
+            let (tolerated, others): (Vec<_>, Vec<_>) =
+                round.kinds().partition(|kind| !file.only_tolerated || workload.tolerates.contains(kind));
             match reader.misfit {
-                Some(misfit) if !file.only_tolerated => return Err(misfit),
-                None if tolerated || !file.only_tolerated => kept.push((round, Spanned::new(0..0, written))),
-                _ => {}
+                Some((_, misfit)) if !file.only_tolerated => return Err(misfit),
+                None if others.is_empty() => kept.push((round, Spanned::new(0..0, written))),
+                None => others.into_iter().for_each(|kind| omit(kind, "not in `tolerates`", false)),
+                Some((why, _)) if others.is_empty() => {
+                    tolerated.into_iter().for_each(|kind| omit(kind, &why, !is_flexible))
+                }
+                Some(_) => {}
             }
         }
+        let kinds = |kept: &[(Round, _)]| {
+            BTreeSet::<FaultKind>::from_iter(kept.iter().flat_map(|(round, _)| round.kinds()))
+        };
+        omissions.retain(|kind, _| !kinds(&kept).contains(kind));
         if let (true, Some(seed)) = (std::mem::take(&mut file.vary_kinds), seed) {
+            let before = kinds(&kept);
             let off = schedule::kinds_off(
                 &Vec::from_iter(kept.iter().map(|(round, _)| round)),
                 &workload.promises,
                 seed,
             );
             kept.retain(|(round, _)| !round.kinds().any(|kind| off.contains(&kind)));
+            for &kind in before.difference(&kinds(&kept)) {
+                let why = "with --duration, each seed does without some kinds".to_owned();
+                omissions.insert(kind, Omission { kind, why, is_asked_for: false });
+            }
         }
         if kept.is_empty() {
             let advice = "add a kind of fault to `tolerates`, use more nodes, or name a plan with --nemesis";
@@ -52,7 +77,34 @@ impl Plan {
         let rounds;
         (rounds, file.round) = kept.into_iter().unzip();
         file.step.clear();
-        Ok(Self { rounds, text: toml::to_string(&file).expect("a plan that was read can be written") })
+        let text = toml::to_string(&file).expect("a plan that was read can be written");
+        Ok(Self { rounds, text, omissions: omissions.into_values().collect(), is_flexible })
+    }
+}
+
+/// Aims a round's clock jumps at candidates alone. The default `tolerates` says nothing for the services that they
+/// use, and many of those time their leases by the wall clock.
+fn spare_support_clocks(round: &mut file::Round, workload: &Workload) {
+    let is_support = |word: &str| {
+        let mut support = workload.members.iter().filter(|member| !member.is_candidate);
+        support.any(|member| ["support", member.pool.as_str(), member.name.as_str()].contains(&word))
+    };
+    let narrowed = |word: &String| match word.as_str() {
+        "all" => "candidates".to_owned(),
+        "others" => "followers".to_owned(),
+        word if is_support(word) => "candidates".to_owned(),
+        word => word.to_owned(),
+    };
+    for place in &mut round.step {
+        let mut step = place.get_ref().clone();
+        for targets in step.step_clock.iter_mut().chain(&mut step.strobe_clock) {
+            let words = match targets.get_ref() {
+                Words::One(word) => Words::One(narrowed(word)),
+                Words::Several(words) => Words::Several(words.iter().map(narrowed).collect()),
+            };
+            *targets = Spanned::new(targets.span(), words);
+        }
+        *place = Spanned::new(place.span(), step);
     }
 }
 

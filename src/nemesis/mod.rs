@@ -1,5 +1,6 @@
 //! The nemesis: reads a plan, picks targets by role, applies faults and sees them land.
 
+mod agenda;
 mod amount;
 mod executor;
 mod faults;
@@ -7,6 +8,7 @@ mod file;
 mod ledger;
 mod load;
 mod plan;
+mod recovery;
 mod schedule;
 mod shape;
 mod target;
@@ -19,9 +21,10 @@ use include_dir::include_dir;
 use crate::source::Shelf;
 
 pub use amount::span;
-pub use executor::Nemesis;
+pub use executor::{Length, Nemesis};
 pub use faults::Faults;
-pub use plan::Plan;
+pub use plan::{Omission, Plan};
+pub use recovery::Wait;
 pub use trials::{Blow, Protocol};
 pub use verbs::is_verb;
 

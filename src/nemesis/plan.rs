@@ -1,5 +1,6 @@
 //! A plan that has been found valid for a workload.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use regex::Regex;
@@ -16,9 +17,27 @@ pub struct Plan {
     pub rounds: Vec<Round>,
     /// A plan file with just these rounds, which names no other plan.
     pub text: String,
+    /// The kinds of fault that the file has and `rounds` lack.
+    pub omissions: Vec<Omission>,
+    /// Whether its kinds of fault come from the default `tolerates`, or from a built-in workload's. The run then does
+    /// without one that cannot be had. Otherwise the user has asked for each, and each must land.
+    pub is_flexible: bool,
+}
+
+/// A kind of fault that a run does not test.
+#[derive(Clone, Debug)]
+pub struct Omission {
+    pub kind: FaultKind,
+    pub why: String,
+    /// If so, the run cannot pass.
+    pub is_asked_for: bool,
 }
 
 impl Plan {
+    pub fn kinds(&self) -> BTreeSet<FaultKind> {
+        self.rounds.iter().flat_map(Round::kinds).collect()
+    }
+
     /// Whether nodes need clocks of their own for it.
     pub fn touches_clocks(&self) -> bool {
         self.acts().any(|act| matches!(act, Act::Clock(_)))
@@ -26,7 +45,7 @@ impl Plan {
 
     /// Whether the agents must see the nodes' syncs for it.
     pub fn touches_syncs(&self) -> bool {
-        self.acts().any(|act| matches!(act, Act::Disk(fault) if *fault != DiskFault::Wipe))
+        self.kinds().into_iter().any(FaultKind::needs_syncs)
     }
 
     /// The places in `rounds` of those that a seed plays, in order and without end.

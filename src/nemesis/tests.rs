@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::agenda::Agenda;
 use super::plan::Step;
 use super::schedule::{self, Purpose};
 use super::target::{Role, Scene, Target};
@@ -19,7 +20,7 @@ fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
         let saved = Plan::load(&source(&plan.text), &workload, 0).unwrap();
-        assert_eq!(format!("{plan:?}"), format!("{saved:?}"));
+        assert_eq!(format!("{:?}", (&plan.rounds, &plan.text)), format!("{:?}", (saved.rounds, saved.text)));
         assert!(!plan.text.contains("plan ="), "{}", plan.text);
     }
 }
@@ -61,7 +62,8 @@ fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
 
 #[test]
 fn each_seed_of_mixed_does_without_some_kinds_and_saves_what_is_left() {
-    let (workload, mixed) = (example(5, ""), BUILT_IN.built_in("mixed").unwrap());
+    let (workload, mixed) =
+        (example(5, "tolerates = ['network', 'pause', 'crash']"), BUILT_IN.built_in("mixed").unwrap());
     let kinds = |plan: &Plan| BTreeSet::from_iter(plan.rounds.iter().flat_map(|round| round.kinds()));
     let plans = Vec::from_iter((0..200).map(|seed| Plan::load(&mixed, &workload, seed).unwrap()));
     assert_eq!(BTreeSet::from_iter(plans.iter().map(kinds)).len(), 7, "every choice of three kinds but none");
@@ -203,4 +205,46 @@ fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
         let message = Plan::load(&source(&format!("[[step]]\n{step}\n")), &example(2, ""), 0).unwrap_err().0;
         assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
     }
+}
+
+const EVERY_KIND: &str = "tolerates = ['network', 'pause', 'crash', 'clock-jump', 'clock-drift', 'power-loss', 'disk-stall', 'disk-errors', 'wipe']";
+
+#[test]
+fn with_no_duration_every_seed_tries_each_tolerated_kind_and_then_stops() {
+    let workload = example(3, EVERY_KIND);
+    let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+    for seed in 0..100 {
+        let (mut agenda, mut tried, mut rounds) =
+            (Agenda::new(&plan, seed, 1, true, &[]), BTreeSet::new(), 0);
+        while let Some(place) = agenda.next(false) {
+            tried.extend(plan.rounds[place].kinds());
+            agenda.played(place, &tried);
+            rounds += 1;
+        }
+        assert_eq!((Vec::from_iter(tried), rounds), (workload.tolerates.clone(), 9), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_kind_that_does_not_land_is_tried_three_times_and_one_that_is_unavailable_never() {
+    let plan = Plan::load(&BUILT_IN.built_in("disk-stall").unwrap(), &example(3, ""), 0).unwrap();
+    let (mut agenda, mut played) = (Agenda::new(&plan, 0, 1, false, &[]), Vec::new());
+    while let Some(place) = agenda.next(false) {
+        agenda.played(place, &BTreeSet::new());
+        played.push(place);
+    }
+    assert_eq!((played, agenda.misses(FaultKind::DiskStall)), (vec![0, 1, 0], 3));
+    assert_eq!(Agenda::new(&plan, 0, 1, true, &[FaultKind::DiskStall]).next(true), None);
+}
+
+#[test]
+fn the_default_clock_jumps_spare_support_nodes_and_stated_ones_do_not() {
+    let jumps = |first_line: &str| {
+        let workload = example(3, &format!("{first_line}\npool.store.process.main.command = ['store']"));
+        let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+        ["all", "others", "candidates", "followers"]
+            .map(|word| plan.text.contains(&format!("step-clock = \"{word}\"")))
+    };
+    assert_eq!(jumps(""), [false, false, true, true]);
+    assert_eq!(jumps(EVERY_KIND), [true, true, false, false]);
 }

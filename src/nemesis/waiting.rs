@@ -3,49 +3,32 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::executor::{Memory, Nemesis};
 use super::plan::{Event, Sight};
 use crate::history::Action;
 use crate::model::{Node, duration};
 use crate::observer::{Observer, View};
 
-/// How often processes that end while a healed cluster settles are started again.
-const REVIVALS: u32 = 3;
-
 impl Nemesis<'_> {
-    /// Lets a healed cluster [settle](Self::settle). A process may still die of the last fault just after its heal.
-    pub async fn recover(&mut self, stretch: Duration, limit: Duration) -> Result<Vec<Option<Node>>> {
-        for _ in 0..REVIVALS {
-            tokio::select! {
-                biased;
-                () = self.journal.until(|observer, _| (!observer.exited.is_empty()).then_some(())) => {}
-                leaders = self.settle(stretch, limit) => return Ok(leaders),
-            }
-            self.faults.heal().await?;
-        }
-        Ok(self.settle(stretch, limit).await)
+    /// Waits until the cluster [is settled](Self::is_settled), from now on.
+    pub async fn settle(&self, stretch: Duration, limit: Duration) {
+        let since = self.journal.clock.now();
+        let settled =
+            self.journal.until(|observer, now| self.is_settled(observer, now, since, stretch).then_some(()));
+        self.expect(&self.settled_state(), limit, settled).await;
     }
 
-    /// Waits until in each group one node has led and all the others have said no for `stretch`, from now on,
-    /// and that leader has accepted a write. Returns each group's leader, whether it took the write or not.
-    pub async fn settle(&self, stretch: Duration, limit: Duration) -> Vec<Option<Node>> {
-        let since = self.journal.clock.now();
-        let agreed = |observer: &Observer, now, must_write: bool| {
-            let leaders = observer.groups().map(|group| {
-                let (leader, view) = group.agreed_leader(now, since, stretch)?;
-                (!must_write || self.has_written(view, since)).then(|| leader.clone())
-            });
-            Vec::from_iter(leaders)
-        };
+    /// Whether in each group one node has led and all the others have said no for `stretch`, and that leader has
+    /// accepted a write, all after `since`.
+    pub(super) fn is_settled(&self, observer: &Observer, now: u64, since: u64, stretch: Duration) -> bool {
+        let mut leaders = observer.groups().map(|group| group.agreed_leader(now, since, stretch));
+        leaders.all(|leader| leader.is_some_and(|(_, view)| self.has_written(view, since)))
+    }
+
+    /// A settled cluster, in words.
+    pub(super) fn settled_state(&self) -> String {
         let each = if self.workload.groups.is_empty() { "" } else { " in each group" };
-        let what = format!("one leader{each}{}, with every other node saying no", self.taking_writes());
-        let everywhere = self
-            .journal
-            .until(|observer, now| Some(agreed(observer, now, true)).filter(|all| !all.contains(&None)));
-        let settled = self.expect(&what, limit, everywhere).await;
-        settled.unwrap_or_else(|| self.journal.look(|observer, now| agreed(observer, now, false)))
+        format!("one leader{each}{}, with every other node saying no", self.taking_writes())
     }
 
     /// Returns the node at which the event happened, if it did. Fails if there is nobody to watch.

@@ -17,6 +17,8 @@ pub struct View {
     pub asked: u64,
     /// When the latest answer arrived.
     answered: u64,
+    /// When the latest yes arrived.
+    claimed: u64,
     /// When the node began to give its present answer, with no probe unanswered since.
     steady_since: u64,
     /// When its latest reign was first seen. Silence does not end one here: a leader that wakes
@@ -92,6 +94,9 @@ impl Group {
         if new_reign || before != probe.leads || probe.time - view.answered > fresh_nanos {
             view.steady_since = probe.time;
         }
+        if leads {
+            view.claimed = probe.time;
+        }
         (view.asked, view.answered, view.epoch) = (invoked, probe.time, probe.epoch.clone());
     }
 }
@@ -143,7 +148,31 @@ impl<'a> Standing<'a> {
         self.agreement(now, since, stretch, None).map(|(leader, view, _)| (leader, view))
     }
 
-    /// The same among all nodes but one, and with the time of the answer that completed the agreement.
+    /// The node that has claimed for `stretch` while no other has. Unlike for an agreement, the others may be silent.
+    pub fn unrivalled_leader(self, now: u64, stretch: Duration) -> Option<&'a Node> {
+        let (leader, own) = self.claimants(now).next()?;
+        let rivals =
+            self.group.views.iter().filter(|(node, _)| *node != leader).map(|(_, view)| view.claimed);
+        let began = rivals.fold(own.steady_since, u64::max);
+        (own.asked >= began + stretch.as_nanos() as u64).then_some(leader)
+    }
+
+    /// Since when the group has lacked what `recovers` asks of it after the heal at `healed`, if it does now: an answer
+    /// from each member, exactly one leader, and a write if it `writes`. Of several lacks the oldest counts.
+    pub fn lacking_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
+        let views = || self.group.views.values();
+        let members = self.group.views.iter().filter(|(node, _)| !self.observer.exempt.contains(*node));
+        let silent = members.filter(|(_, view)| view.asked < healed || self.answer(view, now).is_none());
+        let mut reigns = Vec::from_iter(self.claimants(now).map(|(_, view)| view.steady_since));
+        reigns.sort_unstable();
+        let leadership =
+            if reigns.is_empty() { views().map(|view| view.claimed).max() } else { reigns.get(1).copied() };
+        let unwritten = (writes && views().all(|view| view.wrote < healed)).then_some(healed);
+        let lacks = silent.map(|(_, view)| view.answered).chain(leadership).chain(unwritten);
+        lacks.min().map(|since| since.max(healed))
+    }
+
+    /// The same as [`Self::agreed_leader`] among all nodes but one, and with the time of the answer that completed the agreement.
     pub fn agreement(
         self,
         now: u64,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::history::{Action, Operation, Phase, Record};
-use crate::model::{ClockFault, Node};
+use crate::model::{ClockFault, FaultKind, Node};
 use group::Group;
 
 pub use group::{Standing, View};
@@ -18,6 +18,8 @@ pub struct Counts {
     pub acknowledged: usize,
     /// Those that landed.
     pub faults: usize,
+    /// Those that the workload does not allow, on nodes that are not exempt.
+    pub exits: usize,
 }
 
 /// A line that a node has printed.
@@ -48,6 +50,12 @@ pub struct Observer {
     pub ailing: BTreeSet<Node>,
     /// The nodes in which a process has ended by itself, and how. Their others may still run.
     pub exited: BTreeMap<Node, String>,
+    /// The nodes that have been wiped or removed, and so need not come back.
+    pub exempt: BTreeSet<Node>,
+    /// The kinds of fault that have landed.
+    pub landed: BTreeSet<FaultKind>,
+    /// For about how long the harness has starved.
+    pub starved: Duration,
 }
 
 impl Observer {
@@ -65,6 +73,9 @@ impl Observer {
             skewed: BTreeSet::new(),
             ailing: BTreeSet::new(),
             exited: BTreeMap::new(),
+            exempt: BTreeSet::new(),
+            landed: BTreeSet::new(),
+            starved: Duration::ZERO,
         }
     }
 
@@ -91,9 +102,20 @@ impl Observer {
         let spared = |node: &Node| !record.value.nodes.contains(node);
         self.ailing =
             record.value.ailing.clone().map_or(std::mem::take(&mut self.ailing), BTreeSet::from_iter);
-        let is_fault = record.f.is_fault(record.value.what.as_deref(), record.value.clock);
-        self.counts.faults += usize::from(is_fault && record.phase == Phase::Ok);
+        let kind = record.f.fault_kind(record.value.what.as_deref(), record.value.clock);
+        let landed = kind.filter(|_| record.phase == Phase::Ok);
+        self.counts.faults += usize::from(landed.is_some());
+        self.landed.extend(landed);
+        self.exempt.extend(record.value.subject.clone().filter(|_| record.value.removes == Some(true)));
         match (record.f, record.phase) {
+            (Action::Exit, _) => {
+                self.counts.exits += nodes.clone().filter(|node| !self.exempt.contains(node)).count();
+                self.exited.extend(nodes.zip(record.value.note.clone()));
+            }
+            (Action::Disk, _) if landed == Some(FaultKind::Wipe) => self.exempt.extend(nodes),
+            (Action::Starved, _) => {
+                self.starved += Duration::from_nanos(record.time - record.value.since.unwrap_or(record.time))
+            }
             _ if record.value.process.is_some() => {}
             (Action::Partition, Phase::Invoke)
                 if record.value.what.as_ref().is_some_and(|what| what.starts_with("slow")) =>
@@ -111,7 +133,6 @@ impl Observer {
                 self.paused.retain(spared);
                 self.down.extend(nodes);
             }
-            (Action::Exit, _) => self.exited.extend(nodes.zip(record.value.note.clone())),
             (Action::Restart, Phase::Invoke) => {
                 self.down.retain(spared);
                 self.exited.retain(|node, _| spared(node));

@@ -46,6 +46,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         })?)
     });
     environment.add_filter("fenced", |code: &str| Value::from_safe_string(fenced(code)));
+    environment.add_filter("fenced_log", |lines: Vec<String>| Value::from_safe_string(fence("text", &lines)));
     for (name, source) in [
         ("frame.html", include_str!("assets/frame.html")),
         ("page.html", include_str!("assets/page.html")),
@@ -80,9 +81,14 @@ fn as_markdown(text: &str) -> String {
 
 /// A block of code, in a fence that nothing inside it can close.
 fn fenced(code: &str) -> String {
+    fence("sh", &[code])
+}
+
+fn fence(language: &str, lines: &[impl AsRef<str>]) -> String {
+    let code = Vec::from_iter(lines.iter().map(|line| printable(line.as_ref()))).join("\n");
     let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}sh\n{}\n{fence}", printable(code))
+    format!("{fence}{language}\n{code}\n{fence}")
 }
 
 fn fill(name: &str, values: Value) -> String {

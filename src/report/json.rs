@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::notes;
+use super::{notes, sources};
 use crate::check::{Finding, Findings, Measures, Outcome, Violation};
 use crate::history::History;
 
@@ -14,12 +14,14 @@ pub fn json(history: &History, findings: &Findings) -> Value {
     let properties: Map<String, Value> = findings
         .properties
         .iter()
-        .map(|finding| (finding.property.name().into(), property(finding)))
+        .map(|finding| (finding.property.name().into(), property(history, finding)))
         .collect();
     let notes = notes::remarks(history, findings).into_iter();
     let notes: Vec<Value> = notes
         .map(|note| without_nulls(json!({"kind": note.kind, "text": note.text, "line": note.line})))
         .collect();
+    let left_out = findings.left_out.iter();
+    let left_out = left_out.map(|it| json!({"kind": it.kind, "why": it.why, "asked_for": it.was_asked_for}));
     without_nulls(json!({
         "format": 1,
         "history": history.path.to_string_lossy(),
@@ -29,11 +31,12 @@ pub fn json(history: &History, findings: &Findings) -> Value {
         "promises": findings.promises,
         "properties": properties,
         "measures": measures(&findings.measures),
+        "left_out": Some(Vec::from_iter(left_out)).filter(|kinds| !kinds.is_empty()),
         "notes": notes,
     }))
 }
 
-fn property(finding: &Finding) -> Value {
+fn property(history: &History, finding: &Finding) -> Value {
     let reason = match &finding.outcome {
         Outcome::Inconclusive(reason) => Some(reason),
         _ => None,
@@ -42,11 +45,13 @@ fn property(finding: &Finding) -> Value {
         "promised": finding.promised,
         "verdict": finding.outcome.verdict().name(),
         "reason": reason,
-        "violations": finding.outcome.violations().iter().map(violation).collect::<Vec<_>>(),
+        "violations": finding.outcome.violations().iter().map(|one| violation(history, one)).collect::<Vec<_>>(),
     }))
 }
 
-fn violation(violation: &Violation) -> Value {
+fn violation(history: &History, violation: &Violation) -> Value {
+    let logs = sources::last_log_lines(history, violation).into_iter();
+    let logs = Map::from_iter(logs.map(|(node, lines)| (node, lines.into())));
     without_nulls(json!({
         "summary": violation.summary,
         "lines": violation.lines,
@@ -54,6 +59,7 @@ fn violation(violation: &Violation) -> Value {
         "instances": violation.instances[..violation.instances.len().min(MOST_INSTANCES)],
         "time_ns": violation.time,
         "duration_ns": violation.duration,
+        "logs": Some(logs).filter(|logs| !logs.is_empty()),
     }))
 }
 
@@ -65,17 +71,19 @@ fn measures(measures: &Measures) -> Value {
         "elections": measures.elections.len(),
         "failovers": measures.failovers(),
         "failover_times_ns": measures.failover_times(),
+        "longest_write_gap_ns": measures.longest_write_gap,
         "no_leader_ns": measures.leaderless,
         "two_leaders_ns": measures.contested,
         "epochs_burnt": measures.burnt_epochs,
         "faults": {"landed": measures.faults_landed, "not_landed": measures.faults_not_landed},
         "probes": measures.probes,
-        "writes": {
+        "writes": without_nulls(json!({
             "acknowledged": writes.acknowledged,
             "failed": writes.failed,
             "unknown": writes.unknown,
             "lost": writes.lost,
-        },
+            "duplicated": Some(writes.duplicated).filter(|count| *count > 0),
+        })),
         "packets": measures.packets.as_ref().map(|packets| without_nulls(json!({
             "forwarded": packets.forwarded,
             "dropped": packets.dropped,

@@ -2,6 +2,7 @@
 
 use crate::check::Findings;
 use crate::history::{Action, Change, History, Note};
+use crate::model::ExitCause;
 use crate::model::duration::{length, moment};
 use crate::model::slot::Redirect;
 use crate::model::text::{counted, excerpt, listed};
@@ -43,7 +44,20 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
             } else {
                 format!(" on {}", listed(&detail.nodes, 5))
             };
-            remark(kind, Some(*line), format!("{what}{on} at {}{}", moment(*time), because(&detail.note)));
+            let advice = match (detail.cause, &detail.process) {
+                (Some(ExitCause::Code(code)), Some(process)) => {
+                    format!(
+                        "; if that is by design, add `exits = [{code}]` to its [process.{}]",
+                        excerpt(process, 40)
+                    )
+                }
+                _ => String::new(),
+            };
+            remark(
+                kind,
+                Some(*line),
+                format!("{what}{on} at {}{}{advice}", moment(*time), because(&detail.note)),
+            );
         }
     }
     if let Some(first) = nemesis.notes_of(Action::Starved).next() {
@@ -84,7 +98,7 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
             (
                 "empty",
                 !history.clients.calls.iter().any(|call| call.is_ok()),
-                "no operation succeeded, so there was nothing to judge, and a pass says nothing of the system",
+                "no operation succeeded, so there was nothing to judge",
             ),
             ("no-times", !import.has_times, "events have no times, so each counts as 1 ms after the last"),
             (

@@ -2,7 +2,7 @@
 //!
 //! Whatever is missing or damaged is left out, since a report must come of any history that could be checked.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -10,10 +10,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::check::Violation;
 use crate::history::{History, as_text};
 use crate::model::text;
 
 const LONGEST_TEXT: usize = 500;
+/// How many of a node's last log lines a violation shows, and for how many nodes.
+const LAST_LINES: usize = 10;
+const MOST_LOGS: usize = 3;
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 
 /// What an operation's line says for a person.
@@ -91,22 +95,53 @@ pub fn saved(history: &History, name: &str) -> Option<String> {
 
 /// Calls `see` with the node, the time and the text of each line of the run's logs.
 pub fn each_log_line(history: &History, mut see: impl FnMut(&str, u64, &str)) {
+    for (node, log) in logs(history) {
+        each_stamped_line(&log, |time, text| see(&node, time, text));
+    }
+}
+
+/// For the nodes that a violation names, the last lines that each had printed by its end. A line that only repeats the
+/// one before it is left out, since a crash loop would otherwise show nothing else.
+pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, Vec<String>)> {
+    if violation.logs_of.is_empty() {
+        return Vec::new();
+    }
+    // The log has its times to the microsecond.
+    let end = violation.time.saturating_add(violation.duration.unwrap_or(0)).saturating_add(1000);
+    let named = logs(history).filter(|(node, _)| violation.logs_of.iter().any(|own| own.as_str() == node));
+    let tail = |(node, log): (String, PathBuf)| {
+        let mut lines = VecDeque::<String>::new();
+        each_stamped_line(&log, |time, text| {
+            let text = text::excerpt(text, LONGEST_TEXT);
+            if time <= end && lines.back() != Some(&text) {
+                lines.push_back(text);
+                lines.drain(..lines.len().saturating_sub(LAST_LINES));
+            }
+        });
+        (!lines.is_empty()).then(|| (node, lines.into()))
+    };
+    named.filter_map(tail).take(MOST_LOGS).collect()
+}
+
+/// Each node that has a log, with its file.
+fn logs(history: &History) -> impl Iterator<Item = (String, PathBuf)> {
     let entries = folder(history).and_then(|folder| folder.join("logs").read_dir().ok());
     let mut logs: Vec<PathBuf> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     logs.sort();
-    for log in logs {
-        let node = log.file_stem().unwrap_or_default().to_string_lossy();
-        let mut time = 0;
-        each_line(&log, |_, bytes| {
-            let line = String::from_utf8_lossy(bytes);
-            let stamped = line
-                .trim_start()
-                .split_once(' ')
-                .and_then(|(stamp, rest)| Some((stamp.parse::<f64>().ok()?, rest)));
-            time = stamped.map_or(time, |(seconds, _)| (seconds * 1e9).round() as u64);
-            let rest = stamped.map_or(&*line, |(_, rest)| rest);
-            see(&node, time, rest.strip_prefix("main | ").unwrap_or(rest));
-            true
-        });
-    }
+    logs.into_iter().map(|log| (log.file_stem().unwrap_or_default().to_string_lossy().into_owned(), log))
+}
+
+fn each_stamped_line(log: &Path, mut see: impl FnMut(u64, &str)) {
+    let mut time = 0;
+    each_line(log, |_, bytes| {
+        let line = String::from_utf8_lossy(bytes);
+        let stamped = line
+            .trim_start()
+            .split_once(' ')
+            .and_then(|(stamp, rest)| Some((stamp.parse::<f64>().ok()?, rest)));
+        time = stamped.map_or(time, |(seconds, _)| (seconds * 1e9).round() as u64);
+        let rest = stamped.map_or(&*line, |(_, rest)| rest);
+        see(time, rest.strip_prefix("main | ").unwrap_or(rest));
+        true
+    });
 }

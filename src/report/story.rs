@@ -105,6 +105,11 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
             false,
         ))
     }));
+    let exits = history.nemesis.notes_of(Action::Exit).filter(|exit| violation.lines.contains(&exit.line));
+    let exits = exits.map(|exit| {
+        let how = exit.detail.note.as_deref().unwrap_or_default();
+        Sentence::new(exit.time, format!("On {}, {how}.", listed(&exit.detail.nodes, 5)), true)
+    });
     events.sort_by_key(|event| event.time);
     let begun = events.partition_point(|event| event.time <= violation.time);
 
@@ -123,6 +128,7 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
         let text = format!("{}{}.", operation(history, call), bearing(history, call, &proof[..at]));
         story.push(Sentence::new(call.completed, text, true));
     }
+    story.extend(exits);
     story.sort_by_key(|sentence| sentence.time);
     story
 }

@@ -3,9 +3,9 @@
 use console::{Style, style};
 
 use super::notes::{self, Remark};
-use super::story;
 use super::timeline::{self, Actor};
 use super::words::{self, counts, title, with_terms};
+use super::{sources, story};
 use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
 use crate::history::{Call, History};
 use crate::model::Property;
@@ -113,6 +113,10 @@ fn evidence(finding: &Finding, history: &History, most: usize) -> Vec<String> {
             lines.extend(operations(history, violation));
         }
         lines.push(format!("      {}", style(proof).dim()));
+        for (node, log) in sources::last_log_lines(history, violation) {
+            lines.push(format!("      the last lines from {}:", printable(&node)));
+            lines.extend(log.iter().map(|line| format!("        | {}", printable(line))));
+        }
     }
     if violations.len() > most {
         lines.push(format!("    and {}", counted(violations.len() - most, "more episode")));

@@ -21,7 +21,19 @@ pub fn title(history: &History) -> String {
 /// What follows the overall verdict.
 pub fn conclusion(findings: &Findings) -> String {
     let verdict = findings.verdict();
-    reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref())
+    let reason = reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref());
+    // Kinds with the same reason are named together. A violation stands whatever else went untested.
+    let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+    for left_out in findings.left_out.iter().filter(|_| verdict != Verdict::Violated) {
+        match reasons.iter_mut().find(|(why, _)| *why == left_out.why) {
+            Some((_, kinds)) => kinds.push(&left_out.kind),
+            None => reasons.push((&left_out.why, vec![&left_out.kind])),
+        }
+    }
+    let left_out = Vec::from_iter(
+        reasons.iter().map(|(why, kinds)| format!("{} ({})", kinds.join(", "), text::excerpt(why, 200))),
+    );
+    if left_out.is_empty() { reason } else { format!("{reason}. Left out: {}", left_out.join("; ")) }
 }
 
 /// `names` are those of the promises that got the verdict.
@@ -83,6 +95,15 @@ pub fn reasoning(property: Property) -> &'static str {
         Property::ConvergesWithin => {
             "The nodes' own answers rule out every stretch in which one led and all others said no. Time in which the harness starved is not counted."
         }
+        Property::Recovers => {
+            "No fault was in force for longer than the bound, the nodes were asked throughout, and each process that ended was started again. Time in which the harness starved is not counted."
+        }
+        Property::NoUnplannedExits => {
+            "The node's agent saw the process end, and had not killed it. A fatal signal or a panic is a bug whenever it comes; any other exit counts only with no fault in force or just healed."
+        }
+        Property::NoDuplicateWrites => {
+            "Every add of the value that may have taken effect is counted, those with an unknown outcome too, and the final read holds it more often than that."
+        }
         Property::StableLeader => {
             "No fault touched the leader itself, and it kept working links to a quorum the whole time."
         }
@@ -109,9 +130,12 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     let (elections, failovers) =
         (counted(measures.elections.len(), "election"), counted(measures.failovers(), "failover"));
     let burnt = measures.burnt_epochs.map(|count| format!(", {} burnt", counted(count, "epoch")));
+    let gap = measures
+        .longest_write_gap
+        .map(|gap| format!("; the longest time with no successful write was {}", length(gap)));
     let mut lines = vec![
         format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
-        format!("{elections}, {failovers}{took}{}", burnt.unwrap_or_default()),
+        format!("{elections}, {failovers}{took}{}{}", burnt.unwrap_or_default(), gap.unwrap_or_default()),
     ];
     if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
         let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
@@ -135,7 +159,7 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
         let lost = if history.clients.final_reads.is_empty() {
             String::new()
         } else {
-            format!(", {} lost", writes.lost)
+            format!(", {} lost, {} duplicated", writes.lost, writes.duplicated)
         };
         let acknowledged = counted(writes.acknowledged, "write");
         lines.push(format!(

@@ -12,12 +12,17 @@ use super::{Member, Program, Workload};
 use crate::model::Node;
 use crate::source::Mistake;
 
+/// A command with one of these words in its name removes a member, unless its file says otherwise.
+const REMOVING: [&str; 5] = ["remove", "leave", "forget", "evict", "decommission"];
+
 #[derive(Debug)]
 pub struct Command {
     name: String,
     /// As templates.
     words: Vec<String>,
     pub timeout: Duration,
+    /// Whether it takes its target out of the cluster, if the file or the command's name says.
+    pub removes: Option<bool>,
 }
 
 impl Command {
@@ -29,6 +34,7 @@ impl Command {
             name: name.to_owned(),
             words: Templates { source, scopes: &scopes }.command(&file.run)?,
             timeout: period(source, &file.timeout)?.unwrap_or((*failover * 10).max(Duration::from_secs(10))),
+            removes: file.removes.or(REMOVING.iter().any(|word| name.contains(word)).then_some(true)),
         })
     }
 

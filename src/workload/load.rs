@@ -14,7 +14,7 @@ use super::{
     CLIENTS_IP, Command, FaultKind, Image, Member, Need, Register, Stage, WITNESS_PORT, Witness, Workload,
     member, params,
 };
-use crate::model::{Promise, Promises, duration, text};
+use crate::model::{Promise, Promises, Property, duration, text};
 use crate::source::{Mistake, Source};
 
 /// Each group has clients of its own at every candidate.
@@ -63,7 +63,7 @@ impl Workload {
         let failover =
             period(source, &variant.failover.clone().or(Some(file.failover.clone())))?.unwrap_or_default();
         // Before the nodes: a key that was added at the end of the file lands here, and seems missing there.
-        let promises = promises(source, &file, variant, &choices.promises)?;
+        let (promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
         let params = params::resolve(source, &file, variant, &choices.settings)?;
         let folder = source.folder_in_nodes.as_ref().or(source.folder.as_ref());
         let folder = folder.map_or("/".into(), |folder| folder.to_string_lossy());
@@ -100,7 +100,10 @@ impl Workload {
             speed: 1.0,
             params,
             promises,
-            tolerates: tolerates.unwrap_or(vec![FaultKind::Network, FaultKind::Pause, FaultKind::Crash]),
+            default_promises,
+            tolerates_by_default: tolerates.is_none(),
+            tolerates: tolerates.unwrap_or(FaultKind::DEFAULT.to_vec()),
+            is_built_in: source.folder.is_none(),
             tolerated_delay: tolerated_delay(source, &file, failover)?,
             torn: file.torn,
             needs: Need::all(source, &file.needs, &shared)?,
@@ -162,7 +165,7 @@ fn witness(source: &Source, file: &File, variant: &Variant) -> Result<Option<Wit
 
 /// One limit serves all pools, so the longest counts. Only the main pool's has a default.
 fn ready_within(source: &Source, pools: &[Pool], failover: Duration) -> Result<Duration, Mistake> {
-    let default = (failover * 10).max(Duration::from_secs(20));
+    let default = duration::default_ready_within(failover);
     pools.iter().try_fold(Duration::ZERO, |longest, pool| {
         let written = pool.ready.map(|ready| period(source, &ready.get_ref().within)).transpose()?.flatten();
         Ok(longest.max(written.or(pool.key.is_none().then_some(default)).unwrap_or_default()))
@@ -198,22 +201,27 @@ fn quorum(written: &toml::Value, scope: &Scope, candidates: usize) -> Result<usi
     })
 }
 
-fn promises(source: &Source, file: &File, variant: &Variant, chosen: &[String]) -> Result<Promises, Mistake> {
+/// The promises in force, and which of them nothing but the default makes.
+fn promises(
+    source: &Source,
+    file: &File,
+    variant: &Variant,
+    chosen: &[String],
+) -> Result<(Promises, Vec<Property>), Mistake> {
     for unused in file.variant.values() {
-        promise(source, &unused.promises, &mut Promises::default())?;
+        promises_in(source, &unused.promises)?;
     }
-    let mut promises = Promises::default();
-    promise(source, &file.promises, &mut promises)?;
-    promise(source, &variant.promises, &mut promises)?;
+    let mut stated = [promises_in(source, &file.promises)?, promises_in(source, &variant.promises)?].concat();
     for chosen in chosen {
-        promises.apply(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
+        stated.push(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
     }
-    Ok(promises)
+    let mut defaults = Property::DEFAULT.to_vec();
+    defaults.retain(|property| stated.iter().all(|promise| promise.property != *property));
+    let mut promises = Promises::default();
+    defaults.iter().copied().map(Promise::plain).chain(stated).for_each(|promise| promises.apply(promise));
+    Ok((promises, defaults))
 }
 
-fn promise(source: &Source, table: &Table<toml::Value>, promises: &mut Promises) -> Result<(), Mistake> {
-    for (name, value) in table {
-        promises.apply(source.take(name, |name| Promise::new(name, &json!(value)))?);
-    }
-    Ok(())
+fn promises_in(source: &Source, table: &Table<toml::Value>) -> Result<Vec<Promise>, Mistake> {
+    table.iter().map(|(name, value)| source.take(name, |name| Promise::new(name, &json!(value)))).collect()
 }

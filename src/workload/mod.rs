@@ -24,13 +24,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use include_dir::include_dir;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::history::Model;
 use crate::model::{Node, Promises, Property};
 use crate::source::Shelf;
 
+pub use crate::model::FaultKind;
 pub use command::Command;
 pub use image::{Build, Image};
 pub use language::Scope;
@@ -47,24 +46,6 @@ pub use transport::{header_value, redis_words, url};
 
 /// The workloads inside the binary.
 pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
-
-/// A kind of fault, as a workload's `tolerates` names it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum FaultKind {
-    Network,
-    Pause,
-    Crash,
-    ClockJump,
-    ClockDrift,
-    PowerLoss,
-    DiskStall,
-    DiskErrors,
-    Wipe,
-    Command,
-}
 
 /// The port at the clients' address on which a witness listens.
 pub const WITNESS_PORT: u16 = 7700;
@@ -85,7 +66,12 @@ pub struct Workload {
     pub speed: f64,
     pub params: serde_json::Map<String, serde_json::Value>,
     pub promises: Promises,
+    /// The promises that are in force only because every run makes them.
+    pub default_promises: Vec<Property>,
     pub tolerates: Vec<FaultKind>,
+    /// Whether neither the file nor its variant has `tolerates`.
+    pub tolerates_by_default: bool,
+    pub is_built_in: bool,
     /// A link that does nothing but delay frames by at most this long is sound.
     pub tolerated_delay: Duration,
     pub torn: bool,

@@ -73,10 +73,14 @@ fn a_saved_hunt_keeps_its_finds_and_a_saved_measurement_is_left_as_it_is() {
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert!(!String::from_utf8_lossy(&output.stderr).contains("error"), "{output:?}");
 
-    let (hunt, joined) = (json(format!("{saved}/hunt/hunt.json")), json(desk.path().join("results/hunts.json")));
+    let (hunt, joined) =
+        (json(format!("{saved}/hunt/hunt.json")), json(desk.path().join("results/hunts.json")));
     for key in ["verdict", "properties", "covered"] {
         assert!(keeps(&joined[0][key], &hunt[key]), "{key}: {joined:#}");
     }
     assert_eq!(joined[0]["finds"][0]["summary"], hunt["finds"][0]["summary"]);
-    assert_eq!(json(copy.join("measurement/measure.json")), json(format!("{saved}/measurement/measure.json")));
+    assert_eq!(
+        json(copy.join("measurement/measure.json")),
+        json(format!("{saved}/measurement/measure.json"))
+    );
 }

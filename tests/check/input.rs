@@ -61,6 +61,11 @@ fn damage_is_refused_with_its_line_and_cause() {
         (&[r#"{"promises":{}}"#], 1, "needs `\"format\":1`"),
         (&[r#"{"format":1,"silence":"500"}"#], 1, "has no unit"),
         (&[r#"{"format":1,"torn":"yes"}"#], 1, "`torn`"),
+        (
+            &[r#"{"format":1,"promises":{"linearizable":true,"linearizable":false}}"#],
+            1,
+            "gives `linearizable` twice",
+        ),
         (&[r#"{"format":1,"model":"queue"}"#], 1, "`model`"),
         (&[r#"{"format":1,"nodes":["a"],"quorum":2}"#], 1, "`quorum`"),
         (&[r#"{"format":1,"promises":{"elects-within":true}}"#], 1, "needs a bound"),

@@ -60,7 +60,11 @@ fn every_public_history_gets_its_verdict() {
     for row in list.lines().skip(1) {
         let [path, model, verdict, ..] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
         let checked = check(&[&format!("{folder}/{path}"), "--model", model]);
-        assert_eq!(checked.code, i32::from(verdict == "invalid"), "{path}: {checked:?}");
+        // Knossos calls these valid, though no read or cas in them succeeded.
+        let unread = ["-.edn", "-9.edn", "-11.edn"].map(|end| format!("good/mongodb-v0-ack-rollback{end}"));
+        let code =
+            if unread.iter().any(|end| path.ends_with(end)) { 3 } else { i32::from(verdict == "invalid") };
+        assert_eq!(checked.code, code, "{path}: {checked:?}");
     }
 }
 
@@ -181,9 +185,14 @@ fn a_register_may_begin_with_a_value() {
 }
 
 #[test]
-fn a_pass_with_nothing_to_judge_says_so() {
-    let checked = check_content(edn("0 invoke write 1; 0 fail write 1"), &[]);
-    assert!(checked.code == 0 && checked.stdout.contains("no operation succeeded"), "{checked:?}");
+fn a_history_with_no_successful_read_or_cas_is_inconclusive() {
+    for events in [
+        "0 invoke write 1; 0 fail write 1",
+        "0 invoke write 1; 0 ok write 1; 0 invoke read nil; 0 info read nil",
+    ] {
+        let checked = check_content(edn(events), &[]);
+        assert!(checked.code == 3 && checked.stdout.contains("no read or cas succeeded"), "{checked:?}");
+    }
 }
 
 #[test]

@@ -30,3 +30,4 @@ mod shards;
 mod specimens;
 mod systems;
 mod transports;
+mod verdicts;

@@ -19,8 +19,8 @@ use std::time::{Duration, Instant};
 
 use super::Outcome;
 use super::group::Group;
-use crate::history::Kind;
-use crate::model::duration::exact;
+use crate::history::{Call, Kind};
+use crate::model::duration::{exact, moment};
 use object::Object;
 use search::Decision;
 
@@ -108,23 +108,31 @@ pub fn check(group: &Group, budget: &Budget) -> Outcome {
     Outcome::of(violations, lacking)
 }
 
-/// Writes alone always have an order, so a run of ours must have read something back. For one of Jepsen's histories
-/// the verdict is Jepsen's, and a note says if there was nothing to order.
+/// Writes alone always have an order, so some operation must have observed a value, and done so after the faults.
 fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
     let history = group.history;
-    let mut calls = objects.iter().flat_map(|object| &object.calls).filter(|call| call.is_ok());
-    let advice = match &history.setup.run {
-        _ if history.import.is_some() && history.setup.model.is_some_and(|model| model.has_order()) => {
-            return None;
+    let is_run = history.setup.run.is_some();
+    let observes = |call: &&&Call| match call.kind {
+        Kind::Read => call.value.is_some() || !is_run,
+        Kind::Cas | Kind::Acquire => !is_run,
+        Kind::Probe | Kind::Add | Kind::Write | Kind::Append | Kind::Release => false,
+    };
+    let calls = objects.iter().flat_map(|object| &object.calls).filter(|call| call.is_ok());
+    let advice = match calls.filter(observes).map(|call| call.completed).max() {
+        None if objects.is_empty() && history.import.is_none() => {
+            "there is no operation on a register; give the workload a [register]"
         }
-        _ if objects.is_empty() => "there is no operation on a register; give the workload a [register]",
-        Some(_) if !calls.any(|call| call.kind == Kind::Read && call.value.is_some()) => {
+        None if is_run => {
             "no read returned a value that was written; check [register] against the replies, with `dethrone try`"
         }
-        None if calls.next().is_none() => {
-            "no operation succeeded, so there is nothing to order; record some that do"
+        None => "no read or cas succeeded, so any order fits; record some that do",
+        Some(last) => {
+            let fault = history.nemesis.last_sure_fault().filter(|fault| last < *fault)?;
+            return Some(format!(
+                "no read or cas succeeded after the fault at {}; go on reading after the faults",
+                moment(fault)
+            ));
         }
-        _ => return None,
     };
     Some(advice.to_owned())
 }

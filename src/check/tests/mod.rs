@@ -2,9 +2,11 @@
 
 mod converges_within;
 mod election_needs_quorum;
+mod evidence;
 mod liveness;
 mod measures;
 mod naive;
+mod recovery;
 mod safety;
 mod script;
 mod stable_leader;

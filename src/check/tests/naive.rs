@@ -151,16 +151,40 @@ pub fn one_leader_at_a_time(ops: &[Op], rules: Rules, bound: Option<u64>) -> Jud
         shown.insert(0);
     }
     let two_nodes = pairs(&strict).any(|(a, b)| a.0 != b.0);
-    let Some(bound) = bound else {
+    if bound.is_none() {
         let inside = |(node, op, _): &&Word| {
             strict.iter().any(|span| span.0 != *node && span.1 < op.invoked && op.completed < span.2)
         };
         shown.extend(claims(ops, rules).iter().filter(inside).map(|claim| claim.1.line));
-        return (shown, two_nodes);
-    };
+    }
+    let bound = bound.unwrap_or(0);
     let answers: Vec<Op> = ops.iter().filter(|op| op.ok()).cloned().collect();
     let generous = spans(&answers, |a, b| b.completed <= a.completed + rules.silence);
-    (shown, two_nodes && !intersect_for_longer(&generous, bound))
+    let tolerated = bound.max(rules.silence);
+    let gaps = unobserved(ops, tolerated);
+    let hides_overlap = |&(node, start, end): &Span| {
+        let rivals = || generous.iter().chain(&gaps).filter(|rival| rival.0 != node);
+        (start..end).filter(|tick| rivals().any(|rival| (rival.1..rival.2).contains(tick))).count() as u64
+            > tolerated
+    };
+    (shown, two_nodes && !intersect_for_longer(&generous, bound) && !gaps.iter().any(hides_overlap))
+}
+
+/// The stretches longer than `tolerated` in which a node gave no answer.
+fn unobserved(ops: &[Op], tolerated: u64) -> Vec<Span> {
+    let asked = || ops.iter().filter(|op| matches!(op.what, What::Probe { .. })).map(|op| op.invoked);
+    let mut gaps = Vec::new();
+    for node in nodes(ops).into_iter().filter(|node| !probes_of(ops, *node).is_empty()) {
+        let answers = probes_of(ops, node).into_iter().filter(|op| op.ok()).map(|op| op.completed);
+        let times: Vec<u64> = asked().min().into_iter().chain(answers).chain(asked().max()).collect();
+        gaps.extend(
+            times
+                .windows(2)
+                .filter(|pair| pair[1] > pair[0] + tolerated)
+                .map(|pair| (node, pair[0], pair[1])),
+        );
+    }
+    gaps
 }
 
 pub fn epochs_never_regress(ops: &[Op], rules: Rules, all: bool) -> Judgement {
@@ -190,8 +214,17 @@ pub fn no_lost_writes(ops: &[Op]) -> Judgement {
         }
         let adds = || ops.iter().filter(|op| op.key == read.key && op.added().is_some());
         for add in adds().filter(|add| add.ok() && add.completed < read.invoked) {
-            verified_keys.insert(read.key);
             shown.extend((!values.contains(&add.added().unwrap())).then_some(0));
+        }
+        let is_read = |op: &Op| op.ok() && op.key == read.key && matches!(op.what, What::FinalRead { .. });
+        let is_last = !ops.iter().any(|op| is_read(op) && (op.invoked, op.node) > (read.invoked, read.node));
+        let acknowledged = || adds().filter(|add| add.ok());
+        if is_last
+            && acknowledged().any(|add| add.completed < read.invoked)
+            && acknowledged()
+                .all(|add| add.completed < read.invoked || values.contains(&add.added().unwrap()))
+        {
+            verified_keys.insert(read.key);
         }
         let may_hold = |value| {
             adds().any(|add| {

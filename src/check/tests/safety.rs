@@ -48,6 +48,9 @@ fn overlaps_far_apart_are_separate_episodes() {
     lead(&mut script, "n1", 0, 3000);
     lead(&mut script, "n2", 100, 200);
     lead(&mut script, "n2", 2000, 2300);
+    for time in (300..2000).chain(2400..3000).step_by(100) {
+        script.probe((time, time + 1), "n2", false, None);
+    }
     let outcome = script.outcome("one-leader-at-a-time");
     let durations: Vec<_> = outcome.violations().iter().map(|violation| violation.duration).collect();
     assert_eq!(durations, [Some(99 * MS), Some(299 * MS)]);

@@ -14,9 +14,12 @@ fn flapped(mut script: Script, answer: impl Fn(u64, &str) -> (bool, u64)) -> Scr
     script
 }
 
-/// The heal of the link deposes n1.
+/// The heal of the link deposes n1, and n3 succeeds it.
 fn deposed(script: Script) -> Script {
-    flapped(script, |time, node| (node == "n1" && time < 7200, 1))
+    flapped(
+        script,
+        |time, node| if time < 9000 { (node == "n1" && time < 7200, 1) } else { (node == "n3", 2) },
+    )
 }
 
 fn verdict(script: Script) -> Verdict {

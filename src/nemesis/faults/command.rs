@@ -40,7 +40,13 @@ impl Faults<'_> {
             .program(self.workload, node, target, group)
             .map_err(|why| anyhow!("[command.{name}]: {why}"))?;
         let what = if node == target { name.to_owned() } else { format!("{name} to {target}") };
-        let mut detail = Detail { nodes: vec![node.clone()], what: Some(what), ..Detail::default() };
+        let mut detail = Detail {
+            nodes: vec![node.clone()],
+            what: Some(what),
+            subject: Some(target.clone()),
+            removes: command.removes,
+            ..Detail::default()
+        };
         self.journal.record(Phase::Invoke, Action::Command, detail.clone());
         let began = self.journal.clock.now();
         let errand =

@@ -67,8 +67,9 @@ pub struct Reader<'a> {
     names: Vec<String>,
     /// By how much the round has stepped clocks so far.
     stepped: Duration,
-    /// The first place where the round needs what the workload does not have, such as more nodes.
-    pub misfit: Option<Mistake>,
+    /// The first place where the round needs what the workload does not have, such as more nodes: in words,
+    /// and as a mistake in the file.
+    pub misfit: Option<(String, Mistake)>,
 }
 
 impl<'a> Reader<'a> {
@@ -115,7 +116,7 @@ impl<'a> Reader<'a> {
 
     /// Notes that the workload lacks something that the round needs here.
     fn lacks(&mut self, place: Range<usize>, message: &str) {
-        self.misfit.get_or_insert_with(|| self.source.mistake(place, message));
+        self.misfit.get_or_insert_with(|| (message.to_owned(), self.source.mistake(place, message)));
     }
 
     /// Reads the targets of a step that takes at least `fewest_nodes` in the cluster.

@@ -31,6 +31,12 @@
 {% for sentence in one.story %}
 {{ sentence.at }}  {{ sentence.text }}
 {% endfor %}
+{% for node, log in one.logs %}
+The last lines from {{ node }}:
+{% for line in log %}
+  | {{ line }}
+{% endfor %}
+{% endfor %}
 Proof: history lines {{ one.lines | join(", ") }}
 {% endfor %}
 

@@ -104,6 +104,8 @@ pub(super) struct Episode {
     pub summary: String,
     story: Vec<Sentence>,
     proof: Vec<Proof>,
+    /// Nodes, each with its last log lines.
+    logs: Vec<(String, Vec<String>)>,
     operations: usize,
     pub lines: Vec<usize>,
     #[serde(skip)]
@@ -237,7 +239,7 @@ fn command(run: &RunInfo) -> Vec<String> {
     let flags = [
         ("--variant", run.variant.clone()),
         ("--nemesis", Some(run.plan.clone())),
-        ("--duration", Some(run.duration.clone())),
+        ("--duration", (!run.tries_each_kind).then(|| run.duration.clone())),
         ("--speed", run.speed.map(|speed| speed.to_string())),
         ("--seed", Some(run.seed.to_string())),
     ];
@@ -300,6 +302,7 @@ impl Teller<'_> {
             summary: self.as_sentence(&excerpt(&violation.summary, 1000)),
             story: story::tell(self.history, &self.findings.measures, violation, &calls),
             proof: calls.iter().map(proof).collect(),
+            logs: sources::last_log_lines(self.history, violation),
             operations: violation.instances.len(),
             lines: violation.lines.clone(),
             time: violation.time,

@@ -182,6 +182,8 @@ pub struct Command {
     /// The program and its arguments. It runs inside a node, and also sees `target`.
     pub run: Words,
     pub timeout: Option<Text>,
+    /// Whether it takes its target out of the cluster, which then need not come back.
+    pub removes: Option<bool>,
 }
 
 /// A long-lived helper that speaks JSON lines, and asks the nodes on the clients' behalf.

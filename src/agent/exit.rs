@@ -1,0 +1,186 @@
+//! Works out why a program ended, from its exit status, its last output and the state of its node.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use nix::sys::statvfs::statvfs;
+use regex::Regex;
+
+use crate::model::ExitCause;
+use crate::workload::DATA_DIR;
+
+/// A program that lives on for longer than this after a panic did not die of it.
+const PANIC_TO_EXIT: Duration = Duration::from_secs(2);
+
+/// A shell exits with this plus the number of the signal that killed its command.
+pub const SHELL_SIGNAL_BASE: i32 = 128;
+
+/// The signals that a program brings on itself by a bug.
+const CRASH_SIGNALS: [i32; 5] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+
+/// Lines that a runtime prints only for a panic, a failed assertion or an uncaught exception.
+static PANIC: LazyLock<Regex> = LazyLock::new(|| {
+    let runtimes = [
+        r"^thread '.*' (\(\d+\) )?(panicked at|has overflowed its stack)", // Rust
+        r"^panic: ",                                                       // Go
+        r"^Exception in thread ",                                          // The JVM, and Python's threads
+        r"^Fatal Python error: ",
+        r"^Unhandled [Ee]xception[.:] ",               // .NET
+        r"^terminate called ",                         // C++
+        r"Assertion .*failed\.?$|^Assertion failed: ", // glibc and musl
+        r"^==\d+==ERROR: \w+Sanitizer",
+        r"^Node\.js v\d+\.", // The last line of Node.js's report
+        r"^\S+:\d+:in [`'].*': .* \([A-Z]\w*(::[A-Z]\w*)*\)$", // Ruby
+        r"^(PHP )?Fatal error: +Uncaught ",
+        r"^Crash dump is being written to|^Kernel pid terminated", // Erlang
+    ];
+    Regex::new(&runtimes.join("|")).expect("the patterns are valid")
+});
+
+/// How far the output has come through a Python traceback.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Traceback {
+    #[default]
+    None,
+    Begun,
+    /// Its first frame is the program's outermost, so no function has caught the exception.
+    Outermost,
+    /// The line that names the exception has come, and no unindented line since.
+    Complete,
+}
+
+/// Watches one life of a program for the signs of a crash.
+#[derive(Debug, Default)]
+pub struct ExitWatcher {
+    /// The last line that reported a panic, and when it came.
+    panic: Option<(Instant, String)>,
+    /// Go's report of a fatal error begins as any program's complaint might, so it needs Go's exit code too.
+    fatal_error: Option<(Instant, String)>,
+    traceback: Traceback,
+    exception: String,
+    oom_kills_at_start: Option<u64>,
+}
+
+impl ExitWatcher {
+    /// For a program that is about to start.
+    pub fn start() -> Self {
+        Self { oom_kills_at_start: oom_kills(), ..Self::default() }
+    }
+
+    pub fn see(&mut self, line: &str) {
+        if PANIC.is_match(line) {
+            self.panic = Some((Instant::now(), line.to_owned()));
+        } else if line.starts_with("fatal error: ") {
+            self.fatal_error = Some((Instant::now(), line.to_owned()));
+        }
+        // Python prints the same for an exception that was caught and logged. An uncaught one has unwound the
+        // whole stack, and is the last thing that the program prints.
+        let is_outermost = || line.ends_with(", in <module>") || line.ends_with(", in _run_module_as_main");
+        self.traceback = match self.traceback {
+            _ if line == "Traceback (most recent call last):" => Traceback::Begun,
+            Traceback::Begun if is_outermost() => Traceback::Outermost,
+            Traceback::Begun => Traceback::None,
+            state if line.is_empty() || line.starts_with([' ', '\t']) => state,
+            Traceback::Outermost => {
+                line.clone_into(&mut self.exception);
+                Traceback::Complete
+            }
+            Traceback::Complete | Traceback::None => Traceback::None,
+        };
+    }
+
+    /// The cause, and for a panic the line that reported it.
+    pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&str>) {
+        let signal = status.signal().or(status.code().map(|code| code - SHELL_SIGNAL_BASE));
+        if signal == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
+            return (ExitCause::OutOfMemory, None);
+        }
+        if matches!(status.signal(), Some(libc::SIGXCPU | libc::SIGXFSZ)) || has_full_directory() {
+            return (ExitCause::Harness, None);
+        }
+        match (self.panic_line(status), status.code()) {
+            (Some(line), _) => (ExitCause::Panic, Some(line)),
+            (None, Some(code)) if !is_crash_signal(status) => (ExitCause::Code(code), None),
+            (None, _) => (ExitCause::Signal, None),
+        }
+    }
+
+    fn panic_line(&self, status: ExitStatus) -> Option<&str> {
+        if self.traceback == Traceback::Complete && status.code() == Some(1) {
+            return Some(&self.exception);
+        }
+        let reports = self.panic.iter().chain(self.fatal_error.iter().filter(|_| status.code() == Some(2)));
+        reports.filter(|(when, _)| when.elapsed() < PANIC_TO_EXIT).map(|(_, line)| line.as_str()).next()
+    }
+}
+
+/// Whether the program, or the command of a shell, died of a signal that only a bug brings.
+pub fn is_crash_signal(status: ExitStatus) -> bool {
+    let signal = status.signal().or(status.code().map(|code| code - SHELL_SIGNAL_BASE));
+    signal.is_some_and(|signal| CRASH_SIGNALS.contains(&signal))
+}
+
+/// How many processes the kernel has killed for lack of memory, on the whole machine.
+fn oom_kills() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
+/// Whether one of the directories whose size the harness limits is full.
+fn has_full_directory() -> bool {
+    let mut usages = [DATA_DIR, "/run", "/tmp", "/var/tmp", "/dev/shm"].into_iter().flat_map(statvfs);
+    usages.any(|usage| usage.blocks() > 0 && usage.blocks_available() == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cause(output: &str, code: i32) -> ExitCause {
+        let mut watcher = ExitWatcher::start();
+        output.lines().for_each(|line| watcher.see(line));
+        watcher.cause(ExitStatus::from_raw(code << 8)).0
+    }
+
+    const UNCAUGHT: &str = "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    main()\n  \
+                            File \"a.py\", line 5, in main\n    assert term > 0\nAssertionError";
+
+    #[test]
+    fn each_runtimes_report_is_a_panic() {
+        for (output, code) in [
+            ("thread 'main' (7) panicked at src/main.rs:2:5:\nboom", 101),
+            ("thread 'tokio-runtime-worker' panicked at src/log.rs:8:1:", 1),
+            ("panic: runtime error: index out of range\n\ngoroutine 1 [running]:", 2),
+            ("fatal error: concurrent map writes\n\ngoroutine 9 [running]:", 2),
+            ("Exception in thread \"main\" java.lang.IllegalStateException\n\tat A.main(A.java:3)", 1),
+            ("node: raft.c:12: vote: Assertion `term > 0' failed.", 134),
+            ("Error: boom\n    at Object.<anonymous> (/a.js:1:7)\n\nNode.js v20.20.2", 1),
+            ("a.rb:1:in `<main>': boom (RuntimeError)", 1),
+            (UNCAUGHT, 1),
+        ] {
+            assert_eq!(cause(output, code), ExitCause::Panic, "{output}");
+        }
+    }
+
+    #[test]
+    fn a_program_that_logs_an_error_and_leaves_has_not_panicked() {
+        let caught_in_a_function = UNCAUGHT.replace("<module>", "renew");
+        let followed_by_a_farewell = format!("{UNCAUGHT}\nlost the lease, leaving");
+        for output in [
+            "fatal error: lost the lease",
+            "no panic: just leaving",
+            &caught_in_a_function,
+            &followed_by_a_farewell,
+        ] {
+            assert_eq!(cause(output, 1), ExitCause::Code(1), "{output}");
+        }
+    }
+
+    #[test]
+    fn a_shell_passes_on_its_commands_fatal_signal() {
+        assert_eq!(cause("", SHELL_SIGNAL_BASE + libc::SIGSEGV), ExitCause::Signal);
+        assert_eq!(cause("", 255), ExitCause::Code(255));
+    }
+}

@@ -1,0 +1,96 @@
+//! `no-unplanned-exits`: no process crashes by itself, and none leaves while the cluster is left in peace.
+//!
+//! A fatal signal or a panic is a bug whenever it comes. A plain exit may be the right answer to a fault, as when
+//! a leader has lost its lease, so it counts only if no fault can explain it.
+
+use super::exemptions::{Exemption, exemption};
+use super::run::{Run, invoked_in};
+use super::stretch::Stretches;
+use super::{Outcome, Violation};
+use crate::history::{Action, Note};
+use crate::model::duration::moment;
+use crate::model::{ExitCause, FaultKind, Node};
+
+pub fn check(run: &Run) -> Outcome {
+    let nemesis = &run.group.history.nemesis;
+    // An exit during start-up fails the run, since it is most likely a mistake in the workload.
+    let start = nemesis.changes.iter().find(|change| change.action == Action::Start && change.landed);
+    let Some(started) = start.and_then(|start| start.ended) else {
+        return Outcome::inconclusive("the cluster never finished starting; read the logs");
+    };
+    let faults = run.when(|period| !period.is_calm).filter(|during| during.start >= started);
+    let troubled: Stretches = faults.chain(run.starved.iter()).map(|during| run.lingering(during)).collect();
+    let (mut violations, mut lacking) = (Vec::<Violation>::new(), None);
+    for exit in nemesis.notes_of(Action::Exit).filter(|exit| exit.time >= started) {
+        let (Some(node), Some(cause)) = (exit.detail.nodes.first(), exit.detail.cause) else {
+            lacking = Some(format!("the history does not say what caused the exit on line {}", exit.line));
+            continue;
+        };
+        let exemption = exemption(run.group.history, node, exit.time);
+        let is_unplanned = match cause {
+            ExitCause::OutOfMemory | ExitCause::Harness => false,
+            // To stop at once is the safe answer to a disk that has failed or lost its data.
+            _ if exemption == Some(Exemption::Wiped) || had_failing_disk(run, node, exit.time) => false,
+            ExitCause::Signal | ExitCause::Panic => true,
+            ExitCause::Code(_) => {
+                exemption.is_none()
+                    && !troubled.touches(&(exit.time..exit.time))
+                    && !is_still_coming_back(run, node, exit.time)
+            }
+        };
+        if !is_unplanned {
+            continue;
+        }
+        match violations.iter_mut().find(|earlier| earlier.logs_of == std::slice::from_ref(node)) {
+            Some(earlier) => earlier.instances.push(exit.line),
+            None => violations.push(violation(exit, node, cause)),
+        }
+    }
+    Outcome::of(violations, lacking)
+}
+
+/// Whether the node's syncs were failing or stalled at `time`, or had been just before.
+fn had_failing_disk(run: &Run, node: &Node, time: u64) -> bool {
+    let changes = run.group.history.nemesis.changes.iter().take_while(|change| change.began <= time);
+    let mut until = None;
+    for change in changes.filter(|change| change.action == Action::Disk && change.nodes.contains(node)) {
+        match change.kind() {
+            Some(FaultKind::DiskErrors | FaultKind::DiskStall) => until = Some(u64::MAX),
+            None => until = change.ended.map(|healed| run.lingering(healed..healed).end).or(until),
+            Some(_) => {}
+        }
+    }
+    until.is_some_and(|until| time <= until)
+}
+
+/// Whether the cluster had yet to see the node at work since the last fault. A program may give up and be started
+/// again until what it needs is back, and `recovers` judges how long that takes.
+fn is_still_coming_back(run: &Run, node: &Node, time: u64) -> bool {
+    let history = run.group.history;
+    let Some(fault) =
+        history.nemesis.changes.iter().rfind(|change| change.is_fault() && change.began <= time)
+    else {
+        return false;
+    };
+    let faults = run.when(|period| !period.is_calm).take_while(|during| during.start <= time);
+    let healed = faults.last().map_or(fault.began, |during| during.end);
+    let (is_candidate, node) = (history.setup.candidates.contains(node), history.symbols.find(node.as_str()));
+    // Nobody asks a support node, so only a leader shows that it is back.
+    !invoked_in(&run.group.calls, healed..time)
+        .iter()
+        .any(|call| if is_candidate { Some(call.node) == node && call.is_ok() } else { call.leads })
+}
+
+fn violation(exit: &Note, node: &Node, cause: ExitCause) -> Violation {
+    let why = match cause {
+        ExitCause::Code(_) => ", with no fault in force or just healed",
+        _ => "",
+    };
+    let how = exit.detail.note.as_deref().unwrap_or("a process ended");
+    let summary = format!("on {node} at {}{why}, {how}", moment(exit.time));
+    Violation {
+        lines: vec![exit.line],
+        logs_of: vec![node.clone()],
+        ..Violation::new(summary, exit.time, &[], [exit.line])
+    }
+}

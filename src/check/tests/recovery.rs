@@ -1,0 +1,164 @@
+//! `recovers`, `no-unplanned-exits` and the end of a run, on scripted runs of three nodes.
+
+use serde_json::{Value, json};
+
+use super::liveness::{END, ask, change, cut, started};
+use super::script::Script;
+use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
+
+const RECOVERS: &str = "recovers=4s";
+const EXITS: &str = "no-unplanned-exits";
+const HEALED: u64 = 2010;
+
+/// n1 is killed at 1 s and started again at 2 s, and n2 succeeds it. After the heal, `answer` says whether a node leads.
+fn crashed(answer: impl Fn(u64, &str) -> Option<bool>) -> Script {
+    let mut script = started();
+    change(&mut script, 1000..1010, "crash", json!({"nodes": ["n1"]}));
+    change(&mut script, 2000..HEALED, "restart", json!({"nodes": ["n1"]}));
+    ask(&mut script, |time, node| match time {
+        ..1000 => Some((node == "n1", 1)),
+        1000..HEALED => (node != "n1").then_some((node == "n2" && time > 1500, 2)),
+        _ => answer(time, node).map(|leads| (leads, if node == "n3" && leads { 3 } else { 2 })),
+    });
+    script.record(END, "info", "end", &json!({"ending": "finished"}));
+    script
+}
+
+fn healthy() -> Script {
+    crashed(|_, node| Some(node == "n2"))
+}
+
+/// n1 answers from `back` on.
+fn back_at(back: u64) -> Script {
+    crashed(|time, node| (node != "n1" || time >= back).then_some(node == "n2"))
+}
+
+fn exit(script: &mut Script, time: u64, node: &str, cause: Value) {
+    script.record(time, "info", "exit", &json!({"nodes": [node], "cause": cause, "note": "it ended"}));
+    change(script, time + 1..time + 2, "restart", json!({"nodes": [node]}));
+}
+
+#[track_caller]
+fn assert_violated(script: &Script, promise: &str, words: &str) {
+    let outcome = script.outcome(promise);
+    assert!(outcome.violations().first().is_some_and(|first| first.summary.contains(words)), "{outcome:?}");
+}
+
+#[test]
+fn a_member_must_answer_within_the_bound() {
+    assert_eq!(back_at(5900).outcome(RECOVERS).verdict(), Passed);
+    assert_violated(&back_at(6200), RECOVERS, "n1 answered no probe");
+    assert_eq!(back_at(END).outcome(RECOVERS).violations()[0].logs_of[0].as_str(), "n1");
+}
+
+#[test]
+fn the_bound_is_the_largest_of_the_time_to_start_and_the_promised_bounds() {
+    let verdict = |promises: &[&str]| {
+        let text = back_at(6200).text().replacen(r#""run":{"#, r#""run":{"ready_within":"3s","#, 1);
+        let history = crate::History::read("script".as_ref(), text.as_bytes(), None).unwrap();
+        let promises = Vec::from_iter(promises.iter().map(|promise| promise.parse().unwrap()));
+        crate::check(&history, &promises).verdict_of(crate::Property::Recovers)
+    };
+    assert_eq!(verdict(&["recovers"]), Violated);
+    assert_eq!(verdict(&["recovers", "elects-within=2s", "converges-within=5s"]), Passed);
+}
+
+#[test]
+fn a_member_that_answers_and_then_wedges_has_not_recovered() {
+    let wedged_at = |when| crashed(move |time, node| (node != "n1" || time < when).then_some(node == "n2"));
+    assert_violated(&wedged_at(3000), RECOVERS, "n1 answered no probe");
+    wedged_at(8000).assert_inconclusive(RECOVERS, "gone again at the end");
+}
+
+#[test]
+fn no_leader_two_leaders_and_no_write_each_violate_it() {
+    assert_violated(&crashed(|_, _| Some(false)), RECOVERS, "no node claimed to lead");
+    assert_violated(&crashed(|_, node| Some(node != "n1")), RECOVERS, "n2 and n3 both claimed");
+    let mut script = healthy();
+    for time in (100..END).step_by(100) {
+        script.add((time, time + 5), "n2", time, json!({"type": if time < 1000 { "ok" } else { "fail" }}));
+    }
+    assert_violated(&script, RECOVERS, "no write succeeded");
+}
+
+#[test]
+fn a_crash_loop_violates_it_though_the_node_answers_in_between() {
+    let mut script = healthy();
+    [3000, 4000].into_iter().for_each(|time| exit(&mut script, time, "n1", json!({"code": 1})));
+    assert_eq!(script.outcome(RECOVERS).verdict(), Passed);
+    exit(&mut script, 7000, "n1", json!({"code": 1}));
+    assert_violated(&script, RECOVERS, "n1 was still in a crash loop");
+}
+
+#[test]
+fn a_wiped_or_removed_node_is_exempt_and_one_that_may_have_been_removed_is_not_accused() {
+    let command = |removes: Value| {
+        ("command", json!({"nodes": ["n2"], "what": "x", "subject": "n1", "removes": removes}))
+    };
+    for ((f, value), verdict) in [
+        (("disk", json!({"nodes": ["n1"], "what": "wipe"})), Passed),
+        (("disk", json!({"nodes": ["n1"], "what": "power loss"})), Violated),
+        (("disk", json!({"nodes": ["n3"], "what": "wipe"})), Violated),
+        (command(json!(true)), Passed),
+        (command(Value::Null), Inconclusive),
+        (command(json!(false)), Violated),
+    ] {
+        let mut script = back_at(END);
+        change(&mut script, 1100..1110, f, value.clone());
+        assert_eq!(script.outcome(RECOVERS).verdict(), verdict, "{value}");
+    }
+}
+
+#[test]
+fn starvation_and_the_back_off_after_a_cut_do_not_count() {
+    let mut script = back_at(6200);
+    script.record(4000, "info", "starved", &json!({"since": 3_000_000_000u64}));
+    assert_eq!(script.outcome(RECOVERS).verdict(), Passed);
+    let mut script = back_at(6200);
+    cut(&mut script, 1100..1900, json!({"nodes": ["n3"], "links": {"n3": ["n1", "n2"]}}));
+    assert_eq!(script.outcome(RECOVERS).verdict(), Passed);
+}
+
+#[test]
+fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_in_peace() {
+    let verdict = |time, cause: Value| -> Verdict {
+        let mut script = healthy();
+        exit(&mut script, time, "n3", cause);
+        script.outcome(EXITS).verdict()
+    };
+    let plain = [500, 1500, 4900, 5200].map(|time| verdict(time, json!({"code": 0})));
+    assert_eq!(plain, [Violated, Passed, Passed, Violated]);
+    assert_eq!(["signal", "panic"].map(|cause| verdict(1500, json!(cause))), [Violated; 2]);
+    assert_eq!(verdict(8000, json!("harness")), Passed);
+    assert_eq!(verdict(8000, Value::Null), Inconclusive);
+}
+
+#[test]
+fn a_program_may_give_up_until_it_can_start_and_may_panic_on_a_failing_disk() {
+    let mut script = back_at(5900);
+    exit(&mut script, 5500, "n1", json!({"code": 1}));
+    change(&mut script, 7000..7010, "disk", json!({"nodes": ["n3"], "what": "syncs fail", "ailing": ["n3"]}));
+    exit(&mut script, 7100, "n3", json!("panic"));
+    assert_eq!(script.outcome(EXITS).verdict(), Passed);
+    exit(&mut script, 7200, "n2", json!("panic"));
+    assert_violated(&script, EXITS, "on n2");
+}
+
+#[test]
+fn nothing_passes_on_a_run_that_ends_without_a_leader() {
+    assert_eq!(healthy().outcome("one-leader-per-epoch").verdict(), Passed);
+    let says_no = crashed(|time, node| Some(node == "n2" && time < 9500));
+    let dies = crashed(|time, node| (time < 8000).then_some(node == "n2"));
+    for script in [says_no, dies] {
+        script.assert_inconclusive("one-leader-per-epoch", "to the end of the run");
+    }
+}
+
+#[test]
+fn a_kind_of_fault_that_was_asked_for_must_land() {
+    for (asked, verdict) in [(true, Inconclusive), (false, Passed)] {
+        let mut script = healthy();
+        script.record(9000, "info", "omit", &json!({"kind": "power-loss", "note": "why", "asked": asked}));
+        assert_eq!(script.findings(&["one-leader-per-epoch"]).verdict(), verdict);
+    }
+}

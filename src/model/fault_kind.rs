@@ -1,0 +1,46 @@
+//! The kinds of fault.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A kind of fault, as a workload's `tolerates` names it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultKind {
+    Network,
+    Pause,
+    Crash,
+    ClockJump,
+    ClockDrift,
+    PowerLoss,
+    DiskStall,
+    DiskErrors,
+    Wipe,
+    Command,
+}
+
+impl FaultKind {
+    /// What a workload tolerates unless it says otherwise.
+    pub const DEFAULT: [Self; 4] = [Self::Network, Self::Pause, Self::Crash, Self::ClockJump];
+
+    /// Whether the nodes need clocks of their own for it.
+    pub fn needs_clocks(self) -> bool {
+        matches!(self, Self::ClockJump | Self::ClockDrift)
+    }
+
+    /// Whether the agents must see the nodes' syncs for it.
+    pub fn needs_syncs(self) -> bool {
+        matches!(self, Self::PowerLoss | Self::DiskStall | Self::DiskErrors)
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,131 @@
+//! The wait after a full heal. It restarts processes that end, as a service manager does, and where `recovers` is
+//! promised it outlasts that bound before it gives up.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::executor::Nemesis;
+use crate::history::Action;
+use crate::model::duration::{self, nanoseconds};
+use crate::model::{Property, speed};
+use crate::observer::Observer;
+
+/// For how many failovers the end of a run is watched once a process has exited, so that a crash loop shows even
+/// if the node answers in between.
+const WATCH_FAILOVERS: u32 = 10;
+
+/// A proof needs operations that were sent after the bound, and that have had time to fail.
+const MARGIN_FAILOVERS: u32 = 3;
+
+/// The pause before a restart doubles from this part of a failover, up to a whole one.
+const FIRST_PAUSE_PARTS: u32 = 8;
+
+/// What a healed cluster is waited for.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    /// For how long the nodes must agree on a leader.
+    pub agreement: Duration,
+    /// After this long the run goes on without agreement, if `recovers` allows.
+    pub limit: Duration,
+    /// How long the faults lasted. TCP may back off for as long again.
+    pub trouble: Duration,
+    /// Whether the run ends afterwards.
+    pub is_last: bool,
+}
+
+enum Next {
+    Restart,
+    /// The wait has reached its limit.
+    Overdue,
+    GoOn,
+    GiveUp,
+}
+
+/// Times are the run's.
+struct Progress {
+    healed: u64,
+    restarted: u64,
+    restarts: u32,
+    is_overdue: bool,
+}
+
+impl Nemesis<'_> {
+    /// Waits for a healed cluster. Returns false if `recovers` is promised and the cluster did not come back.
+    pub async fn recover(&mut self, wait: Wait) -> Result<bool> {
+        let healed = self.journal.clock.now();
+        let mut progress = Progress { healed, restarted: healed, restarts: 0, is_overdue: false };
+        loop {
+            let next =
+                self.journal.until(|observer, now| self.next_in_recovery(wait, &progress, observer, now));
+            match self.journal.unless_stopped(next).await {
+                None | Some(Next::GoOn) => return Ok(true),
+                Some(Next::GiveUp) => return Ok(false),
+                Some(Next::Restart) => {
+                    self.faults.heal().await?;
+                    (progress.restarted, progress.restarts) =
+                        (self.journal.clock.now(), progress.restarts + 1);
+                }
+                Some(Next::Overdue) => {
+                    let note =
+                        format!("waited {} for {}", duration::rounded(wait.limit), self.settled_state());
+                    self.journal.note(Action::Unmet, Vec::new(), note);
+                    progress.is_overdue = true;
+                }
+            }
+        }
+    }
+
+    fn next_in_recovery(
+        &self,
+        wait: Wait,
+        progress: &Progress,
+        observer: &Observer,
+        now: u64,
+    ) -> Option<Next> {
+        let (workload, failover) = (self.workload, self.workload.failover);
+        let has_passed = |length: Duration, since: u64| now.saturating_sub(since) >= nanoseconds(length);
+        let bound = Some(workload.promises.recovery_bound(workload.ready_within))
+            .filter(|_| workload.promises.contains(Property::Recovers));
+
+        let watch = failover * WATCH_FAILOVERS;
+        let is_watching = wait.is_last
+            && bound.is_some()
+            && observer.counts.exits > 0
+            && !has_passed(watch, progress.restarted);
+        let is_unsteady = is_watching || observer.exited.keys().any(|node| !observer.exempt.contains(node));
+        let is_settled = self.is_settled(observer, now, progress.restarted, wait.agreement);
+        if is_settled && !is_unsteady {
+            return Some(Next::GoOn);
+        }
+        if has_passed(wait.limit, progress.healed) {
+            if !is_settled && !progress.is_overdue {
+                return Some(Next::Overdue);
+            }
+            let Some(bound) = bound else { return Some(Next::GoOn) };
+            let margin =
+                failover * MARGIN_FAILOVERS + workload.probe.timeout + speed::allowance(workload.speed);
+            let patience = bound + wait.trouble + margin + observer.starved.min(bound);
+            let lacks = observer
+                .groups()
+                .filter_map(|group| group.lacking_since(now, progress.healed, workload.has_writes()));
+            let has_had_its_time = match lacks.min() {
+                None if !is_unsteady => return Some(Next::GoOn),
+                None => false,
+                Some(since) => has_passed(patience, since),
+            };
+            // A cluster may also lack one thing after another, or exit again and again.
+            let longest = patience + if progress.restarts > 0 { watch } else { bound };
+            if has_had_its_time || has_passed(longest, progress.healed) {
+                return Some(Next::GiveUp);
+            }
+        }
+        let pause = match progress.restarts {
+            0 => Duration::ZERO,
+            restarts => {
+                (failover / FIRST_PAUSE_PARTS).saturating_mul(2u32.saturating_pow(restarts - 1)).min(failover)
+            }
+        };
+        (!observer.exited.is_empty() && has_passed(pause, progress.restarted)).then_some(Next::Restart)
+    }
+}
