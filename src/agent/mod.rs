@@ -132,7 +132,7 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
             effect.recollection = Some(processes.recall(&watch, known, grace)?)
         }
         Order::OwnClock(origin) => processes.own_clock(origin)?,
-        Order::Clock(fault) => effect.clock = Some(processes.set_clock(fault)?),
+        Order::Clock(fault) => (effect.clock, effect.clock_escape) = processes.set_clock(fault)?,
         Order::Disk(order) => effect.disk = disk.obey(order)?,
         Order::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;

@@ -28,6 +28,10 @@ use crate::workload::{DATA_DIR, Program, Start, Watch};
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// How long running timers get to follow a change of the clock. A process that waits for a stalled disk cannot
+/// set them, and does so later.
+const TIMERS_PATIENCE: Duration = Duration::from_secs(2);
+
 const GLANCE: Duration = Duration::from_micros(500);
 
 /// Traced threads may stop as fast as they are let go, and orders and output must get their turn.
@@ -240,10 +244,25 @@ impl Processes {
         Ok(killed + between_lives)
     }
 
-    /// Changes the clock, then has a new process of the node read it, even if the others are paused.
-    pub fn set_clock(&mut self, fault: ClockFault) -> Result<ClockReading> {
+    /// Changes the clock. Returns what a process then reads, and why the change misses a program, if it does.
+    pub fn set_clock(&mut self, fault: ClockFault) -> Result<(Option<ClockReading>, Option<String>)> {
         self.until("set a timer", |this| Ok((!this.clock()?.is_busy()).then_some(())))?;
         self.clock()?.apply(fault);
+        let deadline = Instant::now() + TIMERS_PATIENCE;
+        let lagging = self.until("set a timer", |this| {
+            let lagging = this.clock()?.lagging_timer();
+            Ok((lagging.is_none() || Instant::now() > deadline).then_some(lagging))
+        })?;
+        let reading = self.read_clock();
+        match self.clock()?.escape(fault) {
+            // The reader may be on the host's clock for the same reason.
+            Some(escape) => Ok((reading.ok(), Some(escape))),
+            None => Ok((Some(reading?), lagging.filter(|_| fault != ClockFault::Reset))),
+        }
+    }
+
+    /// Has a new process of the node read the clock, even if the others are paused.
+    fn read_clock(&mut self) -> Result<ClockReading> {
         let words = vec!["dethrone".to_owned(), READER_COMMAND.to_owned(), self.clock()?.reader_argument()];
         // A library that the image preloads is not for our binary.
         let env = BTreeMap::from([("LD_PRELOAD".to_owned(), String::new())]);

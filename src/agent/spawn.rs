@@ -98,7 +98,7 @@ impl Surroundings {
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         unsafe { command.pre_exec(move || prepare(user.as_ref())) };
         let spawned = match clock {
-            Some(clock) => clock.spawn(command),
+            Some(clock) => clock.spawn(name, command),
             None => command.spawn().map(|child| Pid::from_raw(child.id() as i32)),
         };
         spawned.map_err(|error| {

@@ -151,6 +151,67 @@ fn a_program_that_asks_the_kernel_for_the_vdso_gets_the_nodes() {
     assert_eq!(desk.said("n1", "argument"), ["argument kept"]);
 }
 
+/// Steps the clock of a program that keeps time in this way by a day, and makes it drift.
+fn escaping(way: &str) -> Desk {
+    let steps = "{ step-clock = 'n1', by = '1day' }, { drift-clock = 'n1', rate = 2 }, { sleep = '500ms' }";
+    let command = format!("'{{{{ workload.dir }}}}/escapes', '{way}'");
+    observe("escapes.c", "cc -Wall -Werror escapes.c -o escapes", &command, steps, "")
+}
+
+/// The kinds of clock fault that did not land. Each note must name the program, and the reset must land.
+fn missed(desk: &Desk) -> Vec<String> {
+    assert_eq!(desk.records("clock", "ok").last().unwrap()["value"]["clock"]["kind"], "reset");
+    let kind = |record: serde_json::Value| {
+        assert!(record["value"]["note"].as_str().unwrap().contains("`escapes`"), "{record}");
+        record["value"]["clock"]["kind"].as_str().unwrap().to_owned()
+    };
+    desk.records("clock", "fail").into_iter().map(kind).collect()
+}
+
+#[test]
+fn a_program_that_finds_the_hosts_vdso_or_reads_the_counter_follows_its_clock() {
+    need!("clocks", "cc");
+    for way in ["counter", "no-prctl"] {
+        let desk = escaping(way);
+        assert!(missed(&desk).is_empty() && !desk.said("n1", "days 1").is_empty(), "{way}");
+    }
+}
+
+#[test]
+fn a_clock_fault_that_misses_a_program_has_not_landed_and_the_other_kind_has() {
+    need!("clocks", "cc");
+    for (way, expected) in [
+        ("socket", &["drift"][..]),
+        ("recvmmsg", &["drift"]),
+        ("uptime", &["drift"]),
+        ("cancel", &["step"]),
+        ("stamps", &["step", "drift"]),
+        ("ring-date", &["step", "drift"]),
+    ] {
+        let desk = escaping(way);
+        if desk.said("n1", "refused io_uring").is_empty() {
+            assert_eq!(missed(&desk), expected, "{way}");
+        }
+    }
+}
+
+#[test]
+fn a_time_out_in_io_uring_is_missed_by_a_drift() {
+    need!("clocks", "cc");
+    let desk = escaping("ring-span");
+    assert!(!desk.said("n1", "refused io_uring").is_empty() || missed(&desk).contains(&"drift".to_owned()));
+}
+
+#[test]
+fn a_program_that_cannot_take_the_clock_runs_unharmed_on_the_hosts() {
+    need!("clocks", "cc", "sandbox");
+    for way in ["namespace", "no-shmat"] {
+        let desk = escaping(way);
+        assert_eq!(missed(&desk), ["step", "drift"], "{way}");
+        assert!(!desk.said("n1", "days 0").is_empty() && desk.said("n1", "days 1").is_empty(), "{way}");
+    }
+}
+
 /// How long each wait took whose name begins with one of `kinds`. All of those must have ended properly.
 fn waits(steps: &str, flags: &str, kinds: &[&str]) -> BTreeMap<String, f64> {
     let desk = observe(
@@ -175,8 +236,8 @@ fn waits(steps: &str, flags: &str, kinds: &[&str]) -> BTreeMap<String, f64> {
 #[test]
 fn every_wait_under_way_follows_a_step_a_pause_and_a_change_of_rate() {
     need!("clocks", "cc");
-    let steps = "{ step-clock = 'n1', by = '1h' }, { drift-clock = 'n1', rate = 0.01 }, { pause = 'n1' }, { resume = 'n1' },
-                 { sleep = '1s' }, { drift-clock = 'n1', rate = 8 }, { sleep = '6s' }";
+    let steps = "{ step-clock = 'n1', by = '1h' }, { drift-clock = 'n1', rate = 0.01 }, { pause = 'n1' },
+                 { drift-clock = 'n1', rate = 0.02 }, { resume = 'n1' }, { sleep = '1s' }, { drift-clock = 'n1', rate = 8 }, { sleep = '6s' }";
     for (name, took) in waits(steps, "", &["span", "date"]) {
         let expected = if name.starts_with("date") { 0.0..15.0 } else { 29.99..45.0 };
         assert!(expected.contains(&took), "{name} took {took} s");

@@ -16,7 +16,7 @@ impl NodeClock {
         Err(anyhow!(super::unsupported().unwrap_or_default()))
     }
 
-    pub fn spawn(&mut self, _: Command) -> std::io::Result<Pid> {
+    pub fn spawn(&mut self, _: &str, _: Command) -> std::io::Result<Pid> {
         match *self {}
     }
 
@@ -43,6 +43,14 @@ impl NodeClock {
     }
 
     pub fn reader_argument(&self) -> String {
+        match *self {}
+    }
+
+    pub fn escape(&self, _: ClockFault) -> Option<String> {
+        match *self {}
+    }
+
+    pub fn lagging_timer(&self) -> Option<String> {
         match *self {}
     }
 

@@ -58,6 +58,11 @@ impl Dial {
         self.origin.speed
     }
 
+    /// The node's seconds for each of the host's, with the run's speed in it.
+    pub fn rate(&self) -> f64 {
+        self.page.rate.load(Ordering::Relaxed) as f64 / ONE
+    }
+
     /// How long a span of the node's lasts on the host, rounded up so that no wait ends early.
     pub fn to_host(&self, span: i64) -> i64 {
         let scaled =

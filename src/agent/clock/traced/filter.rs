@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::calls::{TRAPS, Trap};
 use crate::agent::bpf::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
 /// Puts the calling thread, and all that it starts, under the filter. It must be traced already.
 pub fn install() -> nix::Result<()> {
@@ -32,6 +32,13 @@ pub fn install() -> nix::Result<()> {
 /// Instructions that end by letting the call through, and skip that end if the condition holds.
 fn allow_unless(condition: &Trap) -> Vec<sock_filter> {
     let low = |argument: usize| ARGUMENTS + 8 * argument as u32;
+    let one_of = |at, mask, values: &[i32]| {
+        let matches = values
+            .iter()
+            .enumerate()
+            .map(|(tried, value)| jump(BPF_JEQ, *value as u32, values.len() - tried, 0));
+        [load(low(at)), statement(BPF_ALU | BPF_AND, mask)].into_iter().chain(matches).collect()
+    };
     let mut test = match *condition {
         Trap::Always => return Vec::new(),
         Trap::Pointer(at) => {
@@ -40,13 +47,8 @@ fn allow_unless(condition: &Trap) -> Vec<sock_filter> {
         Trap::Positive(at) => {
             vec![load(low(at)), jump(BPF_JGT, i32::MAX as u32, 1, 0), jump(BPF_JEQ, 0, 0, 1)]
         }
-        Trap::OneOf(at, mask, values) => {
-            let matches = values
-                .iter()
-                .enumerate()
-                .map(|(tried, value)| jump(BPF_JEQ, *value as u32, values.len() - tried, 0));
-            [load(low(at)), statement(BPF_ALU | BPF_AND, mask)].into_iter().chain(matches).collect()
-        }
+        Trap::OneOf(at, mask, values) => one_of(at, mask, values),
+        Trap::InAny(at, lists) => one_of(at, u32::MAX, &lists.concat()),
     };
     test.push(ALLOW);
     test

@@ -8,11 +8,11 @@ use std::ops::Range;
 use nix::errno::Errno;
 
 use super::memory::{CODE_AT, Memory, REGION_BYTES, SLOTS_AT};
+use super::own_filters::OwnFilters;
 use super::tracee::{Registers, Tracee};
 use crate::agent::stat;
 
 const SYSCALL_INSTRUCTION: i64 = 0x050f;
-const CODE_SEGMENT_64_BIT: u64 = 0x33;
 const SHM_EXEC: i32 = 0o100_000;
 
 /// The number of the last call, with which the kernel learns of the replacement.
@@ -34,25 +34,45 @@ pub struct Injection {
     /// Whether the last has been entered. Its result cannot tell, since a filter may choose any.
     is_inside: bool,
     region: u64,
+    /// Whether a filter of the program's own might kill it for the last call.
+    must_not_tell: bool,
+    is_redirected: bool,
 }
 
 /// How an injection stands after a stop.
 pub enum Progress {
     Continues(Box<Injection>),
     Done,
-    /// The process runs on, on the host's clock.
-    Failed,
+    /// The process runs on, and may take its time from the host for this reason.
+    Failed(&'static str),
 }
 
 impl Injection {
     /// Begins at the exit of `exec`. Earlier, the kernel would still overwrite the registers.
-    pub fn begin(tracee: Tracee, memory: &Memory) -> nix::Result<Progress> {
+    pub fn begin(tracee: Tracee, memory: &Memory, filters: &OwnFilters) -> nix::Result<Progress> {
         let registers = tracee.registers()?;
-        if registers.0.cs != CODE_SEGMENT_64_BIT {
-            return Ok(Progress::Failed);
+        if !registers.is_64_bit() {
+            return Ok(Progress::Failed("it is a 32-bit program"));
         }
+        // In another namespace our segments' ids may be those of somebody else's memory.
+        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+        if namespace(&tracee.0.to_string()).is_some_and(|its| Some(its) != namespace("self")) {
+            return Ok(Progress::Failed("it starts in an IPC namespace of its own"));
+        }
+        if filters.forbid(tracee, &[libc::SYS_mmap, libc::SYS_shmat]) {
+            return Ok(Progress::Failed("its seccomp filter may kill it for calling mmap or shmat"));
+        }
+        let must_not_tell = filters.forbid(tracee, &[libc::SYS_prctl]);
         let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
-        Self { start: (registers, word), issued: 0, is_inside: false, region: 0 }.issue(tracee, memory)
+        Self {
+            start: (registers, word),
+            issued: 0,
+            is_inside: false,
+            region: 0,
+            must_not_tell,
+            is_redirected: false,
+        }
+        .issue(tracee, memory)
     }
 
     /// Goes on from the entry or the exit of a call that was issued.
@@ -60,9 +80,9 @@ impl Injection {
         self.is_inside = !self.is_inside;
         match tracee.registers()?.result() {
             _ if self.is_inside => Ok(Progress::Continues(Box::new(self))),
-            // A kernel or a filter may refuse that one. Most programs never ask it.
-            _ if self.issued > TELLING => self.restore(tracee).map(|()| Progress::Done),
-            ..0 => self.restore(tracee).map(|()| Progress::Failed),
+            // A kernel or a filter may refuse that one. The kernel's own vDSO leads to the replacement anyway.
+            _ if self.issued > TELLING => self.finish(tracee),
+            ..0 => self.restore(tracee).map(|()| Progress::Failed("it cannot map 5 MB of shared memory")),
             address => {
                 self.region = if self.issued == 1 { address as u64 } else { self.region };
                 self.issue(tracee, memory)
@@ -80,8 +100,11 @@ impl Injection {
             1 => (libc::SYS_shmat, attach(memory.code_id, CODE_AT, libc::SHM_RDONLY | SHM_EXEC)),
             2 => (libc::SYS_shmat, attach(memory.slots_id, SLOTS_AT, 0)),
             _ => match self.switch_vdso(tracee, memory).and_then(|pairs| self.describe(tracee, pairs)) {
+                Ok(_) if self.must_not_tell => return self.finish(tracee),
                 Ok(arguments) => (libc::SYS_prctl, arguments),
-                Err(_) => return self.restore(tracee).map(|()| Progress::Failed),
+                Err(_) => {
+                    return self.restore(tracee).map(|()| Progress::Failed("it has no vDSO to replace"));
+                }
             },
         };
         let mut registers = self.start.0;
@@ -92,6 +115,15 @@ impl Injection {
         Ok(Progress::Continues(Box::new(self)))
     }
 
+    fn finish(&self, tracee: Tracee) -> nix::Result<Progress> {
+        self.restore(tracee)?;
+        Ok(if self.is_redirected {
+            Progress::Done
+        } else {
+            Progress::Failed("this kernel's vDSO cannot be redirected")
+        })
+    }
+
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {
         let (registers, word) = &self.start;
         tracee.patch(registers.0.rip, *word)?;
@@ -100,7 +132,7 @@ impl Injection {
 
     /// The new stack holds a count, the arguments, the environment, and then pairs that say where things are.
     /// Returns where those lie.
-    fn switch_vdso(&self, tracee: Tracee, memory: &Memory) -> nix::Result<Range<u64>> {
+    fn switch_vdso(&mut self, tracee: Tracee, memory: &Memory) -> nix::Result<Range<u64>> {
         let stack = self.start.0.0.rsp;
         let [count] = tracee.read(stack)?;
         let mut place = stack + (count as u64 + 2) * 8;
@@ -114,7 +146,9 @@ impl Injection {
             match tracee.read(pair)? {
                 [0, _] => return is_switched.then_some(pairs).ok_or(Errno::ENOENT),
                 [key, kernel] if key as u64 == libc::AT_SYSINFO_EHDR => {
-                    tracee.write(self.region, [kernel + memory.kernel_offset as i64])?;
+                    tracee.write(self.region, [kernel + memory.host_vdso.clock_gettime as i64])?;
+                    self.is_redirected =
+                        memory.host_vdso.redirect(tracee, kernel as u64, self.region + CODE_AT).is_ok();
                     tracee.write(pair, [key, (self.region + CODE_AT) as i64])?;
                     is_switched = true;
                 }

@@ -8,12 +8,11 @@ use std::ptr::NonNull;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSymbol};
 
 use super::super::page::{PAGE_BYTES, Page};
+use super::host_vdso::HostVdso;
 
-const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
+pub const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
 const _: () = assert!(VDSO.len() <= PAGE_BYTES);
 
 /// A slot holds the converted argument of one thread's system call, since the caller's own is not ours to edit.
@@ -30,8 +29,7 @@ pub struct Memory {
     pub code_id: i32,
     pub slots_id: i32,
     pub page: &'static Page,
-    /// Where `clock_gettime` is in the kernel's vDSO.
-    pub kernel_offset: u64,
+    pub host_vdso: HostVdso,
     slots: NonNull<Slot>,
     free_slots: Vec<usize>,
 }
@@ -47,8 +45,8 @@ impl Memory {
             code.copy_from_nonoverlapping(NonNull::from(VDSO).cast(), VDSO.len());
             code.add(PAGE_BYTES).cast().as_ref()
         };
-        let (kernel_offset, free_slots) = (kernel_vdso()?.1, (0..SLOTS).rev().collect());
-        Ok(Self { code_id, slots_id, page, kernel_offset, slots: slots.cast(), free_slots })
+        let (host_vdso, free_slots) = (HostVdso::find(VDSO)?, (0..SLOTS).rev().collect());
+        Ok(Self { code_id, slots_id, page, host_vdso, slots: slots.cast(), free_slots })
     }
 
     /// Puts a value in a free slot, and returns that slot's number.
@@ -61,6 +59,17 @@ impl Memory {
 
     pub fn free_slot(&mut self, slot: usize) {
         self.free_slots.push(slot);
+    }
+
+    /// The address of a slot for a thread that sees the slots at `slots`.
+    pub fn slot_address(slots: u64, slot: usize) -> u64 {
+        slots + (slot * size_of::<Slot>()) as u64
+    }
+
+    /// The address of a `syscall` instruction for a thread that sees the slots at `slots`.
+    pub fn syscall_instruction(slots: u64) -> u64 {
+        let offset = memchr::memmem::find(VDSO, &[0x0f, 0x05]).expect("the replacement's getcpu has one");
+        slots - SLOTS_AT + CODE_AT + offset as u64
     }
 
     /// Where a thread sees the slots, if its process has them.
@@ -84,20 +93,4 @@ fn segment(bytes: usize, mode: i32) -> nix::Result<(i32, NonNull<u8>)> {
         Errno::result(libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()))?;
         Ok((id, NonNull::new_unchecked(address.cast())))
     }
-}
-
-/// Where this process has the kernel's vDSO, even if it is traced, and where `clock_gettime` is in that.
-pub fn kernel_vdso() -> Result<(u64, u64)> {
-    let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
-    let range = maps
-        .lines()
-        .find(|line| line.ends_with("[vdso]"))
-        .and_then(|line| line.split_once(' ')?.0.split_once('-'));
-    let (start, end) = range.context("this kernel has no vDSO, so clocks cannot be skewed")?;
-    let (start, end) = (u64::from_str_radix(start, 16)?, u64::from_str_radix(end, 16)?);
-    // SAFETY: the kernel keeps this range mapped and unchanged.
-    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
-    let image = ElfFile64::<Endianness>::parse(image).ok().context("cannot read the kernel's vDSO")?;
-    let symbol = image.dynamic_symbols().find(|symbol| symbol.name() == Ok("__vdso_clock_gettime"));
-    Ok((start, symbol.context("the kernel's vDSO has no clock_gettime")?.address()))
 }

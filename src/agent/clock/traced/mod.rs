@@ -2,11 +2,17 @@
 
 mod calls;
 mod dial;
+mod escapes;
 mod filter;
+mod host_vdso;
 mod inject;
 mod lateness;
 mod memory;
+mod own_filters;
 mod proof;
+mod rings;
+mod signal_timers;
+mod timerfds;
 mod timers;
 mod tracee;
 mod tracer;
@@ -15,16 +21,19 @@ mod waits;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use nix::unistd::Pid;
 
 use super::{Origin, host_time};
 use crate::model::{ClockFault, ClockReading};
-use dial::Dial;
+use dial::{Dial, WALL};
 use memory::Memory;
 use tracer::Tracer;
 
 pub use proof::reader_main;
+
+/// How often a process is asked again to stop, while a timer of its has yet to follow a change.
+const RETRY: Duration = Duration::from_millis(2);
 
 /// The node's time, which outlives its processes.
 pub struct NodeClock {
@@ -53,8 +62,8 @@ impl NodeClock {
     }
 
     /// Starts a program on this clock, along with all that it will start.
-    pub fn spawn(&mut self, command: Command) -> std::io::Result<Pid> {
-        self.tracer.spawn(command, &self.dial)
+    pub fn spawn(&mut self, name: &str, command: Command) -> std::io::Result<Pid> {
+        self.tracer.spawn(name, command, &self.dial)
     }
 
     /// Deals with what `waitpid` said of a thread, and lets it go on.
@@ -74,8 +83,8 @@ impl NodeClock {
 
     pub fn apply(&mut self, fault: ClockFault) {
         match fault {
-            ClockFault::Step { by_ns } => self.change(false, |dial| dial.step(by_ns)),
-            ClockFault::Drift { rate } => self.change(true, |dial| dial.set_rate(rate)),
+            ClockFault::Step { by_ns } => self.change(|dial| dial.step(by_ns)),
+            ClockFault::Drift { rate } => self.change(|dial| dial.set_rate(rate)),
             ClockFault::Strobe { by_ns, every_ns } => {
                 let period = self.dial.at_speed(every_ns);
                 self.strobe = Some(Strobe { step: by_ns, due: 0, period });
@@ -83,14 +92,15 @@ impl NodeClock {
             }
             ClockFault::Reset => {
                 self.strobe = None;
-                self.change(true, Dial::reset);
+                self.change(Dial::reset);
             }
         }
     }
 
     /// Does what is due. Returns how soon it and [`Self::check_in`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
-        self.keep_strobe().into_iter().chain(self.tracer.lateness.beat()).min()
+        let (strobe, retry) = (self.keep_strobe(), self.tracer.stop_owners_of_stale_timers().map(|_| RETRY));
+        [strobe, retry, self.tracer.lateness.beat()].into_iter().flatten().min()
     }
 
     /// Says that the agent is about to deal with every stop there is.
@@ -109,7 +119,7 @@ impl NodeClock {
         }
         let left = Duration::from_nanos((strobe.due - now) as u64);
         if let Some(step) = step {
-            self.change(false, |dial| dial.step(step));
+            self.change(|dial| dial.step(step));
         }
         Some(left)
     }
@@ -121,24 +131,35 @@ impl NodeClock {
 
     /// What the reader must be given.
     pub fn reader_argument(&self) -> String {
-        proof::argument(&self.dial)
+        proof::argument(&self.dial, &self.tracer.memory.host_vdso)
     }
 
     /// Compares what the reader printed with what the clock should have said.
     pub fn verify(&self, printed: &str) -> Result<ClockReading> {
-        if let Some(program) = &self.tracer.escaped {
-            bail!(
-                "`{program}` is on the host's clock: to be skewed, a program must be 64-bit, start in the node's own IPC namespace, and have 5 MB to spare"
-            );
-        }
         proof::verify(&self.dial, printed)
     }
 
+    /// Why a change of this kind misses a program of the node, if it does.
+    pub fn escape(&self, fault: ClockFault) -> Option<String> {
+        self.tracer.escapes.of(fault, self.dial.speed())
+    }
+
+    /// Hastens the timers that have yet to follow the last change, and says whose one of them is.
+    pub fn lagging_timer(&self) -> Option<String> {
+        let program = self.tracer.stop_owners_of_stale_timers()?.program();
+        Some(format!("`{program}` has a running timer, and could not be stopped to set it again"))
+    }
+
     /// Changes the time, and brings the waits and timers that are under way into line with it.
-    fn change(&mut self, rate_too: bool, change: impl FnOnce(&Dial)) {
-        let armed = timers::armed(&self.dial);
+    fn change(&mut self, change: impl FnOnce(&Dial)) {
+        let armed = timerfds::armed(&self.dial, &mut self.tracer.escapes);
+        let host = host_time(libc::CLOCK_MONOTONIC);
+        let before = (self.dial.rate(), self.dial.at(WALL, host));
         change(&self.dial);
-        timers::follow(armed, &self.dial, rate_too);
-        self.tracer.interrupt_waits(rate_too);
+        if before != (self.dial.rate(), self.dial.at(WALL, host)) {
+            let rate_too = before.0 != self.dial.rate();
+            timerfds::follow(armed, &self.dial, rate_too);
+            self.tracer.follow_change(rate_too);
+        }
     }
 }

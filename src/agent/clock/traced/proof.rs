@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::super::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use super::dial::{Dial, MONOTONIC, WALL};
 use super::host_time as own_time;
-use super::memory::kernel_vdso;
+use super::host_vdso::HostVdso;
+use super::memory::VDSO;
 use crate::model::ClockReading;
 
 /// How long the reader waits between its two samples, on the host.
@@ -23,18 +24,18 @@ struct Sample {
     after: i64,
 }
 
-/// The wait, in the node's time.
-pub fn argument(dial: &Dial) -> String {
-    dial.to_node(WAIT_NANOS).to_string()
+/// The wait in the node's time, and the place of the host's clock, which a traced process cannot look up.
+pub fn argument(dial: &Dial, host_vdso: &HostVdso) -> String {
+    serde_json::json!([dial.to_node(WAIT_NANOS), host_vdso.clock_gettime]).to_string()
 }
 
 /// Runs in a node, as any of its programs does, and prints two samples.
 pub fn reader_main() -> Result<()> {
-    let wait: i64 = std::env::args()
+    let (wait, offset): (i64, u64) = std::env::args()
         .nth(2)
-        .and_then(|wait| wait.parse().ok())
+        .and_then(|argument| serde_json::from_str(&argument).ok())
         .context("only an agent can ask for this")?;
-    let (vdso, offset) = kernel_vdso()?;
+    let vdso = HostVdso::find(VDSO)?.address;
     // SAFETY: that is the address of the kernel's `clock_gettime`.
     let kernel = unsafe { std::mem::transmute::<usize, KernelClock>((vdso + offset) as usize) };
     let host = || {

@@ -20,6 +20,11 @@ impl Registers {
         self.0.orig_rax as i64
     }
 
+    pub fn is_64_bit(&self) -> bool {
+        const CODE_SEGMENT_64_BIT: u64 = 0x33;
+        self.0.cs == CODE_SEGMENT_64_BIT
+    }
+
     pub fn arguments(&self) -> [u64; 6] {
         let r = &self.0;
         [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]
@@ -66,6 +71,15 @@ impl Tracee {
         if length == WORDS * 8 { Ok(words.map(i64::from_ne_bytes)) } else { Err(Errno::EFAULT) }
     }
 
+    /// As many of these bytes as can be read.
+    pub fn bytes(self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let remote = [RemoteIoVec { base: address as usize, len: length }];
+        let count = process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote);
+        bytes.truncate(count.unwrap_or(0));
+        bytes
+    }
+
     /// Writes where the thread itself could.
     pub fn write<const WORDS: usize>(self, address: u64, words: [i64; WORDS]) -> nix::Result<()> {
         let remote = [RemoteIoVec { base: address as usize, len: WORDS * 8 }];
@@ -86,6 +100,32 @@ impl Tracee {
             libc::syscall(libc::SYS_ptrace, request, self.0.as_raw(), 0, data as libc::c_long)
         })
         .map(drop)
+    }
+
+    pub fn blocked_signals(self) -> nix::Result<u64> {
+        let mut mask = 0;
+        self.exchange_mask(libc::PTRACE_GETSIGMASK.into(), &mut mask).map(|()| mask)
+    }
+
+    pub fn block_signals(self, mut mask: u64) -> nix::Result<()> {
+        self.exchange_mask(libc::PTRACE_SETSIGMASK.into(), &mut mask)
+    }
+
+    fn exchange_mask(self, request: libc::c_long, mask: &mut u64) -> nix::Result<()> {
+        let (thread, size) = (self.0.as_raw(), size_of::<u64>());
+        // SAFETY: both requests take a mask of the size that is given with it.
+        Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, thread, size, &raw mut *mask) })
+            .map(drop)
+    }
+
+    /// The id of the thread's process.
+    pub fn process(self) -> Pid {
+        field(&self.file("status"), "Tgid:").and_then(|id| id.parse().ok()).map_or(self.0, Pid::from_raw)
+    }
+
+    /// The name of the thread's program.
+    pub fn program(self) -> String {
+        Self(self.process()).file("comm").trim().to_owned()
     }
 
     /// A file of the thread's in `/proc`.

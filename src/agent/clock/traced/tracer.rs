@@ -1,6 +1,6 @@
 //! Follows every thread of a node from stop to stop, and decides how each goes on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Error, Read};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -12,12 +12,18 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork};
 
 use super::dial::Dial;
+use super::escapes::{Escapes, Missed};
 use super::inject::{Injection, Progress};
 use super::lateness::Lateness;
-use super::memory::{Memory, Slot};
-use super::tracee::Tracee;
-use super::waits::{Replacement, Wait};
+use super::memory::Memory;
+use super::own_filters::OwnFilters;
+use super::rings::Rings;
+use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
+use super::timers::{Caller, Conversion, Reply};
+use super::tracee::{Registers, Tracee};
+use super::waits::{self, Replacement, Wait};
 use super::{calls, filter, timers};
+use crate::agent::stat::{Stat, numbered};
 
 const OPTIONS: Options = Options::PTRACE_O_TRACEFORK
     .union(Options::PTRACE_O_TRACEVFORK)
@@ -36,12 +42,13 @@ enum Doing {
     Nothing,
     LeavingExec,
     Injecting(Box<Injection>),
-    /// A call with one argument replaced. Callers count on finding their registers unchanged.
+    Rearming(Box<Rearming>),
+    /// A call whose arguments are replaced, or whose reply is. Callers count on finding their registers unchanged.
     Calling {
-        argument: usize,
-        original: u64,
+        original: [u64; 6],
         slot: Option<usize>,
         wait: Option<Wait>,
+        reply: Option<Reply>,
     },
 }
 
@@ -50,22 +57,46 @@ struct Thread {
     doing: Doing,
     /// A wait that the kernel is about to start again.
     interrupted: Option<Wait>,
-    /// Where it sees the slots, once that has been looked up.
-    slots: Option<u64>,
+    /// Once they have been looked up: where it sees the slots, if it has them, and the id of its process.
+    slots: Option<Option<u64>>,
+    process: Option<Pid>,
     is_paused: bool,
 }
 
+impl Thread {
+    fn slots(&mut self, tracee: Tracee, memory: &Memory) -> Option<u64> {
+        *self.slots.get_or_insert_with(|| memory.find_slots(tracee.0))
+    }
+
+    fn process(&mut self, tracee: Tracee) -> Pid {
+        *self.process.get_or_insert_with(|| tracee.process())
+    }
+}
+
 pub struct Tracer {
-    memory: Memory,
+    pub memory: Memory,
     threads: HashMap<Pid, Thread>,
-    /// The first program that could not be given the node's clock.
-    pub escaped: Option<String>,
+    timers: SignalTimers,
+    /// Threads that are kept at the entry of a call, with their status, while their process's timers are set again.
+    parked: Vec<(Pid, i32)>,
+    own_filters: OwnFilters,
+    rings: Rings,
+    pub escapes: Escapes,
     pub lateness: Lateness,
 }
 
 impl Tracer {
     pub fn new(memory: Memory, tolerated: Option<Duration>) -> Self {
-        Self { memory, threads: HashMap::new(), escaped: None, lateness: Lateness::new(tolerated) }
+        Self {
+            memory,
+            threads: HashMap::new(),
+            timers: SignalTimers::default(),
+            parked: Vec::new(),
+            own_filters: OwnFilters::default(),
+            rings: Rings::default(),
+            escapes: Escapes::default(),
+            lateness: Lateness::new(tolerated),
+        }
     }
 
     /// Says that the agent is attending to its threads' stops.
@@ -75,7 +106,7 @@ impl Tracer {
 
     /// Starts a program that is traced from before its first instruction. `Command::spawn` would not
     /// return until the program had begun.
-    pub fn spawn(&mut self, mut command: Command, dial: &Dial) -> std::io::Result<Pid> {
+    pub fn spawn(&mut self, name: &str, mut command: Command, dial: &Dial) -> std::io::Result<Pid> {
         let (mut gate, opener) = std::io::pipe()?;
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         let ForkResult::Parent { child } = (unsafe { fork()? }) else {
@@ -89,9 +120,12 @@ impl Tracer {
         };
         if let Err(error) = ptrace::seize(child, OPTIONS) {
             kill(child, Signal::SIGKILL)?;
-            return Err(Error::other(format!(
-                "it cannot be traced ({error}), which clocks need; run outside any debugger, with kernel.yama.ptrace_scope below 3"
-            )));
+            nix::sys::wait::waitpid(child, None)?;
+            let what = format!(
+                "is on the host's clock, because it cannot be traced ({error}); run outside any debugger, with kernel.yama.ptrace_scope below 3"
+            );
+            self.escapes.note_program(Missed::Everything, name, &what);
+            return command.spawn().map(|child| Pid::from_raw(child.id() as i32));
         }
         drop(opener);
         loop {
@@ -111,30 +145,60 @@ impl Tracer {
         self.threads.get(&thread).is_some_and(|thread| thread.is_paused)
     }
 
-    /// Makes the waits that a change of the clock affects start again: those for a date, or all.
-    pub fn interrupt_waits(&self, all: bool) {
+    /// Makes the waits and timers that a change of the clock affects start again: those for a date, or all.
+    pub fn follow_change(&mut self, all: bool) {
         for (id, thread) in &self.threads {
             if matches!(thread.doing, Doing::Calling { wait: Some(wait), .. } if all || wait.is_on_wall()) {
                 _ = ptrace::interrupt(*id);
             }
         }
+        self.timers.outdate(all);
+        self.stop_owners_of_stale_timers();
     }
 
-    /// Whether a timer is being set just now, in the time as it is before any change.
+    /// Stops a thread of each process whose timers must be set again. Returns one such process.
+    pub fn stop_owners_of_stale_timers(&self) -> Option<Tracee> {
+        let owners = BTreeSet::from_iter(self.timers.stale().map(|(process, _)| process));
+        for process in owners.iter().filter(|process| !self.is_rearming(**process)) {
+            let mut threads = numbered(format!("/proc/{process}/task").as_ref()).into_iter().flatten();
+            let can_stop = |stat: Stat| !matches!(stat.state, b'D' | b'Z' | b'X');
+            if let Some((thread, _)) = threads.find(|(_, thread)| Stat::read(thread).is_some_and(can_stop)) {
+                _ = ptrace::interrupt(Pid::from_raw(thread));
+            }
+        }
+        owners.first().copied().map(Tracee)
+    }
+
+    /// Whether a timer is being set or read just now, in the time as it is before any change.
     pub fn is_setting_timer(&self) -> bool {
-        self.threads.values().any(|thread| matches!(thread.doing, Doing::Calling { wait: None, .. }))
+        self.threads
+            .values()
+            .any(|thread| matches!(thread.doing, Doing::Calling { wait: None, .. } | Doing::Rearming(_)))
+    }
+
+    fn is_rearming(&self, process: Pid) -> bool {
+        self.threads
+            .values()
+            .any(|thread| matches!(&thread.doing, Doing::Rearming(it) if it.process == process))
     }
 
     /// Deals with what `waitpid` said of a thread, and lets it go on.
     pub fn handle(&mut self, id: Pid, status: i32, dial: &Dial) {
+        let mut parked = std::mem::take(&mut self.parked);
+        parked.retain(|(other, _)| *other != id);
+        [(id, status)].into_iter().chain(parked).for_each(|(id, status)| self.handle_one(id, status, dial));
+    }
+
+    fn handle_one(&mut self, id: Pid, status: i32, dial: &Dial) {
         let (tracee, mut thread) = (Tracee(id), self.threads.remove(&id).unwrap_or_default());
         if !libc::WIFSTOPPED(status) {
+            self.timers.forget(id, |_| true);
             return self.retire(thread);
         }
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
+        let is_rearming = matches!(thread.doing, Doing::Rearming(_));
         thread.is_paused = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         let handled = match (event, signal) {
-            (libc::PTRACE_EVENT_SECCOMP, _) => self.enter(tracee, &mut thread, dial),
             (libc::PTRACE_EVENT_EXEC, _) => {
                 // A thread that calls `exec` takes over the id of its process's first.
                 let former = ptrace::getevent(id)
@@ -143,15 +207,42 @@ impl Tracer {
                 let ended =
                     std::mem::replace(&mut thread, Thread { doing: Doing::LeavingExec, ..Thread::default() });
                 former.into_iter().chain([ended]).for_each(|thread| self.retire(thread));
+                self.timers.forget(id, |timer| timer != TimerId::Interval);
                 Ok(())
             }
             (0, SYSCALL_STOP) => self.leave(tracee, &mut thread, dial),
-            (0, _) if thread.interrupted.is_some() => tracee.registers().map(|registers| {
-                thread.interrupted.take_if(|wait| wait.is_being_left(&registers) && tracee.catches(signal));
+            _ if is_rearming => Ok(()),
+            (libc::PTRACE_EVENT_SECCOMP, _) => match tracee.registers() {
+                // Its new setting could be overwritten with the old one.
+                Ok(registers)
+                    if calls::sets_signal_timer(registers.number())
+                        && self.is_rearming(thread.process(tracee)) =>
+                {
+                    self.parked.push((id, status));
+                    return drop(self.threads.insert(id, thread));
+                }
+                registers => registers.and_then(|registers| self.enter(tracee, registers, &mut thread, dial)),
+            },
+            (0 | libc::PTRACE_EVENT_STOP, _) => tracee.registers().and_then(|mut registers| {
+                thread
+                    .interrupted
+                    .take_if(|wait| event == 0 && wait.is_being_left(&registers) && tracee.catches(signal));
+                // Without the slots its waits are not converted, and a timed one would start from the beginning.
+                if thread.slots == Some(None) {
+                    Ok(())
+                } else {
+                    waits::restart_if_woken(tracee, &mut registers)
+                }
             }),
             _ => Ok(()),
         };
+        let is_between_calls = event == libc::PTRACE_EVENT_STOP || signal == SYSCALL_STOP;
+        if is_between_calls && matches!(thread.doing, Doing::Nothing) {
+            self.rearm(tracee, &mut thread);
+        }
         let request = match thread.doing {
+            // It runs only our calls, and is paused again after them.
+            Doing::Rearming(_) => libc::PTRACE_SYSCALL,
             // Anything else would let it run, and a pause would silently pause nothing.
             _ if thread.is_paused => libc::PTRACE_LISTEN,
             Doing::Nothing => libc::PTRACE_CONT,
@@ -160,49 +251,109 @@ impl Tracer {
         let resumed =
             tracee.request(request.into(), if event == 0 && signal != SYSCALL_STOP { signal } else { 0 });
         // A thread that has just been killed refuses everything, and that is no failure.
-        if handled.is_err() && resumed.is_ok() {
-            self.note_escape(tracee);
+        if let (Err(error), Ok(())) = (handled, resumed) {
+            let what =
+                format!("may be on the host's clock, because a call of its could not be converted ({error})");
+            self.escapes.note(Missed::Everything, tracee, &what);
         }
         self.threads.insert(id, thread);
     }
 
     fn retire(&mut self, thread: Thread) {
-        if let Doing::Calling { slot: Some(slot), .. } = thread.doing {
-            self.memory.free_slot(slot);
+        match thread.doing {
+            Doing::Calling { slot: Some(slot), .. } => self.memory.free_slot(slot),
+            Doing::Rearming(rearming) => self.memory.free_slot(rearming.slot),
+            _ => {}
         }
     }
 
-    fn note_escape(&mut self, tracee: Tracee) {
-        self.escaped.get_or_insert_with(|| tracee.file("comm").trim().to_owned());
+    /// Makes the thread set a stale timer of its process again, if there is one.
+    fn rearm(&mut self, tracee: Tracee, thread: &mut Thread) {
+        let stale = self.timers.stale().find(|(owner, _)| *owner == thread.process(tracee));
+        let Some(timer @ (process, id)) = stale.filter(|(process, _)| !self.is_rearming(*process)) else {
+            return;
+        };
+        match thread.slots(tracee, &self.memory) {
+            Some(slots) if !self.own_filters.forbid(tracee, &signal_timers::CALLS) => {
+                // After a failure the timer is still stale, and is tried again.
+                let rearming = Rearming::begin(tracee, timer, slots, &mut self.memory);
+                thread.doing = rearming.map_or(Doing::Nothing, Doing::Rearming);
+            }
+            _ => {
+                self.timers.disarm(process, id);
+                self.escapes.note(
+                    Missed::StepsAndDrifts,
+                    tracee,
+                    "has a running timer that cannot be set again",
+                );
+            }
+        }
     }
 
     /// At the entry of a call that the filter has stopped.
-    fn enter(&mut self, tracee: Tracee, thread: &mut Thread, dial: &Dial) -> nix::Result<()> {
-        let mut registers = tracee.registers()?;
-        // Without our memory its waits stay as they are, and the run is not to be trusted.
-        let slots = thread.slots.or_else(|| self.memory.find_slots(tracee.0)).ok_or(Errno::ENOENT)?;
-        thread.slots = Some(slots);
+    fn enter(
+        &mut self,
+        tracee: Tracee,
+        mut registers: Registers,
+        thread: &mut Thread,
+        dial: &Dial,
+    ) -> nix::Result<()> {
+        self.escapes.inspect(tracee, &registers);
+        match registers.number() {
+            libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 => return Ok(()),
+            libc::SYS_seccomp | libc::SYS_prctl => {
+                self.own_filters.inspect(tracee, &registers);
+                return Ok(());
+            }
+            libc::SYS_io_uring_setup | libc::SYS_io_uring_enter => {
+                self.rings.inspect(tracee, thread.process(tracee), &registers, &mut self.escapes);
+                return Ok(());
+            }
+            libc::SYS_alarm
+                if dial.rate() != 1.0 && self.own_filters.forbid(tracee, &[libc::SYS_setitimer]) =>
+            {
+                self.escapes.note(Missed::Drifts, tracee, "has an alarm that cannot be converted");
+                return Ok(());
+            }
+            _ => {}
+        }
+        // Without our memory it reads the host's clock, so its waits must stay as they are.
+        let slots = thread.slots(tracee, &self.memory).ok_or(Errno::ENOENT)?;
         if let Some(result) = timers::answer(tracee, &registers, dial) {
             registers.answer(result);
             return tracee.set_registers(&registers);
         }
+        let original = registers.arguments();
         let mut wait = thread.interrupted.take_if(|wait| wait.is_at(&registers)).or_else(|| {
-            Wait::begin(tracee, &registers, calls::timeout(registers.number(), &registers.arguments())?, dial)
+            Wait::begin(tracee, &registers, calls::timeout(registers.number(), &original)?, dial)
         });
-        let converted = wait.as_mut().map(|wait| (wait.timeout.argument, wait.arm(dial)));
-        let Some((argument, replacement)) = converted.or_else(|| timers::convert(tracee, &registers, dial))
-        else {
-            return Ok(());
-        };
-        let (value, slot) = match replacement {
-            Replacement::Number(number) => (number, None),
-            Replacement::PointerTo(content) => {
-                let slot = self.memory.fill_slot(content).ok_or(Errno::ENOMEM)?;
-                (slots + (slot * size_of::<Slot>()) as u64, Some(slot))
+        let conversion = match &mut wait {
+            Some(wait) => {
+                Conversion { replacement: Some((wait.timeout.argument, wait.arm(dial))), reply: None }
+            }
+            None => {
+                let mut caller =
+                    Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, dial };
+                caller.convert(&registers).unwrap_or_default()
             }
         };
-        thread.doing = Doing::Calling { argument, original: registers.arguments()[argument], slot, wait };
-        registers.set_argument(argument, value);
+        let mut slot = None;
+        match conversion.replacement {
+            None if conversion.reply.is_none() => return Ok(()),
+            None => {}
+            Some((argument, Replacement::Number(number))) => registers.set_argument(argument, number),
+            Some((argument, Replacement::PointerTo(content))) => {
+                let filled = *slot.insert(self.memory.fill_slot(content).ok_or(Errno::ENOMEM)?);
+                registers.set_argument(argument, Memory::slot_address(slots, filled));
+            }
+        }
+        if matches!(conversion.reply, Some(Reply::Alarm)) {
+            // The kernel reads the new setting from the slot before it writes the old one there.
+            registers.0.orig_rax = libc::SYS_setitimer as u64;
+            registers.set_argument(0, libc::ITIMER_REAL as u64);
+            registers.set_argument(2, registers.arguments()[1]);
+        }
+        thread.doing = Doing::Calling { original, slot, wait, reply: conversion.reply };
         tracee.set_registers(&registers)
     }
 
@@ -210,12 +361,29 @@ impl Tracer {
     fn leave(&mut self, tracee: Tracee, thread: &mut Thread, dial: &Dial) -> nix::Result<()> {
         let progress = match std::mem::take(&mut thread.doing) {
             Doing::Nothing => return Ok(()),
-            Doing::LeavingExec => Injection::begin(tracee, &self.memory)?,
+            Doing::LeavingExec => Injection::begin(tracee, &self.memory, &self.own_filters)?,
             Doing::Injecting(injection) => injection.advance(tracee, &self.memory)?,
-            Doing::Calling { argument, original, slot, wait } => {
+            Doing::Rearming(mut rearming) => {
+                let goes_on = rearming.advance(tracee, &mut self.timers, dial);
+                match goes_on {
+                    Ok(true) => thread.doing = Doing::Rearming(rearming),
+                    _ => self.memory.free_slot(rearming.slot),
+                }
+                return goes_on.map(drop);
+            }
+            Doing::Calling { original, slot, wait, reply } => {
                 slot.into_iter().for_each(|slot| self.memory.free_slot(slot));
                 let mut registers = tracee.registers()?;
-                registers.set_argument(argument, original);
+                if let Some(reply) = reply.filter(|_| registers.result() >= 0) {
+                    let mut caller =
+                        Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, dial };
+                    // The kernel has just written there, so only a thread that is being killed refuses.
+                    _ = caller.finish(reply, &mut registers);
+                }
+                original
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(index, value)| registers.set_argument(index, value));
                 if let Some(wait) = wait {
                     self.lateness.note(wait.due);
                     if wait.end(tracee, &mut registers, dial) {
@@ -228,7 +396,13 @@ impl Tracer {
         match progress {
             Progress::Continues(injection) => thread.doing = Doing::Injecting(injection),
             Progress::Done => {}
-            Progress::Failed => self.note_escape(tracee),
+            Progress::Failed(why) => {
+                self.escapes.note(
+                    Missed::Everything,
+                    tracee,
+                    &format!("is on the host's clock, because {why}"),
+                );
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! At the call's entry its time-out becomes a deadline on that clock, and the kernel is given the
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
-use super::calls::{Remainder, Timeout, Unit};
+use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
 use super::dial::{Dial, MONOTONIC, is_wall};
 use super::host_time;
 use super::tracee::{Registers, Tracee};
@@ -14,6 +14,19 @@ const RESTART_FROM_KERNEL_STATE: i64 = -516;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 const MILLISECOND: i64 = 1_000_000;
+
+/// A traced thread is woken even for a signal that it ignores. This makes an untimed wait that was ended so
+/// start again, unless a handler runs.
+pub fn restart_if_woken(tracee: Tracee, registers: &mut Registers) -> nix::Result<()> {
+    if registers.is_64_bit()
+        && registers.result() == INTERRUPTED
+        && NEVER_RESTARTED.contains(&registers.number())
+    {
+        registers.set_result(RESTART_UNLESS_HANDLED);
+        tracee.set_registers(registers)?;
+    }
+    Ok(())
+}
 
 /// What the kernel gets in place of an argument.
 pub enum Replacement {

@@ -1,0 +1,92 @@
+//! The kernel's own vDSO, which stays mapped in every process because the replacement calls it.
+//!
+//! A program can find it in `/proc/self/maps`, or in the kernel's copy of the auxiliary vector. So in each
+//! process its symbols for the time are pointed at jumps into the replacement. The jumps must lie inside the
+//! image, since some parsers insist on that. They overwrite a table that the kernel has finished with at boot.
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol};
+
+use super::tracee::Tracee;
+
+const REDIRECTED: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
+const JUMP_BYTES: u64 = 12;
+const SYMBOL_BYTES: u64 = 24;
+const SYMBOL_VALUE_AT: u64 = 8;
+
+pub struct HostVdso {
+    /// Where this process has it.
+    pub address: u64,
+    /// Where `clock_gettime` is in it.
+    pub clock_gettime: u64,
+    /// `None` if the image has no room for the jumps.
+    redirections: Option<Vec<Redirection>>,
+}
+
+struct Redirection {
+    /// The offsets, in the kernel's image, of the jump and of the symbols' values.
+    jump: u64,
+    values: Vec<u64>,
+    /// The offset of the function in the replacement.
+    target: u64,
+}
+
+type Image<'a> = ElfFile64<'a, Endianness>;
+
+impl HostVdso {
+    /// In a traced process only the address is of use, since the symbols are redirected there.
+    pub fn find(replacement: &[u8]) -> Result<Self> {
+        let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
+        let range = maps
+            .lines()
+            .find(|line| line.ends_with("[vdso]"))
+            .and_then(|line| line.split_once(' ')?.0.split_once('-'));
+        let (start, end) = range.context("this kernel has no vDSO, so clocks cannot be skewed")?;
+        let (start, end) = (u64::from_str_radix(start, 16)?, u64::from_str_radix(end, 16)?);
+        // SAFETY: the kernel keeps this range mapped and unchanged.
+        let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+        let image = Image::parse(image).ok().context("cannot read the kernel's vDSO")?;
+        // The parser needs aligned bytes, and a copy on the heap has them.
+        let replacement = replacement.to_vec();
+        let replacement = Image::parse(&*replacement).ok();
+        Ok(Self {
+            address: start,
+            clock_gettime: function(&image, "clock_gettime")
+                .context("the kernel's vDSO has no clock_gettime")?,
+            redirections: replacement.and_then(|replacement| plan(&image, &replacement)),
+        })
+    }
+
+    /// Redirects the copy at `kernel` in a new process to the replacement at `replacement`.
+    pub fn redirect(&self, tracee: Tracee, kernel: u64, replacement: u64) -> nix::Result<()> {
+        for Redirection { jump, values, target } in self.redirections.as_ref().ok_or(Errno::ENOSPC)? {
+            // The instructions are `movabs rax, ADDRESS` and `jmp rax`. The later words overlap the earlier.
+            let address = replacement + target;
+            tracee.patch(kernel + jump, (0xb848 | address << 16) as i64)?;
+            tracee.patch(kernel + jump + 4, (address >> 16 | 0xe0ff << 48) as i64)?;
+            values.iter().try_for_each(|value| tracee.patch(kernel + value, *jump as i64).map(drop))?;
+        }
+        Ok(())
+    }
+}
+
+fn function(image: &Image, name: &str) -> Option<u64> {
+    let name = format!("__vdso_{name}");
+    Some(image.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address())
+}
+
+fn plan(kernel: &Image, replacement: &Image) -> Option<Vec<Redirection>> {
+    let room = kernel.section_by_name(".altinstructions");
+    let room = room.filter(|room| room.size() >= REDIRECTED.len() as u64 * JUMP_BYTES)?.address();
+    let table = kernel.section_by_name(".dynsym")?.address();
+    let redirection = |(number, name): (u64, &str)| {
+        let original = function(kernel, name)?;
+        let aliases = kernel.dynamic_symbols().filter(|symbol| symbol.address() == original);
+        let values = aliases.map(|symbol| table + symbol.index().0 as u64 * SYMBOL_BYTES + SYMBOL_VALUE_AT);
+        let (jump, target) = (room + number * JUMP_BYTES, function(replacement, name)?);
+        Some(Redirection { jump, values: values.collect(), target })
+    };
+    (0..).zip(REDIRECTED).map(redirection).collect()
+}

@@ -1,0 +1,174 @@
+//! Makes `setitimer`, `alarm` and POSIX timers follow a change of the clock while they run.
+//!
+//! Only its own process can reach such a timer. So after a change one of its threads is stopped, and made to
+//! ask for the time that is left and to set the timer again. It then goes on where it was.
+
+use std::collections::BTreeMap;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::calls::Unit;
+use super::dial::{Dial, MONOTONIC, is_wall};
+use super::host_time;
+use super::memory::Memory;
+use super::tracee::{Registers, Tracee};
+
+/// The calls that a thread is made to issue.
+pub const CALLS: [i64; 4] =
+    [libc::SYS_getitimer, libc::SYS_setitimer, libc::SYS_timer_gettime, libc::SYS_timer_settime];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimerId {
+    /// The one that `setitimer` and `alarm` share.
+    Interval,
+    Posix(i32),
+}
+
+/// How the node's clock stood to the host's when the kernel was given a timer's setting.
+#[derive(Clone, Copy)]
+struct Armed {
+    /// The timer's clock if it was set for a date, which a step moves, and else the monotonic one.
+    clock: usize,
+    host: i64,
+    node: i64,
+    rate: f64,
+    /// Whether the clock has been changed since.
+    is_stale: bool,
+}
+
+/// The timers of every process, by process id.
+#[derive(Default)]
+pub struct SignalTimers {
+    /// The clock of each POSIX timer, unless it counts processor time.
+    clocks: BTreeMap<(Pid, TimerId), usize>,
+    armed: BTreeMap<(Pid, TimerId), Armed>,
+}
+
+impl SignalTimers {
+    pub fn create(&mut self, process: Pid, id: TimerId, clock: usize) {
+        self.clocks.insert((process, id), clock);
+    }
+
+    pub fn clock(&self, process: Pid, id: TimerId) -> Option<usize> {
+        if id == TimerId::Interval { Some(MONOTONIC) } else { self.clocks.get(&(process, id)).copied() }
+    }
+
+    pub fn arm(&mut self, process: Pid, id: TimerId, clock: usize, dial: &Dial) {
+        let host = host_time(libc::CLOCK_MONOTONIC);
+        let armed = Armed { clock, host, node: dial.at(clock, host), rate: dial.rate(), is_stale: false };
+        self.armed.insert((process, id), armed);
+    }
+
+    pub fn disarm(&mut self, process: Pid, id: TimerId) {
+        self.armed.remove(&(process, id));
+    }
+
+    /// Forgets the timers of a process that `is_gone` picks.
+    pub fn forget(&mut self, process: Pid, is_gone: impl Fn(TimerId) -> bool) {
+        self.clocks.retain(|(owner, id), _| *owner != process || !is_gone(*id));
+        self.armed.retain(|(owner, id), _| *owner != process || !is_gone(*id));
+    }
+
+    /// Marks the timers that a change affects: those for a date, or all.
+    pub fn outdate(&mut self, all: bool) {
+        self.armed.values_mut().for_each(|armed| armed.is_stale |= all || is_wall(armed.clock));
+    }
+
+    /// The timers that must be set again.
+    pub fn stale(&self) -> impl Iterator<Item = (Pid, TimerId)> {
+        self.armed.iter().filter(|(_, armed)| armed.is_stale).map(|(key, _)| *key)
+    }
+}
+
+/// A thread that is setting one timer of its process again.
+pub struct Rearming {
+    pub process: Pid,
+    id: TimerId,
+    /// What the thread gets back afterwards.
+    registers: Registers,
+    blocked_signals: u64,
+    pub slot: usize,
+    /// Where the thread sees the slots.
+    slots: u64,
+    is_inside: bool,
+    has_asked: bool,
+}
+
+impl Rearming {
+    /// The thread must be stopped outside any system call, or at the exit of one.
+    pub fn begin(
+        tracee: Tracee,
+        (process, id): (Pid, TimerId),
+        slots: u64,
+        memory: &mut Memory,
+    ) -> nix::Result<Box<Self>> {
+        let (registers, blocked_signals) = (tracee.registers()?, tracee.blocked_signals()?);
+        let slot = memory.fill_slot([0; 4]).ok_or(Errno::ENOMEM)?;
+        let rearming =
+            Self { process, id, registers, blocked_signals, slot, slots, is_inside: false, has_asked: false };
+        // A handler would run with our registers.
+        tracee.block_signals(u64::MAX)?;
+        let place = Memory::slot_address(slots, slot);
+        match id {
+            TimerId::Interval => rearming.issue(tracee, libc::SYS_getitimer, [0, place, 0, 0]),
+            TimerId::Posix(id) => rearming.issue(tracee, libc::SYS_timer_gettime, [id as u64, place, 0, 0]),
+        }?;
+        Ok(Box::new(rearming))
+    }
+
+    /// Goes on from the entry or the exit of a call that was issued. Returns whether there is more to do.
+    pub fn advance(&mut self, tracee: Tracee, timers: &mut SignalTimers, dial: &Dial) -> nix::Result<bool> {
+        self.is_inside = !self.is_inside;
+        if self.is_inside {
+            return Ok(true);
+        }
+        let result = tracee.registers()?.result();
+        if !std::mem::replace(&mut self.has_asked, true) {
+            let armed = timers.armed.remove(&(self.process, self.id)).filter(|_| result == 0);
+            if armed.map(|armed| self.set(tracee, armed, timers, dial)).transpose()? == Some(true) {
+                return Ok(true);
+            }
+        }
+        tracee.set_registers(&self.registers)?;
+        tracee.block_signals(self.blocked_signals)?;
+        // The kernel restarts the call that the thread was in, or pauses it again, only on its way to a signal.
+        nix::sys::ptrace::interrupt(tracee.0)?;
+        // The kernel gives EINVAL for a timer that is gone.
+        if result < 0 && result != -i64::from(libc::EINVAL) { Err(Errno::EPERM) } else { Ok(false) }
+    }
+
+    /// Issues the call that sets the timer for the same deadline. Returns false if it is no longer running.
+    fn set(&self, tracee: Tracee, armed: Armed, timers: &mut SignalTimers, dial: &Dial) -> nix::Result<bool> {
+        let place = Memory::slot_address(self.slots, self.slot);
+        let unit = if self.id == TimerId::Interval { Unit::Timeval } else { Unit::Timespec };
+        let [a, b, c, d] = tracee.read(place)?;
+        let (period, left) = (unit.decode([a, b]).unwrap_or(0), unit.decode([c, d]).unwrap_or(0));
+        // A periodic timer shows no time left while its signal waits to be taken.
+        let left = if left == 0 { period } else { left };
+        if left == 0 {
+            return Ok(false);
+        }
+        let to_node = |span: i64| (span as f64 * armed.rate) as i64;
+        let due = host_time(libc::CLOCK_MONOTONIC).saturating_add(left);
+        let deadline = armed.node.saturating_add(to_node(due - armed.host));
+        let [a, b] = unit.encode(dial.to_host(to_node(period)));
+        let [c, d] = unit.encode(dial.until(armed.clock, deadline).max(1));
+        tracee.write(place, [a, b, c, d])?;
+        timers.arm(self.process, self.id, armed.clock, dial);
+        match self.id {
+            TimerId::Interval => self.issue(tracee, libc::SYS_setitimer, [0, place, 0, 0]),
+            TimerId::Posix(id) => self.issue(tracee, libc::SYS_timer_settime, [id as u64, 0, place, 0]),
+        }?;
+        Ok(true)
+    }
+
+    fn issue(&self, tracee: Tracee, number: i64, arguments: [u64; 4]) -> nix::Result<()> {
+        let mut registers = self.registers;
+        // With no call to its name, the kernel restarts nothing on the way out of this stop.
+        registers.answer(number);
+        registers.0.rip = Memory::syscall_instruction(self.slots);
+        arguments.into_iter().enumerate().for_each(|(index, value)| registers.set_argument(index, value));
+        tracee.set_registers(&registers)
+    }
+}

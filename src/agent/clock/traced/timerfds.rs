@@ -1,0 +1,156 @@
+//! Makes timerfds follow a change of the clock while they run. The agent borrows each, and sets it again.
+
+use std::fs;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::super::page::own_clock;
+use super::calls::Unit;
+use super::dial::{Dial, MONOTONIC, is_wall};
+use super::escapes::{Escapes, Missed};
+use super::tracee::{Tracee, field};
+use crate::agent::stat::{Stat, numbered};
+
+const PIDFD_THREAD: i32 = libc::O_EXCL;
+const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
+
+/// The clock of a thread's timerfd.
+pub fn clock_of(tracee: Tracee, process: Pid, fd: i32) -> Option<usize> {
+    let borrowed = || clock_in(&describe(&borrow(process.as_raw(), tracee.0.as_raw(), fd).ok()?));
+    clock_in(&tracee.file(&format!("fdinfo/{fd}"))).or_else(borrowed)
+}
+
+fn clock_in(info: &str) -> Option<usize> {
+    own_clock(field(info, "clockid:")?.parse().ok()?)
+}
+
+/// A timerfd that is running, in the node's time.
+pub struct Armed {
+    timer: OwnedFd,
+    /// Its clock if it was set for a date, which a step moves, and else the monotonic one.
+    clock: usize,
+    deadline: i64,
+    period: i64,
+    /// The flags that it was set with, and the time that it had left on the host.
+    flags: i32,
+    left: i64,
+}
+
+/// Every timerfd that is running in the node.
+pub fn armed(dial: &Dial, escapes: &mut Escapes) -> Vec<Armed> {
+    let mut armed = Vec::new();
+    for (pid, directory) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
+        // A first thread that has ended shows no descriptors, though its process lives on.
+        let mut threads = numbered(&directory.join("task")).into_iter().flatten();
+        let Some((thread, _)) =
+            threads.find(|(_, thread)| Stat::read(thread).is_some_and(|stat| stat.state != b'Z'))
+        else {
+            continue;
+        };
+        for fd in candidates(thread) {
+            match borrow(pid, thread, fd) {
+                Ok(timer) => armed.extend(Armed::take(timer, dial)),
+                // It has been closed meanwhile, or its process has ended.
+                Err(Errno::EBADF | Errno::ESRCH | Errno::ENOENT) => {}
+                Err(_) if !is_timerfd(thread, fd) => {}
+                Err(_) => {
+                    let what = "has a timerfd that the node's agent cannot reach";
+                    escapes.note(Missed::StepsAndDrifts, Tracee(Pid::from_raw(thread)), what);
+                }
+            }
+        }
+    }
+    armed
+}
+
+/// The descriptors of a thread that may be timerfds. A process that is undumpable hides their list, but not
+/// the size of its table.
+fn candidates(thread: i32) -> Vec<i32> {
+    match numbered(format!("/proc/{thread}/fd").as_ref()) {
+        Ok(fds) => fds.map(|(fd, _)| fd).filter(|fd| is_timerfd(thread, *fd)).collect(),
+        Err(_) => {
+            let status = Tracee(Pid::from_raw(thread)).file("status");
+            (0..field(&status, "FDSize:").and_then(|size| size.parse().ok()).unwrap_or(0)).collect()
+        }
+    }
+}
+
+fn is_timerfd(thread: i32, fd: i32) -> bool {
+    fs::read_link(format!("/proc/{thread}/fd/{fd}"))
+        .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
+}
+
+/// A copy of a thread's descriptor. Only since Linux 6.9 can a thread other than the first give one.
+fn borrow(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
+    let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
+    from(descriptor(libc::SYS_pidfd_open, process, 0)).or_else(|error| {
+        if thread == process {
+            Err(error)
+        } else {
+            from(descriptor(libc::SYS_pidfd_open, thread, PIDFD_THREAD))
+        }
+    })
+}
+
+/// Sets timers again for the same deadlines, after a step or also a change of rate.
+pub fn follow(armed: Vec<Armed>, dial: &Dial, rate_too: bool) {
+    // All are read before any is set, since several descriptors may stand for one timer.
+    let moved = armed.into_iter().filter(|timer| rate_too || is_wall(timer.clock));
+    Vec::from_iter(moved.filter_map(Armed::catch_up)).into_iter().for_each(|timer| timer.set(dial));
+}
+
+impl Armed {
+    fn take(timer: OwnedFd, dial: &Dial) -> Option<Self> {
+        let ((period, left), info) = (remaining(&timer)?, describe(&timer));
+        let flags = i32::from_str_radix(field(&info, "settime flags:")?, 8).ok()?;
+        let clock = clock_in(&info).filter(|_| flags & libc::TFD_TIMER_ABSTIME != 0).unwrap_or(MONOTONIC);
+        let deadline = dial.now(clock).saturating_add(dial.to_node(left));
+        Some(Self { timer, clock, deadline, period: dial.to_node(period), flags, left })
+    }
+
+    /// The program has run on since it was taken, so it may have stopped, or be in its next period.
+    fn catch_up(self) -> Option<Self> {
+        let (_, left) = remaining(&self.timer)?;
+        let deadline = self.deadline.saturating_add(if left > self.left { self.period } else { 0 });
+        Some(Self { deadline, ..self })
+    }
+
+    /// The kernel counts expiries only when it is asked, as `catch_up` has done.
+    fn set(self, dial: &Dial) {
+        let unread: u64 =
+            field(&describe(&self.timer), "ticks:").and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
+        let first = match self.flags & libc::TFD_TIMER_ABSTIME {
+            0 => dial.until(self.clock, self.deadline).max(1),
+            _ => dial.on_host(self.clock, self.deadline),
+        };
+        let setting = [Unit::Timespec.encode(dial.to_host(self.period)), Unit::Timespec.encode(first)];
+        let fd = self.timer.as_raw_fd();
+        // SAFETY: `setting` is laid out as an `itimerspec`, and the request takes a pointer to a count.
+        unsafe {
+            libc::timerfd_settime(fd, self.flags, setting.as_ptr().cast(), std::ptr::null_mut());
+            if unread > 0 {
+                libc::ioctl(fd, TFD_IOC_SET_TICKS as _, &raw const unread);
+            }
+        }
+    }
+}
+
+fn describe(timer: &OwnedFd) -> String {
+    fs::read_to_string(format!("/proc/self/fdinfo/{}", timer.as_raw_fd())).unwrap_or_default()
+}
+
+/// A timer's period and the time to its next expiry, on the host, if it is running.
+fn remaining(timer: &OwnedFd) -> Option<(i64, i64)> {
+    let mut setting = [[0i64; 2]; 2];
+    // SAFETY: `setting` is laid out as an `itimerspec`.
+    unsafe { libc::timerfd_gettime(timer.as_raw_fd(), setting.as_mut_ptr().cast()) };
+    Unit::Timespec.decode(setting[0]).zip(Unit::Timespec.decode(setting[1])).filter(|(_, left)| *left > 0)
+}
+
+/// Makes a call that takes numbers and returns a new descriptor.
+fn descriptor(call: libc::c_long, first: i32, second: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: such a call takes no pointers, and nothing else owns what it returns.
+    unsafe { Errno::result(libc::syscall(call, first, second, 0)).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
+}
