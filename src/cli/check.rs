@@ -7,7 +7,7 @@ use super::output::{print, remark};
 use super::{Exit, Failure};
 use crate::check::{self, Limits, Verdict};
 use crate::history::{History, Model};
-use crate::launcher::reports;
+use crate::launcher::reports::{self, Document};
 use crate::model::{Promise, duration};
 use crate::report::{self, Digest};
 
@@ -76,6 +76,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
                     "--html names the history itself; name another file for the page",
                 ));
             }
+            Document::Page.check_place(page, "name another file with --html")?;
             let written = reports::write(page, &report::page(&history, &findings, &digest()));
             // A violation outranks a failure of the tool.
             let exit = if findings.verdict() == Verdict::Violated { Exit::Violated } else { Exit::Broken };

@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use clap::Command;
 use clap_complete::Shell;
 
+use super::Failure;
 use super::output::{print, remark};
+use crate::launcher::reports::Document;
 use crate::model::text;
 
 /// Each command shows its own. The program's help shows the first of each.
@@ -57,18 +59,20 @@ pub fn print_completions(mut program: Command, shell: Shell) -> Result<()> {
     print(&String::from_utf8_lossy(&script))
 }
 
-pub fn write_manual(program: Command, folder: &Path) -> Result<()> {
+pub fn write_manual(program: Command, folder: &Path) -> Result<(), Failure> {
     let name = text::printable(&folder.to_string_lossy());
     let mut program = program.disable_help_subcommand(true);
     program.build();
     let source = format!("dethrone {}", env!("CARGO_PKG_VERSION"));
-    let mut pages = program.get_subcommands().filter(|command| !command.is_hide_set()).chain([&program]);
+    let commands = program.get_subcommands().filter(|command| !command.is_hide_set()).chain([&program]);
     // An empty date would shift the fields that follow it.
-    let write = |page: &Command| {
-        clap_mangen::Man::new(page.clone()).date(" ").source(&source).generate_to(folder).map(drop)
-    };
+    let page = |command: &Command| clap_mangen::Man::new(command.clone()).date(" ").source(&source);
+    let pages = Vec::from_iter(commands.map(page));
+    for page in &pages {
+        Document::ManualPage.check_place(&folder.join(page.get_filename()), "name another folder")?;
+    }
     std::fs::create_dir_all(folder)
-        .and_then(|()| pages.try_for_each(write))
+        .and_then(|()| pages.iter().try_for_each(|page| page.generate_to(folder).map(drop)))
         .with_context(|| format!("cannot write to {name} (name another folder)"))?;
     remark(&format!("Wrote dethrone.1, and a page for each command, to {name}"));
     Ok(())

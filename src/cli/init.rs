@@ -1,13 +1,14 @@
 //! `dethrone init`: writes a commented workload to start from, and the JSON Schema for editors.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
 
 use super::output::{print, remark};
 use super::{Exit, Failure};
+use crate::launcher::reports::Document;
 use crate::model::text;
 use crate::workload;
 
@@ -35,14 +36,19 @@ pub fn main(Arguments { mut file, schema }: Arguments) -> Result<Exit, Failure> 
         file.push("workload.toml");
     }
     let name = text::printable(&file.to_string_lossy());
-    let made = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&file));
-    if file.exists() && made.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+    if file.symlink_metadata().is_ok() {
         return Err(Failure::bad_input(format!(
             "{name} is there already, and is left as it is; name another file"
         )));
     }
+    let schema = file.with_file_name(SCHEMA);
+    if file == schema {
+        return Err(Failure::bad_input(format!("{name} is where the schema goes; name another file")));
+    }
+    Document::Schema.check_place(&schema, "name a file in another folder")?;
+    let made = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&file));
     made.and_then(|mut made| made.write_all(TEMPLATE.as_bytes()))
-        .and_then(|()| fs::write(file.with_file_name(SCHEMA), workload::schema()))
+        .and_then(|()| fs::write(schema, workload::schema()))
         .with_context(|| format!("cannot write {name} (name another file)"))?;
     let word = shlex::try_quote(&name).unwrap_or_default();
     remark(&format!("Wrote {name}, and {SCHEMA} for your editor. It runs as it is:\n  dethrone try {word}"));

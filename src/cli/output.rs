@@ -5,6 +5,15 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 
+use super::Failure;
+use crate::launcher::reports::Refusal;
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::bad_input(refusal)
+    }
+}
+
 /// Prints a result. A reader that has seen enough, such as `head`, changes nothing: the exit code
 /// still gives the verdict.
 pub fn print(text: &str) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! One model's operations as Jepsen's `history.edn`, a map on each line.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::notes::describe;
@@ -30,7 +30,23 @@ pub fn calls(history: &History, model: Model) -> Vec<&Call> {
     history.clients.calls.iter().filter(fits).collect()
 }
 
-/// `calls` are of `model`. A process is a client that is free, and is never used again after an unknown outcome.
+/// The calls on each key, with the key in words. Groups are checked apart, as keys are.
+pub fn by_key<'h>(history: &History, calls: &[&'h Call]) -> Vec<(String, Vec<&'h Call>)> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for call in calls {
+        let key = [call.group, call.key].map(|part| part.map(|part| &history.symbols[part]));
+        keys.entry(key).or_default().push(*call);
+    }
+    let named = |(key, calls): ([Option<&str>; 2], _)| match key {
+        [Some(group), Some(key)] => (format!("{group}-{key}"), calls),
+        [group, key] => (group.or(key).unwrap_or("nil").to_owned(), calls),
+    };
+    keys.into_iter().map(named).collect()
+}
+
+/// `calls` are of `model`. Their values are plain if they are all on one key, and are `[key value]` otherwise.
+///
+/// A process is a client that is free, and is never used again after an unknown outcome.
 pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
     let mut events = Vec::new();
     for (place, call) in calls.iter().enumerate() {
@@ -47,7 +63,7 @@ pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
     // Position is all that counts there, and equal times are concurrent.
     events.sort_by_key(|(time, event)| (*time, matches!(event, Event::Completion(_))));
 
-    let has_keys = calls.iter().any(|call| call.key.or(call.group).is_some());
+    let has_keys = calls.iter().any(|call| (call.group, call.key) != (calls[0].group, calls[0].key));
     let (mut processes, mut free, mut count) = (vec![0; calls.len()], BTreeSet::new(), 0);
     let (mut text, mut changes) = (String::new(), history.nemesis.changes.iter());
     for (index, (time, event)) in events.into_iter().enumerate() {
@@ -97,7 +113,6 @@ fn value(history: &History, model: Model, call: &Call, phase: Phase) -> String {
     }
 }
 
-/// Groups are checked apart, as keys are.
 fn key(history: &History, call: &Call) -> String {
     match [call.group, call.key].map(|part| part.map(|part| atom(&history.symbols[part]))) {
         [Some(group), Some(key)] => format!("[{group} {key}]"),

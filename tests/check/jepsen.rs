@@ -280,3 +280,37 @@ fn an_exported_history_gets_the_same_verdict() {
         assert_eq!((checked.code, &checked.json()["measures"]["writes"]["lost"]), (code, &json!(lost)));
     }
 }
+
+#[test]
+fn an_export_has_a_file_of_plain_values_for_each_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let export = |keys: &[&str]| {
+        let mut history = format!("{}\n", json!({"format": 1, "model": "register"}));
+        let calls =
+            keys.iter().zip(1..).flat_map(|(key, value)| [("write", key, value), ("read", key, value)]);
+        for ((f, key, value), time) in calls.zip((1..).step_by(2)) {
+            for (time, phase) in [(time, "invoke"), (time + 1, "ok")] {
+                let line = json!({"time": time, "process": 0, "type": phase, "f": f, "node": "n1", "key": key, "value": value});
+                history += &format!("{line}\n");
+            }
+        }
+        std::fs::write(folder.path().join("history.jsonl"), history).unwrap();
+        let output = std::process::Command::new(env!("CARGO_BIN_EXE_dethrone"))
+            .arg("export")
+            .arg(folder.path())
+            .output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+        let files = std::fs::read_dir(folder.path().join("history-keys")).unwrap();
+        Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()))
+    };
+    let files = export(&["../a", "__/a", "", "0"]);
+    assert_eq!(files.len(), 4);
+    for text in files {
+        assert!(text.lines().count() == 4 && !text.contains('['), "{text}");
+        assert_eq!(check_content(text, &[]).code, 0);
+    }
+    let whole = || std::fs::read_to_string(folder.path().join("history.edn")).unwrap();
+    assert_eq!(check_content(whole(), &[]).code, 0);
+    assert!(export(&["only"]).is_empty(), "the keys of an earlier export are gone");
+    assert!(!whole().contains('['));
+}

@@ -1,0 +1,112 @@
+//! Tells the files that dethrone wrote from anyone else's, so that only its own are replaced or removed.
+//!
+//! A file is known by its content, since results are copied between machines and outlive a release. So each pattern
+//! here must go on matching what every earlier release wrote.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use crate::model::text;
+
+/// A kind of file that dethrone writes where somebody else's may be.
+#[derive(Clone, Copy, Debug)]
+pub enum Document {
+    Page,
+    JUnit,
+    /// The Markdown summary of one run or one hunt.
+    Summary,
+    /// The Markdown index of several.
+    Overview,
+    /// A run's `result.json`.
+    Result,
+    /// The list of the hunts in an index.
+    Hunts,
+    Schema,
+    ManualPage,
+    /// A history that was exported for Jepsen's tools.
+    Export,
+}
+
+/// The reason why a file is left as it is. Its message names the file and the next step.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// Jepsen's own `history.edn` has the same first keys, but no `:node` on each of a client's lines.
+static EXPORTED_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    let nemesis = r#":type :info, :process :nemesis, :f :[a-z-]+, :value ".*""#;
+    let client = r#":type :[a-z]+, :process [0-9]+, :f :[a-z]+, :value .*, :node ".*""#;
+    pattern(&format!(r"^\{{:index [0-9]+, :time [0-9]+, ({nemesis}|{client})\}}$"))
+});
+
+static MANUAL_TITLE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?m)^\.TH dethrone\S* 1 " " "dethrone [0-9]"#));
+
+impl Document {
+    fn matches(self, text: &str) -> bool {
+        let json = || serde_json::from_str::<Value>(text).unwrap_or_default();
+        match self {
+            Self::Page => {
+                text.starts_with("<!doctype html>") && text.contains("<footer>Written by dethrone ")
+            }
+            Self::JUnit => {
+                text.starts_with("<?xml ") && text.contains("\n<testsuites name=\"dethrone\" tests=")
+            }
+            Self::Summary => {
+                text.starts_with("## ")
+                    && text.contains("\n\nOf: ")
+                    && text.contains("```sh\ndethrone")
+                    && text.trim_end().ends_with("```")
+            }
+            Self::Overview => {
+                text.starts_with("## dethrone: ") && text.contains("\n| Result | Run | Why | Folder |\n")
+            }
+            Self::Result => {
+                let result = json();
+                ["format", "history", "verdict", "properties"].iter().all(|key| result.get(key).is_some())
+            }
+            Self::Hunts => json()[0]["sought"]["fingerprint"].is_string(),
+            Self::Schema => json()["title"] == "dethrone workload",
+            Self::ManualPage => MANUAL_TITLE.is_match(text),
+            Self::Export => !text.is_empty() && text.lines().all(|line| EXPORTED_LINE.is_match(line)),
+        }
+    }
+
+    /// Whether dethrone wrote such a document at `path`.
+    pub fn is_at(self, path: &Path) -> bool {
+        path.is_file() && fs::read_to_string(path).is_ok_and(|text| self.matches(&text))
+    }
+
+    /// Refuses unless such a document can be written to `path` with nothing of anyone else's lost. `otherwise` is
+    /// what the user can do in place of moving the file.
+    pub fn check_place(self, path: &Path, otherwise: &str) -> Result<(), Refusal> {
+        // A link leads to a place that the user did not name. `/dev/stdout` is a link too, but it was named.
+        let is_link = path.is_symlink() && !path.starts_with("/dev");
+        let is_blank = |found: &fs::Metadata| {
+            let kind = found.file_type();
+            kind.is_file() && found.len() == 0 || kind.is_char_device() || kind.is_fifo()
+        };
+        let cause = match fs::metadata(path) {
+            Err(error) if is_link && error.kind() == ErrorKind::NotFound => "is a link that leads nowhere",
+            // Nothing is there, or else the write fails too and says why.
+            Err(_) => return Ok(()),
+            Ok(found) if is_blank(&found) && !is_link || self.is_at(path) => return Ok(()),
+            Ok(found) if found.is_dir() => "is a folder",
+            Ok(_) if is_link => "is a link to a file that dethrone did not write",
+            Ok(_) => "is not a file that dethrone wrote",
+        };
+        let message =
+            format!("{} {cause}, and is left as it is; move it away, or {otherwise}", path.display());
+        Err(Refusal(text::printable(&message)))
+    }
+}
