@@ -21,10 +21,11 @@ spec:
       containers:
         - name: hunt
           image: dethrone # docker/Dockerfile, with your workload and its programs added
-          # With no --jobs, it would take all that the node has to spare.
-          args: [hunt, raft, --budget, 5m, --jobs, "8", --shard, $(JOB_COMPLETION_INDEX)/4, --results, /work/results/$(JOB)]
+          # With no --jobs, it would take all that the node has to spare. Each shard exits with 3 if the budget is too
+          # short for its share of the built-in rounds.
+          args: [hunt, raft, --budget, 5m, --jobs, "8", --shard, $(JOB_COMPLETION_INDEX)/4, --hunt-id, $(JOB), --results, /work/results/$(JOB)]
           env:
-            # A folder for each Job, so that no shard of an earlier one is joined with these.
+            # An id and a folder for each Job, so that no shard of an earlier one is joined with these.
             - name: JOB
               valueFrom:
                 fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']" }

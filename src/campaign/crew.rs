@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
+use super::scratch::Scratch;
 use super::throttle::Throttle;
 use crate::check::{self, Findings};
 use crate::controller::Assignment;
 use crate::history::{Action, History};
-use crate::launcher::{self, Audience, Display, Folder, Run, Runtime, reports};
+use crate::launcher::{self, Audience, Display, Folder, Run, Subject, reports};
 use crate::model::text;
 use crate::report::Digest;
 
@@ -35,7 +36,7 @@ pub struct Ran {
 impl Ran {
     /// Writes its reports, and leaves its folder for good.
     pub fn keep(&mut self) -> Result<PathBuf> {
-        let path = self.folder.0.take().context("a run is kept only once")?;
+        let path = self.folder.keep().context("a run is kept only once")?;
         let digest = Digest::new(&self.history, &self.findings, &[]);
         reports::conclude(&path, &self.history, &self.findings, &digest).map(|()| path)
     }
@@ -48,16 +49,6 @@ impl Ran {
         }
         let unmet = || notes(Action::Unmet).find_map(|note| note.detail.note.as_deref());
         self.failure.clone().or_else(|| Some(text::printable(unmet()?)))
-    }
-}
-
-struct Scratch(Option<PathBuf>);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.as_ref().map(std::fs::remove_dir_all) {
-            tracing::warn!(%error, "cannot remove a run's folder");
-        }
     }
 }
 
@@ -107,20 +98,20 @@ impl Crew {
     }
 
     pub fn start(&mut self, run: &Run, tag: usize) -> Result<()> {
-        self.assign(run.begin(&self.home, None)?, run.subject.runtime, run.assignment(), tag)
+        self.assign(run.begin(&self.home, None)?, &run.subject, run.assignment(), tag)
     }
 
     /// Starts a run whose history has been begun in `folder`.
     pub fn assign(
         &mut self,
         folder: Folder,
-        runtime: Runtime,
+        subject: &Subject,
         assignment: Assignment,
         tag: usize,
     ) -> Result<()> {
         let (number, events, (abandon, wanted)) = (self.started, self.events.0.clone(), oneshot::channel());
+        let (runtime, scratch) = (subject.runtime, Scratch::new(&folder.path, &subject.workload));
         let work = move |mut folder: Folder, events: &mpsc::Sender<Event>| {
-            let scratch = Scratch(Some(folder.path.clone()));
             let hear = &|words| drop(events.send(Event::Heard(words)));
             let outcome = launcher::launch(
                 runtime,

@@ -2,6 +2,7 @@
 //!
 //! Its steps are the tables of a plan file, and it is read back as one. So it can say nothing that a user could not.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::launcher::{Run, Subject};
 use crate::model::Property;
 use crate::nemesis::{self, Plan};
 use crate::source::Source;
+use crate::workload::FaultKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -32,20 +34,67 @@ pub struct Draft {
     /// How long the round is played again.
     #[serde(skip)]
     pub duration: Duration,
+    /// Its place on a hunt's agenda, if it is played for that.
+    #[serde(skip)]
+    pub round: Option<usize>,
+}
+
+/// The parts of a plan file that drafts are made from.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File {
+    description: String,
+    step: Vec<Table>,
+    round: Vec<Draft>,
 }
 
 impl Draft {
     /// One for each round of a plan, played once.
     pub fn rounds(name: &str, plan: &Plan, nodes: usize) -> Vec<Self> {
-        #[derive(Deserialize)]
-        struct File {
-            round: Vec<Draft>,
+        let written = Self::written(&Source::made(name, plan.text.clone()));
+        written.into_iter().map(|round| Self { nodes, ..round }).collect()
+    }
+
+    /// One for each round of a valid plan file, with no size yet. A round that only names another plan has no steps.
+    pub fn written(source: &Source) -> Vec<Self> {
+        let mut file: File = toml::from_str(&source.text).expect("the plan is valid");
+        if file.round.is_empty() {
+            file.round.push(Self { steps: file.step, ..Self::default() });
         }
-        let file: File = toml::from_str(&plan.text).expect("a plan's own text has rounds of steps");
         let is_alone = file.round.len() == 1;
-        let own =
-            |round: Self| Self { name: name.to_owned(), nodes, opens: round.opens || is_alone, ..round };
+        let own = |round: Self| Self {
+            name: source.name.clone(),
+            description: if round.description.is_empty() {
+                file.description.clone()
+            } else {
+                round.description
+            },
+            opens: round.opens || is_alone,
+            ..round
+        };
         file.round.into_iter().map(own).collect()
+    }
+
+    /// The kinds of fault that it has. Unlike a plan's, they are known even where it does not suit the cluster.
+    pub fn kinds(&self) -> BTreeSet<FaultKind> {
+        self.steps.iter().flat_map(Table::keys).filter_map(|key| kind_of(key)).collect()
+    }
+
+    /// The same round, with no jump of the clock aimed at a support node.
+    pub fn sparing_support(mut self) -> Self {
+        let mut wide = Vec::from(["all", "others", "support"].map(String::from));
+        for step in &mut self.steps {
+            let is_wide = wide.iter().any(|target| uses(step, target));
+            let jump = step.iter_mut().find(|(key, _)| kind_of(key) == Some(FaultKind::ClockJump));
+            match jump.filter(|_| is_wide) {
+                Some((_, target)) => {
+                    *target =
+                        if target.as_str() == Some("others") { "followers" } else { "candidates" }.into();
+                }
+                None => wide.extend(name(step).filter(|_| is_wide).map(String::from)),
+            }
+        }
+        self
     }
 
     /// Several as one, with what a run does between rounds.
@@ -124,6 +173,25 @@ pub fn step(text: &str) -> Table {
         Ok(Value::Table(step)) => step,
         _ => unreachable!("`{text}` is no step"),
     }
+}
+
+/// The kind of fault of a step that has this key.
+fn kind_of(verb: &str) -> Option<FaultKind> {
+    Some(match verb {
+        "isolate" | "partition" | "cut" | "bridge" | "ring" | "chain" | "cut-clients" | "slow" => {
+            FaultKind::Network
+        }
+        "pause" => FaultKind::Pause,
+        "crash" | "stop" | "restart" => FaultKind::Crash,
+        "step-clock" | "strobe-clock" => FaultKind::ClockJump,
+        "drift-clock" => FaultKind::ClockDrift,
+        "power-loss" => FaultKind::PowerLoss,
+        "stall-disk" => FaultKind::DiskStall,
+        "fail-disk" => FaultKind::DiskErrors,
+        "wipe" => FaultKind::Wipe,
+        "command" => FaultKind::Command,
+        _ => return None,
+    })
 }
 
 /// The name that a step gives.

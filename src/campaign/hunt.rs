@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use super::agenda::Try;
 use super::draft::Draft;
 use super::states::states;
-use super::{Crew, Ran, Search, Shard, Shrinker};
+use super::{Crew, Ran, Search, Shard, Shrinker, outcome};
 use crate::check::Finding;
 use crate::history::{Action, Ending};
 use crate::launcher::{self, Folder, Subject, reports};
@@ -19,7 +20,7 @@ use crate::model::text::{self, counted};
 use crate::report::Digest;
 use crate::report::hunt::{self, Find, Hunt};
 
-/// How many runs are kept of each kind of violation, and of those that broke.
+/// How many runs are kept of each kind of violation, of those that broke, and of those that did not settle.
 const MOST_KEPT: usize = 3;
 
 /// A hunt ends if this many clusters fail to start before any has, or this many runs in a row break.
@@ -29,8 +30,12 @@ const MOST_BROKEN_IN_A_ROW: usize = 10;
 /// How often a find is tried at real speed, and each smaller plan.
 const TRIES: usize = 5;
 
+/// The time that the rounds need is estimated this generously, since some will be tried again.
+const MARGIN: f64 = 1.5;
+
 pub struct Orders {
-    pub budget: Duration,
+    /// With none, the hunt takes [`Self::USUAL_BUDGET`], or as long as the rounds that it owes need.
+    pub budget: Option<Duration>,
     pub seed: u64,
     pub shard: Shard,
     pub jobs: Option<usize>,
@@ -39,14 +44,22 @@ pub struct Orders {
     pub shrinks: bool,
 }
 
+impl Orders {
+    pub const USUAL_BUDGET: Duration = Duration::from_secs(5 * 60);
+}
+
 pub struct Hunter {
     subject: Arc<Subject>,
     search: Search,
     orders: Orders,
     crew: Crew,
     began: Instant,
-    /// The plans that are being played, by tag.
-    playing: HashMap<usize, Draft>,
+    /// The time to search and to shrink.
+    budget: Duration,
+    /// The plans that are being played, by tag, and since when.
+    playing: HashMap<usize, (Draft, Instant)>,
+    /// How long the runs so far have taken, added up.
+    busy: Duration,
     /// The plan behind each of the account's finds.
     culprits: Vec<(Property, Draft)>,
     /// The sizes at which a cluster has started.
@@ -62,13 +75,16 @@ impl Hunter {
     /// Makes the hunt's folder. `account` says what is hunted.
     pub fn new(subject: Arc<Subject>, mut search: Search, orders: Orders, mut account: Hunt) -> Result<Self> {
         search.begin(orders.seed, orders.shard);
-        account.covered.ready_made_offered = search.waiting();
+        account.covered.ready_made_offered = search.agenda.offered();
+        account.set_rounds(search.agenda.account());
         let folder = Folder::reserve(&subject.home(), &format!("{}-hunt", orders.seed))?;
         launcher::link_latest(&subject.wish.results, &folder);
         Ok(Self {
             subject,
             search,
             crew: Crew::new(folder.clone(), orders.jobs)?,
+            budget: orders.budget.unwrap_or(Orders::USUAL_BUDGET),
+            busy: Duration::ZERO,
             orders,
             began: Instant::now(),
             playing: HashMap::new(),
@@ -83,7 +99,9 @@ impl Hunter {
 
     /// Whatever goes wrong, what was found until then is in the account and on disk.
     pub fn hunt(&mut self) -> Result<()> {
-        let hunted = self.save().and_then(|()| self.search()).and_then(|()| self.look_into_finds());
+        let searched = self.save().and_then(|()| self.search());
+        self.count_rounds();
+        let hunted = searched.and_then(|()| self.look_into_finds());
         self.crew.clear();
         self.crew.display = launcher::Display::Hidden;
         let ending = match &hunted {
@@ -103,17 +121,23 @@ impl Hunter {
     fn search(&mut self) -> Result<()> {
         let mut tags = 0..;
         loop {
-            let (budget, spent) = (self.orders.budget, self.began.elapsed());
+            let (budget, spent) = (self.budget, self.began.elapsed());
             let has_found = !self.culprits.is_empty();
             // Shrinking needs its share of the time.
             let end = if has_found && self.orders.shrinks { budget * 2 / 3 } else { budget };
             let is_done = has_found && !self.orders.keeps_going || self.crew.is_interrupted;
             let seems_unable = self.started.is_empty() && self.broken_in_a_row >= MOST_FALSE_STARTS;
-            // Runs that have begun get a little longer, and the first all that it takes.
-            if is_done || seems_unable || spent > end + budget / 10 && self.account.covered.runs > 0 {
+            let is_late = spent >= end && tags.start > 0;
+            let is_over =
+                is_done || is_late && (self.orders.budget.is_some() || self.search.agenda.open() == 0);
+            // Runs that have begun get a little longer, and the first all that it takes. A hunt that may pass waits
+            // for them all, since the run that takes longest is the one whose cluster does not come back.
+            let may_pass = !has_found && self.search.agenda.is_within_reach();
+            let is_overdue =
+                is_over && !may_pass && spent > end + budget / 10 && self.account.covered.runs > 0;
+            if is_done || seems_unable || is_overdue {
                 self.crew.abandon(|_| true);
             }
-            let is_over = is_done || spent >= end && tags.start > 0;
             if self.crew.running() == 0 {
                 let has_failed =
                     self.started.is_empty() && self.broken_in_a_row > 0 && (is_over || seems_unable);
@@ -129,10 +153,16 @@ impl Hunter {
                 && self.broken_in_a_row < MOST_BROKEN_IN_A_ROW
                 && self.crew.has_room()
             {
-                let (draft, run) = self.search.next().context("no plan suits this workload any more")?;
-                let tag = tags.next().expect("there is no end of numbers");
-                self.crew.start(&run, tag)?;
-                self.playing.insert(tag, draft);
+                self.search.time_left = end.saturating_sub(spent);
+                let next = match is_late && self.orders.budget.is_none() {
+                    true => self.search.next_owed(),
+                    false => Some(self.search.next().context("no plan suits this workload any more")?),
+                };
+                if let Some((draft, run)) = next {
+                    let tag = tags.next().expect("there is no end of numbers");
+                    self.crew.start(&run, tag)?;
+                    self.playing.insert(tag, (draft, Instant::now()));
+                }
             }
             if let Some(ran) = self.crew.next()? {
                 self.enter(ran)?;
@@ -142,13 +172,46 @@ impl Hunter {
         }
     }
 
+    /// Enters in the account what became of the rounds, and how long those that are still open would take.
+    fn count_rounds(&mut self) {
+        let (agenda, covered, spent) = (&self.search.agenda, &mut self.account.covered, self.began.elapsed());
+        covered.ready_made = agenda.played();
+        // Runs that were abandoned took their time too, which errs on the safe side.
+        let at_once = self.busy.div_duration_f64(spent).max(1.0);
+        let each = self.busy.checked_div(covered.runs as u32).filter(|_| agenda.open() > 0);
+        let needs = each.map(|each| spent + each.mul_f64((agenda.open() as f64 / at_once).max(1.0) * MARGIN));
+        self.account.set_rounds(hunt::Rounds { needs_ns: needs.map(nanoseconds), ..agenda.account() });
+        if self.orders.budget.is_none() {
+            // A late find still gets its third for shrinking.
+            self.budget = self.budget.max(spent * 3 / 2);
+        }
+    }
+
     fn enter(&mut self, mut ran: Ran) -> Result<()> {
-        let draft = self.playing.remove(&ran.tag).expect("each run has a plan");
+        let (draft, began) = self.playing.remove(&ran.tag).expect("each run has a plan");
+        self.busy += began.elapsed();
+        let expect = self.orders.expect;
+        let is_sought =
+            |finding: &Finding| expect.map_or(finding.promised, |expect| expect == finding.property);
+        let found =
+            ran.findings.earliest(is_sought).map(|(property, first)| (property, first.summary.clone()));
         let has_begun = ran.history.nemesis.changes.iter().any(|change| change.is_fault());
         if has_begun {
             self.started.insert(draft.nodes);
         }
         let trouble = ran.false_start().or(ran.failure.clone());
+        let cause = trouble.as_ref().map(|why| why.lines().next().unwrap_or_default().to_owned());
+        let (outcome, landed) = match &cause {
+            _ if ran.is_abandoned => (Try::Abandoned, BTreeSet::new()),
+            Some(cause) if found.is_none() && self.search.is_tentative(&draft) => {
+                let why = format!("the run broke with clocks of its own: {cause}");
+                self.search.enter(&draft, Try::Missed(why), BTreeSet::new());
+                return Ok(());
+            }
+            Some(cause) => (Try::Spoiled(format!("the run broke: {cause}")), BTreeSet::new()),
+            None => outcome::judge(&ran.history, &ran.findings, &draft.kinds()),
+        };
+        self.search.enter(&draft, outcome, landed);
         // A size of our own choosing says nothing about the workload.
         if !ran.is_abandoned && (draft.nodes == self.subject.size() || trouble.is_none() || has_begun) {
             self.broken_in_a_row = if trouble.is_some() { self.broken_in_a_row + 1 } else { 0 };
@@ -158,17 +221,10 @@ impl Hunter {
         } else if trouble.is_some() && !self.started.contains(&draft.nodes) {
             self.search.give_up(draft.nodes);
         }
-        let expect = self.orders.expect;
-        let is_sought =
-            |finding: &Finding| expect.map_or(finding.promised, |expect| expect == finding.property);
-        let found =
-            ran.findings.earliest(is_sought).map(|(property, first)| (property, first.summary.clone()));
         if ran.is_abandoned && found.is_none() {
             return Ok(());
         }
         self.account.count(&ran.history, &ran.findings, draft.nodes);
-        let is_ready_made = draft.name != Search::GENERATED && draft.duration.is_zero();
-        self.account.covered.ready_made += usize::from(is_ready_made);
         self.account.covered.generated += usize::from(draft.name == Search::GENERATED);
         if let Some(round) = ran.history.nemesis.notes_of(Action::Round).next() {
             self.search.time_start(Duration::from_nanos(round.time));
@@ -181,11 +237,23 @@ impl Hunter {
                 self.account.covered.broken += 1;
                 self.trouble = trouble;
                 if self.account.broken.len() < MOST_KEPT {
-                    let why = self.trouble.lines().next().unwrap_or_default().to_owned();
+                    let why = cause.unwrap_or_default();
                     self.account.broken.push(hunt::Broken { why, run: ran.keep()? });
                 }
             }
-            (None, None) => {}
+            (None, None) => self.enter_unrest(ran)?,
+        }
+        Ok(())
+    }
+
+    /// Counts a run whose cluster did not settle, and keeps the first few.
+    fn enter_unrest(&mut self, mut ran: Ran) -> Result<()> {
+        let Some(outcome::Unrest { why, came_back }) = outcome::unrest(&ran.history, &ran.findings) else {
+            return Ok(());
+        };
+        self.account.covered.unsettled += 1;
+        if self.account.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MOST_KEPT {
+            self.account.unsettled.push(hunt::Unsettled { why, came_back, run: ran.keep()? });
         }
         Ok(())
     }
@@ -223,9 +291,10 @@ impl Hunter {
         let found =
             if self.culprits.is_empty() { "nothing".to_owned() } else { format!("{found} of violation") };
         let line = format!(
-            "{:.0} of {:.0} s | {}, {} at once | {}, {} | {found} found",
+            "{:.0} of {:.0} s | {} to play | {}, {} at once | {}, {} | {found} found",
             self.began.elapsed().as_secs_f64(),
-            self.orders.budget.as_secs_f64(),
+            self.budget.as_secs_f64(),
+            counted(self.search.agenda.open(), "round"),
             counted(covered.runs, "run"),
             self.crew.running(),
             counted(covered.failovers, "failover"),
@@ -257,8 +326,8 @@ impl Hunter {
                 }
             }
             if self.orders.shrinks {
-                let share = self.orders.budget.saturating_sub(self.began.elapsed())
-                    / (self.culprits.len() - place) as u32;
+                let share =
+                    self.budget.saturating_sub(self.began.elapsed()) / (self.culprits.len() - place) as u32;
                 shrinker.deadline = Some(Instant::now() + share);
                 find.shrunk = shrinker.shrink(vec![draft], &find.runs[0].join(hunt::SHRUNK))?;
             }

@@ -140,7 +140,7 @@ impl<'a> Measurer<'a> {
             Folder::begin(Folder::reserve(&self.folder, &seed.to_string())?, &header, &subject.wish.source)?;
         let task = Task::Measure { protocol: *protocol, trials };
         let assignment = Assignment { has_disks: !protocol.sync.is_zero(), seed, ..subject.assignment(task) };
-        self.crew.assign(folder, subject.runtime, assignment, self.started)?;
+        self.crew.assign(folder, subject, assignment, self.started)?;
         self.running.insert(self.started, (row, trials, Instant::now()));
         self.work[row].promised += trials;
         self.started += 1;

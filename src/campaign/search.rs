@@ -1,21 +1,22 @@
 //! Decides what a hunt tries next. It knows a system only by what it tolerates, and by the states that runs reached.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::Shard;
+use super::agenda::{Agenda, Try};
 use super::draft::{self, Draft};
 use super::generate::Generator;
 use super::states::State;
+use super::{Shard, ready_made};
 use crate::agent::clock;
 use crate::launcher::{Run, Subject};
 use crate::model::Property;
-use crate::nemesis::{self, Plan};
+use crate::nemesis::Plan;
 use crate::source::{Mistake, Source};
 use crate::workload::FaultKind;
 
@@ -46,13 +47,18 @@ pub struct Search {
     /// `None` where one plan is played again and again.
     strategy: Option<Strategy>,
     kinds: Vec<FaultKind>,
+    /// The kinds that the user named. Any other is tolerated only by default.
+    asked: BTreeSet<FaultKind>,
+    /// Whether jumps of the clock, which nobody asked for, have turned out not to work on this system.
+    has_dropped_jumps: bool,
     sizes: Vec<usize>,
     /// The subject at each of them.
     sized: Vec<Arc<Subject>>,
     random: ChaCha8Rng,
-    ready_made: Vec<Draft>,
-    /// Those of this shard that have not had their turn.
-    waiting: VecDeque<Draft>,
+    /// The rounds of all shards, each with why it cannot be played, if it cannot.
+    ready_made: Vec<(Draft, Option<String>)>,
+    /// This shard's share of them.
+    pub agenda: Agenda,
     /// The plans that reached a new state, with all that they reached.
     parents: Vec<(Draft, BTreeSet<State>)>,
     /// How many runs have reached each state.
@@ -61,6 +67,8 @@ pub struct Search {
     start_up: Option<Duration>,
     /// How long a plan is played again, if the user says.
     pub duration: Option<Duration>,
+    /// How much real time the hunt has left, beyond which no plan is played again.
+    pub time_left: Duration,
 }
 
 impl Search {
@@ -71,17 +79,22 @@ impl Search {
         strategy: Strategy,
         more: &[FaultKind],
     ) -> Result<Self, Mistake> {
-        let is_clock = |kind: &FaultKind| matches!(kind, FaultKind::ClockJump | FaultKind::ClockDrift);
-        let kinds = subject.workload.tolerates.iter().chain(more).copied();
-        let kinds = kinds.filter(|kind| !is_clock(kind) || clock::unsupported().is_none()).collect();
-        let mut search = Self { strategy: Some(strategy), kinds, ..Self::empty(subject, expect) };
+        let tolerated = BTreeSet::from_iter(subject.workload.tolerates.iter().chain(more).copied());
+        let is_possible =
+            |kind: &FaultKind| !ready_made::is_of_clocks(kind) || clock::unsupported().is_none();
+        let mut search = Self {
+            strategy: Some(strategy),
+            kinds: tolerated.iter().copied().filter(is_possible).collect(),
+            asked: named_kinds(&subject).chain(more.iter().copied()).collect(),
+            ..Self::empty(subject, expect)
+        };
         if search.subject.wish.choices.nodes.is_none() {
             let others = SIZES.into_iter().filter(|size| *size != search.subject.size());
             search.sized.extend(others.filter_map(|size| draft::resized(&search.subject, size)));
             search.sizes = search.sized.iter().map(|subject| subject.size()).collect();
         }
-        search.ready_made = search.ready_made();
-        if search.ready_made.is_empty() && search.fresh().is_none() {
+        search.offer(ready_made::rounds(&tolerated));
+        if search.playable().next().is_none() && search.fresh().is_none() {
             let advice = "add a kind of fault to `tolerates` or with --tolerate, or use more nodes";
             return Err(Mistake(format!("no fault suits this workload; {advice}")));
         }
@@ -95,8 +108,14 @@ impl Search {
         source: &Source,
     ) -> Result<Self, Mistake> {
         let plan = Plan::load_whole(source, &subject.workload)?;
-        let ready_made = Draft::rounds(&source.name, &plan, subject.size());
-        Ok(Self { ready_made, ..Self::empty(subject, expect) })
+        let rounds = Draft::rounds(&source.name, &plan, subject.size());
+        // Such a plan takes its kinds from the workload, and so asks for none of its own.
+        let is_tolerant = source.parse::<toml::Table>()?.get("only-tolerated") == Some(&true.into());
+        let is_asked = |kind: &FaultKind| !is_tolerant || named_kinds(&subject).any(|named| named == *kind);
+        let asked = rounds.iter().flat_map(Draft::kinds).filter(is_asked).collect();
+        let mut search = Self { asked, ..Self::empty(subject, expect) };
+        search.offer(rounds);
+        Ok(search)
     }
 
     fn empty(subject: Arc<Subject>, expect: Option<Property>) -> Self {
@@ -107,34 +126,42 @@ impl Search {
             expect,
             strategy: None,
             kinds: Vec::new(),
+            asked: BTreeSet::new(),
+            has_dropped_jumps: false,
             random: ChaCha8Rng::seed_from_u64(0),
             ready_made: Vec::new(),
-            waiting: VecDeque::new(),
+            agenda: Agenda::default(),
             parents: Vec::new(),
             visits: HashMap::new(),
             start_up: None,
             duration: None,
+            time_left: Duration::MAX,
         }
     }
 
-    /// Every tolerated round of every built-in plan, once, at the first size that it fits.
-    fn ready_made(&self) -> Vec<Draft> {
-        let mut found = Vec::new();
-        for source in nemesis::BUILT_IN.all() {
-            let load = |subject: &Arc<Subject>| {
-                Some((Plan::load_whole(&source, &subject.workload).ok()?, subject.size()))
-            };
-            let Some((plan, size)) = self.sized.iter().find_map(load) else { continue };
-            for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, size)) {
-                if round.kinds().all(|kind| self.kinds.contains(&kind)) {
-                    found.push((plan.rounds.len(), draft));
-                }
-            }
-        }
-        // A round that several plans have goes by the name of the smallest.
-        found.sort_by_key(|(rounds, _)| *rounds);
-        let mut seen = HashSet::new();
-        found.into_iter().map(|(_, draft)| draft).filter(|draft| seen.insert(draft.lines())).collect()
+    fn offer(&mut self, rounds: Vec<Draft>) {
+        let fitted = rounds.into_iter().map(|round| ready_made::fit(self.aimed(round), &self.sized));
+        self.ready_made = fitted.collect();
+    }
+
+    fn playable(&self) -> impl Iterator<Item = &Draft> {
+        self.ready_made.iter().filter(|(_, misfit)| misfit.is_none()).map(|(draft, _)| draft)
+    }
+
+    /// Whether a plan has jumps of the clock that nobody asked for.
+    fn has_default_jumps(&self, draft: &Draft) -> bool {
+        !self.asked.contains(&FaultKind::ClockJump) && draft.kinds().contains(&FaultKind::ClockJump)
+    }
+
+    /// Whether a plan may break its run only because the system cannot be given clocks that nobody asked for.
+    pub fn is_tentative(&self, draft: &Draft) -> bool {
+        self.has_default_jumps(draft) && !self.agenda.has_landed(FaultKind::ClockJump)
+    }
+
+    /// A store that leases rest on may rightly depend on its clock, so by default only the candidates' clocks jump.
+    fn aimed(&self, draft: Draft) -> Draft {
+        let has_support = self.subject.workload.members.iter().any(|member| !member.is_candidate);
+        if has_support && self.has_default_jumps(&draft) { draft.sparing_support() } else { draft }
     }
 
     /// Takes this shard's share of the ready-made plans, and a stream of chance of its own. Those that open a run
@@ -142,27 +169,54 @@ impl Search {
     pub fn begin(&mut self, seed: u64, shard: Shard) {
         self.random = ChaCha8Rng::seed_from_u64(seed);
         self.random.set_stream(shard.number as u64);
-        if self.strategy != Some(Strategy::Random) {
-            let mut share = Vec::from_iter(shard.share(self.ready_made.iter().cloned()));
-            share.shuffle(&mut self.random);
-            share.sort_by_key(|draft| !draft.opens);
-            self.waiting = share.into();
+        let mut share = Vec::from_iter(shard.share(self.ready_made.iter().cloned()));
+        share.shuffle(&mut self.random);
+        share.sort_by_key(|(draft, _)| (!draft.opens, self.has_default_jumps(draft)));
+        // A shard answers for the kinds in the rounds that it can play, and for those that no shard can.
+        let is_own = |kind: &FaultKind| {
+            share.iter().any(|(draft, misfit)| misfit.is_none() && draft.kinds().contains(kind))
+                || self.playable().all(|draft| !draft.kinds().contains(kind))
+        };
+        let asked = self.asked.iter().copied().filter(is_own).collect();
+        self.agenda = Agenda::new(share, asked);
+        if self.strategy == Some(Strategy::Random) {
+            self.agenda.give_up("a random search plays none, and so cannot pass; leave --search out");
         }
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.waiting.len()
     }
 
     pub fn states(&self) -> usize {
         self.visits.len()
     }
 
-    pub fn next(&mut self) -> Option<(Draft, Run)> {
-        while let Some(draft) = self.waiting.pop_front() {
+    /// The next round that the agenda has waiting.
+    pub fn next_owed(&mut self) -> Option<(Draft, Run)> {
+        loop {
+            let draft = self.agenda.next()?;
             if let Some(run) = self.run(&draft) {
                 return Some((draft, run));
             }
+            let why =
+                format!("it needs {} nodes, and the cluster does not start with that many", draft.nodes);
+            self.agenda.rule_out(|other| other.round == draft.round, &why);
+        }
+    }
+
+    /// Takes in what a run came to, and the kinds of fault that `landed` in it.
+    pub fn enter(&mut self, draft: &Draft, outcome: Try, landed: BTreeSet<FaultKind>) {
+        self.agenda.enter(draft, outcome, landed);
+        // The other rounds would only fail in the same way, three times each.
+        let is_only_jumps = self.is_tentative(draft) && draft.kinds().len() == 1;
+        if let Some(why) = self.agenda.why_unplayable(draft).filter(|_| is_only_jumps).map(str::to_owned) {
+            self.agenda.rule_out(|other| other.kinds().contains(&FaultKind::ClockJump), &why);
+            self.kinds.retain(|kind| *kind != FaultKind::ClockJump);
+            self.has_dropped_jumps = true;
+        }
+    }
+
+    /// The next round that is owed, or else a plan of the search's own choice.
+    pub fn next(&mut self) -> Option<(Draft, Run)> {
+        if let Some(owed) = self.next_owed() {
+            return Some(owed);
         }
         (0..MOST_DRAWS).find_map(|_| {
             let draft = match (self.strategy, self.random.random_range(0..10)) {
@@ -184,7 +238,12 @@ impl Search {
 
     fn again(&mut self) -> Option<Draft> {
         let nodes = *self.sizes.choose(&mut self.random)?;
-        Some(Draft { nodes, ..self.ready_made.choose(&mut self.random)?.clone() })
+        Some(Draft { nodes, ..self.any_ready_made()? })
+    }
+
+    fn any_ready_made(&mut self) -> Option<Draft> {
+        let playable = self.ready_made.iter().filter(|(_, misfit)| misfit.is_none());
+        playable.choose(&mut self.random).map(|(draft, _)| draft.clone())
     }
 
     /// A parent is the likelier, the fewer runs have reached its states.
@@ -193,7 +252,7 @@ impl Search {
             states.iter().map(|state| 1.0 / f64::from(self.visits[state])).sum::<f64>().sqrt()
         };
         let mut draft = self.parents.choose_weighted(&mut self.random, rarity).ok()?.0.clone();
-        let other = self.ready_made.choose(&mut self.random).unwrap_or(&draft).clone();
+        let other = self.any_ready_made().unwrap_or_else(|| draft.clone());
         for _ in 0..self.random.random_range(1..=2) {
             draft = self.generator().vary(draft, &other);
         }
@@ -205,11 +264,16 @@ impl Search {
     }
 
     /// Makes a drawn plan ready to be played, unless it does not suit the cluster or has no fault.
-    fn finish(&mut self, mut draft: Draft) -> Option<(Draft, Run)> {
+    fn finish(&mut self, draft: Draft) -> Option<(Draft, Run)> {
+        if self.has_dropped_jumps && self.has_default_jumps(&draft) {
+            return None;
+        }
+        let mut draft = Draft { round: None, ..self.aimed(draft) };
         let start_up = self.start_up.unwrap_or_default() * STARTS_PER_RUN;
         let usual =
             (self.subject.workload.failover * FAILOVERS_PER_RUN).max(Duration::from_secs(start_up.as_secs()));
-        draft.duration = self.duration.unwrap_or(usual);
+        let left = Duration::from_secs((self.time_left.as_secs_f64() * self.subject.workload.speed) as u64);
+        draft.duration = self.duration.unwrap_or(usual).min(left);
         if draft.name.is_empty() {
             (draft.name, draft.description) =
                 (Self::GENERATED.to_owned(), "A plan that a hunt made".to_owned());
@@ -247,4 +311,10 @@ impl Search {
     pub fn give_up(&mut self, size: usize) {
         self.sizes.retain(|kept| *kept != size || size == self.subject.size());
     }
+}
+
+/// The kinds of fault that the workload tolerates because somebody said so.
+fn named_kinds(subject: &Subject) -> impl Iterator<Item = FaultKind> {
+    let is_default = subject.workload.tolerates == [FaultKind::Network, FaultKind::Pause, FaultKind::Crash];
+    subject.workload.tolerates.iter().copied().filter(move |_| !is_default)
 }

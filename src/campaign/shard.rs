@@ -37,3 +37,32 @@ impl FromStr for Shard {
         }
     }
 }
+
+/// The variables by which CI services name a run. Each has one value in all jobs of the run, and keeps it when a
+/// failed job is run again, so that the shards which passed the first time still count.
+const RUN_VARIABLES: [&str; 12] = [
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "BUILDKITE_BUILD_ID",
+    // `CIRCLE_WORKFLOW_ID` changes when the failed jobs are run again.
+    "CIRCLE_WORKFLOW_WORKSPACE_ID",
+    "CIRCLE_WORKFLOW_ID",
+    "BUILD_BUILDID",
+    "BITBUCKET_BUILD_NUMBER",
+    "TRAVIS_BUILD_ID",
+    "SEMAPHORE_WORKFLOW_ID",
+    "DRONE_BUILD_NUMBER",
+    "CI_PIPELINE_NUMBER",
+    JENKINS_VARIABLE,
+];
+
+const JENKINS_VARIABLE: &str = "BUILD_TAG";
+
+/// The id of the CI run that this process is part of, as `VARIABLE=VALUE`.
+pub fn ci_run() -> Option<String> {
+    // Outside Jenkins, people use that name for an image's tag, which may be the same every day.
+    let is_jenkins = std::env::var_os("JENKINS_URL").is_some();
+    RUN_VARIABLES.iter().filter(|name| **name != JENKINS_VARIABLE || is_jenkins).find_map(|name| {
+        std::env::var(name).ok().filter(|value| !value.is_empty()).map(|value| format!("{name}={value}"))
+    })
+}

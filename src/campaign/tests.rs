@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::agenda::{Agenda, Try};
 use super::draft::{self, Draft};
+use super::scratch::Scratch;
 use super::states::states;
 use super::{Saved, Search, Shard, Strategy, reductions};
 use crate::history::History;
 use crate::launcher::{Subject, Wish};
 use crate::model::Property;
+use crate::nemesis::{self, Plan};
 use crate::workload::{self, Choices, FaultKind};
 
 fn subject(name: &str, change: impl FnOnce(&str) -> String) -> Arc<Subject> {
@@ -18,6 +21,12 @@ fn subject(name: &str, change: impl FnOnce(&str) -> String) -> Arc<Subject> {
     let wish =
         Wish { name: name.into(), source, choices: Choices::default(), runtime: None, results: "".into() };
     Arc::new(Subject::load(wish).unwrap())
+}
+
+/// A workload's text with this list in place of its own `tolerates`.
+fn tolerating(list: &str, text: &str) -> String {
+    let rest = text.lines().filter(|line| !line.starts_with("tolerates ="));
+    format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))
 }
 
 fn begun(subject: &Arc<Subject>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
@@ -36,9 +45,7 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
     for (list, kinds) in
         [("['pause']", &[Pause][..]), ("['network', 'crash', 'power-loss']", &[Network, Crash, PowerLoss])]
     {
-        let subject = subject("viewstamped", |text| {
-            text.replacen("tolerates = ", &format!("tolerates = {list} # "), 1)
-        });
+        let subject = subject("viewstamped", |text| tolerating(list, text));
         for strategy in [Strategy::Guided, Strategy::Random] {
             let (mut search, mut drawn) = (begun(&subject, strategy, 1, Shard::WHOLE), BTreeSet::new());
             let (mut sizes, mut plans) = (BTreeSet::new(), BTreeSet::new());
@@ -59,9 +66,7 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
 #[test]
 fn plans_that_reached_rare_states_are_varied_more_often() {
     let mut search = begun(&subject("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
-    while search.waiting() > 0 {
-        search.next();
-    }
+    while search.next_owed().is_some() {}
     let marked = |mark: &str| draft(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
     search.learn(marked("rare"), [1].into());
     (0..100).for_each(|_| search.learn(marked("common"), [2].into()));
@@ -85,7 +90,7 @@ fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_way
     let subject = subject("bully", str::to_owned);
     let share = |seed, shard: &str| {
         let mut search = begun(&subject, Strategy::Guided, seed, shard.parse().unwrap());
-        let ready_made = Vec::from_iter((0..search.waiting()).map(|_| search.next().unwrap().0.lines()));
+        let ready_made = Vec::from_iter(std::iter::from_fn(|| Some(search.next_owed()?.0.lines())));
         (ready_made, Vec::from_iter((0..5).map(|_| search.next().unwrap().0)))
     };
     let mut whole = share(1, "1/1").0;
@@ -162,4 +167,80 @@ fn a_run_in_the_first_format_can_be_played_again() {
     let (subject, property) = (&saved.run.subject, Property::OneLeaderAtATime);
     assert_eq!((subject.size(), subject.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));
     assert!(saved.starts(property).iter().all(|start| start.run(subject, 1, None).is_some()));
+}
+
+#[test]
+fn a_draft_has_the_kinds_of_fault_that_its_plan_has() {
+    let subject = subject("raft", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
+    for source in nemesis::BUILT_IN.all() {
+        let plan = Plan::load_whole(&source, &subject.workload).unwrap();
+        for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, 5)) {
+            assert_eq!(draft.kinds(), BTreeSet::from_iter(round.kinds()), "{}", source.name);
+        }
+    }
+}
+
+#[test]
+fn a_round_that_misses_three_times_is_listed_and_one_that_is_spoiled_three_times_is_still_owed() {
+    let rounds = ["pause", "crash", "isolate"].map(|verb| (draft(&[&format!("{verb} = 'leader'")]), None));
+    let mut agenda = Agenda::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
+    let mut tries = [0; 3];
+    while let Some(draft) = agenda.next() {
+        let place = draft.round.unwrap();
+        tries[place] += 1;
+        match (place, tries[place]) {
+            (0, _) => agenda.enter(&draft, Try::Missed("it missed".into()), [].into()),
+            (1, _) | (2, 1) => agenda.enter(&draft, Try::Spoiled("it starved".into()), [].into()),
+            _ => agenda.enter(&draft, Try::Played, draft.kinds()),
+        }
+    }
+    let account = agenda.account();
+    assert_eq!((tries, agenda.played()), ([3, 3, 2], 1));
+    assert!(matches!(&account.unplayable[..], [round] if round.why.as_ref().unwrap().contains("it missed")));
+    assert!(matches!(&account.owed[..], [round] if round.why.as_ref().unwrap().contains("it starved")));
+    assert_eq!(Vec::from_iter(account.not_landed.keys()), ["pause"]);
+}
+
+#[test]
+fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_was_asked_for() {
+    let subject = subject("bully", |text| tolerating("['pause', 'command']", text));
+    let mut search = Search::new(subject, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
+    search.begin(1, Shard::WHOLE);
+    let account = search.agenda.account();
+    let why = "the workload has no commands; give it a [command.NAME]";
+    assert!(matches!(&account.unplayable[..], [round] if round.why.as_deref() == Some(why)), "{account:?}");
+    assert_eq!(account.not_landed["command"].as_deref(), Some(why));
+}
+
+#[test]
+fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by() {
+    let plan = draft(&[
+        "pause = 'support', name = 'a'",
+        "crash = 'a', name = 'b'",
+        "isolate = 'leader', name = 'c'",
+        "step-clock = 'b'",
+        "step-clock = 'c'",
+        "strobe-clock = 'others'",
+        "step-clock = 'all'",
+    ]);
+    let targets = plan.sparing_support().steps.into_iter().skip(3).flat_map(|step| step.into_iter());
+    let targets = Vec::from_iter(targets.map(|(_, target)| target.as_str().unwrap().to_owned()));
+    assert_eq!(targets, ["candidates", "c", "followers", "candidates"]);
+}
+
+#[test]
+fn a_discarded_run_takes_only_its_own_files_with_it() {
+    let (subject, home) = (subject("bully", str::to_owned), tempfile::tempdir().unwrap());
+    let run = draft(&["pause = 'leader'"]).run(&subject, 1, None).unwrap();
+    for foreign in [&[][..], &["logs/notes.log", "summary.md"]] {
+        let mut folder = run.begin(home.path(), None).unwrap();
+        let scratch = Scratch::new(&folder.path, &subject.workload);
+        folder.log(0, &subject.workload.nodes()[0], "main", "hello").unwrap();
+        foreign.iter().for_each(|name| folder.save(name, "mine").unwrap());
+        drop(scratch);
+        let left = walkdir::WalkDir::new(&folder.path).sort_by_file_name().into_iter().flatten();
+        let left = Vec::from_iter(left.map(|entry| entry.into_path()).filter(|path| path.is_file()));
+        assert_eq!(left, Vec::from_iter(foreign.iter().map(|name| folder.path.join(name))));
+        assert_eq!(folder.path.exists(), !foreign.is_empty());
+    }
 }

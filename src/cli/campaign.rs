@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Failure;
-use crate::campaign::Saved;
+use crate::campaign::{self, Saved};
 
 #[derive(Debug, clap::Args)]
 pub struct Jobs {
@@ -15,6 +15,23 @@ pub struct Jobs {
 impl Jobs {
     pub fn count(&self) -> Option<usize> {
         self.jobs.map(Into::into)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct HuntId {
+    /// What the shards of one hunt have in common, and those of an earlier one do not [default: the CI run's id]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    hunt_id: Option<String>,
+}
+
+impl HuntId {
+    pub fn given(&self) -> Option<String> {
+        self.hunt_id.clone()
+    }
+
+    pub fn given_or_default(&self) -> Option<String> {
+        self.given().or_else(campaign::ci_run)
     }
 }
 

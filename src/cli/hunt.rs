@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use sha2::{Digest as _, Sha256};
 
-use super::campaign::Jobs;
+use super::campaign::{HuntId, Jobs};
 use super::output::{print, remark, tell_github};
 use super::{Exit, Failure, subject};
 use crate::agent::clock;
@@ -24,9 +24,9 @@ use crate::workload::FaultKind;
 pub struct Arguments {
     #[command(flatten)]
     subject: subject::Arguments,
-    /// Real time to search and to shrink
-    #[arg(long, default_value = "5m", value_parser = duration::parse)]
-    budget: Duration,
+    /// Real time to search and to shrink [default: 5m, or as long as it takes to play each built-in round]
+    #[arg(long, value_parser = duration::parse)]
+    budget: Option<Duration>,
     /// How long each run plays its plan again, after the ready-made ones [default: a few failovers]
     #[arg(long, value_parser = duration::parse)]
     duration: Option<Duration>,
@@ -48,6 +48,8 @@ pub struct Arguments {
     /// Do one of N shares of the search; count from 0 or from 1
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    #[command(flatten)]
+    id: HuntId,
     #[command(flatten)]
     jobs: Jobs,
     /// Seeds the choice of plans [default: random]
@@ -93,9 +95,11 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
     };
-    let (budget, seed) = (duration::exact(orders.budget), orders.seed);
-    let account =
-        Hunt::new(sought(&subject, &orders, how, &scope), super::typed(), orders.shard.number, seed);
+    let usual = format!("{}, or as long as its rounds need", duration::exact(Orders::USUAL_BUDGET));
+    let (budget, seed) = (orders.budget.map_or(usual, duration::exact), orders.seed);
+    let id = if arguments.shard.is_some() { arguments.id.given_or_default() } else { arguments.id.given() };
+    let sought = Sought { id, ..sought(&subject, &orders, how, &scope) };
+    let account = Hunt::new(sought, super::typed(), orders.shard.number, seed);
     let mut hunter = Hunter::new(subject.clone(), search, orders, account)?;
     remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", subject.title())));
     subject::warn_of_hopeless_promises(&subject);
@@ -131,5 +135,6 @@ fn sought(subject: &Subject, orders: &Orders, search: String, scope: &str) -> So
         speed: choices.speed.filter(|speed| *speed != 1.0),
         search,
         shards: orders.shard.count,
+        id: None,
     }
 }

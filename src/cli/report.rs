@@ -1,22 +1,24 @@
 //! `dethrone report`: writes the reports of runs again, and for several, one index of all, with the shards of each hunt joined.
 
+mod index;
+mod records;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use walkdir::WalkDir;
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::campaign::HuntId;
 use super::output::{print, remark, tell_github};
 use super::{Exit, Failure};
-use crate::check::{self, Verdict};
+use crate::check::{self, Findings, Verdict};
 use crate::history::History;
-use crate::launcher::reports;
-use crate::model::text::{self, counted, printable};
+use crate::launcher::reports::{self, Refusal};
+use crate::model::text::{self, printable};
 use crate::report::hunt::{self, Hunt};
-use crate::report::{self, Digest, Listed};
-
-/// How far below a folder runs are looked for. CI's artifacts add a level or two to `WORKLOAD/TIME-SEED`.
-const DEEPEST: usize = 6;
+use crate::report::{self, Digest, measurement};
+use records::Records;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -29,158 +31,189 @@ pub struct Arguments {
     /// Exit with 1 if any run or hunt is violated, or else with 3 if any is inconclusive
     #[arg(long)]
     exit_code: bool,
+    #[command(flatten)]
+    id: HuntId,
+}
+
+/// What has been read so far.
+#[derive(Default)]
+struct Listing {
+    /// Each with the file that the index links to.
+    digests: Vec<(Digest, PathBuf)>,
+    /// Whether something could not be read, or was in the way of a report.
+    has_bad_input: bool,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let mut files = BTreeSet::new();
-    for place in &arguments.runs {
-        files.extend(records_in(place)?);
-    }
-    let (histories, hunts): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.ends_with(History::FILE));
+    let mut records = Records::default();
+    arguments.runs.iter().try_for_each(|place| records.search(place))?;
     // A script that names the results folder gets its index however many runs there happen to be.
     let is_one = matches!(&arguments.runs[..], [only] if only.join(History::FILE).is_file());
-    let (mut digests, mut exit) = (Vec::new(), Exit::Passed);
-    for folder in histories.iter().filter_map(|file| file.parent()) {
-        match History::open(folder) {
-            // It had no faults, so it would count as a run that proved nothing.
-            Ok(history) if !is_one && is_of("try", &history) => {}
-            Ok(history) => {
-                let findings = check::check(&history, &[]);
-                let digest = Digest::new(
-                    &history,
-                    &findings,
-                    &["check".to_owned(), folder.to_string_lossy().into_owned()],
-                );
-                reports::write_all(folder, &history, &findings, &digest)?;
-                // A hunt counts its own broken runs, as does a measurement, and they do not decide it.
-                let is_counted = folder.with_file_name(hunt::FILE).exists() || is_of("measure", &history);
-                if is_one || !is_counted || digest.outcome != Verdict::Inconclusive {
-                    digests.push((digest, folder.join(reports::PAGE)));
-                }
-            }
-            Err(error) => {
-                remark(&format!("error: {error}"));
-                exit = Exit::BadInput;
-                if !is_one {
-                    digests.push((
-                        Digest::unreadable(&folder.to_string_lossy(), error.to_string()),
-                        folder.join(History::FILE),
-                    ));
-                }
-            }
-        }
+    let mut listing = Listing::default();
+    records.runs.iter().try_for_each(|folder| listing.add_run(folder, is_one))?;
+    records.measurements.iter().for_each(|folder| listing.add_measurement(folder));
+    for (folder, why) in &records.unreadable {
+        listing.add_unreadable(folder, folder.clone(), &format!("{}: {why}", folder.display()));
     }
-    let hunts = join_hunts(&hunts, &mut digests, &mut exit);
-    if arguments.exit_code && exit == Exit::Passed {
-        let any_has = |verdict| digests.iter().any(|(digest, _)| digest.outcome == verdict);
-        exit = Verdict::of_promises(any_has, false).into();
-    }
+    let hunts = listing.add_hunts(&records.hunts, &arguments.id);
+
+    let Listing { digests, has_bad_input } = listing;
+    let any_has = |verdict| digests.iter().any(|(digest, _)| digest.outcome == verdict);
+    let exit = match (has_bad_input, arguments.exit_code) {
+        (true, _) => Exit::BadInput,
+        (false, true) => Verdict::of_promises(any_has, false).into(),
+        (false, false) => Exit::Passed,
+    };
     let page = match &digests[..] {
-        [] if is_one => return Ok(exit),
         [] => {
             return Err(Failure::bad_input(
                 "only `dethrone try` or `measure` has written there; use `dethrone run` first",
             ));
         }
+        [_] if is_one && has_bad_input => return Ok(exit),
         [(digest, _)] if is_one => {
             tell_github(|| report::markdown(digest));
             arguments.runs[0].join(reports::PAGE)
         }
-        _ => index(digests, &hunts, &arguments.results)?,
+        _ => index::write(digests, &hunts, &arguments.results)?,
     };
     print(&format!("{}\n", printable(&page.to_string_lossy())))?;
     Ok(exit)
 }
 
-/// Reads the accounts of hunts, joins their shards, and lists each beside the report of its first find.
-fn join_hunts(files: &[PathBuf], digests: &mut Vec<(Digest, PathBuf)>, exit: &mut Exit) -> Vec<Hunt> {
-    let mut hunts = Vec::new();
-    for file in files {
-        let folder = file.parent().unwrap_or(file);
-        let text = std::fs::File::open(file).and_then(|file| std::io::read_to_string(text::decoded(file)));
-        match text.map_err(|error| error.to_string()).and_then(|text| Hunt::parse(&text, folder)) {
-            Ok(hunt) => hunts.push(hunt),
-            Err(why) => {
-                let why = printable(&format!("{}: {why}", file.display()));
-                remark(&format!("error: {why}"));
-                *exit = Exit::BadInput;
-                digests.push((Digest::unreadable(&folder.to_string_lossy(), why), file.clone()));
+impl Listing {
+    fn add_unreadable(&mut self, folder: &Path, link: PathBuf, why: &str) {
+        self.has_bad_input = true;
+        remark(&printable(&format!("error: {why}")));
+        self.digests.push((Digest::unreadable(&folder.to_string_lossy(), printable(why)), link));
+    }
+
+    /// Lists something that could be read, but is not whole.
+    fn add_incomplete(&mut self, file: PathBuf, why: &str) {
+        remark(&printable(&format!("{}: {why}", file.display())));
+        let folder = file.parent().unwrap_or(&file).to_string_lossy();
+        self.digests.push((Digest::unreadable(&folder, printable(why)), file.clone()));
+    }
+
+    /// Checks a run anew and writes its reports. `is_one` says whether it was named alone.
+    fn add_run(&mut self, folder: &Path, is_one: bool) -> anyhow::Result<()> {
+        let file = folder.join(History::FILE);
+        let history = match History::open(&file) {
+            // It had no faults, so it would count as a run that proved nothing.
+            Ok(history) if !is_one && is_of("try", &history) => return Ok(()),
+            Ok(history) => history,
+            Err(error) => {
+                self.add_unreadable(folder, file, &error.to_string());
+                return Ok(());
             }
+        };
+        let findings = check::check(&history, &[]);
+        let again = ["check".to_owned(), folder.to_string_lossy().into_owned()];
+        let digest = Digest::new(&history, &findings, &again);
+        if let Err(error) = reports::write_all(folder, &history, &findings, &digest) {
+            remark(&format!("error: {}", error.downcast::<Refusal>()?));
+            self.has_bad_input = true;
+        }
+        // A hunt counts its own broken runs, as does a measurement, and they do not decide it.
+        let is_in_hunt = folder.with_file_name(hunt::FILE).exists();
+        let is_in_measurement = folder.with_file_name(measurement::FILE).exists();
+        let is_counted = !is_one && (is_in_hunt || is_in_measurement);
+        match digest.outcome {
+            Verdict::Passed if history.cut_off.is_some() => {
+                self.add_incomplete(file, "its last line was cut off; restore the whole history");
+            }
+            Verdict::Inconclusive if is_counted && has_shrunk(folder, &findings) => {
+                self.add_incomplete(file, "it was cut short after its run; restore the whole history");
+            }
+            Verdict::Inconclusive
+                if is_counted && is_in_measurement && !folder.join(reports::RESULT).exists() =>
+            {
+                self.add_incomplete(file, "its measurement has not ended, or was killed; let it finish");
+            }
+            Verdict::Inconclusive if is_counted => {}
+            _ => self.digests.push((digest, folder.join(reports::PAGE))),
+        }
+        Ok(())
+    }
+
+    /// A measurement has no verdict of its own, so it is listed only if something is wrong with it.
+    fn add_measurement(&mut self, folder: &Path) {
+        #[derive(Deserialize)]
+        struct Saved {
+            trials: usize,
+            interrupted: bool,
+            rows: Vec<Row>,
+        }
+        #[derive(Deserialize)]
+        struct Row {
+            trials: usize,
+            violated: Option<String>,
+        }
+        let file = folder.join(measurement::FILE);
+        let refuse = |error| format!("{error}; use the file as the measurement wrote it");
+        let saved = match read(&file).and_then(|text| serde_json::from_str::<Saved>(&text).map_err(refuse)) {
+            Ok(saved) => saved,
+            Err(why) => {
+                return self.add_unreadable(folder, file.clone(), &format!("{}: {why}", file.display()));
+            }
+        };
+        let is_short = saved.rows.is_empty() || saved.rows.iter().any(|row| row.trials < saved.trials);
+        let is_listed = |(digest, page): &(Digest, PathBuf)| {
+            digest.outcome == Verdict::Violated && page.starts_with(folder)
+        };
+        match saved.rows.iter().find_map(|row| row.violated.as_ref()) {
+            Some(_) if self.digests.iter().any(is_listed) => {}
+            Some(promise) => {
+                let why =
+                    format!("no run here shows the violation of {promise} that it saw; restore that run");
+                self.add_unreadable(folder, file.clone(), &format!("{}: {why}", file.display()));
+            }
+            None if saved.interrupted || is_short => {
+                self.add_incomplete(
+                    file,
+                    "the measurement did not hold all its trials; run it again, or remove it",
+                );
+            }
+            None => {}
         }
     }
-    let hunts = Hunt::join(hunts);
-    for hunt in &hunts {
-        remark(&hunt.summary());
-        let run = hunt.finds.iter().find_map(|find| find.runs.first());
-        let page = run.map_or(hunt.folder.join(hunt::FILE), |run| run.join(reports::PAGE));
-        digests.push((Digest::of_hunt(hunt), page));
+
+    /// Reads the accounts of hunts, joins their shards, and lists each beside the report of its first find.
+    fn add_hunts(&mut self, folders: &BTreeSet<PathBuf>, id: &HuntId) -> Vec<Hunt> {
+        let mut hunts = Vec::new();
+        for folder in folders {
+            let file = folder.join(hunt::FILE);
+            match read(&file).and_then(|text| Hunt::parse(&text, folder)) {
+                Ok(hunt) => hunts.push(hunt),
+                Err(why) => self.add_unreadable(folder, file.clone(), &format!("{}: {why}", file.display())),
+            }
+        }
+        let mut hunts = Hunt::join(hunts);
+        if let Some(wanted) = id.given_or_default() {
+            Hunt::demand_id(&mut hunts, &wanted, id.given().is_some());
+        }
+        for hunt in &hunts {
+            remark(&hunt.summary());
+            let run = hunt.finds.iter().find_map(|find| find.runs.first());
+            let page = run.map_or(hunt.folder.join(hunt::FILE), |run| run.join(reports::PAGE));
+            self.digests.push((Digest::of_hunt(hunt), page));
+        }
+        hunts
     }
-    hunts
+}
+
+fn read(file: &Path) -> Result<String, String> {
+    let text = std::fs::File::open(file).and_then(|file| std::io::read_to_string(text::decoded(file)));
+    text.map_err(|error| format!("{error}; restore the file, or make it readable"))
+}
+
+/// Whether a run's history has fewer probes than its saved result counted.
+fn has_shrunk(folder: &Path, findings: &Findings) -> bool {
+    let result = read(&folder.join(reports::RESULT)).ok();
+    let result: Value = result.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+    result["measures"]["probes"].as_u64().is_some_and(|probes| probes > findings.measures.probes as u64)
 }
 
 fn is_of(command: &str, history: &History) -> bool {
     history.setup.run.as_ref().and_then(|run| run.command.first()).is_some_and(|word| word == command)
-}
-
-/// The real paths of the histories and the hunts' accounts at or below a place, so that `latest` adds none.
-fn records_in(place: &Path) -> Result<Vec<PathBuf>, Failure> {
-    let refuse = |why: &str| Failure::bad_input(printable(&format!("{}: {why}", place.display())));
-    let root = place.canonicalize().map_err(|error| refuse(&format!("{error}; name a run's folder")))?;
-    if !root.is_dir() {
-        return Err(refuse("this is a file; name a run's folder, or use `dethrone check FILE --html PAGE`"));
-    }
-    let records = WalkDir::new(root)
-        .max_depth(DEEPEST)
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.file_name() == History::FILE || entry.file_name() == hunt::FILE);
-    let runs = Vec::from_iter(records.map(|entry| entry.into_path()));
-    if runs.is_empty() {
-        Err(refuse("there is no history.jsonl in or below it; name a run's folder"))
-    } else {
-        Ok(runs)
-    }
-}
-
-/// Writes the index, with the runs that need attention first.
-fn index(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], folder: &Path) -> anyhow::Result<PathBuf> {
-    let home = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
-    let home = home.with_context(|| {
-        format!("cannot write to {} (name another folder with --results)", folder.display())
-    })?;
-    anyhow::ensure!(
-        !home.join(History::FILE).exists() && !home.join(hunt::FILE).exists(),
-        "an index there would replace a run's own reports; name another folder with --results"
-    );
-    digests.sort_by_key(|(digest, _)| {
-        [Verdict::Violated, Verdict::Inconclusive, Verdict::Passed]
-            .iter()
-            .position(|verdict| *verdict == digest.outcome)
-    });
-    let runs = Vec::from_iter(
-        digests.into_iter().map(|(digest, page)| Listed::new(digest, &relative(&page, &home))),
-    );
-    let overview = report::overview(&runs);
-    reports::write(
-        &folder.join(reports::JUNIT),
-        &report::junit(&Vec::from_iter(runs.iter().map(|run| &run.digest))),
-    )?;
-    reports::write(&folder.join(reports::MARKDOWN), &overview)?;
-    reports::write(&folder.join("index.html"), &report::index(&runs))?;
-    let mut listed = counted(runs.len() - hunts.len(), "run");
-    if !hunts.is_empty() {
-        let accounts = serde_json::Value::from_iter(hunts.iter().map(Hunt::json));
-        reports::write(&folder.join("hunts.json"), &format!("{accounts:#}\n"))?;
-        listed += &format!(" and {}", counted(hunts.len(), "hunt"));
-    }
-    tell_github(|| overview);
-    remark(&format!("Wrote the reports of {listed}, and their index"));
-    Ok(folder.join("index.html"))
-}
-
-/// The way from `home` to `path`. Both are real paths.
-fn relative(path: &Path, home: &Path) -> PathBuf {
-    let shared = path.iter().zip(home).take_while(|(a, b)| a == b).count();
-    home.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
 }

@@ -167,6 +167,44 @@ fn many_runs_get_one_index_with_the_violated_first() {
 }
 
 #[test]
+fn the_gate_passes_over_nothing_that_it_cannot_read() {
+    let (run, hunt) = ("20270101T030000.000Z-1", "20270101T030000.000Z-1-hunt");
+    let measured = |trials, interrupted| {
+        json!({"trials": 2, "interrupted": interrupted, "rows": [{"trials": trials}]}).to_string()
+    };
+    let result =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/result.json")).unwrap();
+    for (files, code, words) in [
+        (vec![("m/measure.json".to_owned(), measured(2, false))], 0, ""),
+        (vec![("m/measure.json".to_owned(), measured(1, false))], 3, "did not hold all its trials"),
+        (vec![("m/measure.json".to_owned(), measured(2, true))], 3, "did not hold all its trials"),
+        (vec![("m/measure.json".to_owned(), "{\"trials\":".to_owned())], 2, "measure.json"),
+        (vec![(format!("{run}/plan.toml"), String::new())], 2, "history.jsonl is missing"),
+        (vec![(format!("{hunt}/junit.xml"), String::new())], 2, "hunt.json is missing"),
+        (
+            vec![("r/result.json".to_owned(), result), ("r/workload.toml".to_owned(), String::new())],
+            2,
+            "is missing",
+        ),
+        (vec![("r/history.jsonl".to_owned(), String::new())], 2, "empty"),
+        (vec![("r/history.jsonl/file".to_owned(), String::new())], 2, "history.jsonl"),
+        (vec![("r/history.jsonl".to_owned(), content("zookeeper") + "{\"time\":")], 3, "cut off"),
+        (vec![("1/2/3/4/5/6/7/history.jsonl".to_owned(), content("redis-cluster"))], 1, ""),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        save(&folder.path().join("all/sound"), content("zookeeper"));
+        for (name, text) in &files {
+            let path = folder.path().join("all").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let output = report(folder.path(), &["all", "--exit-code"]);
+        assert_eq!(output.status.code(), Some(code), "{}: {output:?}", files[0].0);
+        assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
+    }
+}
+
+#[test]
 fn a_page_that_cannot_hold_everything_keeps_what_is_around_the_violation() {
     let mut history = format!("{}\n", json!({"format": 1, "promises": {"one-leader-per-epoch": true}}));
     for number in 0..30_000u64 {

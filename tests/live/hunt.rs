@@ -60,14 +60,73 @@ fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() 
 fn a_hunt_in_a_correct_system_passes_says_what_it_covered_and_keeps_no_run() {
     need!("sandbox");
     let desk = Desk::new();
-    desk.dethrone(&format!("hunt raft --budget 10s --seed 1 {JOBS}"))
+    desk.dethrone(&format!("hunt raft --nemesis split --budget 5s --seed 1 {JOBS}"))
         .exits(0)
-        .says("ready-made rounds")
+        .says("2 of 2 ready-made rounds")
         .says("PASSED");
     assert!(files(&desk, "history.jsonl").is_empty());
     let result: Value = serde_json::from_str(&desk.saved("hunt.json")).unwrap();
     assert!(result["covered"]["failovers"] != 0 && result["properties"]["no-lost-writes"]["passed"] != 0);
     assert!(desk.saved("junit.xml").contains("failures=\"0\" errors=\"0\""));
+}
+
+#[test]
+fn a_hunt_that_has_not_played_every_round_does_not_pass_and_says_how_long_that_takes() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let ran = desk.dethrone("hunt raft --nodes 3 --budget 0s --json").exits(3);
+    let (result, advice) = (printed(&ran), regex::Regex::new("needs about [0-9]+[sm] .* --budget").unwrap());
+    assert!(advice.is_match(result["reason"].as_str().unwrap()), "{result:#}");
+    assert!(result["shards"][0]["rounds"]["owed"].as_array().unwrap().len() > 30);
+    desk.dethrone("report results --exit-code").exits(3);
+    // A bug is not gone just because the round that shows it has not been played.
+    desk.dethrone("hunt raft --nodes 3 --nemesis split --budget 0s --expect one-leader-per-epoch")
+        .exits(3)
+        .says("1 round still to play");
+}
+
+#[test]
+fn a_round_that_never_lands_is_listed_and_a_kind_that_never_lands_keeps_the_hunt_from_passing() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let depose = "{ crash = 'leader' }, { await = 'write-by-new-leader' }";
+    let raft = include_str!("../../workloads/raft.toml");
+    desk.write(
+        "w.toml",
+        &format!("{raft}\n[command.good]\nrun = ['true']\n[command.bad]\nrun = ['false']\n"),
+    );
+    for (other, code, words) in [("good", 0, "cannot be played"), ("bad", 3, "`command` were asked for")] {
+        let round = |name| format!("[[round]]\nstep = [{{ command = '{name}', on = 'leader' }}, {depose}]\n");
+        let sound = format!("[[round]]\nstep = [{depose}]\n");
+        desk.write("plan.toml", &(round("bad") + &if other == "good" { round(other) } else { sound }));
+        let hunt = format!("hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 10s {JOBS}");
+        desk.dethrone(&hunt).exits(code).says(words).says("did not land");
+    }
+}
+
+#[test]
+fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let raft = "specimen raft --id {{ node.index }} --cluster {{ nodes | map(attribute='ip') | join(',') }} --dir {{ node.dir }}";
+    let workload = format!(
+        r#"nodes = 3
+        failover = "500ms"
+        process.main.command = ["sh", "-c", "[ -e started ] && exec sleep 1000; touch started; exec '{DETHRONE}' {raft}"]
+        probe = {{ http.url = "http://{{{{ node.ip }}}}:8000/status", leads = "json.role == 'leader'", epoch = "json.term" }}
+        promises = {{ one-leader-per-epoch = true }}"#
+    );
+    let depose = "{ isolate = 'leader' }, { await = 'new-leader' }";
+    desk.write("w.toml", &workload);
+    desk.write(
+        "plan.toml",
+        &format!("round = [{{ step = [{depose}] }}, {{ step = [{{ restart = 'all' }}] }}]"),
+    );
+    desk.dethrone("hunt w.toml --nemesis plan.toml --budget 1s --jobs 2")
+        .exits(3)
+        .says("a cluster never came back (no node led at the end)");
+    assert!(!files(&desk, "report.html").is_empty());
+    desk.dethrone("report results --exit-code").exits(3).says("a run did not settle");
 }
 
 #[test]
@@ -168,7 +227,7 @@ fn shrinking_drops_the_steps_and_the_nodes_that_play_no_part() {
 fn mistakes_are_refused_before_anything_starts() {
     let desk = Desk::new();
     let raft = include_str!("../../workloads/raft.toml");
-    desk.write("frail.toml", &format!("tolerates = []\n{raft}"));
+    desk.write("frail.toml", &format!("tolerates = []\n{}", raft.replace("\ntolerates =", "\n# ")));
     for (arguments, message) in [
         ("hunt raft --shard 5/4", "write I/N"),
         ("hunt raft --shard 1", "write I/N"),

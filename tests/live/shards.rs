@@ -20,7 +20,7 @@ fn shards_are_joined_and_pass_only_when_none_is_missing() {
     need!("sandbox");
     let desk = Desk::new();
     let shard = |number| {
-        let flags = "--nemesis crash-leader --nodes 3 --budget 0s --json";
+        let flags = "--nemesis crash-leader --nodes 3 --budget 0s --json --hunt-id monday";
         let ran = desk.dethrone(&format!("hunt raft {flags} --shard {number}/2")).exits(0);
         serde_json::from_str::<Value>(&ran.stdout).unwrap()["covered"]["failovers"].as_u64().unwrap()
     };
@@ -36,6 +36,25 @@ fn shards_are_joined_and_pass_only_when_none_is_missing() {
     assert!(
         fs::read_to_string(desk.path("results/index.html")).unwrap().contains("Hunt of raft in 2 shards")
     );
+}
+
+#[test]
+fn a_shard_takes_the_id_of_its_ci_run_whichever_attempt_that_is() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let in_run = |run: &str, attempt: &str, arguments: &str| {
+        let mut command = desk.command(DETHRONE, arguments);
+        Ran::from(command.env("GITHUB_RUN_ID", run).env("GITHUB_RUN_ATTEMPT", attempt).output().unwrap())
+    };
+    let hunt = "hunt raft --nemesis crash-leader --nodes 3 --budget 0s --shard";
+    in_run("7", "1", &format!("{hunt} 1/2")).exits(0);
+    in_run("7", "2", &format!("{hunt} 2/2")).exits(0);
+    in_run("7", "2", "report results --exit-code").exits(0);
+    in_run("8", "1", "report results --exit-code")
+        .exits(3)
+        .says("no shard of this hunt has the id GITHUB_RUN_ID=8");
+    in_run("8", "1", &format!("{hunt} 1/2")).exits(0);
+    in_run("8", "1", "report results --exit-code").exits(3).says("missing or did not finish: 2");
 }
 
 #[test]
@@ -66,7 +85,7 @@ fn the_job_gives_each_pod_a_shard_that_our_image_runs_and_does_not_retry_a_viola
     let run = |pod: &Value| {
         let container = &pod["container"];
         assert_eq!(container["env"][1]["name"], "JOB_COMPLETION_INDEX");
-        // The kubelet would put the variables in. The budget is cut to one run.
+        // The kubelet would put the variables in. The hunt is cut to one round, and each shard to one run.
         let argument = |word: &Value| match word.as_str().unwrap() {
             "5m" => "0s".to_owned(),
             word => word
@@ -81,6 +100,7 @@ fn the_job_gives_each_pod_a_shard_that_our_image_runs_and_does_not_retry_a_viola
             container["volumeMounts"][0]["mountPath"].as_str().unwrap()
         ));
         docker.arg(&image.0).args(container["args"].as_array().unwrap().iter().map(argument));
+        docker.args(["--nemesis", "crash-leader"]);
         Ran::from(docker.output().unwrap())
     };
     // One after another: each pod asks for two cores of its own, and a run that starves proves nothing.
@@ -90,4 +110,5 @@ fn the_job_gives_each_pod_a_shard_that_our_image_runs_and_does_not_retry_a_viola
     }
     let whole = joined(&desk);
     assert_eq!((&whole["verdict"], &whole["covered"]["runs"]), (&json!("passed"), &json!(4)), "{whole:#}");
+    assert_eq!(whole["sought"]["id"], pods[0]["job"]);
 }

@@ -29,8 +29,12 @@ impl Digest {
         let expectation = sought.expect.as_ref().and_then(|name| {
             let verdict = hunt.properties.get(name)?.verdict();
             // What one shard has found stands, whatever became of the others.
-            let is_settled = verdict == Verdict::Violated || hunt.unfinished().is_none();
-            Some(Expectation::of(name.parse().ok()?, verdict, is_settled))
+            let doubt = if verdict == Verdict::Violated { hunt.staleness() } else { hunt.shortfall() };
+            let mut expectation = Expectation::of(name.parse().ok()?, verdict, doubt.is_none());
+            if let Some(doubt) = doubt {
+                expectation.words = format!("{name} was expected to be violated, but {doubt}");
+            }
+            Some(expectation)
         });
         let finds = hunt.finds.iter().flat_map(Find::lines).map(|line| line.trim().to_owned());
         let class = [Some(&sought.workload), sought.variant.as_ref()].into_iter().flatten();
@@ -48,7 +52,7 @@ impl Digest {
             properties: hunt.properties.iter().filter_map(entry).collect(),
             unchecked: Vec::new(),
             counts: hunt.counts(),
-            notes: finds.chain(hunt.broken_lines()).collect(),
+            notes: finds.chain(hunt.notes()).collect(),
             seconds: hunt.covered.time_ns as f64 / 1e9,
             failovers: hunt.covered.failovers,
             faults: hunt.covered.faults.values().fold(0, |sum, count| count.saturating_add(sum)),

@@ -2,11 +2,13 @@
 //!
 //! Outside scripts depend on it: add fields, and never change one.
 
+mod rounds;
 mod saved;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -15,6 +17,7 @@ use crate::check::{Findings, NOTHING_PROMISED, Outcome, Verdict};
 use crate::history::{Ending, History};
 use crate::model::text;
 
+pub use rounds::{Rounds, Unplayed};
 pub use words::shrunk_lines;
 
 pub const FILE: &str = "hunt.json";
@@ -44,10 +47,16 @@ pub struct Hunt {
     pub finds: Vec<Find>,
     /// The first few runs that the tool, the machine or the cluster's start-up failed.
     pub broken: Vec<Broken>,
+    /// The first few runs whose cluster did not settle after the last heal, though they violated nothing.
+    #[serde(default)]
+    pub unsettled: Vec<Unsettled>,
+    /// The id that a report was asked for, if no hunt of this search has it.
+    #[serde(skip)]
+    lacking_id: Option<String>,
 }
 
 /// What the shards of one hunt have in common.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sought {
     pub workload: String,
@@ -62,6 +71,9 @@ pub struct Sought {
     pub shards: usize,
     /// A hash of what else must be the same: the files, the runtime, the image and the kinds of fault.
     pub fingerprint: String,
+    /// What tells this hunt from an earlier one of the same search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +83,12 @@ struct Part {
     /// `None` while it goes on, or if it was killed.
     ending: Option<Ending>,
     failure: Option<String>,
+    /// When it began, in RFC 3339. The first release did not record this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began: Option<String>,
+    /// A hunt of the first release has none, and owes nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rounds: Option<Rounds>,
 }
 
 /// How many runs gave a property each verdict.
@@ -92,7 +110,9 @@ pub struct Coverage {
     pub time_ns: u64,
     pub runs: usize,
     pub broken: usize,
-    /// How many ready-made rounds had their first turn, and how many there were.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unsettled: usize,
+    /// How many ready-made rounds were played, and how many there were.
     pub ready_made: usize,
     pub ready_made_offered: usize,
     pub generated: usize,
@@ -103,6 +123,10 @@ pub struct Coverage {
     pub sizes: BTreeMap<usize, usize>,
     /// Of several shards, the most that one reached.
     pub states: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// One kind of violation.
@@ -122,6 +146,14 @@ pub struct Find {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Broken {
     pub why: String,
+    pub run: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unsettled {
+    pub why: String,
+    /// Whether the cluster served again all the same. If not, the hunt cannot pass.
+    pub came_back: bool,
     pub run: PathBuf,
 }
 
@@ -162,17 +194,20 @@ impl Hunt {
         let tally = |name: &String| {
             (name.clone(), Tally { promised: sought.promises.contains_key(name), ..Tally::default() })
         };
+        let began = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         Self {
             format: FORMAT,
             folder: PathBuf::new(),
             properties: sought.promises.keys().chain(&sought.expect).map(tally).collect(),
             sought,
             command,
-            shards: vec![Part { number: shard, seed, ending: None, failure: None }],
+            shards: vec![Part { number: shard, seed, ending: None, failure: None, began, rounds: None }],
             is_joined: false,
             covered: Coverage::default(),
             finds: Vec::new(),
             broken: Vec::new(),
+            unsettled: Vec::new(),
+            lacking_id: None,
         }
     }
 
@@ -202,6 +237,10 @@ impl Hunt {
         }
     }
 
+    pub fn set_rounds(&mut self, rounds: Rounds) {
+        self.shards[0].rounds = Some(rounds);
+    }
+
     pub fn end(&mut self, ending: Ending, failure: Option<String>) {
         (self.shards[0].ending, self.shards[0].failure) = (Some(ending), failure);
     }
@@ -211,7 +250,7 @@ impl Hunt {
     }
 
     /// Why the search is not whole. A shard that was begun again counts once it has finished.
-    pub(super) fn unfinished(&self) -> Option<String> {
+    fn unfinished(&self) -> Option<String> {
         let finished = self.shards.iter().filter(|part| part.ending == Some(Ending::Finished));
         let finished = BTreeSet::from_iter(finished.map(|part| part.number));
         if self.is_joined {
@@ -219,8 +258,14 @@ impl Hunt {
                 (1..=self.sought.shards.min(1 << 20)).filter(|number| !finished.contains(number)).peekable();
             missing.peek()?;
             let (missing, count) = (text::listed(missing, 8), self.sought.shards);
+            let advice = match &self.sought.id {
+                Some(id) => format!("run them again with the id {id}"),
+                None => {
+                    "run them again; to join shards whenever they ran, give them one --hunt-id".to_owned()
+                }
+            };
             return Some(format!(
-                "of {count} shards, these are missing or did not finish: {missing}; run them again"
+                "of {count} shards, these are missing or did not finish: {missing}; {advice}"
             ));
         }
         Some(match self.shards.first().map(|part| (part.ending, part.failure.as_deref())) {
@@ -235,9 +280,25 @@ impl Hunt {
         })
     }
 
+    /// Why the search says nothing of today's system, even by what it found.
+    pub(super) fn staleness(&self) -> Option<String> {
+        let (wanted, own) = (self.lacking_id.as_ref()?, self.sought.id.as_deref().unwrap_or("none"));
+        Some(format!(
+            "no shard of this hunt has the id {wanted}, and these have {own}; run its shards, or name their id with --hunt-id"
+        ))
+    }
+
+    /// Why it shows too little that the search found nothing.
+    pub(super) fn shortfall(&self) -> Option<String> {
+        let lost = self.unsettled.iter().find(|run| !run.came_back).map(|run| {
+            format!("a cluster never came back ({}); see {}", text::excerpt(&run.why, 300), run.run.display())
+        });
+        self.staleness().or_else(|| self.unfinished()).or(lost).or_else(|| self.owed())
+    }
+
     /// Why it cannot pass, whatever its runs showed.
     pub(super) fn doubt(&self) -> Option<String> {
-        self.unfinished().or(self.sought.promises.is_empty().then(|| NOTHING_PROMISED.to_owned()))
+        self.shortfall().or(self.sought.promises.is_empty().then(|| NOTHING_PROMISED.to_owned()))
     }
 
     pub(super) fn promised_with(&self, verdict: Verdict) -> Vec<&str> {

@@ -1,10 +1,38 @@
 //! Saved accounts: read back wherever they now are, and joined where they are shards of one hunt.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{FORMAT, Hunt, SHRUNK};
+use super::{FORMAT, Hunt, Part, SHRUNK, Sought};
+use crate::history::Ending;
+
+/// Shards with no id are not joined if they began further apart than this.
+const LONGEST_SPREAD: Duration = Duration::from_secs(6 * 3600);
+
+impl Part {
+    fn began(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339(self.began.as_ref()?).ok()
+    }
+
+    /// Whether it did all that a shard must, so that nobody would begin it again for the same hunt.
+    fn is_complete(&self) -> bool {
+        self.ending == Some(Ending::Finished)
+            && self.rounds.as_ref().is_none_or(|rounds| rounds.owed.is_empty())
+    }
+
+    /// Whether two shards with no id can be of one hunt. `later` did not begin before this one.
+    fn goes_with(&self, later: &Self) -> bool {
+        match (self.began(), later.began()) {
+            (Some(first), Some(second)) => {
+                let is_repeated = self.number == later.number && self.is_complete();
+                !is_repeated && second.duration_since(first).unwrap_or_default() <= LONGEST_SPREAD
+            }
+            (first, second) => first == second,
+        }
+    }
+}
 
 impl Hunt {
     /// Reads the text of a saved one. Its runs are in `folder`, wherever that was then.
@@ -26,6 +54,7 @@ impl Hunt {
         }
         let moved = |run: &mut PathBuf| *run = folder.join(run.file_name().unwrap_or_default());
         hunt.broken.iter_mut().for_each(|broken| moved(&mut broken.run));
+        hunt.unsettled.iter_mut().for_each(|unsettled| moved(&mut unsettled.run));
         for find in &mut hunt.finds {
             find.runs.iter_mut().for_each(moved);
             if let Some((shrunk, run)) = find.shrunk.as_mut().zip(find.runs.first()) {
@@ -45,21 +74,46 @@ impl Hunt {
     }
 
     /// Makes one account of the shards of each hunt.
-    pub fn join(hunts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+    pub fn join(mut hunts: Vec<Self>) -> Vec<Self> {
+        hunts.sort_by_key(|hunt| hunt.shards.first().and_then(Part::began));
         let mut joined: Vec<Self> = Vec::new();
         for hunt in hunts {
-            match joined.iter_mut().find(|other| other.is_joined && other.sought == hunt.sought) {
-                Some(other) => other.absorb(hunt),
-                None => joined.push(Self { is_joined: hunt.sought.shards > 1, ..hunt }),
+            match joined.iter_mut().rfind(|other| other.is_joined && other.sought == hunt.sought) {
+                Some(other) if hunt.sought.id.is_some() || other.goes_with(&hunt) => other.absorb(hunt),
+                _ => joined.push(Self { is_joined: hunt.sought.shards > 1, ..hunt }),
             }
         }
         joined
+    }
+
+    fn goes_with(&self, later: &Self) -> bool {
+        self.shards.iter().all(|part| later.shards.iter().all(|later| part.goes_with(later)))
+    }
+
+    /// Keeps the hunts of an earlier day from passing for a search of which no shard has the `wanted` id.
+    ///
+    /// Unless the user gave it, that id is a CI run's `VARIABLE=VALUE`. It then says nothing of shards with ids of
+    /// the user's own.
+    pub fn demand_id(hunts: &mut [Self], wanted: &str, is_given: bool) {
+        let search = |hunt: &Self| Sought { id: None, ..hunt.sought.clone() };
+        let current = hunts.iter().filter(|hunt| hunt.sought.id.as_deref() == Some(wanted));
+        let current = Vec::from_iter(current.map(search));
+        for hunt in hunts {
+            let is_meant = match &hunt.sought.id {
+                Some(id) => is_given || id.split('=').next() == wanted.split('=').next(),
+                None => is_given && hunt.is_joined,
+            };
+            if is_meant && !current.contains(&search(hunt)) {
+                hunt.lacking_id = Some(wanted.to_owned());
+            }
+        }
     }
 
     fn absorb(&mut self, other: Self) {
         let add = |sum: &mut usize, more| *sum = sum.saturating_add(more);
         self.shards.extend(other.shards);
         self.broken.extend(other.broken);
+        self.unsettled.extend(other.unsettled);
         for (name, more) in other.properties {
             let tally = self.properties.entry(name).or_default();
             add(&mut tally.passed, more.passed);
@@ -72,6 +126,7 @@ impl Hunt {
         covered.states = covered.states.max(more.states);
         add(&mut covered.runs, more.runs);
         add(&mut covered.broken, more.broken);
+        add(&mut covered.unsettled, more.unsettled);
         add(&mut covered.ready_made, more.ready_made);
         add(&mut covered.ready_made_offered, more.ready_made_offered);
         add(&mut covered.generated, more.generated);

@@ -38,7 +38,8 @@ impl Hunt {
             _ => format!(", seed {seeds}"),
         };
         let speed = sought.speed.map(|speed| format!(", speed {speed}")).unwrap_or_default();
-        format!("Hunt of {}{part}{speed}", text::title(&sought.workload, sought.variant.as_deref()))
+        let id = sought.id.as_ref().map(|id| format!(", id {id}")).unwrap_or_default();
+        format!("Hunt of {}{part}{speed}{id}", text::title(&sought.workload, sought.variant.as_deref()))
     }
 
     pub(in crate::report) fn conclusion(&self) -> String {
@@ -58,7 +59,12 @@ impl Hunt {
     pub(in crate::report) fn counts(&self) -> Vec<String> {
         let covered = &self.covered;
         let (time, broken) = (length(covered.time_ns), covered.broken);
-        let broken = if broken > 0 { format!(", of which {broken} broke") } else { String::new() };
+        let broken = match (broken, covered.unsettled) {
+            (0, 0) => String::new(),
+            (_, 0) => format!(", of which {broken} broke"),
+            (0, unsettled) => format!(", of which {unsettled} did not settle"),
+            (_, unsettled) => format!(", of which {broken} broke and {unsettled} did not settle"),
+        };
         let sizes = covered.sizes.iter().map(|(size, runs)| format!("{runs} on {}", counted(*size, "node")));
         let faults = covered.faults.iter().map(|(kind, count)| format!("{count} {kind}"));
         let detailed =
@@ -83,11 +89,14 @@ impl Hunt {
         ]
     }
 
-    pub(in crate::report) fn broken_lines(&self) -> Vec<String> {
-        let line = |broken: &super::Broken| {
-            format!("a run broke: {}; see {}", excerpt(&broken.why, 300), broken.run.display())
+    /// The runs that were kept though they violated nothing, and the rounds that could not be played.
+    pub(in crate::report) fn notes(&self) -> Vec<String> {
+        let line = |what, why: &str, run: &Path| {
+            format!("a run {what}: {}; see {}", excerpt(why, 300), run.display())
         };
-        self.broken.iter().map(line).collect()
+        let broken = self.broken.iter().map(|broken| line("broke", &broken.why, &broken.run));
+        let unsettled = self.unsettled.iter().map(|kept| line("did not settle", &kept.why, &kept.run));
+        broken.chain(unsettled).chain(self.round_lines()).collect()
     }
 
     /// The result for people, ending with the verdict and a newline.
@@ -108,7 +117,7 @@ impl Hunt {
             ("Not promised, but expected to be violated", tallies(false)),
             ("Found", safe(self.finds.iter().flat_map(Find::lines).collect())),
             ("Covered", safe(self.counts())),
-            ("Notes", safe(self.broken_lines())),
+            ("Notes", safe(self.notes())),
         ];
         summary::lay_out(&self.title(), sections, self.verdict(), &self.conclusion())
     }

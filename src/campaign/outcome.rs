@@ -1,0 +1,146 @@
+//! What a run of a hunt came to, besides its verdicts: whether it played its round, and whether its cluster settled.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::agenda::{self, Try};
+use crate::check::{Findings, Verdict};
+use crate::history::{Action, Call, Change, Ending, History, Kind, Phase};
+use crate::model::ClockFault;
+use crate::model::duration::{length, nanoseconds};
+use crate::workload::FaultKind;
+
+/// A run is no fair test if the harness starved for more than one part in this many, as in a run's own verdict.
+const STARVED_PARTS: u64 = 4;
+
+/// A sound cluster is not without a leader for this many failovers.
+const PATIENCE_FAILOVERS: u64 = 10;
+
+/// Judges a run that was left to end by itself, of a round with these `kinds` of fault. Also gives those that landed.
+pub fn judge(
+    history: &History,
+    findings: &Findings,
+    kinds: &BTreeSet<FaultKind>,
+) -> (Try, BTreeSet<FaultKind>) {
+    let (nemesis, measures) = (&history.nemesis, &findings.measures);
+    if nemesis.ending() != Some(Ending::Finished) {
+        return (Try::Spoiled("the run did not finish".to_owned()), BTreeSet::new());
+    }
+    if measures.starved > measures.duration / STARVED_PARTS {
+        let (starved, all) = (length(measures.starved), length(measures.duration));
+        let why =
+            format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");
+        return (Try::Spoiled(why), BTreeSet::new());
+    }
+    // A run may play its round several times, and once is enough.
+    let begins = Vec::from_iter(nemesis.notes_of(Action::Round).map(|round| round.line));
+    let ends = begins.iter().skip(1).copied().chain([usize::MAX]);
+    let misses = begins.iter().zip(ends).map(|(begin, end)| miss(history, kinds, *begin..end));
+    let outcome = match misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()) {
+        None => Try::Played,
+        Some(Some(why)) => Try::Missed(why),
+        Some(None) => Try::Spoiled("the run never began its round".to_owned()),
+    };
+    let landed = nemesis.changes.iter().filter(|change| change.landed).filter_map(kind_of);
+    // A power loss is recorded as a crash too, which the plan did not ask for.
+    (outcome, landed.filter(|kind| kinds.contains(kind)).collect())
+}
+
+/// Why the turn of a round on these lines of the history does not count, if it does not.
+fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: std::ops::Range<usize>) -> Option<String> {
+    let changes = history.nemesis.changes.iter().filter(|change| lines.contains(&change.line));
+    let faults = Vec::from_iter(changes.filter_map(|change| Some((kind_of(change)?, change))));
+    if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed) {
+        let seen = fault.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        return Some(format!("a fault of the kind `{}` did not land{seen}", agenda::name(kind)));
+    }
+    // A skip that names nodes found them as the step would have left them. Any other had nobody to aim at.
+    let mut skips = history.nemesis.notes_of(Action::Skip);
+    if let Some(skip) = skips.find(|skip| lines.contains(&skip.line) && skip.detail.nodes.is_empty()) {
+        return Some(format!("the run skipped {}", skip.detail.note.as_deref().unwrap_or("a step")));
+    }
+    let absent = kinds.iter().find(|kind| faults.iter().all(|(applied, _)| applied != *kind))?;
+    Some(format!("no fault of the kind `{}` could be applied", agenda::name(absent)))
+}
+
+/// The kind of a change that is a fault.
+fn kind_of(change: &Change) -> Option<FaultKind> {
+    Some(match (change.action, change.what.as_deref()) {
+        _ if !change.is_fault() => return None,
+        (Action::Partition, _) => FaultKind::Network,
+        (Action::Pause, _) => FaultKind::Pause,
+        (Action::Crash | Action::Stop, _) => FaultKind::Crash,
+        (Action::Command, _) => FaultKind::Command,
+        (Action::Disk, Some("power loss")) => FaultKind::PowerLoss,
+        (Action::Disk, Some("wipe")) => FaultKind::Wipe,
+        (Action::Disk, Some("syncs fail")) => FaultKind::DiskErrors,
+        (Action::Disk, _) => FaultKind::DiskStall,
+        _ if matches!(change.clock, Some(ClockFault::Drift { .. })) => FaultKind::ClockDrift,
+        _ => FaultKind::ClockJump,
+    })
+}
+
+/// What was wrong with a cluster when its run gave up waiting for it.
+pub struct Unrest {
+    pub why: String,
+    /// Whether it served again all the same.
+    pub came_back: bool,
+}
+
+/// What was still wrong at the end of a run that finished, if anything was.
+pub fn unrest(history: &History, findings: &Findings) -> Option<Unrest> {
+    let nemesis = &history.nemesis;
+    if nemesis.ending() != Some(Ending::Finished) || nemesis.notes_of(Action::Round).next().is_none() {
+        return None;
+    }
+    let healed = nemesis.changes.last()?.ended?;
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for call in history.clients.calls.iter().filter(|call| call.completed > healed) {
+        groups.entry(call.group).or_default().push(call);
+    }
+    // The last answers alone may catch a sound cluster in the middle of an election.
+    let has_waited = has_waited_in_vain(history);
+    let suspects = groups.values().filter(|calls| has_waited || is_long_without_leader(history, calls));
+    let troubles = suspects.filter_map(|calls| trouble(history, calls));
+    let mut worst = troubles.min_by_key(|trouble| trouble.came_back)?;
+    let recovers = findings.properties.iter().find(|finding| finding.property.name() == "recovers");
+    worst.came_back &=
+        recovers.is_none_or(|finding| !finding.promised || finding.outcome.verdict() == Verdict::Passed);
+    Some(worst)
+}
+
+/// Whether a wait ran out after the last heal. Since then, only processes that exited may have been restarted.
+fn has_waited_in_vain(history: &History) -> bool {
+    let nemesis = &history.nemesis;
+    nemesis.notes_of(Action::Unmet).last().is_some_and(|wait| {
+        let exit = nemesis.notes_of(Action::Exit).last().map_or(0, |exit| exit.time);
+        let mut later = nemesis.changes.iter().filter(|change| change.began > wait.time);
+        later.all(|change| change.action == Action::Restart && exit > wait.time)
+    })
+}
+
+fn is_long_without_leader(history: &History, calls: &[&Call]) -> bool {
+    let patience = nanoseconds(history.setup.failover.unwrap_or_default()).saturating_mul(PATIENCE_FAILOVERS);
+    let claim = calls.iter().rfind(|call| call.leads).or(calls.first());
+    claim
+        .zip(calls.last())
+        .is_some_and(|(claim, last)| last.invoked.saturating_sub(claim.completed) > patience)
+}
+
+/// What is wrong with one group, by its `calls` after the last heal.
+fn trouble(history: &History, calls: &[&Call]) -> Option<Unrest> {
+    let probes = calls.iter().filter(|call| call.kind == Kind::Probe && call.outcome != Phase::Invoke);
+    let last = BTreeMap::from_iter(probes.map(|probe| (probe.node, probe)));
+    let leaders = last.values().filter(|probe| probe.is_ok() && probe.leads).count();
+    let writes = || calls.iter().filter(|call| call.is_write());
+    let (why, came_back) = match (leaders, last.values().find(|probe| !probe.is_ok())) {
+        _ if last.is_empty() => return None,
+        (0, _) => ("no node led at the end".to_owned(), false),
+        _ if writes().next().is_some() && !writes().any(|write| write.is_ok()) => {
+            ("no write succeeded after the last heal".to_owned(), false)
+        }
+        (_, Some(silent)) => (format!("{} did not answer at the end", &history.symbols[silent.node]), true),
+        (1, None) => return None,
+        (_, None) => (format!("{leaders} nodes claimed to lead at the end"), true),
+    };
+    Some(Unrest { why, came_back })
+}
