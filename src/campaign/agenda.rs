@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use clap::ValueEnum;
-
 use super::draft::Draft;
 use crate::report::hunt::{Rounds, Unplayed};
 use crate::workload::FaultKind;
@@ -17,6 +15,8 @@ pub enum Try {
     Played,
     /// The run was a fair test, but a fault did not land, for this reason.
     Missed(String),
+    /// The run itself tried a kind of fault as often as a hunt would, and left it out for this reason.
+    LeftOut(String),
     /// The run broke or starved, so it says nothing of whether the round fits the system.
     Spoiled(String),
     /// The hunt ended the run early.
@@ -88,6 +88,7 @@ impl Agenda {
         round.spoiled += usize::from(matches!(outcome, Try::Spoiled(_)));
         round.state = match outcome {
             Try::Played => State::Played,
+            Try::LeftOut(why) => State::Unplayable(why),
             Try::Missed(why) if round.missed == MOST_TRIES => {
                 State::Unplayable(format!("in the last of {MOST_TRIES} tries, {why}"))
             }
@@ -145,7 +146,8 @@ impl Agenda {
 
     /// How things stand, for the hunt's account.
     pub fn account(&self) -> Rounds {
-        let mut account = Rounds { landed: self.landed.iter().map(name).collect(), ..Rounds::default() };
+        let mut account =
+            Rounds { landed: self.landed.iter().map(FaultKind::to_string).collect(), ..Rounds::default() };
         for Round { draft, state, .. } in &self.rounds {
             let unplayed = |why: Option<&String>| Unplayed {
                 plan: draft.name.clone(),
@@ -162,7 +164,7 @@ impl Agenda {
         for kind in self.asked.difference(&self.landed) {
             let with_kind = self.rounds.iter().filter(|round| round.draft.kinds().contains(kind));
             let why = with_kind.filter_map(|round| self.why_unplayable(&round.draft)).next();
-            account.not_landed.insert(name(kind), why.map(str::to_owned));
+            account.not_landed.insert(kind.to_string(), why.map(str::to_owned));
         }
         account
     }
@@ -172,9 +174,4 @@ impl Round {
     fn is_open(&self) -> bool {
         matches!(self.state, State::Waiting | State::Playing)
     }
-}
-
-/// A kind of fault as `tolerates` spells it.
-pub fn name(kind: &FaultKind) -> String {
-    kind.to_possible_value().expect("none is hidden").get_name().to_owned()
 }

@@ -204,7 +204,7 @@ impl Hunter {
         let (outcome, landed) = match &cause {
             _ if ran.is_abandoned => (Try::Abandoned, BTreeSet::new()),
             Some(cause) if found.is_none() && self.search.is_tentative(&draft) => {
-                let why = format!("the run broke with clocks of its own: {cause}");
+                let why = format!("the run broke once the nodes had clocks or disks of their own: {cause}");
                 self.search.enter(&draft, Try::Missed(why), BTreeSet::new());
                 return Ok(());
             }

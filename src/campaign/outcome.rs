@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::agenda::{self, Try};
+use super::agenda::Try;
 use crate::check::{Findings, Verdict};
 use crate::history::{Action, Call, Change, Ending, History, Kind, Phase};
-use crate::model::ClockFault;
+use crate::model::Property;
 use crate::model::duration::{length, nanoseconds};
 use crate::workload::FaultKind;
 
@@ -35,23 +35,29 @@ pub fn judge(
     let begins = Vec::from_iter(nemesis.notes_of(Action::Round).map(|round| round.line));
     let ends = begins.iter().skip(1).copied().chain([usize::MAX]);
     let misses = begins.iter().zip(ends).map(|(begin, end)| miss(history, kinds, *begin..end));
-    let outcome = match misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()) {
-        None => Try::Played,
-        Some(Some(why)) => Try::Missed(why),
-        Some(None) => Try::Spoiled("the run never began its round".to_owned()),
+    let omission = findings.left_out.iter().find(|kind| kind.was_asked_for).map(|kind| kind.why.clone());
+    let outcome = match (misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()), omission) {
+        (None, None) => Try::Played,
+        // A program may turn out to have ignored a fault that seemed to land.
+        (None, Some(why)) => Try::Missed(why),
+        (Some(Some(seen)), Some(why)) => Try::LeftOut(format!("{why}; in the last, {seen}")),
+        (Some(Some(seen)), None) => Try::Missed(seen),
+        (Some(None), _) => Try::Spoiled("the run never began its round".to_owned()),
     };
-    let landed = nemesis.changes.iter().filter(|change| change.landed).filter_map(kind_of);
+    let is_left_out =
+        |kind: &FaultKind| findings.left_out.iter().any(|left_out| left_out.kind == kind.to_string());
+    let landed = nemesis.changes.iter().filter(|change| change.landed).filter_map(Change::kind);
     // A power loss is recorded as a crash too, which the plan did not ask for.
-    (outcome, landed.filter(|kind| kinds.contains(kind)).collect())
+    (outcome, landed.filter(|kind| kinds.contains(kind) && !is_left_out(kind)).collect())
 }
 
 /// Why the turn of a round on these lines of the history does not count, if it does not.
 fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: std::ops::Range<usize>) -> Option<String> {
     let changes = history.nemesis.changes.iter().filter(|change| lines.contains(&change.line));
-    let faults = Vec::from_iter(changes.filter_map(|change| Some((kind_of(change)?, change))));
+    let faults = Vec::from_iter(changes.filter_map(|change| Some((change.kind()?, change))));
     if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed) {
         let seen = fault.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-        return Some(format!("a fault of the kind `{}` did not land{seen}", agenda::name(kind)));
+        return Some(format!("a fault of the kind `{kind}` did not land{seen}"));
     }
     // A skip that names nodes found them as the step would have left them. Any other had nobody to aim at.
     let mut skips = history.nemesis.notes_of(Action::Skip);
@@ -59,24 +65,7 @@ fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: std::ops::Range<u
         return Some(format!("the run skipped {}", skip.detail.note.as_deref().unwrap_or("a step")));
     }
     let absent = kinds.iter().find(|kind| faults.iter().all(|(applied, _)| applied != *kind))?;
-    Some(format!("no fault of the kind `{}` could be applied", agenda::name(absent)))
-}
-
-/// The kind of a change that is a fault.
-fn kind_of(change: &Change) -> Option<FaultKind> {
-    Some(match (change.action, change.what.as_deref()) {
-        _ if !change.is_fault() => return None,
-        (Action::Partition, _) => FaultKind::Network,
-        (Action::Pause, _) => FaultKind::Pause,
-        (Action::Crash | Action::Stop, _) => FaultKind::Crash,
-        (Action::Command, _) => FaultKind::Command,
-        (Action::Disk, Some("power loss")) => FaultKind::PowerLoss,
-        (Action::Disk, Some("wipe")) => FaultKind::Wipe,
-        (Action::Disk, Some("syncs fail")) => FaultKind::DiskErrors,
-        (Action::Disk, _) => FaultKind::DiskStall,
-        _ if matches!(change.clock, Some(ClockFault::Drift { .. })) => FaultKind::ClockDrift,
-        _ => FaultKind::ClockJump,
-    })
+    Some(format!("no fault of the kind `{absent}` could be applied"))
 }
 
 /// What was wrong with a cluster when its run gave up waiting for it.
@@ -102,7 +91,7 @@ pub fn unrest(history: &History, findings: &Findings) -> Option<Unrest> {
     let suspects = groups.values().filter(|calls| has_waited || is_long_without_leader(history, calls));
     let troubles = suspects.filter_map(|calls| trouble(history, calls));
     let mut worst = troubles.min_by_key(|trouble| trouble.came_back)?;
-    let recovers = findings.properties.iter().find(|finding| finding.property.name() == "recovers");
+    let recovers = findings.properties.iter().find(|finding| finding.property == Property::Recovers);
     worst.came_back &=
         recovers.is_none_or(|finding| !finding.promised || finding.outcome.verdict() == Verdict::Passed);
     Some(worst)

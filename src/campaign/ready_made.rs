@@ -31,10 +31,6 @@ pub fn fit(mut round: Draft, sized: &[Arc<Subject>]) -> (Draft, Option<String>) 
     round.nodes = subject.size();
     // The other lines of a mistake quote a file that nobody wrote.
     let misfit = misfit(subject).map(|mistake| mistake.0.lines().next().unwrap_or_default().to_owned());
-    let no_clocks = clock::unsupported().filter(|_| round.kinds().iter().any(is_of_clocks));
+    let no_clocks = clock::unsupported().filter(|_| round.kinds().into_iter().any(FaultKind::needs_clocks));
     (round, misfit.or(no_clocks))
-}
-
-pub fn is_of_clocks(kind: &FaultKind) -> bool {
-    matches!(kind, FaultKind::ClockJump | FaultKind::ClockDrift)
 }

@@ -47,10 +47,10 @@ pub struct Search {
     /// `None` where one plan is played again and again.
     strategy: Option<Strategy>,
     kinds: Vec<FaultKind>,
-    /// The kinds that the user named. Any other is tolerated only by default.
+    /// The kinds that the user named. Any other is tolerated only by default or by a built-in workload.
     asked: BTreeSet<FaultKind>,
-    /// Whether jumps of the clock, which nobody asked for, have turned out not to work on this system.
-    has_dropped_jumps: bool,
+    /// The kinds that nobody asked for, and that have turned out not to work on this system.
+    dropped: BTreeSet<FaultKind>,
     sizes: Vec<usize>,
     /// The subject at each of them.
     sized: Vec<Arc<Subject>>,
@@ -80,8 +80,7 @@ impl Search {
         more: &[FaultKind],
     ) -> Result<Self, Mistake> {
         let tolerated = BTreeSet::from_iter(subject.workload.tolerates.iter().chain(more).copied());
-        let is_possible =
-            |kind: &FaultKind| !ready_made::is_of_clocks(kind) || clock::unsupported().is_none();
+        let is_possible = |kind: &FaultKind| !kind.needs_clocks() || clock::unsupported().is_none();
         let mut search = Self {
             strategy: Some(strategy),
             kinds: tolerated.iter().copied().filter(is_possible).collect(),
@@ -127,7 +126,7 @@ impl Search {
             strategy: None,
             kinds: Vec::new(),
             asked: BTreeSet::new(),
-            has_dropped_jumps: false,
+            dropped: BTreeSet::new(),
             random: ChaCha8Rng::seed_from_u64(0),
             ready_made: Vec::new(),
             agenda: Agenda::default(),
@@ -148,20 +147,19 @@ impl Search {
         self.ready_made.iter().filter(|(_, misfit)| misfit.is_none()).map(|(draft, _)| draft)
     }
 
-    /// Whether a plan has jumps of the clock that nobody asked for.
-    fn has_default_jumps(&self, draft: &Draft) -> bool {
-        !self.asked.contains(&FaultKind::ClockJump) && draft.kinds().contains(&FaultKind::ClockJump)
-    }
-
-    /// Whether a plan may break its run only because the system cannot be given clocks that nobody asked for.
+    /// Whether a plan may break its run only because the system cannot be given clocks or disks of its own, for a
+    /// kind of fault that nobody asked for.
     pub fn is_tentative(&self, draft: &Draft) -> bool {
-        self.has_default_jumps(draft) && !self.agenda.has_landed(FaultKind::ClockJump)
+        let is_unproven = |kind: &FaultKind| !self.asked.contains(kind) && !self.agenda.has_landed(*kind);
+        draft.kinds().into_iter().filter(is_unproven).any(|kind| kind.needs_clocks() || kind.needs_syncs())
     }
 
     /// A store that leases rest on may rightly depend on its clock, so by default only the candidates' clocks jump.
     fn aimed(&self, draft: Draft) -> Draft {
-        let has_support = self.subject.workload.members.iter().any(|member| !member.is_candidate);
-        if has_support && self.has_default_jumps(&draft) { draft.sparing_support() } else { draft }
+        let workload = &self.subject.workload;
+        let is_default = workload.tolerates_by_default && !self.asked.contains(&FaultKind::ClockJump);
+        let has_support = workload.members.iter().any(|member| !member.is_candidate);
+        if is_default && has_support { draft.sparing_support() } else { draft }
     }
 
     /// Takes this shard's share of the ready-made plans, and a stream of chance of its own. Those that open a run
@@ -171,7 +169,7 @@ impl Search {
         self.random.set_stream(shard.number as u64);
         let mut share = Vec::from_iter(shard.share(self.ready_made.iter().cloned()));
         share.shuffle(&mut self.random);
-        share.sort_by_key(|(draft, _)| (!draft.opens, self.has_default_jumps(draft)));
+        share.sort_by_key(|(draft, _)| (!draft.opens, self.is_tentative(draft)));
         // A shard answers for the kinds in the rounds that it can play, and for those that no shard can.
         let is_own = |kind: &FaultKind| {
             share.iter().any(|(draft, misfit)| misfit.is_none() && draft.kinds().contains(kind))
@@ -204,12 +202,14 @@ impl Search {
     /// Takes in what a run came to, and the kinds of fault that `landed` in it.
     pub fn enter(&mut self, draft: &Draft, outcome: Try, landed: BTreeSet<FaultKind>) {
         self.agenda.enter(draft, outcome, landed);
-        // The other rounds would only fail in the same way, three times each.
-        let is_only_jumps = self.is_tentative(draft) && draft.kinds().len() == 1;
-        if let Some(why) = self.agenda.why_unplayable(draft).filter(|_| is_only_jumps).map(str::to_owned) {
-            self.agenda.rule_out(|other| other.kinds().contains(&FaultKind::ClockJump), &why);
-            self.kinds.retain(|kind| *kind != FaultKind::ClockJump);
-            self.has_dropped_jumps = true;
+        // Where a clock fault alone cannot be had, the other rounds with it would only fail in the same way.
+        if let [kind] = Vec::from_iter(draft.kinds())[..]
+            && kind.needs_clocks()
+            && self.is_tentative(draft)
+            && let Some(why) = self.agenda.why_unplayable(draft).map(str::to_owned)
+        {
+            self.agenda.rule_out(|other| other.kinds().contains(&kind), &why);
+            self.dropped.insert(kind);
         }
     }
 
@@ -265,7 +265,7 @@ impl Search {
 
     /// Makes a drawn plan ready to be played, unless it does not suit the cluster or has no fault.
     fn finish(&mut self, draft: Draft) -> Option<(Draft, Run)> {
-        if self.has_dropped_jumps && self.has_default_jumps(&draft) {
+        if !self.dropped.is_disjoint(&draft.kinds()) {
             return None;
         }
         let mut draft = Draft { round: None, ..self.aimed(draft) };
@@ -313,8 +313,8 @@ impl Search {
     }
 }
 
-/// The kinds of fault that the workload tolerates because somebody said so.
+/// The kinds of fault that the user's own file says it tolerates.
 fn named_kinds(subject: &Subject) -> impl Iterator<Item = FaultKind> {
-    let is_default = subject.workload.tolerates == [FaultKind::Network, FaultKind::Pause, FaultKind::Crash];
-    subject.workload.tolerates.iter().copied().filter(move |_| !is_default)
+    let workload = &subject.workload;
+    workload.tolerates.iter().copied().filter(|_| !workload.tolerates_by_default && !workload.is_built_in)
 }

@@ -244,3 +244,28 @@ fn a_discarded_run_takes_only_its_own_files_with_it() {
         assert_eq!(folder.path.exists(), !foreign.is_empty());
     }
 }
+
+#[test]
+fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owed_if_it_never_lands() {
+    let subject = subject("lease", |text| text.replace("\ntolerates =", "\n# "));
+    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    for state in 0..300 {
+        let (draft, _) = search.next().unwrap();
+        for jump in draft.lines().iter().filter(|line| line.contains("-clock = ")) {
+            assert!(["all", "others", "support"].iter().all(|wide| !jump.contains(wide)), "{jump}");
+        }
+        search.learn(draft, [state].into());
+    }
+
+    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    while let Some((draft, _)) = search.next_owed() {
+        match search.is_tentative(&draft) {
+            true => search.enter(&draft, Try::Missed("it escaped".into()), [].into()),
+            false => search.enter(&draft, Try::Played, draft.kinds()),
+        }
+    }
+    let account = search.agenda.account();
+    assert!(account.owed.is_empty() && account.not_landed.is_empty(), "{account:?}");
+    assert!(account.unplayable.iter().any(|round| round.plan == "clock-jump"));
+    assert!((0..100).all(|_| !search.next().unwrap().0.kinds().contains(&FaultKind::ClockJump)));
+}

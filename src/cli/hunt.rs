@@ -14,7 +14,7 @@ use crate::agent::clock;
 use crate::campaign::{Hunter, Orders, Search, Shard, Strategy};
 use crate::check::Verdict;
 use crate::launcher::{Run, Subject};
-use crate::model::{duration, text};
+use crate::model::{Property, duration, text};
 use crate::nemesis;
 use crate::report::hunt::{self, Hunt, Sought};
 use crate::report::{self, Digest};
@@ -130,6 +130,9 @@ fn sought(subject: &Subject, orders: &Orders, search: String, scope: &str) -> So
         variant: choices.variant.clone(),
         params: workload.params.clone(),
         promises: serde_json::from_value(serde_json::json!(workload.promises)).expect("promises are a map"),
+        promises_by_default: Property::ALL.into_iter().all(|property| {
+            !workload.promises.contains(property) || workload.default_promises.contains(&property)
+        }),
         expect: orders.expect.map(|property| property.name().to_owned()),
         nodes: choices.nodes,
         speed: choices.speed.filter(|speed| *speed != 1.0),

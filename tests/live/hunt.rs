@@ -99,7 +99,7 @@ fn a_round_that_never_lands_is_listed_and_a_kind_that_never_lands_keeps_the_hunt
         let round = |name| format!("[[round]]\nstep = [{{ command = '{name}', on = 'leader' }}, {depose}]\n");
         let sound = format!("[[round]]\nstep = [{depose}]\n");
         desk.write("plan.toml", &(round("bad") + &if other == "good" { round(other) } else { sound }));
-        let hunt = format!("hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 10s {JOBS}");
+        let hunt = format!("hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 1s --jobs 2");
         desk.dethrone(&hunt).exits(code).says(words).says("did not land");
     }
 }
@@ -114,7 +114,7 @@ fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
         failover = "500ms"
         process.main.command = ["sh", "-c", "[ -e started ] && exec sleep 1000; touch started; exec '{DETHRONE}' {raft}"]
         probe = {{ http.url = "http://{{{{ node.ip }}}}:8000/status", leads = "json.role == 'leader'", epoch = "json.term" }}
-        promises = {{ one-leader-per-epoch = true }}"#
+        promises = {{ one-leader-per-epoch = true, recovers = false }}"#
     );
     let depose = "{ isolate = 'leader' }, { await = 'new-leader' }";
     desk.write("w.toml", &workload);
@@ -127,6 +127,17 @@ fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
         .says("a cluster never came back (no node led at the end)");
     assert!(!files(&desk, "report.html").is_empty());
     desk.dethrone("report results --exit-code").exits(3).says("a run did not settle");
+}
+
+#[test]
+fn a_hunt_does_not_pass_on_the_promises_that_every_run_makes() {
+    need!("sandbox");
+    let desk = Desk::new();
+    let raft = include_str!("../../workloads/raft.toml");
+    desk.write("w.toml", raft.split("\n[promises]").next().unwrap());
+    desk.dethrone("hunt w.toml --nemesis crash-leader --nodes 3 --budget 0s")
+        .exits(3)
+        .says("nothing is promised");
 }
 
 #[test]

@@ -63,6 +63,9 @@ pub struct Sought {
     pub variant: Option<String>,
     pub params: Map<String, Value>,
     pub promises: BTreeMap<String, Value>,
+    /// Whether the only promises are those that every run makes, which say nothing about elections.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub promises_by_default: bool,
     pub expect: Option<String>,
     pub nodes: Option<i64>,
     pub speed: Option<f64>,
@@ -298,7 +301,8 @@ impl Hunt {
 
     /// Why it cannot pass, whatever its runs showed.
     pub(super) fn doubt(&self) -> Option<String> {
-        self.shortfall().or(self.sought.promises.is_empty().then(|| NOTHING_PROMISED.to_owned()))
+        let promises_nothing = self.sought.promises.is_empty() || self.sought.promises_by_default;
+        self.shortfall().or(promises_nothing.then(|| NOTHING_PROMISED.to_owned()))
     }
 
     pub(super) fn promised_with(&self, verdict: Verdict) -> Vec<&str> {
