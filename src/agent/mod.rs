@@ -12,6 +12,7 @@ pub mod disk;
 mod exit;
 mod inquiry;
 mod output;
+mod power;
 mod processes;
 pub mod protocol;
 mod reach;
@@ -30,7 +31,8 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::network::wiring::Wiring;
 use crowd::Crowd;
-use disk::Disk;
+use disk::{Disk, DiskOrder};
+use power::Power;
 use processes::Processes;
 use protocol::{Effect, Order, Report};
 
@@ -44,7 +46,7 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
     // Anywhere else, signalling "every process" would reach beyond the node.
     ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
     let mut processes = Processes::new(surroundings)?;
-    let (mut disk, mut crowd) = (Disk::default(), Crowd::new());
+    let (mut disk, mut power, mut crowd) = (Disk::default(), Power::default(), Crowd::new());
     protocol::greet(&control, position).context("cannot greet the controller")?;
     let mut orders = BufReader::new(&control);
     loop {
@@ -58,7 +60,7 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
             if orders.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
             }
-            let outcome = obey(serde_json::from_str(&line)?, &mut processes, &mut disk);
+            let outcome = obey(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
             done = Some(Report::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
         if !tell(&control, processes.collect(news.output)?.iter().chain(&done))? {
@@ -109,12 +111,13 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
     }
 }
 
-fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effect> {
+fn obey(order: Order, processes: &mut Processes, disk: &mut Disk, power: &mut Power) -> Result<Effect> {
     let mut effect = Effect::default();
     match order {
         Order::Connect { ip, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
+            power.note_network()?;
         }
         Order::Install { programs, files, watches, clock } => {
             processes.install(programs, &files, &watches, clock)?;
@@ -124,6 +127,7 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
         Order::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
         Order::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
         Order::Crash(name) => effect.processes = processes.crash(name.as_deref())?,
+        Order::CutPower => effect.processes = power.cut(processes)?,
         Order::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
         Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
         Order::Run(program) => processes.run(program)?,
@@ -133,7 +137,16 @@ fn obey(order: Order, processes: &mut Processes, disk: &mut Disk) -> Result<Effe
         }
         Order::OwnClock(origin) => processes.own_clock(origin)?,
         Order::Clock(fault) => (effect.clock, effect.clock_escape) = processes.set_clock(fault)?,
-        Order::Disk(order) => effect.disk = disk.obey(order)?,
+        Order::Disk(order) => {
+            match order {
+                DiskOrder::Prepared => power.note_prepared()?,
+                // The node may have been down already, and a client's command may be using its files.
+                DiskOrder::LosePower => drop(power.cut(processes)?),
+                DiskOrder::Wipe => drop(processes.crash(None)?),
+                DiskOrder::Intercept | DiskOrder::Set(_) | DiskOrder::Count => {}
+            }
+            effect.disk = disk.obey(order)?;
+        }
         Order::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {

@@ -193,8 +193,10 @@ impl Processes {
     }
 
     pub fn terminate(&mut self, name: Option<&str>) -> usize {
+        let signal = self.surroundings.stop_signal();
         for child in self.children.iter_mut().filter(|child| child.is_meant(name)) {
-            child.is_leaving = child.pid.is_some_and(|pid| kill(pid, Signal::SIGTERM).is_ok());
+            // SAFETY: this takes no pointers. The wrapper in nix knows no real-time signal.
+            child.is_leaving = child.pid.is_some_and(|pid| unsafe { libc::kill(pid.as_raw(), signal) } == 0);
         }
         self.count(name).0
     }

@@ -40,10 +40,12 @@ pub enum Order {
     Pause(Option<String>),
     Resume(Option<String>),
     Crash(Option<String>),
-    /// Send SIGTERM to each program's first process.
+    /// Send SIGTERM, or the image's stop signal, to each program's first process.
     Terminate(Option<String>),
     /// Say how many of those still run.
     Count(Option<String>),
+    /// Crash the whole node with no word to its peers, and clear its network and its shared memory.
+    CutPower,
     /// Start a program that runs once.
     Run(Program),
     /// Start a command for a client. A [`Report::Answer`] follows when it is over.

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow, bail};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,8 @@ pub struct ImageCommand {
     pub entry_point: Vec<String>,
     pub arguments: Vec<String>,
     pub dir: String,
+    /// Its `STOPSIGNAL`, as the Dockerfile spells it.
+    pub stop_signal: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +59,14 @@ impl Surroundings {
     /// Makes a file the programs' own.
     pub(super) fn hand_over(&self, path: &Path) -> std::io::Result<()> {
         self.owner().map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
+    }
+
+    /// The signal that asks a program to end.
+    pub(super) fn stop_signal(&self) -> i32 {
+        self.image
+            .as_ref()
+            .and_then(|image| signal_number(image.stop_signal.as_ref()?))
+            .unwrap_or(libc::SIGTERM)
     }
 
     fn owner(&self) -> Option<&User> {
@@ -128,6 +138,18 @@ impl Surroundings {
     }
 }
 
+/// Reads a signal as Docker does: `2`, `INT`, `SIGINT` or `SIGRTMIN+3`, in either case.
+fn signal_number(spelling: &str) -> Option<i32> {
+    let spelling = spelling.to_ascii_uppercase();
+    let name = spelling.trim_start_matches("SIG");
+    let real_time = |(prefix, base): (&str, i32)| match name.strip_prefix(prefix)? {
+        "" => Some(base),
+        offset => base.checked_add(offset.parse().ok()?),
+    };
+    let named = format!("SIG{name}").parse::<Signal>().ok().map(|signal| signal as i32);
+    named.or(name.parse().ok()).or_else(|| [("RTMIN", 34), ("RTMAX", 64)].into_iter().find_map(real_time))
+}
+
 /// Runs in the child, just before it becomes the program.
 fn prepare(user: Option<&User>) -> std::io::Result<()> {
     SigSet::empty().thread_set_mask()?;
@@ -146,4 +168,13 @@ fn prepare(user: Option<&User>) -> std::io::Result<()> {
         None => {}
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_stop_signal_may_be_a_name_a_number_or_a_real_time_signal() {
+        let numbers = ["SIGQUIT", "int", "9", "SIGRTMIN+3", "RTMAX-1", "SIGNAL"].map(super::signal_number);
+        assert_eq!(numbers, [Some(3), Some(2), Some(9), Some(37), Some(63), None]);
+    }
 }

@@ -6,10 +6,13 @@ mod forwarder;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 mod meter;
+pub mod netlink;
 mod packet;
 mod ring;
 mod rule;
+pub mod snapshot;
 mod switch;
+pub mod sysctls;
 pub mod wiring;
 
 pub use forwarder::Network;

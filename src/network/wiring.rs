@@ -10,6 +10,7 @@ use rtnetlink::packet_route::route::RouteScope;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
 use super::switch::mac;
+use super::sysctls;
 
 const LOOPBACK_INDEX: u32 = 1;
 const INNER_NAME: &str = "eth0";
@@ -50,6 +51,8 @@ impl Wiring {
             let link = LinkUnspec::new_with_index(index).up().build();
             self.0.link().set(link).execute().await.context("cannot bring a link up")?;
         }
+        sysctls::apply(&["all", "default", "lo", INNER_NAME]);
+        sysctls::fix_arp_timers(INNER_INDEX).context("cannot set the timers of ARP")?;
         self.0.address().add(INNER_INDEX, ip.into(), 24).execute().await.context("cannot set an address")?;
         let multicast = RouteMessageBuilder::<Ipv4Addr>::new()
             .destination_prefix(Ipv4Addr::new(224, 0, 0, 0), 4)

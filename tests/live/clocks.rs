@@ -165,7 +165,8 @@ fn missed(desk: &Desk) -> Vec<String> {
         assert!(record["value"]["note"].as_str().unwrap().contains("`escapes`"), "{record}");
         record["value"]["clock"]["kind"].as_str().unwrap().to_owned()
     };
-    desk.records("clock", "fail").into_iter().map(kind).collect()
+    let tries = Vec::from_iter(desk.records("clock", "fail").into_iter().map(kind));
+    ["step", "drift"].map(String::from).into_iter().filter(|kind| tries.contains(kind)).collect()
 }
 
 #[test]

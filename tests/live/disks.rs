@@ -24,6 +24,9 @@ on_every_runtime!(
     a_crash_lands_during_a_stall,
     a_slow_disk_delays_every_sync,
     a_failing_disk_refuses_syncs_and_keeps_nothing_of_them,
+    a_good_sync_does_not_save_what_a_failed_one_dropped,
+    a_power_loss_and_a_wipe_reach_every_directory,
+    a_stall_that_misses_writes_which_sync_themselves_has_not_landed,
 );
 
 /// A desk whose beacons are each started by a scribe in this mode. `top` begins the workload.
@@ -98,6 +101,50 @@ fn a_failing_disk_refuses_syncs_and_keeps_nothing_of_them(runtime: &str) {
     let failed = ["n2", "n3"].map(|node| format!("{node} sync failed: Input/output error (os error 5)"));
     assert_eq!(noticed(&desk, "sync failed"), failed);
     assert_eq!(desk.said("n2", "found")[1], "found appended= given=installed");
+}
+
+fn a_good_sync_does_not_save_what_a_failed_one_dropped(runtime: &str) {
+    need!("disks");
+    let steps =
+        "{ fail-disk = 'n2' }, { sleep = '1s' }, { heal = 'all' }, { sleep = '1s' }, { power-loss = 'n2' }";
+    let desk = play(with_scribe("careless", ""), runtime, steps);
+    assert_eq!(desk.said("n2", "sync works").len(), 1);
+    let found = &desk.said("n2", "found")[1];
+    assert!(found.starts_with("found appended=") && !found.contains("REFUSED"), "{found}");
+}
+
+fn a_power_loss_and_a_wipe_reach_every_directory(runtime: &str) {
+    need!("disks");
+    let places = ["/run/node", "/tmp", "/var/tmp/data", "/run/app", "/dev/shm", "/dev"];
+    let desk = with_scribe("scatter", &format!("env.PLACES = '{}'", places.join(" ")));
+    let desk = play(desk, runtime, "{ power-loss = 'n1' }, { wipe = 'n2' }, { crash = 'n3' }");
+    assert_eq!(desk.said("n1", "kept"), places.map(|place| format!("kept {place} synced")));
+    assert_eq!((desk.said("n2", "found").len(), desk.said("n2", "kept").len()), (2, 0));
+    assert_eq!(desk.said("n3", "kept"), places.map(|place| format!("kept {place} syncedRANGE")));
+    assert_eq!(desk.records("disk", "ok").len(), 2);
+}
+
+fn a_stall_that_misses_writes_which_sync_themselves_has_not_landed(runtime: &str) {
+    need!("disks");
+    let desk = play(with_scribe("through", ""), runtime, "{ stall-disk = 'n2' }");
+    assert!(desk.records("disk", "fail")[0]["value"]["note"].as_str().unwrap().contains("`scribe` has"));
+}
+
+#[test]
+fn a_power_loss_reaches_the_volumes_of_an_image() {
+    need!("docker", "disks");
+    let desk = with_scribe("scatter", "build = { context = '.' }\nenv.PLACES = '/data /wal'");
+    desk.write("Dockerfile", "FROM scratch\nCOPY scribe /\nVOLUME /data /wal");
+    let desk = play(desk, "docker", "{ power-loss = 'n2' }");
+    assert_eq!(desk.said("n2", "kept"), ["kept /data synced", "kept /wal synced"]);
+}
+
+#[test]
+fn a_power_loss_that_cannot_undo_a_change_to_the_image_has_not_landed() {
+    need!("docker", "disks", "dethrone-test/debian");
+    let desk = crate::power::with_script("docker", "", "echo vote >>/etc/passwd; sleep 600");
+    let desk = play(desk, "docker", "{ power-loss = 'n2' }");
+    assert!(desk.records("disk", "fail")[0]["value"]["note"].as_str().unwrap().contains("/etc/passwd"));
 }
 
 #[test]

@@ -341,3 +341,17 @@ fn clocks_reach_the_programs_of_an_images_own_user() {
         .exits(0);
     assert_eq!(desk.records("clock", "ok").len(), 2);
 }
+
+#[test]
+fn a_stop_sends_the_images_stop_signal() {
+    need!("docker", "dethrone-test/debian");
+    let dockerfile = "FROM dethrone-test/debian\nCOPY beacon /bin/beacon\nSTOPSIGNAL SIGUSR1";
+    let command = r#"['sh', '-c', 'trap "echo goodbye; exit" USR1; beacon n1 & wait']"#;
+    let desk = desk_with_image(
+        dockerfile,
+        &format!("build = {{ context = '.' }}\nprocess.main.command = {command}"),
+    );
+    desk.write("plan.toml", "step = [{ stop = 'n2', within = '1m' }]");
+    desk.dethrone(ONE_CUT).exits(3);
+    assert_eq!(desk.said("n2", "goodbye"), ["goodbye"]);
+}

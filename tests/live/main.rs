@@ -23,6 +23,7 @@ mod measure;
 mod nemesis;
 mod network;
 mod page;
+mod power;
 mod registers;
 mod sandbox;
 mod secrets;

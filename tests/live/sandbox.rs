@@ -65,6 +65,26 @@ fn a_node_has_its_own_name_network_and_folders_and_cannot_change_the_host() {
 }
 
 #[test]
+fn a_host_socket_that_was_bound_by_a_relative_path_is_hidden() {
+    need!("sandbox", "python3");
+    let look = "for name in here.sock inner/left.sock; do test -S \"$0/$name\" && echo sees $name; done; echo looked; sleep 600";
+    let desk = Desk::with_beacon(&format!(
+        "[process.look]\ncommand = ['sh', '-c', '{look}', '{{{{ workload.dir }}}}']"
+    ));
+    fs::create_dir(desk.path("inner")).unwrap();
+    // The server leaves the directory of its first socket, as a daemon does. It ends when its input closes.
+    let server = "import os, socket, sys
+first, second = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+os.chdir('inner'); first.bind('left.sock'); os.chdir('..'); second.bind('here.sock'); sys.stdin.read()";
+    let mut server =
+        desk.command("python3", "-c").arg(server).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    eventually("the sockets are bound", || desk.path("here.sock").exists());
+    let desk = crate::conformance::play(desk, "sandbox", "{ pause = 'n2' }");
+    server.wait().unwrap();
+    assert_eq!((desk.said("n1", "looked").len(), desk.said("n1", "sees")), (1, Vec::new()));
+}
+
+#[test]
 fn killing_the_controller_leaves_no_process_mount_or_interface() {
     need!("sandbox");
     let desk = Desk::with_beacon("");

@@ -1,52 +1,57 @@
-//! What a system call that the filter has handed over means for the data folder.
+//! What a system call that the filter has handed over means for the node's files.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Error, Result};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::{major, minor};
+use nix::sys::stat::makedev;
 
+use super::content::WHOLE;
 use super::durable::{open, unless_gone};
 use super::filter::OWN_ARCHITECTURE;
+use super::stores::{StoreId, Stores};
 
 pub enum Call {
     Sync(Scope),
-    /// Opens this path so that each write syncs itself.
-    OpenSynced(PathBuf),
-    /// A write to this file that syncs itself.
-    WriteSynced(File),
     /// A rename or a hard link.
     Naming,
-    /// Something that does not concern the data folder.
+    /// Something that does not concern the node's own files.
     Other,
 }
 
 /// What a sync covers.
 pub enum Scope {
-    File(File),
-    Inodes(Vec<u64>),
+    Ranges(Vec<(StoreId, File, Range<u64>)>),
+    FileSystem(StoreId),
     Everything,
+    /// Opens this path so that each write syncs itself.
+    OpenSynced(StoreId, PathBuf),
+    /// A write to this file that syncs itself.
+    WriteSynced(StoreId, File),
 }
 
 impl Call {
     /// Looks into the calling thread. An error means that a sync may have gone unseen.
-    pub fn read(notice: &libc::seccomp_notif, root: &Path, device: u64) -> Result<Self> {
-        let caller = Caller { proc: format!("/proc/{}", notice.pid).into(), root, device };
+    pub fn read(notice: &libc::seccomp_notif, stores: &mut Stores) -> Result<Self> {
+        let mut caller = Caller { proc: format!("/proc/{}", notice.pid).into(), stores };
         if Some(notice.data.arch) != OWN_ARCHITECTURE {
             return Err(Error::other("it is a 32-bit program"));
         }
         let [first, second, third, ..] = notice.data.args;
-        let call = match notice.data.nr.into() {
-            libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_sync_file_range => {
-                caller.file(first).map(|file| file.map(|file| Self::Sync(Scope::File(file))))
+        let scope = match notice.data.nr.into() {
+            libc::SYS_fsync | libc::SYS_fdatasync => {
+                caller.file(first, |id, file| Scope::Ranges(vec![(id, file, WHOLE)]))
             }
-            libc::SYS_syncfs => caller.file(first).map(|file| file.map(|_| Self::Sync(Scope::Everything))),
-            libc::SYS_sync => Ok(Some(Self::Sync(Scope::Everything))),
-            libc::SYS_msync => caller.mapped(first, second),
-            libc::SYS_pwritev2 => caller.file(first).map(|file| file.map(Self::WriteSynced)),
+            libc::SYS_syncfs => caller.file(first, |id, _| Scope::FileSystem(id)),
+            libc::SYS_sync => Ok(Some(Scope::Everything)),
+            libc::SYS_msync => {
+                caller.mapped(first..first.saturating_add(second.saturating_add(PAGE_MASK) & !PAGE_MASK))
+            }
+            libc::SYS_pwritev2 => caller.file(first, Scope::WriteSynced),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_open => caller.opening(libc::AT_FDCWD, first, second),
             libc::SYS_openat => caller.opening(first as i32, second, third),
@@ -54,44 +59,80 @@ impl Call {
                 caller.opening(first as i32, second, how.try_into().map_or(0, u64::from_ne_bytes))
             }),
             // The filter hands over nothing else.
-            _ => Ok(Some(Self::Naming)),
+            _ => return Ok(Self::Naming),
         };
-        Ok(unless_gone(call)?.flatten().unwrap_or(Self::Other))
+        Ok(unless_gone(scope)?.flatten().map_or(Self::Other, Self::Sync))
     }
 }
+
+const PAGE_MASK: u64 = 4095;
 
 struct Caller<'a> {
     proc: PathBuf,
-    root: &'a Path,
+    stores: &'a mut Stores,
+}
+
+/// A line of `/proc/PID/maps` for a shared mapping.
+struct Mapping<'a> {
+    addresses: Range<u64>,
+    offset: u64,
     device: u64,
+    inode: u64,
+    path: &'a Path,
+}
+
+impl<'a> Mapping<'a> {
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let mut words = line.splitn(6, |byte| *byte == b' ');
+        let mut word = || str::from_utf8(words.next()?).ok();
+        let hex = |word: &str| u64::from_str_radix(word, 16).ok();
+        let (from, to) = word()?.split_once('-')?;
+        word().filter(|access| access.ends_with('s'))?;
+        let (offset, (major, minor), inode) =
+            (hex(word()?)?, word()?.split_once(':')?, word()?.parse().ok()?);
+        let path = Path::new(OsStr::from_bytes(words.next()?.trim_ascii_start()));
+        Some(Self {
+            addresses: hex(from)?..hex(to)?,
+            offset,
+            device: makedev(hex(major)?, hex(minor)?),
+            inode,
+            path,
+        })
+    }
 }
 
 impl Caller<'_> {
-    /// The file or folder behind a descriptor, if it is in the data folder.
-    fn file(&self, descriptor: u64) -> Result<Option<File>> {
-        let path = self.proc.join(format!("fd/{}", descriptor as i32));
-        let found = fs::metadata(&path)?;
-        (found.dev() == self.device && (found.is_file() || found.is_dir())).then(|| open(&path)).transpose()
+    /// The scope of the file or folder behind a descriptor, if it is one of the node's own.
+    fn file(&self, descriptor: u64, scope: fn(StoreId, File) -> Scope) -> Result<Option<Scope>> {
+        let link = self.proc.join(format!("fd/{}", descriptor as i32));
+        let found = fs::metadata(&link)?;
+        let store = self.stores.locate(Some(found.dev()), &fs::read_link(&link)?);
+        store.filter(|_| found.is_file() || found.is_dir()).map(|id| Ok(scope(id, open(&link)?))).transpose()
     }
 
-    /// A sync of the data folder's files that are mapped, shared, in a range of addresses.
-    fn mapped(&self, start: u64, length: u64) -> Result<Option<Call>> {
-        let device = format!("{:02x}:{:02x}", major(self.device), minor(self.device));
-        let inode = |line: &str| {
-            let [range, access, _, on, inode, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
+    /// The ranges of files that are mapped, shared, at some addresses.
+    fn mapped(&mut self, addresses: Range<u64>) -> Result<Option<Scope>> {
+        let (maps, mut ranges) = (fs::read(self.proc.join("maps"))?, Vec::new());
+        for mapping in maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse) {
+            let (start, end) =
+                (addresses.start.max(mapping.addresses.start), addresses.end.min(mapping.addresses.end));
+            let Some(id) = self.stores.locate(Some(mapping.device), mapping.path).filter(|_| start < end)
+            else {
+                continue;
             };
-            let (from, to) = range.split_once('-')?;
-            let (from, to) = (u64::from_str_radix(from, 16).ok()?, u64::from_str_radix(to, 16).ok()?);
-            let overlaps = from < start.saturating_add(length) && start < to;
-            inode.parse().ok().filter(|_| overlaps && access.ends_with('s') && on == device)
-        };
-        let maps = fs::read(self.proc.join("maps"))?;
-        let inodes: Vec<u64> = String::from_utf8_lossy(&maps).lines().filter_map(inode).collect();
-        Ok((!inodes.is_empty()).then_some(Call::Sync(Scope::Inodes(inodes))))
+            // The path is marked as deleted if the file has lost that name, though it may have another.
+            let file = match unless_gone(fs::metadata(mapping.path))?.filter(fs::Metadata::is_file) {
+                Some(_) => unless_gone(open(mapping.path))?,
+                None => None,
+            };
+            let file = if file.is_some() { file } else { self.stores.get(id).find(mapping.inode)? };
+            let offset = mapping.offset + (start - mapping.addresses.start);
+            ranges.extend(file.map(|file| (id, file, offset..offset + (end - start))));
+        }
+        Ok((!ranges.is_empty()).then_some(Scope::Ranges(ranges)))
     }
 
-    fn opening(&self, folder: i32, name: u64, flags: u64) -> Result<Option<Call>> {
+    fn opening(&self, folder: i32, name: u64, flags: u64) -> Result<Option<Scope>> {
         let flags = flags as i32;
         if flags & libc::O_DSYNC == 0 || flags & libc::O_ACCMODE == libc::O_RDONLY {
             return Ok(None);
@@ -108,11 +149,15 @@ impl Caller<'_> {
         };
         // A new file has only its folder so far. If not even that is found, the call will fail.
         let in_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        let path = path.canonicalize().ok().or_else(in_folder).filter(|path| path.starts_with(self.root));
-        if path.is_some() && flags & libc::O_TMPFILE == libc::O_TMPFILE {
+        let path = path.canonicalize().ok().or_else(in_folder);
+        let is_file_or_new =
+            |path: &PathBuf| fs::metadata(path).map_or(true, |found| found.is_file() || found.is_dir());
+        let found =
+            path.filter(is_file_or_new).and_then(|path| Some((self.stores.locate(None, &path)?, path)));
+        if found.is_some() && flags & libc::O_TMPFILE == libc::O_TMPFILE {
             return Err(Error::other("it opens a file with both O_TMPFILE and O_SYNC"));
         }
-        Ok(path.map(Call::OpenSynced))
+        Ok(found.map(|(id, path)| Scope::OpenSynced(id, path)))
     }
 
     /// As many of these bytes as are mapped.

@@ -2,11 +2,19 @@
 
 use std::fs::File;
 use std::io::Result;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
+
+/// The range that covers all of a file.
+pub const WHOLE: Range<u64> = 0..u64::MAX;
+
+const PAGE_BYTES: usize = 4096;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Content {
@@ -24,7 +32,7 @@ impl Content {
     }
 
     /// Reads the whole file again, since nothing says which part was written. It may be changing meanwhile.
-    pub fn refresh(&mut self, file: &File) -> Result<()> {
+    fn refresh(&mut self, file: &File) -> Result<()> {
         let metadata = file.metadata()?;
         (self.length, self.modified) = (metadata.len(), metadata.modified().ok());
         // Fresh memory would cost several times as much as the copy.
@@ -45,6 +53,69 @@ impl Content {
         Ok(())
     }
 
+    /// Takes in the file's length, and its bytes in `range`.
+    pub fn refresh_range(&mut self, file: &File, range: Range<u64>) -> Result<()> {
+        if range.start == 0 && range.end >= file.metadata()?.len() {
+            return self.refresh(file);
+        }
+        let now = Self::of(file)?;
+        let (before, after) = (0..range.start.min(now.length), range.end..now.length);
+        let mut extents: Vec<(u64, Vec<u8>)> = Vec::new();
+        for (offset, bytes) in self.within(before).chain(now.within(range)).chain(self.within(after)) {
+            match extents.last_mut().filter(|(start, last)| start + last.len() as u64 == offset) {
+                Some((_, last)) => last.extend(bytes),
+                None => extents.push((offset, bytes.to_vec())),
+            }
+        }
+        *self = Self { extents, ..now };
+        Ok(())
+    }
+
+    /// The parts of the extents that lie in `range`.
+    fn within(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &[u8])> {
+        self.extents.iter().filter_map(move |(offset, bytes)| {
+            let (start, end) = (range.start.max(*offset), range.end.min(offset + bytes.len() as u64));
+            (start < end).then(|| (start, &bytes[(start - offset) as usize..(end - offset) as usize]))
+        })
+    }
+
+    /// Overwrites what has been written to `range` of the file since this copy was taken. The length stays.
+    ///
+    /// When a sync fails, Linux marks the pages clean, and may evict them at any time. To evict them at once
+    /// means that whatever is written again is saved by the next sync, even if it is the same bytes as before.
+    pub fn undo_changes(&self, file: &File, range: Range<u64>) -> Result<()> {
+        let now = Self::of(file)?;
+        let file = File::options().write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let filler = filler(&Vec::from_iter(
+            now.within(self.length..now.length).flat_map(|(_, bytes)| bytes).copied(),
+        ));
+        for (start, bytes) in now.within(range) {
+            for (offset, page) in (start..).step_by(PAGE_BYTES).zip(bytes.chunks(PAGE_BYTES)) {
+                let mut old = vec![filler; page.len()];
+                old[..self.length.saturating_sub(offset).min(page.len() as u64) as usize].fill(0);
+                for (at, kept) in self.within(offset..offset + page.len() as u64) {
+                    old[(at - offset) as usize..][..kept.len()].copy_from_slice(kept);
+                }
+                // Another thread may be writing to the rest of the page.
+                let differs = |index: &usize| old[*index] != page[*index];
+                if let Some((first, last)) = (0..page.len()).find(differs).zip((0..page.len()).rfind(differs))
+                {
+                    file.write_all_at(&old[first..=last], offset + first as u64)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the file at `path` hold these bytes. Returns whether it held others.
+    pub fn restore(&self, path: &Path) -> Result<bool> {
+        let differs = !Self::of(&File::open(path)?)?.has_same_bytes(self);
+        if differs {
+            self.write_to(&File::create(path)?)?;
+        }
+        Ok(differs)
+    }
+
     pub fn has_same_bytes(&self, other: &Self) -> bool {
         (self.length, &self.extents) == (other.length, &other.extents)
     }
@@ -55,6 +126,14 @@ impl Content {
         self.extents.iter().try_for_each(|(offset, bytes)| file.write_all_at(bytes, *offset))?;
         self.modified.map_or(Ok(()), |time| file.set_modified(time))
     }
+}
+
+/// What is read in place of appended bytes that never reached the disk. Linux leaves that undefined. Lines of
+/// text become spaces, so that their loss shows as missing records, which is proof, and not as a file that
+/// cannot be read, which is none.
+fn filler(appended: &[u8]) -> u8 {
+    let is_text = appended.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    if is_text && matches!(appended.last(), Some(b'\n' | b' ')) { b' ' } else { 0 }
 }
 
 fn seek(file: &File, offset: u64, whence: Whence) -> Result<Option<u64>> {

@@ -34,13 +34,13 @@ enum Rule {
     Absent,
 }
 
+/// `sync_file_range` is not here. It writes no metadata and flushes no disk's cache, so it makes nothing durable.
 const RULES: &[(c_long, Rule)] = &[
     (libc::SYS_fsync, Rule::Always),
     (libc::SYS_fdatasync, Rule::Always),
     (libc::SYS_sync, Rule::Always),
     (libc::SYS_syncfs, Rule::Always),
     (libc::SYS_msync, Rule::Flagged(2, libc::MS_SYNC as u32)),
-    (libc::SYS_sync_file_range, Rule::Flagged(3, libc::SYNC_FILE_RANGE_WAIT_AFTER)),
     (libc::SYS_pwritev2, Rule::Flagged(5, (libc::RWF_DSYNC | libc::RWF_SYNC) as u32)),
     // `O_SYNC` includes this bit.
     (libc::SYS_openat, Rule::Flagged(2, libc::O_DSYNC as u32)),

@@ -1,27 +1,30 @@
-//! A node's disk, which is its data folder. `docs/disks.md` says what survives a loss of power, and why.
+//! A node's disk, which is every file system that it can write to. `docs/disks.md` says what survives a loss of power, and why.
 
 mod call;
 mod content;
+mod copies;
 mod durable;
 mod filter;
+mod image;
+mod mounts;
+mod stores;
 mod syncs;
 
 use std::os::fd::BorrowedFd;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::workload::DATA_DIR;
-use durable::Durable;
+pub use mounts::Mounts;
+use stores::{Reverted, Stores};
 use syncs::Syncs;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum DiskOrder {
     /// Intercept the syncs of every program that starts from now on. All but `Wipe` need this first.
     Intercept,
-    /// Count what the data folder holds now as installed, and as synced.
+    /// Count what the node's files hold now as installed, and as synced.
     Prepared,
     Set(Health),
     /// Say how many syncs have met the present health.
@@ -47,20 +50,20 @@ pub struct DiskEffect {
     pub syncs: usize,
     /// How many files and folders were changed, removed or brought back.
     pub reverted: usize,
-    /// Whether the programs had left any trace in the data folder. If not, their state is elsewhere.
-    pub was_used: bool,
+    /// Why the fault does not reach all of the node's state or syncs.
+    pub missed: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Disk {
-    installed: Option<Durable>,
+    stores: Option<Stores>,
     syncs: Option<Syncs>,
 }
 
 impl Disk {
-    /// Remembers the data folder as it is before the first start.
+    /// Remembers the node's files as they are before the first start.
     pub fn note_installed(&mut self) -> Result<()> {
-        self.installed = Some(Durable::of(Path::new(DATA_DIR)).context("cannot read the data folder")?);
+        self.stores = Some(Stores::as_installed().context("cannot read the node's files")?);
         Ok(())
     }
 
@@ -70,51 +73,42 @@ impl Disk {
     }
 
     pub fn receive(&mut self) {
-        self.syncs.iter_mut().for_each(Syncs::receive);
+        self.syncs.iter_mut().zip(&mut self.stores).for_each(|(syncs, stores)| syncs.receive(stores));
     }
 
     /// Does what is due. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
-        self.syncs.as_mut()?.tick()
+        self.syncs.as_mut()?.tick(self.stores.as_mut()?)
     }
 
     pub fn obey(&mut self, order: DiskOrder) -> Result<DiskEffect> {
         let mut effect = DiskEffect::default();
-        let installed = self.installed.as_ref().context("nothing has been installed")?;
+        let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match order {
             DiskOrder::Intercept => self.syncs = Some(Syncs::intercept()?),
-            DiskOrder::Prepared => {
-                if let Ok(syncs) = syncs {
-                    syncs.durable = Durable::of(Path::new(DATA_DIR))?;
-                }
-                self.note_installed()?;
-            }
-            DiskOrder::Set(health) => syncs?.set_health(health),
-            DiskOrder::Count => effect.syncs = syncs?.met,
-            DiskOrder::LosePower => {
+            DiskOrder::Prepared => self.note_installed()?,
+            DiskOrder::Set(health) => syncs?.set_health(health, stores),
+            DiskOrder::Count => {
                 let syncs = syncs?;
-                syncs.settle()?;
-                effect.was_used = installed.differences()? > 0;
-                effect.reverted = revert(&syncs.durable)?;
-                syncs.durable = Durable::of(Path::new(DATA_DIR))?;
+                (effect.syncs, effect.missed) = (syncs.met, syncs.unseen_writer(stores));
             }
-            DiskOrder::Wipe => {
-                effect.reverted = revert(installed)?;
-                effect.was_used = effect.reverted > 0;
-                if let Ok(syncs) = syncs {
-                    syncs.durable = Durable::of(Path::new(DATA_DIR))?;
+            DiskOrder::LosePower => match &syncs?.doubt {
+                Some(doubt) => effect.missed = Some(format!("nothing was taken away, since {doubt}")),
+                None => {
+                    effect =
+                        reverted(stores.revert(|store| store.catch_up().and_then(|()| store.lose_power())))?
                 }
-            }
+            },
+            DiskOrder::Wipe => effect = reverted(stores.revert(|store| store.wipe()))?,
         }
         Ok(effect)
     }
 }
 
-fn revert(to: &Durable) -> Result<usize> {
-    let differences = to.differences().context("cannot read the data folder")?;
-    to.restore().context("cannot rebuild the data folder")?;
-    Ok(differences)
+fn reverted(outcome: std::io::Result<Reverted>) -> Result<DiskEffect> {
+    let Reverted { count, missed } = outcome.context("cannot rebuild the node's files")?;
+    Ok(DiskEffect { syncs: 0, reverted: count, missed })
 }
 
 #[cfg(test)]

@@ -2,18 +2,17 @@
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use nix::errno::Errno;
 
 use super::Health;
 use super::call::{Call, Scope};
-use super::durable::Durable;
 use super::filter::{Answer, Listener};
-use crate::workload::DATA_DIR;
+use super::stores::Stores;
+use crate::agent::stat::numbered;
 
 /// A sync that has not been answered. It makes nothing durable until it is.
 struct Held {
@@ -24,26 +23,25 @@ struct Held {
 
 pub struct Syncs {
     listener: Listener,
-    device: u64,
-    pub durable: Durable,
     health: Health,
     held: VecDeque<Held>,
     /// How many syncs have met the present health.
     pub met: usize,
     /// Why the durable view may lack something, so that a loss of power would be unfair.
-    doubt: Option<String>,
+    pub doubt: Option<String>,
+    /// Whether a file has ever been opened so that its writes sync themselves.
+    has_opened_synced: bool,
 }
 
 impl Syncs {
     pub fn intercept() -> Result<Self> {
         Ok(Self {
             listener: Listener::install()?,
-            device: std::fs::metadata(DATA_DIR)?.dev(),
-            durable: Durable::of(Path::new(DATA_DIR))?,
             health: Health::Sound,
             held: VecDeque::new(),
             met: 0,
             doubt: None,
+            has_opened_synced: false,
         })
     }
 
@@ -52,23 +50,22 @@ impl Syncs {
     }
 
     /// Syncs that are held meet the new health too.
-    pub fn set_health(&mut self, health: Health) {
+    pub fn set_health(&mut self, health: Health, stores: &mut Stores) {
         self.held.retain(|held| self.listener.is_waiting(held.id));
         (self.health, self.met) = (health, self.held.len());
-        self.tick();
+        self.tick(stores);
     }
 
     /// Takes one call. The source must be readable.
-    pub fn receive(&mut self) {
+    pub fn receive(&mut self, stores: &mut Stores) {
         let Some(notice) = self.listener.receive() else { return };
-        let outcome = match Call::read(&notice, Path::new(DATA_DIR), self.device) {
+        let outcome = match Call::read(&notice, stores) {
             Ok(Call::Sync(scope)) => {
                 self.met += 1;
+                self.has_opened_synced |= matches!(scope, Scope::OpenSynced(..));
                 return self.held.push_back(Held { id: notice.id, scope, since: Instant::now() });
             }
-            Ok(Call::OpenSynced(path)) => self.durable.write_through(path),
-            Ok(Call::WriteSynced(file)) => self.durable.write_through_file(file),
-            Ok(Call::Naming) => self.durable.catch_up(),
+            Ok(Call::Naming) => stores.each(|store| store.catch_up()),
             Ok(Call::Other) => Ok(()),
             Err(error) => Err(error),
         };
@@ -83,41 +80,74 @@ impl Syncs {
     }
 
     /// Answers the syncs that are due. Returns how soon the next will be.
-    pub fn tick(&mut self) -> Option<Duration> {
+    pub fn tick(&mut self, stores: &mut Stores) -> Option<Duration> {
         let delay = match self.health {
             Health::Sound | Health::Failing => Duration::ZERO,
             Health::Slow(delay) => delay,
             Health::Stalled => return None,
         };
         while let Some(held) = self.held.pop_front_if(|held| held.since.elapsed() >= delay) {
-            if self.health == Health::Failing {
-                self.listener.answer(held.id, Answer::Fail(Errno::EIO));
-            } else if self.listener.is_waiting(held.id) {
-                self.complete(&held);
+            if !self.listener.is_waiting(held.id) {
+                continue;
             }
+            let answer = match self.health {
+                Health::Failing => fail(held.scope, stores),
+                _ => self.complete(held.scope, stores),
+            };
+            self.listener.answer(held.id, answer);
         }
         self.held.front().map(|held| delay.saturating_sub(held.since.elapsed()))
     }
 
-    /// Brings the durable view up to date for a loss of power, or says why it cannot be trusted.
-    pub fn settle(&mut self) -> Result<()> {
-        if let Some(doubt) = &self.doubt {
-            bail!("a loss of power might take what was synced, since {doubt}; use `crash` in its place");
-        }
-        self.durable.catch_up().context("cannot read the data folder")
+    /// Why a stalled or failing disk misses a program, if it does: no filter can tell its writes from others.
+    pub fn unseen_writer(&self, stores: &Stores) -> Option<String> {
+        let mut processes = numbered(Path::new("/proc")).ok().filter(|_| self.has_opened_synced)?;
+        processes.find_map(|(_, process)| {
+            let path = numbered(&process.join("fd")).ok()?.find_map(|(fd, link)| {
+                let info = std::fs::read_to_string(process.join(format!("fdinfo/{fd}"))).ok()?;
+                let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+                let flags = i32::from_str_radix(flags.trim(), 8).ok()?;
+                let syncs = flags & libc::O_DSYNC != 0 && flags & libc::O_ACCMODE != libc::O_RDONLY;
+                std::fs::read_link(&link)
+                    .ok()
+                    .filter(|path| syncs && link.is_file() && stores.locate(None, path).is_some())
+            })?;
+            let name = std::fs::read_to_string(process.join("comm")).ok()?;
+            Some(format!(
+                "`{}` has {} open with O_SYNC or O_DSYNC, and such writes never hang or fail",
+                name.trim(),
+                path.display()
+            ))
+        })
     }
 
-    fn complete(&mut self, held: &Held) {
-        let outcome = match &held.scope {
-            Scope::File(file) => self.durable.sync(file),
-            Scope::Inodes(inodes) => self.durable.sync_inodes(|inode| inodes.contains(&inode)),
-            Scope::Everything => self.durable.sync_inodes(|_| true),
+    fn complete(&mut self, scope: Scope, stores: &mut Stores) -> Answer {
+        // The kernel knows what else can be wrong with a call. A real `sync` would flush the host's disks.
+        let is_global = matches!(scope, Scope::Everything | Scope::FileSystem(_));
+        let outcome = match scope {
+            Scope::Ranges(ranges) => ranges.into_iter().try_for_each(|(id, file, range)| {
+                stores.get(id).copies().sync(&file, range).and_then(|()| stores.get(id).commit())
+            }),
+            Scope::FileSystem(id) => stores.get(id).sync_all(),
+            Scope::Everything => stores.each(|store| store.sync_all()),
+            Scope::OpenSynced(id, path) => stores.get(id).copies().write_through(path),
+            Scope::WriteSynced(id, file) => stores.get(id).copies().write_through_file(file),
         };
         if let Err(error) = outcome {
-            self.doubt.get_or_insert(format!("the data folder could not be read at a sync: {error}"));
+            self.doubt.get_or_insert(format!("the node's files could not be read at a sync: {error}"));
         }
-        // The kernel knows what else can be wrong with a call. A real `sync` would flush the host's disks.
-        let is_global = matches!(held.scope, Scope::Everything);
-        self.listener.answer(held.id, if is_global { Answer::Succeed } else { Answer::Proceed });
+        if is_global { Answer::Succeed } else { Answer::Proceed }
     }
+}
+
+/// A failed sync of a file drops what it should have written. One of a whole file system drops nothing, since on
+/// Linux each file's next sync would then report the loss.
+fn fail(scope: Scope, stores: &mut Stores) -> Answer {
+    if let Scope::Ranges(ranges) = scope {
+        for (id, file, range) in ranges {
+            // The only file that cannot be written is a program that is running.
+            _ = stores.get(id).copies().drop_unsynced(&file, range);
+        }
+    }
+    Answer::Fail(Errno::EIO)
 }

@@ -6,7 +6,10 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
+use super::content::WHOLE;
 use super::durable::Durable;
+use super::image::Image;
+use super::stores::Store;
 
 struct Bench {
     folder: TempDir,
@@ -34,14 +37,24 @@ impl Bench {
     }
 
     fn sync(&mut self, name: &str) {
-        self.durable.sync(&File::open(self.path(name)).unwrap()).unwrap();
+        self.durable.copies.sync(&File::open(self.path(name)).unwrap(), WHOLE).unwrap();
+        self.durable.commit().unwrap();
+    }
+
+    fn fail_sync(&mut self, name: &str) {
+        self.durable.copies.drop_unsynced(&File::open(self.path(name)).unwrap(), WHOLE).unwrap();
+    }
+
+    fn catch_up(&mut self) {
+        if self.durable.copies.catch_up().unwrap() {
+            self.durable.commit().unwrap();
+        }
     }
 
     /// Returns how many paths it changed.
     fn lose_power(&mut self) -> usize {
-        self.durable.catch_up().unwrap();
-        let reverted = super::revert(&self.durable).unwrap();
-        assert_eq!(self.durable.differences().unwrap(), 0);
+        self.catch_up();
+        let reverted = self.durable.restore().unwrap();
         self.durable = Durable::of(self.folder.path()).unwrap();
         reverted
     }
@@ -113,7 +126,7 @@ fn overwrites_and_truncations_are_kept_once_synced() {
     let mut bench = Bench::new();
     bench.write("installed", "FIR");
     bench.write("other", "text");
-    bench.durable.sync_inodes(|_| true).unwrap();
+    bench.durable.sync_all().unwrap();
     bench.lose_power();
     assert_eq!(bench.files(), ["installed=FIR", "other=text"]);
 }
@@ -121,14 +134,59 @@ fn overwrites_and_truncations_are_kept_once_synced() {
 #[test]
 fn a_file_whose_writes_sync_themselves_is_followed_through_a_rename() {
     let mut bench = Bench::new();
-    bench.durable.write_through(bench.path("draft")).unwrap();
+    bench.durable.copies.write_through(bench.path("draft")).unwrap();
     bench.write("draft", "vote");
-    bench.durable.catch_up().unwrap();
+    bench.catch_up();
     bench.rename("draft", "vote");
     bench.write("vote", "second vote");
     bench.write("installed", "unsynced");
     bench.lose_power();
     assert_eq!(bench.files(), ["installed=first", "vote=second vote"]);
+}
+
+#[test]
+fn a_good_sync_saves_what_a_failed_one_dropped_only_if_it_is_written_again() {
+    let mut bench = Bench::new();
+    for (name, text) in [("installed", "FIRST"), ("log", "1\n"), ("binary", "\x01"), ("retried", "same")] {
+        bench.write(name, text);
+        bench.fail_sync(name);
+    }
+    File::options().write(true).open(bench.path("log")).unwrap().write_all_at(b"2\n", 2).unwrap();
+    bench.write("retried", "same");
+    bench.durable.sync_all().unwrap();
+    bench.lose_power();
+    assert_eq!(bench.files(), ["binary=\0", "installed=first", "log=  2\n", "retried=same"]);
+}
+
+#[test]
+fn a_sync_of_a_range_saves_nothing_outside_it() {
+    let mut bench = Bench::new();
+    bench.write("installed", "FIRST");
+    bench.durable.copies.sync(&File::open(bench.path("installed")).unwrap(), 1..3).unwrap();
+    bench.lose_power();
+    assert_eq!(bench.files(), ["installed=fIRst"]);
+}
+
+#[test]
+fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_miss() {
+    let bench = Bench::new();
+    let mut image = Image::of(bench.folder.path());
+    bench.write("new", "UNSYNCED");
+    assert_eq!((image.lose_power().unwrap().count, bench.files()), (1, vec!["installed=first".to_owned()]));
+
+    bench.write("log", "synced");
+    image
+        .copies()
+        .sync(&File::open(bench.path("log")).unwrap(), WHOLE)
+        .and_then(|()| image.commit())
+        .unwrap();
+    bench.write("log", "synced AND MORE");
+    bench.rename("installed", "moved");
+    assert_eq!(image.lose_power().unwrap().missed, None);
+    assert_eq!(bench.files(), ["log=synced", "moved=first"]);
+
+    bench.write("installed", "CHANGED");
+    assert!(image.lose_power().unwrap().missed.unwrap().contains("installed came with the image"));
 }
 
 #[test]

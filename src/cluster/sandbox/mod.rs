@@ -8,12 +8,12 @@ mod mounts;
 mod node;
 mod restriction;
 mod shell;
+mod sockets;
 
 use std::ffi::CString;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, clone, unshare};
@@ -24,6 +24,7 @@ use nix::unistd::Pid;
 use crate::source::Source;
 use crate::workload::Workload;
 use node::Blueprint;
+use sockets::HostSockets;
 
 pub use identity::map_users;
 pub use mounts::folder_in_nodes;
@@ -36,7 +37,7 @@ pub const NODE_COMMAND: &str = "__sandbox-node";
 
 /// The containers of a run. Dropping it removes them.
 pub struct Sandbox {
-    host_sockets: Vec<PathBuf>,
+    host_sockets: HostSockets,
     agents: Vec<Pid>,
 }
 
@@ -44,7 +45,7 @@ impl Sandbox {
     /// Leaves the host's network for good. The process must have only one thread, and its parent
     /// must then call [`map_users`].
     pub fn enter() -> Result<Self> {
-        let host_sockets = mounts::host_sockets();
+        let host_sockets = HostSockets::list();
         unshare(CloneFlags::CLONE_NEWUSER).context("cannot make a user namespace")?;
         unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
         Ok(Self { host_sockets, agents: Vec::new() })
@@ -55,6 +56,7 @@ impl Sandbox {
     pub fn launch(&mut self, workload: &Workload, source: &Source) -> Result<Vec<UnixStream>> {
         let hosts: String =
             workload.members.iter().map(|member| format!("{} {}\n", member.ip, member.name)).collect();
+        let host_sockets = self.host_sockets.paths(source.folder.as_deref());
         let mut controls = Vec::new();
         for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
@@ -73,7 +75,7 @@ impl Sandbox {
                     .filter_map(|program| Some(program.executable()?.into()))
                     .chain(workload.needs.iter().map(|need| need.what.clone().into()))
                     .collect(),
-                host_sockets: self.host_sockets.clone(),
+                host_sockets: host_sockets.clone(),
             };
             ours.write_all(format!("{}\n", serde_json::to_string(&blueprint)?).as_bytes())?;
             controls.push(ours);

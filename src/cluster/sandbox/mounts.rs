@@ -30,15 +30,6 @@ pub fn folder_in_nodes(folder: Option<&Path>) -> &Path {
     folder.filter(|folder| !PRIVATE.map(Path::new).contains(folder)).unwrap_or(Path::new("/run/workload"))
 }
 
-/// The Unix sockets that are listening on the host. A read-only mount would not stop a connection.
-pub fn host_sockets() -> Vec<PathBuf> {
-    let table = fs::read("/proc/net/unix").unwrap_or_default();
-    let table = String::from_utf8_lossy(&table);
-    let paths: BTreeSet<&str> =
-        table.lines().filter_map(|line| Some(&line[line.find(" /")? + 1..])).collect();
-    paths.into_iter().map(PathBuf::from).collect()
-}
-
 /// What must be shown again so that `path` can be reached, if a private folder hides it. That is its
 /// whole top folder, so that `../target/node` works as it does elsewhere.
 fn hidden_top(path: &Path) -> Option<PathBuf> {

@@ -24,6 +24,7 @@ use crate::agent::{ImageCommand, MOST_THREADS};
 use crate::cluster::docker::{Blueprint, NODE_COMMAND, VOLUME};
 use crate::controller::DOCKER_COMMAND;
 use crate::model::Node;
+use crate::network::sysctls;
 use crate::workload::{DATA_DIR, Member, Workload};
 
 /// Makes the containers of the run that `owner` keeps.
@@ -72,6 +73,7 @@ impl Containers<'_> {
                 entry_point: config.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),
                 arguments: config.cmd.unwrap_or_default(),
                 dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
+                stop_signal: config.stop_signal,
             },
             user: member.user.clone().or(config.user).unwrap_or_default(),
             env: config.env.unwrap_or_default(),
@@ -92,6 +94,7 @@ impl Containers<'_> {
                     Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
                 if member.is_driver() {
                     (host.network_mode, host.cap_add) = (Some(format!("container:{controller}")), None);
+                    host.sysctls = None;
                     return;
                 }
                 host.extra_hosts = Some(
@@ -149,6 +152,8 @@ impl Containers<'_> {
         let mut host = HostConfig {
             network_mode: Some("none".to_owned()),
             cap_add: Some(vec!["NET_ADMIN".to_owned(), "NET_RAW".to_owned()]),
+            // A container cannot set them itself, since its /proc/sys is read-only.
+            sysctls: Some(sysctls::fixed(&["all", "default", "lo"]).collect()),
             auto_remove: Some(true),
             // This only holds back a fork bomb until the agent has noticed it.
             pids_limit: Some(2 * MOST_THREADS as i64),

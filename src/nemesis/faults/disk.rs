@@ -24,8 +24,14 @@ impl Faults<'_> {
             return Ok(false);
         }
         match fault {
-            DiskFault::PowerLoss => self.revert(nodes, DiskOrder::LosePower, "power loss").await?,
-            DiskFault::Wipe => self.revert(nodes, DiskOrder::Wipe, "wipe").await?,
+            DiskFault::PowerLoss => {
+                self.cut_power(nodes.clone()).await?;
+                self.revert(nodes, DiskOrder::LosePower, "power loss").await?
+            }
+            DiskFault::Wipe => {
+                self.crash(nodes.clone(), None).await?;
+                self.revert(nodes, DiskOrder::Wipe, "wipe").await?
+            }
             DiskFault::Errors => self.sicken(nodes, Health::Failing, "syncs fail".to_owned()).await?,
             DiskFault::Stall { delay: None } => {
                 self.sicken(nodes, Health::Stalled, "syncs hang".to_owned()).await?
@@ -53,16 +59,13 @@ impl Faults<'_> {
         Ok(())
     }
 
-    /// Crashes the nodes, then takes their data folders back. That tests nothing if no program uses them.
+    /// Takes back the files of nodes that are down.
     async fn revert(&mut self, nodes: Vec<Node>, order: DiskOrder, what: &str) -> Result<()> {
-        self.crash(nodes.clone(), None).await?;
         let detail = Detail { nodes, what: Some(what.to_owned()), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Disk, detail.clone());
         let effects = self.order_disks(&detail.nodes, order).await?;
         let seen = match effects.iter().map(|effect| effect.reverted).sum::<usize>() {
-            _ if !effects.iter().any(|effect| effect.was_used) => {
-                Err("the programs had left nothing in {{ node.dir }}, which is the only disk".to_owned())
-            }
+            _ if let Some(why) = missed(&detail.nodes, &effects) => Err(why),
             0 => Ok("everything had been synced".to_owned()),
             1 => Ok("1 file reverted".to_owned()),
             count => Ok(format!("{count} files reverted")),
@@ -81,13 +84,16 @@ impl Faults<'_> {
         let (clock, limit) = (self.journal.clock, self.workload.failover * PATIENCE_FAILOVERS);
         let began = clock.now();
         let seen = loop {
-            if self.order_disks(&detail.nodes, DiskOrder::Count).await?.iter().any(|effect| effect.syncs > 0)
-            {
+            let effects = self.order_disks(&detail.nodes, DiskOrder::Count).await?;
+            if let Some(why) = missed(&detail.nodes, &effects) {
+                break Err(why);
+            }
+            if effects.iter().any(|effect| effect.syncs > 0) {
                 break Ok("a sync was affected".to_owned());
             }
             if clock.since(began) >= limit || self.journal.is_stopping() {
                 let waited = duration::rounded(clock.since(began).min(limit));
-                break Err(format!("nothing in {{{{ node.dir }}}} was synced within {waited}"));
+                break Err(format!("nothing was synced within {waited}"));
             }
             clock.sleep(clock.lasting(GLANCE)).await;
         };
@@ -99,4 +105,12 @@ impl Faults<'_> {
         let effects = self.cluster.order(nodes, &Order::Disk(order)).await?;
         Ok(effects.into_iter().map(|effect| effect.disk).collect())
     }
+}
+
+/// Why the fault missed one of `nodes`, if it did.
+fn missed(nodes: &[Node], effects: &[DiskEffect]) -> Option<String> {
+    nodes
+        .iter()
+        .zip(effects)
+        .find_map(|(node, effect)| Some(format!("in {node}, {}", effect.missed.as_ref()?)))
 }

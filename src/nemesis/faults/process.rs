@@ -23,6 +23,8 @@ enum State {
     Down,
 }
 
+const ALIVE: [State; 3] = [State::Running, State::Exited, State::Paused];
+
 impl Faults<'_> {
     pub async fn pause(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
         let Some(detail) = self.begin(Action::Pause, nodes, process, &[State::Running, State::Exited]) else {
@@ -39,9 +41,14 @@ impl Faults<'_> {
     }
 
     pub async fn crash(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
-        let alive = [State::Running, State::Exited, State::Paused];
-        let Some(detail) = self.begin(Action::Crash, nodes, process, &alive) else { return Ok(false) };
+        let Some(detail) = self.begin(Action::Crash, nodes, process, &ALIVE) else { return Ok(false) };
         self.carry_out(Action::Crash, detail, Order::Crash, "gone").await
+    }
+
+    /// Crashes whole nodes so that their peers hear nothing of it.
+    pub async fn cut_power(&mut self, nodes: Vec<Node>) -> Result<bool> {
+        let Some(detail) = self.begin(Action::Crash, nodes, None, &ALIVE) else { return Ok(false) };
+        self.carry_out(Action::Crash, detail, |_| Order::CutPower, "gone").await
     }
 
     pub async fn restart(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
@@ -51,11 +58,9 @@ impl Faults<'_> {
         self.carry_out(Action::Restart, detail, Order::Start, "started").await
     }
 
-    /// Sends SIGTERM, and kills what is left after `limit`, as a service manager does.
+    /// Sends SIGTERM or the image's stop signal, and kills what is left after `limit`, as a service manager does.
     pub async fn stop(&mut self, nodes: Vec<Node>, process: Option<&str>, limit: Duration) -> Result<bool> {
-        let Some(detail) =
-            self.begin(Action::Stop, nodes, process, &[State::Running, State::Exited, State::Paused])
-        else {
+        let Some(detail) = self.begin(Action::Stop, nodes, process, &ALIVE) else {
             return Ok(false);
         };
         let (clock, process) = (self.journal.clock, &detail.process);

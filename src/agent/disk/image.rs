@@ -1,0 +1,169 @@
+//! The root file system of a container, which is too large to copy, or to list at every sync.
+//!
+//! So its names are all durable once anything in it has been synced, and none is before. Files that the node has
+//! made lose their unsynced bytes as elsewhere. A file of the image has no copy until it is synced, so a change
+//! to one cannot be undone, and the fault then counts as not landed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io::{Error, Result};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use walkdir::WalkDir;
+
+use super::content::{Content, WHOLE};
+use super::copies::Copies;
+use super::durable::{is_in_memory, open, remove, unless_gone};
+use super::mounts::Mounts;
+use super::stores::{Reverted, Store};
+
+/// How long one listing may take.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// The copies of removed files are looked for once in so many syncs.
+const SYNCS_BETWEEN_SWEEPS: usize = 64;
+
+/// What shows that a file has been written: its length, and when that last happened. A directory has none.
+type Stamp = Option<(u64, Option<SystemTime>)>;
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    (!metadata.is_dir()).then(|| (metadata.len(), metadata.modified().ok()))
+}
+
+pub struct Image {
+    root: PathBuf,
+    /// Every path as it was installed, or why there is no such list.
+    installed: std::result::Result<BTreeMap<PathBuf, Stamp>, String>,
+    copies: Copies,
+    syncs: usize,
+    /// The files that had no name at the last sweep.
+    nameless: Vec<u64>,
+}
+
+impl Image {
+    pub fn of(root: &Path) -> Self {
+        let stamps = |listing: BTreeMap<PathBuf, Metadata>| {
+            listing.into_iter().map(|(path, metadata)| (path, stamp(&metadata))).collect()
+        };
+        Self {
+            root: root.to_owned(),
+            installed: list(root).map(stamps).map_err(|error| error.to_string()),
+            copies: Copies::default(),
+            syncs: 0,
+            nameless: Vec::new(),
+        }
+    }
+
+    /// The paths that are new or have been written, and the installed paths that are missing.
+    fn changes(&self) -> Result<(BTreeMap<PathBuf, Metadata>, Vec<&PathBuf>)> {
+        let installed = self.installed.as_ref().map_err(|why| Error::other(why.clone()))?;
+        let mut now = list(&self.root)?;
+        let missing = installed.keys().filter(|path| !now.contains_key(*path)).collect();
+        now.retain(|path, metadata| installed.get(path) != Some(&stamp(metadata)));
+        Ok((now, missing))
+    }
+
+    /// Undoes what is not durable, or else changes nothing. With `keeps_names` false, nothing is durable.
+    fn revert(&self, keeps_names: bool) -> Result<usize> {
+        let (changed, missing) = self.changes()?;
+        let installed = |path: &Path| self.installed.as_ref().ok()?.get(path).copied();
+        let copy = |metadata: &Metadata| self.copies.get(metadata.ino()).filter(|_| keeps_names);
+        let moved = HashSet::<Stamp>::from_iter(missing.iter().filter_map(|path| installed(path)));
+        let lacks_original = |(path, metadata): &(&PathBuf, &Metadata)| {
+            let was_empty = matches!(installed(path), None | Some(Some((0, _))));
+            !was_empty && copy(metadata).is_none() && (metadata.is_file() || !keeps_names)
+        };
+        let lost = changed.iter().find(lacks_original).map(|(path, _)| path);
+        if let Some(path) = lost.or(missing.first().copied().filter(|_| !keeps_names)) {
+            return Err(Error::other(format!(
+                "{} came with the image, and has been changed",
+                path.display()
+            )));
+        }
+        let (mut count, empty) = (0, Content::default());
+        // From the leaves up.
+        for (path, metadata) in changed.iter().rev() {
+            let is_own = !metadata.is_dir() && !moved.contains(&stamp(metadata));
+            let is_volatile = is_own && is_in_memory(path) && copy(metadata).is_none();
+            if installed(path).is_none() && (!keeps_names || is_volatile) {
+                remove(path)?;
+                count += 1;
+            } else if is_own && metadata.is_file() {
+                count += usize::from(copy(metadata).unwrap_or(&empty).restore(path)?);
+            }
+        }
+        Ok(count)
+    }
+
+    fn outcome(&self, keeps_names: bool) -> Reverted {
+        match self.revert(keeps_names) {
+            Ok(count) => Reverted { count, missed: None },
+            Err(error) => {
+                let why = format!("the container's own files cannot be put back, since {error}");
+                Reverted {
+                    count: 0,
+                    missed: Some(format!("{why}; keep such files in a volume or {{{{ node.dir }}}}")),
+                }
+            }
+        }
+    }
+}
+
+impl Store for Image {
+    fn copies(&mut self) -> &mut Copies {
+        &mut self.copies
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.syncs += 1;
+        if self.syncs.is_multiple_of(SYNCS_BETWEEN_SWEEPS) {
+            // A file that has never had a name may be about to get one.
+            let before = std::mem::replace(&mut self.nameless, self.copies.nameless());
+            before
+                .into_iter()
+                .filter(|inode| self.nameless.contains(inode))
+                .for_each(|inode| self.copies.forget(inode));
+        }
+        self.copies.find_expected()
+    }
+
+    fn sync_all(&mut self) -> Result<()> {
+        // With no listing a loss of power changes nothing here.
+        let changed = self.changes().map(|(changed, _)| changed).unwrap_or_default();
+        for (path, _) in changed.iter().filter(|(_, metadata)| metadata.is_file()) {
+            unless_gone(open(path))?.map_or(Ok(()), |file| self.copies.sync(&file, WHOLE))?;
+        }
+        self.commit()
+    }
+
+    fn find(&self, _: u64) -> Result<Option<File>> {
+        Ok(None)
+    }
+
+    fn lose_power(&mut self) -> Result<Reverted> {
+        Ok(self.outcome(self.syncs > 0))
+    }
+
+    fn wipe(&mut self) -> Result<Reverted> {
+        let reverted = self.outcome(false);
+        if reverted.missed.is_none() {
+            (self.copies, self.syncs) = (Copies::default(), 0);
+        }
+        Ok(reverted)
+    }
+}
+
+fn list(root: &Path) -> Result<BTreeMap<PathBuf, Metadata>> {
+    let (mounts, began, mut listing) = (Mounts::read()?, Instant::now(), BTreeMap::new());
+    let walk = WalkDir::new(root).into_iter().filter_entry(|found| !mounts.is_boundary(found.path(), root));
+    for found in walk.flatten() {
+        if began.elapsed() > PATIENCE {
+            return Err(Error::other(format!("they cannot be listed within {} s", PATIENCE.as_secs())));
+        }
+        let metadata = unless_gone(fs::symlink_metadata(found.path()))?;
+        listing.extend(metadata.map(|metadata| (found.into_path(), metadata)));
+    }
+    Ok(listing)
+}

@@ -1,0 +1,51 @@
+//! What a loss of power does to a node, apart from its files: everything that only the kernel remembers is gone.
+
+use anyhow::{Context, Result};
+
+use super::processes::Processes;
+use crate::network::snapshot::{self, Snapshot};
+
+#[derive(Default)]
+pub struct Power {
+    /// The network with which the node starts. A driver has no network of its own.
+    network: Option<Snapshot>,
+}
+
+impl Power {
+    pub fn note_network(&mut self) -> Result<()> {
+        self.network = Some(Snapshot::take().context("cannot read the node's network")?);
+        Ok(())
+    }
+
+    /// What `prepare` has done to the network stays, since it does not run again.
+    pub fn note_prepared(&mut self) -> Result<()> {
+        if self.network.is_some() { self.note_network() } else { Ok(()) }
+    }
+
+    /// Returns how many processes it killed.
+    pub fn cut(&self, processes: &mut Processes) -> Result<usize> {
+        let network = self.network.as_ref().context("the node has no network of its own")?;
+        processes.pause(None)?;
+        // With no address left, the kernel cannot tell the peers that the sockets are closing.
+        network.clear().context("cannot clear the node's network")?;
+        let killed = processes.crash(None)?;
+        snapshot::destroy_sockets();
+        network.restore().context("cannot restore the node's network")?;
+        remove_shared_memory();
+        Ok(killed)
+    }
+}
+
+/// Removes the System V objects that the agent may. The clock's memory stays for as long as the agent has it attached.
+fn remove_shared_memory() {
+    let ids = |kind: &str| {
+        let table = std::fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap_or_default();
+        Vec::from_iter(table.lines().filter_map(|line| line.split_whitespace().nth(1)?.parse::<i32>().ok()))
+    };
+    // SAFETY: `IPC_RMID` uses no buffer.
+    unsafe {
+        ids("shm").into_iter().for_each(|id| _ = libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()));
+        ids("msg").into_iter().for_each(|id| _ = libc::msgctl(id, libc::IPC_RMID, std::ptr::null_mut()));
+        ids("sem").into_iter().for_each(|id| _ = libc::semctl(id, 0, libc::IPC_RMID));
+    }
+}
