@@ -74,12 +74,14 @@ impl<'h> Trial<'_, 'h> {
             })
     }
 
+    /// A node that takes a write does its job, even with a stalled disk or one process down.
     fn surely_shows_leader(&self, attempt: &Call) -> bool {
         self.succeeded(attempt)
             && self.run.numbers.get(&attempt.claimant().unwrap_or(attempt.node)).is_some_and(|&node| {
-                self.run
-                    .periods_of(attempt.invoked, attempt.completed)
-                    .all(|period| period.worst.can_lead(node))
+                self.run.periods_of(attempt.invoked, attempt.completed).all(|period| {
+                    period.worst.backed[node]
+                        && if self.writes { period.best.up[node] } else { period.worst.up[node] }
+                })
             })
     }
 

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::harness::Desk;
+use crate::harness::{DETHRONE, Desk};
 use crate::machine::need;
 
-const RAFT: &str = "dethrone specimen raft --id {{ node.index }} --dir {{ node.dir }} \
+const RAFT: &str = "specimen raft --id {{ node.index }} --dir {{ node.dir }} \
                     --cluster {{ nodes | map(attribute='ip') | join(',') }}";
 
 /// The built-in Raft as `raft-in-shell.toml`, started by a shell `script` in which RAFT stands for it.
@@ -15,6 +15,7 @@ fn raft_in_shell(script: &str, more: &str) -> Desk {
         r#"
         nodes = 3
         failover = "400ms"
+        needs."{DETHRONE}" = "cargo"
         process.main.command = ["sh", "-c", """{}"""]
         probe = {{ http.url = "http://{{{{ node.ip }}}}:8000/status", leads = "json.role == 'leader'", epoch = "json.term" }}
         write = {{ http = {{ method = "POST", url = "http://{{{{ node.ip }}}}:8000/items", body = "{{{{ value }}}}" }}, ok = "status == 200" }}
@@ -22,7 +23,7 @@ fn raft_in_shell(script: &str, more: &str) -> Desk {
         promises = {{ one-leader-per-epoch = true, no-lost-writes = true }}
         {more}
         "#,
-        script.replace("RAFT", RAFT)
+        script.replace("RAFT", &format!("'{DETHRONE}' {RAFT}"))
     );
     desk.write("raft-in-shell.toml", &workload);
     desk

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::liveness::{ask, change, started};
+use super::liveness::{END, ask, change, finished, started};
 use super::script::{MS, Script};
 use crate::check::Verdict::{Passed, Violated};
 
@@ -133,4 +133,17 @@ fn a_failover_is_not_timed_from_a_fault_under_which_the_leader_went_on_writing()
     assert_eq!(script.findings(&[]).measures.failover_times(), [2230 * MS]);
     script.add((2900, 2910), "n1", 1, json!({}));
     assert_eq!(script.findings(&[]).measures.failover_times(), [230 * MS]);
+}
+
+#[test]
+fn a_leader_that_takes_writes_with_a_stalled_disk_still_leads() {
+    let mut script = started();
+    change(&mut script, 1000..1010, "disk", json!({"nodes": ["n1"], "what": "syncs hang", "ailing": ["n1"]}));
+    change(&mut script, 6000..6010, "disk", json!({"nodes": ["n1"], "ailing": []}));
+    let leader = |time| if time < 8000 { ("n1", 1) } else { ("n2", 2) };
+    ask(&mut script, |time, node| Some((node == leader(time).0, leader(time).1)));
+    (100..END)
+        .step_by(100)
+        .for_each(|time| _ = script.add((time, time + 5), leader(time).0, time, json!({})));
+    assert_eq!(finished(script).outcome("elects-within=2s").verdict(), Passed);
 }
