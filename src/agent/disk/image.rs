@@ -1,4 +1,5 @@
-//! The root file system of a container, which is too large to copy, or to list at every sync.
+//! The root file system of a container, or a volume that came full. It is too large to copy, or
+//! to list at every sync.
 //!
 //! So its names are all durable once anything in it has been synced, and none is before. Files that the node has
 //! made lose their unsynced bytes as elsewhere. A file of the image has no copy until it is synced, so a change

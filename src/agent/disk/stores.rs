@@ -5,6 +5,9 @@ use std::io::Result;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use walkdir::WalkDir;
+
 use super::copies::Copies;
 use super::durable::Durable;
 use super::image::Image;
@@ -78,6 +81,18 @@ impl Store for Copied {
     }
 }
 
+/// A volume that comes with more than this is not copied.
+const MOST_COPIED_BYTES: u64 = 128 << 20;
+
+fn is_too_large_to_copy(root: &Path) -> Result<bool> {
+    if statfs(root)?.filesystem_type() == TMPFS_MAGIC {
+        return Ok(false);
+    }
+    let files = WalkDir::new(root).same_file_system(true).into_iter().flatten();
+    let sizes = files.filter_map(|file| file.path().symlink_metadata().ok()).map(|metadata| metadata.len());
+    Ok(root.parent().is_none() || sizes.fold(0, u64::saturating_add) > MOST_COPIED_BYTES)
+}
+
 /// The position of a store among [`Stores`].
 pub type StoreId = usize;
 
@@ -94,9 +109,9 @@ impl Stores {
         let (mounts, mut places, mut stores) = (Mounts::read()?, Vec::new(), Vec::<Box<dyn Store>>::new());
         for root in mounts.writable() {
             places.push((root.to_owned(), root.metadata()?.dev()));
-            stores.push(match root.parent() {
-                None => Box::new(Image::of(root)),
-                Some(_) => Box::new(Copied { installed: Durable::of(root)?, durable: Durable::of(root)? }),
+            stores.push(match is_too_large_to_copy(root)? {
+                true => Box::new(Image::of(root)),
+                false => Box::new(Copied { installed: Durable::of(root)?, durable: Durable::of(root)? }),
             });
         }
         Ok(Self { mounts, places, stores })
