@@ -24,7 +24,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::cluster::{Cluster, Remote};
 use crate::history::Phase;
-use crate::journal::Journal;
+use crate::journal::{self, Journal};
 use crate::model::{Node, Process};
 use crate::workload::{Member, Request, Workload};
 use errand::{Errand, Latest, Stream};
@@ -90,6 +90,8 @@ impl Clients {
         journal: Journal,
         shows_exchanges: bool,
     ) -> Result<Self> {
+        // The agents run already, so no node inherits this limit.
+        journal::allow_open_files(u64::MAX);
         let driver = match cluster.remotes.get(workload.members.len()) {
             Some(remote) => Some(
                 Driver::start(remote.clone(), workload.ready_within.div_f64(workload.speed * 2.0)).await?,

@@ -24,7 +24,7 @@ pub struct Outcome {
 impl Outcome {
     pub fn of(request: &Request, query: Query, scope: &Scope, reply: Result<Reply, NoReply>) -> Self {
         let (reading, trouble, unreadable) = match &reply {
-            Err(NoReply { phase, why, unreadable }) => {
+            Err(NoReply { phase, why, unreadable, .. }) => {
                 (Reading::bare(*phase), Some(why.clone()), *unreadable)
             }
             Ok(reply) => match request.read(&scope.with(&reply.names)) {

@@ -174,8 +174,6 @@ impl Session {
         self.connection.refusal = None;
         let exchange = self.connection.exchange(query, &call);
         let hint = match query {
-            // It keeps its own time.
-            Query::Driver(_) => return exchange.await,
             Query::Tcp(Tcp { until: None, .. }) => {
                 "; with no `until`, one ends only when the connection does"
             }
@@ -184,6 +182,16 @@ impl Session {
         };
         let late =
             || Err(NoReply::lost(format!("no reply within {}{hint}", duration::rounded(request.timeout))));
-        clock.within(request.timeout, exchange).await.unwrap_or_else(late)
+        let reply = match query {
+            // It keeps its own time.
+            Query::Driver(_) => exchange.await,
+            _ => clock.within(request.timeout, exchange).await.unwrap_or_else(late),
+        };
+        if let Err(NoReply { shortage: Some(shortage), why, .. }) = &reply {
+            let node = &shared.workload.members[position].name;
+            let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose));
+            shared.journal.fail(shortage.explain(&error));
+        }
+        reply
     }
 }

@@ -12,12 +12,13 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, DefaultBodyLimit};
 use axum::http::StatusCode;
+use axum::serve::{Listener, ListenerExt};
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::Shared;
 use crate::history::{Function, Operation, Phase};
-use crate::journal::{Exchange, Fate};
+use crate::journal::{Exchange, Fate, Journal, Shortage};
 use crate::model::{Epoch, text};
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
@@ -30,10 +31,43 @@ struct Resource {
     highest: Mutex<HashMap<Option<String>, Epoch>>,
 }
 
+/// Ends the run if it lacks the means to accept a connection. The library's listener would only try again later, and
+/// the leader would seem not to write.
+struct Acceptor {
+    listener: TcpListener,
+    journal: Journal,
+}
+
+impl Listener for Acceptor {
+    type Io = TcpStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        loop {
+            let error = match self.listener.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => error,
+            };
+            // Any other error concerns only the one connection.
+            if let Some(shortage) = Shortage::behind(&error) {
+                self.journal
+                    .fail(shortage.explain(&format!("the witness could not accept a connection: {error}")));
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
 /// Serves for as long as the controller runs.
 pub async fn serve(shared: Arc<Shared>, Witness { fences }: Witness) -> Result<()> {
     let listener =
         TcpListener::bind((CLIENTS_IP, WITNESS_PORT)).await.context("the witness cannot listen")?;
+    // The library gives a handler the peer's address only from its own listeners, and this wraps ours in one.
+    let listener = Acceptor { listener, journal: shared.journal.clone() }.tap_io(|_| {});
     let resource = Arc::new(Resource { shared, fences, highest: Mutex::default() });
     let write = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Bytes| async move {
         resource.write(peer.ip(), &body)

@@ -2,6 +2,7 @@
 
 mod clock;
 mod message;
+mod shortage;
 
 use std::io::{BufWriter, Write};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -17,6 +18,7 @@ use crate::observer::{Line, Observer};
 
 pub use clock::Clock;
 pub use message::{Exchange, Fate, Message, Progress};
+pub use shortage::{Shortage, allow_open_files};
 
 /// A handle to the stream.
 #[derive(Clone, Debug)]

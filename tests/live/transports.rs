@@ -247,3 +247,41 @@ fn a_loop_of_redirects_ends_and_is_reported() {
     assert_eq!(desk.records("add", "fail").iter().filter(|add| add["value"] == value).count(), 8);
     desk.dethrone("check results/latest").exits(3).says("went round a loop of redirects").says(" MOVED");
 }
+
+#[test]
+fn a_postgres_connection_never_stays_in_a_transaction() {
+    const BIN: &str = "/usr/lib/postgresql/15/bin";
+    need!("sandbox", &format!("{BIN}/postgres"));
+    let script = format!(
+        "{BIN}/initdb --no-sync -A trust -U postgres data && echo host all all all trust >> data/pg_hba.conf \
+         && exec {BIN}/postgres -D data -h '*' -k /tmp"
+    );
+    // Every other write divides by zero. A probe leads only in a transaction of its own.
+    let requests = r#"
+user = "nobody"
+ready.within = "1m"
+params.end = "commit"
+probe = { postgres.query = "begin; select now() = statement_timestamp()", leads = "rows[0][0] == 't'" }
+write = { postgres.query = "begin; select 1 / ({{ value }} % 2); {{ params.end }}", ok = "error is none", fail = "error is not none" }
+"#;
+    let desk = scripted(1, &script, requests);
+    play(&desk, "{ sleep = '2s' }", "");
+    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    let refused = desk.records("add", "fail");
+    assert!(refused.len() > 16 && refused.iter().all(|write| write["reply"] == "22012 division by zero"));
+    desk.dethrone("try . --set end=").exits(3).says("left its transaction open");
+}
+
+#[test]
+fn a_redis_connection_never_stays_in_a_transaction() {
+    need!("sandbox", "redis-server");
+    let requests = r#"
+probe = { redis.commands = ["PING", "MULTI"], leads = "replies[0] == 'PONG'" }
+write = { redis.commands = ["MULTI", "SADD set {{ value }}"], ok = "error is none" }
+"#;
+    let desk =
+        scripted(1, "exec redis-server --protected-mode no", &format!("ready.within = '3s'{requests}"));
+    desk.dethrone("try .").exits(3).says("left its transaction open");
+    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    assert!(desk.records("add", "ok").is_empty());
+}

@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Call, NoReply};
 use crate::agent::protocol::{DRIVER_SOCKET, Order};
 use crate::cluster::Remote;
+use crate::journal::Shortage;
 use crate::model::{duration, text};
 use crate::workload::{self, Reply};
 
@@ -119,12 +120,15 @@ pub async fn exchange(
     let wait = timeout + (timeout / 2).max(Duration::from_millis(500)) + driver.start_up.allowance();
     let answered = tokio::time::timeout(wait, answered).await.ok().and_then(Result::ok);
     let overdue = "the driver did not answer a request within its `timeout_ms`; have it flush each line, and report an `error` by then";
-    let (answer, length) = answered.unwrap_or(Err(overdue.to_owned())).map_err(NoReply::garbled)?;
+    let (answer, length) = answered.unwrap_or(Err(overdue.to_owned())).map_err(NoReply::unhelped)?;
     let error = Some(&answer["error"]).filter(|error| !error.is_null());
     match error.map(|error| text::excerpt(&error.as_str().map_or_else(|| error.to_string(), Into::into), 300))
     {
         _ if length > call.room() => Err(NoReply::too_large(call.room())),
-        Some(why) if answer["sent"] == false => Err(NoReply::unsent(why)),
+        // After a request was sent, such words may be the node's own.
+        Some(why) if answer["sent"] == false => {
+            Err(NoReply::unsent(&why).or_short_of(Shortage::named_in(&why)))
+        }
         Some(why) => Err(NoReply::lost(why)),
         None => Ok(Reply::driver(answer)),
     }

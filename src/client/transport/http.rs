@@ -12,12 +12,12 @@ impl From<reqwest::Error> for NoReply {
             || std::iter::successors(Some(&error as &dyn std::error::Error), |error| (*error).source());
         let why = root_cause(&error);
         match error.is_connect() {
-            true => Self::unsent(why),
+            true => Self::unconnected(error),
             // The library's parser has no error type that it lets others name.
             false if causes().any(|cause| cause.to_string().starts_with("invalid HTTP")) => {
                 Self::garbled(format!("the reply is not HTTP: {why}"))
             }
-            false => Self::lost(why),
+            false => Self::disconnected(error),
         }
     }
 }

@@ -12,7 +12,7 @@ pub async fn exec(words: &[String], call: &Call<'_>) -> Result<Reply, NoReply> {
     match call.shared.remotes[call.position]
         .ask(program, limit, call.room())
         .await
-        .map_err(NoReply::garbled)?
+        .map_err(NoReply::unhelped)?
     {
         Answer::Printed { status, stdout_base64, stderr } => Ok(Reply::exec(
             status,
@@ -38,7 +38,7 @@ pub async fn recall(
         grace: workload.silence().div_f64(workload.speed),
     };
     let effect =
-        call.shared.remotes[call.position].order_for_client(order).await.map_err(NoReply::garbled)?;
+        call.shared.remotes[call.position].order_for_client(order).await.map_err(NoReply::unhelped)?;
     let told = effect.recollection.ok_or_else(|| NoReply::garbled("the agent recalled nothing"))?;
     *known = Some(told.count);
     passed.extend(told.passed.iter().map(|line| Reply::log(line, &watch.pattern)));

@@ -11,11 +11,13 @@ pub mod redis;
 mod tcp;
 mod zookeeper;
 
+use std::error::Error;
 use std::fmt::Display;
 
 use super::Shared;
 use super::errand::Arguments;
 use crate::history::Phase;
+use crate::journal::Shortage;
 use crate::workload::{Member, Query, Reply, Request};
 
 /// One sending, apart from what is sent.
@@ -34,6 +36,10 @@ impl Call<'_> {
         &self.shared.workload.members[self.position]
     }
 
+    fn is_write(&self) -> bool {
+        self.arguments.value.is_some()
+    }
+
     fn room(&self) -> usize {
         self.request.largest_reply_bytes
     }
@@ -47,19 +53,46 @@ pub struct NoReply {
     pub why: String,
     /// Whether the node may well have answered, and the trouble is in the reading. No check holds that against it.
     pub unreadable: bool,
+    /// What the harness has run out of, if that is why. The run then ends.
+    pub shortage: Option<Shortage>,
 }
 
 impl NoReply {
     pub fn unsent(why: impl Display) -> Self {
-        Self { phase: Phase::Fail, why: why.to_string(), unreadable: false }
+        Self { phase: Phase::Fail, why: why.to_string(), unreadable: false, shortage: None }
     }
 
     pub fn lost(why: impl Display) -> Self {
-        Self { phase: Phase::Info, why: why.to_string(), unreadable: false }
+        Self { phase: Phase::Info, why: why.to_string(), unreadable: false, shortage: None }
     }
 
     pub fn garbled(why: impl Display) -> Self {
         Self { unreadable: true, ..Self::lost(why) }
+    }
+
+    /// Blames the harness in place of the node, if there is a shortage.
+    fn or_short_of(self, shortage: Option<Shortage>) -> Self {
+        Self { unreadable: self.unreadable || shortage.is_some(), shortage, ..self }
+    }
+
+    /// A connection could not be opened.
+    fn unconnected(error: impl Error + 'static) -> Self {
+        Self::unsent(root_cause(&error)).or_short_of(Shortage::behind(&error))
+    }
+
+    /// A connection failed after something may have been sent on it.
+    fn disconnected(error: impl Error + 'static) -> Self {
+        Self::lost(root_cause(&error)).or_short_of(Shortage::behind(&error))
+    }
+
+    /// An agent or the driver could not do its part.
+    fn unhelped(why: impl Display) -> Self {
+        Self::garbled(&why).or_short_of(Shortage::named_in(&why.to_string()))
+    }
+
+    /// A write stopped inside a transaction. Its reply may look like an acknowledgement, but closing undoes it.
+    fn uncommitted(ending: &str) -> Self {
+        Self::garbled(format!("the write left its transaction open; end it with `{ending}`"))
     }
 
     fn too_large(room: usize) -> Self {
@@ -71,7 +104,7 @@ impl NoReply {
 }
 
 /// The innermost cause, which is the one that a person can act on.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }
 

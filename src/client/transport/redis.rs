@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Call, NoReply, tcp};
+use crate::journal::Shortage;
 use crate::model::slot::{self, Redirect};
 use crate::model::text;
 use crate::workload::{self, Redis, Reply};
@@ -58,6 +59,34 @@ fn place_of_asking(commands: &[Vec<String>], key: &String) -> usize {
     edge.filter(|edge| is(&commands[*edge], "MULTI")).unwrap_or(keyed)
 }
 
+/// What a request may have left on its connection that would change the meaning of the next one.
+#[derive(Debug, Default, PartialEq)]
+struct Leftovers {
+    transaction: bool,
+    watch: bool,
+    /// Whether the server may now send what nobody has asked for.
+    subscription: bool,
+}
+
+impl Leftovers {
+    fn after(commands: &[Vec<String>], replies: &[Value]) -> Self {
+        let mut left = Self::default();
+        for (words, reply) in commands.iter().zip(replies) {
+            // A server that is loading or busy may refuse `EXEC` itself, and stay in the transaction.
+            let is_done = reply["error"].as_str().is_none_or(|error| error.starts_with("EXECABORT"));
+            match words[0].to_ascii_uppercase().as_str() {
+                "MULTI" => left.transaction = true,
+                "WATCH" => left.watch = true,
+                "UNWATCH" if is_done && !left.transaction => left.watch = false,
+                "EXEC" | "DISCARD" if is_done => (left.transaction, left.watch) = (false, false),
+                "SUBSCRIBE" | "PSUBSCRIBE" | "SSUBSCRIBE" | "MONITOR" => left.subscription = true,
+                _ => {}
+            }
+        }
+        left
+    }
+}
+
 pub async fn exchange(
     kept: &mut Option<TcpStream>,
     query: &Redis,
@@ -74,10 +103,14 @@ pub async fn exchange(
         Some(stream) => stream,
         None => tcp::connect(query.port, call).await?,
     };
-    stream.write_all(&packed.concat()).await.map_err(NoReply::lost)?;
+    stream.write_all(&packed.concat()).await.map_err(NoReply::disconnected)?;
     let Replies { values, first_error, is_alone } =
         Replies::read(&mut stream, packed.len(), asking, call.room()).await?;
-    *kept = is_alone.then_some(stream);
+    let left = Leftovers::after(&commands, &values);
+    *kept = (is_alone && left == Leftovers::default()).then_some(stream);
+    if call.is_write() && left.transaction && !commands.iter().any(|words| is(words, "EXEC")) {
+        return Err(NoReply::uncommitted("EXEC"));
+    }
     let refusal = query.route.as_ref().and_then(|key| Refusal::among(&commands, &values, key));
     Ok((Reply::redis(values, first_error.as_deref()), refusal))
 }
@@ -110,7 +143,8 @@ impl Replies {
                 Err(error) if error.is_io_error() => {
                     // A server in protected mode says why, once, and closes.
                     let said = first_error.map(|said| format!(", after: {}", text::excerpt(&said, 200)));
-                    return Err(NoReply::lost(format!("{error}{}", said.unwrap_or_default())));
+                    let lost = NoReply::lost(format!("{error}{}", said.unwrap_or_default()));
+                    return Err(lost.or_short_of(Shortage::named_in(&error.to_string())));
                 }
                 Err(_) => return Err(NoReply::garbled("the reply is not in Redis's protocol")),
             }
@@ -172,6 +206,22 @@ mod tests {
         assert_eq!(refusal("SADD k 1; SCARD k", json!([1, moved])), None);
         assert_eq!(refusal("SADD k 1; GET other", json!([1, moved])), None);
         assert_eq!(refusal("SADD k 1", json!([{"error": "MOVED 16384 :1"}])), None);
+    }
+
+    #[test]
+    fn a_connection_is_kept_only_if_nothing_is_left_on_it() {
+        let (busy, aborted) = (json!({"error": "BUSY"}), json!({"error": "EXECABORT"}));
+        for (text, replies, is_kept) in [
+            ("watch k; multi; sadd k 1; exec", json!(["OK", "OK", "QUEUED", null]), true),
+            ("MULTI; SADD k 1; EXEC", json!(["OK", busy, aborted]), true),
+            ("MULTI; SADD k 1; EXEC", json!(["OK", "QUEUED", busy]), false),
+            ("MULTI; ROLE", json!(["OK", "QUEUED"]), false),
+            ("WATCH k; GET k", json!(["OK", "1"]), false),
+            ("SUBSCRIBE news", json!([["subscribe", "news", 1]]), false),
+        ] {
+            let left = Leftovers::after(&commands(text), replies.as_array().unwrap());
+            assert_eq!(left == Leftovers::default(), is_kept, "{text}: {replies}");
+        }
     }
 
     #[test]

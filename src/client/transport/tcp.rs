@@ -10,8 +10,8 @@ use crate::model::text;
 use crate::workload::{Reply, Tcp};
 
 pub async fn connect(port: u16, call: &Call<'_>) -> Result<TcpStream, NoReply> {
-    let stream = TcpStream::connect((call.member().ip, port)).await.map_err(NoReply::unsent)?;
-    stream.set_nodelay(true).map_err(NoReply::unsent)?;
+    let stream = TcpStream::connect((call.member().ip, port)).await.map_err(NoReply::unconnected)?;
+    stream.set_nodelay(true).map_err(NoReply::unconnected)?;
     Ok(stream)
 }
 
@@ -23,11 +23,11 @@ pub fn is_quiet(stream: &TcpStream) -> bool {
 /// Each request has a connection of its own, since nothing tells a late piece of one reply from the next.
 pub async fn exchange(tcp: &Tcp, call: &Call<'_>) -> Result<Reply, NoReply> {
     let mut stream = connect(tcp.port, call).await?;
-    stream.write_all(tcp.send.as_bytes()).await.map_err(NoReply::lost)?;
+    stream.write_all(tcp.send.as_bytes()).await.map_err(NoReply::disconnected)?;
     let mut bytes = Vec::with_capacity(4 << 10);
     loop {
         let known = bytes.len();
-        if stream.read_buf(&mut bytes).await.map_err(NoReply::lost)? == 0 {
+        if stream.read_buf(&mut bytes).await.map_err(NoReply::disconnected)? == 0 {
             let sent = Reply::tcp(&bytes);
             return match &tcp.until {
                 _ if bytes.is_empty() => Err(NoReply::lost("the connection was closed with no reply")),

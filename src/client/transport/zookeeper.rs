@@ -15,6 +15,9 @@ const SYNC: i32 = 9;
 const CREATE_2: i32 = 15;
 const ALL_PERMISSIONS: i32 = 31;
 
+/// The errors after which a session is of no more use: `ConnectionLoss`, `SessionExpired` and `SessionMoved`.
+const SESSION_ENDINGS: [i32; 3] = [-4, -112, -118];
+
 /// The server lowers it to its own limit. No pings are sent: a session that has ended is replaced.
 const SESSION_TIMEOUT_MS: i32 = 60_000;
 
@@ -92,13 +95,13 @@ impl Session {
     async fn transact(&mut self, request: &[u8]) -> Result<Bytes, NoReply> {
         let mut frame = Vec::new();
         put_text(&mut frame, request);
-        self.stream.write_all(&frame).await.map_err(NoReply::lost)?;
-        let length = self.stream.read_u32().await.map_err(NoReply::lost)? as usize;
+        self.stream.write_all(&frame).await.map_err(NoReply::disconnected)?;
+        let length = self.stream.read_u32().await.map_err(NoReply::disconnected)? as usize;
         if length > self.room {
             return Err(NoReply::too_large(self.room));
         }
         let mut reply = vec![0; length];
-        self.stream.read_exact(&mut reply).await.map_err(NoReply::lost)?;
+        self.stream.read_exact(&mut reply).await.map_err(NoReply::disconnected)?;
         Ok(reply.into())
     }
 
@@ -143,6 +146,7 @@ pub async fn exchange(
     };
     let reply =
         if query.creates { session.create(&query.path).await } else { session.children(&query.path).await }?;
-    *kept = Some(session);
+    let has_ended = SESSION_ENDINGS.iter().any(|code| reply.names["code"] == *code);
+    *kept = (!has_ended).then_some(session);
     Ok(reply)
 }
