@@ -13,7 +13,7 @@ use crate::model::{Property, duration, text};
 use crate::nemesis;
 use crate::report::hunt;
 use crate::source::{Mistake, Source};
-use crate::workload::{self, Choices};
+use crate::workload::{self, Choices, Secrets};
 
 pub struct Saved {
     pub run: Run,
@@ -24,6 +24,16 @@ pub struct Saved {
 impl Saved {
     /// `programs` is where the files beside the workload are now, if they have moved.
     pub fn open(folder: &Path, programs: Option<&Path>, results: PathBuf) -> Result<Self, Mistake> {
+        Self::with_secrets(folder, programs, results, &[])
+    }
+
+    /// Opens a run that needs the values of its secret parameters again.
+    pub fn with_secrets(
+        folder: &Path,
+        programs: Option<&Path>,
+        results: PathBuf,
+        secrets: &[(String, String)],
+    ) -> Result<Self, Mistake> {
         let refuse = |why: &str| Mistake(text::printable(&format!("{}: {why}", folder.display())));
         if folder.join(hunt::FILE).is_file() {
             return Err(refuse("this is a hunt's folder; name one of the runs in it, if it found something"));
@@ -44,12 +54,20 @@ impl Saved {
             .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
         let choices = Choices {
             variant: info.variant.clone(),
+            settings: secrets.to_vec(),
             image: info.image.clone(),
             speed: info.speed,
             ..Choices::default()
         };
         if choices.speed.is_some_and(|speed| crate::model::speed::parse(&speed.to_string()).is_err()) {
             return Err(refuse("its speed is not from 1 to 100; use the history as the run wrote it"));
+        }
+        let known = Secrets::of(&source, &choices);
+        if let Some((key, _)) = secrets.iter().find(|(key, _)| !known.include(key)) {
+            return Err(refuse(&format!(
+                "`{key}` is no secret parameter of this run, and --set gives only those here; to change another, \
+                 use `dethrone run`"
+            )));
         }
         let subject =
             subject(Wish { name, source, choices, runtime: Some(runtime), results }, &history, info)?;
@@ -113,14 +131,14 @@ fn workload_source(
     source.name =
         Path::new(&info.workload).file_name().map_or(source.name, |name| name.to_string_lossy().into_owned());
     let typed = info.command.get(1).unwrap_or(&info.workload).clone();
-    let today = workload::BUILT_IN.find(&typed).ok();
-    if let Some(built_in) = today.as_ref().filter(|today| today.folder.is_none() && info.folder.is_none()) {
+    if let Some(built_in) = workload::BUILT_IN.built_in(&typed).ok().filter(|_| info.folder.is_none()) {
         let saved = |(name, text): (&String, &String)| {
             (name.clone(), std::fs::read_to_string(folder.join(name)).unwrap_or_else(|_| text.clone()))
         };
         (source.folder, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
-        return Ok((typed, source));
+        return Ok((workload::BUILT_IN.name_of_built_in(&typed), source));
     }
+    let today = workload::BUILT_IN.find(&typed).ok();
     let recorded = info.folder.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
     match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.folder)) {
         Some(place) => {
@@ -150,8 +168,10 @@ fn subject(mut wish: Wish, history: &History, info: &RunInfo) -> Result<Subject,
         wish.choices.nodes = Some(nodes as i64);
     }
     for (key, value) in &info.params {
-        if plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(value)) {
-            wish.choices.settings.push((key.clone(), as_typed(value)));
+        let (value, is_given) =
+            (with_plain_dates(value), wish.choices.settings.iter().any(|(set, _)| set == key));
+        if !is_given && plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(&value)) {
+            wish.choices.settings.push((key.clone(), as_typed(&value)));
         }
     }
     let promised = serde_json::json!(history.setup.promises);
@@ -173,6 +193,18 @@ fn subject(mut wish: Wish, history: &History, info: &RunInfo) -> Result<Subject,
 fn as_typed(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        other => toml::Value::try_from(other).map_or_else(|_| other.to_string(), |value| value.to_string()),
+        other => workload::as_toml(other),
+    }
+}
+
+/// Version 0.1.0 saved a date as an object with one key, which is private to the TOML library.
+fn with_plain_dates(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(with_plain_dates).collect(),
+        Value::Object(fields) => match fields.get("$__toml_private_datetime") {
+            Some(date) => date.clone(),
+            None => fields.iter().map(|(key, value)| (key.clone(), with_plain_dates(value))).collect(),
+        },
+        scalar => scalar.clone(),
     }
 }

@@ -5,19 +5,22 @@
 //! the rate that is reported comes from fresh runs.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 
 use super::draft::Draft;
 use super::reductions::REDUCTIONS;
 use super::{Crew, Ran, repeat};
 use crate::check::Verdict;
-use crate::launcher::{Run, Subject, reports};
+use crate::launcher::{Run, Subject};
 use crate::model::Property;
 use crate::model::text::{self, counted};
+use crate::nemesis;
 use crate::report::hunt::{Rate, Shrunk};
 
 /// How many runs measure the rate of the result.
@@ -53,22 +56,36 @@ struct Entrant {
     evidence: Option<Ran>,
 }
 
+/// What has been tried in vain.
+#[derive(Default)]
+struct Losses {
+    /// The essence of each plan that cannot win any more.
+    plans: HashSet<(Vec<String>, usize, Duration)>,
+    /// Why the latest run that could not go on could not, and whether any other ran to its end.
+    failure: Option<String>,
+    has_sound_run: bool,
+}
+
 impl Shrinker<'_> {
-    /// Begins with the first of `starts` that shows the violation, and writes the result to `file`. There is none if
-    /// the violation did not show again.
+    /// Begins with the first of `starts` that shows the violation, and writes the result to `file`, or beside it if
+    /// that name is taken by then. There is none if the violation did not show again.
     pub fn shrink(&mut self, mut starts: Vec<Draft>, file: &Path) -> Result<Option<Shrunk>> {
         let (from_steps, from_nodes) = starts.last().map_or((0, 0), |whole| (whole.steps.len(), whole.nodes));
         let mut found = None;
         for _ in 0..=LENGTHENINGS {
-            found = self.race(starts.clone(), 1, "looking for the violation again", &mut HashSet::new())?;
+            let mut losses = Losses::default();
+            found = self.race(starts.clone(), 1, "looking for the violation again", &mut losses)?;
             if found.is_some() {
                 break;
+            }
+            if let Some(why) = losses.failure.filter(|_| !losses.has_sound_run) {
+                bail!("{why}");
             }
             starts = starts.iter().map(|draft| self.longer(draft)).collect();
         }
         let Some(found) = found else { return Ok(None) };
         let mut best = self.strengthen(found, self.tries, |rate| rate.shown * 2 > rate.tried)?;
-        let (needed, mut lost, mut is_stuck) = (best.rate.shown.max(1), HashSet::new(), false);
+        let (needed, mut lost, mut is_stuck) = (best.rate.shown.max(1), Losses::default(), false);
         while !std::mem::replace(&mut is_stuck, true) {
             for reduce in REDUCTIONS {
                 loop {
@@ -146,9 +163,9 @@ impl Shrinker<'_> {
         drafts: Vec<Draft>,
         needed: usize,
         doing: &str,
-        lost: &mut HashSet<(Vec<String>, usize, Duration)>,
+        lost: &mut Losses,
     ) -> Result<Option<Proven>> {
-        let mut seen = lost.clone();
+        let mut seen = lost.plans.clone();
         let drafts =
             drafts.into_iter().filter(|draft| seen.insert(draft.essence()) && self.run(draft).is_some());
         let mut field = Vec::from_iter(drafts.map(|draft| Entrant {
@@ -176,9 +193,11 @@ impl Shrinker<'_> {
             }
             if let Some(ran) = self.crew.next()?.filter(|ran| !ran.is_abandoned) {
                 let (place, entrant) = (ran.tag, &mut field[ran.tag]);
+                lost.has_sound_run |= ran.failure.is_none();
+                lost.failure = ran.failure.clone().or(lost.failure.take());
                 Self::count(self.property, ran, &mut entrant.rate, &mut entrant.evidence);
                 if !is_in(entrant) {
-                    lost.insert(entrant.draft.essence());
+                    lost.plans.insert(entrant.draft.essence());
                     entrant.evidence = None;
                     self.crew.abandon(|tag| tag == place);
                 }
@@ -198,15 +217,18 @@ impl Shrinker<'_> {
 
     fn save(&self, mut best: Proven, file: &Path, from_steps: usize, from_nodes: usize) -> Result<Shrunk> {
         let run = self.run(&best.draft).expect("it has been played");
-        let mut command = run.command(&file.to_string_lossy());
+        let unwritten =
+            || text::printable(&format!("cannot write {} (name another file with --output)", file.display()));
+        let (path, mut plan) = create_near(file).with_context(unwritten)?;
+        let mut command = run.command(&nemesis::BUILT_IN.name_of_path(&path));
         // It then fails while the bug is there, and passes once it is mended.
         if !self.subject.workload.promises.contains(self.property) {
             command.extend(["--promise", self.property.name()].map(Into::into));
         }
         let comment = text::printable(&text::command(&command));
-        reports::write(file, &format!("# {comment}\n{}", run.source.text))?;
+        write!(plan, "# {comment}\n{}", run.source.text).with_context(unwritten)?;
         Ok(Shrunk {
-            plan: file.to_owned(),
+            plan: path,
             steps: best.draft.clone().tidied().lines(),
             nodes: best.draft.nodes,
             from_steps,
@@ -216,5 +238,19 @@ impl Shrinker<'_> {
             command,
             run: best.evidence.keep()?,
         })
+    }
+}
+
+/// Makes a new file: `shrunk.toml`, or if anything has that name, the first of `shrunk-2.toml` and so on that is free.
+fn create_near(wanted: &Path) -> std::io::Result<(PathBuf, File)> {
+    let (mut path, mut number) = (wanted.to_owned(), 1);
+    loop {
+        match File::create_new(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            made => return Ok((path, made?)),
+        }
+        let mut name = wanted.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{number}"));
+        path = wanted.with_file_name(name).with_added_extension(wanted.extension().unwrap_or_default());
     }
 }

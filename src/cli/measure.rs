@@ -6,11 +6,12 @@ use super::output::{print, remark};
 use super::{Exit, Failure, subject};
 use crate::campaign::Measurer;
 use crate::campaign::sweep::{self, Axis, Setting};
-use crate::launcher::{Run, reports};
+use crate::launcher::{Run, Wish, reports};
 use crate::model::duration;
 use crate::model::text::{counted, printable};
 use crate::nemesis::{Blow, Protocol};
 use crate::report::measurement::Measurement;
+use crate::workload::Secrets;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -74,7 +75,31 @@ impl Arguments {
         let Self { fault: blow, delay, jitter, loss, sync, idle: is_idle, resolution, .. } = *self;
         let limit = self.limit.unwrap_or_default();
         let protocol = Protocol { blow, limit, delay, jitter, loss, sync, is_idle, resolution };
-        Ok(sweep::settings(&self.subject.clone().wish(&subject::Terms::default())?, protocol, &self.axes)?)
+        let wish = self.subject.clone().wish(&subject::Terms::default())?;
+        self.refuse_secret_axes(&wish)?;
+        let settings = sweep::settings(&wish, protocol, &self.axes)?;
+        for Setting { subject, .. } in &settings {
+            // A sweep may name other workloads and variants.
+            self.refuse_secret_axes(&subject.wish)?;
+            super::typed::hide_secrets_of(subject);
+        }
+        Ok(settings)
+    }
+
+    /// The values of a sweep name its rows, so they cannot be hidden.
+    fn refuse_secret_axes(&self, wish: &Wish) -> Result<(), Failure> {
+        for key in self.axes.iter().flat_map(|axis| axis.keys.split(':')) {
+            let (name, mut choices) = (key.strip_prefix("params.").unwrap_or(key), wish.choices.clone());
+            // A parameter that is empty so far would be secret with any value.
+            choices.settings.push((name.to_owned(), "any".to_owned()));
+            if Secrets::of(&wish.source, &choices).include(name) {
+                return Err(Failure::bad_input(printable(&format!(
+                    "--sweep: `{name}` is secret, and a sweep shows its values; if it is no secret, write \
+                     `{name} = false` under [secrets]"
+                ))));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line: a file per command, arguments in, exit code out.
 
+#[expect(dead_code, reason = "`saved_run` has taken the place of its `SavedRun`")]
 mod campaign;
 mod check;
 mod clean;
@@ -15,11 +16,13 @@ mod output;
 mod replay;
 mod report;
 mod run;
+mod saved_run;
 mod shrink;
 mod subject;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod typed;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,8 +34,13 @@ use crate::agent::clock;
 use crate::cluster::{docker, sandbox};
 use crate::source::Mistake;
 use crate::specimen::{self, Specimen};
-use crate::{controller, launcher};
+use crate::{controller, journal, launcher};
 use exit::{Exit, Failure};
+use typed::typed;
+
+/// The limit on open files that every process of ours asks for. Nodes inherit it, and some programs are slow to
+/// start under a far higher one.
+const OPEN_FILES: u64 = 1 << 16;
 
 /// A fault-injection tester for leader election.
 #[derive(Debug, Parser)]
@@ -98,6 +106,7 @@ impl Cli {
 
 /// The whole `dethrone` program. It is not part of the library's interface.
 pub fn main() -> ExitCode {
+    journal::allow_open_files(OPEN_FILES);
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logger.with_ansi(console::colors_enabled_stderr()).init();
@@ -138,11 +147,6 @@ fn dispatch() -> Result<Exit, Failure> {
         },
     }
     Ok(Exit::Passed)
-}
-
-/// The arguments that the program was given.
-fn typed() -> Vec<String> {
-    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 impl From<Mistake> for Failure {

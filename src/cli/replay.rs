@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::campaign::{Jobs, SavedRun};
+use super::campaign::Jobs;
 use super::output::{print, remark};
+use super::saved_run::SavedRun;
 use super::{Exit, Failure, run, subject};
 use crate::campaign::{self, Crew, Ran, Saved};
 use crate::check::Verdict;

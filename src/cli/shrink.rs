@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::campaign::{Jobs, SavedRun};
+use super::campaign::Jobs;
 use super::output::{print, remark};
+use super::saved_run::SavedRun;
 use super::{Exit, Failure, run};
 use crate::campaign::{Crew, Shrinker};
 use crate::check::Verdict;
@@ -92,12 +93,7 @@ fn output(arguments: &Arguments) -> Result<PathBuf, Failure> {
         let folder = &arguments.saved.folder;
         let link = std::fs::read_link(folder.components().as_path()).ok();
         let real = link.map_or(folder.clone(), |link| folder.parent().unwrap_or(folder).join(link));
-        let names = std::iter::once(hunt::SHRUNK.to_owned())
-            .chain((2..).map(|number| format!("shrunk-{number}.toml")));
-        return Ok(names
-            .map(|name| real.join(name))
-            .find(|file| !file.exists())
-            .expect("there is no end of names"));
+        return Ok(real.join(hunt::SHRUNK));
     };
     let made = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file));
     made.map(|()| file.clone()).map_err(|error| {

@@ -13,7 +13,7 @@ use crate::workload::{self, Choices};
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// A built-in workload's name, or a workload file
+    /// A built-in workload's name, or a workload file; write builtin:NAME or ./NAME where a name is both
     workload: String,
     /// Apply one of the workload's variants
     #[arg(long, value_name = "NAME")]
@@ -51,7 +51,9 @@ pub struct Terms {
 
 impl Arguments {
     pub fn load(self, terms: &Terms) -> Result<Subject, Failure> {
-        Ok(Subject::load(self.wish(terms)?)?)
+        let subject = Subject::load(self.wish(terms)?)?;
+        super::typed::hide_secrets_of(&subject);
+        Ok(subject)
     }
 
     pub fn wish(self, terms: &Terms) -> Result<Wish, Failure> {
@@ -62,7 +64,7 @@ impl Arguments {
     }
 }
 
-fn setting(argument: &str) -> Result<(String, String), &'static str> {
+pub fn setting(argument: &str) -> Result<(String, String), &'static str> {
     let (key, value) = argument.split_once('=').ok_or("write KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

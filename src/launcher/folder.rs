@@ -5,11 +5,13 @@ use std::collections::hash_map::Entry;
 use std::fs::{self, File};
 use std::io::{BufWriter, Error, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pcap_file::pcap::{PcapPacket, PcapWriter};
+use regex::Regex;
 
 use crate::history::{Header, History};
 use crate::model::{Node, text};
@@ -60,7 +62,7 @@ impl Folder {
         folder.append(&serde_json::to_string(header)?)?;
         folder.flush()?;
         folder.written(fs::rename(unnamed, folder.history_path()))?;
-        folder.save(Self::WORKLOAD, &workload.text)?;
+        folder.save(Self::WORKLOAD, workload.saved_text.as_ref().unwrap_or(&workload.text))?;
         workload.helpers.iter().try_for_each(|(name, text)| folder.save(name, text))?;
         Ok(folder)
     }
@@ -122,13 +124,25 @@ fn written<T>(folder: &Path, outcome: std::io::Result<T>) -> Result<T> {
         .with_context(|| format!("cannot write to {} (free some space, or use --results)", folder.display()))
 }
 
-/// Points `latest` in the results folder at a folder below it.
+/// Whether a path is a link such as [`link_latest`] makes: to `WORKLOAD/TIME-LABEL`, or to a run in such a folder.
+fn is_our_link(path: &Path) -> bool {
+    let ours = Regex::new(r"^[^/]+(/\d{8}T\d{6}\.\d{3}Z-[^/]+){1,2}$").expect("it is a valid pattern");
+    fs::read_link(path).is_ok_and(|target| ours.is_match(&target.to_string_lossy()))
+}
+
+/// Points `latest` in the results folder at a folder below it, unless something of the user's has that name.
 pub fn link_latest(results: &Path, folder: &Path) {
+    let latest = results.join("latest");
+    if latest.symlink_metadata().is_ok() && !is_our_link(&latest) {
+        static WARNING: Once = Once::new();
+        let name = text::printable(&latest.to_string_lossy());
+        let words =
+            "was not made by dethrone, so it is left as it is and does not lead to this run; move it away";
+        return WARNING.call_once(|| _ = writeln!(std::io::stderr(), "warning: {name} {words}"));
+    }
     // Made aside and renamed, so that runs side by side never leave the link missing.
     let (link, name) = (folder.join("latest"), folder.strip_prefix(results).unwrap_or(folder));
-    if let Err(error) =
-        std::os::unix::fs::symlink(name, &link).and_then(|()| fs::rename(&link, results.join("latest")))
-    {
+    if let Err(error) = std::os::unix::fs::symlink(name, &link).and_then(|()| fs::rename(&link, latest)) {
         tracing::warn!(%error, "cannot link `latest` to this run");
         let _ = fs::remove_file(link);
     }

@@ -2,6 +2,7 @@
 
 pub mod docker;
 mod folder;
+mod hiding;
 mod inspector;
 mod progress;
 pub mod reports;
@@ -11,14 +12,16 @@ mod subject;
 
 use std::io::IsTerminal;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use crate::cluster::sandbox;
 use crate::controller::Assignment;
-use crate::journal::Message;
+use crate::journal::{Message, Shortage};
+use crate::workload::Secrets;
 use runtime::Controller;
 
 pub use folder::{Folder, link_latest};
@@ -57,7 +60,8 @@ pub fn launch(
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let followed = executor.map_err(Into::into).and_then(|executor| {
         executor.block_on(async {
-            let mut controller = Controller::start(runtime).await?;
+            let secrets = Secrets::of(&assignment.workload, &assignment.choices);
+            let mut controller = Controller::start(runtime, secrets).await?;
             let followed = match audience {
                 Audience::Person => follow(&mut controller, assignment, folder, None, &mut interrupted).await,
                 Audience::Inspector(inspector) => {
@@ -75,7 +79,21 @@ pub fn launch(
             followed
         })
     });
-    Outcome { failure: followed.unwrap_or_else(|error| Some(format!("{error:#}"))), interrupted }
+    let failure = match followed {
+        Ok(Some(failure)) if sandbox::is_refusal(&failure) => Some(with_shortage(failure)),
+        Ok(failure) => failure,
+        Err(error) => Some(with_shortage(format!("{error:#}"))),
+    };
+    Outcome { failure, interrupted }
+}
+
+/// Where a failure of the harness comes from a shortage, gives the remedy for that in place of any other.
+fn with_shortage(failure: String) -> String {
+    let cause = failure.lines().next().unwrap_or_default();
+    match Shortage::named_in(cause) {
+        Some(shortage) => shortage.explain(cause),
+        None => failure,
+    }
 }
 
 /// Ctrl-C, SIGTERM, and the closing of the terminal if there is one: under `nohup` there is not.
@@ -93,12 +111,12 @@ fn interruptions() -> Result<impl Stream<Item = SignalKind> + Unpin> {
 pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut interruptions = executor.block_on(async { interruptions() })?;
-    std::thread::spawn(move || {
+    let watcher = std::thread::Builder::new().spawn(move || {
         while executor.block_on(interruptions.next()).is_some() {
             react();
         }
     });
-    Ok(())
+    watcher.map(drop).map_err(|error| anyhow!(with_shortage(format!("cannot start a thread: {error}"))))
 }
 
 /// Saves a message if it is part of the record. Gives any other back.

@@ -2,18 +2,24 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::task::JoinHandle;
 
 use super::docker::KEEPER_COMMAND;
+use super::hiding;
 use crate::cluster::sandbox;
 use crate::controller::{Assignment, SANDBOX_COMMAND};
 use crate::journal::Message;
 use crate::model::text;
 use crate::source::{Mistake, Source};
-use crate::workload::Workload;
+use crate::workload::{Secrets, Workload};
+
+/// How long the rest of a log may take to come once its controller has gone.
+const LOG_GRACE: Duration = Duration::from_secs(1);
 
 /// What makes the containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -29,7 +35,9 @@ impl Runtime {
     pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, Mistake> {
         let has_image = workload.containers().any(|member| member.image.is_some());
         let runtime = asked.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
-        runtime.obstacle(workload, source).map_or(Ok(runtime), |why| Err(Mistake(text::printable(&why))))
+        runtime
+            .obstacle(workload, source)
+            .map_or(Ok(runtime), |why| Err(Mistake(text::printable(&workload.secrets.hide(&why)))))
     }
 
     /// Why this runtime cannot run a workload.
@@ -73,29 +81,36 @@ pub struct Controller {
     output: BufReader<ChildStdout>,
     /// What has come of the next message.
     line: Vec<u8>,
+    secrets: Secrets,
+    /// What passes on its standard error, unless it shares ours.
+    log_relay: Option<JoinHandle<()>>,
 }
 
 impl Controller {
-    pub async fn start(runtime: Runtime) -> Result<Self> {
+    pub async fn start(runtime: Runtime, secrets: Secrets) -> Result<Self> {
         match runtime {
-            Runtime::Sandbox => Self::spawn(SANDBOX_COMMAND)?.admit().await,
-            Runtime::Docker => Self::spawn(KEEPER_COMMAND),
+            Runtime::Sandbox => Self::spawn(SANDBOX_COMMAND, secrets)?.admit().await,
+            Runtime::Docker => Self::spawn(KEEPER_COMMAND, secrets),
         }
     }
 
-    fn spawn(command: &str) -> Result<Self> {
+    fn spawn(command: &str, secrets: Secrets) -> Result<Self> {
+        let may_log_secrets = !secrets.is_empty() && std::env::var_os("RUST_LOG").is_some();
         let mut child = Command::new("/proc/self/exe")
             .arg0("dethrone")
             .arg(command)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
+            .stderr(if may_log_secrets { Stdio::piped() } else { Stdio::inherit() })
             // Ctrl-C goes to a whole process group, and the controller must outlive it to heal.
             .process_group(0)
             .spawn()
             .context("cannot start the controller")?;
         let (input, output) =
             child.stdin.take().zip(child.stdout.take()).context("the controller has no pipes")?;
-        Ok(Self { child, input, output: BufReader::with_capacity(64 << 10, output), line: Vec::new() })
+        let log_relay = child.stderr.take().map(|log| tokio::spawn(hiding::relay_log(secrets.clone(), log)));
+        let output = BufReader::with_capacity(64 << 10, output);
+        Ok(Self { child, input, output, line: Vec::new(), secrets, log_relay })
     }
 
     /// Waits until the controller has entered its user namespace, and maps our ids into that.
@@ -114,7 +129,7 @@ impl Controller {
         self.input.write_all(text.as_bytes()).await.context("the controller did not take its assignment")
     }
 
-    /// Waits for the next message. Nothing is lost if the wait is given up.
+    /// Waits for the next message, which has no secrets in it. Nothing is lost if the wait is given up.
     pub async fn message(&mut self) -> Result<Message> {
         self.output.read_until(b'\n', &mut self.line).await?;
         if !self.line.ends_with(b"\n") {
@@ -122,7 +137,7 @@ impl Controller {
         }
         let message = serde_json::from_slice(&self.line).context("a message of the controller is damaged");
         self.line.clear();
-        message
+        message.and_then(|mut message| hiding::hide(&self.secrets, &mut message).map(|()| message))
     }
 
     /// Whether the next message may take a while.
@@ -137,8 +152,11 @@ impl Controller {
 
     /// Waits until the controller has gone. One that has finished removes its nodes first.
     pub async fn dismiss(self) {
-        let Self { mut child, input, output, .. } = self;
+        let Self { mut child, input, output, log_relay, .. } = self;
         drop((input, output));
         let _ = child.wait().await;
+        if let Some(relay) = log_relay {
+            _ = tokio::time::timeout(LOG_GRACE, relay).await;
+        }
     }
 }

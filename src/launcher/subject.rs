@@ -31,9 +31,10 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn load(wish: Wish) -> Result<Self, Mistake> {
+    pub fn load(mut wish: Wish) -> Result<Self, Mistake> {
         let workload = Workload::load(&wish.source, &wish.choices)?;
         let runtime = Runtime::choose(wish.runtime, &workload, &wish.source)?;
+        wish.source.saved_text = Some(workload.secrets.saved_text(&wish.source, &wish.choices));
         Ok(Self { wish, workload, runtime })
     }
 
@@ -63,7 +64,9 @@ impl Subject {
             ("--runtime", runtime.map(|runtime| runtime.name().to_owned())),
             ("--image", choices.image.clone()),
         ];
-        let settings = choices.settings.iter().map(|(key, value)| ("--set", Some(format!("{key}={value}"))));
+        let secrets = &self.workload.secrets;
+        let settings =
+            choices.settings.iter().map(|(key, value)| ("--set", Some(secrets.setting(key, value))));
         let promises = choices.promises.iter().map(|promise| ("--promise", Some(promise.clone())));
         let speed = ("--speed", choices.speed.map(|speed| speed.to_string()));
         let flags = flags.into_iter().chain(settings).chain(promises).chain([speed]);
@@ -81,10 +84,11 @@ impl Subject {
                 format!("\n  {}", text::printable(&format!("{}, from {}", need.what, need.from)))
             });
             let (name, lines) = (text::printable(&self.wish.source.name), String::from_iter(lines));
-            bail!("{name} needs what is not on this machine; install:{lines}");
+            bail!("{name} needs what is not on this machine; install:{}", self.workload.secrets.hide(&lines));
         }
         for user in self.workload.members.iter().filter_map(|member| member.user.as_ref()) {
-            account::find(user).map_err(|error| anyhow!(text::printable(&error.to_string())))?;
+            account::find(user)
+                .map_err(|error| anyhow!(text::printable(&self.workload.secrets.hide(&error.to_string()))))?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod look_alike;
 mod shelf;
 mod spanned;
+mod splice;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,6 +19,7 @@ use crate::model::text;
 
 pub use shelf::Shelf;
 pub use spanned::Spanned;
+pub use splice::spliced;
 
 const LARGEST_BYTES: u64 = 1 << 20;
 
@@ -38,6 +40,9 @@ pub struct Source {
     /// Where nodes see that folder. Only a controller knows.
     pub folder_in_nodes: Option<PathBuf>,
     pub text: String,
+    /// What a run saves in place of the text, if that may hold secrets.
+    #[serde(skip)]
+    pub saved_text: Option<String>,
     /// What a built-in file has beside it in place of a folder, by name.
     pub helpers: BTreeMap<String, String>,
 }
@@ -46,7 +51,15 @@ impl Source {
     /// A text that is in no file.
     pub fn made(name: &str, text: String) -> Self {
         let (name, label) = (name.to_owned(), name.to_owned());
-        Self { name, label, folder: None, folder_in_nodes: None, text, helpers: BTreeMap::new() }
+        Self {
+            name,
+            label,
+            folder: None,
+            folder_in_nodes: None,
+            text,
+            saved_text: None,
+            helpers: BTreeMap::new(),
+        }
     }
 
     fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
@@ -70,6 +83,7 @@ impl Source {
             folder,
             folder_in_nodes: None,
             text: text.replace("\r\n", "\n"),
+            saved_text: None,
             helpers: BTreeMap::new(),
         })
     }

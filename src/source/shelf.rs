@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use include_dir::{Dir, DirEntry, File};
+use toml::de::DeTable;
 
 use super::{Mistake, Source};
 use crate::model::text;
+
+/// Before a name, it means the built-in file even where a local one has that name.
+const PREFIX: &str = "builtin:";
 
 /// The built-in files of one kind.
 pub struct Shelf {
@@ -43,6 +47,7 @@ impl Shelf {
 
     /// Finds a built-in name.
     pub fn built_in(&self, name: &str) -> Result<Source, String> {
+        let name = name.strip_prefix(PREFIX).unwrap_or(name);
         self.all().find(|source| source.name == name).ok_or_else(|| {
             let names: Vec<String> = self.all().map(|source| source.name).collect();
             let hint = text::suggest(name, names.iter().map(String::as_str));
@@ -50,11 +55,47 @@ impl Shelf {
         })
     }
 
-    /// Finds a built-in name, or else a path. A folder stands for the `KIND.toml` in it.
+    /// What to type here for the built-in file of this name.
+    pub fn name_of_built_in(&self, name: &str) -> String {
+        if self.is_ambiguous(name) { format!("{PREFIX}{name}") } else { name.to_owned() }
+    }
+
+    /// What to type for the local file at this path.
+    pub fn name_of_path(&self, path: &Path) -> String {
+        let name = path.to_string_lossy();
+        if self.built_in(&name).is_ok() || name.starts_with(PREFIX) {
+            format!("./{name}")
+        } else {
+            name.into()
+        }
+    }
+
+    /// Whether a name is that of a built-in file, and also the path of a local one of this kind. A program or a data
+    /// folder that happens to have the name is not one.
+    fn is_ambiguous(&self, name: &str) -> bool {
+        let path = Path::new(name);
+        let keys: &[&str] =
+            if self.kind == "plan" { &["step", "round"] } else { &["nodes", "failover", "probe", "process"] };
+        let has_keys = |source: Source| {
+            let (table, _mistakes) = DeTable::parse_recoverable(&source.text);
+            keys.iter().any(|key| table.get_ref().contains_key(*key))
+        };
+        self.all().any(|source| source.name == name)
+            && (path.join(format!("{}.toml", self.kind)).is_file()
+                || path.is_file() && Source::read(path, self.kind).is_ok_and(has_keys))
+    }
+
+    /// Finds a built-in name or a path, and refuses a name that is both. A folder stands for the `KIND.toml` in it.
     pub fn find(&self, name: &str) -> Result<Source, Mistake> {
         let (kind, path) = (self.kind, Path::new(name));
+        if self.is_ambiguous(name) {
+            return Err(Mistake(format!(
+                "`{name}` is ambiguous: it names both a built-in {kind} and a {kind} in this folder; \
+                 write `./{name}` for yours, or `{PREFIX}{name}` for the built-in one"
+            )));
+        }
         let built_in = self.built_in(name);
-        if built_in.is_ok() || !(path.exists() || name.contains(['/', '.'])) {
+        if built_in.is_ok() || name.starts_with(PREFIX) || !(path.exists() || name.contains(['/', '.'])) {
             return built_in.map_err(Mistake);
         }
         let file = if path.is_dir() { path.join(format!("{kind}.toml")) } else { path.to_owned() };

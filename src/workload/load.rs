@@ -10,6 +10,7 @@ use super::file::{File, ReadFrom, Table, Variant, Words};
 use super::language::{Expression, Scope};
 use super::pool::{Pool, node_count};
 use super::requests::{Requests, period};
+use super::secrets::{self, Secrets};
 use super::{
     CLIENTS_IP, Command, FaultKind, Image, Member, Need, Register, Stage, WITNESS_PORT, Witness, Workload,
     member, params,
@@ -43,7 +44,8 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(source: &Source) -> Result<Self, Mistake> {
-        let file: File = source.parse()?;
+        let hide = |mistake| Secrets::of(source, &Choices::default()).hide_mistake(mistake);
+        let file: File = source.parse().map_err(hide)?;
         let variants = file.variant.into_iter().map(|(name, variant)| (name, variant.description)).collect();
         Ok(Self { description: file.description, variants, params: file.params.into_keys().collect() })
     }
@@ -52,6 +54,13 @@ impl Outline {
 impl Workload {
     /// Validates all of a workload.
     pub fn load(source: &Source, choices: &Choices) -> Result<Self, Mistake> {
+        let (source, choices) = &secrets::restored(source, choices);
+        Secrets::check_given(source, choices)?;
+        let secrets = Secrets::of(source, choices);
+        Self::read(source, choices, &secrets).map_err(|mistake| secrets.hide_mistake(mistake))
+    }
+
+    fn read(source: &Source, choices: &Choices, secrets: &Secrets) -> Result<Self, Mistake> {
         let file: File = source.parse()?;
         let plain = Variant::default();
         let variant =
@@ -64,13 +73,14 @@ impl Workload {
             period(source, &variant.failover.clone().or(Some(file.failover.clone())))?.unwrap_or_default();
         // Before the nodes: a key that was added at the end of the file lands here, and seems missing there.
         let (promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
-        let params = params::resolve(source, &file, variant, &choices.settings)?;
+        let params = params::resolve(source, &file, choices)?;
+        let values = BTreeMap::from_iter(params.iter().map(|(name, param)| (name, &param.value)));
         let folder = source.folder_in_nodes.as_ref().or(source.folder.as_ref());
         let folder = folder.map_or("/".into(), |folder| folder.to_string_lossy());
         let groups = variant.groups.as_ref().or(file.groups.as_ref());
         let groups = groups.map(|names| self::groups(source, names)).transpose()?.unwrap_or_default();
         let witness = witness(source, &file, variant)?;
-        let mut base = json!({"params": params, "groups": groups, "workload": {"dir": folder}});
+        let mut base = json!({"params": values, "groups": groups, "workload": {"dir": folder}});
         if witness.is_some() {
             base["witness"] = json!({"url": format!("http://{CLIENTS_IP}:{WITNESS_PORT}/")});
         }
@@ -98,7 +108,8 @@ impl Workload {
         let workload = Self {
             failover,
             speed: 1.0,
-            params,
+            params: secrets.public(&params),
+            secrets: secrets.clone(),
             promises,
             default_promises,
             tolerates_by_default: tolerates.is_none(),

@@ -17,6 +17,7 @@ mod reply;
 mod request;
 mod requests;
 mod schema;
+mod secrets;
 mod stage;
 mod transport;
 
@@ -36,11 +37,13 @@ pub use language::Scope;
 pub use load::{Choices, Outline};
 pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
 pub use needs::{Need, search_path};
+pub use params::as_toml;
 pub use query::{Http, Postgres, Query, Redis, Tcp, Watch, ZooKeeper};
 pub use register::Register;
 pub use reply::{Reply, is_parsable};
 pub use request::{Reading, Request};
 pub use schema::schema;
+pub use secrets::Secrets;
 pub use stage::Stage;
 pub use transport::{header_value, redis_words, url};
 
@@ -64,7 +67,9 @@ pub struct Workload {
     pub failover: Duration,
     /// How many times faster than real time the cluster's clocks go. All durations here are on those.
     pub speed: f64,
+    /// The parameters as they may be saved and shown. Only templates see the secret ones.
     pub params: serde_json::Map<String, serde_json::Value>,
+    pub secrets: Secrets,
     pub promises: Promises,
     /// The promises that are in force only because every run makes them.
     pub default_promises: Vec<Property>,

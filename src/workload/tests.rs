@@ -33,14 +33,7 @@ pub fn pooled(from: &str, to: &str) -> Result<Workload, Mistake> {
 }
 
 pub fn source(text: &str) -> Source {
-    Source {
-        name: "test".into(),
-        label: "test.toml".into(),
-        folder: Some("/project".into()),
-        folder_in_nodes: None,
-        text: text.into(),
-        helpers: BTreeMap::new(),
-    }
+    Source { label: "test.toml".into(), folder: Some("/project".into()), ..Source::made("test", text.into()) }
 }
 
 /// The example with one piece of text replaced.
@@ -90,6 +83,28 @@ fn a_setting_outranks_a_variant_which_outranks_the_file() {
     assert_eq!(timeout(&[("timeout_ms", "70")]).unwrap(), 70);
     assert!(timeout(&[("timeout_ms", "soon")]).unwrap_err().0.contains("integer"));
     assert!(timeout(&[("timeout", "70")]).unwrap_err().0.contains("did you mean `timeout_ms`?"));
+}
+
+#[test]
+fn a_date_or_a_time_renders_as_it_was_typed() {
+    let rendered = |written: &str, variant: Option<&str>, setting: Option<&str>| {
+        let tables = "[variant.late.params]\nat = 2031-01-02t03:04:05z\n[files]\nat = '{{ params.at }}'";
+        let source = edited("timeout_ms = 300", &format!("timeout_ms = 300\nat = {written}\n{tables}"));
+        let settings = Vec::from_iter(setting.map(|value| ("at".to_owned(), value.to_owned())));
+        let choices = Choices { variant: variant.map(Into::into), settings, ..Choices::default() };
+        Workload::load(&source, &choices).map(|workload| workload.members[0].files["at"].clone())
+    };
+    for typed in ["2030-01-02", "07:32", "07:32:00.500", "2030-01-02 07:32:00+00:00", "2030-01-02T07:32:00Z"]
+    {
+        assert_eq!(rendered(typed, None, None).unwrap(), typed);
+        assert_eq!(rendered("1999-01-01", None, Some(typed)).unwrap(), typed);
+        assert!(rendered(&format!("[{{ on = {typed} }}]"), None, None).unwrap().contains(typed));
+    }
+    assert_eq!(rendered("1999-01-01", Some("late"), None).unwrap(), "2031-01-02t03:04:05z");
+    assert!(rendered("1999-01-01", None, Some("soon")).unwrap_err().0.contains("like 1999-01-01"));
+    for (written, number) in [("0x1f", "31"), ("-1_000", "-1000"), ("+1_0.5", "10.5"), ("true", "true")] {
+        assert_eq!(rendered(written, None, None).unwrap(), number);
+    }
 }
 
 #[test]
@@ -392,4 +407,16 @@ fn a_register_holds_a_number_that_was_written_or_none() {
     let value = |body| read(&request, 200, body).map(|reading| reading.value.unwrap()).ok();
     assert_eq!(["7", "\"7\"", "null"].map(value), [Some(json!(7)), Some(json!(7)), Some(json!(null))]);
     assert_eq!(["0", "\"\"", "\"Nw==\"", "[7]"].map(value), [None, None, None, None]);
+}
+
+#[test]
+fn a_nats_server_with_no_raft_node_makes_no_claim() {
+    let nats = Workload::load(&BUILT_IN.find("nats").unwrap(), &Choices::default()).unwrap();
+    let leads = |cluster| {
+        let reply = json!({"account_details": [{"stream_detail": [{"cluster": cluster}]}]}).to_string();
+        nats.probe.read(&nats.members[0].scope.with(Reply::http(200, reply.as_bytes()).names)).unwrap().leads
+    };
+    assert_eq!(leads(json!({"name": "c", "leader": "n1", "replicas": [{"name": "n2"}]})), Some(true));
+    assert_eq!(leads(json!({"name": "c", "leader": "n2", "replicas": [{"name": "n1"}]})), Some(false));
+    assert_eq!(leads(json!({"name": "c", "leader": "n1"})), Some(false));
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use crate::conformance::on_every_runtime;
 use crate::harness::{DETHRONE, Desk, Ran};
 use crate::machine::need;
-use crate::transports::{LOG_PROBE, N1_LEADS, scripted, with_shell};
+use crate::transports::{LOG_PROBE, N1_LEADS, play, scripted, with_shell};
 
 on_every_runtime!(a_shell_opens_in_a_node_of_the_running_cluster);
 
@@ -61,4 +61,40 @@ fn a_shell_opens_in_a_node_of_the_running_cluster(runtime: &str) {
     let ran = Ran::from(trial.wait_with_output().unwrap()).exits(0).says("in n2 red mine ");
     assert!(!ran.stdout.contains("mine 0"), "the node's program still runs: {}", ran.stdout);
     desk.dethrone("try . --shell n3").exits(2).says("there is no node `n3`");
+}
+
+#[test]
+fn a_file_a_folder_or_a_link_of_the_users_called_latest_is_left_alone() {
+    need!("sandbox");
+    let desk = scripted(1, N1_LEADS, LOG_PROBE);
+    let latest = desk.path("results/latest");
+    let mut runs = (0..2).map(|_| (desk.dethrone("try .").exits(0), fs::read_link(&latest).unwrap()).1);
+    assert_ne!(runs.next(), runs.next(), "our own link moves on");
+    let tries = || desk.dethrone("try .").exits(0).says("results/latest was not made by dethrone");
+
+    fs::remove_file(&latest).and_then(|()| fs::write(&latest, "mine")).unwrap();
+    tries();
+    assert_eq!(fs::read_to_string(&latest).unwrap(), "mine");
+    fs::remove_file(&latest).and_then(|()| std::os::unix::fs::symlink("releases/v2", &latest)).unwrap();
+    tries();
+    assert_eq!(fs::read_link(&latest).unwrap(), std::path::Path::new("releases/v2"));
+    fs::remove_file(&latest).and_then(|()| fs::create_dir(&latest)).unwrap();
+    tries();
+    assert!(latest.symlink_metadata().unwrap().is_dir());
+}
+
+#[test]
+fn shrink_writes_through_no_link_and_over_no_file() {
+    need!("sandbox");
+    let script = format!("trap 'echo won 1' CONT; {N1_LEADS}");
+    let desk = scripted(2, &script, &format!("{LOG_PROBE}[promises]\none-leader-per-epoch = true"));
+    play(&desk, "{ pause = 'n2' }, { resume = 'n2' }, { sleep = '300ms' }", "").exits(1);
+    std::os::unix::fs::symlink(desk.path("elsewhere"), desk.path("results/latest/shrunk.toml")).unwrap();
+    desk.write("results/latest/shrunk-2.toml", "mine");
+    let shrink = "shrink results/latest --tries 1 --jobs 1 --budget 6s";
+    desk.dethrone(shrink).exits(0).says("shrunk-3.toml");
+    assert!(!desk.path("elsewhere").exists() && desk.saved("shrunk-2.toml") == "mine");
+    // The bare name would be that of a built-in plan.
+    desk.dethrone(&format!("{shrink} --output ring")).exits(0).says("--nemesis ./ring");
+    desk.dethrone(&format!("{shrink} --output ring")).exits(2).says("name a new file");
 }

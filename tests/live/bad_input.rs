@@ -14,6 +14,40 @@ fn workload(command: &str) -> Desk {
 }
 
 #[test]
+fn a_name_that_is_both_built_in_and_local_is_refused() {
+    let desk = Desk::new();
+    desk.dethrone("init raft").exits(0);
+    desk.write("lease", "nodes = 3\nfailover = ").write("crash-leader", "[[step]]\npause = 'leadr'");
+    for (arguments, name) in [
+        ("run raft", "raft"),
+        ("try lease", "lease"),
+        ("hunt paxos --nemesis crash-leader", "crash-leader"),
+        ("measure paxos --sweep workload=bully,raft", "raft"),
+    ] {
+        let ran = desk.dethrone(arguments).exits(2);
+        ran.says("is ambiguous").says(&format!("`./{name}`")).says(&format!("`builtin:{name}`"));
+    }
+    desk.dethrone("run ./raft --variant none").exits(2).says("raft/workload.toml has no variant");
+    desk.dethrone("run builtin:raft --variant none").exits(2).says("raft (built in) has no variant");
+    desk.dethrone("run builtin:raft --nemesis ./crash-leader").exits(2).says("leadr");
+    desk.dethrone("run builtin:rafts").exits(2).says("did you mean `raft`?");
+}
+
+#[test]
+fn a_stray_file_makes_no_name_ambiguous_and_a_replay_names_the_built_in_workload() {
+    need!("sandbox");
+    let desk = Desk::new();
+    desk.write("mixed", "nuts and raisins").write("raft", "#!/bin/sh\necho a program");
+    desk.dethrone("run raft --nodes 3 --expect elects-within --promise elects-within=false")
+        .exits(2)
+        .says("needs a bound");
+    desk.dethrone("run raft --nodes 3 --nemesis builtin:crash-leader --duration 0s").exits(0);
+    desk.write("raft", "nodes = 3");
+    desk.dethrone("replay results/latest").exits(0);
+    assert_eq!(desk.history()[0]["run"]["command"][1], "builtin:raft");
+}
+
+#[test]
 fn a_mistake_gives_exit_code_2_before_anything_starts() {
     let desk = workload("['sleep', '{{ node.idx }}']");
     desk.write("plan.toml", "[[step]]\npause = 'leadr'");

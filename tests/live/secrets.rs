@@ -1,1 +1,136 @@
 //! A secret parameter appears in nothing that is saved or printed.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::harness::{DETHRONE, Desk, Ran};
+use crate::machine::need;
+
+/// The two ends of the password, which no escaping changes, and the other secrets of the workload.
+const TRACES: [&str; 4] = ["Zq7x", "Kw9y", "Vb3nDefault", "Xm5tVariant"];
+const PASSWORD: &str = "Zq7x&\"é/Kw9y";
+
+/// Each node logs its password and repeats every request. All claim to lead epoch 1 once n2 has been resumed.
+const NODE: &str = r#"
+import http.server, json, os, signal, sys
+name, password = sys.argv[1], os.environ["PASSWORD"]
+leads = [name == "n1"]
+signal.signal(signal.SIGCONT, lambda *_: leads.append(True))
+print("my password is", password, flush=True)
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        reply = json.dumps({"leads": leads[-1], "body": body, "basic": self.headers["Authorization"]})
+        self.send_response(200 if json.loads(body) == password else 401)
+        self.end_headers()
+        self.wfile.write(reply.encode())
+http.server.ThreadingHTTPServer.server_bind = http.server.socketserver.TCPServer.server_bind
+http.server.ThreadingHTTPServer(("", 8000), Echo).serve_forever()
+"#;
+
+const WORKLOAD: &str = r#"
+nodes = 2
+failover = "500ms"
+params.password = "Vb3nDefault"
+variant.other.params.password = "Xm5tVariant"
+env.PASSWORD = "{{ params.password }}"
+process.main.command = ["python3", "{{ workload.dir }}/node.py", "{{ node.name }}"]
+promises.one-leader-per-epoch = true
+
+[probe]
+http.url = "http://{{ node.ip }}:8000/?password={{ params.password }}"
+http.body = "{{ params.password | tojson }}"
+http.headers.Authorization = "Basic {{ ('me:' ~ params.password) | b64encode }}"
+ok = "status == 200"
+leads = "json.leads"
+epoch = "1"
+"#;
+
+const RUN: &str = "run . --nemesis plan.toml --duration 0s";
+
+fn desk() -> Desk {
+    let desk = Desk::new();
+    let plan = "step = [{ pause = 'n2' }, { resume = 'n2' }, { sleep = '500ms' }]";
+    desk.write("node.py", NODE).write("workload.toml", WORKLOAD).write("plan.toml", plan);
+    desk
+}
+
+/// Runs a command with the password, and sees that neither it nor any file in `results` gives a secret away.
+#[track_caller]
+fn discreetly(desk: &Desk, arguments: &str) -> Ran {
+    let mut command = desk.command(DETHRONE, arguments);
+    let ran = Ran::from(
+        command.arg(format!("--set=password={PASSWORD}")).env("RUST_LOG", "debug").output().unwrap(),
+    );
+    let files = walkdir::WalkDir::new(desk.path("results")).into_iter().flatten();
+    let saved = files.filter_map(|file| Some((file.path().to_owned(), std::fs::read(file.path()).ok()?)));
+    let basic = BASE64_STANDARD.encode(format!("me:{PASSWORD}"));
+    for (path, bytes) in saved.chain([("the output".into(), format!("{}{}", ran.stdout, ran.stderr).into())])
+    {
+        for trace in TRACES.into_iter().chain([&basic[4..12]]) {
+            assert_eq!(
+                memchr::memmem::find(&bytes, trace.as_bytes()),
+                None,
+                "{trace} is in {}",
+                path.display()
+            );
+        }
+    }
+    ran
+}
+
+#[test]
+fn a_run_keeps_no_secret_and_its_replay_asks_for_it() {
+    need!("sandbox", "python3");
+    let desk = desk();
+    discreetly(&desk, &format!("{RUN} --pcap")).exits(1);
+    assert_eq!(desk.said("n1", "my password"), ["my password is [hidden]"]);
+    for command in ["replay results/latest", "shrink results/latest", "run results/latest"] {
+        desk.dethrone(command).exits(2).says("--set password=VALUE");
+    }
+    desk.dethrone(&format!("{RUN} --set password=[hidden]")).exits(2).says("--set password=VALUE");
+    discreetly(&desk, "replay results/latest").exits(1).says("violated again in 1 of 1");
+    let shrink = "shrink results/latest --tries 1 --jobs 1 --budget 8s";
+    discreetly(&desk, shrink).exits(0).says("password=[hidden]");
+}
+
+#[test]
+fn a_trial_a_hunt_a_measurement_and_a_failure_keep_no_secret() {
+    need!("sandbox", "python3");
+    let desk = desk();
+    discreetly(&desk, "try .").exits(0).says("?password=[hidden]");
+    discreetly(&desk, "hunt . --nemesis plan.toml --jobs 1 --no-shrink").exits(1);
+    discreetly(&desk, "measure . --fault none --trials 1 --limit 200ms").exits(0);
+    discreetly(&desk, "measure . --sweep password=Zq7x,Kw9y")
+        .exits(2)
+        .says("`password = false` under [secrets]");
+    desk.write("node.py", "import os; exit('no: ' + '-' * 390 + os.environ['PASSWORD'])");
+    discreetly(&desk, RUN).exits(4).says("-[hidden]…");
+}
+
+#[test]
+fn a_secret_that_is_also_a_name_or_a_number_changes_no_verdict() {
+    need!("sandbox", "python3");
+    let desk = desk();
+    for password in ["1", "n1", "probe", "true", ""] {
+        desk.dethrone(&format!("{RUN} --set password={password}")).exits(1).says("n2 claimed epoch 1");
+    }
+    desk.dethrone("replay results/latest").exits(1);
+}
+
+#[test]
+fn a_run_that_saved_its_secret_replays_with_no_flag() {
+    need!("sandbox", "python3");
+    let desk = desk();
+    desk.dethrone(RUN).exits(1);
+    // This is what version 0.1.0 saved, which also had its own way to write a date.
+    let params = r#""password":"Vb3nDefault","day":{"$__toml_private_datetime":"2031-01-02"}"#;
+    let history = desk.saved("history.jsonl").replacen(r#""password":"[hidden]""#, params, 1);
+    desk.write("results/latest/history.jsonl", &history);
+    desk.write("results/latest/workload.toml", &format!("params.day = 2030-01-02{WORKLOAD}"));
+    desk.dethrone("replay results/latest").exits(1);
+    assert_eq!(
+        desk.history()[0]["run"]["params"],
+        serde_json::json!({"password": "[hidden]", "day": "2031-01-02"})
+    );
+    desk.dethrone("replay results/latest --set day=2032-01-02").exits(2).says("no secret parameter");
+}

@@ -65,6 +65,9 @@ pub struct File {
     #[serde(default)]
     #[schemars(with = "AnyTable")]
     pub params: BTreeMap<String, Value>,
+    /// Which parameters are secret, and so are never saved or printed. By default, strings named like a password, a secret or a token are.
+    #[serde(default)]
+    pub secrets: Table<bool>,
     /// What must be true of the parameters and the nodes, or nothing is started.
     #[serde(default)]
     pub require: Vec<Requirement>,

@@ -1,0 +1,28 @@
+//! The command line as it was typed, but for its secrets, so that it can be saved and printed.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::launcher::Subject;
+
+/// Each `KEY=VALUE` that holds a secret, and what is shown in its place. Like the command line, it is the process's.
+static HIDDEN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+/// Keeps the secrets of a subject out of what [`typed`] returns.
+pub fn hide_secrets_of(subject: &Subject) {
+    let settings = subject.wish.choices.settings.iter();
+    let shown =
+        settings.map(|(key, value)| (format!("{key}={value}"), subject.workload.secrets.setting(key, value)));
+    HIDDEN.lock().expect("no holder panics").extend(shown.filter(|(typed, shown)| typed != shown));
+}
+
+/// The arguments that the program was given.
+pub fn typed() -> Vec<String> {
+    let hidden = HIDDEN.lock().expect("no holder panics");
+    let words = std::env::args_os().skip(1).map(|word| {
+        let word = word.to_string_lossy();
+        let (flag, setting) = word.strip_prefix("--set=").map_or(("", &*word), |setting| ("--set=", setting));
+        format!("{flag}{}", hidden.get(setting).map_or(setting, String::as_str))
+    });
+    words.collect()
+}

@@ -1,0 +1,106 @@
+//! Takes the secrets out of what a controller reports, before anything is saved or shown.
+//!
+//! The controller works on the true text, and no check reads the fields that are changed here. So hiding cannot
+//! change a verdict, even if a secret is the name of a node.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use etherparse::{LaxSlicedPacket, TransportSlice};
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::ChildStderr;
+
+use crate::journal::{Exchange, Message};
+use crate::source::spliced;
+use crate::workload::Secrets;
+
+/// The fields of a client's line that are free text.
+const OPERATION_TEXTS: [&str; 3] = ["request", "reply", "error"];
+
+/// The fields of a nemesis line's `value` that are free text, or lists of it.
+const RECORD_TEXTS: [&str; 1] = ["note"];
+
+pub fn hide(secrets: &Secrets, message: &mut Message) -> Result<()> {
+    if secrets.is_empty() {
+        return Ok(());
+    }
+    let texts = match message {
+        Message::Event(event) => {
+            *event = RawValue::from_string(in_event(secrets, event.get())?)?;
+            Vec::new()
+        }
+        Message::Frame { base64, .. } => {
+            let mut frame = BASE64_STANDARD.decode(&base64)?;
+            let start = payload_start(&frame);
+            secrets.overwrite(&mut frame[start..]);
+            *base64 = BASE64_STANDARD.encode(frame);
+            Vec::new()
+        }
+        Message::Exchange(Exchange { sent, reply, reading, .. }) => {
+            [sent, reading].into_iter().chain(reply).collect()
+        }
+        Message::Log { text, .. }
+        | Message::Warning(text)
+        | Message::Milestone(text)
+        | Message::Preparing(text) => vec![text],
+        // The environment goes to a shell, and is not shown.
+        Message::Held { env: _, failure } | Message::Over { failure } => Vec::from_iter(failure),
+        Message::Progress(progress) => vec![&mut progress.doing],
+        Message::Entrance(_) => Vec::new(),
+    };
+    texts.into_iter().for_each(|text| *text = secrets.hide(text).into_owned());
+    Ok(())
+}
+
+fn in_event(secrets: &Secrets, line: &str) -> Result<String> {
+    type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+    let event: Fields = serde_json::from_str(line)?;
+    let is = |key, json| event.get(key).is_some_and(|value| value.get() == json);
+    let (fields, texts) = match event.get("value").filter(|_| is("process", r#""nemesis""#)) {
+        // Such a note is the plan's own name for a round, by which a hunt knows what it has played.
+        Some(_) if is("f", r#""round""#) => return Ok(line.to_owned()),
+        Some(detail) => (serde_json::from_str(detail.get())?, &RECORD_TEXTS[..]),
+        None => (event.clone(), &OPERATION_TEXTS[..]),
+    };
+    let mut changes = Vec::new();
+    for field in texts.iter().filter_map(|key| fields.get(key)) {
+        let mut value = serde_json::from_str(field.get())?;
+        in_strings(secrets, &mut value);
+        let start = field.get().as_ptr().addr() - line.as_ptr().addr();
+        changes.push((start..start + field.get().len(), value.to_string()));
+    }
+    changes.sort_by_key(|(place, _)| place.start);
+    Ok(spliced(line, changes))
+}
+
+fn in_strings(secrets: &Secrets, value: &mut serde_json::Value) {
+    use serde_json::Value;
+    match value {
+        Value::String(text) => *text = secrets.hide(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| in_strings(secrets, item)),
+        Value::Object(fields) => fields.values_mut().for_each(|item| in_strings(secrets, item)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Where the headers of a frame end. They stay as they are, so that the capture can still be read.
+fn payload_start(frame: &[u8]) -> usize {
+    let Ok(packet) = LaxSlicedPacket::from_ethernet(frame) else { return 0 };
+    let payload = match &packet.transport {
+        Some(TransportSlice::Tcp(segment)) => Some(segment.payload()),
+        Some(TransportSlice::Udp(datagram)) => Some(datagram.payload()),
+        _ => packet.ip_payload().map(|ip| ip.payload).or(packet.ether_payload().map(|link| link.payload)),
+    };
+    payload.map_or(0, |payload| payload.as_ptr().addr() - frame.as_ptr().addr())
+}
+
+/// Passes on the controller's own log, in which libraries quote what they send.
+pub async fn relay_log(secrets: Secrets, log: ChildStderr) {
+    let mut lines = BufReader::new(log).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        _ = writeln!(std::io::stderr(), "{}", secrets.hide(&String::from_utf8_lossy(&line)));
+    }
+}
