@@ -60,7 +60,7 @@ fn in_event(secrets: &Secrets, line: &str) -> Result<String> {
     let event: Fields = serde_json::from_str(line)?;
     let is = |key, json| event.get(key).is_some_and(|value| value.get() == json);
     let (fields, texts) = match event.get("value").filter(|_| is("process", r#""nemesis""#)) {
-        // Such a note is the plan's own name for a round, by which a hunt knows what it has played.
+        // Such a note is the plan's own name for a round, and no parameter reaches a plan.
         Some(_) if is("f", r#""round""#) => return Ok(line.to_owned()),
         Some(detail) => (serde_json::from_str(detail.get())?, &RECORD_TEXTS[..]),
         None => (event.clone(), &OPERATION_TEXTS[..]),

@@ -86,7 +86,7 @@ fn a_file_a_folder_or_a_link_of_the_users_called_latest_is_left_alone() {
 #[test]
 fn shrink_writes_through_no_link_and_over_no_file() {
     need!("sandbox");
-    let script = format!("trap 'echo won 1' CONT; {N1_LEADS}");
+    let script = format!("trap 'echo won 1; echo lost 1' CONT; {N1_LEADS}");
     let desk = scripted(2, &script, &format!("{LOG_PROBE}[promises]\none-leader-per-epoch = true"));
     play(&desk, "{ pause = 'n2' }, { resume = 'n2' }, { sleep = '300ms' }", "").exits(1);
     std::os::unix::fs::symlink(desk.path("elsewhere"), desk.path("results/latest/shrunk.toml")).unwrap();

@@ -9,17 +9,18 @@ use crate::machine::need;
 const TRACES: [&str; 4] = ["Zq7x", "Kw9y", "Vb3nDefault", "Xm5tVariant"];
 const PASSWORD: &str = "Zq7x&\"é/Kw9y";
 
-/// Each node logs its password and repeats every request. All claim to lead epoch 1 once n2 has been resumed.
+/// Each node logs its password and repeats every request. n1 leads epoch 1, and so does n2 for a moment when it is resumed.
 const NODE: &str = r#"
-import http.server, json, os, signal, sys
+import http.server, json, os, signal, sys, threading
 name, password = sys.argv[1], os.environ["PASSWORD"]
-leads = [name == "n1"]
-signal.signal(signal.SIGCONT, lambda *_: leads.append(True))
+claims = threading.Semaphore(0)
+signal.signal(signal.SIGCONT, lambda *_: claims.release(3))
 print("my password is", password, flush=True)
 class Echo(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        reply = json.dumps({"leads": leads[-1], "body": body, "basic": self.headers["Authorization"]})
+        leads = name == "n1" or claims.acquire(blocking=False)
+        reply = json.dumps({"leads": leads, "body": body, "basic": self.headers["Authorization"]})
         self.send_response(200 if json.loads(body) == password else 401)
         self.end_headers()
         self.wfile.write(reply.encode())

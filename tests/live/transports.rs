@@ -269,7 +269,12 @@ write = { postgres.query = "begin; select 1 / ({{ value }} % 2); {{ params.end }
     assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
     let refused = desk.records("add", "fail");
     assert!(refused.len() > 16 && refused.iter().all(|write| write["reply"] == "22012 division by zero"));
-    desk.dethrone("try . --set end=").exits(3).says("left its transaction open");
+
+    let mut trial = desk.command(crate::harness::DETHRONE, "try . --set end=").spawn().unwrap();
+    let is_unreadable = |write: &serde_json::Value| write["error"].to_string().contains("left its transaction open");
+    crate::harness::eventually("a write is unreadable", || desk.records("add", "info").iter().any(is_unreadable));
+    trial.kill().and_then(|()| trial.wait()).unwrap();
+    assert!(desk.records("add", "ok").is_empty());
 }
 
 #[test]
@@ -281,7 +286,7 @@ write = { redis.commands = ["MULTI", "SADD set {{ value }}"], ok = "error is non
 "#;
     let desk =
         scripted(1, "exec redis-server --protected-mode no", &format!("ready.within = '3s'{requests}"));
-    desk.dethrone("try .").exits(3).says("left its transaction open");
+    desk.dethrone("try .").exits(4).says("left its transaction open");
     assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
     assert!(desk.records("add", "ok").is_empty());
 }
