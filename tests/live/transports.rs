@@ -271,8 +271,11 @@ write = { postgres.query = "begin; select 1 / ({{ value }} % 2); {{ params.end }
     assert!(refused.len() > 16 && refused.iter().all(|write| write["reply"] == "22012 division by zero"));
 
     let mut trial = desk.command(crate::harness::DETHRONE, "try . --set end=").spawn().unwrap();
-    let is_unreadable = |write: &serde_json::Value| write["error"].to_string().contains("left its transaction open");
-    crate::harness::eventually("a write is unreadable", || desk.records("add", "info").iter().any(is_unreadable));
+    let is_unreadable =
+        |write: &serde_json::Value| write["error"].to_string().contains("left its transaction open");
+    crate::harness::eventually("a write is unreadable", || {
+        desk.records("add", "info").iter().any(is_unreadable)
+    });
     trial.kill().and_then(|()| trial.wait()).unwrap();
     assert!(desk.records("add", "ok").is_empty());
 }
