@@ -14,6 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::ChildStderr;
 
 use crate::journal::{Exchange, Message};
+use crate::model::text;
 use crate::source::spliced;
 use crate::workload::Secrets;
 
@@ -22,6 +23,9 @@ const OPERATION_TEXTS: [&str; 3] = ["request", "reply", "error"];
 
 /// The fields of a nemesis line's `value` that are free text, or lists of it.
 const RECORD_TEXTS: [&str; 1] = ["note"];
+
+/// How many characters of a line of the controller's log are shown. Docker's client traces a whole archive as one.
+const LONGEST_LOG_LINE: usize = 16 << 10;
 
 pub fn hide(secrets: &Secrets, message: &mut Message) -> Result<()> {
     if secrets.is_empty() {
@@ -101,6 +105,7 @@ fn payload_start(frame: &[u8]) -> usize {
 pub async fn relay_log(secrets: Secrets, log: ChildStderr) {
     let mut lines = BufReader::new(log).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
-        _ = writeln!(std::io::stderr(), "{}", secrets.hide(&String::from_utf8_lossy(&line)));
+        let line = text::excerpt_of_bytes(&line, LONGEST_LOG_LINE);
+        _ = writeln!(std::io::stderr(), "{}", secrets.hide(&line));
     }
 }
