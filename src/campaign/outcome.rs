@@ -12,7 +12,7 @@ use crate::workload::FaultKind;
 /// A run is no fair test if the harness starved for more than one part in this many, as in a run's own verdict.
 const STARVED_PARTS: u64 = 4;
 
-/// A sound cluster is not without a leader for this many failovers.
+/// A sound cluster is not without a leader, or without a successful write, for this many failovers.
 const PATIENCE_FAILOVERS: u64 = 10;
 
 /// Judges a run that was left to end by itself, of a round with these `kinds` of fault. Also gives those that landed.
@@ -81,15 +81,12 @@ pub fn unrest(history: &History, findings: &Findings) -> Option<Unrest> {
     if nemesis.ending() != Some(Ending::Finished) || nemesis.notes_of(Action::Round).next().is_none() {
         return None;
     }
-    let healed = nemesis.changes.last()?.ended?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for call in history.clients.calls.iter().filter(|call| call.completed > healed) {
+    for call in &history.clients.calls {
         groups.entry(call.group).or_default().push(call);
     }
-    // The last answers alone may catch a sound cluster in the middle of an election.
     let has_waited = has_waited_in_vain(history);
-    let suspects = groups.values().filter(|calls| has_waited || is_long_without_leader(history, calls));
-    let troubles = suspects.filter_map(|calls| trouble(history, calls));
+    let troubles = groups.values().filter_map(|calls| trouble(history, calls, has_waited));
     let mut worst = troubles.min_by_key(|trouble| trouble.came_back)?;
     let recovers = findings.properties.iter().find(|finding| finding.property == Property::Recovers);
     worst.came_back &=
@@ -107,29 +104,36 @@ fn has_waited_in_vain(history: &History) -> bool {
     })
 }
 
-fn is_long_without_leader(history: &History, calls: &[&Call]) -> bool {
+/// Whether the last of some `attempts` have all been in vain, for longer than a sound cluster would take.
+fn end_in_vain<'h>(
+    history: &History,
+    attempts: impl DoubleEndedIterator<Item = &'h Call>,
+    succeeded: fn(&Call) -> bool,
+) -> bool {
     let patience = nanoseconds(history.setup.failover.unwrap_or_default()).saturating_mul(PATIENCE_FAILOVERS);
-    let claim = calls.iter().rfind(|call| call.leads).or(calls.first());
-    claim
-        .zip(calls.last())
-        .is_some_and(|(claim, last)| last.invoked.saturating_sub(claim.completed) > patience)
+    let mut in_vain = attempts.rev().take_while(|call| !succeeded(call)).map(|call| call.invoked);
+    in_vain.next().zip(in_vain.last()).is_some_and(|(last, first)| last.saturating_sub(first) > patience)
 }
 
-/// What is wrong with one group, by its `calls` after the last heal.
-fn trouble(history: &History, calls: &[&Call]) -> Option<Unrest> {
-    let probes = calls.iter().filter(|call| call.kind == Kind::Probe && call.outcome != Phase::Invoke);
-    let last = BTreeMap::from_iter(probes.map(|probe| (probe.node, probe)));
-    let leaders = last.values().filter(|probe| probe.is_ok() && probe.leads).count();
-    let writes = || calls.iter().filter(|call| call.is_write());
-    let (why, came_back) = match (leaders, last.values().find(|probe| !probe.is_ok())) {
-        _ if last.is_empty() => return None,
-        (0, _) => ("no node led at the end".to_owned(), false),
-        _ if writes().next().is_some() && !writes().any(|write| write.is_ok()) => {
-            ("no write succeeded after the last heal".to_owned(), false)
+/// What is wrong with one group at the end of its `calls`.
+fn trouble(history: &History, calls: &[&Call], has_waited: bool) -> Option<Unrest> {
+    let ended = || calls.iter().copied().filter(|call| call.outcome != Phase::Invoke);
+    let probes = || ended().filter(|call| call.kind == Kind::Probe);
+    // Writes to a witness come only when a node sees fit.
+    let writes = ended().filter(|call| call.is_write() && !history.setup.witness);
+    let last = BTreeMap::from_iter(probes().map(|probe| (probe.node, probe)));
+    let leaders = last.values().filter(|probe| probe.leads).count();
+    // Unless a wait ran out, the last answers may have caught a sound cluster in the middle of an election.
+    let is_leaderless =
+        has_waited && leaders == 0 && !last.is_empty() || end_in_vain(history, probes(), |probe| probe.leads);
+    let (why, came_back) = match last.values().find(|probe| !probe.is_ok()) {
+        _ if is_leaderless => ("no node led at the end".to_owned(), false),
+        _ if end_in_vain(history, writes, Call::is_ok) => ("no write succeeded at the end".to_owned(), false),
+        Some(silent) if has_waited => {
+            (format!("{} did not answer at the end", &history.symbols[silent.node]), true)
         }
-        (_, Some(silent)) => (format!("{} did not answer at the end", &history.symbols[silent.node]), true),
-        (1, None) => return None,
-        (_, None) => (format!("{leaders} nodes claimed to lead at the end"), true),
+        None if has_waited && leaders > 1 => (format!("{leaders} nodes claimed to lead at the end"), true),
+        _ => return None,
     };
     Some(Unrest { why, came_back })
 }
