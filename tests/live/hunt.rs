@@ -60,7 +60,7 @@ fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() 
 fn a_hunt_in_a_correct_system_passes_says_what_it_covered_and_keeps_no_run() {
     need!("sandbox");
     let desk = Desk::new();
-    desk.dethrone(&format!("hunt raft --nemesis split --budget 5s --seed 1 {JOBS}"))
+    desk.dethrone(&format!("hunt raft --nemesis split --nodes 3 --budget 10s --seed 1 {JOBS}"))
         .exits(0)
         .says("2 of 2 ready-made rounds")
         .says("PASSED");
@@ -99,8 +99,8 @@ fn a_round_that_never_lands_is_listed_and_a_kind_that_never_lands_keeps_the_hunt
         let round = |name| format!("[[round]]\nstep = [{{ command = '{name}', on = 'leader' }}, {depose}]\n");
         let sound = format!("[[round]]\nstep = [{depose}]\n");
         desk.write("plan.toml", &(round("bad") + &if other == "good" { round(other) } else { sound }));
-        let hunt = format!("hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 1s --jobs 2");
-        desk.dethrone(&hunt).exits(code).says(words).says("did not land");
+        let hunt = "hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 1s --jobs 2";
+        desk.dethrone(hunt).exits(code).says(words).says("did not land");
     }
 }
 
