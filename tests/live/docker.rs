@@ -346,7 +346,7 @@ fn clocks_reach_the_programs_of_an_images_own_user() {
 fn a_stop_sends_the_images_stop_signal() {
     need!("docker", "dethrone-test/debian");
     let dockerfile = "FROM dethrone-test/debian\nCOPY beacon /bin/beacon\nSTOPSIGNAL SIGUSR1";
-    let command = r#"['sh', '-c', 'trap "echo goodbye; exit" USR1; beacon n1 & wait']"#;
+    let command = r#"['sh', '-c', 'trap "echo goodbye; exit" USR1; beacon $HOSTNAME & wait']"#;
     let desk = desk_with_image(
         dockerfile,
         &format!("build = {{ context = '.' }}\nprocess.main.command = {command}"),

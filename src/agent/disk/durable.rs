@@ -9,6 +9,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Result};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 
@@ -20,6 +21,9 @@ use crate::workload::DATA_DIR;
 
 /// Renames wait for the agent, so listings that still differ after so many differ only in passing files.
 const MOST_LISTINGS: usize = 4;
+
+/// A file system's times may lag by a tick of the kernel, so a change this recent may not show in a later one.
+pub const TICK: Duration = Duration::from_millis(20);
 
 /// Every path from the root down. A folder sorts before what it holds.
 type Names = BTreeMap<PathBuf, Entry>;
@@ -44,6 +48,10 @@ pub struct Durable {
     /// What is mounted inside the folder is no part of it.
     mounts: Mounts,
     names: Names,
+    /// When each folder had last changed at the last listing, if all had been still for a tick by then.
+    still_folders: Option<Vec<(PathBuf, Duration)>>,
+    /// Whether a sync has come since the last listing, so that modes and owners may be durable that it lacks.
+    is_listing_old: bool,
     pub copies: Copies,
 }
 
@@ -54,6 +62,8 @@ impl Durable {
             root: root.to_owned(),
             mounts: Mounts::read()?,
             names: Names::new(),
+            still_folders: None,
+            is_listing_old: false,
             copies: Copies::default(),
         };
         durable.sync_all()?;
@@ -76,6 +86,18 @@ impl Durable {
     pub fn find(&self, inode: u64) -> Result<Option<File>> {
         let found = self.list()?.into_iter().find(|(_, entry)| entry.inode == inode);
         found.map_or(Ok(None), |(path, entry)| open_file(&path, &entry))
+    }
+
+    /// Keeps the modes and owners as they are now, if a sync may have made them durable unseen.
+    pub fn catch_up_on_modes(&mut self) -> Result<()> {
+        let now = if self.is_listing_old { self.list()? } else { Names::new() };
+        let modes = HashMap::<u64, &Entry>::from_iter(now.values().map(|entry| (entry.inode, entry)));
+        for kept in self.names.values_mut() {
+            if let Some(found) = modes.get(&kept.inode).filter(|found| found.kind() == kept.kind()) {
+                (kept.mode, kept.owner) = (found.mode, found.owner);
+            }
+        }
+        Ok(())
     }
 
     /// A machine starts with no pid files or sockets in the folders that it keeps in memory, not even empty ones.
@@ -135,6 +157,13 @@ impl Durable {
     /// Makes the names durable as they are now.
     pub fn commit(&mut self) -> Result<()> {
         self.copies.find_expected()?;
+        // A database that syncs each of its thousand files would otherwise have them all listed a thousand times.
+        let is_still = |(folder, then): &(PathBuf, Duration)| last_change(folder) == Some(*then);
+        self.is_listing_old = self.still_folders.as_ref().is_some_and(|folders| folders.iter().all(is_still));
+        if self.is_listing_old {
+            return Ok(());
+        }
+        let began = UNIX_EPOCH.elapsed().unwrap_or_default();
         let inodes = |names: &Names| names.values().map(|entry| entry.inode).collect::<HashSet<u64>>();
         let mut before = None;
         // A listing can miss a file that is being renamed, so a change is believed once it is seen twice.
@@ -150,6 +179,10 @@ impl Durable {
         for gone in before.map(|before| &before - &inodes(&self.names)).unwrap_or_default() {
             self.copies.forget(gone);
         }
+        let folders = self.names.iter().filter(|(_, entry)| entry.kind() == SFlag::S_IFDIR);
+        let if_still =
+            |path: &PathBuf| Some((path.clone(), last_change(path).filter(|time| *time + TICK < began)?));
+        self.still_folders = folders.map(|(path, _)| if_still(path)).collect();
         Ok(())
     }
 
@@ -175,6 +208,12 @@ impl Durable {
         }
         Ok(names)
     }
+}
+
+/// When a name in a folder was last made, moved or removed, since 1970. Whole seconds would be too coarse.
+fn last_change(folder: &Path) -> Option<Duration> {
+    let metadata = fs::symlink_metadata(folder).ok().filter(|metadata| metadata.ctime_nsec() != 0)?;
+    Some(Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32))
 }
 
 /// Whether a real machine would keep this path in memory.

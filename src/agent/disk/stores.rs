@@ -68,6 +68,7 @@ impl Store for Copied {
     }
 
     fn lose_power(&mut self) -> Result<Reverted> {
+        self.durable.catch_up_on_modes()?;
         self.durable.forget_volatile_files();
         let count = self.durable.restore()?;
         self.durable = Durable::of(self.durable.root())?;

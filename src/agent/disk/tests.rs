@@ -54,6 +54,7 @@ impl Bench {
     /// Returns how many paths it changed.
     fn lose_power(&mut self) -> usize {
         self.catch_up();
+        self.durable.catch_up_on_modes().unwrap();
         let reverted = self.durable.restore().unwrap();
         self.durable = Durable::of(self.folder.path()).unwrap();
         reverted
@@ -187,6 +188,21 @@ fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_mi
 
     bench.write("installed", "CHANGED");
     assert!(image.lose_power().unwrap().missed.unwrap().contains("installed came with the image"));
+}
+
+#[test]
+fn a_sync_keeps_modes_and_names_that_changed_after_the_folder_had_been_still() {
+    for renames in [false, true] {
+        let mut bench = Bench::new();
+        std::thread::sleep(2 * super::durable::TICK);
+        bench.sync(".");
+        fs::set_permissions(bench.path("installed"), Permissions::from_mode(0o400)).unwrap();
+        let name = if renames { "moved" } else { "installed" };
+        bench.rename("installed", name);
+        bench.sync(".");
+        bench.lose_power();
+        assert_eq!(fs::metadata(bench.path(name)).unwrap().mode() & 0o777, 0o400);
+    }
 }
 
 #[test]
