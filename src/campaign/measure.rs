@@ -135,7 +135,8 @@ impl<'a> Measurer<'a> {
         let mut header = subject.header("measure", Duration::ZERO, seed);
         header.run.command = self.account.command.clone();
         // A sweep goes on purpose to settings at which the system is slow or restless.
-        Property::ALL.into_iter().filter(|it| it.is_liveness()).for_each(|it| header.promises.withdraw(it));
+        let is_about_peace = |it: &Property| it.is_liveness() || *it == Property::NoUnplannedExits;
+        Property::ALL.into_iter().filter(is_about_peace).for_each(|it| header.promises.withdraw(it));
         let folder =
             Folder::begin(Folder::reserve(&self.folder, &seed.to_string())?, &header, &subject.wish.source)?;
         let task = Task::Measure { protocol: *protocol, trials };

@@ -23,12 +23,8 @@ pub struct Saved {
 
 impl Saved {
     /// `programs` is where the files beside the workload are now, if they have moved.
-    pub fn open(folder: &Path, programs: Option<&Path>, results: PathBuf) -> Result<Self, Mistake> {
-        Self::with_secrets(folder, programs, results, &[])
-    }
-
-    /// Opens a run that needs the values of its secret parameters again.
-    pub fn with_secrets(
+    /// `secrets` has the values of its secret parameters, which were not saved.
+    pub fn open(
         folder: &Path,
         programs: Option<&Path>,
         results: PathBuf,

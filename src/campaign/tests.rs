@@ -162,7 +162,7 @@ fn states_do_not_depend_on_which_node_is_which() {
 #[test]
 fn a_run_in_the_first_format_can_be_played_again() {
     let saved =
-        Saved::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1").as_ref(), None, "".into())
+        Saved::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1").as_ref(), None, "".into(), &[])
             .unwrap();
     let (subject, property) = (&saved.run.subject, Property::OneLeaderAtATime);
     assert_eq!((subject.size(), subject.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));

@@ -1,9 +1,6 @@
 //! The flags that the commands with many runs share.
 
-use std::path::PathBuf;
-
-use super::Failure;
-use crate::campaign::{self, Saved};
+use crate::campaign;
 
 #[derive(Debug, clap::Args)]
 pub struct Jobs {
@@ -32,26 +29,5 @@ impl HuntId {
 
     pub fn given_or_default(&self) -> Option<String> {
         self.given().or_else(campaign::ci_run)
-    }
-}
-
-#[derive(Debug, clap::Args)]
-pub struct SavedRun {
-    /// A run's folder
-    #[arg(value_name = "RUN")]
-    pub folder: PathBuf,
-    /// Where the programs beside the workload are, if they have moved
-    #[arg(long, value_name = "DIR")]
-    workload_dir: Option<PathBuf>,
-    /// Where the new runs' folders are made
-    #[arg(long, value_name = "DIR", default_value = "results")]
-    results: PathBuf,
-}
-
-impl SavedRun {
-    pub fn open(&self) -> Result<Saved, Failure> {
-        let saved = Saved::open(&self.folder, self.workload_dir.as_deref(), self.results.clone())?;
-        saved.run.check_needs()?;
-        Ok(saved)
     }
 }

@@ -71,7 +71,7 @@ fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
     let assignment = Assignment {
         has_clocks: extra == Extra::Clocks,
         has_disks: extra == Extra::Disks,
-        ..Assignment::new(workload::BUILT_IN.find("raft")?, Task::Rehearse)
+        ..Assignment::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse)
     };
     Ok(launcher::launch(runtime, &assignment, None, Audience::Person))
 }

@@ -1,6 +1,5 @@
 //! The command line: a file per command, arguments in, exit code out.
 
-#[expect(dead_code, reason = "`saved_run` has taken the place of its `SavedRun`")]
 mod campaign;
 mod check;
 mod clean;

@@ -24,7 +24,7 @@ pub struct SavedRun {
 impl SavedRun {
     pub fn open(&self) -> Result<Saved, Failure> {
         let Self { folder, secrets, workload_dir, results } = self;
-        let saved = Saved::with_secrets(folder, workload_dir.as_deref(), results.clone(), secrets)?;
+        let saved = Saved::open(folder, workload_dir.as_deref(), results.clone(), secrets)?;
         typed::hide_secrets_of(&saved.run.subject);
         saved.run.check_needs()?;
         Ok(saved)

@@ -50,7 +50,7 @@ pub struct File {
     pub failover: Text,
     /// What is led, where there are several. Requests see each name as `group`.
     pub groups: Option<Words>,
-    /// The kinds of fault that the plan `mixed` may draw.
+    /// The kinds of fault that `run` and `hunt` may draw. The default is network, pause, crash and clock-jump.
     pub tolerates: Option<Vec<FaultKind>>,
     /// The longest delay on a link under which the promises of liveness still hold, as in "20ms".
     #[serde(rename = "tolerates-delay")]
