@@ -123,7 +123,9 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 fn sought(subject: &Subject, orders: &Orders, search: String, scope: &str) -> Sought {
     let (workload, choices) = (&subject.workload, &subject.wish.choices);
     let source = &subject.wish.source;
-    let rest = serde_json::json!([source.text, source.helpers, subject.runtime.name(), choices.image, scope]);
+    // The text with its secrets would let a reader of the hash guess them.
+    let text = source.saved_text.as_ref().unwrap_or(&source.text);
+    let rest = serde_json::json!([text, source.helpers, subject.runtime.name(), choices.image, scope]);
     Sought {
         fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
         workload: subject.wish.source.name.clone(),

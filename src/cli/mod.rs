@@ -67,7 +67,7 @@ enum Command {
     Init(init::Arguments),
     /// Check saved histories, ours or Jepsen's
     Check(check::Arguments),
-    /// Write a run's operations as history.edn, for Jepsen's tools
+    /// Write a run's operations as history.edn and a file for each key, for Jepsen's tools
     Export(export::Arguments),
     /// Write the reports of runs again, and an index of several
     Report(report::Arguments),
