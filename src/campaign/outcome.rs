@@ -9,9 +9,6 @@ use crate::model::Property;
 use crate::model::duration::{length, nanoseconds};
 use crate::workload::FaultKind;
 
-/// A run is no fair test if the harness starved for more than one part in this many, as in a run's own verdict.
-const STARVED_PARTS: u64 = 4;
-
 /// A sound cluster is not without a leader, or without a successful write, for this many failovers.
 const PATIENCE_FAILOVERS: u64 = 10;
 
@@ -25,7 +22,7 @@ pub fn judge(
     if nemesis.ending() != Some(Ending::Finished) {
         return (Try::Spoiled("the run did not finish".to_owned()), BTreeSet::new());
     }
-    if measures.starved > measures.duration / STARVED_PARTS {
+    if measures.is_starved() {
         let (starved, all) = (length(measures.starved), length(measures.duration));
         let why =
             format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");

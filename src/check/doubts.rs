@@ -7,9 +7,6 @@ use crate::history::{Action, Call, Ending, History, Kind, Phase};
 use crate::model::duration::{length, moment, nanoseconds};
 use crate::model::{Promise, Property};
 
-/// A run proves too little if the harness starved for more than one part in this many.
-const STARVED_PARTS: u64 = 4;
-
 /// At the end of a run, the last sign of a leader may be this many failovers old, which allows for a time-out.
 const FRESH_FAILOVERS: u64 = 3;
 
@@ -37,7 +34,7 @@ pub fn about_fairness(history: &History, measures: &Measures) -> Option<String> 
              take, or a longer --duration"
                 .into(),
         ),
-        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS && history.setup.speed() > 1.0 => {
+        Some(Ending::Finished) if measures.is_starved() && history.setup.speed() > 1.0 => {
             Some(format!(
                 "the machine did not keep up with --speed {} for {} of {}; lower it",
                 history.setup.speed(),
@@ -45,7 +42,7 @@ pub fn about_fairness(history: &History, measures: &Measures) -> Option<String> 
                 length(measures.duration)
             ))
         }
-        Some(Ending::Finished) if measures.starved > measures.duration / STARVED_PARTS => Some(format!(
+        Some(Ending::Finished) if measures.is_starved() => Some(format!(
             "the harness starved for {} of {}; run it on a less busy machine, or with fewer nodes",
             length(measures.starved),
             length(measures.duration)

@@ -12,6 +12,9 @@ use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol, Traffic
 use crate::model::Epoch;
 use crate::model::slot::Redirect;
 
+/// A run proves too little if the harness starved for more than one part in this many.
+const STARVED_PARTS: u64 = 4;
+
 /// Times are in nanoseconds.
 #[derive(Debug, Default)]
 pub struct Measures {
@@ -112,6 +115,11 @@ impl Measures {
             }
         }
         measures
+    }
+
+    /// Whether the harness starved for so much of the run that it was no fair test.
+    pub fn is_starved(&self) -> bool {
+        self.starved > self.duration / STARVED_PARTS
     }
 
     pub fn failovers(&self) -> usize {

@@ -64,6 +64,12 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         (false, true) => Verdict::of_promises(any_has, false).into(),
         (false, false) => Exit::Passed,
     };
+    // A job's log must show what failed the gate.
+    for (digest, link) in
+        digests.iter().filter(|(digest, _)| arguments.exit_code && digest.outcome != Verdict::Passed)
+    {
+        remark(&printable(&format!("{}: {}", digest.outcome.name(), link.display())));
+    }
     let page = match &digests[..] {
         [] => {
             return Err(Failure::bad_input(

@@ -62,7 +62,9 @@ pub async fn clock_escape(
 ) -> Result<Option<String>> {
     let effects = cluster.order(&workload.nodes(), &Order::Clock(fault)).await?;
     match effects.into_iter().find_map(|effect| effect.clock_escape) {
-        Some(escape) if workload.speed != 1.0 => bail!("{escape}; run it without --speed"),
+        Some(escape) if workload.speed != 1.0 && fault == ClockFault::Reset => {
+            bail!("{escape}; run it without --speed")
+        }
         escape => Ok(escape),
     }
 }

@@ -284,10 +284,13 @@ async fn run(
         let length = Length { duration: assignment.duration, tries_each_kind: assignment.tries_each_kind };
         last_round = nemesis.play(plan, assignment.seed, length, &unavailable).await?;
     }
-    if has_clocks && let Some(why) = extras::clock_escape(cluster, workload, ClockFault::Reset).await? {
-        // The escape may have come to light only after a jump had seemed to land.
-        let kind = FaultKind::ClockJump;
-        if let Some(plan) = plan.filter(|_| journal.look(|observer, _| observer.landed.contains(&kind))) {
+    // An escape may have come to light only after a fault had seemed to land. These two changes change nothing.
+    let probes =
+        [(FaultKind::ClockDrift, ClockFault::Drift { rate: 1.0 }), (FaultKind::ClockJump, ClockFault::Reset)];
+    for (kind, probe) in probes.into_iter().filter(|_| has_clocks) {
+        let escape = extras::clock_escape(cluster, workload, probe).await?;
+        let has_landed = journal.look(|observer, _| observer.landed.contains(&kind));
+        if let Some((why, plan)) = escape.zip(plan).filter(|_| has_landed) {
             nemesis.omit(&Omission { kind, why, is_asked_for: !plan.is_flexible });
         }
     }

@@ -25,7 +25,7 @@ pub struct Agenda<'p> {
 
 impl<'p> Agenda<'p> {
     /// Owes the opening round, once for each of `groups` if it aims at their leaders. With `each_kind` it also owes the
-    /// first round in the plan that has each kind of fault. It never plays a kind that is `unavailable`.
+    /// first round in the plan that has each kind of fault, and those that say `always`. It never plays a kind that is `unavailable`.
     pub fn new(plan: &'p Plan, seed: u64, groups: usize, each_kind: bool, unavailable: &[FaultKind]) -> Self {
         let is_playable =
             |place: &usize| !plan.rounds[*place].kinds().any(|kind| unavailable.contains(&kind));
@@ -36,8 +36,9 @@ impl<'p> Agenda<'p> {
                 rounds_with.entry(kind).or_default().push(place);
             }
         }
-        let mut examples =
-            BTreeSet::from_iter(rounds_with.values().map(|places| places[0]).filter(|_| each_kind));
+        let always = playable.iter().copied().filter(|&place| plan.rounds[place].always);
+        let examples = rounds_with.values().map(|places| places[0]).chain(always);
+        let mut examples = BTreeSet::from_iter(examples.filter(|_| each_kind));
 
         let passes = if playable.is_empty() { 0 } else { usize::MAX };
         let mut draws = plan.order(seed).take(passes).filter(move |place| playable.contains(place));

@@ -31,6 +31,9 @@ pub struct Round {
     /// The run opens with one of the rounds that say this.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub first: bool,
+    /// A run with no `--duration` does not end before it has played this round.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub always: bool,
     /// A built-in plan whose rounds stand here.
     pub plan: Option<Text>,
     pub step: Vec<Spanned<Step>>,

@@ -29,18 +29,24 @@ impl Plan {
     fn read(source: &Source, workload: &Workload, seed: Option<u64>) -> Result<Self, Mistake> {
         let mut file: File = source.parse()?;
         let is_flexible = file.only_tolerated && (workload.tolerates_by_default || workload.is_built_in);
+        let spares_support = file.only_tolerated && workload.tolerates_by_default;
         // For each kind in a round that is left out, the first reason.
         let (mut kept, mut omissions) = (Vec::new(), BTreeMap::new());
         let mut omit = |kind, why: &str, is_asked_for| {
             omissions.entry(kind).or_insert(Omission { kind, why: why.to_owned(), is_asked_for });
         };
         for (origin, mut written) in flatten(source, &file)? {
-            if file.only_tolerated && workload.tolerates_by_default {
+            if spares_support {
                 spare_support_clocks(&mut written, workload);
             }
             let mut reader = Reader::new(&origin, workload);
             let steps = written.step.iter().map(|step| reader.step(step)).collect::<Result<_, _>>()?;
-            let round = Round { description: written.description.clone(), first: written.first, steps };
+            let round = Round {
+                description: written.description.clone(),
+                first: written.first,
+                always: written.always,
+                steps,
+            };
             let (tolerated, others): (Vec<_>, Vec<_>) =
                 round.kinds().partition(|kind| !file.only_tolerated || workload.tolerates.contains(kind));
             match reader.misfit {
@@ -69,6 +75,12 @@ impl Plan {
                 let why = "with --duration, each seed does without some kinds".to_owned();
                 omissions.insert(kind, Omission { kind, why, is_asked_for: false });
             }
+        }
+        let has_support = workload.members.iter().any(|member| !member.is_candidate);
+        if spares_support && has_support && kinds(&kept).contains(&FaultKind::ClockJump) {
+            let (kind, why) =
+                (FaultKind::ClockJump, "on support nodes only, unless `tolerates` names it".to_owned());
+            omissions.insert(kind, Omission { kind, why, is_asked_for: false });
         }
         if kept.is_empty() {
             let advice = "add a kind of fault to `tolerates`, use more nodes, or name a plan with --nemesis";
@@ -140,11 +152,9 @@ fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, M
             (Some(name), true) => {
                 let named = source.take(name, |name| BUILT_IN.built_in(name))?;
                 let inner = flatten(&named, &named.parse()?)?;
-                rounds.extend(
-                    inner
-                        .into_iter()
-                        .map(|(origin, inner)| (origin, file::Round { first: round.first, ..inner })),
-                );
+                rounds.extend(inner.into_iter().map(|(origin, inner)| {
+                    (origin, file::Round { first: round.first, always: round.always, ..inner })
+                }));
             }
             _ => {
                 return Err(

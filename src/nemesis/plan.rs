@@ -63,6 +63,7 @@ impl Plan {
 pub struct Round {
     pub description: String,
     pub first: bool,
+    pub always: bool,
     pub steps: Vec<Step>,
 }
 

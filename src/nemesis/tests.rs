@@ -221,7 +221,7 @@ fn with_no_duration_every_seed_tries_each_tolerated_kind_and_then_stops() {
             agenda.played(place, &tried);
             rounds += 1;
         }
-        assert_eq!((Vec::from_iter(tried), rounds), (workload.tolerates.clone(), 9), "seed {seed}");
+        assert_eq!((Vec::from_iter(tried), rounds), (workload.tolerates.clone(), 11), "seed {seed}");
     }
 }
 
@@ -247,4 +247,19 @@ fn the_default_clock_jumps_spare_support_nodes_and_stated_ones_do_not() {
     };
     assert_eq!(jumps(""), [false, false, true, true]);
     assert_eq!(jumps(EVERY_KIND), [true, true, false, false]);
+}
+
+#[test]
+fn with_no_duration_every_seed_restarts_all_nodes_stops_the_leader_and_hits_the_support_nodes() {
+    let workload = example(3, "pool.store.process.main.command = ['store']");
+    let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+    for seed in 0..20 {
+        let mut agenda = Agenda::new(&plan, seed, 1, true, &[]);
+        let played =
+            Vec::from_iter(std::iter::from_fn(|| agenda.next(false)).map(|at| &plan.rounds[at].description));
+        for words in ["Kill every node", "Ask the leader to end", "restart the support", "Freeze the support"]
+        {
+            assert!(played.iter().any(|round| round.contains(words)), "seed {seed}: {played:?}");
+        }
+    }
 }

@@ -1,13 +1,13 @@
 //! The sentences that every form of the report shares. They may hold text from the history.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::check::{Findings, Measures, Verdict};
-use crate::history::{Call, History, Kind, Phase};
+use crate::history::{Call, Change, History, Kind, Phase};
 use crate::model::duration::{exact, length};
 use crate::model::text::{self, counted, listed};
-use crate::model::{Promises, Property};
+use crate::model::{FaultKind, Promises, Property};
 
 pub fn title(history: &History) -> String {
     let Some(run) = &history.setup.run else { return history.path.display().to_string() };
@@ -142,8 +142,13 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
         lines.push(format!("{none} without a leader, {two} with two"));
     }
     if history.setup.run.is_some() {
+        let mut by_kind = BTreeMap::<FaultKind, usize>::new();
+        let landed = history.nemesis.changes.iter().filter(|change| change.landed);
+        landed.filter_map(Change::kind).for_each(|kind| *by_kind.entry(kind).or_default() += 1);
+        let kinds = Vec::from_iter(by_kind.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");
+        let kinds = if kinds.is_empty() { kinds } else { format!("; those that did were {kinds}") };
         lines.push(format!(
-            "{} landed, {} did not",
+            "{} landed, {} did not{kinds}",
             counted(measures.faults_landed, "fault"),
             measures.faults_not_landed
         ));

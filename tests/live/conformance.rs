@@ -94,7 +94,7 @@ fn a_one_way_cut_drops_one_direction(runtime: &str) {
 
 fn a_cut_that_nothing_crosses_has_not_landed(runtime: &str) {
     let desk = play(Desk::with_beacon(""), runtime, "{ pause = 'n2' }, { cut = { from = 'n2', to = 'n3' } }");
-    assert_eq!((desk.records("partition", "ok").len(), desk.records("partition", "fail").len()), (0, 1));
+    assert_eq!((desk.records("partition", "ok").len(), desk.records("partition", "fail").len()), (0, 3));
 }
 
 fn a_pause_stops_every_process_of_one_node(runtime: &str) {

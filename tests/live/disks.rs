@@ -151,7 +151,7 @@ fn a_power_loss_that_cannot_undo_a_change_to_the_image_has_not_landed() {
 fn a_stall_that_no_sync_meets_has_not_landed() {
     need!("sandbox", "disks");
     let desk = play(Desk::with_beacon(""), "sandbox", "{ stall-disk = 'n2' }");
-    assert_eq!(desk.records("disk", "fail").len(), 1);
+    assert_eq!(desk.records("disk", "fail").len(), 3);
 }
 
 #[test]

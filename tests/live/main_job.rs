@@ -148,8 +148,8 @@ fn a_node_with_one_process_that_has_exited_still_takes_faults() {
     let desk = Desk::with_beacon(&format!("[process.side]\ncommand = ['sh', '-c', '{once}']"));
     desk.write("plan.toml", "step = [{ sleep = '4s' }, { pause = 'leader' }]");
     desk.dethrone("run beacon.toml --nemesis plan.toml --duration 0s")
-        .exits(3)
-        .says("`side` exited with code 0");
+        .exits(1)
+        .says("with no fault in force or just healed, process `side` exited with code 0");
     assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "2 processes stopped");
     assert_eq!(desk.records("restart", "ok")[0]["value"]["note"], "3 processes started");
 }
