@@ -231,6 +231,8 @@ impl<'g, 'h> Heal<'g, 'h> {
     }
 
     fn two_leaders(&self, members: &[usize]) -> Option<Lack<'h>> {
+        // Nodes that never agreed, even before a fault, more likely show a mistake in the probe.
+        self.run.agreements().first().filter(|(agreed, _)| agreed.start < self.during.start)?;
         let mut reigns = Vec::new();
         for &node in members {
             let probes = Vec::from_iter(self.within(self.run.probes(node)));

@@ -82,6 +82,16 @@ fn no_leader_two_leaders_and_no_write_each_violate_it() {
 }
 
 #[test]
+fn nodes_that_never_agreed_are_not_accused() {
+    let mut script = started();
+    change(&mut script, 1000..1010, "pause", json!({"nodes": ["n1"]}));
+    change(&mut script, 2000..HEALED, "resume", json!({"nodes": ["n1"]}));
+    ask(&mut script, |_, _| Some((true, 1)));
+    script.record(END, "info", "end", &json!({"ending": "finished"}));
+    script.assert_inconclusive(RECOVERS, "not seen to agree");
+}
+
+#[test]
 fn a_crash_loop_violates_it_though_the_node_answers_in_between() {
     let mut script = healthy();
     [3000, 4000].into_iter().for_each(|time| exit(&mut script, time, "n1", json!({"code": 1})));
