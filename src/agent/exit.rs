@@ -39,6 +39,12 @@ static PANIC: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&runtimes.join("|")).expect("the patterns are valid")
 });
 
+/// Lines that continue an exception's message in common libraries, or that Python prints as it shuts down.
+static PYTHON_AFTERMATH: LazyLock<Regex> = LazyLock::new(|| {
+    let beginnings = r"DETAIL:|HINT:|CONTEXT:|LINE \d|\[SQL|\[parameters|\(Background on|Unclosed |client_session:|connect(or|ions):|sys:1:";
+    Regex::new(&format!("^({beginnings})")).expect("the pattern is valid")
+});
+
 /// How far the output has come through a Python traceback.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Traceback {
@@ -79,9 +85,17 @@ impl ExitWatcher {
         // whole stack, and is the last thing that the program prints.
         let is_outermost = || line.ends_with(", in <module>") || line.ends_with(", in _run_module_as_main");
         self.traceback = match self.traceback {
-            _ if line == "Traceback (most recent call last):" => Traceback::Begun,
+            _ if line.trim_start_matches("  + Exception Group ") == "Traceback (most recent call last):" => {
+                Traceback::Begun
+            }
             Traceback::Begun if is_outermost() => Traceback::Outermost,
             Traceback::Begun => Traceback::None,
+            // A group of exceptions has a margin.
+            Traceback::Outermost if line.starts_with("  | ") && !line.starts_with("  |  ") => {
+                line.trim_start_matches("  | ").clone_into(&mut self.exception);
+                Traceback::Complete
+            }
+            Traceback::Complete if PYTHON_AFTERMATH.is_match(line) => Traceback::Complete,
             state if line.is_empty() || line.starts_with([' ', '\t']) => state,
             Traceback::Outermost => {
                 line.clone_into(&mut self.exception);
@@ -102,8 +116,9 @@ impl ExitWatcher {
         }
         match (self.panic_line(status), status.code()) {
             (Some(line), _) => (ExitCause::Panic, Some(line)),
-            (None, Some(code)) if !is_crash_signal(status) => (ExitCause::Code(code), None),
-            (None, _) => (ExitCause::Signal, None),
+            (None, _) if is_crash_signal(status) => (ExitCause::Signal, None),
+            (None, Some(code)) => (ExitCause::Code(code), None),
+            (None, None) => (ExitCause::Killed, None),
         }
     }
 
@@ -159,6 +174,11 @@ mod tests {
             ("Error: boom\n    at Object.<anonymous> (/a.js:1:7)\n\nNode.js v20.20.2", 1),
             ("a.rb:1:in `<main>': boom (RuntimeError)", 1),
             (UNCAUGHT, 1),
+            (&format!("{UNCAUGHT}\nDETAIL:  Key (id)=(1) already exists."), 1),
+            (
+                "  + Exception Group Traceback (most recent call last):\n  |   File \"a.py\", line 9, in <module>\n  | ExceptionGroup: x\n  +-+-- 1 --",
+                1,
+            ),
         ] {
             assert_eq!(cause(output, code), ExitCause::Panic, "{output}");
         }

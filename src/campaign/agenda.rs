@@ -17,7 +17,7 @@ pub enum Try {
     Missed(String),
     /// The run itself tried a kind of fault as often as a hunt would, and left it out for this reason.
     LeftOut(String),
-    /// The run broke or starved, so it says nothing of whether the round fits the system.
+    /// The run broke, starved or may have missed a violation, so it is no evidence that the system survives the round.
     Spoiled(String),
     /// The hunt ended the run early.
     Abandoned,

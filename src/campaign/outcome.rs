@@ -34,7 +34,7 @@ pub fn judge(
     let misses = begins.iter().zip(ends).map(|(begin, end)| miss(history, kinds, *begin..end));
     let omission = findings.left_out.iter().find(|kind| kind.was_asked_for).map(|kind| kind.why.clone());
     let outcome = match (misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()), omission) {
-        (None, None) => Try::Played,
+        (None, None) => findings.blind_spot.clone().map_or(Try::Played, Try::Spoiled),
         // A program may turn out to have ignored a fault that seemed to land.
         (None, Some(why)) => Try::Missed(why),
         (Some(Some(seen)), Some(why)) => Try::LeftOut(format!("{why}; in the last, {seen}")),

@@ -5,21 +5,36 @@ use crate::model::{FaultKind, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exemption {
-    /// A command was about the node, and the workload does not say whether it removes members. The node is
-    /// not accused of staying away, but the run cannot pass without it.
+    /// A command was about the node, and either the workload does not say whether it removes members, or it does
+    /// and the command failed. The node is not accused of staying away, but the run cannot pass without it.
     PerhapsRemoved,
     Removed,
     Wiped,
 }
 
-/// The strongest exemption that a node had been given by `time`.
-pub fn exemption(history: &History, node: &Node, time: u64) -> Option<Exemption> {
-    let earlier = history.nemesis.changes.iter().take_while(|change| change.began <= time);
-    let exemptions = earlier.filter_map(|change| match (&change.subject, change.removes) {
-        (Some(subject), Some(true)) if subject == node => Some(Exemption::Removed),
-        (Some(subject), None) if subject == node => Some(Exemption::PerhapsRemoved),
-        _ => (change.kind() == Some(FaultKind::Wipe) && change.landed && change.nodes.contains(node))
-            .then_some(Exemption::Wiped),
-    });
-    exemptions.max()
+/// When each node was first given each exemption.
+pub struct Exemptions<'h>(Vec<(&'h Node, Exemption, u64)>);
+
+impl<'h> Exemptions<'h> {
+    pub fn of(history: &'h History) -> Self {
+        let mut all = Vec::new();
+        for change in &history.nemesis.changes {
+            let (nodes, exemption) = match (change.kind(), change.removes) {
+                (Some(FaultKind::Wipe), _) if change.landed => (&change.nodes[..], Exemption::Wiped),
+                (_, Some(true)) if change.landed => (change.subject.as_slice(), Exemption::Removed),
+                (_, Some(true) | None) => (change.subject.as_slice(), Exemption::PerhapsRemoved),
+                (_, Some(false)) => continue,
+            };
+            all.extend(nodes.iter().map(|node| (node, exemption, change.began)));
+        }
+        all.sort();
+        all.dedup_by_key(|(node, exemption, _)| (*node, *exemption));
+        Self(all)
+    }
+
+    /// The strongest that a node had been given by `time`.
+    pub fn at(&self, node: &Node, time: u64) -> Option<Exemption> {
+        let given = self.0.iter().filter(|(own, _, since)| *own == node && *since <= time);
+        given.map(|(_, exemption, _)| *exemption).max()
+    }
 }

@@ -159,6 +159,8 @@ pub struct Findings {
     pub(crate) unchecked: Vec<(Property, String)>,
     /// Why the history as a whole cannot pass.
     pub(crate) doubt: Option<String>,
+    /// Why some promise may have been broken unseen.
+    pub(crate) blind_spot: Option<String>,
     pub(crate) left_out: Vec<LeftOut>,
     pub(crate) measures: Measures,
 }

@@ -84,7 +84,8 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     }
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubts::about_promises(history, overrides, &properties));
-    Findings { promises, properties, unchecked, doubt, left_out, measures }
+    let blind_spot = properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups));
+    Findings { blind_spot, promises, properties, unchecked, doubt, left_out, measures }
 }
 
 /// Also adds to `measures` what only a check can count.
@@ -133,6 +134,31 @@ fn judge(
         }
         Property::ElectionNeedsQuorum => of_run(&election_needs_quorum::check),
     }
+}
+
+/// Why a promise may have been broken unseen. A promise that the faults merely did not put to the test has none.
+fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Option<String> {
+    let (Outcome::Inconclusive(reason), true) = (&finding.outcome, finding.promised) else { return None };
+    let why = match finding.property {
+        Property::OneLeaderAtATime => {
+            let bound = promises.bound(finding.property).map(nanoseconds);
+            groups.iter().find_map(|group| one_leader_at_a_time::blind_spot(group, bound))?
+        }
+        // Any fault is a test of these, so what they lack is answers.
+        Property::NoLostWrites
+        | Property::NoDuplicateWrites
+        | Property::Linearizable
+        | Property::Recovers
+        | Property::NoUnplannedExits => reason.clone(),
+        Property::OneLeaderPerEpoch
+        | Property::EpochsNeverRegress
+        | Property::NoStaleWrites
+        | Property::ElectsWithin
+        | Property::ConvergesWithin
+        | Property::StableLeader
+        | Property::ElectionNeedsQuorum => return None,
+    };
+    Some(format!("{} was inconclusive: {why}", finding.property.name()))
 }
 
 /// The kinds of fault that a run says it did not test.

@@ -3,11 +3,11 @@
 //! A fatal signal or a panic is a bug whenever it comes. A plain exit may be the right answer to a fault, as when
 //! a leader has lost its lease, so it counts only if no fault can explain it.
 
-use super::exemptions::{Exemption, exemption};
+use super::exemptions::{Exemption, Exemptions};
 use super::run::{Run, invoked_in};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
-use crate::history::{Action, Note};
+use crate::history::{Action, Change, Note};
 use crate::model::duration::moment;
 use crate::model::{ExitCause, FaultKind, Node};
 
@@ -20,25 +20,39 @@ pub fn check(run: &Run) -> Outcome {
     };
     let faults = run.when(|period| !period.is_calm).filter(|during| during.start >= started);
     let troubled: Stretches = faults.chain(run.starved.iter()).map(|during| run.lingering(during)).collect();
+    let (exemptions, faults) =
+        (Exemptions::of(run.group.history), Stretches::from_iter(run.when(|period| !period.is_calm)));
     let (mut violations, mut lacking) = (Vec::<Violation>::new(), None);
     for exit in nemesis.notes_of(Action::Exit).filter(|exit| exit.time >= started) {
         let (Some(node), Some(cause)) = (exit.detail.nodes.first(), exit.detail.cause) else {
             lacking = Some(format!("the history does not say what caused the exit on line {}", exit.line));
             continue;
         };
-        let exemption = exemption(run.group.history, node, exit.time);
+        let exemption = exemptions.at(node, exit.time);
         let is_unplanned = match cause {
             ExitCause::OutOfMemory | ExitCause::Harness => false,
-            // To stop at once is the safe answer to a disk that has failed or lost its data.
-            _ if exemption == Some(Exemption::Wiped) || had_failing_disk(run, node, exit.time) => false,
             ExitCause::Signal | ExitCause::Panic => true,
+            ExitCause::Killed => !may_have_been_signalled(run, node, exit.time),
             ExitCause::Code(_) => {
-                exemption.is_none()
+                exemption <= Some(Exemption::PerhapsRemoved)
                     && !troubled.touches(&(exit.time..exit.time))
-                    && !is_still_coming_back(run, node, exit.time)
+                    && !is_still_coming_back(
+                        run,
+                        node,
+                        faults.last_end_before(exit.time).filter(|healed| *healed > started),
+                        exit.time,
+                    )
             }
         };
-        if !is_unplanned {
+        // To stop at once is the safe answer to a disk that fails.
+        if !is_unplanned || had_failing_disk(run, node, exit.time) {
+            continue;
+        }
+        if matches!(cause, ExitCause::Code(_)) && exemption.is_some() {
+            lacking = Some(format!(
+                "{node} exited at {}, but a command may have removed it; set `removes` to true or false in that [command.NAME]",
+                moment(exit.time)
+            ));
             continue;
         }
         match violations.iter_mut().find(|earlier| earlier.logs_of == std::slice::from_ref(node)) {
@@ -47,6 +61,20 @@ pub fn check(run: &Run) -> Outcome {
         }
     }
     Outcome::of(violations, lacking)
+}
+
+/// Whether the plan itself may have sent the node's process a signal: by a command, or by ending another process.
+fn may_have_been_signalled(run: &Run, node: &Node, time: u64) -> bool {
+    let is_cause = |change: &&Change| match change.action {
+        Action::Command => true,
+        Action::Crash | Action::Stop => change.process.is_some() && change.nodes.contains(node),
+        _ => false,
+    };
+    let changes = &run.group.history.nemesis.changes;
+    let last = changes[..changes.partition_point(|change| change.began <= time)].iter().rfind(is_cause);
+    last.is_some_and(|change| {
+        change.busy == Some(true) || run.lingering(change.began..change.ended.unwrap_or(time)).contains(&time)
+    })
 }
 
 /// Whether the node's syncs were failing or stalled at `time`, or had been just before.
@@ -65,15 +93,8 @@ fn had_failing_disk(run: &Run, node: &Node, time: u64) -> bool {
 
 /// Whether the cluster had yet to see the node at work since the last fault. A program may give up and be started
 /// again until what it needs is back, and `recovers` judges how long that takes.
-fn is_still_coming_back(run: &Run, node: &Node, time: u64) -> bool {
-    let history = run.group.history;
-    let Some(fault) =
-        history.nemesis.changes.iter().rfind(|change| change.is_fault() && change.began <= time)
-    else {
-        return false;
-    };
-    let faults = run.when(|period| !period.is_calm).take_while(|during| during.start <= time);
-    let healed = faults.last().map_or(fault.began, |during| during.end);
+fn is_still_coming_back(run: &Run, node: &Node, healed: Option<u64>, time: u64) -> bool {
+    let (history, Some(healed)) = (run.group.history, healed) else { return false };
     let (is_candidate, node) = (history.setup.candidates.contains(node), history.symbols.find(node.as_str()));
     // Nobody asks a support node, so only a leader shows that it is back.
     !invoked_in(&run.group.calls, healed..time)

@@ -15,9 +15,7 @@ pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
         clashes.extend(intrusions(&spans, &group.claims));
     }
     let lacking = match spans.first() {
-        Some(one) if spans.iter().any(|other| other.node() != one.node()) => {
-            hidden_overlap(group, bound.unwrap_or(0)).or_else(|| unseen_overlap(group, bound.unwrap_or(0)))
-        }
+        Some(one) if spans.iter().any(|other| other.node() != one.node()) => blind_spot(group, bound),
         Some(one) => {
             Some(format!("only {} was seen to lead for any length of time; {DEPOSE}", group.text(one.node())))
         }
@@ -28,6 +26,11 @@ pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
         )),
     };
     Outcome::of(episodes(group, clashes), lacking)
+}
+
+/// Why an overlap may have gone unproven, if it may.
+pub fn blind_spot(group: &Group, bound: Option<u64>) -> Option<String> {
+    hidden_overlap(group, bound.unwrap_or(0)).or_else(|| unseen_overlap(group, bound.unwrap_or(0)))
 }
 
 /// For how long the spans of two or more nodes intersected. `None` if no probe was answered.

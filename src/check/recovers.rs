@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::exemptions::{Exemption, exemption};
+use super::exemptions::{Exemption, Exemptions};
 use super::run::{Run, invoked_in};
 use super::stretch::Stretches;
 use super::{Outcome, Violation};
@@ -18,7 +18,7 @@ use crate::model::{ExitCause, Node};
 /// A process that has ended this often since the heal, the last time past the bound, is in a crash loop.
 const CRASH_LOOP_EXITS: usize = 3;
 
-/// At the end of a run, a member must have answered within this many failovers.
+/// An answer stands for this many failovers, which allows for a probe's time-out.
 const FRESH_FAILOVERS: u64 = 3;
 
 pub fn check(run: &Run, bound: u64) -> Outcome {
@@ -65,13 +65,14 @@ impl<'g, 'h> Heal<'g, 'h> {
             return Vec::new();
         };
         let troubled: Stretches = run.when(|period| !period.is_calm).collect();
+        let exemptions = Exemptions::of(history);
+        let cuts = changes.iter().filter(|change| change.action == Action::Partition);
+        let cuts: Stretches = cuts.map(|cut| cut.began..cut.began).collect();
         let mut trouble_began = first.began;
         let heal = |during: Range<u64>| {
             let trouble = std::mem::replace(&mut trouble_began, during.end)..during.start;
             // TCP may back off for as long again as a cut lasted, which is no fault of the system.
-            let was_cut = changes
-                .iter()
-                .any(|change| change.action == Action::Partition && trouble.contains(&change.began));
+            let was_cut = cuts.touches(&trouble);
             let back_off = if was_cut { trouble.end - trouble.start } else { 0 };
             Self {
                 run,
@@ -81,7 +82,7 @@ impl<'g, 'h> Heal<'g, 'h> {
                     .setup
                     .nodes
                     .iter()
-                    .map(|node| exemption(history, node, during.start))
+                    .map(|node| exemptions.at(node, during.start))
                     .collect(),
                 during,
             }
@@ -91,6 +92,11 @@ impl<'g, 'h> Heal<'g, 'h> {
 
     fn exceeds(&self, stretch: &Range<u64>) -> bool {
         self.run.starved.length_outside(stretch) > self.limit
+    }
+
+    fn is_fresh(&self, answer: &Call, time: u64) -> bool {
+        self.run.starved.length_outside(&(answer.completed..time))
+            <= self.run.failover.saturating_mul(FRESH_FAILOVERS)
     }
 
     fn is_exempt(&self, node: usize) -> bool {
@@ -235,8 +241,10 @@ impl<'g, 'h> Heal<'g, 'h> {
         self.run.agreements().first().filter(|(agreed, _)| agreed.start < self.during.start)?;
         let mut reigns = Vec::new();
         for &node in members {
-            let probes = Vec::from_iter(self.within(self.run.probes(node)));
-            for claims in probes.chunk_by(|a, b| a.leads && b.leads).filter(|claims| claims[0].leads) {
+            // A probe that fails now and then does not end a reign here, but a long silence does.
+            let answers = Vec::from_iter(self.within(self.run.probes(node)).filter(|probe| probe.is_ok()));
+            let continues = |a: &&Call, b: &&Call| a.leads && b.leads && self.is_fresh(a, b.completed);
+            for claims in answers.chunk_by(continues).filter(|claims| claims[0].leads) {
                 let span = claims[0].completed..claims[claims.len() - 1].invoked;
                 reigns.extend(self.exceeds(&span).then(|| (node, span, claims.to_vec())));
             }
@@ -322,16 +330,24 @@ impl<'g, 'h> Heal<'g, 'h> {
     /// A cluster that recovered and then fell apart again has not recovered.
     fn lacking_at_the_end(&self) -> Option<String> {
         let exited = self.exits().last().filter(|(_, exit)| self.agreed_after(exit.time).is_none());
-        let has_gone_silent = |node: &usize| {
-            let probes = self.run.probes(*node);
-            let answered = probes.iter().rfind(|probe| probe.is_ok()).map_or(0, |answer| answer.completed);
-            let asked = probes.last().map_or(0, |probe| probe.invoked);
-            self.run.starved.length_outside(&(answered..asked)) > FRESH_FAILOVERS * self.run.failover
+        let last_answer = |node: usize| {
+            let probes = self.run.probes(node);
+            let answer = probes.iter().rfind(|probe| probe.is_ok())?;
+            self.is_fresh(answer, probes.last()?.invoked).then_some(answer.leads)
         };
-        let node = exited.map(|(node, _)| node).or_else(|| self.members().find(has_gone_silent))?;
-        Some(format!(
-            "{} came back after the last heal, but was gone again at the end; read its log",
-            self.run.name(node)
-        ))
+        if let Some(node) =
+            exited.map(|(node, _)| node).or_else(|| self.members().find(|node| last_answer(*node).is_none()))
+        {
+            let name = self.run.name(node);
+            return Some(format!(
+                "{name} came back after the last heal, but was gone again at the end; read its log"
+            ));
+        }
+        if self.members().filter(|node| last_answer(*node) == Some(true)).count() > 1 {
+            return Some("more than one node claimed to lead at the end; read their logs".to_owned());
+        }
+        let mut waits = self.run.group.history.nemesis.notes_of(Action::Unmet);
+        let given_up = waits.find(|wait| wait.detail.gave_up)?;
+        Some(format!("the run gave up waiting for the cluster at {}; read the logs", moment(given_up.time)))
     }
 }

@@ -51,6 +51,13 @@ impl Stretches {
         self.stretches.get(passed).is_some_and(|stretch| stretch.start <= window.end)
     }
 
+    /// Where the last stretch that began before `time` ends.
+    pub fn last_end_before(&self, time: u64) -> Option<u64> {
+        self.stretches[..self.stretches.partition_point(|stretch| stretch.start < time)]
+            .last()
+            .map(|last| last.end)
+    }
+
     /// How much of `window` lies outside these stretches.
     pub fn length_outside(&self, window: &Range<u64>) -> u64 {
         let outside_until = |time: u64| {

@@ -59,25 +59,33 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     remark(&format!("Running {}", describe(&run)));
     subject::warn_of_hopeless_promises(&subject);
     let mut assignment = Assignment { captures: arguments.pcap, ..run.assignment() };
-    let (outcome, flushed, history) = loop {
+    let mut first_failure = None;
+    let (mut outcome, flushed, history) = loop {
         let outcome = subject::launch(&subject, &assignment, &mut folder, Audience::Person);
         // Whatever went wrong, what was recorded is judged: a violation in it stands.
         let flushed = folder.flush();
         let history = History::open(folder.history_path()).context("cannot read back the history")?;
         // Some programs refuse to be traced, and nobody has asked for clock faults.
-        if !(assignment.has_clocks
-            && run.has_optional_clocks()
-            && !outcome.interrupted
-            && died_at_start(&history))
-        {
+        let may_refuse_tracing =
+            assignment.has_clocks && run.has_optional_clocks() && died_at_start(&history);
+        if !may_refuse_tracing || outcome.interrupted {
             break (outcome, flushed, history);
         }
-        remark(
-            "A program ended as it started. Trying again without clock faults, for which programs are traced.",
-        );
-        std::fs::remove_dir_all(&folder.path).context("cannot remove the first try's folder")?;
-        (folder, assignment.has_clocks) = (begin()?, false);
+        // Tracing is blamed only if the program dies a second time. If not, its start is flaky, and that fails the run.
+        first_failure = if first_failure.is_some() { None } else { outcome.failure };
+        if first_failure.is_none() {
+            remark(
+                "A program ended as it started. Trying again without clock faults, for which programs are traced.",
+            );
+            assignment.has_clocks = false;
+        }
+        let failed = std::mem::replace(&mut folder, begin()?).path;
+        std::fs::rename(failed.join("logs"), folder.path.join("logs-of-failed-start"))
+            .and_then(|()| std::fs::remove_dir_all(&failed))
+            .context("cannot move the logs of the failed start")?;
     };
+    outcome.failure =
+        outcome.failure.or(first_failure.map(|why| format!("the first of two starts failed: {why}")));
     let findings = check::check(&history, &[]);
     let digest = Digest::new(&history, &findings, &[]);
     let saved = flushed.and_then(|()| reports::conclude(&folder.path, &history, &findings, &digest));

@@ -182,13 +182,23 @@ impl Session {
         };
         let late =
             || Err(NoReply::lost(format!("no reply within {}{hint}", duration::rounded(request.timeout))));
-        let reply = match query {
-            // It keeps its own time.
-            Query::Driver(_) => exchange.await,
-            _ => clock.within(request.timeout, exchange).await.unwrap_or_else(late),
+        let reply = async {
+            match query {
+                // It keeps its own time.
+                Query::Driver(_) => exchange.await,
+                _ => clock.within(request.timeout, exchange).await.unwrap_or_else(late),
+            }
+        };
+        let node = &shared.workload.members[position].name;
+        let reply = tokio::select! {
+            biased;
+            reply = reply => reply,
+            // A node without power closes no connection. To wait out the probe would leave its next life unobserved.
+            () = shared.journal.power_loss_of(node), if std::ptr::eq(request, &shared.workload.probe) => {
+                Err(NoReply::lost("the node lost power"))
+            }
         };
         if let Err(NoReply { shortage: Some(shortage), why, .. }) = &reply {
-            let node = &shared.workload.members[position].name;
             let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose));
             shared.journal.fail(shortage.explain(&error));
         }

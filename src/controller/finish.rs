@@ -34,7 +34,7 @@ pub async fn read_back(workload: &Workload, clients: &mut Clients, journal: &Jou
     join_all(groups.map(|group| read_group(workload, clients, journal, *group))).await;
     // An election that has only just begun must not look like a cluster that died.
     let all_are_led = |observer: &Observer, now| {
-        led.iter().all(|group| observer.group(*group).leader(now).is_some()).then_some(())
+        led.iter().all(|group| observer.group(*group).claimants(now).count() == 1).then_some(())
     };
     journal.wait_for(patience(workload), all_are_led).await;
 }

@@ -61,7 +61,7 @@ pub enum Action {
     Respawn,
     /// Note: a step was left out; `note` says which and why.
     Skip,
-    /// Note: a wait reached its limit; `note` says for what.
+    /// Note: a wait reached its limit; `note` says for what, and `gave_up` whether that ended the run.
     Unmet,
     /// Note: the harness, or with `nodes` a timer of theirs, did not get to run between `since` and this line's time.
     /// With a `note`, the network lost frames or was late with them.
@@ -169,6 +169,8 @@ pub struct Detail {
     pub kind: Option<FaultKind>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub asked: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gave_up: bool,
 }
 
 /// What only the controller knows of a trial.

@@ -10,10 +10,10 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::history::{Action, Detail, Operation, Phase, Record};
-use crate::model::Node;
+use crate::model::{FaultKind, Node};
 use crate::observer::{Line, Observer};
 
 pub use clock::Clock;
@@ -26,6 +26,8 @@ pub struct Journal {
     pub clock: Clock,
     observer: watch::Sender<Observer>,
     stopping: watch::Sender<bool>,
+    /// The nodes of each power loss.
+    power_losses: broadcast::Sender<Vec<Node>>,
     failure: Arc<OnceLock<String>>,
     messages: mpsc::Sender<Message>,
 }
@@ -50,7 +52,18 @@ impl Journal {
             }
         });
         let (observer, stopping) = (watch::Sender::new(observer), watch::Sender::new(false));
-        (Self { clock: Clock::start(speed), observer, stopping, failure: Arc::default(), messages }, writer)
+        let power_losses = broadcast::Sender::new(16);
+        (
+            Self {
+                clock: Clock::start(speed),
+                observer,
+                stopping,
+                power_losses,
+                failure: Arc::default(),
+                messages,
+            },
+            writer,
+        )
     }
 
     pub fn send(&self, message: Message) {
@@ -82,6 +95,17 @@ impl Journal {
         let record = Record { time: self.clock.now(), phase, f, value };
         self.append(&record);
         self.observer.send_modify(|observer| observer.note(&record));
+        if phase != Phase::Invoke
+            && f.fault_kind(record.value.what.as_deref(), None) == Some(FaultKind::PowerLoss)
+        {
+            _ = self.power_losses.send(record.value.nodes);
+        }
+    }
+
+    /// Waits for the node's next power loss.
+    pub async fn power_loss_of(&self, node: &Node) {
+        let mut losses = self.power_losses.subscribe();
+        while !losses.recv().await.is_ok_and(|nodes| nodes.contains(node)) {}
     }
 
     /// Records a note of the nemesis.

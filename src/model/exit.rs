@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 pub enum ExitCause {
     /// The process chose to exit with this code.
     Code(i32),
-    /// It died of a fatal signal that the harness did not send.
+    /// It died of a signal that only a bug brings, such as SIGSEGV.
     Signal,
+    /// It died of another signal, which the agent did not send.
+    Killed,
     /// It ended just after printing a panic, a failed assertion or an uncaught exception.
     Panic,
     /// The kernel killed it for lack of memory.

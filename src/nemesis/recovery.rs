@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::executor::Nemesis;
-use crate::history::Action;
+use crate::history::{Action, Detail, Phase};
 use crate::model::duration::{self, nanoseconds};
 use crate::model::{Property, speed};
 use crate::observer::Observer;
@@ -60,7 +60,16 @@ impl Nemesis<'_> {
                 self.journal.until(|observer, now| self.next_in_recovery(wait, &progress, observer, now));
             match self.journal.unless_stopped(next).await {
                 None | Some(Next::GoOn) => return Ok(true),
-                Some(Next::GiveUp) => return Ok(false),
+                Some(Next::GiveUp) => {
+                    let waited = duration::rounded(self.journal.clock.since(healed));
+                    let note = Some(format!("waited {waited} for the cluster to recover, and gave up"));
+                    self.journal.record(
+                        Phase::Info,
+                        Action::Unmet,
+                        Detail { note, gave_up: true, ..Detail::default() },
+                    );
+                    return Ok(false);
+                }
                 Some(Next::Restart) => {
                     self.faults.heal().await?;
                     (progress.restarted, progress.restarts) =

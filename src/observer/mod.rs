@@ -106,7 +106,13 @@ impl Observer {
         let landed = kind.filter(|_| record.phase == Phase::Ok);
         self.counts.faults += usize::from(landed.is_some());
         self.landed.extend(landed);
-        self.exempt.extend(record.value.subject.clone().filter(|_| record.value.removes == Some(true)));
+        // These end a node even if its processes had already exited, which leaves a `restart` nothing to kill.
+        if matches!(landed, Some(FaultKind::PowerLoss | FaultKind::Wipe)) {
+            self.landed.insert(FaultKind::Crash);
+        }
+        self.exempt.extend(
+            record.value.subject.clone().filter(|_| record.value.removes == Some(true) && landed.is_some()),
+        );
         match (record.f, record.phase) {
             (Action::Exit, _) => {
                 self.counts.exits += nodes.clone().filter(|node| !self.exempt.contains(node)).count();

@@ -124,3 +124,24 @@ fn the_default_promises_alone_give_no_pass() {
     desk.dethrone(&withdrawn).exits(3).says("nothing is promised beyond");
     desk.dethrone("check results/latest --promise recovers").exits(0);
 }
+
+#[test]
+fn a_probe_that_a_power_loss_overtakes_does_not_leave_the_node_unobserved() {
+    need!("sandbox", "disks");
+    let desk = raft_in_shell("exec RAFT", "");
+    // The pause makes sure that a probe is in flight.
+    let steps = "{ pause = 'n1' }, { sleep = '200ms' }, { power-loss = 'n1' }, { restart = 'n1' }";
+    desk.write("plan.toml", &format!("step = [{steps}]"));
+    desk.dethrone("run raft-in-shell.toml --nemesis plan.toml --duration 0s");
+    assert!(desk.records("probe", "info").iter().any(|probe| probe["error"] == "the node lost power"));
+}
+
+#[test]
+fn a_start_that_fails_only_now_and_then_is_not_put_down_to_tracing() {
+    need!("sandbox", "clocks");
+    // The first try's folder has no logs of an earlier one.
+    let earlier = "ls '{{ workload.dir }}'/results/*/*/logs-of-failed-start";
+    let desk = raft_in_shell(&format!("{earlier} || exit 9; exec RAFT"), "");
+    let ran = desk.dethrone("run raft-in-shell.toml --duration 0s --seed 1").exits(4);
+    ran.says("the first of two starts failed");
+}

@@ -118,7 +118,7 @@ fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
         Kind::Probe | Kind::Add | Kind::Write | Kind::Append | Kind::Release => false,
     };
     let calls = objects.iter().flat_map(|object| &object.calls).filter(|call| call.is_ok());
-    let advice = match calls.filter(observes).map(|call| call.completed).max() {
+    let advice = match calls.filter(observes).map(|call| call.invoked).max() {
         None if objects.is_empty() && history.import.is_none() => {
             "there is no operation on a register; give the workload a [register]"
         }

@@ -68,6 +68,9 @@ fn a_running_node_that_went_unobserved_may_hide_an_overlap() {
     for back in [5000, 8000] {
         silent_until(back).assert_inconclusive("one-leader-at-a-time", "n1 ran but gave no answer");
     }
+    // A hunt must tell this from a round that merely deposed nobody.
+    let has_blind_spot = |script: Script| script.findings(&["one-leader-at-a-time"]).blind_spot.is_some();
+    assert!(has_blind_spot(silent_until(5000)) && !has_blind_spot(with_adds(1)));
     silent_until(5000).assert_inconclusive("one-leader-at-a-time=3s", "n1 ran but gave no answer");
     assert_eq!(silent_until(5000).outcome("one-leader-at-a-time=4s").verdict(), Passed);
 }

@@ -82,6 +82,30 @@ fn no_leader_two_leaders_and_no_write_each_violate_it() {
 }
 
 #[test]
+fn two_leaders_at_the_end_never_pass_and_a_dropped_probe_does_not_hide_them() {
+    let split_from = |split| {
+        crashed(move |time, node| {
+            (node != "n3" || time % 1000 > 50).then_some(node == "n2" || (node == "n3" && time > split))
+        })
+    };
+    assert_violated(&split_from(3000), RECOVERS, "both claimed");
+    split_from(9000).assert_inconclusive(RECOVERS, "more than one node");
+}
+
+#[test]
+fn a_command_may_explain_an_exit_or_a_signal_but_no_crash() {
+    let verdict = |time, cause: Value| {
+        let mut script = healthy();
+        change(&mut script, 3000..3010, "command", json!({"nodes": ["n3"], "what": "x", "subject": "n3"}));
+        exit(&mut script, time, "n3", cause);
+        script.outcome(EXITS).verdict()
+    };
+    assert_eq!([3100, 9000].map(|time| verdict(time, json!("killed"))), [Passed, Violated]);
+    assert_eq!([3100, 9000].map(|time| verdict(time, json!({"code": 1}))), [Passed, Inconclusive]);
+    assert_eq!(verdict(3100, json!("signal")), Violated);
+}
+
+#[test]
 fn nodes_that_never_agreed_are_not_accused() {
     let mut script = started();
     change(&mut script, 1000..1010, "pause", json!({"nodes": ["n1"]}));
