@@ -171,7 +171,7 @@ fn a_run_in_the_first_format_can_be_played_again() {
 
 #[test]
 fn a_draft_has_the_kinds_of_fault_that_its_plan_has() {
-    let subject = subject("raft", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
+    let subject = subject("lease", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
     for source in nemesis::BUILT_IN.all() {
         let plan = Plan::load_whole(&source, &subject.workload).unwrap();
         for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, 5)) {
@@ -203,7 +203,7 @@ fn a_round_that_misses_three_times_is_listed_and_one_that_is_spoiled_three_times
 
 #[test]
 fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_was_asked_for() {
-    let subject = subject("bully", |text| tolerating("['pause', 'command']", text));
+    let subject = subject("lease", |text| tolerating("['pause', 'command']", text));
     let mut search = Search::new(subject, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
     search.begin(1, Shard::WHOLE);
     let account = search.agenda.account();

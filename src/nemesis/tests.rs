@@ -15,7 +15,7 @@ fn mixed(nodes: i64, first_line: &str) -> Plan {
 
 #[test]
 fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
-    let workload = example(5, "command.transfer.run = ['true']");
+    let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
