@@ -10,7 +10,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use super::agenda::{Agenda, TRIES};
 use super::faults::{Faults, Mending};
 use super::ledger::{Harm, Ledger};
-use super::plan::{Act, Healing, Omission, Plan, ProcessFault, Step};
+use super::plan::{Act, Event, Healing, Omission, Plan, ProcessFault, Sight, Step};
 use super::recovery::Wait;
 use super::schedule::{self, Purpose};
 use super::target::{Scene, Target};
@@ -43,6 +43,9 @@ pub(super) struct Memory<'a> {
     pub incumbent: (Option<Node>, u64),
     /// When the last act began, and the highest epoch that had been seen by then.
     pub last_act: (u64, Option<Epoch>),
+    /// Whether all that the round has done is a disk fault that did not land, so that the leader has no reason to go.
+    has_only_missed: bool,
+    faults_before: usize,
 }
 
 /// How long a plan is played.
@@ -130,6 +133,8 @@ impl Nemesis<'_> {
             ledger: Ledger::default(),
             incumbent,
             last_act: self.mark(group),
+            has_only_missed: false,
+            faults_before: self.faults_landed(),
         };
         for (number, step) in (1..).zip(&round.steps) {
             let outcome = self.step(step, &mut memory).await?;
@@ -157,6 +162,13 @@ impl Nemesis<'_> {
         match step {
             Step::Heal(healing) => return self.heal(healing, memory).await,
             Step::Sleep(duration) => self.sleep(*duration).await,
+            Step::Await { event: Event::Sight(Sight::NewLeader | Sight::WriteByNewLeader), .. }
+                if memory.has_only_missed =>
+            {
+                return Ok(Outcome::Vacant(
+                    "no successor is due, since the disk fault did not land".to_owned(),
+                ));
+            }
             Step::Await { event, within, name } => match self.wait(event, *within, memory).await {
                 Ok(found) => memory.named.extend(name.clone().map(|name| (name, Vec::from_iter(found)))),
                 Err(why) => return Ok(Outcome::Vacant(why)),
@@ -173,9 +185,15 @@ impl Nemesis<'_> {
                 if !self.act(act, name.as_deref(), nodes.clone(), &others, memory).await? {
                     return Ok(Outcome::Idle(nodes));
                 }
+                memory.has_only_missed =
+                    matches!(act, Act::Disk(_)) && self.faults_landed() == memory.faults_before;
             }
         }
         Ok(Outcome::Done)
+    }
+
+    fn faults_landed(&self) -> usize {
+        self.journal.look(|observer, _| observer.counts.faults)
     }
 
     fn mark(&self, group: usize) -> (u64, Option<Epoch>) {

@@ -145,3 +145,12 @@ fn a_start_that_fails_only_now_and_then_is_not_put_down_to_tracing() {
     let ran = desk.dethrone("run raft-in-shell.toml --duration 0s --seed 1").exits(4);
     ran.says("the first of two starts failed");
 }
+
+#[test]
+fn a_stall_that_misses_the_leader_waits_for_no_successor_and_is_tried_on_the_other_disks() {
+    need!("sandbox", "disks");
+    let desk = Desk::new();
+    desk.dethrone("run lease --nemesis disk-stall --duration 0s").says("no successor is due");
+    assert_eq!((desk.records("unmet", "info").len(), desk.records("disk", "fail").len()), (0, 1));
+    assert_eq!(desk.result()["measures"]["faults"]["landed"], 1);
+}
