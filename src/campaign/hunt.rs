@@ -273,7 +273,11 @@ impl Hunter {
         }
         let news = format!("Found after {}: {}: {summary}", rounded(spent), property.name());
         self.crew.display.say(&text::printable(&text::excerpt(&news, 500)));
+        let first = ran.findings.earliest(|finding| finding.property == property);
+        let logs =
+            first.iter().flat_map(|(_, first)| crate::report::last_log_lines(&ran.history, first)).collect();
         self.account.finds.push(Find {
+            logs,
             property: property.name().to_owned(),
             summary,
             after_ns: nanoseconds(spent),

@@ -17,4 +17,5 @@ mod words;
 pub use digest::Digest;
 pub use documents::{Listed, index, junit, markdown, measurement_page, overview, page};
 pub use json::json;
+pub use sources::last_log_lines;
 pub use summary::summary;

@@ -47,6 +47,14 @@ fn a_node_that_cannot_start_again_violates_recovers_and_every_report_has_its_las
 }
 
 #[test]
+fn a_hunt_outlasts_its_budget_for_such_a_node_and_shows_its_last_lines() {
+    need!("sandbox");
+    let desk = raft_in_shell(STALE_LOCK, "ready.within = '6s'");
+    let ran = desk.dethrone("hunt raft-in-shell.toml --nemesis crash-leader --jobs 1 --budget 1s");
+    ran.exits(1).says("VIOLATED: recovers").says("| the <lock> exists");
+}
+
+#[test]
 fn a_removed_node_need_not_come_back() {
     need!("sandbox");
     let desk = raft_in_shell(STALE_LOCK, "command.kick = { run = ['true'], removes = true }");

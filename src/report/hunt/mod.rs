@@ -137,6 +137,9 @@ fn is_zero(count: &usize) -> bool {
 pub struct Find {
     pub property: String,
     pub summary: String,
+    /// The last log lines of the nodes that its first violation names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub logs: BTreeMap<String, Vec<String>>,
     /// How long the hunt took to find it.
     pub after_ns: u64,
     /// How many runs showed it, and the folders of the first few.

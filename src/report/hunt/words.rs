@@ -126,6 +126,10 @@ impl Hunt {
 impl Find {
     pub(in crate::report) fn lines(&self) -> Vec<String> {
         let mut details = vec![excerpt(&self.summary, 1000)];
+        for (node, log) in &self.logs {
+            details.push(format!("The last lines from {node}:"));
+            details.extend(log.iter().map(|line| format!("  | {}", excerpt(line, 500))));
+        }
         details.extend(self.at_real_speed.map(|rate| match rate.shown {
             0 => format!(
                 "At real speed it did not hold: it showed in {rate}. The speed itself may be the cause."
