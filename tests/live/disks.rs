@@ -118,7 +118,8 @@ fn a_power_loss_and_a_wipe_reach_every_directory(runtime: &str) {
     let places = ["/run/node", "/tmp", "/var/tmp/data", "/run/app", "/dev/shm", "/dev"];
     let desk = with_scribe("scatter", &format!("env.PLACES = '{}'", places.join(" ")));
     let desk = play(desk, runtime, "{ power-loss = 'n1' }, { wipe = 'n2' }, { crash = 'n3' }");
-    assert_eq!(desk.said("n1", "kept"), places.map(|place| format!("kept {place} synced")));
+    let on_disk = places.iter().filter(|place| !place.starts_with("/dev"));
+    assert_eq!(desk.said("n1", "kept"), Vec::from_iter(on_disk.map(|place| format!("kept {place} synced"))));
     assert_eq!((desk.said("n2", "found").len(), desk.said("n2", "kept").len()), (2, 0));
     assert_eq!(desk.said("n3", "kept"), places.map(|place| format!("kept {place} syncedRANGE")));
     assert_eq!(desk.records("disk", "ok").len(), 2);

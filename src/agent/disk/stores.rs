@@ -68,6 +68,10 @@ impl Store for Copied {
     }
 
     fn lose_power(&mut self) -> Result<Reverted> {
+        // `/dev/shm` is memory on every machine, so no sync saves what it holds.
+        if self.durable.root().starts_with("/dev") {
+            return self.wipe();
+        }
         self.durable.catch_up_on_modes()?;
         self.durable.forget_volatile_files();
         let count = self.durable.restore()?;
