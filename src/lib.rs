@@ -15,23 +15,25 @@
 //! ```
 
 mod agent;
-mod campaign;
 mod check;
 mod cli;
 mod client;
-mod cluster;
 mod controller;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
 mod history;
+mod hunt;
 mod journal;
 mod launcher;
+mod measure;
 mod model;
 mod nemesis;
 mod network;
 mod observer;
+mod plan;
 mod report;
+mod runtime;
 mod source;
 mod specimen;
 mod workload;

@@ -1,7 +1,7 @@
 //! Why a history as a whole cannot pass, whatever each property's own evidence is.
 
 use super::group::Group;
-use super::stretch::Stretches;
+use super::intervals::Stretches;
 use super::{Finding, LeftOut, Measures};
 use crate::history::{Action, Call, Ending, History, Kind, Phase};
 use crate::model::duration::{length, moment, nanoseconds};

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::group::Group;
+use super::intervals::Stretches;
+use super::leaderless;
 use super::reign::Tenure;
 use super::run::invoked_in;
-use super::stretch::Stretches;
-use super::{one_leader_at_a_time, vacancy};
+use super::safety::one_leader_at_a_time;
 use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol, Traffic};
 use crate::model::Epoch;
 use crate::model::slot::Redirect;
@@ -86,10 +87,10 @@ impl Measures {
             starved: starved.total(),
             leaderless: groups
                 .iter()
-                .filter_map(|group| vacancy::leaderless(group, &starved))
+                .filter_map(|group| leaderless::leaderless(group, &starved))
                 .reduce(u64::saturating_add),
             contested: groups.iter().filter_map(one_leader_at_a_time::contested).reduce(u64::saturating_add),
-            burnt_epochs: groups.iter().filter_map(vacancy::burnt_epochs).reduce(usize::saturating_add),
+            burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
             longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
             elections: groups.iter().flat_map(elections).collect(),
             faults_landed: faults().filter(|fault| fault.landed).count(),

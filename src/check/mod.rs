@@ -1,33 +1,20 @@
 //! Pure functions from a history to verdicts, a file per property.
 
 mod conditions;
-mod converges_within;
 mod doubts;
-mod election_needs_quorum;
-mod elects_within;
-mod epochs_never_regress;
-mod exemptions;
 mod findings;
 mod group;
+mod intervals;
+mod leaderless;
 mod linearizable;
+mod liveness;
 mod measures;
-mod no_lost_writes;
-mod no_stale_writes;
-mod no_unplanned_exits;
-mod one_leader_at_a_time;
-mod one_leader_per_epoch;
-mod position;
-mod recovers;
-mod regression;
 mod reign;
 mod run;
-mod stable_leader;
-mod stretch;
+mod safety;
 #[cfg(test)]
 mod tests;
 mod trials;
-mod unobserved;
-mod vacancy;
 
 pub use doubts::NOTHING_PROMISED;
 pub use findings::{Finding, Findings, LeftOut, Outcome, Verdict, Violation};
@@ -40,7 +27,13 @@ use crate::model::duration::nanoseconds;
 use crate::model::{Promise, Promises, Property};
 use group::Group;
 use linearizable::Budget;
+use liveness::{
+    converges_within, election_needs_quorum, elects_within, no_unplanned_exits, recovers, stable_leader,
+};
 use run::Run;
+use safety::{
+    epochs_never_regress, no_lost_writes, no_stale_writes, one_leader_at_a_time, one_leader_per_epoch,
+};
 
 /// Judges a history by the promises in its header, as `overrides` add to them, change or withdraw them.
 pub fn check(history: &History, overrides: &[Promise]) -> Findings {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::Outcome;
 use super::conditions::{self, Period};
 use super::group::Group;
-use super::stretch::Stretches;
+use super::intervals::Stretches;
 use crate::history::{Action, Call, Symbol};
 use crate::model::duration::nanoseconds;
 use crate::model::speed;

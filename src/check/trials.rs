@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::group::Group;
+use super::intervals::Stretches;
+use super::leaderless::vacancies;
 use super::run::invoked_in;
-use super::stretch::Stretches;
-use super::vacancy::vacancies;
 use crate::history::{Action, Call, History, Kind, Note, Symbol};
 
 #[derive(Clone, Debug, Default, PartialEq)]

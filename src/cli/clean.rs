@@ -2,11 +2,11 @@
 
 use super::output::print;
 use super::{Exit, Failure};
-use crate::launcher::docker;
 use crate::model::text::counted;
+use crate::runtime::docker::host;
 
 pub fn main() -> Result<Exit, Failure> {
-    let cleaned = docker::clean()?;
+    let cleaned = host::clean()?;
     let (containers, volumes) =
         (counted(cleaned.containers, "container"), counted(cleaned.volumes, "volume"));
     print(&format!("Removed {containers}, {volumes} and {}.\n", counted(cleaned.images, "image")))?;

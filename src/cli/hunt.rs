@@ -7,23 +7,23 @@ use std::time::Duration;
 use clap::ValueEnum;
 use sha2::{Digest as _, Sha256};
 
-use super::campaign::{HuntId, Jobs};
+use super::jobs::{HuntId, Jobs};
 use super::output::{print, remark, tell_github};
-use super::{Exit, Failure, subject};
+use super::{Exit, Failure, test_options};
 use crate::agent::clock;
-use crate::campaign::{Hunter, Orders, Search, Shard, Strategy};
 use crate::check::Verdict;
+use crate::hunt::{self, Hunt, Sought};
+use crate::hunt::{Hunter, Orders, Search, Shard, Strategy};
 use crate::launcher::{Run, Subject};
 use crate::model::{Property, duration, text};
-use crate::nemesis;
-use crate::report::hunt::{self, Hunt, Sought};
+use crate::plan;
 use crate::report::{self, Digest};
 use crate::workload::FaultKind;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: subject::Arguments,
+    subject: test_options::Arguments,
     /// Real time to search and to shrink [default: 5m, or as long as it takes to play each built-in round]
     #[arg(long, value_parser = duration::parse)]
     budget: Option<Duration>,
@@ -56,7 +56,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
-    terms: subject::Terms,
+    terms: test_options::Terms,
     /// Print the result as one line of JSON, in place of the summary
     #[arg(long)]
     json: bool,
@@ -67,7 +67,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     subject.check_expectation(expect)?;
     let (mut search, how, scope) = match &arguments.nemesis {
         Some(name) => {
-            let plan = nemesis::BUILT_IN.find(name)?;
+            let plan = plan::BUILT_IN.find(name)?;
             Run::new(subject.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
             (Search::of_plan(subject.clone(), expect, &plan)?, format!("plan {}", plan.name), plan.text)
         }
@@ -102,7 +102,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let account = Hunt::new(sought, super::typed(), orders.shard.number, seed);
     let mut hunter = Hunter::new(subject.clone(), search, orders, account)?;
     remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", subject.title())));
-    subject::warn_of_hopeless_promises(&subject);
+    test_options::warn_of_hopeless_promises(&subject);
     let hunted = hunter.hunt();
 
     let (account, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
@@ -114,7 +114,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
     let folder = text::printable(&hunter.folder.to_string_lossy());
     remark(&format!("{} and the runs that were kept are in {folder}", hunt::FILE));
-    let failure = hunted.err().map(|error| subject::with_advice(&subject, format!("{error:#}")));
+    let failure = hunted.err().map(|error| test_options::with_advice(&subject, format!("{error:#}")));
     let accuses = account.verdict() == Verdict::Violated && expect.is_none();
     Exit::of_test(account.is_interrupted(), failure, accuses, &digest)
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::output::print;
 use super::{Exit, Failure};
 use crate::model::{Property, text};
-use crate::nemesis::{self, Plan};
+use crate::plan;
+use crate::plan::Plan;
 use crate::workload::{self, Choices, Outline, Workload};
 
 pub fn main() -> Result<Exit, Failure> {
@@ -24,7 +25,7 @@ pub fn main() -> Result<Exit, Failure> {
             .extend(outline.variants.iter().map(|(name, about)| row(&format!("  --variant {name}"), about)));
     }
     listing += "\nPlans (--nemesis NAME)\n";
-    for source in nemesis::BUILT_IN.all() {
+    for source in plan::BUILT_IN.all() {
         listing += &row(&source.name, &Plan::description(&source)?);
     }
     listing += "\nProperties (--promise NAME)\n";

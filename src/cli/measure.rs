@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use super::output::{print, remark};
-use super::{Exit, Failure, subject};
-use crate::campaign::Measurer;
-use crate::campaign::sweep::{self, Axis, Setting};
+use super::{Exit, Failure, test_options};
 use crate::launcher::{Run, Wish, reports};
+use crate::measure::Measurement;
+use crate::measure::Measurer;
+use crate::measure::sweep::{self, Axis, Setting};
 use crate::model::duration;
 use crate::model::text::{counted, printable};
 use crate::nemesis::{Blow, Protocol};
-use crate::report::measurement::Measurement;
 use crate::workload::Secrets;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: subject::Arguments,
+    subject: test_options::Arguments,
     /// How many failovers for each setting
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     trials: u32,
@@ -75,7 +75,7 @@ impl Arguments {
         let Self { fault: blow, delay, jitter, loss, sync, idle: is_idle, resolution, .. } = *self;
         let limit = self.limit.unwrap_or_default();
         let protocol = Protocol { blow, limit, delay, jitter, loss, sync, is_idle, resolution };
-        let wish = self.subject.clone().wish(&subject::Terms::default())?;
+        let wish = self.subject.clone().wish(&test_options::Terms::default())?;
         self.refuse_secret_axes(&wish)?;
         let settings = sweep::settings(&wish, protocol, &self.axes)?;
         for Setting { subject, .. } in &settings {
@@ -136,7 +136,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
     let folder = printable(&measurer.folder.to_string_lossy());
     if let Err(error) = measured {
-        let advised = subject::with_advice(&settings[0].subject, format!("{error:#}"));
+        let advised = test_options::with_advice(&settings[0].subject, format!("{error:#}"));
         return Err(anyhow::anyhow!("{advised}\nWhat there is so far is in {folder}").into());
     }
     remark(&format!("{}, the plots, JSON and CSV are in {folder}", reports::PAGE));

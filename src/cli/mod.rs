@@ -1,6 +1,5 @@
 //! The command line: a file per command, arguments in, exit code out.
 
-mod campaign;
 mod check;
 mod clean;
 mod doctor;
@@ -9,6 +8,7 @@ mod export;
 mod help;
 mod hunt;
 mod init;
+mod jobs;
 mod list;
 mod measure;
 mod output;
@@ -17,10 +17,10 @@ mod report;
 mod run;
 mod saved_run;
 mod shrink;
-mod subject;
+mod test_options;
 #[cfg(test)]
 mod tests;
-mod trial;
+mod try_workload;
 mod typed;
 
 use std::path::PathBuf;
@@ -30,7 +30,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::agent::clock;
-use crate::cluster::{docker, sandbox};
+use crate::runtime::{docker, sandbox};
 use crate::source::Mistake;
 use crate::specimen::{self, Specimen};
 use crate::{controller, journal, launcher};
@@ -62,7 +62,7 @@ enum Command {
     /// Fail the leader again and again, and report how long a failover takes and what it costs
     Measure(measure::Arguments),
     /// Start a cluster with no faults, and show each reply beside what was read from it
-    Try(trial::Arguments),
+    Try(try_workload::Arguments),
     /// Write a commented workload to start from
     Init(init::Arguments),
     /// Check saved histories, ours or Jepsen's
@@ -122,8 +122,8 @@ fn dispatch() -> Result<Exit, Failure> {
         Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
         Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
         Some(sandbox::SHELL_COMMAND) => sandbox::shell_main()?,
-        Some(launcher::docker::KEEPER_COMMAND) => launcher::docker::keeper_main()?,
-        Some(controller::DOCKER_COMMAND) => controller::docker_main()?,
+        Some(launcher::KEEPER_COMMAND) => launcher::keeper_main()?,
+        Some(docker::CONTROLLER_COMMAND) => controller::docker_main()?,
         Some(docker::NODE_COMMAND) => docker::node_main()?,
         Some(clock::READER_COMMAND) => clock::reader_main()?,
         _ => match Cli::read().command {
@@ -132,7 +132,7 @@ fn dispatch() -> Result<Exit, Failure> {
             Command::Replay(arguments) => return replay::main(arguments),
             Command::Shrink(arguments) => return shrink::main(arguments),
             Command::Measure(arguments) => return measure::main(arguments),
-            Command::Try(arguments) => return trial::main(arguments),
+            Command::Try(arguments) => return try_workload::main(arguments),
             Command::Init(arguments) => return init::main(arguments),
             Command::Check(arguments) => return check::main(arguments),
             Command::Export(arguments) => return export::main(arguments),

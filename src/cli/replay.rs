@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::campaign::Jobs;
+use super::jobs::Jobs;
 use super::output::{print, remark};
 use super::saved_run::SavedRun;
-use super::{Exit, Failure, run, subject};
-use crate::campaign::{self, Crew, Ran, Saved};
+use super::{Exit, Failure, run, test_options};
 use crate::check::Verdict;
-use crate::launcher::{self, reports::PAGE};
+use crate::hunt::Saved;
+use crate::launcher::reports::PAGE;
+use crate::launcher::{self, Crew, Ran};
 use crate::model::text::{counted, printable};
 use crate::report;
 
@@ -50,7 +51,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let mut crew = Crew::new(run.subject.home(), arguments.jobs.count())?;
     let (mut heaps, mut tried, mut shown) = (<[Heap; 4]>::default(), 0, 0);
     let runs = std::iter::repeat_n(run, arguments.times as usize);
-    campaign::repeat(&mut crew, runs, None, "replaying", |mut ran| {
+    launcher::repeat(&mut crew, runs, None, "replaying", |mut ran| {
         tried += 1;
         shown += usize::from(
             property.is_some_and(|property| ran.findings.verdict_of(property) == Verdict::Violated),
@@ -103,7 +104,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     match ran.failure.clone() {
         _ if is_interrupted => Ok(Exit::Interrupted),
         Some(why) if exit == Exit::Broken => {
-            Err(Failure { exit, message: subject::with_advice(&run.subject, why) })
+            Err(Failure { exit, message: test_options::with_advice(&run.subject, why) })
         }
         _ => Ok(exit),
     }

@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::campaign::HuntId;
+use super::jobs::HuntId;
 use super::output::{print, remark, tell_github};
 use super::{Exit, Failure};
 use crate::check::{self, Findings, Verdict};
 use crate::history::History;
+use crate::hunt::{self, Hunt};
 use crate::launcher::reports::{self, Refusal};
+use crate::measure;
 use crate::model::text::{self, printable};
-use crate::report::hunt::{self, Hunt};
-use crate::report::{self, Digest, measurement};
+use crate::report::{self, Digest};
 use records::Records;
 
 #[derive(Debug, clap::Args)]
@@ -122,7 +123,7 @@ impl Listing {
         }
         // A hunt counts its own broken runs, as does a measurement, and they do not decide it.
         let is_in_hunt = folder.with_file_name(hunt::FILE).exists();
-        let is_in_measurement = folder.with_file_name(measurement::FILE).exists();
+        let is_in_measurement = folder.with_file_name(measure::FILE).exists();
         let is_counted = !is_one && (is_in_hunt || is_in_measurement);
         match digest.outcome {
             Verdict::Passed if history.cut_off.is_some() => {
@@ -155,7 +156,7 @@ impl Listing {
             trials: usize,
             violated: Option<String>,
         }
-        let file = folder.join(measurement::FILE);
+        let file = folder.join(measure::FILE);
         let refuse = |error| format!("{error}; use the file as the measurement wrote it");
         let saved = match read(&file).and_then(|text| serde_json::from_str::<Saved>(&text).map_err(refuse)) {
             Ok(saved) => saved,

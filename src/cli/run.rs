@@ -6,20 +6,20 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::output::{print, remark, tell_github};
-use super::{Exit, Failure, subject};
+use super::{Exit, Failure, test_options};
 use crate::check::{self, Verdict};
 use crate::controller::Assignment;
 use crate::history::{Action, History};
 use crate::launcher::reports::{self, PAGE};
 use crate::launcher::{Audience, Run};
 use crate::model::{duration, text};
-use crate::nemesis;
+use crate::plan;
 use crate::report::{self, Digest};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: subject::Arguments,
+    subject: test_options::Arguments,
     /// A built-in plan's name, or a plan file
     #[arg(long, value_name = "PLAN", default_value = "mixed")]
     nemesis: String,
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
-    terms: subject::Terms,
+    terms: test_options::Terms,
     /// Save the delivered frames as frames.pcap in the run's folder, for Wireshark
     #[arg(long)]
     pcap: bool,
@@ -42,7 +42,7 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let subject = Arc::new(arguments.subject.load(&arguments.terms)?);
     let (plan, seed) =
-        (nemesis::BUILT_IN.find(&arguments.nemesis)?, arguments.seed.unwrap_or_else(Run::any_seed));
+        (plan::BUILT_IN.find(&arguments.nemesis)?, arguments.seed.unwrap_or_else(Run::any_seed));
     let run = match arguments.duration {
         Some(duration) => Run::new(subject.clone(), plan, duration, seed, arguments.terms.expect)?,
         None => Run::of_each_kind(subject.clone(), plan, seed, arguments.terms.expect)?,
@@ -57,11 +57,11 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     };
     let mut folder = begin()?;
     remark(&format!("Running {}", describe(&run)));
-    subject::warn_of_hopeless_promises(&subject);
+    test_options::warn_of_hopeless_promises(&subject);
     let mut assignment = Assignment { captures: arguments.pcap, ..run.assignment() };
     let mut first_failure = None;
     let (mut outcome, flushed, history) = loop {
-        let outcome = subject::launch(&subject, &assignment, &mut folder, Audience::Person);
+        let outcome = test_options::launch(&subject, &assignment, &mut folder, Audience::Person);
         // Whatever went wrong, what was recorded is judged: a violation in it stands.
         let flushed = folder.flush();
         let history = History::open(folder.history_path()).context("cannot read back the history")?;

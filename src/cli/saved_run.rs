@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{Failure, subject, typed};
-use crate::campaign::Saved;
+use super::{Failure, test_options, typed};
+use crate::hunt::Saved;
 
 #[derive(Debug, clap::Args)]
 pub struct SavedRun {
@@ -11,7 +11,7 @@ pub struct SavedRun {
     #[arg(value_name = "RUN")]
     pub folder: PathBuf,
     /// Give the value of a secret parameter, which the run did not save
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = subject::setting)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = test_options::setting)]
     secrets: Vec<(String, String)>,
     /// Where the programs beside the workload are, if they have moved
     #[arg(long, value_name = "DIR")]

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::campaign::Jobs;
+use super::jobs::Jobs;
 use super::output::{print, remark};
 use super::saved_run::SavedRun;
 use super::{Exit, Failure, run};
-use crate::campaign::{Crew, Shrinker};
 use crate::check::Verdict;
+use crate::hunt::{self, Shrinker};
+use crate::launcher::Crew;
 use crate::model::text::printable;
 use crate::model::{Property, duration};
-use crate::report::hunt;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {

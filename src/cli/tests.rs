@@ -8,7 +8,7 @@ use clap::Parser;
 use regex::Regex;
 
 use super::{Cli, Command, help};
-use crate::nemesis::Plan;
+use crate::plan::Plan;
 use crate::source::Source;
 use crate::workload::{self, Choices, Workload};
 

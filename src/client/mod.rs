@@ -22,10 +22,10 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::cluster::{Cluster, Remote};
 use crate::history::Phase;
 use crate::journal::{self, Journal};
 use crate::model::{Node, Process};
+use crate::runtime::{Cluster, Remote};
 use crate::workload::{Member, Request, Workload};
 use errand::{Errand, Latest, Stream};
 use pace::Pace;

@@ -6,9 +6,9 @@ use super::Assignment;
 use crate::agent::clock::Origin;
 use crate::agent::disk::DiskOrder;
 use crate::agent::protocol::Order;
-use crate::cluster::Cluster;
 use crate::model::{ClockFault, FaultKind};
-use crate::nemesis::{Omission, Plan};
+use crate::plan::{Omission, Plan};
+use crate::runtime::Cluster;
 use crate::workload::Workload;
 
 /// Sets up what a plan needs. If the plan can do without an extra that this machine refuses, its kinds of fault are

@@ -7,7 +7,7 @@
 mod extras;
 mod finish;
 mod memory;
-mod pulse;
+mod stall_monitor;
 mod start;
 mod traffic;
 mod warm_up;
@@ -23,13 +23,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::clock::Origin;
 use crate::client::Clients;
-use crate::cluster::sandbox::{self, Sandbox};
-use crate::cluster::{Cluster, docker};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
 use crate::model::{ClockFault, FaultKind, Node};
-use crate::nemesis::{Faults, Length, Nemesis, Omission, Plan, Protocol, Wait};
+use crate::nemesis::{Faults, Length, Nemesis, Protocol, Wait};
 use crate::observer::Observer;
+use crate::plan::{Omission, Plan};
+use crate::runtime::sandbox::{self, Sandbox};
+use crate::runtime::{Cluster, docker};
 use crate::source::Source;
 use crate::workload::{Choices, Workload};
 
@@ -37,9 +38,6 @@ pub use memory::Memory;
 
 /// The hidden command that makes a process into the controller of a sandbox.
 pub const SANDBOX_COMMAND: &str = "__sandbox-controller";
-
-/// The hidden command that makes a container's first process into a controller.
-pub const DOCKER_COMMAND: &str = "__docker-controller";
 
 /// One run, as the launcher asks for it. The launcher has found it valid.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,7 +163,7 @@ fn conduct<Keeper>(
             let (controls, keeper) = launch(&workload, &journal).await?;
             // In real time a node's late timer is its own affair, as it would be with no tracer to see it.
             let tolerated = (workload.speed > 1.0)
-                .then(|| pulse::tolerated_lateness(workload.failover).div_f64(workload.speed));
+                .then(|| stall_monitor::tolerated_lateness(workload.failover).div_f64(workload.speed));
             let mut origin = assignment.has_clocks.then(|| Origin::now(workload.speed, tolerated));
             let optional = origin.take_if(|_| clocks_are_optional);
             anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, optional, keeper))
@@ -239,7 +237,7 @@ async fn run(
     cluster: &Cluster,
     journal: &Journal,
 ) -> Result<()> {
-    tokio::spawn(pulse::beat(journal.clone(), cluster.network.clone(), workload.failover));
+    tokio::spawn(stall_monitor::beat(journal.clone(), cluster.network.clone(), workload.failover));
     tokio::spawn(memory::watch(journal.clone()));
     let shows_exchanges = matches!(assignment.task, Task::Try { .. });
     let mut clients = Clients::new(workload.clone(), cluster, journal.clone(), shows_exchanges).await?;

@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use crate::agent::disk::DiskOrder;
 use crate::agent::protocol::{Answer, Order};
 use crate::client::Clients;
-use crate::cluster::Cluster;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{Node, duration, text};
+use crate::runtime::Cluster;
 use crate::workload::{Request, Stage, Workload};
 
 /// What a command of `prepare` may print.

@@ -5,11 +5,11 @@
 use anyhow::Result;
 
 use super::start::with_log;
-use crate::cluster::Cluster;
 use crate::history::Action;
 use crate::model::{duration, text};
 use crate::nemesis::Nemesis;
 use crate::observer::Observer;
+use crate::runtime::Cluster;
 
 /// Says whether the plan can begin.
 pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {

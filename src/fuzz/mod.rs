@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::check::{self, Limits};
 use crate::history::History;
 use crate::model::text;
-use crate::nemesis::Plan;
+use crate::plan::Plan;
 use crate::report::{self, Digest};
 use crate::source::Source;
 use crate::workload::{self, Choices, Outline, Workload};

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::source::Shelf;
-use crate::{nemesis, workload};
+use crate::{plan, workload};
 
 const TROUBLE: [&[u8]; 10] =
     [b"", b"0", b"-1", b"18446744073709551615", b"1e999", b"\\u001b", b"\x1b", b"\xff", b"[", "é".as_bytes()];
@@ -46,7 +46,7 @@ fn damaged_workloads_are_refused_or_loaded() {
 
 #[test]
 fn damaged_plans_are_refused_or_saved_whole() {
-    withstands("plan", Some(&nemesis::BUILT_IN));
+    withstands("plan", Some(&plan::BUILT_IN));
 }
 
 #[test]

@@ -1,14 +1,18 @@
 //! The launcher: starts a controller, saves what it reports, and shows how the run stands.
 
-pub mod docker;
-mod folder;
+mod docker_supervisor;
 mod hiding;
-mod inspector;
 mod progress;
+mod repeat;
 pub mod reports;
 mod run;
+mod run_dir;
 mod runtime;
-mod subject;
+pub mod scratch;
+mod test_config;
+mod throttle;
+mod try_output;
+mod worker_pool;
 
 use std::io::IsTerminal;
 
@@ -18,18 +22,21 @@ use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::cluster::sandbox;
 use crate::controller::Assignment;
 use crate::journal::{Message, Shortage};
+use crate::runtime::sandbox;
 use crate::workload::Secrets;
 use runtime::Controller;
 
-pub use folder::{Folder, link_latest};
-pub use inspector::Inspector;
+pub use docker_supervisor::{KEEPER_COMMAND, main as keeper_main};
 pub use progress::Display;
+pub use repeat::repeat;
 pub use run::Run;
+pub use run_dir::{Folder, link_latest};
 pub use runtime::Runtime;
-pub use subject::{Subject, Wish};
+pub use test_config::{Subject, Wish};
+pub use try_output::Inspector;
+pub use worker_pool::{Crew, Ran};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use super::{Folder, Subject};
 use crate::agent::clock;
 use crate::controller::{Assignment, Task};
 use crate::model::{Property, duration, text};
-use crate::nemesis::Plan;
+use crate::plan::Plan;
 use crate::source::{Mistake, Source};
 
 pub struct Run {

@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
-use super::docker::KEEPER_COMMAND;
+use super::docker_supervisor::KEEPER_COMMAND;
 use super::hiding;
-use crate::cluster::sandbox;
 use crate::controller::{Assignment, SANDBOX_COMMAND};
 use crate::journal::Message;
 use crate::model::text;
+use crate::runtime::sandbox;
 use crate::source::{Mistake, Source};
 use crate::workload::{Secrets, Workload};
 

@@ -7,18 +7,18 @@ use anyhow::Result;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
-use super::agenda::{Agenda, TRIES};
 use super::faults::{Faults, Mending};
 use super::ledger::{Harm, Ledger};
-use super::plan::{Act, Event, Healing, Omission, Plan, ProcessFault, Sight, Step};
 use super::recovery::Wait;
-use super::schedule::{self, Purpose};
-use super::target::{Scene, Target};
 use crate::client::Clients;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{ClockFault, Epoch, Node, speed};
 use crate::observer::Observer;
+use crate::plan::agenda::{Agenda, TRIES};
+use crate::plan::schedule::{self, Purpose};
+use crate::plan::steps::{Act, Event, Healing, Omission, Plan, ProcessFault, Sight, Step};
+use crate::plan::target::{Scene, Target};
 use crate::workload::Workload;
 
 /// How many failovers a step waits for somebody to hold a role, and a healed cluster gets to settle.

@@ -1,8 +1,8 @@
 //! What the steps of a round have done that is still in force, so that one can be healed alone. Pure.
 
 use super::faults::Disturbance;
-use super::plan::{Act, DiskFault, ProcessFault};
 use crate::model::{ClockFault, Node};
+use crate::plan::steps::{Act, DiskFault, ProcessFault};
 
 /// A state that steps put a node in. Several can have put it in the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::executor::{Nemesis, PATIENCE_FAILOVERS};
 use super::faults::{Disturbance, Faults, Mending};
-use super::plan::{DiskFault, NetworkFault, Shape};
-use super::schedule::{self, Purpose};
 use crate::history::{Action, Detail, Phase, TrialMark};
 use crate::model::{Node, duration};
 use crate::network::{Cut, Degradation, Effect};
 use crate::observer::Observer;
+use crate::plan::schedule::{self, Purpose};
+use crate::plan::steps::{DiskFault, NetworkFault, Shape};
 
 /// A cluster begins no trial after so many failovers, which keeps its history small and its data young.
 const LIFE_FAILOVERS: u32 = 40;

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::executor::{Memory, Nemesis};
-use super::plan::{Event, Sight};
 use crate::history::Action;
 use crate::model::{Node, duration};
 use crate::observer::{Observer, View};
+use crate::plan::steps::{Event, Sight};
 
 impl Nemesis<'_> {
     /// Waits until the cluster [is settled](Self::is_settled), from now on.

@@ -12,13 +12,12 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::chart::Chart;
-use super::measurement::{Measurement, Plot};
 use super::notes::describe;
 use super::{Digest, sources};
 use crate::check::Findings;
 use crate::history::History;
 use crate::model::duration::{length, moment};
-use crate::model::text::{command, excerpt, printable, printable_lines};
+use crate::model::text::{excerpt, printable, printable_lines};
 
 const STYLE: &str = include_str!("assets/page.css");
 const SCRIPT: &str = concat!(
@@ -91,7 +90,7 @@ fn fence(language: &str, lines: &[impl AsRef<str>]) -> String {
     format!("{fence}{language}\n{code}\n{fence}")
 }
 
-fn fill(name: &str, values: Value) -> String {
+pub fn fill(name: &str, values: Value) -> String {
     let filled = TEMPLATES.get_template(name).and_then(|template| template.render(values));
     filled.expect("the templates fit their values")
 }
@@ -180,22 +179,6 @@ pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
             data => Value::from_safe_string(data),
             script => Value::from_safe_string(SCRIPT.to_owned()),
             script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-        },
-    )
-}
-
-pub fn measurement_page(account: &Measurement, plots: &[Plot]) -> String {
-    let plots =
-        plots.iter().map(|plot| json!({"title": plot.title, "base64": BASE64_STANDARD.encode(&plot.svg)}));
-    fill(
-        "measurement.html",
-        context! {
-            title => account.title.as_str(),
-            command => command(&account.command),
-            notes => Serde(account.notes()),
-            tables => Serde(account.tables()),
-            legend => Measurement::LEGEND,
-            plots => Serde(Vec::from_iter(plots)),
         },
     )
 }

@@ -36,7 +36,7 @@ pub fn summary(history: &History, findings: &Findings) -> String {
 }
 
 /// A title, those sections that have lines, and the verdict. The lines must be printable already.
-pub(super) fn lay_out<'a>(
+pub fn lay_out<'a>(
     title: &str,
     sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
     verdict: Verdict,
@@ -55,7 +55,7 @@ pub(super) fn lay_out<'a>(
 }
 
 /// The first column of a promise's line.
-pub(super) fn badge(verdict: Verdict) -> String {
+pub fn badge(verdict: Verdict) -> String {
     colour(verdict).apply_to(column(verdict.name())).to_string()
 }
 

@@ -1,7 +1,7 @@
 //! The TOML files that people write: finding one, parsing it, and pointing at its mistakes.
 
+mod builtins;
 mod look_alike;
-mod shelf;
 mod spanned;
 mod splice;
 
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::text;
 
-pub use shelf::Shelf;
+pub use builtins::Shelf;
 pub use spanned::Spanned;
 pub use splice::spliced;
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::naive::{self, Judgement, Op, Rules, What};
 use super::script::Script;
 use crate::check::Verdict;
-use crate::check::stretch::Stretches;
+use crate::check::intervals::Stretches;
 
 const SEEDS: u64 = 2000;
 

@@ -8,9 +8,9 @@ use crate::check::Verdict;
 use crate::cli::Failure;
 use crate::cli::output::{remark, tell_github};
 use crate::history::History;
+use crate::hunt::{self, Hunt};
 use crate::launcher::reports::{self, Document};
 use crate::model::text::counted;
-use crate::report::hunt::{self, Hunt};
 use crate::report::{self, Digest, Listed};
 
 const PAGE: &str = "index.html";

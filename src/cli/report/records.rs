@@ -9,9 +9,10 @@ use walkdir::WalkDir;
 
 use crate::cli::Failure;
 use crate::history::History;
+use crate::hunt;
 use crate::launcher::reports::{self, Document};
+use crate::measure;
 use crate::model::text::printable;
-use crate::report::{hunt, measurement};
 
 /// The name of a folder that dethrone made: the time, and a label that tells what is in it.
 static OWN_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -71,7 +72,7 @@ impl Records {
         let kinds = [
             (History::FILE, &mut self.runs),
             (hunt::FILE, &mut self.hunts),
-            (measurement::FILE, &mut self.measurements),
+            (measure::FILE, &mut self.measurements),
         ];
         let mut has_record = false;
         for (_, folders) in kinds.into_iter().filter(|(file, _)| folder.join(file).symlink_metadata().is_ok())
@@ -92,19 +93,19 @@ fn lost_record(folder: &Path) -> Option<&'static str> {
         return Some(History::FILE);
     }
     // What a killed hunt or measurement leaves of a run was never kept, and its own record tells of the kill.
-    if [hunt::FILE, measurement::FILE].iter().any(|file| folder.with_file_name(file).exists()) {
+    if [hunt::FILE, measure::FILE].iter().any(|file| folder.with_file_name(file).exists()) {
         return None;
     }
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     match OWN_NAME.captures(&name) {
         Some(label) if label.name("hunt").is_some() => Some(hunt::FILE),
-        Some(label) if label.name("measure").is_some() => Some(measurement::FILE),
+        Some(label) if label.name("measure").is_some() => Some(measure::FILE),
         Some(_) => Some(History::FILE),
         None if has(reports::MARKDOWN, Document::Summary) => {
             Some(if has(reports::PAGE, Document::Page) { History::FILE } else { hunt::FILE })
         }
         None if folder.join("trials.csv").exists() && has(reports::PAGE, Document::Page) => {
-            Some(measurement::FILE)
+            Some(measure::FILE)
         }
         None => None,
     }

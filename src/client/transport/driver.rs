@@ -17,9 +17,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Call, NoReply};
 use crate::agent::protocol::{DRIVER_SOCKET, Order};
-use crate::cluster::Remote;
 use crate::journal::Shortage;
 use crate::model::{duration, text};
+use crate::runtime::Remote;
 use crate::workload::{self, Reply};
 
 const LONGEST_LINE_BYTES: u64 = 64 << 20;

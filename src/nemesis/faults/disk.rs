@@ -9,7 +9,7 @@ use crate::agent::disk::{DiskEffect, DiskOrder, Health};
 use crate::agent::protocol::Order;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Node, duration};
-use crate::nemesis::plan::DiskFault;
+use crate::plan::steps::DiskFault;
 
 /// How many failovers the system gets to sync something.
 const PATIENCE_FAILOVERS: u32 = 3;

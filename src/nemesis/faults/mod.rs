@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::cluster::Cluster;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{ClockFault, Node};
+use crate::runtime::Cluster;
 use crate::workload::Workload;
 use command::Errand;
 use network::Disturbances;

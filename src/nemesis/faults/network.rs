@@ -11,9 +11,9 @@ use super::Faults;
 use crate::agent::protocol::Order;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Links, Node, duration};
-use crate::nemesis::plan::{NetworkFault, Shape};
-use crate::nemesis::shape;
 use crate::network::{Cut, Effect, End, Network, Rule, RuleId};
+use crate::plan::shape;
+use crate::plan::steps::{NetworkFault, Shape};
 use crate::workload::CLIENTS_IP;
 
 /// How long a datagram gets to cross a mended link, on however busy a machine.

@@ -1,0 +1,10 @@
+//! The liveness properties, which also depend on the faults that were in force.
+
+pub mod converges_within;
+pub mod election_needs_quorum;
+pub mod elects_within;
+mod exemptions;
+pub mod no_unplanned_exits;
+mod position;
+pub mod recovers;
+pub mod stable_leader;

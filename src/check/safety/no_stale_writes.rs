@@ -1,0 +1,46 @@
+//! `no-stale-writes`: no write is accepted in a lower epoch than a write of the same key that precedes it.
+//!
+//! A newer leader's mere claim makes no write stale: a fenced resource may accept the old token until it
+//! has seen the new one.
+
+use super::regression::{self, Regression};
+use crate::check::Outcome;
+use crate::check::group::{DEPOSE, Group, split_by};
+use crate::history::Call;
+use crate::model::duration::moment;
+
+pub fn check(group: &Group) -> Outcome {
+    let accepted = || group.calls.iter().copied().filter(|call| call.is_write() && call.is_ok());
+    let keys =
+        split_by(accepted().filter_map(|call| Some((call, call.epoch.as_deref()?))), |(call, _)| call.key);
+    // Writes of different keys are never compared, so they are no evidence either.
+    let lacking = if keys.values().any(|writes| writes.iter().any(|(_, epoch)| *epoch != writes[0].1)) {
+        None
+    } else if accepted().next().is_none() {
+        Some("no write was acknowledged; check that the workload writes, and what it reads as `ok`".into())
+    } else if keys.is_empty() {
+        Some("no acknowledged write has an epoch; read one from the reply, or withdraw this promise".into())
+    } else {
+        let of_a_key = if keys.len() > 1 { " of a key" } else { "" };
+        Some(format!("all acknowledged writes{of_a_key} are in one epoch; {DEPOSE}"))
+    };
+
+    // Without `leader`, the node that was asked may only have passed the write on.
+    let actor = |write: &Call| match write.leader {
+        Some(leader) => (group.text(leader), "accepted"),
+        None => (group.text(write.node), "acknowledged"),
+    };
+    let regressions = keys.into_values().flat_map(regression::find).collect();
+    let violations = regression::violations(regressions, |Regression { high, low }| {
+        let ((old, did), (new, had_done)) = (actor(low.0), actor(high.0));
+        let of_key = low.0.key.map(|key| format!(" of key {}", group.text(key))).unwrap_or_default();
+        format!(
+            "{old} {did} a write{of_key} in epoch {}, sent at {}, after {new} had {had_done} one in epoch {} at {}",
+            low.1,
+            moment(low.0.invoked),
+            high.1,
+            moment(high.0.completed),
+        )
+    });
+    Outcome::of(violations, lacking)
+}

@@ -1,0 +1,37 @@
+//! The rounds that a hunt begins with: those of the built-in plans that the workload tolerates.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::draft::Draft;
+use crate::agent::clock;
+use crate::launcher::Subject;
+use crate::plan;
+use crate::plan::Plan;
+use crate::source::Source;
+use crate::workload::FaultKind;
+
+/// Every round that has only these `kinds` of fault, once. The list is the same on every machine, so that shards can
+/// share it out.
+pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<Draft> {
+    let mut plans = Vec::from_iter(plan::BUILT_IN.all().map(|source| Draft::written(&source)));
+    // A round that several plans have goes by the name of the smallest.
+    plans.sort_by_key(Vec::len);
+    let mut rounds = plans.concat();
+    rounds.retain(|round| !round.steps.is_empty() && round.kinds().is_subset(kinds));
+    let mut seen = HashSet::new();
+    rounds.retain(|round| seen.insert(round.lines()));
+    rounds
+}
+
+/// Puts a round on the first of the `sized` subjects that it fits, or else says why it cannot be played.
+pub fn fit(mut round: Draft, sized: &[Arc<Subject>]) -> (Draft, Option<String>) {
+    let source = Source::made(&round.name, round.text());
+    let misfit = |subject: &Arc<Subject>| Plan::load_whole(&source, &subject.workload).err();
+    let subject = sized.iter().find(|subject| misfit(subject).is_none()).unwrap_or(&sized[0]);
+    round.nodes = subject.size();
+    // The other lines of a mistake quote a file that nobody wrote.
+    let misfit = misfit(subject).map(|mistake| mistake.0.lines().next().unwrap_or_default().to_owned());
+    let no_clocks = clock::unsupported().filter(|_| round.kinds().into_iter().any(FaultKind::needs_clocks));
+    (round, misfit.or(no_clocks))
+}

@@ -1,0 +1,51 @@
+//! The ways to make a plan smaller, each with the boldest first. Pure.
+
+use std::time::Duration;
+
+use super::draft::Draft;
+use crate::plan;
+
+pub type Reduction = fn(&Draft, Duration) -> Vec<Draft>;
+
+/// In the order in which they are tried. Each takes the workload's failover.
+pub const REDUCTIONS: [Reduction; 3] = [fewer_steps, fewer_nodes, simpler];
+
+/// Without each half, each quarter, and so on down to each step.
+pub fn fewer_steps(draft: &Draft, _: Duration) -> Vec<Draft> {
+    let count = draft.steps.len();
+    let lengths =
+        std::iter::successors(Some(count.div_ceil(2)), |length| (*length > 1).then(|| length.div_ceil(2)));
+    let cuts = lengths
+        .flat_map(|length| (0..count).step_by(length.max(1)).rev().map(move |start| start..start + length));
+    cuts.map(|cut| draft.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
+}
+
+pub fn fewer_nodes(draft: &Draft, _: Duration) -> Vec<Draft> {
+    let sizes =
+        [2, 3, draft.nodes / 2, draft.nodes - 1].into_iter().filter(|nodes| (2..draft.nodes).contains(nodes));
+    sizes.map(|nodes| Draft { nodes, ..draft.clone() }).collect()
+}
+
+/// Played once, without an option, or with a sleep half as long. A sleep keeps half a failover: one cut to the brink
+/// would fail on a slower machine.
+pub fn simpler(draft: &Draft, failover: Duration) -> Vec<Draft> {
+    let mut drafts = Vec::from_iter(
+        (!draft.duration.is_zero()).then(|| Draft { duration: Duration::ZERO, ..draft.clone() }),
+    );
+    for (place, step) in draft.steps.iter().enumerate() {
+        let mut change = |key: &str, value: Option<String>| {
+            let mut simpler = draft.clone();
+            simpler.steps[place].remove(key);
+            simpler.steps[place].extend(value.map(|value| (key.to_owned(), value.into())));
+            drafts.push(simpler);
+        };
+        let is_optional = |key: &&String| !plan::is_verb(key) && *key != "name";
+        step.keys().filter(is_optional).for_each(|option| change(option, None));
+        let sleep = step.get("sleep").and_then(|sleep| plan::span(sleep.as_str()?, failover).ok());
+        if let Some(failovers @ 1.0..) = sleep.map(|sleep| sleep.div_duration_f64(failover)) {
+            let half = (failovers * 5.0).round() / 10.0;
+            change("sleep", Some(format!("{half} failover{}", if half == 1.0 { "" } else { "s" })));
+        }
+    }
+    drafts
+}

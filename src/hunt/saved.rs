@@ -1,0 +1,206 @@
+//! A run's folder, read back as the run that it was.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::draft::Draft;
+use super::results;
+use crate::check::{self, Finding, Findings};
+use crate::history::{Action, History, RunInfo};
+use crate::launcher::{Folder, Run, Runtime, Subject, Wish};
+use crate::model::{Property, duration, text};
+use crate::plan;
+use crate::source::{Mistake, Source};
+use crate::workload::{self, Choices, Secrets};
+
+pub struct Saved {
+    pub run: Run,
+    history: History,
+    pub findings: Findings,
+}
+
+impl Saved {
+    /// `programs` is where the files beside the workload are now, if they have moved.
+    /// `secrets` has the values of its secret parameters, which were not saved.
+    pub fn open(
+        folder: &Path,
+        programs: Option<&Path>,
+        results: PathBuf,
+        secrets: &[(String, String)],
+    ) -> Result<Self, Mistake> {
+        let refuse = |why: &str| Mistake(text::printable(&format!("{}: {why}", folder.display())));
+        if folder.join(results::FILE).is_file() {
+            return Err(refuse("this is a hunt's folder; name one of the runs in it, if it found something"));
+        }
+        if !folder.join(History::FILE).is_file() {
+            return Err(refuse(
+                "there is no history.jsonl in it; name a run's folder, such as results/latest",
+            ));
+        }
+        let history = History::open(folder).map_err(|error| Mistake(error.to_string()))?;
+        let Some(info) = history.setup.run.as_ref().filter(|_| folder.join(Folder::PLAN).is_file()) else {
+            return Err(refuse(
+                "it has no saved plan; name a folder that `run`, `hunt` or `replay` has made",
+            ));
+        };
+        let (name, source) = workload_source(folder, info, programs)?;
+        let runtime = clap::ValueEnum::from_str(&info.runtime, false)
+            .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
+        let choices = Choices {
+            variant: info.variant.clone(),
+            settings: secrets.to_vec(),
+            image: info.image.clone(),
+            speed: info.speed,
+            ..Choices::default()
+        };
+        if choices.speed.is_some_and(|speed| crate::model::speed::parse(&speed.to_string()).is_err()) {
+            return Err(refuse("its speed is not from 1 to 100; use the history as the run wrote it"));
+        }
+        let known = Secrets::of(&source, &choices);
+        if let Some((key, _)) = secrets.iter().find(|(key, _)| !known.include(key)) {
+            return Err(refuse(&format!(
+                "`{key}` is no secret parameter of this run, and --set gives only those here; to change another, \
+                 use `dethrone run`"
+            )));
+        }
+        let subject =
+            subject(Wish { name, source, choices, runtime: Some(runtime), results }, &history, info)?;
+        let mut plan = plan::BUILT_IN.find(&folder.join(Folder::PLAN).to_string_lossy())?;
+        plan.name = info.plan.clone();
+        let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
+        let expect =
+            info.expect.as_deref().map(str::parse).transpose().map_err(|why: String| refuse(&why))?;
+        let run = match info.tries_each_kind {
+            true => Run::of_each_kind(Arc::new(subject), plan, info.seed, expect)?,
+            false => Run::new(Arc::new(subject), plan, length, info.seed, expect)?,
+        };
+        Ok(Self { run, findings: check::check(&history, &[]), history })
+    }
+
+    /// Whether a finding is about a promise, or about what the run expected.
+    pub fn matters(&self, finding: &Finding) -> bool {
+        finding.promised || Some(finding.property) == self.run.expect
+    }
+
+    /// What the run expected if it found that, or else the promise that it first saw broken.
+    pub fn violated(&self) -> Option<Property> {
+        let expected = self.findings.earliest(|finding| Some(finding.property) == self.run.expect);
+        Some(expected.or(self.findings.earliest(|finding| finding.promised))?.0)
+    }
+
+    /// What to begin shrinking with: each round that was played before the violation, the latest first, and at
+    /// the end all of them as one.
+    pub fn starts(&self, property: Property) -> Vec<Draft> {
+        let Run { subject, source, plan, duration, seed, .. } = &self.run;
+        let rounds = Draft::rounds(&source.name, plan, subject.size());
+        let until = self
+            .findings
+            .earliest(|finding| finding.property == property)
+            .map_or(u64::MAX, |(_, first)| first.time);
+        if let [only] = &rounds[..] {
+            return vec![Draft { duration: *duration, ..only.clone() }];
+        }
+        // A history that does not number its rounds played them in the seed's order.
+        let begun = self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until);
+        let mut places = Vec::from_iter(
+            begun.zip(plan.order(*seed)).map(|(note, drawn)| note.detail.round.unwrap_or(drawn)),
+        );
+        places.retain(|place| *place < rounds.len());
+        if places.is_empty() {
+            places.extend(plan.order(*seed).next());
+        }
+        let played = Vec::from_iter(places.into_iter().map(|place| rounds[place].clone()));
+        played.iter().rev().cloned().chain([Draft::joined(&played)]).collect()
+    }
+}
+
+/// What to type for the workload, and its saved file beside the programs that it ran.
+fn workload_source(
+    folder: &Path,
+    info: &RunInfo,
+    programs: Option<&Path>,
+) -> Result<(String, Source), Mistake> {
+    let mut source = workload::BUILT_IN.find(&folder.join(Folder::WORKLOAD).to_string_lossy())?;
+    // The name becomes part of a path.
+    source.name =
+        Path::new(&info.workload).file_name().map_or(source.name, |name| name.to_string_lossy().into_owned());
+    let typed = info.command.get(1).unwrap_or(&info.workload).clone();
+    if let Some(built_in) = workload::BUILT_IN.built_in(&typed).ok().filter(|_| info.folder.is_none()) {
+        let saved = |(name, text): (&String, &String)| {
+            (name.clone(), std::fs::read_to_string(folder.join(name)).unwrap_or_else(|_| text.clone()))
+        };
+        (source.folder, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
+        return Ok((workload::BUILT_IN.name_of_built_in(&typed), source));
+    }
+    let today = workload::BUILT_IN.find(&typed).ok();
+    let recorded = info.folder.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
+    match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.folder)) {
+        Some(place) => {
+            let real = place.canonicalize().ok().filter(|place| place.is_dir());
+            let refusal =
+                || Mistake(text::printable(&format!("--workload-dir: {} is no folder", place.display())));
+            source.folder = Some(real.ok_or_else(refusal)?);
+        }
+        None if source.text.contains("workload.dir") => {
+            let was = info.folder.as_deref().unwrap_or(&typed);
+            let message = format!(
+                "the workload's programs are no longer at {was}; name their folder with --workload-dir"
+            );
+            return Err(Mistake(text::printable(&message)));
+        }
+        None => return Ok((folder.to_string_lossy().into_owned(), source)),
+    }
+    Ok((typed, source))
+}
+
+/// The subject as the history's header has it, with only those flags that it takes to get there.
+fn subject(mut wish: Wish, history: &History, info: &RunInfo) -> Result<Subject, Mistake> {
+    let plain = workload::Workload::load(&wish.source, &wish.choices).ok();
+    let is_main = |name: &str| name.strip_prefix('n').is_some_and(|number| number.parse::<u8>().is_ok());
+    let nodes = history.setup.nodes.iter().filter(|node| is_main(node.as_str())).count();
+    if plain.as_ref().is_none_or(|plain| plain.nodes() != history.setup.nodes) {
+        wish.choices.nodes = Some(nodes as i64);
+    }
+    for (key, value) in &info.params {
+        let (value, is_given) =
+            (with_plain_dates(value), wish.choices.settings.iter().any(|(set, _)| set == key));
+        if !is_given && plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(&value)) {
+            wish.choices.settings.push((key.clone(), as_typed(&value)));
+        }
+    }
+    let promised = serde_json::json!(history.setup.promises);
+    let written = plain.as_ref().map(|plain| serde_json::json!(plain.promises));
+    for name in Property::ALL.map(Property::name) {
+        if written.as_ref().is_none_or(|written| written[name] != promised[name]) {
+            wish.choices.promises.push(match &promised[name] {
+                Value::Null => format!("{name}=false"),
+                Value::Bool(true) => name.to_owned(),
+                terms => format!("{name}={}", as_typed(terms)),
+            });
+        }
+    }
+    let default = plain.and_then(|plain| Runtime::choose(None, &plain, &wish.source).ok());
+    wish.runtime = wish.runtime.filter(|runtime| Some(*runtime) != default);
+    Subject::load(wish)
+}
+
+fn as_typed(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => workload::as_toml(other),
+    }
+}
+
+/// Version 0.1.0 saved a date as an object with one key, which is private to the TOML library.
+fn with_plain_dates(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(with_plain_dates).collect(),
+        Value::Object(fields) => match fields.get("$__toml_private_datetime") {
+            Some(date) => date.clone(),
+            None => fields.iter().map(|(key, value)| (key.clone(), with_plain_dates(value))).collect(),
+        },
+        scalar => scalar.clone(),
+    }
+}

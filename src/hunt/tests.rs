@@ -1,0 +1,272 @@
+//! The pure parts of a campaign: what the search draws, how shards share it out, and how plans are made smaller.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::agenda::{Agenda, Try};
+use super::draft::{self, Draft};
+use super::states::states;
+use super::{Saved, Search, Shard, Strategy, reductions};
+use crate::history::History;
+use crate::launcher::scratch::Scratch;
+use crate::launcher::{Subject, Wish};
+use crate::model::Property;
+use crate::plan;
+use crate::plan::Plan;
+use crate::workload::{self, Choices, FaultKind};
+
+fn subject(name: &str, change: impl FnOnce(&str) -> String) -> Arc<Subject> {
+    let mut source = workload::BUILT_IN.find(name).unwrap();
+    source.text = change(&source.text);
+    let wish =
+        Wish { name: name.into(), source, choices: Choices::default(), runtime: None, results: "".into() };
+    Arc::new(Subject::load(wish).unwrap())
+}
+
+/// A workload's text with this list in place of its own `tolerates`.
+fn tolerating(list: &str, text: &str) -> String {
+    let rest = text.lines().filter(|line| !line.starts_with("tolerates ="));
+    format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))
+}
+
+fn begun(subject: &Arc<Subject>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
+    let mut search = Search::new(subject.clone(), None, strategy, &[]).unwrap();
+    search.begin(seed, shard);
+    search
+}
+
+fn draft(steps: &[&str]) -> Draft {
+    Draft { steps: steps.iter().map(|step| draft::step(step)).collect(), nodes: 5, ..Draft::default() }
+}
+
+#[test]
+fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
+    use FaultKind::*;
+    for (list, kinds) in
+        [("['pause']", &[Pause][..]), ("['network', 'crash', 'power-loss']", &[Network, Crash, PowerLoss])]
+    {
+        let subject = subject("viewstamped", |text| tolerating(list, text));
+        for strategy in [Strategy::Guided, Strategy::Random] {
+            let (mut search, mut drawn) = (begun(&subject, strategy, 1, Shard::WHOLE), BTreeSet::new());
+            let (mut sizes, mut plans) = (BTreeSet::new(), BTreeSet::new());
+            for state in 0..200 {
+                let (draft, run) = search.next().unwrap();
+                drawn.extend(run.plan.rounds[0].kinds());
+                sizes.insert(run.subject.size());
+                plans.insert(draft.lines());
+                search.learn(draft, [state].into());
+            }
+            assert_eq!(Vec::from_iter(drawn), kinds);
+            assert_eq!(sizes, [3, 4, 5].into());
+            assert!(plans.len() > 50, "{}", plans.len());
+        }
+    }
+}
+
+#[test]
+fn plans_that_reached_rare_states_are_varied_more_often() {
+    let mut search = begun(&subject("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
+    while search.next_owed().is_some() {}
+    let marked = |mark: &str| draft(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
+    search.learn(marked("rare"), [1].into());
+    (0..100).for_each(|_| search.learn(marked("common"), [2].into()));
+    let texts = Vec::from_iter((0..200).map(|_| search.next().unwrap().0.text()));
+    let [rare, common] =
+        ["rare", "common"].map(|mark| texts.iter().filter(|text| text.contains(mark)).count());
+    assert!(rare > 3 * common && common > 0, "{rare} and {common}");
+}
+
+#[test]
+fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
+    let mut search = begun(&subject("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
+    for (start_up, length) in [(10, 30), (20, 30), (0, 2)] {
+        search.time_start(Duration::from_secs(start_up));
+        assert_eq!(search.next().unwrap().1.duration, Duration::from_secs(length));
+    }
+}
+
+#[test]
+fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_ways() {
+    let subject = subject("bully", str::to_owned);
+    let share = |seed, shard: &str| {
+        let mut search = begun(&subject, Strategy::Guided, seed, shard.parse().unwrap());
+        let ready_made = Vec::from_iter(std::iter::from_fn(|| Some(search.next_owed()?.0.lines())));
+        (ready_made, Vec::from_iter((0..5).map(|_| search.next().unwrap().0)))
+    };
+    let mut whole = share(1, "1/1").0;
+    let mut parts = [share(2, "0/3").0, share(3, "1/3").0, share(4, "2/3").0].concat();
+    whole.sort();
+    parts.sort();
+    assert!(whole == parts && whole.len() > 30);
+    assert_eq!(share(1, "0/3"), share(1, "3/3"));
+    assert_ne!(share(1, "1/3").1, share(1, "2/3").1);
+}
+
+#[test]
+fn a_cluster_is_resized_only_where_its_quorum_follows() {
+    let fixed = subject("bully", |text| format!("quorum = 3\n{text}"));
+    assert!(draft::resized(&fixed, 3).is_none() && draft::resized(&fixed, 7).is_none());
+    let listed =
+        subject("bully", |text| text.replace("{{ nodes | map(attribute='ip') | join(',') }}", "a,b,c,d,e"));
+    assert!(draft::resized(&listed, 3).is_none());
+    assert_eq!(draft::resized(&subject("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
+    assert_eq!(draft::resized(&subject("lease", str::to_owned), 2).unwrap().size(), 2);
+}
+
+#[test]
+fn a_step_takes_with_it_those_that_need_its_name() {
+    let plan = draft(&[
+        "crash = 'leader', name = 'a'",
+        "cut = { from = 'a', to = 'all' }, name = 'b'",
+        "sleep = '1s'",
+        "heal = 'b'",
+    ]);
+    assert_eq!(plan.without(0..1).lines(), ["sleep = \"1s\""]);
+    assert_eq!(plan.without(1..2).tidied().lines(), ["crash = \"leader\"", "sleep = \"1s\""]);
+}
+
+#[test]
+fn every_reduction_is_smaller_and_every_step_can_go() {
+    let plan = draft(&[
+        "isolate = 'leader', how = 'reset'",
+        "sleep = '1500ms'",
+        "pause = 'any'",
+        "sleep = '0.5 failovers'",
+        "crash = 'any'",
+    ]);
+    let failover = Duration::from_millis(500);
+    let fewer = reductions::fewer_steps(&plan, failover);
+    assert!(fewer.iter().all(|smaller| smaller.steps.len() < 5));
+    assert!((0..5).all(|place| fewer.contains(&plan.without(place..place + 1))));
+    let simpler =
+        Vec::from_iter(reductions::simpler(&plan, failover).iter().map(|plan| plan.lines()[..2].join("; ")));
+    assert_eq!(
+        simpler,
+        [
+            r#"isolate = "leader"; sleep = "1500ms""#,
+            r#"isolate = "leader", how = "reset"; sleep = "1.5 failovers""#
+        ]
+    );
+}
+
+#[test]
+fn states_do_not_depend_on_which_node_is_which() {
+    let text = include_str!("../../tests/formats/1/history.jsonl");
+    let read = |text: &str| states(&History::read("sample".as_ref(), text.as_bytes(), None).unwrap());
+    let swapped = text.replace("\"n1\"", "\"nx\"").replace("\"n2\"", "\"n1\"").replace("\"nx\"", "\"n2\"");
+    assert_eq!(read(text), read(&swapped));
+    let calm = Vec::from_iter(text.lines().take_while(|line| !line.contains("\"round\""))).join("\n");
+    assert!(read(&calm).len() < read(text).len() && read(&calm).is_subset(&read(text)));
+}
+
+#[test]
+fn a_run_in_the_first_format_can_be_played_again() {
+    let saved =
+        Saved::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1").as_ref(), None, "".into(), &[])
+            .unwrap();
+    let (subject, property) = (&saved.run.subject, Property::OneLeaderAtATime);
+    assert_eq!((subject.size(), subject.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));
+    assert!(saved.starts(property).iter().all(|start| start.run(subject, 1, None).is_some()));
+}
+
+#[test]
+fn a_draft_has_the_kinds_of_fault_that_its_plan_has() {
+    let subject = subject("lease", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
+    for source in plan::BUILT_IN.all() {
+        let plan = Plan::load_whole(&source, &subject.workload).unwrap();
+        for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, 5)) {
+            assert_eq!(draft.kinds(), BTreeSet::from_iter(round.kinds()), "{}", source.name);
+        }
+    }
+}
+
+#[test]
+fn a_round_that_misses_three_times_is_listed_and_one_that_is_spoiled_three_times_is_still_owed() {
+    let rounds = ["pause", "crash", "isolate"].map(|verb| (draft(&[&format!("{verb} = 'leader'")]), None));
+    let mut agenda = Agenda::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
+    let mut tries = [0; 3];
+    while let Some(draft) = agenda.next() {
+        let place = draft.round.unwrap();
+        tries[place] += 1;
+        match (place, tries[place]) {
+            (0, _) => agenda.enter(&draft, Try::Missed("it missed".into()), [].into()),
+            (1, _) | (2, 1) => agenda.enter(&draft, Try::Spoiled("it starved".into()), [].into()),
+            _ => agenda.enter(&draft, Try::Played, draft.kinds()),
+        }
+    }
+    let account = agenda.account();
+    assert_eq!((tries, agenda.played()), ([3, 3, 2], 1));
+    assert!(matches!(&account.unplayable[..], [round] if round.why.as_ref().unwrap().contains("it missed")));
+    assert!(matches!(&account.owed[..], [round] if round.why.as_ref().unwrap().contains("it starved")));
+    assert_eq!(Vec::from_iter(account.not_landed.keys()), ["pause"]);
+}
+
+#[test]
+fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_was_asked_for() {
+    let subject = subject("lease", |text| tolerating("['pause', 'command']", text));
+    let mut search = Search::new(subject, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
+    search.begin(1, Shard::WHOLE);
+    let account = search.agenda.account();
+    let why = "the workload has no commands; give it a [command.NAME]";
+    assert!(matches!(&account.unplayable[..], [round] if round.why.as_deref() == Some(why)), "{account:?}");
+    assert_eq!(account.not_landed["command"].as_deref(), Some(why));
+}
+
+#[test]
+fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by() {
+    let plan = draft(&[
+        "pause = 'support', name = 'a'",
+        "crash = 'a', name = 'b'",
+        "isolate = 'leader', name = 'c'",
+        "step-clock = 'b'",
+        "step-clock = 'c'",
+        "strobe-clock = 'others'",
+        "step-clock = 'all'",
+    ]);
+    let targets = plan.sparing_support().steps.into_iter().skip(3).flat_map(|step| step.into_iter());
+    let targets = Vec::from_iter(targets.map(|(_, target)| target.as_str().unwrap().to_owned()));
+    assert_eq!(targets, ["candidates", "c", "followers", "candidates"]);
+}
+
+#[test]
+fn a_discarded_run_takes_only_its_own_files_with_it() {
+    let (subject, home) = (subject("bully", str::to_owned), tempfile::tempdir().unwrap());
+    let run = draft(&["pause = 'leader'"]).run(&subject, 1, None).unwrap();
+    for foreign in [&[][..], &["logs/notes.log", "summary.md"]] {
+        let mut folder = run.begin(home.path(), None).unwrap();
+        let scratch = Scratch::new(&folder.path, &subject.workload);
+        folder.log(0, &subject.workload.nodes()[0], "main", "hello").unwrap();
+        foreign.iter().for_each(|name| folder.save(name, "mine").unwrap());
+        drop(scratch);
+        let left = walkdir::WalkDir::new(&folder.path).sort_by_file_name().into_iter().flatten();
+        let left = Vec::from_iter(left.map(|entry| entry.into_path()).filter(|path| path.is_file()));
+        assert_eq!(left, Vec::from_iter(foreign.iter().map(|name| folder.path.join(name))));
+        assert_eq!(folder.path.exists(), !foreign.is_empty());
+    }
+}
+
+#[test]
+fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owed_if_it_never_lands() {
+    let subject = subject("lease", |text| text.replace("\ntolerates =", "\n# "));
+    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    for state in 0..300 {
+        let (draft, _) = search.next().unwrap();
+        for jump in draft.lines().iter().filter(|line| line.contains("-clock = ")) {
+            assert!(["all", "others", "support"].iter().all(|wide| !jump.contains(wide)), "{jump}");
+        }
+        search.learn(draft, [state].into());
+    }
+
+    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    while let Some((draft, _)) = search.next_owed() {
+        match search.is_tentative(&draft) {
+            true => search.enter(&draft, Try::Missed("it escaped".into()), [].into()),
+            false => search.enter(&draft, Try::Played, draft.kinds()),
+        }
+    }
+    let account = search.agenda.account();
+    assert!(account.owed.is_empty() && account.not_landed.is_empty(), "{account:?}");
+    assert!(account.unplayable.iter().any(|round| round.plan == "clock-jump"));
+    assert!((0..100).all(|_| !search.next().unwrap().0.kinds().contains(&FaultKind::ClockJump)));
+}

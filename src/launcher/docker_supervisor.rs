@@ -1,0 +1,203 @@
+//! The keeper: the process that makes a run's containers, relays for its controller, and removes them.
+//!
+//! To the launcher it is a controller like any other. It is a process of its own so that it outlives a
+//! launcher that is killed, even one killed between the making of a container and its start.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use bollard::Docker;
+use bollard::container::{AttachContainerResults, LogOutput};
+use futures_util::future::select_all;
+use futures_util::{StreamExt, stream};
+use nix::sys::signal::{SigSet, Signal};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+
+use crate::controller::Assignment;
+use crate::journal::Message;
+use crate::model::text;
+use crate::runtime::docker::host::archive::Archive;
+use crate::runtime::docker::host::containers::{Containers, claim};
+use crate::runtime::docker::host::images::{Images, Present};
+use crate::runtime::docker::host::removal::remove_run;
+use crate::runtime::docker::host::{engine, owner, payload};
+use crate::workload::{Image, Workload};
+
+/// The hidden command that makes a process into a keeper.
+pub const KEEPER_COMMAND: &str = "__docker-keeper";
+
+/// How many containers the engine is asked to make at a time.
+const AT_ONCE: usize = 8;
+
+/// How long the controller gets to end the run after a node's container has gone, before the keeper does.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// How much is kept of what a node's container prints.
+const LAST_BYTES: usize = 1000;
+
+/// The launcher's lines after the assignment. It closes when the launcher goes.
+type Input = mpsc::UnboundedReceiver<String>;
+
+pub fn main() -> Result<()> {
+    // Whatever ends the launcher may be sent here too, and the clean-up is still to do.
+    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
+    let Some(assignment) = Assignment::read()? else { return Ok(()) };
+    let (lines, mut input) = mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line))
+    });
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (docker, owner) = (engine::connect().await, owner::this());
+        let kept = match &docker {
+            Ok(docker) => keep(docker, &owner, &assignment, &mut input).await,
+            Err(error) => Err(anyhow!("{error}")),
+        };
+        // If the controller has had the last word, the launcher reads no further.
+        tell(Message::Over { failure: kept.err().map(|error| format!("{error:#}")) });
+        let Ok(docker) = docker else { return Ok(()) };
+        remove_run(&docker, &owner)
+            .await
+            .map(drop)
+            .map_err(|error| anyhow!("{error:#}; run `dethrone clean`"))
+    })
+}
+
+fn tell(message: Message) {
+    // A launcher that has gone shows in the input.
+    _ = message.write_to(&mut std::io::stdout());
+}
+
+async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut Input) -> Result<()> {
+    let workload = Workload::load(&assignment.workload, &assignment.choices)?;
+    claim(docker, owner).await?;
+    let images = Images { docker, tell, results: &assignment.results };
+    let (empty, images) = tokio::select! {
+        images = obtain(&images, &workload) => images?,
+        _ = input.recv() => return Ok(()),
+    };
+
+    // From here no request is abandoned half-way: it could make a container after the clean-up has looked.
+    tell(Message::Milestone("Starting containers".to_owned()));
+    let mut volume = Archive::new();
+    let own_command = payload::pack(&mut volume)?;
+    if let Some(folder) = assignment.workload.folder.as_ref().filter(|_| workload.uses_folder) {
+        volume.add_workload("workload", folder, &assignment.results)?;
+    }
+    for (name, text) in &assignment.workload.helpers {
+        volume.add_file(format!("workload/{name}"), text.as_bytes())?;
+    }
+    let containers = Containers {
+        docker,
+        owner,
+        prefix: format!("dethrone-{:08x}", rand::random::<u32>()),
+        own_command,
+        inspects_programs: assignment.has_clocks || assignment.has_disks,
+    };
+    let name = containers.create_controller(&empty, volume.finish()?).await?;
+    let mut controller = containers.start(&name, true).await?;
+    controller.input.write_all(format!("{}\n", serde_json::to_string(assignment)?).as_bytes()).await?;
+    controller.input.flush().await?;
+    listening(&mut controller).await?;
+
+    let all = Vec::from_iter(workload.containers());
+    if let Some(node) = assignment.task.shell() {
+        tell(Message::Entrance(containers.entrance(node)));
+    }
+    let start = async |(position, image)| {
+        if input.is_closed() {
+            bail!("the launcher has gone");
+        }
+        let node =
+            containers.create_node(&workload, all[usize::from(position)], position, image, &name).await?;
+        Ok((position, containers.start(&node, false).await?))
+    };
+    let nodes: Vec<_> = stream::iter((0..).zip(&images)).map(start).buffer_unordered(AT_ONCE).collect().await;
+    let ends = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
+        let name = &all[usize::from(position)].name;
+        Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_words(node).await) })
+    });
+    let a_node_ends = async {
+        let (error, ..) = select_all(ends).await;
+        tokio::time::sleep(GRACE).await;
+        error
+    };
+    relay(controller, input, a_node_ends).await
+}
+
+/// The empty image, and each node's.
+async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(Present, Vec<Present>)> {
+    let empty = images.empty().await?;
+    let mut present: HashMap<&Image, Present> = HashMap::new();
+    for image in workload.containers().filter_map(|member| member.image.as_ref()) {
+        if !present.contains_key(image) {
+            present.insert(image, images.obtain(image).await?);
+        }
+    }
+    let nodes = workload
+        .containers()
+        .map(|member| member.image.as_ref().map_or(&empty, |image| &present[image]).clone());
+    Ok((empty.clone(), nodes.collect()))
+}
+
+/// Waits for the empty line with which the controller says that agents may call. It then waits for them.
+async fn listening(controller: &mut AttachContainerResults) -> Result<()> {
+    let mut said = String::new();
+    while let Some(output) = controller.output.next().await {
+        match output? {
+            LogOutput::StdOut { .. } => return Ok(()),
+            other => said += &other.to_string(),
+        }
+    }
+    bail!("the controller's container exited at once: {}", text::printable(said.trim()))
+}
+
+/// Waits until a node's container ends, and gives the end of what its agent printed.
+async fn last_words(mut node: AttachContainerResults) -> String {
+    // The engine may hand over one line in several pieces.
+    let mut tail = Vec::new();
+    while let Some(Ok(output)) = node.output.next().await {
+        tail.extend_from_slice(output.as_ref());
+        tail.drain(..tail.len().saturating_sub(LAST_BYTES));
+    }
+    match String::from_utf8_lossy(&tail).trim().lines().last() {
+        Some(line) => text::printable(line.trim_start_matches("error: ")),
+        None => "see whether something stopped it, or memory ran out".to_owned(),
+    }
+}
+
+/// Passes lines both ways, until the controller or the launcher goes. The controller speaks only once all
+/// agents have called, and from then on it notices for itself when a node ends.
+async fn relay(
+    mut controller: AttachContainerResults,
+    input: &mut Input,
+    a_node_ends: impl Future<Output = anyhow::Error>,
+) -> Result<()> {
+    let (mut pending, mut has_spoken) = (Vec::new(), false);
+    let mut a_node_ends = std::pin::pin!(a_node_ends);
+    loop {
+        tokio::select! {
+            error = &mut a_node_ends, if !has_spoken => return Err(error),
+            line = input.recv() => {
+                let Some(line) = line else { return Ok(()) };
+                controller.input.write_all(format!("{line}\n").as_bytes()).await?;
+                controller.input.flush().await?;
+            }
+            output = controller.output.next() => match output.transpose()? {
+                Some(LogOutput::StdOut { message }) => {
+                    has_spoken = true;
+                    pending.extend_from_slice(&message);
+                    // Only whole lines go on, so that a message of the keeper's own can follow at any time.
+                    if let Some(last) = message.iter().rposition(|byte| *byte == b'\n') {
+                        let whole = pending.len() - message.len() + last + 1;
+                        _ = std::io::stdout().write_all(pending.drain(..whole).as_slice());
+                    }
+                }
+                Some(other) => _ = std::io::stderr().write_all(other.as_ref()),
+                None => bail!("the controller's container has exited; see whether something stopped it, or memory ran out"),
+            },
+        }
+    }
+}

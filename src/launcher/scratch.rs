@@ -1,0 +1,49 @@
+//! Removes the folder of a run that nobody keeps, but for any file that somebody else has put there meanwhile.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::reports;
+use crate::workload::Workload;
+
+const LOGS: &str = "logs";
+
+pub struct Scratch {
+    /// `None` once the folder is kept.
+    folder: Option<PathBuf>,
+    /// The files that the run wrote.
+    files: Vec<PathBuf>,
+}
+
+impl Scratch {
+    /// Takes a folder that has just been begun, so that every file in it is the run's. Only logs are added later.
+    pub fn new(folder: &Path, workload: &Workload) -> Self {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let begun = entries.map(|entry| entry.path()).filter(|path| path.is_file());
+        let logs = workload.containers().map(|member| folder.join(LOGS).join(format!("{}.log", member.name)));
+        Self { folder: Some(folder.to_owned()), files: begun.chain(logs).collect() }
+    }
+
+    /// Leaves the folder for good. Only the first call gives its path.
+    pub fn keep(&mut self) -> Option<PathBuf> {
+        self.folder.take()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let Some(folder) = &self.folder else { return };
+        // `dethrone report` may have visited the run.
+        let reports = reports::OF_RUN.iter().map(|(name, document)| (folder.join(name), document));
+        let reports = reports.filter(|(path, document)| document.is_at(path)).map(|(path, _)| path);
+        let files = self.files.iter().cloned().chain(reports).filter(|path| !path.is_symlink());
+        let folders = [folder.join(LOGS), folder.clone()];
+        let removals = files.map(fs::remove_file).chain(folders.iter().map(fs::remove_dir));
+        for error in removals.filter_map(Result::err) {
+            if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) {
+                tracing::warn!(%error, "cannot remove a run's folder");
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Carries out runs side by side, a thread for each, and hands them back as they end.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::oneshot;
+
+use super::scratch::Scratch;
+use super::throttle::Throttle;
+use super::{Audience, Display, Folder, Run, Subject, reports};
+use crate::check::{self, Findings};
+use crate::controller::Assignment;
+use crate::history::{Action, History};
+use crate::model::text;
+use crate::report::Digest;
+
+/// How long [`Crew::next`] waits.
+const TICK: Duration = Duration::from_millis(20);
+
+/// A run that has ended. Its folder goes with it, unless it is kept.
+pub struct Ran {
+    /// What it was started with.
+    pub tag: usize,
+    pub history: History,
+    pub findings: Findings,
+    /// Why it could not go on.
+    pub failure: Option<String>,
+    /// Whether it was ended early, so that only a violation of safety in it counts.
+    pub is_abandoned: bool,
+    folder: Scratch,
+}
+
+impl Ran {
+    /// Writes its reports, and leaves its folder for good.
+    pub fn keep(&mut self) -> Result<PathBuf> {
+        let path = self.folder.keep().context("a run is kept only once")?;
+        let digest = Digest::new(&self.history, &self.findings, &[]);
+        reports::conclude(&path, &self.history, &self.findings, &digest).map(|()| path)
+    }
+
+    /// Why the cluster never got as far as its first fault, if it did not.
+    pub fn false_start(&self) -> Option<String> {
+        let notes = |action| self.history.nemesis.notes_of(action);
+        if self.is_abandoned || notes(Action::Round).next().is_some() {
+            return None;
+        }
+        let unmet = || notes(Action::Unmet).find_map(|note| note.detail.note.as_deref());
+        self.failure.clone().or_else(|| Some(text::printable(unmet()?)))
+    }
+}
+
+enum Event {
+    Ended(usize, Box<Result<Ran>>),
+    Heard(String),
+    Interrupted,
+}
+
+pub struct Crew {
+    /// Where the runs' folders are made.
+    home: PathBuf,
+    throttle: Throttle,
+    /// By the number of its start: each run's tag, and what abandons it when dropped.
+    running: HashMap<usize, (usize, Option<oneshot::Sender<()>>)>,
+    started: usize,
+    events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
+    heard: HashSet<String>,
+    pub display: Display,
+    pub is_interrupted: bool,
+}
+
+impl Crew {
+    /// From here on, an interruption only sets `is_interrupted`.
+    pub fn new(home: PathBuf, jobs: Option<usize>) -> Result<Self> {
+        let events = mpsc::channel();
+        let sender = events.0.clone();
+        super::on_interruption(move || drop(sender.send(Event::Interrupted)))?;
+        Ok(Self {
+            home,
+            throttle: Throttle::new(jobs),
+            running: HashMap::new(),
+            started: 0,
+            events,
+            heard: HashSet::new(),
+            display: Display::new(true),
+            is_interrupted: false,
+        })
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn has_room(&mut self) -> bool {
+        !self.is_interrupted && self.throttle.admits(self.running.len())
+    }
+
+    pub fn start(&mut self, run: &Run, tag: usize) -> Result<()> {
+        self.assign(run.begin(&self.home, None)?, &run.subject, run.assignment(), tag)
+    }
+
+    /// Starts a run whose history has been begun in `folder`.
+    pub fn assign(
+        &mut self,
+        folder: Folder,
+        subject: &Subject,
+        assignment: Assignment,
+        tag: usize,
+    ) -> Result<()> {
+        let (number, events, (abandon, wanted)) = (self.started, self.events.0.clone(), oneshot::channel());
+        let (runtime, scratch) = (subject.runtime, Scratch::new(&folder.path, &subject.workload));
+        let work = move |mut folder: Folder, events: &mpsc::Sender<Event>| {
+            let hear = &|words| drop(events.send(Event::Heard(words)));
+            let outcome =
+                super::launch(runtime, &assignment, Some(&mut folder), Audience::Campaign { hear, wanted });
+            folder.flush()?;
+            let history = History::open(folder.history_path()).context("cannot read back a history")?;
+            let (findings, failure) = (check::check(&history, &[]), outcome.failure);
+            Ok(Ran { tag, history, findings, failure, is_abandoned: outcome.interrupted, folder: scratch })
+        };
+        let thread = std::thread::Builder::new().spawn(move || {
+            let ran = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(folder, &events)));
+            let ran = ran.unwrap_or_else(|_| Err(anyhow::anyhow!("a run's thread panicked, as shown above")));
+            _ = events.send(Event::Ended(number, Box::new(ran)));
+        });
+        thread.context("cannot start a thread; lower --jobs")?;
+        self.running.insert(number, (tag, Some(abandon)));
+        self.started += 1;
+        Ok(())
+    }
+
+    /// Waits a moment for a run to end.
+    pub fn next(&mut self) -> Result<Option<Ran>> {
+        match self.events.1.recv_timeout(TICK) {
+            Ok(Event::Ended(number, ran)) => {
+                self.running.remove(&number);
+                let ran = (*ran)?;
+                if !ran.is_abandoned {
+                    self.throttle.learn(&ran.findings.measures, self.running.len());
+                }
+                return Ok(Some(ran));
+            }
+            // Every run would say the same.
+            Ok(Event::Heard(words)) if self.heard.insert(words.clone()) => {
+                self.display.say(&text::printable_lines(&words));
+            }
+            Ok(Event::Interrupted) => {
+                self.is_interrupted = true;
+                self.abandon(|_| true);
+            }
+            Ok(Event::Heard(_)) | Err(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// Ends the runs with such a tag at once. They still come from [`Self::next`].
+    pub fn abandon(&mut self, is_meant: impl Fn(usize) -> bool) {
+        self.running.values_mut().filter(|(tag, _)| is_meant(*tag)).for_each(|(_, abandon)| *abandon = None);
+    }
+
+    /// Ends every run, and forgets it.
+    pub fn clear(&mut self) {
+        self.abandon(|_| true);
+        while self.running() > 0 {
+            _ = self.next();
+        }
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,80 @@
+//! Which round a run plays next, and when it has played enough. Pure.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rand::seq::SliceRandom;
+
+use super::schedule::{self, Purpose};
+use super::steps::Plan;
+use crate::model::FaultKind;
+
+/// How often a kind of fault is tried before the run gives up on seeing it land.
+pub const TRIES: u32 = 3;
+
+/// Rounds are known by their places in the plan.
+pub struct Agenda<'p> {
+    /// For each kind of fault, the playable rounds that have it.
+    rounds_with: BTreeMap<FaultKind, Vec<usize>>,
+    /// The rounds that are played even when the time is up.
+    owed: VecDeque<usize>,
+    /// The seeded order, without end unless no round can be played.
+    draws: Box<dyn Iterator<Item = usize> + 'p>,
+    /// For each kind that has been tried, how often in vain before it first landed.
+    misses: BTreeMap<FaultKind, u32>,
+}
+
+impl<'p> Agenda<'p> {
+    /// Owes the opening round, once for each of `groups` if it aims at their leaders. With `each_kind` it also owes the
+    /// first round in the plan that has each kind of fault, and those that say `always`. It never plays a kind that is `unavailable`.
+    pub fn new(plan: &'p Plan, seed: u64, groups: usize, each_kind: bool, unavailable: &[FaultKind]) -> Self {
+        let is_playable =
+            |place: &usize| !plan.rounds[*place].kinds().any(|kind| unavailable.contains(&kind));
+        let playable = Vec::from_iter((0..plan.rounds.len()).filter(is_playable));
+        let mut rounds_with = BTreeMap::<FaultKind, Vec<usize>>::new();
+        for &place in &playable {
+            for kind in BTreeSet::from_iter(plan.rounds[place].kinds()) {
+                rounds_with.entry(kind).or_default().push(place);
+            }
+        }
+        let always = playable.iter().copied().filter(|&place| plan.rounds[place].always);
+        let examples = rounds_with.values().map(|places| places[0]).chain(always);
+        let mut examples = BTreeSet::from_iter(examples.filter(|_| each_kind));
+
+        let passes = if playable.is_empty() { 0 } else { usize::MAX };
+        let mut draws = plan.order(seed).take(passes).filter(move |place| playable.contains(place));
+        let mut owed = VecDeque::new();
+        if let Some(opener) = draws.next() {
+            let openings = if plan.rounds[opener].is_for_any_group() { groups } else { 1 };
+            owed.extend(std::iter::repeat_n(opener, openings));
+            examples.remove(&opener);
+        }
+        let mut shuffled = Vec::from_iter(examples.iter().copied());
+        shuffled.shuffle(&mut schedule::random(seed, Purpose::Kinds));
+        owed.extend(shuffled);
+        // Each round still comes once before any comes again.
+        let draws = Box::new(draws.filter(move |place| !examples.remove(place)));
+        Self { rounds_with, owed, draws, misses: BTreeMap::new() }
+    }
+
+    pub fn next(&mut self, has_time: bool) -> Option<usize> {
+        self.owed.pop_front().or_else(|| has_time.then(|| self.draws.next()).flatten())
+    }
+
+    /// Takes in that a round has been played, and which kinds have landed in the run so far.
+    pub fn played(&mut self, place: usize, landed: &BTreeSet<FaultKind>) {
+        for (kind, places) in self.rounds_with.iter().filter(|(kind, _)| !landed.contains(kind)) {
+            let Some(at) = places.iter().position(|own| *own == place) else { continue };
+            let misses = self.misses.entry(*kind).or_default();
+            *misses += 1;
+            // Another round may aim where the fault can land.
+            if *misses < TRIES && !self.owed.iter().any(|owed| places.contains(owed)) {
+                self.owed.push_back(places[(at + 1) % places.len()]);
+            }
+        }
+    }
+
+    /// How often a kind was tried without landing.
+    pub fn misses(&self, kind: FaultKind) -> u32 {
+        self.misses.get(&kind).copied().unwrap_or(0)
+    }
+}

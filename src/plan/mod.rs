@@ -1,0 +1,24 @@
+//! Plans: which faults to inject, aimed at whom, and in what order. Nothing here touches a cluster.
+
+pub mod agenda;
+mod amount;
+mod file;
+mod load;
+pub mod schedule;
+pub mod shape;
+pub mod steps;
+pub mod target;
+#[cfg(test)]
+mod tests;
+mod verbs;
+
+use include_dir::include_dir;
+
+use crate::source::Shelf;
+
+pub use amount::span;
+pub use steps::{Omission, Plan};
+pub use verbs::is_verb;
+
+/// The plans inside the binary.
+pub static BUILT_IN: Shelf = Shelf { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };

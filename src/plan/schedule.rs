@@ -1,0 +1,63 @@
+//! The seeded order of a plan's rounds. Pure.
+
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::steps::{Plan, Round};
+use crate::model::{Promises, Property};
+use crate::workload::FaultKind;
+
+/// What randomness is for. Each purpose has its own stream, so that one's draws never shift another's.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Rounds,
+    Targets,
+    Kinds,
+}
+
+pub fn random(seed: u64, purpose: Purpose) -> ChaCha8Rng {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    random.set_stream(purpose as u64);
+    random
+}
+
+/// Rounds without end. Each comes once before any comes again, and one marked `first` opens.
+pub fn rounds(plan: &Plan, seed: u64) -> impl Iterator<Item = &Round> {
+    let mut random = random(seed, Purpose::Rounds);
+    (0..).flat_map(move |pass| {
+        let mut rounds: Vec<&Round> = plan.rounds.iter().collect();
+        rounds.shuffle(&mut random);
+        if let Some(opener) = rounds.iter().position(|round| round.first).filter(|_| pass == 0) {
+            rounds.swap(0, opener);
+        }
+        rounds
+    })
+}
+
+/// The kinds of fault that a seed does without, about one in four. A bug that one kind hides, by mending
+/// what another has broken, then gets its chance. A round that may open the run is always left.
+pub fn kinds_off(rounds: &[&Round], promises: &Promises, seed: u64) -> Vec<FaultKind> {
+    let mut random = random(seed, Purpose::Kinds);
+    let mut kinds: Vec<FaultKind> = rounds.iter().flat_map(|round| round.kinds()).collect();
+    kinds.sort();
+    kinds.dedup();
+    // Only a cut gives evidence for these.
+    if [Property::ElectionNeedsQuorum, Property::StableLeader]
+        .into_iter()
+        .any(|property| promises.contains(property))
+    {
+        kinds.retain(|kind| *kind != FaultKind::Network);
+    }
+    let has_opener = rounds.iter().any(|round| round.first);
+    let mut off = Vec::new();
+    for kind in kinds {
+        let is_left = |round: &&Round| {
+            round.first == has_opener && !round.kinds().any(|used| used == kind || off.contains(&used))
+        };
+        if random.random_ratio(1, 4) && rounds.iter().any(is_left) {
+            off.push(kind);
+        }
+    }
+    off
+}

@@ -1,0 +1,265 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::agenda::Agenda;
+use super::schedule::{self, Purpose};
+use super::steps::Step;
+use super::target::{Role, Scene, Target};
+use super::*;
+use crate::model::Node;
+use crate::workload::FaultKind;
+use crate::workload::tests::{example, pooled, source};
+
+fn mixed(nodes: i64, first_line: &str) -> Plan {
+    Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line), 0).unwrap()
+}
+
+#[test]
+fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
+    let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
+    assert!(BUILT_IN.all().count() >= 7);
+    for built_in in BUILT_IN.all() {
+        let plan = Plan::load(&built_in, &workload, 0).unwrap();
+        let saved = Plan::load(&source(&plan.text), &workload, 0).unwrap();
+        assert_eq!(format!("{:?}", (&plan.rounds, &plan.text)), format!("{:?}", (saved.rounds, saved.text)));
+        assert!(!plan.text.contains("plan ="), "{}", plan.text);
+    }
+}
+
+#[test]
+fn mixed_draws_only_what_the_workload_tolerates() {
+    let plan = mixed(3, "tolerates = ['pause']");
+    assert_eq!(
+        BTreeSet::from_iter(plan.rounds.iter().flat_map(|round| round.kinds())),
+        [FaultKind::Pause].into()
+    );
+}
+
+#[test]
+fn mixed_leaves_out_what_the_cluster_is_too_small_for() {
+    let has =
+        |nodes, verb: &str| mixed(nodes, "tolerates = ['network']").text.contains(&format!("\n{verb} = "));
+    assert_eq!(
+        [2, 3, 4].map(|nodes| (has(nodes, "partition"), has(nodes, "ring"))),
+        [(false, false), (true, false), (true, true)]
+    );
+}
+
+#[test]
+fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
+    let plan = mixed(5, "");
+    for seed in 0..100 {
+        let rounds: Vec<_> = schedule::rounds(&plan, seed).take(plan.rounds.len()).collect();
+        assert!(
+            matches!(&rounds[0].steps[0], Step::Act { targets, .. } if *targets == [Target::Role(Role::Leader)])
+        );
+        assert!(rounds[0].first);
+        assert_eq!(
+            BTreeSet::from_iter(rounds.iter().map(|round| &round.description)).len(),
+            plan.rounds.len()
+        );
+    }
+}
+
+#[test]
+fn each_seed_of_mixed_does_without_some_kinds_and_saves_what_is_left() {
+    let (workload, mixed) =
+        (example(5, "tolerates = ['network', 'pause', 'crash']"), BUILT_IN.built_in("mixed").unwrap());
+    let kinds = |plan: &Plan| BTreeSet::from_iter(plan.rounds.iter().flat_map(|round| round.kinds()));
+    let plans = Vec::from_iter((0..200).map(|seed| Plan::load(&mixed, &workload, seed).unwrap()));
+    assert_eq!(BTreeSet::from_iter(plans.iter().map(kinds)).len(), 7, "every choice of three kinds but none");
+    for plan in &plans[..20] {
+        assert!(plan.rounds.iter().any(|round| round.first));
+        assert_eq!(kinds(&Plan::load(&source(&plan.text), &workload, 999).unwrap()), kinds(plan));
+    }
+}
+
+#[test]
+fn a_seed_means_the_same_in_every_version() {
+    let text = ["a", "b", "c", "d", "e"]
+        .map(|name| format!("[[round]]\ndescription = '{name}'\nstep = [{{ crash = 'any' }}]\n"));
+    let plan = Plan::load(&source(&text.concat()), &example(3, ""), 0).unwrap();
+    let order: String = schedule::rounds(&plan, 1).take(10).map(|round| round.description.as_str()).collect();
+    assert_eq!(order, "debcabcade");
+}
+
+#[test]
+fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
+    let workload = example(5, "");
+    let nodes = workload.nodes();
+    let scene = Scene {
+        workload: &workload,
+        leader: Some(Node::new("n4")),
+        old_leader: None,
+        campaigning: Vec::new(),
+    };
+    let mut random = schedule::random(1, Purpose::Targets);
+    for (role, size, has_leader) in [
+        (Role::Leader, 1, vec![true]),
+        (Role::Follower, 1, vec![false]),
+        (Role::Followers, 4, vec![false]),
+        (Role::Any, 1, vec![false, true]),
+        (Role::Minority, 2, vec![false, true]),
+        (Role::MinorityWithLeader, 2, vec![true]),
+        (Role::Majority, 3, vec![false, true]),
+        (Role::All, 5, vec![true]),
+    ] {
+        let draws: Vec<Vec<Node>> =
+            (0..50).map(|_| scene.resolve(&[Target::Role(role)], &BTreeMap::new(), &mut random)).collect();
+        assert!(draws.iter().all(|draw| draw.len() == size), "{role:?}");
+        let seen = BTreeSet::from_iter(draws.iter().map(|draw| draw.contains(&nodes[3])));
+        assert_eq!(Vec::from_iter(seen), has_leader, "{role:?}");
+    }
+}
+
+#[test]
+fn only_all_and_support_and_a_pool_reach_support_nodes() {
+    let workload = pooled("", "").unwrap();
+    let scene = Scene {
+        workload: &workload,
+        leader: Some(Node::new("n1")),
+        old_leader: None,
+        campaigning: Vec::new(),
+    };
+    let mut random = schedule::random(1, Purpose::Targets);
+    for (word, size, reached) in [
+        ("all", 6, "n1 n2 n3 spare1 store1 store2"),
+        ("candidates", 4, "n1 n2 n3 spare1"),
+        ("support", 2, "store1 store2"),
+        ("store", 2, "store1 store2"),
+        ("store2", 1, "store2"),
+        ("main", 3, "n1 n2 n3"),
+        ("any", 1, "n1 n2 n3 spare1"),
+        ("followers", 3, "n2 n3 spare1"),
+        ("minority", 1, "n1 n2 n3 spare1"),
+        ("majority", 3, "n1 n2 n3 spare1"),
+    ] {
+        let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload, 0).unwrap();
+        let Step::Act { targets, .. } = &plan.rounds[0].steps[0] else { panic!("{plan:?}") };
+        let draws: Vec<Vec<Node>> =
+            (0..50).map(|_| scene.resolve(targets, &BTreeMap::new(), &mut random)).collect();
+        assert!(draws.iter().all(|draw| draw.len() == size), "{word}");
+        let seen = BTreeSet::from_iter(draws.iter().flatten().map(Node::as_str));
+        assert_eq!(Vec::from_iter(seen).join(" "), reached, "{word}");
+    }
+}
+
+#[test]
+fn support_nodes_make_up_no_minority() {
+    let workload = pooled("nodes = 3", "nodes = 1").unwrap();
+    let message = Plan::load(&source("step = [{ partition = 'minority' }]"), &workload, 0).unwrap_err().0;
+    assert!(message.contains("needs 3 candidates, and the cluster has 2; add --nodes 2"), "{message}");
+}
+
+#[test]
+fn no_pool_can_take_the_name_of_a_role() {
+    for (name, _) in Role::NAMES {
+        let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
+        assert!(message.contains("is a role in plans"), "{message}");
+    }
+}
+
+#[test]
+fn isolated_nodes_lose_each_other_and_a_side_does_not() {
+    let nodes = example(4, "").nodes();
+    let (isolated, side) = (shape::isolate(&nodes, &nodes[..2]), shape::partition(&nodes, &nodes[..2]));
+    assert_eq!((isolated.cuts().count(), side.cuts().count()), (10, 8));
+    assert!(!isolated.carries(&nodes[0], &nodes[1]) && side.carries(&nodes[0], &nodes[1]));
+    assert!(isolated.carries(&nodes[2], &nodes[3]) && !side.carries(&nodes[2], &nodes[0]));
+}
+
+#[test]
+fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
+    for (step, line, advice) in [
+        ("puase = 'leader'", 2, "did you mean `pause`?"),
+        ("pause = 'leadr'", 2, "did you mean `leader`?"),
+        ("pause = 'n3'", 2, "no role, no node"),
+        ("pause = 'support'", 2, "has no support nodes"),
+        ("partition = 'candidates'", 2, "is no partition"),
+        ("pause = 3", 2, "such as \"leader\""),
+        ("resume = 'old'", 2, "no name that an earlier step gave"),
+        ("await = 'new-leadr'", 2, "did you mean `new-leader`?"),
+        ("sleep = '2'", 2, "no unit"),
+        ("sleep = '-1 failovers'", 2, "count from 0"),
+        ("partition = 'minority'", 2, "add --nodes 3"),
+        ("drift-clock = 'n1'\nrate = 0", 3, "from 0.001 to 1000"),
+        ("drift-clock = 'n1'\nrate = -1.5", 3, "from 0.001 to 1000"),
+        ("drift-clock = 'n1'\nrate = nan", 3, "from 0.001 to 1000"),
+        ("drift-clock = 'n1'", 2, "rate = 0.5"),
+        ("step-clock = 'n1'\nby = '-60years'", 3, "from `-50years` to `50years`"),
+        ("step-clock = 'n1'\nby = '99999999999999999999999years'", 3, "from `-50years` to `50years`"),
+        ("step-clock = 'n1'\nby = '30years'\n[[step]]\nstep-clock = 'n1'\nby = '30years'", 6, "add up to"),
+        ("step-clock = 'n1'\nby = '-5'", 3, "no unit"),
+        ("step-clock = 'n1'\nby = '1M'", 3, "`M` is months"),
+        ("strobe-clock = 'n1'\nby = '1s'\nevery = '0s'", 4, "`1ms` or more"),
+        ("pause = 'n1'\nrate = 2", 3, "goes with `drift-clock`"),
+        ("pause = 'n1'\nprocess = 'mian'", 3, "did you mean `main`?"),
+        ("command = 'transfer'\non = 'leader'", 2, "no commands"),
+        ("heal = 'old'", 2, "the name of an earlier step"),
+        ("await = 'log'", 1, "matching = "),
+        ("await = 'log'\nmatching = '('", 3, "unclosed group"),
+        ("await = 'leader'\nfrom = 'n1'", 3, "await = \"packet\""),
+        ("pause = 'leader'\nwithin = '1s'", 3, "add a `sleep` step"),
+        ("pause = 'leader'\nname = 'all'", 3, "already has a meaning"),
+        ("pause = 'leader'\nsleep = '1s'", 1, "exactly one of"),
+    ] {
+        let message = Plan::load(&source(&format!("[[step]]\n{step}\n")), &example(2, ""), 0).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
+}
+
+const EVERY_KIND: &str = "tolerates = ['network', 'pause', 'crash', 'clock-jump', 'clock-drift', 'power-loss', 'disk-stall', 'disk-errors', 'wipe']";
+
+#[test]
+fn with_no_duration_every_seed_tries_each_tolerated_kind_and_then_stops() {
+    let workload = example(3, EVERY_KIND);
+    let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+    for seed in 0..100 {
+        let (mut agenda, mut tried, mut rounds) =
+            (Agenda::new(&plan, seed, 1, true, &[]), BTreeSet::new(), 0);
+        while let Some(place) = agenda.next(false) {
+            tried.extend(plan.rounds[place].kinds());
+            agenda.played(place, &tried);
+            rounds += 1;
+        }
+        assert_eq!((Vec::from_iter(tried), rounds), (workload.tolerates.clone(), 11), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_kind_that_does_not_land_is_tried_three_times_and_one_that_is_unavailable_never() {
+    let plan = Plan::load(&BUILT_IN.built_in("disk-stall").unwrap(), &example(3, ""), 0).unwrap();
+    let (mut agenda, mut played) = (Agenda::new(&plan, 0, 1, false, &[]), Vec::new());
+    while let Some(place) = agenda.next(false) {
+        agenda.played(place, &BTreeSet::new());
+        played.push(place);
+    }
+    assert_eq!((played, agenda.misses(FaultKind::DiskStall)), (vec![0, 1, 0], 3));
+    assert_eq!(Agenda::new(&plan, 0, 1, true, &[FaultKind::DiskStall]).next(true), None);
+}
+
+#[test]
+fn the_default_clock_jumps_spare_support_nodes_and_stated_ones_do_not() {
+    let jumps = |first_line: &str| {
+        let workload = example(3, &format!("{first_line}\npool.store.process.main.command = ['store']"));
+        let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+        ["all", "others", "candidates", "followers"]
+            .map(|word| plan.text.contains(&format!("step-clock = \"{word}\"")))
+    };
+    assert_eq!(jumps(""), [false, false, true, true]);
+    assert_eq!(jumps(EVERY_KIND), [true, true, false, false]);
+}
+
+#[test]
+fn with_no_duration_every_seed_restarts_all_nodes_stops_the_leader_and_hits_the_support_nodes() {
+    let workload = example(3, "pool.store.process.main.command = ['store']");
+    let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
+    for seed in 0..20 {
+        let mut agenda = Agenda::new(&plan, seed, 1, true, &[]);
+        let played =
+            Vec::from_iter(std::iter::from_fn(|| agenda.next(false)).map(|at| &plan.rounds[at].description));
+        for words in ["Kill every node", "Ask the leader to end", "restart the support", "Freeze the support"]
+        {
+            assert!(played.iter().any(|round| round.contains(words)), "seed {seed}: {played:?}");
+        }
+    }
+}

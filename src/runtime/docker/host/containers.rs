@@ -1,0 +1,202 @@
+//! The containers of one run, and what each is given.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::IsTerminal;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Result, anyhow};
+use bollard::container::AttachContainerResults;
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+    VolumeCreateRequest,
+};
+use bollard::query_parameters::{
+    AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, UploadToContainerOptionsBuilder,
+};
+use bollard::{Docker, body_full};
+use bytes::Bytes;
+
+use super::archive::tidy;
+use super::engine::words;
+use super::images::Present;
+use super::{BEGAN_LABEL, RUN_LABEL};
+use crate::agent::{ImageCommand, MOST_THREADS};
+use crate::model::Node;
+use crate::network::sysctls;
+use crate::runtime::docker::{Blueprint, CONTROLLER_COMMAND, NODE_COMMAND, VOLUME};
+use crate::workload::{DATA_DIR, Member, Workload};
+
+/// Makes the containers of the run that `owner` keeps.
+pub struct Containers<'a> {
+    pub docker: &'a Docker,
+    pub owner: &'a str,
+    /// How their names begin.
+    pub prefix: String,
+    /// What runs our binary from the shared volume.
+    pub own_command: Vec<String>,
+    /// Whether agents look into their programs, for clocks or disks.
+    pub inspects_programs: bool,
+}
+
+impl Containers<'_> {
+    /// Makes the controller's container, and fills the shared volume through it.
+    pub async fn create_controller(&self, image: &Present, volume: Bytes) -> Result<String> {
+        let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], |host| {
+            host.mounts = Some(vec![self.volume(VOLUME)]);
+        });
+        // When the keeper goes, the engine closes the controller's input, and that ends the run.
+        (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
+        body.env = std::env::var("RUST_LOG").ok().map(|filter| vec![format!("RUST_LOG={filter}")]);
+        let name = self.create("controller", body).await?;
+        let place = UploadToContainerOptionsBuilder::new().path(VOLUME).build();
+        let upload = self.docker.upload_to_container(&name, Some(place), body_full(volume)).await;
+        upload.map_err(|error| refusal("fill the run's volume", &error))?;
+        Ok(name)
+    }
+
+    pub async fn create_node(
+        &self,
+        workload: &Workload,
+        member: &Member,
+        position: u8,
+        image: &Present,
+        controller: &str,
+    ) -> Result<String> {
+        let (node, config) = (&member.name, image.config.clone());
+        let blueprint = Blueprint {
+            position,
+            name: node.to_string(),
+            own_command: self.own_command.clone(),
+            command: ImageCommand {
+                // For the engine, `ENTRYPOINT [""]` withdraws that of the base image.
+                entry_point: config.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),
+                arguments: config.cmd.unwrap_or_default(),
+                dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
+                stop_signal: config.stop_signal,
+            },
+            user: member.user.clone().or(config.user).unwrap_or_default(),
+            env: config.env.unwrap_or_default(),
+        };
+        let mut body =
+            self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&blueprint)?], |host| {
+                // The agent must be able to trace programs of the image's user too.
+                host.cap_add
+                    .get_or_insert_default()
+                    .extend(self.inspects_programs.then(|| "SYS_PTRACE".to_owned()));
+                host.volumes_from = Some(vec![format!("{controller}:ro")]);
+                // The engine would make the image's volumes anyway, but with no label.
+                let paths = BTreeSet::from_iter(
+                    config.volumes.iter().flatten().map(|path| format!("/{}", tidy(path))),
+                );
+                host.mounts = Some(paths.iter().map(|path| self.volume(path)).collect());
+                host.tmpfs =
+                    Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
+                if member.is_driver() {
+                    (host.network_mode, host.cap_add) = (Some(format!("container:{controller}")), None);
+                    host.sysctls = None;
+                    return;
+                }
+                host.extra_hosts = Some(
+                    workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip)).collect(),
+                );
+            });
+        body.hostname = (!member.is_driver()).then(|| node.to_string());
+        // These are meant for the image's programs, which get them from the agent.
+        body.env = Some(vec!["LD_PRELOAD=".to_owned(), "RUST_LOG=warn".to_owned()]);
+        self.create(node.as_str(), body).await
+    }
+
+    /// The command that enters a node. A program's words follow it.
+    pub fn entrance(&self, node: &Node) -> Vec<String> {
+        let streams = if std::io::stderr().is_terminal() { "-it" } else { "-i" };
+        ["docker", "exec", streams, "--workdir", DATA_DIR, &format!("{}-{node}", self.prefix)]
+            .map(Into::into)
+            .into()
+    }
+
+    /// Starts a container, with its streams attached from the first byte.
+    pub async fn start(&self, name: &str, with_input: bool) -> Result<AttachContainerResults> {
+        let streams =
+            AttachContainerOptionsBuilder::new().stream(true).stdin(with_input).stdout(true).stderr(true);
+        let attached = self.docker.attach_container(name, Some(streams.build())).await;
+        let attached = attached.map_err(|error| refusal("attach to a container", &error))?;
+        self.docker
+            .start_container(name, None)
+            .await
+            .map_err(|error| refusal("start a container", &error))?;
+        Ok(attached)
+    }
+
+    fn labels(&self) -> Option<HashMap<String, String>> {
+        Some(HashMap::from([(RUN_LABEL.to_owned(), self.owner.to_owned())]))
+    }
+
+    /// A volume with no name, which the engine removes along with the last container that has it.
+    fn volume(&self, path: &str) -> Mount {
+        let options = MountVolumeOptions { labels: self.labels(), ..Default::default() };
+        Mount {
+            target: Some(path.to_owned()),
+            typ: Some(MountType::VOLUME),
+            volume_options: Some(options),
+            ..Default::default()
+        }
+    }
+
+    fn body(
+        &self,
+        image: &Present,
+        arguments: Vec<String>,
+        adjust: impl FnOnce(&mut HostConfig),
+    ) -> ContainerCreateBody {
+        let mut host = HostConfig {
+            network_mode: Some("none".to_owned()),
+            cap_add: Some(vec!["NET_ADMIN".to_owned(), "NET_RAW".to_owned()]),
+            // A container cannot set them itself, since its /proc/sys is read-only.
+            sysctls: Some(sysctls::fixed(&["all", "default", "lo"]).collect()),
+            auto_remove: Some(true),
+            // This only holds back a fork bomb until the agent has noticed it.
+            pids_limit: Some(2 * MOST_THREADS as i64),
+            // The agent must be process 1, whatever the engine's default.
+            init: Some(false),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..Default::default()
+        };
+        adjust(&mut host);
+        ContainerCreateBody {
+            image: Some(image.id.clone()),
+            entrypoint: Some(self.own_command.clone()),
+            cmd: Some(arguments),
+            user: Some("0:0".to_owned()),
+            labels: self.labels(),
+            // A health check would be a process in the node that no plan knows of.
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() }),
+            host_config: Some(host),
+            ..Default::default()
+        }
+    }
+
+    async fn create(&self, role: &str, body: ContainerCreateBody) -> Result<String> {
+        let name = format!("{}-{role}", self.prefix);
+        let options = CreateContainerOptionsBuilder::new().name(&name).build();
+        self.docker
+            .create_container(Some(options), body)
+            .await
+            .map_err(|error| refusal("make a container", &error))?;
+        Ok(name)
+    }
+}
+
+fn refusal(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
+    anyhow!(
+        "Docker cannot {task}: {}\n`dethrone doctor` shows whether the engine works without this workload.",
+        words(error)
+    )
+}
+
+/// Marks a run as in progress before it has any container, with an empty volume, so that `clean` spares its images.
+pub async fn claim(docker: &Docker, owner: &str) -> Result<()> {
+    let labels = [(RUN_LABEL, owner.to_owned()), (BEGAN_LABEL, UNIX_EPOCH.elapsed()?.as_secs().to_string())];
+    let labels = Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
+    let marker = docker.create_volume(VolumeCreateRequest { labels, ..Default::default() }).await;
+    marker.map(drop).map_err(|error| refusal("make a volume", &error))
+}

@@ -1,0 +1,54 @@
+//! The first moments of a node in Docker: process 1 takes in what its image says, then becomes the agent.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::SOCKET;
+use crate::agent::{self, ImageCommand, Surroundings};
+use crate::runtime::account;
+
+/// What Docker gives a container whose image sets no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What a node is made from. It is the one argument of the container's command.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Blueprint {
+    pub position: u8,
+    pub name: String,
+    pub own_command: Vec<String>,
+    pub command: ImageCommand,
+    /// The workload's `user`, or else the image's `USER`, which may be empty.
+    pub user: String,
+    /// The image's `ENV`, as `NAME=value`.
+    pub env: Vec<String>,
+}
+
+/// Runs a node.
+pub fn main() -> Result<()> {
+    let blueprint = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Blueprint>(&text).ok());
+    let blueprint = blueprint.context("only a run can start a node")?;
+    let (user, home) = account::find(&blueprint.user)?;
+    // An image made from nothing has no temporary folder.
+    if fs::create_dir("/tmp").is_ok() {
+        fs::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;
+    }
+    let defaults = [("PATH", DEFAULT_PATH), ("HOME", &home), ("HOSTNAME", &blueprint.name)];
+    let variables =
+        defaults.into_iter().chain(blueprint.env.iter().filter_map(|entry| entry.split_once('=')));
+    let surroundings = Surroundings {
+        env: BTreeMap::from_iter(variables.map(|(name, value)| (name.to_owned(), value.to_owned()))),
+        own_command: blueprint.own_command,
+        image: Some(blueprint.command),
+        user: Some(user),
+    };
+    agent::serve(
+        UnixStream::connect(SOCKET).context("cannot reach the controller")?,
+        blueprint.position,
+        surroundings,
+    )
+}
