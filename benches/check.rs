@@ -15,8 +15,8 @@ fn main() -> Result<()> {
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("history.jsonl");
+    let dir = tempfile::tempdir()?;
+    let path = dir.path().join("history.jsonl");
     let lines = histories::write(&path, false)?;
     let mut seconds = Vec::new();
     for _ in 0..5 {

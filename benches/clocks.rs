@@ -16,26 +16,26 @@ fn main() {
     if env::args().nth(1).as_deref() == Some("node") {
         return costs();
     }
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let workload = format!(
         "nodes = 1\nfailover = '1s'\nready.within = '1m'\nprocess.main.command = [{:?}, 'node']\n\
          probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'false' }}",
         env::current_exe().unwrap()
     );
-    fs::write(folder.path().join("costs.toml"), workload).unwrap();
+    fs::write(dir.path().join("costs.toml"), workload).unwrap();
     for (clock, step) in [("the host's", "pause = 'n1'"), ("the node's", "step-clock = 'n1', by = '1s'")] {
-        fs::write(folder.path().join("plan.toml"), format!("step = [{{ {step} }}]")).unwrap();
+        fs::write(dir.path().join("plan.toml"), format!("step = [{{ {step} }}]")).unwrap();
         // The run ends when the node does.
-        run(folder.path(), "costs.toml --nemesis plan.toml");
-        let log = fs::read_to_string(folder.path().join("results/latest/logs/n1.log")).unwrap();
+        run(dir.path(), "costs.toml --nemesis plan.toml");
+        let log = fs::read_to_string(dir.path().join("results/latest/logs/n1.log")).unwrap();
         print!("on {clock} clock: {}", log.split_once(" | ").unwrap().1);
     }
-    failovers(folder.path());
+    failovers(dir.path());
 }
 
-fn run(folder: &Path, arguments: &str) -> Value {
+fn run(dir: &Path, arguments: &str) -> Value {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
-    command.args(["run", "--json"]).args(arguments.split(' ')).current_dir(folder).stderr(Stdio::null());
+    command.args(["run", "--json"]).args(arguments.split(' ')).current_dir(dir).stderr(Stdio::null());
     serde_json::from_slice(&command.output().unwrap().stdout).unwrap()
 }
 
@@ -62,13 +62,13 @@ fn costs() {
 }
 
 /// etcd with its default time-outs, whose leader is isolated again and again.
-fn failovers(folder: &Path) {
+fn failovers(dir: &Path) {
     let mut at_real_speed = None;
     for speed in [1, 5, 10] {
         let settings = "--set heartbeat_ms=100 --set election_ms=1000 --nemesis isolate-leader --seed 1";
         let began = Instant::now();
         let result =
-            run(folder, &format!("etcd {settings} --speed {speed} --duration {}s", REAL_SECONDS * speed));
+            run(dir, &format!("etcd {settings} --speed {speed} --duration {}s", REAL_SECONDS * speed));
         let rate = result["measures"]["failovers"].as_f64().unwrap() / began.elapsed().as_secs_f64() * 60.0;
         let gain = rate / *at_real_speed.get_or_insert(rate);
         println!(

@@ -37,30 +37,30 @@ fn main() {
         ["timed", name] => timed(name == "n1"),
         ["trigger", name] => trigger_node(name == "n1"),
         _ => {
-            let folder = tempfile::tempdir().unwrap();
-            start_up(folder.path(), "sandbox");
-            round_trip(folder.path());
-            delay(folder.path());
-            trigger(folder.path());
-            hundred_nodes(folder.path());
-            start_up(folder.path(), "docker");
+            let dir = tempfile::tempdir().unwrap();
+            start_up(dir.path(), "sandbox");
+            round_trip(dir.path());
+            delay(dir.path());
+            trigger(dir.path());
+            hundred_nodes(dir.path());
+            start_up(dir.path(), "docker");
         }
     }
 }
 
-fn run(folder: &Path, arguments: &[&str]) -> Command {
+fn run(dir: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
-    command.arg("run").args(arguments).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+    command.arg("run").args(arguments).current_dir(dir).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
 
 /// From starting `dethrone run` until the history shows that the programs are being started.
-fn start_up(folder: &Path, runtime: &str) {
+fn start_up(dir: &Path, runtime: &str) {
     let time = |_| {
-        _ = fs::remove_dir_all(folder.join("results"));
+        _ = fs::remove_dir_all(dir.join("results"));
         let began = Instant::now();
-        let mut child = run(folder, &["raft", "--nodes", "5", "--runtime", runtime]).spawn().unwrap();
-        let history = folder.join("results/latest/history.jsonl");
+        let mut child = run(dir, &["raft", "--nodes", "5", "--runtime", runtime]).spawn().unwrap();
+        let history = dir.join("results/latest/history.jsonl");
         while !fs::read_to_string(&history).unwrap_or_default().contains(r#""f":"start""#) {
             assert_eq!(child.try_wait().unwrap(), None, "see `dethrone doctor`");
             std::thread::sleep(Duration::from_micros(500));
@@ -76,16 +76,16 @@ fn start_up(folder: &Path, runtime: &str) {
     println!("five containers up, {runtime}: {}", spread((0..STARTS).map(time).collect()));
 }
 
-fn round_trip(folder: &Path) {
+fn round_trip(dir: &Path) {
     let own = env::current_exe().unwrap();
     let workload = format!(
         "nodes = 2\nfailover = '1s'\nready.within = '1m'\nprocess.main.command = [{own:?}, 'node', '{{{{ node.name }}}}']\n\
          probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'false' }}"
     );
-    fs::write(folder.join("ping.toml"), workload).unwrap();
+    fs::write(dir.join("ping.toml"), workload).unwrap();
     // The run ends when n1 does.
-    run(folder, &["ping.toml"]).status().unwrap();
-    let log = fs::read_to_string(folder.join("results/latest/logs/n1.log")).unwrap();
+    run(dir, &["ping.toml"]).status().unwrap();
+    let log = fs::read_to_string(dir.join("results/latest/logs/n1.log")).unwrap();
     print!("round trip, forwarded: {}", log.split_once(" | ").unwrap().1);
 
     let namespaces = ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork"];
@@ -102,21 +102,21 @@ fn round_trip(folder: &Path) {
 }
 
 /// Plays some steps on two nodes that run this binary in one of its parts.
-fn play(folder: &Path, part: &str, steps: &str, duration: &str) {
+fn play(dir: &Path, part: &str, steps: &str, duration: &str) {
     let own = env::current_exe().unwrap();
     let workload = format!(
         "nodes = 2\nfailover = '1s'\nprocess.main.command = [{own:?}, '{part}', '{{{{ node.name }}}}']\n\
          probe = {{ http.url = 'http://{{{{ node.ip }}}}/', leads = 'json' }}"
     );
-    fs::write(folder.join("pair.toml"), workload).unwrap();
-    fs::write(folder.join("plan.toml"), format!("step = [{steps}]")).unwrap();
-    run(folder, &["pair.toml", "--nemesis", "plan.toml", "--duration", duration]).status().unwrap();
+    fs::write(dir.join("pair.toml"), workload).unwrap();
+    fs::write(dir.join("plan.toml"), format!("step = [{steps}]")).unwrap();
+    run(dir, &["pair.toml", "--nemesis", "plan.toml", "--duration", duration]).status().unwrap();
 }
 
 /// From one node's `send` until it sees the other's connection close, because that has been killed.
-fn trigger(folder: &Path) {
-    play(folder, "trigger", "{ await = 'packet', ports = [7001] }, { crash = 'n2' }", "15s");
-    let log = fs::read_to_string(folder.join("results/latest/logs/n1.log")).unwrap();
+fn trigger(dir: &Path) {
+    play(dir, "trigger", "{ await = 'packet', ports = [7001] }, { crash = 'n2' }", "15s");
+    let log = fs::read_to_string(dir.join("results/latest/logs/n1.log")).unwrap();
     let times =
         log.lines().filter_map(|line| line.split_once(" | ")?.1.parse().ok()).map(Duration::from_nanos);
     println!("a packet sets off a crash in: {}", spread(times.collect()));
@@ -155,18 +155,18 @@ fn answer_probes(leads: bool) {
 }
 
 /// From one node's `send` to the other's `recv`, less the delay that was set.
-fn delay(folder: &Path) {
+fn delay(dir: &Path) {
     play(
-        folder,
+        dir,
         "timed",
         &format!("{{ slow = 'all', delay = '{}us' }}, {{ sleep = '5s' }}", DELAY.as_micros()),
         "0s",
     );
-    let history = fs::read_to_string(folder.join("results/latest/history.jsonl")).unwrap();
+    let history = fs::read_to_string(dir.join("results/latest/history.jsonl")).unwrap();
     let mut events = history.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let landed = events.find(|event| event["type"] == "ok" && event["value"]["disturbed"].is_object());
     let landed = landed.expect("the delay has landed")["time"].as_f64().unwrap() / 1e9;
-    let log = fs::read_to_string(folder.join("results/latest/logs/n2.log")).unwrap();
+    let log = fs::read_to_string(dir.join("results/latest/logs/n2.log")).unwrap();
     let ages = log.lines().filter_map(|line| {
         let (time, age) = line.split_once(" main | ")?;
         (time.trim().parse::<f64>().ok()? > landed + 0.2).then(|| Duration::from_nanos(age.parse().unwrap()))
@@ -178,11 +178,11 @@ fn delay(folder: &Path) {
 }
 
 /// Raft, with times that leave a hundred nodes room on a small machine.
-fn hundred_nodes(folder: &Path) {
+fn hundred_nodes(dir: &Path) {
     let variant = "[variant.big]\nnodes = 100\nfailover = '5s'\nparams = { timeout_min_ms = 1500, timeout_max_ms = 6000 }";
-    fs::write(folder.join("big.toml"), format!("{}\n{variant}", include_str!("../workloads/raft.toml")))
+    fs::write(dir.join("big.toml"), format!("{}\n{variant}", include_str!("../workloads/raft.toml")))
         .unwrap();
-    let mut command = run(folder, &["big.toml", "--variant", "big", "--nemesis", "split", "--json"]);
+    let mut command = run(dir, &["big.toml", "--variant", "big", "--nemesis", "split", "--json"]);
     let output = command.stdout(Stdio::piped()).output().unwrap();
     let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let (measures, verdict) = (&result["measures"], &result["verdict"]);

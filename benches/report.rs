@@ -24,9 +24,9 @@ fn main() -> Result<()> {
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let folder = tempfile::tempdir()?;
-    let lines = histories::write(&folder.path().join("history.jsonl"), true)?;
-    std::fs::create_dir(folder.path().join("logs"))?;
+    let dir = tempfile::tempdir()?;
+    let lines = histories::write(&dir.path().join("history.jsonl"), true)?;
+    std::fs::create_dir(dir.path().join("logs"))?;
     for node in 1..=5 {
         let mut log = String::new();
         for line in 0..LOG_LINES {
@@ -36,13 +36,12 @@ fn main() -> Result<()> {
                 line as f64 / 100.0
             )?;
         }
-        std::fs::write(folder.path().join(format!("logs/n{node}.log")), log)?;
+        std::fs::write(dir.path().join(format!("logs/n{node}.log")), log)?;
     }
-    let (page, mut writing, mut opening) = (folder.path().join("report.html"), Vec::new(), Vec::new());
+    let (page, mut writing, mut opening) = (dir.path().join("report.html"), Vec::new(), Vec::new());
     for _ in 0..5 {
         let started = Instant::now();
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_dethrone")).arg("report").arg(folder.path()).output()?;
+        let output = Command::new(env!("CARGO_BIN_EXE_dethrone")).arg("report").arg(dir.path()).output()?;
         writing.push(started.elapsed().as_secs_f64());
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let mut tab = browser::Tab::open(&page);

@@ -1,4 +1,4 @@
-# Runs dethrone from its image, with the project's root as the working folder. The nodes are containers beside it.
+# Runs dethrone from its image, with the project's root as the working directory. The nodes are containers beside it.
 #   docker compose -f docker/compose.yaml run --rm dethrone
 #   docker compose -f docker/compose.yaml run --rm dethrone run my-service.toml
 services:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs dethrone as the owner of the working folder, so that the results are theirs and not root's.
+# Runs dethrone as the owner of the working directory, so that the results are theirs and not root's.
 set -eu
 
 if [ "$(id -u)" != 0 ] || [ "$(stat -c %u .)" = 0 ]; then

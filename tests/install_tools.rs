@@ -46,7 +46,7 @@ fn install(more_files: &[(&str, &str)]) -> (Output, String) {
         .iter()
         .for_each(|(name, script)| write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n")));
     for name in HARMLESS {
-        let real = ["/usr/bin", "/bin"].map(|folder| Path::new(folder).join(name));
+        let real = ["/usr/bin", "/bin"].map(|dir| Path::new(dir).join(name));
         symlink(real.iter().find(|path| path.exists()).unwrap(), host.path().join("bin").join(name)).unwrap();
     }
     let files = [

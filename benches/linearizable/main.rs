@@ -1,6 +1,6 @@
 //! Times the check of linearizability beside `porcupine-rs`, each in a process of its own with 30 s and 4 GB.
 //!
-//! The public histories are in the folder that `DETHRONE_JEPSEN` names. An argument picks the rows that hold it.
+//! The public histories are in the directory that `DETHRONE_JEPSEN` names. An argument picks the rows that hold it.
 
 mod generate;
 mod peer;
@@ -133,11 +133,11 @@ fn compare(wanted: &str) -> Result<()> {
     match std::env::var_os("DETHRONE_JEPSEN") {
         _ if !"public histories".contains(wanted) => {}
         None => println!("public histories: SKIPPED, since DETHRONE_JEPSEN is not set"),
-        Some(folder) => {
-            let (folder, list) =
-                (Path::new(&folder), std::fs::read_to_string(Path::new(&folder).join("verdicts.tsv"))?);
+        Some(dir) => {
+            let (dir, list) =
+                (Path::new(&dir), std::fs::read_to_string(Path::new(&dir).join("verdicts.tsv"))?);
             let paths = Vec::from_iter(
-                list.lines().skip(1).filter_map(|row| Some(folder.join(row.split_once('\t')?.0))),
+                list.lines().skip(1).filter_map(|row| Some(dir.join(row.split_once('\t')?.0))),
             );
             row("public histories", &paths, paths.len())?;
         }
@@ -168,7 +168,7 @@ fn compare(wanted: &str) -> Result<()> {
         (Recipe { clients: 5, stale_reads: 20, ..stale }, 20, 0),
         (Recipe { stale_reads: 40, ..stale }, 20, 0),
     ];
-    let folder = tempfile::tempdir()?;
+    let dir = tempfile::tempdir()?;
     for (
         recipe @ Recipe { operations, clients, values, unknown, stale_reads, is_plainly_stale, .. },
         seeds,
@@ -182,7 +182,7 @@ fn compare(wanted: &str) -> Result<()> {
             unknown * 100.0
         );
         let write = |seed| {
-            let path = folder.path().join(format!("{seed}.edn"));
+            let path = dir.path().join(format!("{seed}.edn"));
             std::fs::write(&path, generate::history(Recipe { seed, ..recipe })).map(|()| path)
         };
         if name.contains(wanted) {

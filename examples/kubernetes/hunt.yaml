@@ -25,7 +25,7 @@ spec:
           # short for its share of the built-in rounds.
           args: [hunt, raft, --budget, 5m, --jobs, "8", --shard, $(JOB_COMPLETION_INDEX)/4, --hunt-id, $(JOB), --results, /work/results/$(JOB)]
           env:
-            # An id and a folder for each Job, so that no shard of an earlier one is joined with these.
+            # An id and a directory for each Job, so that no shard of an earlier one is joined with these.
             - name: JOB
               valueFrom:
                 fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']" }

@@ -14,7 +14,7 @@ use super::Surroundings;
 use super::clock::NodeClock;
 use super::exit::{self, ExitWatcher, SHELL_SIGNAL_BASE};
 use super::output::Output;
-use super::protocol::{DRIVER_SOCKET, Report};
+use super::protocol::{DRIVER_SOCKET, Event};
 use super::watch::Watcher;
 use crate::model::{ExitCause, text};
 use crate::workload::Program;
@@ -73,7 +73,7 @@ impl Child {
     }
 
     /// Takes in the end of its first process.
-    pub fn see_end(&mut self, status: ExitStatus, reports: &mut Vec<Report>) {
+    pub fn see_end(&mut self, status: ExitStatus, reports: &mut Vec<Event>) {
         let group = self.pid.take();
         self.ending = Some(status);
         self.output.drain(reports);
@@ -103,7 +103,7 @@ impl Child {
             (_, Some(line)) => format!("{} after printing `{}`", describe(status), text::excerpt(line, 200)),
             (_, None) => describe(status),
         };
-        reports.push(Report::Exit { program: self.program.name.clone(), how, expected, cause });
+        reports.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
     }
 
     /// Why it cannot be taken to stand by what it last printed.

@@ -11,7 +11,7 @@ use super::stat::numbered;
 pub const MOST_THREADS: usize = 4096;
 
 /// The time between two looks.
-pub const GLANCE: Duration = Duration::from_millis(250);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Crowd {
     looked: Instant,
@@ -26,7 +26,7 @@ impl Crowd {
 
     /// Counts only when enough ids have been given out for the answer to be yes.
     pub fn is_too_large(&mut self) -> bool {
-        if self.looked.elapsed() < GLANCE {
+        if self.looked.elapsed() < POLL_INTERVAL {
             return false;
         }
         self.looked = Instant::now();

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use super::clock::NodeClock;
 use super::output::pipe;
-use super::protocol::{Answer, Question, Report};
+use super::protocol::{Answer, Event, Question};
 use super::spawn::{Streams, Surroundings};
 
 const MOST_ERROR_BYTES: usize = 4 << 10;
@@ -83,7 +83,7 @@ impl Inquiry {
     }
 
     /// Kills it with what it has started, unless it has ended with `status`.
-    pub fn end(mut self, status: Option<ExitStatus>) -> Report {
+    pub fn end(mut self, status: Option<ExitStatus>) -> Event {
         if status.is_none() {
             _ = killpg(self.pid, Signal::SIGKILL);
         }
@@ -96,6 +96,6 @@ impl Inquiry {
             }
             None => Answer::Killed,
         };
-        Report::Answer { id: self.id, answer }
+        Event::Answer { id: self.id, answer }
     }
 }

@@ -31,10 +31,10 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::network::wiring::Wiring;
 use crowd::Crowd;
-use disk::{Disk, DiskOrder};
+use disk::{Disk, DiskRequest};
 use power::Power;
 use processes::Processes;
-use protocol::{Effect, Order, Report};
+use protocol::{Event, Request, Response};
 
 pub use crowd::MOST_THREADS;
 pub use spawn::{ImageCommand, Surroundings, User};
@@ -61,20 +61,20 @@ pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> R
                 return Ok(());
             }
             let outcome = obey(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
-            done = Some(Report::Done(outcome.map_err(|error| format!("{error:#}"))));
+            done = Some(Event::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
         if !tell(&control, processes.collect(news.output)?.iter().chain(&done))? {
             return Ok(());
         }
         // Said first, so that the node does not count as healthy while it is being killed.
-        if crowd.is_too_large() && tell(&control, [&Report::Crowded])? {
+        if crowd.is_too_large() && tell(&control, [&Event::Crowded])? {
             processes.crash(None)?;
         }
     }
 }
 
 /// Returns whether the controller is still there.
-fn tell<'a>(mut control: &UnixStream, reports: impl IntoIterator<Item = &'a Report>) -> Result<bool> {
+fn tell<'a>(mut control: &UnixStream, reports: impl IntoIterator<Item = &'a Event>) -> Result<bool> {
     let mut lines = Vec::new();
     for report in reports {
         serde_json::to_writer(&mut lines, report)?;
@@ -93,7 +93,7 @@ struct News {
 
 /// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
 fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<News> {
-    let limit = processes.tick().into_iter().chain(disk.tick()).fold(crowd::GLANCE, Ord::min);
+    let limit = processes.tick().into_iter().chain(disk.tick()).fold(crowd::POLL_INTERVAL, Ord::min);
     let sources =
         [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
@@ -111,43 +111,43 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
     }
 }
 
-fn obey(order: Order, processes: &mut Processes, disk: &mut Disk, power: &mut Power) -> Result<Effect> {
-    let mut effect = Effect::default();
+fn obey(order: Request, processes: &mut Processes, disk: &mut Disk, power: &mut Power) -> Result<Response> {
+    let mut effect = Response::default();
     match order {
-        Order::Connect { ip, addresses } => {
+        Request::Connect { ip, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
             power.note_network()?;
         }
-        Order::Install { programs, files, watches, clock } => {
+        Request::Install { programs, files, watches, clock } => {
             processes.install(programs, &files, &watches, clock)?;
             disk.note_installed()?;
         }
-        Order::Start(name) => effect.processes = processes.start(name.as_deref())?,
-        Order::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
-        Order::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
-        Order::Crash(name) => effect.processes = processes.crash(name.as_deref())?,
-        Order::CutPower => effect.processes = power.cut(processes)?,
-        Order::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
-        Order::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
-        Order::Run(program) => processes.run(program)?,
-        Order::Ask(question) => processes.ask(&question)?,
-        Order::Recall { watch, known, grace } => {
-            effect.recollection = Some(processes.recall(&watch, known, grace)?)
+        Request::Start(name) => effect.processes = processes.start(name.as_deref())?,
+        Request::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
+        Request::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
+        Request::Crash(name) => effect.processes = processes.crash(name.as_deref())?,
+        Request::CutPower => effect.processes = power.cut(processes)?,
+        Request::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
+        Request::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
+        Request::Run(program) => processes.run(program)?,
+        Request::Ask(question) => processes.ask(&question)?,
+        Request::LogQuery { watch, known, grace } => {
+            effect.log_matches = Some(processes.recall(&watch, known, grace)?)
         }
-        Order::OwnClock(origin) => processes.own_clock(origin)?,
-        Order::Clock(fault) => (effect.clock, effect.clock_escape) = processes.set_clock(fault)?,
-        Order::Disk(order) => {
+        Request::OwnClock(origin) => processes.own_clock(origin)?,
+        Request::Clock(fault) => (effect.clock, effect.clock_escape) = processes.set_clock(fault)?,
+        Request::Disk(order) => {
             match order {
-                DiskOrder::Prepared => power.note_prepared()?,
+                DiskRequest::Prepared => power.note_prepared()?,
                 // The node may have been down already, and a client's command may be using its files.
-                DiskOrder::LosePower => drop(power.cut(processes)?),
-                DiskOrder::Wipe => drop(processes.crash(None)?),
-                DiskOrder::Intercept | DiskOrder::Set(_) | DiskOrder::Count => {}
+                DiskRequest::LosePower => drop(power.cut(processes)?),
+                DiskRequest::Wipe => drop(processes.crash(None)?),
+                DiskRequest::Intercept | DiskRequest::Set(_) | DiskRequest::Count => {}
             }
             effect.disk = disk.obey(order)?;
         }
-        Order::Knock(addresses) => {
+        Request::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {
                 // Whether it arrives is for the network to see.

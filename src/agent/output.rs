@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::exit::ExitWatcher;
-use super::protocol::Report;
+use super::protocol::Event;
 use super::spawn::Streams;
 use super::watch::Watcher;
 
@@ -64,7 +64,7 @@ impl Output {
     }
 
     /// Reads as much as a pipe holds and no more, so that a flood cannot keep the agent from its orders.
-    pub fn drain(&mut self, reports: &mut Vec<Report>) {
+    pub fn drain(&mut self, reports: &mut Vec<Event>) {
         let mut bytes = Vec::new();
         let room = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
         // The error is that the pipe is empty, and what came before it is kept.
@@ -78,7 +78,7 @@ impl Output {
     }
 
     /// Reports the line so far, finished or not.
-    pub fn flush(&mut self, reports: &mut Vec<Report>) {
+    pub fn flush(&mut self, reports: &mut Vec<Event>) {
         if self.partial.is_empty() {
             return;
         }
@@ -95,7 +95,7 @@ impl Output {
                     MOST_BYTES >> 20
                 ),
             };
-            reports.push(Report::Log { program: self.program.clone(), text });
+            reports.push(Event::Log { program: self.program.clone(), text });
         }
         self.partial.clear();
     }

@@ -19,7 +19,7 @@ use super::child::{Child, describe};
 use super::clock::{NodeClock, Origin, READER_COMMAND};
 use super::inquiry::Inquiry;
 use super::output::Output;
-use super::protocol::{Question, Recollection, Report};
+use super::protocol::{Event, LogMatches, Question};
 use super::reach::Reach;
 use super::watch::Watcher;
 use crate::model::{ClockFault, ClockReading, ExitCause};
@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// set them, and does so later.
 const TIMERS_PATIENCE: Duration = Duration::from_secs(2);
 
-const GLANCE: Duration = Duration::from_micros(500);
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
 
 /// Traced threads may stop as fast as they are let go, and orders and output must get their turn.
 const REAPED_AT_ONCE: usize = 256;
@@ -46,7 +46,7 @@ pub struct Processes {
     changes: SignalFd,
     /// Whether the last reaping stopped at its limit.
     has_backlog: bool,
-    reports: Vec<Report>,
+    reports: Vec<Event>,
 }
 
 impl Processes {
@@ -117,7 +117,7 @@ impl Processes {
     }
 
     /// What has happened since the last call.
-    pub fn collect(&mut self, has_output: bool) -> Result<Vec<Report>> {
+    pub fn collect(&mut self, has_output: bool) -> Result<Vec<Event>> {
         self.reap()?;
         for child in self.children.iter_mut().filter(|_| has_output) {
             child.output.drain(&mut self.reports);
@@ -131,10 +131,10 @@ impl Processes {
         for child in self.children.iter_mut().filter(is_due) {
             if let Err(error) = child.start(&self.surroundings, self.clock.as_mut()) {
                 let (program, how) = (child.program.name.clone(), format!("did not come back: {error:#}"));
-                self.reports.push(Report::Exit { program, how, expected: false, cause: ExitCause::Harness });
+                self.reports.push(Event::Exit { program, how, expected: false, cause: ExitCause::Harness });
             }
         }
-        self.reports.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Report::Late));
+        self.reports.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Event::Late));
         Ok(std::mem::take(&mut self.reports))
     }
 
@@ -163,7 +163,7 @@ impl Processes {
     }
 
     /// Every line that was printed before this call counts, so that a late one cannot make an old answer look new.
-    pub fn recall(&mut self, watch: &Watch, known: Option<u64>, grace: Duration) -> Result<Recollection> {
+    pub fn recall(&mut self, watch: &Watch, known: Option<u64>, grace: Duration) -> Result<LogMatches> {
         self.reap()?;
         let child = self.children.iter_mut().find(|child| child.program.name == watch.process);
         let child = child.context("there is no such process")?;
@@ -274,7 +274,7 @@ impl Processes {
         self.until("read the clock", |_| Ok(kill(pid, None).err()))?;
         let mut lines = Vec::new();
         output.drain(&mut lines);
-        let printed = if let Some(Report::Log { text, .. }) = lines.last() { text.as_str() } else { "" };
+        let printed = if let Some(Event::Log { text, .. }) = lines.last() { text.as_str() } else { "" };
         self.clock()?.verify(printed)
     }
 
@@ -322,7 +322,7 @@ impl Processes {
                     PATIENCE.as_secs()
                 );
             }
-            let glance = if self.has_backlog { Duration::ZERO } else { GLANCE };
+            let glance = if self.has_backlog { Duration::ZERO } else { POLL_INTERVAL };
             _ = ppoll(&mut [PollFd::new(self.changes(), PollFlags::POLLIN)], Some(glance.into()), None);
             self.reap()?;
         }

@@ -1,6 +1,6 @@
 //! What the controller and an agent say to each other: JSON lines on a Unix socket.
 //!
-//! The agent speaks first, with its greeting. Every [`Order`] then gets one [`Report::Done`], in order.
+//! The agent speaks first, with its greeting. Every [`Request`] then gets one [`Event::Done`], in order.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,7 +13,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::{Deserialize, Serialize};
 
 use super::clock::Origin;
-use super::disk::{DiskEffect, DiskOrder};
+use super::disk::{DiskRequest, DiskResponse};
 use crate::model::{ClockFault, ClockReading, ExitCause};
 use crate::workload::{Program, Watch};
 
@@ -21,13 +21,13 @@ use crate::workload::{Program, Watch};
 pub const DRIVER_SOCKET: &str = "dethrone-driver";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
     /// Bring up the link that the controller has just made.
     Connect {
         ip: Ipv4Addr,
         addresses: Vec<Ipv4Addr>,
     },
-    /// Write the files into the data folder, and remember what to run, and on whose clock.
+    /// Write the files into the data directory, and remember what to run, and on whose clock.
     Install {
         programs: Vec<Program>,
         files: BTreeMap<String, String>,
@@ -48,11 +48,11 @@ pub enum Order {
     CutPower,
     /// Start a program that runs once.
     Run(Program),
-    /// Start a command for a client. A [`Report::Answer`] follows when it is over.
+    /// Start a command for a client. A [`Event::Answer`] follows when it is over.
     Ask(Question),
     /// Take in all that a program has printed, and tell of the lines that an installed watch has found, but for
     /// the first `known`.
-    Recall {
+    LogQuery {
         watch: Watch,
         known: Option<u64>,
         /// For how long after a pause the last line does not count, in real time.
@@ -62,15 +62,15 @@ pub enum Order {
     OwnClock(Option<Origin>),
     /// Change the node's clock, and have a process read it.
     Clock(ClockFault),
-    Disk(DiskOrder),
+    Disk(DiskRequest),
     /// Send each address a datagram that nobody listens for, to show that a link carries again.
     Knock(Vec<Ipv4Addr>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum Event {
     /// What was seen when the order had been carried out, or why it was not.
-    Done(Result<Effect, String>),
+    Done(Result<Response, String>),
     /// The node's programs have been held up for this long, in real time.
     Late(Duration),
     /// The node has too many processes and threads, and all are about to be killed.
@@ -116,7 +116,7 @@ pub enum Answer {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recollection {
+pub struct LogMatches {
     /// How many lines there have been.
     pub count: u64,
     /// Those that were the last for a while, since the known ones.
@@ -126,7 +126,7 @@ pub struct Recollection {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Effect {
+pub struct Response {
     /// How many processes it affected.
     pub processes: usize,
     pub clock: Option<ClockReading>,
@@ -134,8 +134,8 @@ pub struct Effect {
     pub clock_escape: Option<String>,
     /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
     pub ending: Option<Result<(), String>>,
-    pub disk: DiskEffect,
-    pub recollection: Option<Recollection>,
+    pub disk: DiskResponse,
+    pub log_matches: Option<LogMatches>,
 }
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

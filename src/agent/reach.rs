@@ -32,7 +32,7 @@ impl Reach {
             Self::Family(pids) => {
                 let processes = Vec::from_iter(
                     numbered(Path::new("/proc"))?
-                        .filter_map(|(pid, folder)| Some((pid, Stat::read(&folder)?.parent))),
+                        .filter_map(|(pid, dir)| Some((pid, Stat::read(&dir)?.parent))),
                 );
                 while let Some((child, _)) =
                     processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))

@@ -120,15 +120,13 @@ impl Surroundings {
         let search_path =
             if name.contains('/') { dir } else { self.env.get("PATH").map_or("", String::as_str) };
         match error {
-            ErrorKind::NotFound
-                if search_path.split(':').any(|folder| Path::new(folder).join(name).is_file()) =>
-            {
+            ErrorKind::NotFound if search_path.split(':').any(|dir| Path::new(dir).join(name).is_file()) => {
                 "; the file is there, so what it needs to run is not: its C library, or the interpreter on its first \
                  line, which must not end in CRLF"
             }
             ErrorKind::NotFound if name.contains(' ') => "; a command is a list, with each argument apart",
             ErrorKind::NotFound if name.contains('/') && !name.starts_with('/') && dir == DATA_DIR => {
-                "; a node starts in its data folder, so begin the path with {{ workload.dir }}"
+                "; a node starts in its data directory, so begin the path with {{ workload.dir }}"
             }
             ErrorKind::NotFound if self.image.is_some() => "; add it to the image, or give its full path",
             ErrorKind::NotFound => "; install it, or give its full path",

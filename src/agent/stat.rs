@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The entries of a folder whose names are numbers.
-pub fn numbered(folder: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
-    Ok(fs::read_dir(folder)?
+/// The entries of a directory whose names are numbers.
+pub fn numbered(dir: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
+    Ok(fs::read_dir(dir)?
         .flatten()
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
 }
@@ -19,9 +19,9 @@ pub struct Stat {
 }
 
 impl Stat {
-    /// Of the process or thread with this folder, unless it has gone.
-    pub fn read(folder: &Path) -> Option<Self> {
-        Self::parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?))
+    /// Of the process or thread with this directory, unless it has gone.
+    pub fn read(dir: &Path) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(dir.join("stat")).ok()?))
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use regex::Regex;
 
-use super::protocol::Recollection;
+use super::protocol::LogMatches;
 use crate::model::text;
 
 /// How many lines may pass between two questions before the earliest are forgotten.
@@ -56,7 +56,7 @@ impl Watcher {
 
     /// The last line, and those before it that came after the first `known`. A program that is `silent`,
     /// for that reason, no longer stands by its last line. One that wakes from a pause has `grace` to take it back.
-    pub fn recall(&self, known: Option<u64>, silent: Option<&str>, grace: Duration) -> Recollection {
+    pub fn recall(&self, known: Option<u64>, silent: Option<&str>, grace: Duration) -> LogMatches {
         let silent = silent.or(self
             .woke
             .filter(|woke| woke.elapsed() < grace)
@@ -70,7 +70,7 @@ impl Watcher {
                 Ok(self.lines.back().cloned().unwrap_or_default())
             }
         };
-        Recollection { count: self.count, passed, present }
+        LogMatches { count: self.count, passed, present }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Why a history as a whole cannot pass, whatever each property's own evidence is.
 
 use super::group::Group;
-use super::intervals::Stretches;
+use super::intervals::IntervalSet;
 use super::{Finding, LeftOut, Measures};
 use crate::history::{Action, Call, Ending, History, Kind, Phase};
 use crate::model::duration::{length, moment, nanoseconds};
@@ -54,7 +54,7 @@ pub fn about_fairness(history: &History, measures: &Measures) -> Option<String> 
 /// Why a fair run has too little evidence for any property. A violation in it still stands.
 pub fn about_evidence(history: &History, groups: &[Group], left_out: &[LeftOut]) -> Option<String> {
     history.setup.run.as_ref()?;
-    let starved = Stretches::starved(history);
+    let starved = IntervalSet::starved(history);
     let leaderless = groups.iter().find_map(|group| Some((group, leaderless_to_the_end(group, &starved)?)));
     if let Some((group, (what, since))) = leaderless {
         let of_group = group.name.map(|name| format!(" in group {}", group.text(name))).unwrap_or_default();
@@ -72,7 +72,7 @@ pub fn about_evidence(history: &History, groups: &[Group], left_out: &[LeftOut])
 
 /// What was missing, and since when, if the group's last stretch without a leader never ended. Where the workload
 /// writes, a leader must also take writes.
-fn leaderless_to_the_end(group: &Group, starved: &Stretches) -> Option<(&'static str, u64)> {
+fn leaderless_to_the_end(group: &Group, starved: &IntervalSet) -> Option<(&'static str, u64)> {
     let setup = &group.history.setup;
     let fresh = nanoseconds(setup.failover?).saturating_mul(FRESH_FAILOVERS);
     let is_stale = |since: u64, end: u64| starved.length_outside(&(since..end)) > fresh;

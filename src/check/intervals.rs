@@ -5,13 +5,13 @@ use std::ops::Range;
 use crate::history::{Action, History};
 
 /// Stretches that neither overlap nor touch, in order. One of no length still divides the time around it.
-pub struct Stretches {
+pub struct IntervalSet {
     stretches: Vec<Range<u64>>,
     /// The total length of those before each index.
     before: Vec<u64>,
 }
 
-impl FromIterator<Range<u64>> for Stretches {
+impl FromIterator<Range<u64>> for IntervalSet {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(all: I) -> Self {
         let mut stretches: Vec<Range<u64>> = all.into_iter().collect();
         stretches.sort_unstable_by_key(|stretch| stretch.start);
@@ -30,7 +30,7 @@ impl FromIterator<Range<u64>> for Stretches {
     }
 }
 
-impl Stretches {
+impl IntervalSet {
     /// When the harness did not get to run.
     pub fn starved(history: &History) -> Self {
         let notes = history.nemesis.notes_of(Action::Starved);

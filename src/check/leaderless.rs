@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::group::Group;
-use super::intervals::Stretches;
+use super::intervals::IntervalSet;
 use crate::history::{Call, Kind};
 
 /// For how long nodes said no and none was seen to lead, from the first claim on. `None` if no probe was answered.
-pub fn leaderless(group: &Group, starved: &Stretches) -> Option<u64> {
+pub fn leaderless(group: &Group, starved: &IntervalSet) -> Option<u64> {
     Some(vacancies(group)?.map(|stretch| starved.length_outside(&stretch)).sum())
 }
 
@@ -20,7 +20,7 @@ pub fn vacancies(group: &Group) -> Option<impl Iterator<Item = Range<u64>>> {
     // An unreadable reply may have been a yes.
     let perhaps = group.calls.iter().filter(|call| call.unreadable);
     let held = group.probes.values().flat_map(|probes| held(group, probes));
-    let led: Stretches =
+    let led: IntervalSet =
         perhaps.map(|call| call.invoked..call.completed).chain(held).chain(served(group)).collect();
 
     let mut gaps = led.gaps(start..u64::MAX);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::group::Group;
-use super::intervals::Stretches;
+use super::intervals::IntervalSet;
 use super::leaderless;
 use super::reign::Tenure;
 use super::run::invoked_in;
@@ -81,7 +81,7 @@ impl Measures {
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
         let faults = || history.nemesis.changes.iter().filter(|change| change.is_fault());
-        let starved = Stretches::starved(history);
+        let starved = IntervalSet::starved(history);
         let mut measures = Self {
             duration: end - start,
             starved: starved.total(),

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::Outcome;
 use super::conditions::{self, Period};
 use super::group::Group;
-use super::intervals::Stretches;
+use super::intervals::IntervalSet;
 use crate::history::{Action, Call, Symbol};
 use crate::model::duration::nanoseconds;
 use crate::model::speed;
@@ -24,7 +24,7 @@ pub struct Run<'g, 'h> {
     pub candidates: Vec<usize>,
     pub numbers: HashMap<Symbol, usize>,
     pub periods: Vec<Period>,
-    pub starved: Stretches,
+    pub starved: IntervalSet,
     /// Whether clients try writes. Those to a witness come only when a node sees fit, so they test no node.
     pub tries_writes: bool,
 }
@@ -52,7 +52,7 @@ impl<'g, 'h> Run<'g, 'h> {
                 .filter_map(|(at, node)| Some((history.symbols.find(node.as_str())?, at)))
                 .collect(),
             periods: conditions::periods(history),
-            starved: Stretches::starved(history),
+            starved: IntervalSet::starved(history),
             tries_writes: !setup.witness && group.calls.iter().any(|call| call.is_write()),
         })
     }

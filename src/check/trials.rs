@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::group::Group;
-use super::intervals::Stretches;
+use super::intervals::IntervalSet;
 use super::leaderless::vacancies;
 use super::run::invoked_in;
 use crate::history::{Action, Call, History, Kind, Note, Symbol};
@@ -33,7 +33,7 @@ pub struct Trial {
 
 /// The trials that were seen to their end, but for those whose fault did not land.
 pub fn trials(history: &History, limit: u64) -> Vec<Trial> {
-    let (groups, starved) = (Group::all(history), Stretches::starved(history));
+    let (groups, starved) = (Group::all(history), IntervalSet::starved(history));
     let of_note = |note: &Note| {
         let (mark, since) = (note.detail.trial.as_ref()?, note.detail.since?);
         let name = mark.group.as_deref().and_then(|name| history.symbols.find(name));
@@ -54,7 +54,7 @@ pub fn trials(history: &History, limit: u64) -> Vec<Trial> {
     history.nemesis.notes_of(Action::Trial).filter_map(of_note).collect()
 }
 
-fn undisturbed(group: &Group, began: u64, ended: u64, starved: &Stretches) -> Trial {
+fn undisturbed(group: &Group, began: u64, ended: u64, starved: &IntervalSet) -> Trial {
     let won = group.tenures.iter().filter(|tenure| (began..ended).contains(&tenure.first.completed));
     let within = |vacancy: Range<u64>| vacancy.start.max(began)..vacancy.end.min(ended);
     let leaderless =

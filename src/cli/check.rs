@@ -13,7 +13,7 @@ use crate::report::{self, Digest};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A run's folder, or a history of ours or of Jepsen's
+    /// A run's directory, or a history of ours or of Jepsen's
     #[arg(required = true, value_name = "HISTORY")]
     histories: Vec<PathBuf>,
     /// Add or change a promise; NAME=false withdraws it

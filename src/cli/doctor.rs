@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::output::print;
 use super::{Exit, Failure};
 use crate::agent::clock;
-use crate::controller::{Assignment, Task};
+use crate::controller::{RunSpec, Task};
 use crate::launcher::{self, Audience, Outcome, Runtime};
 use crate::model::duration;
 use crate::workload;
@@ -68,17 +68,17 @@ enum Extra {
 
 /// Makes a cluster's containers and removes them again, without starting its programs.
 fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
-    let assignment = Assignment {
+    let spec = RunSpec {
         has_clocks: extra == Extra::Clocks,
         has_disks: extra == Extra::Disks,
-        ..Assignment::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse)
+        ..RunSpec::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse)
     };
-    Ok(launcher::launch(runtime, &assignment, None, Audience::Person))
+    Ok(launcher::launch(runtime, &spec, None, Audience::Person))
 }
 
-fn tell(subject: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {
+fn tell(config: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {
     print(&match failure {
-        Some(why) => format!("{subject:<8} failed: {}\n", why.replace('\n', "\n         ")),
-        None => format!("{subject:<8} ok: {success}\n"),
+        Some(why) => format!("{config:<8} failed: {}\n", why.replace('\n', "\n         ")),
+        None => format!("{config:<8} ok: {success}\n"),
     })
 }

@@ -20,13 +20,13 @@ const LONGEST_NAME: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A run's folder, or a history
+    /// A run's directory, or a history
     #[arg(value_name = "RUN")]
     history: PathBuf,
     /// Whose operations to write, of a run that has a set and a register [default: the register's]
     #[arg(long)]
     model: Option<Model>,
-    /// Where to write, or - for standard output; several keys also get a file each, in a folder beside it [default: history.edn beside the history]
+    /// Where to write, or - for standard output; several keys also get a file each, in a directory beside it [default: history.edn beside the history]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -72,40 +72,40 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         return Ok(Exit::Passed);
     }
 
-    let folder = folder_of_keys(&path);
-    let files = if keys.len() > 1 { files_of_keys(&folder, keys) } else { BTreeMap::new() };
+    let dir = dir_of_keys(&path);
+    let files = if keys.len() > 1 { files_of_keys(&dir, keys) } else { BTreeMap::new() };
     files.keys().chain([&path]).try_for_each(|file| Document::Export.check_place(file, OTHERWISE))?;
-    if !files.is_empty() && !folder.is_dir() && folder.symlink_metadata().is_ok() {
+    if !files.is_empty() && !dir.is_dir() && dir.symlink_metadata().is_ok() {
         let message =
-            format!("{} is no folder, and is left as it is; move it away, or {OTHERWISE}", folder.display());
+            format!("{} is no directory, and is left as it is; move it away, or {OTHERWISE}", dir.display());
         return Err(Failure::bad_input(printable(&message)));
     }
     reports::write(&path, &text)?;
     let operations = counted(calls.len(), "operation");
     remark(&printable(&format!("{} has the {operations} of the model `{}`", path.display(), model.name())));
-    let trouble = || printable(&format!("cannot write to {} ({OTHERWISE})", folder.display()));
-    remove_earlier_keys(&folder, &files).with_context(trouble)?;
+    let trouble = || printable(&format!("cannot write to {} ({OTHERWISE})", dir.display()));
+    remove_earlier_keys(&dir, &files).with_context(trouble)?;
     if !files.is_empty() {
-        fs::create_dir_all(&folder).with_context(trouble)?;
+        fs::create_dir_all(&dir).with_context(trouble)?;
         files.iter().try_for_each(|(file, calls)| reports::write(file, &edn::edn(&history, model, calls)))?;
         remark(&printable(&format!(
             "Knossos and elle-cli do not split its keys, so give them the {} in {}, one for each key",
             counted(files.len(), "file"),
-            folder.display()
+            dir.display()
         )));
     }
     Ok(Exit::Passed)
 }
 
 /// The keys of `history.edn` go into `history-keys/`.
-fn folder_of_keys(path: &Path) -> PathBuf {
+fn dir_of_keys(path: &Path) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push("-keys");
     path.with_file_name(name)
 }
 
-/// Gives each key a file of its own in `folder`, whatever characters the key has.
-fn files_of_keys<'h>(folder: &Path, keys: Vec<(String, Vec<&'h Call>)>) -> BTreeMap<PathBuf, Vec<&'h Call>> {
+/// Gives each key a file of its own in `dir`, whatever characters the key has.
+fn files_of_keys<'h>(dir: &Path, keys: Vec<(String, Vec<&'h Call>)>) -> BTreeMap<PathBuf, Vec<&'h Call>> {
     let (mut files, mut uses) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
     for (key, calls) in keys {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
@@ -114,18 +114,18 @@ fn files_of_keys<'h>(folder: &Path, keys: Vec<(String, Vec<&'h Call>)>) -> BTree
         let used = uses.entry(name.to_lowercase()).or_default();
         *used += 1;
         let name = if *used == 1 && !name.is_empty() { name } else { format!("{name}~{used}") };
-        files.insert(folder.join(format!("{name}.edn")), calls);
+        files.insert(dir.join(format!("{name}.edn")), calls);
     }
     files
 }
 
 /// The files of an earlier export would pass for keys of this one.
-fn remove_earlier_keys<T>(folder: &Path, files: &BTreeMap<PathBuf, T>) -> std::io::Result<()> {
-    // Behind a link there may be any folder, with exports that have nothing to do with this one.
-    if !folder.is_dir() || folder.is_symlink() {
+fn remove_earlier_keys<T>(dir: &Path, files: &BTreeMap<PathBuf, T>) -> std::io::Result<()> {
+    // Behind a link there may be any directory, with exports that have nothing to do with this one.
+    if !dir.is_dir() || dir.is_symlink() {
         return Ok(());
     }
-    for entry in fs::read_dir(folder)? {
+    for entry in fs::read_dir(dir)? {
         let file = entry?.path();
         let is_key = file.extension().is_some_and(|extension| extension == "edn") && !file.is_symlink();
         if is_key && !files.contains_key(&file) && Document::Export.is_at(&file) {

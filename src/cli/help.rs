@@ -59,8 +59,8 @@ pub fn print_completions(mut program: Command, shell: Shell) -> Result<()> {
     print(&String::from_utf8_lossy(&script))
 }
 
-pub fn write_manual(program: Command, folder: &Path) -> Result<(), Failure> {
-    let name = text::printable(&folder.to_string_lossy());
+pub fn write_manual(program: Command, dir: &Path) -> Result<(), Failure> {
+    let name = text::printable(&dir.to_string_lossy());
     let mut program = program.disable_help_subcommand(true);
     program.build();
     let source = format!("dethrone {}", env!("CARGO_PKG_VERSION"));
@@ -69,11 +69,11 @@ pub fn write_manual(program: Command, folder: &Path) -> Result<(), Failure> {
     let page = |command: &Command| clap_mangen::Man::new(command.clone()).date(" ").source(&source);
     let pages = Vec::from_iter(commands.map(page));
     for page in &pages {
-        Document::ManualPage.check_place(&folder.join(page.get_filename()), "name another folder")?;
+        Document::ManualPage.check_place(&dir.join(page.get_filename()), "name another directory")?;
     }
-    std::fs::create_dir_all(folder)
-        .and_then(|()| pages.iter().try_for_each(|page| page.generate_to(folder).map(drop)))
-        .with_context(|| format!("cannot write to {name} (name another folder)"))?;
+    std::fs::create_dir_all(dir)
+        .and_then(|()| pages.iter().try_for_each(|page| page.generate_to(dir).map(drop)))
+        .with_context(|| format!("cannot write to {name} (name another directory)"))?;
     remark(&format!("Wrote dethrone.1, and a page for each command, to {name}"));
     Ok(())
 }

@@ -13,8 +13,8 @@ use super::{Exit, Failure, test_options};
 use crate::agent::clock;
 use crate::check::Verdict;
 use crate::hunt::{self, Hunt, Sought};
-use crate::hunt::{Hunter, Orders, Search, Shard, Strategy};
-use crate::launcher::{Run, Subject};
+use crate::hunt::{HuntOptions, Hunter, Search, Shard, Strategy};
+use crate::launcher::{Run, TestConfig};
 use crate::model::{Property, duration, text};
 use crate::plan;
 use crate::report::{self, Digest};
@@ -23,7 +23,7 @@ use crate::workload::FaultKind;
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: test_options::Arguments,
+    config: test_options::Arguments,
     /// Real time to search and to shrink [default: 5m, or as long as it takes to play each built-in round]
     #[arg(long, value_parser = duration::parse)]
     budget: Option<Duration>,
@@ -63,30 +63,30 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let (subject, expect) = (Arc::new(arguments.subject.load(&arguments.terms)?), arguments.terms.expect);
-    subject.check_expectation(expect)?;
+    let (config, expect) = (Arc::new(arguments.config.load(&arguments.terms)?), arguments.terms.expect);
+    config.check_expectation(expect)?;
     let (mut search, how, scope) = match &arguments.nemesis {
         Some(name) => {
             let plan = plan::BUILT_IN.find(name)?;
-            Run::new(subject.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
-            (Search::of_plan(subject.clone(), expect, &plan)?, format!("plan {}", plan.name), plan.text)
+            Run::new(config.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
+            (Search::of_plan(config.clone(), expect, &plan)?, format!("plan {}", plan.name), plan.text)
         }
         None => {
             let how = arguments.search.to_possible_value().expect("none is hidden").get_name().to_owned();
             (
-                Search::new(subject.clone(), expect, arguments.search, &arguments.tolerated)?,
+                Search::new(config.clone(), expect, arguments.search, &arguments.tolerated)?,
                 how,
                 format!("{:?}", BTreeSet::from_iter(&arguments.tolerated)),
             )
         }
     };
     search.duration = arguments.duration;
-    if let Some(why) = clock::unsupported().filter(|_| subject.workload.speed != 1.0) {
+    if let Some(why) = clock::unsupported().filter(|_| config.workload.speed != 1.0) {
         return Err(anyhow::anyhow!("{why}; hunt at real speed").into());
     }
-    subject.check_needs()?;
+    config.check_needs()?;
 
-    let orders = Orders {
+    let options = HuntOptions {
         budget: arguments.budget,
         seed: arguments.seed.unwrap_or_else(Run::any_seed),
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
@@ -95,14 +95,14 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
     };
-    let usual = format!("{}, or as long as its rounds need", duration::exact(Orders::USUAL_BUDGET));
-    let (budget, seed) = (orders.budget.map_or(usual, duration::exact), orders.seed);
+    let usual = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::USUAL_BUDGET));
+    let (budget, seed) = (options.budget.map_or(usual, duration::exact), options.seed);
     let id = if arguments.shard.is_some() { arguments.id.given_or_default() } else { arguments.id.given() };
-    let sought = Sought { id, ..sought(&subject, &orders, how, &scope) };
-    let account = Hunt::new(sought, super::typed(), orders.shard.number, seed);
-    let mut hunter = Hunter::new(subject.clone(), search, orders, account)?;
-    remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", subject.title())));
-    test_options::warn_of_hopeless_promises(&subject);
+    let sought = Sought { id, ..sought(&config, &options, how, &scope) };
+    let account = Hunt::new(sought, super::typed(), options.shard.number, seed);
+    let mut hunter = Hunter::new(config.clone(), search, options, account)?;
+    remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", config.title())));
+    test_options::warn_of_hopeless_promises(&config);
     let hunted = hunter.hunt();
 
     let (account, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
@@ -112,34 +112,34 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     } else if account.covered.runs > account.covered.broken || hunted.is_ok() {
         print(&format!("\n{}", account.summary()))?;
     }
-    let folder = text::printable(&hunter.folder.to_string_lossy());
-    remark(&format!("{} and the runs that were kept are in {folder}", hunt::FILE));
-    let failure = hunted.err().map(|error| test_options::with_advice(&subject, format!("{error:#}")));
+    let dir = text::printable(&hunter.dir.to_string_lossy());
+    remark(&format!("{} and the runs that were kept are in {dir}", hunt::FILE));
+    let failure = hunted.err().map(|error| test_options::with_advice(&config, format!("{error:#}")));
     let accuses = account.verdict() == Verdict::Violated && expect.is_none();
     Exit::of_test(account.is_interrupted(), failure, accuses, &digest)
 }
 
 /// `scope` is what limits the search: a plan, or the kinds of fault that were added.
-fn sought(subject: &Subject, orders: &Orders, search: String, scope: &str) -> Sought {
-    let (workload, choices) = (&subject.workload, &subject.wish.choices);
-    let source = &subject.wish.source;
+fn sought(config: &TestConfig, options: &HuntOptions, search: String, scope: &str) -> Sought {
+    let (workload, choices) = (&config.workload, &config.options.choices);
+    let source = &config.options.source;
     // The text with its secrets would let a reader of the hash guess them.
     let text = source.saved_text.as_ref().unwrap_or(&source.text);
-    let rest = serde_json::json!([text, source.helpers, subject.runtime.name(), choices.image, scope]);
+    let rest = serde_json::json!([text, source.helpers, config.runtime.name(), choices.image, scope]);
     Sought {
         fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
-        workload: subject.wish.source.name.clone(),
+        workload: config.options.source.name.clone(),
         variant: choices.variant.clone(),
         params: workload.params.clone(),
         promises: serde_json::from_value(serde_json::json!(workload.promises)).expect("promises are a map"),
         promises_by_default: Property::ALL.into_iter().all(|property| {
             !workload.promises.contains(property) || workload.default_promises.contains(&property)
         }),
-        expect: orders.expect.map(|property| property.name().to_owned()),
+        expect: options.expect.map(|property| property.name().to_owned()),
         nodes: choices.nodes,
         speed: choices.speed.filter(|speed| *speed != 1.0),
         search,
-        shards: orders.shard.count,
+        shards: options.shard.count,
         id: None,
     }
 }

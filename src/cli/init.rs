@@ -19,7 +19,7 @@ const SCHEMA: &str = "workload.schema.json";
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The file to make; in a folder, workload.toml
+    /// The file to make; in a directory, workload.toml
     #[arg(default_value = "workload.toml")]
     file: PathBuf,
     /// Only print the JSON Schema of a workload file
@@ -45,7 +45,7 @@ pub fn main(Arguments { mut file, schema }: Arguments) -> Result<Exit, Failure> 
     if file == schema {
         return Err(Failure::bad_input(format!("{name} is where the schema goes; name another file")));
     }
-    Document::Schema.check_place(&schema, "name a file in another folder")?;
+    Document::Schema.check_place(&schema, "name a file in another directory")?;
     let made = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&file));
     made.and_then(|mut made| made.write_all(TEMPLATE.as_bytes()))
         .and_then(|()| fs::write(schema, workload::schema()))

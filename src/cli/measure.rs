@@ -4,25 +4,25 @@ use std::time::Duration;
 
 use super::output::{print, remark};
 use super::{Exit, Failure, test_options};
-use crate::launcher::{Run, Wish, reports};
+use crate::launcher::{Run, TestOptions, reports};
 use crate::measure::Measurement;
 use crate::measure::Measurer;
 use crate::measure::sweep::{self, Axis, Setting};
 use crate::model::duration;
 use crate::model::text::{counted, printable};
-use crate::nemesis::{Blow, Protocol};
+use crate::nemesis::{TrialFault, TrialSpec};
 use crate::workload::Secrets;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: test_options::Arguments,
+    config: test_options::Arguments,
     /// How many failovers for each setting
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     trials: u32,
     /// What happens to the leader
     #[arg(long, value_name = "KIND", default_value = "crash")]
-    fault: Blow,
+    fault: TrialFault,
     /// Measure at each value of a parameter, or of nodes, delay, jitter, loss, sync, fault, variant or workload
     ///
     /// Several sweeps give every combination. Keys that change together are joined by colons: a:b=1:10,2:20
@@ -72,27 +72,27 @@ fn period(text: &str) -> Result<Duration, String> {
 
 impl Arguments {
     pub(super) fn settings(&self) -> Result<Vec<Setting>, Failure> {
-        let Self { fault: blow, delay, jitter, loss, sync, idle: is_idle, resolution, .. } = *self;
+        let Self { fault, delay, jitter, loss, sync, idle: is_idle, resolution, .. } = *self;
         let limit = self.limit.unwrap_or_default();
-        let protocol = Protocol { blow, limit, delay, jitter, loss, sync, is_idle, resolution };
-        let wish = self.subject.clone().wish(&test_options::Terms::default())?;
-        self.refuse_secret_axes(&wish)?;
-        let settings = sweep::settings(&wish, protocol, &self.axes)?;
-        for Setting { subject, .. } in &settings {
+        let protocol = TrialSpec { fault, limit, delay, jitter, loss, sync, is_idle, resolution };
+        let options = self.config.clone().options(&test_options::Terms::default())?;
+        self.refuse_secret_axes(&options)?;
+        let settings = sweep::settings(&options, protocol, &self.axes)?;
+        for Setting { config, .. } in &settings {
             // A sweep may name other workloads and variants.
-            self.refuse_secret_axes(&subject.wish)?;
-            super::typed::hide_secrets_of(subject);
+            self.refuse_secret_axes(&config.options)?;
+            super::typed::hide_secrets_of(config);
         }
         Ok(settings)
     }
 
     /// The values of a sweep name its rows, so they cannot be hidden.
-    fn refuse_secret_axes(&self, wish: &Wish) -> Result<(), Failure> {
+    fn refuse_secret_axes(&self, options: &TestOptions) -> Result<(), Failure> {
         for key in self.axes.iter().flat_map(|axis| axis.keys.split(':')) {
-            let (name, mut choices) = (key.strip_prefix("params.").unwrap_or(key), wish.choices.clone());
+            let (name, mut choices) = (key.strip_prefix("params.").unwrap_or(key), options.choices.clone());
             // A parameter that is empty so far would be secret with any value.
             choices.settings.push((name.to_owned(), "any".to_owned()));
-            if Secrets::of(&wish.source, &choices).include(name) {
+            if Secrets::of(&options.source, &choices).include(name) {
                 return Err(Failure::bad_input(printable(&format!(
                     "--sweep: `{name}` is secret, and a sweep shows its values; if it is no secret, write \
                      `{name} = false` under [secrets]"
@@ -105,10 +105,10 @@ impl Arguments {
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let settings = arguments.settings()?;
-    settings.iter().try_for_each(|setting| setting.subject.check_needs())?;
+    settings.iter().try_for_each(|setting| setting.config.check_needs())?;
 
     let mut titles = Vec::new();
-    for title in settings.iter().map(|setting| setting.subject.title()) {
+    for title in settings.iter().map(|setting| setting.config.title()) {
         titles.extend((!titles.contains(&title)).then_some(title));
     }
     let account = Measurement {
@@ -134,12 +134,12 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     } else if account.rows.iter().any(|row| !row.trials.is_empty()) || measured.is_ok() {
         print(&format!("\n{}", account.summary()))?;
     }
-    let folder = printable(&measurer.folder.to_string_lossy());
+    let dir = printable(&measurer.dir.to_string_lossy());
     if let Err(error) = measured {
-        let advised = test_options::with_advice(&settings[0].subject, format!("{error:#}"));
-        return Err(anyhow::anyhow!("{advised}\nWhat there is so far is in {folder}").into());
+        let advised = test_options::with_advice(&settings[0].config, format!("{error:#}"));
+        return Err(anyhow::anyhow!("{advised}\nWhat there is so far is in {dir}").into());
     }
-    remark(&format!("{}, the plots, JSON and CSV are in {folder}", reports::PAGE));
+    remark(&format!("{}, the plots, JSON and CSV are in {dir}", reports::PAGE));
     Ok(match &account.rows {
         _ if account.is_interrupted => Exit::Interrupted,
         rows if rows.iter().any(|row| row.violation.is_some()) => Exit::Violated,

@@ -31,7 +31,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::agent::clock;
 use crate::runtime::{docker, sandbox};
-use crate::source::Mistake;
+use crate::source::ConfigError;
 use crate::specimen::{self, Specimen};
 use crate::{controller, journal, launcher};
 use exit::{Exit, Failure};
@@ -85,7 +85,7 @@ enum Command {
     /// Write a manual page for each command
     Manual {
         /// Where to write them; it is made if need be
-        folder: PathBuf,
+        dir: PathBuf,
     },
     /// Run one node of a built-in election algorithm
     #[command(subcommand, hide = true)]
@@ -122,7 +122,7 @@ fn dispatch() -> Result<Exit, Failure> {
         Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
         Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
         Some(sandbox::SHELL_COMMAND) => sandbox::shell_main()?,
-        Some(launcher::KEEPER_COMMAND) => launcher::keeper_main()?,
+        Some(launcher::SUPERVISOR_COMMAND) => launcher::supervisor_main()?,
         Some(docker::CONTROLLER_COMMAND) => controller::docker_main()?,
         Some(docker::NODE_COMMAND) => docker::node_main()?,
         Some(clock::READER_COMMAND) => clock::reader_main()?,
@@ -141,15 +141,15 @@ fn dispatch() -> Result<Exit, Failure> {
             Command::Doctor => return doctor::main(),
             Command::Clean => return clean::main(),
             Command::Completions { shell } => help::print_completions(Cli::with_examples(), shell)?,
-            Command::Manual { folder } => help::write_manual(Cli::with_examples(), &folder)?,
+            Command::Manual { dir } => help::write_manual(Cli::with_examples(), &dir)?,
             Command::Specimen(which) => specimen::run(which)?,
         },
     }
     Ok(Exit::Passed)
 }
 
-impl From<Mistake> for Failure {
-    fn from(mistake: Mistake) -> Self {
-        Self::bad_input(mistake)
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::bad_input(error)
     }
 }

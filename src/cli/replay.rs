@@ -9,9 +9,9 @@ use super::output::{print, remark};
 use super::saved_run::SavedRun;
 use super::{Exit, Failure, run, test_options};
 use crate::check::Verdict;
-use crate::hunt::Saved;
+use crate::hunt::RecordedRun;
 use crate::launcher::reports::PAGE;
-use crate::launcher::{self, Crew, Ran};
+use crate::launcher::{self, FinishedRun, WorkerPool};
 use crate::model::text::{counted, printable};
 use crate::report;
 
@@ -41,40 +41,40 @@ const ENDS: [(&str, Exit); 4] = [
 #[derive(Default)]
 struct Heap {
     count: usize,
-    first: Option<(PathBuf, Ran)>,
+    first: Option<(PathBuf, FinishedRun)>,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let saved = arguments.saved.open()?;
     let (run, property) = (&saved.run, saved.violated());
     remark(&format!("Replaying {}", run::describe(run)));
-    let mut crew = Crew::new(run.subject.home(), arguments.jobs.count())?;
+    let mut workers = WorkerPool::new(run.config.home(), arguments.jobs.count())?;
     let (mut heaps, mut tried, mut shown) = (<[Heap; 4]>::default(), 0, 0);
     let runs = std::iter::repeat_n(run, arguments.times as usize);
-    launcher::repeat(&mut crew, runs, None, "replaying", |mut ran| {
+    launcher::repeat(&mut workers, runs, None, "replaying", |mut finished| {
         tried += 1;
         shown += usize::from(
-            property.is_some_and(|property| ran.findings.verdict_of(property) == Verdict::Violated),
+            property.is_some_and(|property| finished.findings.verdict_of(property) == Verdict::Violated),
         );
-        let exit = exit(&saved, &ran);
+        let exit = exit(&saved, &finished);
         let heap = &mut heaps[ENDS.iter().position(|(_, end)| *end == exit).expect("each end is listed")];
         heap.count += 1;
         if heap.first.is_none() {
-            heap.first = Some((ran.keep()?, ran));
+            heap.first = Some((finished.keep()?, finished));
         }
         Ok(format!("{tried} of {} done", arguments.times))
     })?;
-    let is_interrupted = crew.is_interrupted;
-    drop(crew);
+    let is_interrupted = workers.is_interrupted;
+    drop(workers);
 
     let ended = Vec::from_iter(
         ENDS.iter().zip(&heaps).filter_map(|(end, heap)| Some((end, heap.count, heap.first.as_ref()?))),
     );
-    let Some(&(&(word, exit), _, (folder, ran))) = ended.first() else { return Ok(Exit::Interrupted) };
-    launcher::link_latest(&run.subject.wish.results, folder);
+    let Some(&(&(word, exit), _, (dir, finished))) = ended.first() else { return Ok(Exit::Interrupted) };
+    launcher::link_latest(&run.config.options.results, dir);
     if arguments.json {
-        let runs = ended.iter().map(|((word, _), count, (folder, _))| {
-            (*word, json!({"count": count, "first": folder.to_string_lossy()}))
+        let runs = ended.iter().map(|((word, _), count, (dir, _))| {
+            (*word, json!({"count": count, "first": dir.to_string_lossy()}))
         });
         let runs = serde_json::Value::from_iter(runs);
         let property = property.map(|property| property.name());
@@ -83,12 +83,12 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             json!({"format": 1, "verdict": word, "property": property, "shown": shown, "tried": tried, "runs": runs})
         ))?;
     } else if exit != Exit::Broken {
-        let mut text = format!("\n{}\n", report::summary(&ran.history, &ran.findings));
-        for ((word, _), count, (folder, _)) in &ended {
+        let mut text = format!("\n{}\n", report::summary(&finished.history, &finished.findings));
+        for ((word, _), count, (dir, _)) in &ended {
             text += &printable(&format!(
                 "{word}: {}; see {}",
                 counted(*count, "replay"),
-                folder.join(PAGE).display()
+                dir.join(PAGE).display()
             ));
             text += "\n";
         }
@@ -101,22 +101,22 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         }
         print(&format!("{text}The seed fixes the faults but not the timing, so each replay may differ.\n"))?;
     }
-    match ran.failure.clone() {
+    match finished.failure.clone() {
         _ if is_interrupted => Ok(Exit::Interrupted),
         Some(why) if exit == Exit::Broken => {
-            Err(Failure { exit, message: test_options::with_advice(&run.subject, why) })
+            Err(Failure { exit, message: test_options::with_advice(&run.config, why) })
         }
         _ => Ok(exit),
     }
 }
 
 /// What the saved run expected counts as a promise here: the question is whether the bug still shows.
-fn exit(saved: &Saved, ran: &Ran) -> Exit {
-    let expected = saved.run.expect.map(|property| ran.findings.verdict_of(property));
-    match ran.findings.earliest(|finding| saved.matters(finding)) {
+fn exit(saved: &RecordedRun, finished: &FinishedRun) -> Exit {
+    let expected = saved.run.expect.map(|property| finished.findings.verdict_of(property));
+    match finished.findings.earliest(|finding| saved.matters(finding)) {
         Some(_) => Exit::Violated,
-        None if ran.failure.is_some() => Exit::Broken,
+        None if finished.failure.is_some() => Exit::Broken,
         None if expected == Some(Verdict::Inconclusive) => Exit::Inconclusive,
-        None => ran.findings.verdict().into(),
+        None => finished.findings.verdict().into(),
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::output::{print, remark, tell_github};
 use super::{Exit, Failure, test_options};
 use crate::check::{self, Verdict};
-use crate::controller::Assignment;
+use crate::controller::RunSpec;
 use crate::history::{Action, History};
 use crate::launcher::reports::{self, PAGE};
 use crate::launcher::{Audience, Run};
@@ -19,7 +19,7 @@ use crate::report::{self, Digest};
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: test_options::Arguments,
+    config: test_options::Arguments,
     /// A built-in plan's name, or a plan file
     #[arg(long, value_name = "PLAN", default_value = "mixed")]
     nemesis: String,
@@ -31,7 +31,7 @@ pub struct Arguments {
     seed: Option<u64>,
     #[command(flatten)]
     terms: test_options::Terms,
-    /// Save the delivered frames as frames.pcap in the run's folder, for Wireshark
+    /// Save the delivered frames as frames.pcap in the run's directory, for Wireshark
     #[arg(long)]
     pcap: bool,
     /// Print the result as one line of JSON, in place of the summary
@@ -40,34 +40,33 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let subject = Arc::new(arguments.subject.load(&arguments.terms)?);
+    let config = Arc::new(arguments.config.load(&arguments.terms)?);
     let (plan, seed) =
         (plan::BUILT_IN.find(&arguments.nemesis)?, arguments.seed.unwrap_or_else(Run::any_seed));
     let run = match arguments.duration {
-        Some(duration) => Run::new(subject.clone(), plan, duration, seed, arguments.terms.expect)?,
-        None => Run::of_each_kind(subject.clone(), plan, seed, arguments.terms.expect)?,
+        Some(duration) => Run::new(config.clone(), plan, duration, seed, arguments.terms.expect)?,
+        None => Run::of_each_kind(config.clone(), plan, seed, arguments.terms.expect)?,
     };
     run.check_needs()?;
     let begin = || {
-        let mut folder = run.begin(&subject.home(), Some(&arguments.nemesis))?;
+        let mut dir = run.begin(&config.home(), Some(&arguments.nemesis))?;
         if arguments.pcap {
-            folder.begin_capture()?;
+            dir.begin_capture()?;
         }
-        anyhow::Ok(folder)
+        anyhow::Ok(dir)
     };
-    let mut folder = begin()?;
+    let mut dir = begin()?;
     remark(&format!("Running {}", describe(&run)));
-    test_options::warn_of_hopeless_promises(&subject);
-    let mut assignment = Assignment { captures: arguments.pcap, ..run.assignment() };
+    test_options::warn_of_hopeless_promises(&config);
+    let mut spec = RunSpec { captures: arguments.pcap, ..run.spec() };
     let mut first_failure = None;
     let (mut outcome, flushed, history) = loop {
-        let outcome = test_options::launch(&subject, &assignment, &mut folder, Audience::Person);
+        let outcome = test_options::launch(&config, &spec, &mut dir, Audience::Person);
         // Whatever went wrong, what was recorded is judged: a violation in it stands.
-        let flushed = folder.flush();
-        let history = History::open(folder.history_path()).context("cannot read back the history")?;
+        let flushed = dir.flush();
+        let history = History::open(dir.history_path()).context("cannot read back the history")?;
         // Some programs refuse to be traced, and nobody has asked for clock faults.
-        let may_refuse_tracing =
-            assignment.has_clocks && run.has_optional_clocks() && died_at_start(&history);
+        let may_refuse_tracing = spec.has_clocks && run.has_optional_clocks() && died_at_start(&history);
         if !may_refuse_tracing || outcome.interrupted {
             break (outcome, flushed, history);
         }
@@ -77,10 +76,10 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
             remark(
                 "A program ended as it started. Trying again without clock faults, for which programs are traced.",
             );
-            assignment.has_clocks = false;
+            spec.has_clocks = false;
         }
-        let failed = std::mem::replace(&mut folder, begin()?).path;
-        std::fs::rename(failed.join("logs"), folder.path.join("logs-of-failed-start"))
+        let failed = std::mem::replace(&mut dir, begin()?).path;
+        std::fs::rename(failed.join("logs"), dir.path.join("logs-of-failed-start"))
             .and_then(|()| std::fs::remove_dir_all(&failed))
             .context("cannot move the logs of the failed start")?;
     };
@@ -88,7 +87,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         outcome.failure.or(first_failure.map(|why| format!("the first of two starts failed: {why}")));
     let findings = check::check(&history, &[]);
     let digest = Digest::new(&history, &findings, &[]);
-    let saved = flushed.and_then(|()| reports::conclude(&folder.path, &history, &findings, &digest));
+    let saved = flushed.and_then(|()| reports::conclude(&dir.path, &history, &findings, &digest));
     tell_github(|| report::markdown(&digest));
     let failure = outcome.failure.or(saved.err().map(|error| format!("{error:#}")));
     let violated = findings.verdict() == Verdict::Violated;
@@ -99,7 +98,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     }
     remark(&format!(
         "The history, the logs and {PAGE} are in {}",
-        text::printable(&folder.path.to_string_lossy())
+        text::printable(&dir.path.to_string_lossy())
     ));
     Exit::of_test(outcome.interrupted, failure, violated && run.expect.is_none(), &digest)
 }
@@ -110,14 +109,14 @@ fn died_at_start(history: &History) -> bool {
 }
 
 pub fn describe(run: &Run) -> String {
-    let Run { subject, source, duration, seed, .. } = run;
-    let speed = Some(subject.workload.speed).filter(|speed| *speed != 1.0);
+    let Run { config, source, duration, seed, .. } = run;
+    let speed = Some(config.workload.speed).filter(|speed| *speed != 1.0);
     let at_least = if run.tries_each_kind { "at least " } else { "" };
     text::printable(&format!(
         "{}: {}, runtime {}, plan {} for {at_least}{}, seed {seed}{}",
-        subject.title(),
-        text::counted(subject.workload.members.len(), "node"),
-        subject.runtime.name(),
+        config.title(),
+        text::counted(config.workload.members.len(), "node"),
+        config.runtime.name(),
         source.name,
         duration::exact(*duration),
         speed.map(|speed| format!(", speed {speed}")).unwrap_or_default()

@@ -9,7 +9,7 @@ use super::saved_run::SavedRun;
 use super::{Exit, Failure, run};
 use crate::check::Verdict;
 use crate::hunt::{self, Shrinker};
-use crate::launcher::Crew;
+use crate::launcher::WorkerPool;
 use crate::model::text::printable;
 use crate::model::{Property, duration};
 
@@ -20,7 +20,7 @@ pub struct Arguments {
     /// Which violation must stay [default: the run's first]
     #[arg(long, value_name = "NAME")]
     property: Option<Property>,
-    /// Where to write the plan [default: shrunk.toml in the run's folder]
+    /// Where to write the plan [default: shrunk.toml in the run's directory]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Leave the size of the cluster as it is
@@ -53,20 +53,20 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let file = output(&arguments)?;
     remark(&format!("Shrinking for {} in {}", property.name(), run::describe(&saved.run)));
 
-    let subject = saved.run.subject.clone();
-    let mut crew = Crew::new(subject.home(), arguments.jobs.count())?;
+    let config = saved.run.config.clone();
+    let mut workers = WorkerPool::new(config.home(), arguments.jobs.count())?;
     let mut shrinker = Shrinker {
-        crew: &mut crew,
-        expects: saved.run.expect.is_some() || !subject.workload.promises.contains(property),
-        subject,
+        workers: &mut workers,
+        expects: saved.run.expect.is_some() || !config.workload.promises.contains(property),
+        config,
         property,
         keeps_nodes: arguments.keep_nodes,
         tries: arguments.tries.into(),
         deadline: Some(Instant::now() + arguments.budget),
     };
     let shrunk = shrinker.shrink(saved.starts(property), &file)?;
-    let is_interrupted = crew.is_interrupted;
-    drop(crew);
+    let is_interrupted = workers.is_interrupted;
+    drop(workers);
 
     match &shrunk {
         Some(shrunk) if arguments.json => print(&format!("{}\n", serde_json::json!(shrunk)))?,
@@ -90,15 +90,15 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 fn output(arguments: &Arguments) -> Result<PathBuf, Failure> {
     let Some(file) = &arguments.output else {
         // The command that is printed must outlast `latest`.
-        let folder = &arguments.saved.folder;
-        let link = std::fs::read_link(folder.components().as_path()).ok();
-        let real = link.map_or(folder.clone(), |link| folder.parent().unwrap_or(folder).join(link));
+        let dir = &arguments.saved.dir;
+        let link = std::fs::read_link(dir.components().as_path()).ok();
+        let real = link.map_or(dir.clone(), |link| dir.parent().unwrap_or(dir).join(link));
         return Ok(real.join(hunt::SHRUNK));
     };
     let made = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file));
     made.map(|()| file.clone()).map_err(|error| {
         Failure::bad_input(printable(&format!(
-            "--output {}: {error}; name a new file in a folder that exists",
+            "--output {}: {error}; name a new file in a directory that exists",
             file.display()
         )))
     })

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Failure;
 use super::output::remark;
-use crate::controller::Assignment;
-use crate::launcher::{self, Audience, Folder, Outcome, Runtime, Subject, Wish};
+use crate::controller::RunSpec;
+use crate::launcher::{self, Audience, Outcome, RunDir, Runtime, TestConfig, TestOptions};
 use crate::model::{Property, speed, text};
 use crate::runtime::docker::host;
 use crate::runtime::sandbox;
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Make the nodes from this image, in place of the workload's; a [pool] keeps its own
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
-    /// Where the run's folder is made
+    /// Where the run's directory is made
     #[arg(long, value_name = "DIR", default_value = "results")]
     results: PathBuf,
 }
@@ -51,17 +51,17 @@ pub struct Terms {
 }
 
 impl Arguments {
-    pub fn load(self, terms: &Terms) -> Result<Subject, Failure> {
-        let subject = Subject::load(self.wish(terms)?)?;
-        super::typed::hide_secrets_of(&subject);
-        Ok(subject)
+    pub fn load(self, terms: &Terms) -> Result<TestConfig, Failure> {
+        let config = TestConfig::load(self.options(terms)?)?;
+        super::typed::hide_secrets_of(&config);
+        Ok(config)
     }
 
-    pub fn wish(self, terms: &Terms) -> Result<Wish, Failure> {
+    pub fn options(self, terms: &Terms) -> Result<TestOptions, Failure> {
         let Self { workload: name, variant, settings, nodes, runtime, image, results } = self;
         let (promises, speed) = (terms.promises.clone(), terms.speed);
         let choices = Choices { variant, settings, nodes, image, promises, speed };
-        Ok(Wish { source: workload::BUILT_IN.find(&name)?, name, choices, runtime, results })
+        Ok(TestOptions { source: workload::BUILT_IN.find(&name)?, name, choices, runtime, results })
     }
 }
 
@@ -70,26 +70,21 @@ pub fn setting(argument: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-pub fn warn_of_hopeless_promises(subject: &Subject) {
-    for (property, lack) in subject.workload.hopeless_promises() {
+pub fn warn_of_hopeless_promises(config: &TestConfig) {
+    for (property, lack) in config.workload.hopeless_promises() {
         remark(&format!("warning: {} cannot pass, since the workload has no {lack}", property.name()));
     }
 }
 
 /// Carries out an assignment while a person watches.
-pub fn launch(
-    subject: &Subject,
-    assignment: &Assignment,
-    folder: &mut Folder,
-    audience: Audience,
-) -> Outcome {
-    launcher::link_latest(&subject.wish.results, &folder.path);
-    let outcome = launcher::launch(subject.runtime, assignment, Some(folder), audience);
-    Outcome { failure: outcome.failure.map(|why| with_advice(subject, why)), ..outcome }
+pub fn launch(config: &TestConfig, spec: &RunSpec, dir: &mut RunDir, audience: Audience) -> Outcome {
+    launcher::link_latest(&config.options.results, &dir.path);
+    let outcome = launcher::launch(config.runtime, spec, Some(dir), audience);
+    Outcome { failure: outcome.failure.map(|why| with_advice(config, why)), ..outcome }
 }
 
 /// Where the sandbox is refused but Docker is there, adds the command that was typed, changed to use that.
-pub fn with_advice(subject: &Subject, failure: String) -> String {
+pub fn with_advice(config: &TestConfig, failure: String) -> String {
     if !sandbox::is_refusal(&failure) || !host::is_reachable() {
         return failure;
     }
@@ -102,7 +97,7 @@ pub fn with_advice(subject: &Subject, failure: String) -> String {
             _ => words.push(word),
         }
     }
-    let (image, what) = match Runtime::Docker.obstacle(&subject.workload, &subject.wish.source) {
+    let (image, what) = match Runtime::Docker.obstacle(&config.workload, &config.options.source) {
         Some(_) => (" --image IMAGE", ", and an image with the workload's programs"),
         None => ("", ""),
     };

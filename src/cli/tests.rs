@@ -92,12 +92,12 @@ fn imports_point_down_the_list_in_the_architecture() {
         rows.captures_iter(include_str!("../../docs/architecture.md")).map(|row| row[1].to_owned()),
     );
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    for folder in fs::read_dir(&source).unwrap().flatten().filter(|entry| entry.path().is_dir()) {
-        let name = folder.file_name().into_string().unwrap();
+    for dir in fs::read_dir(&source).unwrap().flatten().filter(|entry| entry.path().is_dir()) {
+        let name = dir.file_name().into_string().unwrap();
         let place =
             layers.iter().position(|layer| *layer == name).unwrap_or_else(|| panic!("{name} is not listed"));
         let barred = if name == "specimen" { &layers[..] } else { &layers[..place] };
-        for file in walkdir::WalkDir::new(folder.path()).into_iter().flatten() {
+        for file in walkdir::WalkDir::new(dir.path()).into_iter().flatten() {
             let code = fs::read_to_string(file.path()).unwrap_or_default();
             let mut upward =
                 barred.iter().filter(|layer| **layer != name && code.contains(&format!("crate::{layer}::")));

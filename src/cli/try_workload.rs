@@ -10,50 +10,50 @@ use crate::check::{self, Verdict};
 use crate::controller::Task;
 use crate::history::{Action, History};
 use crate::journal::Fate;
-use crate::launcher::{Audience, Folder, Inspector};
+use crate::launcher::{Audience, RunDir, TryOutput};
 use crate::model::{Node, text};
 use crate::workload::{Register, Workload};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    subject: test_options::Arguments,
+    config: test_options::Arguments,
     /// Then keep the cluster up, and open a shell in this node
     #[arg(long, value_name = "NODE", num_args = 0..=1, default_missing_value = "n1")]
     shell: Option<String>,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let subject = arguments.subject.load(&test_options::Terms::default())?;
-    let shell = arguments.shell.map(|name| node(&subject.workload, &name)).transpose()?;
-    let mut header = subject.header("none", Duration::ZERO, 0);
+    let config = arguments.config.load(&test_options::Terms::default())?;
+    let shell = arguments.shell.map(|name| node(&config.workload, &name)).transpose()?;
+    let mut header = config.header("none", Duration::ZERO, 0);
     header.run.command = super::typed();
-    subject.check_needs()?;
-    let mut folder = Folder::begin(Folder::reserve(&subject.home(), "0")?, &header, &subject.wish.source)?;
+    config.check_needs()?;
+    let mut dir = RunDir::begin(RunDir::reserve(&config.home(), "0")?, &header, &config.options.source)?;
     let (name, nodes) =
-        (text::printable(&subject.wish.source.name), text::counted(header.nodes.len(), "node"));
+        (text::printable(&config.options.source.name), text::counted(header.nodes.len(), "node"));
     remark(&format!(
         "Trying {name}: {nodes}, runtime {}, no faults. Each kind of reply is shown a few times.\n",
         header.run.runtime
     ));
-    let mut inspector = Inspector::default();
+    let mut inspector = TryOutput::default();
     let outcome = test_options::launch(
-        &subject,
-        &subject.assignment(Task::Try { shell }),
-        &mut folder,
-        Audience::Inspector(&mut inspector),
+        &config,
+        &config.spec(Task::Try { shell }),
+        &mut dir,
+        Audience::TryOutput(&mut inspector),
     );
     inspector.conclude();
-    folder.flush()?;
-    remark(&format!("\nThe history and the logs are in {}", text::printable(&folder.path.to_string_lossy())));
+    dir.flush()?;
+    remark(&format!("\nThe history and the logs are in {}", text::printable(&dir.path.to_string_lossy())));
     if outcome.interrupted {
         return Ok(Exit::Interrupted);
     }
     if let Some(message) = outcome.failure {
         return Err(Failure { exit: Exit::Broken, message });
     }
-    let history = History::open(folder.history_path()).context("cannot read back the history")?;
-    let (exit, words) = assess(&subject.workload, &inspector, &history);
+    let history = History::open(dir.history_path()).context("cannot read back the history")?;
+    let (exit, words) = assess(&config.workload, &inspector, &history);
     print(&format!("{}\n", text::printable(&words)))?;
     Ok(exit)
 }
@@ -67,7 +67,7 @@ fn node(workload: &Workload, name: &str) -> Result<Node, Failure> {
 }
 
 /// Whether the file fits the system. It says nothing of the promises, which only faults can test.
-fn assess(workload: &Workload, inspector: &Inspector, history: &History) -> (Exit, String) {
+fn assess(workload: &Workload, inspector: &TryOutput, history: &History) -> (Exit, String) {
     let findings = check::check(history, &[]);
     let mut broken = findings
         .properties

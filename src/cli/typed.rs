@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use crate::launcher::Subject;
+use crate::launcher::TestConfig;
 
 /// Each `KEY=VALUE` that holds a secret, and what is shown in its place. Like the command line, it is the process's.
 static HIDDEN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 /// Keeps the secrets of a subject out of what [`typed`] returns.
-pub fn hide_secrets_of(subject: &Subject) {
-    let settings = subject.wish.choices.settings.iter();
+pub fn hide_secrets_of(config: &TestConfig) {
+    let settings = config.options.choices.settings.iter();
     let shown =
-        settings.map(|(key, value)| (format!("{key}={value}"), subject.workload.secrets.setting(key, value)));
+        settings.map(|(key, value)| (format!("{key}={value}"), config.workload.secrets.setting(key, value)));
     HIDDEN.lock().expect("no holder panics").extend(shown.filter(|(typed, shown)| typed != shown));
 }
 

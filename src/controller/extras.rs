@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::Assignment;
+use super::RunSpec;
 use crate::agent::clock::Origin;
-use crate::agent::disk::DiskOrder;
-use crate::agent::protocol::Order;
+use crate::agent::disk::DiskRequest;
+use crate::agent::protocol::Request;
 use crate::model::{ClockFault, FaultKind};
 use crate::plan::{Omission, Plan};
 use crate::runtime::Cluster;
@@ -14,7 +14,7 @@ use crate::workload::Workload;
 /// Sets up what a plan needs. If the plan can do without an extra that this machine refuses, its kinds of fault are
 /// returned. `optional_clocks` is their origin, unless the nodes have had to have clocks from the start.
 pub async fn provide(
-    assignment: &Assignment,
+    spec: &RunSpec,
     workload: &Workload,
     plan: Option<&Plan>,
     cluster: &Cluster,
@@ -25,24 +25,24 @@ pub async fn provide(
         let kinds = plan.iter().flat_map(|plan| plan.kinds()).filter(|kind| needs(*kind));
         omissions.extend(kinds.map(|kind| Omission { kind, why: why.clone(), is_asked_for: false }));
     };
-    if !assignment.has_clocks {
+    if !spec.has_clocks {
         omit(FaultKind::needs_clocks, "the programs did not start while they were traced".to_owned());
     }
     if let Some(origin) = optional_clocks {
         let tried = async {
-            cluster.order(&nodes, &Order::OwnClock(Some(origin))).await?;
-            cluster.order(&nodes, &Order::Clock(ClockFault::Reset)).await
+            cluster.order(&nodes, &Request::OwnClock(Some(origin))).await?;
+            cluster.order(&nodes, &Request::Clock(ClockFault::Reset)).await
         };
         if let Err(error) = tried.await {
-            cluster.order(&nodes, &Order::OwnClock(None)).await?;
+            cluster.order(&nodes, &Request::OwnClock(None)).await?;
             omit(
                 FaultKind::needs_clocks,
                 format!("this machine cannot skew a clock: {}", error.root_cause()),
             );
         }
     }
-    if assignment.has_disks {
-        match cluster.order(&nodes, &Order::Disk(DiskOrder::Intercept)).await {
+    if spec.has_disks {
+        match cluster.order(&nodes, &Request::Disk(DiskRequest::Intercept)).await {
             Err(error) if plan.is_some_and(|plan| plan.is_flexible) => omit(
                 FaultKind::needs_syncs,
                 format!("this machine cannot intercept syncs: {}", error.root_cause()),
@@ -60,7 +60,7 @@ pub async fn clock_escape(
     workload: &Workload,
     fault: ClockFault,
 ) -> Result<Option<String>> {
-    let effects = cluster.order(&workload.nodes(), &Order::Clock(fault)).await?;
+    let effects = cluster.order(&workload.nodes(), &Request::Clock(fault)).await?;
     match effects.into_iter().find_map(|effect| effect.clock_escape) {
         Some(escape) if workload.speed != 1.0 && fault == ClockFault::Reset => {
             bail!("{escape}; run it without --speed")

@@ -1,6 +1,6 @@
-//! Ends a run whose nodes' folders are about to use up the machine's memory.
+//! Ends a run whose nodes' directories are about to use up the machine's memory.
 //!
-//! Each folder has a limit, but together they may exceed all that there is, and the kernel cannot get files back
+//! Each directory has a limit, but together they may exceed all that there is, and the kernel cannot get files back
 //! by killing a process. A tighter limit would fail the writes of a correct system on a small machine.
 
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::journal::Journal;
 
 /// The time between two looks.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Memory is short once less than one part in this many is left.
 const SHORT_PARTS: u64 = 10;
@@ -45,7 +45,7 @@ impl Memory {
 pub async fn watch(journal: Journal) -> Option<()> {
     let before = Memory::read()?;
     loop {
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         if let Some(taken) = Memory::read().and_then(|now| now.excess(before)) {
             journal.fail(format!(
                 "the machine's memory is running out: files that are kept in it, such as the nodes', have grown by {} MiB; \

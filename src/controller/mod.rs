@@ -1,6 +1,6 @@
 //! The controller: the process that conducts one run, from start to teardown.
 //!
-//! It reads an [`Assignment`] from standard input and writes messages to standard output. One more
+//! It reads an [`RunSpec`] from standard input and writes messages to standard output. One more
 //! line of input asks it to heal and stop. At the end of its input it exits at once, and takes the
 //! nodes with it.
 
@@ -26,7 +26,7 @@ use crate::client::Clients;
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
 use crate::model::{ClockFault, FaultKind, Node};
-use crate::nemesis::{Faults, Length, Nemesis, Protocol, Wait};
+use crate::nemesis::{Faults, Length, Nemesis, TrialSpec, Wait};
 use crate::observer::Observer;
 use crate::plan::{Omission, Plan};
 use crate::runtime::sandbox::{self, Sandbox};
@@ -41,7 +41,7 @@ pub const SANDBOX_COMMAND: &str = "__sandbox-controller";
 
 /// One run, as the launcher asks for it. The launcher has found it valid.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Assignment {
+pub struct RunSpec {
     pub workload: Source,
     pub choices: Choices,
     pub task: Task,
@@ -55,7 +55,7 @@ pub struct Assignment {
     pub duration: Duration,
     /// Whether the plan goes on past `duration` until each kind of fault has been tried.
     pub tries_each_kind: bool,
-    /// The results folder, which is never sent to Docker along with the files around it.
+    /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
 }
 
@@ -69,7 +69,7 @@ pub enum Task {
     /// Play this plan.
     Run(Source),
     /// Hold up to so many trials.
-    Measure { protocol: Protocol, trials: usize },
+    Measure { protocol: TrialSpec, trials: usize },
 }
 
 impl Task {
@@ -78,7 +78,7 @@ impl Task {
     }
 }
 
-impl Assignment {
+impl RunSpec {
     /// For a workload as its file has it, with no extras.
     pub fn new(workload: Source, task: Task) -> Self {
         Self {
@@ -110,17 +110,16 @@ pub fn sandbox_main() -> Result<()> {
     let refusal = entered.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
     writeln!(std::io::stdout(), "{refusal}")?;
     let Ok(mut sandbox) = entered else { return Ok(()) };
-    let Some(mut assignment) = Assignment::read()? else { return Ok(()) };
-    assignment.workload.folder_in_nodes =
-        Some(sandbox::folder_in_nodes(assignment.workload.folder.as_deref()).to_owned());
+    let Some(mut spec) = RunSpec::read()? else { return Ok(()) };
+    spec.workload.dir_in_nodes = Some(sandbox::dir_in_nodes(spec.workload.dir.as_deref()).to_owned());
     let launch = async |workload: &Workload, journal: &Journal| {
-        let controls = sandbox.launch(workload, &assignment.workload)?;
-        if let Some(position) = assignment.task.shell().and_then(|node| workload.position(node)) {
+        let controls = sandbox.launch(workload, &spec.workload)?;
+        if let Some(position) = spec.task.shell().and_then(|node| workload.position(node)) {
             journal.send(Message::Entrance(sandbox.entrance(position)));
         }
         Ok((controls, sandbox))
     };
-    conduct(&assignment, launch, sandbox::explain)
+    conduct(&spec, launch, sandbox::explain)
 }
 
 /// Conducts a run from a container beside those of the nodes.
@@ -128,11 +127,11 @@ pub fn sandbox_main() -> Result<()> {
 /// Its first line of output is empty, and says that their agents may call.
 pub fn docker_main() -> Result<()> {
     let door = docker::Door::open()?;
-    let Some(mut assignment) = Assignment::read()? else { return Ok(()) };
-    assignment.workload.folder_in_nodes = Some(docker::WORKLOAD_DIR.into());
+    let Some(mut spec) = RunSpec::read()? else { return Ok(()) };
+    spec.workload.dir_in_nodes = Some(docker::WORKLOAD_DIR.into());
     writeln!(std::io::stdout())?;
     conduct(
-        &assignment,
+        &spec,
         async |workload, _| Ok((door.admit(workload.containers().count()).await?, ())),
         docker::explain,
     )
@@ -141,11 +140,11 @@ pub fn docker_main() -> Result<()> {
 /// Conducts a run on the agents that `launch` gives, along with whatever keeps their containers.
 /// `explain` words a failure to set them up.
 fn conduct<Keeper>(
-    assignment: &Assignment,
+    spec: &RunSpec,
     launch: impl AsyncFnOnce(&Workload, &Journal) -> Result<(Vec<UnixStream>, Keeper)>,
     explain: fn(&str) -> String,
 ) -> Result<()> {
-    let workload = Arc::new(Workload::load(&assignment.workload, &assignment.choices)?);
+    let workload = Arc::new(Workload::load(&spec.workload, &spec.choices)?);
     let observer = Observer::new(&workload.candidates(), &workload.groups, workload.failover);
     let (journal, writer) = Journal::start(observer, workload.speed);
     obey_launcher(journal.clone());
@@ -153,9 +152,9 @@ fn conduct<Keeper>(
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let plan = match &assignment.task {
-            Task::Run(plan) if assignment.tries_each_kind => Some(Plan::load_whole(plan, &workload)?),
-            Task::Run(plan) => Some(Plan::load(plan, &workload, assignment.seed)?),
+        let plan = match &spec.task {
+            Task::Run(plan) if spec.tries_each_kind => Some(Plan::load_whole(plan, &workload)?),
+            Task::Run(plan) => Some(Plan::load(plan, &workload, spec.seed)?),
             Task::Rehearse | Task::Try { .. } | Task::Measure { .. } => None,
         };
         let clocks_are_optional = plan.as_ref().is_some_and(|plan| plan.is_flexible) && workload.speed == 1.0;
@@ -164,19 +163,18 @@ fn conduct<Keeper>(
             // In real time a node's late timer is its own affair, as it would be with no tracer to see it.
             let tolerated = (workload.speed > 1.0)
                 .then(|| stall_monitor::tolerated_lateness(workload.failover).div_f64(workload.speed));
-            let mut origin = assignment.has_clocks.then(|| Origin::now(workload.speed, tolerated));
+            let mut origin = spec.has_clocks.then(|| Origin::now(workload.speed, tolerated));
             let optional = origin.take_if(|_| clocks_are_optional);
             anyhow::Ok((Cluster::assemble(controls, &workload, origin, &journal).await?, optional, keeper))
         };
         let (cluster, optional_clocks, _keeper) =
             assembled.await.map_err(|error| anyhow!(explain(&format!("{error:#}"))))?;
-        let unavailable =
-            extras::provide(assignment, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
-        let run = async || run(assignment, &workload, plan.as_ref(), unavailable, &cluster, &journal).await;
-        match &assignment.task {
+        let unavailable = extras::provide(spec, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
+        let run = async || run(spec, &workload, plan.as_ref(), unavailable, &cluster, &journal).await;
+        match &spec.task {
             Task::Run(_) => {
-                cluster.network.seed(assignment.seed);
-                if assignment.captures {
+                cluster.network.seed(spec.seed);
+                if spec.captures {
                     traffic::capture(&cluster.network, journal.clone());
                 }
                 let outcome = run().await;
@@ -184,7 +182,7 @@ fn conduct<Keeper>(
                 outcome
             }
             Task::Measure { .. } => {
-                cluster.network.seed(assignment.seed);
+                cluster.network.seed(spec.seed);
                 run().await
             }
             Task::Try { shell } => {
@@ -199,7 +197,7 @@ fn conduct<Keeper>(
                 }
                 outcome
             }
-            Task::Rehearse if assignment.has_clocks => {
+            Task::Rehearse if spec.has_clocks => {
                 let faults = [
                     ClockFault::Step { by_ns: -1 << 50 },
                     ClockFault::Drift { rate: 0.5 },
@@ -230,7 +228,7 @@ fn conduct<Keeper>(
 }
 
 async fn run(
-    assignment: &Assignment,
+    spec: &RunSpec,
     workload: &Arc<Workload>,
     plan: Option<&Plan>,
     mut unavailable: Vec<Omission>,
@@ -239,9 +237,9 @@ async fn run(
 ) -> Result<()> {
     tokio::spawn(stall_monitor::beat(journal.clone(), cluster.network.clone(), workload.failover));
     tokio::spawn(memory::watch(journal.clone()));
-    let shows_exchanges = matches!(assignment.task, Task::Try { .. });
+    let shows_exchanges = matches!(spec.task, Task::Try { .. });
     let mut clients = Clients::new(workload.clone(), cluster, journal.clone(), shows_exchanges).await?;
-    if let Task::Measure { protocol, .. } = &assignment.task {
+    if let Task::Measure { protocol, .. } = &spec.task {
         clients.measure(protocol.resolution);
     }
     let started = journal.unless_stopped(start::start(workload, cluster, &mut clients, journal)).await;
@@ -249,7 +247,7 @@ async fn run(
         return Ok(());
     }
     // A program that has escaped its node's clock must not be judged as if it had not.
-    let mut has_clocks = assignment.has_clocks && !unavailable.iter().any(|it| it.kind.needs_clocks());
+    let mut has_clocks = spec.has_clocks && !unavailable.iter().any(|it| it.kind.needs_clocks());
     let escape = match has_clocks {
         true => extras::clock_escape(cluster, workload, ClockFault::Reset).await?,
         false => None,
@@ -265,7 +263,7 @@ async fn run(
     if !warm_up::warm_up(&nemesis, cluster).await? {
         return Ok(());
     }
-    if let Task::Measure { protocol, trials } = &assignment.task {
+    if let Task::Measure { protocol, trials } = &spec.task {
         let mut faults = Faults::new(workload, cluster, journal);
         if protocol.impose(&mut faults, workload.nodes()).await? {
             // A failure detector that learns must have met the conditions.
@@ -275,12 +273,12 @@ async fn run(
             clients.stop_writing().await;
         }
         let mut nemesis = Nemesis { workload, clients: &clients, journal, faults };
-        return nemesis.hold_trials(protocol, *trials, assignment.seed).await;
+        return nemesis.hold_trials(protocol, *trials, spec.seed).await;
     }
     let mut last_round = Some(Duration::ZERO);
     if let Some(plan) = plan {
-        let length = Length { duration: assignment.duration, tries_each_kind: assignment.tries_each_kind };
-        last_round = nemesis.play(plan, assignment.seed, length, &unavailable).await?;
+        let length = Length { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
+        last_round = nemesis.play(plan, spec.seed, length, &unavailable).await?;
     }
     // An escape may have come to light only after a fault had seemed to land. These two changes change nothing.
     let probes =

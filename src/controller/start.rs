@@ -9,14 +9,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::watch;
 
-use crate::agent::disk::DiskOrder;
-use crate::agent::protocol::{Answer, Order};
+use crate::agent::disk::DiskRequest;
+use crate::agent::protocol::{Answer, Request};
 use crate::client::Clients;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{Node, duration, text};
 use crate::runtime::Cluster;
-use crate::workload::{Request, Stage, Workload};
+use crate::workload::{self, Stage, Workload};
 
 /// What a command of `prepare` may print.
 const MOST_PRINTED_BYTES: usize = 16 << 20;
@@ -64,7 +64,7 @@ impl Start<'_> {
         let Stage { members, after, setup, ready } = &self.workload.stages[number];
         try_join_all(members.clone().map(|position| self.prepare(position))).await?;
         _ = self.through.subscribe().wait_for(|through| after.iter().all(|other| through[*other])).await;
-        self.cluster.order(&self.workload.nodes()[members.clone()], &Order::Start(None)).await?;
+        self.cluster.order(&self.workload.nodes()[members.clone()], &Request::Start(None)).await?;
         for step in setup {
             self.insist(members.clone(), "take its [[setup]]", step, clients).await;
         }
@@ -97,7 +97,7 @@ impl Start<'_> {
             ))));
         }
         if !member.prepare.is_empty() {
-            remote.order(&Order::Disk(DiskOrder::Prepared)).await?;
+            remote.order(&Request::Disk(DiskRequest::Prepared)).await?;
         }
         self.holdups.lock().expect("no holder panics").remove(&position);
         Ok(())
@@ -108,7 +108,7 @@ impl Start<'_> {
         &self,
         positions: std::ops::Range<usize>,
         task: &'static str,
-        request: &Request,
+        request: &workload::Request,
         clients: &Clients,
     ) {
         self.hold_up(positions.start, task, "no reply".to_owned());

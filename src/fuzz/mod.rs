@@ -16,7 +16,7 @@ use crate::source::Source;
 use crate::workload::{self, Choices, Outline, Workload};
 use crate::{client, network};
 
-/// The parser that has a folder of this name in `tests/fuzz`.
+/// The parser that has a directory of this name in `tests/fuzz`.
 pub fn target(name: &str) -> fn(&[u8]) {
     match name {
         "history" | "jepsen" => history,
@@ -24,7 +24,7 @@ pub fn target(name: &str) -> fn(&[u8]) {
         "plan" => plan,
         "frame" => network::fuzz::frames,
         "reply" => client::fuzz::replies,
-        _ => panic!("tests/fuzz has no folder `{name}`"),
+        _ => panic!("tests/fuzz has no directory `{name}`"),
     }
 }
 
@@ -61,7 +61,7 @@ fn workload(bytes: &[u8]) {
     for variant in first.map(|(name, _)| Some(name)).into_iter().chain([None]) {
         match Workload::load(&source, &Choices { variant, ..Choices::default() }) {
             Ok(workload) => assert!(!workload.candidates().is_empty()),
-            Err(mistake) => assert_fit_for_a_terminal(&mistake.0),
+            Err(error) => assert_fit_for_a_terminal(&error.0),
         }
     }
 }
@@ -81,6 +81,6 @@ fn plan(bytes: &[u8]) {
                 format!("{:?}", (saved.rounds, saved.text))
             );
         }
-        Err(mistake) => assert_fit_for_a_terminal(&mistake.0),
+        Err(error) => assert_fit_for_a_terminal(&error.0),
     }
 }

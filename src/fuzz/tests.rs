@@ -7,17 +7,17 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::source::Shelf;
+use crate::source::Builtins;
 use crate::{plan, workload};
 
 const TROUBLE: [&[u8]; 10] =
     [b"", b"0", b"-1", b"18446744073709551615", b"1e999", b"\\u001b", b"\x1b", b"\xff", b"[", "é".as_bytes()];
 
-fn withstands(target: &str, built_in: Option<&Shelf>) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(target);
-    let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+fn withstands(target: &str, built_in: Option<&Builtins>) {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(target);
+    let mut paths = Vec::from_iter(fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()));
     paths.sort();
-    let built_in = built_in.into_iter().flat_map(Shelf::all).map(|source| source.text.into_bytes());
+    let built_in = built_in.into_iter().flat_map(Builtins::all).map(|source| source.text.into_bytes());
     let samples = Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()).chain(built_in));
     samples.iter().for_each(|sample| super::target(target)(sample));
     for seed in 0..300 {

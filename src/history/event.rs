@@ -36,8 +36,8 @@ pub struct RunInfo {
     pub version: String,
     pub workload: String,
     /// Where the workload's file was, with its programs. Absent for a built-in one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub folder: Option<String>,
+    #[serde(rename = "folder", skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variant: Option<String>,
     pub params: serde_json::Map<String, Value>,

@@ -49,11 +49,11 @@ pub struct Damage {
 }
 
 impl History {
-    /// Its name in a run's folder.
+    /// Its name in a run's directory.
     pub(crate) const FILE: &str = "history.jsonl";
     pub(crate) const JEPSEN_FILE: &str = "history.edn";
 
-    /// Reads a history: in JSON Lines or any of Jepsen's forms, packed by gzip or not. A run's folder stands for its
+    /// Reads a history: in JSON Lines or any of Jepsen's forms, packed by gzip or not. A run's directory stands for its
     /// `history.jsonl`, and a test of Jepsen's for its `history.edn`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
         Self::open_as(path.as_ref(), None)
@@ -67,7 +67,7 @@ impl History {
             false => path.to_owned(),
         };
         let file = File::open(&path).map_err(|error| {
-            ReadError(format!("{}: {error}; name a history file or a run's folder", path.display()))
+            ReadError(format!("{}: {error}; name a history file or a run's directory", path.display()))
         })?;
         Self::read(&path, file, model)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::draft::Draft;
+use super::draft::CandidatePlan;
 use super::results::{Rounds, Unplayed};
 use crate::workload::FaultKind;
 
@@ -35,7 +35,7 @@ enum State {
 }
 
 struct Round {
-    draft: Draft,
+    draft: CandidatePlan,
     state: State,
     missed: usize,
     spoiled: usize,
@@ -53,9 +53,9 @@ pub struct Agenda {
 
 impl Agenda {
     /// Each round comes with the reason why it cannot be played, if that is known already.
-    pub fn new(rounds: Vec<(Draft, Option<String>)>, asked: BTreeSet<FaultKind>) -> Self {
-        let round = |(place, (draft, misfit)): (usize, (Draft, Option<String>))| Round {
-            draft: Draft { round: Some(place), ..draft },
+    pub fn new(rounds: Vec<(CandidatePlan, Option<String>)>, asked: BTreeSet<FaultKind>) -> Self {
+        let round = |(place, (draft, misfit)): (usize, (CandidatePlan, Option<String>))| Round {
+            draft: CandidatePlan { round: Some(place), ..draft },
             state: misfit.map_or(State::Waiting, State::Unplayable),
             missed: 0,
             spoiled: 0,
@@ -65,7 +65,7 @@ impl Agenda {
     }
 
     /// Takes the round that is due, if one is.
-    pub fn next(&mut self) -> Option<Draft> {
+    pub fn next(&mut self) -> Option<CandidatePlan> {
         let place = std::iter::from_fn(|| self.queue.pop_front())
             .find(|place| self.rounds[*place].state == State::Waiting)?;
         self.rounds[place].state = State::Playing;
@@ -73,7 +73,7 @@ impl Agenda {
     }
 
     /// Takes in a run of any plan, and the kinds of fault that `landed` in it.
-    pub fn enter(&mut self, draft: &Draft, outcome: Try, landed: BTreeSet<FaultKind>) {
+    pub fn enter(&mut self, draft: &CandidatePlan, outcome: Try, landed: BTreeSet<FaultKind>) {
         self.landed.extend(landed);
         if outcome == Try::Played {
             // The search plays rounds again by chance, and that counts too.
@@ -103,7 +103,7 @@ impl Agenda {
     }
 
     /// Notes that the open rounds which are `meant` cannot be played.
-    pub fn rule_out(&mut self, is_meant: impl Fn(&Draft) -> bool, why: &str) {
+    pub fn rule_out(&mut self, is_meant: impl Fn(&CandidatePlan) -> bool, why: &str) {
         self.close(is_meant, || State::Unplayable(why.to_owned()));
     }
 
@@ -112,7 +112,7 @@ impl Agenda {
         self.close(|_| true, || State::GivenUp(why.to_owned()));
     }
 
-    fn close(&mut self, is_meant: impl Fn(&Draft) -> bool, state: impl Fn() -> State) {
+    fn close(&mut self, is_meant: impl Fn(&CandidatePlan) -> bool, state: impl Fn() -> State) {
         let open = self.rounds.iter_mut().filter(|round| round.is_open() && is_meant(&round.draft));
         open.for_each(|round| round.state = state());
     }
@@ -122,7 +122,7 @@ impl Agenda {
     }
 
     /// Why the round that this draft was taken for cannot be played, if it cannot.
-    pub fn why_unplayable(&self, draft: &Draft) -> Option<&str> {
+    pub fn why_unplayable(&self, draft: &CandidatePlan) -> Option<&str> {
         if let State::Unplayable(why) = &self.rounds[draft.round?].state { Some(why) } else { None }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use crate::launcher::{Run, Subject};
+use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
 use crate::plan;
 use crate::plan::Plan;
@@ -19,7 +19,7 @@ use crate::workload::FaultKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Draft {
+pub struct CandidatePlan {
     /// The plan that it is or comes from.
     #[serde(skip)]
     pub name: String,
@@ -46,10 +46,10 @@ pub struct Draft {
 struct File {
     description: String,
     step: Vec<Table>,
-    round: Vec<Draft>,
+    round: Vec<CandidatePlan>,
 }
 
-impl Draft {
+impl CandidatePlan {
     /// One for each round of a plan, played once.
     pub fn rounds(name: &str, plan: &Plan, nodes: usize) -> Vec<Self> {
         let written = Self::written(&Source::made(name, plan.text.clone()));
@@ -122,9 +122,9 @@ impl Draft {
     }
 
     /// Its run, unless it does not suit the subject.
-    pub fn run(&self, subject: &Arc<Subject>, seed: u64, expect: Option<Property>) -> Option<Run> {
+    pub fn run(&self, config: &Arc<TestConfig>, seed: u64, expect: Option<Property>) -> Option<Run> {
         let source = Source::made(&self.name, self.text());
-        Run::new(resized(subject, self.nodes)?, source, self.duration, seed, expect).ok()
+        Run::new(resized(config, self.nodes)?, source, self.duration, seed, expect).ok()
     }
 
     /// Without some steps, and without those that need a name which only they gave.
@@ -156,15 +156,15 @@ impl Draft {
 /// The subject on a cluster of another size. A file may fix a quorum that holds only for its own size, and then the
 /// checks would accuse the system of our mistake. So the quorum must be seen to follow a rule, and nodes that
 /// count votes must be seen to be told of each other.
-pub fn resized(subject: &Arc<Subject>, nodes: usize) -> Option<Arc<Subject>> {
-    if nodes == subject.size() {
-        return Some(subject.clone());
+pub fn resized(config: &Arc<TestConfig>, nodes: usize) -> Option<Arc<TestConfig>> {
+    if nodes == config.size() {
+        return Some(config.clone());
     }
-    let other = subject.with(|choices| choices.nodes = Some(nodes as i64)).ok()?;
-    let both = [&subject.workload, &other.workload];
+    let other = config.with(|choices| choices.nodes = Some(nodes as i64)).ok()?;
+    let both = [&config.workload, &other.workload];
     let is_majority = both.iter().all(|workload| workload.quorum == workload.candidates().len() / 2 + 1);
     let is_one = both.iter().all(|workload| workload.quorum == 1);
-    let is_told = !subject.workload.members[0].starts_like(&other.workload.members[0]);
+    let is_told = !config.workload.members[0].starts_like(&other.workload.members[0]);
     (is_majority && is_told && nodes >= 3 || is_one && nodes >= 2).then(|| Arc::new(other))
 }
 

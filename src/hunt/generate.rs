@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use toml::{Table, Value};
 
-use super::draft::{self, Draft};
+use super::draft::{self, CandidatePlan};
 use crate::plan;
 use crate::workload::FaultKind::{self, *};
 
@@ -76,7 +76,7 @@ pub struct Generator<'a> {
 
 impl Generator<'_> {
     /// A few faults, each followed by a wait more often than not.
-    pub fn fresh(&mut self) -> Draft {
+    pub fn fresh(&mut self) -> CandidatePlan {
         let nodes = *self.sizes.choose(self.random).expect("there is a size");
         let mut steps = Vec::new();
         for _ in 0..self.random.random_range(1..=4) {
@@ -88,7 +88,7 @@ impl Generator<'_> {
                 steps.push(self.mending(&steps));
             }
         }
-        let mut draft = Draft { nodes, steps, ..Draft::default() };
+        let mut draft = CandidatePlan { nodes, steps, ..CandidatePlan::default() };
         if self.random.random_ratio(1, 4) {
             demand_a_leader(&mut draft.steps);
         }
@@ -96,7 +96,7 @@ impl Generator<'_> {
     }
 
     /// `parent` with one thing changed, which may be taken from `other`.
-    pub fn vary(&mut self, mut parent: Draft, other: &Draft) -> Draft {
+    pub fn vary(&mut self, mut parent: CandidatePlan, other: &CandidatePlan) -> CandidatePlan {
         let steps = &mut parent.steps;
         let place = self.random.random_range(0..steps.len().max(1));
         match self.random.random_range(0..10) {

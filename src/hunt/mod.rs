@@ -16,9 +16,9 @@ mod states;
 #[cfg(test)]
 mod tests;
 
-pub use hunter::{Hunter, Orders};
+pub use hunter::{HuntOptions, Hunter};
 pub use results::{FILE, Hunt, SHRUNK, Sought, shrunk_lines};
-pub use saved::Saved;
+pub use saved::RecordedRun;
 pub use search::{Search, Strategy};
 pub use shard::{Shard, ci_run};
 pub use shrink::Shrinker;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::draft::Draft;
+use super::draft::CandidatePlan;
 use crate::agent::clock;
-use crate::launcher::Subject;
+use crate::launcher::TestConfig;
 use crate::plan;
 use crate::plan::Plan;
 use crate::source::Source;
@@ -13,8 +13,8 @@ use crate::workload::FaultKind;
 
 /// Every round that has only these `kinds` of fault, once. The list is the same on every machine, so that shards can
 /// share it out.
-pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<Draft> {
-    let mut plans = Vec::from_iter(plan::BUILT_IN.all().map(|source| Draft::written(&source)));
+pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
+    let mut plans = Vec::from_iter(plan::BUILT_IN.all().map(|source| CandidatePlan::written(&source)));
     // A round that several plans have goes by the name of the smallest.
     plans.sort_by_key(Vec::len);
     let mut rounds = plans.concat();
@@ -25,13 +25,13 @@ pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<Draft> {
 }
 
 /// Puts a round on the first of the `sized` subjects that it fits, or else says why it cannot be played.
-pub fn fit(mut round: Draft, sized: &[Arc<Subject>]) -> (Draft, Option<String>) {
+pub fn fit(mut round: CandidatePlan, sized: &[Arc<TestConfig>]) -> (CandidatePlan, Option<String>) {
     let source = Source::made(&round.name, round.text());
-    let misfit = |subject: &Arc<Subject>| Plan::load_whole(&source, &subject.workload).err();
-    let subject = sized.iter().find(|subject| misfit(subject).is_none()).unwrap_or(&sized[0]);
-    round.nodes = subject.size();
+    let misfit = |config: &Arc<TestConfig>| Plan::load_whole(&source, &config.workload).err();
+    let config = sized.iter().find(|config| misfit(config).is_none()).unwrap_or(&sized[0]);
+    round.nodes = config.size();
     // The other lines of a mistake quote a file that nobody wrote.
-    let misfit = misfit(subject).map(|mistake| mistake.0.lines().next().unwrap_or_default().to_owned());
+    let misfit = misfit(config).map(|error| error.0.lines().next().unwrap_or_default().to_owned());
     let no_clocks = clock::unsupported().filter(|_| round.kinds().into_iter().any(FaultKind::needs_clocks));
     (round, misfit.or(no_clocks))
 }

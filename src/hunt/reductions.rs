@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::draft::Draft;
+use super::draft::CandidatePlan;
 use crate::plan;
 
-pub type Reduction = fn(&Draft, Duration) -> Vec<Draft>;
+pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
 /// In the order in which they are tried. Each takes the workload's failover.
 pub const REDUCTIONS: [Reduction; 3] = [fewer_steps, fewer_nodes, simpler];
 
 /// Without each half, each quarter, and so on down to each step.
-pub fn fewer_steps(draft: &Draft, _: Duration) -> Vec<Draft> {
+pub fn fewer_steps(draft: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     let count = draft.steps.len();
     let lengths =
         std::iter::successors(Some(count.div_ceil(2)), |length| (*length > 1).then(|| length.div_ceil(2)));
@@ -20,17 +20,17 @@ pub fn fewer_steps(draft: &Draft, _: Duration) -> Vec<Draft> {
     cuts.map(|cut| draft.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
 }
 
-pub fn fewer_nodes(draft: &Draft, _: Duration) -> Vec<Draft> {
+pub fn fewer_nodes(draft: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     let sizes =
         [2, 3, draft.nodes / 2, draft.nodes - 1].into_iter().filter(|nodes| (2..draft.nodes).contains(nodes));
-    sizes.map(|nodes| Draft { nodes, ..draft.clone() }).collect()
+    sizes.map(|nodes| CandidatePlan { nodes, ..draft.clone() }).collect()
 }
 
 /// Played once, without an option, or with a sleep half as long. A sleep keeps half a failover: one cut to the brink
 /// would fail on a slower machine.
-pub fn simpler(draft: &Draft, failover: Duration) -> Vec<Draft> {
+pub fn simpler(draft: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
     let mut drafts = Vec::from_iter(
-        (!draft.duration.is_zero()).then(|| Draft { duration: Duration::ZERO, ..draft.clone() }),
+        (!draft.duration.is_zero()).then(|| CandidatePlan { duration: Duration::ZERO, ..draft.clone() }),
     );
     for (place, step) in draft.steps.iter().enumerate() {
         let mut change = |key: &str, value: Option<String>| {

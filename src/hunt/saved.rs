@@ -1,51 +1,53 @@
-//! A run's folder, read back as the run that it was.
+//! A run's directory, read back as the run that it was.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::draft::Draft;
+use super::draft::CandidatePlan;
 use super::results;
 use crate::check::{self, Finding, Findings};
 use crate::history::{Action, History, RunInfo};
-use crate::launcher::{Folder, Run, Runtime, Subject, Wish};
+use crate::launcher::{Run, RunDir, Runtime, TestConfig, TestOptions};
 use crate::model::{Property, duration, text};
 use crate::plan;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 use crate::workload::{self, Choices, Secrets};
 
-pub struct Saved {
+pub struct RecordedRun {
     pub run: Run,
     history: History,
     pub findings: Findings,
 }
 
-impl Saved {
+impl RecordedRun {
     /// `programs` is where the files beside the workload are now, if they have moved.
     /// `secrets` has the values of its secret parameters, which were not saved.
     pub fn open(
-        folder: &Path,
+        dir: &Path,
         programs: Option<&Path>,
         results: PathBuf,
         secrets: &[(String, String)],
-    ) -> Result<Self, Mistake> {
-        let refuse = |why: &str| Mistake(text::printable(&format!("{}: {why}", folder.display())));
-        if folder.join(results::FILE).is_file() {
-            return Err(refuse("this is a hunt's folder; name one of the runs in it, if it found something"));
-        }
-        if !folder.join(History::FILE).is_file() {
+    ) -> Result<Self, ConfigError> {
+        let refuse = |why: &str| ConfigError(text::printable(&format!("{}: {why}", dir.display())));
+        if dir.join(results::FILE).is_file() {
             return Err(refuse(
-                "there is no history.jsonl in it; name a run's folder, such as results/latest",
+                "this is a hunt's directory; name one of the runs in it, if it found something",
             ));
         }
-        let history = History::open(folder).map_err(|error| Mistake(error.to_string()))?;
-        let Some(info) = history.setup.run.as_ref().filter(|_| folder.join(Folder::PLAN).is_file()) else {
+        if !dir.join(History::FILE).is_file() {
             return Err(refuse(
-                "it has no saved plan; name a folder that `run`, `hunt` or `replay` has made",
+                "there is no history.jsonl in it; name a run's directory, such as results/latest",
+            ));
+        }
+        let history = History::open(dir).map_err(|error| ConfigError(error.to_string()))?;
+        let Some(info) = history.setup.run.as_ref().filter(|_| dir.join(RunDir::PLAN).is_file()) else {
+            return Err(refuse(
+                "it has no saved plan; name a directory that `run`, `hunt` or `replay` has made",
             ));
         };
-        let (name, source) = workload_source(folder, info, programs)?;
+        let (name, source) = workload_source(dir, info, programs)?;
         let runtime = clap::ValueEnum::from_str(&info.runtime, false)
             .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
         let choices = Choices {
@@ -65,16 +67,16 @@ impl Saved {
                  use `dethrone run`"
             )));
         }
-        let subject =
-            subject(Wish { name, source, choices, runtime: Some(runtime), results }, &history, info)?;
-        let mut plan = plan::BUILT_IN.find(&folder.join(Folder::PLAN).to_string_lossy())?;
+        let config =
+            config(TestOptions { name, source, choices, runtime: Some(runtime), results }, &history, info)?;
+        let mut plan = plan::BUILT_IN.find(&dir.join(RunDir::PLAN).to_string_lossy())?;
         plan.name = info.plan.clone();
         let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
         let expect =
             info.expect.as_deref().map(str::parse).transpose().map_err(|why: String| refuse(&why))?;
         let run = match info.tries_each_kind {
-            true => Run::of_each_kind(Arc::new(subject), plan, info.seed, expect)?,
-            false => Run::new(Arc::new(subject), plan, length, info.seed, expect)?,
+            true => Run::of_each_kind(Arc::new(config), plan, info.seed, expect)?,
+            false => Run::new(Arc::new(config), plan, length, info.seed, expect)?,
         };
         Ok(Self { run, findings: check::check(&history, &[]), history })
     }
@@ -92,15 +94,15 @@ impl Saved {
 
     /// What to begin shrinking with: each round that was played before the violation, the latest first, and at
     /// the end all of them as one.
-    pub fn starts(&self, property: Property) -> Vec<Draft> {
-        let Run { subject, source, plan, duration, seed, .. } = &self.run;
-        let rounds = Draft::rounds(&source.name, plan, subject.size());
+    pub fn starts(&self, property: Property) -> Vec<CandidatePlan> {
+        let Run { config, source, plan, duration, seed, .. } = &self.run;
+        let rounds = CandidatePlan::rounds(&source.name, plan, config.size());
         let until = self
             .findings
             .earliest(|finding| finding.property == property)
             .map_or(u64::MAX, |(_, first)| first.time);
         if let [only] = &rounds[..] {
-            return vec![Draft { duration: *duration, ..only.clone() }];
+            return vec![CandidatePlan { duration: *duration, ..only.clone() }];
         }
         // A history that does not number its rounds played them in the seed's order.
         let begun = self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until);
@@ -112,78 +114,79 @@ impl Saved {
             places.extend(plan.order(*seed).next());
         }
         let played = Vec::from_iter(places.into_iter().map(|place| rounds[place].clone()));
-        played.iter().rev().cloned().chain([Draft::joined(&played)]).collect()
+        played.iter().rev().cloned().chain([CandidatePlan::joined(&played)]).collect()
     }
 }
 
 /// What to type for the workload, and its saved file beside the programs that it ran.
 fn workload_source(
-    folder: &Path,
+    dir: &Path,
     info: &RunInfo,
     programs: Option<&Path>,
-) -> Result<(String, Source), Mistake> {
-    let mut source = workload::BUILT_IN.find(&folder.join(Folder::WORKLOAD).to_string_lossy())?;
+) -> Result<(String, Source), ConfigError> {
+    let mut source = workload::BUILT_IN.find(&dir.join(RunDir::WORKLOAD).to_string_lossy())?;
     // The name becomes part of a path.
     source.name =
         Path::new(&info.workload).file_name().map_or(source.name, |name| name.to_string_lossy().into_owned());
     let typed = info.command.get(1).unwrap_or(&info.workload).clone();
-    if let Some(built_in) = workload::BUILT_IN.built_in(&typed).ok().filter(|_| info.folder.is_none()) {
+    if let Some(built_in) = workload::BUILT_IN.built_in(&typed).ok().filter(|_| info.dir.is_none()) {
         let saved = |(name, text): (&String, &String)| {
-            (name.clone(), std::fs::read_to_string(folder.join(name)).unwrap_or_else(|_| text.clone()))
+            (name.clone(), std::fs::read_to_string(dir.join(name)).unwrap_or_else(|_| text.clone()))
         };
-        (source.folder, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
+        (source.dir, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
         return Ok((workload::BUILT_IN.name_of_built_in(&typed), source));
     }
     let today = workload::BUILT_IN.find(&typed).ok();
-    let recorded = info.folder.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
-    match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.folder)) {
+    let recorded = info.dir.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
+    match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.dir)) {
         Some(place) => {
             let real = place.canonicalize().ok().filter(|place| place.is_dir());
-            let refusal =
-                || Mistake(text::printable(&format!("--workload-dir: {} is no folder", place.display())));
-            source.folder = Some(real.ok_or_else(refusal)?);
+            let refusal = || {
+                ConfigError(text::printable(&format!("--workload-dir: {} is no directory", place.display())))
+            };
+            source.dir = Some(real.ok_or_else(refusal)?);
         }
         None if source.text.contains("workload.dir") => {
-            let was = info.folder.as_deref().unwrap_or(&typed);
+            let was = info.dir.as_deref().unwrap_or(&typed);
             let message = format!(
-                "the workload's programs are no longer at {was}; name their folder with --workload-dir"
+                "the workload's programs are no longer at {was}; name their directory with --workload-dir"
             );
-            return Err(Mistake(text::printable(&message)));
+            return Err(ConfigError(text::printable(&message)));
         }
-        None => return Ok((folder.to_string_lossy().into_owned(), source)),
+        None => return Ok((dir.to_string_lossy().into_owned(), source)),
     }
     Ok((typed, source))
 }
 
 /// The subject as the history's header has it, with only those flags that it takes to get there.
-fn subject(mut wish: Wish, history: &History, info: &RunInfo) -> Result<Subject, Mistake> {
-    let plain = workload::Workload::load(&wish.source, &wish.choices).ok();
+fn config(mut options: TestOptions, history: &History, info: &RunInfo) -> Result<TestConfig, ConfigError> {
+    let plain = workload::Workload::load(&options.source, &options.choices).ok();
     let is_main = |name: &str| name.strip_prefix('n').is_some_and(|number| number.parse::<u8>().is_ok());
     let nodes = history.setup.nodes.iter().filter(|node| is_main(node.as_str())).count();
     if plain.as_ref().is_none_or(|plain| plain.nodes() != history.setup.nodes) {
-        wish.choices.nodes = Some(nodes as i64);
+        options.choices.nodes = Some(nodes as i64);
     }
     for (key, value) in &info.params {
         let (value, is_given) =
-            (with_plain_dates(value), wish.choices.settings.iter().any(|(set, _)| set == key));
+            (with_plain_dates(value), options.choices.settings.iter().any(|(set, _)| set == key));
         if !is_given && plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(&value)) {
-            wish.choices.settings.push((key.clone(), as_typed(&value)));
+            options.choices.settings.push((key.clone(), as_typed(&value)));
         }
     }
     let promised = serde_json::json!(history.setup.promises);
     let written = plain.as_ref().map(|plain| serde_json::json!(plain.promises));
     for name in Property::ALL.map(Property::name) {
         if written.as_ref().is_none_or(|written| written[name] != promised[name]) {
-            wish.choices.promises.push(match &promised[name] {
+            options.choices.promises.push(match &promised[name] {
                 Value::Null => format!("{name}=false"),
                 Value::Bool(true) => name.to_owned(),
                 terms => format!("{name}={}", as_typed(terms)),
             });
         }
     }
-    let default = plain.and_then(|plain| Runtime::choose(None, &plain, &wish.source).ok());
-    wish.runtime = wish.runtime.filter(|runtime| Some(*runtime) != default);
-    Subject::load(wish)
+    let default = plain.and_then(|plain| Runtime::choose(None, &plain, &options.source).ok());
+    options.runtime = options.runtime.filter(|runtime| Some(*runtime) != default);
+    TestConfig::load(options)
 }
 
 fn as_typed(value: &Value) -> String {

@@ -9,15 +9,15 @@ use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::agenda::{Agenda, Try};
-use super::draft::{self, Draft};
+use super::draft::{self, CandidatePlan};
 use super::generate::Generator;
 use super::states::State;
 use super::{Shard, ready_made};
 use crate::agent::clock;
-use crate::launcher::{Run, Subject};
+use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
 use crate::plan::Plan;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 use crate::workload::FaultKind;
 
 /// The sizes that are tried besides the workload's own.
@@ -42,7 +42,7 @@ pub enum Strategy {
 }
 
 pub struct Search {
-    subject: Arc<Subject>,
+    config: Arc<TestConfig>,
     expect: Option<Property>,
     /// `None` where one plan is played again and again.
     strategy: Option<Strategy>,
@@ -53,14 +53,14 @@ pub struct Search {
     dropped: BTreeSet<FaultKind>,
     sizes: Vec<usize>,
     /// The subject at each of them.
-    sized: Vec<Arc<Subject>>,
+    sized: Vec<Arc<TestConfig>>,
     random: ChaCha8Rng,
     /// The rounds of all shards, each with why it cannot be played, if it cannot.
-    ready_made: Vec<(Draft, Option<String>)>,
+    ready_made: Vec<(CandidatePlan, Option<String>)>,
     /// This shard's share of them.
     pub agenda: Agenda,
     /// The plans that reached a new state, with all that they reached.
-    parents: Vec<(Draft, BTreeSet<State>)>,
+    parents: Vec<(CandidatePlan, BTreeSet<State>)>,
     /// How many runs have reached each state.
     visits: HashMap<State, u32>,
     /// The shortest time that a cluster has taken to be ready for its first fault.
@@ -74,54 +74,54 @@ pub struct Search {
 impl Search {
     /// Searches among the faults that the subject tolerates, and `more`.
     pub fn new(
-        subject: Arc<Subject>,
+        config: Arc<TestConfig>,
         expect: Option<Property>,
         strategy: Strategy,
         more: &[FaultKind],
-    ) -> Result<Self, Mistake> {
-        let tolerated = BTreeSet::from_iter(subject.workload.tolerates.iter().chain(more).copied());
+    ) -> Result<Self, ConfigError> {
+        let tolerated = BTreeSet::from_iter(config.workload.tolerates.iter().chain(more).copied());
         let is_possible = |kind: &FaultKind| !kind.needs_clocks() || clock::unsupported().is_none();
         let mut search = Self {
             strategy: Some(strategy),
             kinds: tolerated.iter().copied().filter(is_possible).collect(),
-            asked: named_kinds(&subject).chain(more.iter().copied()).collect(),
-            ..Self::empty(subject, expect)
+            asked: named_kinds(&config).chain(more.iter().copied()).collect(),
+            ..Self::empty(config, expect)
         };
-        if search.subject.wish.choices.nodes.is_none() {
-            let others = SIZES.into_iter().filter(|size| *size != search.subject.size());
-            search.sized.extend(others.filter_map(|size| draft::resized(&search.subject, size)));
-            search.sizes = search.sized.iter().map(|subject| subject.size()).collect();
+        if search.config.options.choices.nodes.is_none() {
+            let others = SIZES.into_iter().filter(|size| *size != search.config.size());
+            search.sized.extend(others.filter_map(|size| draft::resized(&search.config, size)));
+            search.sizes = search.sized.iter().map(|config| config.size()).collect();
         }
         search.offer(ready_made::rounds(&tolerated));
         if search.playable().next().is_none() && search.fresh().is_none() {
             let advice = "add a kind of fault to `tolerates` or with --tolerate, or use more nodes";
-            return Err(Mistake(format!("no fault suits this workload; {advice}")));
+            return Err(ConfigError(format!("no fault suits this workload; {advice}")));
         }
         Ok(search)
     }
 
     /// Plays only the rounds of one plan, with other seeds.
     pub fn of_plan(
-        subject: Arc<Subject>,
+        config: Arc<TestConfig>,
         expect: Option<Property>,
         source: &Source,
-    ) -> Result<Self, Mistake> {
-        let plan = Plan::load_whole(source, &subject.workload)?;
-        let rounds = Draft::rounds(&source.name, &plan, subject.size());
+    ) -> Result<Self, ConfigError> {
+        let plan = Plan::load_whole(source, &config.workload)?;
+        let rounds = CandidatePlan::rounds(&source.name, &plan, config.size());
         // Such a plan takes its kinds from the workload, and so asks for none of its own.
         let is_tolerant = source.parse::<toml::Table>()?.get("only-tolerated") == Some(&true.into());
-        let is_asked = |kind: &FaultKind| !is_tolerant || named_kinds(&subject).any(|named| named == *kind);
-        let asked = rounds.iter().flat_map(Draft::kinds).filter(is_asked).collect();
-        let mut search = Self { asked, ..Self::empty(subject, expect) };
+        let is_asked = |kind: &FaultKind| !is_tolerant || named_kinds(&config).any(|named| named == *kind);
+        let asked = rounds.iter().flat_map(CandidatePlan::kinds).filter(is_asked).collect();
+        let mut search = Self { asked, ..Self::empty(config, expect) };
         search.offer(rounds);
         Ok(search)
     }
 
-    fn empty(subject: Arc<Subject>, expect: Option<Property>) -> Self {
+    fn empty(config: Arc<TestConfig>, expect: Option<Property>) -> Self {
         Self {
-            sizes: vec![subject.size()],
-            sized: vec![subject.clone()],
-            subject,
+            sizes: vec![config.size()],
+            sized: vec![config.clone()],
+            config,
             expect,
             strategy: None,
             kinds: Vec::new(),
@@ -138,25 +138,25 @@ impl Search {
         }
     }
 
-    fn offer(&mut self, rounds: Vec<Draft>) {
+    fn offer(&mut self, rounds: Vec<CandidatePlan>) {
         let fitted = rounds.into_iter().map(|round| ready_made::fit(self.aimed(round), &self.sized));
         self.ready_made = fitted.collect();
     }
 
-    fn playable(&self) -> impl Iterator<Item = &Draft> {
+    fn playable(&self) -> impl Iterator<Item = &CandidatePlan> {
         self.ready_made.iter().filter(|(_, misfit)| misfit.is_none()).map(|(draft, _)| draft)
     }
 
     /// Whether a plan may break its run only because the system cannot be given clocks or disks of its own, for a
     /// kind of fault that nobody asked for.
-    pub fn is_tentative(&self, draft: &Draft) -> bool {
+    pub fn is_tentative(&self, draft: &CandidatePlan) -> bool {
         let is_unproven = |kind: &FaultKind| !self.asked.contains(kind) && !self.agenda.has_landed(*kind);
         draft.kinds().into_iter().filter(is_unproven).any(|kind| kind.needs_clocks() || kind.needs_syncs())
     }
 
     /// A store that leases rest on may rightly depend on its clock, so by default only the candidates' clocks jump.
-    fn aimed(&self, draft: Draft) -> Draft {
-        let workload = &self.subject.workload;
+    fn aimed(&self, draft: CandidatePlan) -> CandidatePlan {
+        let workload = &self.config.workload;
         let is_default = workload.tolerates_by_default && !self.asked.contains(&FaultKind::ClockJump);
         let has_support = workload.members.iter().any(|member| !member.is_candidate);
         if is_default && has_support { draft.sparing_support() } else { draft }
@@ -187,7 +187,7 @@ impl Search {
     }
 
     /// The next round that the agenda has waiting.
-    pub fn next_owed(&mut self) -> Option<(Draft, Run)> {
+    pub fn next_owed(&mut self) -> Option<(CandidatePlan, Run)> {
         loop {
             let draft = self.agenda.next()?;
             if let Some(run) = self.run(&draft) {
@@ -200,7 +200,7 @@ impl Search {
     }
 
     /// Takes in what a run came to, and the kinds of fault that `landed` in it.
-    pub fn enter(&mut self, draft: &Draft, outcome: Try, landed: BTreeSet<FaultKind>) {
+    pub fn enter(&mut self, draft: &CandidatePlan, outcome: Try, landed: BTreeSet<FaultKind>) {
         self.agenda.enter(draft, outcome, landed);
         // Where a clock fault alone cannot be had, the other rounds with it would only fail in the same way.
         if let [kind] = Vec::from_iter(draft.kinds())[..]
@@ -214,7 +214,7 @@ impl Search {
     }
 
     /// The next round that is owed, or else a plan of the search's own choice.
-    pub fn next(&mut self) -> Option<(Draft, Run)> {
+    pub fn next(&mut self) -> Option<(CandidatePlan, Run)> {
         if let Some(owed) = self.next_owed() {
             return Some(owed);
         }
@@ -229,26 +229,26 @@ impl Search {
         })
     }
 
-    fn fresh(&mut self) -> Option<(Draft, Run)> {
+    fn fresh(&mut self) -> Option<(CandidatePlan, Run)> {
         (0..MOST_DRAWS).find_map(|_| {
             let draft = self.generator().fresh();
             self.finish(draft)
         })
     }
 
-    fn again(&mut self) -> Option<Draft> {
+    fn again(&mut self) -> Option<CandidatePlan> {
         let nodes = *self.sizes.choose(&mut self.random)?;
-        Some(Draft { nodes, ..self.any_ready_made()? })
+        Some(CandidatePlan { nodes, ..self.any_ready_made()? })
     }
 
-    fn any_ready_made(&mut self) -> Option<Draft> {
+    fn any_ready_made(&mut self) -> Option<CandidatePlan> {
         let playable = self.ready_made.iter().filter(|(_, misfit)| misfit.is_none());
         playable.choose(&mut self.random).map(|(draft, _)| draft.clone())
     }
 
     /// A parent is the likelier, the fewer runs have reached its states.
-    fn variation(&mut self) -> Option<Draft> {
-        let rarity = |(_, states): &(Draft, BTreeSet<State>)| {
+    fn variation(&mut self) -> Option<CandidatePlan> {
+        let rarity = |(_, states): &(CandidatePlan, BTreeSet<State>)| {
             states.iter().map(|state| 1.0 / f64::from(self.visits[state])).sum::<f64>().sqrt()
         };
         let mut draft = self.parents.choose_weighted(&mut self.random, rarity).ok()?.0.clone();
@@ -256,7 +256,7 @@ impl Search {
         for _ in 0..self.random.random_range(1..=2) {
             draft = self.generator().vary(draft, &other);
         }
-        Some(Draft { name: String::new(), ..draft })
+        Some(CandidatePlan { name: String::new(), ..draft })
     }
 
     fn generator(&mut self) -> Generator<'_> {
@@ -264,15 +264,15 @@ impl Search {
     }
 
     /// Makes a drawn plan ready to be played, unless it does not suit the cluster or has no fault.
-    fn finish(&mut self, draft: Draft) -> Option<(Draft, Run)> {
+    fn finish(&mut self, draft: CandidatePlan) -> Option<(CandidatePlan, Run)> {
         if !self.dropped.is_disjoint(&draft.kinds()) {
             return None;
         }
-        let mut draft = Draft { round: None, ..self.aimed(draft) };
+        let mut draft = CandidatePlan { round: None, ..self.aimed(draft) };
         let start_up = self.start_up.unwrap_or_default() * STARTS_PER_RUN;
         let usual =
-            (self.subject.workload.failover * FAILOVERS_PER_RUN).max(Duration::from_secs(start_up.as_secs()));
-        let left = Duration::from_secs((self.time_left.as_secs_f64() * self.subject.workload.speed) as u64);
+            (self.config.workload.failover * FAILOVERS_PER_RUN).max(Duration::from_secs(start_up.as_secs()));
+        let left = Duration::from_secs((self.time_left.as_secs_f64() * self.config.workload.speed) as u64);
         draft.duration = self.duration.unwrap_or(usual).min(left);
         if draft.name.is_empty() {
             (draft.name, draft.description) =
@@ -285,14 +285,14 @@ impl Search {
 
     pub const GENERATED: &str = "generated";
 
-    fn run(&mut self, draft: &Draft) -> Option<Run> {
+    fn run(&mut self, draft: &CandidatePlan) -> Option<Run> {
         let seed = self.random.random::<u32>().into();
-        let subject = self.sized.iter().find(|subject| subject.size() == draft.nodes)?;
-        self.sizes.contains(&draft.nodes).then(|| draft.run(subject, seed, self.expect))?
+        let config = self.sized.iter().find(|config| config.size() == draft.nodes)?;
+        self.sizes.contains(&draft.nodes).then(|| draft.run(config, seed, self.expect))?
     }
 
     /// Notes the states that a plan reached.
-    pub fn learn(&mut self, draft: Draft, states: BTreeSet<State>) {
+    pub fn learn(&mut self, draft: CandidatePlan, states: BTreeSet<State>) {
         let is_new = states.iter().any(|state| !self.visits.contains_key(state));
         states.iter().for_each(|state| *self.visits.entry(*state).or_default() += 1);
         if is_new && self.parents.len() < MOST_PARENTS {
@@ -309,12 +309,12 @@ impl Search {
 
     /// Tries no more of a size at which the cluster does not start, unless it is the workload's own.
     pub fn give_up(&mut self, size: usize) {
-        self.sizes.retain(|kept| *kept != size || size == self.subject.size());
+        self.sizes.retain(|kept| *kept != size || size == self.config.size());
     }
 }
 
 /// The kinds of fault that the user's own file says it tolerates.
-fn named_kinds(subject: &Subject) -> impl Iterator<Item = FaultKind> {
-    let workload = &subject.workload;
+fn named_kinds(config: &TestConfig) -> impl Iterator<Item = FaultKind> {
+    let workload = &config.workload;
     workload.tolerates.iter().copied().filter(|_| !workload.tolerates_by_default && !workload.is_built_in)
 }

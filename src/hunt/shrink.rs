@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::draft::Draft;
+use super::draft::CandidatePlan;
 use super::reductions::REDUCTIONS;
 use super::results::{Rate, Shrunk};
 use crate::check::Verdict;
-use crate::launcher::{Crew, Ran, Run, Subject, repeat};
+use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
 use crate::model::Property;
 use crate::model::text::{self, counted};
 use crate::plan;
@@ -29,8 +29,8 @@ const FINAL_TRIES: usize = 10;
 const LENGTHENINGS: usize = 2;
 
 pub struct Shrinker<'a> {
-    pub crew: &'a mut Crew,
-    pub subject: Arc<Subject>,
+    pub workers: &'a mut WorkerPool,
+    pub config: Arc<TestConfig>,
     pub property: Property,
     /// Whether its runs expect the property, as they must if it is not promised.
     pub expects: bool,
@@ -42,17 +42,17 @@ pub struct Shrinker<'a> {
 
 /// A plan, how often it showed the violation, and one run in which it did.
 struct Proven {
-    draft: Draft,
+    draft: CandidatePlan,
     rate: Rate,
-    evidence: Ran,
+    evidence: FinishedRun,
 }
 
 /// A plan in a race.
 struct Entrant {
-    draft: Draft,
+    draft: CandidatePlan,
     rate: Rate,
     started: usize,
-    evidence: Option<Ran>,
+    evidence: Option<FinishedRun>,
 }
 
 /// What has been tried in vain.
@@ -68,7 +68,7 @@ struct Losses {
 impl Shrinker<'_> {
     /// Begins with the first of `starts` that shows the violation, and writes the result to `file`, or beside it if
     /// that name is taken by then. There is none if the violation did not show again.
-    pub fn shrink(&mut self, mut starts: Vec<Draft>, file: &Path) -> Result<Option<Shrunk>> {
+    pub fn shrink(&mut self, mut starts: Vec<CandidatePlan>, file: &Path) -> Result<Option<Shrunk>> {
         let (from_steps, from_nodes) = starts.last().map_or((0, 0), |whole| (whole.steps.len(), whole.nodes));
         let mut found = None;
         for _ in 0..=LENGTHENINGS {
@@ -88,7 +88,7 @@ impl Shrinker<'_> {
         while !std::mem::replace(&mut is_stuck, true) {
             for reduce in REDUCTIONS {
                 loop {
-                    let mut smaller = reduce(&best.draft, self.subject.workload.failover);
+                    let mut smaller = reduce(&best.draft, self.config.workload.failover);
                     smaller.retain(|draft| draft.nodes == best.draft.nodes || !self.keeps_nodes);
                     let doing = format!(
                         "shrinking {} on {}",
@@ -105,35 +105,43 @@ impl Shrinker<'_> {
     }
 
     fn is_over(&self) -> bool {
-        self.crew.is_interrupted || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.workers.is_interrupted || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    fn run(&self, draft: &Draft) -> Option<Run> {
+    fn run(&self, draft: &CandidatePlan) -> Option<Run> {
         let expect = Some(self.property).filter(|_| self.expects);
         let description = format!("Shows a violation of {}", self.property.name());
-        let draft = Draft { name: "shrunk".to_owned(), description, ..draft.clone() };
-        draft.tidied().run(&self.subject, Run::any_seed(), expect)
+        let draft = CandidatePlan { name: "shrunk".to_owned(), description, ..draft.clone() };
+        draft.tidied().run(&self.config, Run::any_seed(), expect)
     }
 
-    fn longer(&self, draft: &Draft) -> Draft {
-        Draft { duration: (draft.duration * 3).max(self.subject.workload.failover * 8), ..draft.clone() }
+    fn longer(&self, draft: &CandidatePlan) -> CandidatePlan {
+        CandidatePlan {
+            duration: (draft.duration * 3).max(self.config.workload.failover * 8),
+            ..draft.clone()
+        }
     }
 
     /// Counts a run, and keeps hold of it if it shows the violation.
-    fn count(property: Property, ran: Ran, rate: &mut Rate, evidence: &mut Option<Ran>) {
+    fn count(property: Property, finished: FinishedRun, rate: &mut Rate, evidence: &mut Option<FinishedRun>) {
         rate.tried += 1;
-        if ran.findings.verdict_of(property) == Verdict::Violated {
+        if finished.findings.verdict_of(property) == Verdict::Violated {
             rate.shown += 1;
-            *evidence = Some(ran);
+            *evidence = Some(finished);
         }
     }
 
     /// How often a plan shows the violation in `times` fresh runs.
-    pub fn measure(&mut self, draft: &Draft, times: usize, doing: &str) -> Result<(Rate, Option<Ran>)> {
+    pub fn measure(
+        &mut self,
+        draft: &CandidatePlan,
+        times: usize,
+        doing: &str,
+    ) -> Result<(Rate, Option<FinishedRun>)> {
         let runs = Vec::from_iter((0..times).filter_map(|_| self.run(draft)));
         let (mut rate, mut evidence, property) = (Rate::default(), None, self.property);
-        repeat(self.crew, &runs, self.deadline, doing, |ran| {
-            Self::count(property, ran, &mut rate, &mut evidence);
+        repeat(self.workers, &runs, self.deadline, doing, |finished| {
+            Self::count(property, finished, &mut rate, &mut evidence);
             Ok(format!("shown in {rate}"))
         })?;
         Ok((rate, evidence))
@@ -159,7 +167,7 @@ impl Shrinker<'_> {
     /// `lost`, and are never tried again.
     fn race(
         &mut self,
-        drafts: Vec<Draft>,
+        drafts: Vec<CandidatePlan>,
         needed: usize,
         doing: &str,
         lost: &mut Losses,
@@ -186,28 +194,28 @@ impl Shrinker<'_> {
             let next = field.iter_mut().enumerate().filter(|(_, entrant)| may_start(entrant));
             let next =
                 next.min_by_key(|(_, entrant)| if entrant.rate.shown > 0 { 0 } else { 1 + entrant.started });
-            if let Some((place, entrant)) = next.filter(|_| self.crew.has_room()) {
-                self.crew.start(&self.run(&entrant.draft).expect("it was found valid"), place)?;
+            if let Some((place, entrant)) = next.filter(|_| self.workers.has_room()) {
+                self.workers.start(&self.run(&entrant.draft).expect("it was found valid"), place)?;
                 entrant.started += 1;
             }
-            if let Some(ran) = self.crew.next()?.filter(|ran| !ran.is_abandoned) {
-                let (place, entrant) = (ran.tag, &mut field[ran.tag]);
-                lost.has_sound_run |= ran.failure.is_none();
-                lost.failure = ran.failure.clone().or(lost.failure.take());
-                Self::count(self.property, ran, &mut entrant.rate, &mut entrant.evidence);
+            if let Some(finished) = self.workers.next()?.filter(|finished| !finished.is_abandoned) {
+                let (place, entrant) = (finished.tag, &mut field[finished.tag]);
+                lost.has_sound_run |= finished.failure.is_none();
+                lost.failure = finished.failure.clone().or(lost.failure.take());
+                Self::count(self.property, finished, &mut entrant.rate, &mut entrant.evidence);
                 if !is_in(entrant) {
                     lost.plans.insert(entrant.draft.essence());
                     entrant.evidence = None;
-                    self.crew.abandon(|tag| tag == place);
+                    self.workers.abandon(|tag| tag == place);
                 }
                 winner = (entrant.rate.shown == needed).then_some(place);
             }
             let left = counted(field.iter().filter(|entrant| is_in(entrant)).count(), "plan");
-            self.crew
+            self.workers
                 .display
-                .update(doing, &format!("{doing} | {left} in the race, {} at once", self.crew.running()));
+                .update(doing, &format!("{doing} | {left} in the race, {} at once", self.workers.running()));
         }
-        self.crew.clear();
+        self.workers.clear();
         let winner = winner.map(|place| field.swap_remove(place));
         Ok(winner.and_then(|Entrant { draft, rate, evidence, .. }| {
             Some(Proven { draft, rate, evidence: evidence? })
@@ -221,7 +229,7 @@ impl Shrinker<'_> {
         let (path, mut plan) = create_near(file).with_context(unwritten)?;
         let mut command = run.command(&plan::BUILT_IN.name_of_path(&path));
         // It then fails while the bug is there, and passes once it is mended.
-        if !self.subject.workload.promises.contains(self.property) {
+        if !self.config.workload.promises.contains(self.property) {
             command.extend(["--promise", self.property.name()].map(Into::into));
         }
         let comment = text::printable(&text::command(&command));

@@ -5,23 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::agenda::{Agenda, Try};
-use super::draft::{self, Draft};
+use super::draft::{self, CandidatePlan};
 use super::states::states;
-use super::{Saved, Search, Shard, Strategy, reductions};
+use super::{RecordedRun, Search, Shard, Strategy, reductions};
 use crate::history::History;
 use crate::launcher::scratch::Scratch;
-use crate::launcher::{Subject, Wish};
+use crate::launcher::{TestConfig, TestOptions};
 use crate::model::Property;
 use crate::plan;
 use crate::plan::Plan;
 use crate::workload::{self, Choices, FaultKind};
 
-fn subject(name: &str, change: impl FnOnce(&str) -> String) -> Arc<Subject> {
+fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
     let mut source = workload::BUILT_IN.find(name).unwrap();
     source.text = change(&source.text);
-    let wish =
-        Wish { name: name.into(), source, choices: Choices::default(), runtime: None, results: "".into() };
-    Arc::new(Subject::load(wish).unwrap())
+    let options = TestOptions {
+        name: name.into(),
+        source,
+        choices: Choices::default(),
+        runtime: None,
+        results: "".into(),
+    };
+    Arc::new(TestConfig::load(options).unwrap())
 }
 
 /// A workload's text with this list in place of its own `tolerates`.
@@ -30,14 +35,18 @@ fn tolerating(list: &str, text: &str) -> String {
     format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))
 }
 
-fn begun(subject: &Arc<Subject>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
-    let mut search = Search::new(subject.clone(), None, strategy, &[]).unwrap();
+fn begun(config: &Arc<TestConfig>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
+    let mut search = Search::new(config.clone(), None, strategy, &[]).unwrap();
     search.begin(seed, shard);
     search
 }
 
-fn draft(steps: &[&str]) -> Draft {
-    Draft { steps: steps.iter().map(|step| draft::step(step)).collect(), nodes: 5, ..Draft::default() }
+fn draft(steps: &[&str]) -> CandidatePlan {
+    CandidatePlan {
+        steps: steps.iter().map(|step| draft::step(step)).collect(),
+        nodes: 5,
+        ..CandidatePlan::default()
+    }
 }
 
 #[test]
@@ -46,14 +55,14 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
     for (list, kinds) in
         [("['pause']", &[Pause][..]), ("['network', 'crash', 'power-loss']", &[Network, Crash, PowerLoss])]
     {
-        let subject = subject("viewstamped", |text| tolerating(list, text));
+        let config = config("viewstamped", |text| tolerating(list, text));
         for strategy in [Strategy::Guided, Strategy::Random] {
-            let (mut search, mut drawn) = (begun(&subject, strategy, 1, Shard::WHOLE), BTreeSet::new());
+            let (mut search, mut drawn) = (begun(&config, strategy, 1, Shard::WHOLE), BTreeSet::new());
             let (mut sizes, mut plans) = (BTreeSet::new(), BTreeSet::new());
             for state in 0..200 {
                 let (draft, run) = search.next().unwrap();
                 drawn.extend(run.plan.rounds[0].kinds());
-                sizes.insert(run.subject.size());
+                sizes.insert(run.config.size());
                 plans.insert(draft.lines());
                 search.learn(draft, [state].into());
             }
@@ -66,7 +75,7 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
 
 #[test]
 fn plans_that_reached_rare_states_are_varied_more_often() {
-    let mut search = begun(&subject("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
+    let mut search = begun(&config("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
     while search.next_owed().is_some() {}
     let marked = |mark: &str| draft(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
     search.learn(marked("rare"), [1].into());
@@ -79,7 +88,7 @@ fn plans_that_reached_rare_states_are_varied_more_often() {
 
 #[test]
 fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
-    let mut search = begun(&subject("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
+    let mut search = begun(&config("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
     for (start_up, length) in [(10, 30), (20, 30), (0, 2)] {
         search.time_start(Duration::from_secs(start_up));
         assert_eq!(search.next().unwrap().1.duration, Duration::from_secs(length));
@@ -88,9 +97,9 @@ fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
 
 #[test]
 fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_ways() {
-    let subject = subject("bully", str::to_owned);
+    let config = config("bully", str::to_owned);
     let share = |seed, shard: &str| {
-        let mut search = begun(&subject, Strategy::Guided, seed, shard.parse().unwrap());
+        let mut search = begun(&config, Strategy::Guided, seed, shard.parse().unwrap());
         let ready_made = Vec::from_iter(std::iter::from_fn(|| Some(search.next_owed()?.0.lines())));
         (ready_made, Vec::from_iter((0..5).map(|_| search.next().unwrap().0)))
     };
@@ -105,13 +114,13 @@ fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_way
 
 #[test]
 fn a_cluster_is_resized_only_where_its_quorum_follows() {
-    let fixed = subject("bully", |text| format!("quorum = 3\n{text}"));
+    let fixed = config("bully", |text| format!("quorum = 3\n{text}"));
     assert!(draft::resized(&fixed, 3).is_none() && draft::resized(&fixed, 7).is_none());
     let listed =
-        subject("bully", |text| text.replace("{{ nodes | map(attribute='ip') | join(',') }}", "a,b,c,d,e"));
+        config("bully", |text| text.replace("{{ nodes | map(attribute='ip') | join(',') }}", "a,b,c,d,e"));
     assert!(draft::resized(&listed, 3).is_none());
-    assert_eq!(draft::resized(&subject("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
-    assert_eq!(draft::resized(&subject("lease", str::to_owned), 2).unwrap().size(), 2);
+    assert_eq!(draft::resized(&config("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
+    assert_eq!(draft::resized(&config("lease", str::to_owned), 2).unwrap().size(), 2);
 }
 
 #[test]
@@ -162,20 +171,24 @@ fn states_do_not_depend_on_which_node_is_which() {
 
 #[test]
 fn a_run_in_the_first_format_can_be_played_again() {
-    let saved =
-        Saved::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1").as_ref(), None, "".into(), &[])
-            .unwrap();
-    let (subject, property) = (&saved.run.subject, Property::OneLeaderAtATime);
-    assert_eq!((subject.size(), subject.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));
-    assert!(saved.starts(property).iter().all(|start| start.run(subject, 1, None).is_some()));
+    let saved = RecordedRun::open(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1").as_ref(),
+        None,
+        "".into(),
+        &[],
+    )
+    .unwrap();
+    let (config, property) = (&saved.run.config, Property::OneLeaderAtATime);
+    assert_eq!((config.size(), config.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));
+    assert!(saved.starts(property).iter().all(|start| start.run(config, 1, None).is_some()));
 }
 
 #[test]
 fn a_draft_has_the_kinds_of_fault_that_its_plan_has() {
-    let subject = subject("lease", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
+    let config = config("lease", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
     for source in plan::BUILT_IN.all() {
-        let plan = Plan::load_whole(&source, &subject.workload).unwrap();
-        for (round, draft) in plan.rounds.iter().zip(Draft::rounds(&source.name, &plan, 5)) {
+        let plan = Plan::load_whole(&source, &config.workload).unwrap();
+        for (round, draft) in plan.rounds.iter().zip(CandidatePlan::rounds(&source.name, &plan, 5)) {
             assert_eq!(draft.kinds(), BTreeSet::from_iter(round.kinds()), "{}", source.name);
         }
     }
@@ -204,8 +217,8 @@ fn a_round_that_misses_three_times_is_listed_and_one_that_is_spoiled_three_times
 
 #[test]
 fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_was_asked_for() {
-    let subject = subject("lease", |text| tolerating("['pause', 'command']", text));
-    let mut search = Search::new(subject, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
+    let config = config("lease", |text| tolerating("['pause', 'command']", text));
+    let mut search = Search::new(config, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
     search.begin(1, Shard::WHOLE);
     let account = search.agenda.account();
     let why = "the workload has no commands; give it a [command.NAME]";
@@ -231,25 +244,25 @@ fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by()
 
 #[test]
 fn a_discarded_run_takes_only_its_own_files_with_it() {
-    let (subject, home) = (subject("bully", str::to_owned), tempfile::tempdir().unwrap());
-    let run = draft(&["pause = 'leader'"]).run(&subject, 1, None).unwrap();
+    let (config, home) = (config("bully", str::to_owned), tempfile::tempdir().unwrap());
+    let run = draft(&["pause = 'leader'"]).run(&config, 1, None).unwrap();
     for foreign in [&[][..], &["logs/notes.log", "summary.md"]] {
-        let mut folder = run.begin(home.path(), None).unwrap();
-        let scratch = Scratch::new(&folder.path, &subject.workload);
-        folder.log(0, &subject.workload.nodes()[0], "main", "hello").unwrap();
-        foreign.iter().for_each(|name| folder.save(name, "mine").unwrap());
+        let mut dir = run.begin(home.path(), None).unwrap();
+        let scratch = Scratch::new(&dir.path, &config.workload);
+        dir.log(0, &config.workload.nodes()[0], "main", "hello").unwrap();
+        foreign.iter().for_each(|name| dir.save(name, "mine").unwrap());
         drop(scratch);
-        let left = walkdir::WalkDir::new(&folder.path).sort_by_file_name().into_iter().flatten();
+        let left = walkdir::WalkDir::new(&dir.path).sort_by_file_name().into_iter().flatten();
         let left = Vec::from_iter(left.map(|entry| entry.into_path()).filter(|path| path.is_file()));
-        assert_eq!(left, Vec::from_iter(foreign.iter().map(|name| folder.path.join(name))));
-        assert_eq!(folder.path.exists(), !foreign.is_empty());
+        assert_eq!(left, Vec::from_iter(foreign.iter().map(|name| dir.path.join(name))));
+        assert_eq!(dir.path.exists(), !foreign.is_empty());
     }
 }
 
 #[test]
 fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owed_if_it_never_lands() {
-    let subject = subject("lease", |text| text.replace("\ntolerates =", "\n# "));
-    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    let config = config("lease", |text| text.replace("\ntolerates =", "\n# "));
+    let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
     for state in 0..300 {
         let (draft, _) = search.next().unwrap();
         for jump in draft.lines().iter().filter(|line| line.contains("-clock = ")) {
@@ -258,7 +271,7 @@ fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owe
         search.learn(draft, [state].into());
     }
 
-    let mut search = begun(&subject, Strategy::Guided, 1, Shard::WHOLE);
+    let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
     while let Some((draft, _)) = search.next_owed() {
         match search.is_tentative(&draft) {
             true => search.enter(&draft, Try::Missed("it escaped".into()), [].into()),

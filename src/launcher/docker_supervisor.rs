@@ -16,7 +16,7 @@ use nix::sys::signal::{SigSet, Signal};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
-use crate::controller::Assignment;
+use crate::controller::RunSpec;
 use crate::journal::Message;
 use crate::model::text;
 use crate::runtime::docker::host::archive::Archive;
@@ -27,7 +27,7 @@ use crate::runtime::docker::host::{engine, owner, payload};
 use crate::workload::{Image, Workload};
 
 /// The hidden command that makes a process into a keeper.
-pub const KEEPER_COMMAND: &str = "__docker-keeper";
+pub const SUPERVISOR_COMMAND: &str = "__docker-keeper";
 
 /// How many containers the engine is asked to make at a time.
 const AT_ONCE: usize = 8;
@@ -44,7 +44,7 @@ type Input = mpsc::UnboundedReceiver<String>;
 pub fn main() -> Result<()> {
     // Whatever ends the launcher may be sent here too, and the clean-up is still to do.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
-    let Some(assignment) = Assignment::read()? else { return Ok(()) };
+    let Some(spec) = RunSpec::read()? else { return Ok(()) };
     let (lines, mut input) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line))
@@ -52,7 +52,7 @@ pub fn main() -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (docker, owner) = (engine::connect().await, owner::this());
         let kept = match &docker {
-            Ok(docker) => keep(docker, &owner, &assignment, &mut input).await,
+            Ok(docker) => keep(docker, &owner, &spec, &mut input).await,
             Err(error) => Err(anyhow!("{error}")),
         };
         // If the controller has had the last word, the launcher reads no further.
@@ -70,10 +70,10 @@ fn tell(message: Message) {
     _ = message.write_to(&mut std::io::stdout());
 }
 
-async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut Input) -> Result<()> {
-    let workload = Workload::load(&assignment.workload, &assignment.choices)?;
+async fn keep(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Input) -> Result<()> {
+    let workload = Workload::load(&spec.workload, &spec.choices)?;
     claim(docker, owner).await?;
-    let images = Images { docker, tell, results: &assignment.results };
+    let images = Images { docker, tell, results: &spec.results };
     let (empty, images) = tokio::select! {
         images = obtain(&images, &workload) => images?,
         _ = input.recv() => return Ok(()),
@@ -83,10 +83,10 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
     tell(Message::Milestone("Starting containers".to_owned()));
     let mut volume = Archive::new();
     let own_command = payload::pack(&mut volume)?;
-    if let Some(folder) = assignment.workload.folder.as_ref().filter(|_| workload.uses_folder) {
-        volume.add_workload("workload", folder, &assignment.results)?;
+    if let Some(dir) = spec.workload.dir.as_ref().filter(|_| workload.uses_dir) {
+        volume.add_workload("workload", dir, &spec.results)?;
     }
-    for (name, text) in &assignment.workload.helpers {
+    for (name, text) in &spec.workload.helpers {
         volume.add_file(format!("workload/{name}"), text.as_bytes())?;
     }
     let containers = Containers {
@@ -94,16 +94,16 @@ async fn keep(docker: &Docker, owner: &str, assignment: &Assignment, input: &mut
         owner,
         prefix: format!("dethrone-{:08x}", rand::random::<u32>()),
         own_command,
-        inspects_programs: assignment.has_clocks || assignment.has_disks,
+        inspects_programs: spec.has_clocks || spec.has_disks,
     };
     let name = containers.create_controller(&empty, volume.finish()?).await?;
     let mut controller = containers.start(&name, true).await?;
-    controller.input.write_all(format!("{}\n", serde_json::to_string(assignment)?).as_bytes()).await?;
+    controller.input.write_all(format!("{}\n", serde_json::to_string(spec)?).as_bytes()).await?;
     controller.input.flush().await?;
     listening(&mut controller).await?;
 
     let all = Vec::from_iter(workload.containers());
-    if let Some(node) = assignment.task.shell() {
+    if let Some(node) = spec.task.shell() {
         tell(Message::Entrance(containers.entrance(node)));
     }
     let start = async |(position, image)| {

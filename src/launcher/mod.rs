@@ -22,21 +22,21 @@ use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::controller::Assignment;
+use crate::controller::RunSpec;
 use crate::journal::{Message, Shortage};
 use crate::runtime::sandbox;
 use crate::workload::Secrets;
 use runtime::Controller;
 
-pub use docker_supervisor::{KEEPER_COMMAND, main as keeper_main};
+pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
 pub use progress::Display;
 pub use repeat::repeat;
 pub use run::Run;
-pub use run_dir::{Folder, link_latest};
+pub use run_dir::{RunDir, link_latest};
 pub use runtime::Runtime;
-pub use test_config::{Subject, Wish};
-pub use try_output::Inspector;
-pub use worker_pool::{Crew, Ran};
+pub use test_config::{TestConfig, TestOptions};
+pub use try_output::TryOutput;
+pub use worker_pool::{FinishedRun, WorkerPool};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]
@@ -51,31 +51,26 @@ pub enum Audience<'a> {
     /// Sees its progress. The first interruption asks the controller to heal and stop, and the second ends it at once.
     Person,
     /// The same, but sees the exchanges of a trial.
-    Inspector(&'a mut Inspector),
+    TryOutput(&'a mut TryOutput),
     /// Hears only what is no mere progress. The run ends at once when the other end of `wanted` is dropped.
     Campaign { hear: &'a dyn Fn(String), wanted: oneshot::Receiver<()> },
 }
 
-/// Carries out a run to its end, into `folder` if there is one.
-pub fn launch(
-    runtime: Runtime,
-    assignment: &Assignment,
-    folder: Option<&mut Folder>,
-    audience: Audience,
-) -> Outcome {
+/// Carries out a run to its end, into `dir` if there is one.
+pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, audience: Audience) -> Outcome {
     let mut interrupted = false;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let followed = executor.map_err(Into::into).and_then(|executor| {
         executor.block_on(async {
-            let secrets = Secrets::of(&assignment.workload, &assignment.choices);
+            let secrets = Secrets::of(&spec.workload, &spec.choices);
             let mut controller = Controller::start(runtime, secrets).await?;
             let followed = match audience {
-                Audience::Person => follow(&mut controller, assignment, folder, None, &mut interrupted).await,
-                Audience::Inspector(inspector) => {
-                    follow(&mut controller, assignment, folder, Some(inspector), &mut interrupted).await
+                Audience::Person => follow(&mut controller, spec, dir, None, &mut interrupted).await,
+                Audience::TryOutput(inspector) => {
+                    follow(&mut controller, spec, dir, Some(inspector), &mut interrupted).await
                 }
                 Audience::Campaign { hear, wanted } => tokio::select! {
-                    followed = follow_quietly(&mut controller, assignment, folder, hear) => followed,
+                    followed = follow_quietly(&mut controller, spec, dir, hear) => followed,
                     _ = wanted => {
                         interrupted = true;
                         Ok(None)
@@ -127,34 +122,30 @@ pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
 }
 
 /// Saves a message if it is part of the record. Gives any other back.
-fn save(
-    message: Message,
-    folder: &mut Option<&mut Folder>,
-    is_last_at_hand: bool,
-) -> Result<Option<Message>> {
-    let Some(folder) = folder else { return Ok(Some(message)) };
+fn save(message: Message, dir: &mut Option<&mut RunDir>, is_last_at_hand: bool) -> Result<Option<Message>> {
+    let Some(dir) = dir else { return Ok(Some(message)) };
     let mut other = None;
     match message {
-        Message::Event(event) => folder.append(event.get())?,
-        Message::Log { time, node, program, text } => folder.log(time, &node, &program, &text)?,
-        Message::Frame { time, base64 } => folder.capture(time, &base64)?,
+        Message::Event(event) => dir.append(event.get())?,
+        Message::Log { time, node, program, text } => dir.log(time, &node, &program, &text)?,
+        Message::Frame { time, base64 } => dir.capture(time, &base64)?,
         message => other = Some(message),
     }
     if is_last_at_hand {
-        folder.flush()?;
+        dir.flush()?;
     }
     Ok(other)
 }
 
 async fn follow_quietly(
     controller: &mut Controller,
-    assignment: &Assignment,
-    mut folder: Option<&mut Folder>,
+    spec: &RunSpec,
+    mut dir: Option<&mut RunDir>,
     hear: &dyn Fn(String),
 ) -> Result<Option<String>> {
-    controller.assign(assignment).await?;
+    controller.assign(spec).await?;
     loop {
-        match save(controller.message().await?, &mut folder, controller.is_drained())? {
+        match save(controller.message().await?, &mut dir, controller.is_drained())? {
             Some(Message::Over { failure }) => return Ok(failure),
             Some(Message::Milestone(doing)) => hear(doing),
             Some(Message::Warning(warning)) => hear(format!("warning: {warning}")),
@@ -165,14 +156,14 @@ async fn follow_quietly(
 
 async fn follow(
     controller: &mut Controller,
-    assignment: &Assignment,
-    mut folder: Option<&mut Folder>,
-    mut inspector: Option<&mut Inspector>,
+    spec: &RunSpec,
+    mut dir: Option<&mut RunDir>,
+    mut inspector: Option<&mut TryOutput>,
     interrupted: &mut bool,
 ) -> Result<Option<String>> {
     let mut interruptions = interruptions()?;
-    controller.assign(assignment).await?;
-    let mut display = Display::new(folder.is_some());
+    controller.assign(spec).await?;
+    let mut display = Display::new(dir.is_some());
     let mut shell: Option<Child> = None;
     loop {
         let message = tokio::select! {
@@ -195,7 +186,7 @@ async fn follow(
                 continue;
             }
         };
-        match save(message, &mut folder, controller.is_drained())? {
+        match save(message, &mut dir, controller.is_drained())? {
             Some(Message::Over { failure }) => return Ok(failure),
             Some(Message::Milestone(doing)) => display.prepare(&doing, true),
             Some(Message::Preparing(doing)) => display.prepare(&doing, false),
@@ -209,7 +200,7 @@ async fn follow(
             }
             Some(Message::Held { env, failure }) => {
                 if let Some((inspector, node)) =
-                    inspector.as_mut().zip(assignment.task.shell()).filter(|_| !*interrupted)
+                    inspector.as_mut().zip(spec.task.shell()).filter(|_| !*interrupted)
                 {
                     display = Display::Hidden;
                     inspector.conclude();

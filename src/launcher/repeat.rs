@@ -4,30 +4,30 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{Crew, Ran, Run};
+use super::{FinishedRun, Run, WorkerPool};
 
 /// Carries out `runs` until they are done, the `deadline` has passed or the user interrupts. `see` gets each that
 /// ended by itself, and says how things stand.
 pub fn repeat<'r>(
-    crew: &mut Crew,
+    workers: &mut WorkerPool,
     runs: impl IntoIterator<Item = &'r Run>,
     deadline: Option<Instant>,
     doing: &str,
-    mut see: impl FnMut(Ran) -> Result<String>,
+    mut see: impl FnMut(FinishedRun) -> Result<String>,
 ) -> Result<()> {
     let (mut runs, mut state) = (runs.into_iter().peekable(), doing.to_owned());
-    while !crew.is_interrupted
+    while !workers.is_interrupted
         && deadline.is_none_or(|deadline| Instant::now() < deadline)
-        && (runs.peek().is_some() || crew.running() > 0)
+        && (runs.peek().is_some() || workers.running() > 0)
     {
-        while let Some(run) = runs.next_if(|_| crew.has_room()) {
-            crew.start(run, 0)?;
+        while let Some(run) = runs.next_if(|_| workers.has_room()) {
+            workers.start(run, 0)?;
         }
-        if let Some(ran) = crew.next()?.filter(|ran| !ran.is_abandoned) {
-            state = format!("{doing} | {}", see(ran)?);
+        if let Some(finished) = workers.next()?.filter(|finished| !finished.is_abandoned) {
+            state = format!("{doing} | {}", see(finished)?);
         }
-        crew.display.update(doing, &state);
+        workers.display.update(doing, &state);
     }
-    crew.clear();
+    workers.clear();
     Ok(())
 }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Folder, Subject};
+use super::{RunDir, TestConfig};
 use crate::agent::clock;
-use crate::controller::{Assignment, Task};
+use crate::controller::{RunSpec, Task};
 use crate::model::{Property, duration, text};
 use crate::plan::Plan;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 pub struct Run {
-    pub subject: Arc<Subject>,
+    pub config: Arc<TestConfig>,
     pub source: Source,
     pub plan: Plan,
     pub duration: Duration,
@@ -34,39 +34,39 @@ impl Run {
     }
 
     pub fn new(
-        subject: Arc<Subject>,
+        config: Arc<TestConfig>,
         source: Source,
         duration: Duration,
         seed: u64,
         expect: Option<Property>,
-    ) -> Result<Self, Mistake> {
-        let plan = Plan::load(&source, &subject.workload, seed)?;
-        subject.check_expectation(expect)?;
-        Ok(Self { subject, source, plan, duration, tries_each_kind: false, seed, expect })
+    ) -> Result<Self, ConfigError> {
+        let plan = Plan::load(&source, &config.workload, seed)?;
+        config.check_expectation(expect)?;
+        Ok(Self { config, source, plan, duration, tries_each_kind: false, seed, expect })
     }
 
     /// A run with no `--duration`. No seed leaves a kind of fault out of it.
     pub fn of_each_kind(
-        subject: Arc<Subject>,
+        config: Arc<TestConfig>,
         source: Source,
         seed: u64,
         expect: Option<Property>,
-    ) -> Result<Self, Mistake> {
-        let plan = Plan::load_whole(&source, &subject.workload)?;
+    ) -> Result<Self, ConfigError> {
+        let plan = Plan::load_whole(&source, &config.workload)?;
         Ok(Self {
             plan,
             tries_each_kind: true,
-            ..Self::new(subject, source, Self::DEFAULT_DURATION, seed, expect)?
+            ..Self::new(config, source, Self::DEFAULT_DURATION, seed, expect)?
         })
     }
 
     /// Whether the nodes are traced only for faults that the run may do without.
     pub fn has_optional_clocks(&self) -> bool {
-        self.plan.touches_clocks() && self.plan.is_flexible && self.subject.workload.speed == 1.0
+        self.plan.touches_clocks() && self.plan.is_flexible && self.config.workload.speed == 1.0
     }
 
     fn has_clocks(&self) -> bool {
-        self.plan.touches_clocks() || self.subject.workload.speed != 1.0
+        self.plan.touches_clocks() || self.config.workload.speed != 1.0
     }
 
     /// Fails if this machine cannot carry it out.
@@ -74,50 +74,50 @@ impl Run {
         if let Some(why) = clock::unsupported().filter(|_| self.has_clocks() && !self.has_optional_clocks()) {
             bail!("{why}; use a plan without them, at real speed");
         }
-        self.subject.check_needs()
+        self.config.check_needs()
     }
 
     /// The arguments that start such a run, with any seed. `nemesis` names the plan.
     pub fn command(&self, nemesis: &str) -> Vec<String> {
         let length = (!self.tries_each_kind).then(|| duration::exact(self.duration));
         let flags = [("--nemesis", Some(nemesis.to_owned())), ("--duration", length)];
-        ["run".to_owned()].into_iter().chain(self.subject.words()).chain(text::flags(flags)).collect()
+        ["run".to_owned()].into_iter().chain(self.config.words()).chain(text::flags(flags)).collect()
     }
 
-    /// Makes its folder in `home`. Unless `nemesis` names the plan, the copy in that folder stands for it.
-    pub fn begin(&self, home: &Path, nemesis: Option<&str>) -> Result<Folder> {
-        let path = Folder::reserve(home, &self.seed.to_string())?;
-        let mut header = self.subject.header(&self.source.name, self.duration, self.seed);
+    /// Makes its directory in `home`. Unless `nemesis` names the plan, the copy in that directory stands for it.
+    pub fn begin(&self, home: &Path, nemesis: Option<&str>) -> Result<RunDir> {
+        let path = RunDir::reserve(home, &self.seed.to_string())?;
+        let mut header = self.config.header(&self.source.name, self.duration, self.seed);
         header.run.tries_each_kind = self.tries_each_kind;
         header.run.expect = self.expect.map(|property| property.name().to_owned());
-        header.run.command = self.command(nemesis.unwrap_or(&path.join(Folder::PLAN).to_string_lossy()));
+        header.run.command = self.command(nemesis.unwrap_or(&path.join(RunDir::PLAN).to_string_lossy()));
         let flags = [("--expect", header.run.expect.clone()), ("--seed", Some(self.seed.to_string()))];
         header.run.command.extend(text::flags(flags));
-        let folder = Folder::begin(path, &header, &self.subject.wish.source)?;
-        folder.save(Folder::PLAN, &self.plan.text)?;
-        Ok(folder)
+        let dir = RunDir::begin(path, &header, &self.config.options.source)?;
+        dir.save(RunDir::PLAN, &self.plan.text)?;
+        Ok(dir)
     }
 
-    pub fn assignment(&self) -> Assignment {
-        Assignment {
+    pub fn spec(&self) -> RunSpec {
+        RunSpec {
             has_clocks: self.has_clocks(),
             has_disks: self.plan.touches_syncs(),
             seed: self.seed,
             duration: self.duration,
             tries_each_kind: self.tries_each_kind,
-            ..self.subject.assignment(Task::Run(self.source.clone()))
+            ..self.config.spec(Task::Run(self.source.clone()))
         }
     }
 }
 
-impl Subject {
+impl TestConfig {
     /// A property that means nothing without a bound can be expected only if a promise gives it one.
-    pub fn check_expectation(&self, expect: Option<Property>) -> Result<(), Mistake> {
+    pub fn check_expectation(&self, expect: Option<Property>) -> Result<(), ConfigError> {
         match expect.filter(|expected| expected.needs_bound() && !self.workload.promises.contains(*expected))
         {
             Some(property) => {
                 let name = property.name();
-                Err(Mistake(format!("--expect {name} needs a bound; add --promise {name}=10s")))
+                Err(ConfigError(format!("--expect {name} needs a bound; add --promise {name}=10s")))
             }
             None => Ok(()),
         }

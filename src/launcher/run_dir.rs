@@ -1,4 +1,4 @@
-//! A run's folder: `RESULTS/WORKLOAD/TIME-SEED/`, or one in that of a hunt. `RESULTS/latest` links to the newest.
+//! A run's directory: `RESULTS/WORKLOAD/TIME-SEED/`, or one in that of a hunt. `RESULTS/latest` links to the newest.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -17,18 +17,18 @@ use crate::history::{Header, History};
 use crate::model::{Node, text};
 use crate::source::Source;
 
-pub struct Folder {
+pub struct RunDir {
     pub path: PathBuf,
     history: BufWriter<File>,
     logs: HashMap<Node, BufWriter<File>>,
     frames: Option<PcapWriter<BufWriter<File>>>,
 }
 
-impl Folder {
+impl RunDir {
     pub const WORKLOAD: &str = "workload.toml";
     pub const PLAN: &str = "plan.toml";
 
-    /// Makes a new folder in `home`, named for the time and a label. No earlier one is ever overwritten.
+    /// Makes a new directory in `home`, named for the time and a label. No earlier one is ever overwritten.
     pub fn reserve(home: &Path, label: &str) -> Result<PathBuf> {
         let made = fs::create_dir_all(home).and_then(|()| {
             loop {
@@ -43,28 +43,28 @@ impl Folder {
         });
         made.with_context(|| {
             let home = text::printable(&home.to_string_lossy());
-            format!("cannot write to {home} (name another folder with --results)")
+            format!("cannot write to {home} (name another directory with --results)")
         })
     }
 
-    /// Begins a history in a reserved folder, and saves the workload, with the helpers of a built-in one.
+    /// Begins a history in a reserved directory, and saves the workload, with the helpers of a built-in one.
     pub fn begin(path: PathBuf, header: &Header, workload: &Source) -> Result<Self> {
         // It gets its name once it has its header, so that a kill at any moment leaves no empty one.
         let unnamed = path.join("history.new");
         let history = fs::create_dir(path.join("logs")).and_then(|()| File::create_new(&unnamed));
         let history = written(&path, history)?;
-        let mut folder = Self {
+        let mut dir = Self {
             path,
             history: BufWriter::with_capacity(256 << 10, history),
             logs: HashMap::new(),
             frames: None,
         };
-        folder.append(&serde_json::to_string(header)?)?;
-        folder.flush()?;
-        folder.written(fs::rename(unnamed, folder.history_path()))?;
-        folder.save(Self::WORKLOAD, workload.saved_text.as_ref().unwrap_or(&workload.text))?;
-        workload.helpers.iter().try_for_each(|(name, text)| folder.save(name, text))?;
-        Ok(folder)
+        dir.append(&serde_json::to_string(header)?)?;
+        dir.flush()?;
+        dir.written(fs::rename(unnamed, dir.history_path()))?;
+        dir.save(Self::WORKLOAD, workload.saved_text.as_ref().unwrap_or(&workload.text))?;
+        workload.helpers.iter().try_for_each(|(name, text)| dir.save(name, text))?;
+        Ok(dir)
     }
 
     pub fn history_path(&self) -> PathBuf {
@@ -119,19 +119,18 @@ impl Folder {
     }
 }
 
-fn written<T>(folder: &Path, outcome: std::io::Result<T>) -> Result<T> {
-    outcome
-        .with_context(|| format!("cannot write to {} (free some space, or use --results)", folder.display()))
+fn written<T>(dir: &Path, outcome: std::io::Result<T>) -> Result<T> {
+    outcome.with_context(|| format!("cannot write to {} (free some space, or use --results)", dir.display()))
 }
 
-/// Whether a path is a link such as [`link_latest`] makes: to `WORKLOAD/TIME-LABEL`, or to a run in such a folder.
+/// Whether a path is a link such as [`link_latest`] makes: to `WORKLOAD/TIME-LABEL`, or to a run in such a directory.
 fn is_our_link(path: &Path) -> bool {
     let ours = Regex::new(r"^[^/]+(/\d{8}T\d{6}\.\d{3}Z-[^/]+){1,2}$").expect("it is a valid pattern");
     fs::read_link(path).is_ok_and(|target| ours.is_match(&target.to_string_lossy()))
 }
 
-/// Points `latest` in the results folder at a folder below it, unless something of the user's has that name.
-pub fn link_latest(results: &Path, folder: &Path) {
+/// Points `latest` in the results directory at a directory below it, unless something of the user's has that name.
+pub fn link_latest(results: &Path, dir: &Path) {
     let latest = results.join("latest");
     if latest.symlink_metadata().is_ok() && !is_our_link(&latest) {
         static WARNING: Once = Once::new();
@@ -141,7 +140,7 @@ pub fn link_latest(results: &Path, folder: &Path) {
         return WARNING.call_once(|| _ = writeln!(std::io::stderr(), "warning: {name} {words}"));
     }
     // Made aside and renamed, so that runs side by side never leave the link missing.
-    let (link, name) = (folder.join("latest"), folder.strip_prefix(results).unwrap_or(folder));
+    let (link, name) = (dir.join("latest"), dir.strip_prefix(results).unwrap_or(dir));
     if let Err(error) = std::os::unix::fs::symlink(name, &link).and_then(|()| fs::rename(&link, latest)) {
         tracing::warn!(%error, "cannot link `latest` to this run");
         let _ = fs::remove_file(link);

@@ -9,13 +9,13 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
-use super::docker_supervisor::KEEPER_COMMAND;
+use super::docker_supervisor::SUPERVISOR_COMMAND;
 use super::hiding;
-use crate::controller::{Assignment, SANDBOX_COMMAND};
+use crate::controller::{RunSpec, SANDBOX_COMMAND};
 use crate::journal::Message;
 use crate::model::text;
 use crate::runtime::sandbox;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 use crate::workload::{Secrets, Workload};
 
 /// How long the rest of a log may take to come once its controller has gone.
@@ -32,19 +32,18 @@ pub enum Runtime {
 
 impl Runtime {
     /// The runtime for a workload: the one asked for if it can run it, or else Docker for one with an image.
-    pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, Mistake> {
+    pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, ConfigError> {
         let has_image = workload.containers().any(|member| member.image.is_some());
         let runtime = asked.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
         runtime
             .obstacle(workload, source)
-            .map_or(Ok(runtime), |why| Err(Mistake(text::printable(&workload.secrets.hide(&why)))))
+            .map_or(Ok(runtime), |why| Err(ConfigError(text::printable(&workload.secrets.hide(&why)))))
     }
 
     /// Why this runtime cannot run a workload.
     pub fn obstacle(self, workload: &Workload, source: &Source) -> Option<String> {
         let is_brought = |name: &str| {
-            name == "dethrone"
-                || source.folder.as_ref().is_some_and(|folder| Path::new(name).starts_with(folder))
+            name == "dethrone" || source.dir.as_ref().is_some_and(|dir| Path::new(name).starts_with(dir))
         };
         let mut programs = workload
             .containers()
@@ -90,7 +89,7 @@ impl Controller {
     pub async fn start(runtime: Runtime, secrets: Secrets) -> Result<Self> {
         match runtime {
             Runtime::Sandbox => Self::spawn(SANDBOX_COMMAND, secrets)?.admit().await,
-            Runtime::Docker => Self::spawn(KEEPER_COMMAND, secrets),
+            Runtime::Docker => Self::spawn(SUPERVISOR_COMMAND, secrets),
         }
     }
 
@@ -124,8 +123,8 @@ impl Controller {
         admitted.map(|()| self).map_err(|error| anyhow!(sandbox::explain(&error)))
     }
 
-    pub async fn assign(&mut self, assignment: &Assignment) -> Result<()> {
-        let text = format!("{}\n", serde_json::to_string(assignment)?);
+    pub async fn assign(&mut self, spec: &RunSpec) -> Result<()> {
+        let text = format!("{}\n", serde_json::to_string(spec)?);
         self.input.write_all(text.as_bytes()).await.context("the controller did not take its assignment")
     }
 

@@ -1,4 +1,4 @@
-//! Removes the folder of a run that nobody keeps, but for any file that somebody else has put there meanwhile.
+//! Removes the directory of a run that nobody keeps, but for any file that somebody else has put there meanwhile.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -10,39 +10,39 @@ use crate::workload::Workload;
 const LOGS: &str = "logs";
 
 pub struct Scratch {
-    /// `None` once the folder is kept.
-    folder: Option<PathBuf>,
+    /// `None` once the directory is kept.
+    dir: Option<PathBuf>,
     /// The files that the run wrote.
     files: Vec<PathBuf>,
 }
 
 impl Scratch {
-    /// Takes a folder that has just been begun, so that every file in it is the run's. Only logs are added later.
-    pub fn new(folder: &Path, workload: &Workload) -> Self {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    /// Takes a directory that has just been begun, so that every file in it is the run's. Only logs are added later.
+    pub fn new(dir: &Path, workload: &Workload) -> Self {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         let begun = entries.map(|entry| entry.path()).filter(|path| path.is_file());
-        let logs = workload.containers().map(|member| folder.join(LOGS).join(format!("{}.log", member.name)));
-        Self { folder: Some(folder.to_owned()), files: begun.chain(logs).collect() }
+        let logs = workload.containers().map(|member| dir.join(LOGS).join(format!("{}.log", member.name)));
+        Self { dir: Some(dir.to_owned()), files: begun.chain(logs).collect() }
     }
 
-    /// Leaves the folder for good. Only the first call gives its path.
+    /// Leaves the directory for good. Only the first call gives its path.
     pub fn keep(&mut self) -> Option<PathBuf> {
-        self.folder.take()
+        self.dir.take()
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let Some(folder) = &self.folder else { return };
+        let Some(dir) = &self.dir else { return };
         // `dethrone report` may have visited the run.
-        let reports = reports::OF_RUN.iter().map(|(name, document)| (folder.join(name), document));
+        let reports = reports::OF_RUN.iter().map(|(name, document)| (dir.join(name), document));
         let reports = reports.filter(|(path, document)| document.is_at(path)).map(|(path, _)| path);
         let files = self.files.iter().cloned().chain(reports).filter(|path| !path.is_symlink());
-        let folders = [folder.join(LOGS), folder.clone()];
-        let removals = files.map(fs::remove_file).chain(folders.iter().map(fs::remove_dir));
+        let dirs = [dir.join(LOGS), dir.clone()];
+        let removals = files.map(fs::remove_file).chain(dirs.iter().map(fs::remove_dir));
         for error in removals.filter_map(Result::err) {
             if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) {
-                tracing::warn!(%error, "cannot remove a run's folder");
+                tracing::warn!(%error, "cannot remove a run's directory");
             }
         }
     }

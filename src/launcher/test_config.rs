@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, bail};
 
 use super::Runtime;
-use crate::controller::{Assignment, Task};
+use crate::controller::{RunSpec, Task};
 use crate::history::{Header, RunInfo};
 use crate::model::{duration, text};
 use crate::runtime::account;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 use crate::workload::{Choices, Workload};
 
 /// A subject as it was asked for.
 #[derive(Clone)]
-pub struct Wish {
+pub struct TestOptions {
     /// What to type to name the workload.
     pub name: String,
     pub source: Source,
@@ -24,30 +24,30 @@ pub struct Wish {
     pub results: PathBuf,
 }
 
-pub struct Subject {
-    pub wish: Wish,
+pub struct TestConfig {
+    pub options: TestOptions,
     pub workload: Workload,
     pub runtime: Runtime,
 }
 
-impl Subject {
-    pub fn load(mut wish: Wish) -> Result<Self, Mistake> {
-        let workload = Workload::load(&wish.source, &wish.choices)?;
-        let runtime = Runtime::choose(wish.runtime, &workload, &wish.source)?;
-        wish.source.saved_text = Some(workload.secrets.saved_text(&wish.source, &wish.choices));
-        Ok(Self { wish, workload, runtime })
+impl TestConfig {
+    pub fn load(mut options: TestOptions) -> Result<Self, ConfigError> {
+        let workload = Workload::load(&options.source, &options.choices)?;
+        let runtime = Runtime::choose(options.runtime, &workload, &options.source)?;
+        options.source.saved_text = Some(workload.secrets.saved_text(&options.source, &options.choices));
+        Ok(Self { options, workload, runtime })
     }
 
     /// The same, but for some choices.
-    pub fn with(&self, change: impl FnOnce(&mut Choices)) -> Result<Self, Mistake> {
-        let mut wish = self.wish.clone();
-        change(&mut wish.choices);
-        Self::load(wish)
+    pub fn with(&self, change: impl FnOnce(&mut Choices)) -> Result<Self, ConfigError> {
+        let mut options = self.options.clone();
+        change(&mut options.choices);
+        Self::load(options)
     }
 
     /// The workload's name, with the variant's.
     pub fn title(&self) -> String {
-        text::title(&self.wish.source.name, self.wish.choices.variant.as_deref())
+        text::title(&self.options.source.name, self.options.choices.variant.as_deref())
     }
 
     /// What `--nodes` would say.
@@ -57,7 +57,7 @@ impl Subject {
 
     /// The workload and the flags that change it, as they could be typed.
     pub fn words(&self) -> Vec<String> {
-        let Wish { name, choices, runtime, .. } = &self.wish;
+        let TestOptions { name, choices, runtime, .. } = &self.options;
         let flags = [
             ("--variant", choices.variant.clone()),
             ("--nodes", choices.nodes.map(|nodes| nodes.to_string())),
@@ -83,7 +83,7 @@ impl Subject {
             let lines = unmet.iter().map(|need| {
                 format!("\n  {}", text::printable(&format!("{}, from {}", need.what, need.from)))
             });
-            let (name, lines) = (text::printable(&self.wish.source.name), String::from_iter(lines));
+            let (name, lines) = (text::printable(&self.options.source.name), String::from_iter(lines));
             bail!("{name} needs what is not on this machine; install:{}", self.workload.secrets.hide(&lines));
         }
         for user in self.workload.members.iter().filter_map(|member| member.user.as_ref()) {
@@ -93,13 +93,13 @@ impl Subject {
         Ok(())
     }
 
-    /// The folder in which this workload's runs land.
+    /// The directory in which this workload's runs land.
     pub fn home(&self) -> PathBuf {
-        self.wish.results.join(&self.wish.source.name)
+        self.options.results.join(&self.options.source.name)
     }
 
     pub fn header(&self, plan: &str, length: Duration, seed: u64) -> Header {
-        let (workload, Wish { source, choices, .. }) = (&self.workload, &self.wish);
+        let (workload, TestOptions { source, choices, .. }) = (&self.workload, &self.options);
         Header {
             format: 1,
             nodes: workload.nodes(),
@@ -114,7 +114,7 @@ impl Subject {
             run: RunInfo {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 workload: source.name.clone(),
-                folder: source.folder.as_ref().map(|folder| folder.to_string_lossy().into_owned()),
+                dir: source.dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()),
                 variant: choices.variant.clone(),
                 params: workload.params.clone(),
                 plan: plan.to_owned(),
@@ -137,9 +137,9 @@ impl Subject {
     }
 
     /// An assignment with none of the extras that a plan may need.
-    pub fn assignment(&self, task: Task) -> Assignment {
-        let Wish { source, choices, results, .. } = self.wish.clone();
+    pub fn spec(&self, task: Task) -> RunSpec {
+        let TestOptions { source, choices, results, .. } = self.options.clone();
         let results = results.canonicalize().unwrap_or_default();
-        Assignment { choices, results, ..Assignment::new(source, task) }
+        RunSpec { choices, results, ..RunSpec::new(source, task) }
     }
 }

@@ -9,7 +9,7 @@ use crate::check::Measures;
 use crate::controller::Memory;
 
 /// A run's start must show in the load before the next is let in.
-const GLANCE: Duration = Duration::from_millis(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(60);
 /// A busier processor does more with each wake-up, so the last fifth of its time carries half of the runs.
 const BUSIEST: f64 = 0.95;
 const LEAST_FREE_MEMORY: f64 = 0.2;
@@ -40,7 +40,7 @@ impl Throttle {
         if self.is_fixed || running < self.cores {
             return running < self.ceiling;
         }
-        if self.last.0.elapsed() < GLANCE {
+        if self.last.0.elapsed() < POLL_INTERVAL {
             return false;
         }
         let now = Ticks::read();

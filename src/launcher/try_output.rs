@@ -21,7 +21,7 @@ const MOST_COMPLAINTS: usize = 5;
 const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"];
 
 #[derive(Default)]
-pub struct Inspector {
+pub struct TryOutput {
     /// In the order in which each purpose first came.
     purposes: Vec<(String, BTreeMap<Fate, Kind>)>,
     pub entrance: Vec<String>,
@@ -36,7 +36,7 @@ struct Kind {
     shown: Vec<String>,
 }
 
-impl Inspector {
+impl TryOutput {
     pub fn count(&self, purpose: &str, fate: Fate) -> usize {
         let fates = self.purposes.iter().find(|(known, _)| known == purpose);
         fates.and_then(|(_, fates)| fates.get(&fate)).map_or(0, |kind| kind.count)

@@ -10,18 +10,18 @@ use tokio::sync::oneshot;
 
 use super::scratch::Scratch;
 use super::throttle::Throttle;
-use super::{Audience, Display, Folder, Run, Subject, reports};
+use super::{Audience, Display, Run, RunDir, TestConfig, reports};
 use crate::check::{self, Findings};
-use crate::controller::Assignment;
+use crate::controller::RunSpec;
 use crate::history::{Action, History};
 use crate::model::text;
 use crate::report::Digest;
 
-/// How long [`Crew::next`] waits.
+/// How long [`WorkerPool::next`] waits.
 const TICK: Duration = Duration::from_millis(20);
 
-/// A run that has ended. Its folder goes with it, unless it is kept.
-pub struct Ran {
+/// A run that has ended. Its directory goes with it, unless it is kept.
+pub struct FinishedRun {
     /// What it was started with.
     pub tag: usize,
     pub history: History,
@@ -30,13 +30,13 @@ pub struct Ran {
     pub failure: Option<String>,
     /// Whether it was ended early, so that only a violation of safety in it counts.
     pub is_abandoned: bool,
-    folder: Scratch,
+    dir: Scratch,
 }
 
-impl Ran {
-    /// Writes its reports, and leaves its folder for good.
+impl FinishedRun {
+    /// Writes its reports, and leaves its directory for good.
     pub fn keep(&mut self) -> Result<PathBuf> {
-        let path = self.folder.keep().context("a run is kept only once")?;
+        let path = self.dir.keep().context("a run is kept only once")?;
         let digest = Digest::new(&self.history, &self.findings, &[]);
         reports::conclude(&path, &self.history, &self.findings, &digest).map(|()| path)
     }
@@ -53,13 +53,13 @@ impl Ran {
 }
 
 enum Event {
-    Ended(usize, Box<Result<Ran>>),
+    Ended(usize, Box<Result<FinishedRun>>),
     Heard(String),
     Interrupted,
 }
 
-pub struct Crew {
-    /// Where the runs' folders are made.
+pub struct WorkerPool {
+    /// Where the runs' directories are made.
     home: PathBuf,
     throttle: Throttle,
     /// By the number of its start: each run's tag, and what abandons it when dropped.
@@ -71,7 +71,7 @@ pub struct Crew {
     pub is_interrupted: bool,
 }
 
-impl Crew {
+impl WorkerPool {
     /// From here on, an interruption only sets `is_interrupted`.
     pub fn new(home: PathBuf, jobs: Option<usize>) -> Result<Self> {
         let events = mpsc::channel();
@@ -98,32 +98,33 @@ impl Crew {
     }
 
     pub fn start(&mut self, run: &Run, tag: usize) -> Result<()> {
-        self.assign(run.begin(&self.home, None)?, &run.subject, run.assignment(), tag)
+        self.assign(run.begin(&self.home, None)?, &run.config, run.spec(), tag)
     }
 
-    /// Starts a run whose history has been begun in `folder`.
-    pub fn assign(
-        &mut self,
-        folder: Folder,
-        subject: &Subject,
-        assignment: Assignment,
-        tag: usize,
-    ) -> Result<()> {
+    /// Starts a run whose history has been begun in `dir`.
+    pub fn assign(&mut self, dir: RunDir, config: &TestConfig, spec: RunSpec, tag: usize) -> Result<()> {
         let (number, events, (abandon, wanted)) = (self.started, self.events.0.clone(), oneshot::channel());
-        let (runtime, scratch) = (subject.runtime, Scratch::new(&folder.path, &subject.workload));
-        let work = move |mut folder: Folder, events: &mpsc::Sender<Event>| {
+        let (runtime, scratch) = (config.runtime, Scratch::new(&dir.path, &config.workload));
+        let work = move |mut dir: RunDir, events: &mpsc::Sender<Event>| {
             let hear = &|words| drop(events.send(Event::Heard(words)));
-            let outcome =
-                super::launch(runtime, &assignment, Some(&mut folder), Audience::Campaign { hear, wanted });
-            folder.flush()?;
-            let history = History::open(folder.history_path()).context("cannot read back a history")?;
+            let outcome = super::launch(runtime, &spec, Some(&mut dir), Audience::Campaign { hear, wanted });
+            dir.flush()?;
+            let history = History::open(dir.history_path()).context("cannot read back a history")?;
             let (findings, failure) = (check::check(&history, &[]), outcome.failure);
-            Ok(Ran { tag, history, findings, failure, is_abandoned: outcome.interrupted, folder: scratch })
+            Ok(FinishedRun {
+                tag,
+                history,
+                findings,
+                failure,
+                is_abandoned: outcome.interrupted,
+                dir: scratch,
+            })
         };
         let thread = std::thread::Builder::new().spawn(move || {
-            let ran = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(folder, &events)));
-            let ran = ran.unwrap_or_else(|_| Err(anyhow::anyhow!("a run's thread panicked, as shown above")));
-            _ = events.send(Event::Ended(number, Box::new(ran)));
+            let finished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(dir, &events)));
+            let finished =
+                finished.unwrap_or_else(|_| Err(anyhow::anyhow!("a run's thread panicked, as shown above")));
+            _ = events.send(Event::Ended(number, Box::new(finished)));
         });
         thread.context("cannot start a thread; lower --jobs")?;
         self.running.insert(number, (tag, Some(abandon)));
@@ -132,15 +133,15 @@ impl Crew {
     }
 
     /// Waits a moment for a run to end.
-    pub fn next(&mut self) -> Result<Option<Ran>> {
+    pub fn next(&mut self) -> Result<Option<FinishedRun>> {
         match self.events.1.recv_timeout(TICK) {
-            Ok(Event::Ended(number, ran)) => {
+            Ok(Event::Ended(number, finished)) => {
                 self.running.remove(&number);
-                let ran = (*ran)?;
-                if !ran.is_abandoned {
-                    self.throttle.learn(&ran.findings.measures, self.running.len());
+                let finished = (*finished)?;
+                if !finished.is_abandoned {
+                    self.throttle.learn(&finished.findings.measures, self.running.len());
                 }
-                return Ok(Some(ran));
+                return Ok(Some(finished));
             }
             // Every run would say the same.
             Ok(Event::Heard(words)) if self.heard.insert(words.clone()) => {
@@ -169,7 +170,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
         self.clear();
     }

@@ -10,13 +10,13 @@ use serde_json::json;
 use super::results::{self, Measurement, Row};
 use super::sweep::Setting;
 use crate::check;
-use crate::controller::{Assignment, Task};
+use crate::controller::{RunSpec, Task};
 use crate::history::Action;
-use crate::launcher::{self, Crew, Folder, Ran, reports};
+use crate::launcher::{self, FinishedRun, RunDir, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::nanoseconds;
 use crate::model::text::{counted, excerpt};
-use crate::nemesis::{Blow, Protocol};
+use crate::nemesis::{TrialFault, TrialSpec};
 
 /// No one cluster's quirks decide a row, and progress shows.
 const TRIALS_PER_CLUSTER: usize = 25;
@@ -39,8 +39,8 @@ struct Work {
 pub struct Measurer<'a> {
     settings: &'a [Setting],
     pub account: Measurement,
-    pub folder: PathBuf,
-    crew: Crew,
+    pub dir: PathBuf,
+    workers: WorkerPool,
     jobs: usize,
     work: Vec<Work>,
     /// By tag: each running cluster's row, its trials and when it began.
@@ -50,14 +50,14 @@ pub struct Measurer<'a> {
 
 impl Setting {
     pub fn row(&self) -> Row {
-        let (Self { subject, protocol, .. }, workload) = (self, &self.subject.workload);
+        let (Self { config, protocol, .. }, workload) = (self, &self.config.workload);
         let setting = json!({
-            "workload": subject.wish.source.name,
-            "variant": subject.wish.choices.variant,
-            "runtime": subject.runtime.name(),
-            "nodes": subject.size(),
+            "workload": config.options.source.name,
+            "variant": config.options.choices.variant,
+            "runtime": config.runtime.name(),
+            "nodes": config.size(),
             "params": workload.params,
-            "fault": protocol.blow,
+            "fault": protocol.fault,
             "limit_ns": nanoseconds(protocol.limit),
             "delay_ns": nanoseconds(protocol.delay),
             "jitter_ns": nanoseconds(protocol.jitter),
@@ -68,7 +68,7 @@ impl Setting {
         Row {
             values: self.values.clone(),
             setting,
-            has_fault: protocol.blow != Blow::None,
+            has_fault: protocol.fault != TrialFault::None,
             has_writes: workload.has_writes(),
             limit: nanoseconds(protocol.limit),
             ..Row::default()
@@ -79,19 +79,20 @@ impl Setting {
 impl<'a> Measurer<'a> {
     /// `account` has a row for each of `settings`.
     pub fn new(settings: &'a [Setting], account: Measurement, jobs: usize) -> Result<Self> {
-        let subject = &settings[0].subject;
-        let folder = Folder::reserve(&subject.home(), &format!("measure-{}", account.seed))?;
-        launcher::link_latest(&subject.wish.results, &folder);
-        let (crew, work) = (Crew::new(folder.clone(), Some(jobs))?, vec![Work::default(); settings.len()]);
-        Ok(Self { settings, account, folder, crew, jobs, work, running: HashMap::new(), started: 0 })
+        let config = &settings[0].config;
+        let dir = RunDir::reserve(&config.home(), &format!("measure-{}", account.seed))?;
+        launcher::link_latest(&config.options.results, &dir);
+        let (workers, work) =
+            (WorkerPool::new(dir.clone(), Some(jobs))?, vec![Work::default(); settings.len()]);
+        Ok(Self { settings, account, dir, workers, jobs, work, running: HashMap::new(), started: 0 })
     }
 
     /// What has been measured is saved however this ends.
     pub fn measure(&mut self) -> Result<()> {
         let measured = self.hold_trials();
-        self.account.is_interrupted = self.crew.is_interrupted;
-        self.crew.clear();
-        self.crew.display = launcher::Display::Hidden;
+        self.account.is_interrupted = self.workers.is_interrupted;
+        self.workers.clear();
+        self.workers.display = launcher::Display::Hidden;
         measured.and(self.save())
     }
 
@@ -100,7 +101,7 @@ impl<'a> Measurer<'a> {
             while let Some(row) =
                 (0..self.work.len()).find(|&row| self.lacking(row) > self.work[row].promised)
             {
-                if !self.crew.has_room() {
+                if !self.workers.has_room() {
                     break;
                 }
                 self.start(row)?;
@@ -109,9 +110,9 @@ impl<'a> Measurer<'a> {
                 return Ok(());
             }
             let (now, line) = self.progress();
-            self.crew.display.update(&now, &line);
-            if let Some(ran) = self.crew.next()? {
-                self.take_in(ran)?;
+            self.workers.display.update(&now, &line);
+            if let Some(finished) = self.workers.next()? {
+                self.take_in(finished)?;
                 self.save()?;
             }
         }
@@ -126,34 +127,35 @@ impl<'a> Measurer<'a> {
     }
 
     fn start(&mut self, row: usize) -> Result<()> {
-        let Setting { subject, protocol, .. } = &self.settings[row];
+        let Setting { config, protocol, .. } = &self.settings[row];
         let share = if self.started == 0 { FIRST_TRIALS } else { self.account.wanted.div_ceil(self.jobs) };
         let trials =
             (self.lacking(row) - self.work[row].promised).min(share.clamp(FIRST_TRIALS, TRIALS_PER_CLUSTER));
         let seed = self.account.seed.wrapping_add(self.started as u64);
-        let mut header = subject.header("measure", Duration::ZERO, seed);
+        let mut header = config.header("measure", Duration::ZERO, seed);
         header.run.command = self.account.command.clone();
         // A sweep goes on purpose to settings at which the system is slow or restless.
         let is_about_peace = |it: &Property| it.is_liveness() || *it == Property::NoUnplannedExits;
         Property::ALL.into_iter().filter(is_about_peace).for_each(|it| header.promises.withdraw(it));
-        let folder =
-            Folder::begin(Folder::reserve(&self.folder, &seed.to_string())?, &header, &subject.wish.source)?;
+        let dir =
+            RunDir::begin(RunDir::reserve(&self.dir, &seed.to_string())?, &header, &config.options.source)?;
         let task = Task::Measure { protocol: *protocol, trials };
-        let assignment = Assignment { has_disks: !protocol.sync.is_zero(), seed, ..subject.assignment(task) };
-        self.crew.assign(folder, subject, assignment, self.started)?;
+        let spec = RunSpec { has_disks: !protocol.sync.is_zero(), seed, ..config.spec(task) };
+        self.workers.assign(dir, config, spec, self.started)?;
         self.running.insert(self.started, (row, trials, Instant::now()));
         self.work[row].promised += trials;
         self.started += 1;
         Ok(())
     }
 
-    fn take_in(&mut self, mut ran: Ran) -> Result<()> {
-        let (number, asked, began) = self.running.remove(&ran.tag).expect("each run was started here");
-        let Protocol { limit, .. } = self.settings[number].protocol;
-        let (trials, nemesis) = (check::trials(&ran.history, nanoseconds(limit)), &ran.history.nemesis);
+    fn take_in(&mut self, mut finished: FinishedRun) -> Result<()> {
+        let (number, asked, began) = self.running.remove(&finished.tag).expect("each run was started here");
+        let TrialSpec { limit, .. } = self.settings[number].protocol;
+        let (trials, nemesis) =
+            (check::trials(&finished.history, nanoseconds(limit)), &finished.history.nemesis);
         let is_first = self.account.begun().next().is_none();
-        if let Some(why) = ran.failure.as_ref().filter(|_| is_first && trials.is_empty()).cloned() {
-            ran.keep()?;
+        if let Some(why) = finished.failure.as_ref().filter(|_| is_first && trials.is_empty()).cloned() {
+            finished.keep()?;
             bail!("{why}");
         }
 
@@ -172,17 +174,18 @@ impl<'a> Measurer<'a> {
             let what = change.what.clone().unwrap_or(change.action.name());
             format!("`{what}` did not land: {}", change.note.as_deref().unwrap_or_default())
         });
-        let failure = ran
+        let failure = finished
             .failure
             .iter()
             .map(|why| format!("the run broke: {}", why.lines().next().unwrap_or_default()));
         let troubles = BTreeSet::from_iter(unmet.chain(missed).chain(failure));
         row.troubles.extend(troubles.iter().map(|trouble| excerpt(trouble, 300)));
-        let broken = ran.findings.earliest(|finding| finding.promised).map(|(property, _)| property.name());
+        let broken =
+            finished.findings.earliest(|finding| finding.promised).map(|(property, _)| property.name());
         if let Some(promise) = broken.filter(|_| row.violation.is_none()) {
-            row.violation = Some((promise, ran.keep()?.join(reports::PAGE)));
-        } else if work.barren == MOST_BARREN && !ran.is_abandoned {
-            row.troubles.push(format!("the logs were kept in {}", ran.keep()?.display()));
+            row.violation = Some((promise, finished.keep()?.join(reports::PAGE)));
+        } else if work.barren == MOST_BARREN && !finished.is_abandoned {
+            row.troubles.push(format!("the logs were kept in {}", finished.keep()?.display()));
         }
         Ok(())
     }
@@ -219,6 +222,6 @@ impl<'a> Measurer<'a> {
             (reports::PAGE, super::page::measurement_page(account, &plots)),
         ];
         let mut files = files.into_iter().chain(plots.into_iter().map(|plot| (plot.file, plot.svg)));
-        files.try_for_each(|(name, text)| reports::write(&self.folder.join(name), &text))
+        files.try_for_each(|(name, text)| reports::write(&self.dir.join(name), &text))
     }
 }

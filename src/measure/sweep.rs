@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::launcher::{Subject, Wish};
+use crate::launcher::{TestConfig, TestOptions};
 use crate::model::{duration, text};
-use crate::nemesis::{Blow, Protocol};
-use crate::source::Mistake;
+use crate::nemesis::{TrialFault, TrialSpec};
+use crate::source::ConfigError;
 use crate::workload;
 
 const MOST_ROWS: usize = 1000;
@@ -56,8 +56,8 @@ impl Axis {
 pub struct Setting {
     /// Its value on each axis.
     pub values: Vec<String>,
-    pub subject: Subject,
-    pub protocol: Protocol,
+    pub config: TestConfig,
+    pub protocol: TrialSpec,
 }
 
 /// A link's delay or jitter, or a sync's time.
@@ -74,12 +74,16 @@ pub fn share(text: &str) -> Result<f64, String> {
 }
 
 /// Every combination of the axes' values, with the last axis changing fastest. A limit of zero stands for the default.
-pub fn settings(wish: &Wish, protocol: Protocol, axes: &[Axis]) -> Result<Vec<Setting>, Mistake> {
+pub fn settings(
+    options: &TestOptions,
+    protocol: TrialSpec,
+    axes: &[Axis],
+) -> Result<Vec<Setting>, ConfigError> {
     let keys = Vec::from_iter(axes.iter().flat_map(|axis| axis.keys.split(':')));
     let meant = Vec::from_iter(keys.iter().map(|key| (CONDITIONS.contains(key), param(key))));
     if let Some((_, key)) = keys.iter().enumerate().find(|&(place, _)| meant[..place].contains(&meant[place]))
     {
-        return Err(Mistake(text::printable(&format!(
+        return Err(ConfigError(text::printable(&format!(
             "`{key}` is swept twice; list its values in one --sweep"
         ))));
     }
@@ -91,45 +95,45 @@ pub fn settings(wish: &Wish, protocol: Protocol, axes: &[Axis]) -> Result<Vec<Se
         combinations = combinations.into_iter().flat_map(longer).take(MOST_ROWS + 1).collect();
     }
     if combinations.len() > MOST_ROWS {
-        return Err(Mistake(format!(
+        return Err(ConfigError(format!(
             "a sweep has up to {MOST_ROWS} rows, one for each combination; list fewer values"
         )));
     }
-    combinations.into_iter().map(|values| setting(wish.clone(), protocol, axes, values)).collect()
+    combinations.into_iter().map(|values| setting(options.clone(), protocol, axes, values)).collect()
 }
 
 fn setting(
-    mut wish: Wish,
-    mut protocol: Protocol,
+    mut options: TestOptions,
+    mut protocol: TrialSpec,
     axes: &[Axis],
     values: Vec<String>,
-) -> Result<Setting, Mistake> {
+) -> Result<Setting, ConfigError> {
     let pairs = Vec::from_iter(axes.iter().zip(&values).flat_map(|(axis, value)| axis.pairs(value)));
     for (key, value) in &pairs {
-        let applied = apply(&mut wish, &mut protocol, key, value);
-        applied.map_err(|why| Mistake(text::printable(&format!("--sweep {key}: {why}"))))?;
+        let applied = apply(&mut options, &mut protocol, key, value);
+        applied.map_err(|why| ConfigError(text::printable(&format!("--sweep {key}: {why}"))))?;
     }
-    let known = workload::Outline::of(&wish.source)?.params;
+    let known = workload::Outline::of(&options.source)?.params;
     let is_known = |key: &str| CONDITIONS.contains(&key) || known.iter().any(|name| name == param(key));
     if let Some((key, _)) = pairs.iter().find(|(key, _)| !is_known(key)) {
         let hint = text::suggest(key, known.iter().map(String::as_str).chain(CONDITIONS));
-        return Err(Mistake(text::printable(&format!(
+        return Err(ConfigError(text::printable(&format!(
             "--sweep: {} has no parameter `{key}`; {hint}",
-            wish.name
+            options.name
         ))));
     }
     let row = text::listed(pairs.iter().map(|(key, value)| text::printable(&format!("{key}={value}"))), 9);
     let in_row = |why: &str| {
-        Mistake(if pairs.is_empty() { why.to_owned() } else { format!("in the row {row}: {why}") })
+        ConfigError(if pairs.is_empty() { why.to_owned() } else { format!("in the row {row}: {why}") })
     };
-    let subject = Subject::load(wish).map_err(|Mistake(why)| in_row(&why))?;
-    if protocol.blow != Blow::None && subject.workload.candidates().len() < 2 {
+    let config = TestConfig::load(options).map_err(|ConfigError(why)| in_row(&why))?;
+    if protocol.fault != TrialFault::None && config.workload.candidates().len() < 2 {
         return Err(in_row("a leader that is alone has no successor; use 2 nodes or more, or --fault none"));
     }
     if protocol.limit.is_zero() {
-        protocol.limit = subject.workload.failover * LIMIT_FAILOVERS;
+        protocol.limit = config.workload.failover * LIMIT_FAILOVERS;
     }
-    Ok(Setting { values, subject, protocol })
+    Ok(Setting { values, config, protocol })
 }
 
 /// `params.delay` is a parameter even though `delay` is not.
@@ -137,25 +141,25 @@ fn param(key: &str) -> &str {
     key.strip_prefix("params.").unwrap_or(key)
 }
 
-fn apply(wish: &mut Wish, protocol: &mut Protocol, key: &str, value: &str) -> Result<(), String> {
+fn apply(options: &mut TestOptions, protocol: &mut TrialSpec, key: &str, value: &str) -> Result<(), String> {
     match key {
         "workload" => {
-            wish.source = workload::BUILT_IN.find(value).map_err(|Mistake(why)| why)?;
-            wish.name = value.to_owned();
+            options.source = workload::BUILT_IN.find(value).map_err(|ConfigError(why)| why)?;
+            options.name = value.to_owned();
         }
-        "variant" => wish.choices.variant = (value != "-").then(|| value.to_owned()),
+        "variant" => options.choices.variant = (value != "-").then(|| value.to_owned()),
         "nodes" => {
-            wish.choices.nodes = Some(value.parse().map_err(|_| format!("`{value}` is no whole number"))?)
+            options.choices.nodes = Some(value.parse().map_err(|_| format!("`{value}` is no whole number"))?)
         }
         "fault" => {
             let unknown = |_| format!("`{value}` is none of crash, pause, isolate and none");
-            protocol.blow = Blow::from_str(value, false).map_err(unknown)?;
+            protocol.fault = TrialFault::from_str(value, false).map_err(unknown)?;
         }
         "delay" => protocol.delay = delay(value)?,
         "jitter" => protocol.jitter = delay(value)?,
         "sync" => protocol.sync = delay(value)?,
         "loss" => protocol.loss = share(value)?,
-        _ => wish.choices.settings.push((param(key).to_owned(), value.to_owned())),
+        _ => options.choices.settings.push((param(key).to_owned(), value.to_owned())),
     }
     Ok(())
 }

@@ -10,4 +10,4 @@ mod waiting;
 pub use executor::{Length, Nemesis};
 pub use faults::Faults;
 pub use recovery::Wait;
-pub use trials::{Blow, Protocol};
+pub use trials::{TrialFault, TrialSpec};

@@ -27,7 +27,7 @@ const OPEN_WRITES: usize = 8;
 /// What happens to the leader in a trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Blow {
+pub enum TrialFault {
     /// Kill its processes
     Crash,
     /// Freeze them
@@ -40,8 +40,8 @@ pub enum Blow {
 
 /// How each trial is held.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Protocol {
-    pub blow: Blow,
+pub struct TrialSpec {
+    pub fault: TrialFault,
     /// How long a failover may take, or with no blow, how long a trial lasts.
     pub limit: Duration,
     /// These three are of every link between nodes.
@@ -55,7 +55,7 @@ pub struct Protocol {
     pub resolution: Option<Duration>,
 }
 
-impl Protocol {
+impl TrialSpec {
     /// Gives the links and the disks of `nodes` the conditions of the trials. Says whether there were any.
     pub async fn impose(&self, faults: &mut Faults<'_>, nodes: Vec<Node>) -> Result<bool> {
         let Self { delay, jitter, loss, sync, .. } = *self;
@@ -79,12 +79,12 @@ async fn disturb(faults: &mut Faults<'_>, nodes: Vec<Node>, effect: Effect) -> O
 impl Nemesis<'_> {
     /// Holds up to `count` trials, in which the groups take turns. It stops where the cluster does not settle, since a
     /// fresh one is sooner to be had.
-    pub async fn hold_trials(&mut self, protocol: &Protocol, count: usize, seed: u64) -> Result<()> {
+    pub async fn hold_trials(&mut self, protocol: &TrialSpec, count: usize, seed: u64) -> Result<()> {
         let (clock, groups) = (self.journal.clock, self.workload.group_numbers().len());
         let (began, mut random) = (clock.now(), schedule::random(seed, Purpose::Targets));
         for turn in (seed as usize % groups..).take(count) {
-            let goes_on = match protocol.blow {
-                Blow::None => self.watch(protocol, turn % groups).await,
+            let goes_on = match protocol.fault {
+                TrialFault::None => self.watch(protocol, turn % groups).await,
                 _ => self.depose(protocol, turn % groups, &mut random).await?,
             };
             if !goes_on || clock.since(began) > self.workload.failover * LIFE_FAILOVERS {
@@ -95,14 +95,14 @@ impl Nemesis<'_> {
     }
 
     /// It does not wait for the cluster to settle, or the restless stretches would go uncounted.
-    async fn watch(&self, protocol: &Protocol, group: usize) -> bool {
+    async fn watch(&self, protocol: &TrialSpec, group: usize) -> bool {
         let since = self.journal.clock.now();
         self.sleep(protocol.limit).await;
         self.mark_trial(since, None, group, TrialMark::default())
     }
 
     /// One trial. Says whether another can follow.
-    async fn depose(&mut self, protocol: &Protocol, group: usize, random: &mut ChaCha8Rng) -> Result<bool> {
+    async fn depose(&mut self, protocol: &TrialSpec, group: usize, random: &mut ChaCha8Rng) -> Result<bool> {
         let (journal, failover) = (self.journal, self.workload.failover);
         let patience = protocol.limit + failover * PATIENCE_FAILOVERS;
         let what =
@@ -114,10 +114,10 @@ impl Nemesis<'_> {
         let (since, nodes, mut cut) = (journal.clock.now(), vec![old.clone()], None);
         self.clients.hasten(Some((group, since)));
         self.faults.network().start_meter();
-        match protocol.blow {
-            Blow::Crash => _ = self.faults.crash(nodes, None).await?,
-            Blow::Pause => _ = self.faults.pause(nodes, None).await?,
-            Blow::Isolate | Blow::None => {
+        match protocol.fault {
+            TrialFault::Crash => _ = self.faults.crash(nodes, None).await?,
+            TrialFault::Pause => _ = self.faults.pause(nodes, None).await?,
+            TrialFault::Isolate | TrialFault::None => {
                 cut = disturb(&mut self.faults, nodes, Effect::Cut(Cut::Drop)).await
             }
         }

@@ -103,12 +103,12 @@ impl Group {
 
 /// A group, among the faults in force.
 #[derive(Clone, Copy)]
-pub struct Standing<'a> {
+pub struct GroupView<'a> {
     pub(super) observer: &'a Observer,
     pub group: &'a Group,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> GroupView<'a> {
     fn answer(self, view: &View, now: u64) -> Option<bool> {
         view.leads.filter(|_| now.saturating_sub(view.answered) <= self.observer.fresh_nanos)
     }

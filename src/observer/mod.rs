@@ -9,7 +9,7 @@ use crate::history::{Action, Operation, Phase, Record};
 use crate::model::{ClockFault, FaultKind, Node};
 use group::Group;
 
-pub use group::{Standing, View};
+pub use group::{GroupView, View};
 
 /// What has happened so far.
 #[derive(Debug, Default)]
@@ -150,11 +150,11 @@ impl Observer {
     }
 
     /// Who leads the group of this number.
-    pub fn group(&self, number: usize) -> Standing<'_> {
-        Standing { observer: self, group: &self.groups[number] }
+    pub fn group(&self, number: usize) -> GroupView<'_> {
+        GroupView { observer: self, group: &self.groups[number] }
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = Standing<'_>> {
+    pub fn groups(&self) -> impl Iterator<Item = GroupView<'_>> {
         (0..self.groups.len()).map(|number| self.group(number))
     }
 

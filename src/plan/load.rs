@@ -7,26 +7,26 @@ use super::steps::{Omission, Plan, Round};
 use super::verbs::Reader;
 use super::{BUILT_IN, schedule};
 use crate::model::FaultKind;
-use crate::source::{Mistake, Source, Spanned};
+use crate::source::{ConfigError, Source, Spanned};
 use crate::workload::Workload;
 
 impl Plan {
     /// A plan's own account of itself.
-    pub fn description(source: &Source) -> Result<String, Mistake> {
+    pub fn description(source: &Source) -> Result<String, ConfigError> {
         Ok(source.parse::<File>()?.description)
     }
 
     /// Validates all of a plan against a workload.
-    pub fn load(source: &Source, workload: &Workload, seed: u64) -> Result<Self, Mistake> {
+    pub fn load(source: &Source, workload: &Workload, seed: u64) -> Result<Self, ConfigError> {
         Self::read(source, workload, Some(seed))
     }
 
     /// The same, with no kind of fault left out by chance.
-    pub fn load_whole(source: &Source, workload: &Workload) -> Result<Self, Mistake> {
+    pub fn load_whole(source: &Source, workload: &Workload) -> Result<Self, ConfigError> {
         Self::read(source, workload, None)
     }
 
-    fn read(source: &Source, workload: &Workload, seed: Option<u64>) -> Result<Self, Mistake> {
+    fn read(source: &Source, workload: &Workload, seed: Option<u64>) -> Result<Self, ConfigError> {
         let mut file: File = source.parse()?;
         let is_flexible = file.only_tolerated && (workload.tolerates_by_default || workload.is_built_in);
         let spares_support = file.only_tolerated && workload.tolerates_by_default;
@@ -84,7 +84,7 @@ impl Plan {
         }
         if kept.is_empty() {
             let advice = "add a kind of fault to `tolerates`, use more nodes, or name a plan with --nemesis";
-            return Err(Mistake(format!("no round of {} suits this workload; {advice}", source.label)));
+            return Err(ConfigError(format!("no round of {} suits this workload; {advice}", source.label)));
         }
         let rounds;
         (rounds, file.round) = kept.into_iter().unzip();
@@ -121,7 +121,7 @@ fn spare_support_clocks(round: &mut file::Round, workload: &Workload) {
 }
 
 /// The rounds of a file, with those of the plans that it names, each beside the text it came from.
-fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, Mistake> {
+fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, ConfigError> {
     let own = |round: &file::Round| {
         let description =
             [&round.description, &file.description, &source.name].into_iter().find(|text| !text.is_empty());
@@ -133,11 +133,11 @@ fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, M
     match (file.step.first(), file.round.first()) {
         (None, None) => {
             return Err(
-                source.mistake(0..0, "this plan has no steps; add a [[step]], such as pause = \"leader\"")
+                source.error_at(0..0, "this plan has no steps; add a [[step]], such as pause = \"leader\"")
             );
         }
         (Some(step), Some(_)) => {
-            return Err(source.mistake(step.span(), "this plan has rounds, so write [[round.step]]"));
+            return Err(source.error_at(step.span(), "this plan has rounds, so write [[round.step]]"));
         }
         (Some(_), None) => {
             return Ok(vec![own(&file::Round { step: file.step.clone(), ..file::Round::default() })]);
@@ -157,9 +157,8 @@ fn flatten(source: &Source, file: &File) -> Result<Vec<(Source, file::Round)>, M
                 }));
             }
             _ => {
-                return Err(
-                    source.mistake(place.span(), "a round has either steps or a `plan`; give it one of them")
-                );
+                return Err(source
+                    .error_at(place.span(), "a round has either steps or a `plan`; give it one of them"));
             }
         }
     }

@@ -14,11 +14,11 @@ mod verbs;
 
 use include_dir::include_dir;
 
-use crate::source::Shelf;
+use crate::source::Builtins;
 
 pub use amount::span;
 pub use steps::{Omission, Plan};
 pub use verbs::is_verb;
 
 /// The plans inside the binary.
-pub static BUILT_IN: Shelf = Shelf { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };
+pub static BUILT_IN: Builtins = Builtins { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };

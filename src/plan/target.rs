@@ -6,7 +6,7 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::model::Node;
-use crate::observer::Standing;
+use crate::observer::GroupView;
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,7 +116,7 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub fn of(group: Standing, now: u64, workload: &'a Workload) -> Self {
+    pub fn of(group: GroupView, now: u64, workload: &'a Workload) -> Self {
         let (leader, old_leader) = (group.leader(now).cloned(), group.old_leader(now).cloned());
         Self { workload, leader, old_leader, campaigning: group.campaigning(now).cloned().collect() }
     }

@@ -125,16 +125,16 @@ struct Proof {
 
 impl Digest {
     /// For a run whose history cannot be read, so that an index does not pass over it.
-    pub fn unreadable(folder: &str, why: String) -> Self {
+    pub fn unreadable(dir: &str, why: String) -> Self {
         Self {
-            title: folder.to_owned(),
+            title: dir.to_owned(),
             class: "history".to_owned(),
             verdict: Verdict::Inconclusive.name(),
             conclusion: why.clone(),
             outcome: Verdict::Inconclusive,
             expectation: None,
             doubt: Some(why),
-            command: text::command(&["check", folder]),
+            command: text::command(&["check", dir]),
             is_run: false,
             is_hunt: false,
             properties: Vec::new(),

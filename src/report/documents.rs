@@ -99,13 +99,13 @@ pub fn fill(name: &str, values: Value) -> String {
 #[derive(Serialize)]
 pub struct Listed {
     pub digest: Digest,
-    folder: String,
+    dir: String,
     /// Its page, as a relative URL.
     link: String,
 }
 
 impl Listed {
-    /// `page` is the path of its page, from the folder of the index.
+    /// `page` is the path of its page, from the directory of the index.
     pub fn new(digest: Digest, page: &Path) -> Self {
         let spell = |byte: &u8| match byte {
             b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
@@ -114,7 +114,7 @@ impl Listed {
             _ => format!("%{byte:02X}"),
         };
         let link = page.as_os_str().as_encoded_bytes().iter().map(spell).collect();
-        Self { digest, folder: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
+        Self { digest, dir: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
     }
 }
 

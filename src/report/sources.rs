@@ -1,4 +1,4 @@
-//! What a report reads besides the parsed history: its raw lines, and the files of the run's folder.
+//! What a report reads besides the parsed history: its raw lines, and the files of the run's directory.
 //!
 //! Whatever is missing or damaged is left out, since a report must come of any history that could be checked.
 
@@ -80,15 +80,15 @@ pub fn raw_lines(history: &History, mut wanted: BTreeSet<usize>) -> HashMap<usiz
     found
 }
 
-/// The folder of a history that a run of ours wrote.
-fn folder(history: &History) -> Option<&Path> {
+/// The directory of a history that a run of ours wrote.
+fn dir(history: &History) -> Option<&Path> {
     history.setup.run.as_ref().and(history.path.parent())
 }
 
-/// The beginning of a file in the run's folder.
+/// The beginning of a file in the run's directory.
 pub fn saved(history: &History, name: &str) -> Option<String> {
     let mut bytes = Vec::new();
-    File::open(folder(history)?.join(name)).ok()?.take(LARGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    File::open(dir(history)?.join(name)).ok()?.take(LARGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
     let more = if bytes.len() as u64 == LARGEST_FILE_BYTES { "…" } else { "" };
     Some(format!("{}{more}", String::from_utf8_lossy(&bytes)))
 }
@@ -125,7 +125,7 @@ pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, 
 
 /// Each node that has a log, with its file.
 fn logs(history: &History) -> impl Iterator<Item = (String, PathBuf)> {
-    let entries = folder(history).and_then(|folder| folder.join("logs").read_dir().ok());
+    let entries = dir(history).and_then(|dir| dir.join("logs").read_dir().ok());
     let mut logs: Vec<PathBuf> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     logs.sort();
     logs.into_iter().map(|log| (log.file_stem().unwrap_or_default().to_string_lossy().into_owned(), log))

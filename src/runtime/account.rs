@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::agent::User;
 
-/// Resolves `user`, `uid`, `user:group` and so on against the node's tables. Also gives the home folder.
+/// Resolves `user`, `uid`, `user:group` and so on against the node's tables. Also gives the home directory.
 pub fn find(wanted: &str) -> Result<(User, String)> {
     let table = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
     resolve(wanted, &table("/etc/passwd"), &table("/etc/group"))

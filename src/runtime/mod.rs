@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 
 use crate::agent::clock::Origin;
-use crate::agent::protocol::{Effect, Order};
+use crate::agent::protocol::{Request, Response};
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::network::Network;
@@ -52,10 +52,10 @@ impl Cluster {
             // The driver is a client, with the clients' link and clock.
             if !member.is_driver() {
                 wiring.add_link(position, member.ip, Some(namespace.as_fd())).await?;
-                remote.order(&Order::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
+                remote.order(&Request::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
             }
             remote
-                .order(&Order::Install {
+                .order(&Request::Install {
                     programs: member.programs.clone(),
                     files: member.files.clone(),
                     watches: member.watches.clone(),
@@ -86,7 +86,7 @@ impl Cluster {
     }
 
     /// Gives one order to several nodes at once. Returns its effect in each.
-    pub async fn order(&self, nodes: &[Node], order: &Order) -> Result<Vec<Effect>> {
+    pub async fn order(&self, nodes: &[Node], order: &Request) -> Result<Vec<Response>> {
         try_join_all(nodes.iter().map(async |node| self.remote(node)?.order(order).await)).await
     }
 

@@ -13,7 +13,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::agent::MOST_THREADS;
-use crate::agent::protocol::{self, Answer, Effect, Order, Question, Report};
+use crate::agent::protocol::{self, Answer, Event, Question, Request, Response};
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
 use crate::model::{ExitCause, Node};
@@ -26,7 +26,7 @@ const FREE_MEMORY: &str = "give the machine or its container more memory, or run
 /// An agent gives up on an order well before this, so only a broken one takes as long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-type Done = Result<Effect, String>;
+type Done = Result<Response, String>;
 
 /// Who waits for the answer to each question.
 type Askers = Arc<std::sync::Mutex<HashMap<u64, oneshot::Sender<Answer>>>>;
@@ -75,7 +75,7 @@ impl Remote {
     }
 
     /// Gives an order that is seen through even if the caller gives up, since its report would pass for the next one's.
-    pub async fn order_for_client(self: &Arc<Self>, order: Order) -> Result<Effect> {
+    pub async fn order_for_client(self: &Arc<Self>, order: Request) -> Result<Response> {
         let remote = self.clone();
         tokio::spawn(async move { remote.order(&order).await }).await?
     }
@@ -90,7 +90,7 @@ impl Remote {
         let (id, (asker, answer)) = (self.next_question.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.askers.lock().expect("no holder panics").insert(id, asker);
         if let Err(error) =
-            self.order_for_client(Order::Ask(Question { id, program, limit, most_bytes })).await
+            self.order_for_client(Request::Ask(Question { id, program, limit, most_bytes })).await
         {
             self.askers.lock().expect("no holder panics").remove(&id);
             return Err(error);
@@ -98,7 +98,7 @@ impl Remote {
         Ok(answer.await.unwrap_or(Answer::Killed))
     }
 
-    pub async fn order(&self, order: &Order) -> Result<Effect> {
+    pub async fn order(&self, order: &Request) -> Result<Response> {
         let mut line = self.line.lock().await;
         let (orders, answers) = &mut *line;
         let mut text = serde_json::to_vec(order)?;
@@ -107,7 +107,7 @@ impl Remote {
         let node = &self.node;
         let outcome = tokio::time::timeout(PATIENCE, exchange).await;
         // These hold the workload's environment, which may be secret.
-        if !matches!(order, Order::Install { .. } | Order::Ask(_) | Order::Run(_)) {
+        if !matches!(order, Request::Install { .. } | Request::Ask(_) | Request::Run(_)) {
             tracing::debug!(%node, ?order, ?outcome);
         }
         match outcome {
@@ -142,15 +142,15 @@ impl Listener {
         let mut lines = BufReader::new(reports).lines();
         while let Ok(Some(line)) = lines.next_line().await {
             match serde_json::from_str(&line) {
-                Ok(Report::Done(outcome)) => drop(done.send(outcome)),
-                Ok(Report::Late(by)) => {
+                Ok(Event::Done(outcome)) => drop(done.send(outcome)),
+                Ok(Event::Late(by)) => {
                     let since =
                         journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
                     let detail =
                         Detail { nodes: vec![node.clone()], since: Some(since), ..Detail::default() };
                     journal.record(Phase::Info, Action::Starved, detail);
                 }
-                Ok(Report::Crowded) => {
+                Ok(Event::Crowded) => {
                     let excess = format!("had more than the limit of {MOST_THREADS} processes and threads");
                     if !is_driver {
                         journal.note(
@@ -161,12 +161,12 @@ impl Listener {
                     }
                     journal.fail(format!("{node} {excess}; see in its log what starts them"));
                 }
-                Ok(Report::Exit { program, how, cause: ExitCause::OutOfMemory, .. }) if is_driver => {
+                Ok(Event::Exit { program, how, cause: ExitCause::OutOfMemory, .. }) if is_driver => {
                     journal.fail(format!("the driver's process `{program}` {how}; {FREE_MEMORY}"))
                 }
                 // The clients see that for themselves.
-                Ok(Report::Exit { .. }) if is_driver => {}
-                Ok(Report::Exit { program, how, expected, cause }) => {
+                Ok(Event::Exit { .. }) if is_driver => {}
+                Ok(Event::Exit { program, how, expected, cause }) => {
                     let note = format!("process `{program}` {how}");
                     if cause == ExitCause::OutOfMemory {
                         journal.fail(format!("on {node}, {note}; {FREE_MEMORY}"));
@@ -184,11 +184,11 @@ impl Listener {
                         detail,
                     );
                 }
-                Ok(Report::Answer { id, answer }) => {
+                Ok(Event::Answer { id, answer }) => {
                     let asker = askers.lock().expect("no holder panics").remove(&id);
                     _ = asker.map(|asker| asker.send(answer));
                 }
-                Ok(Report::Log { program, text }) => {
+                Ok(Event::Log { program, text }) => {
                     last_lines.send_modify(|lines| {
                         lines.push_back(text.clone());
                         lines.drain(..lines.len().saturating_sub(LAST_LINES));

@@ -6,20 +6,20 @@ use std::path::Path;
 use include_dir::{Dir, DirEntry, File};
 use toml::de::DeTable;
 
-use super::{Mistake, Source};
+use super::{ConfigError, Source};
 use crate::model::text;
 
 /// Before a name, it means the built-in file even where a local one has that name.
 const PREFIX: &str = "builtin:";
 
 /// The built-in files of one kind.
-pub struct Shelf {
+pub struct Builtins {
     pub kind: &'static str,
     pub files: Dir<'static>,
 }
 
-impl Shelf {
-    /// Every built-in file, by name. One with helpers is the `KIND.toml` of a folder.
+impl Builtins {
+    /// Every built-in file, by name. One with helpers is the `KIND.toml` of a directory.
     pub fn all(&self) -> impl Iterator<Item = Source> {
         let source = |entry: &DirEntry| {
             let path = entry.path().to_str()?;
@@ -27,14 +27,14 @@ impl Shelf {
                 DirEntry::File(file) => {
                     (path.strip_suffix(".toml")?, file.contents_utf8()?.to_owned(), BTreeMap::new())
                 }
-                DirEntry::Dir(folder) => {
+                DirEntry::Dir(dir) => {
                     let named = |file: &File| {
                         Some((
                             file.path().file_name()?.to_str()?.to_owned(),
                             file.contents_utf8()?.to_owned(),
                         ))
                     };
-                    let mut files: BTreeMap<_, _> = folder.files().filter_map(named).collect();
+                    let mut files: BTreeMap<_, _> = dir.files().filter_map(named).collect();
                     (path, files.remove(&format!("{}.toml", self.kind))?, files)
                 }
             };
@@ -71,7 +71,7 @@ impl Shelf {
     }
 
     /// Whether a name is that of a built-in file, and also the path of a local one of this kind. A program or a data
-    /// folder that happens to have the name is not one.
+    /// directory that happens to have the name is not one.
     fn is_ambiguous(&self, name: &str) -> bool {
         let path = Path::new(name);
         let keys: &[&str] =
@@ -85,23 +85,23 @@ impl Shelf {
                 || path.is_file() && Source::read(path, self.kind).is_ok_and(has_keys))
     }
 
-    /// Finds a built-in name or a path, and refuses a name that is both. A folder stands for the `KIND.toml` in it.
-    pub fn find(&self, name: &str) -> Result<Source, Mistake> {
+    /// Finds a built-in name or a path, and refuses a name that is both. A directory stands for the `KIND.toml` in it.
+    pub fn find(&self, name: &str) -> Result<Source, ConfigError> {
         let (kind, path) = (self.kind, Path::new(name));
         if self.is_ambiguous(name) {
-            return Err(Mistake(format!(
-                "`{name}` is ambiguous: it names both a built-in {kind} and a {kind} in this folder; \
+            return Err(ConfigError(format!(
+                "`{name}` is ambiguous: it names both a built-in {kind} and a {kind} in this directory; \
                  write `./{name}` for yours, or `{PREFIX}{name}` for the built-in one"
             )));
         }
         let built_in = self.built_in(name);
         if built_in.is_ok() || name.starts_with(PREFIX) || !(path.exists() || name.contains(['/', '.'])) {
-            return built_in.map_err(Mistake);
+            return built_in.map_err(ConfigError);
         }
         let file = if path.is_dir() { path.join(format!("{kind}.toml")) } else { path.to_owned() };
         Source::read(&file, kind).map_err(|error| {
             let file = text::printable(&file.to_string_lossy());
-            Mistake(format!(
+            ConfigError(format!(
                 "cannot read the {kind} {file}: {error}; `dethrone list` shows the built-in ones"
             ))
         })

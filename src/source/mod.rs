@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::text;
 
-pub use builtins::Shelf;
+pub use builtins::Builtins;
 pub use spanned::Spanned;
 pub use splice::spliced;
 
@@ -26,7 +26,7 @@ const LARGEST_BYTES: u64 = 1 << 20;
 /// A mistake in a file or an argument, worded for the person who made it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Mistake(pub String);
+pub struct ConfigError(pub String);
 
 /// The text of a workload or a plan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,15 +35,15 @@ pub struct Source {
     pub name: String,
     /// What messages call the file.
     pub label: String,
-    /// The file's folder. A built-in file has none.
-    pub folder: Option<PathBuf>,
-    /// Where nodes see that folder. Only a controller knows.
-    pub folder_in_nodes: Option<PathBuf>,
+    /// The file's directory. A built-in file has none.
+    pub dir: Option<PathBuf>,
+    /// Where nodes see that directory. Only a controller knows.
+    pub dir_in_nodes: Option<PathBuf>,
     pub text: String,
     /// What a run saves in place of the text, if that may hold secrets.
     #[serde(skip)]
     pub saved_text: Option<String>,
-    /// What a built-in file has beside it in place of a folder, by name.
+    /// What a built-in file has beside it in place of a directory, by name.
     pub helpers: BTreeMap<String, String>,
 }
 
@@ -51,15 +51,7 @@ impl Source {
     /// A text that is in no file.
     pub fn made(name: &str, text: String) -> Self {
         let (name, label) = (name.to_owned(), name.to_owned());
-        Self {
-            name,
-            label,
-            folder: None,
-            folder_in_nodes: None,
-            text,
-            saved_text: None,
-            helpers: BTreeMap::new(),
-        }
+        Self { name, label, dir: None, dir_in_nodes: None, text, saved_text: None, helpers: BTreeMap::new() }
     }
 
     fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
@@ -73,15 +65,15 @@ impl Source {
             let line = valid.split(|byte| *byte == b'\n').count();
             std::io::Error::other(format!("line {line} is not UTF-8, so save the file as UTF-8"))
         })?;
-        let folder = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?;
+        let dir = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?;
         // `queue/workload.toml` is better called `queue`.
         let named =
-            path.file_stem().filter(|stem| *stem != kind).or(folder.as_deref().and_then(Path::file_name));
+            path.file_stem().filter(|stem| *stem != kind).or(dir.as_deref().and_then(Path::file_name));
         Ok(Self {
             name: named.map_or_else(|| kind.to_owned(), |name| name.to_string_lossy().into_owned()),
             label: path.display().to_string(),
-            folder,
-            folder_in_nodes: None,
+            dir,
+            dir_in_nodes: None,
             text: text.replace("\r\n", "\n"),
             saved_text: None,
             helpers: BTreeMap::new(),
@@ -89,7 +81,7 @@ impl Source {
     }
 
     /// Parses the text, refusing unknown keys with the nearest known one.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
         toml::from_str(&self.text).map_err(|error| {
             let message = error.message();
             // Serde words these as: unknown field `x`, expected one of `a`, `b`.
@@ -98,29 +90,29 @@ impl Source {
             match quoted.next() {
                 Some(word) if message.starts_with("unknown ") => {
                     let what = if message.starts_with("unknown field") { "key" } else { "value" };
-                    self.mistake(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
+                    self.error_at(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
                 }
                 Some(key) if message.starts_with("missing field") => {
-                    self.mistake(span, &format!("the key `{key}` is missing; add it to this table"))
+                    self.error_at(span, &format!("the key `{key}` is missing; add it to this table"))
                 }
                 _ if message.ends_with("expected a string") => self
-                    .mistake(span, &format!("{message}; write it in quotes, and a duration with its unit")),
+                    .error_at(span, &format!("{message}; write it in quotes, and a duration with its unit")),
                 _ if message.ends_with("expected i64") => {
-                    self.mistake(span, "write a whole number, with no quotes")
+                    self.error_at(span, "write a whole number, with no quotes")
                 }
                 _ if message.ends_with("expected f64") => {
-                    self.mistake(span, "write a number such as 0.5, with no quotes")
+                    self.error_at(span, "write a number such as 0.5, with no quotes")
                 }
                 _ if message.ends_with("expected a sequence") => {
-                    self.mistake(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
+                    self.error_at(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
                 }
-                _ => self.mistake(span, message),
+                _ => self.error_at(span, message),
             }
         })
     }
 
     /// A mistake at some bytes of the text.
-    pub fn mistake(&self, span: Range<usize>, message: &str) -> Mistake {
+    pub fn error_at(&self, span: Range<usize>, message: &str) -> ConfigError {
         // A whole table is too much to quote: its first line says where it is.
         let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |end| span.start + end);
         let snippet = Snippet::source(&self.text)
@@ -133,7 +125,7 @@ impl Source {
             look_alike::among(near).map(|words| format!(" (this line has {words})")).unwrap_or_default();
         let title = Level::ERROR.no_name().primary_title(text::printable(message) + &note);
         // The renderer replaces only some control characters.
-        Mistake(text::printable_lines(&Renderer::plain().render(&[title.element(snippet)])))
+        ConfigError(text::printable_lines(&Renderer::plain().render(&[title.element(snippet)])))
     }
 
     /// Where a key of the table at `table` is written, or else the table itself.
@@ -153,8 +145,8 @@ impl Source {
         &self,
         value: &Spanned<T>,
         read: impl FnOnce(&T) -> Result<U, String>,
-    ) -> Result<U, Mistake> {
-        read(value.get_ref()).map_err(|message| self.mistake(value.span(), &message))
+    ) -> Result<U, ConfigError> {
+        read(value.get_ref()).map_err(|message| self.error_at(value.span(), &message))
     }
 
     /// The same, for a value that may be left out.
@@ -162,7 +154,7 @@ impl Source {
         &self,
         value: &Option<Spanned<T>>,
         read: impl FnOnce(&T) -> Result<U, String>,
-    ) -> Result<Option<U>, Mistake> {
+    ) -> Result<Option<U>, ConfigError> {
         value.as_ref().map(|value| self.take(value, read)).transpose()
     }
 }

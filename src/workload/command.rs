@@ -10,7 +10,7 @@ use super::requests::{Requests, period};
 use super::transport::Templates;
 use super::{Member, Program, Workload};
 use crate::model::Node;
-use crate::source::Mistake;
+use crate::source::ConfigError;
 
 /// A command with one of these words in its name removes a member, unless its file says otherwise.
 const REMOVING: [&str; 5] = ["remove", "leave", "forget", "evict", "decommission"];
@@ -27,7 +27,7 @@ pub struct Command {
 
 impl Command {
     /// Validates it by rendering it for each node.
-    pub(super) fn new(name: &str, file: &file::Command, everyone: &Requests) -> Result<Self, Mistake> {
+    pub(super) fn new(name: &str, file: &file::Command, everyone: &Requests) -> Result<Self, ConfigError> {
         let Requests { source, failover, groups, members, .. } = everyone;
         let scopes = Vec::from_iter(members.iter().map(|member| scope(member, member, groups.first())));
         Ok(Self {

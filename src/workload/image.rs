@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{self, Text};
 use super::language::{Scope, render};
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Image {
@@ -35,23 +35,23 @@ impl Image {
         name: &Option<Text>,
         build: &Option<file::Build>,
         scope: &Scope,
-    ) -> Result<Option<Self>, Mistake> {
+    ) -> Result<Option<Self>, ConfigError> {
         let Some(build) = build else {
             return source.take_optional(name, |name| Self::named(&render(name, scope)?));
         };
         source.take_optional(name, |_| {
             Err::<(), _>("these nodes have a `build` too; keep one of them".to_owned())
         })?;
-        let folder = source.folder.as_deref().unwrap_or(Path::new("/"));
-        let context = source.take(&build.context, |path| Ok(folder.join(render(path, scope)?)))?;
+        let dir = source.dir.as_deref().unwrap_or(Path::new("/"));
+        let context = source.take(&build.context, |path| Ok(dir.join(render(path, scope)?)))?;
         let dockerfile = source.take_optional(&build.dockerfile, |path| render(path, scope))?;
         let dockerfile = context.join(dockerfile.as_deref().unwrap_or("Dockerfile"));
         // A controller may be on another machine, and by then the image has been built.
-        if source.folder_in_nodes.is_none() && !dockerfile.is_file() {
+        if source.dir_in_nodes.is_none() && !dockerfile.is_file() {
             let place = build.dockerfile.as_ref().unwrap_or(&build.context).span();
-            let advice = "`context` counts from the workload's folder, and `dockerfile` from the context";
+            let advice = "`context` counts from the workload's directory, and `dockerfile` from the context";
             return Err(
-                source.mistake(place, &format!("there is no file {}; {advice}", dockerfile.display()))
+                source.error_at(place, &format!("there is no file {}; {advice}", dockerfile.display()))
             );
         }
         let arguments = build.args.iter().map(|(name, value)| {

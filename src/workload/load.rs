@@ -16,7 +16,7 @@ use super::{
     member, params,
 };
 use crate::model::{Promise, Promises, Property, duration, text};
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 /// Each group has clients of its own at every candidate.
 const MOST_GROUPS: usize = 64;
@@ -43,8 +43,8 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn of(source: &Source) -> Result<Self, Mistake> {
-        let hide = |mistake| Secrets::of(source, &Choices::default()).hide_mistake(mistake);
+    pub fn of(source: &Source) -> Result<Self, ConfigError> {
+        let hide = |error| Secrets::of(source, &Choices::default()).hide_in_error(error);
         let file: File = source.parse().map_err(hide)?;
         let variants = file.variant.into_iter().map(|(name, variant)| (name, variant.description)).collect();
         Ok(Self { description: file.description, variants, params: file.params.into_keys().collect() })
@@ -53,20 +53,20 @@ impl Outline {
 
 impl Workload {
     /// Validates all of a workload.
-    pub fn load(source: &Source, choices: &Choices) -> Result<Self, Mistake> {
+    pub fn load(source: &Source, choices: &Choices) -> Result<Self, ConfigError> {
         let (source, choices) = &secrets::restored(source, choices);
         Secrets::check_given(source, choices)?;
         let secrets = Secrets::of(source, choices);
-        Self::read(source, choices, &secrets).map_err(|mistake| secrets.hide_mistake(mistake))
+        Self::read(source, choices, &secrets).map_err(|error| secrets.hide_in_error(error))
     }
 
-    fn read(source: &Source, choices: &Choices, secrets: &Secrets) -> Result<Self, Mistake> {
+    fn read(source: &Source, choices: &Choices, secrets: &Secrets) -> Result<Self, ConfigError> {
         let file: File = source.parse()?;
         let plain = Variant::default();
         let variant =
             choices.variant.as_ref().map_or(Ok(&plain), |name| find_variant(source, &file, name))?;
         let count = match choices.nodes {
-            Some(count) => node_count(&count).map_err(|why| Mistake(format!("--nodes: {why}")))?,
+            Some(count) => node_count(&count).map_err(|why| ConfigError(format!("--nodes: {why}")))?,
             None => source.take(variant.nodes.as_ref().unwrap_or(&file.nodes), node_count)?,
         };
         let failover =
@@ -75,17 +75,17 @@ impl Workload {
         let (promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
         let params = params::resolve(source, &file, choices)?;
         let values = BTreeMap::from_iter(params.iter().map(|(name, param)| (name, &param.value)));
-        let folder = source.folder_in_nodes.as_ref().or(source.folder.as_ref());
-        let folder = folder.map_or("/".into(), |folder| folder.to_string_lossy());
+        let dir = source.dir_in_nodes.as_ref().or(source.dir.as_ref());
+        let dir = dir.map_or("/".into(), |dir| dir.to_string_lossy());
         let groups = variant.groups.as_ref().or(file.groups.as_ref());
         let groups = groups.map(|names| self::groups(source, names)).transpose()?.unwrap_or_default();
         let witness = witness(source, &file, variant)?;
-        let mut base = json!({"params": values, "groups": groups, "workload": {"dir": folder}});
+        let mut base = json!({"params": values, "groups": groups, "workload": {"dir": dir}});
         if witness.is_some() {
             base["witness"] = json!({"url": format!("http://{CLIENTS_IP}:{WITNESS_PORT}/")});
         }
         let image = choices.image.as_deref().map(Image::named).transpose();
-        let image = image.map_err(|why| Mistake(text::printable(&format!("--image: {why}"))))?;
+        let image = image.map_err(|why| ConfigError(text::printable(&format!("--image: {why}"))))?;
         let pools = Pool::all(source, &file, count)?;
         let shared = member::shared_scope(&pools, &Scope::new(base));
         params::require(source, &file, &shared)?;
@@ -114,13 +114,13 @@ impl Workload {
             default_promises,
             tolerates_by_default: tolerates.is_none(),
             tolerates: tolerates.unwrap_or(FaultKind::DEFAULT.to_vec()),
-            is_built_in: source.folder.is_none(),
+            is_built_in: source.dir.is_none(),
             tolerated_delay: tolerated_delay(source, &file, failover)?,
             torn: file.torn,
             needs: Need::all(source, &file.needs, &shared)?,
-            uses_folder: members.iter().chain(&driver).any(|member| member.mentions(&folder))
+            uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
                 || source.text.contains("workload.dir"),
-            commands: commands.collect::<Result<BTreeMap<_, _>, Mistake>>()?,
+            commands: commands.collect::<Result<BTreeMap<_, _>, ConfigError>>()?,
             probe: requests.probe(&file.probe)?,
             write: file.write.as_ref().map(|write| requests.write("write", write)).transpose()?,
             read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,
@@ -149,7 +149,7 @@ impl Workload {
     }
 }
 
-fn groups(source: &Source, names: &Words) -> Result<Vec<String>, Mistake> {
+fn groups(source: &Source, names: &Words) -> Result<Vec<String>, ConfigError> {
     let mut groups = Vec::new();
     for name in names.get_ref() {
         groups.push(source.take(name, |name| match name {
@@ -164,18 +164,18 @@ fn groups(source: &Source, names: &Words) -> Result<Vec<String>, Mistake> {
     Ok(groups)
 }
 
-fn witness(source: &Source, file: &File, variant: &Variant) -> Result<Option<Witness>, Mistake> {
+fn witness(source: &Source, file: &File, variant: &Variant) -> Result<Option<Witness>, ConfigError> {
     let Some(witness) = variant.witness.as_ref().or(file.witness.as_ref()) else { return Ok(None) };
     if file.write.is_some() || file.read.is_some() || file.register.is_some() {
         let message =
             "a witness takes the place of [write] and [read], and of [register]; keep one or the other";
-        return Err(source.mistake(witness.span(), message));
+        return Err(source.error_at(witness.span(), message));
     }
     Ok(Some(Witness { fences: witness.get_ref().fences }))
 }
 
 /// One limit serves all pools, so the longest counts. Only the main pool's has a default.
-fn ready_within(source: &Source, pools: &[Pool], failover: Duration) -> Result<Duration, Mistake> {
+fn ready_within(source: &Source, pools: &[Pool], failover: Duration) -> Result<Duration, ConfigError> {
     let default = duration::default_ready_within(failover);
     pools.iter().try_fold(Duration::ZERO, |longest, pool| {
         let written = pool.ready.map(|ready| period(source, &ready.get_ref().within)).transpose()?.flatten();
@@ -183,15 +183,15 @@ fn ready_within(source: &Source, pools: &[Pool], failover: Duration) -> Result<D
     })
 }
 
-fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a Variant, Mistake> {
+fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a Variant, ConfigError> {
     file.variant.get(name).ok_or_else(|| {
         let hint = text::suggest(name, file.variant.keys().map(String::as_str));
-        Mistake(text::printable(&format!("{} has no variant `{name}`; {hint}", source.label)))
+        ConfigError(text::printable(&format!("{} has no variant `{name}`; {hint}", source.label)))
     })
 }
 
 /// Checks take a frame on a sound link to have arrived well within a failover.
-fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<Duration, Mistake> {
+fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<Duration, ConfigError> {
     let delay = source.take_optional(&file.tolerates_delay, |text| match duration::parse(text)? {
         delay if delay > failover / 4 => {
             Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen that"))
@@ -218,13 +218,14 @@ fn promises(
     file: &File,
     variant: &Variant,
     chosen: &[String],
-) -> Result<(Promises, Vec<Property>), Mistake> {
+) -> Result<(Promises, Vec<Property>), ConfigError> {
     for unused in file.variant.values() {
         promises_in(source, &unused.promises)?;
     }
     let mut stated = [promises_in(source, &file.promises)?, promises_in(source, &variant.promises)?].concat();
     for chosen in chosen {
-        stated.push(chosen.parse().map_err(|why| Mistake(text::printable(&format!("--promise: {why}"))))?);
+        stated
+            .push(chosen.parse().map_err(|why| ConfigError(text::printable(&format!("--promise: {why}"))))?);
     }
     let mut defaults = Property::DEFAULT.to_vec();
     defaults.retain(|property| stated.iter().all(|promise| promise.property != *property));
@@ -233,6 +234,6 @@ fn promises(
     Ok((promises, defaults))
 }
 
-fn promises_in(source: &Source, table: &Table<toml::Value>) -> Result<Vec<Promise>, Mistake> {
+fn promises_in(source: &Source, table: &Table<toml::Value>) -> Result<Vec<Promise>, ConfigError> {
     table.iter().map(|(name, value)| source.take(name, |name| Promise::new(name, &json!(value)))).collect()
 }

@@ -14,9 +14,9 @@ use super::pool::{MAIN_POOL, Pool};
 use super::requests::period;
 use super::{Image, Watch};
 use crate::model::Node;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
-/// Where every node finds its data folder: `node.dir`.
+/// Where every node finds its data directory: `node.dir`.
 pub const DATA_DIR: &str = "/run/node";
 
 /// The address from which all clients speak. The nodes count up from 10.77.0.1, pool after pool.
@@ -42,7 +42,7 @@ pub struct Member {
     /// What it runs once, before its programs.
     pub prepare: Vec<Vec<String>>,
     pub programs: Vec<Program>,
-    /// Written once into the data folder, by relative path.
+    /// Written once into the data directory, by relative path.
     pub files: BTreeMap<String, String>,
     /// The lines of its output that requests ask about.
     pub watches: Vec<Watch>,
@@ -80,7 +80,7 @@ impl Member {
         driver: &file::Driver,
         shared: &Scope,
         main: &Self,
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ConfigError> {
         let env = render_table(source, &driver.env, shared, variable_name)?;
         let program = Program::new(DRIVER, Start::Command(command(source, &driver.command, shared)?), env);
         Ok(Self {
@@ -198,7 +198,7 @@ pub fn lay_out(
     shared: &Scope,
     chosen: Option<&Image>,
     failover: Duration,
-) -> Result<Vec<Member>, Mistake> {
+) -> Result<Vec<Member>, ConfigError> {
     let seats = seats(pools);
     let nodes = candidates(&seats);
     let members = seats.iter().map(|(pool, seat)| {
@@ -222,7 +222,7 @@ pub fn lay_out(
                 .collect::<Result<_, _>>()?,
             programs: programs(source, pool, &scope, image.is_some(), failover)?,
             image,
-            files: render_table(source, pool.files, &scope, inside_data_folder)?,
+            files: render_table(source, pool.files, &scope, inside_data_dir)?,
             watches: Vec::new(),
             scope,
         })
@@ -236,7 +236,7 @@ fn programs(
     scope: &Scope,
     has_image: bool,
     failover: Duration,
-) -> Result<Vec<Program>, Mistake> {
+) -> Result<Vec<Program>, ConfigError> {
     let shared_env = render_table(source, pool.env, scope, variable_name)?;
     let from_image = |place, arguments| {
         if has_image {
@@ -244,7 +244,7 @@ fn programs(
         }
         let table = pool.key.map_or("process".to_owned(), |key| format!("pool.{key}.process"));
         let message = format!("there is nothing to run; give [{table}.main] a `command`, or name an `image`");
-        Err(source.mistake(place, &message))
+        Err(source.error_at(place, &message))
     };
     if pool.process.is_empty() {
         let start = from_image(pool.key.map_or(0..0, |key| key.span()), None)?;
@@ -254,7 +254,7 @@ fn programs(
         let start = match (&process.command, &process.args) {
             (Some(_), Some(args)) => {
                 return Err(source
-                    .mistake(args.span(), "`args` is for an image's entry point; put these in `command`"));
+                    .error_at(args.span(), "`args` is for an image's entry point; put these in `command`"));
             }
             (Some(written), None) => Start::Command(command(source, written, scope)?),
             (None, args) => {
@@ -264,7 +264,7 @@ fn programs(
         let mut env = shared_env.clone();
         env.extend(render_table(source, &process.env, scope, variable_name)?);
         if let (Some(delay), None) = (&process.restart_after, &process.exits) {
-            return Err(source.mistake(delay.span(), "say which exits it follows, as in exits = [1]"));
+            return Err(source.error_at(delay.span(), "say which exits it follows, as in exits = [1]"));
         }
         Ok(Program {
             exits: process.exits.as_ref().map(|codes| codes.get_ref().clone()).unwrap_or_default(),
@@ -275,14 +275,14 @@ fn programs(
     programs.collect()
 }
 
-fn words(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, Mistake> {
+fn words(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, ConfigError> {
     list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
 }
 
-fn command(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, Mistake> {
+fn command(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, ConfigError> {
     let words = words(source, list, scope)?;
     if words.first().is_none_or(String::is_empty) {
-        return Err(source.mistake(list.span(), "the command is empty; name a program first"));
+        return Err(source.error_at(list.span(), "the command is empty; name a program first"));
     }
     Ok(words)
 }
@@ -292,7 +292,7 @@ fn render_table(
     table: &Table<Text>,
     scope: &Scope,
     check_key: fn(&str) -> Result<String, String>,
-) -> Result<BTreeMap<String, String>, Mistake> {
+) -> Result<BTreeMap<String, String>, ConfigError> {
     let entries = table.iter().map(|(key, value)| {
         Ok((source.take(key, |key| check_key(key))?, source.take(value, |value| render(value, scope))?))
     });
@@ -306,10 +306,10 @@ fn variable_name(name: &str) -> Result<String, String> {
     Ok(name.to_owned())
 }
 
-fn inside_data_folder(path: &str) -> Result<String, String> {
+fn inside_data_dir(path: &str) -> Result<String, String> {
     if path.is_empty() || !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
         return Err(format!(
-            "`{path}` is not inside the node's data folder; use a path such as \"conf/app.yml\""
+            "`{path}` is not inside the node's data directory; use a path such as \"conf/app.yml\""
         ));
     }
     Ok(path.to_owned())

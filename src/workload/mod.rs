@@ -28,7 +28,7 @@ use include_dir::include_dir;
 
 use crate::history::Model;
 use crate::model::{Node, Promises, Property};
-use crate::source::Shelf;
+use crate::source::Builtins;
 
 pub use crate::model::FaultKind;
 pub use command::Command;
@@ -48,7 +48,8 @@ pub use stage::Stage;
 pub use transport::{header_value, redis_words, url};
 
 /// The workloads inside the binary.
-pub static BUILT_IN: Shelf = Shelf { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
+pub static BUILT_IN: Builtins =
+    Builtins { kind: "workload", files: include_dir!("$CARGO_MANIFEST_DIR/workloads") };
 
 /// The port at the clients' address on which a witness listens.
 pub const WITNESS_PORT: u16 = 7700;
@@ -92,7 +93,7 @@ pub struct Workload {
     /// How many candidates it takes to elect a leader.
     pub quorum: usize,
     /// Whether the nodes need the files beside the workload.
-    pub uses_folder: bool,
+    pub uses_dir: bool,
     pub commands: BTreeMap<String, Command>,
     pub probe: Request,
     pub write: Option<Request>,

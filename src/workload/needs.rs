@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Workload;
 use super::file::Table;
 use super::language::{Scope, render};
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 #[derive(Debug)]
 pub struct Need {
@@ -15,20 +15,23 @@ pub struct Need {
     pub from: String,
 }
 
-/// The `PATH` of a sandboxed node: the user's, and the folders in which distributions keep daemons.
+/// The `PATH` of a sandboxed node: the user's, and the directories in which distributions keep daemons.
 pub fn search_path() -> String {
     let own = std::env::var("PATH").unwrap_or("/usr/bin:/bin".to_owned());
-    let missing =
-        ["/usr/sbin", "/sbin"].into_iter().filter(|folder| own.split(':').all(|own| own != *folder));
+    let missing = ["/usr/sbin", "/sbin"].into_iter().filter(|dir| own.split(':').all(|own| own != *dir));
     Vec::from_iter([own.as_str()].into_iter().chain(missing)).join(":")
 }
 
 impl Need {
-    pub(super) fn all(source: &Source, table: &Table<String>, scope: &Scope) -> Result<Vec<Self>, Mistake> {
+    pub(super) fn all(
+        source: &Source,
+        table: &Table<String>,
+        scope: &Scope,
+    ) -> Result<Vec<Self>, ConfigError> {
         let need = |(what, from): (_, &String)| {
             let what = source.take(what, |what: &String| match render(what, scope)? {
                 what if what.contains('/') && !what.starts_with('/') => {
-                    Err(format!("a node would look for `{what}` in its own data folder; give a full path"))
+                    Err(format!("a node would look for `{what}` in its own data directory; give a full path"))
                 }
                 what => Ok(what),
             })?;
@@ -38,7 +41,7 @@ impl Need {
     }
 
     fn is_met(&self) -> bool {
-        let is_in = |folder: PathBuf| folder.join(&self.what).is_file();
+        let is_in = |dir: PathBuf| dir.join(&self.what).is_file();
         if self.what.contains('/') {
             Path::new(&self.what).exists()
         } else {

@@ -12,7 +12,7 @@ use super::file::File;
 use super::language::{Expression, Scope, render};
 use super::secrets::{HIDDEN, HIDDEN_LITERAL};
 use crate::model::text;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 pub type Params = BTreeMap<String, Param>;
 
@@ -145,7 +145,7 @@ impl Tables {
     }
 }
 
-pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params, Mistake> {
+pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params, ConfigError> {
     let tables = Tables::read(&source.text);
     // A mistake in a variant that is not in use is still a mistake in the file.
     for key in file.variant.values().flat_map(|variant| variant.params.keys()).chain(file.secrets.keys()) {
@@ -155,14 +155,14 @@ pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params
     for (key, setting) in &choices.settings {
         // The value is not repeated, since the key may be the misspelt name of a secret.
         let param = known(&params, key).and_then(|old| old.like(setting));
-        let param = param.map_err(|why| Mistake(text::printable(&format!("--set {key}: {why}"))))?;
+        let param = param.map_err(|why| ConfigError(text::printable(&format!("--set {key}: {why}"))))?;
         params.insert(key.clone(), param);
     }
     Ok(params)
 }
 
 /// Refuses the first `[[require]]` that does not hold, in its own words.
-pub fn require(source: &Source, file: &File, scope: &Scope) -> Result<(), Mistake> {
+pub fn require(source: &Source, file: &File, scope: &Scope) -> Result<(), ConfigError> {
     for requirement in &file.require {
         let why = source.take(&requirement.otherwise, |template| render(template, scope))?;
         source.take(&requirement.that, |that| {

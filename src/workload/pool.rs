@@ -1,7 +1,7 @@
 //! The pools of a workload: sets of nodes that run the same programs. The file's top level is the main one.
 
 use super::file::{self, File, PoolRole, Table, Text, Words};
-use crate::source::{Mistake, Source, Spanned};
+use crate::source::{ConfigError, Source, Spanned};
 
 /// What `node.pool` and `pools` call the top level.
 pub const MAIN_POOL: &str = "main";
@@ -52,7 +52,7 @@ pub struct Pool<'a> {
 
 impl<'a> Pool<'a> {
     /// The main pool with `main_size` nodes, then the others in the file's order.
-    pub fn all(source: &Source, file: &'a File, main_size: u8) -> Result<Vec<Self>, Mistake> {
+    pub fn all(source: &Source, file: &'a File, main_size: u8) -> Result<Vec<Self>, ConfigError> {
         let File { env, files, image, build, user, after, prepare, process, setup, ready, .. } = file;
         let (size, ready) = (main_size, ready.as_ref());
         let mut pools = vec![Self {
@@ -79,7 +79,7 @@ impl<'a> Pool<'a> {
         Ok(pools)
     }
 
-    fn read(source: &Source, key: &'a Text, pool: &'a file::Pool, taken: u8) -> Result<Self, Mistake> {
+    fn read(source: &Source, key: &'a Text, pool: &'a file::Pool, taken: u8) -> Result<Self, ConfigError> {
         source.take(key, |name| check_name(name))?;
         let file::Pool { nodes, role, env, files, image, build, user, after, prepare, process, setup, ready } =
             pool;

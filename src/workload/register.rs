@@ -2,7 +2,7 @@
 
 use super::requests::Requests;
 use super::{Request, file};
-use crate::source::Mistake;
+use crate::source::ConfigError;
 
 const KEYS: u64 = 2;
 const MOST_KEYS: u64 = 1000;
@@ -22,7 +22,7 @@ impl Register {
     pub const WRITE: &str = "register.write";
     pub const CAS: &str = "register.cas";
 
-    pub(super) fn new(table: &file::Register, requests: &Requests) -> Result<Self, Mistake> {
+    pub(super) fn new(table: &file::Register, requests: &Requests) -> Result<Self, ConfigError> {
         let keys = requests.source.take_optional(&table.keys, |keys| {
             let keys = u64::try_from(*keys).ok().filter(|keys| (1..=MOST_KEYS).contains(keys));
             keys.ok_or(format!("use from 1 to {MOST_KEYS} keys"))

@@ -12,7 +12,7 @@ use super::request::Rules;
 use super::transport::{TRANSPORTS, Templates};
 use super::{Member, Query, Register, Reply, Request, Watch};
 use crate::model::{duration, text};
-use crate::source::{Mistake, Source, Spanned};
+use crate::source::{ConfigError, Source, Spanned};
 
 const LARGEST_REPLY_MIB: i64 = 64;
 
@@ -32,7 +32,7 @@ pub struct Requests<'a> {
 type Written<'t> = [(&'static str, Option<&'t Text>)];
 
 impl Requests<'_> {
-    pub fn probe(&self, table: &Spanned<file::Probe>) -> Result<Request, Mistake> {
+    pub fn probe(&self, table: &Spanned<file::Probe>) -> Result<Request, ConfigError> {
         let probe = table.get_ref();
         let rules = [
             ("ok", probe.ok.as_ref()),
@@ -44,7 +44,7 @@ impl Requests<'_> {
         Ok(Request { every: period(self.source, &probe.every)?.unwrap_or(request.every), ..request })
     }
 
-    pub fn write(&self, purpose: &'static str, table: &Spanned<file::Write>) -> Result<Request, Mistake> {
+    pub fn write(&self, purpose: &'static str, table: &Spanned<file::Write>) -> Result<Request, ConfigError> {
         let write = table.get_ref();
         let rules = [
             ("ok", Some(&write.ok)),
@@ -57,7 +57,7 @@ impl Requests<'_> {
         Ok(Request { every: period(self.source, &write.every)?.unwrap_or(request.every), ..request })
     }
 
-    pub fn register_read(&self, table: &Spanned<file::RegisterRead>) -> Result<Request, Mistake> {
+    pub fn register_read(&self, table: &Spanned<file::RegisterRead>) -> Result<Request, ConfigError> {
         let read = table.get_ref();
         let rules = [("ok", Some(&read.ok)), ("fail", read.fail.as_ref()), ("value", Some(&read.value))];
         let request = self.request(Register::READ, &read.transports(), table.span(), &rules)?;
@@ -72,7 +72,7 @@ impl Requests<'_> {
         request: &Request,
         transports: &Transports,
         place: Range<usize>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), ConfigError> {
         let scope = &self.scopes(request.purpose)[0];
         let is_left_out = |name: &&&str| {
             let other = scope.with(json!({ **name: 0 }));
@@ -86,13 +86,13 @@ impl Requests<'_> {
                 let place = transports.http.as_ref().map_or(place, |http| http.url.span());
                 let message =
                     format!("this {what} never sends its {name}; put {{{{ {name} }}}} in what it sends");
-                Err(self.source.mistake(place, &message.replace("its expected", "what it expects")))
+                Err(self.source.error_at(place, &message.replace("its expected", "what it expects")))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn read(&self, table: &Spanned<file::Read>) -> Result<Request, Mistake> {
+    pub fn read(&self, table: &Spanned<file::Read>) -> Result<Request, ConfigError> {
         let read = table.get_ref();
         let rules = [("ok", Some(&read.ok)), ("value", Some(&read.value))];
         self.request("read", &read.transports(), table.span(), &rules)
@@ -103,7 +103,7 @@ impl Requests<'_> {
         &self,
         table: &Spanned<file::Ready>,
         probe: &file::Probe,
-    ) -> Result<Option<Request>, Mistake> {
+    ) -> Result<Option<Request>, ConfigError> {
         let (ready, member) = (table.get_ref(), self.members[0]);
         let templates = Templates { source: self.source, scopes: &self.scopes("ready") };
         let transports = match templates.query(&ready.transports(), table.span())? {
@@ -113,7 +113,7 @@ impl Requests<'_> {
                     "support nodes have no probe to stand in; give [pool.{}.ready] an `http`, or another request",
                     member.pool
                 );
-                return Err(self.source.mistake(table.span(), &message));
+                return Err(self.source.error_at(table.span(), &message));
             }
             None if ready.ok.is_none() => return Ok(None),
             None => Transports { timeout: ready.transports().timeout, ..probe.transports() },
@@ -121,7 +121,7 @@ impl Requests<'_> {
         self.request("ready", &transports, table.span(), &[("ok", ready.ok.as_ref())]).map(Some)
     }
 
-    pub fn setup(&self, table: &Spanned<file::Setup>) -> Result<Request, Mistake> {
+    pub fn setup(&self, table: &Spanned<file::Setup>) -> Result<Request, ConfigError> {
         let setup = table.get_ref();
         self.request("setup", &setup.transports(), table.span(), &[("ok", setup.ok.as_ref())])
     }
@@ -145,14 +145,14 @@ impl Requests<'_> {
         transports: &Transports,
         place: Range<usize>,
         written: &Written,
-    ) -> Result<Request, Mistake> {
+    ) -> Result<Request, ConfigError> {
         let (source, scopes) = (self.source, self.scopes(purpose));
         let query = Templates { source, scopes: &scopes }.query(transports, place.clone())?;
         let query = query
             .ok_or_else(|| format!("[{purpose}] does not say what to send; give it one of {TRANSPORTS}"));
         let query = query
             .and_then(|query| self.fit(purpose, query))
-            .map_err(|why| source.mistake(place.clone(), &why))?;
+            .map_err(|why| source.error_at(place.clone(), &why))?;
         let limit_mib = source.take_optional(transports.limit_mib, |mib| {
             (1..=LARGEST_REPLY_MIB)
                 .contains(mib)
@@ -195,7 +195,7 @@ impl Requests<'_> {
                 value: rule("value")?,
             },
         };
-        self.tells_groups_apart(&request, &scopes).map_err(|why| source.mistake(place, &why))?;
+        self.tells_groups_apart(&request, &scopes).map_err(|why| source.error_at(place, &why))?;
         Ok(request)
     }
 
@@ -261,7 +261,7 @@ fn arguments(purpose: &str) -> &'static [&'static str] {
 }
 
 /// Reads a duration that may be left out.
-pub fn period(source: &Source, text: &Option<Text>) -> Result<Option<Duration>, Mistake> {
+pub fn period(source: &Source, text: &Option<Text>) -> Result<Option<Duration>, ConfigError> {
     source.take_optional(text, |text| match duration::parse(text)? {
         period if period < Duration::from_millis(1) => {
             Err(format!("`{text}` is too short; use at least `1ms`"))

@@ -6,7 +6,7 @@ use super::pool::Pool;
 use super::requests::Requests;
 use super::{Request, file};
 use crate::model::text;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 #[derive(Debug)]
 pub struct Stage {
@@ -26,7 +26,7 @@ impl Stage {
         pools: &[Pool],
         everyone: &Requests,
         probe: &file::Probe,
-    ) -> Result<Vec<Self>, Mistake> {
+    ) -> Result<Vec<Self>, ConfigError> {
         let mut stages: Vec<Self> = Vec::new();
         for pool in pools {
             let first = stages.last().map_or(0, |stage| stage.members.end);
@@ -50,13 +50,13 @@ impl Stage {
         match stuck {
             Some(after) => Err(everyone
                 .source
-                .mistake(after.span(), "pools wait for each other in a circle; take one out of an `after`")),
+                .error_at(after.span(), "pools wait for each other in a circle; take one out of an `after`")),
             None => Ok(stages),
         }
     }
 }
 
-fn predecessors(source: &Source, pool: &Pool, pools: &[Pool]) -> Result<Vec<usize>, Mistake> {
+fn predecessors(source: &Source, pool: &Pool, pools: &[Pool]) -> Result<Vec<usize>, ConfigError> {
     let number = |name: &String| {
         pools.iter().position(|pool| pool.name() == name).ok_or_else(|| {
             format!("there is no pool `{name}`; {}", text::suggest(name, pools.iter().map(Pool::name)))

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::history::Phase;
 use crate::model::Epoch;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 const EXAMPLE: &str = include_str!("../../tests/fixtures/python/workload.toml");
 
@@ -28,12 +28,12 @@ files = { id = "{{ node.index }} of {{ nodes | length }}: {{ peers | map(attribu
 "#;
 
 /// A workload with pools, with one piece of text replaced.
-pub fn pooled(from: &str, to: &str) -> Result<Workload, Mistake> {
+pub fn pooled(from: &str, to: &str) -> Result<Workload, ConfigError> {
     Workload::load(&source(&POOLED.replacen(from, to, 1)), &Choices::default())
 }
 
 pub fn source(text: &str) -> Source {
-    Source { label: "test.toml".into(), folder: Some("/project".into()), ..Source::made("test", text.into()) }
+    Source { label: "test.toml".into(), dir: Some("/project".into()), ..Source::made("test", text.into()) }
 }
 
 /// The example with one piece of text replaced.
@@ -131,7 +131,7 @@ fn a_mistake_names_its_line_and_the_way_out() {
         ("no-lost-writes", "no-lost-write", "did you mean `no-lost-writes`?"),
         ("elects-within = \"3s\"", "elects-within = true", "needs a bound"),
         ("{ timeout_ms = 50 }", "{ timeout_m = 50 }", "did you mean `timeout_ms`?"),
-        ("nodes = 3", "files = { '../out' = '' }\nnodes = 3", "not inside the node's data folder"),
+        ("nodes = 3", "files = { '../out' = '' }\nnodes = 3", "not inside the node's data directory"),
         ("nodes = 3", "image = 'my image'\nnodes = 3", "cannot name an image"),
         ("nodes = 3", "build.context = 'nowhere'\nnodes = 3", "no file /project/nowhere/Dockerfile"),
         ("command = [", "args = []\ncommand = [", "put these in `command`"),
@@ -380,7 +380,7 @@ write = { http.url = "http://{{ node.ip }}/put/{{ key }}/{{ value }}", ok = "sta
 cas = { http.url = "http://{{ node.ip }}/cas/{{ key }}/{{ expected }}/{{ value }}", ok = "status == 200" }
 "#;
 
-fn register(edits: &[(&str, &str)]) -> Result<Register, Mistake> {
+fn register(edits: &[(&str, &str)]) -> Result<Register, ConfigError> {
     let table = edits.iter().fold(REGISTER.to_owned(), |table, (from, to)| table.replace(from, to));
     Workload::load(&source(&format!("{EXAMPLE}{table}")), &Choices::default())
         .map(|loaded| loaded.register.unwrap())

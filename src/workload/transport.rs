@@ -9,7 +9,7 @@ use super::file::{self, Text, Transports, Words};
 use super::language::{Scope, render};
 use super::query::{Http, Postgres, Query, Redis, Tcp, Watch, ZooKeeper};
 use crate::model::text;
-use crate::source::{Mistake, Source};
+use crate::source::{ConfigError, Source};
 
 pub const TRANSPORTS: &str = "http, redis, tcp, exec, postgres, zookeeper, log or driver";
 
@@ -20,7 +20,7 @@ pub struct Templates<'a> {
 
 impl Templates<'_> {
     /// The query of the table at `place`, if it names a transport.
-    pub fn query(&self, table: &Transports, place: Range<usize>) -> Result<Option<Query>, Mistake> {
+    pub fn query(&self, table: &Transports, place: Range<usize>) -> Result<Option<Query>, ConfigError> {
         let driver = |arguments: &file::Table<Text>| {
             let arguments = arguments.iter().map(|(key, value)| Ok((key.to_string(), self.any(value)?)));
             arguments.collect::<Result<_, _>>().map(Query::Driver)
@@ -40,34 +40,38 @@ impl Templates<'_> {
             (query, None) => query.transpose(),
             _ => Err(self
                 .source
-                .mistake(place, &format!("a request goes one way; keep only one of {TRANSPORTS}"))),
+                .error_at(place, &format!("a request goes one way; keep only one of {TRANSPORTS}"))),
         }
     }
 
     /// A program and its arguments.
-    pub fn command(&self, words: &Words) -> Result<Vec<String>, Mistake> {
+    pub fn command(&self, words: &Words) -> Result<Vec<String>, ConfigError> {
         if words.get_ref().is_empty() {
-            return Err(self.source.mistake(words.span(), "the command is empty; name a program first"));
+            return Err(self.source.error_at(words.span(), "the command is empty; name a program first"));
         }
         words.get_ref().iter().map(|word| self.any(word)).collect()
     }
 
-    fn checked<T>(&self, template: &Text, check: fn(&str) -> Result<T, String>) -> Result<String, Mistake> {
+    fn checked<T>(
+        &self,
+        template: &Text,
+        check: fn(&str) -> Result<T, String>,
+    ) -> Result<String, ConfigError> {
         self.source.take(template, |template| {
             self.scopes.iter().try_for_each(|scope| check(&render(template, scope)?).map(drop))?;
             Ok(template.clone())
         })
     }
 
-    fn any(&self, template: &Text) -> Result<String, Mistake> {
+    fn any(&self, template: &Text) -> Result<String, ConfigError> {
         self.checked(template, |_| Ok(()))
     }
 
-    fn optional(&self, template: &Option<Text>) -> Result<Option<String>, Mistake> {
+    fn optional(&self, template: &Option<Text>) -> Result<Option<String>, ConfigError> {
         template.as_ref().map(|template| self.any(template)).transpose()
     }
 
-    fn http(&self, http: &file::Http) -> Result<Query, Mistake> {
+    fn http(&self, http: &file::Http) -> Result<Query, ConfigError> {
         let method = self.source.take_optional(&http.method, |method| {
             let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
             let parsed = method.to_uppercase().parse().ok();
@@ -89,9 +93,9 @@ impl Templates<'_> {
         }))
     }
 
-    fn redis(&self, redis: &file::Redis) -> Result<Query, Mistake> {
+    fn redis(&self, redis: &file::Redis) -> Result<Query, ConfigError> {
         if redis.commands.get_ref().is_empty() {
-            return Err(self.source.mistake(redis.commands.span(), "the list is empty; name a command"));
+            return Err(self.source.error_at(redis.commands.span(), "the list is empty; name a command"));
         }
         let commands = redis.commands.get_ref().iter().map(|command| self.checked(command, redis_words));
         let query = Redis {
@@ -117,7 +121,7 @@ impl Templates<'_> {
         Ok(Query::Redis(query))
     }
 
-    fn tcp(&self, tcp: &file::Tcp) -> Result<Query, Mistake> {
+    fn tcp(&self, tcp: &file::Tcp) -> Result<Query, ConfigError> {
         let filled =
             |text: &str| if text.is_empty() { Err("this is empty; leave it out".into()) } else { Ok(()) };
         Ok(Query::Tcp(Tcp {
@@ -127,7 +131,7 @@ impl Templates<'_> {
         }))
     }
 
-    fn postgres(&self, postgres: &file::Postgres) -> Result<Query, Mistake> {
+    fn postgres(&self, postgres: &file::Postgres) -> Result<Query, ConfigError> {
         Ok(Query::Postgres(Postgres {
             port: postgres.port.unwrap_or(5432),
             user: self.optional(&postgres.user)?.unwrap_or("postgres".to_owned()),
@@ -137,9 +141,9 @@ impl Templates<'_> {
         }))
     }
 
-    fn zookeeper(&self, call: &file::ZooKeeper, place: Range<usize>) -> Result<Query, Mistake> {
+    fn zookeeper(&self, call: &file::ZooKeeper, place: Range<usize>) -> Result<Query, ConfigError> {
         let ((Some(path), None) | (None, Some(path))) = (&call.create, &call.children) else {
-            return Err(self.source.mistake(place, "a call does one thing; give it `create` or `children`"));
+            return Err(self.source.error_at(place, "a call does one thing; give it `create` or `children`"));
         };
         let absolute =
             |path: &str| path.starts_with('/').then_some(()).ok_or(format!("begin `{path}` with a /"));
@@ -147,7 +151,7 @@ impl Templates<'_> {
         Ok(Query::ZooKeeper(ZooKeeper { port, creates, path: self.checked(path, absolute)? }))
     }
 
-    fn log(&self, log: &file::Log) -> Result<Query, Mistake> {
+    fn log(&self, log: &file::Log) -> Result<Query, ConfigError> {
         let process = log.process.as_ref().map_or("main".to_owned(), Text::to_string);
         Ok(Query::Log(Watch { process, pattern: self.checked(&log.matching, text::pattern)? }))
     }

@@ -52,7 +52,7 @@ fn a_saved_history_gives_the_result_that_was_saved_with_it() {
 #[test]
 fn a_saved_workload_and_plan_are_still_valid() {
     for sample in &runs() {
-        // Both are validated in full before the results folder is made, which here cannot be.
+        // Both are validated in full before the results directory is made, which here cannot be.
         let mut run = Command::new(env!("CARGO_BIN_EXE_dethrone"));
         let output = run
             .args(["run", sample, "--nemesis", sample, "--results", "/dev/null/results"])

@@ -40,9 +40,9 @@ fn report(accounts: &[String]) -> (TempDir, Output, Value) {
 fn report_with(accounts: &[String], flags: &[&str]) -> (TempDir, Output, Value) {
     let desk = tempfile::tempdir().unwrap();
     for (place, account) in accounts.iter().enumerate() {
-        let folder = desk.path().join(format!("moved/{place}"));
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(folder.join("hunt.json"), account).unwrap();
+        let dir = desk.path().join(format!("moved/{place}"));
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.join("hunt.json"), account).unwrap();
     }
     let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
     command.args(["report", "moved", "--exit-code"]).current_dir(&desk).env_remove("GITHUB_STEP_SUMMARY");

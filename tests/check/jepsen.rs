@@ -49,17 +49,17 @@ fn violation(checked: &Checked) -> Value {
 
 #[test]
 fn every_public_history_gets_its_verdict() {
-    let Ok(folder) = std::env::var("DETHRONE_JEPSEN") else {
+    let Ok(dir) = std::env::var("DETHRONE_JEPSEN") else {
         assert!(std::env::var_os("CI").is_none(), "CI must set DETHRONE_JEPSEN");
         // Past the test harness, which would hide it.
-        let why = "DETHRONE_JEPSEN does not name a folder of histories with a verdicts.tsv";
+        let why = "DETHRONE_JEPSEN does not name a directory of histories with a verdicts.tsv";
         return writeln!(std::io::stderr(), "SKIPPED every_public_history_gets_its_verdict: {why}").unwrap();
     };
-    let list = std::fs::read_to_string(format!("{folder}/verdicts.tsv")).unwrap();
+    let list = std::fs::read_to_string(format!("{dir}/verdicts.tsv")).unwrap();
     assert!(list.lines().count() > 1);
     for row in list.lines().skip(1) {
         let [path, model, verdict, ..] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
-        let checked = check(&[&format!("{folder}/{path}"), "--model", model]);
+        let checked = check(&[&format!("{dir}/{path}"), "--model", model]);
         // Knossos calls these valid, though no read or cas in them succeeded.
         let unread = ["-.edn", "-9.edn", "-11.edn"].map(|end| format!("good/mongodb-v0-ack-rollback{end}"));
         let code =
@@ -121,8 +121,8 @@ fn an_event_may_straddle_any_read_of_the_file() {
 
 #[test]
 fn the_terminal_and_the_page_show_the_operations_that_prove_it() {
-    let folder = tempfile::tempdir().unwrap();
-    let page = folder.path().join("page.html");
+    let dir = tempfile::tempdir().unwrap();
+    let page = dir.path().join("page.html");
     let checked = check_content(gzip(&spelt(map).join("\n")), &["--html", page.to_str().unwrap()]);
     let page = std::fs::read_to_string(page).unwrap();
     for words in ["process 0 completed the write of 9 at key 1", "process 2 completed the read of 7 at key 1"]
@@ -283,7 +283,7 @@ fn an_exported_history_gets_the_same_verdict() {
 
 #[test]
 fn an_export_has_a_file_of_plain_values_for_each_key() {
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let export = |keys: &[&str]| {
         let mut history = format!("{}\n", json!({"format": 1, "model": "register"}));
         let calls =
@@ -294,13 +294,11 @@ fn an_export_has_a_file_of_plain_values_for_each_key() {
                 history += &format!("{line}\n");
             }
         }
-        std::fs::write(folder.path().join("history.jsonl"), history).unwrap();
-        let output = std::process::Command::new(env!("CARGO_BIN_EXE_dethrone"))
-            .arg("export")
-            .arg(folder.path())
-            .output();
+        std::fs::write(dir.path().join("history.jsonl"), history).unwrap();
+        let output =
+            std::process::Command::new(env!("CARGO_BIN_EXE_dethrone")).arg("export").arg(dir.path()).output();
         assert!(output.as_ref().unwrap().status.success(), "{output:?}");
-        let files = std::fs::read_dir(folder.path().join("history-keys")).unwrap();
+        let files = std::fs::read_dir(dir.path().join("history-keys")).unwrap();
         Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()))
     };
     let files = export(&["../a", "__/a", "", "0"]);
@@ -309,7 +307,7 @@ fn an_export_has_a_file_of_plain_values_for_each_key() {
         assert!(text.lines().count() == 4 && !text.contains('['), "{text}");
         assert_eq!(check_content(text, &[]).code, 0);
     }
-    let whole = || std::fs::read_to_string(folder.path().join("history.edn")).unwrap();
+    let whole = || std::fs::read_to_string(dir.path().join("history.edn")).unwrap();
     assert_eq!(check_content(whole(), &[]).code, 0);
     assert!(export(&["only"]).is_empty(), "the keys of an earlier export are gone");
     assert!(!whole().contains('['));

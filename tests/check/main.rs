@@ -39,11 +39,11 @@ fn check(arguments: &[&str]) -> Checked {
     Checked { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
-/// Checks a run's folder whose history has this content.
+/// Checks a run's directory whose history has this content.
 fn check_content(content: impl AsRef<[u8]>, flags: &[&str]) -> Checked {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("history.jsonl"), content).unwrap();
-    check(&[&[folder.path().to_str().unwrap()], flags].concat())
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("history.jsonl"), content).unwrap();
+    check(&[&[dir.path().to_str().unwrap()], flags].concat())
 }
 
 fn path(recorded: &str) -> String {

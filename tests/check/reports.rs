@@ -23,17 +23,17 @@ fn with_header(history: &str, change: impl FnOnce(&mut Value)) -> String {
     format!("{header}\n{rest}")
 }
 
-fn save(folder: &Path, history: impl AsRef<[u8]>) {
-    fs::create_dir_all(folder).unwrap();
-    fs::write(folder.join("history.jsonl"), history).unwrap();
+fn save(dir: &Path, history: impl AsRef<[u8]>) {
+    fs::create_dir_all(dir).unwrap();
+    fs::write(dir.join("history.jsonl"), history).unwrap();
 }
 
-fn report(folder: &Path, arguments: &[&str]) -> Output {
+fn report(dir: &Path, arguments: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dethrone"));
     command
         .arg("report")
         .args(arguments)
-        .current_dir(folder)
+        .current_dir(dir)
         .env("GITHUB_STEP_SUMMARY", "github.md")
         .output()
         .unwrap()
@@ -41,11 +41,11 @@ fn report(folder: &Path, arguments: &[&str]) -> Output {
 
 /// The text of each of a history's reports, by name.
 fn reports(history: impl AsRef<[u8]>) -> impl Fn(&str) -> String {
-    let folder = tempfile::tempdir().unwrap();
-    save(folder.path(), history);
-    let output = report(folder.path(), &["."]);
+    let dir = tempfile::tempdir().unwrap();
+    save(dir.path(), history);
+    let output = report(dir.path(), &["."]);
     assert!(output.status.success(), "{output:?}");
-    move |name| fs::read_to_string(folder.path().join(name)).unwrap()
+    move |name| fs::read_to_string(dir.path().join(name)).unwrap()
 }
 
 /// Each case as `name` or `name:element`. The suites' counts must agree with them.
@@ -131,14 +131,14 @@ fn names_stay_text_and_a_damaged_history_still_gets_its_reports() {
 
 #[test]
 fn many_runs_get_one_index_with_the_violated_first() {
-    let folder = tempfile::tempdir().unwrap();
-    save(&folder.path().join("shard 1/a#b"), content("zookeeper"));
-    save(&folder.path().join("shard 2/c"), content("redis-cluster"));
-    save(&folder.path().join("shard 2/damaged"), "nonsense\n");
-    std::os::unix::fs::symlink("c", folder.path().join("shard 2/latest")).unwrap();
-    let output = report(folder.path(), &["shard 1", "shard 2", "shard 2/latest"]);
+    let dir = tempfile::tempdir().unwrap();
+    save(&dir.path().join("shard 1/a#b"), content("zookeeper"));
+    save(&dir.path().join("shard 2/c"), content("redis-cluster"));
+    save(&dir.path().join("shard 2/damaged"), "nonsense\n");
+    std::os::unix::fs::symlink("c", dir.path().join("shard 2/latest")).unwrap();
+    let output = report(dir.path(), &["shard 1", "shard 2", "shard 2/latest"]);
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &b"results/index.html\n"[..]));
-    let file = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let file = |name| fs::read_to_string(dir.path().join(name)).unwrap();
     let index = file("results/index.html");
     let links = Vec::from_iter(index.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()));
     assert_eq!(
@@ -163,7 +163,7 @@ fn many_runs_get_one_index_with_the_violated_first() {
         "{}",
         file("github.md")
     );
-    assert_eq!(report(folder.path(), &["results"]).status.code(), Some(2));
+    assert_eq!(report(dir.path(), &["results"]).status.code(), Some(2));
 }
 
 #[test]
@@ -191,14 +191,14 @@ fn the_gate_passes_over_nothing_that_it_cannot_read() {
         (vec![("r/history.jsonl".to_owned(), content("zookeeper") + "{\"time\":")], 3, "cut off"),
         (vec![("1/2/3/4/5/6/7/history.jsonl".to_owned(), content("redis-cluster"))], 1, ""),
     ] {
-        let folder = tempfile::tempdir().unwrap();
-        save(&folder.path().join("all/sound"), content("zookeeper"));
+        let dir = tempfile::tempdir().unwrap();
+        save(&dir.path().join("all/sound"), content("zookeeper"));
         for (name, text) in &files {
-            let path = folder.path().join("all").join(name);
+            let path = dir.path().join("all").join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let output = report(folder.path(), &["all", "--exit-code"]);
+        let output = report(dir.path(), &["all", "--exit-code"]);
         assert_eq!(output.status.code(), Some(code), "{}: {output:?}", files[0].0);
         assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
     }

@@ -64,7 +64,7 @@ fn a_shell_opens_in_a_node_of_the_running_cluster(runtime: &str) {
 }
 
 #[test]
-fn a_file_a_folder_or_a_link_of_the_users_called_latest_is_left_alone() {
+fn a_file_a_dir_or_a_link_of_the_users_called_latest_is_left_alone() {
     need!("sandbox");
     let desk = scripted(1, N1_LEADS, LOG_PROBE);
     let latest = desk.path("results/latest");

@@ -132,7 +132,7 @@ fn no_probe_is_recorded_until_every_node_is_ready() {
 }
 
 #[test]
-fn a_results_folder_that_cannot_be_made_is_named() {
+fn a_results_dir_that_cannot_be_made_is_named() {
     let desk = workload("['true']");
     desk.dethrone("run raft --results w.toml/results")
         .exits(4)

@@ -92,7 +92,7 @@ fn the_flawed_raft_is_caught_with_no_image() {
 }
 
 #[test]
-fn an_image_with_no_shell_and_no_libc_keeps_its_entry_point_user_folder_and_environment() {
+fn an_image_with_no_shell_and_no_libc_keeps_its_entry_point_user_dir_and_environment() {
     need!("docker");
     let settings = "COPY passwd /etc/passwd\nCOPY --chown=1234 empty /srv/app/\nWORKDIR /srv/app\nUSER app\nARG WORD\n\
                     ENV GREETING=\"$WORD there\"\nENTRYPOINT [\"beacon\"]\nCMD [\"n1\", \"n2\"]";
@@ -267,7 +267,7 @@ fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loo
 }
 
 #[test]
-fn a_folder_that_cannot_be_read_is_named_unless_it_is_ignored() {
+fn a_dir_that_cannot_be_read_is_named_unless_it_is_ignored() {
     need!("docker");
     let desk = Desk::with_beacon("");
     fs::create_dir(desk.path("private")).unwrap();
@@ -275,7 +275,7 @@ fn a_folder_that_cannot_be_read_is_named_unless_it_is_ignored() {
     let run = "run beacon.toml --runtime docker --nemesis plan.toml --duration 0s";
     desk.write("plan.toml", "step = [{ sleep = '1ms' }]");
     as_member(&desk, run).exits(4).says("private").says(".dockerignore");
-    // With an exception, ignored folders are entered too.
+    // With an exception, ignored directories are entered too.
     desk.write(".dockerignore", "dethrone\nprivate\n!private/shared");
     as_member(&desk, run).exits(3);
     fs::remove_dir(desk.path("private")).unwrap();

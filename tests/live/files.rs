@@ -22,7 +22,7 @@ const WRITERS: [(&str, &str); 13] = [
     ("report run hunt", "results/hunts.json"),
 ];
 
-/// A desk with a run, a hunt and a history with two keys, and with the folder of `file`.
+/// A desk with a run, a hunt and a history with two keys, and with the directory of `file`.
 fn desk_for(file: &str) -> Desk {
     let desk = Desk::new();
     for (sample, copy) in [("1/history.jsonl", "run/history.jsonl"), ("hunt-1.json", "hunt/hunt.json")] {
@@ -78,14 +78,13 @@ fn each_command_writes_its_own_files_again() {
 }
 
 #[test]
-fn a_folder_that_cannot_be_listed_fails_the_gate() {
+fn a_dir_that_cannot_be_listed_fails_the_gate() {
     let desk = Desk::new();
     fs::create_dir_all(desk.path("all/sound")).unwrap();
     fs::create_dir(desk.path("all/locked")).unwrap();
     fs::copy(format!("{PROJECT}/tests/histories/zookeeper.jsonl"), desk.path("all/sound/history.jsonl"))
         .unwrap();
-    let allow =
-        |folder, mode| fs::set_permissions(desk.path(folder), fs::Permissions::from_mode(mode)).unwrap();
+    let allow = |dir, mode| fs::set_permissions(desk.path(dir), fs::Permissions::from_mode(mode)).unwrap();
     allow("all/sound", 0o777);
     allow("all/locked", 0);
     let ran = Ran::from(desk.unprivileged("report all --exit-code", NOBODY).output().unwrap());

@@ -1,4 +1,4 @@
-//! Runs the program in a folder of its own, and reads what it leaves there.
+//! Runs the program in a directory of its own, and reads what it leaves there.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -35,14 +35,14 @@ http = { url = "http://{{ node.ip }}:8000/" }
 leads = "json"
 "#;
 
-/// An empty working folder.
+/// An empty working directory.
 pub struct Desk(TempDir);
 
 impl Desk {
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("dethrone test é ").tempdir().unwrap();
-        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
-        Self(folder)
+        let dir = tempfile::Builder::new().prefix("dethrone test é ").tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o777)).unwrap();
+        Self(dir)
     }
 
     /// A desk with the program `beacon`, and the workload `beacon.toml` with `more` at its end.

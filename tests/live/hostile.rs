@@ -34,7 +34,7 @@ fn with_vandal(arguments: &str) -> Desk {
     desk
 }
 
-/// Whether any process has `text` in a file of its folder in `/proc`.
+/// Whether any process has `text` in a file of its directory in `/proc`.
 fn any_process_has(file: &str, text: &str) -> bool {
     let mut files =
         fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| fs::read(entry.path().join(file)));
@@ -82,8 +82,8 @@ fn a_kill_at_any_moment_leaves_nothing_but_a_history_that_can_be_checked(runtime
         eventually("all is gone", || {
             !any_process_has("environ", &mark) && keeper.is_none_or(|keeper| things_of(keeper).is_empty())
         });
-        for folder in fs::read_dir(desk.path("results/raft")).into_iter().flatten() {
-            let history = folder.unwrap().path().join("history.jsonl");
+        for dir in fs::read_dir(desk.path("results/raft")).into_iter().flatten() {
+            let history = dir.unwrap().path().join("history.jsonl");
             if history.exists() {
                 let checked = Ran::from(desk.command(DETHRONE, "check").arg(history).output().unwrap());
                 assert!(matches!(checked.code, Some(0 | 3)), "seed {seed}: {checked:?}");
@@ -118,7 +118,7 @@ fn a_node_that_fills_its_disk_gets_errors_and_the_run_goes_on() {
 }
 
 #[test]
-fn folders_that_are_about_to_use_up_the_memory_end_the_run_and_nobody_is_accused() {
+fn dirs_that_are_about_to_use_up_the_memory_end_the_run_and_nobody_is_accused() {
     need!("sandbox", "unshare");
     let desk = Desk::new();
     // In a mount namespace of the test's own, the kernel's account is covered by one of a machine that is nearly full.

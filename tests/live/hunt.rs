@@ -248,7 +248,7 @@ fn mistakes_are_refused_before_anything_starts() {
         ("hunt lease --expect converges-within", "needs a bound"),
         ("hunt frail.toml", "no fault suits this workload"),
         ("replay .", "there is no history.jsonl in it"),
-        ("shrink nowhere", "name a run's folder"),
+        ("shrink nowhere", "name a run's directory"),
     ] {
         desk.dethrone(arguments).exits(2).says(message);
     }

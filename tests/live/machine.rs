@@ -42,7 +42,7 @@ pub fn has(what: &str) -> bool {
             .then(|| format!("scripts/build-test-images has not made {what}"))
     } else {
         let path = std::env::var_os("PATH").unwrap();
-        let found = std::env::split_paths(&path).any(|folder| folder.join(what).is_file());
+        let found = std::env::split_paths(&path).any(|dir| dir.join(what).is_file());
         (!found).then(|| format!("{what} is not installed"))
     };
     let Some(lack) = lack else { return true };

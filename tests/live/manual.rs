@@ -36,8 +36,8 @@ fn commands(page: &str) -> Vec<Vec<String>> {
 
 /// Each command must come to a verdict. Which one is for the tests of its subject to say, at full length.
 fn follow(desk: &Desk, page: &str) {
-    for folder in ["examples", "tests"] {
-        _ = symlink(format!("{PROJECT}/{folder}"), desk.path(folder));
+    for dir in ["examples", "tests"] {
+        _ = symlink(format!("{PROJECT}/{dir}"), desk.path(dir));
     }
     for mut words in commands(page) {
         // So short a hunt may have found nothing.

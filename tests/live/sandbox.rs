@@ -23,7 +23,7 @@ echo done
 "#;
 
 #[test]
-fn a_node_has_its_own_name_network_and_folders_and_cannot_change_the_host() {
+fn a_node_has_its_own_name_network_and_dirs_and_cannot_change_the_host() {
     need!("sandbox");
     let workload = r#"
         nodes = 2

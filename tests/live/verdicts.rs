@@ -147,7 +147,7 @@ fn a_probe_that_a_power_loss_overtakes_does_not_leave_the_node_unobserved() {
 #[test]
 fn a_start_that_fails_only_now_and_then_is_not_put_down_to_tracing() {
     need!("sandbox", "clocks");
-    // The first try's folder has no logs of an earlier one.
+    // The first try's directory has no logs of an earlier one.
     let earlier = "ls '{{ workload.dir }}'/results/*/*/logs-of-failed-start";
     let desk = raft_in_shell(&format!("{earlier} || exit 9; exec RAFT"), "");
     let ran = desk.dethrone("run raft-in-shell.toml --duration 0s --seed 1").exits(4);

@@ -39,7 +39,7 @@ struct Flags {
     /// The addresses of all nodes, separated by commas
     #[arg(long, required = true, value_delimiter = ',')]
     cluster: Vec<IpAddr>,
-    /// The folder for the journal
+    /// The directory for the journal
     #[arg(long)]
     dir: PathBuf,
     #[command(flatten)]

@@ -102,7 +102,7 @@ impl<'a> Mapping<'a> {
 }
 
 impl Caller<'_> {
-    /// The scope of the file or folder behind a descriptor, if it is one of the node's own.
+    /// The scope of the file or directory behind a descriptor, if it is one of the node's own.
     fn file(&self, descriptor: u64, scope: fn(StoreId, File) -> Scope) -> Result<Option<Scope>> {
         let link = self.proc.join(format!("fd/{}", descriptor as i32));
         let found = fs::metadata(&link)?;
@@ -132,7 +132,7 @@ impl Caller<'_> {
         Ok((!ranges.is_empty()).then_some(Scope::Ranges(ranges)))
     }
 
-    fn opening(&self, folder: i32, name: u64, flags: u64) -> Result<Option<Scope>> {
+    fn opening(&self, dir: i32, name: u64, flags: u64) -> Result<Option<Scope>> {
         let flags = flags as i32;
         if flags & libc::O_DSYNC == 0 || flags & libc::O_ACCMODE == libc::O_RDONLY {
             return Ok(None);
@@ -144,12 +144,12 @@ impl Caller<'_> {
                 Ok(own) => self.proc.join(own),
                 Err(_) => self.proc.join("root").join(rest),
             },
-            Err(_) if folder == libc::AT_FDCWD => self.proc.join("cwd").join(name),
-            Err(_) => self.proc.join(format!("fd/{folder}")).join(name),
+            Err(_) if dir == libc::AT_FDCWD => self.proc.join("cwd").join(name),
+            Err(_) => self.proc.join(format!("fd/{dir}")).join(name),
         };
-        // A new file has only its folder so far. If not even that is found, the call will fail.
-        let in_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        let path = path.canonicalize().ok().or_else(in_folder);
+        // A new file has only its directory so far. If not even that is found, the call will fail.
+        let in_dir = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        let path = path.canonicalize().ok().or_else(in_dir);
         let is_file_or_new =
             |path: &PathBuf| fs::metadata(path).map_or(true, |found| found.is_file() || found.is_dir());
         let found =

@@ -1,8 +1,8 @@
-//! What a folder would hold after a loss of power, and how to make it hold just that.
+//! What a directory would hold after a loss of power, and how to make it hold just that.
 //!
 //! A file's bytes are those of its own last sync. Names, modes and owners are those of the last sync of
 //! anything, because ext4 and XFS keep them in one journal, which is committed in order. So the names are
-//! always some that the folder really had at one time.
+//! always some that the directory really had at one time.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Permissions};
@@ -25,7 +25,7 @@ const MOST_LISTINGS: usize = 4;
 /// A file system's times may lag by a tick of the kernel, so a change this recent may not show in a later one.
 pub const TICK: Duration = Duration::from_millis(20);
 
-/// Every path from the root down. A folder sorts before what it holds.
+/// Every path from the root down. A directory sorts before what it holds.
 type Names = BTreeMap<PathBuf, Entry>;
 
 #[derive(Debug, PartialEq)]
@@ -45,24 +45,24 @@ impl Entry {
 
 pub struct Durable {
     root: PathBuf,
-    /// What is mounted inside the folder is no part of it.
+    /// What is mounted inside the directory is no part of it.
     mounts: Mounts,
     names: Names,
-    /// When each folder had last changed at the last listing, if all had been still for a tick by then.
-    still_folders: Option<Vec<(PathBuf, Duration)>>,
+    /// When each directory had last changed at the last listing, if all had been still for a tick by then.
+    still_dirs: Option<Vec<(PathBuf, Duration)>>,
     /// Whether a sync has come since the last listing, so that modes and owners may be durable that it lacks.
     is_listing_old: bool,
     pub copies: Copies,
 }
 
 impl Durable {
-    /// Takes all that the folder holds as durable.
+    /// Takes all that the directory holds as durable.
     pub fn of(root: &Path) -> Result<Self> {
         let mut durable = Self {
             root: root.to_owned(),
             mounts: Mounts::read()?,
             names: Names::new(),
-            still_folders: None,
+            still_dirs: None,
             is_listing_old: false,
             copies: Copies::default(),
         };
@@ -100,7 +100,7 @@ impl Durable {
         Ok(())
     }
 
-    /// A machine starts with no pid files or sockets in the folders that it keeps in memory, not even empty ones.
+    /// A machine starts with no pid files or sockets in the directories that it keeps in memory, not even empty ones.
     pub fn forget_volatile_files(&mut self) {
         self.names.retain(|path, entry| {
             let was_synced = self.copies.get(entry.inode).is_some();
@@ -108,8 +108,8 @@ impl Durable {
         });
     }
 
-    /// Makes the folder hold what is durable, and nothing else. Returns how many paths that changed. No program
-    /// may be running. Files that come back get new inodes, so this view does not follow the folder any further.
+    /// Makes the directory hold what is durable, and nothing else. Returns how many paths that changed. No program
+    /// may be running. Files that come back get new inodes, so this view does not follow the directory any further.
     pub fn restore(&self) -> Result<usize> {
         let (mut now, mut changed, empty) = (self.list()?, HashSet::new(), Content::default());
         let stays = |path: &PathBuf, entry: &mut Entry| {
@@ -141,7 +141,7 @@ impl Durable {
             }
             changed.insert(path.clone());
         }
-        // From the leaves up, since a mode may shut a folder.
+        // From the leaves up, since a mode may shut a directory.
         for (path, entry) in self.names.iter().rev() {
             if now.get(path).is_none_or(|found| (found.mode, found.owner) != (entry.mode, entry.owner)) {
                 lchown(path, Some(entry.owner.0), Some(entry.owner.1))?;
@@ -158,8 +158,8 @@ impl Durable {
     pub fn commit(&mut self) -> Result<()> {
         self.copies.find_expected()?;
         // A database that syncs each of its thousand files would otherwise have them all listed a thousand times.
-        let is_still = |(folder, then): &(PathBuf, Duration)| last_change(folder) == Some(*then);
-        self.is_listing_old = self.still_folders.as_ref().is_some_and(|folders| folders.iter().all(is_still));
+        let is_still = |(dir, then): &(PathBuf, Duration)| last_change(dir) == Some(*then);
+        self.is_listing_old = self.still_dirs.as_ref().is_some_and(|dirs| dirs.iter().all(is_still));
         if self.is_listing_old {
             return Ok(());
         }
@@ -179,10 +179,10 @@ impl Durable {
         for gone in before.map(|before| &before - &inodes(&self.names)).unwrap_or_default() {
             self.copies.forget(gone);
         }
-        let folders = self.names.iter().filter(|(_, entry)| entry.kind() == SFlag::S_IFDIR);
+        let dirs = self.names.iter().filter(|(_, entry)| entry.kind() == SFlag::S_IFDIR);
         let if_still =
             |path: &PathBuf| Some((path.clone(), last_change(path).filter(|time| *time + TICK < began)?));
-        self.still_folders = folders.map(|(path, _)| if_still(path)).collect();
+        self.still_dirs = dirs.map(|(path, _)| if_still(path)).collect();
         Ok(())
     }
 
@@ -210,9 +210,9 @@ impl Durable {
     }
 }
 
-/// When a name in a folder was last made, moved or removed, since 1970. Whole seconds would be too coarse.
-fn last_change(folder: &Path) -> Option<Duration> {
-    let metadata = fs::symlink_metadata(folder).ok().filter(|metadata| metadata.ctime_nsec() != 0)?;
+/// When a name in a directory was last made, moved or removed, since 1970. Whole seconds would be too coarse.
+fn last_change(dir: &Path) -> Option<Duration> {
+    let metadata = fs::symlink_metadata(dir).ok().filter(|metadata| metadata.ctime_nsec() != 0)?;
     Some(Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32))
 }
 
@@ -221,7 +221,7 @@ pub fn is_in_memory(path: &Path) -> bool {
     (path.starts_with("/run") && !path.starts_with(DATA_DIR)) || path.starts_with("/dev")
 }
 
-/// Removes a file, or a folder with all that it holds, unless it is gone already.
+/// Removes a file, or a directory with all that it holds, unless it is gone already.
 pub fn remove(path: &Path) -> Result<()> {
     let removal =
         |found: fs::Metadata| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };

@@ -21,7 +21,7 @@ use stores::{Reverted, Stores};
 use syncs::Syncs;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum DiskOrder {
+pub enum DiskRequest {
     /// Intercept the syncs of every program that starts from now on. All but `Wipe` need this first.
     Intercept,
     /// Count what the node's files hold now as installed, and as synced.
@@ -46,9 +46,9 @@ pub enum Health {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct DiskEffect {
+pub struct DiskResponse {
     pub syncs: usize,
-    /// How many files and folders were changed, removed or brought back.
+    /// How many files and directories were changed, removed or brought back.
     pub reverted: usize,
     /// Why the fault does not reach all of the node's state or syncs.
     pub missed: Option<String>,
@@ -81,34 +81,34 @@ impl Disk {
         self.syncs.as_mut()?.tick(self.stores.as_mut()?)
     }
 
-    pub fn obey(&mut self, order: DiskOrder) -> Result<DiskEffect> {
-        let mut effect = DiskEffect::default();
+    pub fn obey(&mut self, order: DiskRequest) -> Result<DiskResponse> {
+        let mut effect = DiskResponse::default();
         let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match order {
-            DiskOrder::Intercept => self.syncs = Some(Syncs::intercept()?),
-            DiskOrder::Prepared => self.note_installed()?,
-            DiskOrder::Set(health) => syncs?.set_health(health, stores),
-            DiskOrder::Count => {
+            DiskRequest::Intercept => self.syncs = Some(Syncs::intercept()?),
+            DiskRequest::Prepared => self.note_installed()?,
+            DiskRequest::Set(health) => syncs?.set_health(health, stores),
+            DiskRequest::Count => {
                 let syncs = syncs?;
                 (effect.syncs, effect.missed) = (syncs.met, syncs.unseen_writer(stores));
             }
-            DiskOrder::LosePower => match &syncs?.doubt {
+            DiskRequest::LosePower => match &syncs?.doubt {
                 Some(doubt) => effect.missed = Some(format!("nothing was taken away, since {doubt}")),
                 None => {
                     effect =
                         reverted(stores.revert(|store| store.catch_up().and_then(|()| store.lose_power())))?
                 }
             },
-            DiskOrder::Wipe => effect = reverted(stores.revert(|store| store.wipe()))?,
+            DiskRequest::Wipe => effect = reverted(stores.revert(|store| store.wipe()))?,
         }
         Ok(effect)
     }
 }
 
-fn reverted(outcome: std::io::Result<Reverted>) -> Result<DiskEffect> {
+fn reverted(outcome: std::io::Result<Reverted>) -> Result<DiskResponse> {
     let Reverted { count, missed } = outcome.context("cannot rebuild the node's files")?;
-    Ok(DiskEffect { syncs: 0, reverted: count, missed })
+    Ok(DiskResponse { syncs: 0, reverted: count, missed })
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The durable view, on a folder of the test's own.
+//! The durable view, on a directory of the test's own.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, PermissionsExt, symlink};
@@ -12,20 +12,20 @@ use super::image::Image;
 use super::stores::Store;
 
 struct Bench {
-    folder: TempDir,
+    dir: TempDir,
     durable: Durable,
 }
 
 impl Bench {
-    /// A folder in which the file `installed` is durable. It is on a tmpfs, as a data folder is.
+    /// A directory in which the file `installed` is durable. It is on a tmpfs, as a data directory is.
     fn new() -> Self {
-        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-        fs::write(folder.path().join("installed"), "first").unwrap();
-        Self { durable: Durable::of(folder.path()).unwrap(), folder }
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        fs::write(dir.path().join("installed"), "first").unwrap();
+        Self { durable: Durable::of(dir.path()).unwrap(), dir }
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     fn write(&self, name: &str, text: &str) {
@@ -56,15 +56,15 @@ impl Bench {
         self.catch_up();
         self.durable.catch_up_on_modes().unwrap();
         let reverted = self.durable.restore().unwrap();
-        self.durable = Durable::of(self.folder.path()).unwrap();
+        self.durable = Durable::of(self.dir.path()).unwrap();
         reverted
     }
 
     /// Every file, as `path=text`.
     fn files(&self) -> Vec<String> {
-        let found = walkdir::WalkDir::new(&self.folder).sort_by_file_name().into_iter().map(Result::unwrap);
+        let found = walkdir::WalkDir::new(&self.dir).sort_by_file_name().into_iter().map(Result::unwrap);
         let describe = |file: walkdir::DirEntry| {
-            let name = file.path().strip_prefix(&self.folder).unwrap().display();
+            let name = file.path().strip_prefix(&self.dir).unwrap().display();
             format!("{name}={}", fs::read_to_string(file.path()).unwrap())
         };
         found.filter(|found| found.file_type().is_file()).map(describe).collect()
@@ -88,7 +88,7 @@ fn writes_new_files_renames_and_removals_since_the_last_sync_are_undone() {
 }
 
 #[test]
-fn a_synced_file_keeps_its_name_and_the_folders_above_it() {
+fn a_synced_file_keeps_its_name_and_the_dirs_above_it() {
     let mut bench = Bench::new();
     fs::create_dir_all(bench.path("member/wal")).unwrap();
     bench.write("member/wal/0", "entry");
@@ -113,7 +113,7 @@ fn a_synced_rename_carries_only_the_bytes_that_were_synced() {
 }
 
 #[test]
-fn a_file_that_moves_between_folders_is_never_in_neither() {
+fn a_file_that_moves_between_dirs_is_never_in_neither() {
     let mut bench = Bench::new();
     fs::create_dir(bench.path("inner")).unwrap();
     bench.rename("installed", "inner/moved");
@@ -171,7 +171,7 @@ fn a_sync_of_a_range_saves_nothing_outside_it() {
 #[test]
 fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_miss() {
     let bench = Bench::new();
-    let mut image = Image::of(bench.folder.path());
+    let mut image = Image::of(bench.dir.path());
     bench.write("new", "UNSYNCED");
     assert_eq!((image.lose_power().unwrap().count, bench.files()), (1, vec!["installed=first".to_owned()]));
 
@@ -191,7 +191,7 @@ fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_mi
 }
 
 #[test]
-fn a_sync_keeps_modes_and_names_that_changed_after_the_folder_had_been_still() {
+fn a_sync_keeps_modes_and_names_that_changed_after_the_dir_had_been_still() {
     for renames in [false, true] {
         let mut bench = Bench::new();
         std::thread::sleep(2 * super::durable::TICK);

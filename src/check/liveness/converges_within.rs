@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
 use crate::history::{Action, Call, Change};
@@ -67,7 +67,7 @@ fn peaces(run: &Run) -> Vec<Peace> {
         return Vec::new();
     };
     let end = run.group.calls.last().map_or(0, |call| call.invoked);
-    let troubled: Stretches = run.when(|period| !period.is_healed).collect();
+    let troubled: IntervalSet = run.when(|period| !period.is_healed).collect();
     let peace = |during: Range<u64>| {
         let mending = changes[..changes.partition_point(|change| change.began < during.start)].last();
         Peace { earliest: mending.map_or(during.start, |change| change.began), during }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
 use crate::history::Call;
@@ -16,9 +16,9 @@ pub fn check(run: &Run) -> Outcome {
     let excused: Vec<_> = run.during_and_after(|period| period.is_meddled || period.is_disturbed).collect();
     let (mut violations, mut tested) = (Vec::new(), false);
     for &node in &run.candidates {
-        let joined: Stretches =
+        let joined: IntervalSet =
             run.when(|period| !period.cut_off[node]).chain(excused.iter().cloned()).collect();
-        let unseen: Stretches =
+        let unseen: IntervalSet =
             run.when(|period| !period.worst.up[node] || !period.reachable[node]).collect();
         for alone in joined.gaps(0..u64::MAX) {
             let lives = unseen.gaps(alone.clone());

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::check::group::{DEPOSE, split_by};
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::history::{Call, Kind, Phase};
@@ -100,7 +100,8 @@ impl<'h> Trial<'_, 'h> {
     fn untried(&self, node: usize, attempts: &[&Call]) -> Vec<Range<u64>> {
         let out = self.run.periods.iter().filter(|period| !period.best.can_lead(node));
         let down = out.map(|period| period.during.clone());
-        let covered: Stretches = down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
+        let covered: IntervalSet =
+            down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
         let mut gaps = covered.gaps(0..u64::MAX);
         gaps.retain(|gap| self.run.starved.length_outside(gap) > self.patience);
         gaps
@@ -112,7 +113,7 @@ impl<'h> Trial<'_, 'h> {
         let unfair = unfair.map(|period| period.during.clone());
         let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
         let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
-        let excused: Stretches = unfair
+        let excused: IntervalSet = unfair
             .chain(led.map(|call| call.invoked..call.completed))
             .chain(untried)
             .chain(self.run.start_ups())
@@ -168,7 +169,7 @@ impl<'h> Trial<'_, 'h> {
             .periods
             .iter()
             .filter(|period| !(0..period.best.up.len()).any(|node| period.best.can_lead(node)));
-        let hopeless: Stretches = hopeless.map(|period| period.during.clone()).collect();
+        let hopeless: IntervalSet = hopeless.map(|period| period.during.clone()).collect();
 
         // A leader may have been lost as soon as one success was sent, and found as late as the next came back.
         let mut since = watched.start;

@@ -4,7 +4,7 @@
 //! a leader has lost its lease, so it counts only if no fault can explain it.
 
 use super::exemptions::{Exemption, Exemptions};
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
 use crate::history::{Action, Change, Note};
@@ -19,9 +19,10 @@ pub fn check(run: &Run) -> Outcome {
         return Outcome::inconclusive("the cluster never finished starting; read the logs");
     };
     let faults = run.when(|period| !period.is_calm).filter(|during| during.start >= started);
-    let troubled: Stretches = faults.chain(run.starved.iter()).map(|during| run.lingering(during)).collect();
+    let troubled: IntervalSet =
+        faults.chain(run.starved.iter()).map(|during| run.lingering(during)).collect();
     let (exemptions, faults) =
-        (Exemptions::of(run.group.history), Stretches::from_iter(run.when(|period| !period.is_calm)));
+        (Exemptions::of(run.group.history), IntervalSet::from_iter(run.when(|period| !period.is_calm)));
     let (mut violations, mut lacking) = (Vec::<Violation>::new(), None);
     for exit in nemesis.notes_of(Action::Exit).filter(|exit| exit.time >= started) {
         let (Some(node), Some(cause)) = (exit.detail.nodes.first(), exit.detail.cause) else {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::check::conditions::Period;
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::history::Call;
 use crate::model::duration::nanoseconds;
@@ -14,17 +14,17 @@ use crate::model::speed::TCP_RETRY;
 
 pub struct Position {
     /// For each node, when the leader's link to it may not have worked, for a reason at either end or between.
-    pub severed: Vec<Stretches>,
+    pub severed: Vec<IntervalSet>,
     /// When any of them may not have.
-    pub incomplete: Stretches,
+    pub incomplete: IntervalSet,
     /// When the leader may have had a reason to lose the lead, or clients may not have seen it.
-    pub exposed: Stretches,
+    pub exposed: IntervalSet,
 }
 
 impl Position {
     pub fn of(run: &Run, leader: usize) -> Self {
         let count = run.group.history.setup.nodes.len();
-        let severed: Vec<Stretches> = (0..count).map(|node| severed(run, leader, node)).collect();
+        let severed: Vec<IntervalSet> = (0..count).map(|node| severed(run, leader, node)).collect();
         // Nothing says which support nodes a leader needs, or which links among them, so all count.
         let support: Vec<usize> = (0..count).filter(|node| !run.candidates.contains(node)).collect();
         let is_split =
@@ -35,15 +35,15 @@ impl Position {
             .chain(support.iter().flat_map(|&node| severed[node].iter()))
             .chain(without_quorum(run, &severed))
             .collect();
-        Self { incomplete: severed.iter().flat_map(Stretches::iter).collect(), severed, exposed }
+        Self { incomplete: severed.iter().flat_map(IntervalSet::iter).collect(), severed, exposed }
     }
 }
 
-fn severed(run: &Run, leader: usize, node: usize) -> Stretches {
+fn severed(run: &Run, leader: usize, node: usize) -> IntervalSet {
     let works = |period: &Period| {
         period.worst.up[leader] && period.worst.up[node] && period.worst.linked[leader][node]
     };
-    let troubles: Stretches = run.when(|period| !works(period)).collect();
+    let troubles: IntervalSet = run.when(|period| !works(period)).collect();
     let mut stretches: Vec<Range<u64>> = Vec::new();
     for trouble in troubles.iter() {
         // The start of the run is no fault, and waits until every node is ready.
@@ -81,7 +81,7 @@ fn recovered(run: &Run, node: usize, trouble: Range<u64>) -> u64 {
 }
 
 /// When too many candidates were severed at once to leave a quorum.
-fn without_quorum(run: &Run, severed: &[Stretches]) -> Vec<Range<u64>> {
+fn without_quorum(run: &Run, severed: &[IntervalSet]) -> Vec<Range<u64>> {
     let spare = run.candidates.len() - run.group.history.setup.quorum;
     let all = run.candidates.iter().flat_map(|&node| severed[node].iter());
     let mut edges: Vec<_> = all.flat_map(|stretch| [(stretch.start, false), (stretch.end, true)]).collect();

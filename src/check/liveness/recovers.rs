@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::exemptions::{Exemption, Exemptions};
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
 use crate::history::{Action, Call, Kind, Note, Phase};
@@ -64,10 +64,10 @@ impl<'g, 'h> Heal<'g, 'h> {
         let Some(first) = changes.iter().find(|change| change.is_fault() && change.landed) else {
             return Vec::new();
         };
-        let troubled: Stretches = run.when(|period| !period.is_calm).collect();
+        let troubled: IntervalSet = run.when(|period| !period.is_calm).collect();
         let exemptions = Exemptions::of(history);
         let cuts = changes.iter().filter(|change| change.action == Action::Partition);
-        let cuts: Stretches = cuts.map(|cut| cut.began..cut.began).collect();
+        let cuts: IntervalSet = cuts.map(|cut| cut.began..cut.began).collect();
         let mut trouble_began = first.began;
         let heal = |during: Range<u64>| {
             let trouble = std::mem::replace(&mut trouble_began, during.end)..during.start;
@@ -178,7 +178,7 @@ impl<'g, 'h> Heal<'g, 'h> {
         signs: impl Iterator<Item = &'h Call>,
         attempts: &[&'h Call],
     ) -> Option<(Range<u64>, Vec<&'h Call>)> {
-        let signs: Stretches = signs.map(|sign| sign.invoked..sign.completed).collect();
+        let signs: IntervalSet = signs.map(|sign| sign.invoked..sign.completed).collect();
         signs.gaps(self.during.clone()).into_iter().find_map(|gap| {
             let in_vain = invoked_in(attempts, gap.start + 1..gap.end);
             let stretch = gap.start..in_vain.last()?.invoked;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::position::Position;
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::reign::Tenure;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
@@ -19,7 +19,7 @@ const STALL_FAILOVERS: u64 = 3;
 
 pub fn check(run: &Run) -> Outcome {
     let (agreements, mut positions) = (run.agreements(), BTreeMap::new());
-    let troubled: Stretches = run.when(|period| !period.is_healed).collect();
+    let troubled: IntervalSet = run.when(|period| !period.is_healed).collect();
     let (mut violations, mut tested, mut unproven) = (Vec::new(), false, None);
     for tenure in &run.group.tenures {
         let Some(&leader) = run.numbers.get(&tenure.first.node) else { continue };
@@ -57,7 +57,7 @@ struct Trial<'t, 'g, 'h> {
     leader: usize,
     position: &'t Position,
     agreements: &'t [(Range<u64>, usize)],
-    troubled: &'t Stretches,
+    troubled: &'t IntervalSet,
 }
 
 impl<'h> Trial<'_, '_, 'h> {
@@ -74,7 +74,7 @@ impl<'h> Trial<'_, '_, 'h> {
 
     /// The first time in `window`, and not in `except`, at which the cluster had been whole and agreed on the
     /// leader for half a failover, and no node reported an epoch with which it could yet depose it.
-    fn rest_in(&self, window: Range<u64>, except: Option<&Stretches>) -> Option<u64> {
+    fn rest_in(&self, window: Range<u64>, except: Option<&IntervalSet>) -> Option<u64> {
         let passed = self.agreements.partition_point(|(agreed, _)| agreed.end < window.start);
         let within = self.agreements[passed..].iter().take_while(|(agreed, _)| agreed.start < window.end);
         within

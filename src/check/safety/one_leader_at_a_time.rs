@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::unobserved;
 use crate::check::group::{Claim, DEPOSE, Group, split_by};
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::reign::{self, Reign};
 use crate::check::{Outcome, Violation};
 use crate::model::duration::{length, moment};
@@ -38,7 +38,7 @@ pub fn blind_spot(group: &Group, bound: Option<u64>) -> Option<String> {
 pub fn contested(group: &Group) -> Option<u64> {
     group.probes.values().flatten().find(|probe| probe.is_ok())?;
     let clashes = overlaps(&with_spans(group.reigns.iter().copied()), 0);
-    Some(clashes.into_iter().map(|clash| clash.during).collect::<Stretches>().total())
+    Some(clashes.into_iter().map(|clash| clash.during).collect::<IntervalSet>().total())
 }
 
 /// A rival's word against a reign.
@@ -126,7 +126,7 @@ fn unseen_overlap(group: &Group, bound: u64) -> Option<String> {
     by_node.find_map(|(node, own)| {
         let rivals = reigns.iter().filter(|reign| group.text(reign.node()) != node).map(Reign::span);
         let unseen = gaps.iter().filter(|gap| gap.node != node).flat_map(|gap| gap.pieces.clone());
-        let contested: Stretches = rivals.chain(unseen).collect();
+        let contested: IntervalSet = rivals.chain(unseen).collect();
         own.into_iter().find_map(|gap| {
             let pieces = gap.pieces.iter();
             let overlap: u64 = pieces.map(|piece| piece.end - piece.start - contested.length_outside(piece)).sum();

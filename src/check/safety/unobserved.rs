@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::check::group::Group;
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 use crate::check::run::invoked_in;
 use crate::history::{Action, Call, Phase};
 use crate::model::duration::nanoseconds;
@@ -26,14 +26,14 @@ pub fn gaps<'h>(group: &Group<'h>, bound: u64) -> Vec<Gap<'h>> {
     else {
         return gaps;
     };
-    let starved = Stretches::starved(history);
+    let starved = IntervalSet::starved(history);
     let failover = history.setup.failover.map_or(0, nanoseconds);
     let named = history.setup.candidates.iter().map(|node| node.as_str());
     let probed = group.probes.keys().map(|&node| group.text(node));
     for node in std::collections::BTreeSet::from_iter(named.chain(probed)) {
         let probes = history.symbols.find(node).and_then(|node| group.probes.get(&node));
         let probes = probes.map_or(&[][..], Vec::as_slice);
-        let excused: Stretches = absences(group, node, probes).into_iter().chain(starved.iter()).collect();
+        let excused: IntervalSet = absences(group, node, probes).into_iter().chain(starved.iter()).collect();
         let answers = probes.iter().filter(|probe| probe.is_ok()).map(|probe| (probe.completed, probe.leads));
         let mut before = (start, false);
         for after in answers.chain([(end, false)]) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::naive::{self, Judgement, Op, Rules, What};
 use super::script::Script;
 use crate::check::Verdict;
-use crate::check::intervals::Stretches;
+use crate::check::intervals::IntervalSet;
 
 const SEEDS: u64 = 2000;
 
@@ -148,7 +148,7 @@ fn stretches_agree_with_counting_ticks() {
             start..start + rng.random_range(0..longest)
         };
         let (window, all) = (range(30), [range(8), range(8), range(8), range(2)]);
-        let stretches: Stretches = all.iter().cloned().collect();
+        let stretches: IntervalSet = all.iter().cloned().collect();
         let outside: Vec<u64> =
             window.clone().filter(|tick| !all.iter().any(|one| one.contains(tick))).collect();
         assert_eq!(stretches.length_outside(&window), outside.len() as u64, "seed {seed}");

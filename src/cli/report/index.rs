@@ -17,13 +17,13 @@ const PAGE: &str = "index.html";
 const HUNTS: &str = "hunts.json";
 
 /// Writes the index, with the runs that need attention first. Each digest comes with the file that it links to.
-pub fn write(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], folder: &Path) -> Result<PathBuf, Failure> {
-    let home = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+pub fn write(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], dir: &Path) -> Result<PathBuf, Failure> {
+    let home = std::fs::create_dir_all(dir).and_then(|()| dir.canonicalize());
     let home = home.with_context(|| {
-        format!("cannot write to {} (name another folder with --results)", folder.display())
+        format!("cannot write to {} (name another directory with --results)", dir.display())
     })?;
     if home.join(History::FILE).exists() || home.join(hunt::FILE).exists() {
-        let why = "an index there would replace a run's own reports; name another folder with --results";
+        let why = "an index there would replace a run's own reports; name another directory with --results";
         return Err(anyhow::anyhow!(why).into());
     }
     let mut files = vec![
@@ -32,7 +32,7 @@ pub fn write(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], folder: &Path)
         (PAGE, Document::Page),
     ];
     files.extend(hunts.first().map(|_| (HUNTS, Document::Hunts)));
-    reports::check_places(folder, &files, "name another folder with --results")?;
+    reports::check_places(dir, &files, "name another directory with --results")?;
 
     digests.sort_by_key(|(digest, _)| {
         [Verdict::Violated, Verdict::Inconclusive, Verdict::Passed]
@@ -44,20 +44,20 @@ pub fn write(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], folder: &Path)
     );
     let overview = report::overview(&runs);
     reports::write(
-        &folder.join(reports::JUNIT),
+        &dir.join(reports::JUNIT),
         &report::junit(&Vec::from_iter(runs.iter().map(|run| &run.digest))),
     )?;
-    reports::write(&folder.join(reports::MARKDOWN), &overview)?;
-    reports::write(&folder.join(PAGE), &report::index(&runs))?;
+    reports::write(&dir.join(reports::MARKDOWN), &overview)?;
+    reports::write(&dir.join(PAGE), &report::index(&runs))?;
     let mut listed = counted(runs.len() - hunts.len(), "run");
     if !hunts.is_empty() {
         let accounts = serde_json::Value::from_iter(hunts.iter().map(Hunt::json));
-        reports::write(&folder.join(HUNTS), &format!("{accounts:#}\n"))?;
+        reports::write(&dir.join(HUNTS), &format!("{accounts:#}\n"))?;
         listed += &format!(" and {}", counted(hunts.len(), "hunt"));
     }
     tell_github(|| overview);
     remark(&format!("Wrote the reports of {listed}, and their index"));
-    Ok(folder.join(PAGE))
+    Ok(dir.join(PAGE))
 }
 
 /// The way from `home` to `path`. Both are real paths.

@@ -1,4 +1,4 @@
-//! Finds the runs, hunts and measurements at or below a folder, and also those whose record cannot be found.
+//! Finds the runs, hunts and measurements at or below a directory, and also those whose record cannot be found.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -14,19 +14,19 @@ use crate::launcher::reports::{self, Document};
 use crate::measure;
 use crate::model::text::printable;
 
-/// The name of a folder that dethrone made: the time, and a label that tells what is in it.
+/// The name of a directory that dethrone made: the time, and a label that tells what is in it.
 static OWN_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let name = r"^[0-9]{8}T[0-9]{6}\.[0-9]{3}Z-(?:(?<hunt>[0-9]+-hunt)|(?<measure>measure-[0-9]+)|[0-9]+)$";
     Regex::new(name).expect("the pattern is valid")
 });
 
-/// Real paths of folders, so that a link such as `latest` adds none.
+/// Real paths of directories, so that a link such as `latest` adds none.
 #[derive(Default)]
 pub struct Records {
     pub runs: BTreeSet<PathBuf>,
     pub hunts: BTreeSet<PathBuf>,
     pub measurements: BTreeSet<PathBuf>,
-    /// The folders that cannot be listed or have lost their record, each with the cause and the next step.
+    /// The directories that cannot be listed or have lost their record, each with the cause and the next step.
     pub unreadable: BTreeMap<PathBuf, String>,
 }
 
@@ -34,10 +34,11 @@ impl Records {
     /// Adds all that is at or below a place. It is a mistake to name one that has nothing.
     pub fn search(&mut self, place: &Path) -> Result<(), Failure> {
         let refuse = |why: &str| Failure::bad_input(printable(&format!("{}: {why}", place.display())));
-        let root = place.canonicalize().map_err(|error| refuse(&format!("{error}; name a run's folder")))?;
+        let root =
+            place.canonicalize().map_err(|error| refuse(&format!("{error}; name a run's directory")))?;
         if !root.is_dir() {
             return Err(refuse(
-                "this is a file; name a run's folder, or use `dethrone check FILE --html PAGE`",
+                "this is a file; name a run's directory, or use `dethrone check FILE --html PAGE`",
             ));
         }
         let mut has_any = false;
@@ -50,12 +51,12 @@ impl Records {
                 }
                 Ok(_) => false,
                 Err(error) => {
-                    let folder = error.path().unwrap_or(&root).to_owned();
+                    let dir = error.path().unwrap_or(&root).to_owned();
                     // A hunt that is going on removes its runs as they end.
-                    let is_there = folder.try_exists().unwrap_or(true);
+                    let is_there = dir.try_exists().unwrap_or(true);
                     let cause = error.io_error().map_or(error.to_string(), ToString::to_string);
                     let why = format!("{cause}; make it readable, since there may be runs in it");
-                    self.unreadable.extend(is_there.then_some((folder, why)));
+                    self.unreadable.extend(is_there.then_some((dir, why)));
                     is_there
                 }
             };
@@ -63,40 +64,39 @@ impl Records {
         if has_any {
             Ok(())
         } else {
-            Err(refuse("there is no history.jsonl in or below it; name a run's folder"))
+            Err(refuse("there is no history.jsonl in or below it; name a run's directory"))
         }
     }
 
-    /// Says whether the folder is that of a run, a hunt or a measurement.
-    fn visit(&mut self, folder: PathBuf) -> bool {
+    /// Says whether the directory is that of a run, a hunt or a measurement.
+    fn visit(&mut self, dir: PathBuf) -> bool {
         let kinds = [
             (History::FILE, &mut self.runs),
             (hunt::FILE, &mut self.hunts),
             (measure::FILE, &mut self.measurements),
         ];
         let mut has_record = false;
-        for (_, folders) in kinds.into_iter().filter(|(file, _)| folder.join(file).symlink_metadata().is_ok())
-        {
-            folders.insert(folder.clone());
+        for (_, dirs) in kinds.into_iter().filter(|(file, _)| dir.join(file).symlink_metadata().is_ok()) {
+            dirs.insert(dir.clone());
             has_record = true;
         }
-        let Some(file) = lost_record(&folder).filter(|_| !has_record) else { return has_record };
-        self.unreadable.insert(folder, format!("its {file} is missing; restore that, or remove the folder"));
+        let Some(file) = lost_record(&dir).filter(|_| !has_record) else { return has_record };
+        self.unreadable.insert(dir, format!("its {file} is missing; restore that, or remove the directory"));
         true
     }
 }
 
-/// The record that a folder must once have had, going by its name or by what else is in it.
-fn lost_record(folder: &Path) -> Option<&'static str> {
-    let has = |name, document: Document| document.is_at(&folder.join(name));
-    if has(reports::RESULT, Document::Result) && folder.join("workload.toml").exists() {
+/// The record that a directory must once have had, going by its name or by what else is in it.
+fn lost_record(dir: &Path) -> Option<&'static str> {
+    let has = |name, document: Document| document.is_at(&dir.join(name));
+    if has(reports::RESULT, Document::Result) && dir.join("workload.toml").exists() {
         return Some(History::FILE);
     }
     // What a killed hunt or measurement leaves of a run was never kept, and its own record tells of the kill.
-    if [hunt::FILE, measure::FILE].iter().any(|file| folder.with_file_name(file).exists()) {
+    if [hunt::FILE, measure::FILE].iter().any(|file| dir.with_file_name(file).exists()) {
         return None;
     }
-    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
     match OWN_NAME.captures(&name) {
         Some(label) if label.name("hunt").is_some() => Some(hunt::FILE),
         Some(label) if label.name("measure").is_some() => Some(measure::FILE),
@@ -104,9 +104,7 @@ fn lost_record(folder: &Path) -> Option<&'static str> {
         None if has(reports::MARKDOWN, Document::Summary) => {
             Some(if has(reports::PAGE, Document::Page) { History::FILE } else { hunt::FILE })
         }
-        None if folder.join("trials.csv").exists() && has(reports::PAGE, Document::Page) => {
-            Some(measure::FILE)
-        }
+        None if dir.join("trials.csv").exists() && has(reports::PAGE, Document::Page) => Some(measure::FILE),
         None => None,
     }
 }

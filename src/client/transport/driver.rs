@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Call, NoReply};
-use crate::agent::protocol::{DRIVER_SOCKET, Order};
+use crate::agent::protocol::{DRIVER_SOCKET, Request};
 use crate::journal::Shortage;
 use crate::model::{duration, text};
 use crate::runtime::Remote;
@@ -148,7 +148,7 @@ type Owed = HashMap<u64, oneshot::Sender<Answer>>;
 impl Keeper {
     async fn launch(&self) -> Result<UnixStream> {
         self.start_up.is_over.store(false, Ordering::Relaxed);
-        if let Err(error) = self.remote.order(&Order::Start(None)).await {
+        if let Err(error) = self.remote.order(&Request::Start(None)).await {
             // The agent connects before it starts the program. That connection must not pass for the next one's.
             _ = tokio::time::timeout(RESTART_PAUSE, self.listener.accept()).await;
             return Err(error);
@@ -167,7 +167,7 @@ impl Keeper {
                 }
                 Err(error) => format!("{error:#}"),
             };
-            _ = self.remote.order(&Order::Crash(None)).await;
+            _ = self.remote.order(&Request::Crash(None)).await;
             if let Some(line) = self.remote.last_lines().pop() {
                 why += &format!("; the last line of its log is: {}", text::excerpt(&line, 200));
             }

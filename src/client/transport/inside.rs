@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Call, NoReply};
-use crate::agent::protocol::{Answer, Order};
+use crate::agent::protocol::{Answer, Request};
 use crate::workload::{Reply, Watch};
 
 pub async fn exec(words: &[String], call: &Call<'_>) -> Result<Reply, NoReply> {
@@ -32,14 +32,14 @@ pub async fn recall(
     call: &Call<'_>,
 ) -> Result<Reply, NoReply> {
     let workload = &call.shared.workload;
-    let order = Order::Recall {
+    let order = Request::LogQuery {
         watch: watch.clone(),
         known: known.take(),
         grace: workload.silence().div_f64(workload.speed),
     };
     let effect =
         call.shared.remotes[call.position].order_for_client(order).await.map_err(NoReply::unhelped)?;
-    let told = effect.recollection.ok_or_else(|| NoReply::garbled("the agent recalled nothing"))?;
+    let told = effect.log_matches.ok_or_else(|| NoReply::garbled("the agent recalled nothing"))?;
     *known = Some(told.count);
     passed.extend(told.passed.iter().map(|line| Reply::log(line, &watch.pattern)));
     told.present.map(|line| Reply::log(&line, &watch.pattern)).map_err(NoReply::unsent)

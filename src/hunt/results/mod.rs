@@ -23,7 +23,7 @@ pub use summary::shrunk_lines;
 
 pub const FILE: &str = "hunt.json";
 
-/// The smaller plan, in the folder of the run that it comes from.
+/// The smaller plan, in the directory of the run that it comes from.
 pub const SHRUNK: &str = "shrunk.toml";
 
 const FORMAT: u32 = 1;
@@ -33,7 +33,7 @@ pub struct Hunt {
     format: u32,
     /// Where it was read from.
     #[serde(skip)]
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub sought: Sought,
     /// The arguments of `dethrone` that began it.
     pub command: Vec<String>,
@@ -143,7 +143,7 @@ pub struct Find {
     pub logs: BTreeMap<String, Vec<String>>,
     /// How long the hunt took to find it.
     pub after_ns: u64,
-    /// How many runs showed it, and the folders of the first few.
+    /// How many runs showed it, and the directories of the first few.
     pub count: usize,
     pub runs: Vec<PathBuf>,
     pub at_real_speed: Option<Rate>,
@@ -204,7 +204,7 @@ impl Hunt {
         let began = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         Self {
             format: FORMAT,
-            folder: PathBuf::new(),
+            dir: PathBuf::new(),
             properties: sought.promises.keys().chain(&sought.expect).map(tally).collect(),
             sought,
             command,

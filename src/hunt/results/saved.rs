@@ -35,8 +35,8 @@ impl Part {
 }
 
 impl Hunt {
-    /// Reads the text of a saved one. Its runs are in `folder`, wherever that was then.
-    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+    /// Reads the text of a saved one. Its runs are in `dir`, wherever that was then.
+    pub fn parse(text: &str, dir: &Path) -> Result<Self, String> {
         let refuse = |error| format!("{error}; use the file as the hunt wrote it");
         let saved: Value = serde_json::from_str(text).map_err(refuse)?;
         if saved["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
@@ -52,7 +52,7 @@ impl Hunt {
                     .to_owned(),
             );
         }
-        let moved = |run: &mut PathBuf| *run = folder.join(run.file_name().unwrap_or_default());
+        let moved = |run: &mut PathBuf| *run = dir.join(run.file_name().unwrap_or_default());
         hunt.broken.iter_mut().for_each(|broken| moved(&mut broken.run));
         hunt.unsettled.iter_mut().for_each(|unsettled| moved(&mut unsettled.run));
         for find in &mut hunt.finds {
@@ -64,7 +64,7 @@ impl Hunt {
                 mentions.for_each(|word| *word = shrunk.plan.to_string_lossy().into_owned());
             }
         }
-        Ok(Self { folder: folder.to_owned(), ..hunt })
+        Ok(Self { dir: dir.to_owned(), ..hunt })
     }
 
     fn adds_up(&self) -> bool {

@@ -69,7 +69,7 @@ impl Document {
                     && text.trim_end().ends_with("```")
             }
             Self::Overview => {
-                text.starts_with("## dethrone: ") && text.contains("\n| Result | Run | Why | Folder |\n")
+                text.starts_with("## dethrone: ") && text.contains("\n| Result | Run | Why | Directory |\n")
             }
             Self::Result => {
                 let result = json();
@@ -101,7 +101,7 @@ impl Document {
             // Nothing is there, or else the write fails too and says why.
             Err(_) => return Ok(()),
             Ok(found) if is_blank(&found) && !is_link || self.is_at(path) => return Ok(()),
-            Ok(found) if found.is_dir() => "is a folder",
+            Ok(found) if found.is_dir() => "is a directory",
             Ok(_) if is_link => "is a link to a file that dethrone did not write",
             Ok(_) => "is not a file that dethrone wrote",
         };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Faults;
-use crate::agent::protocol::Order;
+use crate::agent::protocol::Request;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{ClockFault, Node};
 
@@ -18,7 +18,7 @@ impl Faults<'_> {
         }
         let detail = Detail { nodes, clock: Some(fault), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Clock, detail.clone());
-        let effects = self.cluster.order(&detail.nodes, &Order::Clock(fault)).await?;
+        let effects = self.cluster.order(&detail.nodes, &Request::Clock(fault)).await?;
         let note = detail.nodes.iter().zip(&effects).find_map(|(node, effect)| {
             let escape = effect.clock_escape.as_ref().filter(|_| fault != ClockFault::Reset)?;
             Some(format!("in {node}, {escape}"))

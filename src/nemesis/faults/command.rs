@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::Faults;
-use crate::agent::protocol::{Effect, Order};
+use crate::agent::protocol::{Request, Response};
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Node, duration};
 
 /// How often a node is asked whether a command has ended, in real time.
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A command that has been started.
 pub(super) struct Errand {
@@ -51,7 +51,7 @@ impl Faults<'_> {
         let began = self.journal.clock.now();
         let errand =
             Errand { node: node.clone(), program: program.name.clone(), began, timeout: command.timeout };
-        self.tell(node, Order::Run(program)).await?;
+        self.tell(node, Request::Run(program)).await?;
         let seen = if waits {
             self.see_out(&errand).await?
         } else {
@@ -84,22 +84,22 @@ impl Faults<'_> {
     async fn see_out(&self, errand: &Errand) -> Result<Result<String, String>> {
         let (clock, program) = (self.journal.clock, Some(errand.program.clone()));
         loop {
-            let effect = self.tell(&errand.node, Order::Count(program.clone())).await?;
+            let effect = self.tell(&errand.node, Request::Count(program.clone())).await?;
             let took = clock.since(errand.began);
             match effect.ending {
                 Some(Ok(())) => return Ok(Ok(format!("it succeeded within {}", duration::rounded(took)))),
                 Some(Err(how)) => return Ok(Err(format!("it {how}; its output is in the node's log"))),
                 None if effect.processes == 0 => return Ok(Err("it was killed with its node".to_owned())),
                 None if took > errand.timeout || self.journal.is_stopping() => {
-                    self.tell(&errand.node, Order::Crash(program)).await?;
+                    self.tell(&errand.node, Request::Crash(program)).await?;
                     return Ok(Err(format!("it was killed after {}", duration::rounded(took))));
                 }
-                None => clock.sleep(clock.lasting(GLANCE)).await,
+                None => clock.sleep(clock.lasting(POLL_INTERVAL)).await,
             }
         }
     }
 
-    async fn tell(&self, node: &Node, order: Order) -> Result<Effect> {
+    async fn tell(&self, node: &Node, order: Request) -> Result<Response> {
         Ok(self.cluster.order(slice::from_ref(node), &order).await?.remove(0))
     }
 }

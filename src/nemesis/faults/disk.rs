@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Ailment, Faults};
-use crate::agent::disk::{DiskEffect, DiskOrder, Health};
-use crate::agent::protocol::Order;
+use crate::agent::disk::{DiskRequest, DiskResponse, Health};
+use crate::agent::protocol::Request;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Node, duration};
 use crate::plan::steps::DiskFault;
@@ -15,7 +15,7 @@ use crate::plan::steps::DiskFault;
 const PATIENCE_FAILOVERS: u32 = 3;
 
 /// How often the nodes are asked whether they have, in real time.
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Faults<'_> {
     /// Says whether there was any node to harm.
@@ -26,11 +26,11 @@ impl Faults<'_> {
         match fault {
             DiskFault::PowerLoss => {
                 self.cut_power(nodes.clone()).await?;
-                self.revert(nodes, DiskOrder::LosePower, "power loss").await?
+                self.revert(nodes, DiskRequest::LosePower, "power loss").await?
             }
             DiskFault::Wipe => {
                 self.crash(nodes.clone(), None).await?;
-                self.revert(nodes, DiskOrder::Wipe, "wipe").await?
+                self.revert(nodes, DiskRequest::Wipe, "wipe").await?
             }
             DiskFault::Errors => self.sicken(nodes, Health::Failing, "syncs fail".to_owned()).await?,
             DiskFault::Stall { delay: None } => {
@@ -54,13 +54,13 @@ impl Faults<'_> {
         }
         let detail = Detail { nodes, ailing: self.ailing(&before), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Disk, detail.clone());
-        self.order_disks(&detail.nodes, DiskOrder::Set(Health::Sound)).await?;
+        self.order_disks(&detail.nodes, DiskRequest::Set(Health::Sound)).await?;
         self.conclude(Action::Disk, detail, Ok("syncs work again".to_owned()));
         Ok(())
     }
 
     /// Takes back the files of nodes that are down.
-    async fn revert(&mut self, nodes: Vec<Node>, order: DiskOrder, what: &str) -> Result<()> {
+    async fn revert(&mut self, nodes: Vec<Node>, order: DiskRequest, what: &str) -> Result<()> {
         let detail = Detail { nodes, what: Some(what.to_owned()), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Disk, detail.clone());
         let effects = self.order_disks(&detail.nodes, order).await?;
@@ -80,11 +80,11 @@ impl Faults<'_> {
         self.ailments.extend(nodes.iter().map(|node| (node.clone(), Ailment::Disk)));
         let detail = Detail { nodes, what: Some(what), ailing: self.ailing(&before), ..Detail::default() };
         self.journal.record(Phase::Invoke, Action::Disk, detail.clone());
-        self.order_disks(&detail.nodes, DiskOrder::Set(health)).await?;
+        self.order_disks(&detail.nodes, DiskRequest::Set(health)).await?;
         let (clock, limit) = (self.journal.clock, self.workload.failover * PATIENCE_FAILOVERS);
         let began = clock.now();
         let seen = loop {
-            let effects = self.order_disks(&detail.nodes, DiskOrder::Count).await?;
+            let effects = self.order_disks(&detail.nodes, DiskRequest::Count).await?;
             if let Some(why) = missed(&detail.nodes, &effects) {
                 break Err(why);
             }
@@ -95,20 +95,20 @@ impl Faults<'_> {
                 let waited = duration::rounded(clock.since(began).min(limit));
                 break Err(format!("nothing was synced within {waited}"));
             }
-            clock.sleep(clock.lasting(GLANCE)).await;
+            clock.sleep(clock.lasting(POLL_INTERVAL)).await;
         };
         self.conclude(Action::Disk, detail, seen);
         Ok(())
     }
 
-    async fn order_disks(&self, nodes: &[Node], order: DiskOrder) -> Result<Vec<DiskEffect>> {
-        let effects = self.cluster.order(nodes, &Order::Disk(order)).await?;
+    async fn order_disks(&self, nodes: &[Node], order: DiskRequest) -> Result<Vec<DiskResponse>> {
+        let effects = self.cluster.order(nodes, &Request::Disk(order)).await?;
         Ok(effects.into_iter().map(|effect| effect.disk).collect())
     }
 }
 
 /// Why the fault missed one of `nodes`, if it did.
-fn missed(nodes: &[Node], effects: &[DiskEffect]) -> Option<String> {
+fn missed(nodes: &[Node], effects: &[DiskResponse]) -> Option<String> {
     nodes
         .iter()
         .zip(effects)

@@ -21,7 +21,7 @@ use network::Disturbances;
 
 pub use network::{Disturbance, Mending};
 
-const GLANCE: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A fault that takes only a part of a node out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +80,7 @@ impl<'a> Faults<'a> {
         let clock = self.journal.clock;
         let glancing = async {
             while !landed() {
-                clock.sleep(GLANCE).await;
+                clock.sleep(POLL_INTERVAL).await;
             }
         };
         clock.within(limit, glancing).await.is_some()

@@ -8,7 +8,7 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 
 use super::Faults;
-use crate::agent::protocol::Order;
+use crate::agent::protocol::Request;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Links, Node, duration};
 use crate::network::{Cut, Effect, End, Network, Rule, RuleId};
@@ -147,7 +147,7 @@ impl Faults<'_> {
                 .map_or(CLIENTS_IP, |member| member.ip)
         };
         for row in Vec::from_iter(&links).chunk_by(|a, b| a.0 == b.0) {
-            let knock = Order::Knock(row.iter().map(|(_, to)| address(to)).collect());
+            let knock = Request::Knock(row.iter().map(|(_, to)| address(to)).collect());
             self.cluster.order(row[0].0.node().cloned().as_slice(), &knock).await?;
         }
         let all_crossed = || knocks().zip(&before).all(|(now, before)| now > *before);

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Ailment, Faults};
-use crate::agent::protocol::Order;
+use crate::agent::protocol::Request;
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Node, duration};
 
 /// How often a node that is stopping is asked whether it has, in real time.
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -30,32 +30,32 @@ impl Faults<'_> {
         let Some(detail) = self.begin(Action::Pause, nodes, process, &[State::Running, State::Exited]) else {
             return Ok(false);
         };
-        self.carry_out(Action::Pause, detail, Order::Pause, "stopped").await
+        self.carry_out(Action::Pause, detail, Request::Pause, "stopped").await
     }
 
     pub async fn resume(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
         let Some(detail) = self.begin(Action::Resume, nodes, process, &[State::Paused]) else {
             return Ok(false);
         };
-        self.carry_out(Action::Resume, detail, Order::Resume, "running again").await
+        self.carry_out(Action::Resume, detail, Request::Resume, "running again").await
     }
 
     pub async fn crash(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
         let Some(detail) = self.begin(Action::Crash, nodes, process, &ALIVE) else { return Ok(false) };
-        self.carry_out(Action::Crash, detail, Order::Crash, "gone").await
+        self.carry_out(Action::Crash, detail, Request::Crash, "gone").await
     }
 
     /// Crashes whole nodes so that their peers hear nothing of it.
     pub async fn cut_power(&mut self, nodes: Vec<Node>) -> Result<bool> {
         let Some(detail) = self.begin(Action::Crash, nodes, None, &ALIVE) else { return Ok(false) };
-        self.carry_out(Action::Crash, detail, |_| Order::CutPower, "gone").await
+        self.carry_out(Action::Crash, detail, |_| Request::CutPower, "gone").await
     }
 
     pub async fn restart(&mut self, nodes: Vec<Node>, process: Option<&str>) -> Result<bool> {
         let Some(detail) = self.begin(Action::Restart, nodes, process, &[State::Down, State::Exited]) else {
             return Ok(false);
         };
-        self.carry_out(Action::Restart, detail, Order::Start, "started").await
+        self.carry_out(Action::Restart, detail, Request::Start, "started").await
     }
 
     /// Sends SIGTERM or the image's stop signal, and kills what is left after `limit`, as a service manager does.
@@ -64,17 +64,17 @@ impl Faults<'_> {
             return Ok(false);
         };
         let (clock, process) = (self.journal.clock, &detail.process);
-        let total = async |order: fn(Option<String>) -> Order| {
+        let total = async |order: fn(Option<String>) -> Request| {
             let effects = self.cluster.order(&detail.nodes, &order(process.clone())).await?;
             anyhow::Ok(effects.iter().map(|effect| effect.processes).sum::<usize>())
         };
-        let (began, asked) = (clock.now(), total(Order::Terminate).await?);
+        let (began, asked) = (clock.now(), total(Request::Terminate).await?);
         let mut lingering = asked;
         while lingering > 0 && clock.since(began) < limit && !self.journal.is_stopping() {
-            clock.sleep(clock.lasting(GLANCE)).await;
-            lingering = total(Order::Count).await?;
+            clock.sleep(clock.lasting(POLL_INTERVAL)).await;
+            lingering = total(Request::Count).await?;
         }
-        total(Order::Crash).await?;
+        total(Request::Crash).await?;
         let seen = match (asked, lingering, duration::rounded(clock.since(began))) {
             (0, ..) => Err("there was no such process".to_owned()),
             (_, 0, took) => Ok(format!("ended in {took}")),
@@ -160,7 +160,7 @@ impl Faults<'_> {
         &self,
         action: Action,
         detail: Detail,
-        order: fn(Option<String>) -> Order,
+        order: fn(Option<String>) -> Request,
         state: &str,
     ) -> Result<bool> {
         let effects = self.cluster.order(&detail.nodes, &order(detail.process.clone())).await?;

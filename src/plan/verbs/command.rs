@@ -17,13 +17,14 @@ impl Reader<'_> {
             self.lacks(name.span(), "the workload has no commands; give it a [command.NAME]");
         } else if choices.is_empty() {
             let hint = text::suggest(name.get_ref(), known().map(String::as_str));
-            return Err(self
-                .source
-                .mistake(name.span(), &format!("the workload has no command `{}`; {hint}", name.get_ref())));
+            return Err(self.source.error_at(
+                name.span(),
+                &format!("the workload has no command `{}`; {hint}", name.get_ref()),
+            ));
         }
         let on = step.on.as_ref();
         let on = on.ok_or_else(|| {
-            self.source.mistake(name.span(), "this step must also say where, as in on = \"leader\"")
+            self.source.error_at(name.span(), "this step must also say where, as in on = \"leader\"")
         })?;
         let to = step.to.as_ref().map(|to| self.targets(to, 1)).transpose()?;
         Ok(Some((on, Act::Command(Command { choices, to, waits: step.wait.unwrap_or(true) }))))

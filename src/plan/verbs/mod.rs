@@ -15,7 +15,7 @@ use super::file::{self, Targets, Text, Words};
 use super::steps::{Act, Step};
 use super::target::{self, Role, Target};
 use crate::model::text;
-use crate::source::{Mistake, Source, Spanned};
+use crate::source::{ConfigError, Source, Spanned};
 use crate::workload::{FaultKind, Workload};
 
 /// Every verb, with the options that it takes.
@@ -58,7 +58,7 @@ pub fn is_verb(key: &str) -> bool {
 }
 
 /// What a family makes of a step: its act and whom that is aimed at, if the verb is one of the family's.
-type Aimed<'s> = Result<Option<(&'s Targets, Act)>, Mistake>;
+type Aimed<'s> = Result<Option<(&'s Targets, Act)>, ConfigError>;
 
 /// Reads the steps of one round, in order.
 pub struct Reader<'a> {
@@ -69,7 +69,7 @@ pub struct Reader<'a> {
     stepped: Duration,
     /// The first place where the round needs what the workload does not have, such as more nodes: in words,
     /// and as a mistake in the file.
-    pub misfit: Option<(String, Mistake)>,
+    pub misfit: Option<(String, ConfigError)>,
 }
 
 impl<'a> Reader<'a> {
@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
         Self { source, workload, names: Vec::new(), stepped: Duration::ZERO, misfit: None }
     }
 
-    pub fn step(&mut self, place: &Spanned<file::Step>) -> Result<Step, Mistake> {
+    pub fn step(&mut self, place: &Spanned<file::Step>) -> Result<Step, ConfigError> {
         self.check_keys(place)?;
         let step = place.get_ref();
         for family in [Self::network, Self::process, Self::clock, Self::disk, Self::command] {
@@ -95,14 +95,14 @@ impl<'a> Reader<'a> {
     }
 
     /// Sees that a step has one verb, and only that verb's options.
-    fn check_keys(&self, place: &Spanned<file::Step>) -> Result<(), Mistake> {
+    fn check_keys(&self, place: &Spanned<file::Step>) -> Result<(), ConfigError> {
         let keys = toml::Table::try_from(place.get_ref()).expect("a step that was read can be written");
         let [(verb, options)] = Vec::from_iter(VERBS.iter().filter(|(verb, _)| keys.contains_key(*verb)))[..]
         else {
             let verbs = Vec::from_iter(VERBS.iter().map(|(verb, _)| *verb)).join(", ");
             return Err(self
                 .source
-                .mistake(place.span(), &format!("a step does one thing; give it exactly one of: {verbs}")));
+                .error_at(place.span(), &format!("a step does one thing; give it exactly one of: {verbs}")));
         };
         let Some(stray) = keys.keys().find(|key| key != verb && !options.contains(&key.as_str())) else {
             return Ok(());
@@ -111,16 +111,16 @@ impl<'a> Reader<'a> {
         let takers = Vec::from_iter(takers.map(|(verb, _)| format!("`{verb}`"))).join(", ");
         let advice = if stray == "within" { "; to let a fault last, add a `sleep` step" } else { "" };
         let message = format!("`{verb}` takes no `{stray}`, which goes with {takers}{advice}");
-        Err(self.source.mistake(self.source.key_from(place.span(), stray), &message))
+        Err(self.source.error_at(self.source.key_from(place.span(), stray), &message))
     }
 
     /// Notes that the workload lacks something that the round needs here.
     fn lacks(&mut self, place: Range<usize>, message: &str) {
-        self.misfit.get_or_insert_with(|| (message.to_owned(), self.source.mistake(place, message)));
+        self.misfit.get_or_insert_with(|| (message.to_owned(), self.source.error_at(place, message)));
     }
 
     /// Reads the targets of a step that takes at least `fewest_nodes` in the cluster.
-    fn targets(&mut self, place: &Targets, fewest_nodes: usize) -> Result<Vec<Target>, Mistake> {
+    fn targets(&mut self, place: &Targets, fewest_nodes: usize) -> Result<Vec<Target>, ConfigError> {
         let targets = self.source.take(place, |words| match words {
             Words::One(word) => Ok(vec![self.target(word)?]),
             Words::Several(words) if words.is_empty() => Err("the list is empty; name a target".to_owned()),
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The same, for an option that means every node where it is left out.
-    fn targets_or_all(&mut self, place: &Option<Targets>) -> Result<Vec<Target>, Mistake> {
+    fn targets_or_all(&mut self, place: &Option<Targets>) -> Result<Vec<Target>, ConfigError> {
         place.as_ref().map_or(Ok(vec![Target::Role(Role::All)]), |place| self.targets(place, 1))
     }
 
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn name(&mut self, name: &Option<Text>) -> Result<Option<String>, Mistake> {
+    fn name(&mut self, name: &Option<Text>) -> Result<Option<String>, ConfigError> {
         let name = self.source.take_optional(name, |name| match self.target(name) {
             Ok(Target::Named(_)) | Err(_) if !waiting::is_healing(name) => Ok(name.clone()),
             _ => Err(format!("`{name}` already has a meaning; pick another name")),
@@ -167,7 +167,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a duration, which may be counted in the workload's failovers.
-    fn span(&self, text: &Option<Text>) -> Result<Option<Duration>, Mistake> {
+    fn span(&self, text: &Option<Text>) -> Result<Option<Duration>, ConfigError> {
         self.source.take_optional(text, |text| amount::span(text, self.workload.failover))
     }
 }

@@ -8,7 +8,7 @@ use crate::plan::file::{self, Targets};
 use crate::plan::steps::{Act, NetworkFault, Shape};
 use crate::plan::target::{Role, Target};
 use crate::plan::{amount, shape};
-use crate::source::Mistake;
+use crate::source::ConfigError;
 
 /// A heal waits for the frames that are on their way.
 const LONGEST_DELAY_MINUTES: u64 = 10;
@@ -24,7 +24,7 @@ impl Reader<'_> {
     }
 
     /// The ports that a step is limited to. None stand for all traffic.
-    pub(super) fn ports(&self, step: &file::Step) -> Result<Vec<u16>, Mistake> {
+    pub(super) fn ports(&self, step: &file::Step) -> Result<Vec<u16>, ConfigError> {
         let ports = self.source.take_optional(&step.ports, |ports| {
             let valid = ports.iter().map(|port| u16::try_from(*port).ok().filter(|port| *port > 0));
             let valid = valid.collect::<Option<Vec<_>>>().filter(|ports| !ports.is_empty());
@@ -33,7 +33,7 @@ impl Reader<'_> {
         Ok(ports.unwrap_or_default())
     }
 
-    fn shape<'s>(&mut self, step: &'s file::Step) -> Result<Option<(&'s Targets, Shape)>, Mistake> {
+    fn shape<'s>(&mut self, step: &'s file::Step) -> Result<Option<(&'s Targets, Shape)>, ConfigError> {
         Ok(Some(if let Some(alone) = step.isolate.as_ref().or(step.slow.as_ref()) {
             (alone, Shape::Isolate)
         } else if let Some(side) = &step.partition {
@@ -41,9 +41,10 @@ impl Reader<'_> {
             let has = |role| targets.contains(&Target::Role(role));
             let lacks_support = self.workload.members.iter().all(|member| member.is_candidate);
             if has(Role::All) || has(Role::Candidates) && (lacks_support || has(Role::Support)) {
-                return Err(self
-                    .source
-                    .mistake(side.span(), "all nodes on one side is no partition; write isolate = \"all\""));
+                return Err(self.source.error_at(
+                    side.span(),
+                    "all nodes on one side is no partition; write isolate = \"all\"",
+                ));
             }
             (side, Shape::Partition)
         } else if let Some(file::Direction { from, to, both, spare }) = &step.cut {
@@ -77,7 +78,7 @@ impl Reader<'_> {
     }
 
     /// Notes it if some targets cannot stand for `fewest` nodes.
-    fn needs(&mut self, place: &Targets, fewest: usize, what: &str) -> Result<(), Mistake> {
+    fn needs(&mut self, place: &Targets, fewest: usize, what: &str) -> Result<(), ConfigError> {
         let (mut targets, nodes) = (self.targets(place, 1)?, self.workload.members.len());
         targets.dedup_by(|a, b| a == b && matches!(a, Target::Node(_)));
         let most = nodes.min(targets.iter().map(|target| self.size(target).unwrap_or(nodes)).sum());
@@ -116,7 +117,7 @@ impl Reader<'_> {
         format!("add --nodes {}", main.saturating_add(missing))
     }
 
-    fn degradation(&self, step: &file::Step, slow: &Targets) -> Result<Degradation, Mistake> {
+    fn degradation(&self, step: &file::Step, slow: &Targets) -> Result<Degradation, ConfigError> {
         let [delay, jitter] = [&step.delay, &step.jitter].map(|text| {
             self.source.take_optional(text, |text| {
                 Some(amount::span(text, self.workload.failover)?)
@@ -143,7 +144,7 @@ impl Reader<'_> {
         if degradation == Degradation::default() {
             let message = "this would change nothing; add a `delay`, `jitter`, `loss`, `duplicate` or `reorder` \
                            above zero, as in delay = \"50ms\"";
-            return Err(self.source.mistake(slow.span(), message));
+            return Err(self.source.error_at(slow.span(), message));
         }
         Ok(degradation)
     }

@@ -6,7 +6,7 @@ use super::Reader;
 use crate::model::{Property, speed, text};
 use crate::plan::file::{self, EventName, Text};
 use crate::plan::steps::{Event, Healing, Sight, Step};
-use crate::source::{Mistake, Spanned};
+use crate::source::{ConfigError, Spanned};
 
 const HEALINGS: [(&str, Healing); 3] =
     [("network", Healing::Network), ("quorum", Healing::Quorum), ("all", Healing::All)];
@@ -17,7 +17,7 @@ pub fn is_healing(word: &str) -> bool {
 }
 
 impl Reader<'_> {
-    pub(super) fn waiting(&mut self, place: &Spanned<file::Step>) -> Result<Step, Mistake> {
+    pub(super) fn waiting(&mut self, place: &Spanned<file::Step>) -> Result<Step, ConfigError> {
         let step = place.get_ref();
         if let Some(name) = step.event {
             let (event, within) =
@@ -38,7 +38,7 @@ impl Reader<'_> {
         (workload.failover * 10).max(bound + workload.failover * 3) + speed::allowance(workload.speed)
     }
 
-    fn event(&mut self, name: EventName, place: &Spanned<file::Step>) -> Result<Event, Mistake> {
+    fn event(&mut self, name: EventName, place: &Spanned<file::Step>) -> Result<Event, ConfigError> {
         let step = place.get_ref();
         let options = [
             ("on", step.on.is_some(), EventName::Log),
@@ -49,7 +49,7 @@ impl Reader<'_> {
         ];
         if let Some((stray, ..)) = options.iter().find(|(_, given, event)| *given && *event != name) {
             let message = "`on` and `matching` go with await = \"log\", and `from`, `to` and `ports` with await = \"packet\"";
-            return Err(self.source.mistake(self.source.key_from(place.span(), stray), message));
+            return Err(self.source.error_at(self.source.key_from(place.span(), stray), message));
         }
         Ok(match name {
             EventName::Leader => Event::Sight(Sight::Leader),
@@ -61,7 +61,7 @@ impl Reader<'_> {
             EventName::Log => {
                 let pattern = self.source.take_optional(&step.matching, |pattern| text::pattern(pattern))?;
                 let lack = || {
-                    self.source.mistake(
+                    self.source.error_at(
                         place.span(),
                         "this step must also say for what, as in matching = \"elected\"",
                     )
@@ -76,7 +76,7 @@ impl Reader<'_> {
         })
     }
 
-    fn healing(&self, what: &Text) -> Result<Healing, Mistake> {
+    fn healing(&self, what: &Text) -> Result<Healing, ConfigError> {
         self.source.take(what, |what| {
             let named = self.names.iter().map(|name| (name.as_str(), Healing::Named(name.clone())));
             let known: Vec<(&str, Healing)> = HEALINGS.into_iter().chain(named).collect();

@@ -23,7 +23,7 @@ pub const CONTROLLER_COMMAND: &str = "__docker-controller";
 /// Where every container has the shared volume.
 pub const VOLUME: &str = "/.dethrone";
 
-/// Where nodes see the workload's folder.
+/// Where nodes see the workload's directory.
 pub const WORKLOAD_DIR: &str = "/.dethrone/workload";
 
 const SOCKET: &str = "/.dethrone/control.sock";

@@ -33,7 +33,7 @@ pub fn main() -> Result<()> {
     let blueprint = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Blueprint>(&text).ok());
     let blueprint = blueprint.context("only a run can start a node")?;
     let (user, home) = account::find(&blueprint.user)?;
-    // An image made from nothing has no temporary folder.
+    // An image made from nothing has no temporary directory.
     if fs::create_dir("/tmp").is_ok() {
         fs::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;
     }

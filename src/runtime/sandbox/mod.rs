@@ -27,7 +27,7 @@ use node::Blueprint;
 use sockets::HostSockets;
 
 pub use identity::map_users;
-pub use mounts::folder_in_nodes;
+pub use mounts::dir_in_nodes;
 pub use node::main as node_main;
 pub use restriction::{explain, is_refusal};
 pub use shell::{SHELL_COMMAND, main as shell_main};
@@ -56,7 +56,7 @@ impl Sandbox {
     pub fn launch(&mut self, workload: &Workload, source: &Source) -> Result<Vec<UnixStream>> {
         let hosts: String =
             workload.members.iter().map(|member| format!("{} {}\n", member.ip, member.name)).collect();
-        let host_sockets = self.host_sockets.paths(source.folder.as_deref());
+        let host_sockets = self.host_sockets.paths(source.dir.as_deref());
         let mut controls = Vec::new();
         for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
@@ -67,7 +67,7 @@ impl Sandbox {
                 hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
                 user: member.user.clone(),
                 is_client: member.is_driver(),
-                folder: source.folder.clone(),
+                dir: source.dir.clone(),
                 helpers: source.helpers.clone(),
                 programs: member
                     .programs

@@ -1,4 +1,4 @@
-//! A sandboxed node's files: the host's, read-only, without its devices and sockets, and a few folders of its own.
+//! A sandboxed node's files: the host's, read-only, without its devices and sockets, and a few directories of its own.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -16,7 +16,7 @@ use nix::sys::stat::Mode;
 use super::node::Blueprint;
 use crate::workload::DATA_DIR;
 
-/// The folders that a node has to itself. The host's are hidden behind them.
+/// The directories that a node has to itself. The host's are hidden behind them.
 const PRIVATE: [&str; 5] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm"];
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -24,14 +24,14 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 /// Parts of `/proc` through which the host's root could change the whole machine.
 const PROC_READ_ONLY: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
 
-/// Where nodes see the workload's folder: at its own path, unless that is one of their private folders, or
+/// Where nodes see the workload's directory: at its own path, unless that is one of their private directories, or
 /// the workload is built in and has none.
-pub fn folder_in_nodes(folder: Option<&Path>) -> &Path {
-    folder.filter(|folder| !PRIVATE.map(Path::new).contains(folder)).unwrap_or(Path::new("/run/workload"))
+pub fn dir_in_nodes(dir: Option<&Path>) -> &Path {
+    dir.filter(|dir| !PRIVATE.map(Path::new).contains(dir)).unwrap_or(Path::new("/run/workload"))
 }
 
-/// What must be shown again so that `path` can be reached, if a private folder hides it. That is its
-/// whole top folder, so that `../target/node` works as it does elsewhere.
+/// What must be shown again so that `path` can be reached, if a private directory hides it. That is its
+/// whole top directory, so that `../target/node` works as it does elsewhere.
 fn hidden_top(path: &Path) -> Option<PathBuf> {
     let private =
         PRIVATE.iter().rev().filter(|private| **private != "/dev").find(|top| path.starts_with(top))?;
@@ -42,16 +42,12 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
         .context("cannot make mounts private")?;
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let wanted = blueprint
-        .folder
-        .iter()
-        .chain(&blueprint.programs)
-        .cloned()
-        .chain(std::env::split_paths(&search_path));
+    let wanted =
+        blueprint.dir.iter().chain(&blueprint.programs).cloned().chain(std::env::split_paths(&search_path));
     let tops: BTreeSet<PathBuf> = wanted.filter_map(|path| hidden_top(&path)).collect();
-    let moved = blueprint.folder.as_deref().filter(|folder| folder_in_nodes(Some(folder)) != *folder);
+    let moved = blueprint.dir.as_deref().filter(|dir| dir_in_nodes(Some(dir)) != *dir);
     let shown = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
-        .chain(moved.map(|folder| (folder, folder_in_nodes(Some(folder)))));
+        .chain(moved.map(|dir| (dir, dir_in_nodes(Some(dir)))));
     // Held open from before they are hidden.
     let shown: Vec<(OwnedFd, &Path)> = shown
         .filter_map(|(from, to)| {
@@ -63,15 +59,15 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
     change(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
         .context("cannot make the host's files read-only, which needs Linux 5.12")?;
     mount_kernel_views()?;
-    for folder in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
-        if folder.is_dir() || fs::create_dir(folder).is_ok() {
-            let mode = match folder.to_str() {
+    for dir in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
+        if dir.is_dir() || fs::create_dir(dir).is_ok() {
+            let mode = match dir.to_str() {
                 Some(DATA_DIR) => "mode=700,size=25%",
                 Some("/dev" | "/run") => "mode=755,size=10%",
                 _ => "mode=1777,size=10%",
             };
-            mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(mode))
-                .with_context(|| format!("cannot mount a tmpfs on {}", folder.display()))?;
+            mount(Some("tmpfs"), dir, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(mode))
+                .with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
         }
     }
     for (held, path) in &shown {
@@ -92,8 +88,8 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
         }
     }
     for (name, text) in &blueprint.helpers {
-        fs::create_dir_all(folder_in_nodes(None))?;
-        fs::write(folder_in_nodes(None).join(name), text)?;
+        fs::create_dir_all(dir_in_nodes(None))?;
+        fs::write(dir_in_nodes(None).join(name), text)?;
     }
     fs::write("/run/hosts", &blueprint.hosts)?;
     bind("/run/hosts", "/etc/hosts").context("cannot mount the node's own /etc/hosts")
@@ -117,7 +113,7 @@ fn mount_kernel_views() -> Result<()> {
     Ok(())
 }
 
-/// Mounts a file or folder of the host inside a private folder. It stays read-only.
+/// Mounts a file or directory of the host inside a private directory. It stays read-only.
 fn show(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
     let source = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
     if source.is_dir() {
@@ -155,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_paths_in_private_folders_are_shown_again_and_by_their_top_folder() {
+    fn only_paths_in_private_dirs_are_shown_again_and_by_their_top_dir() {
         let top = |path| hidden_top(Path::new(path));
         assert_eq!(top("/tmp/project/tests/chaos"), Some("/tmp/project".into()));
         assert_eq!(top("/dev/shm/project/node"), Some("/dev/shm/project".into()));

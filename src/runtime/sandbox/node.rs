@@ -37,8 +37,8 @@ pub struct Blueprint {
     pub user: Option<String>,
     /// Whether it stays in the controller's network namespace, where the clients are.
     pub is_client: bool,
-    /// The workload's folder on the host, or else what a built-in one has in its place.
-    pub folder: Option<PathBuf>,
+    /// The workload's directory on the host, or else what a built-in one has in its place.
+    pub dir: Option<PathBuf>,
     pub helpers: BTreeMap<String, String>,
     /// The first word of each command, and what else the workload needs.
     pub programs: Vec<PathBuf>,

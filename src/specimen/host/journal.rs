@@ -25,14 +25,13 @@ pub struct Journal<R> {
 }
 
 impl<R: Serialize + DeserializeOwned> Journal<R> {
-    /// Opens or creates the journal in `folder`, and returns its records, oldest first.
-    pub fn open(folder: &Path, durability: Durability) -> Result<(Self, Vec<R>)> {
-        let path = folder.join(FILE_NAME);
-        let (file, lines) =
-            recover(folder, &path).with_context(|| format!("cannot open {}", path.display()))?;
+    /// Opens or creates the journal in `dir`, and returns its records, oldest first.
+    pub fn open(dir: &Path, durability: Durability) -> Result<(Self, Vec<R>)> {
+        let path = dir.join(FILE_NAME);
+        let (file, lines) = recover(dir, &path).with_context(|| format!("cannot open {}", path.display()))?;
         if durability == Durability::Synced {
             // The last life may have died between a write and its sync, and this one will act on what it read.
-            sync_with_folders(&file, folder).with_context(|| format!("cannot sync {}", path.display()))?;
+            sync_with_dirs(&file, dir).with_context(|| format!("cannot sync {}", path.display()))?;
         }
         let records = (1..).zip(lines.split_inclusive(|&byte| byte == b'\n')).map(|(number, line)| {
             serde_json::from_slice(line).with_context(|| format!("{}:{number} is damaged", path.display()))
@@ -60,8 +59,8 @@ impl<R: Serialize + DeserializeOwned> Journal<R> {
 }
 
 /// The file, cut back to its whole lines, and those lines.
-fn recover(folder: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
-    fs::create_dir_all(folder)?;
+fn recover(dir: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
+    fs::create_dir_all(dir)?;
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
     let mut lines = Vec::new();
     file.read_to_end(&mut lines)?;
@@ -70,13 +69,13 @@ fn recover(folder: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
     Ok((file, lines))
 }
 
-/// A name lasts only once the folder that holds it is synced, and any folder on the way may be new.
-fn sync_with_folders(file: &File, folder: &Path) -> std::io::Result<()> {
+/// A name lasts only once the directory that holds it is synced, and any directory on the way may be new.
+fn sync_with_dirs(file: &File, dir: &Path) -> std::io::Result<()> {
     file.sync_all()?;
-    let (folder, device) = (folder.canonicalize()?, file.metadata()?.dev());
-    File::open(&folder)?.sync_all()?;
+    let (dir, device) = (dir.canonicalize()?, file.metadata()?.dev());
+    File::open(&dir)?.sync_all()?;
     // One on another file system, or closed to this user, holds no name that this node made.
-    for parent in folder.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
+    for parent in dir.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
         if parent.metadata()?.dev() != device {
             break;
         }
@@ -96,10 +95,10 @@ mod tests {
 
     #[test]
     fn a_tail_torn_at_any_byte_is_dropped_and_appending_goes_on() {
-        let folder = tempfile::tempdir().unwrap();
-        let open = || Journal::<u64>::open(folder.path(), Durability::Synced).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let open = || Journal::<u64>::open(dir.path(), Durability::Synced).unwrap();
         open().0.append(&[11, 22]).unwrap();
-        let path = folder.path().join(FILE_NAME);
+        let path = dir.path().join(FILE_NAME);
         let whole = fs::read(&path).unwrap();
         for length in 0..=whole.len() {
             fs::write(&path, &whole[..length]).unwrap();
@@ -113,9 +112,9 @@ mod tests {
 
     #[test]
     fn damage_before_the_tail_is_refused_with_its_line() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(FILE_NAME), "1\n?\n3\n").unwrap();
-        let error = Journal::<u64>::open(folder.path(), Durability::Synced).err().unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(FILE_NAME), "1\n?\n3\n").unwrap();
+        let error = Journal::<u64>::open(dir.path(), Durability::Synced).err().unwrap();
         assert!(error.to_string().ends_with("journal.jsonl:2 is damaged"), "{error}");
     }
 }

@@ -42,10 +42,10 @@ pub struct Placement {
     /// The address of every node, this one included, in the same order everywhere
     #[arg(long, value_name = "IP,...", value_delimiter = ',', required = true)]
     cluster: Vec<IpAddr>,
-    /// The folder for what must survive a crash
+    /// The directory for what must survive a crash
     #[arg(long)]
     dir: PathBuf,
-    /// Which of several on one address this is, from 0. Each has ports and a folder of its own.
+    /// Which of several on one address this is, from 0. Each has ports and a directory of its own.
     #[arg(skip)]
     shard: Option<u16>,
 }

@@ -74,7 +74,7 @@ pub struct File {
     /// Environment variables for every process.
     #[serde(default)]
     pub env: Table<Text>,
-    /// Files to write into the node's data folder once, by relative path.
+    /// Files to write into the node's data directory once, by relative path.
     #[serde(default)]
     pub files: Table<Text>,
     /// The Docker image to make the nodes from.

@@ -21,7 +21,7 @@ use toml_parser::lexer::TokenKind;
 use super::Choices;
 use super::params::{Param, Params, Scalar, Tables};
 use crate::model::text;
-use crate::source::{Mistake, Source, spliced};
+use crate::source::{ConfigError, Source, spliced};
 use search::{SHORTEST, Search};
 
 /// What stands in the place of a secret.
@@ -149,8 +149,8 @@ impl Secrets {
         self.search.places(bytes).into_iter().for_each(|place| bytes[place].fill(b'*'));
     }
 
-    pub fn hide_mistake(&self, Mistake(message): Mistake) -> Mistake {
-        Mistake(self.hide(&message).into_owned())
+    pub fn hide_in_error(&self, ConfigError(message): ConfigError) -> ConfigError {
+        ConfigError(self.hide(&message).into_owned())
     }
 
     /// What a command that is saved or printed has after `--set`.
@@ -223,7 +223,7 @@ impl Secrets {
     }
 
     /// Refuses a saved workload or command whose secrets have not been given again.
-    pub(super) fn check_given(source: &Source, choices: &Choices) -> Result<(), Mistake> {
+    pub(super) fn check_given(source: &Source, choices: &Choices) -> Result<(), ConfigError> {
         let tables = Tables::read(&source.text);
         let secrets = Self { marks: tables.marks.clone(), ..Self::default() };
         let mut params = tables.of_variant(choices.variant.as_ref());
@@ -245,7 +245,7 @@ impl Secrets {
         }
         let names = Vec::from_iter(missing.iter().map(|name| format!("`{name}`"))).join(" and ");
         let flags = Vec::from_iter(missing.iter().map(|name| format!("--set {name}=VALUE"))).join(" ");
-        Err(Mistake(text::printable(&format!(
+        Err(ConfigError(text::printable(&format!(
             "the value of {names} is secret, so it was not saved; give it with {flags}"
         ))))
     }

@@ -121,12 +121,12 @@ fn no_mistake_quotes_a_secret() {
         "password = 'Zq7xKw9y'\n[ready]\nhttp.url = 'ftp://{{ params.password }}'",
         &long,
     ] {
-        let mistake = Workload::load(&file(params), &set(&[])).unwrap_err().0;
-        assert!(!mistake.contains("Zq7x") && !mistake.contains("Kw9y"), "{mistake}");
+        let error = Workload::load(&file(params), &set(&[])).unwrap_err().0;
+        assert!(!error.contains("Zq7x") && !error.contains("Kw9y"), "{error}");
     }
     for key in ["pasword", "pin"] {
         let source = file("password = ''\npin = 98765\n[secrets]\npin = true");
-        let mistake = Workload::load(&source, &set(&[(key, "Zq7xKw9y")])).unwrap_err().0;
-        assert!(!mistake.contains("Zq7x") && !mistake.contains("98765"), "{mistake}");
+        let error = Workload::load(&source, &set(&[(key, "Zq7xKw9y")])).unwrap_err().0;
+        assert!(!error.contains("Zq7x") && !error.contains("98765"), "{error}");
     }
 }

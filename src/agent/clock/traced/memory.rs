@@ -1,7 +1,7 @@
 //! The memory that the agent shares with every process of its node.
 //!
 //! It is System V memory, because a process can attach that with one system call, and needs no file or
-//! descriptor for it, whatever its user or root folder.
+//! descriptor for it, whatever its user or root directory.
 
 use std::ptr::NonNull;
 

@@ -34,34 +34,34 @@ impl Archive {
         Ok(self.0.append_data(&mut header, name, content)?)
     }
 
-    /// Adds a workload's folder under `prefix`. Everyone may read it, as if it had been checked out afresh.
-    pub fn add_workload(&mut self, prefix: &str, folder: &Path, results: &Path) -> Result<()> {
-        self.add_folder(prefix, folder, results, HeaderMode::Deterministic)
+    /// Adds a workload's directory under `prefix`. Everyone may read it, as if it had been checked out afresh.
+    pub fn add_workload(&mut self, prefix: &str, dir: &Path, results: &Path) -> Result<()> {
+        self.add_dir(prefix, dir, results, HeaderMode::Deterministic)
     }
 
     /// Adds a build's context, with its modes and times, and a Dockerfile that no `COPY` will see.
-    pub fn add_context(&mut self, folder: &Path, results: &Path, name: &str, dockerfile: &str) -> Result<()> {
-        self.add_folder("", folder, results, HeaderMode::Complete)?;
+    pub fn add_context(&mut self, dir: &Path, results: &Path, name: &str, dockerfile: &str) -> Result<()> {
+        self.add_dir("", dir, results, HeaderMode::Complete)?;
         self.add_file(name, dockerfile.as_bytes())?;
         // The engine drops these two from the context if the list names them. The later entry wins.
-        let list = read_list(folder)?.unwrap_or(IGNORE_LIST.to_owned());
+        let list = read_list(dir)?.unwrap_or(IGNORE_LIST.to_owned());
         self.add_file(IGNORE_LIST, format!("{list}\n{name}\n").as_bytes())
     }
 
-    /// Leaves out `results`, and what the folder's `.dockerignore` names.
-    fn add_folder(&mut self, prefix: &str, folder: &Path, results: &Path, mode: HeaderMode) -> Result<()> {
-        let ignored = Ignored::parse(&read_list(folder)?.unwrap_or_default());
-        let ignored = ignored.with_context(|| format!("mend {}", folder.join(IGNORE_LIST).display()))?;
-        let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
-        let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
+    /// Leaves out `results`, and what the directory's `.dockerignore` names.
+    fn add_dir(&mut self, prefix: &str, dir: &Path, results: &Path, mode: HeaderMode) -> Result<()> {
+        let ignored = Ignored::parse(&read_list(dir)?.unwrap_or_default());
+        let ignored = ignored.with_context(|| format!("mend {}", dir.join(IGNORE_LIST).display()))?;
+        let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
+        let entries = WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter();
         for entry in
             entries.filter_entry(|entry| entry.path() != results && !ignored.prunes(&relative(entry.path())))
         {
             let advice = || {
-                format!("cannot send {} to Docker (a .dockerignore there leaves files out)", folder.display())
+                format!("cannot send {} to Docker (a .dockerignore there leaves files out)", dir.display())
             };
             let entry = match entry {
-                // A folder that is left out is entered only in case an exception lies in it.
+                // A directory that is left out is entered only in case an exception lies in it.
                 Err(error) if error.path().is_some_and(|path| ignored.has(&relative(path))) => continue,
                 entry => entry.with_context(advice)?,
             };
@@ -99,8 +99,8 @@ impl Archive {
     }
 }
 
-fn read_list(folder: &Path) -> Result<Option<String>> {
-    let (path, mut list) = (folder.join(IGNORE_LIST), String::new());
+fn read_list(dir: &Path) -> Result<Option<String>> {
+    let (path, mut list) = (dir.join(IGNORE_LIST), String::new());
     let Ok(file) = File::open(&path) else { return Ok(None) };
     text::decoded(file)
         .read_to_string(&mut list)
@@ -117,7 +117,7 @@ pub fn tidy(path: &str) -> String {
     parts.join("/")
 }
 
-/// Patterns from the folder's root, each with whether it leaves out or takes back in. The last match decides.
+/// Patterns from the directory's root, each with whether it leaves out or takes back in. The last match decides.
 struct Ignored(Vec<(GlobMatcher, bool)>);
 
 impl Ignored {
@@ -125,7 +125,7 @@ impl Ignored {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let patterns = lines.filter(|line| !line.trim_start_matches('!').starts_with("../")).map(|line| {
             let pattern = tidy(line.trim_start_matches('!').trim()).replace('{', "[{]").replace('}', "[}]");
-            // For Docker, `**` crosses folders even where it is only part of a name.
+            // For Docker, `**` crosses directories even where it is only part of a name.
             let parts = pattern
                 .split('/')
                 .map(|part| if part == "**" { part.to_owned() } else { part.replace("**", "{*,*/**/*}") });
@@ -161,9 +161,9 @@ mod tests {
 
     #[test]
     fn a_dockerignore_is_anchored_at_the_root_and_its_last_match_decides() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let ignore = "\u{feff}# built\r\n/target/\r\n!target/release/node\r\n*.log\r\n**/*.tmp\r\n**.pem\r\n../src\r\nx/../key";
-        std::fs::write(folder.path().join(".dockerignore"), ignore).unwrap();
+        std::fs::write(dir.path().join(".dockerignore"), ignore).unwrap();
         for name in [
             "a.log",
             "key",
@@ -176,12 +176,12 @@ mod tests {
             "target/release/node",
             "results/f",
         ] {
-            let path = folder.path().join(name);
+            let path = dir.path().join(name);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, "").unwrap();
         }
         let mut archive = Archive::new();
-        archive.add_workload("in", folder.path(), &folder.path().join("results")).unwrap();
+        archive.add_workload("in", dir.path(), &dir.path().join("results")).unwrap();
         let bytes = archive.finish().unwrap();
         let mut packed = tar::Archive::new(&bytes[..]);
         let files = packed.entries().unwrap().flatten().filter(|entry| entry.header().entry_type().is_file());

@@ -71,7 +71,10 @@ fn unreachable(host: &str, error: &Error) -> anyhow::Error {
     let in_container = std::path::Path::new("/.dockerenv").exists() && host == DEFAULT_HOST;
     match (error, system.map(std::io::Error::kind)) {
         (Error::CertPathError { .. } | Error::CertParseError { .. } | Error::CertMultipleKeys { .. }, _) => {
-            anyhow!("{}; point DOCKER_CERT_PATH at a folder with ca.pem, cert.pem and key.pem", words(error))
+            anyhow!(
+                "{}; point DOCKER_CERT_PATH at a directory with ca.pem, cert.pem and key.pem",
+                words(error)
+            )
         }
         _ if in_container => anyhow!(
             "the Docker engine at {host} cannot be used ({why}); start this container with \

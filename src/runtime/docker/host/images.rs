@@ -35,7 +35,7 @@ pub struct Images<'a> {
     pub docker: &'a Docker,
     /// Is told how a pull or a build is going.
     pub tell: fn(Message),
-    /// The results folder, which no build needs and which would spoil its cache.
+    /// The results directory, which no build needs and which would spoil its cache.
     pub results: &'a Path,
 }
 

@@ -75,8 +75,8 @@ mod tests {
     /// Removes a container from an engine that gives these answers, since a real one cannot be made to lose a race.
     /// Says how many it was asked for, too.
     async fn remove_with(answers: &'static [(u16, &str)], patience: Duration) -> (Result<()>, usize) {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("engine");
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("engine");
         let (engine, (asked, requests)) = (UnixListener::bind(&socket).unwrap(), mpsc::channel());
         std::thread::spawn(move || {
             for (status, message) in answers {
