@@ -19,6 +19,7 @@ mod check;
 mod cli;
 mod client;
 mod controller;
+mod fault;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;

@@ -22,7 +22,8 @@ use super::output::Output;
 use super::protocol::{Event, LogMatches, Question};
 use super::reach::Reach;
 use super::watch::Watcher;
-use crate::model::{ClockFault, ClockReading, ExitCause};
+use crate::fault::{ClockChange, ClockReading};
+use crate::model::ExitCause;
 use crate::workload::{DATA_DIR, Program, Start, Watch};
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
@@ -247,7 +248,7 @@ impl Processes {
     }
 
     /// Changes the clock. Returns what a process then reads, and why the change misses a program, if it does.
-    pub fn set_clock(&mut self, fault: ClockFault) -> Result<(Option<ClockReading>, Option<String>)> {
+    pub fn set_clock(&mut self, fault: ClockChange) -> Result<(Option<ClockReading>, Option<String>)> {
         self.until("set a timer", |this| Ok((!this.clock()?.is_busy()).then_some(())))?;
         self.clock()?.apply(fault);
         let deadline = Instant::now() + TIMERS_PATIENCE;
@@ -259,7 +260,7 @@ impl Processes {
         match self.clock()?.escape(fault) {
             // The reader may be on the host's clock for the same reason.
             Some(escape) => Ok((reading.ok(), Some(escape))),
-            None => Ok((Some(reading?), lagging.filter(|_| fault != ClockFault::Reset))),
+            None => Ok((Some(reading?), lagging.filter(|_| fault != ClockChange::Reset))),
         }
     }
 

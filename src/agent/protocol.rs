@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Origin;
 use super::disk::{DiskRequest, DiskResponse};
-use crate::model::{ClockFault, ClockReading, ExitCause};
+use crate::fault::{ClockChange, ClockReading};
+use crate::model::ExitCause;
 use crate::workload::{Program, Watch};
 
 /// The name of the abstract socket, in the controller's network namespace, that a driver's streams lead to.
@@ -61,7 +62,7 @@ pub enum Request {
     /// Give the node a clock of its own, or take it away, before any program has started.
     OwnClock(Option<Origin>),
     /// Change the node's clock, and have a process read it.
-    Clock(ClockFault),
+    Clock(ClockChange),
     Disk(DiskRequest),
     /// Send each address a datagram that nobody listens for, to show that a link carries again.
     Knock(Vec<Ipv4Addr>),

@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
+use crate::fault::ClockChange;
 use crate::history::{Action, Change, History, Note};
-use crate::model::{ClockFault, Links, Node};
+use crate::model::{Links, Node};
 
 /// A stretch in which nothing was done to the cluster, or one change was under way.
 /// Nodes are numbered as in the header's `nodes`.
@@ -204,7 +205,7 @@ impl<'h> Cluster<'h> {
                 Action::Start | Action::Restart => self.best.running[node] = true,
                 Action::Resume => self.best.thawed[node] = true,
                 Action::Clock => {
-                    self.drifting[node] |= matches!(change.clock, Some(ClockFault::Drift { .. }));
+                    self.drifting[node] |= matches!(change.clock, Some(ClockChange::Drift { .. }));
                     self.skewed[node] |= change.is_fault();
                 }
                 _ => {}

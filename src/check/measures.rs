@@ -9,9 +9,8 @@ use super::leaderless;
 use super::reign::Tenure;
 use super::run::invoked_in;
 use super::safety::one_leader_at_a_time;
-use crate::history::{Action, Call, Change, History, Kind, Phase, Symbol, Traffic};
+use crate::history::{Action, Call, Change, History, Kind, Phase, Redirect, Symbol, Traffic};
 use crate::model::Epoch;
-use crate::model::slot::Redirect;
 
 /// A run proves too little if the harness starved for more than one part in this many.
 const STARVED_PARTS: u64 = 4;

@@ -12,13 +12,12 @@ use super::output::{print, remark, tell_github};
 use super::{Exit, Failure, test_options};
 use crate::agent::clock;
 use crate::check::Verdict;
-use crate::hunt::{self, Hunt, Sought};
-use crate::hunt::{HuntOptions, Hunter, Search, Shard, Strategy};
+use crate::fault::FaultKind;
+use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, Shard, Sought, Strategy};
 use crate::launcher::{Run, TestConfig};
 use crate::model::{Property, duration, text};
 use crate::plan;
 use crate::report::{self, Digest};
-use crate::workload::FaultKind;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {

@@ -13,8 +13,8 @@ use super::errand::{Arguments, Errand};
 use super::session::Session;
 use super::streams::Command;
 use super::transport::redis::{self, Refusal};
-use crate::history::Phase;
-use crate::model::slot::{self, Redirect};
+use crate::history::{Phase, Redirect};
+use crate::model::slot;
 use crate::workload::{self, Query, Redis, Request, Workload};
 
 /// How many nodes one write is sent to before it counts as caught in a loop.

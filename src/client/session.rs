@@ -7,8 +7,7 @@ use super::errand::{Arguments, Errand};
 use super::outcome::Outcome;
 use super::transport::redis::Refusal;
 use super::transport::{Call, Connection, NoReply};
-use crate::history::{Function, Operation, Phase};
-use crate::model::slot::Redirect;
+use crate::history::{Function, Operation, Phase, Redirect};
 use crate::model::{Process, duration, text};
 use crate::workload::{Member, Query, Reading, Reply, Request, Scope, Tcp};
 

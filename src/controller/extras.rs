@@ -6,7 +6,7 @@ use super::RunSpec;
 use crate::agent::clock::Origin;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::Request;
-use crate::model::{ClockFault, FaultKind};
+use crate::fault::{ClockChange, FaultKind};
 use crate::plan::{Omission, Plan};
 use crate::runtime::Cluster;
 use crate::workload::Workload;
@@ -31,7 +31,7 @@ pub async fn provide(
     if let Some(origin) = optional_clocks {
         let tried = async {
             cluster.order(&nodes, &Request::OwnClock(Some(origin))).await?;
-            cluster.order(&nodes, &Request::Clock(ClockFault::Reset)).await
+            cluster.order(&nodes, &Request::Clock(ClockChange::Reset)).await
         };
         if let Err(error) = tried.await {
             cluster.order(&nodes, &Request::OwnClock(None)).await?;
@@ -58,11 +58,11 @@ pub async fn provide(
 pub async fn clock_escape(
     cluster: &Cluster,
     workload: &Workload,
-    fault: ClockFault,
+    fault: ClockChange,
 ) -> Result<Option<String>> {
     let effects = cluster.order(&workload.nodes(), &Request::Clock(fault)).await?;
     match effects.into_iter().find_map(|effect| effect.clock_escape) {
-        Some(escape) if workload.speed != 1.0 && fault == ClockFault::Reset => {
+        Some(escape) if workload.speed != 1.0 && fault == ClockChange::Reset => {
             bail!("{escape}; run it without --speed")
         }
         escape => Ok(escape),

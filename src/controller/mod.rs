@@ -23,9 +23,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::clock::Origin;
 use crate::client::Clients;
+use crate::fault::{ClockChange, FaultKind};
 use crate::history::{Action, Detail, Ending, Phase};
 use crate::journal::{Journal, Message};
-use crate::model::{ClockFault, FaultKind, Node};
+use crate::model::Node;
 use crate::nemesis::{Faults, Length, Nemesis, TrialSpec, Wait};
 use crate::observer::Observer;
 use crate::plan::{Omission, Plan};
@@ -199,9 +200,9 @@ fn conduct<Keeper>(
             }
             Task::Rehearse if spec.has_clocks => {
                 let faults = [
-                    ClockFault::Step { by_ns: -1 << 50 },
-                    ClockFault::Drift { rate: 0.5 },
-                    ClockFault::Reset,
+                    ClockChange::Step { by_ns: -1 << 50 },
+                    ClockChange::Drift { rate: 0.5 },
+                    ClockChange::Reset,
                 ];
                 for fault in faults {
                     if let Some(escape) = extras::clock_escape(&cluster, &workload, fault).await? {
@@ -249,7 +250,7 @@ async fn run(
     // A program that has escaped its node's clock must not be judged as if it had not.
     let mut has_clocks = spec.has_clocks && !unavailable.iter().any(|it| it.kind.needs_clocks());
     let escape = match has_clocks {
-        true => extras::clock_escape(cluster, workload, ClockFault::Reset).await?,
+        true => extras::clock_escape(cluster, workload, ClockChange::Reset).await?,
         false => None,
     };
     if let Some((why, plan)) = escape.zip(plan).filter(|(_, plan)| plan.is_flexible) {
@@ -281,8 +282,10 @@ async fn run(
         last_round = nemesis.play(plan, spec.seed, length, &unavailable).await?;
     }
     // An escape may have come to light only after a fault had seemed to land. These two changes change nothing.
-    let probes =
-        [(FaultKind::ClockDrift, ClockFault::Drift { rate: 1.0 }), (FaultKind::ClockJump, ClockFault::Reset)];
+    let probes = [
+        (FaultKind::ClockDrift, ClockChange::Drift { rate: 1.0 }),
+        (FaultKind::ClockJump, ClockChange::Reset),
+    ];
     for (kind, probe) in probes.into_iter().filter(|_| has_clocks) {
         let escape = extras::clock_escape(cluster, workload, probe).await?;
         let has_landed = journal.look(|observer, _| observer.landed.contains(&kind));

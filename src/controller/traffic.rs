@@ -2,9 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::fault::network::End;
 use crate::history::{Action, Carried, Detail, Phase, Traffic};
 use crate::journal::{Journal, Message};
-use crate::network::{End, Network};
+use crate::network::Network;
 use crate::workload::Workload;
 
 const MOST_CAPTURED_MEGABYTES: usize = 100;

@@ -11,8 +11,7 @@ use super::line::Line;
 use super::reader::Damage;
 use super::setup::Setup;
 use super::symbol::Symbols;
-use super::{Call, Kind, Model, Phase, Symbol};
-use crate::model::slot::Redirect;
+use super::{Call, Kind, Model, Phase, Redirect, Symbol};
 use crate::model::{Epoch, Process, text};
 
 /// The clients' part of a history.

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Model;
-use crate::model::slot::Redirect;
+use super::{Model, Redirect};
 use crate::model::{Epoch, Node, Process, Promises};
 
 /// The first line.

@@ -6,7 +6,8 @@ use super::fields::{self, Fields};
 use super::reader::Damage;
 use super::setup::Setup;
 use super::{Action, Detail, Ending, Phase};
-use crate::model::{ClockFault, ClockReading, FaultKind, Links, Node, text};
+use crate::fault::{ClockChange, ClockReading, FaultKind};
+use crate::model::{Links, Node, text};
 
 /// A change of state, from its `invoke` to its completion.
 #[derive(Debug)]
@@ -27,7 +28,7 @@ pub struct Change {
     pub ailing: Option<Vec<Node>>,
     pub busy: Option<bool>,
     pub what: Option<String>,
-    pub clock: Option<ClockFault>,
+    pub clock: Option<ClockChange>,
     pub readings: BTreeMap<Node, ClockReading>,
     pub note: Option<String>,
     pub subject: Option<Node>,

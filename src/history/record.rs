@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Phase, Traffic};
-use crate::model::{ClockFault, ClockReading, ExitCause, FaultKind, Links, Node};
+use crate::fault::{ClockChange, ClockReading, FaultKind};
+use crate::model::{ExitCause, Links, Node};
 
 /// One line whose process is `"nemesis"`.
 #[derive(Clone, Debug, Serialize)]
@@ -81,12 +82,12 @@ impl Action {
     }
 
     /// Whether a change with this `what` and `clock` disturbs the cluster, rather than starting or mending it.
-    pub fn is_fault(self, what: Option<&str>, clock: Option<ClockFault>) -> bool {
+    pub fn is_fault(self, what: Option<&str>, clock: Option<ClockChange>) -> bool {
         self.fault_kind(what, clock).is_some()
     }
 
     /// The kind of fault that such a change is, if it is one.
-    pub fn fault_kind(self, what: Option<&str>, clock: Option<ClockFault>) -> Option<FaultKind> {
+    pub fn fault_kind(self, what: Option<&str>, clock: Option<ClockChange>) -> Option<FaultKind> {
         Some(match (self, what, clock) {
             (Self::Partition, ..) => FaultKind::Network,
             (Self::Pause, ..) => FaultKind::Pause,
@@ -96,9 +97,9 @@ impl Action {
             (Self::Disk, Some("wipe"), _) => FaultKind::Wipe,
             (Self::Disk, Some("syncs fail"), _) => FaultKind::DiskErrors,
             (Self::Disk, Some(_), _) => FaultKind::DiskStall,
-            (_, _, Some(ClockFault::Step { .. } | ClockFault::Strobe { .. })) => FaultKind::ClockJump,
-            (_, _, Some(ClockFault::Drift { .. })) => FaultKind::ClockDrift,
-            (_, _, Some(ClockFault::Reset) | None) => return None,
+            (_, _, Some(ClockChange::Step { .. } | ClockChange::Strobe { .. })) => FaultKind::ClockJump,
+            (_, _, Some(ClockChange::Drift { .. })) => FaultKind::ClockDrift,
+            (_, _, Some(ClockChange::Reset) | None) => return None,
         })
     }
 }
@@ -141,7 +142,7 @@ pub struct Detail {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub what: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub clock: Option<ClockFault>,
+    pub clock: Option<ClockChange>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub readings: BTreeMap<Node, ClockReading>,
     /// On a change's completion, what was seen or what went wrong.

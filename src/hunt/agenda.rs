@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::draft::CandidatePlan;
 use super::results::{Rounds, Unplayed};
-use crate::workload::FaultKind;
+use crate::fault::FaultKind;
 
 /// A round is given up once its faults have missed in this many runs, or this many of its runs were spoiled.
 const MOST_TRIES: usize = 3;

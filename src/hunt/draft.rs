@@ -10,12 +10,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::{Table, Value};
 
+use crate::fault::FaultKind;
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
-use crate::plan;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::source::Source;
-use crate::workload::FaultKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -7,8 +7,8 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use toml::{Table, Value};
 
 use super::draft::{self, CandidatePlan};
+use crate::fault::FaultKind::{self, *};
 use crate::plan;
-use crate::workload::FaultKind::{self, *};
 
 const MOST_STEPS: usize = 16;
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::agenda::Try;
 use crate::check::{Findings, Verdict};
+use crate::fault::FaultKind;
 use crate::history::{Action, Call, Change, Ending, History, Kind, Phase};
 use crate::model::Property;
 use crate::model::duration::{length, nanoseconds};
-use crate::workload::FaultKind;
 
 /// A sound cluster is not without a leader, or without a successful write, for this many failovers.
 const PATIENCE_FAILOVERS: u64 = 10;

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use super::draft::CandidatePlan;
 use crate::agent::clock;
+use crate::fault::FaultKind;
 use crate::launcher::TestConfig;
-use crate::plan;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::source::Source;
-use crate::workload::FaultKind;
 
 /// Every round that has only these `kinds` of fault, once. The list is the same on every machine, so that shards can
 /// share it out.

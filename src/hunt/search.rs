@@ -14,11 +14,11 @@ use super::generate::Generator;
 use super::states::State;
 use super::{Shard, ready_made};
 use crate::agent::clock;
+use crate::fault::FaultKind;
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
 use crate::plan::Plan;
 use crate::source::{ConfigError, Source};
-use crate::workload::FaultKind;
 
 /// The sizes that are tried besides the workload's own.
 const SIZES: [usize; 3] = [3, 4, 5];

@@ -8,13 +8,13 @@ use super::agenda::{Agenda, Try};
 use super::draft::{self, CandidatePlan};
 use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
+use crate::fault::FaultKind;
 use crate::history::History;
 use crate::launcher::scratch::Scratch;
 use crate::launcher::{TestConfig, TestOptions};
 use crate::model::Property;
-use crate::plan;
-use crate::plan::Plan;
-use crate::workload::{self, Choices, FaultKind};
+use crate::plan::{self, Plan};
+use crate::workload::{self, Choices};
 
 fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
     let mut source = workload::BUILT_IN.find(name).unwrap();

@@ -12,8 +12,9 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::sync::{broadcast, watch};
 
+use crate::fault::FaultKind;
 use crate::history::{Action, Detail, Operation, Phase, Record};
-use crate::model::{FaultKind, Node};
+use crate::model::Node;
 use crate::observer::{Line, Observer};
 
 pub use clock::Clock;

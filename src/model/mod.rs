@@ -1,10 +1,8 @@
 //! The shared words as types. Nothing here knows of tokio or Linux.
 
-mod clock;
 pub mod duration;
 mod epoch;
 mod exit;
-mod fault_kind;
 mod links;
 mod node;
 mod promise;
@@ -12,10 +10,8 @@ pub mod slot;
 pub mod speed;
 pub mod text;
 
-pub use clock::{ClockFault, ClockReading};
 pub use epoch::Epoch;
 pub use exit::ExitCause;
-pub use fault_kind::FaultKind;
 pub use links::Links;
 pub use node::{Node, Process};
 pub use promise::{Promise, Promises, Property};

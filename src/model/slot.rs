@@ -1,7 +1,6 @@
-//! The slots over which a cluster that speaks Redis's protocol spreads its keys, and the redirects between them.
+//! The slots over which a cluster that speaks Redis's protocol spreads its keys.
 
 use crc::{CRC_16_XMODEM, Crc};
-use serde::{Deserialize, Serialize};
 
 pub const COUNT: usize = 16384;
 
@@ -13,30 +12,6 @@ pub fn of(key: &[u8]) -> u16 {
     });
     const CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
     CRC.checksum(tag.unwrap_or(key)) % COUNT as u16
-}
-
-/// Why a node sent a routed client away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Redirect {
-    Moved,
-    Ask,
-    TryAgain,
-    ClusterDown,
-    /// One more `MOVED` or `ASK` at the limit of hops, which was not followed.
-    Loop,
-}
-
-impl Redirect {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Moved => "MOVED",
-            Self::Ask => "ASK",
-            Self::TryAgain => "TRYAGAIN",
-            Self::ClusterDown => "CLUSTERDOWN",
-            Self::Loop => "at the limit of hops",
-        }
-    }
 }
 
 #[cfg(test)]

@@ -11,9 +11,10 @@ use super::faults::{Faults, Mending};
 use super::ledger::{Harm, Ledger};
 use super::recovery::Wait;
 use crate::client::Clients;
+use crate::fault::ClockChange;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
-use crate::model::{ClockFault, Epoch, Node, speed};
+use crate::model::{Epoch, Node, speed};
 use crate::observer::Observer;
 use crate::plan::agenda::{Agenda, TRIES};
 use crate::plan::schedule::{self, Purpose};
@@ -343,7 +344,7 @@ impl Nemesis<'_> {
             Harm::Links(disturbance) => faults.mend(Mending::One(disturbance)).await,
             Harm::Paused(process) => faults.resume(nodes, process).await.map(drop),
             Harm::Down(process) => faults.restart(nodes, process).await.map(drop),
-            Harm::Clock => faults.set_clocks(nodes, ClockFault::Reset).await.map(drop),
+            Harm::Clock => faults.set_clocks(nodes, ClockChange::Reset).await.map(drop),
             Harm::Disk => faults.mend_disks(&nodes).await,
             Harm::Command => faults.finish_commands().await,
         }

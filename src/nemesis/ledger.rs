@@ -1,7 +1,8 @@
 //! What the steps of a round have done that is still in force, so that one can be healed alone. Pure.
 
 use super::faults::Disturbance;
-use crate::model::{ClockFault, Node};
+use crate::fault::ClockChange;
+use crate::model::Node;
 use crate::plan::steps::{Act, DiskFault, ProcessFault};
 
 /// A state that steps put a node in. Several can have put it in the same one.
@@ -36,7 +37,7 @@ impl<'a> Ledger<'a> {
             (Act::Process(fault, process), _) => {
                 (Harm::Down(process.as_deref()), matches!(fault, ProcessFault::Restart { .. }))
             }
-            (Act::Clock(fault), _) => (Harm::Clock, *fault == ClockFault::Reset),
+            (Act::Clock(fault), _) => (Harm::Clock, *fault == ClockChange::Reset),
             (Act::Disk(DiskFault::PowerLoss | DiskFault::Wipe), _) => (Harm::Down(None), false),
             (Act::Disk(_), _) => (Harm::Disk, false),
             (Act::Command(_), _) => (Harm::Command, false),

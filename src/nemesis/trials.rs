@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::executor::{Nemesis, PATIENCE_FAILOVERS};
 use super::faults::{Disturbance, Faults, Mending};
+use crate::fault::network::{Cut, Degradation, Effect};
 use crate::history::{Action, Detail, Phase, TrialMark};
 use crate::model::{Node, duration};
-use crate::network::{Cut, Degradation, Effect};
 use crate::observer::Observer;
 use crate::plan::schedule::{self, Purpose};
 use crate::plan::steps::{DiskFault, NetworkFault, Shape};

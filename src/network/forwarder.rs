@@ -13,9 +13,9 @@ use super::Link;
 use super::meter::Meter;
 use super::packet::Packet;
 use super::ring::{Ring, Socket};
-use super::rule::{End, Rule, RuleId};
-use super::switch::{Switch, Traffic};
+use super::switch::{RuleId, Switch, Traffic};
 use super::wiring::FIRST_OUTER_INDEX;
+use crate::fault::network::{End, Rule};
 use crate::model::Node;
 
 /// The running network.

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::switch::{Switch, mac};
-use super::{Cut, Effect};
+use crate::fault::network::{Cut, Effect};
 
 /// Sends it as it is and to the other node's address, across each kind of cut. Only ARP may get through.
 pub fn frames(bytes: &[u8]) {

@@ -9,14 +9,13 @@ mod meter;
 pub mod netlink;
 mod packet;
 mod ring;
-mod rule;
 pub mod snapshot;
 mod switch;
 pub mod sysctls;
 pub mod wiring;
 
 pub use forwarder::Network;
-pub use rule::{Cut, Degradation, Effect, End, Rule, RuleId};
+pub use switch::RuleId;
 
 /// A direction between two ports of the switch: the sender's, then the receiver's.
 type Link = (usize, usize);

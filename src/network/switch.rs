@@ -15,7 +15,10 @@ use super::backlog::Backlog;
 use super::delay::{DelayQueue, MOST_FRAMES};
 use super::meter::Meter;
 use super::packet::{self, Kind, Packet};
-use super::rule::{Cut, Degradation, Effect, RuleId};
+use crate::fault::network::{Cut, Degradation, Effect};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RuleId(u64);
 
 const IPV4: [u8; 2] = [0x08, 0x00];
 const ARP: [u8; 2] = [0x08, 0x06];

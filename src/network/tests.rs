@@ -8,7 +8,8 @@ use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use super::delay::MOST_FRAMES;
 use super::packet::{self, Packet};
 use super::switch::{Switch, Traffic, mac};
-use super::{Cut, Degradation, Effect, Link, RuleId};
+use super::{Link, RuleId};
+use crate::fault::network::{Cut, Degradation, Effect};
 
 const DROP: Effect = Effect::Cut(Cut::Drop);
 const HOLD: Effect = Effect::Cut(Cut::Hold);

@@ -5,8 +5,9 @@ mod group;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use crate::fault::{ClockChange, FaultKind};
 use crate::history::{Action, Operation, Phase, Record};
-use crate::model::{ClockFault, FaultKind, Node};
+use crate::model::Node;
 use group::Group;
 
 pub use group::{GroupView, View};
@@ -143,7 +144,9 @@ impl Observer {
                 self.down.retain(spared);
                 self.exited.retain(|node, _| spared(node));
             }
-            (Action::Clock, _) if record.value.clock == Some(ClockFault::Reset) => self.skewed.retain(spared),
+            (Action::Clock, _) if record.value.clock == Some(ClockChange::Reset) => {
+                self.skewed.retain(spared)
+            }
             (Action::Clock, Phase::Invoke) => self.skewed.extend(nodes),
             _ => {}
         }

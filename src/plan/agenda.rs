@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 
 use super::schedule::{self, Purpose};
 use super::steps::Plan;
-use crate::model::FaultKind;
+use crate::fault::FaultKind;
 
 /// How often a kind of fault is tried before the run gives up on seeing it land.
 pub const TRIES: u32 = 3;

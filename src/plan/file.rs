@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::network::Cut;
+use crate::fault::network::Cut;
 use crate::source::Spanned;
 
 pub type Text = Spanned<String>;

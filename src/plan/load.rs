@@ -6,7 +6,7 @@ use super::file::{self, File, Words};
 use super::steps::{Omission, Plan, Round};
 use super::verbs::Reader;
 use super::{BUILT_IN, schedule};
-use crate::model::FaultKind;
+use crate::fault::FaultKind;
 use crate::source::{ConfigError, Source, Spanned};
 use crate::workload::Workload;
 

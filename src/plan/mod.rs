@@ -5,7 +5,6 @@ mod amount;
 mod file;
 mod load;
 pub mod schedule;
-pub mod shape;
 pub mod steps;
 pub mod target;
 #[cfg(test)]

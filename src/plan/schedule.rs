@@ -5,8 +5,8 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::steps::{Plan, Round};
+use crate::fault::FaultKind;
 use crate::model::{Promises, Property};
-use crate::workload::FaultKind;
 
 /// What randomness is for. Each purpose has its own stream, so that one's draws never shift another's.
 #[derive(Clone, Copy)]

@@ -7,9 +7,8 @@ use regex::Regex;
 
 use super::schedule;
 use super::target::Target;
-use crate::model::ClockFault;
-use crate::network::Effect;
-use crate::workload::FaultKind;
+use crate::fault::network::Effect;
+use crate::fault::{ClockChange, FaultKind};
 
 /// The rounds from which a run draws. The nemesis heals after each.
 #[derive(Debug)]
@@ -109,7 +108,7 @@ pub enum Act {
     Network(NetworkFault),
     /// On one of the node's processes, or else on all.
     Process(ProcessFault, Option<String>),
-    Clock(ClockFault),
+    Clock(ClockChange),
     Disk(DiskFault),
     Command(Command),
     /// Write to them on connections that are already open.
@@ -129,13 +128,13 @@ impl Act {
     pub fn kind(&self) -> Option<FaultKind> {
         match self {
             Self::Network(_) => Some(FaultKind::Network),
-            Self::Process(ProcessFault::Resume, _) | Self::Clock(ClockFault::Reset) | Self::QueueWrites => {
+            Self::Process(ProcessFault::Resume, _) | Self::Clock(ClockChange::Reset) | Self::QueueWrites => {
                 None
             }
             Self::Process(ProcessFault::Pause, _) => Some(FaultKind::Pause),
             Self::Process(..) => Some(FaultKind::Crash),
-            Self::Clock(ClockFault::Step { .. } | ClockFault::Strobe { .. }) => Some(FaultKind::ClockJump),
-            Self::Clock(ClockFault::Drift { .. }) => Some(FaultKind::ClockDrift),
+            Self::Clock(ClockChange::Step { .. } | ClockChange::Strobe { .. }) => Some(FaultKind::ClockJump),
+            Self::Clock(ClockChange::Drift { .. }) => Some(FaultKind::ClockDrift),
             Self::Disk(DiskFault::PowerLoss) => Some(FaultKind::PowerLoss),
             Self::Disk(DiskFault::Stall { .. }) => Some(FaultKind::DiskStall),
             Self::Disk(DiskFault::Errors) => Some(FaultKind::DiskErrors),

@@ -5,8 +5,9 @@ use super::schedule::{self, Purpose};
 use super::steps::Step;
 use super::target::{Role, Scene, Target};
 use super::*;
+use crate::fault::FaultKind;
+use crate::fault::network::shape;
 use crate::model::Node;
-use crate::workload::FaultKind;
 use crate::workload::tests::{example, pooled, source};
 
 fn mixed(nodes: i64, first_line: &str) -> Plan {

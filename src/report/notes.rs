@@ -1,10 +1,9 @@
 //! What every report must show beside the verdicts: all that weakens a run or did not go to plan.
 
 use crate::check::Findings;
-use crate::history::{Action, Change, History, Note};
+use crate::history::{Action, Change, History, Note, Redirect};
 use crate::model::ExitCause;
 use crate::model::duration::{length, moment};
-use crate::model::slot::Redirect;
 use crate::model::text::{counted, excerpt, listed};
 
 /// One thing to know. Its text may hold text from the history.

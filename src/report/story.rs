@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use super::notes::describe;
 use crate::check::{Election, Measures, Violation, noun};
+use crate::fault::ClockChange;
 use crate::history::{Action, Call, Change, History, Kind, Model, Phase, Symbol};
 use crate::model::duration::moment;
 use crate::model::text::{counted, excerpt, listed};
-use crate::model::{ClockFault, Links, Node};
+use crate::model::{Links, Node};
 
 /// How many faults and elections are told before a violation begins, and from then until its proof is whole.
 const BEFORE: usize = 5;
@@ -200,7 +201,7 @@ fn deed(change: &Change, actors: &[&str]) -> String {
         (Action::Crash, ..) => format!("{whom} {was} killed."),
         (Action::Stop, ..) => format!("{whom} {was} asked to end."),
         (Action::Restart, ..) => format!("{whom} {was} started again."),
-        (_, _, Some(ClockFault::Reset)) => format!("The time on {nodes} was put right."),
+        (_, _, Some(ClockChange::Reset)) => format!("The time on {nodes} was put right."),
         (_, _, Some(fault)) => format!("The time on {nodes} was made to {fault}."),
         (Action::Disk, Some(what), _) => format!("The disk of {nodes} was hit: {what}."),
         (Action::Command, Some(what), _) => format!("{nodes} ran the command `{what}`."),

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use crate::check::{Findings, Measures, Verdict};
+use crate::fault::FaultKind;
 use crate::history::{Call, Change, History, Kind, Phase};
 use crate::model::duration::{exact, length};
 use crate::model::text::{self, counted, listed};
-use crate::model::{FaultKind, Promises, Property};
+use crate::model::{Promises, Property};
 
 pub fn title(history: &History) -> String {
     let Some(run) = &history.setup.run else { return history.path.display().to_string() };

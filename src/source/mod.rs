@@ -82,33 +82,36 @@ impl Source {
 
     /// Parses the text, refusing unknown keys with the nearest known one.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
-        toml::from_str(&self.text).map_err(|error| {
-            let message = error.message();
-            // Serde words these as: unknown field `x`, expected one of `a`, `b`.
-            let mut quoted = message.split('`').skip(1).step_by(2);
-            let span = error.span().unwrap_or_default();
-            match quoted.next() {
-                Some(word) if message.starts_with("unknown ") => {
-                    let what = if message.starts_with("unknown field") { "key" } else { "value" };
-                    self.error_at(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
-                }
-                Some(key) if message.starts_with("missing field") => {
-                    self.error_at(span, &format!("the key `{key}` is missing; add it to this table"))
-                }
-                _ if message.ends_with("expected a string") => self
-                    .error_at(span, &format!("{message}; write it in quotes, and a duration with its unit")),
-                _ if message.ends_with("expected i64") => {
-                    self.error_at(span, "write a whole number, with no quotes")
-                }
-                _ if message.ends_with("expected f64") => {
-                    self.error_at(span, "write a number such as 0.5, with no quotes")
-                }
-                _ if message.ends_with("expected a sequence") => {
-                    self.error_at(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
-                }
-                _ => self.error_at(span, message),
+        toml::from_str(&self.text).map_err(|error| self.explain(error.span().unwrap_or_default(), &error))
+    }
+
+    /// Words an error of the TOML deserializer for a person, and points at `span`.
+    pub fn explain(&self, span: Range<usize>, error: &toml::de::Error) -> ConfigError {
+        let message = error.message();
+        // Serde words these as: unknown field `x`, expected one of `a`, `b`.
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        match quoted.next() {
+            Some(word) if message.starts_with("unknown ") => {
+                let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                self.error_at(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
             }
-        })
+            Some(key) if message.starts_with("missing field") => {
+                self.error_at(span, &format!("the key `{key}` is missing; add it to this table"))
+            }
+            _ if message.ends_with("expected a string") => {
+                self.error_at(span, &format!("{message}; write it in quotes, and a duration with its unit"))
+            }
+            _ if message.ends_with("expected i64") => {
+                self.error_at(span, "write a whole number, with no quotes")
+            }
+            _ if message.ends_with("expected f64") => {
+                self.error_at(span, "write a number such as 0.5, with no quotes")
+            }
+            _ if message.ends_with("expected a sequence") => {
+                self.error_at(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
+            }
+            _ => self.error_at(span, message),
+        }
     }
 
     /// A mistake at some bytes of the text.

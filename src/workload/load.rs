@@ -12,9 +12,10 @@ use super::pool::{Pool, node_count};
 use super::requests::{Requests, period};
 use super::secrets::{self, Secrets};
 use super::{
-    CLIENTS_IP, Command, FaultKind, Image, Member, Need, Register, Stage, WITNESS_PORT, Witness, Workload,
-    member, params,
+    CLIENTS_IP, Command, Image, Member, Need, Register, Stage, WITNESS_PORT, Witness, Workload, member,
+    params,
 };
+use crate::fault::FaultKind;
 use crate::model::{Promise, Promises, Property, duration, text};
 use crate::source::{ConfigError, Source};
 

@@ -30,7 +30,7 @@ use crate::history::Model;
 use crate::model::{Node, Promises, Property};
 use crate::source::Builtins;
 
-pub use crate::model::FaultKind;
+use crate::fault::FaultKind;
 pub use command::Command;
 pub use image::{Build, Image};
 pub use language::Scope;

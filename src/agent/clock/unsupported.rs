@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use nix::unistd::Pid;
 
 use super::Origin;
-use crate::model::{ClockFault, ClockReading};
+use crate::fault::{ClockChange, ClockReading};
 
 pub enum NodeClock {}
 
@@ -30,7 +30,7 @@ impl NodeClock {
         match *self {}
     }
 
-    pub fn apply(&mut self, _: ClockFault) {}
+    pub fn apply(&mut self, _: ClockChange) {}
 
     pub fn tick(&mut self) -> Option<Duration> {
         match *self {}
@@ -46,7 +46,7 @@ impl NodeClock {
         match *self {}
     }
 
-    pub fn escape(&self, _: ClockFault) -> Option<String> {
+    pub fn escape(&self, _: ClockChange) -> Option<String> {
         match *self {}
     }
 

@@ -1,7 +1,8 @@
 //! The nodes that a run has wiped or removed, and that therefore need not come back.
 
+use crate::fault::FaultKind;
 use crate::history::History;
-use crate::model::{FaultKind, Node};
+use crate::model::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exemption {

@@ -7,9 +7,10 @@ use super::exemptions::{Exemption, Exemptions};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
+use crate::fault::FaultKind;
 use crate::history::{Action, Change, Note};
 use crate::model::duration::moment;
-use crate::model::{ExitCause, FaultKind, Node};
+use crate::model::{ExitCause, Node};
 
 pub fn check(run: &Run) -> Outcome {
     let nemesis = &run.group.history.nemesis;

@@ -6,9 +6,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Call, NoReply, tcp};
+use crate::history::Redirect;
 use crate::journal::Shortage;
-use crate::model::slot::{self, Redirect};
-use crate::model::text;
+use crate::model::{slot, text};
 use crate::workload::{self, Redis, Reply};
 
 /// An error or a list takes a few bytes on the wire, and hundreds in memory.

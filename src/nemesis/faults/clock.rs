@@ -4,15 +4,16 @@ use anyhow::Result;
 
 use super::Faults;
 use crate::agent::protocol::Request;
+use crate::fault::ClockChange;
 use crate::history::{Action, Detail, Phase};
-use crate::model::{ClockFault, Node};
+use crate::model::Node;
 
 impl Faults<'_> {
     /// Changes the clocks of `nodes`. It has landed once a process of each has read the right time,
     /// unless it misses a program of one. A reset always lands.
-    pub async fn set_clocks(&self, mut nodes: Vec<Node>, fault: ClockFault) -> Result<bool> {
+    pub async fn set_clocks(&self, mut nodes: Vec<Node>, fault: ClockChange) -> Result<bool> {
         self.journal
-            .look(|seen, _| nodes.retain(|node| fault != ClockFault::Reset || seen.skewed.contains(node)));
+            .look(|seen, _| nodes.retain(|node| fault != ClockChange::Reset || seen.skewed.contains(node)));
         if nodes.is_empty() {
             return Ok(false);
         }
@@ -20,7 +21,7 @@ impl Faults<'_> {
         self.journal.record(Phase::Invoke, Action::Clock, detail.clone());
         let effects = self.cluster.order(&detail.nodes, &Request::Clock(fault)).await?;
         let note = detail.nodes.iter().zip(&effects).find_map(|(node, effect)| {
-            let escape = effect.clock_escape.as_ref().filter(|_| fault != ClockFault::Reset)?;
+            let escape = effect.clock_escape.as_ref().filter(|_| fault != ClockChange::Reset)?;
             Some(format!("in {node}, {escape}"))
         });
         let phase = if note.is_some() { Phase::Fail } else { Phase::Ok };

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::fault::ClockChange;
 use crate::history::{Action, Detail, Phase};
 use crate::journal::Journal;
-use crate::model::{ClockFault, Node};
+use crate::model::Node;
 use crate::runtime::Cluster;
 use crate::workload::Workload;
 use command::Errand;
@@ -63,7 +64,7 @@ impl<'a> Faults<'a> {
 
     /// Undoes every fault of some nodes, and mends some links.
     pub async fn heal_among(&mut self, nodes: &[Node], links: Mending<'_>) -> Result<()> {
-        self.set_clocks(nodes.to_vec(), ClockFault::Reset).await?;
+        self.set_clocks(nodes.to_vec(), ClockChange::Reset).await?;
         self.mend_disks(nodes).await?;
         self.mend(links).await?;
         self.revive(nodes).await

@@ -9,10 +9,10 @@ use rand::seq::SliceRandom;
 
 use super::Faults;
 use crate::agent::protocol::Request;
+use crate::fault::network::{Cut, Effect, End, Rule, shape};
 use crate::history::{Action, Detail, Phase};
 use crate::model::{Links, Node, duration};
-use crate::network::{Cut, Effect, End, Network, Rule, RuleId};
-use crate::plan::shape;
+use crate::network::{Network, RuleId};
 use crate::plan::steps::{NetworkFault, Shape};
 use crate::workload::CLIENTS_IP;
 
@@ -245,7 +245,7 @@ fn describe(fault: &NetworkFault) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::network::Degradation;
+    use crate::fault::network::Degradation;
 
     #[test]
     fn only_delays_that_add_up_to_what_is_tolerated_leave_a_link_sound() {

@@ -14,9 +14,10 @@ use super::amount;
 use super::file::{self, Targets, Text, Words};
 use super::steps::{Act, Step};
 use super::target::{self, Role, Target};
+use crate::fault::FaultKind;
 use crate::model::text;
 use crate::source::{ConfigError, Source, Spanned};
-use crate::workload::{FaultKind, Workload};
+use crate::workload::Workload;
 
 /// Every verb, with the options that it takes.
 const VERBS: &[(&str, &[&str])] = &[

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{Aimed, Reader};
-use crate::network::{Degradation, Effect};
+use crate::fault::network::{Degradation, Effect, shape};
+use crate::plan::amount;
 use crate::plan::file::{self, Targets};
 use crate::plan::steps::{Act, NetworkFault, Shape};
 use crate::plan::target::{Role, Target};
-use crate::plan::{amount, shape};
 use crate::source::ConfigError;
 
 /// A heal waits for the frames that are on their way.

@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use super::focus::{Focus, Nearest};
 use super::{Texts, micros, weight};
+use crate::fault::ClockChange;
 use crate::history::{Action, Change, History};
 use crate::model::duration::length;
 use crate::model::text::{excerpt, listed};
-use crate::model::{ClockFault, Links, Node};
+use crate::model::{Links, Node};
 
 const BAND_BYTES: usize = 300_000;
 const NETWORK_BYTES: usize = 300_000;
@@ -118,7 +119,7 @@ fn each_band(changes: &[Change], end: u64, mut see: impl FnMut(&Node, u64, u64, 
             Action::Pause | Action::Resume | Action::Crash | Action::Stop | Action::Restart => {
                 Slot::Process(process)
             }
-            Action::Clock if matches!(change.clock, Some(ClockFault::Drift { .. })) => Slot::ClockRate,
+            Action::Clock if matches!(change.clock, Some(ClockChange::Drift { .. })) => Slot::ClockRate,
             Action::Clock => Slot::WallClock,
             Action::Disk => Slot::Disk,
             Action::Command => Slot::Command,
@@ -202,7 +203,7 @@ fn harm(change: &Change, node: &Node) -> String {
     let process = change.process.as_ref().map(|name| format!("{} ", excerpt(name, 40))).unwrap_or_default();
     let what = change.what.as_ref().map(|what| excerpt(what, 70));
     match (change.action, what, change.clock, change.readings.get(node)) {
-        (_, _, Some(ClockFault::Step { .. }), Some(reading)) => {
+        (_, _, Some(ClockChange::Step { .. }), Some(reading)) => {
             let way = if reading.offset_ns < 0 { "behind" } else { "ahead" };
             format!("clock {} {way}", length(reading.offset_ns.unsigned_abs()))
         }

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
-use super::FaultKind;
+use crate::fault::FaultKind;
 use crate::source::Spanned;
 
 pub use request::{Probe, Read, ReadFrom, Ready, Register, RegisterRead, Setup, Transports, Write};

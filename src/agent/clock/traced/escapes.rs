@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::calls::PACKET_TIME_STAMPS;
 use super::tracee::{Registers, Tracee};
-use crate::model::ClockFault;
+use crate::fault::ClockChange;
 
 /// Which changes of the clock a program would miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +45,13 @@ impl Escapes {
 
     /// Why `fault` misses a program, if it does. A reset stands for a step. In a run at another speed it
     /// tells only of a program on the host's clock, because such a run cannot go on with one.
-    pub fn of(&self, fault: ClockFault, speed: f64) -> Option<String> {
+    pub fn of(&self, fault: ClockChange, speed: f64) -> Option<String> {
         let concerns = |missed: Missed| match (missed, fault) {
             (Missed::Everything, _) => true,
-            (_, ClockFault::Reset) if speed != 1.0 => false,
+            (_, ClockChange::Reset) if speed != 1.0 => false,
             (Missed::StepsAndDrifts, _) => true,
-            (Missed::Steps, _) => !matches!(fault, ClockFault::Drift { .. }),
-            (Missed::Drifts, _) => matches!(fault, ClockFault::Drift { .. }),
+            (Missed::Steps, _) => !matches!(fault, ClockChange::Drift { .. }),
+            (Missed::Drifts, _) => matches!(fault, ClockChange::Drift { .. }),
         };
         self.0.iter().find(|(missed, _)| concerns(*missed)).map(|(_, sentence)| sentence.clone())
     }
@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn an_escape_counts_only_against_the_faults_that_it_misses() {
-        let faults = [ClockFault::Step { by_ns: 1 }, ClockFault::Drift { rate: 2.0 }, ClockFault::Reset];
+        let faults = [ClockChange::Step { by_ns: 1 }, ClockChange::Drift { rate: 2.0 }, ClockChange::Reset];
         for (missed, speed, expected) in [
             (Missed::Drifts, 1.0, [false, true, false]),
             (Missed::Steps, 1.0, [true, false, true]),

@@ -25,7 +25,7 @@ use anyhow::Result;
 use nix::unistd::Pid;
 
 use super::{Origin, host_time};
-use crate::model::{ClockFault, ClockReading};
+use crate::fault::{ClockChange, ClockReading};
 use dial::{Dial, WALL};
 use memory::Memory;
 use tracer::Tracer;
@@ -81,16 +81,16 @@ impl NodeClock {
         self.tracer.is_setting_timer()
     }
 
-    pub fn apply(&mut self, fault: ClockFault) {
+    pub fn apply(&mut self, fault: ClockChange) {
         match fault {
-            ClockFault::Step { by_ns } => self.change(|dial| dial.step(by_ns)),
-            ClockFault::Drift { rate } => self.change(|dial| dial.set_rate(rate)),
-            ClockFault::Strobe { by_ns, every_ns } => {
+            ClockChange::Step { by_ns } => self.change(|dial| dial.step(by_ns)),
+            ClockChange::Drift { rate } => self.change(|dial| dial.set_rate(rate)),
+            ClockChange::Strobe { by_ns, every_ns } => {
                 let period = self.dial.at_speed(every_ns);
                 self.strobe = Some(Strobe { step: by_ns, due: 0, period });
                 self.keep_strobe();
             }
-            ClockFault::Reset => {
+            ClockChange::Reset => {
                 self.strobe = None;
                 self.change(Dial::reset);
             }
@@ -140,7 +140,7 @@ impl NodeClock {
     }
 
     /// Why a change of this kind misses a program of the node, if it does.
-    pub fn escape(&self, fault: ClockFault) -> Option<String> {
+    pub fn escape(&self, fault: ClockChange) -> Option<String> {
         self.tracer.escapes.of(fault, self.dial.speed())
     }
 

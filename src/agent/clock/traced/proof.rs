@@ -5,12 +5,12 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use serde::{Deserialize, Serialize};
 
-use super::super::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use super::dial::{Dial, MONOTONIC, WALL};
 use super::host_time as own_time;
 use super::host_vdso::HostVdso;
 use super::memory::VDSO;
-use crate::model::ClockReading;
+use crate::agent::clock::page::{HOST_TIME_WANTED, KernelClock, SECOND};
+use crate::fault::ClockReading;
 
 /// How long the reader waits between its two samples, on the host.
 const WAIT_NANOS: i64 = 2_000_000;

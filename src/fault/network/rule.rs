@@ -39,9 +39,6 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RuleId(pub(super) u64);
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     Cut(Cut),
@@ -85,7 +82,7 @@ pub struct Degradation {
 
 impl Degradation {
     /// How much longer a frame takes that is to be overtaken.
-    pub(super) fn detour(&self) -> Duration {
+    pub fn detour(&self) -> Duration {
         (self.delay + self.jitter).max(Duration::from_millis(25))
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::duration;
+use crate::model::duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub enum ClockFault {
+pub enum ClockChange {
     /// The wall clock jumps.
     Step { by_ns: i64 },
     /// The wall and monotonic clocks run at this multiple of true time.
@@ -20,7 +20,7 @@ pub enum ClockFault {
     Reset,
 }
 
-impl fmt::Display for ClockFault {
+impl fmt::Display for ClockChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = |nanos: i64| duration::rounded(Duration::from_nanos(nanos.unsigned_abs()));
         let jump = |by: i64| format!("{} {}", if by < 0 { "back" } else { "forward" }, length(by));

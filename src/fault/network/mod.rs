@@ -1,0 +1,6 @@
+//! Network faults.
+
+mod rule;
+pub mod shape;
+
+pub use rule::{Cut, Degradation, Effect, End, Rule};
