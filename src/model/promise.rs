@@ -6,57 +6,47 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use super::{duration, text};
 
 /// Something that can be checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// Reports list the properties in the order of declaration. The numbers fix the order of `Ord`, and so of the promises
+// in a saved history. `dethrone list` prints each doc comment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumMessage, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Property {
-    /// No two nodes ever claim the same epoch.
-    OneLeaderPerEpoch,
-    /// No two nodes claim to lead at the same time, or not for longer than a bound.
-    OneLeaderAtATime,
-    /// No node goes back to a lower epoch.
-    EpochsNeverRegress,
-    /// No write is accepted in a lower epoch than an earlier write.
-    NoStaleWrites,
-    /// The final read holds every acknowledged value, and none that was not written.
-    NoLostWrites,
+    /// No two nodes claim the same epoch.
+    OneLeaderPerEpoch = 0,
+    /// No two nodes claim to lead at once, or for longer than a bound.
+    OneLeaderAtATime = 1,
+    /// No node claims a lower epoch than it has claimed before.
+    EpochsNeverRegress = 2,
+    /// No write is accepted in an epoch after a later epoch has taken one.
+    NoStaleWrites = 3,
+    /// Every acknowledged write is there at the end.
+    NoLostWrites = 4,
+    /// No value is there at the end more often than it was written.
+    NoDuplicateWrites = 12,
+    /// Each read returns what the last write left, in one order that fits real time.
+    Linearizable = 9,
     /// A quorum that is up and linked has a leader within a bound.
-    ElectsWithin,
+    ElectsWithin = 5,
     /// After a full heal, the nodes settle on one leader within a bound.
-    ConvergesWithin,
-    /// A leader that keeps its links to a quorum, and that nothing touches, keeps the lead.
-    StableLeader,
+    ConvergesWithin = 6,
+    /// A leader that keeps its links to a quorum keeps the lead.
+    StableLeader = 7,
     /// A node that is cut off from every quorum does not take the lead.
-    ElectionNeedsQuorum,
-    /// The reads and writes of each key have an order that fits both the model and real time.
-    Linearizable,
+    ElectionNeedsQuorum = 8,
     /// After a full heal, every member answers again, one leads, and a write succeeds.
-    Recovers,
-    /// No process crashes by itself, and none exits unless a fault explains it.
-    NoUnplannedExits,
-    /// The final read holds no value more often than it was added.
-    NoDuplicateWrites,
+    Recovers = 10,
+    /// No process crashes by itself, or exits with no fault to explain it.
+    NoUnplannedExits = 11,
 }
 
 impl Property {
-    pub(crate) const ALL: [Self; 13] = [
-        Self::OneLeaderPerEpoch,
-        Self::OneLeaderAtATime,
-        Self::EpochsNeverRegress,
-        Self::NoStaleWrites,
-        Self::NoLostWrites,
-        Self::NoDuplicateWrites,
-        Self::Linearizable,
-        Self::ElectsWithin,
-        Self::ConvergesWithin,
-        Self::StableLeader,
-        Self::ElectionNeedsQuorum,
-        Self::Recovers,
-        Self::NoUnplannedExits,
-    ];
+    pub(crate) const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
     /// What every run promises unless it withdraws them.
     pub(crate) const DEFAULT: [Self; 2] = [Self::Recovers, Self::NoUnplannedExits];
@@ -73,44 +63,12 @@ impl Property {
 
     /// The name in files, flags and reports, such as `one-leader-per-epoch`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::OneLeaderPerEpoch => "one-leader-per-epoch",
-            Self::OneLeaderAtATime => "one-leader-at-a-time",
-            Self::EpochsNeverRegress => "epochs-never-regress",
-            Self::NoStaleWrites => "no-stale-writes",
-            Self::NoLostWrites => "no-lost-writes",
-            Self::Linearizable => "linearizable",
-            Self::ElectsWithin => "elects-within",
-            Self::ConvergesWithin => "converges-within",
-            Self::StableLeader => "stable-leader",
-            Self::ElectionNeedsQuorum => "election-needs-quorum",
-            Self::Recovers => "recovers",
-            Self::NoUnplannedExits => "no-unplanned-exits",
-            Self::NoDuplicateWrites => "no-duplicate-writes",
-        }
+        self.into()
     }
 
-    /// What it says, in a line.
+    /// What the property requires, in one line.
     pub(crate) fn meaning(self) -> &'static str {
-        match self {
-            Self::OneLeaderPerEpoch => "No two nodes claim the same epoch",
-            Self::OneLeaderAtATime => "No two nodes claim to lead at once, or for longer than a bound",
-            Self::EpochsNeverRegress => "No node claims a lower epoch than it has claimed before",
-            Self::NoStaleWrites => "No write is accepted in an epoch after a later epoch has taken one",
-            Self::NoLostWrites => "Every acknowledged write is there at the end",
-            Self::Linearizable => {
-                "Each read returns what the last write left, in one order that fits real time"
-            }
-            Self::ElectsWithin => "A quorum that is up and linked has a leader within a bound",
-            Self::ConvergesWithin => "After a full heal, the nodes settle on one leader within a bound",
-            Self::StableLeader => "A leader that keeps its links to a quorum keeps the lead",
-            Self::ElectionNeedsQuorum => "A node that is cut off from every quorum does not take the lead",
-            Self::Recovers => {
-                "After a full heal, every member answers again, one leads, and a write succeeds"
-            }
-            Self::NoUnplannedExits => "No process crashes by itself, or exits with no fault to explain it",
-            Self::NoDuplicateWrites => "No value is there at the end more often than it was written",
-        }
+        self.get_documentation().unwrap_or_default().trim_end_matches('.')
     }
 }
 
@@ -231,5 +189,34 @@ impl Serialize for Promises {
             };
             (property.name(), value)
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn properties_keep_their_names_and_both_of_their_orders() {
+        let (mut sorted, names) =
+            (Property::ALL, |all: &[Property]| Vec::from_iter(all.iter().map(|one| one.name())).join(" "));
+        sorted.sort();
+        let first =
+            "one-leader-per-epoch one-leader-at-a-time epochs-never-regress no-stale-writes no-lost-writes";
+        let (liveness, last) = (
+            "elects-within converges-within stable-leader election-needs-quorum",
+            "recovers no-unplanned-exits",
+        );
+        assert_eq!(
+            names(&Property::ALL),
+            format!("{first} no-duplicate-writes linearizable {liveness} {last}")
+        );
+        assert_eq!(names(&sorted), format!("{first} {liveness} linearizable {last} no-duplicate-writes"));
+    }
+
+    #[test]
+    fn each_property_has_a_meaning_of_one_line() {
+        assert_eq!(Property::OneLeaderPerEpoch.meaning(), "No two nodes claim the same epoch");
+        assert!(Property::ALL.iter().all(|property| property.meaning().lines().count() == 1));
     }
 }
