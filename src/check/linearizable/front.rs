@@ -99,13 +99,9 @@ impl<const WORDS: usize> Front<WORDS> {
         Self { ways: Vec::new(), is_rough }
     }
 
-    pub fn covers(&self, way: &Way<WORDS>) -> bool {
-        self.ways.iter().rev().any(|known| known.covers(way, self.is_rough))
-    }
-
     /// Returns it, unless it adds nothing.
     pub fn add(&mut self, way: Way<WORDS>) -> Option<&Way<WORDS>> {
-        if self.covers(&way) {
+        if self.ways.iter().rev().any(|known| known.covers(&way, self.is_rough)) {
             return None;
         }
         self.ways.retain(|known| !way.covers(known, self.is_rough));

@@ -3,6 +3,7 @@
 //! Each key is decided alone, and keys side by side. Where no value is written twice, [`zones`] decides at once.
 //! Otherwise [`search`] tries ever harder, on all keys by turns, so that a hard key hides no easy violation.
 
+mod budget;
 mod front;
 mod object;
 mod problem;
@@ -15,7 +16,6 @@ mod words;
 mod zones;
 
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 use super::Outcome;
 use super::group::Group;
@@ -24,41 +24,8 @@ use crate::model::duration::{exact, moment};
 use object::Object;
 use search::Decision;
 
+pub use budget::{Budget, Limits};
 pub use words::noun;
-
-/// What a search may take.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub time: Duration,
-    pub memory_mib: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { time: Duration::from_secs(60), memory_mib: 2048 }
-    }
-}
-
-/// Nobody should wait long for what is no part of the verdict.
-const TIME_IF_NOT_PROMISED: Duration = Duration::from_secs(2);
-
-/// Limits whose time is running.
-#[derive(Clone, Copy)]
-pub struct Budget {
-    limits: Limits,
-    began: Instant,
-}
-
-impl Budget {
-    pub fn new(mut limits: Limits, is_promised: bool) -> Self {
-        limits.time = limits.time.min(if is_promised { Duration::MAX } else { TIME_IF_NOT_PROMISED });
-        Self { limits, began: Instant::now() }
-    }
-
-    fn is_late(&self) -> bool {
-        self.began.elapsed() >= self.limits.time
-    }
-}
 
 pub fn check(group: &Group, budget: &Budget) -> Outcome {
     let objects = Object::all(group);
@@ -143,20 +110,14 @@ fn side_by_side<T: Sync, R: Send>(
     threads: usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<(&T, R)> {
-    let (queue, done) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let mut results = Vec::from_iter(items.iter().map(|_| None));
+    let queue = Mutex::new(items.iter().zip(&mut results));
     let next = || queue.lock().expect("no worker panics").next();
-    let worker = || {
-        while let Some((place, item)) = next() {
-            let result = work(item);
-            done.lock().expect("no worker panics").push((place, item, result));
-        }
-    };
+    let worker = || std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item)));
     std::thread::scope(|scope| {
         // If the machine grants no more threads, this one does it all.
         (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, worker)));
         worker();
     });
-    let mut done = done.into_inner().expect("no worker panics");
-    done.sort_by_key(|(place, ..)| *place);
-    done.into_iter().map(|(_, item, result)| (item, result)).collect()
+    items.into_iter().zip(results.into_iter().flatten()).collect()
 }

@@ -4,11 +4,12 @@
 //! a sweep of an easier problem follows: only the last few operations must take effect, and spares are counted
 //! loosely. If even that sticks, there is no order. Each round gives both more room, until they are one exact sweep.
 
+use super::budget::Budget;
 use super::front::Way;
 use super::object::Object;
 use super::problem::{Event, Problem};
 use super::sweep::{Accounting, Halt, Pruning, Rules, Sweep, WORKING_ROOM};
-use super::{Budget, words};
+use super::words;
 use crate::check::Violation;
 
 const FIRST_WIDTH: usize = 16;
@@ -35,16 +36,14 @@ pub enum Decision {
 
 pub fn attempt(object: &Object, round: usize, budget: &Budget, memory_bytes: usize) -> Decision {
     let problem = Problem::of(object);
-    let attempt = match problem.slots.div_ceil(64) {
-        0..=1 => Search::<1>::attempt,
-        2..=4 => Search::<4>::attempt,
-        5..=32 => Search::<32>::attempt,
+    let search = match problem.slots.div_ceil(64) {
+        0..=1 => search::<1>,
+        2..=4 => search::<4>,
+        5..=32 => search::<32>,
         _ => return Decision::TooConcurrent(32 * 64),
     };
-    attempt(object, &problem, round, budget, memory_bytes)
+    search(object, &problem, round, budget, memory_bytes)
 }
-
-struct Search<const WORDS: usize>;
 
 /// Operations that cannot all take effect, whatever the others do.
 struct Proof {
@@ -59,129 +58,122 @@ fn hopeful<'a>(rules: Rules<'a>, round: usize) -> Rules<'a> {
     Rules { width: FIRST_WIDTH << (2 * round), pruning: Some(pruning), ..rules }
 }
 
-impl<const WORDS: usize> Search<WORDS> {
-    fn attempt(
-        object: &Object,
-        problem: &Problem,
-        round: usize,
-        budget: &Budget,
-        memory_bytes: usize,
-    ) -> Decision {
-        let binds = vec![true; problem.operations.len()];
-        let exact =
-            Rules { problem, budget, accounting: Accounting::Exact, binds: &binds, width: 0, pruning: None };
-        // Lists grow by doubling, and a way's spares lie elsewhere.
-        let (width, way_bytes) = (hopeful(exact, round + 1).width, 2 * size_of::<Way<WORDS>>() + 80);
-        if width.saturating_mul(WORKING_ROOM * way_bytes) > memory_bytes {
-            return Decision::OutOfMemory;
+fn search<const WORDS: usize>(
+    object: &Object,
+    problem: &Problem,
+    round: usize,
+    budget: &Budget,
+    memory_bytes: usize,
+) -> Decision {
+    let binds = vec![true; problem.operations.len()];
+    let exact =
+        Rules { problem, budget, accounting: Accounting::Exact, binds: &binds, width: 0, pruning: None };
+    // Lists grow by doubling, and a way's spares lie elsewhere.
+    let (width, way_bytes) = (hopeful(exact, round + 1).width, 2 * size_of::<Way<WORDS>>() + 80);
+    if width.saturating_mul(WORKING_ROOM * way_bytes) > memory_bytes {
+        return Decision::OutOfMemory;
+    }
+    let exact = Rules { width, ..exact };
+    let found = confirm::<WORDS>(exact, round).and_then(|stuck| {
+        stuck.map(|(stuck, is_certain)| refute::<WORDS>(exact, stuck, is_certain)).transpose()
+    });
+    match found {
+        Ok(None) => Decision::Linearizable,
+        Ok(Some(proof)) => {
+            let proof =
+                shrink::<WORDS>(exact, proof).into_iter().map(|number| problem.operations[number].call);
+            Decision::Violated(vec![words::no_order(object, &Vec::from_iter(proof))])
         }
-        let exact = Rules { width, ..exact };
-        let found = Self::confirm(exact, round).and_then(|stuck| {
-            stuck.map(|(stuck, is_certain)| Self::refute(exact, stuck, is_certain)).transpose()
-        });
-        match found {
-            Ok(None) => Decision::Linearizable,
-            Ok(Some(proof)) => {
-                let proof =
-                    Self::shrink(exact, proof).into_iter().map(|number| problem.operations[number].call);
-                Decision::Violated(vec![words::no_order(object, &Vec::from_iter(proof))])
-            }
-            Err(Halt::OutOfTime) => Decision::OutOfTime,
-            Err(_) => Decision::Undecided,
+        Err(Halt::OutOfTime) => Decision::OutOfTime,
+        Err(Halt::Stuck(_) | Halt::TooWide) => Decision::Undecided,
+    }
+}
+
+/// Looks for an order. Failing that, gives the operation at which it stuck, and whether every order does.
+fn confirm<const WORDS: usize>(rules: Rules, round: usize) -> Result<Option<(usize, bool)>, Halt> {
+    let (problem, end) = (rules.problem, rules.problem.events.len());
+    let mut sweep = Sweep::<WORDS>::new(problem);
+    let mut earlier = sweep.clone();
+    while sweep.at < end {
+        let (before, until) = (sweep.clone(), end.min(sweep.at + STRIDE));
+        let mut outcome = sweep.advance(&hopeful(rules, round), until);
+        if matches!(outcome, Err(Halt::Stuck(_))) && sweep.has_lost_ways {
+            sweep = earlier;
+            outcome = sweep.advance(&hopeful(rules, round + 1), until);
+        }
+        match outcome {
+            Ok(()) => earlier = before,
+            Err(Halt::Stuck(number)) => return Ok(Some((number, !sweep.has_lost_ways))),
+            Err(halt) => return Err(halt),
         }
     }
+    Ok(None)
+}
 
-    /// Looks for an order. Failing that, gives the operation at which it stuck, and whether every order does.
-    fn confirm(rules: Rules, round: usize) -> Result<Option<(usize, bool)>, Halt> {
-        let (problem, end) = (rules.problem, rules.problem.events.len());
-        let mut sweep = Sweep::<WORDS>::new(problem);
-        let mut earlier = sweep.clone();
-        while sweep.at < end {
-            let (before, until) = (sweep.clone(), end.min(sweep.at + STRIDE));
-            let mut outcome = sweep.advance(&hopeful(rules, round), until);
-            if matches!(outcome, Err(Halt::Stuck(_))) && sweep.has_lost_ways {
-                sweep = earlier;
-                outcome = sweep.advance(&hopeful(rules, round + 1), until);
-            }
-            match outcome {
-                Ok(()) => earlier = before,
-                Err(Halt::Stuck(number)) => return Ok(Some((number, !sweep.has_lost_ways))),
-                Err(halt) => return Err(halt),
+/// Looks for proof that no order gets past the completion of `stuck`, among ever more of the operations before it.
+fn refute<const WORDS: usize>(rules: Rules, stuck: usize, is_certain: bool) -> Result<Proof, Halt> {
+    let (problem, stuck) = (rules.problem, &rules.problem.operations[stuck]);
+    let completed =
+        Vec::from_iter(problem.events[..=stuck.completion].iter().filter_map(|event| match event {
+            Event::Complete(number) => Some(*number),
+            _ => None,
+        }));
+    let loose = stuck.effect.needs().map(Accounting::Only).into_iter().chain([Accounting::Pooled]);
+    for accounting in loose.filter(|_| !problem.spares.is_empty()).chain([Accounting::Exact]) {
+        for count in (1..).map(|power| completed.len().min(1 << (3 * power))) {
+            let operations = completed[completed.len() - count..].to_vec();
+            let rules = Rules { accounting, ..rules };
+            match lead_in::<WORDS>(rules, &operations).and_then(|start| bind(rules, start, &operations)) {
+                Err(Halt::Stuck(_)) => return Ok(Proof { operations, accounting }),
+                Err(Halt::OutOfTime) if !is_certain => return Err(Halt::OutOfTime),
+                Ok(()) if count < completed.len() => {}
+                _ => break,
             }
         }
-        Ok(None)
     }
+    is_certain.then_some(Proof { operations: completed, accounting: Accounting::Exact }).ok_or(Halt::TooWide)
+}
 
-    /// Looks for proof that no order gets past the completion of `stuck`, among ever more of the operations before it.
-    fn refute(rules: Rules, stuck: usize, is_certain: bool) -> Result<Proof, Halt> {
-        let (problem, stuck) = (rules.problem, &rules.problem.operations[stuck]);
-        let completed =
-            Vec::from_iter(problem.events[..=stuck.completion].iter().filter_map(|event| match event {
-                Event::Complete(number) => Some(*number),
-                _ => None,
-            }));
-        let loose = stuck.effect.needs().map(Accounting::Only).into_iter().chain([Accounting::Pooled]);
-        for accounting in loose.filter(|_| !problem.spares.is_empty()).chain([Accounting::Exact]) {
-            for count in (1..).map(|power| completed.len().min(1 << (3 * power))) {
-                let operations = completed[completed.len() - count..].to_vec();
-                let rules = Rules { accounting, ..rules };
-                match Self::lead_in(rules, &operations)
-                    .and_then(|start| Self::bind(rules, start, &operations))
-                {
-                    Err(Halt::Stuck(_)) => return Ok(Proof { operations, accounting }),
-                    Err(Halt::OutOfTime) if !is_certain => return Err(Halt::OutOfTime),
-                    Ok(()) if count < completed.len() => {}
-                    _ => break,
+/// A sweep up to the first of these operations, in which none binds.
+fn lead_in<const WORDS: usize>(rules: Rules, operations: &[usize]) -> Result<Sweep<WORDS>, Halt> {
+    let (all, mut sweep) = (&rules.problem.operations, Sweep::new(rules.problem));
+    let first = operations.iter().map(|&number| all[number].invocation).min().unwrap_or(0);
+    sweep.advance(&Rules { binds: &vec![false; all.len()], ..rules }, first).map(|()| sweep)
+}
+
+/// Goes on past the last of these operations, of which alone each binds.
+fn bind<const WORDS: usize>(rules: Rules, mut sweep: Sweep<WORDS>, operations: &[usize]) -> Result<(), Halt> {
+    let all = &rules.problem.operations;
+    let mut binds = vec![false; all.len()];
+    operations.iter().for_each(|&number| binds[number] = true);
+    sweep.advance(
+        &Rules { binds: &binds, ..rules },
+        operations.last().map_or(0, |&last| all[last].completion + 1),
+    )
+}
+
+/// Leaves out ever smaller parts of a proof, the oldest first, for as long as the rest is still one.
+fn shrink<const WORDS: usize>(rules: Rules, Proof { mut operations, accounting }: Proof) -> Vec<usize> {
+    let rules = Rules { accounting, ..rules };
+    let Ok(start) = lead_in::<WORDS>(rules, &operations) else { return operations };
+    let (mut size, mut effort) = (operations.len(), 0);
+    while size > 1 {
+        size = size.div_ceil(2);
+        let mut place = 0;
+        while place < operations.len() && effort < SHRINKING_EFFORT {
+            let mut rest = operations.clone();
+            rest.drain(place..rest.len().min(place + size));
+            effort += rest.last().map_or(0, |&last| rules.problem.operations[last].completion - start.at) / 2;
+            match bind(rules, start.clone(), &rest) {
+                Err(Halt::Stuck(last)) => {
+                    rest.truncate(
+                        rest.iter().position(|number| *number == last).map_or(rest.len(), |at| at + 1),
+                    );
+                    operations = rest;
                 }
+                _ => place += size,
             }
         }
-        is_certain
-            .then_some(Proof { operations: completed, accounting: Accounting::Exact })
-            .ok_or(Halt::TooWide)
     }
-
-    /// A sweep up to the first of these operations, in which none binds.
-    fn lead_in(rules: Rules, operations: &[usize]) -> Result<Sweep<WORDS>, Halt> {
-        let (all, mut sweep) = (&rules.problem.operations, Sweep::new(rules.problem));
-        let first = operations.iter().map(|&number| all[number].invocation).min().unwrap_or(0);
-        sweep.advance(&Rules { binds: &vec![false; all.len()], ..rules }, first).map(|()| sweep)
-    }
-
-    /// Goes on past the last of these operations, of which alone each binds.
-    fn bind(rules: Rules, mut sweep: Sweep<WORDS>, operations: &[usize]) -> Result<(), Halt> {
-        let all = &rules.problem.operations;
-        let mut binds = vec![false; all.len()];
-        operations.iter().for_each(|&number| binds[number] = true);
-        sweep.advance(
-            &Rules { binds: &binds, ..rules },
-            operations.last().map_or(0, |&last| all[last].completion + 1),
-        )
-    }
-
-    /// Leaves out ever smaller parts of a proof, the oldest first, for as long as the rest is still one.
-    fn shrink(rules: Rules, Proof { mut operations, accounting }: Proof) -> Vec<usize> {
-        let rules = Rules { accounting, ..rules };
-        let Ok(start) = Self::lead_in(rules, &operations) else { return operations };
-        let (mut size, mut effort) = (operations.len(), 0);
-        while size > 1 {
-            size = size.div_ceil(2);
-            let mut place = 0;
-            while place < operations.len() && effort < SHRINKING_EFFORT {
-                let mut rest = operations.clone();
-                rest.drain(place..rest.len().min(place + size));
-                effort +=
-                    rest.last().map_or(0, |&last| rules.problem.operations[last].completion - start.at) / 2;
-                match Self::bind(rules, start.clone(), &rest) {
-                    Err(Halt::Stuck(last)) => {
-                        rest.truncate(
-                            rest.iter().position(|number| *number == last).map_or(rest.len(), |at| at + 1),
-                        );
-                        operations = rest;
-                    }
-                    _ => place += size,
-                }
-            }
-        }
-        operations
-    }
+    operations
 }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::Budget;
+use super::budget::Budget;
 use super::front::{Front, Slots, Way};
 use super::problem::{Event, Operation, Problem};
 use super::states::{Effect, State, UNSEEN};

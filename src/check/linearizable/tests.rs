@@ -6,8 +6,10 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
+use super::budget::{Budget, Limits};
+use super::object::Object;
 use super::search::{self, Decision};
-use super::{Budget, Limits, Object, zones};
+use super::zones;
 use crate::check::group::Group;
 use crate::check::{Verdict, Violation, check_within};
 use crate::history::History;
