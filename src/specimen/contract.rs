@@ -16,12 +16,15 @@ pub trait Algorithm<M, R> {
         Err(Answer::Refused("this algorithm keeps no registers"))
     }
 
-    fn tick(&mut self, now: Now);
+    /// Acts on the timers that have expired.
+    fn tick(&mut self, _: Now) {}
 
     fn take_work(&mut self) -> Work<M, R>;
 
     /// When `tick` next has something to do, on the monotonic clock.
-    fn deadline(&self) -> Option<Duration>;
+    fn deadline(&self) -> Option<Duration> {
+        None
+    }
 
     fn status(&self, now: Now) -> Status;
 }

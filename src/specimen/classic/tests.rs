@@ -20,7 +20,7 @@ fn cluster<E: Election + 'static>(
 ) -> Cluster<E> {
     let boot: Boot<_, _> = Box::new(move |own, _, _, now| {
         let (roster, detector) =
-            (Roster { own, size }, Detector::new(suspicion(seed), Duration::from_millis(150)));
+            (Roster { own, size }, Detector::new(suspicion(seed), Duration::from_millis(150), 3));
         Box::new(Node::start(roster, detector, election(roster), now.monotonic))
     });
     let mut cluster = Simulation::new(size, seed, RisingTerms::Claimed, boot);

@@ -14,8 +14,6 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
@@ -74,11 +72,6 @@ impl Placement {
         }
         Ok(cluster[id - 1])
     }
-}
-
-/// Randomness that differs from node to node, and from life to life.
-pub fn fresh_random() -> ChaCha8Rng {
-    ChaCha8Rng::from_seed(rand::random())
 }
 
 /// Hosts an algorithm whose messages are `M` and whose records are `R`.

@@ -9,16 +9,21 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
-use super::Config;
+use super::flaw::Flaw;
 use super::message::{Body, Message, PAGE_MAX, Token};
 use super::store::Record;
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
-
-/// The most requests that may wait for the resource. A holder that is cut off refuses the rest.
-pub const PENDING_MAX: usize = 1024;
+use crate::specimen::parts::WAITING_MAX;
 
 /// With four, two lost renewals in a row do not cost the lease.
 const RENEWALS_PER_LEASE: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Config {
+    pub store: NodeId,
+    pub lease: Duration,
+    pub flaw: Flaw,
+}
 
 pub struct Candidate {
     config: Config,
@@ -85,7 +90,7 @@ impl Candidate {
         if self.held_since.is_none() {
             return self.work.answers.push((ticket, Answer::Refused("not the leader")));
         }
-        if self.pending.len() >= PENDING_MAX {
+        if self.pending.len() >= WAITING_MAX {
             return self.work.answers.push((ticket, Answer::Refused("too many requests await the resource")));
         }
         self.pending

@@ -20,25 +20,16 @@ pub enum Flaw {
 impl Flaw {
     /// Whether the resource takes a write with this token.
     pub fn admits(self, token: Token, highest_seen: Token) -> bool {
-        match self {
-            Self::Unfenced => true,
-            _ => token >= highest_seen,
-        }
+        self == Self::Unfenced || token >= highest_seen
     }
 
     /// The token that a lock service counts on from when it starts.
     pub fn restored(self, saved: Token) -> Token {
-        match self {
-            Self::ReusesTokens => 0,
-            _ => saved,
-        }
+        if self == Self::ReusesTokens { 0 } else { saved }
     }
 
     /// The time by which a holder judges its lease.
     pub fn lease_time(self, now: Now) -> Duration {
-        match self {
-            Self::WallClock => now.wall,
-            _ => now.monotonic,
-        }
+        if self == Self::WallClock { now.wall } else { now.monotonic }
     }
 }

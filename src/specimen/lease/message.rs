@@ -13,6 +13,7 @@ pub const PAGE_MAX: usize = 60;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     /// Drawn anew each time that the candidate starts, and echoed, so that no reply outlives a crash.
+    #[serde(rename = "life")]
     pub life: u64,
     pub body: Body,
 }

@@ -18,8 +18,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::contract::{Durability, NodeId, Roster};
-use super::host::{Host, Placement, fresh_random};
-use candidate::Candidate;
+use super::host::{Host, Placement};
+use candidate::{Candidate, Config};
 use flaw::Flaw;
 use store::Store;
 
@@ -35,24 +35,15 @@ pub struct Arguments {
     flaw: Flaw,
 }
 
-/// What all nodes agree on.
-#[derive(Clone, Copy)]
-struct Config {
-    store: NodeId,
-    lease: Duration,
-    flaw: Flaw,
-}
-
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { placement, lease_ms, flaw } = arguments;
+pub async fn run(Arguments { placement, lease_ms, flaw }: Arguments) -> Result<()> {
     let Roster { own, size } = placement.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
     let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
     let (host, records) = Host::open(&placement, Durability::Synced)?;
     let now = host.now();
     if own == config.store {
-        host.run(Store::start(config, records, now)).await
+        host.run(Store::start(config.lease, flaw, records, now)).await
     } else {
-        host.run(Candidate::start(config, own, fresh_random(), now)).await
+        host.run(Candidate::start(config, own, rand::make_rng(), now)).await
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::flaw::Flaw;
 use super::message::{PAGE_MAX, Token};
+use crate::specimen::parts::page;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Admission {
@@ -38,6 +39,6 @@ impl Resource {
     }
 
     pub fn page(&self, skip: usize) -> Vec<u64> {
-        self.items.iter().skip(skip).take(PAGE_MAX).copied().collect()
+        page(&self.items, skip, PAGE_MAX)
     }
 }

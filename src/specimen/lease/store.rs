@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Config;
 use super::flaw::Flaw;
 use super::lock::{Client, Lock};
 use super::message::{Body, Message, Token};
@@ -17,6 +16,7 @@ pub enum Record {
     Written(Token, u64),
 }
 
+/// The store needs no timer: it notices that a lease has expired when the next request arrives.
 pub struct Store {
     flaw: Flaw,
     lock: Lock,
@@ -26,7 +26,7 @@ pub struct Store {
 
 impl Store {
     /// Starts from the records of all earlier lives.
-    pub fn start(config: Config, records: Vec<Record>, now: Now) -> Self {
+    pub fn start(lease: Duration, flaw: Flaw, records: Vec<Record>, now: Now) -> Self {
         let (mut latest, mut resource) = (0, Resource::default());
         for record in records {
             match record {
@@ -34,8 +34,8 @@ impl Store {
                 Record::Written(token, value) => resource.add(token, value),
             }
         }
-        let lock = Lock::start(config.lease, config.flaw.restored(latest), now.monotonic);
-        Self { flaw: config.flaw, lock, resource, work: Work::default() }
+        let lock = Lock::start(lease, flaw.restored(latest), now.monotonic);
+        Self { flaw, lock, resource, work: Work::default() }
     }
 
     fn reply(&mut self, client: Client, body: Body, now: Duration) -> Option<Body> {
@@ -77,15 +77,8 @@ impl Algorithm<Message, Record> for Store {
         }
     }
 
-    /// A lease is seen to be over when somebody next asks, so there are no timers.
-    fn tick(&mut self, _: Now) {}
-
     fn take_work(&mut self) -> Work<Message, Record> {
         std::mem::take(&mut self.work)
-    }
-
-    fn deadline(&self) -> Option<Duration> {
-        None
     }
 
     fn status(&self, now: Now) -> Status {

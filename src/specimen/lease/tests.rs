@@ -7,25 +7,26 @@ use std::time::Duration;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::Config;
-use super::candidate::{Candidate, PENDING_MAX};
+use super::candidate::{Candidate, Config};
 use super::flaw::Flaw;
 use super::message::{Body, Message, PAGE_MAX};
 use super::store::{Record, Store};
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket};
+use crate::specimen::parts::WAITING_MAX;
 use crate::specimen::simulation::{Boot, Breach, Ledger, RisingTerms, Simulation, fits_one_frame};
 
 type Cluster = Simulation<Message, Record>;
 
 const STORE: NodeId = NodeId(4);
+const LEASE: Duration = Duration::from_millis(400);
 
 fn config(flaw: Flaw) -> Config {
-    Config { store: STORE, lease: Duration::from_millis(400), flaw }
+    Config { store: STORE, lease: LEASE, flaw }
 }
 
 fn cluster(flaw: Flaw, seed: u64) -> Cluster {
     let boot: Boot<_, _> = Box::new(move |id, disk, random, now| match id {
-        STORE => Box::new(Store::start(config(flaw), disk, now)),
+        STORE => Box::new(Store::start(LEASE, flaw, disk, now)),
         _ => Box::new(Candidate::start(config(flaw), id, random, now)),
     });
     Simulation::new(STORE.0, seed, RisingTerms::Claimed, boot)
@@ -132,7 +133,7 @@ fn ask(store: &mut Store, body: Body, now: Now) -> Option<Body> {
 
 #[test]
 fn a_restarted_lock_renews_nothing_and_waits_out_a_lease() {
-    let (mut store, sent) = (Store::start(config(Flaw::None), vec![Record::Issued(7)], at(0)), at(0));
+    let (mut store, sent) = (Store::start(LEASE, Flaw::None, vec![Record::Issued(7)], at(0)), at(0));
     assert_eq!(ask(&mut store, Body::Renew { sent, token: 7 }, at(1)), Some(Body::Ended { token: 7 }));
     assert_eq!(ask(&mut store, Body::Acquire { sent }, at(399)), None);
     assert_eq!(ask(&mut store, Body::Acquire { sent }, at(400)), Some(Body::Granted { sent, token: 8 }));
@@ -141,7 +142,7 @@ fn a_restarted_lock_renews_nothing_and_waits_out_a_lease() {
 #[test]
 fn the_fence_outlives_a_restart_and_does_not_deny_a_write_that_it_let_through() {
     let mut store =
-        Store::start(config(Flaw::None), vec![Record::Written(1, 10), Record::Written(2, 20)], at(0));
+        Store::start(LEASE, Flaw::None, vec![Record::Written(1, 10), Record::Written(2, 20)], at(0));
     let mut write = |value| ask(&mut store, Body::Write { call: 0, token: 1, value }, at(0)).unwrap();
     assert_eq!(write(10), Body::Written { call: 0, token: 1 });
     assert_eq!(write(20), Body::Fenced { call: 0 });
@@ -190,13 +191,13 @@ fn a_grant_to_an_earlier_life_is_ignored() {
 fn a_holder_that_is_cut_off_keeps_a_bounded_number_of_requests_for_a_bounded_time() {
     let (mut holder, grant) = asking(0);
     holder.handle(grant, at(1));
-    for number in 0..=PENDING_MAX as u64 {
+    for number in 0..=WAITING_MAX as u64 {
         holder.handle(Input::Request(Ticket(number), Request::Add(number)), at(1));
     }
     assert!(matches!(holder.take_work().answers[..], [(_, Answer::Refused(_))]));
     holder.tick(at(401));
     let answers = holder.take_work().answers;
-    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), PENDING_MAX);
+    assert_eq!(answers.iter().filter(|(_, answer)| *answer == Answer::Unknown).count(), WAITING_MAX);
 }
 
 #[test]

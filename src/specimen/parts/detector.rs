@@ -58,7 +58,8 @@ pub struct PatienceFlags {
 
 impl PatienceFlags {
     pub fn detector(&self) -> Result<Detector> {
-        Ok(Detector::new(self.detector.checked()?, Duration::from_millis(self.timeout_ms.into())))
+        let timeout = Duration::from_millis(self.timeout_ms.into());
+        Ok(Detector::new(self.detector.checked()?, timeout, HEARTBEATS_PER_TIMEOUT))
     }
 }
 
@@ -96,14 +97,10 @@ pub struct Detector {
 }
 
 impl Detector {
-    pub fn new(suspicion: Suspicion, timeout: Duration) -> Self {
-        Self::with_heartbeats(suspicion, timeout, HEARTBEATS_PER_TIMEOUT)
-    }
-
-    /// For a leader that makes itself heard so many times in a timeout.
-    pub fn with_heartbeats(suspicion: Suspicion, timeout: Duration, heartbeats: u32) -> Self {
-        let heartbeat_interval = timeout / heartbeats;
-        Self { suspicion, heartbeat_interval, patience: timeout, last: None, gaps: VecDeque::new() }
+    /// Makes a detector for a leader that sends `heartbeats` heartbeats in each `timeout`.
+    pub fn new(suspicion: Suspicion, patience: Duration, heartbeats: u32) -> Self {
+        let heartbeat_interval = patience / heartbeats;
+        Self { suspicion, heartbeat_interval, patience, last: None, gaps: VecDeque::new() }
     }
 
     /// How often a leader must make itself heard.
@@ -146,7 +143,8 @@ mod tests {
 
     /// The patience, in milliseconds, after heartbeats at these gaps.
     fn patience_after(suspicion: Suspicion, gaps: &[u64]) -> u128 {
-        let (mut detector, mut now) = (Detector::new(suspicion, Duration::from_millis(150)), Duration::ZERO);
+        let (mut detector, mut now) =
+            (Detector::new(suspicion, Duration::from_millis(150), 3), Duration::ZERO);
         for &gap in gaps {
             now += Duration::from_millis(gap);
             detector.hear(NodeId(1), now);

@@ -34,12 +34,7 @@ impl Followers {
     }
 
     /// Who is to be sent a batch of a log that ends at `last`, and after which place it begins.
-    pub fn due(&mut self, last: usize) -> Vec<(NodeId, usize)> {
-        self.due_of(|_| last)
-    }
-
-    /// The same, where each is to get the log up to a place of its own.
-    pub fn due_of(&mut self, last: impl Fn(NodeId) -> usize) -> Vec<(NodeId, usize)> {
+    pub fn due(&mut self, last: impl Fn(NodeId) -> usize) -> Vec<(NodeId, usize)> {
         let mut due = Vec::new();
         for (&follower, progress) in &mut self.0 {
             let lags = progress.assumed < last(follower);

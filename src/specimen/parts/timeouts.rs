@@ -64,7 +64,7 @@ impl Timeouts {
     }
 
     pub fn detector(&self) -> Detector {
-        Detector::with_heartbeats(self.suspicion, self.shortest, self.heartbeats)
+        Detector::new(self.suspicion, self.shortest, self.heartbeats)
     }
 
     pub fn spread(&self, random: &mut ChaCha8Rng) -> Duration {

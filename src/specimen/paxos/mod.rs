@@ -10,7 +10,7 @@ mod tests;
 use anyhow::{Result, ensure};
 
 use super::contract::Durability;
-use super::host::{Host, Placement, fresh_random};
+use super::host::{Host, Placement};
 use super::parts::TimeoutFlags;
 use acceptor::BALLOTS_PER_ROUND;
 use node::{Config, Node};
@@ -33,8 +33,7 @@ pub struct Arguments {
     flaw: Flaw,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { placement, timeouts, q1, q2, flaw } = arguments;
+pub async fn run(Arguments { placement, timeouts, q1, q2, flaw }: Arguments) -> Result<()> {
     let roster = placement.roster();
     ensure!(
         (roster.size as u64) < BALLOTS_PER_ROUND,
@@ -43,6 +42,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let config =
         Config { roster, timeouts: timeouts.checked()?, quorums: Quorums::new(roster, q1, q2, flaw)? };
     let (host, records) = Host::open(&placement, Durability::Synced)?;
-    let node = Node::start(config, records, fresh_random(), host.now().monotonic);
+    let node = Node::start(config, records, rand::make_rng(), host.now().monotonic);
     host.run(node).await
 }

@@ -86,10 +86,8 @@ impl Node {
             Body::Support => self.count_support(from, now),
             Body::Prepare { after } => {
                 self.follow(None, now);
-                self.send(
-                    from,
-                    Body::Promise { after, accepted: page(&self.acceptor.accepted, after, BATCH_MAX) },
-                );
+                let accepted = page(&self.acceptor.accepted, after, BATCH_MAX);
+                self.send(from, Body::Promise { after, accepted });
             }
             Body::Promise { after, accepted } => self.on_promise(from, after, accepted, now),
             Body::Accept { after, values, chosen } => {
@@ -273,7 +271,7 @@ impl Node {
         *chosen = followers.held_by(self.config.quorums.acceptances, self.matched).max(*chosen);
         let items = |slot| accepted[..slot].iter().filter_map(|proposal: &Proposal| proposal.1).collect();
         self.work.answers.extend(waiting.answer(*ballot, *chosen, *chosen, items));
-        for (follower, after) in followers.due(self.matched) {
+        for (follower, after) in followers.due(|_| self.matched) {
             let values = page(accepted, after, BATCH_MAX).into_iter().map(|proposal| proposal.1).collect();
             let body = Body::Accept { after, values, chosen: *chosen };
             self.work.messages.push((follower, Message { ballot: *ballot, body }));

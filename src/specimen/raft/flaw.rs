@@ -51,42 +51,27 @@ impl Flaw {
     }
 
     pub fn starts_as_leader(self, saved: Ballot, own: NodeId) -> bool {
-        match self {
-            Self::LeadsAfterRestart => saved.vote == Some(own),
-            _ => false,
-        }
+        self == Self::LeadsAfterRestart && saved.vote == Some(own)
     }
 
     /// Whether a node's vote in this term is still to be had by `candidate`.
     pub fn may_vote(self, ballot: Ballot, candidate: NodeId) -> bool {
-        match self {
-            Self::VotesTwice => true,
-            _ => ballot.vote.is_none_or(|vote| vote == candidate),
-        }
+        self == Self::VotesTwice || ballot.vote.is_none_or(|vote| vote == candidate)
     }
 
     /// Whether a candidate's log is good enough for a voter's.
     pub fn is_up_to_date(self, candidate: Position, voter: Position) -> bool {
-        match self {
-            Self::NoVoteRestriction => true,
-            _ => candidate >= voter,
-        }
+        self == Self::NoVoteRestriction || candidate >= voter
     }
 
     /// How many nodes it takes to elect, and to commit.
     pub fn quorum(self, roster: Roster) -> usize {
-        match self {
-            Self::HalfIsQuorum => (roster.size / 2).max(1),
-            _ => roster.majority(),
-        }
+        if self == Self::HalfIsQuorum { (roster.size / 2).max(1) } else { roster.majority() }
     }
 
     /// How many nodes must confirm a leader, itself included, before it answers a read.
     pub fn read_quorum(self, majority: usize) -> usize {
-        match self {
-            Self::ReadsLocally => 1,
-            _ => majority,
-        }
+        if self == Self::ReadsLocally { 1 } else { majority }
     }
 
     /// Whether a message that was `sent` in one term is too old to act on in the `current` one.
@@ -108,25 +93,16 @@ impl Flaw {
 
     /// Whether a message resets the election timer, apart from a vote that it may win.
     pub fn postpones_election(self, is_from_current_leader: bool) -> bool {
-        match self {
-            Self::AnyMessageResetsTimer => true,
-            _ => is_from_current_leader,
-        }
+        self == Self::AnyMessageResetsTimer || is_from_current_leader
     }
 
     /// How far records must have got before the node acts on them.
     pub fn durability(self) -> Durability {
-        match self {
-            Self::SkipsFsync => Durability::Written,
-            _ => Durability::Synced,
-        }
+        if self == Self::SkipsFsync { Durability::Written } else { Durability::Synced }
     }
 
     /// The last entry whose write a leader may acknowledge.
     pub fn acknowledged(self, committed: Index, last: Index) -> Index {
-        match self {
-            Self::AcksBeforeCommit => last,
-            _ => committed,
-        }
+        if self == Self::AcksBeforeCommit { last } else { committed }
     }
 }

@@ -11,7 +11,7 @@ mod tests;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::host::{Host, Placement, fresh_random};
+use super::host::{Host, Placement};
 use super::parts::TimeoutFlags;
 use flaw::Flaw;
 use node::{Config, Node};
@@ -53,7 +53,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         let placement = if shards == 1 { placement.clone() } else { placement.shard(shard) };
         async move {
             let (host, records) = Host::open(&placement, flaw.durability())?;
-            let node = Node::start(config, records, fresh_random(), host.now().monotonic);
+            let node = Node::start(config, records, rand::make_rng(), host.now().monotonic);
             host.run(node).await
         }
     };

@@ -75,10 +75,8 @@ impl Registers {
             let fits = expected.is_none() || expected == self.values.get(&key).copied();
             self.values.extend(fits.then_some((key, value)));
             if let Some((_, ticket)) = self.writes.pop_front_if(|(index, _)| *index == self.applied) {
-                answers.push((
-                    ticket,
-                    if fits { Answer::Added { term } } else { Answer::Refused("the value differs") },
-                ));
+                let answer = if fits { Answer::Added { term } } else { Answer::Refused("the value differs") };
+                answers.push((ticket, answer));
             }
         }
         let is_confirmed =

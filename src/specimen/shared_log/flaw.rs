@@ -16,25 +16,16 @@ pub enum Flaw {
 impl Flaw {
     /// The length that the log must have for a bid to be appended.
     pub fn condition(self, entries_read: usize) -> Option<usize> {
-        match self {
-            Self::CampaignsWhileBehind => None,
-            _ => Some(entries_read),
-        }
+        if self == Self::CampaignsWhileBehind { None } else { Some(entries_read) }
     }
 
     /// How many entries count as read, on getting a page that leaves out the first `after`.
     pub fn position(self, entries_read: usize, after: usize) -> usize {
-        match self {
-            Self::CampaignsWhileBehind => entries_read.max(after),
-            _ => entries_read,
-        }
+        if self == Self::CampaignsWhileBehind { entries_read.max(after) } else { entries_read }
     }
 
     /// How long the log must be silent before a candidate bids.
     pub fn silence(self, backoff: Duration, renewal_interval: Duration) -> Duration {
-        match self {
-            Self::NoBackoff => renewal_interval * 3,
-            _ => backoff,
-        }
+        if self == Self::NoBackoff { renewal_interval * 3 } else { backoff }
     }
 }

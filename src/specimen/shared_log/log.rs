@@ -1,7 +1,5 @@
 //! The support node: a durable log with a conditional append. It knows no clock, and nothing of leaders.
 
-use std::time::Duration;
-
 use super::message::{ENTRY_WEIGHT, Entry, Message, PAGE_WEIGHT_MAX};
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Role, Status, Work};
 
@@ -43,12 +41,6 @@ impl Algorithm<Message, Entry> for Log {
             Input::Message(from, message) => self.on_message(from, message),
             Input::Request(ticket, _) => self.work.answers.push((ticket, Answer::Refused("ask a candidate"))),
         }
-    }
-
-    fn tick(&mut self, _: Now) {}
-
-    fn deadline(&self) -> Option<Duration> {
-        None
     }
 
     fn status(&self, _: Now) -> Status {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::contract::{Durability, NodeId, Roster};
-use super::host::{Host, Placement, fresh_random};
+use super::host::{Host, Placement};
 use candidate::{Candidate, Config};
 use flaw::Flaw;
 use log::Log;
@@ -45,7 +45,7 @@ pub async fn run(Arguments { placement, lease_ms, backoff_ms, flaw }: Arguments)
     if own == config.log {
         host.run(Log::start(records)).await
     } else {
-        let candidate = Candidate::start(config, fresh_random(), host.now().monotonic);
+        let candidate = Candidate::start(config, rand::make_rng(), host.now().monotonic);
         host.run(candidate).await
     }
 }

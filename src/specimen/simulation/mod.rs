@@ -122,7 +122,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
 // Faults.
 impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn isolate(&mut self, node: NodeId) {
-        self.cuts.extend(self.ids().flat_map(|other| [(node, other), (other, node)]));
+        self.cut(|from, to| from == node || to == node);
     }
 
     /// Cuts these nodes off from the rest.

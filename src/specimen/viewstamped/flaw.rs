@@ -18,7 +18,9 @@ impl Flaw {
     pub fn source(self, own: NodeId, offers: &BTreeMap<NodeId, Stamp>) -> NodeId {
         match self {
             Self::KeepsOwnLog => own,
-            _ => offers.keys().copied().max_by_key(|node| (offers[node], *node == own)).unwrap_or(own),
+            Self::None => {
+                offers.keys().copied().max_by_key(|node| (offers[node], *node == own)).unwrap_or(own)
+            }
         }
     }
 }

@@ -99,10 +99,8 @@ impl Node {
             Body::DoViewChange(stamp) => self.on_offer(from, stamp, now),
             Body::GetState { after } => {
                 self.deadline = now + self.detector.patience();
-                self.send(
-                    from,
-                    Body::NewState { after, operations: page(&self.durable.log, after, BATCH_MAX) },
-                );
+                let operations = page(&self.durable.log, after, BATCH_MAX);
+                self.send(from, Body::NewState { after, operations });
             }
             Body::NewState { after, operations } => self.on_new_state(after, operations, now),
             Body::Prepare { inherited, after, operations, committed } => {
@@ -264,7 +262,7 @@ impl Node {
         *committed = backups.held_by(self.roster.majority(), log.len()).max(*committed);
         let items = |length| log[..length].iter().flatten().copied().collect();
         self.work.answers.extend(waiting.answer(*view, *committed, *committed, items));
-        for (backup, after) in backups.due(log.len()) {
+        for (backup, after) in backups.due(|_| log.len()) {
             let operations = page(log, after, BATCH_MAX);
             let body = Body::Prepare { inherited: *inherited, after, operations, committed: *committed };
             self.work.messages.push((backup, Message { view: *view, body }));

@@ -13,7 +13,7 @@ use crate::specimen::simulation::{Boot, Breach, RisingTerms, SHAPES, Simulation,
 fn replica(roster: Roster, flaw: Flaw, seed: u64, disk: Vec<Record>) -> Node {
     Node::start(
         roster,
-        Detector::new(suspicion(seed), Duration::from_millis(150)),
+        Detector::new(suspicion(seed), Duration::from_millis(150), 3),
         flaw,
         disk,
         Duration::ZERO,

@@ -37,7 +37,7 @@ impl Node {
         self.work.answers.extend(waiting.answer(ballot.term, acknowledged, self.committed, items));
         self.work.answers.extend(registers.answer(log, ballot.term, self.committed, readers));
         if let Some(round) = registers.due_round() {
-            self.config.roster.peers().for_each(|peer| self.send(peer, Body::Confirm { round }));
+            self.broadcast(Body::Confirm { round });
         }
     }
 }

@@ -20,9 +20,7 @@ impl Node {
     pub(super) fn canvass(&mut self, now: Duration) {
         self.state = State::PreCandidate { votes: BTreeSet::new() };
         self.reset_election_timer(now);
-        for peer in self.config.roster.peers() {
-            self.send(peer, Body::RequestPreVote { last: self.durable.log.last() });
-        }
+        self.broadcast(Body::RequestPreVote { last: self.durable.log.last() });
         self.count_pre_vote(self.config.roster.own, now);
     }
 
@@ -48,9 +46,7 @@ impl Node {
         self.record(Record::Ballot(Ballot { term: self.term() + 1, vote: Some(self.config.roster.own) }));
         self.state = State::Candidate { votes: BTreeSet::new() };
         self.reset_election_timer(now);
-        for peer in self.config.roster.peers() {
-            self.send(peer, Body::RequestVote { last: self.durable.log.last() });
-        }
+        self.broadcast(Body::RequestVote { last: self.durable.log.last() });
         self.count_vote(self.config.roster.own, now);
     }
 

@@ -220,7 +220,7 @@ impl Node {
         let last = |follower| {
             log.last().index - usize::from(roster.peers().take(laggards).any(|peer| peer == follower))
         };
-        for (follower, assumed) in followers.due_of(last) {
+        for (follower, assumed) in followers.due(last) {
             let room = last(follower).saturating_sub(assumed).min(BATCH_MAX);
             let (previous, entries) = (log.position(assumed), log.after(assumed, room).to_vec());
             let body = Body::Append { previous, entries, committed: self.committed };
@@ -269,15 +269,17 @@ impl Node {
     }
 
     fn append(&mut self, value: Option<u64>, change: Option<Change>) {
-        self.record(Record::Entry(
-            self.durable.log.last().index + 1,
-            Entry { term: self.term(), value, change },
-        ));
+        let index = self.durable.log.last().index + 1;
+        self.record(Record::Entry(index, Entry { term: self.term(), value, change }));
     }
 
     fn record(&mut self, record: Record) {
         self.durable.apply(record);
         self.work.records.push(record);
+    }
+
+    fn broadcast(&mut self, body: Body) {
+        self.config.roster.peers().for_each(|peer| self.send(peer, body.clone()));
     }
 
     fn send(&mut self, to: NodeId, body: Body) {
