@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 #[derive(Clone, Copy)]
-pub struct Recipe {
+pub struct Parameters {
     pub operations: usize,
     pub clients: usize,
     /// How many different ones are written. `None` if none is written twice.
@@ -21,36 +21,36 @@ pub struct Recipe {
 }
 
 /// Reads, writes and cas operations in equal parts. Each client begins one as soon as its last has ended.
-pub fn history(recipe: Recipe) -> String {
-    let mut random = ChaCha8Rng::seed_from_u64(recipe.seed);
-    let (mut clocks, mut processes) = (vec![0u64; recipe.clients], Vec::from_iter(0..recipe.clients));
+pub fn history(parameters: Parameters) -> String {
+    let mut random = ChaCha8Rng::seed_from_u64(parameters.seed);
+    let (mut clocks, mut processes) = (vec![0u64; parameters.clients], Vec::from_iter(0..parameters.clients));
     let mut timed = Vec::new();
-    for number in 0..recipe.operations {
-        let client = number % recipe.clients;
+    for number in 0..parameters.operations {
+        let client = number % parameters.clients;
         let mut tick = || {
             clocks[client] += random.random_range(1..1_000_000);
             clocks[client]
         };
         let ([invoked, effect, completed], is_unknown) =
-            ([tick(), tick(), tick()], random.random_bool(recipe.unknown));
+            ([tick(), tick(), tick()], random.random_bool(parameters.unknown));
         timed.push((effect, invoked, completed, processes[client], is_unknown));
-        processes[client] += if is_unknown { recipe.clients } else { 0 };
+        processes[client] += if is_unknown { parameters.clients } else { 0 };
     }
     timed.sort_unstable();
 
     let shown = |value: Option<u64>| value.map_or("nil".to_owned(), |value| value.to_string());
     let mut stale_from = Vec::from_iter(
-        (0..recipe.stale_reads).map(|_| random.random_range(timed.len() / 2..timed.len() * 9 / 10)),
+        (0..parameters.stale_reads).map(|_| random.random_range(timed.len() / 2..timed.len() * 9 / 10)),
     );
     stale_from.sort_unstable_by_key(|from| std::cmp::Reverse(*from));
     // Each value that the register has held, and since when.
     let (mut held, mut events) = (vec![(0, None)], Vec::new());
     for (number, (effect, invoked, completed, process, is_unknown)) in timed.into_iter().enumerate() {
         let now = held[held.len() - 1].1;
-        let new = recipe.values.map_or(number as u64, |values| {
-            random.random_range(u64::from(is_unknown && recipe.is_plainly_stale)..values)
+        let new = parameters.values.map_or(number as u64, |values| {
+            random.random_range(u64::from(is_unknown && parameters.is_plainly_stale)..values)
         });
-        let expected = match recipe.values {
+        let expected = match parameters.values {
             Some(values) => Some(random.random_range(0..values)),
             None => held[held.len().saturating_sub(random.random_range(1..=2))].1,
         };
@@ -67,7 +67,7 @@ pub fn history(recipe: Recipe) -> String {
                 .iter()
                 .rev()
                 .map(|(_, value)| *value)
-                .filter(|value| value.is_some_and(|value| value == 0 || !recipe.is_plainly_stale));
+                .filter(|value| value.is_some_and(|value| value == 0 || !parameters.is_plainly_stale));
             if let Some(value) = older.find(|value| recent.iter().all(|(_, recent)| recent != value)) {
                 answered = shown(value);
                 stale_from.pop();

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use dethrone::{History, Verdict};
-use generate::Recipe;
+use generate::Parameters;
 use nix::sys::resource::{Resource, UsageWho, getrusage, setrlimit};
 use nix::sys::signal::Signal;
 
@@ -31,7 +31,7 @@ struct Timing {
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["--alone", who, path] => alone(who, path),
+        ["--alone", checker, path] => time_in_this_process(checker, path),
         ["--bench"] => compare(""),
         [wanted, "--bench"] => compare(wanted),
         // `cargo test --all-targets` runs this too, unoptimised, where the figures would mean nothing.
@@ -40,9 +40,9 @@ fn main() -> Result<()> {
 }
 
 /// `ours` and `peer` are timed once the history is in memory. `whole` is all of `dethrone check`.
-fn alone(who: &str, path: &str) -> Result<()> {
+fn time_in_this_process(checker: &str, path: &str) -> Result<()> {
     setrlimit(Resource::RLIMIT_AS, CAP_BYTES, CAP_BYTES)?;
-    let check: Box<dyn Fn() -> Option<bool>> = match who {
+    let check: Box<dyn Fn() -> Option<bool>> = match checker {
         "ours" => {
             let history = History::open(path)?;
             Box::new(move || {
@@ -73,7 +73,7 @@ fn alone(who: &str, path: &str) -> Result<()> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let own =
         status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap_or_default().parse()?;
-    let peak_kib = if who == "whole" { getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() } else { own };
+    let peak_kib = if checker == "whole" { getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() } else { own };
     println!(
         "{}",
         serde_json::to_string(&Timing { is_valid, seconds, peak_mb: peak_kib * 1024 / 1_000_000 })?
@@ -81,9 +81,9 @@ fn alone(who: &str, path: &str) -> Result<()> {
     Ok(())
 }
 
-fn time(who: &str, path: &Path) -> Result<Timing> {
+fn time(checker: &str, path: &Path) -> Result<Timing> {
     let began = Instant::now();
-    let output = Command::new(std::env::current_exe()?).args(["--alone", who]).arg(path).output()?;
+    let output = Command::new(std::env::current_exe()?).args(["--alone", checker]).arg(path).output()?;
     match std::os::unix::process::ExitStatusExt::signal(&output.status).map(Signal::try_from) {
         Some(Ok(Signal::SIGALRM)) => Ok(Timing { is_valid: None, seconds: CAP_SECONDS.into(), peak_mb: 0 }),
         // An allocation failed.
@@ -91,18 +91,18 @@ fn time(who: &str, path: &Path) -> Result<Timing> {
             Ok(Timing { is_valid: None, seconds: began.elapsed().as_secs_f64(), peak_mb: 4000 })
         }
         _ if output.status.success() => Ok(serde_json::from_slice(&output.stdout)?),
-        _ => bail!("{who} failed on {}: {}", path.display(), String::from_utf8_lossy(&output.stderr)),
+        _ => bail!("{checker} failed on {}: {}", path.display(), String::from_utf8_lossy(&output.stderr)),
     }
 }
 
 /// Prints a row for some histories. The peer gets only the first few, since each may take it to a cap.
 fn row(name: &str, paths: &[impl AsRef<Path>], peers: usize) -> Result<()> {
-    let times = |who, count| {
-        paths.iter().take(count).map(|path| time(who, path.as_ref())).collect::<Result<Vec<_>>>()
+    let times = |checker, count| {
+        paths.iter().take(count).map(|path| time(checker, path.as_ref())).collect::<Result<Vec<_>>>()
     };
     let all = [times("ours", paths.len())?, times("whole", paths.len())?, times("peer", peers)?];
-    for (place, path) in paths.iter().enumerate() {
-        let mut verdicts = all.iter().filter_map(|timings| timings.get(place)?.is_valid);
+    for (index, path) in paths.iter().enumerate() {
+        let mut verdicts = all.iter().filter_map(|timings| timings.get(index)?.is_valid);
         let first = verdicts.next();
         ensure!(
             verdicts.all(|verdict| Some(verdict) == first),
@@ -111,13 +111,13 @@ fn row(name: &str, paths: &[impl AsRef<Path>], peers: usize) -> Result<()> {
         );
     }
     println!("{name}");
-    for (who, timings) in
+    for (checker, timings) in
         ["our check", "our process", "the peer's check"].iter().zip(all).filter(|row| !row.1.is_empty())
     {
         let count = |verdict| timings.iter().filter(|timing| timing.is_valid == verdict).count();
         let seconds = || timings.iter().map(|timing| timing.seconds);
         println!(
-            "  {who:<17}{:>9.4} s in all, {:>8.4} s and {:>4} MB at most; {} valid, {} invalid, {} at a cap",
+            "  {checker:<17}{:>9.4} s in all, {:>8.4} s and {:>4} MB at most; {} valid, {} invalid, {} at a cap",
             seconds().sum::<f64>(),
             seconds().fold(0.0, f64::max),
             timings.iter().map(|timing| timing.peak_mb).max().unwrap_or(0),
@@ -142,7 +142,7 @@ fn compare(wanted: &str) -> Result<()> {
             row("public histories", &paths, paths.len())?;
         }
     }
-    let unique = Recipe {
+    let unique = Parameters {
         operations: 10_000,
         clients: 10,
         values: None,
@@ -151,26 +151,28 @@ fn compare(wanted: &str) -> Result<()> {
         is_plainly_stale: false,
         seed: 0,
     };
-    let million = Recipe { operations: 1_000_000, clients: 20, unknown: 0.05, ..unique };
-    let five = Recipe { operations: 100_000, values: Some(5), ..unique };
-    let stale = Recipe { operations: 1000, unknown: 0.05, stale_reads: 1, ..five };
+    let million = Parameters { operations: 1_000_000, clients: 20, unknown: 0.05, ..unique };
+    let five = Parameters { operations: 100_000, values: Some(5), ..unique };
+    let stale = Parameters { operations: 1000, unknown: 0.05, stale_reads: 1, ..five };
     // Each with how many seeds we get, and how many the peer.
     let rows = [
         (unique, 3, 3),
-        (Recipe { clients: 20, ..unique }, 1, 1),
+        (Parameters { clients: 20, ..unique }, 1, 1),
         (million, 1, 0),
-        (Recipe { stale_reads: 1, ..million }, 1, 0),
+        (Parameters { stale_reads: 1, ..million }, 1, 0),
         (five, 1, 1),
-        (Recipe { clients: 20, unknown: 0.05, ..five }, 1, 1),
+        (Parameters { clients: 20, unknown: 0.05, ..five }, 1, 1),
         (stale, 100, 2),
-        (Recipe { is_plainly_stale: true, ..stale }, 100, 2),
-        (Recipe { clients: 20, is_plainly_stale: true, ..stale }, 100, 0),
-        (Recipe { clients: 5, stale_reads: 20, ..stale }, 20, 0),
-        (Recipe { stale_reads: 40, ..stale }, 20, 0),
+        (Parameters { is_plainly_stale: true, ..stale }, 100, 2),
+        (Parameters { clients: 20, is_plainly_stale: true, ..stale }, 100, 0),
+        (Parameters { clients: 5, stale_reads: 20, ..stale }, 20, 0),
+        (Parameters { stale_reads: 40, ..stale }, 20, 0),
     ];
     let dir = tempfile::tempdir()?;
     for (
-        recipe @ Recipe { operations, clients, values, unknown, stale_reads, is_plainly_stale, .. },
+        parameters @ Parameters {
+            operations, clients, values, unknown, stale_reads, is_plainly_stale, ..
+        },
         seeds,
         peers,
     ) in rows
@@ -183,7 +185,7 @@ fn compare(wanted: &str) -> Result<()> {
         );
         let write = |seed| {
             let path = dir.path().join(format!("{seed}.edn"));
-            std::fs::write(&path, generate::history(Recipe { seed, ..recipe })).map(|()| path)
+            std::fs::write(&path, generate::history(Parameters { seed, ..parameters })).map(|()| path)
         };
         if name.contains(wanted) {
             row(&name, &(0..seeds).map(write).collect::<Result<Vec<_>, _>>()?, peers)?;

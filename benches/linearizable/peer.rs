@@ -53,11 +53,11 @@ pub fn operations(exported: &str) -> Result<Vec<Operation<Store>>> {
     let fields = Regex::new(r":type :(\w+), :process (\d+), :f :(\w+), :value (.*), :node")?;
     let gaps = Regex::new(r#"("(?:[^"\\]|\\.)*") ?|(nil) ?|(\]|\d+) ?"#)?;
     let json = |edn: &str| {
-        let spelt = gaps.replace_all(edn, |found: &regex::Captures| match found[0].strip_suffix(' ') {
+        let text = gaps.replace_all(edn, |found: &regex::Captures| match found[0].strip_suffix(' ') {
             Some(item) => format!("{},", if item == "nil" { "null" } else { item }),
             None => if &found[0] == "nil" { "null" } else { &found[0] }.to_owned(),
         });
-        serde_json::from_str::<Value>(&spelt)
+        serde_json::from_str::<Value>(&text)
     };
     let (mut open, mut joined) = (HashMap::new(), Vec::new());
     for (time, line) in (0..).zip(exported.lines()) {
@@ -66,8 +66,8 @@ pub fn operations(exported: &str) -> Result<Vec<Operation<Store>>> {
         };
         match (phase, open.insert(process, joined.len())) {
             ("invoke", _) => joined.push((f, json(value)?, time, i64::MAX, "info")),
-            (_, place) => {
-                let operation = &mut joined[place.context("a completion has an invocation")?];
+            (_, index) => {
+                let operation = &mut joined[index.context("a completion has an invocation")?];
                 (operation.1, operation.3, operation.4) = (json(value)?, time, phase);
             }
         }

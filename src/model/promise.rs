@@ -84,7 +84,7 @@ impl FromStr for Property {
 
 /// The terms on which a property is promised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Terms {
+enum Qualifier {
     Plain,
     Within(Duration),
     All,
@@ -94,29 +94,29 @@ enum Terms {
 #[derive(Clone, Copy, Debug)]
 pub struct Promise {
     pub(crate) property: Property,
-    terms: Option<Terms>,
+    qualifier: Option<Qualifier>,
 }
 
 impl Promise {
     /// For a property that needs no terms.
     pub(crate) fn plain(property: Property) -> Self {
-        Self { property, terms: Some(Terms::Plain) }
+        Self { property, qualifier: Some(Qualifier::Plain) }
     }
 
     /// Reads one entry of a `promises` table.
     pub(crate) fn new(name: &str, value: &Value) -> Result<Self, String> {
         use Property::{ConvergesWithin, ElectsWithin, EpochsNeverRegress, OneLeaderAtATime, Recovers};
         let property = name.parse()?;
-        let terms = match (property, value) {
+        let qualifier = match (property, value) {
             (_, Value::Bool(false)) => None,
             (OneLeaderAtATime | ElectsWithin | ConvergesWithin | Recovers, Value::String(bound)) => {
-                Some(Terms::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
+                Some(Qualifier::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
             }
             (ElectsWithin | ConvergesWithin, _) => {
                 return Err(format!("`{name}` needs a bound with a unit, such as \"10s\""));
             }
-            (_, Value::Bool(true)) => Some(Terms::Plain),
-            (EpochsNeverRegress, Value::String(all)) if all == "all" => Some(Terms::All),
+            (_, Value::Bool(true)) => Some(Qualifier::Plain),
+            (EpochsNeverRegress, Value::String(all)) if all == "all" => Some(Qualifier::All),
             (EpochsNeverRegress, _) => return Err(format!("`{name}` takes true, false or \"all\"")),
             (OneLeaderAtATime, _) => {
                 return Err(format!("`{name}` takes true, false or a bound such as \"500ms\""));
@@ -124,7 +124,7 @@ impl Promise {
             (Recovers, _) => return Err(format!("`{name}` takes true, false or a bound such as \"30s\"")),
             _ => return Err(format!("`{name}` takes true or false")),
         };
-        Ok(Self { property, terms })
+        Ok(Self { property, qualifier })
     }
 }
 
@@ -140,13 +140,13 @@ impl FromStr for Promise {
 
 /// The properties that decide a verdict.
 #[derive(Clone, Debug, Default)]
-pub struct Promises(BTreeMap<Property, Terms>);
+pub struct Promises(BTreeMap<Property, Qualifier>);
 
 impl Promises {
     /// Adds, changes or withdraws a promise.
     pub fn apply(&mut self, promise: Promise) {
-        match promise.terms {
-            Some(terms) => self.0.insert(promise.property, terms),
+        match promise.qualifier {
+            Some(qualifier) => self.0.insert(promise.property, qualifier),
             None => self.0.remove(&promise.property),
         };
     }
@@ -162,7 +162,7 @@ impl Promises {
     /// The bound within which the property is promised, if it has one.
     pub fn bound(&self, property: Property) -> Option<Duration> {
         match self.0.get(&property) {
-            Some(Terms::Within(bound)) => Some(*bound),
+            Some(Qualifier::Within(bound)) => Some(*bound),
             _ => None,
         }
     }
@@ -175,17 +175,17 @@ impl Promises {
 
     /// Whether the property is promised with `"all"`.
     pub fn covers_all(&self, property: Property) -> bool {
-        self.0.get(&property) == Some(&Terms::All)
+        self.0.get(&property) == Some(&Qualifier::All)
     }
 }
 
 impl Serialize for Promises {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(property, terms)| {
-            let value = match terms {
-                Terms::Plain => Value::Bool(true),
-                Terms::Within(bound) => duration::exact(*bound).into(),
-                Terms::All => "all".into(),
+        serializer.collect_map(self.0.iter().map(|(property, qualifier)| {
+            let value = match qualifier {
+                Qualifier::Plain => Value::Bool(true),
+                Qualifier::Within(bound) => duration::exact(*bound).into(),
+                Qualifier::All => "all".into(),
             };
             (property.name(), value)
         }))

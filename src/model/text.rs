@@ -44,9 +44,9 @@ pub fn excerpt_of_bytes(bytes: &[u8], limit: usize) -> String {
 /// What to tell someone who wrote `word` where one of `known` belongs.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), name);
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) >= 0.6 => format!("did you mean `{nearest}`?"),
+    let similarity = |name: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), name);
+    match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) >= 0.6 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("use one of: {}", known.join(", ")),
         None => "there are none".to_owned(),
     }

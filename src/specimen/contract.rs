@@ -12,7 +12,7 @@ pub trait Algorithm<M, R> {
     fn handle(&mut self, input: Input<M>, now: Now);
 
     /// Takes a request for a register, to be answered like any other, or refuses it at once.
-    fn access(&mut self, _: Ticket, _: Access) -> Result<(), Answer> {
+    fn handle_register(&mut self, _: Ticket, _: RegisterRequest) -> Result<(), Answer> {
         Err(Answer::Refused("this algorithm keeps no registers"))
     }
 
@@ -97,14 +97,14 @@ impl Request {
 
 /// What a client asks of the register with some key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum RegisterRequest {
     Read(u16),
-    Write(Change),
+    Write(RegisterWrite),
 }
 
 /// A register's key, the value that it must hold if this is a cas, and its new value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change(pub u16, pub Option<u64>, pub u64);
+pub struct RegisterWrite(pub u16, pub Option<u64>, pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {

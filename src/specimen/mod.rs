@@ -29,7 +29,7 @@ pub enum Specimen {
     /// One node of a cluster that elects through a log: the log if it is last in --cluster, else a candidate
     SharedLog(shared_log::Arguments),
     #[command(flatten)]
-    Classic(classic::Choice),
+    Classic(classic::ClassicSpecimen),
 }
 
 /// Runs one node until it is killed.
@@ -42,7 +42,7 @@ pub fn run(specimen: Specimen) -> anyhow::Result<()> {
             Specimen::Viewstamped(arguments) => viewstamped::run(arguments).await,
             Specimen::Lease(arguments) => lease::run(arguments).await,
             Specimen::SharedLog(arguments) => shared_log::run(arguments).await,
-            Specimen::Classic(choice) => classic::run(choice).await,
+            Specimen::Classic(specimen) => classic::run(specimen).await,
         }
     })
 }

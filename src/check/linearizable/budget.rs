@@ -31,7 +31,7 @@ impl Budget {
         Self { limits, began: Instant::now() }
     }
 
-    pub fn is_late(&self) -> bool {
+    pub fn is_expired(&self) -> bool {
         self.began.elapsed() >= self.limits.time
     }
 }

@@ -4,15 +4,15 @@
 //! Otherwise [`search`] tries ever harder, on all keys by turns, so that a hard key hides no easy violation.
 
 mod budget;
-mod front;
+mod explain;
+mod frontier;
+mod input;
 mod object;
-mod problem;
 mod search;
 mod states;
-mod sweep;
 #[cfg(test)]
 mod tests;
-mod words;
+mod traversal;
 mod zones;
 
 use std::sync::Mutex;
@@ -25,15 +25,15 @@ use object::Object;
 use search::Decision;
 
 pub use budget::{Budget, Limits};
-pub use words::noun;
+pub use explain::noun;
 
 pub fn check(group: &Group, budget: &Budget) -> Outcome {
     let objects = Object::all(group);
-    let (mut violations, mut lacking) = (Vec::new(), lacks_evidence(group, &objects));
+    let (mut violations, mut missing_evidence) = (Vec::new(), lacks_evidence(group, &objects));
     let mut open = Vec::new();
     for object in &objects {
         match object.calls.iter().find(|call| call.is_blank && object.counts(call)) {
-            Some(blank) => lacking = Some(words::blank(blank)),
+            Some(blank) => missing_evidence = Some(explain::missing_value(blank)),
             None => open.push(object),
         }
     }
@@ -42,11 +42,11 @@ pub fn check(group: &Group, budget: &Budget) -> Outcome {
         let threads = if open.len() > 1 { cores().min(open.len()) } else { 1 };
         let memory_bytes = budget.limits.memory_mib.saturating_mul(1 << 20) / threads;
         let decide = |object: &Object| match (round == 0).then(|| zones::check(object)).flatten() {
-            Some(breaches) if breaches.is_empty() => Decision::Linearizable,
-            Some(breaches) => Decision::Violated(words::episodes(object, breaches)),
+            Some(anomalies) if anomalies.is_empty() => Decision::Linearizable,
+            Some(anomalies) => Decision::Violated(explain::episodes(object, anomalies)),
             None => search::attempt(object, round, budget, memory_bytes),
         };
-        for (object, decision) in side_by_side(std::mem::take(&mut open), threads, decide) {
+        for (object, decision) in parallel_map(std::mem::take(&mut open), threads, decide) {
             let limit = match decision {
                 Decision::Linearizable => continue,
                 Decision::Violated(found) => {
@@ -66,13 +66,14 @@ pub fn check(group: &Group, budget: &Budget) -> Outcome {
                 }
             };
             let advice = "or write each value only once, which needs no search";
-            lacking = Some(format!("{}the search reached its limit of {limit}, {advice}", object.place()));
+            missing_evidence =
+                Some(format!("{}the search reached its limit of {limit}, {advice}", object.key_prefix()));
         }
         if open.is_empty() || !violations.is_empty() {
             break;
         }
     }
-    Outcome::of(violations, lacking)
+    Outcome::of(violations, missing_evidence)
 }
 
 /// Writes alone always have an order, so some operation must have observed a value, and done so after the faults.
@@ -105,7 +106,7 @@ fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
 }
 
 /// The results are in the order of the items.
-fn side_by_side<T: Sync, R: Send>(
+fn parallel_map<T: Sync, R: Send>(
     items: Vec<&T>,
     threads: usize,
     work: impl Fn(&T) -> R + Sync,

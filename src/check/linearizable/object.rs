@@ -55,7 +55,7 @@ impl<'h> Object<'h> {
     }
 
     /// What begins a sentence about it.
-    pub fn place(&self) -> String {
+    pub fn key_prefix(&self) -> String {
         self.key
             .map(|key| format!("at key {}, ", excerpt(&self.history.symbols[key], 40)))
             .unwrap_or_default()

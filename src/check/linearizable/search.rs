@@ -5,23 +5,23 @@
 //! loosely. If even that sticks, there is no order. Each round gives both more room, until they are one exact sweep.
 
 use super::budget::Budget;
-use super::front::Way;
+use super::explain;
+use super::frontier::Configuration;
+use super::input::{Event, SearchInput};
 use super::object::Object;
-use super::problem::{Event, Problem};
-use super::sweep::{Accounting, Halt, Pruning, Rules, Sweep, WORKING_ROOM};
-use super::words;
+use super::traversal::{Counting, Halt, Pruning, Rules, Traversal, WORKING_FACTOR};
 use crate::check::Violation;
 
 const FIRST_WIDTH: usize = 16;
 
 /// The rounds in which one spare passes for any other.
-const ROUGH_ROUNDS: usize = 2;
+const APPROXIMATE_ROUNDS: usize = 2;
 
 /// A sweep that sticks goes back by up to twice this many events, and tries that part harder.
 const STRIDE: usize = 256;
 
 /// How many operations may be swept, in all, to make a proof smaller.
-const SHRINKING_EFFORT: usize = 300_000;
+const SHRINK_OPERATIONS_MAX: usize = 300_000;
 
 pub enum Decision {
     Linearizable,
@@ -35,42 +35,43 @@ pub enum Decision {
 }
 
 pub fn attempt(object: &Object, round: usize, budget: &Budget, memory_bytes: usize) -> Decision {
-    let problem = Problem::of(object);
-    let search = match problem.slots.div_ceil(64) {
+    let input = SearchInput::of(object);
+    let search = match input.slots.div_ceil(64) {
         0..=1 => search::<1>,
         2..=4 => search::<4>,
         5..=32 => search::<32>,
         _ => return Decision::TooConcurrent(32 * 64),
     };
-    search(object, &problem, round, budget, memory_bytes)
+    search(object, &input, round, budget, memory_bytes)
 }
 
 /// Operations that cannot all take effect, whatever the others do.
 struct Proof {
     /// In order of completion.
     operations: Vec<usize>,
-    accounting: Accounting,
+    counting: Counting,
 }
 
 /// The rules of a round that looks for an order.
-fn hopeful<'a>(rules: Rules<'a>, round: usize) -> Rules<'a> {
-    let pruning = Pruning { slack: (1 << round) - 1, is_rough: round < ROUGH_ROUNDS };
+fn with_pruning<'a>(rules: Rules<'a>, round: usize) -> Rules<'a> {
+    let pruning = Pruning { slack: (1 << round) - 1, is_approximate: round < APPROXIMATE_ROUNDS };
     Rules { width: FIRST_WIDTH << (2 * round), pruning: Some(pruning), ..rules }
 }
 
 fn search<const WORDS: usize>(
     object: &Object,
-    problem: &Problem,
+    input: &SearchInput,
     round: usize,
     budget: &Budget,
     memory_bytes: usize,
 ) -> Decision {
-    let binds = vec![true; problem.operations.len()];
+    let required = vec![true; input.operations.len()];
     let exact =
-        Rules { problem, budget, accounting: Accounting::Exact, binds: &binds, width: 0, pruning: None };
+        Rules { input, budget, counting: Counting::Exact, required: &required, width: 0, pruning: None };
     // Lists grow by doubling, and a way's spares lie elsewhere.
-    let (width, way_bytes) = (hopeful(exact, round + 1).width, 2 * size_of::<Way<WORDS>>() + 80);
-    if width.saturating_mul(WORKING_ROOM * way_bytes) > memory_bytes {
+    let (width, config_bytes) =
+        (with_pruning(exact, round + 1).width, 2 * size_of::<Configuration<WORDS>>() + 80);
+    if width.saturating_mul(WORKING_FACTOR * config_bytes) > memory_bytes {
         return Decision::OutOfMemory;
     }
     let exact = Rules { width, ..exact };
@@ -80,9 +81,8 @@ fn search<const WORDS: usize>(
     match found {
         Ok(None) => Decision::Linearizable,
         Ok(Some(proof)) => {
-            let proof =
-                shrink::<WORDS>(exact, proof).into_iter().map(|number| problem.operations[number].call);
-            Decision::Violated(vec![words::no_order(object, &Vec::from_iter(proof))])
+            let proof = shrink::<WORDS>(exact, proof).into_iter().map(|number| input.operations[number].call);
+            Decision::Violated(vec![explain::no_order(object, &Vec::from_iter(proof))])
         }
         Err(Halt::OutOfTime) => Decision::OutOfTime,
         Err(Halt::Stuck(_) | Halt::TooWide) => Decision::Undecided,
@@ -91,19 +91,19 @@ fn search<const WORDS: usize>(
 
 /// Looks for an order. Failing that, gives the operation at which it stuck, and whether every order does.
 fn confirm<const WORDS: usize>(rules: Rules, round: usize) -> Result<Option<(usize, bool)>, Halt> {
-    let (problem, end) = (rules.problem, rules.problem.events.len());
-    let mut sweep = Sweep::<WORDS>::new(problem);
-    let mut earlier = sweep.clone();
-    while sweep.at < end {
-        let (before, until) = (sweep.clone(), end.min(sweep.at + STRIDE));
-        let mut outcome = sweep.advance(&hopeful(rules, round), until);
-        if matches!(outcome, Err(Halt::Stuck(_))) && sweep.has_lost_ways {
-            sweep = earlier;
-            outcome = sweep.advance(&hopeful(rules, round + 1), until);
+    let (input, end) = (rules.input, rules.input.events.len());
+    let mut traversal = Traversal::<WORDS>::new(input);
+    let mut earlier = traversal.clone();
+    while traversal.next_event < end {
+        let (before, until) = (traversal.clone(), end.min(traversal.next_event + STRIDE));
+        let mut outcome = traversal.advance(&with_pruning(rules, round), until);
+        if matches!(outcome, Err(Halt::Stuck(_))) && traversal.has_pruned {
+            traversal = earlier;
+            outcome = traversal.advance(&with_pruning(rules, round + 1), until);
         }
         match outcome {
             Ok(()) => earlier = before,
-            Err(Halt::Stuck(number)) => return Ok(Some((number, !sweep.has_lost_ways))),
+            Err(Halt::Stuck(number)) => return Ok(Some((number, !traversal.has_pruned))),
             Err(halt) => return Err(halt),
         }
     }
@@ -112,66 +112,71 @@ fn confirm<const WORDS: usize>(rules: Rules, round: usize) -> Result<Option<(usi
 
 /// Looks for proof that no order gets past the completion of `stuck`, among ever more of the operations before it.
 fn refute<const WORDS: usize>(rules: Rules, stuck: usize, is_certain: bool) -> Result<Proof, Halt> {
-    let (problem, stuck) = (rules.problem, &rules.problem.operations[stuck]);
+    let (input, stuck) = (rules.input, &rules.input.operations[stuck]);
     let completed =
-        Vec::from_iter(problem.events[..=stuck.completion].iter().filter_map(|event| match event {
+        Vec::from_iter(input.events[..=stuck.completion].iter().filter_map(|event| match event {
             Event::Complete(number) => Some(*number),
             _ => None,
         }));
-    let loose = stuck.effect.needs().map(Accounting::Only).into_iter().chain([Accounting::Pooled]);
-    for accounting in loose.filter(|_| !problem.spares.is_empty()).chain([Accounting::Exact]) {
+    let loose = stuck.effect.needs().map(Counting::Only).into_iter().chain([Counting::ByResult]);
+    for counting in loose.filter(|_| !input.indeterminate.is_empty()).chain([Counting::Exact]) {
         for count in (1..).map(|power| completed.len().min(1 << (3 * power))) {
             let operations = completed[completed.len() - count..].to_vec();
-            let rules = Rules { accounting, ..rules };
-            match lead_in::<WORDS>(rules, &operations).and_then(|start| bind(rules, start, &operations)) {
-                Err(Halt::Stuck(_)) => return Ok(Proof { operations, accounting }),
+            let rules = Rules { counting, ..rules };
+            match skip_to::<WORDS>(rules, &operations).and_then(|start| require(rules, start, &operations)) {
+                Err(Halt::Stuck(_)) => return Ok(Proof { operations, counting }),
                 Err(Halt::OutOfTime) if !is_certain => return Err(Halt::OutOfTime),
                 Ok(()) if count < completed.len() => {}
                 _ => break,
             }
         }
     }
-    is_certain.then_some(Proof { operations: completed, accounting: Accounting::Exact }).ok_or(Halt::TooWide)
+    is_certain.then_some(Proof { operations: completed, counting: Counting::Exact }).ok_or(Halt::TooWide)
 }
 
 /// A sweep up to the first of these operations, in which none binds.
-fn lead_in<const WORDS: usize>(rules: Rules, operations: &[usize]) -> Result<Sweep<WORDS>, Halt> {
-    let (all, mut sweep) = (&rules.problem.operations, Sweep::new(rules.problem));
+fn skip_to<const WORDS: usize>(rules: Rules, operations: &[usize]) -> Result<Traversal<WORDS>, Halt> {
+    let (all, mut traversal) = (&rules.input.operations, Traversal::new(rules.input));
     let first = operations.iter().map(|&number| all[number].invocation).min().unwrap_or(0);
-    sweep.advance(&Rules { binds: &vec![false; all.len()], ..rules }, first).map(|()| sweep)
+    traversal.advance(&Rules { required: &vec![false; all.len()], ..rules }, first).map(|()| traversal)
 }
 
 /// Goes on past the last of these operations, of which alone each binds.
-fn bind<const WORDS: usize>(rules: Rules, mut sweep: Sweep<WORDS>, operations: &[usize]) -> Result<(), Halt> {
-    let all = &rules.problem.operations;
-    let mut binds = vec![false; all.len()];
-    operations.iter().for_each(|&number| binds[number] = true);
-    sweep.advance(
-        &Rules { binds: &binds, ..rules },
+fn require<const WORDS: usize>(
+    rules: Rules,
+    mut traversal: Traversal<WORDS>,
+    operations: &[usize],
+) -> Result<(), Halt> {
+    let all = &rules.input.operations;
+    let mut required = vec![false; all.len()];
+    operations.iter().for_each(|&number| required[number] = true);
+    traversal.advance(
+        &Rules { required: &required, ..rules },
         operations.last().map_or(0, |&last| all[last].completion + 1),
     )
 }
 
 /// Leaves out ever smaller parts of a proof, the oldest first, for as long as the rest is still one.
-fn shrink<const WORDS: usize>(rules: Rules, Proof { mut operations, accounting }: Proof) -> Vec<usize> {
-    let rules = Rules { accounting, ..rules };
-    let Ok(start) = lead_in::<WORDS>(rules, &operations) else { return operations };
+fn shrink<const WORDS: usize>(rules: Rules, Proof { mut operations, counting }: Proof) -> Vec<usize> {
+    let rules = Rules { counting, ..rules };
+    let Ok(start) = skip_to::<WORDS>(rules, &operations) else { return operations };
     let (mut size, mut effort) = (operations.len(), 0);
     while size > 1 {
         size = size.div_ceil(2);
-        let mut place = 0;
-        while place < operations.len() && effort < SHRINKING_EFFORT {
+        let mut index = 0;
+        while index < operations.len() && effort < SHRINK_OPERATIONS_MAX {
             let mut rest = operations.clone();
-            rest.drain(place..rest.len().min(place + size));
-            effort += rest.last().map_or(0, |&last| rules.problem.operations[last].completion - start.at) / 2;
-            match bind(rules, start.clone(), &rest) {
+            rest.drain(index..rest.len().min(index + size));
+            effort +=
+                rest.last().map_or(0, |&last| rules.input.operations[last].completion - start.next_event) / 2;
+            match require(rules, start.clone(), &rest) {
                 Err(Halt::Stuck(last)) => {
                     rest.truncate(
                         rest.iter().position(|number| *number == last).map_or(rest.len(), |at| at + 1),
                     );
                     operations = rest;
                 }
-                _ => place += size,
+                _ => index += size,
             }
         }
     }

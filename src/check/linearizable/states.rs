@@ -10,7 +10,7 @@ use crate::history::{Call, Kind, Model};
 
 pub type State = u64;
 
-pub const UNSEEN: State = State::MAX;
+pub const UNOBSERVED: State = State::MAX;
 
 const FREE: State = 0;
 const HELD: State = 1;
@@ -33,7 +33,7 @@ impl Effect<'_> {
     }
 
     /// The state that it leaves, if that is always the same.
-    pub fn leaves(self) -> Option<State> {
+    pub fn result(self) -> Option<State> {
         match self {
             Self::Read(state) | Self::Write(state) | Self::Cas(_, state) => Some(state),
             Self::Append(_) => None,
@@ -46,7 +46,7 @@ pub enum States<'h> {
     Values(HashMap<Value, State>),
     /// The strings that were read, in order. A state is a beginning of one: the place of the first that begins so, and
     /// its length.
-    Beginnings(Vec<&'h [u8]>),
+    Prefixes(Vec<&'h [u8]>),
 }
 
 impl<'h> States<'h> {
@@ -60,7 +60,7 @@ impl<'h> States<'h> {
             let mut read = Vec::from_iter(seen.map(|value| text(object, value).as_bytes()));
             read.sort_unstable();
             read.dedup();
-            return Self::Beginnings(read);
+            return Self::Prefixes(read);
         }
         let mut values = HashMap::from_iter([(None, FREE)]);
         for value in seen {
@@ -70,15 +70,15 @@ impl<'h> States<'h> {
         Self::Values(values)
     }
 
-    pub fn holding(&self, object: &Object, value: Value) -> State {
+    pub fn state_of(&self, object: &Object, value: Value) -> State {
         match self {
-            Self::Values(values) => values.get(&value).copied().unwrap_or(UNSEEN),
-            Self::Beginnings(_) => self.append(0, text(object, value)),
+            Self::Values(values) => values.get(&value).copied().unwrap_or(UNOBSERVED),
+            Self::Prefixes(_) => self.append(0, text(object, value)),
         }
     }
 
     pub fn effect(&self, object: &Object<'h>, call: &Call) -> Effect<'h> {
-        let state = |value| self.holding(object, value);
+        let state = |value| self.state_of(object, value);
         match call.kind {
             Kind::Acquire => Effect::Cas(FREE, HELD),
             Kind::Release => Effect::Cas(HELD, FREE),
@@ -93,21 +93,21 @@ impl<'h> States<'h> {
     pub fn step(&self, state: State, effect: Effect) -> Option<State> {
         match effect {
             Effect::Append(text) => Some(self.append(state, text)),
-            _ => effect.leaves().filter(|_| effect.needs().is_none_or(|needed| needed == state)),
+            _ => effect.result().filter(|_| effect.needs().is_none_or(|needed| needed == state)),
         }
     }
 
     fn append(&self, state: State, text: &str) -> State {
         let (first, length, text) = ((state >> 32) as usize, state as u32 as usize, text.as_bytes());
-        let Self::Beginnings(read) = self else { return UNSEEN };
-        let Some(held) = read.get(first).map(|string| &string[..length]) else { return UNSEEN };
+        let Self::Prefixes(read) = self else { return UNOBSERVED };
+        let Some(held) = read.get(first).map(|string| &string[..length]) else { return UNOBSERVED };
         let goes_on = |string: &[u8]| string.strip_prefix(held).is_some_and(|rest| rest.starts_with(text));
         let is_before = |string: &&[u8]| string.strip_prefix(held).is_some_and(|rest| rest < text);
         let first =
             if goes_on(read[first]) { first } else { first + read[first..].partition_point(is_before) };
         match read.get(first) {
             Some(string) if goes_on(string) => (first as State) << 32 | (length + text.len()) as State,
-            _ => UNSEEN,
+            _ => UNOBSERVED,
         }
     }
 }

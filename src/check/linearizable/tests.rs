@@ -24,7 +24,7 @@ struct Operation {
     invoked: u64,
     completed: u64,
     /// Whether it must take effect.
-    binds: bool,
+    is_required: bool,
 }
 
 /// The model, written as plainly as can be.
@@ -44,24 +44,25 @@ fn step(state: &Value, Operation { f, value, .. }: &Operation) -> Option<Value> 
 /// Tries every operation that nothing precedes as the next.
 fn has_order(state: &Value, left: &[&Operation]) -> bool {
     let precedes = |a: &Operation, b: &Operation| a.outcome == "ok" && a.completed < b.invoked;
-    !left.iter().any(|one| one.binds)
-        || left.iter().enumerate().any(|(place, next)| {
-            let rest = left.iter().enumerate().filter(|(other, _)| *other != place).map(|(_, one)| *one);
+    !left.iter().any(|one| one.is_required)
+        || left.iter().enumerate().any(|(index, next)| {
+            let rest = left.iter().enumerate().filter(|(other, _)| *other != index).map(|(_, one)| *one);
             let (passed, rest): (Vec<_>, Vec<_>) = rest.partition(|one| precedes(one, next));
-            !passed.iter().any(|one| one.binds)
+            !passed.iter().any(|one| one.is_required)
                 && step(state, next).is_some_and(|state| has_order(&state, &rest))
         })
 }
 
 fn is_linearizable(operations: &[Operation]) -> bool {
-    let counts = |one: &&Operation| one.binds || (one.outcome != "fail" && !matches!(one.f, "read" | "get"));
+    let counts =
+        |one: &&Operation| one.is_required || (one.outcome != "fail" && !matches!(one.f, "read" | "get"));
     has_order(&Value::Null, &Vec::from_iter(operations.iter().filter(counts)))
 }
 
 /// What a correct object would answer, now and then falsified. Times are few, so that many are equal.
 fn generate(model: &str, is_unique: bool, count: u64, random: &mut ChaCha8Rng) -> Vec<Operation> {
     let (mut state, mut past) = (Value::Null, vec![Value::Null]);
-    let (reach, doubt, lies) =
+    let (latency_max, unknown_rate, wrong_rate) =
         (random.random_range(1..8), random.random_range(0.0..0.4), random.random_range(0.0..0.4));
     let operation = |number: u64| {
         let new = match model {
@@ -70,9 +71,9 @@ fn generate(model: &str, is_unique: bool, count: u64, random: &mut ChaCha8Rng) -
             _ if is_unique => json!(number),
             _ => json!([None, Some(1), Some(2), Some(3)][random.random_range(0..4)]),
         };
-        let is_lie = random.random_bool(lies);
+        let is_wrong = random.random_bool(wrong_rate);
         let seen = match random.random_range(0..6) {
-            _ if !is_lie => state.clone(),
+            _ if !is_wrong => state.clone(),
             0 if model == "register" => json!(random.random_range(0..count)),
             _ => past[random.random_range(0..past.len())].clone(),
         };
@@ -85,18 +86,18 @@ fn generate(model: &str, is_unique: bool, count: u64, random: &mut ChaCha8Rng) -
             (_, 1) => ("write", new),
             _ => ("cas", json!([seen, new])),
         };
-        let outcome = if random.random_bool(doubt) {
+        let outcome = if random.random_bool(unknown_rate) {
             ["info", "info", "fail"][random.random_range(0..3)]
         } else {
             "ok"
         };
-        let (moment, binds) = (10 + 2 * number, outcome == "ok");
+        let (moment, is_required) = (10 + 2 * number, outcome == "ok");
         let (invoked, completed) =
-            (moment - random.random_range(0..reach), moment + random.random_range(0..reach));
-        let operation = Operation { f, value, outcome, invoked, completed, binds };
+            (moment - random.random_range(0..latency_max), moment + random.random_range(0..latency_max));
+        let operation = Operation { f, value, outcome, invoked, completed, is_required };
         if let Some(next) = step(&state, &operation) {
             past.push(next.clone());
-            if binds || (outcome == "info" && random.random_bool(0.5)) {
+            if is_required || (outcome == "info" && random.random_bool(0.5)) {
                 state = next;
             }
         }
@@ -128,7 +129,7 @@ fn search(object: &Object) -> Option<Violation> {
     (0..).find_map(decide).unwrap()
 }
 
-fn agree(model: &str, is_unique: bool) {
+fn assert_agrees_with_brute_force(model: &str, is_unique: bool) {
     let seeds = std::env::var("DETHRONE_SEEDS").map_or(3000, |seeds| seeds.parse().unwrap());
     let mut valid = 0;
     for seed in 0..seeds {
@@ -140,16 +141,16 @@ fn agree(model: &str, is_unique: bool) {
         assert_eq!(found.is_none(), expected, "search, seed {seed}: {operations:#?}");
         if let Some(violation) = found {
             let alone = operations.iter().zip(0..).map(|(one, number)| Operation {
-                binds: violation.lines.contains(&(2 * number + 3)),
+                is_required: violation.lines.contains(&(2 * number + 3)),
                 ..one.clone()
             });
             assert!(!is_linearizable(&Vec::from_iter(alone)), "seed {seed}: {violation:?} is no proof");
         }
-        let breaches = zones::check(object);
-        assert!(breaches.is_some() || !is_unique, "seed {seed}");
-        if let Some(breaches) = breaches {
-            assert_eq!(breaches.is_empty(), expected, "zones, seed {seed}: {operations:#?}");
-            assert_eq!(super::words::episodes(object, breaches).is_empty(), expected);
+        let anomalies = zones::check(object);
+        assert!(anomalies.is_some() || !is_unique, "seed {seed}");
+        if let Some(anomalies) = anomalies {
+            assert_eq!(anomalies.is_empty(), expected, "zones, seed {seed}: {operations:#?}");
+            assert_eq!(super::explain::episodes(object, anomalies).is_empty(), expected);
         }
         valid += u64::from(expected);
     }
@@ -161,23 +162,23 @@ fn agree(model: &str, is_unique: bool) {
 
 #[test]
 fn a_register_with_unique_values_is_decided_as_by_brute_force() {
-    agree("register", true);
+    assert_agrees_with_brute_force("register", true);
 }
 
 #[test]
 fn a_register_with_few_values_is_decided_as_by_brute_force() {
-    agree("register", false);
+    assert_agrees_with_brute_force("register", false);
 }
 
 #[test]
 fn strings_are_decided_as_by_brute_force() {
-    agree("kv", false);
-    agree("kv", true);
+    assert_agrees_with_brute_force("kv", false);
+    assert_agrees_with_brute_force("kv", true);
 }
 
 #[test]
 fn a_mutex_is_decided_as_by_brute_force() {
-    agree("mutex", false);
+    assert_agrees_with_brute_force("mutex", false);
 }
 
 #[test]
@@ -196,14 +197,14 @@ fn both_paths_agree_on_histories_too_long_for_brute_force() {
 }
 
 /// Writes of 1 and 2 by turns, all in flight at once, and then a read.
-fn crowd(count: u64, read: u64) -> History {
+fn concurrent_writes(count: u64, read: u64) -> History {
     let operation = |f, value: u64, invoked| Operation {
         f,
         value: value.into(),
         outcome: "ok",
         invoked,
         completed: invoked + 1,
-        binds: true,
+        is_required: true,
     };
     let writes = (0..count).map(|number| operation("write", 1 + number % 2, 0));
     history("register", &Vec::from_iter(writes.chain([operation("read", read, 5)])))
@@ -214,7 +215,7 @@ fn hundreds_of_operations_may_be_in_flight() {
     for (count, read, verdict) in
         [(100, 1, Verdict::Passed), (300, 2, Verdict::Passed), (300, 3, Verdict::Violated)]
     {
-        assert_eq!(check_within(&crowd(count, read), &[], Limits::default()).verdict(), verdict);
+        assert_eq!(check_within(&concurrent_writes(count, read), &[], Limits::default()).verdict(), verdict);
     }
 }
 
@@ -222,9 +223,9 @@ fn hundreds_of_operations_may_be_in_flight() {
 fn at_a_limit_the_answer_is_inconclusive_and_names_it() {
     let usual = Limits::default();
     let cases = [
-        (crowd(3, 3), Limits { time: Default::default(), ..usual }, "--time-limit"),
-        (crowd(3, 3), Limits { memory_mib: 0, ..usual }, "--memory-limit"),
-        (crowd(2049, 3), usual, "2048 operations in flight"),
+        (concurrent_writes(3, 3), Limits { time: Default::default(), ..usual }, "--time-limit"),
+        (concurrent_writes(3, 3), Limits { memory_mib: 0, ..usual }, "--memory-limit"),
+        (concurrent_writes(2049, 3), usual, "2048 operations in flight"),
     ];
     for (history, limits, named) in cases {
         let findings = check_within(&history, &[], limits);

@@ -2,12 +2,12 @@
 //!
 //! It builds nothing, since most of an event is never looked at, and it bounds the nesting.
 
-const DEEPEST: usize = 100;
+const DEPTH_MAX: usize = 100;
 
-pub enum Trouble {
+pub enum ScanError {
     /// The bytes end too soon. More may follow.
-    Unfinished,
-    Wrong(String),
+    Incomplete,
+    Invalid(String),
 }
 
 pub struct Scanner<'a> {
@@ -19,15 +19,15 @@ pub struct Scanner<'a> {
 
 /// The bytes that end a word.
 static ENDS_WORD: [bool; 256] = {
-    let (mut table, signs, mut place) = ([false; 256], b" \t\r\n\x0c,;\"()[]{}", 0);
-    while place < signs.len() {
-        table[signs[place] as usize] = true;
-        place += 1;
+    let (mut table, delimiters, mut index) = ([false; 256], b" \t\r\n\x0c,;\"()[]{}", 0);
+    while index < delimiters.len() {
+        table[delimiters[index] as usize] = true;
+        index += 1;
     }
     table
 };
 
-pub fn closer(opener: u8) -> Option<u8> {
+pub fn closing_bracket(opener: u8) -> Option<u8> {
     match opener {
         b'(' => Some(b')'),
         b'[' => Some(b']'),
@@ -46,10 +46,10 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over space, comments and discarded forms, and gives the byte after them.
-    pub fn peek(&mut self, depth: usize) -> Result<u8, Trouble> {
+    pub fn peek(&mut self, depth: usize) -> Result<u8, ScanError> {
         loop {
             match self.rest() {
-                [] | [b'#'] => return Err(Trouble::Unfinished),
+                [] | [b'#'] => return Err(ScanError::Incomplete),
                 [b' ' | b',' | b'\t' | b'\r' | b'\n' | 0x0c, ..] => self.at += 1,
                 [b':', ..] if self.is_json => self.at += 1,
                 rest @ [b';', ..] => self.at += memchr::memchr(b'\n', rest).unwrap_or(rest.len()),
@@ -68,7 +68,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over the tag that the next form may have, and gives that form's first byte.
-    pub fn untag(&mut self, depth: usize) -> Result<u8, Trouble> {
+    pub fn skip_tag(&mut self, depth: usize) -> Result<u8, ScanError> {
         if self.peek(depth)? == b'#' && self.rest()[1].is_ascii_alphabetic() {
             self.word();
         }
@@ -76,9 +76,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over the next form, and returns it.
-    pub fn form(&mut self, depth: usize) -> Result<&'a [u8], Trouble> {
-        if depth > DEEPEST {
-            return Err(Trouble::Wrong(format!("the nesting is deeper than {DEEPEST} levels")));
+    pub fn form(&mut self, depth: usize) -> Result<&'a [u8], ScanError> {
+        if depth > DEPTH_MAX {
+            return Err(ScanError::Invalid(format!("the nesting is deeper than {DEPTH_MAX} levels")));
         }
         let (first, start) = (self.peek(depth)?, self.at);
         match first {
@@ -90,7 +90,7 @@ impl<'a> Scanner<'a> {
                 }
             }
             b')' | b']' | b'}' => {
-                return Err(Trouble::Wrong(format!("a `{}` is out of place", char::from(first))));
+                return Err(ScanError::Invalid(format!("a `{}` is out of place", char::from(first))));
             }
             b'\\' => {
                 self.at = self.bytes.len().min(self.at + 2);
@@ -107,8 +107,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// Whether the collection that began with `opener` goes on. If not, this passes over its end.
-    pub fn has_more(&mut self, opener: u8, depth: usize) -> Result<bool, Trouble> {
-        let is_over = Some(self.peek(depth)?) == closer(opener);
+    pub fn has_more(&mut self, opener: u8, depth: usize) -> Result<bool, ScanError> {
+        let is_over = Some(self.peek(depth)?) == closing_bracket(opener);
         self.at += usize::from(is_over);
         Ok(!is_over)
     }
@@ -118,11 +118,11 @@ impl<'a> Scanner<'a> {
         self.at += rest.iter().position(|&byte| ENDS_WORD[usize::from(byte)]).unwrap_or(rest.len());
     }
 
-    fn string(&mut self) -> Result<(), Trouble> {
+    fn string(&mut self) -> Result<(), ScanError> {
         let mut at = self.at + 1;
         loop {
             let rest = self.bytes.get(at..).unwrap_or_default();
-            at += memchr::memchr2(b'"', b'\\', rest).ok_or(Trouble::Unfinished)?;
+            at += memchr::memchr2(b'"', b'\\', rest).ok_or(ScanError::Incomplete)?;
             if self.bytes[at] == b'"' {
                 self.at = at + 1;
                 return Ok(());

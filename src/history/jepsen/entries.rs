@@ -5,15 +5,15 @@ use std::io::Read;
 use serde::Deserialize;
 
 use super::Entry;
-use super::edn::{Scanner, Trouble, closer};
+use super::edn::{ScanError, Scanner, closing_bracket};
 use crate::history::fields::{self, Field};
 use crate::history::file::{LONGEST_LINE_BYTES, unreadable};
 use crate::history::reader::Damage;
 use crate::model::text::excerpt_of_bytes;
 
-const LEAST_READ_BYTES: usize = 1 << 18;
+const READ_BYTES_MIN: usize = 1 << 18;
 
-const MEND: &str = "mend the file, or save the history again";
+const ADVICE: &str = "mend the file, or save the history again";
 
 /// Where in the file's outline the reader is.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,26 +33,26 @@ pub fn read(
     let (mut buffer, mut stage, mut line) = (Vec::new(), Stage::Start, 1);
     loop {
         // An entry that did not fit is scanned again, so the buffer doubles.
-        let wanted = buffer.len().max(LEAST_READ_BYTES);
+        let wanted = buffer.len().max(READ_BYTES_MIN);
         let read = source.by_ref().take(wanted as u64).read_to_end(&mut buffer);
         // `line` is that of `counted`, and all before `done` has been dealt with.
         let (mut scanner, mut done, mut counted) = (Scanner::new(&buffer, false), 0, 0);
-        let mut line_of = |place: usize| {
-            line += memchr::memchr_iter(b'\n', &buffer[counted..place]).count();
-            counted = place;
+        let mut line_of = |index: usize| {
+            line += memchr::memchr_iter(b'\n', &buffer[counted..index]).count();
+            counted = index;
             line
         };
         // Where the entry that is not whole begins, if one does.
-        let (trouble, begun) = loop {
-            let sign = match scanner.peek(0) {
-                Ok(sign) => sign,
-                Err(trouble) => break (trouble, Some(scanner.at).filter(|at| *at < buffer.len())),
+        let (error, begun) = loop {
+            let byte = match scanner.peek(0) {
+                Ok(byte) => byte,
+                Err(error) => break (error, Some(scanner.at).filter(|at| *at < buffer.len())),
             };
             let start = scanner.at;
-            match (stage, sign) {
-                (Stage::Start, b'[' | b'(') => (stage, scanner.at) = (Stage::Within(Some(sign)), start + 1),
+            match (stage, byte) {
+                (Stage::Start, b'[' | b'(') => (stage, scanner.at) = (Stage::Within(Some(byte)), start + 1),
                 (Stage::Start, _) => stage = Stage::Within(None),
-                (Stage::Within(Some(opener)), _) if closer(opener) == Some(sign) => {
+                (Stage::Within(Some(opener)), _) if closing_bracket(opener) == Some(byte) => {
                     (stage, scanner.at) = (Stage::End, start + 1);
                 }
                 (Stage::Within(_), _) => match if is_json { object(&mut scanner) } else { map(&mut scanner) }
@@ -61,56 +61,60 @@ pub fn read(
                         let line = line_of(start);
                         push(line, &entry).map_err(|message| Damage { line, message })?;
                     }
-                    Err(trouble) => break (trouble, Some(start)),
+                    Err(error) => break (error, Some(start)),
                 },
                 (Stage::End, _) => {
-                    break (Trouble::Wrong("more follows the bracket that ends the history".into()), None);
+                    break (
+                        ScanError::Invalid("more follows the bracket that ends the history".into()),
+                        None,
+                    );
                 }
             }
             done = scanner.at;
         };
         let last = buffer.trim_ascii_end().len().max(done);
-        let (place, message) = match (trouble, read, stage) {
-            (Trouble::Wrong(cause), ..) => (begun.unwrap_or(scanner.at), format!("{cause}; {MEND}")),
+        let (index, message) = match (error, read, stage) {
+            (ScanError::Invalid(cause), ..) => (begun.unwrap_or(scanner.at), format!("{cause}; {ADVICE}")),
             (_, Err(error), _) => (last, unreadable(error)),
             _ if buffer.len() - done >= LONGEST_LINE_BYTES => (
                 begun.unwrap_or(done),
-                format!("no event ends within {} MiB; {MEND}", LONGEST_LINE_BYTES >> 20),
+                format!("no event ends within {} MiB; {ADVICE}", LONGEST_LINE_BYTES >> 20),
             ),
             (_, Ok(1..), _) => {
                 line_of(done);
                 buffer.drain(..done);
                 continue;
             }
-            _ if begun.is_some() => {
-                (begun.unwrap_or(done), format!("a bracket or a quote of this event is never closed; {MEND}"))
-            }
+            _ if begun.is_some() => (
+                begun.unwrap_or(done),
+                format!("a bracket or a quote of this event is never closed; {ADVICE}"),
+            ),
             (_, _, Stage::Within(Some(_))) => {
-                (last, format!("the file ends before its first bracket is closed; {MEND}"))
+                (last, format!("the file ends before its first bracket is closed; {ADVICE}"))
             }
             _ => return Ok(()),
         };
-        return Err(Damage { line: line_of(place), message });
+        return Err(Damage { line: line_of(index), message });
     }
 }
 
-fn is_no_event(form: &[u8], wanted: &str) -> Trouble {
-    Trouble::Wrong(format!("`{}` is not an event, which is {wanted}", excerpt_of_bytes(form, 40)))
+fn not_an_event(form: &[u8], wanted: &str) -> ScanError {
+    ScanError::Invalid(format!("`{}` is not an event, which is {wanted}", excerpt_of_bytes(form, 40)))
 }
 
-fn map<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, Trouble> {
-    if scanner.untag(0)? != b'{' {
+fn map<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
+    if scanner.skip_tag(0)? != b'{' {
         let form = scanner.form(0)?;
         // A word that reaches the end of the bytes may be a tag.
-        let may_go_on = scanner.rest().is_empty() && form.starts_with(b"#");
-        return Err(if may_go_on { Trouble::Unfinished } else { is_no_event(form, "a map") });
+        let may_continue = scanner.rest().is_empty() && form.starts_with(b"#");
+        return Err(if may_continue { ScanError::Incomplete } else { not_an_event(form, "a map") });
     }
     scanner.at += 1;
     let mut entry = Entry::default();
     while scanner.has_more(b'{', 0)? {
         let name = scanner.form(1)?;
         if scanner.peek(1)? == b'}' {
-            return Err(Trouble::Wrong("the event has a key without a value".into()));
+            return Err(ScanError::Invalid("the event has a key without a value".into()));
         }
         let value = scanner.form(1)?;
         let field = match name {
@@ -121,18 +125,21 @@ fn map<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, Trouble> {
             b":key" => &mut entry.key,
             b":time" => &mut entry.time,
             [b'{', ..] => {
-                return Err(Trouble::Wrong("the event is not closed before the next begins".into()));
+                return Err(ScanError::Invalid("the event is not closed before the next begins".into()));
             }
             _ => continue,
         };
         if field.replace(value).is_some() {
-            return Err(Trouble::Wrong(format!("the event has `{}` twice", String::from_utf8_lossy(name))));
+            return Err(ScanError::Invalid(format!(
+                "the event has `{}` twice",
+                String::from_utf8_lossy(name)
+            )));
         }
     }
     Ok(entry)
 }
 
-fn object<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, Trouble> {
+fn object<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
     #[derive(Deserialize)]
     struct Object<'a> {
         #[serde(borrow)]
@@ -148,10 +155,10 @@ fn object<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, Trouble> {
     // The scanner bounds the nesting, which the parser does not where it only passes over a value.
     let form = scanner.form(0)?;
     if !form.starts_with(b"{") {
-        return Err(is_no_event(form, "an object"));
+        return Err(not_an_event(form, "an object"));
     }
     let object: Object =
-        serde_json::from_slice(form).map_err(|error| Trouble::Wrong(fields::cause(&error)))?;
+        serde_json::from_slice(form).map_err(|error| ScanError::Invalid(fields::cause(&error)))?;
     let [process, phase, f, value, key, time] =
         [object.process, object.phase, object.f, object.value, object.key, object.time]
             .map(|field| field.map(|raw| raw.get().as_bytes()));

@@ -5,12 +5,12 @@ use std::io::BufRead;
 use memchr::memmem;
 
 use super::Entry;
-use super::edn::{Scanner, Trouble};
+use super::edn::{ScanError, Scanner};
 use crate::history::file;
 use crate::history::reader::Damage;
 use crate::model::text::excerpt_of_bytes;
 
-const FORM: &str = "an event is a process, a type, an f and a value, as in `3 :ok :read 7`";
+const EXPECTED: &str = "an event is a process, a type, an f and a value, as in `3 :ok :read 7`";
 
 /// What comes before an event in a log.
 const LOGGERS: [&[u8]; 4] = [b"jepsen.util - ", b"jepsen.util: ", b"jepsen.print - ", b"jepsen.print: "];
@@ -44,14 +44,15 @@ pub fn read(
 ) -> Result<(), Damage> {
     let loggers = LOGGERS.map(memmem::Finder::new);
     // An error is printed as it is, and so may go on for several lines.
-    let (mut bytes, mut may_go_on) = (Vec::new(), false);
+    let (mut bytes, mut may_continue) = (Vec::new(), false);
     for line in 1.. {
         let damage = |message| Damage { line, message };
-        if !file::next_line(&mut source, &mut bytes, FORM).map_err(damage)? {
+        if !file::next_line(&mut source, &mut bytes, EXPECTED).map_err(damage)? {
             break;
         }
-        let is_one = |part: &[u8]| is_event(part) || loggers.iter().any(|logger| logger.find(part).is_some());
-        if bytes.split(|byte| *byte == b'\r').skip(1).any(is_one) {
+        let has_event =
+            |part: &[u8]| is_event(part) || loggers.iter().any(|logger| logger.find(part).is_some());
+        if bytes.split(|byte| *byte == b'\r').skip(1).any(has_event) {
             return Err(damage("lines end with CR alone; save the file with LF or CRLF".into()));
         }
         let logged =
@@ -60,11 +61,11 @@ pub fn read(
         let text = bytes[start..].trim_ascii();
         if is_event(text) {
             let entry;
-            (entry, may_go_on) = event(text).map_err(|cause| damage(format!("{cause}; {FORM}")))?;
-            let ends_file = !may_go_on && bytes.last().is_some_and(u8::is_ascii_alphanumeric);
+            (entry, may_continue) = event(text).map_err(|cause| damage(format!("{cause}; {EXPECTED}")))?;
+            let ends_file = !may_continue && bytes.last().is_some_and(u8::is_ascii_alphanumeric);
             push(line, &Entry { ends_file, ..entry }).map_err(damage)?;
-        } else if !(is_log || may_go_on || text.is_empty()) {
-            return Err(damage(format!("`{}` is not an event; {FORM}", excerpt_of_bytes(text, 40))));
+        } else if !(is_log || may_continue || text.is_empty()) {
+            return Err(damage(format!("`{}` is not an event; {EXPECTED}", excerpt_of_bytes(text, 40))));
         }
     }
     Ok(())
@@ -88,7 +89,7 @@ fn event(text: &[u8]) -> Result<(Entry<'_>, bool), String> {
     let mut scanner = Scanner::new(rest, false);
     match scanner.form(0) {
         Ok(value) => Ok((Entry { value: Some(value), ..entry }, !scanner.rest().is_empty())),
-        Err(Trouble::Unfinished) => Err("the line ends before its value does".into()),
-        Err(Trouble::Wrong(cause)) => Err(cause),
+        Err(ScanError::Incomplete) => Err("the line ends before its value does".into()),
+        Err(ScanError::Invalid(cause)) => Err(cause),
     }
 }

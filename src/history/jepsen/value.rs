@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::edn::{Scanner, Trouble};
+use super::edn::{ScanError, Scanner};
 use crate::history::Symbol;
 use crate::history::symbol::Symbols;
 
@@ -34,13 +34,13 @@ impl Values {
     /// Reads a form that a scanner has passed over. One that is left out is nil.
     pub fn read(&mut self, form: Option<&[u8]>) -> Result<Value, String> {
         let Some(form) = form else { return Ok(Value::Nil) };
-        self.next(&mut Scanner::new(form, self.is_json)).map_err(|trouble| match trouble {
-            Trouble::Wrong(cause) => cause,
-            Trouble::Unfinished => "a value is not whole; mend it".into(),
+        self.next(&mut Scanner::new(form, self.is_json)).map_err(|error| match error {
+            ScanError::Invalid(cause) => cause,
+            ScanError::Incomplete => "a value is not whole; mend it".into(),
         })
     }
 
-    fn next(&mut self, scanner: &mut Scanner) -> Result<Value, Trouble> {
+    fn next(&mut self, scanner: &mut Scanner) -> Result<Value, ScanError> {
         let first = scanner.peek(0)?;
         let is_set = scanner.rest().starts_with(b"#{");
         if !(is_set || matches!(first, b'(' | b'[' | b'{')) {
@@ -61,24 +61,25 @@ impl Values {
         Ok(if first == b'{' { Value::Atom(self.name(whole)) } else { whole })
     }
 
-    fn collect(&mut self, bottom: usize, is_ordered: bool) -> Result<Value, Trouble> {
+    fn collect(&mut self, bottom: usize, is_ordered: bool) -> Result<Value, ScanError> {
         let (start, length) = (self.items.len() as u32, (self.stack.len() - bottom) as u32);
         self.items.extend(self.stack.drain(bottom..));
         let fits = u32::try_from(self.items.len()).is_ok();
-        let full = || Trouble::Wrong("the values have more than 2^32 parts; check a shorter history".into());
+        let full =
+            || ScanError::Invalid("the values have more than 2^32 parts; check a shorter history".into());
         fits.then_some(Value::Collection { start, length, is_ordered }).ok_or_else(full)
     }
 
     /// Values are compared as text, so a string loses its quotes, and a whole number its marks.
-    fn atom(&mut self, form: &[u8]) -> Result<Value, Trouble> {
+    fn atom(&mut self, form: &[u8]) -> Result<Value, ScanError> {
         let text = str::from_utf8(form)
-            .map_err(|_| Trouble::Wrong("a value is not UTF-8 text; save the file as UTF-8".into()))?;
+            .map_err(|_| ScanError::Invalid("a value is not UTF-8 text; save the file as UTF-8".into()))?;
         let content = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         let text: Cow<str> = match content {
             _ if text == if self.is_json { "null" } else { "nil" } => return Ok(Value::Nil),
             Some(content) if content.contains('\\') => {
-                let spelt = text.replace('\r', "").replace('\n', "\\n").replace('\t', "\\t");
-                serde_json::from_str(&spelt).map_or(content.into(), Cow::Owned)
+                let escaped = text.replace('\r', "").replace('\n', "\\n").replace('\t', "\\t");
+                serde_json::from_str(&escaped).map_or(content.into(), Cow::Owned)
             }
             Some(content) => content.into(),
             None => {

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::office::{Election, Office};
+use super::election::{Election, ElectionState};
 use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,55 +31,55 @@ pub enum Bully {
 
 // These take any office whose messages include Bully's, so that another algorithm can fall back on them.
 impl Bully {
-    pub fn hold_election<M: Clone + From<Message>>(&mut self, office: &mut Office<M>) {
-        let own = office.roster.own;
-        if own.0 == office.roster.size {
-            return self.win(office);
+    pub fn hold_election<M: Clone + From<Message>>(&mut self, state: &mut ElectionState<M>) {
+        let own = state.roster.own;
+        if own.0 == state.roster.size {
+            return self.win(state);
         }
         *self = Self::Asking;
-        office.send_all(office.roster.peers().filter(|&peer| peer > own), Message::Election);
-        office.wait(office.reply_time());
+        state.send_all(state.roster.peers().filter(|&peer| peer > own), Message::Election);
+        state.wait(state.reply_timeout());
     }
 
-    pub fn win<M: Clone>(&mut self, office: &mut Office<M>) {
+    pub fn win<M: Clone>(&mut self, state: &mut ElectionState<M>) {
         *self = Self::Settled;
-        office.lead();
+        state.lead();
     }
 
     pub fn receive<M: Clone + From<Message>>(
         &mut self,
-        office: &mut Office<M>,
+        state: &mut ElectionState<M>,
         from: NodeId,
         message: Message,
     ) {
-        let is_idle = *self == Self::Settled && !office.leads();
+        let is_idle = *self == Self::Settled && !state.leads();
         match message {
-            Message::Election if office.leads() => office.send(from, Message::Coordinator),
+            Message::Election if state.leads() => state.send(from, Message::Coordinator),
             Message::Election => {
-                office.send(from, Message::Alive);
+                state.send(from, Message::Alive);
                 if is_idle {
-                    self.hold_election(office);
+                    self.hold_election(state);
                 }
             }
             Message::Alive if *self == Self::Asking => {
                 *self = Self::Outranked;
-                office.wait(office.patience());
+                state.wait(state.timeout());
             }
-            Message::Coordinator if from > office.roster.own => {
+            Message::Coordinator if from > state.roster.own => {
                 *self = Self::Settled;
-                office.follow(from);
+                state.follow(from);
             }
             // This is the bullying.
-            Message::Coordinator if is_idle => self.hold_election(office),
+            Message::Coordinator if is_idle => self.hold_election(state),
             Message::Alive | Message::Coordinator => {}
         }
     }
 
     /// Nothing came of the wait for a heartbeat, an answer or an announcement.
-    pub fn give_up_waiting<M: Clone + From<Message>>(&mut self, office: &mut Office<M>) {
+    pub fn give_up_waiting<M: Clone + From<Message>>(&mut self, state: &mut ElectionState<M>) {
         match self {
-            Self::Asking => self.win(office),
-            Self::Settled | Self::Outranked => self.hold_election(office),
+            Self::Asking => self.win(state),
+            Self::Settled | Self::Outranked => self.hold_election(state),
         }
     }
 }
@@ -87,15 +87,15 @@ impl Bully {
 impl Election for Bully {
     type Message = Message;
 
-    fn start(&mut self, office: &mut Office<Message>) {
-        self.hold_election(office);
+    fn start(&mut self, state: &mut ElectionState<Message>) {
+        self.hold_election(state);
     }
 
-    fn on_message(&mut self, office: &mut Office<Message>, from: NodeId, message: Message) {
-        self.receive(office, from, message);
+    fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
+        self.receive(state, from, message);
     }
 
-    fn on_timeout(&mut self, office: &mut Office<Message>) {
-        if office.leads() { office.heartbeat(Message::Coordinator) } else { self.give_up_waiting(office) }
+    fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
+        if state.leads() { state.heartbeat(Message::Coordinator) } else { self.give_up_waiting(state) }
     }
 }

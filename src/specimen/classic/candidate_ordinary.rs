@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::office::{Election, Office};
+use super::election::{Election, ElectionState};
 use crate::specimen::contract::{NodeId, Roster};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,37 +52,37 @@ impl CandidateOrdinary {
 impl Election for CandidateOrdinary {
     type Message = Message;
 
-    fn on_message(&mut self, office: &mut Office<Message>, from: NodeId, message: Message) {
+    fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
         match (message, &mut self.phase) {
-            (Message::Election, _) => office.send(from, Message::Alive),
+            (Message::Election, _) => state.send(from, Message::Alive),
             (Message::Alive, Phase::Asking { highest }) => *highest = Some(from).max(*highest),
             (Message::Alive, _) => {}
             (Message::Leader(leader), _) => {
                 self.phase = Phase::Settled;
-                office.recognise(leader);
+                state.recognise(leader);
             }
         }
     }
 
-    fn on_timeout(&mut self, office: &mut Office<Message>) {
-        if office.leads() {
-            return office.heartbeat(Message::Leader(office.roster.own));
+    fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
+        if state.leads() {
+            return state.heartbeat(Message::Leader(state.roster.own));
         }
         // A candidate can only wait to be picked.
-        let Some(delay) = self.delay else { return office.wait(office.patience()) };
+        let Some(delay) = self.delay else { return state.wait(state.timeout()) };
         self.phase = match self.phase {
             Phase::Settled | Phase::Asking { highest: None } => {
-                office.wait(delay);
+                state.wait(delay);
                 Phase::Delaying
             }
             Phase::Delaying => {
-                office.send_all((self.last_ordinary + 1..=office.roster.size).map(NodeId), Message::Election);
-                office.wait(office.reply_time());
+                state.send_all((self.last_ordinary + 1..=state.roster.size).map(NodeId), Message::Election);
+                state.wait(state.reply_timeout());
                 Phase::Asking { highest: None }
             }
             Phase::Asking { highest: Some(leader) } => {
-                office.send_all(office.roster.peers(), Message::Leader(leader));
-                office.follow(leader);
+                state.send_all(state.roster.peers(), Message::Leader(leader));
+                state.follow(leader);
                 Phase::Settled
             }
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::office::{Election, Office};
+use super::election::{Election, ElectionState};
 use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,45 +31,45 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    fn join(&mut self, office: &mut Office<Message>, leader: NodeId) {
-        office.send_all(std::mem::take(&mut self.members).into_keys(), Message::Move(leader));
-        office.follow(leader);
-        office.send(leader, Message::Join);
+    fn join(&mut self, state: &mut ElectionState<Message>, leader: NodeId) {
+        state.send_all(std::mem::take(&mut self.members).into_keys(), Message::Move(leader));
+        state.follow(leader);
+        state.send(leader, Message::Join);
     }
 }
 
 impl Election for Invitation {
     type Message = Message;
 
-    fn start(&mut self, office: &mut Office<Message>) {
-        office.lead();
+    fn start(&mut self, state: &mut ElectionState<Message>) {
+        state.lead();
     }
 
-    fn on_message(&mut self, office: &mut Office<Message>, from: NodeId, message: Message) {
-        let (own, is_from_leader) = (office.roster.own, office.leader() == Some(from));
+    fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
+        let (own, is_from_leader) = (state.roster.own, state.leader() == Some(from));
         match message {
-            Message::Invite { .. } | Message::Heartbeat if is_from_leader => self.join(office, from),
-            Message::Invite { members } if office.leads() && (members, from) > (self.members.len(), own) => {
-                self.join(office, from)
+            Message::Invite { .. } | Message::Heartbeat if is_from_leader => self.join(state, from),
+            Message::Invite { members } if state.leads() && (members, from) > (self.members.len(), own) => {
+                self.join(state, from)
             }
-            Message::Join if office.leads() => _ = self.members.insert(from, office.now),
+            Message::Join if state.leads() => _ = self.members.insert(from, state.now),
             Message::Join => {
-                office.leader().into_iter().for_each(|leader| office.send(from, Message::Move(leader)))
+                state.leader().into_iter().for_each(|leader| state.send(from, Message::Move(leader)))
             }
             // Two leaders have joined each other, going by sizes that were out of date.
-            Message::Move(leader) if is_from_leader && leader == own => office.lead(),
-            Message::Move(leader) if is_from_leader => self.join(office, leader),
+            Message::Move(leader) if is_from_leader && leader == own => state.lead(),
+            Message::Move(leader) if is_from_leader => self.join(state, leader),
             // A member leaves invitations to its leader, who gets them too.
             Message::Invite { .. } | Message::Heartbeat | Message::Move(_) => {}
         }
     }
 
-    fn on_timeout(&mut self, office: &mut Office<Message>) {
-        office.lead();
-        self.members.retain(|_, answered| office.now < *answered + office.patience());
-        let outsiders = office.roster.peers().filter(|peer| !self.members.contains_key(peer));
-        office.send_all(outsiders, Message::Invite { members: self.members.len() });
-        office.send_all(self.members.keys().copied(), Message::Heartbeat);
-        office.rest();
+    fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
+        state.lead();
+        self.members.retain(|_, answered| state.now < *answered + state.timeout());
+        let outsiders = state.roster.peers().filter(|peer| !self.members.contains_key(peer));
+        state.send_all(outsiders, Message::Invite { members: self.members.len() });
+        state.send_all(self.members.keys().copied(), Message::Heartbeat);
+        state.schedule_heartbeat();
     }
 }

@@ -5,9 +5,9 @@
 
 mod bully;
 mod candidate_ordinary;
+mod election;
 mod invitation;
 mod next_in_line;
-mod office;
 mod ring;
 #[cfg(test)]
 mod tests;
@@ -19,17 +19,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::contract::Durability;
-use super::host::{Host, Placement};
-use super::parts::PatienceFlags;
+use super::host::{Host, NodeFlags};
+use super::parts::FixedTimeoutFlags;
 use bully::Bully;
 use candidate_ordinary::CandidateOrdinary;
+use election::{Election, Node};
 use invitation::Invitation;
 use next_in_line::NextInLine;
-use office::{Election, Node};
 use ring::Ring;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Choice {
+pub enum ClassicSpecimen {
     /// One node under the Bully algorithm: the highest that is alive leads
     Bully(Common),
     /// One node under Bully with a list of successors
@@ -60,27 +60,29 @@ pub enum Choice {
 #[derive(Debug, clap::Args)]
 pub struct Common {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     #[command(flatten)]
-    patience: PatienceFlags,
+    timeout: FixedTimeoutFlags,
 }
 
-pub async fn run(choice: Choice) -> Result<()> {
-    match choice {
-        Choice::Bully(common) => host(common, Bully::default()).await,
-        Choice::NextInLine { common, successors } => host(common, NextInLine::new(successors.into())).await,
-        Choice::CandidateOrdinary { common, candidates, delta_ms } => {
-            let (roster, delta) = (common.placement.roster(), Duration::from_millis(delta_ms.into()));
+pub async fn run(specimen: ClassicSpecimen) -> Result<()> {
+    match specimen {
+        ClassicSpecimen::Bully(common) => host(common, Bully::default()).await,
+        ClassicSpecimen::NextInLine { common, successors } => {
+            host(common, NextInLine::new(successors.into())).await
+        }
+        ClassicSpecimen::CandidateOrdinary { common, candidates, delta_ms } => {
+            let (roster, delta) = (common.node_flags.roster(), Duration::from_millis(delta_ms.into()));
             host(common, CandidateOrdinary::new(roster, candidates, delta)?).await
         }
-        Choice::Invitation(common) => host(common, Invitation::default()).await,
-        Choice::Ring(common) => host(common, Ring::default()).await,
+        ClassicSpecimen::Invitation(common) => host(common, Invitation::default()).await,
+        ClassicSpecimen::Ring(common) => host(common, Ring::default()).await,
     }
 }
 
 async fn host(common: Common, election: impl Election<Message: Serialize + DeserializeOwned>) -> Result<()> {
-    let detector = common.patience.detector()?;
-    let (host, _) = Host::open(&common.placement, Durability::Written)?;
-    let node = Node::start(common.placement.roster(), detector, election, host.now().monotonic);
+    let detector = common.timeout.detector()?;
+    let (host, _) = Host::open(&common.node_flags, Durability::Written)?;
+    let node = Node::start(common.node_flags.roster(), detector, election, host.now().monotonic);
     host.run(node).await
 }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::bully::{self, Bully};
-use super::office::{Election, Office};
+use super::election::{Election, ElectionState};
 use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,52 +32,52 @@ pub struct NextInLine {
     /// How many successors it names when it leads.
     successors: usize,
     /// Those of its leader that it has not yet tried.
-    line: VecDeque<NodeId>,
+    untried: VecDeque<NodeId>,
     bully: Bully,
 }
 
 impl NextInLine {
     pub fn new(successors: usize) -> Self {
-        Self { successors, line: VecDeque::new(), bully: Bully::default() }
+        Self { successors, untried: VecDeque::new(), bully: Bully::default() }
     }
 }
 
 impl Election for NextInLine {
     type Message = Message;
 
-    fn start(&mut self, office: &mut Office<Message>) {
-        self.bully.hold_election(office);
+    fn start(&mut self, state: &mut ElectionState<Message>) {
+        self.bully.hold_election(state);
     }
 
-    fn on_message(&mut self, office: &mut Office<Message>, from: NodeId, message: Message) {
+    fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
         match message {
             Message::Heartbeat { successors } => {
-                self.bully.receive(office, from, bully::Message::Coordinator);
-                if office.leader() == Some(from) {
-                    self.line = successors.into();
+                self.bully.receive(state, from, bully::Message::Coordinator);
+                if state.leader() == Some(from) {
+                    self.untried = successors.into();
                 }
             }
-            Message::TakeOver if office.leads() => {}
-            Message::TakeOver => self.bully.win(office),
-            Message::Bully(message) => self.bully.receive(office, from, message),
+            Message::TakeOver if state.leads() => {}
+            Message::TakeOver => self.bully.win(state),
+            Message::Bully(message) => self.bully.receive(state, from, message),
         }
     }
 
-    fn on_timeout(&mut self, office: &mut Office<Message>) {
-        let own = office.roster.own;
-        if office.leads() {
+    fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
+        let own = state.roster.own;
+        if state.leads() {
             // Whoever outranks a leader is dead, or about to depose it.
             let successors =
-                office.roster.peers().rev().filter(|&peer| peer < own).take(self.successors).collect();
-            return office.heartbeat(Message::Heartbeat { successors });
+                state.roster.peers().rev().filter(|&peer| peer < own).take(self.successors).collect();
+            return state.heartbeat(Message::Heartbeat { successors });
         }
-        match self.line.pop_front().filter(|_| self.bully == Bully::Settled) {
-            Some(next) if next == own => self.bully.win(office),
+        match self.untried.pop_front().filter(|_| self.bully == Bully::Settled) {
+            Some(next) if next == own => self.bully.win(state),
             Some(next) => {
-                office.send(next, Message::TakeOver);
-                office.wait(office.reply_time());
+                state.send(next, Message::TakeOver);
+                state.wait(state.reply_timeout());
             }
-            None => self.bully.give_up_waiting(office),
+            None => self.bully.give_up_waiting(state),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::office::{Election, Office};
+use super::election::{Election, ElectionState};
 use crate::specimen::contract::NodeId;
 
 /// Names a token: where it started, and that node's count of its tokens.
@@ -18,7 +18,7 @@ type Serial = (NodeId, u64);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
     serial: Serial,
-    living: Vec<NodeId>,
+    alive: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,26 +40,26 @@ pub struct Ring {
 
 impl Ring {
     /// Passes a token to the node after `previous`.
-    fn pass(&mut self, office: &mut Office<Message>, previous: NodeId, token: Token) {
-        let next = NodeId(previous.0 % office.roster.size + 1);
-        if next == office.roster.own {
-            return self.on_token(office, token);
+    fn pass(&mut self, state: &mut ElectionState<Message>, previous: NodeId, token: Token) {
+        let next = NodeId(previous.0 % state.roster.size + 1);
+        if next == state.roster.own {
+            return self.on_token(state, token);
         }
-        office.send(next, Message::Token(token.clone()));
-        self.hops.push_back((office.now + office.reply_time(), next, token));
+        state.send(next, Message::Token(token.clone()));
+        self.hops.push_back((state.now + state.reply_timeout(), next, token));
     }
 
-    fn on_token(&mut self, office: &mut Office<Message>, mut token: Token) {
-        let (own, (start, count)) = (office.roster.own, token.serial);
-        if !token.living.contains(&own) {
+    fn on_token(&mut self, state: &mut ElectionState<Message>, mut token: Token) {
+        let (own, (start, count)) = (state.roster.own, token.serial);
+        if !token.alive.contains(&own) {
             if self.passed.insert(start, count) != Some(count) {
-                token.living.push(own);
-                self.pass(office, own, token);
+                token.alive.push(own);
+                self.pass(state, own, token);
             }
-        } else if token.serial == (own, self.started) && office.leader().is_none() {
-            let highest = token.living.into_iter().fold(own, NodeId::max);
-            office.send_all(office.roster.peers(), Message::Leader(highest));
-            office.recognise(highest);
+        } else if token.serial == (own, self.started) && state.leader().is_none() {
+            let highest = token.alive.into_iter().fold(own, NodeId::max);
+            state.send_all(state.roster.peers(), Message::Leader(highest));
+            state.recognise(highest);
         }
         // Otherwise another token was quicker, or this one's start has died and it has come round again.
     }
@@ -68,37 +68,37 @@ impl Ring {
 impl Election for Ring {
     type Message = Message;
 
-    fn on_message(&mut self, office: &mut Office<Message>, from: NodeId, message: Message) {
+    fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
         match message {
             Message::Token(token) => {
-                office.send(from, Message::Received(token.serial));
-                self.on_token(office, token);
+                state.send(from, Message::Received(token.serial));
+                self.on_token(state, token);
             }
             Message::Received(serial) => {
                 self.hops.retain(|(_, to, token)| (*to, token.serial) != (from, serial))
             }
-            Message::Leader(leader) => office.recognise(leader),
+            Message::Leader(leader) => state.recognise(leader),
         }
     }
 
-    fn on_timeout(&mut self, office: &mut Office<Message>) {
-        let own = office.roster.own;
-        if office.leads() {
-            return office.heartbeat(Message::Leader(own));
+    fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
+        let own = state.roster.own;
+        if state.leads() {
+            return state.heartbeat(Message::Leader(own));
         }
         self.started += 1;
         // Long enough for a lap on which every other node is dead.
-        office.wait(office.patience() + office.reply_time() * office.roster.size as u32);
-        self.pass(office, own, Token { serial: (own, self.started), living: vec![own] });
+        state.wait(state.timeout() + state.reply_timeout() * state.roster.size as u32);
+        self.pass(state, own, Token { serial: (own, self.started), alive: vec![own] });
     }
 
     fn alarm(&self) -> Option<Duration> {
         self.hops.front().map(|(due, ..)| *due)
     }
 
-    fn on_alarm(&mut self, office: &mut Office<Message>) {
+    fn on_alarm(&mut self, state: &mut ElectionState<Message>) {
         if let Some((_, silent, token)) = self.hops.pop_front() {
-            self.pass(office, silent, token);
+            self.pass(state, silent, token);
         }
     }
 }

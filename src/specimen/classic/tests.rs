@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::office::{Election, Node};
+use super::election::{Election, Node};
 use super::{
     Bully, CandidateOrdinary, Invitation, NextInLine, Ring, bully, candidate_ordinary, next_in_line,
 };
 use crate::specimen::contract::{NodeId, Roster};
 use crate::specimen::parts::Detector;
-use crate::specimen::simulation::{Boot, RisingTerms, Simulation, suspicion};
+use crate::specimen::simulation::{Boot, MonotonicTerms, Simulation, detector_kind};
 
 type Cluster<E> = Simulation<<E as Election>::Message, ()>;
 
@@ -20,10 +20,10 @@ fn cluster<E: Election + 'static>(
 ) -> Cluster<E> {
     let boot: Boot<_, _> = Box::new(move |own, _, _, now| {
         let (roster, detector) =
-            (Roster { own, size }, Detector::new(suspicion(seed), Duration::from_millis(150), 3));
+            (Roster { own, size }, Detector::new(detector_kind(seed), Duration::from_millis(150), 3));
         Box::new(Node::start(roster, detector, election(roster), now.monotonic))
     });
-    let mut cluster = Simulation::new(size, seed, RisingTerms::Claimed, boot);
+    let mut cluster = Simulation::new(size, seed, MonotonicTerms::Claimed, boot);
     cluster.run_ms(1000);
     cluster
 }
@@ -94,11 +94,11 @@ fn under_bully_all_ask_at_once_and_the_highest_takes_the_lead_back() {
 #[test]
 fn a_successor_needs_no_election_and_a_stale_list_falls_back_on_one() {
     use next_in_line::Message;
-    let line = || cluster(20, 0, |_| NextInLine::new(2));
-    assert!(cost(line(), 1, |message| !matches!(message, Message::Heartbeat { .. })) < 20);
+    let untried = || cluster(20, 0, |_| NextInLine::new(2));
+    assert!(cost(untried(), 1, |message| !matches!(message, Message::Heartbeat { .. })) < 20);
     let asks = |message: &Message| matches!(message, Message::Bully(bully::Message::Election));
-    assert_eq!(cost(line(), 2, asks), 0);
-    assert!(cost(line(), 3, asks) > 100);
+    assert_eq!(cost(untried(), 2, asks), 0);
+    assert!(cost(untried(), 3, asks) > 100);
 }
 
 #[test]

@@ -11,15 +11,15 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::specimen::contract::{Access, Answer, Change, Request, Status};
+use crate::specimen::contract::{Answer, RegisterRequest, RegisterWrite, Request, Status};
 
-pub enum Question {
+pub enum ClientRequest {
     Set(Request),
-    Register(Access),
+    Register(RegisterRequest),
 }
 
 /// A question, and where its answer goes.
-pub type Call = (Question, oneshot::Sender<Answer>);
+pub type Call = (ClientRequest, oneshot::Sender<Answer>);
 
 /// Where the answer to "do you lead?" goes.
 pub type Probe = oneshot::Sender<Status>;
@@ -57,18 +57,18 @@ async fn status(State(probes): State<mpsc::Sender<Probe>>) -> Result<Json<Status
 }
 
 async fn read(State(calls): State<mpsc::Sender<Call>>) -> Reply {
-    ask(&calls, Question::Set(Request::Read)).await
+    ask(&calls, ClientRequest::Set(Request::Read)).await
 }
 
 async fn add(State(calls): State<mpsc::Sender<Call>>, body: String) -> Reply {
     match body.trim().parse() {
-        Ok(value) => ask(&calls, Question::Set(Request::Add(value))).await,
+        Ok(value) => ask(&calls, ClientRequest::Set(Request::Add(value))).await,
         Err(_) => bad_body("an unsigned 64-bit integer"),
     }
 }
 
 async fn read_register(State(calls): State<mpsc::Sender<Call>>, Path(key): Path<u16>) -> Reply {
-    ask(&calls, Question::Register(Access::Read(key))).await
+    ask(&calls, ClientRequest::Register(RegisterRequest::Read(key))).await
 }
 
 async fn write_register(
@@ -77,20 +77,20 @@ async fn write_register(
     body: String,
 ) -> Reply {
     let change = match body.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
-        Ok(&[value]) => Change(key, None, value),
-        Ok(&[expected, value]) => Change(key, Some(expected), value),
+        Ok(&[value]) => RegisterWrite(key, None, value),
+        Ok(&[expected, value]) => RegisterWrite(key, Some(expected), value),
         _ => return bad_body("an unsigned 64-bit integer, or for a cas the expected one and then the new"),
     };
-    ask(&calls, Question::Register(Access::Write(change))).await
+    ask(&calls, ClientRequest::Register(RegisterRequest::Write(change))).await
 }
 
 fn bad_body(wanted: &str) -> Reply {
     (StatusCode::BAD_REQUEST, Json(json!({ "error": format!("the body must be {wanted}") })))
 }
 
-async fn ask(calls: &mpsc::Sender<Call>, question: Question) -> Reply {
+async fn ask(calls: &mpsc::Sender<Call>, request: ClientRequest) -> Reply {
     let (reply, answer) = oneshot::channel();
-    let answer = match calls.try_send((question, reply)) {
+    let answer = match calls.try_send((request, reply)) {
         Ok(()) => answer.await.unwrap_or(Answer::Unknown),
         Err(_) => Answer::Refused("too many requests are queued"),
     };

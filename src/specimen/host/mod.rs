@@ -4,8 +4,8 @@
 //! it are on disk.
 
 mod http;
-mod journal;
 mod peers;
+mod wal;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -21,9 +21,9 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use super::contract::{Algorithm, Answer, Durability, Input, NodeId, Now, Roster, Status, Ticket, Work};
-use http::{Call, Probe, Question};
-use journal::Journal;
+use http::{Call, ClientRequest, Probe};
 use peers::Peers;
+use wal::WriteAheadLog;
 
 const PEER_PORT: u16 = 7000;
 const CLIENT_PORT: u16 = 8000;
@@ -33,7 +33,7 @@ const TURN_MAX: usize = 256;
 
 /// Where a node stands in its cluster.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Placement {
+pub struct NodeFlags {
     /// This node's place in --cluster, from 1; it listens on that address
     #[arg(long)]
     id: usize,
@@ -48,7 +48,7 @@ pub struct Placement {
     shard: Option<u16>,
 }
 
-impl Placement {
+impl NodeFlags {
     pub fn roster(&self) -> Roster {
         Roster { own: NodeId(self.id), size: self.cluster.len() }
     }
@@ -64,9 +64,9 @@ impl Placement {
             "--id {id} is not in --cluster: use 1 to {}",
             cluster.len()
         );
-        for (place, address) in cluster.iter().enumerate() {
+        for (index, address) in cluster.iter().enumerate() {
             ensure!(
-                !cluster[..place].contains(address),
+                !cluster[..index].contains(address),
                 "--cluster lists {address} twice: give each node its own"
             );
         }
@@ -78,7 +78,7 @@ impl Placement {
 pub struct Host<M, R> {
     started: Instant,
     shard: Option<u16>,
-    journal: Journal<R>,
+    wal: WriteAheadLog<R>,
     peers: Peers<M>,
     calls: mpsc::Receiver<Call>,
     unanswered: BTreeMap<Ticket, oneshot::Sender<Answer>>,
@@ -89,19 +89,19 @@ pub struct Host<M, R> {
 
 impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R> {
     /// Opens the sockets and the disk, and returns the records of the node's earlier lives.
-    pub fn open(placement: &Placement, durability: Durability) -> Result<(Self, Vec<R>)> {
-        let address = placement.own_address()?;
+    pub fn open(node_flags: &NodeFlags, durability: Durability) -> Result<(Self, Vec<R>)> {
+        let address = node_flags.own_address()?;
         // The ports come first: they stop a second copy of this node before it touches the journal.
-        let offset = placement.shard.unwrap_or(0);
-        let peers = Peers::bind(address, &placement.cluster, PEER_PORT + offset)?;
+        let offset = node_flags.shard.unwrap_or(0);
+        let peers = Peers::bind(address, &node_flags.cluster, PEER_PORT + offset)?;
         let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
         http::serve(address, CLIENT_PORT + offset, prober, caller)?;
-        let (journal, records) = Journal::open(&placement.dir, durability)?;
+        let (wal, records) = WriteAheadLog::open(&node_flags.dir, durability)?;
         let (started, unanswered) = (Instant::now(), BTreeMap::new());
         let host = Self {
             started,
-            shard: placement.shard,
-            journal,
+            shard: node_flags.shard,
+            wal,
             peers,
             calls,
             unanswered,
@@ -130,7 +130,7 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
             for (from, message) in messages {
                 node.handle(Input::Message(from, message), now);
             }
-            calls.into_iter().for_each(|call| self.put(&mut node, call, now));
+            calls.into_iter().for_each(|call| self.submit(&mut node, call, now));
             node.tick(now);
         }
     }
@@ -154,15 +154,15 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
         calls
     }
 
-    fn put(&mut self, node: &mut impl Algorithm<M, R>, (question, reply): Call, now: Now) {
+    fn submit(&mut self, node: &mut impl Algorithm<M, R>, (request, reply): Call, now: Now) {
         self.tickets_issued += 1;
         let ticket = Ticket(self.tickets_issued);
-        let taken = match question {
-            Question::Set(request) => {
+        let taken = match request {
+            ClientRequest::Set(request) => {
                 node.handle(Input::Request(ticket, request), now);
                 Ok(())
             }
-            Question::Register(access) => node.access(ticket, access),
+            ClientRequest::Register(access) => node.handle_register(ticket, access),
         };
         match taken {
             Ok(()) => _ = self.unanswered.insert(ticket, reply),
@@ -185,7 +185,7 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
 
     /// Syncs the records, and only then shows the rest of the work to the world.
     fn perform(&mut self, work: Work<M, R>) -> Result<()> {
-        self.journal.append(&work.records)?;
+        self.wal.append(&work.records)?;
         for (to, message) in &work.messages {
             self.peers.send(*to, message)?;
         }
@@ -208,12 +208,12 @@ mod tests {
 
     fn own_address(id: usize, cluster: &[&str]) -> Result<String, String> {
         let cluster = cluster.iter().map(|address| address.parse().unwrap()).collect();
-        let address = Placement { id, cluster, dir: PathBuf::new(), shard: None }.own_address();
+        let address = NodeFlags { id, cluster, dir: PathBuf::new(), shard: None }.own_address();
         address.map(|address| address.to_string()).map_err(|error| error.to_string())
     }
 
     #[test]
-    fn a_node_needs_a_place_and_an_address_of_its_own() {
+    fn a_node_needs_an_id_and_an_address_of_its_own() {
         assert_eq!(own_address(2, &["10.0.0.1", "10.0.0.2"]).unwrap(), "10.0.0.2");
         assert!(own_address(0, &["10.0.0.1"]).unwrap_err().contains("use 1 to 1"));
         assert!(own_address(2, &["10.0.0.1"]).unwrap_err().contains("use 1 to 1"));

@@ -56,8 +56,8 @@ impl<M: Serialize + DeserializeOwned> Peers<M> {
         let mut buffer = [0; DATAGRAM_BYTES_MAX];
         let datagrams = std::iter::from_fn(move || {
             let (length, source) = self.inbox.try_recv_from(&mut buffer).ok()?;
-            let place = self.outboxes.iter().position(|(address, _)| *address == source.ip());
-            Some(place.map(|place| NodeId(place + 1)).zip(serde_json::from_slice(&buffer[..length]).ok()))
+            let index = self.outboxes.iter().position(|(address, _)| *address == source.ip());
+            Some(index.map(|index| NodeId(index + 1)).zip(serde_json::from_slice(&buffer[..length]).ok()))
         });
         datagrams.take(limit).flatten()
     }

@@ -28,7 +28,7 @@ pub struct Config {
 pub struct Candidate {
     config: Config,
     id: NodeId,
-    life: u64,
+    incarnation: u64,
     /// The latest token that it was granted in this life.
     token: Token,
     /// When it sent the latest request that was granted, until it learns that the lease has ended. The
@@ -57,7 +57,7 @@ impl Candidate {
         Self {
             config,
             id,
-            life: random.random(),
+            incarnation: random.random(),
             token: 0,
             held_since: None,
             heard: now.monotonic,
@@ -122,14 +122,16 @@ impl Candidate {
     }
 
     fn send(&mut self, body: Body) {
-        self.work.messages.push((self.config.store, Message { life: self.life, body }));
+        self.work.messages.push((self.config.store, Message { incarnation: self.incarnation, body }));
     }
 }
 
 impl Algorithm<Message, Record> for Candidate {
     fn handle(&mut self, input: Input<Message>, now: Now) {
         match input {
-            Input::Message(_, Message { life, body }) if life == self.life => self.on_reply(body, now),
+            Input::Message(_, Message { incarnation, body }) if incarnation == self.incarnation => {
+                self.on_reply(body, now)
+            }
             Input::Message(..) => {}
             Input::Request(ticket, request) => self.on_request(ticket, request, now),
         }

@@ -14,7 +14,7 @@ pub const PAGE_MAX: usize = 60;
 pub struct Message {
     /// Drawn anew each time that the candidate starts, and echoed, so that no reply outlives a crash.
     #[serde(rename = "life")]
-    pub life: u64,
+    pub incarnation: u64,
     pub body: Body,
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::contract::{Durability, NodeId, Roster};
-use super::host::{Host, Placement};
+use super::host::{Host, NodeFlags};
 use candidate::{Candidate, Config};
 use flaw::Flaw;
 use store::Store;
@@ -26,7 +26,7 @@ use store::Store;
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     /// How long a lease lasts, the same on every node; renewals come four times as often
     #[arg(long, value_name = "MS", default_value_t = 400, value_parser = clap::value_parser!(u32).range(1..))]
     lease_ms: u32,
@@ -35,11 +35,11 @@ pub struct Arguments {
     flaw: Flaw,
 }
 
-pub async fn run(Arguments { placement, lease_ms, flaw }: Arguments) -> Result<()> {
-    let Roster { own, size } = placement.roster();
+pub async fn run(Arguments { node_flags, lease_ms, flaw }: Arguments) -> Result<()> {
+    let Roster { own, size } = node_flags.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
     let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
-    let (host, records) = Host::open(&placement, Durability::Synced)?;
+    let (host, records) = Host::open(&node_flags, Durability::Synced)?;
     let now = host.now();
     if own == config.store {
         host.run(Store::start(config.lease, flaw, records, now)).await

@@ -69,9 +69,9 @@ impl Store {
 impl Algorithm<Message, Record> for Store {
     fn handle(&mut self, input: Input<Message>, now: Now) {
         match input {
-            Input::Message(from, Message { life, body }) => {
-                let reply = self.reply((from, life), body, now.monotonic);
-                self.work.messages.extend(reply.map(|body| (from, Message { life, body })));
+            Input::Message(from, Message { incarnation, body }) => {
+                let reply = self.reply((from, incarnation), body, now.monotonic);
+                self.work.messages.extend(reply.map(|body| (from, Message { incarnation, body })));
             }
             Input::Request(ticket, _) => self.work.answers.push((ticket, Answer::Refused("ask a candidate"))),
         }

@@ -13,7 +13,7 @@ use super::message::{Body, Message, PAGE_MAX};
 use super::store::{Record, Store};
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Ticket};
 use crate::specimen::parts::WAITING_MAX;
-use crate::specimen::simulation::{Boot, Breach, Ledger, RisingTerms, Simulation, fits_one_frame};
+use crate::specimen::simulation::{Anomaly, Boot, Checker, MonotonicTerms, Simulation, fits_one_frame};
 
 type Cluster = Simulation<Message, Record>;
 
@@ -29,7 +29,7 @@ fn cluster(flaw: Flaw, seed: u64) -> Cluster {
         STORE => Box::new(Store::start(LEASE, flaw, disk, now)),
         _ => Box::new(Candidate::start(config(flaw), id, random, now)),
     });
-    Simulation::new(STORE.0, seed, RisingTerms::Claimed, boot)
+    Simulation::new(STORE.0, seed, MonotonicTerms::Claimed, boot)
 }
 
 /// Storms with pauses and steps of the wall clock, in which `more` is done to random nodes too.
@@ -51,9 +51,9 @@ fn overlaps_in_storms(more: fn(&mut Cluster, NodeId)) -> usize {
             }
         });
         cluster.recover();
-        assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
-        reigns += cluster.ledger.leaders.len();
-        overlaps += usize::from(cluster.ledger.overlapped);
+        assert_eq!(cluster.checker.anomalies, BTreeSet::new(), "seed {seed}");
+        reigns += cluster.checker.leaders.len();
+        overlaps += usize::from(cluster.checker.overlapped);
     }
     assert!(reigns > 600, "only {reigns} leaders were elected, which proves little");
     overlaps
@@ -74,18 +74,18 @@ fn drifting_clocks_make_two_leaders_but_harm_no_data_and_delay_no_recovery() {
 }
 
 /// On each of several seeds: the rules that were broken, and whether two nodes led at once.
-fn assert_deposing_shows(flaw: Flaw, harm: fn(&mut Cluster, NodeId), expected: (&[Breach], bool)) {
+fn assert_deposing_shows(flaw: Flaw, inject: fn(&mut Cluster, NodeId), expected: (&[Anomaly], bool)) {
     for seed in 0..10 {
         let mut cluster = cluster(flaw, seed);
-        cluster.depose(harm);
-        let Ledger { breaches, overlapped, .. } = cluster.ledger;
-        assert_eq!((&Vec::from_iter(breaches)[..], overlapped), expected, "{flaw:?}, seed {seed}");
+        cluster.depose(inject);
+        let Checker { anomalies, overlapped, .. } = cluster.checker;
+        assert_eq!((&Vec::from_iter(anomalies)[..], overlapped), expected, "{flaw:?}, seed {seed}");
     }
 }
 
 #[test]
 fn only_an_unfenced_resource_takes_the_stale_writes_of_a_holder_that_wakes() {
-    assert_deposing_shows(Flaw::Unfenced, Cluster::pause, (&[Breach::StaleWrite], false));
+    assert_deposing_shows(Flaw::Unfenced, Cluster::pause, (&[Anomaly::StaleWrite], false));
     assert_deposing_shows(Flaw::None, Cluster::pause, (&[], false));
 }
 
@@ -108,7 +108,7 @@ fn only_a_lock_that_counts_in_memory_gives_a_token_twice() {
         cluster.crash(cluster.leader().unwrap());
         cluster.restart(STORE);
         cluster.run_ms(1000);
-        let is_reused = cluster.ledger.breaches.contains(&Breach::TwoLeadersInOneTerm);
+        let is_reused = cluster.checker.anomalies.contains(&Anomaly::TwoLeadersInOneTerm);
         assert_eq!(is_reused, flaw == Flaw::ReusesTokens, "seed {seed}");
     }
 }
@@ -127,7 +127,7 @@ fn at(milliseconds: u64) -> Now {
 
 /// What a store replies to node 1.
 fn ask(store: &mut Store, body: Body, now: Now) -> Option<Body> {
-    store.handle(Input::Message(NodeId(1), Message { life: 0, body }), now);
+    store.handle(Input::Message(NodeId(1), Message { incarnation: 0, body }), now);
     store.take_work().messages.pop().map(|(_, message)| message.body)
 }
 
@@ -154,8 +154,8 @@ fn asking(seed: u64) -> (Candidate, Input<Message>) {
     let mut candidate =
         Candidate::start(config(Flaw::None), NodeId(1), ChaCha8Rng::seed_from_u64(seed), at(0));
     candidate.tick(at(0));
-    let life = candidate.take_work().messages[0].1.life;
-    (candidate, Input::Message(STORE, Message { life, body: Body::Granted { sent: at(0), token: 1 } }))
+    let incarnation = candidate.take_work().messages[0].1.incarnation;
+    (candidate, Input::Message(STORE, Message { incarnation, body: Body::Granted { sent: at(0), token: 1 } }))
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_holder_that_hears_nothing_for_a_lease_stops_renewing_until_it_does() {
 }
 
 #[test]
-fn a_grant_to_an_earlier_life_is_ignored() {
+fn a_grant_to_an_earlier_incarnation_is_ignored() {
     let ((_, grant), (mut restarted, _)) = (asking(0), asking(1));
     restarted.handle(grant, at(1));
     assert_eq!(restarted.status(at(1)).role, Role::Candidate);
@@ -203,5 +203,5 @@ fn a_holder_that_is_cut_off_keeps_a_bounded_number_of_requests_for_a_bounded_tim
 #[test]
 fn the_largest_page_fits_one_frame() {
     let body = Body::Page { call: u64::MAX, skip: usize::MAX, items: vec![u64::MAX; PAGE_MAX] };
-    assert!(fits_one_frame(Message { life: u64::MAX, body }));
+    assert!(fits_one_frame(Message { incarnation: u64::MAX, body }));
 }

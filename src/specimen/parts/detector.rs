@@ -21,15 +21,15 @@ const GAPS_MAX: usize = 100;
 #[derive(Debug, clap::Args)]
 pub struct DetectorFlags {
     /// How a silent leader comes to be suspected
-    #[arg(long, value_enum, default_value_t = Kind::Timeout)]
-    detector: Kind,
+    #[arg(long, value_enum, default_value_t = DetectorName::Timeout)]
+    detector: DetectorName,
     /// For phi accrual: suspect a silence whose chance is 10^-PHI
     #[arg(long, value_name = "PHI", default_value_t = 8.0)]
     phi: f64,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Kind {
+enum DetectorName {
     /// After a fixed time
     Timeout,
     /// By phi accrual, which learns how regular the heartbeats are
@@ -37,18 +37,18 @@ enum Kind {
 }
 
 impl DetectorFlags {
-    pub fn checked(&self) -> Result<Suspicion> {
+    pub fn checked(&self) -> Result<DetectorKind> {
         ensure!((1.0..=100.0).contains(&self.phi), "--phi {} is no usable threshold: use 1 to 100", self.phi);
         Ok(match self.detector {
-            Kind::Timeout => Suspicion::Timeout,
-            Kind::Phi => Suspicion::at_phi(self.phi),
+            DetectorName::Timeout => DetectorKind::Timeout,
+            DetectorName::Phi => DetectorKind::at_phi(self.phi),
         })
     }
 }
 
 /// The flags of an algorithm whose timeout needs no random part.
 #[derive(Debug, clap::Args)]
-pub struct PatienceFlags {
+pub struct FixedTimeoutFlags {
     /// How long a leader may be silent; heartbeats come three times as often
     #[arg(long, value_name = "MS", default_value_t = 150, value_parser = clap::value_parser!(u32).range(1..))]
     timeout_ms: u32,
@@ -56,7 +56,7 @@ pub struct PatienceFlags {
     detector: DetectorFlags,
 }
 
-impl PatienceFlags {
+impl FixedTimeoutFlags {
     pub fn detector(&self) -> Result<Detector> {
         let timeout = Duration::from_millis(self.timeout_ms.into());
         Ok(Detector::new(self.detector.checked()?, timeout, HEARTBEATS_PER_TIMEOUT))
@@ -65,7 +65,7 @@ impl PatienceFlags {
 
 /// When a silence is too long.
 #[derive(Clone, Copy, Debug)]
-pub enum Suspicion {
+pub enum DetectorKind {
     Timeout,
     /// That many standard deviations past the mean gap.
     Accrual {
@@ -73,7 +73,7 @@ pub enum Suspicion {
     },
 }
 
-impl Suspicion {
+impl DetectorKind {
     pub fn at_phi(threshold: f64) -> Self {
         // The normal distribution's tail, by a logistic approximation.
         let phi = |y: f64| (1.0 + (y * (1.5976 + 0.070566 * y * y)).exp()).log10();
@@ -87,9 +87,9 @@ impl Suspicion {
 }
 
 pub struct Detector {
-    suspicion: Suspicion,
+    kind: DetectorKind,
     heartbeat_interval: Duration,
-    patience: Duration,
+    timeout: Duration,
     /// Who was last heard, and when.
     last: Option<(NodeId, Duration)>,
     /// In seconds, the oldest first.
@@ -98,9 +98,9 @@ pub struct Detector {
 
 impl Detector {
     /// Makes a detector for a leader that sends `heartbeats` heartbeats in each `timeout`.
-    pub fn new(suspicion: Suspicion, patience: Duration, heartbeats: u32) -> Self {
-        let heartbeat_interval = patience / heartbeats;
-        Self { suspicion, heartbeat_interval, patience, last: None, gaps: VecDeque::new() }
+    pub fn new(kind: DetectorKind, timeout: Duration, heartbeats: u32) -> Self {
+        let heartbeat_interval = timeout / heartbeats;
+        Self { kind, heartbeat_interval, timeout, last: None, gaps: VecDeque::new() }
     }
 
     /// How often a leader must make itself heard.
@@ -109,19 +109,19 @@ impl Detector {
     }
 
     /// How long a leader may be silent.
-    pub fn patience(&self) -> Duration {
-        self.patience
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     pub fn trusts(&self, now: Duration) -> bool {
-        self.last.is_some_and(|(_, heard)| now < heard + self.patience)
+        self.last.is_some_and(|(_, heard)| now < heard + self.timeout)
     }
 
     pub fn hear(&mut self, leader: NodeId, now: Duration) {
         let last = self.last.replace((leader, now)).filter(|&(last, _)| last == leader);
-        let (Suspicion::Accrual { deviations }, Some((_, heard))) = (self.suspicion, last) else { return };
+        let (DetectorKind::Accrual { deviations }, Some((_, heard))) = (self.kind, last) else { return };
         // A short gap is other traffic, which may stop at any time. A very long one was an outage, not a late heartbeat.
-        let gap = (now - heard).clamp(self.heartbeat_interval(), self.patience * 2);
+        let gap = (now - heard).clamp(self.heartbeat_interval(), self.timeout * 2);
         if self.gaps.len() == GAPS_MAX {
             self.gaps.pop_front();
         }
@@ -132,7 +132,7 @@ impl Detector {
             let variance = self.gaps.iter().map(|gap| (gap - mean).powi(2)).sum::<f64>() / count;
             // On a perfect network the least lateness would otherwise be suspect.
             let deviation = variance.sqrt().max(self.heartbeat_interval().as_secs_f64() / 4.0);
-            self.patience = Duration::from_secs_f64(mean + deviations * deviation);
+            self.timeout = Duration::from_secs_f64(mean + deviations * deviation);
         }
     }
 }
@@ -142,20 +142,19 @@ mod tests {
     use super::*;
 
     /// The patience, in milliseconds, after heartbeats at these gaps.
-    fn patience_after(suspicion: Suspicion, gaps: &[u64]) -> u128 {
-        let (mut detector, mut now) =
-            (Detector::new(suspicion, Duration::from_millis(150), 3), Duration::ZERO);
+    fn timeout_after(kind: DetectorKind, gaps: &[u64]) -> u128 {
+        let (mut detector, mut now) = (Detector::new(kind, Duration::from_millis(150), 3), Duration::ZERO);
         for &gap in gaps {
             now += Duration::from_millis(gap);
             detector.hear(NodeId(1), now);
         }
-        detector.patience().as_millis()
+        detector.timeout().as_millis()
     }
 
     #[test]
     fn a_threshold_is_the_matching_quantile_of_the_normal_distribution() {
         for (phi, quantile) in [(1.0, 1.2816), (2.0, 2.3263), (3.0, 3.0902)] {
-            let Suspicion::Accrual { deviations } = Suspicion::at_phi(phi) else { panic!() };
+            let DetectorKind::Accrual { deviations } = DetectorKind::at_phi(phi) else { panic!() };
             assert!((deviations - quantile).abs() < 0.06, "{deviations} at {phi}");
         }
     }
@@ -163,16 +162,16 @@ mod tests {
     #[test]
     fn phi_is_quicker_than_the_timeout_on_a_steady_network_and_slower_on_a_lossy_one() {
         let (steady, lossy) = ([50; 100], [50, 50, 100, 50, 150].repeat(20));
-        assert_eq!([&steady[..], &lossy].map(|gaps| patience_after(Suspicion::Timeout, gaps)), [150, 150]);
-        assert!((100..150).contains(&patience_after(Suspicion::at_phi(8.0), &steady)));
-        assert!(patience_after(Suspicion::at_phi(8.0), &lossy) > 250);
-        assert_eq!(patience_after(Suspicion::at_phi(8.0), &steady[..GAPS_MIN]), 150);
+        assert_eq!([&steady[..], &lossy].map(|gaps| timeout_after(DetectorKind::Timeout, gaps)), [150, 150]);
+        assert!((100..150).contains(&timeout_after(DetectorKind::at_phi(8.0), &steady)));
+        assert!(timeout_after(DetectorKind::at_phi(8.0), &lossy) > 250);
+        assert_eq!(timeout_after(DetectorKind::at_phi(8.0), &steady[..GAPS_MIN]), 150);
     }
 
     #[test]
     fn neither_a_burst_of_traffic_nor_an_outage_misleads_phi() {
-        let phi = Suspicion::at_phi(8.0);
-        assert_eq!(patience_after(phi, &[1; 100]), patience_after(phi, &[50; 100]));
-        assert!(patience_after(phi, &[&[50; 100][..], &[60_000]].concat()) < 200);
+        let phi = DetectorKind::at_phi(8.0);
+        assert_eq!(timeout_after(phi, &[1; 100]), timeout_after(phi, &[50; 100]));
+        assert!(timeout_after(phi, &[&[50; 100][..], &[60_000]].concat()) < 200);
     }
 }

@@ -15,7 +15,7 @@ struct Progress {
     matched: usize,
     /// A batch is under way. The next waits for its reply; if either is lost, a heartbeat repeats it.
     in_flight: bool,
-    is_owed_heartbeat: bool,
+    is_heartbeat_due: bool,
     /// The heartbeats since its last reply. Time would also count the leader's own stalls against it.
     unanswered: u32,
 }
@@ -26,9 +26,9 @@ impl Followers {
     }
 
     /// Makes a message due to each, even an empty one.
-    pub fn beat(&mut self) {
+    pub fn queue_heartbeat(&mut self) {
         for progress in self.0.values_mut() {
-            progress.is_owed_heartbeat = true;
+            progress.is_heartbeat_due = true;
             progress.unanswered = progress.unanswered.saturating_add(1);
         }
     }
@@ -38,7 +38,7 @@ impl Followers {
         let mut due = Vec::new();
         for (&follower, progress) in &mut self.0 {
             let lags = progress.assumed < last(follower);
-            if std::mem::take(&mut progress.is_owed_heartbeat) || (lags && !progress.in_flight) {
+            if std::mem::take(&mut progress.is_heartbeat_due) || (lags && !progress.in_flight) {
                 progress.in_flight = lags;
                 due.push((follower, progress.assumed));
             }

@@ -6,11 +6,11 @@ mod timeouts;
 mod waiting;
 
 #[cfg(test)]
-pub use detector::Suspicion;
-pub use detector::{Detector, PatienceFlags};
+pub use detector::DetectorKind;
+pub use detector::{Detector, FixedTimeoutFlags};
 pub use followers::Followers;
-pub use timeouts::{TimeoutFlags, Timeouts};
-pub use waiting::{WAITING_MAX, Waiting};
+pub use timeouts::{RandomTimeoutFlags, Timeouts};
+pub use waiting::{WAITING_MAX, WaitingRequests};
 
 /// At most `limit` items that follow the first `skip`: what one message carries of a log.
 pub fn page<T: Clone>(log: &[T], skip: usize, limit: usize) -> Vec<T> {

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
-use super::detector::{Detector, DetectorFlags, HEARTBEATS_PER_TIMEOUT, Suspicion};
+use super::detector::{Detector, DetectorFlags, DetectorKind, HEARTBEATS_PER_TIMEOUT};
 
 #[derive(Debug, clap::Args)]
-pub struct TimeoutFlags {
+pub struct RandomTimeoutFlags {
     /// The shortest election timeout
     #[arg(long, value_name = "MS", default_value_t = 150)]
     timeout_min_ms: u32,
@@ -26,7 +26,7 @@ pub struct TimeoutFlags {
     detector: DetectorFlags,
 }
 
-impl TimeoutFlags {
+impl RandomTimeoutFlags {
     pub fn checked(&self) -> Result<Timeouts> {
         let Self { timeout_min_ms, timeout_max_ms, timeout_step_ms, heartbeats, .. } = *self;
         let timeouts =
@@ -41,12 +41,12 @@ pub struct Timeouts {
     shortest: Duration,
     longest: Duration,
     step: Duration,
-    suspicion: Suspicion,
+    kind: DetectorKind,
     heartbeats: u32,
 }
 
 impl Timeouts {
-    pub fn new(min_ms: u32, max_ms: u32, step_ms: u32, suspicion: Suspicion) -> Result<Self> {
+    pub fn new(min_ms: u32, max_ms: u32, step_ms: u32, kind: DetectorKind) -> Result<Self> {
         ensure!(min_ms > 0, "--timeout-min-ms must be at least 1, or no leader has time to be heard");
         ensure!(
             min_ms <= max_ms,
@@ -58,16 +58,16 @@ impl Timeouts {
             shortest,
             longest,
             step: step.max(Duration::from_micros(1)),
-            suspicion,
+            kind,
             heartbeats: HEARTBEATS_PER_TIMEOUT,
         })
     }
 
     pub fn detector(&self) -> Detector {
-        Detector::new(self.suspicion, self.shortest, self.heartbeats)
+        Detector::new(self.kind, self.shortest, self.heartbeats)
     }
 
-    pub fn spread(&self, random: &mut ChaCha8Rng) -> Duration {
+    pub fn jitter(&self, random: &mut ChaCha8Rng) -> Duration {
         let (range, step) = ((self.longest - self.shortest).as_micros() as u64, self.step.as_micros() as u64);
         Duration::from_micros(random.random_range(0..=range / step) * step)
     }
@@ -87,8 +87,9 @@ mod tests {
 
     #[test]
     fn a_range_may_be_one_value_but_not_empty_or_zero() {
-        let refusal =
-            |min, max, step| Timeouts::new(min, max, step, Suspicion::Timeout).err().map(|e| e.to_string());
+        let refusal = |min, max, step| {
+            Timeouts::new(min, max, step, DetectorKind::Timeout).err().map(|e| e.to_string())
+        };
         assert_eq!(refusal(150, 150, 0), None);
         assert!(refusal(151, 150, 0).unwrap().contains("empty"));
         assert!(refusal(0, 150, 0).unwrap().contains("at least 1"));
@@ -97,9 +98,9 @@ mod tests {
 
     #[test]
     fn steps_cover_the_range_and_stay_within_it() {
-        let timeouts = Timeouts::new(150, 310, 50, Suspicion::Timeout).unwrap();
+        let timeouts = Timeouts::new(150, 310, 50, DetectorKind::Timeout).unwrap();
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        let drawn = BTreeSet::from_iter((0..100).map(|_| timeouts.spread(&mut random).as_millis()));
+        let drawn = BTreeSet::from_iter((0..100).map(|_| timeouts.jitter(&mut random).as_millis()));
         assert_eq!(drawn, [0, 50, 100, 150].into());
     }
 }

@@ -9,14 +9,14 @@ pub const WAITING_MAX: usize = 1024;
 
 /// Each with the place of its entry in the log, from 1.
 #[derive(Default)]
-pub struct Waiting(VecDeque<(usize, Ticket, Request)>);
+pub struct WaitingRequests(VecDeque<(usize, Ticket, Request)>);
 
-impl Waiting {
-    pub fn admit(&mut self, place: usize, ticket: Ticket, request: Request) -> Result<(), Answer> {
+impl WaitingRequests {
+    pub fn admit(&mut self, index: usize, ticket: Ticket, request: Request) -> Result<(), Answer> {
         if self.0.len() >= WAITING_MAX {
             return Err(Answer::Refused("too many requests await a commit"));
         }
-        self.0.push_back((place, ticket, request));
+        self.0.push_back((index, ticket, request));
         Ok(())
     }
 
@@ -29,10 +29,10 @@ impl Waiting {
         items: impl Fn(usize) -> Vec<u64>,
     ) -> Vec<(Ticket, Answer)> {
         let mut answers = Vec::new();
-        while let Some(&(place, ticket, request)) = self.0.front() {
+        while let Some(&(index, ticket, request)) = self.0.front() {
             answers.push(match request {
-                Request::Add(_) if place <= writes_through => (ticket, Answer::Added { term }),
-                Request::Read if place <= reads_through => (ticket, Answer::Items(items(place))),
+                Request::Add(_) if index <= writes_through => (ticket, Answer::Added { term }),
+                Request::Read if index <= reads_through => (ticket, Answer::Items(items(index))),
                 _ => break,
             });
             self.0.pop_front();

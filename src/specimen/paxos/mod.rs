@@ -10,8 +10,8 @@ mod tests;
 use anyhow::{Result, ensure};
 
 use super::contract::Durability;
-use super::host::{Host, Placement};
-use super::parts::TimeoutFlags;
+use super::host::{Host, NodeFlags};
+use super::parts::RandomTimeoutFlags;
 use acceptor::BALLOTS_PER_ROUND;
 use node::{Config, Node};
 use quorums::{Flaw, Quorums};
@@ -19,9 +19,9 @@ use quorums::{Flaw, Quorums};
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     #[command(flatten)]
-    timeouts: TimeoutFlags,
+    timeouts: RandomTimeoutFlags,
     /// How many promises it takes to lead; 0 for a majority
     #[arg(long, value_name = "N", default_value_t = 0)]
     q1: usize,
@@ -33,15 +33,15 @@ pub struct Arguments {
     flaw: Flaw,
 }
 
-pub async fn run(Arguments { placement, timeouts, q1, q2, flaw }: Arguments) -> Result<()> {
-    let roster = placement.roster();
+pub async fn run(Arguments { node_flags, timeouts, q1, q2, flaw }: Arguments) -> Result<()> {
+    let roster = node_flags.roster();
     ensure!(
         (roster.size as u64) < BALLOTS_PER_ROUND,
         "list fewer than {BALLOTS_PER_ROUND} nodes in --cluster"
     );
     let config =
         Config { roster, timeouts: timeouts.checked()?, quorums: Quorums::new(roster, q1, q2, flaw)? };
-    let (host, records) = Host::open(&placement, Durability::Synced)?;
+    let (host, records) = Host::open(&node_flags, Durability::Synced)?;
     let node = Node::start(config, records, rand::make_rng(), host.now().monotonic);
     host.run(node).await
 }

@@ -21,7 +21,7 @@ use super::quorums::Quorums;
 use crate::specimen::contract::{
     Algorithm, Answer, Input, NodeId, Now, Request, Role, Roster, Status, Ticket, Work,
 };
-use crate::specimen::parts::{Detector, Followers, Timeouts, Waiting, page};
+use crate::specimen::parts::{Detector, Followers, Timeouts, WaitingRequests, page};
 
 #[derive(Clone, Copy)]
 pub struct Config {
@@ -46,12 +46,12 @@ pub struct Node {
 enum State {
     Follower { leader: Option<NodeId> },
     Canvassing { supporters: BTreeSet<NodeId> },
-    Preparing(Survey),
-    Leader { followers: Followers, waiting: Waiting },
+    Preparing(PhaseOne),
+    Leader { followers: Followers, waiting: WaitingRequests },
 }
 
 /// What phase 1 has brought in so far.
-struct Survey {
+struct PhaseOne {
     /// The acceptors that have more to tell, each with the last slot that it has told of.
     awaited: BTreeMap<NodeId, Slot>,
     /// For each slot past the chosen ones, the proposal with the highest ballot.
@@ -95,9 +95,9 @@ impl Node {
                 self.follow(Some(from), now);
                 self.on_accept(from, after, values, chosen);
             }
-            Body::Accepted { through } => self.track(|followers| followers.accepted(from, through)),
+            Body::Accepted { through } => self.with_followers(|followers| followers.accepted(from, through)),
             Body::Behind { after, through } => {
-                self.track(|followers| followers.redirect(from, after, through))
+                self.with_followers(|followers| followers.redirect(from, after, through))
             }
             Body::Outbid => {}
         }
@@ -120,7 +120,7 @@ impl Algorithm<Message, Record> for Node {
                 if 1 + followers.answering(timeouts.heartbeats_in_longest()) < quorums.acceptances {
                     return self.follow(None, now);
                 }
-                followers.beat();
+                followers.queue_heartbeat();
                 self.deadline = now + self.detector.heartbeat_interval();
             }
             _ => self.canvass(now),
@@ -170,7 +170,7 @@ impl Node {
     fn count_support(&mut self, supporter: NodeId, now: Duration) {
         let State::Canvassing { supporters } = &mut self.state else { return };
         supporters.insert(supporter);
-        if supporters.len() >= self.config.quorums.useful() {
+        if supporters.len() >= self.config.quorums.larger() {
             self.prepare(now);
         }
     }
@@ -185,7 +185,7 @@ impl Node {
 
     /// The random part keeps two proposers from outbidding each other for ever.
     fn reset_timer(&mut self, now: Duration) {
-        self.deadline = now + self.detector.patience() + self.config.timeouts.spread(&mut self.random);
+        self.deadline = now + self.detector.timeout() + self.config.timeouts.jitter(&mut self.random);
     }
 }
 
@@ -197,41 +197,41 @@ impl Node {
         // Its own promise is the first.
         let highest = (1..).zip(self.acceptor.accepted.iter().copied()).skip(after).collect();
         let awaited = roster.peers().map(|peer| (peer, after)).collect();
-        self.state = State::Preparing(Survey { awaited, highest });
+        self.state = State::Preparing(PhaseOne { awaited, highest });
         self.reset_timer(now);
         roster.peers().for_each(|peer| self.send(peer, Body::Prepare { after }));
         self.lead_if_promised(now);
     }
 
     fn on_promise(&mut self, from: NodeId, after: Slot, accepted: Vec<Proposal>, now: Duration) {
-        let State::Preparing(survey) = &mut self.state else { return };
-        if survey.awaited.get(&from) != Some(&after) {
+        let State::Preparing(phase_one) = &mut self.state else { return };
+        if phase_one.awaited.get(&from) != Some(&after) {
             return;
         }
         for (slot, &proposal) in (after + 1..).zip(&accepted) {
-            let highest = survey.highest.entry(slot).or_insert(proposal);
+            let highest = phase_one.highest.entry(slot).or_insert(proposal);
             if proposal.0 > highest.0 {
                 *highest = proposal;
             }
         }
         if accepted.len() == BATCH_MAX {
-            survey.awaited.insert(from, after + BATCH_MAX);
+            phase_one.awaited.insert(from, after + BATCH_MAX);
             self.send(from, Body::Prepare { after: after + BATCH_MAX });
             self.reset_timer(now);
         } else {
-            survey.awaited.remove(&from);
+            phase_one.awaited.remove(&from);
             self.lead_if_promised(now);
         }
     }
 
     fn lead_if_promised(&mut self, now: Duration) {
-        let State::Preparing(survey) = &mut self.state else { return };
-        if self.config.roster.size - survey.awaited.len() < self.config.quorums.promises {
+        let State::Preparing(phase_one) = &mut self.state else { return };
+        if self.config.roster.size - phase_one.awaited.len() < self.config.quorums.promises {
             return;
         }
-        let inherited = std::mem::take(&mut survey.highest);
+        let inherited = std::mem::take(&mut phase_one.highest);
         let followers = Followers::new(self.config.roster, self.acceptor.chosen);
-        (self.state, self.deadline) = (State::Leader { followers, waiting: Waiting::default() }, now);
+        (self.state, self.deadline) = (State::Leader { followers, waiting: WaitingRequests::default() }, now);
         inherited.into_values().for_each(|Proposal(_, value)| self.accept_next(value));
     }
 }
@@ -281,9 +281,9 @@ impl Node {
 
 // Bookkeeping.
 impl Node {
-    fn track(&mut self, note: impl FnOnce(&mut Followers)) {
+    fn with_followers(&mut self, update: impl FnOnce(&mut Followers)) {
         if let State::Leader { followers, .. } = &mut self.state {
-            note(followers);
+            update(followers);
         }
     }
 

@@ -35,7 +35,7 @@ impl Quorums {
     }
 
     /// How many nodes it takes both to lead and to get anything chosen.
-    pub fn useful(self) -> usize {
+    pub fn larger(self) -> usize {
         self.promises.max(self.acceptances)
     }
 }

@@ -8,7 +8,9 @@ use super::node::{Config, Node};
 use super::quorums::{Flaw, Quorums};
 use crate::specimen::contract::{NodeId, Roster};
 use crate::specimen::parts::Timeouts;
-use crate::specimen::simulation::{Boot, Breach, RisingTerms, SHAPES, Simulation, fits_one_frame, suspicion};
+use crate::specimen::simulation::{
+    Anomaly, Boot, MonotonicTerms, SHAPES, Simulation, detector_kind, fits_one_frame,
+};
 
 type Cluster = Simulation<Message, Record>;
 
@@ -19,11 +21,12 @@ const PLAIN: Sizes = (5, 0, 0);
 
 fn cluster((size, q1, q2): Sizes, flaw: Flaw, seed: u64) -> Cluster {
     let boot: Boot<_, _> = Box::new(move |own, disk, random, now| {
-        let (roster, timeouts) = (Roster { own, size }, Timeouts::new(150, 300, 0, suspicion(seed)).unwrap());
+        let (roster, timeouts) =
+            (Roster { own, size }, Timeouts::new(150, 300, 0, detector_kind(seed)).unwrap());
         let config = Config { roster, timeouts, quorums: Quorums::new(roster, q1, q2, flaw).unwrap() };
         Box::new(Node::start(config, disk, random, now.monotonic))
     });
-    Simulation::new(size, seed, RisingTerms::All, boot)
+    Simulation::new(size, seed, MonotonicTerms::All, boot)
 }
 
 /// Whether no two acceptors, at any time, held different values as chosen in one slot.
@@ -67,8 +70,8 @@ fn a_proposer_that_is_far_behind_catches_up_in_phase_one() {
     let mut pages = 0;
     for seed in 0..10 {
         let mut cluster = cluster(PLAIN, Flaw::None, seed);
-        cluster.favour_a_laggard();
-        assert_eq!(cluster.ledger.breaches, [].into(), "seed {seed}");
+        cluster.fail_over_to_laggard();
+        assert_eq!(cluster.checker.anomalies, [].into(), "seed {seed}");
         let is_full = |message: &&Message| matches!(&message.body, Body::Promise { accepted, .. } if accepted.len() == BATCH_MAX);
         pages += cluster.sent.iter().filter(is_full).count();
     }
@@ -87,7 +90,7 @@ fn it_takes_the_larger_quorum_to_elect() {
 fn a_leader_with_a_small_second_quorum_writes_on_in_a_minority() {
     let mut cluster = cluster((5, 4, 2), Flaw::None, 0);
     assert!(cluster.stays_live(|from, to| (from < 2) != (to < 2)));
-    assert_eq!(cluster.ledger.breaches, [].into());
+    assert_eq!(cluster.checker.anomalies, [].into());
 }
 
 #[test]
@@ -96,7 +99,11 @@ fn only_disjoint_quorums_choose_two_values_in_one_slot() {
         let mut cluster = cluster(PLAIN, flaw, seed);
         cluster.split();
         assert_eq!(agree(&cluster), flaw == Flaw::None, "seed {seed}");
-        assert_eq!(cluster.ledger.breaches.contains(&Breach::StaleWrite), flaw != Flaw::None, "seed {seed}");
+        assert_eq!(
+            cluster.checker.anomalies.contains(&Anomaly::StaleWrite),
+            flaw != Flaw::None,
+            "seed {seed}"
+        );
         cluster.storm(|_| {});
         cluster.recover();
     }

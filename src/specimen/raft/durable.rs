@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::specimen::contract::{Change, NodeId};
+use crate::specimen::contract::{NodeId, RegisterWrite};
 
 pub type Term = u64;
 
@@ -25,7 +25,7 @@ pub struct Entry {
     /// The number to add to the set, or else a write of a register; neither in a no-op.
     pub value: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<Change>,
+    pub change: Option<RegisterWrite>,
 }
 
 /// Names an entry. The order, term first, is Raft's "more up to date".

@@ -83,7 +83,7 @@ impl Flaw {
     }
 
     /// The random part of the next election timeout.
-    pub fn spread(self, last: Duration, drawn: Duration) -> Duration {
+    pub fn jitter(self, last: Duration, drawn: Duration) -> Duration {
         match self {
             Self::FixedTimeout => Duration::ZERO,
             Self::KeepsFirstTimeout => last,

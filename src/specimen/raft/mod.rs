@@ -11,17 +11,17 @@ mod tests;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use super::host::{Host, Placement};
-use super::parts::TimeoutFlags;
+use super::host::{Host, NodeFlags};
+use super::parts::RandomTimeoutFlags;
 use flaw::Flaw;
 use node::{Config, Node};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     #[command(flatten)]
-    timeouts: TimeoutFlags,
+    timeouts: RandomTimeoutFlags,
     /// Run this many independent groups, of which shard K, from 0, has UDP port 7000+K and HTTP port 8000+K
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
     shards: u16,
@@ -40,9 +40,9 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { placement, timeouts, shards, pre_vote, check_quorum, laggards, flaw } = arguments;
+    let Arguments { node_flags, timeouts, shards, pre_vote, check_quorum, laggards, flaw } = arguments;
     let config = Config {
-        roster: placement.roster(),
+        roster: node_flags.roster(),
         timeouts: timeouts.checked()?,
         pre_vote,
         check_quorum,
@@ -50,9 +50,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         flaw,
     };
     let run_shard = |shard| {
-        let placement = if shards == 1 { placement.clone() } else { placement.shard(shard) };
+        let node_flags = if shards == 1 { node_flags.clone() } else { node_flags.shard(shard) };
         async move {
-            let (host, records) = Host::open(&placement, flaw.durability())?;
+            let (host, records) = Host::open(&node_flags, flaw.durability())?;
             let node = Node::start(config, records, rand::make_rng(), host.now().monotonic);
             host.run(node).await
         }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::durable::{Index, Log, Term};
-use crate::specimen::contract::{Answer, Change, NodeId, Ticket};
+use crate::specimen::contract::{Answer, NodeId, RegisterWrite, Ticket};
 use crate::specimen::parts::WAITING_MAX;
 
 pub struct Registers {
@@ -20,13 +20,13 @@ pub struct Registers {
     /// The last round that was begun, and the last that each follower has confirmed.
     round: u64,
     confirmed: BTreeMap<NodeId, u64>,
-    is_owed_round: bool,
+    is_round_due: bool,
 }
 
 impl Registers {
     pub fn new(first: Index) -> Self {
         let (values, writes, reads, confirmed) = Default::default();
-        Self { values, applied: 0, first, writes, reads, round: 0, confirmed, is_owed_round: false }
+        Self { values, applied: 0, first, writes, reads, round: 0, confirmed, is_round_due: false }
     }
 
     pub fn is_full(&self) -> bool {
@@ -39,17 +39,17 @@ impl Registers {
 
     pub fn read(&mut self, ticket: Ticket, key: u16) {
         self.reads.push_back((ticket, key, self.round + 1));
-        self.is_owed_round = true;
+        self.is_round_due = true;
     }
 
     /// A question or its answers may have been lost, so each heartbeat asks again.
-    pub fn beat(&mut self) {
-        self.is_owed_round = true;
+    pub fn queue_heartbeat(&mut self) {
+        self.is_round_due = true;
     }
 
     /// Begins a round, if any read waits for one.
     pub fn due_round(&mut self) -> Option<u64> {
-        (std::mem::take(&mut self.is_owed_round) && !self.reads.is_empty()).then(|| {
+        (std::mem::take(&mut self.is_round_due) && !self.reads.is_empty()).then(|| {
             self.round += 1;
             self.round
         })
@@ -71,7 +71,7 @@ impl Registers {
         let mut answers = Vec::new();
         for entry in log.through(committed).get(self.applied..).unwrap_or_default() {
             self.applied += 1;
-            let Some(Change(key, expected, value)) = entry.change else { continue };
+            let Some(RegisterWrite(key, expected, value)) = entry.change else { continue };
             let fits = expected.is_none() || expected == self.values.get(&key).copied();
             self.values.extend(fits.then_some((key, value)));
             if let Some((_, ticket)) = self.writes.pop_front_if(|(index, _)| *index == self.applied) {

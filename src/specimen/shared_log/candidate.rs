@@ -33,7 +33,7 @@ pub struct Config {
 
 pub struct Candidate {
     config: Config,
-    life: u64,
+    incarnation: u64,
     /// How many entries it has read, the set that they make, and the term of the last.
     position: usize,
     items: Vec<u64>,
@@ -56,7 +56,7 @@ impl Candidate {
     pub fn start(config: Config, mut random: ChaCha8Rng, now: Duration) -> Self {
         Self {
             config,
-            life: random.random(),
+            incarnation: random.random(),
             position: 0,
             items: Vec::new(),
             term: 0,
@@ -74,8 +74,8 @@ impl Candidate {
         self.lease_end.is_some_and(|end| now < end)
     }
 
-    fn competes(&self, now: Duration) -> bool {
-        now >= self.heard + self.config.flaw.silence(self.config.backoff, self.round_length())
+    fn may_campaign(&self, now: Duration) -> bool {
+        now >= self.heard + self.config.flaw.backoff(self.config.backoff, self.round_length())
     }
 
     fn round_length(&self) -> Duration {
@@ -98,7 +98,7 @@ impl Candidate {
         self.items.extend(&entry.values);
         (self.term, self.heard) = (entry.term, now);
         self.lease_end =
-            (entry.author == self.life).then(|| Duration::from_micros(entry.sent) + self.config.lease);
+            (entry.author == self.incarnation).then(|| Duration::from_micros(entry.sent) + self.config.lease);
         let Some((sent, requests)) = self.in_flight.take() else { return };
         let answer = |request| match request {
             _ if sent != entry => Answer::Refused("another entry took its place in the log"),
@@ -113,15 +113,18 @@ impl Candidate {
         let (entry, _) = self.in_flight.get_or_insert_with(|| {
             let requests = Vec::from_iter(self.queue.drain(..self.queue.len().min(BATCH_MAX)));
             let values = requests.iter().filter_map(|(_, request)| request.value()).collect();
-            (Entry { author: self.life, term: self.term, sent: now.as_micros() as u64, values }, requests)
+            (
+                Entry { author: self.incarnation, term: self.term, sent: now.as_micros() as u64, values },
+                requests,
+            )
         });
         let message = Message::Append { after: Some(self.position), entry: entry.clone() };
         self.send(message);
     }
 
-    fn bid(&mut self, now: Duration) {
+    fn campaign(&mut self, now: Duration) {
         let entry = Entry {
-            author: self.life,
+            author: self.incarnation,
             term: self.term + 1,
             sent: now.as_micros() as u64,
             values: Vec::new(),
@@ -129,7 +132,7 @@ impl Candidate {
         self.send(Message::Append { after: self.config.flaw.condition(self.position), entry });
     }
 
-    fn turn_clients_away(&mut self) {
+    fn reject_clients(&mut self) {
         let sent = self.in_flight.take().into_iter().flat_map(|(_, requests)| requests);
         self.work.answers.extend(sent.map(|(ticket, _)| (ticket, Answer::Unknown)));
         self.work
@@ -160,18 +163,18 @@ impl Algorithm<Message, Entry> for Candidate {
 
     fn tick(&mut self, Now { monotonic: now, .. }: Now) {
         if !self.leads(now) {
-            self.turn_clients_away();
+            self.reject_clients();
         }
-        let has_news = self.in_flight.is_none() && !self.queue.is_empty();
-        if now < self.next_round && !has_news {
+        let has_requests = self.in_flight.is_none() && !self.queue.is_empty();
+        if now < self.next_round && !has_requests {
             return;
         }
         // The jitter keeps candidates that started together from always bidding in the same order.
         self.next_round = now + self.random.random_range(self.round_length() * 3 / 4..=self.round_length());
         if self.leads(now) {
             self.renew(now);
-        } else if self.competes(now) {
-            self.bid(now);
+        } else if self.may_campaign(now) {
+            self.campaign(now);
         } else {
             self.send(Message::Read { after: self.position });
         }
@@ -186,7 +189,7 @@ impl Algorithm<Message, Entry> for Candidate {
     }
 
     fn status(&self, Now { monotonic: now, .. }: Now) -> Status {
-        let (role, leader) = match (self.leads(now), self.competes(now)) {
+        let (role, leader) = match (self.leads(now), self.may_campaign(now)) {
             (true, _) => (Role::Leader, Some(self.config.own)),
             (false, true) => (Role::Candidate, None),
             (false, false) => (Role::Follower, None),

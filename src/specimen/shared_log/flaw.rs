@@ -25,7 +25,7 @@ impl Flaw {
     }
 
     /// How long the log must be silent before a candidate bids.
-    pub fn silence(self, backoff: Duration, renewal_interval: Duration) -> Duration {
+    pub fn backoff(self, backoff: Duration, renewal_interval: Duration) -> Duration {
         if self == Self::NoBackoff { renewal_interval * 3 } else { backoff }
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::contract::{Durability, NodeId, Roster};
-use super::host::{Host, Placement};
+use super::host::{Host, NodeFlags};
 use candidate::{Candidate, Config};
 use flaw::Flaw;
 use log::Log;
@@ -20,7 +20,7 @@ use log::Log;
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     /// How long each entry keeps its author the leader; renewals come six times as often
     #[arg(long, value_name = "MS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     lease_ms: u32,
@@ -32,8 +32,8 @@ pub struct Arguments {
     flaw: Flaw,
 }
 
-pub async fn run(Arguments { placement, lease_ms, backoff_ms, flaw }: Arguments) -> Result<()> {
-    let Roster { own, size } = placement.roster();
+pub async fn run(Arguments { node_flags, lease_ms, backoff_ms, flaw }: Arguments) -> Result<()> {
+    let Roster { own, size } = node_flags.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the log");
     ensure!(
         backoff_ms > lease_ms,
@@ -41,7 +41,7 @@ pub async fn run(Arguments { placement, lease_ms, backoff_ms, flaw }: Arguments)
     );
     let [lease, backoff] = [lease_ms, backoff_ms].map(|ms| Duration::from_millis(ms.into()));
     let config = Config { own, log: NodeId(size), lease, backoff, flaw };
-    let (host, records) = Host::open(&placement, Durability::Synced)?;
+    let (host, records) = Host::open(&node_flags, Durability::Synced)?;
     if own == config.log {
         host.run(Log::start(records)).await
     } else {

@@ -9,7 +9,7 @@ use super::flaw::Flaw;
 use super::log::Log;
 use super::message::{BATCH_MAX, ENTRY_WEIGHT, Entry, Message, PAGE_WEIGHT_MAX};
 use crate::specimen::contract::NodeId;
-use crate::specimen::simulation::{Boot, Breach, RisingTerms, Simulation, fits_one_frame};
+use crate::specimen::simulation::{Anomaly, Boot, MonotonicTerms, Simulation, fits_one_frame};
 
 const LOG: NodeId = NodeId(4);
 
@@ -21,7 +21,7 @@ fn cluster(flaw: Flaw, seed: u64) -> Simulation<Message, Entry> {
             Box::new(Candidate::start(Config { own, log: LOG, lease, backoff, flaw }, random, now.monotonic))
         }
     });
-    Simulation::new(LOG.0, seed, RisingTerms::Claimed, boot)
+    Simulation::new(LOG.0, seed, MonotonicTerms::Claimed, boot)
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn no_storm_makes_two_leaders_or_harms_the_data() {
     for seed in 0..200 {
         let mut cluster = cluster(Flaw::None, seed);
         reigns += cluster.survive_storm();
-        assert!(!cluster.ledger.overlapped, "seed {seed}");
+        assert!(!cluster.checker.overlapped, "seed {seed}");
     }
     assert!(reigns > 600, "only {reigns} leaders were elected, which proves little");
 }
@@ -47,8 +47,8 @@ fn drifting_clocks_make_two_leaders_but_harm_no_data() {
             }
         });
         cluster.recover();
-        assert_eq!(cluster.ledger.breaches, [].into(), "seed {seed}");
-        overlaps += usize::from(cluster.ledger.overlapped);
+        assert_eq!(cluster.checker.anomalies, [].into(), "seed {seed}");
+        overlaps += usize::from(cluster.checker.overlapped);
     }
     assert!(overlaps > 10, "only {overlaps} storms put the conditional append to the test");
 }
@@ -57,7 +57,7 @@ fn drifting_clocks_make_two_leaders_but_harm_no_data() {
 fn a_leader_that_can_append_but_not_hear_is_replaced() {
     let mut cluster = cluster(Flaw::None, 0);
     cluster.depose(|cluster, old| cluster.cut(|_, to| to == old));
-    assert!(cluster.ledger.breaches.is_empty() && !cluster.ledger.overlapped);
+    assert!(cluster.checker.anomalies.is_empty() && !cluster.checker.overlapped);
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn only_with_no_backoff_does_a_successor_begin_within_the_lease() {
     for (flaw, seed) in [Flaw::None, Flaw::NoBackoff].into_iter().cycle().zip(0..10) {
         let mut cluster = cluster(flaw, seed);
         cluster.depose(Simulation::isolate);
-        assert_eq!(cluster.ledger.overlapped, flaw == Flaw::NoBackoff, "seed {seed}");
-        assert_eq!(cluster.ledger.breaches, [].into(), "seed {seed}");
+        assert_eq!(cluster.checker.overlapped, flaw == Flaw::NoBackoff, "seed {seed}");
+        assert_eq!(cluster.checker.anomalies, [].into(), "seed {seed}");
     }
 }
 
@@ -87,7 +87,11 @@ fn only_a_candidate_that_campaigns_while_behind_lacks_writes() {
         cluster.isolate(NodeId(cluster.leader().unwrap().0 % 3 + 1));
         cluster.run_ms(1000);
         cluster.recover();
-        assert_eq!(cluster.ledger.breaches.contains(&Breach::LostWrite), flaw != Flaw::None, "seed {seed}");
+        assert_eq!(
+            cluster.checker.anomalies.contains(&Anomaly::LostWrite),
+            flaw != Flaw::None,
+            "seed {seed}"
+        );
     }
 }
 

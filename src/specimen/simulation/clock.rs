@@ -42,7 +42,7 @@ impl Clock {
     }
 
     /// A host counts monotonic time from its own start.
-    pub fn begin_life(&mut self, time: Duration) {
+    pub fn restart(&mut self, time: Duration) {
         self.set_rate(time, self.percent);
         self.then.monotonic = Duration::ZERO;
     }

@@ -1,9 +1,9 @@
 //! A seeded cluster in memory, for any algorithm, with writers on every node. It sees only what a host
 //! would, the work and the status, and enters them in a ledger.
 
+mod checker;
 mod clock;
-mod ledger;
-mod trials;
+mod scenarios;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,29 +12,30 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::contract::{Algorithm, Durability, Input, NodeId, Now, Request, Role, Status, Ticket};
+pub use checker::{Anomaly, Checker};
 use clock::Clock;
-pub use ledger::{Breach, Ledger};
-pub use trials::{SHAPES, fits_one_frame, suspicion};
+pub use scenarios::{SHAPES, detector_kind, fits_one_frame};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The chances of mishaps, and the longest delay, which is what reorders messages.
 #[derive(Clone, Copy)]
-struct Weather {
+struct FaultRates {
     loss: f64,
     duplication: f64,
     crash_while_syncing: f64,
     delay_max_ms: u64,
 }
 
-const CALM: Weather = Weather { loss: 0.0, duplication: 0.0, crash_while_syncing: 0.0, delay_max_ms: 2 };
+const NO_FAULTS: FaultRates =
+    FaultRates { loss: 0.0, duplication: 0.0, crash_while_syncing: 0.0, delay_max_ms: 2 };
 
 /// Starts a node from its disk.
 pub type Boot<M, R> = Box<dyn Fn(NodeId, Vec<R>, ChaCha8Rng, Now) -> Box<dyn Algorithm<M, R>>>;
 
 /// Whose terms must never go back. A node with no disk can answer only for its claims.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RisingTerms {
+pub enum MonotonicTerms {
     All,
     Claimed,
 }
@@ -49,13 +50,13 @@ struct Machine<M, R> {
 
 pub struct Simulation<M, R> {
     pub random: ChaCha8Rng,
-    pub ledger: Ledger,
+    pub checker: Checker,
     /// Every message that was sent, lost ones too.
     pub sent: Vec<M>,
     seed: u64,
     boot: Boot<M, R>,
-    rising: RisingTerms,
-    weather: Weather,
+    monotonic_terms: MonotonicTerms,
+    rates: FaultRates,
     /// Links that drop everything, as (from, to).
     cuts: BTreeSet<(NodeId, NodeId)>,
     now: Duration,
@@ -68,16 +69,16 @@ pub struct Simulation<M, R> {
 
 // What tests look at.
 impl<M: Clone, R: Clone> Simulation<M, R> {
-    pub fn new(size: usize, seed: u64, rising: RisingTerms, boot: Boot<M, R>) -> Self {
+    pub fn new(size: usize, seed: u64, monotonic_terms: MonotonicTerms, boot: Boot<M, R>) -> Self {
         let machine = || Machine { node: None, disk: Vec::new(), clock: Clock::default(), backlog: None };
         let mut simulation = Self {
             random: ChaCha8Rng::seed_from_u64(seed),
-            ledger: Ledger::default(),
+            checker: Checker::default(),
             sent: Vec::new(),
             seed,
             boot,
-            rising,
-            weather: CALM,
+            monotonic_terms,
+            rates: NO_FAULTS,
             cuts: BTreeSet::new(),
             now: Duration::ZERO,
             next_write: Duration::ZERO,
@@ -161,7 +162,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         self.crash(id);
         let random = ChaCha8Rng::seed_from_u64(self.random.random());
         let machine = self.machines.get_mut(&id).unwrap();
-        machine.clock.begin_life(self.now);
+        machine.clock.restart(self.now);
         machine.node = Some((self.boot)(id, machine.disk.clone(), random, machine.clock.read(self.now)));
     }
 
@@ -176,7 +177,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
 
     /// Ends every fault. Clocks go at the true rate again, but keep what they have gained or lost.
     pub fn heal(&mut self) {
-        self.weather = CALM;
+        self.rates = NO_FAULTS;
         self.cuts.clear();
         for id in self.ids() {
             self.set_rate(id, 100);
@@ -193,7 +194,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn storm(&mut self, mut more: impl FnMut(&mut Self)) {
         for _ in 0..16 {
             let delay_max_ms = [2, 20, 60, 250][self.random.random_range(0..4)];
-            self.weather = Weather { loss: 0.1, duplication: 0.1, crash_while_syncing: 0.005, delay_max_ms };
+            self.rates = FaultRates { loss: 0.1, duplication: 0.1, crash_while_syncing: 0.005, delay_max_ms };
             let some: Vec<_> = self.ids().filter(|_| self.random.random_bool(0.4)).collect();
             let others: Vec<_> = self.ids().filter(|id| !some.contains(id)).collect();
             let links = some.iter().flat_map(|&one| others.iter().map(move |&other| (one, other)));
@@ -217,22 +218,22 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn recover(&mut self) {
         self.heal();
         self.run_ms(1500);
-        let (writes, reads) = (self.ledger.acknowledged.len(), self.ledger.reads_answered);
+        let (writes, reads) = (self.checker.acknowledged.len(), self.checker.reads_answered);
         self.read_everywhere();
         self.run_ms(100);
-        assert!(self.ledger.acknowledged.len() > writes, "seed {}: no write after the heal", self.seed);
-        assert!(self.ledger.reads_answered > reads, "seed {}: no read after the heal", self.seed);
+        assert!(self.checker.acknowledged.len() > writes, "seed {}: no write after the heal", self.seed);
+        assert!(self.checker.reads_answered > reads, "seed {}: no read after the heal", self.seed);
     }
 
-    /// Rounds of doing `harm` to the leader until a successor has taken writes.
-    pub fn depose(&mut self, mut harm: impl FnMut(&mut Self, NodeId)) {
+    /// Rounds of doing `inject` to the leader until a successor has taken writes.
+    pub fn depose(&mut self, mut inject: impl FnMut(&mut Self, NodeId)) {
         self.recover();
         for _ in 0..3 {
             let old = self.leader().unwrap();
-            harm(self, old);
-            let before = self.ledger.acknowledged.len();
+            inject(self, old);
+            let before = self.checker.acknowledged.len();
             self.run_ms(1000);
-            let succeeded = self.ledger.acknowledged[before..].iter().any(|&(_, id)| id != old);
+            let succeeded = self.checker.acknowledged[before..].iter().any(|&(_, id)| id != old);
             assert!(succeeded, "seed {}: no successor", self.seed);
             self.recover();
         }
@@ -244,8 +245,8 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn run_ms(&mut self, length: u64) {
         let end = self.now + Duration::from_millis(length);
         while self.now < end {
-            let thawed = self.machines.iter().filter(|(_, machine)| machine.backlog.is_none());
-            let timers = thawed.filter_map(|(&id, machine)| {
+            let running = self.machines.iter().filter(|(_, machine)| machine.backlog.is_none());
+            let timers = running.filter_map(|(&id, machine)| {
                 Some((machine.clock.reaches(machine.node.as_ref()?.deadline()?).max(self.now), id))
             });
             let timer = timers.min();
@@ -269,7 +270,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
 
     fn ask(&mut self, id: NodeId, request: Request) {
         self.serial += 1;
-        self.ledger.ask(Ticket(self.serial), request);
+        self.checker.record_request(Ticket(self.serial), request);
         self.turn(id, [Input::Request(Ticket(self.serial), request)]);
     }
 
@@ -284,27 +285,26 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         inputs.into_iter().for_each(|input| node.handle(input, now));
         node.tick(now);
         let (work, status) = (node.take_work(), node.status(now));
-        if !work.records.is_empty() && self.random.random_bool(self.weather.crash_while_syncing) {
+        if !work.records.is_empty() && self.random.random_bool(self.rates.crash_while_syncing) {
             disk.extend_from_slice(&work.records[..self.random.random_range(0..=work.records.len())]);
             return self.restart(id);
         }
         disk.extend(work.records);
-        if self.rising == RisingTerms::All || status.role == Role::Leader {
-            self.ledger.see(id, status);
+        if self.monotonic_terms == MonotonicTerms::All || status.role == Role::Leader {
+            self.checker.check_status(id, status);
         }
-        self.ledger.overlapped |= self.claims().count() > 1;
+        self.checker.overlapped |= self.claims().count() > 1;
         work.messages.into_iter().for_each(|(to, message)| self.transmit(id, to, message));
-        work.answers.into_iter().for_each(|(ticket, answer)| self.ledger.judge(id, ticket, answer));
+        work.answers.into_iter().for_each(|(ticket, answer)| self.checker.check_answer(id, ticket, answer));
     }
 
     fn transmit(&mut self, from: NodeId, to: NodeId, message: M) {
         self.sent.push(message.clone());
-        if self.cuts.contains(&(from, to)) || self.random.random_bool(self.weather.loss) {
+        if self.cuts.contains(&(from, to)) || self.random.random_bool(self.rates.loss) {
             return;
         }
-        for _ in 0..=u8::from(self.random.random_bool(self.weather.duplication)) {
-            let delay =
-                Duration::from_micros(self.random.random_range(100..=self.weather.delay_max_ms * 1000));
+        for _ in 0..=u8::from(self.random.random_bool(self.rates.duplication)) {
+            let delay = Duration::from_micros(self.random.random_range(100..=self.rates.delay_max_ms * 1000));
             self.serial += 1;
             self.network.insert((self.now + delay, self.serial), (from, to, message.clone()));
         }

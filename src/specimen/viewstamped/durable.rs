@@ -12,7 +12,7 @@ pub type Operation = Option<u64>;
 
 /// Describes a log. The order, view first, is the view change's "best".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Viewstamp {
     /// The last view in which its replica took part in normal operation.
     pub normal_view: View,
     pub length: usize,
@@ -51,8 +51,8 @@ impl Durable {
         }
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp { normal_view: self.normal_view, length: self.log.len() }
+    pub fn stamp(&self) -> Viewstamp {
+        Viewstamp { normal_view: self.normal_view, length: self.log.len() }
     }
 
     /// Whether the log is that of the present view.

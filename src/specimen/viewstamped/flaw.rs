@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::durable::Stamp;
+use super::durable::Viewstamp;
 use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -15,7 +15,7 @@ pub enum Flaw {
 
 impl Flaw {
     /// Whose log a view starts from. Among equals the primary's own is best, since it need not be fetched.
-    pub fn source(self, own: NodeId, offers: &BTreeMap<NodeId, Stamp>) -> NodeId {
+    pub fn source(self, own: NodeId, offers: &BTreeMap<NodeId, Viewstamp>) -> NodeId {
         match self {
             Self::KeepsOwnLog => own,
             Self::None => {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::durable::{Operation, Stamp, View};
+use super::durable::{Operation, View, Viewstamp};
 
 /// The most operations in one message: so many of the largest still fit one frame.
 pub const BATCH_MAX: usize = 50;
@@ -19,7 +19,7 @@ pub enum Body {
     /// The sender has given up on this view's primary. It binds nobody.
     StartViewChange,
     /// The sender has left all earlier views for good, with this log.
-    DoViewChange(Stamp),
+    DoViewChange(Viewstamp),
     /// The new primary asks for the best log, past the first `after` operations.
     GetState {
         after: usize,

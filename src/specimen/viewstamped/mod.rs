@@ -10,25 +10,25 @@ mod tests;
 use anyhow::Result;
 
 use super::contract::Durability;
-use super::host::{Host, Placement};
-use super::parts::PatienceFlags;
+use super::host::{Host, NodeFlags};
+use super::parts::FixedTimeoutFlags;
 use flaw::Flaw;
 use node::Node;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    placement: Placement,
+    node_flags: NodeFlags,
     #[command(flatten)]
-    patience: PatienceFlags,
+    timeout: FixedTimeoutFlags,
     /// The bug to plant
     #[arg(long, value_enum, default_value_t = Flaw::None)]
     flaw: Flaw,
 }
 
-pub async fn run(Arguments { placement, patience, flaw }: Arguments) -> Result<()> {
-    let detector = patience.detector()?;
-    let (host, records) = Host::open(&placement, Durability::Synced)?;
-    let node = Node::start(placement.roster(), detector, flaw, records, host.now().monotonic);
+pub async fn run(Arguments { node_flags, timeout, flaw }: Arguments) -> Result<()> {
+    let detector = timeout.detector()?;
+    let (host, records) = Host::open(&node_flags, Durability::Synced)?;
+    let node = Node::start(node_flags.roster(), detector, flaw, records, host.now().monotonic);
     host.run(node).await
 }

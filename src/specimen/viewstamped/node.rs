@@ -14,13 +14,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::durable::{Durable, Operation, Record, Stamp, View};
+use super::durable::{Durable, Operation, Record, View, Viewstamp};
 use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
 use crate::specimen::contract::{
     Algorithm, Answer, Input, NodeId, Now, Request, Role, Roster, Status, Ticket, Work,
 };
-use crate::specimen::parts::{Detector, Followers, Waiting, page};
+use crate::specimen::parts::{Detector, Followers, WaitingRequests, page};
 
 /// A primary resigns when no majority has answered for twice the backups' timeout.
 const UNANSWERED_HEARTBEATS_MAX: u32 = 6;
@@ -33,7 +33,7 @@ pub struct Node {
     /// What has arrived of a better log, past the committed operations, which all logs share.
     incoming: Vec<Operation>,
     /// Who has given up on this view since its primary was last heard.
-    doubters: BTreeSet<NodeId>,
+    voters: BTreeSet<NodeId>,
     /// When a primary's next heartbeat is due, or anyone else gives up on the view.
     deadline: Duration,
     detector: Detector,
@@ -44,7 +44,7 @@ enum State {
     Backup,
     /// The primary-to-be waits to hear of a majority's logs,
     Gathering {
-        offers: BTreeMap<NodeId, Stamp>,
+        offers: BTreeMap<NodeId, Viewstamp>,
     },
     /// and then fetches the best.
     Fetching {
@@ -54,7 +54,7 @@ enum State {
     Primary {
         inherited: usize,
         backups: Followers,
-        waiting: Waiting,
+        waiting: WaitingRequests,
     },
 }
 
@@ -69,14 +69,14 @@ impl Node {
     ) -> Self {
         let mut durable = Durable::default();
         records.iter().for_each(|record| durable.apply(record));
-        let (incoming, doubters, deadline) = (Vec::new(), BTreeSet::new(), now + detector.patience());
+        let (incoming, voters, deadline) = (Vec::new(), BTreeSet::new(), now + detector.timeout());
         Self {
             roster,
             flaw,
             durable,
             state: State::Backup,
             incoming,
-            doubters,
+            voters,
             deadline,
             detector,
             work: Work::default(),
@@ -95,23 +95,25 @@ impl Node {
         match body {
             Body::StartViewChange | Body::Prepare { .. } if is_outdated => self.send(from, Body::Outdated),
             _ if is_outdated => {}
-            Body::StartViewChange => self.count_doubter(from, now),
+            Body::StartViewChange => self.count_vote(from, now),
             Body::DoViewChange(stamp) => self.on_offer(from, stamp, now),
             Body::GetState { after } => {
-                self.deadline = now + self.detector.patience();
+                self.deadline = now + self.detector.timeout();
                 let operations = page(&self.durable.log, after, BATCH_MAX);
                 self.send(from, Body::NewState { after, operations });
             }
             Body::NewState { after, operations } => self.on_new_state(after, operations, now),
             Body::Prepare { inherited, after, operations, committed } => {
                 self.detector.hear(from, now);
-                self.doubters.clear();
-                self.deadline = now + self.detector.patience();
+                self.voters.clear();
+                self.deadline = now + self.detector.timeout();
                 let reply = self.on_prepare(inherited, after, operations, committed);
                 self.send(from, reply);
             }
-            Body::PrepareOk { length } => self.track(|backups| backups.accepted(from, length)),
-            Body::Missing { after, wanted } => self.track(|backups| backups.redirect(from, after, wanted)),
+            Body::PrepareOk { length } => self.with_backups(|backups| backups.accepted(from, length)),
+            Body::Missing { after, wanted } => {
+                self.with_backups(|backups| backups.redirect(from, after, wanted))
+            }
             Body::Outdated => {}
         }
     }
@@ -134,9 +136,9 @@ impl Algorithm<Message, Record> for Node {
             State::Primary { backups, .. }
                 if 1 + backups.answering(UNANSWERED_HEARTBEATS_MAX) >= self.roster.majority() =>
             {
-                backups.beat()
+                backups.queue_heartbeat()
             }
-            _ => self.give_up(now),
+            _ => self.suspect_primary(now),
         }
     }
 
@@ -163,19 +165,19 @@ impl Algorithm<Message, Record> for Node {
 
 // The view change.
 impl Node {
-    fn give_up(&mut self, now: Duration) {
+    fn suspect_primary(&mut self, now: Duration) {
         if matches!(self.state, State::Primary { .. }) {
             self.change_state(State::Backup);
-            self.doubters.clear();
+            self.voters.clear();
         }
         self.broadcast(Body::StartViewChange);
-        self.count_doubter(self.roster.own, now);
+        self.count_vote(self.roster.own, now);
     }
 
     /// One doubter moves nobody, or a replica that is merely cut off would depose a sound primary.
-    fn count_doubter(&mut self, doubter: NodeId, now: Duration) {
-        self.doubters.insert(doubter);
-        if self.doubters.contains(&self.roster.own) && self.doubters.len() >= self.roster.majority() {
+    fn count_vote(&mut self, voter: NodeId, now: Duration) {
+        self.voters.insert(voter);
+        if self.voters.contains(&self.roster.own) && self.voters.len() >= self.roster.majority() {
             self.enter(self.durable.view + 1, now);
             // To all, since the others may not hear each other's doubts.
             self.broadcast(Body::DoViewChange(self.durable.stamp()));
@@ -185,8 +187,8 @@ impl Node {
     fn enter(&mut self, view: View, now: Duration) {
         self.record(Record::Entered(view));
         self.incoming.clear();
-        self.doubters.clear();
-        self.deadline = now + self.detector.patience();
+        self.voters.clear();
+        self.deadline = now + self.detector.timeout();
         if self.primary() == self.roster.own {
             self.change_state(State::Gathering { offers: BTreeMap::new() });
             self.on_offer(self.roster.own, self.durable.stamp(), now);
@@ -196,7 +198,7 @@ impl Node {
         }
     }
 
-    fn on_offer(&mut self, from: NodeId, stamp: Stamp, now: Duration) {
+    fn on_offer(&mut self, from: NodeId, stamp: Viewstamp, now: Duration) {
         let State::Gathering { offers } = &mut self.state else { return };
         offers.insert(from, stamp);
         if offers.len() < self.roster.majority() {
@@ -220,7 +222,7 @@ impl Node {
         if after >= length {
             return self.start_view(self.durable.committed, now);
         }
-        self.deadline = now + self.detector.patience();
+        self.deadline = now + self.detector.timeout();
         self.send(source, Body::GetState { after });
     }
 
@@ -229,9 +231,12 @@ impl Node {
         let fetched = std::mem::take(&mut self.incoming);
         self.log(kept, fetched);
         let backups = Followers::new(self.roster, self.durable.committed);
-        self.state =
-            State::Primary { inherited: self.durable.log.len(), backups, waiting: Waiting::default() };
-        self.doubters.clear();
+        self.state = State::Primary {
+            inherited: self.durable.log.len(),
+            backups,
+            waiting: WaitingRequests::default(),
+        };
+        self.voters.clear();
         self.deadline = now;
     }
 
@@ -297,9 +302,9 @@ impl Node {
 
 // Bookkeeping.
 impl Node {
-    fn track(&mut self, note: impl FnOnce(&mut Followers)) {
+    fn with_backups(&mut self, update: impl FnOnce(&mut Followers)) {
         if let State::Primary { backups, .. } = &mut self.state {
-            note(backups);
+            update(backups);
         }
     }
 

@@ -8,12 +8,14 @@ use super::message::{BATCH_MAX, Body, Message};
 use super::node::Node;
 use crate::specimen::contract::{Algorithm, Input, NodeId, Now, Roster};
 use crate::specimen::parts::Detector;
-use crate::specimen::simulation::{Boot, Breach, RisingTerms, SHAPES, Simulation, fits_one_frame, suspicion};
+use crate::specimen::simulation::{
+    Anomaly, Boot, MonotonicTerms, SHAPES, Simulation, detector_kind, fits_one_frame,
+};
 
 fn replica(roster: Roster, flaw: Flaw, seed: u64, disk: Vec<Record>) -> Node {
     Node::start(
         roster,
-        Detector::new(suspicion(seed), Duration::from_millis(150), 3),
+        Detector::new(detector_kind(seed), Duration::from_millis(150), 3),
         flaw,
         disk,
         Duration::ZERO,
@@ -23,7 +25,7 @@ fn replica(roster: Roster, flaw: Flaw, seed: u64, disk: Vec<Record>) -> Node {
 fn cluster(size: usize, flaw: Flaw, seed: u64) -> Simulation<Message, Record> {
     let boot: Boot<_, _> =
         Box::new(move |own, disk, _, _| Box::new(replica(Roster { own, size }, flaw, seed, disk)));
-    Simulation::new(size, seed, RisingTerms::All, boot)
+    Simulation::new(size, seed, MonotonicTerms::All, boot)
 }
 
 #[test]
@@ -32,7 +34,7 @@ fn it_is_safe_in_a_storm_and_each_view_has_its_own_primary() {
     for (size, seed) in [3, 5, 4, 3, 2, 5, 1].into_iter().cycle().zip(0..210) {
         let mut cluster = cluster(size, Flaw::None, seed);
         views += cluster.survive_storm();
-        assert!(cluster.ledger.leaders.iter().all(|(&view, primary)| view as usize % size == primary.0 - 1));
+        assert!(cluster.checker.leaders.iter().all(|(&view, primary)| view as usize % size == primary.0 - 1));
     }
     assert!(views > 600, "only {views} views were started, which proves little");
 }
@@ -53,9 +55,9 @@ fn a_majority_passes_over_dead_primaries_and_a_minority_starts_no_view() {
 fn a_primary_that_is_behind_loses_writes_only_if_it_keeps_its_own_log() {
     for (flaw, seed) in [Flaw::None, Flaw::KeepsOwnLog].into_iter().cycle().zip(0..20) {
         let mut cluster = cluster(5, flaw, seed);
-        cluster.favour_a_laggard();
-        let expected = Vec::from_iter((flaw == Flaw::KeepsOwnLog).then_some(Breach::LostWrite));
-        assert_eq!(Vec::from_iter(cluster.ledger.breaches.clone()), expected, "seed {seed}");
+        cluster.fail_over_to_laggard();
+        let expected = Vec::from_iter((flaw == Flaw::KeepsOwnLog).then_some(Anomaly::LostWrite));
+        assert_eq!(Vec::from_iter(cluster.checker.anomalies.clone()), expected, "seed {seed}");
         cluster.storm(|_| {});
         cluster.recover();
     }

@@ -1,7 +1,7 @@
 //! What a Raft node does with its clients' requests.
 
 use super::{Node, State};
-use crate::specimen::contract::{Access, Answer, Request, Ticket};
+use crate::specimen::contract::{Answer, RegisterRequest, Request, Ticket};
 use crate::specimen::raft::durable::Durable;
 use crate::specimen::raft::message::Body;
 
@@ -15,12 +15,16 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn on_access(&mut self, ticket: Ticket, access: Access) -> Result<(), Answer> {
+    pub(super) fn on_register_request(
+        &mut self,
+        ticket: Ticket,
+        access: RegisterRequest,
+    ) -> Result<(), Answer> {
         let State::Leader { registers, .. } = &mut self.state else { return Err(NOT_LEADER) };
         match access {
             _ if registers.is_full() => return Err(Answer::Refused("too many requests await a majority")),
-            Access::Read(key) => registers.read(ticket, key),
-            Access::Write(change) => {
+            RegisterRequest::Read(key) => registers.read(ticket, key),
+            RegisterRequest::Write(change) => {
                 registers.write(ticket, self.durable.log.last().index + 1);
                 self.append(None, Some(change));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Node, State};
 use crate::specimen::contract::NodeId;
-use crate::specimen::parts::{Followers, Waiting};
+use crate::specimen::parts::{Followers, WaitingRequests};
 use crate::specimen::raft::durable::{Ballot, Position, Record};
 use crate::specimen::raft::message::Body;
 use crate::specimen::raft::registers::Registers;
@@ -13,11 +13,11 @@ use crate::specimen::raft::registers::Registers;
 impl Node {
     /// A new draw for every round keeps two candidates from splitting the vote again and again.
     pub(super) fn reset_election_timer(&mut self, now: Duration) {
-        self.spread = self.config.flaw.spread(self.spread, self.config.timeouts.spread(&mut self.random));
-        self.deadline = now + self.detector.patience() + self.spread;
+        self.jitter = self.config.flaw.jitter(self.jitter, self.config.timeouts.jitter(&mut self.random));
+        self.deadline = now + self.detector.timeout() + self.jitter;
     }
 
-    pub(super) fn canvass(&mut self, now: Duration) {
+    pub(super) fn start_pre_vote(&mut self, now: Duration) {
         self.state = State::PreCandidate { votes: BTreeSet::new() };
         self.reset_election_timer(now);
         self.broadcast(Body::RequestPreVote { last: self.durable.log.last() });
@@ -77,7 +77,7 @@ impl Node {
     pub(super) fn lead(&mut self, now: Duration) {
         let followers = Followers::new(self.config.roster, self.durable.log.last().index);
         let registers = Box::new(Registers::new(self.durable.log.last().index + 1));
-        self.state = State::Leader { followers, waiting: Waiting::default(), registers };
+        self.state = State::Leader { followers, waiting: WaitingRequests::default(), registers };
         // Inherited entries are committed only beneath one of this term, so make one at once.
         self.append(None, None);
         self.heartbeat(now);

@@ -24,9 +24,9 @@ use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
 use super::registers::Registers;
 use crate::specimen::contract::{
-    Access, Algorithm, Answer, Change, Input, NodeId, Now, Role, Roster, Status, Ticket, Work,
+    Algorithm, Answer, Input, NodeId, Now, RegisterRequest, RegisterWrite, Role, Roster, Status, Ticket, Work,
 };
-use crate::specimen::parts::{Detector, Followers, Timeouts, Waiting};
+use crate::specimen::parts::{Detector, Followers, Timeouts, WaitingRequests};
 
 #[derive(Clone, Copy)]
 pub struct Config {
@@ -49,7 +49,7 @@ pub struct Node {
     deadline: Duration,
     detector: Detector,
     /// The random part of the present election timeout.
-    spread: Duration,
+    jitter: Duration,
     random: ChaCha8Rng,
     work: Work<Message, Record>,
 }
@@ -58,7 +58,7 @@ enum State {
     Follower { leader: Option<NodeId> },
     PreCandidate { votes: BTreeSet<NodeId> },
     Candidate { votes: BTreeSet<NodeId> },
-    Leader { followers: Followers, waiting: Waiting, registers: Box<Registers> },
+    Leader { followers: Followers, waiting: WaitingRequests, registers: Box<Registers> },
 }
 
 impl Node {
@@ -75,7 +75,7 @@ impl Node {
             committed: 0,
             deadline: now,
             detector: config.timeouts.detector(),
-            spread: config.timeouts.spread(&mut random),
+            jitter: config.timeouts.jitter(&mut random),
             random,
             work: Work::default(),
         };
@@ -104,9 +104,11 @@ impl Algorithm<Message, Record> for Node {
     fn tick(&mut self, Now { monotonic: now, .. }: Now) {
         match self.state {
             _ if now < self.deadline => {}
-            State::Leader { .. } if self.config.check_quorum && self.is_deserted() => self.follow(None, now),
+            State::Leader { .. } if self.config.check_quorum && self.has_lost_quorum() => {
+                self.follow(None, now)
+            }
             State::Leader { .. } => self.heartbeat(now),
-            _ if self.config.pre_vote => self.canvass(now),
+            _ if self.config.pre_vote => self.start_pre_vote(now),
             _ => self.campaign(now),
         }
     }
@@ -121,8 +123,8 @@ impl Algorithm<Message, Record> for Node {
         }
     }
 
-    fn access(&mut self, ticket: Ticket, access: Access) -> Result<(), Answer> {
-        self.on_access(ticket, access)
+    fn handle_register(&mut self, ticket: Ticket, access: RegisterRequest) -> Result<(), Answer> {
+        self.on_register_request(ticket, access)
     }
 
     /// Ends a turn. A leader does its rounds here, so that all of the turn's requests share a batch.
@@ -203,13 +205,13 @@ impl Node {
     fn heartbeat(&mut self, now: Duration) {
         self.deadline = now + self.detector.heartbeat_interval();
         if let State::Leader { followers, registers, .. } = &mut self.state {
-            followers.beat();
-            registers.beat();
+            followers.queue_heartbeat();
+            registers.queue_heartbeat();
         }
     }
 
     /// Whether no majority has answered for the longest election timeout.
-    fn is_deserted(&self) -> bool {
+    fn has_lost_quorum(&self) -> bool {
         let State::Leader { followers, .. } = &self.state else { return false };
         1 + followers.answering(self.config.timeouts.heartbeats_in_longest()) < self.majority()
     }
@@ -268,7 +270,7 @@ impl Node {
         self.config.flaw.quorum(self.config.roster)
     }
 
-    fn append(&mut self, value: Option<u64>, change: Option<Change>) {
+    fn append(&mut self, value: Option<u64>, change: Option<RegisterWrite>) {
         let index = self.durable.log.last().index + 1;
         self.record(Record::Entry(index, Entry { term: self.term(), value, change }));
     }

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use super::*;
 
 /// Rounds of isolating the leader until a successor has taken writes.
-fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
+fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Anomaly> {
     let mut cluster = cluster(5, flaw, seed);
     cluster.depose(|cluster, old| {
         cluster.isolate(old);
@@ -16,7 +16,7 @@ fn depose(flaw: Flaw, seed: u64, restart_followers: bool) -> BTreeSet<Breach> {
         }
     });
     assert!(flaw == Flaw::ForgetsTerm || logs_match(&cluster), "seed {seed}");
-    cluster.ledger.breaches
+    cluster.checker.anomalies
 }
 
 #[test]
@@ -29,15 +29,15 @@ fn raft_survives_what_exposes_the_flaws() {
 #[test]
 fn acks_before_commit_takes_stale_writes_and_loses_them() {
     for seed in 0..10 {
-        let breaches = depose(Flaw::AcksBeforeCommit, seed, false);
-        assert_eq!(breaches, [Breach::StaleWrite, Breach::LostWrite].into(), "seed {seed}");
+        let anomalies = depose(Flaw::AcksBeforeCommit, seed, false);
+        assert_eq!(anomalies, [Anomaly::StaleWrite, Anomaly::LostWrite].into(), "seed {seed}");
     }
 }
 
 #[test]
 fn forgets_term_elects_two_leaders_in_one_term() {
     for seed in 0..10 {
-        assert!(depose(Flaw::ForgetsTerm, seed, true).contains(&Breach::TwoLeadersInOneTerm), "seed {seed}");
+        assert!(depose(Flaw::ForgetsTerm, seed, true).contains(&Anomaly::TwoLeadersInOneTerm), "seed {seed}");
     }
 }
 
@@ -47,11 +47,11 @@ fn skips_fsync_survives_crashes_but_not_a_loss_of_power() {
         for flaw in [Flaw::None, Flaw::SkipsFsync] {
             let mut cluster = cluster(3, flaw, seed);
             cluster.depose(|cluster, old| cluster.crash(old));
-            assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
+            assert_eq!(cluster.checker.anomalies, BTreeSet::new(), "seed {seed}");
             cluster.cut_power(flaw.durability());
             cluster.recover();
             assert_eq!(
-                cluster.ledger.breaches.contains(&Breach::LostWrite),
+                cluster.checker.anomalies.contains(&Anomaly::LostWrite),
                 flaw == Flaw::SkipsFsync,
                 "seed {seed}"
             );
@@ -66,11 +66,11 @@ fn assert_only(flaw: Flaw, shows: impl Fn(Flaw) -> bool) {
 }
 
 /// Whether any of a few clusters of five breaks this rule.
-fn breaks(flaw: Flaw, breach: Breach, harm: fn(&mut Cluster)) -> bool {
+fn breaks(flaw: Flaw, anomaly: Anomaly, inject: fn(&mut Cluster)) -> bool {
     (0..10).any(|seed| {
         let mut cluster = cluster(5, flaw, seed);
-        harm(&mut cluster);
-        cluster.ledger.breaches.contains(&breach)
+        inject(&mut cluster);
+        cluster.checker.anomalies.contains(&anomaly)
     })
 }
 
@@ -88,12 +88,14 @@ fn leads(node: &Node) -> bool {
 
 #[test]
 fn no_vote_restriction_lets_a_laggard_win_and_lose_writes() {
-    assert_only(Flaw::NoVoteRestriction, |flaw| breaks(flaw, Breach::LostWrite, Cluster::favour_a_laggard));
+    assert_only(Flaw::NoVoteRestriction, |flaw| {
+        breaks(flaw, Anomaly::LostWrite, Cluster::fail_over_to_laggard)
+    });
 }
 
 #[test]
 fn half_is_quorum_takes_writes_on_both_sides() {
-    assert_only(Flaw::HalfIsQuorum, |flaw| breaks(flaw, Breach::StaleWrite, Cluster::split));
+    assert_only(Flaw::HalfIsQuorum, |flaw| breaks(flaw, Anomaly::StaleWrite, Cluster::split));
 }
 
 #[test]
@@ -162,11 +164,11 @@ fn any_message_resets_timer_lets_a_deposed_leader_hold_back_the_election() {
     assert_only(Flaw::AnyMessageResetsTimer, |flaw| {
         let mut cluster = cluster_of(5, 0, move |id| Config { check_quorum: false, ..config(id, 5, flaw) });
         cluster.recover();
-        let ghost = cluster.leader().unwrap();
-        cluster.isolate(ghost);
+        let deposed = cluster.leader().unwrap();
+        cluster.isolate(deposed);
         cluster.run_ms(1000);
         cluster.heal();
-        cluster.cut(|_, to| to == ghost);
+        cluster.cut(|_, to| to == deposed);
         cluster.crash(cluster.leader().unwrap());
         !cluster.writes_within_ms(5000)
     });

@@ -11,10 +11,12 @@ use super::flaw::Flaw;
 use super::message::{BATCH_MAX, Body, Message};
 use super::node::{Config, Node};
 use crate::specimen::contract::{
-    Algorithm, Answer, Change, Input, NodeId, Now, Request, Role, Roster, Ticket, Work,
+    Algorithm, Answer, Input, NodeId, Now, RegisterWrite, Request, Role, Roster, Ticket, Work,
 };
-use crate::specimen::parts::{Suspicion, Timeouts, WAITING_MAX};
-use crate::specimen::simulation::{Boot, Breach, RisingTerms, SHAPES, Simulation, fits_one_frame, suspicion};
+use crate::specimen::parts::{DetectorKind, Timeouts, WAITING_MAX};
+use crate::specimen::simulation::{
+    Anomaly, Boot, MonotonicTerms, SHAPES, Simulation, detector_kind, fits_one_frame,
+};
 
 mod flaws;
 mod registers;
@@ -22,7 +24,7 @@ mod registers;
 type Cluster = Simulation<Message, Record>;
 
 fn config(own: NodeId, size: usize, flaw: Flaw) -> Config {
-    let timeouts = Timeouts::new(150, 300, 0, Suspicion::Timeout).unwrap();
+    let timeouts = Timeouts::new(150, 300, 0, DetectorKind::Timeout).unwrap();
     let check_quorum = flaw != Flaw::AcksBeforeCommit;
     Config { roster: Roster { own, size }, timeouts, pre_vote: true, check_quorum, laggards: 0, flaw }
 }
@@ -34,7 +36,7 @@ fn cluster(size: usize, flaw: Flaw, seed: u64) -> Cluster {
 fn cluster_of(size: usize, seed: u64, config: impl Fn(NodeId) -> Config + 'static) -> Cluster {
     let boot: Boot<_, _> =
         Box::new(move |id, disk, random, now| Box::new(Node::start(config(id), disk, random, now.monotonic)));
-    Simulation::new(size, seed, RisingTerms::All, boot)
+    Simulation::new(size, seed, MonotonicTerms::All, boot)
 }
 
 /// If each position has only ever had one entry, with one predecessor, logs match by induction.
@@ -60,14 +62,14 @@ fn raft_is_safe_in_a_storm_and_recovers_after_it() {
         let mut cluster = cluster_of(size, seed, move |id| Config {
             pre_vote,
             check_quorum,
-            timeouts: Timeouts::new(150, 300, 0, suspicion(seed)).unwrap(),
+            timeouts: Timeouts::new(150, 300, 0, detector_kind(seed)).unwrap(),
             ..config(id, size, Flaw::None)
         });
         cluster.storm(|_| {});
         cluster.recover();
-        assert_eq!(cluster.ledger.breaches, BTreeSet::new(), "seed {seed}");
+        assert_eq!(cluster.checker.anomalies, BTreeSet::new(), "seed {seed}");
         assert!(logs_match(&cluster), "seed {seed}");
-        reigns += cluster.ledger.leaders.len();
+        reigns += cluster.checker.leaders.len();
     }
     assert!(reigns > 400, "only {reigns} leaders were elected, which proves little");
 }
@@ -111,13 +113,13 @@ fn a_flapping_link_deposes_the_leader_only_without_pre_vote() {
     for (seed, pre_vote) in (0..10).zip([true, false].into_iter().cycle()) {
         let mut cluster = cluster_of(3, seed, move |id| Config { pre_vote, ..config(id, 3, Flaw::None) });
         cluster.recover();
-        let (leader, reigns) = (cluster.leader().unwrap(), cluster.ledger.leaders.len());
+        let (leader, reigns) = (cluster.leader().unwrap(), cluster.checker.leaders.len());
         for follower in cluster.ids().filter(|&id| id != leader) {
             cluster.cut(|from, to| [(leader, follower), (follower, leader)].contains(&(from, to)));
             cluster.run_ms(800);
             cluster.recover();
         }
-        assert_eq!(cluster.ledger.leaders.len() == reigns, pre_vote, "seed {seed}");
+        assert_eq!(cluster.checker.leaders.len() == reigns, pre_vote, "seed {seed}");
     }
 }
 
@@ -220,7 +222,7 @@ fn a_leader_that_is_cut_off_holds_a_bounded_number_of_requests_until_it_is_depos
 #[test]
 fn the_largest_message_fits_one_frame() {
     let (term, most) = (u64::MAX, Some(u64::MAX));
-    for (value, change) in [(most, None), (None, Some(Change(u16::MAX, most, u64::MAX)))] {
+    for (value, change) in [(most, None), (None, Some(RegisterWrite(u16::MAX, most, u64::MAX)))] {
         let mut durable = Durable::default();
         (1..=99).for_each(|index| durable.apply(Record::Entry(index, Entry { term, value, change })));
         let (previous, entries) =

@@ -1,10 +1,10 @@
 //! A leader reads its registers only with a majority's word, unless it has the flaw.
 
 use super::*;
-use crate::specimen::contract::Access;
+use crate::specimen::contract::RegisterRequest;
 
-fn ask(node: &mut Node, access: Access) -> Work<Message, Record> {
-    node.access(Ticket(0), access).unwrap();
+fn ask(node: &mut Node, access: RegisterRequest) -> Work<Message, Record> {
+    node.handle_register(Ticket(0), access).unwrap();
     node.take_work()
 }
 
@@ -15,11 +15,11 @@ fn answers(work: Work<Message, Record>) -> Vec<Answer> {
 #[test]
 fn a_read_waits_for_a_round_that_began_after_it_and_for_the_leaders_first_commit() {
     let mut leader = leader_with(&[1]);
-    assert!(bodies(ask(&mut leader, Access::Read(0))).contains(&Body::Confirm { round: 1 }));
+    assert!(bodies(ask(&mut leader, RegisterRequest::Read(0))).contains(&Body::Confirm { round: 1 }));
     assert_eq!(answers(tell(&mut leader, 2, 2, Body::Confirmed { round: 1 })), []);
     assert_eq!(answers(tell(&mut leader, 2, 2, Body::Accepted { matched: 2 })), [Answer::Value(None)]);
 
-    assert_eq!(answers(ask(&mut leader, Access::Read(0))), []);
+    assert_eq!(answers(ask(&mut leader, RegisterRequest::Read(0))), []);
     assert_eq!(answers(tell(&mut leader, 3, 2, Body::Confirmed { round: 1 })), []);
     assert_eq!(answers(tell(&mut leader, 3, 1, Body::Confirmed { round: 9 })), []);
     run_out_timer(&mut leader);
@@ -39,15 +39,20 @@ fn a_follower_confirms_only_a_leader_of_its_own_term() {
 #[test]
 fn a_cas_is_decided_when_it_is_committed() {
     let mut leader = leader_with(&[]);
-    for change in [Change(0, None, 5), Change(0, Some(5), 6), Change(0, Some(5), 7), Change(1, Some(6), 8)] {
-        assert_eq!(answers(ask(&mut leader, Access::Write(change))), []);
+    for change in [
+        RegisterWrite(0, None, 5),
+        RegisterWrite(0, Some(5), 6),
+        RegisterWrite(0, Some(5), 7),
+        RegisterWrite(1, Some(6), 8),
+    ] {
+        assert_eq!(answers(ask(&mut leader, RegisterRequest::Write(change))), []);
     }
     let done = answers(tell(&mut leader, 2, 1, Body::Accepted { matched: 5 }));
     assert!(matches!(
         done[..],
         [Answer::Added { .. }, Answer::Added { .. }, Answer::Refused(_), Answer::Refused(_)]
     ));
-    ask(&mut leader, Access::Read(0));
+    ask(&mut leader, RegisterRequest::Read(0));
     assert_eq!(answers(tell(&mut leader, 2, 1, Body::Confirmed { round: 1 })), [Answer::Value(Some(6))]);
 }
 
@@ -57,5 +62,5 @@ fn with_the_flaw_a_leader_asks_nobody() {
     let mut leader =
         elected(Node::start(config(NodeId(1), 3, Flaw::ReadsLocally), Vec::new(), random, Duration::ZERO));
     tell(&mut leader, 2, 1, Body::Accepted { matched: 1 });
-    assert_eq!(answers(ask(&mut leader, Access::Read(0))), [Answer::Value(None)]);
+    assert_eq!(answers(ask(&mut leader, RegisterRequest::Read(0))), [Answer::Value(None)]);
 }

@@ -4,22 +4,22 @@ use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use super::object::{Object, Value, end};
-use super::zones::Breach;
+use super::zones::Anomaly;
 use crate::check::Violation;
 use crate::history::{Call, History, Kind, Model, Phase};
 use crate::model::duration::nanoseconds;
 use crate::model::text::excerpt;
 
-const LONGEST_VALUE: usize = 40;
+const VALUE_CHARS_MAX: usize = 40;
 
 fn value(history: &History, value: Value) -> String {
     let text = value.map(|value| &history.symbols[value]);
     if history.setup.model != Some(Model::Kv) {
-        return excerpt(text.unwrap_or("nil"), LONGEST_VALUE);
+        return excerpt(text.unwrap_or("nil"), VALUE_CHARS_MAX);
     }
     // Appends differ at the end.
     let text = text.unwrap_or_default();
-    let start = text.ceil_char_boundary(text.len().saturating_sub(LONGEST_VALUE));
+    let start = text.ceil_char_boundary(text.len().saturating_sub(VALUE_CHARS_MAX));
     format!("\"{}{}\"", if start > 0 { "…" } else { "" }, &text[start..])
 }
 
@@ -40,7 +40,7 @@ pub fn noun(history: &History, call: &Call) -> String {
     }
 }
 
-pub fn blank(call: &Call) -> String {
+pub fn missing_value(call: &Call) -> String {
     let wanted = match call.kind {
         Kind::Read => "what it returned, or null for nothing",
         Kind::Cas => "a list of the old value and the new",
@@ -55,20 +55,22 @@ pub fn blank(call: &Call) -> String {
 
 impl Object<'_> {
     /// `on n1`, or `by process 3`.
-    fn by(&self, call: &Call) -> String {
+    fn origin(&self, call: &Call) -> String {
         let word = if self.history.import.is_some() { "by" } else { "on" };
         format!("{word} {}", excerpt(&self.history.symbols[call.node], 60))
     }
 
-    fn the(&self, call: &Call) -> String {
-        format!("the {} {}", noun(self.history, call), self.by(call))
+    fn describe(&self, call: &Call) -> String {
+        format!("the {} {}", noun(self.history, call), self.origin(call))
     }
 
     /// What an operation showed of the object.
-    fn showed(&self, call: &Call) -> String {
+    fn observation(&self, call: &Call) -> String {
         match call.kind {
-            Kind::Read => format!("a read {} returned {}", self.by(call), value(self.history, call.value)),
-            _ => format!("{} took effect", self.the(call)),
+            Kind::Read => {
+                format!("a read {} returned {}", self.origin(call), value(self.history, call.value))
+            }
+            _ => format!("{} took effect", self.describe(call)),
         }
     }
 
@@ -83,19 +85,19 @@ impl Object<'_> {
         needed.filter(|_| may_help).map(hint).unwrap_or_default()
     }
 
-    fn violation(&self, why: String, late: &Call, proof: &[&Call], instances: Vec<usize>) -> Violation {
-        Violation::new(format!("{}{why}", self.place()), late.completed, proof, instances)
+    fn violation(&self, why: String, culprit: &Call, proof: &[&Call], instances: Vec<usize>) -> Violation {
+        Violation::new(format!("{}{why}", self.key_prefix()), culprit.completed, proof, instances)
     }
 }
 
-impl<'h> Breach<'h> {
+impl<'h> Anomaly<'h> {
     /// The operation that is held to be wrong.
-    fn late(&self) -> &'h Call {
+    fn culprit(&self) -> &'h Call {
         match *self {
-            Self::Unwritten { seen_by: late, .. } | Self::Stale { late, .. } | Self::Fork([_, (_, late)]) => {
-                late
-            }
-            Self::Ring(ref ring) => ring[0],
+            Self::Unwritten { seen_by: culprit, .. }
+            | Self::Stale { culprit, .. }
+            | Self::Fork([_, (_, culprit)]) => culprit,
+            Self::Cycle(ref cycle) => cycle[0],
             Self::Backwards { done, begun } if begun.is_write() => done,
             Self::Backwards { begun, .. } => begun,
         }
@@ -103,68 +105,76 @@ impl<'h> Breach<'h> {
 
     /// `failed` has a failed write of each value that has one.
     fn explain(&self, object: &Object<'h>, failed: &HashMap<Value, &'h Call>) -> (String, Vec<&'h Call>) {
-        let (history, showed) = (object.history, object.showed(self.late()));
+        let (history, observation) = (object.history, object.observation(self.culprit()));
         match *self {
-            Self::Unwritten { late, seen_by } => {
-                let needed = needed(late);
+            Self::Unwritten { culprit, seen_by } => {
+                let needed = needed(culprit);
                 let failed = failed.get(&needed).copied();
                 let why = match failed {
-                    Some(failed) => format!("{} had failed", object.the(failed)),
-                    None => format!("nobody wrote {}{}", value(history, needed), object.hint(late)),
+                    Some(failed) => format!("{} had failed", object.describe(failed)),
+                    None => format!("nobody wrote {}{}", value(history, needed), object.hint(culprit)),
                 };
                 (
-                    format!("{}, though {why}", object.showed(late)),
-                    [late, seen_by].into_iter().chain(failed).collect(),
+                    format!("{}, though {why}", object.observation(culprit)),
+                    [culprit, seen_by].into_iter().chain(failed).collect(),
                 )
             }
             Self::Fork([(one, one_seen), (other, other_seen)]) => (
                 format!(
                     "{} and {} both took effect, though {} was there only once",
-                    object.the(one),
-                    object.the(other),
+                    object.describe(one),
+                    object.describe(other),
                     value(history, one.expected)
                 ),
                 vec![one, one_seen, other, other_seen],
             ),
-            Self::Ring(ref ring) => (
-                format!("{showed}, though only cas operations that need each other's values lead to that"),
-                ring.clone(),
+            Self::Cycle(ref cycle) => (
+                format!(
+                    "{observation}, though only cas operations that need each other's values lead to that"
+                ),
+                cycle.clone(),
             ),
             Self::Backwards { done, begun } if begun.is_write() => (
-                format!("{showed} before {}, which it needs, had begun", object.the(begun)),
+                format!("{observation} before {}, which it needs, had begun", object.describe(begun)),
                 vec![done, begun],
             ),
             Self::Backwards { done, begun } => (
-                format!("{showed}, though {}, a later value, had finished before it began", object.the(done)),
+                format!(
+                    "{observation}, though {}, a later value, had finished before it began",
+                    object.describe(done)
+                ),
                 vec![done, begun],
             ),
-            Self::Stale { old, begun, done, late } => {
-                let that = match (std::ptr::eq(begun, done), std::ptr::eq(old, late)) {
+            Self::Stale { old, begun, done, culprit } => {
+                let ordering = match (std::ptr::eq(begun, done), std::ptr::eq(old, culprit)) {
                     (_, true) => String::new(),
-                    (true, _) => format!(", and came after {}", object.the(old)),
-                    _ => format!(", and {} came after {}", object.the(begun), object.the(old)),
+                    (true, _) => format!(", and came after {}", object.describe(old)),
+                    _ => format!(", and {} came after {}", object.describe(begun), object.describe(old)),
                 };
-                let why = format!("{showed}, though {} had finished before it began{that}", object.the(done));
-                (why, vec![old, begun, done, late])
+                let why = format!(
+                    "{observation}, though {} had finished before it began{ordering}",
+                    object.describe(done)
+                );
+                (why, vec![old, begun, done, culprit])
             }
         }
     }
 }
 
 /// Breaches that follow each other within `silence` are one episode, which the first explains.
-pub fn episodes(object: &Object, mut breaches: Vec<Breach>) -> Vec<Violation> {
+pub fn episodes(object: &Object, mut anomalies: Vec<Anomaly>) -> Vec<Violation> {
     let silence = nanoseconds(object.history.setup.silence);
-    breaches.sort_by_key(|breach| (breach.late().completed, breach.late().line));
-    let episodes = breaches.chunk_by(|a, b| b.late().completed - a.late().completed <= silence);
+    anomalies.sort_by_key(|anomaly| (anomaly.culprit().completed, anomaly.culprit().line));
+    let episodes = anomalies.chunk_by(|a, b| b.culprit().completed - a.culprit().completed <= silence);
     let failed = object.calls.iter().filter(|call| call.is_write() && call.outcome == Phase::Fail);
     let failed = LazyCell::new(|| HashMap::from_iter(failed.map(|&call| (call.value, call))));
-    let violation = |episode: &[Breach]| {
+    let violation = |episode: &[Anomaly]| {
         let (why, proof) = episode[0].explain(object, &failed);
         object.violation(
             why,
-            episode[0].late(),
+            episode[0].culprit(),
             &proof,
-            episode.iter().map(|breach| breach.late().line).collect(),
+            episode.iter().map(|anomaly| anomaly.culprit().line).collect(),
         )
     };
     episodes.map(violation).collect()
@@ -172,19 +182,21 @@ pub fn episodes(object: &Object, mut breaches: Vec<Breach>) -> Vec<Violation> {
 
 /// `proof` is in order of completion, and no order gets past its last.
 pub fn no_order(object: &Object, proof: &[&Call]) -> Violation {
-    let (late, earlier) = proof.split_last().expect("a proof has an operation");
+    let (culprit, earlier) = proof.split_last().expect("a proof has an operation");
     let why = match earlier {
-        [] => format!("which nothing that had been sent by then can explain{}", object.hint(late)),
-        [done] if end(done) < late.invoked => {
+        [] => format!("which nothing that had been sent by then can explain{}", object.hint(culprit)),
+        [done] if end(done) < culprit.invoked => {
             format!(
                 "though {} had finished before it began, and no other operation explains that",
-                object.the(done)
+                object.describe(done)
             )
         }
-        [other] => format!("which fits no order with {}, whatever the others did", object.the(other)),
-        [_, _, ..] if object.model == Model::Mutex && earlier.iter().all(|call| call.kind == late.kind) => {
+        [other] => format!("which fits no order with {}, whatever the others did", object.describe(other)),
+        [_, _, ..]
+            if object.model == Model::Mutex && earlier.iter().all(|call| call.kind == culprit.kind) =>
+        {
             let (own, other) =
-                if late.kind == Kind::Acquire { ("acquire", "release") } else { ("release", "acquire") };
+                if culprit.kind == Kind::Acquire { ("acquire", "release") } else { ("release", "acquire") };
             format!("though too few {other}s had begun to go between it and {} other {own}s", earlier.len())
         }
         _ if proof.iter().all(|call| call.kind == Kind::Read) => {
@@ -192,5 +204,5 @@ pub fn no_order(object: &Object, proof: &[&Call]) -> Violation {
         }
         _ => format!("which fits no order with {} other operations, whatever the rest did", earlier.len()),
     };
-    object.violation(format!("{}, {why}", object.showed(late)), late, proof, vec![late.line])
+    object.violation(format!("{}, {why}", object.observation(culprit)), culprit, proof, vec![culprit.line])
 }

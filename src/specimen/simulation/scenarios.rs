@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Simulation;
 use crate::specimen::contract::NodeId;
 use crate::specimen::host::DATAGRAM_BYTES_MAX;
-use crate::specimen::parts::Suspicion;
+use crate::specimen::parts::DetectorKind;
 
 /// Whether a direction is cut, between nodes that are numbered from the leader, 0.
 pub type Shape = fn(usize, usize) -> bool;
@@ -22,8 +22,8 @@ pub const SHAPES: [(&str, Shape); 7] = [
 ];
 
 /// Each kind of failure detector in turn, for five seeds at a time.
-pub fn suspicion(seed: u64) -> Suspicion {
-    [Suspicion::Timeout, Suspicion::at_phi(8.0)][seed as usize / 5 % 2]
+pub fn detector_kind(seed: u64) -> DetectorKind {
+    [DetectorKind::Timeout, DetectorKind::at_phi(8.0)][seed as usize / 5 % 2]
 }
 
 pub fn fits_one_frame(message: impl Serialize) -> bool {
@@ -33,24 +33,24 @@ pub fn fits_one_frame(message: impl Serialize) -> bool {
 impl<M: Clone, R: Clone> Simulation<M, R> {
     /// Whether a write is acknowledged in this time.
     pub fn writes_within_ms(&mut self, length: u64) -> bool {
-        let before = self.ledger.acknowledged.len();
+        let before = self.checker.acknowledged.len();
         self.run_ms(length);
-        self.ledger.acknowledged.len() > before
+        self.checker.acknowledged.len() > before
     }
 
     /// Whether the cluster goes on taking writes under a cut.
     pub fn stays_live(&mut self, is_cut: Shape) -> bool {
         self.recover();
         let (leader, size) = (self.leader().unwrap(), self.machines.len());
-        let place = |id: NodeId| (id.0 + size - leader.0) % size;
-        self.cut(|from, to| is_cut(place(from), place(to)));
+        let index = |id: NodeId| (id.0 + size - leader.0) % size;
+        self.cut(|from, to| is_cut(index(from), index(to)));
         self.run_ms(2000);
         (0..10).all(|_| self.writes_within_ms(100))
     }
 
     /// The node so many places after the leader.
-    pub fn after_leader(&self, places: usize) -> NodeId {
-        NodeId((self.leader().unwrap().0 - 1 + places) % self.machines.len() + 1)
+    pub fn after_leader(&self, distance: usize) -> NodeId {
+        NodeId((self.leader().unwrap().0 - 1 + distance) % self.machines.len() + 1)
     }
 
     /// Parts the leader and one other node from the rest for a while, and heals.
@@ -62,7 +62,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     }
 
     /// Lets the node after the leader fall behind, and kills the leader as that one returns.
-    pub fn favour_a_laggard(&mut self) {
+    pub fn fail_over_to_laggard(&mut self) {
         self.recover();
         let (leader, laggard) = (self.after_leader(0), self.after_leader(1));
         self.isolate(laggard);
@@ -76,12 +76,12 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
     /// Whether anybody takes the lead while so many nodes, the leader among them, are down.
     pub fn elects_without(&mut self, count: usize) -> bool {
         self.recover();
-        let reigns = self.ledger.leaders.len();
-        Vec::from_iter((0..count).map(|places| self.after_leader(places)))
+        let reigns = self.checker.leaders.len();
+        Vec::from_iter((0..count).map(|distance| self.after_leader(distance)))
             .into_iter()
             .for_each(|id| self.crash(id));
         self.run_ms(3000);
-        self.ledger.leaders.len() > reigns
+        self.checker.leaders.len() > reigns
     }
 
     /// Requires safety in a storm, and a recovery after it. Returns how many leaders there were.
@@ -92,7 +92,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
             }
         });
         self.recover();
-        assert_eq!(self.ledger.breaches, [].into(), "seed {}", self.seed);
-        self.ledger.leaders.len()
+        assert_eq!(self.checker.anomalies, [].into(), "seed {}", self.seed);
+        self.checker.leaders.len()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::specimen::contract::{Answer, NodeId, Request, Role, Status, Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Breach {
+pub enum Anomaly {
     TwoLeadersInOneTerm,
     TermRegressed,
     StaleWrite,
@@ -14,47 +14,47 @@ pub enum Breach {
 }
 
 /// A request, with what had been acknowledged when it was made.
-struct Asked {
+struct OpenRequest {
     request: Request,
     term_before: u64,
     writes_before: usize,
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    pub breaches: BTreeSet<Breach>,
+pub struct Checker {
+    pub anomalies: BTreeSet<Anomaly>,
     pub leaders: BTreeMap<u64, NodeId>,
     /// Whether two nodes ever led at once. Only some algorithms promise that they do not.
     pub overlapped: bool,
     /// Each acknowledged value, with the node that took it.
     pub acknowledged: Vec<(u64, NodeId)>,
     pub reads_answered: usize,
-    asked: BTreeMap<Ticket, Asked>,
+    asked: BTreeMap<Ticket, OpenRequest>,
     refused: BTreeSet<u64>,
     term_acknowledged: u64,
     terms_seen: BTreeMap<NodeId, u64>,
 }
 
-impl Ledger {
-    pub fn see(&mut self, id: NodeId, status: Status) {
+impl Checker {
+    pub fn check_status(&mut self, id: NodeId, status: Status) {
         let term_seen = self.terms_seen.insert(id, status.term).unwrap_or(0);
-        self.require(status.term >= term_seen, Breach::TermRegressed);
+        self.require(status.term >= term_seen, Anomaly::TermRegressed);
         if status.role == Role::Leader {
             let first = *self.leaders.entry(status.term).or_insert(id);
-            self.require(first == id, Breach::TwoLeadersInOneTerm);
+            self.require(first == id, Anomaly::TwoLeadersInOneTerm);
         }
     }
 
-    pub fn ask(&mut self, ticket: Ticket, request: Request) {
+    pub fn record_request(&mut self, ticket: Ticket, request: Request) {
         let (term_before, writes_before) = (self.term_acknowledged, self.acknowledged.len());
-        self.asked.insert(ticket, Asked { request, term_before, writes_before });
+        self.asked.insert(ticket, OpenRequest { request, term_before, writes_before });
     }
 
-    pub fn judge(&mut self, id: NodeId, ticket: Ticket, answer: Answer) {
+    pub fn check_answer(&mut self, id: NodeId, ticket: Ticket, answer: Answer) {
         let asked = self.asked.remove(&ticket).expect("a request is answered once");
         match (asked.request, answer) {
             (Request::Add(value), Answer::Added { term }) => {
-                self.require(term >= asked.term_before, Breach::StaleWrite);
+                self.require(term >= asked.term_before, Anomaly::StaleWrite);
                 self.term_acknowledged = self.term_acknowledged.max(term);
                 self.acknowledged.push((value, id));
             }
@@ -63,8 +63,8 @@ impl Ledger {
                 let items = BTreeSet::from_iter(items);
                 let kept =
                     self.acknowledged[..asked.writes_before].iter().all(|(value, _)| items.contains(value));
-                self.require(kept, Breach::LostWrite);
-                self.require(items.is_disjoint(&self.refused), Breach::RefusedWriteTookEffect);
+                self.require(kept, Anomaly::LostWrite);
+                self.require(items.is_disjoint(&self.refused), Anomaly::RefusedWriteTookEffect);
                 self.reads_answered += 1;
             }
             (Request::Read, Answer::Refused(_)) | (_, Answer::Unknown) => {}
@@ -72,9 +72,9 @@ impl Ledger {
         }
     }
 
-    fn require(&mut self, holds: bool, otherwise: Breach) {
+    fn require(&mut self, holds: bool, otherwise: Anomaly) {
         if !holds {
-            self.breaches.insert(otherwise);
+            self.anomalies.insert(otherwise);
         }
     }
 }

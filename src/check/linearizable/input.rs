@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::object::Object;
-use super::states::{Effect, State, States, UNSEEN};
+use super::states::{Effect, State, States, UNOBSERVED};
 use crate::history::Call;
 
 pub struct Operation<'h> {
@@ -21,39 +21,39 @@ pub struct Operation<'h> {
 }
 
 /// The unknown operations that have one effect.
-pub struct Spare<'h> {
+pub struct IndeterminateOp<'h> {
     pub effect: Effect<'h>,
     /// The place of the first one's event.
     pub since: usize,
     /// The first of the spares that leave the same state.
-    pub pool: usize,
+    pub result_counter: usize,
 }
 
 #[derive(Clone, Copy)]
 pub enum Event {
     Invoke(usize),
     Complete(usize),
-    Offer(usize),
+    InvokeIndeterminate(usize),
 }
 
-pub struct Problem<'h> {
+pub struct SearchInput<'h> {
     pub states: States<'h>,
     pub initial: State,
     pub events: Vec<Event>,
     /// In order of invocation.
     pub operations: Vec<Operation<'h>>,
-    pub spares: Vec<Spare<'h>>,
+    pub indeterminate: Vec<IndeterminateOp<'h>>,
     /// The spares by the state that they leave. Appends are under `None`.
-    pub leaving: HashMap<Option<State>, Vec<usize>>,
+    pub by_result: HashMap<Option<State>, Vec<usize>>,
     pub slots: usize,
     pub has_appends: bool,
 }
 
-impl<'h> Problem<'h> {
+impl<'h> SearchInput<'h> {
     pub fn of(object: &Object<'h>) -> Self {
         let states = States::of(object);
-        let (mut operations, mut spares, mut timed) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut known, mut leaving) = (HashMap::default(), HashMap::<_, Vec<usize>>::default());
+        let (mut operations, mut indeterminate, mut timed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut known, mut by_result) = (HashMap::default(), HashMap::<_, Vec<usize>>::default());
         for call in object.operations() {
             match states.effect(object, call) {
                 effect if call.is_ok() => {
@@ -62,16 +62,16 @@ impl<'h> Problem<'h> {
                     operations.push(Operation { call, effect, slot: 0, invocation: 0, completion: 0 });
                 }
                 // Whatever order has these is as good without them.
-                Effect::Read(_) | Effect::Write(UNSEEN) | Effect::Cas(_, UNSEEN) => {}
+                Effect::Read(_) | Effect::Write(UNOBSERVED) | Effect::Cas(_, UNOBSERVED) => {}
                 effect => {
-                    let spare = *known.entry(effect).or_insert_with(|| {
-                        let alike = leaving.entry(effect.leaves()).or_default();
-                        alike.push(spares.len());
-                        let pool = effect.leaves().map_or(spares.len(), |_| alike[0]);
-                        spares.push(Spare { effect, since: usize::MAX, pool });
-                        spares.len() - 1
+                    let op = *known.entry(effect).or_insert_with(|| {
+                        let alike = by_result.entry(effect.result()).or_default();
+                        alike.push(indeterminate.len());
+                        let result_counter = effect.result().map_or(indeterminate.len(), |_| alike[0]);
+                        indeterminate.push(IndeterminateOp { effect, since: usize::MAX, result_counter });
+                        indeterminate.len() - 1
                     });
-                    timed.push((call.invoked, false, Event::Offer(spare)));
+                    timed.push((call.invoked, false, Event::InvokeIndeterminate(op)));
                 }
             }
         }
@@ -79,29 +79,31 @@ impl<'h> Problem<'h> {
         timed.sort_by_key(|&(time, completes, _)| (time, completes));
         let events = Vec::from_iter(timed.into_iter().map(|(.., event)| event));
         let (mut free, mut slots) = (BTreeSet::new(), 0);
-        for (place, &event) in events.iter().enumerate() {
+        for (index, &event) in events.iter().enumerate() {
             match event {
                 Event::Invoke(number) => {
                     let slot = free.pop_first().unwrap_or(slots);
-                    (operations[number].slot, operations[number].invocation) = (slot, place);
+                    (operations[number].slot, operations[number].invocation) = (slot, index);
                     slots = slots.max(slot + 1);
                 }
                 Event::Complete(number) => {
-                    operations[number].completion = place;
+                    operations[number].completion = index;
                     free.insert(operations[number].slot);
                 }
-                Event::Offer(spare) => spares[spare].since = spares[spare].since.min(place),
+                Event::InvokeIndeterminate(op) => {
+                    indeterminate[op].since = indeterminate[op].since.min(index)
+                }
             }
         }
         let has_appends =
-            leaving.contains_key(&None) || operations.iter().any(|one| one.effect.leaves().is_none());
+            by_result.contains_key(&None) || operations.iter().any(|one| one.effect.result().is_none());
         Self {
-            initial: states.holding(object, object.initial()),
+            initial: states.state_of(object, object.initial()),
             states,
             events,
             operations,
-            spares,
-            leaving,
+            indeterminate,
+            by_result,
             slots,
             has_appends,
         }

@@ -10,22 +10,22 @@ pub trait Election {
     type Message: Clone;
 
     /// Unless this says otherwise, a node begins by listening for a leader.
-    fn start(&mut self, _: &mut Office<Self::Message>) {}
+    fn start(&mut self, _: &mut ElectionState<Self::Message>) {}
 
-    fn on_message(&mut self, office: &mut Office<Self::Message>, from: NodeId, message: Self::Message);
+    fn on_message(&mut self, state: &mut ElectionState<Self::Message>, from: NodeId, message: Self::Message);
 
     /// The office's timer has run out, and must be set again. A leader owes a heartbeat; a follower has lost its leader.
-    fn on_timeout(&mut self, office: &mut Office<Self::Message>);
+    fn on_timeout(&mut self, state: &mut ElectionState<Self::Message>);
 
     /// When to call `on_alarm`, for an algorithm that needs a second timer.
     fn alarm(&self) -> Option<Duration> {
         None
     }
 
-    fn on_alarm(&mut self, _: &mut Office<Self::Message>) {}
+    fn on_alarm(&mut self, _: &mut ElectionState<Self::Message>) {}
 }
 
-pub struct Office<M> {
+pub struct ElectionState<M> {
     pub roster: Roster,
     pub now: Duration,
     leader: Option<NodeId>,
@@ -34,7 +34,7 @@ pub struct Office<M> {
     work: Work<M, ()>,
 }
 
-impl<M: Clone> Office<M> {
+impl<M: Clone> ElectionState<M> {
     pub fn leader(&self) -> Option<NodeId> {
         self.leader
     }
@@ -44,12 +44,12 @@ impl<M: Clone> Office<M> {
     }
 
     /// How long a leader may be silent.
-    pub fn patience(&self) -> Duration {
-        self.detector.patience()
+    pub fn timeout(&self) -> Duration {
+        self.detector.timeout()
     }
 
     /// How long a node that is alive takes at most to reply.
-    pub fn reply_time(&self) -> Duration {
+    pub fn reply_timeout(&self) -> Duration {
         self.detector.heartbeat_interval()
     }
 
@@ -61,7 +61,7 @@ impl<M: Clone> Office<M> {
     /// Follows `leader` until it has been silent for too long.
     pub fn follow(&mut self, leader: NodeId) {
         self.detector.hear(leader, self.now);
-        (self.leader, self.deadline) = (Some(leader), self.now + self.patience());
+        (self.leader, self.deadline) = (Some(leader), self.now + self.timeout());
     }
 
     /// Takes word that `leader` leads. Where two leaders meet, the higher stays.
@@ -79,13 +79,13 @@ impl<M: Clone> Office<M> {
     }
 
     /// Sets the timer for the next heartbeat.
-    pub fn rest(&mut self) {
+    pub fn schedule_heartbeat(&mut self) {
         self.deadline = self.now + self.detector.heartbeat_interval();
     }
 
     pub fn heartbeat(&mut self, message: impl Into<M>) {
         self.send_all(self.roster.peers(), message);
-        self.rest();
+        self.schedule_heartbeat();
     }
 
     pub fn send(&mut self, to: NodeId, message: impl Into<M>) {
@@ -99,54 +99,55 @@ impl<M: Clone> Office<M> {
 }
 
 pub struct Node<E: Election> {
-    office: Office<E::Message>,
+    state: ElectionState<E::Message>,
     election: E,
 }
 
 impl<E: Election> Node<E> {
     pub fn start(roster: Roster, detector: Detector, mut election: E, now: Duration) -> Self {
-        let deadline = now + detector.patience();
-        let mut office = Office { roster, now, leader: None, deadline, detector, work: Work::default() };
-        election.start(&mut office);
-        Self { office, election }
+        let deadline = now + detector.timeout();
+        let mut state =
+            ElectionState { roster, now, leader: None, deadline, detector, work: Work::default() };
+        election.start(&mut state);
+        Self { state, election }
     }
 }
 
 impl<E: Election> Algorithm<E::Message, ()> for Node<E> {
     fn handle(&mut self, input: Input<E::Message>, now: Now) {
-        self.office.now = now.monotonic;
+        self.state.now = now.monotonic;
         match input {
-            Input::Message(from, message) => self.election.on_message(&mut self.office, from, message),
+            Input::Message(from, message) => self.election.on_message(&mut self.state, from, message),
             Input::Request(ticket, _) => {
-                self.office.work.answers.push((ticket, Answer::Refused("this algorithm keeps no data")))
+                self.state.work.answers.push((ticket, Answer::Refused("this algorithm keeps no data")))
             }
         }
     }
 
     fn tick(&mut self, Now { monotonic: now, .. }: Now) {
-        self.office.now = now;
+        self.state.now = now;
         if self.election.alarm().is_some_and(|alarm| alarm <= now) {
-            self.election.on_alarm(&mut self.office);
+            self.election.on_alarm(&mut self.state);
         }
-        if self.office.deadline <= now {
-            self.election.on_timeout(&mut self.office);
+        if self.state.deadline <= now {
+            self.election.on_timeout(&mut self.state);
         }
     }
 
     fn take_work(&mut self) -> Work<E::Message, ()> {
-        std::mem::take(&mut self.office.work)
+        std::mem::take(&mut self.state.work)
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.election.alarm().into_iter().chain([self.office.deadline]).min()
+        self.election.alarm().into_iter().chain([self.state.deadline]).min()
     }
 
     fn status(&self, _: Now) -> Status {
-        let role = match self.office.leader {
-            _ if self.office.leads() => Role::Leader,
+        let role = match self.state.leader {
+            _ if self.state.leads() => Role::Leader,
             Some(_) => Role::Follower,
             None => Role::Candidate,
         };
-        Status { role, term: 0, leader: self.office.leader }
+        Status { role, term: 0, leader: self.state.leader }
     }
 }

@@ -17,14 +17,14 @@ use crate::specimen::contract::Durability;
 
 const FILE_NAME: &str = "journal.jsonl";
 
-pub struct Journal<R> {
+pub struct WriteAheadLog<R> {
     file: File,
     path: PathBuf,
     durability: Durability,
     record: PhantomData<R>,
 }
 
-impl<R: Serialize + DeserializeOwned> Journal<R> {
+impl<R: Serialize + DeserializeOwned> WriteAheadLog<R> {
     /// Opens or creates the journal in `dir`, and returns its records, oldest first.
     pub fn open(dir: &Path, durability: Durability) -> Result<(Self, Vec<R>)> {
         let path = dir.join(FILE_NAME);
@@ -96,16 +96,16 @@ mod tests {
     #[test]
     fn a_tail_torn_at_any_byte_is_dropped_and_appending_goes_on() {
         let dir = tempfile::tempdir().unwrap();
-        let open = || Journal::<u64>::open(dir.path(), Durability::Synced).unwrap();
+        let open = || WriteAheadLog::<u64>::open(dir.path(), Durability::Synced).unwrap();
         open().0.append(&[11, 22]).unwrap();
         let path = dir.path().join(FILE_NAME);
         let whole = fs::read(&path).unwrap();
         for length in 0..=whole.len() {
             fs::write(&path, &whole[..length]).unwrap();
             let survivors = &[11, 22][..length / "11\n".len()];
-            let (mut journal, records) = open();
+            let (mut wal, records) = open();
             assert_eq!(records, survivors);
-            journal.append(&[33]).unwrap();
+            wal.append(&[33]).unwrap();
             assert_eq!(open().1, [survivors, &[33]].concat());
         }
     }
@@ -114,7 +114,7 @@ mod tests {
     fn damage_before_the_tail_is_refused_with_its_line() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(FILE_NAME), "1\n?\n3\n").unwrap();
-        let error = Journal::<u64>::open(dir.path(), Durability::Synced).err().unwrap();
+        let error = WriteAheadLog::<u64>::open(dir.path(), Durability::Synced).err().unwrap();
         assert!(error.to_string().ends_with("journal.jsonl:2 is damaged"), "{error}");
     }
 }

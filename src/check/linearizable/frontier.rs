@@ -60,10 +60,10 @@ impl<const WORDS: usize> Sub for Slots<WORDS> {
 
 /// One order of the operations so far, by all that matters for what follows.
 #[derive(Clone)]
-pub struct Way<const WORDS: usize> {
+pub struct Configuration<const WORDS: usize> {
     pub state: State,
     /// The operations in flight that have yet to take effect.
-    pub owed: Slots<WORDS>,
+    pub pending: Slots<WORDS>,
     /// Those that may still change the state. A write is usable but not owed if there was a moment at which it could
     /// have taken effect unnoticed, as just before another write.
     pub usable: Slots<WORDS>,
@@ -71,13 +71,13 @@ pub struct Way<const WORDS: usize> {
     pub used: Vec<u32>,
 }
 
-impl<const WORDS: usize> Way<WORDS> {
-    /// Whether this can go on in every way in which `other` can. If `is_rough`, one spare passes for any other.
-    fn covers(&self, other: &Self, is_rough: bool) -> bool {
+impl<const WORDS: usize> Configuration<WORDS> {
+    /// Whether this can go on in every way in which `other` can. If `is_approximate`, one spare passes for any other.
+    fn subsumes(&self, other: &Self, is_approximate: bool) -> bool {
         self.state == other.state
-            && ((self.owed - other.owed) | (other.usable - self.usable)).is_empty()
+            && ((self.pending - other.pending) | (other.usable - self.usable)).is_empty()
             && self.used.len() <= other.used.len()
-            && (is_rough || {
+            && (is_approximate || {
                 let mut others = other.used.iter();
                 self.used.iter().all(|own| others.any(|other| other == own))
             })
@@ -85,27 +85,27 @@ impl<const WORDS: usize> Way<WORDS> {
 
     /// The lower, the likelier it is to last.
     pub fn rank(&self) -> (usize, isize) {
-        (self.used.len(), self.owed.count() - self.usable.count())
+        (self.used.len(), self.pending.count() - self.usable.count())
     }
 }
 
-pub struct Front<const WORDS: usize> {
-    pub ways: Vec<Way<WORDS>>,
-    is_rough: bool,
+pub struct Frontier<const WORDS: usize> {
+    pub configs: Vec<Configuration<WORDS>>,
+    is_approximate: bool,
 }
 
-impl<const WORDS: usize> Front<WORDS> {
-    pub fn new(is_rough: bool) -> Self {
-        Self { ways: Vec::new(), is_rough }
+impl<const WORDS: usize> Frontier<WORDS> {
+    pub fn new(is_approximate: bool) -> Self {
+        Self { configs: Vec::new(), is_approximate }
     }
 
     /// Returns it, unless it adds nothing.
-    pub fn add(&mut self, way: Way<WORDS>) -> Option<&Way<WORDS>> {
-        if self.ways.iter().rev().any(|known| known.covers(&way, self.is_rough)) {
+    pub fn add(&mut self, config: Configuration<WORDS>) -> Option<&Configuration<WORDS>> {
+        if self.configs.iter().rev().any(|known| known.subsumes(&config, self.is_approximate)) {
             return None;
         }
-        self.ways.retain(|known| !way.covers(known, self.is_rough));
-        self.ways.push(way);
-        self.ways.last()
+        self.configs.retain(|known| !config.subsumes(known, self.is_approximate));
+        self.configs.push(config);
+        self.configs.last()
     }
 }

@@ -1,0 +1,354 @@
+//! Goes through the events in order, and carries along the ways in which the history so far can have gone.
+//!
+//! Nothing takes effect until a completion forces the question. Then each way is extended by whatever may come before
+//! that operation, and by the operation itself. What has completed is forgotten, so memory follows the operations
+//! in flight and not the length of the history.
+
+use std::collections::VecDeque;
+
+use super::budget::Budget;
+use super::frontier::{Configuration, Frontier, Slots};
+use super::input::{Event, Operation, SearchInput};
+use super::states::{Effect, State, UNOBSERVED};
+
+/// While one completion is worked on, there may be this many ways for each that may be kept.
+pub const WORKING_FACTOR: usize = 64;
+
+/// How strictly spares are counted. Any but the last lets more orders pass, so it can refute but not confirm.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counting {
+    /// Those that leave this state as one stock, and the others not at all.
+    Only(State),
+    /// One stock for each state that they leave.
+    ByResult,
+    Exact,
+}
+
+/// Which ways are given up for speed. With any lost, a sweep can confirm but not refute.
+#[derive(Clone, Copy)]
+pub struct Pruning {
+    /// How many more spares a way may have used than the thriftiest.
+    pub slack: usize,
+    pub is_approximate: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub input: &'a SearchInput<'a>,
+    pub budget: &'a Budget,
+    pub counting: Counting,
+    /// Which operations must take effect. The others only may, while they are in flight.
+    pub required: &'a [bool],
+    /// How many ways may be kept.
+    pub width: usize,
+    /// Without it, a sweep that needs more room halts.
+    pub pruning: Option<Pruning>,
+}
+
+pub enum Halt {
+    /// No way leads past this operation's completion.
+    Stuck(usize),
+    TooWide,
+    OutOfTime,
+}
+
+#[derive(Clone)]
+pub struct Traversal<const WORDS: usize> {
+    /// The place of the next event.
+    pub next_event: usize,
+    pub has_pruned: bool,
+    /// The operations in flight.
+    in_flight: Vec<usize>,
+    /// How many spares each account has, but for those that only some ways have used.
+    available: Vec<u32>,
+    configs: Vec<Configuration<WORDS>>,
+}
+
+/// Something that may take effect next.
+struct Move<'a, const WORDS: usize> {
+    effect: Effect<'a>,
+    /// Its own slot; none for a spare.
+    own: Slots<WORDS>,
+    counter: Option<u32>,
+    /// Operations with the same effect that must complete sooner, and so may as well go first.
+    equivalents: Slots<WORDS>,
+    /// A write is tried only for the sake of one of these. `None` if it always is.
+    needed_by: Option<Slots<WORDS>>,
+    /// What is no longer owed after it.
+    satisfies: Slots<WORDS>,
+}
+
+impl Rules<'_> {
+    fn counter(&self, op: usize) -> Option<u32> {
+        let own = &self.input.indeterminate[op];
+        match self.counting {
+            Counting::Only(state) if own.effect.result() != Some(state) => None,
+            Counting::Only(_) | Counting::ByResult => Some(own.result_counter as u32),
+            Counting::Exact => Some(op as u32),
+        }
+    }
+}
+
+impl<const WORDS: usize> Traversal<WORDS> {
+    pub fn new(input: &SearchInput) -> Self {
+        let config = Configuration {
+            state: input.initial,
+            pending: Slots::NONE,
+            usable: Slots::NONE,
+            used: Vec::new(),
+        };
+        Self {
+            next_event: 0,
+            has_pruned: false,
+            in_flight: Vec::new(),
+            available: vec![0; input.indeterminate.len()],
+            configs: vec![config],
+        }
+    }
+
+    /// Takes in the events before `until`. After a halt the sweep is spent.
+    pub fn advance(&mut self, rules: &Rules, until: usize) -> Result<(), Halt> {
+        while self.next_event < until {
+            match rules.input.events[self.next_event] {
+                Event::Invoke(number) => self.invoke(rules, number),
+                Event::Complete(number) if self.in_flight.contains(&number) => {
+                    self.complete(rules, number)?
+                }
+                Event::Complete(_) => {}
+                Event::InvokeIndeterminate(op) => {
+                    rules.counter(op).into_iter().for_each(|to| self.available[to as usize] += 1)
+                }
+            }
+            self.next_event += 1;
+        }
+        Ok(())
+    }
+
+    fn invoke(&mut self, rules: &Rules, number: usize) {
+        let Operation { effect, slot, .. } = rules.input.operations[number];
+        let (own, is_read, is_required) =
+            (Slots::of([slot]), matches!(effect, Effect::Read(_)), rules.required[number]);
+        if is_read && !is_required {
+            return;
+        }
+        self.in_flight.push(number);
+        for config in &mut self.configs {
+            if is_required && rules.input.states.step(config.state, effect) != Some(config.state) {
+                config.pending = config.pending | own;
+            }
+            if !is_read {
+                config.usable = config.usable | own;
+            }
+        }
+    }
+
+    fn complete(&mut self, rules: &Rules, number: usize) -> Result<(), Halt> {
+        if rules.budget.is_expired() {
+            return Err(Halt::OutOfTime);
+        }
+        let target = &rules.input.operations[number];
+        let own = Slots::of([target.slot]);
+        let mut survivors = Frontier::new(rules.pruning.is_some_and(|pruning| pruning.is_approximate));
+        let mut deferred = Vec::new();
+        for config in std::mem::take(&mut self.configs) {
+            if !config.pending.has(target.slot) {
+                survivors.add(Configuration { usable: config.usable - own, ..config.clone() });
+            }
+            if (config.pending | config.usable).has(target.slot) {
+                deferred.push(config);
+            }
+        }
+        if !deferred.is_empty() {
+            self.extend(rules, target, deferred, &mut survivors)?;
+        }
+        self.in_flight.retain(|other| *other != number);
+        self.configs = survivors.configs;
+        if self.configs.len() > rules.width {
+            self.prune(rules)?;
+            self.configs.sort_by_key(Configuration::rank);
+            self.configs.truncate(rules.width);
+        }
+        self.forget_common_uses();
+        if self.configs.is_empty() { Err(Halt::Stuck(number)) } else { Ok(()) }
+    }
+
+    fn prune(&mut self, rules: &Rules) -> Result<(), Halt> {
+        self.has_pruned = true;
+        rules.pruning.map(drop).ok_or(Halt::TooWide)
+    }
+
+    /// Adds to `survivors` each extension of `deferred` that ends with `target`, by the number of spares used.
+    fn extend(
+        &mut self,
+        rules: &Rules,
+        target: &Operation,
+        mut deferred: Vec<Configuration<WORDS>>,
+        survivors: &mut Frontier<WORDS>,
+    ) -> Result<(), Halt> {
+        let (ok_moves, indeterminate_moves): (Vec<_>, Vec<_>) =
+            self.moves(rules, target).into_iter().partition(|step| step.counter.is_none());
+        let is_approximate = rules.pruning.is_some_and(|pruning| pruning.is_approximate);
+        self.has_pruned |= is_approximate && !indeterminate_moves.is_empty();
+        let (mut seen, mut tried) = (Frontier::new(is_approximate), 0usize);
+        let is_past = |config: &Configuration<WORDS>| !(config.pending | config.usable).has(target.slot);
+        while let Some(level) = deferred.iter().map(|config| config.used.len()).min() {
+            // A way with a long list of spares takes more room.
+            let capacity = rules.width * WORKING_FACTOR / (1 + level / 16);
+            let mut queue = VecDeque::from_iter(deferred.extract_if(.., |config| config.used.len() == level));
+            while let Some(config) = queue.pop_front() {
+                tried += 1;
+                if tried.is_multiple_of(64) && rules.budget.is_expired() {
+                    return Err(Halt::OutOfTime);
+                }
+                if seen.configs.len() + survivors.configs.len() + queue.len() + deferred.len() > capacity {
+                    return self.prune(rules);
+                }
+                if is_past(&config) {
+                    survivors.add(config);
+                } else if let Some(config) = seen.add(config) {
+                    queue.extend(ok_moves.iter().filter_map(|step| self.apply(rules, config, step, target)));
+                }
+            }
+            let fewest_used = survivors.configs.iter().map(|config| config.used.len()).min();
+            if rules.pruning.zip(fewest_used).is_some_and(|(pruning, least)| level >= least + pruning.slack) {
+                self.has_pruned |= !(indeterminate_moves.is_empty() && deferred.is_empty());
+                break;
+            }
+            for config in seen.configs.iter().filter(|config| config.used.len() == level) {
+                deferred.extend(
+                    indeterminate_moves.iter().filter_map(|step| self.apply(rules, config, step, target)),
+                );
+                if deferred.len() > capacity {
+                    return self.prune(rules);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The way after a move, unless the move is impossible or pointless.
+    fn apply(
+        &self,
+        rules: &Rules,
+        config: &Configuration<WORDS>,
+        step: &Move<WORDS>,
+        target: &Operation,
+    ) -> Option<Configuration<WORDS>> {
+        let is_write = matches!(step.effect, Effect::Write(_));
+        let alternatives =
+            if is_write || (config.pending & step.own).is_empty() { config.usable } else { config.pending };
+        let is_needless = !(step.equivalents & alternatives).is_empty()
+            || step
+                .needed_by
+                .is_some_and(|needed_by| (needed_by & (config.pending | config.usable)).is_empty());
+        if !(step.own - config.usable).is_empty() || is_needless {
+            return None;
+        }
+        let state = rules.input.states.step(config.state, step.effect)?;
+        let mut pending = config.pending - step.own - step.satisfies;
+        if step.effect.result().is_none() {
+            if state == UNOBSERVED && !step.own.has(target.slot) {
+                return None;
+            }
+            pending = pending - self.no_ops_in(rules, state);
+        }
+        let mut used = config.used.clone();
+        if let Some(counter) = step.counter {
+            if used.iter().filter(|used| **used == counter).count() as u32 >= self.available[counter as usize]
+            {
+                return None;
+            }
+            used.insert(used.partition_point(|used| *used < counter), counter);
+        }
+        Some(Configuration { state, pending, usable: config.usable - step.own, used })
+    }
+
+    fn slots(&self, rules: &Rules, fits: impl Fn(&Operation) -> bool) -> Slots<WORDS> {
+        let in_flight = self.in_flight.iter().map(|&number| &rules.input.operations[number]);
+        Slots::of(in_flight.filter(|operation| fits(operation)).map(|operation| operation.slot))
+    }
+
+    /// The operations in flight that would leave this state as it is.
+    fn no_ops_in(&self, rules: &Rules, state: State) -> Slots<WORDS> {
+        self.slots(rules, |operation| rules.input.states.step(state, operation.effect) == Some(state))
+    }
+
+    fn moves<'a>(&self, rules: &Rules<'a>, target: &Operation) -> Vec<Move<'a, WORDS>> {
+        let input = rules.input;
+        let indeterminate = self.useful_indeterminate_ops(rules);
+        let unconditional = self.slots(rules, |operation| operation.effect.needs().is_none());
+        let new_move = |effect: Effect<'a>, operation: Option<&Operation>, counter| {
+            let deadline = operation.map_or(usize::MAX, |operation| operation.completion);
+            let leads_on = |state| {
+                let mut indeterminate = indeterminate.iter().map(|&op| input.indeterminate[op].effect);
+                state != UNOBSERVED
+                    && (input.has_appends || indeterminate.any(|op| op.needs() == Some(state)))
+            };
+            let (hidden, needed_by) = match effect {
+                Effect::Write(state) if deadline != target.completion && !leads_on(state) => {
+                    (unconditional, Some(self.slots(rules, |other| other.effect.needs() == Some(state))))
+                }
+                Effect::Write(_) => (unconditional, None),
+                _ => (Slots::NONE, None),
+            };
+            Move {
+                effect,
+                own: Slots::of(operation.map(|operation| operation.slot)),
+                counter,
+                equivalents: self.slots(rules, |other| other.effect == effect && other.completion < deadline),
+                needed_by,
+                satisfies: hidden | effect.result().map_or(Slots::NONE, |state| self.no_ops_in(rules, state)),
+            }
+        };
+        let in_flight = self.in_flight.iter().map(|&number| &input.operations[number]);
+        let in_flight = in_flight.filter(|operation| !matches!(operation.effect, Effect::Read(_)));
+        in_flight
+            .map(|operation| new_move(operation.effect, Some(operation), None))
+            .chain(
+                indeterminate
+                    .iter()
+                    .map(|&op| new_move(input.indeterminate[op].effect, None, rules.counter(op))),
+            )
+            .collect()
+    }
+
+    /// The spares in stock that lead, perhaps through others, to a state which an operation in flight needs.
+    fn useful_indeterminate_ops(&self, rules: &Rules) -> Vec<usize> {
+        let input = rules.input;
+        let is_available = |op: &usize| {
+            input.indeterminate[*op].since < self.next_event
+                && rules.counter(*op).is_none_or(|counter| self.available[counter as usize] > 0)
+        };
+        if input.has_appends || input.indeterminate.is_empty() {
+            return (0..input.indeterminate.len()).filter(is_available).collect();
+        }
+        let needed = self.in_flight.iter().filter_map(|&number| input.operations[number].effect.needs());
+        let (mut wanted, mut visited, mut indeterminate) = (Vec::from_iter(needed), Vec::new(), Vec::new());
+        while let Some(state) = wanted.pop() {
+            if !visited.contains(&state) {
+                visited.push(state);
+                for op in
+                    input.by_result.get(&Some(state)).into_iter().flatten().copied().filter(is_available)
+                {
+                    wanted.extend(input.indeterminate[op].effect.needs());
+                    indeterminate.push(op);
+                }
+            }
+        }
+        // Of two equal ways the first is kept, and a write is worth more than a cas.
+        indeterminate.sort_by_key(|&op| input.indeterminate[op].effect.needs().is_none());
+        indeterminate
+    }
+
+    /// Takes the spares that every way has used out of the stock.
+    fn forget_common_uses(&mut self) {
+        for counter in self.configs.first().map(|config| config.used.clone()).unwrap_or_default() {
+            if self.configs.iter().all(|config| config.used.contains(&counter)) {
+                self.available[counter as usize] -= 1;
+                for config in &mut self.configs {
+                    config.used.remove(config.used.partition_point(|used| *used < counter));
+                }
+            }
+        }
+    }
+}
