@@ -9,13 +9,14 @@ use rand::{RngExt, SeedableRng};
 pub struct Parameters {
     pub operations: usize,
     pub clients: usize,
-    /// How many different ones are written. `None` if none is written twice.
+    /// How many distinct values are written, or `None` if no value is written twice.
     pub values: Option<u64>,
     /// The share of unknown outcomes. Half of those take effect.
     pub unknown: f64,
     /// How many reads in the second half return what had been overwritten before they began.
     pub stale_reads: usize,
-    /// Whether those return 0, which then no unknown operation writes. Otherwise one mostly explains them.
+    /// Whether stale reads return 0, which no indeterminate operation then writes. Otherwise an indeterminate write
+    /// usually explains them.
     pub is_plainly_stale: bool,
     pub seed: u64,
 }
@@ -61,7 +62,7 @@ pub fn history(parameters: Parameters) -> String {
         };
         let mut answered = if f == "read" { shown(now) } else { asked.clone() };
         if f == "read" && !is_unknown && stale_from.last().is_some_and(|from| number >= *from) {
-            // Neither the value of when it began, nor any since.
+            // A stale value is one that the register has not held since the read began.
             let recent = &held[held.partition_point(|(since, _)| *since < invoked).saturating_sub(1)..];
             let mut older = held
                 .iter()

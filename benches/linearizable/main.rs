@@ -1,6 +1,6 @@
 //! Times the check of linearizability beside `porcupine-rs`, each in a process of its own with 30 s and 4 GB.
 //!
-//! The public histories are in the directory that `DETHRONE_JEPSEN` names. An argument picks the rows that hold it.
+//! The public histories are in the directory that `DETHRONE_JEPSEN` names. An argument selects rows by name.
 
 mod generate;
 mod peer;
@@ -19,10 +19,10 @@ const DETHRONE: &str = env!("CARGO_BIN_EXE_dethrone");
 const CAP_SECONDS: u32 = 30;
 const CAP_BYTES: u64 = 4_000_000_000;
 
-/// What came of one history.
+/// The result of checking one history.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 struct Timing {
-    /// `None` at a cap.
+    /// `None` if the check hit the time or memory limit.
     is_valid: Option<bool>,
     seconds: f64,
     peak_mb: i64,
@@ -69,7 +69,7 @@ fn time_in_this_process(checker: &str, path: &str) -> Result<()> {
     nix::unistd::alarm::set(CAP_SECONDS);
     let began = Instant::now();
     let (is_valid, seconds) = (check(), began.elapsed().as_secs_f64());
-    // Its own `max_rss` would begin at its parent's.
+    // This process's `max_rss` would include the peak of its parent.
     let status = std::fs::read_to_string("/proc/self/status")?;
     let own =
         status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap_or_default().parse()?;
@@ -95,7 +95,7 @@ fn time(checker: &str, path: &Path) -> Result<Timing> {
     }
 }
 
-/// Prints a row for some histories. The peer gets only the first few, since each may take it to a cap.
+/// Prints a row for some histories. The peer gets only the first `peers` of them, since it may hit a limit on each.
 fn row(name: &str, paths: &[impl AsRef<Path>], peers: usize) -> Result<()> {
     let times = |checker, count| {
         paths.iter().take(count).map(|path| time(checker, path.as_ref())).collect::<Result<Vec<_>>>()
@@ -154,7 +154,7 @@ fn compare(wanted: &str) -> Result<()> {
     let million = Parameters { operations: 1_000_000, clients: 20, unknown: 0.05, ..unique };
     let five = Parameters { operations: 100_000, values: Some(5), ..unique };
     let stale = Parameters { operations: 1000, unknown: 0.05, stale_reads: 1, ..five };
-    // Each with how many seeds we get, and how many the peer.
+    // Each row has the number of seeds for our checker, and the number for the peer.
     let rows = [
         (unique, 3, 3),
         (Parameters { clients: 20, ..unique }, 1, 1),

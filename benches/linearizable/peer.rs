@@ -1,4 +1,4 @@
-//! Gives `porcupine-rs` a history that `dethrone export` has written, by the same rules as ours.
+//! Converts the output of `dethrone export` for `porcupine-rs`, with the same semantics as our check.
 
 use std::collections::HashMap;
 

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 pub enum ExitCause {
     /// The process chose to exit with this code.
     Code(i32),
-    /// It died of a signal that only a bug brings, such as SIGSEGV.
+    /// The process died of a signal that indicates a bug, such as SIGSEGV.
     Signal,
-    /// It died of another signal, which the agent did not send.
+    /// The process died of any other signal, which the agent did not send.
     Killed,
-    /// It ended just after printing a panic, a failed assertion or an uncaught exception.
+    /// The process ended just after printing a panic, a failed assertion or an uncaught exception.
     Panic,
-    /// The kernel killed it for lack of memory.
+    /// The kernel killed the process for lack of memory.
     OutOfMemory,
-    /// It met one of the harness's limits, or the harness could not start it.
+    /// The process hit one of the harness's limits, or the harness could not start it.
     Harness,
 }

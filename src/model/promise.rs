@@ -48,15 +48,15 @@ pub enum Property {
 impl Property {
     pub(crate) const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
-    /// What every run promises unless it withdraws them.
+    /// The properties that every run promises unless it withdraws them.
     pub(crate) const DEFAULT: [Self; 2] = [Self::Recovers, Self::NoUnplannedExits];
 
-    /// Whether it means nothing without a bound.
+    /// Whether a promise of this property must have a time bound.
     pub(crate) fn needs_bound(self) -> bool {
         matches!(self, Self::ElectsWithin | Self::ConvergesWithin)
     }
 
-    /// Whether it rests on a run's records and timing, so that a run in doubt cannot violate it.
+    /// Whether the check depends on a run's timing, so that a run with unreliable timing cannot violate the property.
     pub(crate) fn is_liveness(self) -> bool {
         self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
     }
@@ -82,7 +82,7 @@ impl FromStr for Property {
     }
 }
 
-/// The terms on which a property is promised.
+/// What a promise adds to its property: nothing, a time bound, or `"all"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Qualifier {
     Plain,
@@ -90,7 +90,7 @@ enum Qualifier {
     All,
 }
 
-/// A property, promised on some terms or withdrawn. Parse one from `NAME` or `NAME=VALUE`.
+/// A promise of a property, or the withdrawal of one. Parse it from `NAME` or `NAME=VALUE`.
 #[derive(Clone, Copy, Debug)]
 pub struct Promise {
     pub(crate) property: Property,
@@ -98,7 +98,7 @@ pub struct Promise {
 }
 
 impl Promise {
-    /// For a property that needs no terms.
+    /// Promises a property with no bound.
     pub(crate) fn plain(property: Property) -> Self {
         Self { property, qualifier: Some(Qualifier::Plain) }
     }
@@ -167,7 +167,7 @@ impl Promises {
         }
     }
 
-    /// The bound of `recovers`: its own, or else the largest of the time for start-up and the promised bounds.
+    /// The bound of `recovers`: the promised one, or else the largest of `ready_within` and the other promised bounds.
     pub fn recovery_bound(&self, ready_within: Duration) -> Duration {
         let bounds = self.0.keys().filter_map(|property| self.bound(*property));
         self.bound(Property::Recovers).unwrap_or_else(|| bounds.fold(ready_within, Duration::max))

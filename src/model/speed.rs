@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The longest that TCP, which stays on real time, holds up a connection after a lost first packet.
+/// The longest delay that a lost SYN adds to a TCP connection. TCP stays on real time at any speed.
 pub const TCP_RETRY: Duration = Duration::from_secs(1);
 
 /// Reads the value of `--speed`.
@@ -13,7 +13,7 @@ pub fn parse(text: &str) -> Result<f64, String> {
         .ok_or("a speed is a number from 1 to 100".to_owned())
 }
 
-/// How much longer, in the cluster's time, a recovery may take for no other reason than the speed.
+/// The extra time, on the cluster's clocks, that a recovery may take because TCP's retries are not sped up.
 pub fn allowance(speed: f64) -> Duration {
     TCP_RETRY.mul_f64((speed - 1.0).clamp(0.0, 1000.0))
 }

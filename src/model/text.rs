@@ -1,4 +1,4 @@
-//! Text that comes from outside: decoded, shown safely, and matched against what was meant.
+//! Helpers for text: decoding files, printing untrusted text safely, and wording messages.
 
 use std::io::Read;
 
@@ -21,7 +21,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// The same, for a place where a line may end.
+/// Like [`printable`], but keeps line breaks.
 pub fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.split('\n').map(|line| printable(line.strip_suffix('\r').unwrap_or(line)))).join("\n")
 }
@@ -34,14 +34,14 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
-/// The [`excerpt`] of what may be long, and no UTF-8.
+/// The [`excerpt`] of bytes that may be long, and need not be valid UTF-8.
 pub fn excerpt_of_bytes(bytes: &[u8], limit: usize) -> String {
-    // One character more than fits shows whether there is a cut.
+    // Decoding one character past the limit shows whether the text is cut.
     let enough = (limit + 1) * char::MAX.len_utf8();
     excerpt(&String::from_utf8_lossy(&bytes[..bytes.len().min(enough)]), limit)
 }
 
-/// What to tell someone who wrote `word` where one of `known` belongs.
+/// Advice for a user who wrote `word` instead of one of `known`: the closest match, or else the whole list.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let similarity = |name: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), name);
@@ -71,21 +71,21 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> S
 pub fn pattern(text: &str) -> Result<regex::Regex, String> {
     regex::Regex::new(text).map_err(|error| {
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        format!("this is no regular expression: {cause}")
+        format!("this is not a valid regular expression: {cause}")
     })
 }
 
-/// The words of those flags that have a value.
+/// The command-line arguments for the flags that have a value.
 pub fn flags<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) -> impl Iterator<Item = String> {
     flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten()
 }
 
-/// Arguments of ours as a line for a shell.
+/// A `dethrone` command with these arguments, quoted for a shell.
 pub fn command(arguments: &[impl AsRef<str>]) -> String {
     shlex::try_join(["dethrone"].into_iter().chain(arguments.iter().map(AsRef::as_ref))).unwrap_or_default()
 }
 
-/// `raft`, or `raft (forgets-term)`.
+/// The title of a workload and its variant: `raft`, or `raft (forgets-term)`.
 pub fn title(workload: &str, variant: Option<&str>) -> String {
     variant.map_or(workload.to_owned(), |variant| format!("{workload} ({variant})"))
 }

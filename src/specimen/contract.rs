@@ -1,17 +1,16 @@
-//! What passes between an algorithm and its host: input in, work out. `M` is the algorithm's message
-//! and `R` its record on disk.
+//! The interface between an algorithm and its host. `M` is the algorithm's message, and `R` its record on disk.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One node of an algorithm: a state machine with no I/O. In each turn its host hands it the input that
-/// has piled up, ticks it, and takes its work.
+/// One node of an algorithm: a state machine with no I/O. In each turn its host passes it the queued input, ticks it,
+/// and takes its work.
 pub trait Algorithm<M, R> {
     fn handle(&mut self, input: Input<M>, now: Now);
 
-    /// Takes a request for a register, to be answered like any other, or refuses it at once.
+    /// Accepts a request for a register, whose answer comes in later work, or refuses it at once.
     fn handle_register(&mut self, _: Ticket, _: RegisterRequest) -> Result<(), Answer> {
         Err(Answer::Refused("this algorithm keeps no registers"))
     }
@@ -32,13 +31,13 @@ pub trait Algorithm<M, R> {
 /// A reading of a node's two clocks. It means nothing on another node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Now {
-    /// Since the node last started. It never goes back.
+    /// The time since the node last started. It never goes back.
     pub monotonic: Duration,
-    /// Since 1970. It may be stepped either way.
+    /// The time since 1970. It may be stepped in either direction.
     pub wall: Duration,
 }
 
-/// A node's place in the cluster, from 1.
+/// A node's number in the cluster, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(pub usize);
 
@@ -48,7 +47,7 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// Who a node is, and among how many.
+/// A node's own number, and the size of its cluster.
 #[derive(Clone, Copy, Debug)]
 pub struct Roster {
     pub own: NodeId,
@@ -73,7 +72,7 @@ pub struct Ticket(pub u64);
 #[derive(Debug)]
 pub enum Input<M> {
     Message(NodeId, M),
-    /// Must be answered once, sooner or later.
+    /// A client's request, which must eventually be answered exactly once.
     Request(Ticket, Request),
 }
 
@@ -85,8 +84,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// What it puts in a log. A read puts in a no-op: a leader may be deposed and not know, and committing
-    /// anything proves that it was not.
+    /// The value to log. A read logs a no-op, since a commit proves that the leader had not been deposed unawares.
     pub fn value(self) -> Option<u64> {
         match self {
             Self::Add(value) => Some(value),
@@ -95,7 +93,7 @@ impl Request {
     }
 }
 
-/// What a client asks of the register with some key.
+/// What a client asks of a register, which is named by its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegisterRequest {
     Read(u16),
@@ -135,12 +133,12 @@ impl<M, R> Default for Work<M, R> {
     }
 }
 
-/// What "on disk" means to a host.
+/// How far the host takes records before it treats them as stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
-    /// The records outlast a loss of power.
+    /// The records survive a power loss.
     Synced,
-    /// The kernel has them, so they outlast only the process.
+    /// The records are in the page cache, so they survive only a crash of the process.
     Written,
 }
 
@@ -148,7 +146,7 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Status {
     pub role: Role,
-    /// Zero before the first, and in an algorithm that has no epochs.
+    /// The term is zero before the first election, and in an algorithm that has no epochs.
     pub term: u64,
     pub leader: Option<NodeId>,
 }
@@ -160,7 +158,7 @@ pub enum Role {
     Follower,
     Candidate,
     Leader,
-    /// It serves the election, and never stands in it.
+    /// A support node, which serves the candidates and never leads.
     Store,
 }
 

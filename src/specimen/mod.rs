@@ -1,7 +1,7 @@
-//! Built-in election algorithms, which run as the nodes' programs. Imports nothing else of ours.
+//! Built-in election algorithms, which run as the nodes' programs. This module imports no other part of dethrone.
 //!
-//! An algorithm is a state machine with no I/O. It speaks the words of `contract` to a `host`, which
-//! owns the sockets, the clock and the disk. What several algorithms do alike is in `parts`.
+//! An algorithm is a state machine with no I/O. `contract` is its interface to the `host`, which owns the sockets, the
+//! clock and the disk. Code that several algorithms share is in `parts`.
 
 mod classic;
 mod contract;

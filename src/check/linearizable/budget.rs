@@ -1,8 +1,8 @@
-//! The time and memory that the search may use.
+//! Bounds on the search, which may take exponential time.
 
 use std::time::{Duration, Instant};
 
-/// What a search may take.
+/// The time and memory that the linearizability search may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub time: Duration,
@@ -15,10 +15,10 @@ impl Default for Limits {
     }
 }
 
-/// Nobody should wait long for what is no part of the verdict.
+/// Nobody should wait long for a check that does not affect the verdict.
 const TIME_IF_NOT_PROMISED: Duration = Duration::from_secs(2);
 
-/// Limits whose time is running.
+/// The limits, and the time at which the check began.
 #[derive(Clone, Copy)]
 pub struct Budget {
     pub limits: Limits,

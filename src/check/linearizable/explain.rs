@@ -1,4 +1,4 @@
-//! Says why a key's operations have no order.
+//! The messages that explain why a key's operations are not linearizable.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ fn value(history: &History, value: Value) -> String {
     if history.setup.model != Some(Model::Kv) {
         return excerpt(text.unwrap_or("nil"), VALUE_CHARS_MAX);
     }
-    // Appends differ at the end.
+    // Strings that were appended to differ at the end, so the end is shown.
     let text = text.unwrap_or_default();
     let start = text.ceil_char_boundary(text.len().saturating_sub(VALUE_CHARS_MAX));
     format!("\"{}{}\"", if start > 0 { "…" } else { "" }, &text[start..])
@@ -64,7 +64,7 @@ impl Object<'_> {
         format!("the {} {}", noun(self.history, call), self.origin(call))
     }
 
-    /// What an operation showed of the object.
+    /// Says what an operation observed, as the first clause of a message.
     fn observation(&self, call: &Call) -> String {
         match call.kind {
             Kind::Read => {
@@ -74,7 +74,7 @@ impl Object<'_> {
         }
     }
 
-    /// For a value that nobody wrote: only the test that recorded the history knows what was there at first.
+    /// Suggests `--initial` for a value that nobody wrote, since an imported history does not record the initial value.
     fn hint(&self, call: &Call) -> String {
         let needed = needed(call);
         let may_help =
@@ -91,7 +91,7 @@ impl Object<'_> {
 }
 
 impl<'h> Anomaly<'h> {
-    /// The operation that is held to be wrong.
+    /// The operation that the message blames.
     fn culprit(&self) -> &'h Call {
         match *self {
             Self::Unwritten { seen_by: culprit, .. }
@@ -103,7 +103,7 @@ impl<'h> Anomaly<'h> {
         }
     }
 
-    /// `failed` has a failed write of each value that has one.
+    /// Returns a message and the operations that prove it. `failed` maps a value to a failed write of that value.
     fn explain(&self, object: &Object<'h>, failed: &HashMap<Value, &'h Call>) -> (String, Vec<&'h Call>) {
         let (history, observation) = (object.history, object.observation(self.culprit()));
         match *self {
@@ -161,7 +161,7 @@ impl<'h> Anomaly<'h> {
     }
 }
 
-/// Breaches that follow each other within `silence` are one episode, which the first explains.
+/// Anomalies that follow each other within `silence` become one violation, whose message explains the first of them.
 pub fn episodes(object: &Object, mut anomalies: Vec<Anomaly>) -> Vec<Violation> {
     let silence = nanoseconds(object.history.setup.silence);
     anomalies.sort_by_key(|anomaly| (anomaly.culprit().completed, anomaly.culprit().line));
@@ -180,7 +180,7 @@ pub fn episodes(object: &Object, mut anomalies: Vec<Anomaly>) -> Vec<Violation> 
     episodes.map(violation).collect()
 }
 
-/// `proof` is in order of completion, and no order gets past its last.
+/// Explains a proof from the search. `proof` is in order of completion, and no order survives its last operation.
 pub fn no_order(object: &Object, proof: &[&Call]) -> Violation {
     let (culprit, earlier) = proof.split_last().expect("a proof has an operation");
     let why = match earlier {

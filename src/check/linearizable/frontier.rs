@@ -1,4 +1,4 @@
-//! The ways in which a history so far can have gone, without those that are no better than another.
+//! The configurations that the search has reached, without any that another one subsumes.
 
 use std::ops::{BitAnd, BitOr, Sub};
 
@@ -58,21 +58,22 @@ impl<const WORDS: usize> Sub for Slots<WORDS> {
     }
 }
 
-/// One order of the operations so far, by all that matters for what follows.
+/// The outcome of one valid order of the operations so far, reduced to what affects the later operations.
 #[derive(Clone)]
 pub struct Configuration<const WORDS: usize> {
     pub state: State,
     /// The operations in flight that have yet to take effect.
     pub pending: Slots<WORDS>,
-    /// Those that may still change the state. A write is usable but not owed if there was a moment at which it could
-    /// have taken effect unnoticed, as just before another write.
+    /// The operations in flight that may still change the state. A write is usable but not pending if it could already
+    /// have taken effect unobserved, for example just before another write.
     pub usable: Slots<WORDS>,
-    /// The accounts of the spares that it has used, in order, without those that all ways have.
+    /// The counter of each indeterminate operation used, sorted. Uses that all configurations share are left out.
     pub used: Vec<u32>,
 }
 
 impl<const WORDS: usize> Configuration<WORDS> {
-    /// Whether this can go on in every way in which `other` can. If `is_approximate`, one spare passes for any other.
+    /// Whether every order that can follow `other` can also follow `self`. With `is_approximate`, only the number of
+    /// indeterminate operations used is compared, and not which they were.
     fn subsumes(&self, other: &Self, is_approximate: bool) -> bool {
         self.state == other.state
             && ((self.pending - other.pending) | (other.usable - self.usable)).is_empty()
@@ -83,7 +84,7 @@ impl<const WORDS: usize> Configuration<WORDS> {
             })
     }
 
-    /// The lower, the likelier it is to last.
+    /// Pruning keeps the configurations of the lowest rank, which are the likeliest to survive.
     pub fn rank(&self) -> (usize, isize) {
         (self.used.len(), self.pending.count() - self.usable.count())
     }
@@ -99,7 +100,7 @@ impl<const WORDS: usize> Frontier<WORDS> {
         Self { configs: Vec::new(), is_approximate }
     }
 
-    /// Returns it, unless it adds nothing.
+    /// Adds and returns the configuration, unless a known one subsumes it.
     pub fn add(&mut self, config: Configuration<WORDS>) -> Option<&Configuration<WORDS>> {
         if self.configs.iter().rev().any(|known| known.subsumes(&config, self.is_approximate)) {
             return None;

@@ -1,7 +1,8 @@
-//! An object's operations as the search takes them: events in order of time.
+//! The input of the search: an object's operations, as events in order of time.
 //!
-//! An `ok` operation has a slot while it is in flight. Those with an unknown outcome never end, so they are not told
-//! apart but counted, as spares of each effect that may be used once from then on.
+//! An `ok` operation holds a slot, which is a bit in a set, while it is in flight. Indeterminate operations, whose
+//! outcome is unknown, never complete, so they would use up the slots. They are grouped by effect and counted instead.
+//! Each may take effect at most once, at any time after its invocation.
 
 use std::collections::BTreeSet;
 
@@ -15,17 +16,17 @@ pub struct Operation<'h> {
     pub call: &'h Call,
     pub effect: Effect<'h>,
     pub slot: usize,
-    /// The places of its two events.
+    /// The indexes of the operation's two events.
     pub invocation: usize,
     pub completion: usize,
 }
 
-/// The unknown operations that have one effect.
+/// All the indeterminate operations that have the same effect.
 pub struct IndeterminateOp<'h> {
     pub effect: Effect<'h>,
-    /// The place of the first one's event.
+    /// The index of the earliest event that invokes one.
     pub since: usize,
-    /// The first of the spares that leave the same state.
+    /// The counter under `Counting::ByResult`: the index of the first `IndeterminateOp` with the same result.
     pub result_counter: usize,
 }
 
@@ -43,7 +44,7 @@ pub struct SearchInput<'h> {
     /// In order of invocation.
     pub operations: Vec<Operation<'h>>,
     pub indeterminate: Vec<IndeterminateOp<'h>>,
-    /// The spares by the state that they leave. Appends are under `None`.
+    /// Indexes into `indeterminate`, by the state that results. Appends are under `None`.
     pub by_result: HashMap<Option<State>, Vec<usize>>,
     pub slots: usize,
     pub has_appends: bool,
@@ -61,7 +62,7 @@ impl<'h> SearchInput<'h> {
                     timed.push((call.completed, true, Event::Complete(operations.len())));
                     operations.push(Operation { call, effect, slot: 0, invocation: 0, completion: 0 });
                 }
-                // Whatever order has these is as good without them.
+                // Any valid order stays valid without such an operation.
                 Effect::Read(_) | Effect::Write(UNOBSERVED) | Effect::Cas(_, UNOBSERVED) => {}
                 effect => {
                     let op = *known.entry(effect).or_insert_with(|| {

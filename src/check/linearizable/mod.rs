@@ -1,7 +1,8 @@
-//! `linearizable`: some order of a key's operations fits both the model and "precedes".
+//! `linearizable`: each key's operations have an order that fits both the model and real time.
 //!
-//! Each key is decided alone, and keys side by side. Where no value is written twice, [`zones`] decides at once.
-//! Otherwise [`search`] tries ever harder, on all keys by turns, so that a hard key hides no easy violation.
+//! Linearizability is local (Herlihy and Wing, 1990), so keys are checked separately, in parallel. If no value is
+//! written twice, [`zones`] decides a key at once. Otherwise [`search`] runs in rounds of growing effort. Every key
+//! gets a round before any key gets the next, so that a hard key cannot hide an easy violation.
 
 mod budget;
 mod explain;
@@ -76,7 +77,7 @@ pub fn check(group: &Group, budget: &Budget) -> Outcome {
     Outcome::of(violations, missing_evidence)
 }
 
-/// Writes alone always have an order, so some operation must have observed a value, and done so after the faults.
+/// Writes alone are always linearizable, so a pass needs an operation that observed a value after the faults.
 fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
     let history = group.history;
     let is_run = history.setup.run.is_some();
@@ -105,7 +106,7 @@ fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
     Some(advice.to_owned())
 }
 
-/// The results are in the order of the items.
+/// Pairs each item with the result of `work`, in the order of the items.
 fn parallel_map<T: Sync, R: Send>(
     items: Vec<&T>,
     threads: usize,
@@ -116,7 +117,7 @@ fn parallel_map<T: Sync, R: Send>(
     let next = || queue.lock().expect("no worker panics").next();
     let worker = || std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item)));
     std::thread::scope(|scope| {
-        // If the machine grants no more threads, this one does it all.
+        // If no more threads can be started, this thread does all the work.
         (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, worker)));
         worker();
     });

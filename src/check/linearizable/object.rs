@@ -16,8 +16,8 @@ pub struct Object<'h> {
 }
 
 impl<'h> Object<'h> {
-    /// In a history with no model, registers are the keys that are written as such, and beside them those that are
-    /// read and never added to.
+    /// Splits a group's operations by key. If the history states no model, a key counts as a register if it has a write
+    /// or a cas. Once there is such a key, so does any key that is read and never added to.
     pub fn all(group: &Group<'h>) -> Vec<Self> {
         let (history, stated) = (group.history, group.history.setup.model);
         let Some(model) = stated.or(Some(Model::Register)).filter(|model| model.has_order()) else {
@@ -44,17 +44,16 @@ impl<'h> Object<'h> {
         self.history.setup.initial.filter(|_| self.model == Model::Register)
     }
 
-    /// A failed operation had no effect, and a read that got no answer says nothing.
+    /// A failed operation had no effect, and an unanswered read observed nothing, so the check ignores both.
     pub fn counts(&self, call: &Call) -> bool {
         call.is_ok() || (call.is_write() && call.outcome != Phase::Fail)
     }
 
-    /// The operations that count.
     pub fn operations(&self) -> impl Iterator<Item = &'h Call> {
         self.calls.iter().copied().filter(|call| self.counts(call))
     }
 
-    /// What begins a sentence about it.
+    /// The start of a message about this object: `at key 3, `.
     pub fn key_prefix(&self) -> String {
         self.key
             .map(|key| format!("at key {}, ", excerpt(&self.history.symbols[key], 40)))
@@ -62,7 +61,7 @@ impl<'h> Object<'h> {
     }
 }
 
-/// When an operation had certainly taken effect. One with an unknown outcome may still do so.
+/// The time by which an operation had certainly taken effect. An indeterminate operation has no such time.
 pub fn end(call: &Call) -> u64 {
     if call.is_ok() { call.completed } else { u64::MAX }
 }

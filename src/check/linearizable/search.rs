@@ -1,8 +1,9 @@
-//! Decides any object, by sweeps from both sides.
+//! Decides whether any object is linearizable, by approximating the answer from both sides.
 //!
-//! A sweep that keeps only the likeliest ways is quick, and if it gets through, there is an order. Where it sticks,
-//! a sweep of an easier problem follows: only the last few operations must take effect, and spares are counted
-//! loosely. If even that sticks, there is no order. Each round gives both more room, until they are one exact sweep.
+//! A traversal that keeps only the likeliest configurations is fast, and if it reaches the end, an order exists. If it
+//! gets stuck, a second traversal solves a relaxed problem: only the last few operations must take effect, and
+//! indeterminate operations are counted loosely. If that gets stuck too, no order exists. Each round lets both
+//! traversals keep more configurations, until they are exact.
 
 use super::budget::Budget;
 use super::explain;
@@ -14,13 +15,13 @@ use crate::check::Violation;
 
 const FIRST_WIDTH: usize = 16;
 
-/// The rounds in which one spare passes for any other.
+/// In this many first rounds, configurations are compared only by how many indeterminate operations they have used.
 const APPROXIMATE_ROUNDS: usize = 2;
 
-/// A sweep that sticks goes back by up to twice this many events, and tries that part harder.
+/// A stuck traversal goes back by up to twice this many events, and retries them with less pruning.
 const STRIDE: usize = 256;
 
-/// How many operations may be swept, in all, to make a proof smaller.
+/// The most operations that are traversed, in total, to shrink a proof.
 const SHRINK_OPERATIONS_MAX: usize = 300_000;
 
 pub enum Decision {
@@ -30,7 +31,7 @@ pub enum Decision {
     Undecided,
     OutOfTime,
     OutOfMemory,
-    /// More than so many operations are in flight at once.
+    /// More than this many operations are in flight at once.
     TooConcurrent(usize),
 }
 
@@ -52,7 +53,7 @@ struct Proof {
     counting: Counting,
 }
 
-/// The rules of a round that looks for an order.
+/// The rules for the traversal that looks for an order in this round.
 fn with_pruning<'a>(rules: Rules<'a>, round: usize) -> Rules<'a> {
     let pruning = Pruning { slack: (1 << round) - 1, is_approximate: round < APPROXIMATE_ROUNDS };
     Rules { width: FIRST_WIDTH << (2 * round), pruning: Some(pruning), ..rules }
@@ -68,7 +69,7 @@ fn search<const WORDS: usize>(
     let required = vec![true; input.operations.len()];
     let exact =
         Rules { input, budget, counting: Counting::Exact, required: &required, width: 0, pruning: None };
-    // Lists grow by doubling, and a way's spares lie elsewhere.
+    // A vector's capacity may be twice its length, and each configuration has a `used` list on the heap.
     let (width, config_bytes) =
         (with_pruning(exact, round + 1).width, 2 * size_of::<Configuration<WORDS>>() + 80);
     if width.saturating_mul(WORKING_FACTOR * config_bytes) > memory_bytes {
@@ -89,7 +90,7 @@ fn search<const WORDS: usize>(
     }
 }
 
-/// Looks for an order. Failing that, gives the operation at which it stuck, and whether every order does.
+/// Looks for an order. If it finds none, returns the operation at which it got stuck, and whether that is certain.
 fn confirm<const WORDS: usize>(rules: Rules, round: usize) -> Result<Option<(usize, bool)>, Halt> {
     let (input, end) = (rules.input, rules.input.events.len());
     let mut traversal = Traversal::<WORDS>::new(input);
@@ -110,7 +111,7 @@ fn confirm<const WORDS: usize>(rules: Rules, round: usize) -> Result<Option<(usi
     Ok(None)
 }
 
-/// Looks for proof that no order gets past the completion of `stuck`, among ever more of the operations before it.
+/// Looks for proof that no order gets past the completion of `stuck`, among more and more of the operations before it.
 fn refute<const WORDS: usize>(rules: Rules, stuck: usize, is_certain: bool) -> Result<Proof, Halt> {
     let (input, stuck) = (rules.input, &rules.input.operations[stuck]);
     let completed =
@@ -134,14 +135,14 @@ fn refute<const WORDS: usize>(rules: Rules, stuck: usize, is_certain: bool) -> R
     is_certain.then_some(Proof { operations: completed, counting: Counting::Exact }).ok_or(Halt::TooWide)
 }
 
-/// A sweep up to the first of these operations, in which none binds.
+/// Traverses the events before the first of `operations`, without requiring any operation to take effect.
 fn skip_to<const WORDS: usize>(rules: Rules, operations: &[usize]) -> Result<Traversal<WORDS>, Halt> {
     let (all, mut traversal) = (&rules.input.operations, Traversal::new(rules.input));
     let first = operations.iter().map(|&number| all[number].invocation).min().unwrap_or(0);
     traversal.advance(&Rules { required: &vec![false; all.len()], ..rules }, first).map(|()| traversal)
 }
 
-/// Goes on past the last of these operations, of which alone each binds.
+/// Continues a traversal past the last of `operations`, and requires only those to take effect.
 fn require<const WORDS: usize>(
     rules: Rules,
     mut traversal: Traversal<WORDS>,
@@ -156,7 +157,7 @@ fn require<const WORDS: usize>(
     )
 }
 
-/// Leaves out ever smaller parts of a proof, the oldest first, for as long as the rest is still one.
+/// Removes smaller and smaller chunks from a proof, the oldest first, as long as the rest is still a proof.
 fn shrink<const WORDS: usize>(rules: Rules, Proof { mut operations, counting }: Proof) -> Vec<usize> {
     let rules = Rules { counting, ..rules };
     let Ok(start) = skip_to::<WORDS>(rules, &operations) else { return operations };

@@ -1,7 +1,7 @@
-//! What an object can hold, as numbers, and what each operation does to that.
+//! Numbers the states of an object, and says how each operation changes them.
 //!
-//! All contents that no operation could ever see are one state. That spares the search every order of the writes
-//! and appends that nobody looked at.
+//! All values that no operation observes share one state, `UNOBSERVED`. The search then need not try every order of the
+//! writes and appends that nobody read.
 
 use foldhash::HashMap;
 
@@ -24,7 +24,7 @@ pub enum Effect<'h> {
 }
 
 impl Effect<'_> {
-    /// The state that it can only take effect in.
+    /// The state that the object must be in for the operation to take effect.
     pub fn needs(self) -> Option<State> {
         match self {
             Self::Read(state) | Self::Cas(state, _) => Some(state),
@@ -32,7 +32,7 @@ impl Effect<'_> {
         }
     }
 
-    /// The state that it leaves, if that is always the same.
+    /// The state after the operation, unless that depends on the state before.
     pub fn result(self) -> Option<State> {
         match self {
             Self::Read(state) | Self::Write(state) | Self::Cas(_, state) => Some(state),
@@ -42,10 +42,10 @@ impl Effect<'_> {
 }
 
 pub enum States<'h> {
-    /// Each value that is read or expected.
+    /// A state for each value that a read returned or a cas expected.
     Values(HashMap<Value, State>),
-    /// The strings that were read, in order. A state is a beginning of one: the place of the first that begins so, and
-    /// its length.
+    /// The strings that were read, sorted. A state is a prefix of one of them. Its high 32 bits are the index of the
+    /// first string with that prefix, and its low 32 bits are the prefix's length.
     Prefixes(Vec<&'h [u8]>),
 }
 
@@ -89,7 +89,7 @@ impl<'h> States<'h> {
         }
     }
 
-    /// `None` if it cannot take effect in this state.
+    /// The state after `effect`, or `None` if the effect is impossible in `state`.
     pub fn step(&self, state: State, effect: Effect) -> Option<State> {
         match effect {
             Effect::Append(text) => Some(self.append(state, text)),

@@ -1,4 +1,4 @@
-//! Both paths agree with a search that tries every order, on small seeded histories of every model.
+//! The zone test and the search agree with a search that tries every order, on small seeded histories of every model.
 
 use std::path::Path;
 
@@ -41,7 +41,7 @@ fn step(state: &Value, Operation { f, value, .. }: &Operation) -> Option<Value> 
     }
 }
 
-/// Tries every operation that nothing precedes as the next.
+/// The brute-force search, which tries each operation that may come next.
 fn has_order(state: &Value, left: &[&Operation]) -> bool {
     let precedes = |a: &Operation, b: &Operation| a.outcome == "ok" && a.completed < b.invoked;
     !left.iter().any(|one| one.is_required)
@@ -59,7 +59,7 @@ fn is_linearizable(operations: &[Operation]) -> bool {
     has_order(&Value::Null, &Vec::from_iter(operations.iter().filter(counts)))
 }
 
-/// What a correct object would answer, now and then falsified. Times are few, so that many are equal.
+/// Generates a correct object's answers, and falsifies some. There are few distinct times, so that many are equal.
 fn generate(model: &str, is_unique: bool, count: u64, random: &mut ChaCha8Rng) -> Vec<Operation> {
     let (mut state, mut past) = (Value::Null, vec![Value::Null]);
     let (latency_max, unknown_rate, wrong_rate) =
@@ -196,7 +196,7 @@ fn both_paths_agree_on_histories_too_long_for_brute_force() {
     assert!((50..950).contains(&valid), "{valid}");
 }
 
-/// Writes of 1 and 2 by turns, all in flight at once, and then a read.
+/// Writes of 1 and 2 alternately, all in flight at once, and then a read.
 fn concurrent_writes(count: u64, read: u64) -> History {
     let operation = |f, value: u64, invoked| Operation {
         f,

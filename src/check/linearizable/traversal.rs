@@ -1,8 +1,9 @@
-//! Goes through the events in order, and carries along the ways in which the history so far can have gone.
+//! Visits the events in order, and keeps the configurations that the history so far can have reached.
 //!
-//! Nothing takes effect until a completion forces the question. Then each way is extended by whatever may come before
-//! that operation, and by the operation itself. What has completed is forgotten, so memory follows the operations
-//! in flight and not the length of the history.
+//! This is Lowe's just-in-time linearization ("Testing for Linearizability", 2017), which refines the search of Wing
+//! and Gong ("Testing and Verifying Concurrent Objects", 1993). No operation takes effect until a completion forces it.
+//! Each configuration is then extended by the operations that may precede the completed one, and by that one itself.
+//! Completed operations are forgotten, so memory depends on concurrency, not on the history's length.
 
 use std::collections::VecDeque;
 
@@ -11,23 +12,23 @@ use super::frontier::{Configuration, Frontier, Slots};
 use super::input::{Event, Operation, SearchInput};
 use super::states::{Effect, State, UNOBSERVED};
 
-/// While one completion is worked on, there may be this many ways for each that may be kept.
+/// While a completion is processed, the number of configurations may exceed the width by this factor.
 pub const WORKING_FACTOR: usize = 64;
 
-/// How strictly spares are counted. Any but the last lets more orders pass, so it can refute but not confirm.
+/// How uses of indeterminate operations are counted. An inexact count allows too many orders, so it can only refute.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Counting {
-    /// Those that leave this state as one stock, and the others not at all.
+    /// The operations that result in this state share a counter. All others may be used any number of times.
     Only(State),
-    /// One stock for each state that they leave.
+    /// Operations with the same result share a counter.
     ByResult,
     Exact,
 }
 
-/// Which ways are given up for speed. With any lost, a sweep can confirm but not refute.
+/// Which configurations may be dropped for speed. Once any is dropped, a traversal can confirm but not refute.
 #[derive(Clone, Copy)]
 pub struct Pruning {
-    /// How many more spares a way may have used than the thriftiest.
+    /// How many more indeterminate operations a configuration may use than the one that uses the fewest.
     pub slack: usize,
     pub is_approximate: bool,
 }
@@ -37,16 +38,16 @@ pub struct Rules<'a> {
     pub input: &'a SearchInput<'a>,
     pub budget: &'a Budget,
     pub counting: Counting,
-    /// Which operations must take effect. The others only may, while they are in flight.
+    /// For each operation, whether it must take effect. The others may take effect while they are in flight.
     pub required: &'a [bool],
-    /// How many ways may be kept.
+    /// The most configurations that are kept between events.
     pub width: usize,
-    /// Without it, a sweep that needs more room halts.
+    /// Without pruning, a traversal that exceeds its width halts.
     pub pruning: Option<Pruning>,
 }
 
 pub enum Halt {
-    /// No way leads past this operation's completion.
+    /// No configuration survives the completion of this operation.
     Stuck(usize),
     TooWide,
     OutOfTime,
@@ -54,27 +55,25 @@ pub enum Halt {
 
 #[derive(Clone)]
 pub struct Traversal<const WORDS: usize> {
-    /// The place of the next event.
     pub next_event: usize,
     pub has_pruned: bool,
-    /// The operations in flight.
     in_flight: Vec<usize>,
-    /// How many spares each account has, but for those that only some ways have used.
+    /// For each counter, the indeterminate operations invoked so far, less those that every configuration has used.
     available: Vec<u32>,
     configs: Vec<Configuration<WORDS>>,
 }
 
-/// Something that may take effect next.
+/// An operation that may take effect next.
 struct Move<'a, const WORDS: usize> {
     effect: Effect<'a>,
-    /// Its own slot; none for a spare.
+    /// The operation's slot. An indeterminate operation has a counter instead.
     own: Slots<WORDS>,
     counter: Option<u32>,
-    /// Operations with the same effect that must complete sooner, and so may as well go first.
+    /// Operations with the same effect that must complete sooner, and so are tried first.
     equivalents: Slots<WORDS>,
-    /// A write is tried only for the sake of one of these. `None` if it always is.
+    /// A write is tried only while one of these operations needs its value. With `None`, the move is always tried.
     needed_by: Option<Slots<WORDS>>,
-    /// What is no longer owed after it.
+    /// The other operations that are no longer pending after this move.
     satisfies: Slots<WORDS>,
 }
 
@@ -106,7 +105,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
         }
     }
 
-    /// Takes in the events before `until`. After a halt the sweep is spent.
+    /// Processes the events before `until`. After a halt, the traversal must not be used again.
     pub fn advance(&mut self, rules: &Rules, until: usize) -> Result<(), Halt> {
         while self.next_event < until {
             match rules.input.events[self.next_event] {
@@ -177,7 +176,8 @@ impl<const WORDS: usize> Traversal<WORDS> {
         rules.pruning.map(drop).ok_or(Halt::TooWide)
     }
 
-    /// Adds to `survivors` each extension of `deferred` that ends with `target`, by the number of spares used.
+    /// Adds to `survivors` each extension of a configuration in `deferred` that ends with `target`. Extensions that use
+    /// fewer indeterminate operations are tried first.
     fn extend(
         &mut self,
         rules: &Rules,
@@ -192,7 +192,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
         let (mut seen, mut tried) = (Frontier::new(is_approximate), 0usize);
         let is_past = |config: &Configuration<WORDS>| !(config.pending | config.usable).has(target.slot);
         while let Some(level) = deferred.iter().map(|config| config.used.len()).min() {
-            // A way with a long list of spares takes more room.
+            // A configuration with a long `used` list takes more memory.
             let capacity = rules.width * WORKING_FACTOR / (1 + level / 16);
             let mut queue = VecDeque::from_iter(deferred.extract_if(.., |config| config.used.len() == level));
             while let Some(config) = queue.pop_front() {
@@ -226,7 +226,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
         Ok(())
     }
 
-    /// The way after a move, unless the move is impossible or pointless.
+    /// The configuration after a move, unless the move is impossible or pointless.
     fn apply(
         &self,
         rules: &Rules,
@@ -312,7 +312,8 @@ impl<const WORDS: usize> Traversal<WORDS> {
             .collect()
     }
 
-    /// The spares in stock that lead, perhaps through others, to a state which an operation in flight needs.
+    /// The available indeterminate operations that lead, perhaps through others, to a state that an operation in flight
+    /// needs.
     fn useful_indeterminate_ops(&self, rules: &Rules) -> Vec<usize> {
         let input = rules.input;
         let is_available = |op: &usize| {
@@ -335,12 +336,12 @@ impl<const WORDS: usize> Traversal<WORDS> {
                 }
             }
         }
-        // Of two equal ways the first is kept, and a write is worth more than a cas.
+        // Of two equal configurations the first is kept. Each cas comes first, because a write is more useful later.
         indeterminate.sort_by_key(|&op| input.indeterminate[op].effect.needs().is_none());
         indeterminate
     }
 
-    /// Takes the spares that every way has used out of the stock.
+    /// Moves the uses that all configurations share out of their `used` lists, and subtracts them from `available`.
     fn forget_common_uses(&mut self) {
         for counter in self.configs.first().map(|config| config.used.clone()).unwrap_or_default() {
             if self.configs.iter().all(|config| config.used.contains(&counter)) {

@@ -1,9 +1,12 @@
 //! Decides a register in which no value is written twice, in O(n log n).
 //!
-//! Each read then names its write. A write, its reads, the cas that replaced its value, that one's reads and so on
-//! form a chain, which every order must keep whole and in this sequence. So there is an order unless a chain contradicts
-//! itself, or two chains each have an operation that precedes one of the other. (Gibbons and Korach, "Testing Shared
-//! Memories", 1997, show for plain writes that any longer cycle contains such a pair; chains change nothing in that.)
+//! Each read then identifies its write. A write, its reads, the cas that replaced its value, the reads of that cas and
+//! so on form a chain, which every order must keep together and in that sequence. So an order exists unless a chain
+//! contradicts itself, or two chains each have an operation that precedes an operation of the other.
+//!
+//! Gibbons and Korach ("Testing Shared Memories", 1997) show for plain writes that any longer cycle contains such a
+//! pair. Golab, Li and Shah ("Analyzing Consistency Properties for Fun and Profit", 2011) state that test in terms of
+//! zones: a zone lies between the earliest end and the latest invocation. Here a chain takes the role of a write.
 
 use std::ops::Range;
 
@@ -12,29 +15,29 @@ use foldhash::{HashMap, HashMapExt};
 use super::object::{Object, Value, end};
 use crate::history::{Call, Kind, Model};
 
-/// Why there is no order.
+/// A reason why no order exists.
 pub enum Anomaly<'h> {
-    /// It needs a value that nothing wrote.
+    /// `culprit` needs a value that nothing wrote. `seen_by` shows that `culprit` took effect.
     Unwritten { culprit: &'h Call, seen_by: &'h Call },
-    /// Two cas operations replaced one value. Each is with an `ok` operation that shows it took effect.
+    /// Two cas operations replaced one value. Each is paired with an `ok` operation which shows that it took effect.
     Fork([(&'h Call, &'h Call); 2]),
-    /// The cas operations each need the value of another, in a ring.
+    /// The cas operations each need the value of another, in a cycle.
     Cycle(Vec<&'h Call>),
-    /// In one chain, `done` comes after `begun`, yet precedes it.
+    /// `done` comes after `begun` in their chain, but ended before `begun` was invoked.
     Backwards { done: &'h Call, begun: &'h Call },
-    /// `old` precedes `begun`, and `done` precedes `culprit`. The first and the last are of one chain, and the two in
-    /// between, which are often the same operation, of another.
+    /// `old` precedes `begun`, and `done` precedes `culprit`. `old` and `culprit` belong to one chain. `begun` and
+    /// `done`, which are often the same operation, belong to another.
     Stale { old: &'h Call, begun: &'h Call, done: &'h Call, culprit: &'h Call },
 }
 
-/// One value. There are no more of them than symbols, so a place fits 32 bits.
+/// One value of the register. There are no more versions than symbols, so an index fits in 32 bits.
 #[derive(Default)]
 struct Version<'h> {
     /// `None` for the initial value.
     writer: Option<&'h Call>,
-    /// An `ok` operation which shows that the value was written. Without one, it is as if it never was.
+    /// An `ok` operation which shows that the value was written. Without one, the write is ignored.
     seen_by: Option<&'h Call>,
-    /// The value that a cas put in its place.
+    /// The version with which a cas replaced this one.
     next: Option<u32>,
     last_read: Option<u32>,
     has_predecessor: bool,
@@ -47,14 +50,14 @@ impl Version<'_> {
     }
 }
 
-/// Its operations, and the soonest end and the latest invocation among them.
+/// A chain's operations, and its zone: the earliest end and the latest invocation among them.
 struct Chain {
     operations: Range<usize>,
     soonest: u64,
     latest: u64,
 }
 
-/// `None` if this test does not apply.
+/// Returns `None` if this test does not apply, as when a value is written twice.
 pub fn check<'h>(object: &Object<'h>) -> Option<Vec<Anomaly<'h>>> {
     let (writes, reads): (Vec<_>, Vec<_>) = object.operations().partition(|call| call.is_write());
     let (mut versions, indexes) = versions(object, &writes)?;
@@ -62,7 +65,7 @@ pub fn check<'h>(object: &Object<'h>) -> Option<Vec<Anomaly<'h>>> {
     for (index, write) in (1..).zip(writes).filter(|(_, write)| write.is_ok()) {
         mark_written(&mut versions, &indexes, index, write, &mut anomalies);
     }
-    // Each value's reads form a list: its link has the last, and each read the one before.
+    // A version's reads form a linked list: the version points to the last read, and each read to the one before.
     let mut earlier = vec![None; reads.len()];
     for (number, &read) in reads.iter().enumerate() {
         let Some(index) = indexes.get(&read.value).map(|index| *index as usize) else {
@@ -102,7 +105,7 @@ pub fn check<'h>(object: &Object<'h>) -> Option<Vec<Anomaly<'h>>> {
     Some(anomalies)
 }
 
-/// A link for the initial value and for each value that may have been written, and where each is.
+/// A version for the initial value and for each value that may have been written, and each value's index among them.
 fn versions<'h>(object: &Object<'h>, writes: &[&'h Call]) -> Option<(Vec<Version<'h>>, HashMap<Value, u32>)> {
     let mut indexes = HashMap::with_capacity(writes.len() + 2);
     let empty = object.history.symbols.find("").filter(|_| object.model == Model::Kv);
@@ -118,8 +121,8 @@ fn versions<'h>(object: &Object<'h>, writes: &[&'h Call]) -> Option<(Vec<Version
     Some((versions, indexes))
 }
 
-/// Notes that a value was written, and so each that it came from by cas. A cas that has nothing to follow begins a
-/// chain, so that the rest can still be checked.
+/// Marks a version as written, and also each version that it came from by cas. A cas with no valid predecessor begins a
+/// chain, so that the other operations can still be checked.
 fn mark_written<'h>(
     versions: &mut [Version<'h>],
     indexes: &HashMap<Value, u32>,
@@ -143,7 +146,7 @@ fn mark_written<'h>(
     }
 }
 
-/// What follows something, yet is in no chain.
+/// Finds the versions that have a predecessor but are in no chain, and so form cycles.
 fn cycles<'h>(versions: &mut [Version<'h>]) -> Vec<Anomaly<'h>> {
     let mut cycles = Vec::new();
     for start in 0..versions.len() {
@@ -162,7 +165,7 @@ fn cycles<'h>(versions: &mut [Version<'h>]) -> Vec<Anomaly<'h>> {
 }
 
 fn check_chain<'h>(chain: &[&'h Call], anomalies: &mut Vec<Anomaly<'h>>) {
-    // The operation that ended first, of those that must come later.
+    // Among the operations that come later in the chain, the one that ended first.
     let mut soonest: Option<&Call> = None;
     for alike in chain.chunk_by(|a, b| !a.is_write() && !b.is_write()).rev() {
         if let Some(done) = soonest {
@@ -173,8 +176,8 @@ fn check_chain<'h>(chain: &[&'h Call], anomalies: &mut Vec<Anomaly<'h>>) {
     }
 }
 
-/// Of two chains in conflict, the one that began first is taken to have gone on for too long. The first is the initial value's, which
-/// was there before all time.
+/// When two chains conflict, the one whose zone begins first is blamed for lasting too long. `chains[0]` is the chain
+/// of the initial value, which precedes every operation.
 fn check_chain_pairs<'h>(chains: Vec<Chain>, order: &[&'h Call], anomalies: &mut Vec<Anomaly<'h>>) {
     let mut sorted = Vec::from_iter(chains.iter().map(|chain| (chain.soonest, chain)));
     sorted[1..].sort_unstable_by_key(|(soonest, _)| *soonest);

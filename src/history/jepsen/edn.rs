@@ -1,11 +1,11 @@
-//! Finds where the forms of EDN begin and end, with what Clojure prints besides: records, `#object`, `##Inf`.
+//! Finds where EDN forms begin and end. It also accepts Clojure's records, `#object` and `##Inf`.
 //!
-//! It builds nothing, since most of an event is never looked at, and it bounds the nesting.
+//! The scanner builds no values, since most of an event is never used. It limits the depth of nesting.
 
 const DEPTH_MAX: usize = 100;
 
 pub enum ScanError {
-    /// The bytes end too soon. More may follow.
+    /// The input ends in the middle of a form. More input may follow.
     Incomplete,
     Invalid(String),
 }
@@ -13,7 +13,7 @@ pub enum ScanError {
 pub struct Scanner<'a> {
     bytes: &'a [u8],
     pub at: usize,
-    /// JSON that is known to be valid reads as EDN, if its colons count as space.
+    /// Valid JSON can be scanned as EDN, if its colons count as whitespace.
     is_json: bool,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Scanner<'a> {
         &self.bytes[self.at..]
     }
 
-    /// Passes over space, comments and discarded forms, and gives the byte after them.
+    /// Skips whitespace, comments and discarded forms, and returns the next byte without consuming it.
     pub fn peek(&mut self, depth: usize) -> Result<u8, ScanError> {
         loop {
             match self.rest() {
@@ -62,12 +62,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// The same, and passes over that byte too.
+    /// Like [`Self::peek`], but consumes the byte.
     pub fn next_sign(&mut self) -> Option<u8> {
         self.peek(0).ok().inspect(|_| self.at += 1)
     }
 
-    /// Passes over the tag that the next form may have, and gives that form's first byte.
+    /// Skips the next form's tag, if it has one, and returns the form's first byte.
     pub fn skip_tag(&mut self, depth: usize) -> Result<u8, ScanError> {
         if self.peek(depth)? == b'#' && self.rest()[1].is_ascii_alphabetic() {
             self.word();
@@ -75,7 +75,7 @@ impl<'a> Scanner<'a> {
         self.peek(depth)
     }
 
-    /// Passes over the next form, and returns it.
+    /// Consumes the next form, and returns its bytes.
     pub fn form(&mut self, depth: usize) -> Result<&'a [u8], ScanError> {
         if depth > DEPTH_MAX {
             return Err(ScanError::Invalid(format!("the nesting is deeper than {DEPTH_MAX} levels")));
@@ -96,7 +96,7 @@ impl<'a> Scanner<'a> {
                 self.at = self.bytes.len().min(self.at + 2);
                 self.word();
             }
-            // A tag, or the sign of a set or a pattern, belongs to the form after it.
+            // A tag, or the `#` of a set or a regular expression, belongs to the form after it.
             b'#' if !matches!(self.rest()[1], b'#' | b'\'') => {
                 self.word();
                 self.form(depth + 1)?;
@@ -106,7 +106,7 @@ impl<'a> Scanner<'a> {
         Ok(&self.bytes[start..self.at])
     }
 
-    /// Whether the collection that began with `opener` goes on. If not, this passes over its end.
+    /// Whether the collection that began with `opener` has another item. If not, consumes its closing bracket.
     pub fn has_more(&mut self, opener: u8, depth: usize) -> Result<bool, ScanError> {
         let is_over = Some(self.peek(depth)?) == closing_bracket(opener);
         self.at += usize::from(is_over);

@@ -1,4 +1,4 @@
-//! Reads a file of maps or objects one by one, wherever its lines end, holding little more than one in memory.
+//! Reads EDN maps or JSON objects one at a time, regardless of line breaks, with little more than one in memory.
 
 use std::io::Read;
 
@@ -13,13 +13,13 @@ use crate::model::text::excerpt_of_bytes;
 
 const READ_BYTES_MIN: usize = 1 << 18;
 
-const ADVICE: &str = "mend the file, or save the history again";
+const ADVICE: &str = "fix the file, or save the history again";
 
-/// Where in the file's outline the reader is.
+/// The reader's position in the structure of the file.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Start,
-    /// Among the entries, which a bracket may have opened.
+    /// Among the entries. It holds the bracket that opened their list, if there is one.
     Within(Option<u8>),
     End,
 }
@@ -35,14 +35,14 @@ pub fn read(
         // An entry that did not fit is scanned again, so the buffer doubles.
         let wanted = buffer.len().max(READ_BYTES_MIN);
         let read = source.by_ref().take(wanted as u64).read_to_end(&mut buffer);
-        // `line` is that of `counted`, and all before `done` has been dealt with.
+        // `line` is the line number at offset `counted`. All input before offset `done` has been processed.
         let (mut scanner, mut done, mut counted) = (Scanner::new(&buffer, false), 0, 0);
         let mut line_of = |index: usize| {
             line += memchr::memchr_iter(b'\n', &buffer[counted..index]).count();
             counted = index;
             line
         };
-        // Where the entry that is not whole begins, if one does.
+        // `begun` is the offset of the incomplete entry, if there is one.
         let (error, begun) = loop {
             let byte = match scanner.peek(0) {
                 Ok(byte) => byte,
@@ -152,7 +152,7 @@ fn object<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
         key: Field<'a>,
         time: Field<'a>,
     }
-    // The scanner bounds the nesting, which the parser does not where it only passes over a value.
+    // The scanner limits the depth of nesting, which serde_json does not do for a value that it skips.
     let form = scanner.form(0)?;
     if !form.starts_with(b"{") {
         return Err(not_an_event(form, "an object"));

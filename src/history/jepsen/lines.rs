@@ -1,4 +1,4 @@
-//! Reads the forms that have an event on each line: process, type, f, value, and perhaps an error.
+//! Reads the formats that have an event on each line: process, type, f, value, and perhaps an error.
 
 use std::io::BufRead;
 
@@ -12,7 +12,7 @@ use crate::model::text::excerpt_of_bytes;
 
 const EXPECTED: &str = "an event is a process, a type, an f and a value, as in `3 :ok :read 7`";
 
-/// What comes before an event in a log.
+/// The prefixes that mark an event in a Jepsen log.
 const LOGGERS: [&[u8]; 4] = [b"jepsen.util - ", b"jepsen.util: ", b"jepsen.print - ", b"jepsen.print: "];
 
 /// Splits off the first word.
@@ -25,7 +25,7 @@ fn is_number(word: &[u8]) -> bool {
     !word.is_empty() && word.iter().all(u8::is_ascii_digit)
 }
 
-/// Whether a line begins as an event does. A client's counts even with a damaged type, so that it is not passed over.
+/// Whether a line starts like an event. A client's line counts even if its type is damaged, so that it is not skipped.
 pub fn is_event(line: &[u8]) -> bool {
     let (process, rest) = word(line);
     let (phase, rest) = word(rest);
@@ -43,7 +43,7 @@ pub fn read(
     mut push: impl FnMut(usize, &Entry) -> Result<(), String>,
 ) -> Result<(), Damage> {
     let loggers = LOGGERS.map(memmem::Finder::new);
-    // An error is printed as it is, and so may go on for several lines.
+    // Jepsen prints an error unescaped, so it may continue for several lines.
     let (mut bytes, mut may_continue) = (Vec::new(), false);
     for line in 1.. {
         let damage = |message| Damage { line, message };
@@ -71,7 +71,7 @@ pub fn read(
     Ok(())
 }
 
-/// Also says whether the event ends with free text.
+/// Parses an event, and says whether it ends with free text.
 fn event(text: &[u8]) -> Result<(Entry<'_>, bool), String> {
     let (process, rest) = word(text);
     let (phase, rest) = word(rest);

@@ -31,12 +31,12 @@ impl Values {
         Self { symbols: Symbols::default(), items: Vec::new(), stack: Vec::new(), is_json }
     }
 
-    /// Reads a form that a scanner has passed over. One that is left out is nil.
+    /// Reads a form that a scanner has already validated. A missing form is nil.
     pub fn read(&mut self, form: Option<&[u8]>) -> Result<Value, String> {
         let Some(form) = form else { return Ok(Value::Nil) };
         self.next(&mut Scanner::new(form, self.is_json)).map_err(|error| match error {
             ScanError::Invalid(cause) => cause,
-            ScanError::Incomplete => "a value is not whole; mend it".into(),
+            ScanError::Incomplete => "a value is incomplete; fix it".into(),
         })
     }
 
@@ -70,7 +70,7 @@ impl Values {
         fits.then_some(Value::Collection { start, length, is_ordered }).ok_or_else(full)
     }
 
-    /// Values are compared as text, so a string loses its quotes, and a whole number its marks.
+    /// Values are compared as text, so a string loses its quotes, and a big integer its `N` suffix.
     fn atom(&mut self, form: &[u8]) -> Result<Value, ScanError> {
         let text = str::from_utf8(form)
             .map_err(|_| ScanError::Invalid("a value is not UTF-8 text; save the file as UTF-8".into()))?;
@@ -101,7 +101,7 @@ impl Values {
             .ok()
     }
 
-    /// `None` for nil.
+    /// The symbol of a value, or `None` for nil.
     pub fn symbol(&mut self, value: Value) -> Option<Symbol> {
         match value {
             Value::Nil => None,
@@ -110,7 +110,7 @@ impl Values {
         }
     }
 
-    /// The symbol of a value for which nil is nothing special.
+    /// The symbol of a value, where nil is the ordinary symbol `nil`.
     pub fn name(&mut self, value: Value) -> Symbol {
         match value {
             Value::Atom(symbol) => symbol,
@@ -127,7 +127,7 @@ impl Values {
         }
     }
 
-    /// Equal values have equal texts.
+    /// The canonical text of a value, which is the same for equal values.
     pub fn text(&self, value: Value) -> String {
         let is_plain =
             |text: &str| text != "nil" && !text.is_empty() && !text.contains([' ', '"', '[', ']', '{', '}']);

@@ -1,9 +1,9 @@
 //! The Bully algorithm (Garcia-Molina, 1982): the highest node that is alive leads.
 //!
-//! A node that misses its leader asks all of higher rank. If none answers, it announces itself. Each that does
-//! answer takes the election over, and asks in turn. All nodes miss the leader at the same moment, so one failure
-//! costs about N² messages. And a node that comes back takes the lead from any lower one, so a highest node that
-//! keeps crashing causes two elections each time.
+//! A node that misses its leader asks all nodes of higher rank. If none answers, it announces itself. Each node that
+//! answers takes the election over, and asks in turn. All nodes miss the leader at the same moment, so one failure
+//! costs about N² messages. And a node that comes back takes the lead from any lower one, so a highest node that keeps
+//! crashing causes two elections each time.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,16 +12,16 @@ use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// To all of higher rank: is anybody there?
+    /// Asks a node of higher rank whether it is alive.
     Election,
     Alive,
-    /// The sender leads. It is repeated as the heartbeat.
+    /// The sender leads. This message is repeated as the heartbeat.
     Coordinator,
 }
 
 #[derive(Default, PartialEq)]
 pub enum Bully {
-    /// It leads or follows.
+    /// The node leads or follows.
     #[default]
     Settled,
     Asking,
@@ -29,7 +29,7 @@ pub enum Bully {
     Outranked,
 }
 
-// These take any office whose messages include Bully's, so that another algorithm can fall back on them.
+// These methods accept any message type that includes Bully's, so that another algorithm can fall back on them.
 impl Bully {
     pub fn hold_election<M: Clone + From<Message>>(&mut self, state: &mut ElectionState<M>) {
         let own = state.roster.own;
@@ -69,13 +69,13 @@ impl Bully {
                 *self = Self::Settled;
                 state.follow(from);
             }
-            // This is the bullying.
+            // A higher node takes the lead from a lower one, which gives the algorithm its name.
             Message::Coordinator if is_idle => self.hold_election(state),
             Message::Alive | Message::Coordinator => {}
         }
     }
 
-    /// Nothing came of the wait for a heartbeat, an answer or an announcement.
+    /// Handles a timeout while waiting for a heartbeat, an answer or an announcement.
     pub fn give_up_waiting<M: Clone + From<Message>>(&mut self, state: &mut ElectionState<M>) {
         match self {
             Self::Asking => self.win(state),

@@ -14,17 +14,17 @@ use crate::specimen::contract::{NodeId, Roster};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// From an ordinary node to the candidates: who is there?
+    /// An ordinary node asks a candidate whether it is alive.
     Election,
     Alive,
-    /// An ordinary node's announcement, or from the leader itself, the heartbeat.
+    /// Names the leader. From an ordinary node it is an announcement, and from the leader a heartbeat.
     Leader(NodeId),
 }
 
 pub struct CandidateOrdinary {
     /// The nodes up to this one are ordinary.
     last_ordinary: usize,
-    /// Its δ, unless it is a candidate.
+    /// The node's δ, or `None` for a candidate.
     delay: Option<Duration>,
     phase: Phase,
 }
@@ -36,7 +36,8 @@ enum Phase {
 }
 
 impl CandidateOrdinary {
-    /// Zero candidates stands for half of the nodes. The highest ordinary node has no delay, and each below it `delta` more.
+    /// Zero `candidates` means half of the nodes. The highest ordinary node has no delay, and each lower one `delta`
+    /// more.
     pub fn new(Roster { own, size }: Roster, candidates: usize, delta: Duration) -> Result<Self> {
         let candidates = if candidates == 0 { size.div_ceil(2) } else { candidates };
         ensure!(

@@ -1,4 +1,4 @@
-//! What the classic algorithms have in common: who leads, one timer, and a way to send.
+//! The state and the event loop that the classic algorithms share: the current leader, one timer, and an outbox.
 
 use std::time::Duration;
 
@@ -9,12 +9,13 @@ use crate::specimen::parts::Detector;
 pub trait Election {
     type Message: Clone;
 
-    /// Unless this says otherwise, a node begins by listening for a leader.
+    /// By default, a node begins by listening for a leader.
     fn start(&mut self, _: &mut ElectionState<Self::Message>) {}
 
     fn on_message(&mut self, state: &mut ElectionState<Self::Message>, from: NodeId, message: Self::Message);
 
-    /// The office's timer has run out, and must be set again. A leader owes a heartbeat; a follower has lost its leader.
+    /// Handles the expiry of the timer, and must set it again. A leader sends a heartbeat; a follower has lost its
+    /// leader.
     fn on_timeout(&mut self, state: &mut ElectionState<Self::Message>);
 
     /// When to call `on_alarm`, for an algorithm that needs a second timer.
@@ -48,7 +49,7 @@ impl<M: Clone> ElectionState<M> {
         self.detector.timeout()
     }
 
-    /// How long a node that is alive takes at most to reply.
+    /// The longest that a live node takes to reply.
     pub fn reply_timeout(&self) -> Duration {
         self.detector.heartbeat_interval()
     }
@@ -64,7 +65,7 @@ impl<M: Clone> ElectionState<M> {
         (self.leader, self.deadline) = (Some(leader), self.now + self.timeout());
     }
 
-    /// Takes word that `leader` leads. Where two leaders meet, the higher stays.
+    /// Accepts an announcement that `leader` leads. When two leaders meet, the higher one stays.
     pub fn recognise(&mut self, leader: NodeId) {
         if leader == self.roster.own {
             self.lead();
@@ -73,12 +74,11 @@ impl<M: Clone> ElectionState<M> {
         }
     }
 
-    /// Goes without a leader, and sets the timer.
+    /// Forgets the leader, and sets the timer.
     pub fn wait(&mut self, time: Duration) {
         (self.leader, self.deadline) = (None, self.now + time);
     }
 
-    /// Sets the timer for the next heartbeat.
     pub fn schedule_heartbeat(&mut self) {
         self.deadline = self.now + self.detector.heartbeat_interval();
     }

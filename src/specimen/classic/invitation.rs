@@ -1,8 +1,8 @@
-//! The invitation algorithm (Garcia-Molina, 1982): several leaders are by design, and their groups merge.
+//! The invitation algorithm (Garcia-Molina, 1982): it allows several leaders, whose groups merge.
 //!
 //! Every node starts as the leader of a group of one, and so does a member that misses its leader. A leader invites
-//! all who are not in its group. When two leaders meet, the one with the smaller group joins the other, and tells
-//! its members to move too: that way the fewest have to.
+//! every node outside its group. When two leaders meet, the one with the smaller group joins the other, and tells its
+//! members to move too: that way the fewest nodes move.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// From a leader with so many members, to the nodes outside its group.
+    /// A leader with this many members invites a node outside its group.
     Invite { members: usize },
-    /// From a leader to its members.
+    /// A leader sends this to each of its members.
     Heartbeat,
     /// Accepts an invitation, and answers each heartbeat.
     Join,

@@ -1,7 +1,7 @@
 //! The classic algorithms that need no quorum, and their commands. A node's rank is its number.
 //!
-//! They put liveness before safety: whoever is left elects a leader, so a partition can have several. They
-//! have no epochs and keep no data. All that they promise is one leader again, some time after a heal.
+//! They put liveness before safety: any surviving nodes elect a leader, so a partition can have several. They have no
+//! epochs and keep no data. All that they promise is one leader again, some time after a heal.
 
 mod bully;
 mod candidate_ordinary;
@@ -53,7 +53,7 @@ pub enum ClassicSpecimen {
     },
     /// One node under the invitation algorithm: groups merge until one is left
     Invitation(Common),
-    /// One node of a ring, round which a token collects the living
+    /// One node of a ring, round which a token collects the nodes that are alive
     Ring(Common),
 }
 

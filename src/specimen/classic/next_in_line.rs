@@ -1,8 +1,8 @@
 //! Next-in-line failover: Bully, with a short cut.
 //!
-//! The leader's heartbeat names its successors. A node that misses the leader asks them, one at a time, to take
-//! over, and the first that is alive does so with no election. That costs about N messages. If all on the list
-//! are gone, the node falls back on Bully.
+//! The leader's heartbeat names its successors. A node that misses the leader asks them, one at a time, to take over,
+//! and the first that is alive does so with no election. That costs about N messages. If every successor is down, the
+//! node falls back on Bully.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,7 @@ use crate::specimen::contract::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// The sender leads, and these follow it in this order.
+    /// The sender leads, and names its successors in order.
     Heartbeat {
         successors: Vec<NodeId>,
     },
@@ -29,9 +29,9 @@ impl From<bully::Message> for Message {
 }
 
 pub struct NextInLine {
-    /// How many successors it names when it leads.
+    /// How many successors this node names when it leads.
     successors: usize,
-    /// Those of its leader that it has not yet tried.
+    /// The leader's successors that this node has not yet asked.
     untried: VecDeque<NodeId>,
     bully: Bully,
 }

@@ -1,8 +1,8 @@
-//! The ring algorithm: a token goes round and collects the living, and the highest of them leads.
+//! The ring algorithm: a token goes round and collects the nodes that are alive, and the highest of them leads.
 //!
-//! A node that misses the leader sends a token to its successor, the next by number. Each adds itself and passes it
-//! on, and skips a successor that does not confirm it. When the token is back at its start, that node announces
-//! the highest on it. A ring that is cut in two closes into two rings, and each elects.
+//! A node that misses the leader sends a token to its successor, the next by number. Each adds itself and passes it on,
+//! and skips a successor that does not confirm it. When the token is back at its start, that node announces the highest
+//! node on it. A ring that is cut in two closes into two rings, and each elects.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 use super::election::{Election, ElectionState};
 use crate::specimen::contract::NodeId;
 
-/// Names a token: where it started, and that node's count of its tokens.
+/// Identifies a token by the node that started it, and that node's count of its tokens.
 type Serial = (NodeId, u64);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
     serial: Serial,
+    #[serde(rename = "living")]
     alive: Vec<NodeId>,
 }
 
@@ -25,16 +26,16 @@ pub struct Token {
 pub enum Message {
     Token(Token),
     Received(Serial),
-    /// The announcement, or from the leader itself, the heartbeat.
+    /// Names the leader. From the leader itself it is a heartbeat, and from another node an announcement.
     Leader(NodeId),
 }
 
 #[derive(Default)]
 pub struct Ring {
     started: u64,
-    /// The latest token of each node that it has passed on. A lost confirmation makes a second copy.
+    /// For each node, the latest of its tokens that this node has passed on. A lost confirmation makes a second copy.
     passed: BTreeMap<NodeId, u64>,
-    /// The tokens that are not yet confirmed: until when, and by whom. The oldest is first.
+    /// The unconfirmed tokens, oldest first, each with its deadline and the node that must confirm it.
     hops: VecDeque<(Duration, NodeId, Token)>,
 }
 
@@ -61,7 +62,8 @@ impl Ring {
             state.send_all(state.roster.peers(), Message::Leader(highest));
             state.recognise(highest);
         }
-        // Otherwise another token was quicker, or this one's start has died and it has come round again.
+        // Otherwise another token was quicker, or the node that started this token has died and the token has come
+        // round again.
     }
 }
 
@@ -87,7 +89,7 @@ impl Election for Ring {
             return state.heartbeat(Message::Leader(own));
         }
         self.started += 1;
-        // Long enough for a lap on which every other node is dead.
+        // The timeout allows for a lap on which every other node is dead.
         state.wait(state.timeout() + state.reply_timeout() * state.roster.size as u32);
         self.pass(state, own, Token { serial: (own, self.started), alive: vec![own] });
     }

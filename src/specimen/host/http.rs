@@ -18,10 +18,10 @@ pub enum ClientRequest {
     Register(RegisterRequest),
 }
 
-/// A question, and where its answer goes.
+/// A request, and the channel for its answer.
 pub type Call = (ClientRequest, oneshot::Sender<Answer>);
 
-/// Where the answer to "do you lead?" goes.
+/// The channel for the answer to a probe.
 pub type Probe = oneshot::Sender<Status>;
 
 type Reply = (StatusCode, Json<Value>);
@@ -51,7 +51,7 @@ pub fn serve(
 
 async fn status(State(probes): State<mpsc::Sender<Probe>>) -> Result<Json<Status>, StatusCode> {
     let (probe, answer) = oneshot::channel();
-    // Both fail only while the node shuts down.
+    // Sending and receiving fail only while the node shuts down.
     let _ = probes.send(probe).await;
     answer.await.map(Json).map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }

@@ -1,7 +1,6 @@
-//! The world of one node: its peers, its clients, its clock and its disk. Knows no algorithm.
+//! Runs one node of any algorithm, and gives it peers, clients, a clock and a disk.
 //!
-//! The host keeps one promise: no message, answer or status leaves before the records that came with
-//! it are on disk.
+//! The host guarantees that no message, answer or status leaves before the records that came with it are on disk.
 
 mod http;
 mod peers;
@@ -31,10 +30,10 @@ const CLIENT_PORT: u16 = 8000;
 /// The most inputs of each kind that share one sync, so that a flood cannot starve the timers.
 const TURN_MAX: usize = 256;
 
-/// Where a node stands in its cluster.
+/// The flags that every specimen takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct NodeFlags {
-    /// This node's place in --cluster, from 1; it listens on that address
+    /// This node's position in --cluster, from 1; it listens on that address
     #[arg(long)]
     id: usize,
     /// The address of every node, this one included, in the same order everywhere
@@ -43,7 +42,7 @@ pub struct NodeFlags {
     /// The directory for what must survive a crash
     #[arg(long)]
     dir: PathBuf,
-    /// Which of several on one address this is, from 0. Each has ports and a directory of its own.
+    /// The shard's number, from 0, if several share an address. Each shard has its own ports and directory.
     #[arg(skip)]
     shard: Option<u16>,
 }
@@ -88,10 +87,10 @@ pub struct Host<M, R> {
 }
 
 impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R> {
-    /// Opens the sockets and the disk, and returns the records of the node's earlier lives.
+    /// Opens the sockets and the disk, and returns the records that the node stored before it restarted.
     pub fn open(node_flags: &NodeFlags, durability: Durability) -> Result<(Self, Vec<R>)> {
         let address = node_flags.own_address()?;
-        // The ports come first: they stop a second copy of this node before it touches the journal.
+        // The ports come first: they stop a second copy of this node before it touches the write-ahead log.
         let offset = node_flags.shard.unwrap_or(0);
         let peers = Peers::bind(address, &node_flags.cluster, PEER_PORT + offset)?;
         let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
@@ -116,12 +115,12 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
         Now { monotonic: self.started.elapsed(), wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
-    /// Gives a node turn after turn, until the disk fails.
+    /// Runs the node's event loop until the disk fails.
     pub async fn run(mut self, mut node: impl Algorithm<M, R>) -> Result<()> {
         let mut probes = Vec::new();
         loop {
             self.perform(node.take_work())?;
-            // The clock is read after the question came. An answer kept from earlier could predate a pause.
+            // The clock is read after the probes arrived, since a cached status could predate a pause.
             self.report(node.status(self.now()), &mut probes);
             let calls = self.wait(node.deadline(), &mut probes).await;
             let messages = Vec::from_iter(self.peers.receive(TURN_MAX));
@@ -135,7 +134,7 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
         }
     }
 
-    /// Sleeps until there is input or a probe, or `deadline` has come, and returns the calls that have piled up.
+    /// Sleeps until there is input or a probe, or `deadline` has come, and returns the queued calls.
     async fn wait(&mut self, deadline: Option<Duration>, probes: &mut Vec<Probe>) -> Vec<Call> {
         let mut calls = Vec::new();
         tokio::select! {
@@ -143,8 +142,8 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
             _ = self.probes.recv_many(probes, TURN_MAX) => {}
             () = self.peers.readable() => {}
             () = sleep_until(self.started + deadline.unwrap_or_default()), if deadline.is_some() => {
-                // After a pause the timer fires before the sockets have been looked at. What waits there came
-                // first: one yield lets the runtime notice it, and one more lets the connections be read.
+                // After a pause the timer fires before the sockets are polled, though their data arrived first. One
+                // yield lets the runtime notice that data, and a second lets the connections read it.
                 yield_now().await;
                 yield_now().await;
             }
@@ -183,7 +182,7 @@ impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R
         }
     }
 
-    /// Syncs the records, and only then shows the rest of the work to the world.
+    /// Syncs the records, and only then sends the messages and answers.
     fn perform(&mut self, work: Work<M, R>) -> Result<()> {
         self.wal.append(&work.records)?;
         for (to, message) in &work.messages {

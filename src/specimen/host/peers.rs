@@ -38,7 +38,11 @@ impl<M: Serialize + DeserializeOwned> Peers<M> {
 
     pub fn send(&self, to: NodeId, message: &M) -> Result<()> {
         let datagram = serde_json::to_vec(message)?;
-        ensure!(datagram.len() <= DATAGRAM_BYTES_MAX, "a message of {} bytes fits no frame", datagram.len());
+        ensure!(
+            datagram.len() <= DATAGRAM_BYTES_MAX,
+            "a message of {} bytes exceeds a frame",
+            datagram.len()
+        );
         let (address, socket) = &self.outboxes[to.0 - 1];
         // A failure to send is one more way to lose a message.
         let _ = socket.send_to(&datagram, (*address, self.port));
@@ -51,7 +55,7 @@ impl<M: Serialize + DeserializeOwned> Peers<M> {
         let _ = self.inbox.readable().await;
     }
 
-    /// The messages among the next `limit` datagrams that have arrived. Strangers and noise are dropped.
+    /// The messages among the next `limit` datagrams that have arrived. Unknown senders and invalid JSON are ignored.
     pub fn receive(&self, limit: usize) -> impl Iterator<Item = (NodeId, M)> {
         let mut buffer = [0; DATAGRAM_BYTES_MAX];
         let datagrams = std::iter::from_fn(move || {

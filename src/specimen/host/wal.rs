@@ -1,7 +1,7 @@
-//! A node's disk: one file of records, a line of JSON each, that only grows.
+//! A node's write-ahead log: an append-only file with one JSON record on each line.
 //!
-//! A crash may cut the last line short. Nothing was promised on the strength of that line, since its
-//! sync never returned, so it is dropped. Damage anywhere else is an error.
+//! A crash may cut the last line short. That line is dropped: its sync never returned, so the node never acted on it.
+//! Damage anywhere else is an error.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
@@ -30,7 +30,7 @@ impl<R: Serialize + DeserializeOwned> WriteAheadLog<R> {
         let path = dir.join(FILE_NAME);
         let (file, lines) = recover(dir, &path).with_context(|| format!("cannot open {}", path.display()))?;
         if durability == Durability::Synced {
-            // The last life may have died between a write and its sync, and this one will act on what it read.
+            // The previous process may have died between a write and its sync, and this one will act on what it read.
             sync_with_dirs(&file, dir).with_context(|| format!("cannot sync {}", path.display()))?;
         }
         let records = (1..).zip(lines.split_inclusive(|&byte| byte == b'\n')).map(|(number, line)| {
@@ -58,7 +58,7 @@ impl<R: Serialize + DeserializeOwned> WriteAheadLog<R> {
     }
 }
 
-/// The file, cut back to its whole lines, and those lines.
+/// Opens the file and truncates a partial last line. Returns the file and its complete lines.
 fn recover(dir: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
     fs::create_dir_all(dir)?;
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
@@ -69,12 +69,12 @@ fn recover(dir: &Path, path: &Path) -> std::io::Result<(File, Vec<u8>)> {
     Ok((file, lines))
 }
 
-/// A name lasts only once the directory that holds it is synced, and any directory on the way may be new.
+/// A directory entry is durable only once its directory is synced, and any directory on the path may be new.
 fn sync_with_dirs(file: &File, dir: &Path) -> std::io::Result<()> {
     file.sync_all()?;
     let (dir, device) = (dir.canonicalize()?, file.metadata()?.dev());
     File::open(&dir)?.sync_all()?;
-    // One on another file system, or closed to this user, holds no name that this node made.
+    // This node created no entry in a directory that is on another file system, or that it cannot open.
     for parent in dir.ancestors().skip(1).map_while(|parent| File::open(parent).ok()) {
         if parent.metadata()?.dev() != device {
             break;

@@ -1,6 +1,6 @@
 //! A candidate: it asks for the lease, renews it, and passes clients' requests on to the resource.
 //!
-//! Asked whether it leads, it looks at its clock. Its work does not: as in real clients, that goes on until
+//! The candidate checks its clock when it is probed, but not before a write. Like a real client, it keeps writing until
 //! a renewal is refused. A check would not help, since a pause can fall between the check and the write.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use super::store::Record;
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
 use crate::specimen::parts::WAITING_MAX;
 
-/// With four, two lost renewals in a row do not cost the lease.
+/// With four renewals, two lost renewals in a row do not cost the lease.
 const RENEWALS_PER_LEASE: u32 = 4;
 
 #[derive(Clone, Copy)]
@@ -29,30 +29,30 @@ pub struct Candidate {
     config: Config,
     id: NodeId,
     incarnation: u64,
-    /// The latest token that it was granted in this life.
+    /// The latest token granted to this incarnation.
     token: Token,
-    /// When it sent the latest request that was granted, until it learns that the lease has ended. The
-    /// lock counts from the request's arrival, which is later, so the holder gives up first.
+    /// When the latest granted request was sent, or `None` once the lease is known to have ended. The lock times the
+    /// lease from the request's arrival, which is later, so the holder gives up first.
     held_since: Option<Now>,
-    /// When the store last spoke to it.
+    /// When the last reply from the store arrived.
     heard: Duration,
-    /// When it next asks for the lease, or for a renewal.
+    /// When to send the next request for the lease or for a renewal.
     next_request: Duration,
     pending: BTreeMap<Ticket, Pending>,
     random: ChaCha8Rng,
     work: Work<Message, Record>,
 }
 
-/// A client's request that is with the resource. Nothing is sent twice.
+/// A client's request that awaits the resource's reply. It is never resent.
 struct Pending {
-    /// The first request to the lock after this time also gives up on the reply.
+    /// After this time, the next request to the lock also answers the client with `Unknown`.
     expires: Duration,
     /// What a read has gathered so far.
     items: Vec<u64>,
 }
 
 impl Candidate {
-    /// Starts with nothing: a candidate has no use for a disk.
+    /// Starts with no state, since a candidate stores nothing on disk.
     pub fn start(config: Config, id: NodeId, mut random: ChaCha8Rng, now: Now) -> Self {
         Self {
             config,
@@ -145,7 +145,7 @@ impl Algorithm<Message, Record> for Candidate {
         let interval = self.config.lease / RENEWALS_PER_LEASE;
         self.next_request = now.monotonic + self.random.random_range(interval * 3 / 4..=interval * 5 / 4);
         self.send(match self.held_since {
-            // One that can send but not hear would otherwise keep the lease from all others for ever.
+            // A holder that can send but not receive would otherwise keep the lease for ever.
             _ if now.monotonic > self.heard + self.config.lease => Body::Ping,
             Some(_) => Body::Renew { sent: now, token: self.token },
             None => Body::Acquire { sent: now },

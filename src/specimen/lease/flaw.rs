@@ -1,4 +1,4 @@
-//! The bugs that can be planted in the lease. Each method is one decision, with the right answer last.
+//! The bugs that can be planted in the lease. Each method makes one decision, with the correct case last.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ impl Flaw {
         self == Self::Unfenced || token >= highest_seen
     }
 
-    /// The token that a lock service counts on from when it starts.
+    /// The token that a lock service continues from after a restart.
     pub fn restored(self, saved: Token) -> Token {
         if self == Self::ReusesTokens { 0 } else { saved }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::message::Token;
 use crate::specimen::contract::NodeId;
 
-/// A candidate, in one of its lives.
+/// A candidate and its incarnation.
 pub type Client = (NodeId, u64);
 
 pub struct Lock {
@@ -17,7 +17,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// The last lease may have been renewed just before a crash, so a restarted lock waits out a whole one.
+    /// The last lease may have been renewed just before a crash, so a restarted lock first waits for a whole lease.
     pub fn start(lease: Duration, token: Token, now: Duration) -> Self {
         Self { lease, token, holder: None, expires: if token == 0 { now } else { now + lease } }
     }
@@ -30,7 +30,7 @@ impl Lock {
         self.holder.filter(|_| now < self.expires)
     }
 
-    /// Grants a new lease if the last is over. A holder that asks has missed its grant, and gets it again.
+    /// Grants a new lease if the last has expired. A holder that asks again has missed its grant, and gets it again.
     pub fn acquire(&mut self, client: Client, now: Duration) -> Option<Token> {
         if now >= self.expires {
             (self.token, self.holder, self.expires) = (self.token + 1, Some(client), now + self.lease);
@@ -38,7 +38,7 @@ impl Lock {
         self.renew(client, self.token, now).then_some(self.token)
     }
 
-    /// Says whether the lease was extended. One that has run out is never revived.
+    /// Says whether the lease was extended. An expired lease is never revived.
     pub fn renew(&mut self, client: Client, token: Token, now: Duration) -> bool {
         let holds = token == self.token && self.holder(now) == Some(client);
         if holds {

@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::specimen::contract::Now;
 
-/// The number of a lease. Each is higher than all before it, from 1.
+/// A fencing token, from 1. Each lease has a higher token than all earlier leases.
 pub type Token = u64;
 
-/// The most items in one `Page`: so many of the largest still fit one frame.
+/// The most items in one `Page`: this many of the largest items still fit in one frame.
 pub const PAGE_MAX: usize = 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
-    /// Drawn anew each time that the candidate starts, and echoed, so that no reply outlives a crash.
+    /// A random number for each start of the candidate. The store echoes it, so that replies to an earlier start are
+    /// ignored.
     #[serde(rename = "life")]
     pub incarnation: u64,
     pub body: Body,
@@ -21,7 +22,7 @@ pub struct Message {
 /// A `call` is the candidate's number for one request of a client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Body {
-    /// Asks for the lease. While another has it there is no reply.
+    /// Asks for the lease. While another candidate holds it, there is no reply.
     Acquire {
         sent: Now,
     },
@@ -38,7 +39,7 @@ pub enum Body {
     Ended {
         token: Token,
     },
-    /// Asks for nothing but itself back.
+    /// The store echoes a ping, which shows the candidate that it can receive.
     Ping,
 
     Write {
@@ -59,7 +60,7 @@ pub enum Body {
         call: u64,
         skip: usize,
     },
-    /// One that is not full is the last.
+    /// A page that is not full is the last.
     Page {
         call: u64,
         skip: usize,

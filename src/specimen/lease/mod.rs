@@ -1,8 +1,8 @@
-//! The lease specimen's command: its flags, which start a `candidate` or the `store` on a host.
+//! The flags of the lease specimen, which starts either a `candidate` or the `store`.
 //!
-//! A lock service lets one candidate lead for a time, with a token that rises. That keeps leaders apart
-//! only as far as clocks agree, and a holder that was paused works on, unaware. What keeps the data safe
-//! is the resource, which refuses a token lower than one that it has seen.
+//! A lock service lets one candidate lead for a time, and gives it a fencing token. That prevents two leaders only
+//! while clocks agree, and a paused holder resumes its work unaware that its lease has expired. The resource keeps the
+//! data safe, by refusing any token lower than one that it has seen.
 
 mod candidate;
 mod flaw;

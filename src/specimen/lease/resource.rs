@@ -1,4 +1,4 @@
-//! The resource that the lease guards: a set of numbers behind a fence. It knows no clock and no lock.
+//! The resource that the lease guards: a set of numbers that checks fencing tokens. It uses no clock and no lock.
 
 use std::collections::BTreeSet;
 
@@ -9,14 +9,14 @@ use crate::specimen::parts::page;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Admission {
     New,
-    /// A copy of a write that was taken. To refuse it now would deny a write that has had its effect.
+    /// A duplicate of an accepted write. Refusing it would report a failure for a write that took effect.
     Repeated,
     Fenced,
 }
 
 #[derive(Default)]
 pub struct Resource {
-    /// Only ever appended to, so that pages read at different times fit together.
+    /// The list is append-only, so that pages read at different times are consistent.
     items: Vec<u64>,
     taken: BTreeSet<(Token, u64)>,
 }

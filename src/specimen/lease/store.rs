@@ -25,7 +25,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Starts from the records of all earlier lives.
+    /// Starts from the records on disk.
     pub fn start(lease: Duration, flaw: Flaw, records: Vec<Record>, now: Now) -> Self {
         let (mut latest, mut resource) = (0, Resource::default());
         for record in records {

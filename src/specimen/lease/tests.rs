@@ -32,8 +32,8 @@ fn cluster(flaw: Flaw, seed: u64) -> Cluster {
     Simulation::new(STORE.0, seed, MonotonicTerms::Claimed, boot)
 }
 
-/// Storms with pauses and steps of the wall clock, in which `more` is done to random nodes too.
-/// Requires safe data and a recovery, and says in how many of them two nodes led at once.
+/// Storms with pauses and steps of the wall clock, in which `more` also injects a fault into random nodes. Requires
+/// safe data and a recovery, and says in how many of them two nodes led at once.
 fn overlaps_in_storms(more: fn(&mut Cluster, NodeId)) -> usize {
     let (mut reigns, mut overlaps) = (0, 0);
     for seed in 0..150 {
@@ -73,7 +73,7 @@ fn drifting_clocks_make_two_leaders_but_harm_no_data_and_delay_no_recovery() {
     assert!(overlaps > 30, "only {overlaps} storms put the fence to the test");
 }
 
-/// On each of several seeds: the rules that were broken, and whether two nodes led at once.
+/// Asserts, for several seeds, which anomalies occur and whether two nodes lead at once.
 fn assert_deposing_shows(flaw: Flaw, inject: fn(&mut Cluster, NodeId), expected: (&[Anomaly], bool)) {
     for seed in 0..10 {
         let mut cluster = cluster(flaw, seed);

@@ -1,4 +1,4 @@
-//! The failure detector: how long a leader may be silent before it is taken for dead.
+//! The failure detector: how long a leader may be silent before it is suspected.
 //!
 //! A fixed timeout must be tuned to the network. Phi accrual (Hayashibara et al., 2004) learns it instead: it
 //! takes the gaps between heartbeats to be normally distributed, and suspects the leader once a silence
@@ -11,10 +11,10 @@ use anyhow::{Result, ensure};
 
 use crate::specimen::contract::NodeId;
 
-/// With three, one lost heartbeat does not start an election.
+/// With three heartbeats, one lost heartbeat does not start an election.
 pub const HEARTBEATS_PER_TIMEOUT: u32 = 3;
 
-/// Phi accrual goes by the fixed timeout until it has seen this many gaps, and remembers at most that many.
+/// Phi accrual uses the fixed timeout until it has seen `GAPS_MIN` gaps, and remembers at most `GAPS_MAX`.
 const GAPS_MIN: usize = 10;
 const GAPS_MAX: usize = 100;
 
@@ -38,7 +38,7 @@ enum DetectorName {
 
 impl DetectorFlags {
     pub fn checked(&self) -> Result<DetectorKind> {
-        ensure!((1.0..=100.0).contains(&self.phi), "--phi {} is no usable threshold: use 1 to 100", self.phi);
+        ensure!((1.0..=100.0).contains(&self.phi), "--phi {} is out of range: use 1 to 100", self.phi);
         Ok(match self.detector {
             DetectorName::Timeout => DetectorKind::Timeout,
             DetectorName::Phi => DetectorKind::at_phi(self.phi),
@@ -63,11 +63,11 @@ impl FixedTimeoutFlags {
     }
 }
 
-/// When a silence is too long.
+/// The rule that decides when a leader has been silent for too long.
 #[derive(Clone, Copy, Debug)]
 pub enum DetectorKind {
     Timeout,
-    /// That many standard deviations past the mean gap.
+    /// The timeout is this many standard deviations above the mean gap between heartbeats.
     Accrual {
         deviations: f64,
     },
@@ -90,9 +90,9 @@ pub struct Detector {
     kind: DetectorKind,
     heartbeat_interval: Duration,
     timeout: Duration,
-    /// Who was last heard, and when.
+    /// The leader that was last heard, and when.
     last: Option<(NodeId, Duration)>,
-    /// In seconds, the oldest first.
+    /// The gaps between heartbeats in seconds, oldest first.
     gaps: VecDeque<f64>,
 }
 
@@ -103,7 +103,7 @@ impl Detector {
         Self { kind, heartbeat_interval, timeout, last: None, gaps: VecDeque::new() }
     }
 
-    /// How often a leader must make itself heard.
+    /// How often a leader must send a heartbeat.
     pub fn heartbeat_interval(&self) -> Duration {
         self.heartbeat_interval
     }
@@ -130,7 +130,7 @@ impl Detector {
             let count = self.gaps.len() as f64;
             let mean = self.gaps.iter().sum::<f64>() / count;
             let variance = self.gaps.iter().map(|gap| (gap - mean).powi(2)).sum::<f64>() / count;
-            // On a perfect network the least lateness would otherwise be suspect.
+            // On a perfect network the slightest delay would otherwise raise suspicion.
             let deviation = variance.sqrt().max(self.heartbeat_interval().as_secs_f64() / 4.0);
             self.timeout = Duration::from_secs_f64(mean + deviations * deviation);
         }
@@ -141,7 +141,7 @@ impl Detector {
 mod tests {
     use super::*;
 
-    /// The patience, in milliseconds, after heartbeats at these gaps.
+    /// The timeout, in milliseconds, after heartbeats at these gaps.
     fn timeout_after(kind: DetectorKind, gaps: &[u64]) -> u128 {
         let (mut detector, mut now) = (Detector::new(kind, Duration::from_millis(150), 3), Duration::ZERO);
         for &gap in gaps {

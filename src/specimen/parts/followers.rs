@@ -1,5 +1,4 @@
-//! What a leader knows of its followers' logs, and whom to send what next. A place in a log is the number
-//! of entries up to and including it.
+//! Tracks each follower's log for a leader, and decides what to send next. Log indexes count from 1.
 
 use std::collections::BTreeMap;
 
@@ -9,14 +8,14 @@ pub struct Followers(BTreeMap<NodeId, Progress>);
 
 #[derive(Default)]
 struct Progress {
-    /// How far its log is believed to equal the leader's. The next batch follows this place.
+    /// The follower's log is assumed to match the leader's up to this index. The next batch follows it.
     assumed: usize,
-    /// How far it is known to.
+    /// The follower's log is known to match the leader's up to this index.
     matched: usize,
-    /// A batch is under way. The next waits for its reply; if either is lost, a heartbeat repeats it.
+    /// Whether a batch awaits its reply, which holds back the next batch. If either is lost, a heartbeat resends it.
     in_flight: bool,
     is_heartbeat_due: bool,
-    /// The heartbeats since its last reply. Time would also count the leader's own stalls against it.
+    /// The heartbeats since the follower's last reply. Elapsed time would also count the leader's own stalls.
     unanswered: u32,
 }
 
@@ -25,7 +24,7 @@ impl Followers {
         Self(roster.peers().map(|peer| (peer, Progress { assumed, ..Progress::default() })).collect())
     }
 
-    /// Makes a message due to each, even an empty one.
+    /// Makes a message due to every follower, even if there are no entries to send.
     pub fn queue_heartbeat(&mut self) {
         for progress in self.0.values_mut() {
             progress.is_heartbeat_due = true;
@@ -33,7 +32,8 @@ impl Followers {
         }
     }
 
-    /// Who is to be sent a batch of a log that ends at `last`, and after which place it begins.
+    /// The followers that are due a batch, each with the index that its batch follows. `last` gives the last index that
+    /// a follower may receive.
     pub fn due(&mut self, last: impl Fn(NodeId) -> usize) -> Vec<(NodeId, usize)> {
         let mut due = Vec::new();
         for (&follower, progress) in &mut self.0 {
@@ -46,7 +46,7 @@ impl Followers {
         due
     }
 
-    /// Its log equals the leader's up to `matched`.
+    /// Records that the follower's log matches the leader's up to `matched`.
     pub fn accepted(&mut self, follower: NodeId, matched: usize) {
         let Some(progress) = self.answered_by(follower) else { return };
         progress.matched = progress.matched.max(matched);
@@ -56,14 +56,14 @@ impl Followers {
         }
     }
 
-    /// In reply to the batch after `tried`, it wants the one after `wanted`.
+    /// Records that the follower rejected the batch after index `tried`, and wants the batch after index `wanted`.
     pub fn redirect(&mut self, follower: NodeId, tried: usize, wanted: usize) {
         if let Some(progress) = self.answered_by(follower).filter(|progress| progress.assumed == tried) {
             (progress.assumed, progress.in_flight) = (wanted, false);
         }
     }
 
-    /// The last place that so many nodes hold, the leader included.
+    /// The highest index that `quorum` nodes hold, including the leader, whose log ends at `last`.
     pub fn held_by(&self, quorum: usize, last: usize) -> usize {
         let mut matched = Vec::from_iter(self.0.values().map(|progress| progress.matched.min(last)));
         matched.push(last);
@@ -71,7 +71,7 @@ impl Followers {
         matched[matched.len() - quorum]
     }
 
-    /// How many have left fewer than so many heartbeats unanswered.
+    /// The number of followers that have left fewer than `heartbeats` heartbeats unanswered.
     pub fn answering(&self, heartbeats: u32) -> usize {
         self.0.values().filter(|progress| progress.unanswered < heartbeats).count()
     }

@@ -1,4 +1,4 @@
-//! The bookkeeping that several algorithms do alike. No rule that keeps one safe is in here.
+//! Bookkeeping that several algorithms share. The rules that make an algorithm safe are in its own directory.
 
 mod detector;
 mod followers;
@@ -12,7 +12,7 @@ pub use followers::Followers;
 pub use timeouts::{RandomTimeoutFlags, Timeouts};
 pub use waiting::{WAITING_MAX, WaitingRequests};
 
-/// At most `limit` items that follow the first `skip`: what one message carries of a log.
+/// At most `limit` items that follow the first `skip`: the part of a log that one message carries.
 pub fn page<T: Clone>(log: &[T], skip: usize, limit: usize) -> Vec<T> {
     log.iter().skip(skip).take(limit).cloned().collect()
 }

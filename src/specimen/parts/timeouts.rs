@@ -1,4 +1,4 @@
-//! Election timeouts with a random part, which keeps two candidates from getting in each other's way for ever.
+//! Randomised election timeouts, which keep two candidates from splitting the vote for ever.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ impl RandomTimeoutFlags {
     }
 }
 
-/// A timeout is the detector's patience, which begins as the shortest, and a spread on top.
+/// An election timeout is the failure detector's timeout, which starts at `shortest`, plus random jitter.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
     shortest: Duration,

@@ -7,7 +7,7 @@ use crate::specimen::contract::{Answer, Request, Ticket};
 /// The most requests that may wait. A leader that is cut off refuses the rest.
 pub const WAITING_MAX: usize = 1024;
 
-/// Each with the place of its entry in the log, from 1.
+/// The waiting requests, each with the log index of its entry.
 #[derive(Default)]
 pub struct WaitingRequests(VecDeque<(usize, Ticket, Request)>);
 
@@ -20,7 +20,7 @@ impl WaitingRequests {
         Ok(())
     }
 
-    /// Answers the writes up to one place and the reads up to another. `items` lists the set as of a place.
+    /// Answers the writes and the reads up to their given log indexes. `items` lists the set as of an index.
     pub fn answer(
         &mut self,
         term: u64,
@@ -40,7 +40,7 @@ impl WaitingRequests {
         answers
     }
 
-    /// The next leader may commit these entries or overwrite them.
+    /// Answers every request as unknown, since the next leader may commit its entry or overwrite it.
     pub fn abandon(self) -> impl Iterator<Item = (Ticket, Answer)> {
         self.0.into_iter().map(|(_, ticket, _)| (ticket, Answer::Unknown))
     }

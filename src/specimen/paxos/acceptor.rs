@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::specimen::contract::NodeId;
 
-/// A round and a node as one number: 3002 is round 3 of node 2. So no two nodes ever use the same.
+/// A round and a node as one number: 3002 is round 3 of node 2. So no two nodes ever use the same ballot.
 pub type Ballot = u64;
 
 pub const BALLOTS_PER_ROUND: u64 = 1000;
 
-/// A place in the log, from 1. Zero stands before the first slot.
+/// An index in the log, from 1. Zero stands before the first slot.
 pub type Slot = usize;
 
 /// The number to add to the set; none in a no-op.
@@ -24,17 +24,17 @@ pub struct Proposal(pub Ballot, pub Value);
 pub enum Record {
     Promised(Ballot),
     Accepted(Slot, Proposal),
-    /// Not needed for safety. It saves a restarted cluster from proposing its whole log again.
+    /// This record is not needed for safety. It saves a restarted cluster from proposing its whole log again.
     Chosen(Slot),
 }
 
 #[derive(Debug, Default)]
 pub struct Acceptor {
-    /// It accepts nothing in a lower ballot.
+    /// The acceptor accepts nothing in a lower ballot.
     pub promised: Ballot,
-    /// Slots are filled in order, so there are no holes. Unlike a Raft log, this one is never cut back.
+    /// Slots are filled in order, so there are no holes. Unlike a Raft log, this one is never truncated.
     pub accepted: Vec<Proposal>,
-    /// Up to here, what it holds is known to be chosen.
+    /// The values up to this slot are known to be chosen.
     pub chosen: Slot,
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::acceptor::{Ballot, Proposal, Slot, Value};
 
-/// The most slots in one message: so many of the largest still fit one frame.
+/// The most slots in one message: this many of the largest proposals still fit in one frame.
 pub const BATCH_MAX: usize = 28;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,14 +16,14 @@ pub struct Message {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Body {
-    /// Asks whether the receiver has lost its leader too. It binds nobody.
+    /// A pre-vote: asks whether the receiver has lost its leader too. The reply, `Support`, promises nothing.
     Canvass,
     Support,
     /// Phase 1a: asks for a promise, and for what was accepted in the slots that follow `after`.
     Prepare {
         after: Slot,
     },
-    /// Phase 1b. One that is not full is the last; otherwise the proposer asks on.
+    /// Phase 1b. If it is full, the proposer asks for the following slots with another `Prepare`.
     Promise {
         after: Slot,
         accepted: Vec<Proposal>,
@@ -38,7 +38,7 @@ pub enum Body {
     Accepted {
         through: Slot,
     },
-    /// The slots that follow `after` would leave a hole, since the acceptor has only come to `through`.
+    /// The slots that follow `after` would leave a hole, since the acceptor has only reached `through`.
     Behind {
         after: Slot,
         through: Slot,

@@ -1,4 +1,4 @@
-//! The Paxos specimen's command: its flags, which start the algorithm in `node` on a host.
+//! The flags of the Paxos specimen. The algorithm is in `node`.
 
 mod acceptor;
 mod message;

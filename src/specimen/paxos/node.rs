@@ -1,4 +1,4 @@
-//! Multi-Paxos, as a state machine with no I/O. Every node is a proposer and an acceptor.
+//! Multi-Paxos (Lamport, "Paxos Made Simple", 2001), with no I/O. Every node is a proposer and an acceptor.
 //!
 //! A proposer picks a ballot above all that it has seen. In phase 1, Q1 acceptors promise to accept nothing
 //! in a lower one, and tell what they have accepted so far. The proposer now leads that ballot. In each slot
@@ -7,8 +7,8 @@
 //!
 //! Unlike in Raft, any node may win, however far behind: phase 1 brings it up to date.
 //!
-//! Paxos says nothing of when to propose. Here a node first canvasses the others, so that one that is merely
-//! cut off outbids nobody, and a leader that Q2 no longer answer resigns.
+//! Paxos does not say when to propose. Here a node first asks for pre-votes (`Canvass`), so that a node that is merely
+//! cut off deposes nobody. A leader resigns when fewer than Q2 nodes answer it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -33,10 +33,10 @@ pub struct Config {
 pub struct Node {
     config: Config,
     acceptor: Acceptor,
-    /// Up to here, each slot is chosen or was accepted in the promised ballot.
+    /// Each slot up to this one is chosen, or was accepted in the promised ballot.
     matched: Slot,
     state: State,
-    /// When a leader's next heartbeat is due, or anyone else's next attempt to lead.
+    /// When a leader's next heartbeat is due, or any other node's next attempt to lead.
     deadline: Duration,
     detector: Detector,
     random: ChaCha8Rng,
@@ -50,16 +50,16 @@ enum State {
     Leader { followers: Followers, waiting: WaitingRequests },
 }
 
-/// What phase 1 has brought in so far.
+/// The replies that phase 1 has collected so far.
 struct PhaseOne {
-    /// The acceptors that have more to tell, each with the last slot that it has told of.
+    /// The acceptors whose promise is not yet complete, each with the last slot that it has reported.
     awaited: BTreeMap<NodeId, Slot>,
     /// For each slot past the chosen ones, the proposal with the highest ballot.
     highest: BTreeMap<Slot, Proposal>,
 }
 
 impl Node {
-    /// Starts as a follower, from the records of all earlier lives.
+    /// Starts as a follower, from the records on disk.
     pub fn start(config: Config, records: Vec<Record>, random: ChaCha8Rng, now: Duration) -> Self {
         let mut acceptor = Acceptor::default();
         records.into_iter().for_each(|record| acceptor.apply(record));
@@ -71,7 +71,7 @@ impl Node {
     }
 
     fn on_message(&mut self, from: NodeId, Message { ballot, body }: Message, now: Duration) {
-        // To promise is always safe, so word of a higher ballot is as good as being asked.
+        // Promising is always safe, so any message with a higher ballot is treated as a request for a promise.
         if ballot > self.acceptor.promised {
             self.record(Record::Promised(ballot));
             self.follow(None, now);
@@ -129,7 +129,7 @@ impl Algorithm<Message, Record> for Node {
 
     fn take_work(&mut self) -> Work<Message, Record> {
         self.drive_phase_two();
-        // It rides on a sync that is needed anyway.
+        // The record is added only when a sync is needed anyway.
         if !self.work.records.is_empty() {
             self.work.records.push(Record::Chosen(self.acceptor.chosen));
         }
@@ -183,18 +183,18 @@ impl Node {
         }
     }
 
-    /// The random part keeps two proposers from outbidding each other for ever.
+    /// The random part keeps two proposers from pre-empting each other for ever (section 2.4).
     fn reset_timer(&mut self, now: Duration) {
         self.deadline = now + self.detector.timeout() + self.config.timeouts.jitter(&mut self.random);
     }
 }
 
-// Phase 1.
+// Phase 1 (section 2.2), run once for all slots that are not known to be chosen (section 3).
 impl Node {
     fn prepare(&mut self, now: Duration) {
         let (roster, after) = (self.config.roster, self.acceptor.chosen);
         self.record(Record::Promised(self.acceptor.next_ballot(roster.own)));
-        // Its own promise is the first.
+        // The proposer counts its own promise first.
         let highest = (1..).zip(self.acceptor.accepted.iter().copied()).skip(after).collect();
         let awaited = roster.peers().map(|peer| (peer, after)).collect();
         self.state = State::Preparing(PhaseOne { awaited, highest });

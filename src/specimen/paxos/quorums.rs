@@ -1,7 +1,7 @@
 //! The sizes of Paxos's two quorums, and the bug that can be planted in them.
 //!
-//! Safety needs only that whoever gathers promises meets somebody who accepted each chosen value. So two
-//! majorities are more than enough: Q1 + Q2 > N will do (Howard et al., "Flexible Paxos", 2016).
+//! Safety needs only that every phase 1 quorum intersects every phase 2 quorum. So two majorities are more than enough:
+//! Q1 + Q2 > N will do (Howard et al., "Flexible Paxos", 2016).
 
 use anyhow::{Result, ensure};
 
@@ -34,7 +34,7 @@ impl Quorums {
         Ok(Self { promises: q1, acceptances })
     }
 
-    /// How many nodes it takes both to lead and to get anything chosen.
+    /// The number of nodes needed both to elect a leader and to choose a value.
     pub fn larger(self) -> usize {
         self.promises.max(self.acceptances)
     }

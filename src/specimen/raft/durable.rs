@@ -8,7 +8,7 @@ use crate::specimen::contract::{NodeId, RegisterWrite};
 
 pub type Term = u64;
 
-/// A place in the log, from 1. Zero stands before the first entry.
+/// An index in the log, from 1. Zero stands before the first entry.
 pub type Index = usize;
 
 /// The latest term that a node has seen, and whom it voted for in it.
@@ -28,7 +28,7 @@ pub struct Entry {
     pub change: Option<RegisterWrite>,
 }
 
-/// Names an entry. The order, term first, is Raft's "more up to date".
+/// Identifies an entry. Positions compare by term first, which is Raft's "more up-to-date" (section 5.4.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub term: Term,

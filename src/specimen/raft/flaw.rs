@@ -1,4 +1,4 @@
-//! The bugs that can be planted in Raft. Each method is one decision, with the right answer last.
+//! The bugs that can be planted in Raft. Each method makes one decision, with the correct case last.
 
 use std::time::Duration;
 
@@ -18,13 +18,13 @@ pub enum Flaw {
     SkipsFsync,
     /// The term is restored on restart, but not the vote
     ForgetsVote,
-    /// A node does not look whether it has voted in this term
+    /// A node does not check whether it has voted in this term
     VotesTwice,
     /// A candidate counts a vote without looking at its term
     CountsOldVotes,
     /// A voter does not compare logs
     NoVoteRestriction,
-    /// Half of the nodes, rounded down, pass for a majority
+    /// Half of the nodes, rounded down, count as a majority
     HalfIsQuorum,
     /// A node takes entries without looking at the leader's term
     ObeysOldLeader,
@@ -54,12 +54,12 @@ impl Flaw {
         self == Self::LeadsAfterRestart && saved.vote == Some(own)
     }
 
-    /// Whether a node's vote in this term is still to be had by `candidate`.
+    /// Whether a node may still vote for `candidate` in this term.
     pub fn may_vote(self, ballot: Ballot, candidate: NodeId) -> bool {
         self == Self::VotesTwice || ballot.vote.is_none_or(|vote| vote == candidate)
     }
 
-    /// Whether a candidate's log is good enough for a voter's.
+    /// Whether a candidate's log is at least as up to date as the voter's (section 5.4.1).
     pub fn is_up_to_date(self, candidate: Position, voter: Position) -> bool {
         self == Self::NoVoteRestriction || candidate >= voter
     }
@@ -91,12 +91,12 @@ impl Flaw {
         }
     }
 
-    /// Whether a message resets the election timer, apart from a vote that it may win.
+    /// Whether a message resets the election timer, apart from a vote request that the node grants.
     pub fn postpones_election(self, is_from_current_leader: bool) -> bool {
         self == Self::AnyMessageResetsTimer || is_from_current_leader
     }
 
-    /// How far records must have got before the node acts on them.
+    /// How durable records must be before the node acts on them.
     pub fn durability(self) -> Durability {
         if self == Self::SkipsFsync { Durability::Written } else { Durability::Synced }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::durable::{Entry, Index, Position, Term};
 
-/// The room for entries in one `Append`: so many of the largest still fit one frame.
+/// The most entries in one `Append`: this many of the largest entries still fit in one frame.
 pub const BATCH_MAX: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Message {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Body {
-    /// A node whose log ends at `last` asks whether it would get a vote in the next term. It binds nobody.
+    /// A node whose log ends at `last` asks whether it would get a vote in the next term. The reply promises nothing.
     RequestPreVote {
         last: Position,
     },
@@ -45,7 +45,7 @@ pub enum Body {
         previous: Index,
         hint: Position,
     },
-    /// The leader asks whether it still is one, for the reads that came before this round.
+    /// The leader asks whether it still leads, on behalf of the reads that arrived before this round.
     Confirm {
         round: u64,
     },

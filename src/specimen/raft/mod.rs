@@ -1,4 +1,4 @@
-//! The Raft specimen's command: its flags, which start the algorithm in `node` on a host.
+//! The flags of the Raft specimen. The algorithm is in `node`.
 
 mod durable;
 mod flaw;
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Give up the lead when no majority answers
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     check_quorum: bool,
-    /// As leader, keep so many followers one entry behind, so that they cannot win the next election
+    /// As leader, keep this many followers one entry behind, so that they cannot win the next election
     #[arg(long, value_name = "N", default_value_t = 0)]
     laggards: usize,
     /// The bug to plant

@@ -1,7 +1,7 @@
-//! The registers that a leader serves: writes through the log, and reads by read-index.
+//! The registers that a leader serves: writes through the log, and reads by read-index (thesis 6.4).
 //!
 //! A read puts nothing in the log. The leader has a majority confirm that it still leads, and answers from all that is
-//! committed by then. Only a round that began after the read came proves anything.
+//! committed by then. The round of confirmations must begin after the read arrived.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,10 +12,10 @@ use crate::specimen::parts::WAITING_MAX;
 pub struct Registers {
     values: BTreeMap<u16, u64>,
     applied: Index,
-    /// The leader's own first entry. Until that is committed, it does not know how much else is.
+    /// The index of the leader's first entry. Until that is committed, the leader does not know the commit index.
     first: Index,
     writes: VecDeque<(Index, Ticket)>,
-    /// Each with its key, and the round that it waits for.
+    /// The waiting reads, each with its key and the round that it waits for.
     reads: VecDeque<(Ticket, u16, u64)>,
     /// The last round that was begun, and the last that each follower has confirmed.
     round: u64,
@@ -42,7 +42,7 @@ impl Registers {
         self.is_round_due = true;
     }
 
-    /// A question or its answers may have been lost, so each heartbeat asks again.
+    /// A `Confirm` or its answers may have been lost, so each heartbeat asks again.
     pub fn queue_heartbeat(&mut self) {
         self.is_round_due = true;
     }
@@ -60,7 +60,7 @@ impl Registers {
         *last = round.max(*last);
     }
 
-    /// Applies what is committed, and answers what can be. A read needs the word of `quorum` nodes, the leader included.
+    /// Applies committed entries and returns the answers. A read needs `quorum` confirmations, including the leader's.
     pub fn answer(
         &mut self,
         log: &Log,
@@ -88,7 +88,7 @@ impl Registers {
         answers
     }
 
-    /// The next leader may commit these writes or overwrite them.
+    /// Refuses the reads. The writes are unknown, since the next leader may commit them or overwrite them.
     pub fn abandon(self) -> impl Iterator<Item = (Ticket, Answer)> {
         let reads =
             self.reads.into_iter().map(|(ticket, ..)| (ticket, Answer::Refused("no longer the leader")));

@@ -5,8 +5,8 @@
 //! only one such node. That alone keeps the data safe: only a node that is caught up can win, and a deposed
 //! leader can append nothing.
 //!
-//! Time keeps leaders apart. An entry gives its author a lease, counted from when it was sent. The others count
-//! from when they read it, which is later, and back off for longer than the lease before they bid.
+//! Leases prevent two leaders at once. An entry gives its author a lease, counted from when it was sent. The others
+//! count from when they read it, which is later, and back off for longer than the lease before they campaign.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::message::{BATCH_MAX, Entry, Message};
 use crate::specimen::contract::{Algorithm, Answer, Input, NodeId, Now, Request, Role, Status, Ticket, Work};
 use crate::specimen::parts::WAITING_MAX;
 
-/// The leader renews, and the others read, so often in each lease.
+/// The leader renews, and the other candidates read, this many times in each lease.
 const ROUNDS_PER_LEASE: u32 = 6;
 
 #[derive(Clone, Copy)]
@@ -34,17 +34,17 @@ pub struct Config {
 pub struct Candidate {
     config: Config,
     incarnation: u64,
-    /// How many entries it has read, the set that they make, and the term of the last.
+    /// The number of entries read. `items` is the set that they make, and `term` is the term of the last one.
     position: usize,
     items: Vec<u64>,
     term: u64,
-    /// When it read the last.
+    /// When the last entry was read.
     heard: Duration,
-    /// When its lease ends, if the last is its own.
+    /// When this node's lease ends, if it wrote the last entry.
     lease_end: Option<Duration>,
-    /// The leader's entry for the next place in the log, with the requests that it carries.
+    /// The entry that the leader is appending, with the requests that it carries.
     in_flight: Option<(Entry, Vec<(Ticket, Request)>)>,
-    /// The requests for the entry after that.
+    /// The requests that wait for a later entry.
     queue: VecDeque<(Ticket, Request)>,
     next_round: Duration,
     random: ChaCha8Rng,
@@ -52,7 +52,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Starts with nothing: the log is its disk.
+    /// Starts with no state, since everything durable is in the shared log.
     pub fn start(config: Config, mut random: ChaCha8Rng, now: Duration) -> Self {
         Self {
             config,
@@ -108,7 +108,7 @@ impl Candidate {
         self.work.answers.extend(requests.into_iter().map(|(ticket, request)| (ticket, answer(request))));
     }
 
-    /// Sends the entry that is in flight again, or else a new one. Even one with no values renews the lease.
+    /// Resends the entry in flight, or else sends a new one. An entry renews the lease even if it has no values.
     fn renew(&mut self, now: Duration) {
         let (entry, _) = self.in_flight.get_or_insert_with(|| {
             let requests = Vec::from_iter(self.queue.drain(..self.queue.len().min(BATCH_MAX)));
@@ -169,7 +169,7 @@ impl Algorithm<Message, Entry> for Candidate {
         if now < self.next_round && !has_requests {
             return;
         }
-        // The jitter keeps candidates that started together from always bidding in the same order.
+        // The jitter keeps candidates that started together from always campaigning in the same order.
         self.next_round = now + self.random.random_range(self.round_length() * 3 / 4..=self.round_length());
         if self.leads(now) {
             self.renew(now);

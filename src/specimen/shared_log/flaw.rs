@@ -1,5 +1,5 @@
-//! The bugs that can be planted in the shared log's candidates. Each method is one decision, with the right
-//! answer last.
+//! The bugs that can be planted in the shared log's candidates. Each method makes one decision, with the correct case
+//! last.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// The length that the log must have for a bid to be appended.
+    /// The length that the log must have for a candidate's first entry to be appended.
     pub fn condition(self, entries_read: usize) -> Option<usize> {
         if self == Self::CampaignsWhileBehind { None } else { Some(entries_read) }
     }
@@ -24,7 +24,7 @@ impl Flaw {
         if self == Self::CampaignsWhileBehind { entries_read.max(after) } else { entries_read }
     }
 
-    /// How long the log must be silent before a candidate bids.
+    /// How long the log must be silent before a candidate campaigns.
     pub fn backoff(self, backoff: Duration, renewal_interval: Duration) -> Duration {
         if self == Self::NoBackoff { renewal_interval * 3 } else { backoff }
     }

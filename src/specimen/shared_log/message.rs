@@ -5,17 +5,17 @@ use serde::{Deserialize, Serialize};
 /// The most values in one entry.
 pub const BATCH_MAX: usize = 20;
 
-/// What fits one frame, where a value weighs one and the rest of an entry `ENTRY_WEIGHT`.
+/// The most weight that fits in one frame. A value weighs 1, and the rest of an entry weighs `ENTRY_WEIGHT`.
 pub const PAGE_WEIGHT_MAX: usize = 62;
 pub const ENTRY_WEIGHT: usize = 5;
 
-/// Each entry says that its author leads. The first of a term is a bid, and the rest are renewals.
+/// Each entry says that its author leads. The first entry of a term wins the election, and later ones renew the lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Drawn anew each time that a candidate starts, so that no lease outlives a crash.
+    /// A random number for each start of a candidate, so that no lease outlives a crash.
     pub author: u64,
     pub term: u64,
-    /// When it was first sent, in microseconds on its author's clock.
+    /// When the entry was first sent, in microseconds on its author's clock.
     pub sent: u64,
     /// The numbers to add to the set.
     pub values: Vec<u64>,
@@ -25,8 +25,8 @@ pub struct Entry {
 pub enum Message {
     /// Asks for the entries past the first `after`.
     Read { after: usize },
-    /// Appends, unless the log has another length than `after`. It is also a read, which shows who won.
+    /// Appends the entry if the log's length is `after`. It is also answered like a read, which shows who won.
     Append { after: Option<usize>, entry: Entry },
-    /// Some entries past the first `after`, of a log that has `length`.
+    /// Some entries past the first `after`, and the length of the whole log.
     Page { after: usize, entries: Vec<Entry>, length: usize },
 }

@@ -1,4 +1,4 @@
-//! The shared-log specimen's command: its flags, which start a `candidate` or the `log` on a host.
+//! The flags of the shared-log specimen, which starts either a `candidate` or the `log`.
 
 mod candidate;
 mod flaw;

@@ -1,4 +1,4 @@
-//! What the clients of a simulated cluster were told, and each rule that it breaks.
+//! Checks the statuses and answers of a simulated cluster, and collects the anomalies.
 
 use std::collections::{BTreeMap, BTreeSet};
 

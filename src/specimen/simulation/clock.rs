@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::specimen::contract::Now;
 
-/// Far enough from 1970 for any step back.
+/// The first wall time is far enough from 1970 for any backward step.
 const FIRST_WALL_TIME: Duration = Duration::from_secs(1_700_000_000);
 
 pub struct Clock {

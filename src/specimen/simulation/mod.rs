@@ -1,5 +1,5 @@
-//! A seeded cluster in memory, for any algorithm, with writers on every node. It sees only what a host
-//! would, the work and the status, and enters them in a ledger.
+//! A seeded cluster in memory, for any algorithm, with writers on every node. It sees only what a host would, the work
+//! and the status, and passes them to a checker.
 
 mod checker;
 mod clock;
@@ -18,7 +18,7 @@ pub use scenarios::{SHAPES, detector_kind, fits_one_frame};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(25);
 
-/// The chances of mishaps, and the longest delay, which is what reorders messages.
+/// The probability of each random fault, and the longest delay. Delays reorder messages.
 #[derive(Clone, Copy)]
 struct FaultRates {
     loss: f64,
@@ -33,7 +33,7 @@ const NO_FAULTS: FaultRates =
 /// Starts a node from its disk.
 pub type Boot<M, R> = Box<dyn Fn(NodeId, Vec<R>, ChaCha8Rng, Now) -> Box<dyn Algorithm<M, R>>>;
 
-/// Whose terms must never go back. A node with no disk can answer only for its claims.
+/// Which terms must never go back. A node with no disk can guarantee that only for the terms in which it leads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MonotonicTerms {
     All,
@@ -44,7 +44,7 @@ struct Machine<M, R> {
     node: Option<Box<dyn Algorithm<M, R>>>,
     disk: Vec<R>,
     clock: Clock,
-    /// What has piled up, while the node is paused.
+    /// The queued input, if the node is paused.
     backlog: Option<Vec<Input<M>>>,
 }
 
@@ -67,7 +67,7 @@ pub struct Simulation<M, R> {
     serial: u64,
 }
 
-// What tests look at.
+// Setup and inspection.
 impl<M: Clone, R: Clone> Simulation<M, R> {
     pub fn new(size: usize, seed: u64, monotonic_terms: MonotonicTerms, boot: Boot<M, R>) -> Self {
         let machine = || Machine { node: None, disk: Vec::new(), clock: Clock::default(), backlog: None };
@@ -190,7 +190,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         }
     }
 
-    /// Overlapping faults of links and processes. `more` may add to each.
+    /// Injects a series of random, overlapping network and process faults. `more` may add a fault to each round.
     pub fn storm(&mut self, mut more: impl FnMut(&mut Self)) {
         for _ in 0..16 {
             let delay_max_ms = [2, 20, 60, 250][self.random.random_range(0..4)];
@@ -225,7 +225,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         assert!(self.checker.reads_answered > reads, "seed {}: no read after the heal", self.seed);
     }
 
-    /// Rounds of doing `inject` to the leader until a successor has taken writes.
+    /// Runs rounds in which `inject` applies a fault to the leader, and a successor must then accept writes.
     pub fn depose(&mut self, mut inject: impl FnMut(&mut Self, NodeId)) {
         self.recover();
         for _ in 0..3 {

@@ -1,4 +1,4 @@
-//! What the tests of several algorithms put them through.
+//! Scenarios that the tests of several algorithms share.
 
 use serde::Serialize;
 
@@ -48,12 +48,12 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         (0..10).all(|_| self.writes_within_ms(100))
     }
 
-    /// The node so many places after the leader.
+    /// The node whose number is `distance` above the leader's, wrapping around.
     pub fn after_leader(&self, distance: usize) -> NodeId {
         NodeId((self.leader().unwrap().0 - 1 + distance) % self.machines.len() + 1)
     }
 
-    /// Parts the leader and one other node from the rest for a while, and heals.
+    /// Partitions the leader and one other node from the rest for a while, and heals.
     pub fn split(&mut self) {
         self.recover();
         self.partition(&[self.after_leader(0), self.after_leader(1)]);
@@ -61,7 +61,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         self.recover();
     }
 
-    /// Lets the node after the leader fall behind, and kills the leader as that one returns.
+    /// Lets the node after the leader fall behind, and kills the leader as that node returns.
     pub fn fail_over_to_laggard(&mut self) {
         self.recover();
         let (leader, laggard) = (self.after_leader(0), self.after_leader(1));
@@ -73,7 +73,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         self.recover();
     }
 
-    /// Whether anybody takes the lead while so many nodes, the leader among them, are down.
+    /// Whether any node takes the lead while `count` nodes, the leader among them, are down.
     pub fn elects_without(&mut self, count: usize) -> bool {
         self.recover();
         let reigns = self.checker.leaders.len();

@@ -1,7 +1,8 @@
 //! What a replica must remember across a crash: its view, its log, and the view that the log is from.
 //!
-//! The paper keeps these in memory, and has a restarted replica recover them from the others. With a disk, the
-//! cluster also survives a restart of all. Every change is a `Record`, which is written whole or not at all.
+//! The paper keeps this state in memory, and a restarted replica recovers it from the others (section 4.3). With a
+//! disk, the cluster also survives a restart of all replicas. Every change is a `Record`, which is written whole or not
+//! at all.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ pub type View = u64;
 /// The number to add to the set; none in a no-op.
 pub type Operation = Option<u64>;
 
-/// Describes a log. The order, view first, is the view change's "best".
+/// Describes a log. A view change picks the log with the greatest viewstamp, comparing views first (section 4.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Viewstamp {
     /// The last view in which its replica took part in normal operation.
@@ -21,8 +22,8 @@ pub struct Viewstamp {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     Entered(View),
-    /// In the present view, the log is its first `after` operations and then these. `committed` is not needed
-    /// for safety: it saves a restarted replica from fetching its whole log again.
+    /// In the current view, the log is its first `after` operations and then these. `committed` is not needed for
+    /// safety: it saves a restarted replica from fetching its whole log again.
     Logged {
         after: usize,
         operations: Vec<Operation>,
@@ -35,7 +36,7 @@ pub struct Durable {
     pub view: View,
     pub normal_view: View,
     pub log: Vec<Operation>,
-    /// So many operations of the log are known to be in every later view's.
+    /// The number of operations that are known to be in the log of every later view.
     pub committed: usize,
 }
 
@@ -55,7 +56,7 @@ impl Durable {
         Viewstamp { normal_view: self.normal_view, length: self.log.len() }
     }
 
-    /// Whether the log is that of the present view.
+    /// Whether the log belongs to the current view.
     pub fn is_normal(&self) -> bool {
         self.normal_view == self.view
     }

@@ -1,4 +1,4 @@
-//! The bug that can be planted in Viewstamped Replication: one decision, with the right answer last.
+//! The bug that can be planted in Viewstamped Replication: one decision, with the correct case last.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// Whose log a view starts from. Among equals the primary's own is best, since it need not be fetched.
+    /// The replica whose log starts the new view. In a tie the primary's own log wins, since it need not be fetched.
     pub fn source(self, own: NodeId, offers: &BTreeMap<NodeId, Viewstamp>) -> NodeId {
         match self {
             Self::KeepsOwnLog => own,

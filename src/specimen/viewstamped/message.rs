@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::durable::{Operation, View, Viewstamp};
 
-/// The most operations in one message: so many of the largest still fit one frame.
+/// The most operations in one message: this many of the largest operations still fit in one frame.
 pub const BATCH_MAX: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Message {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Body {
-    /// The sender has given up on this view's primary. It binds nobody.
+    /// The sender suspects this view's primary, and votes for a view change. It does not yet leave the view.
     StartViewChange,
     /// The sender has left all earlier views for good, with this log.
     DoViewChange(Viewstamp),
@@ -36,7 +36,7 @@ pub enum Body {
         operations: Vec<Operation>,
         committed: usize,
     },
-    /// The backup has so many operations of this view's log on disk.
+    /// The backup has this many operations of this view's log on disk.
     PrepareOk {
         length: usize,
     },

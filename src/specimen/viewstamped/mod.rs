@@ -1,4 +1,4 @@
-//! The Viewstamped Replication specimen's command: its flags, which start the algorithm in `node` on a host.
+//! The flags of the Viewstamped Replication specimen. The algorithm is in `node`.
 
 mod durable;
 mod flaw;

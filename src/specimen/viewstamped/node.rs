@@ -1,15 +1,15 @@
-//! Viewstamped Replication (Liskov and Cowling, 2012), as a state machine with no I/O.
+//! Viewstamped Replication (Liskov and Cowling, "Viewstamped Replication Revisited", 2012), as a state machine with no
+//! I/O.
 //!
 //! Nobody is elected: the replicas take turns, and the primary of view v is replica v mod N, counting from 0.
 //! It copies its log to the backups, and an operation that a majority holds is committed.
 //!
-//! When a majority has given up on the primary, they enter the next view, and so leave the last for good. Each
-//! tells the next primary how good its log is. Any majority includes a replica that has every committed
-//! operation, so the best of a majority's logs has them all, and the view starts from that one. If the next
-//! primary is dead too, the same happens again.
+//! When a majority suspects the primary, those replicas enter the next view and never return to the old one. Each
+//! reports its log to the next primary. Any majority includes a replica that has every committed operation, so the most
+//! recent of those logs has them all, and starts the view. If the next primary is dead too, the view changes again.
 //!
-//! A backup swaps its log for the new view's in one step, once it has all that the view inherited. Were it to
-//! cut its log first, it could bring to the next view change a log that looks recent and lacks operations.
+//! A backup swaps its log for the new view's in one step, once it has all that the view inherited. If it truncated its
+//! log first, it could bring to the next view change a log that looks recent and lacks operations.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -30,11 +30,11 @@ pub struct Node {
     flaw: Flaw,
     durable: Durable,
     state: State,
-    /// What has arrived of a better log, past the committed operations, which all logs share.
+    /// The operations received so far of a newer log. They follow the committed operations, which all logs share.
     incoming: Vec<Operation>,
-    /// Who has given up on this view since its primary was last heard.
+    /// The replicas that have voted for a view change since the primary was last heard.
     voters: BTreeSet<NodeId>,
-    /// When a primary's next heartbeat is due, or anyone else gives up on the view.
+    /// When a primary's next heartbeat is due, or when any other replica suspects the primary.
     deadline: Duration,
     detector: Detector,
     work: Work<Message, Record>,
@@ -42,11 +42,11 @@ pub struct Node {
 
 enum State {
     Backup,
-    /// The primary-to-be waits to hear of a majority's logs,
+    /// The new primary waits for a majority to report their logs.
     Gathering {
         offers: BTreeMap<NodeId, Viewstamp>,
     },
-    /// and then fetches the best.
+    /// The new primary fetches the most recent log.
     Fetching {
         source: NodeId,
         length: usize,
@@ -59,7 +59,7 @@ enum State {
 }
 
 impl Node {
-    /// Starts as a backup, even in a view of its own: that one is then left to time out.
+    /// Starts as a backup. If this replica is the primary of its stored view, that view is left to time out.
     pub fn start(
         roster: Roster,
         detector: Detector,
@@ -163,7 +163,7 @@ impl Algorithm<Message, Record> for Node {
     }
 }
 
-// The view change.
+// The view change (section 4.2).
 impl Node {
     fn suspect_primary(&mut self, now: Duration) {
         if matches!(self.state, State::Primary { .. }) {
@@ -174,12 +174,12 @@ impl Node {
         self.count_vote(self.roster.own, now);
     }
 
-    /// One doubter moves nobody, or a replica that is merely cut off would depose a sound primary.
+    /// A view change needs a majority, or a replica that is merely cut off would depose a healthy primary.
     fn count_vote(&mut self, voter: NodeId, now: Duration) {
         self.voters.insert(voter);
         if self.voters.contains(&self.roster.own) && self.voters.len() >= self.roster.majority() {
             self.enter(self.durable.view + 1, now);
-            // To all, since the others may not hear each other's doubts.
+            // Every replica is told, since the others may not have received each other's votes.
             self.broadcast(Body::DoViewChange(self.durable.stamp()));
         }
     }
@@ -226,7 +226,7 @@ impl Node {
         self.send(source, Body::GetState { after });
     }
 
-    /// Leads, with so many operations of its own log and then those that it has fetched.
+    /// Becomes the primary. The log is the first `kept` operations of its own, and then the fetched operations.
     fn start_view(&mut self, kept: usize, now: Duration) {
         let fetched = std::mem::take(&mut self.incoming);
         self.log(kept, fetched);
@@ -247,7 +247,7 @@ impl Node {
     }
 }
 
-// Normal operation.
+// Normal operation (section 4.1).
 impl Node {
     fn on_request(&mut self, ticket: Ticket, request: Request) {
         let length = self.durable.log.len();

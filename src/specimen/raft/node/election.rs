@@ -11,7 +11,7 @@ use crate::specimen::raft::message::Body;
 use crate::specimen::raft::registers::Registers;
 
 impl Node {
-    /// A new draw for every round keeps two candidates from splitting the vote again and again.
+    /// A new random timeout in every round keeps candidates from splitting the vote repeatedly (section 5.2).
     pub(super) fn reset_election_timer(&mut self, now: Duration) {
         self.jitter = self.config.flaw.jitter(self.jitter, self.config.timeouts.jitter(&mut self.random));
         self.deadline = now + self.detector.timeout() + self.jitter;
@@ -78,7 +78,7 @@ impl Node {
         let followers = Followers::new(self.config.roster, self.durable.log.last().index);
         let registers = Box::new(Registers::new(self.durable.log.last().index + 1));
         self.state = State::Leader { followers, waiting: WaitingRequests::default(), registers };
-        // Inherited entries are committed only beneath one of this term, so make one at once.
+        // Entries of earlier terms are committed only along with an entry of this term, so append a no-op (section 8).
         self.append(None, None);
         self.heartbeat(now);
     }

@@ -1,15 +1,16 @@
-//! Raft, as a state machine with no I/O: input, time and randomness in; work out.
+//! Raft, as a state machine with no I/O. "Section" refers to Ongaro and Ousterhout, "In Search of an Understandable
+//! Consensus Algorithm" (2014), and "thesis" to Ongaro, "Consensus: Bridging Theory and Practice" (2014).
 //!
 //! Time is cut into terms, and a node votes once in each. Any two majorities share a node, so a term
 //! has at most one leader. The leader copies its log to the others, and an entry of its own term that a
 //! majority holds is committed. Nobody votes for a log that is behind their own, so every later leader
 //! has that entry too. Timing decides only how soon there is a leader, never whether there are two.
 //!
-//! Two additions keep it live when links fail in part. With pre-vote, a node raises its term only once a
-//! majority has lost its leader too, so one that is merely cut off deposes nobody. With check-quorum, a
-//! leader that no majority answers resigns, so that its heartbeats hold back no successor.
+//! Two additions keep Raft live under partial partitions. With pre-vote (thesis 9.6), a node raises its term only once
+//! a majority has lost its leader too, so a node that is merely cut off deposes nobody. With check-quorum (thesis 6.2),
+//! a leader that no majority answers resigns, so that its heartbeats do not hold back a successor.
 //!
-//! All of this rests on the host, which syncs a turn's records before it sends anything of that turn.
+//! Safety depends on the host, which syncs a turn's records before it sends any of that turn's messages.
 
 mod clients;
 mod election;
@@ -45,10 +46,10 @@ pub struct Node {
     state: State,
     /// The last entry known to be committed. After a restart it is learnt again.
     committed: Index,
-    /// When a leader's next heartbeat is due, or anyone else's next election.
+    /// When a leader's next heartbeat is due, or any other node's next election.
     deadline: Duration,
     detector: Detector,
-    /// The random part of the present election timeout.
+    /// The random part of the current election timeout.
     jitter: Duration,
     random: ChaCha8Rng,
     work: Work<Message, Record>,
@@ -62,7 +63,7 @@ enum State {
 }
 
 impl Node {
-    /// Starts as a follower, from the records of all earlier lives.
+    /// Starts as a follower, from the records on disk.
     pub fn start(config: Config, records: Vec<Record>, mut random: ChaCha8Rng, now: Duration) -> Self {
         let mut durable = Durable::default();
         records.into_iter().for_each(|record| durable.apply(record));
@@ -127,7 +128,7 @@ impl Algorithm<Message, Record> for Node {
         self.on_register_request(ticket, access)
     }
 
-    /// Ends a turn. A leader does its rounds here, so that all of the turn's requests share a batch.
+    /// Ends a turn. A leader replicates here, so that all of the turn's requests share a batch.
     fn take_work(&mut self) -> Work<Message, Record> {
         self.advance_commit();
         self.answer_clients();
@@ -176,14 +177,14 @@ impl Node {
 // Replication, as a follower.
 impl Node {
     fn on_append(&mut self, leader: NodeId, previous: Position, entries: Vec<Entry>, committed: Index) {
-        // A term's one leader makes one entry per index, and each is taken only on top of its
-        // predecessor. So two logs that share a position are equal up to it.
+        // Log matching (section 5.3): a term's leader makes one entry per index, and a follower accepts an entry only
+        // after its predecessor. So two logs that share a position are equal up to it.
         if !self.durable.log.holds(previous) {
             return self.reject(leader, previous);
         }
         let matched = previous.index + entries.len();
         for (index, entry) in (previous.index + 1..).zip(entries) {
-            // Only a conflict may cut the log: a late message must not undo what a newer one added.
+            // Only a conflict may truncate the log: a late message must not undo what a newer one added.
             if !self.durable.log.holds(Position { term: entry.term, index }) {
                 self.record(Record::Entry(index, entry));
             }
@@ -252,8 +253,8 @@ impl Node {
     fn advance_commit(&mut self) {
         let State::Leader { followers, .. } = &self.state else { return };
         let index = followers.held_by(self.majority(), self.durable.log.last().index);
-        // An older term's entry is not safe even on a majority: a node whose log ends in a later term
-        // can still be elected, and overwrite it (figure 8 of the Raft paper).
+        // An older term's entry is not safe even on a majority: a node whose log ends in a later term can still be
+        // elected, and overwrite it (section 5.4.2 and figure 8).
         if self.durable.log.holds(Position { term: self.term(), index }) {
             self.committed = self.committed.max(index);
         }

@@ -1,4 +1,4 @@
-//! Each flaw makes the mistake that it names, where correct Raft does not.
+//! Each flaw causes the error that it names, where correct Raft does not.
 
 use clap::ValueEnum;
 

@@ -1,4 +1,4 @@
-//! A leader reads its registers only with a majority's word, unless it has the flaw.
+//! A leader reads its registers only after a majority confirms it, unless it has the flaw.
 
 use super::*;
 use crate::specimen::contract::RegisterRequest;
