@@ -10,16 +10,16 @@ use crate::history::{Call, History, Kind, Model, Phase};
 use crate::model::duration::nanoseconds;
 use crate::model::text::excerpt;
 
-const VALUE_CHARS_MAX: usize = 40;
+const VALUE_LENGTH_MAX: usize = 40;
 
 fn value(history: &History, value: Value) -> String {
     let text = value.map(|value| &history.symbols[value]);
     if history.setup.model != Some(Model::Kv) {
-        return excerpt(text.unwrap_or("nil"), VALUE_CHARS_MAX);
+        return excerpt(text.unwrap_or("nil"), VALUE_LENGTH_MAX);
     }
     // Strings that were appended to differ at the end, so the end is shown.
     let text = text.unwrap_or_default();
-    let start = text.ceil_char_boundary(text.len().saturating_sub(VALUE_CHARS_MAX));
+    let start = text.ceil_char_boundary(text.len().saturating_sub(VALUE_LENGTH_MAX));
     format!("\"{}{}\"", if start > 0 { "…" } else { "" }, &text[start..])
 }
 
@@ -46,11 +46,8 @@ pub fn missing_value(call: &Call) -> String {
         Kind::Cas => "a list of the old value and the new",
         _ => "what it writes",
     };
-    format!(
-        "the {} on line {} has no `value` that fits the model; record {wanted}",
-        call.kind.name(),
-        call.line
-    )
+    let (kind, line) = (call.kind.name(), call.line);
+    format!("the {kind} on line {line} has no `value` that fits the model; record {wanted}")
 }
 
 impl Object<'_> {
@@ -84,10 +81,6 @@ impl Object<'_> {
         };
         needed.filter(|_| may_help).map(hint).unwrap_or_default()
     }
-
-    fn violation(&self, why: String, culprit: &Call, proof: &[&Call], instances: Vec<usize>) -> Violation {
-        Violation::new(format!("{}{why}", self.key_prefix()), culprit.completed, proof, instances)
-    }
 }
 
 impl<'h> Anomaly<'h> {
@@ -114,48 +107,35 @@ impl<'h> Anomaly<'h> {
                     Some(failed) => format!("{} had failed", object.describe(failed)),
                     None => format!("nobody wrote {}{}", value(history, needed), object.hint(culprit)),
                 };
-                (
-                    format!("{}, though {why}", object.observation(culprit)),
-                    [culprit, seen_by].into_iter().chain(failed).collect(),
-                )
+                let proof = [culprit, seen_by].into_iter().chain(failed).collect();
+                (format!("{}, though {why}", object.observation(culprit)), proof)
             }
-            Self::Fork([(one, one_seen), (other, other_seen)]) => (
-                format!(
-                    "{} and {} both took effect, though {} was there only once",
-                    object.describe(one),
-                    object.describe(other),
-                    value(history, one.expected)
-                ),
-                vec![one, one_seen, other, other_seen],
-            ),
-            Self::Cycle(ref cycle) => (
-                format!(
-                    "{observation}, though only cas operations that need each other's values lead to that"
-                ),
-                cycle.clone(),
-            ),
+            Self::Fork([(one, one_seen), (other, other_seen)]) => {
+                let (first, second, old) =
+                    (object.describe(one), object.describe(other), value(history, one.expected));
+                let why = format!("{first} and {second} both took effect, though {old} was there only once");
+                (why, vec![one, one_seen, other, other_seen])
+            }
+            Self::Cycle(ref cycle) => {
+                let why = "only cas operations that need each other's values lead to that";
+                (format!("{observation}, though {why}"), cycle.clone())
+            }
             Self::Backwards { done, begun } if begun.is_write() => (
                 format!("{observation} before {}, which it needs, had begun", object.describe(begun)),
                 vec![done, begun],
             ),
-            Self::Backwards { done, begun } => (
-                format!(
-                    "{observation}, though {}, a later value, had finished before it began",
-                    object.describe(done)
-                ),
-                vec![done, begun],
-            ),
+            Self::Backwards { done, begun } => {
+                let why = format!("{}, a later value, had finished before it began", object.describe(done));
+                (format!("{observation}, though {why}"), vec![done, begun])
+            }
             Self::Stale { old, begun, done, culprit } => {
                 let ordering = match (std::ptr::eq(begun, done), std::ptr::eq(old, culprit)) {
                     (_, true) => String::new(),
                     (true, _) => format!(", and came after {}", object.describe(old)),
                     _ => format!(", and {} came after {}", object.describe(begun), object.describe(old)),
                 };
-                let why = format!(
-                    "{observation}, though {} had finished before it began{ordering}",
-                    object.describe(done)
-                );
-                (why, vec![old, begun, done, culprit])
+                let why = format!("{} had finished before it began{ordering}", object.describe(done));
+                (format!("{observation}, though {why}"), vec![old, begun, done, culprit])
             }
         }
     }
@@ -170,12 +150,8 @@ pub fn episodes(object: &Object, mut anomalies: Vec<Anomaly>) -> Vec<Violation> 
     let failed = LazyCell::new(|| HashMap::from_iter(failed.map(|&call| (call.value, call))));
     let violation = |episode: &[Anomaly]| {
         let (why, proof) = episode[0].explain(object, &failed);
-        object.violation(
-            why,
-            episode[0].culprit(),
-            &proof,
-            episode.iter().map(|anomaly| anomaly.culprit().line).collect(),
-        )
+        let lines = Vec::from_iter(episode.iter().map(|anomaly| anomaly.culprit().line));
+        Violation::new(object.key_prefix() + &why, episode[0].culprit().completed, &proof, lines)
     };
     episodes.map(violation).collect()
 }
@@ -204,5 +180,6 @@ pub fn no_order(object: &Object, proof: &[&Call]) -> Violation {
         }
         _ => format!("which fits no order with {} other operations, whatever the rest did", earlier.len()),
     };
-    object.violation(format!("{}, {why}", object.observation(culprit)), culprit, proof, vec![culprit.line])
+    let why = format!("{}{}, {why}", object.key_prefix(), object.observation(culprit));
+    Violation::new(why, culprit.completed, proof, vec![culprit.line])
 }

@@ -1,10 +1,10 @@
 //! The configurations that the search has reached, without any that another one subsumes.
 
-use std::ops::{BitAnd, BitOr, Sub};
+use std::ops::{BitOr, Sub};
 
 use super::states::State;
 
-/// A set of slots, up to 64 for each word.
+/// A set of slots, as a bit set of `WORDS` 64-bit words.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slots<const WORDS: usize>([u64; WORDS]);
 
@@ -25,6 +25,10 @@ impl<const WORDS: usize> Slots<WORDS> {
         self == Self::NONE
     }
 
+    pub fn intersects(self, other: Self) -> bool {
+        !self.zip(other, |a, b| a & b).is_empty()
+    }
+
     fn count(self) -> isize {
         self.0.iter().map(|word| word.count_ones() as isize).sum()
     }
@@ -39,14 +43,6 @@ impl<const WORDS: usize> BitOr for Slots<WORDS> {
 
     fn bitor(self, other: Self) -> Self {
         self.zip(other, |a, b| a | b)
-    }
-}
-
-impl<const WORDS: usize> BitAnd for Slots<WORDS> {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        self.zip(other, |a, b| a & b)
     }
 }
 

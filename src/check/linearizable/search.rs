@@ -15,7 +15,7 @@ use crate::check::Violation;
 
 const FIRST_WIDTH: usize = 16;
 
-/// In this many first rounds, configurations are compared only by how many indeterminate operations they have used.
+/// The number of initial rounds that compare only how many indeterminate operations were used, and not which.
 const APPROXIMATE_ROUNDS: usize = 2;
 
 /// A stuck traversal goes back by up to twice this many events, and retries them with less pruning.
@@ -27,7 +27,7 @@ const SHRINK_OPERATIONS_MAX: usize = 300_000;
 pub enum Decision {
     Linearizable,
     Violated(Vec<Violation>),
-    /// A later round may decide it.
+    /// A later round may reach a decision.
     Undecided,
     OutOfTime,
     OutOfMemory,
@@ -151,10 +151,8 @@ fn require<const WORDS: usize>(
     let all = &rules.input.operations;
     let mut required = vec![false; all.len()];
     operations.iter().for_each(|&number| required[number] = true);
-    traversal.advance(
-        &Rules { required: &required, ..rules },
-        operations.last().map_or(0, |&last| all[last].completion + 1),
-    )
+    let until = operations.last().map_or(0, |&last| all[last].completion + 1);
+    traversal.advance(&Rules { required: &required, ..rules }, until)
 }
 
 /// Removes smaller and smaller chunks from a proof, the oldest first, as long as the rest is still a proof.
@@ -172,9 +170,8 @@ fn shrink<const WORDS: usize>(rules: Rules, Proof { mut operations, counting }: 
                 rest.last().map_or(0, |&last| rules.input.operations[last].completion - start.next_event) / 2;
             match require(rules, start.clone(), &rest) {
                 Err(Halt::Stuck(last)) => {
-                    rest.truncate(
-                        rest.iter().position(|number| *number == last).map_or(rest.len(), |at| at + 1),
-                    );
+                    let stuck_at = rest.iter().position(|number| *number == last);
+                    rest.truncate(stuck_at.map_or(rest.len(), |at| at + 1));
                     operations = rest;
                 }
                 _ => index += size,

@@ -185,10 +185,10 @@ impl<const WORDS: usize> Traversal<WORDS> {
         mut deferred: Vec<Configuration<WORDS>>,
         survivors: &mut Frontier<WORDS>,
     ) -> Result<(), Halt> {
-        let (ok_moves, indeterminate_moves): (Vec<_>, Vec<_>) =
-            self.moves(rules, target).into_iter().partition(|step| step.counter.is_none());
+        let (free_moves, counted_moves): (Vec<_>, Vec<_>) =
+            self.moves(rules, target).into_iter().partition(|next| next.counter.is_none());
         let is_approximate = rules.pruning.is_some_and(|pruning| pruning.is_approximate);
-        self.has_pruned |= is_approximate && !indeterminate_moves.is_empty();
+        self.has_pruned |= is_approximate && !counted_moves.is_empty();
         let (mut seen, mut tried) = (Frontier::new(is_approximate), 0usize);
         let is_past = |config: &Configuration<WORDS>| !(config.pending | config.usable).has(target.slot);
         while let Some(level) = deferred.iter().map(|config| config.used.len()).min() {
@@ -206,18 +206,18 @@ impl<const WORDS: usize> Traversal<WORDS> {
                 if is_past(&config) {
                     survivors.add(config);
                 } else if let Some(config) = seen.add(config) {
-                    queue.extend(ok_moves.iter().filter_map(|step| self.apply(rules, config, step, target)));
+                    queue
+                        .extend(free_moves.iter().filter_map(|next| self.apply(rules, config, next, target)));
                 }
             }
             let fewest_used = survivors.configs.iter().map(|config| config.used.len()).min();
             if rules.pruning.zip(fewest_used).is_some_and(|(pruning, least)| level >= least + pruning.slack) {
-                self.has_pruned |= !(indeterminate_moves.is_empty() && deferred.is_empty());
+                self.has_pruned |= !(counted_moves.is_empty() && deferred.is_empty());
                 break;
             }
             for config in seen.configs.iter().filter(|config| config.used.len() == level) {
-                deferred.extend(
-                    indeterminate_moves.iter().filter_map(|step| self.apply(rules, config, step, target)),
-                );
+                deferred
+                    .extend(counted_moves.iter().filter_map(|next| self.apply(rules, config, next, target)));
                 if deferred.len() > capacity {
                     return self.prune(rules);
                 }
@@ -231,36 +231,34 @@ impl<const WORDS: usize> Traversal<WORDS> {
         &self,
         rules: &Rules,
         config: &Configuration<WORDS>,
-        step: &Move<WORDS>,
+        next: &Move<WORDS>,
         target: &Operation,
     ) -> Option<Configuration<WORDS>> {
-        let is_write = matches!(step.effect, Effect::Write(_));
+        let is_write = matches!(next.effect, Effect::Write(_));
         let alternatives =
-            if is_write || (config.pending & step.own).is_empty() { config.usable } else { config.pending };
-        let is_needless = !(step.equivalents & alternatives).is_empty()
-            || step
-                .needed_by
-                .is_some_and(|needed_by| (needed_by & (config.pending | config.usable)).is_empty());
-        if !(step.own - config.usable).is_empty() || is_needless {
+            if is_write || !config.pending.intersects(next.own) { config.usable } else { config.pending };
+        let is_needless = next.equivalents.intersects(alternatives)
+            || next.needed_by.is_some_and(|readers| !readers.intersects(config.pending | config.usable));
+        if !(next.own - config.usable).is_empty() || is_needless {
             return None;
         }
-        let state = rules.input.states.step(config.state, step.effect)?;
-        let mut pending = config.pending - step.own - step.satisfies;
-        if step.effect.result().is_none() {
-            if state == UNOBSERVED && !step.own.has(target.slot) {
+        let state = rules.input.states.step(config.state, next.effect)?;
+        let mut pending = config.pending - next.own - next.satisfies;
+        if next.effect.result().is_none() {
+            if state == UNOBSERVED && !next.own.has(target.slot) {
                 return None;
             }
             pending = pending - self.no_ops_in(rules, state);
         }
         let mut used = config.used.clone();
-        if let Some(counter) = step.counter {
+        if let Some(counter) = next.counter {
             if used.iter().filter(|used| **used == counter).count() as u32 >= self.available[counter as usize]
             {
                 return None;
             }
             used.insert(used.partition_point(|used| *used < counter), counter);
         }
-        Some(Configuration { state, pending, usable: config.usable - step.own, used })
+        Some(Configuration { state, pending, usable: config.usable - next.own, used })
     }
 
     fn slots(&self, rules: &Rules, fits: impl Fn(&Operation) -> bool) -> Slots<WORDS> {
@@ -279,13 +277,13 @@ impl<const WORDS: usize> Traversal<WORDS> {
         let unconditional = self.slots(rules, |operation| operation.effect.needs().is_none());
         let new_move = |effect: Effect<'a>, operation: Option<&Operation>, counter| {
             let deadline = operation.map_or(usize::MAX, |operation| operation.completion);
-            let leads_on = |state| {
+            let enables_more = |state| {
                 let mut indeterminate = indeterminate.iter().map(|&op| input.indeterminate[op].effect);
                 state != UNOBSERVED
                     && (input.has_appends || indeterminate.any(|op| op.needs() == Some(state)))
             };
             let (hidden, needed_by) = match effect {
-                Effect::Write(state) if deadline != target.completion && !leads_on(state) => {
+                Effect::Write(state) if deadline != target.completion && !enables_more(state) => {
                     (unconditional, Some(self.slots(rules, |other| other.effect.needs() == Some(state))))
                 }
                 Effect::Write(_) => (unconditional, None),
@@ -302,14 +300,9 @@ impl<const WORDS: usize> Traversal<WORDS> {
         };
         let in_flight = self.in_flight.iter().map(|&number| &input.operations[number]);
         let in_flight = in_flight.filter(|operation| !matches!(operation.effect, Effect::Read(_)));
-        in_flight
-            .map(|operation| new_move(operation.effect, Some(operation), None))
-            .chain(
-                indeterminate
-                    .iter()
-                    .map(|&op| new_move(input.indeterminate[op].effect, None, rules.counter(op))),
-            )
-            .collect()
+        let others =
+            indeterminate.iter().map(|&op| new_move(input.indeterminate[op].effect, None, rules.counter(op)));
+        in_flight.map(|operation| new_move(operation.effect, Some(operation), None)).chain(others).collect()
     }
 
     /// The available indeterminate operations that lead, perhaps through others, to a state that an operation in flight

@@ -200,12 +200,8 @@ fn check_chain_pairs<'h>(chains: Vec<Chain>, order: &[&'h Call], anomalies: &mut
         let old = old.or_else(|| own.iter().copied().find(|call| end(call) < begun.invoked));
         for &culprit in own.iter().filter(|call| end(first) < call.invoked) {
             let done = if end(begun) < culprit.invoked { begun } else { first };
-            anomalies.push(Anomaly::Stale {
-                old: old.filter(|_| index > 0).unwrap_or(culprit),
-                begun,
-                done,
-                culprit,
-            });
+            let old = old.filter(|_| index > 0).unwrap_or(culprit);
+            anomalies.push(Anomaly::Stale { old, begun, done, culprit });
         }
     }
 }

@@ -37,9 +37,9 @@ pub fn read(
         let read = source.by_ref().take(wanted as u64).read_to_end(&mut buffer);
         // `line` is the line number at offset `counted`. All input before offset `done` has been processed.
         let (mut scanner, mut done, mut counted) = (Scanner::new(&buffer, false), 0, 0);
-        let mut line_of = |index: usize| {
-            line += memchr::memchr_iter(b'\n', &buffer[counted..index]).count();
-            counted = index;
+        let mut line_of = |offset: usize| {
+            line += memchr::memchr_iter(b'\n', &buffer[counted..offset]).count();
+            counted = offset;
             line
         };
         // `begun` is the offset of the incomplete entry, if there is one.
@@ -64,16 +64,14 @@ pub fn read(
                     Err(error) => break (error, Some(start)),
                 },
                 (Stage::End, _) => {
-                    break (
-                        ScanError::Invalid("more follows the bracket that ends the history".into()),
-                        None,
-                    );
+                    let cause = "more follows the bracket that ends the history";
+                    break (ScanError::Invalid(cause.into()), None);
                 }
             }
             done = scanner.at;
         };
         let last = buffer.trim_ascii_end().len().max(done);
-        let (index, message) = match (error, read, stage) {
+        let (offset, message) = match (error, read, stage) {
             (ScanError::Invalid(cause), ..) => (begun.unwrap_or(scanner.at), format!("{cause}; {ADVICE}")),
             (_, Err(error), _) => (last, unreadable(error)),
             _ if buffer.len() - done >= LONGEST_LINE_BYTES => (
@@ -94,7 +92,7 @@ pub fn read(
             }
             _ => return Ok(()),
         };
-        return Err(Damage { line: line_of(index), message });
+        return Err(Damage { line: line_of(offset), message });
     }
 }
 

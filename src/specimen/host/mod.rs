@@ -88,18 +88,18 @@ pub struct Host<M, R> {
 
 impl<M: Serialize + DeserializeOwned, R: Serialize + DeserializeOwned> Host<M, R> {
     /// Opens the sockets and the disk, and returns the records that the node stored before it restarted.
-    pub fn open(node_flags: &NodeFlags, durability: Durability) -> Result<(Self, Vec<R>)> {
-        let address = node_flags.own_address()?;
+    pub fn open(flags: &NodeFlags, durability: Durability) -> Result<(Self, Vec<R>)> {
+        let address = flags.own_address()?;
         // The ports come first: they stop a second copy of this node before it touches the write-ahead log.
-        let offset = node_flags.shard.unwrap_or(0);
-        let peers = Peers::bind(address, &node_flags.cluster, PEER_PORT + offset)?;
+        let offset = flags.shard.unwrap_or(0);
+        let peers = Peers::bind(address, &flags.cluster, PEER_PORT + offset)?;
         let ((prober, probes), (caller, calls)) = (mpsc::channel(TURN_MAX), mpsc::channel(TURN_MAX));
         http::serve(address, CLIENT_PORT + offset, prober, caller)?;
-        let (wal, records) = WriteAheadLog::open(&node_flags.dir, durability)?;
+        let (wal, records) = WriteAheadLog::open(&flags.dir, durability)?;
         let (started, unanswered) = (Instant::now(), BTreeMap::new());
         let host = Self {
             started,
-            shard: node_flags.shard,
+            shard: flags.shard,
             wal,
             peers,
             calls,

@@ -38,11 +38,8 @@ impl<M: Serialize + DeserializeOwned> Peers<M> {
 
     pub fn send(&self, to: NodeId, message: &M) -> Result<()> {
         let datagram = serde_json::to_vec(message)?;
-        ensure!(
-            datagram.len() <= DATAGRAM_BYTES_MAX,
-            "a message of {} bytes exceeds a frame",
-            datagram.len()
-        );
+        let length = datagram.len();
+        ensure!(length <= DATAGRAM_BYTES_MAX, "a message of {length} bytes does not fit in a frame");
         let (address, socket) = &self.outboxes[to.0 - 1];
         // A failure to send is one more way to lose a message.
         let _ = socket.send_to(&datagram, (*address, self.port));

@@ -25,7 +25,7 @@ pub struct WriteAheadLog<R> {
 }
 
 impl<R: Serialize + DeserializeOwned> WriteAheadLog<R> {
-    /// Opens or creates the journal in `dir`, and returns its records, oldest first.
+    /// Opens or creates the log in `dir`, and returns its records, oldest first.
     pub fn open(dir: &Path, durability: Durability) -> Result<(Self, Vec<R>)> {
         let path = dir.join(FILE_NAME);
         let (file, lines) = recover(dir, &path).with_context(|| format!("cannot open {}", path.display()))?;

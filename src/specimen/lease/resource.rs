@@ -2,17 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::flaw::Flaw;
 use super::message::{PAGE_MAX, Token};
 use crate::specimen::parts::page;
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Admission {
-    New,
-    /// A duplicate of an accepted write. Refusing it would report a failure for a write that took effect.
-    Repeated,
-    Fenced,
-}
 
 #[derive(Default)]
 pub struct Resource {
@@ -22,15 +13,12 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn admission(&self, token: Token, value: u64, flaw: Flaw) -> Admission {
-        let highest_seen = self.taken.last().map_or(0, |&(token, _)| token);
-        if self.taken.contains(&(token, value)) {
-            Admission::Repeated
-        } else if flaw.admits(token, highest_seen) {
-            Admission::New
-        } else {
-            Admission::Fenced
-        }
+    pub fn has(&self, token: Token, value: u64) -> bool {
+        self.taken.contains(&(token, value))
+    }
+
+    pub fn highest_token(&self) -> Token {
+        self.taken.last().map_or(0, |&(token, _)| token)
     }
 
     pub fn add(&mut self, token: Token, value: u64) {

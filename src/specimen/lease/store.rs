@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::flaw::Flaw;
 use super::lock::{Client, Lock};
 use super::message::{Body, Message, Token};
-use super::resource::{Admission, Resource};
+use super::resource::Resource;
 use crate::specimen::contract::{Algorithm, Answer, Input, Now, Role, Status, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,15 +50,16 @@ impl Store {
                 true => Body::Granted { sent, token },
                 false => Body::Ended { token },
             },
-            Body::Write { call, token, value } => match self.resource.admission(token, value, self.flaw) {
-                Admission::New => {
-                    self.resource.add(token, value);
-                    self.work.records.push(Record::Written(token, value));
-                    Body::Written { call, token }
-                }
-                Admission::Repeated => Body::Written { call, token },
-                Admission::Fenced => Body::Fenced { call },
-            },
+            // Refusing a duplicate of an accepted write would report a failure for a write that took effect.
+            Body::Write { call, token, value } if self.resource.has(token, value) => {
+                Body::Written { call, token }
+            }
+            Body::Write { call, token, value } if self.flaw.admits(token, self.resource.highest_token()) => {
+                self.resource.add(token, value);
+                self.work.records.push(Record::Written(token, value));
+                Body::Written { call, token }
+            }
+            Body::Write { call, .. } => Body::Fenced { call },
             Body::Ping => Body::Ping,
             Body::Read { call, skip } => Body::Page { call, skip, items: self.resource.page(skip) },
             _ => return None,

@@ -71,9 +71,9 @@ impl Followers {
         matched[matched.len() - quorum]
     }
 
-    /// The number of followers that have left fewer than `heartbeats` heartbeats unanswered.
-    pub fn answering(&self, heartbeats: u32) -> usize {
-        self.0.values().filter(|progress| progress.unanswered < heartbeats).count()
+    /// Whether `quorum` nodes, including the leader, have left fewer than `heartbeats` heartbeats unanswered.
+    pub fn are_answering(&self, quorum: usize, heartbeats: u32) -> bool {
+        1 + self.0.values().filter(|progress| progress.unanswered < heartbeats).count() >= quorum
     }
 
     fn answered_by(&mut self, follower: NodeId) -> Option<&mut Progress> {

@@ -54,13 +54,8 @@ impl Timeouts {
         );
         ensure!(step_ms <= max_ms - min_ms, "--timeout-step-ms {step_ms} is longer than the range: lower it");
         let [shortest, longest, step] = [min_ms, max_ms, step_ms].map(|ms| Duration::from_millis(ms.into()));
-        Ok(Self {
-            shortest,
-            longest,
-            step: step.max(Duration::from_micros(1)),
-            kind,
-            heartbeats: HEARTBEATS_PER_TIMEOUT,
-        })
+        let step = step.max(Duration::from_micros(1));
+        Ok(Self { shortest, longest, step, kind, heartbeats: HEARTBEATS_PER_TIMEOUT })
     }
 
     pub fn detector(&self) -> Detector {

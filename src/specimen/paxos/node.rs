@@ -117,7 +117,7 @@ impl Algorithm<Message, Record> for Node {
         match &mut self.state {
             _ if now < self.deadline => {}
             State::Leader { followers, .. } => {
-                if 1 + followers.answering(timeouts.heartbeats_in_longest()) < quorums.acceptances {
+                if !followers.are_answering(quorums.acceptances, timeouts.heartbeats_in_longest()) {
                     return self.follow(None, now);
                 }
                 followers.queue_heartbeat();

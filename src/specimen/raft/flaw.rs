@@ -14,7 +14,7 @@ pub enum Flaw {
     AcksBeforeCommit,
     /// The term and the vote are not restored on restart
     ForgetsTerm,
-    /// The journal is written but never synced
+    /// The write-ahead log is written but never synced
     SkipsFsync,
     /// The term is restored on restart, but not the vote
     ForgetsVote,

@@ -113,22 +113,16 @@ impl Candidate {
         let (entry, _) = self.in_flight.get_or_insert_with(|| {
             let requests = Vec::from_iter(self.queue.drain(..self.queue.len().min(BATCH_MAX)));
             let values = requests.iter().filter_map(|(_, request)| request.value()).collect();
-            (
-                Entry { author: self.incarnation, term: self.term, sent: now.as_micros() as u64, values },
-                requests,
-            )
+            let sent = now.as_micros() as u64;
+            (Entry { author: self.incarnation, term: self.term, sent, values }, requests)
         });
         let message = Message::Append { after: Some(self.position), entry: entry.clone() };
         self.send(message);
     }
 
     fn campaign(&mut self, now: Duration) {
-        let entry = Entry {
-            author: self.incarnation,
-            term: self.term + 1,
-            sent: now.as_micros() as u64,
-            values: Vec::new(),
-        };
+        let sent = now.as_micros() as u64;
+        let entry = Entry { author: self.incarnation, term: self.term + 1, sent, values: Vec::new() };
         self.send(Message::Append { after: self.config.flaw.condition(self.position), entry });
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub enum Flaw {
     /// Correct candidates
     None,
-    /// A candidate's bid is a plain append, and it goes on from wherever that lands
+    /// A candidate campaigns with an unconditional append, and skips the entries that it has not read
     CampaignsWhileBehind,
     /// A candidate competes as soon as it misses three renewals, and does not wait out the lease
     NoBackoff,

@@ -134,7 +134,7 @@ impl Algorithm<Message, Record> for Node {
         self.deadline = now + self.detector.heartbeat_interval();
         match &mut self.state {
             State::Primary { backups, .. }
-                if 1 + backups.answering(UNANSWERED_HEARTBEATS_MAX) >= self.roster.majority() =>
+                if backups.are_answering(self.roster.majority(), UNANSWERED_HEARTBEATS_MAX) =>
             {
                 backups.queue_heartbeat()
             }

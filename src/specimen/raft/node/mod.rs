@@ -163,9 +163,17 @@ impl Node {
                 self.on_append(from, previous, entries, committed);
             }
             Body::Confirm { round } => self.send(from, Body::Confirmed { round }),
-            Body::Confirmed { round } => self.on_confirmed(from, round),
-            Body::Accepted { matched } => self.on_accepted(from, matched),
-            Body::Rejected { previous, hint } => self.on_rejected(from, previous, hint),
+            Body::Confirmed { round } if let State::Leader { registers, .. } = &mut self.state => {
+                registers.confirm(from, round)
+            }
+            Body::Accepted { matched } if let State::Leader { followers, .. } = &mut self.state => {
+                followers.accepted(from, matched)
+            }
+            // Each side skips what the other's terms rule out, so a round trip goes back a term, not an entry.
+            Body::Rejected { previous, hint } if let State::Leader { followers, .. } = &mut self.state => {
+                followers.redirect(from, previous, self.durable.log.last_within(hint).index)
+            }
+            Body::Confirmed { .. } | Body::Accepted { .. } | Body::Rejected { .. } => {}
         }
         if self.config.flaw.postpones_election(is_from_leader) && !matches!(self.state, State::Leader { .. })
         {
@@ -214,7 +222,7 @@ impl Node {
     /// Whether no majority has answered for the longest election timeout.
     fn has_lost_quorum(&self) -> bool {
         let State::Leader { followers, .. } = &self.state else { return false };
-        1 + followers.answering(self.config.timeouts.heartbeats_in_longest()) < self.majority()
+        !followers.are_answering(self.majority(), self.config.timeouts.heartbeats_in_longest())
     }
 
     fn replicate(&mut self) {
@@ -228,25 +236,6 @@ impl Node {
             let (previous, entries) = (log.position(assumed), log.after(assumed, room).to_vec());
             let body = Body::Append { previous, entries, committed: self.committed };
             self.work.messages.push((follower, Message { term: self.durable.ballot.term, body }));
-        }
-    }
-
-    fn on_accepted(&mut self, follower: NodeId, matched: Index) {
-        if let State::Leader { followers, .. } = &mut self.state {
-            followers.accepted(follower, matched);
-        }
-    }
-
-    fn on_confirmed(&mut self, follower: NodeId, round: u64) {
-        if let State::Leader { registers, .. } = &mut self.state {
-            registers.confirm(follower, round);
-        }
-    }
-
-    /// Each side skips what the other's terms rule out, so a round trip goes back a term, not an entry.
-    fn on_rejected(&mut self, follower: NodeId, previous: Index, hint: Position) {
-        if let State::Leader { followers, .. } = &mut self.state {
-            followers.redirect(follower, previous, self.durable.log.last_within(hint).index);
         }
     }
 
