@@ -71,7 +71,7 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> S
 pub fn pattern(text: &str) -> Result<regex::Regex, String> {
     regex::Regex::new(text).map_err(|error| {
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        format!("this is not a valid regular expression: {cause}")
+        format!("this is no regular expression: {cause}")
     })
 }
 
