@@ -3,22 +3,13 @@
 //! It has one thread and no runtime, and it ends when its control socket closes. The kernel then
 //! kills everything else in the node.
 
-mod bpf;
-mod census;
-mod child;
 pub mod clock;
-mod crowd;
 pub mod disk;
-mod exit;
-mod inquiry;
-mod output;
 mod power;
-mod processes;
+pub mod proc;
+pub mod process;
 pub mod protocol;
-mod reach;
-mod spawn;
-pub mod stat;
-mod watch;
+mod syscall;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, UdpSocket};
@@ -30,14 +21,13 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::network::wiring::Wiring;
-use crowd::Crowd;
 use disk::{Disk, DiskRequest};
 use power::Power;
-use processes::Processes;
+use process::Processes;
+use process::thread_limit::{self, Crowd};
 use protocol::{Event, Request, Response};
 
-pub use crowd::MOST_THREADS;
-pub use spawn::{ImageCommand, Surroundings, User};
+pub use process::thread_limit::MOST_THREADS;
 
 const DISCARD_PORT: u16 = 9;
 
@@ -93,7 +83,7 @@ struct News {
 
 /// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
 fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<News> {
-    let limit = processes.tick().into_iter().chain(disk.tick()).fold(crowd::POLL_INTERVAL, Ord::min);
+    let limit = processes.tick().into_iter().chain(disk.tick()).fold(thread_limit::POLL_INTERVAL, Ord::min);
     let sources =
         [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();

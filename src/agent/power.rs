@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::processes::Processes;
+use super::process::Processes;
 use crate::network::snapshot::{self, Snapshot};
 
 #[derive(Default)]

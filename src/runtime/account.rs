@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::agent::User;
+use crate::agent::process::spawn::User;
 
 /// Resolves `user`, `uid`, `user:group` and so on against the node's tables. Also gives the home directory.
 pub fn find(wanted: &str) -> Result<(User, String)> {

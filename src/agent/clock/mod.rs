@@ -1,10 +1,12 @@
 //! A node's own clock, for unmodified programs. `docs/architecture.md` explains the mechanism.
 
 #[cfg(clocks)]
+mod arch;
+#[cfg(clocks)]
 #[path = "vdso/page.rs"]
 mod page;
 #[cfg(clocks)]
-mod traced;
+pub(super) mod traced;
 #[cfg(not(clocks))]
 #[path = "unsupported.rs"]
 mod traced;

@@ -12,8 +12,8 @@ use nix::sys::stat::makedev;
 
 use super::content::WHOLE;
 use super::durable::{open, unless_gone};
-use super::filter::OWN_ARCHITECTURE;
 use super::stores::{StoreId, Stores};
+use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
 
 pub enum Call {
     Sync(Scope),

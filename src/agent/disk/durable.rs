@@ -15,8 +15,8 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 
 use super::content::{Content, WHOLE};
 use super::copies::Copies;
-use super::filter;
 use super::mounts::Mounts;
+use crate::agent::syscall::disk_filter;
 use crate::workload::DATA_DIR;
 
 /// Renames wait for the agent, so listings that still differ after so many differ only in passing files.
@@ -135,7 +135,7 @@ impl Durable {
             match (entry.kind(), &entry.target, made.insert(entry.inode, path)) {
                 (SFlag::S_IFDIR, ..) => fs::create_dir_all(path)?,
                 (_, Some(target), _) => symlink(target, path)?,
-                (SFlag::S_IFREG, _, Some(twin)) => filter::link_unseen(twin, path)?,
+                (SFlag::S_IFREG, _, Some(twin)) => disk_filter::link_unseen(twin, path)?,
                 (SFlag::S_IFREG, ..) => content.write_to(&File::create(path)?)?,
                 (kind, ..) => mknod(path, kind, Mode::empty(), 0)?,
             }

@@ -4,7 +4,7 @@ mod call;
 mod content;
 mod copies;
 mod durable;
-mod filter;
+
 mod image;
 mod mounts;
 mod stores;

@@ -10,9 +10,9 @@ use nix::errno::Errno;
 
 use super::Health;
 use super::call::{Call, Scope};
-use super::filter::{Answer, Listener};
 use super::stores::Stores;
-use crate::agent::stat::numbered;
+use crate::agent::proc::numbered;
+use crate::agent::syscall::disk_filter::{Answer, Listener};
 
 /// A sync that has not been answered. It makes nothing durable until it is.
 struct Held {

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::SOCKET;
-use crate::agent::{self, ImageCommand, Surroundings};
+use crate::agent;
+use crate::agent::process::spawn::{ImageCommand, Surroundings};
 use crate::runtime::account;
 
 /// What Docker gives a container whose image sets no `PATH`.

@@ -13,7 +13,8 @@ use nix::unistd::{sethostname, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::mounts;
-use crate::agent::{self, Surroundings, User};
+use crate::agent;
+use crate::agent::process::spawn::{Surroundings, User};
 use crate::runtime::account;
 use crate::workload::search_path;
 

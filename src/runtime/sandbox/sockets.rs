@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 use walkdir::os::unix::FileTypeExt as _;
 
 use crate::agent::disk::Mounts;
-use crate::agent::stat::numbered;
+use crate::agent::proc::numbered;
 use crate::network::netlink::{Netlink, SOCK_DIAG_BY_FAMILY, find_attribute, number};
 
 /// How long the search may delay a run.

@@ -1,7 +1,7 @@
 //! The system calls that have to do with time, and where each keeps it. Pure.
 
-use super::super::page::{SECOND, own_clock};
-use super::dial::{MONOTONIC, WALL};
+use super::virtual_clock::{MONOTONIC, WALL};
+use crate::agent::clock::page::{SECOND, own_clock};
 
 const SYS_IO_PGETEVENTS: i64 = 333;
 const SYS_FUTEX_WAIT: i64 = 455;

@@ -1,21 +1,18 @@
 //! The clock of a node whose processes the agent traces, on x86-64.
 
-mod calls;
-mod dial;
+pub mod calls;
 mod escapes;
-mod filter;
-mod host_vdso;
-mod inject;
+mod io_uring;
 mod lateness;
-mod memory;
-mod own_filters;
-mod proof;
-mod rings;
+pub mod program_filters;
+mod reader;
+pub mod shared_memory;
 mod signal_timers;
 mod timerfds;
 mod timers;
-mod tracee;
+pub mod tracee;
 mod tracer;
+mod virtual_clock;
 mod waits;
 
 use std::process::Command;
@@ -26,11 +23,11 @@ use nix::unistd::Pid;
 
 use super::{Origin, host_time};
 use crate::fault::{ClockChange, ClockReading};
-use dial::{Dial, WALL};
-use memory::Memory;
+use shared_memory::Memory;
 use tracer::Tracer;
+use virtual_clock::{Dial, WALL};
 
-pub use proof::reader_main;
+pub use reader::reader_main;
 
 /// How often a process is asked again to stop, while a timer of its has yet to follow a change.
 const RETRY: Duration = Duration::from_millis(2);
@@ -131,12 +128,12 @@ impl NodeClock {
 
     /// What the reader must be given.
     pub fn reader_argument(&self) -> String {
-        proof::argument(&self.dial, &self.tracer.memory.host_vdso)
+        reader::argument(&self.dial, &self.tracer.memory.host_vdso)
     }
 
     /// Compares what the reader printed with what the clock should have said.
     pub fn verify(&self, printed: &str) -> Result<ClockReading> {
-        proof::verify(&self.dial, printed)
+        reader::verify(&self.dial, printed)
     }
 
     /// Why a change of this kind misses a program of the node, if it does.

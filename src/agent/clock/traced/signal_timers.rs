@@ -9,10 +9,10 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::calls::Unit;
-use super::dial::{Dial, MONOTONIC, is_wall};
 use super::host_time;
-use super::memory::Memory;
+use super::shared_memory::Memory;
 use super::tracee::{Registers, Tracee};
+use super::virtual_clock::{Dial, MONOTONIC, is_wall};
 
 /// The calls that a thread is made to issue.
 pub const CALLS: [i64; 4] =

@@ -6,12 +6,12 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::super::page::own_clock;
 use super::calls::Unit;
-use super::dial::{Dial, MONOTONIC, is_wall};
 use super::escapes::{Escapes, Missed};
 use super::tracee::{Tracee, field};
-use crate::agent::stat::{Stat, numbered};
+use super::virtual_clock::{Dial, MONOTONIC, is_wall};
+use crate::agent::clock::page::own_clock;
+use crate::agent::proc::{Stat, numbered};
 
 const PIDFD_THREAD: i32 = libc::O_EXCL;
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;

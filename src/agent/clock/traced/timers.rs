@@ -5,13 +5,13 @@
 
 use nix::unistd::Pid;
 
-use super::super::page::{HOST_TIME_WANTED, SECOND, own_clock};
 use super::calls::{SOCKET_TIMEOUTS, Unit};
-use super::dial::{Dial, MONOTONIC, WALL};
 use super::signal_timers::{SignalTimers, TimerId};
 use super::timerfds;
 use super::tracee::{Registers, Tracee};
+use super::virtual_clock::{Dial, MONOTONIC, WALL};
 use super::waits::Replacement;
+use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, own_clock};
 
 /// The unit of `times`, in nanoseconds.
 const CLOCK_TICK: i64 = SECOND / 100;

@@ -11,19 +11,20 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork};
 
-use super::dial::Dial;
+use super::calls;
 use super::escapes::{Escapes, Missed};
-use super::inject::{Injection, Progress};
+use super::io_uring::Rings;
 use super::lateness::Lateness;
-use super::memory::Memory;
-use super::own_filters::OwnFilters;
-use super::rings::Rings;
+use super::program_filters::OwnFilters;
+use super::shared_memory::Memory;
 use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
-use super::timers::{Caller, Conversion, Reply};
+use super::timers::{self, Caller, Conversion, Reply};
 use super::tracee::{Registers, Tracee};
+use super::virtual_clock::Dial;
 use super::waits::{self, Replacement, Wait};
-use super::{calls, filter, timers};
-use crate::agent::stat::{Stat, numbered};
+use crate::agent::clock::arch::inject::{Injection, Progress};
+use crate::agent::proc::{Stat, numbered};
+use crate::agent::syscall::clock_filter;
 
 const OPTIONS: Options = Options::PTRACE_O_TRACEFORK
     .union(Options::PTRACE_O_TRACEVFORK)
@@ -114,7 +115,7 @@ impl Tracer {
             _ = gate.read(&mut [0]);
             // SAFETY: as above. The child leaves without running anything of its parent's.
             unsafe {
-                let error = command.pre_exec(|| Ok(filter::install()?)).exec();
+                let error = command.pre_exec(|| Ok(clock_filter::install()?)).exec();
                 libc::_exit(error.raw_os_error().unwrap_or(libc::EINVAL))
             }
         };

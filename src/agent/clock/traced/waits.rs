@@ -4,9 +4,9 @@
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
 use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
-use super::dial::{Dial, MONOTONIC, is_wall};
 use super::host_time;
 use super::tracee::{Registers, Tracee};
+use super::virtual_clock::{Dial, MONOTONIC, is_wall};
 
 /// What the kernel makes a call return that a signal or a tracer has interrupted. Programs never see these.
 const RESTART_UNLESS_HANDLED: i64 = -514;

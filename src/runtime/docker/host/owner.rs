@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::agent::stat::Stat;
+use crate::agent::proc::Stat;
 use std::os::unix::fs::MetadataExt;
 
 /// This process, as `PLACE/PID/START`.

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::super::page::{PAGE_BYTES, Page};
-use super::host_vdso::HostVdso;
+use crate::agent::clock::arch::host_vdso::HostVdso;
+use crate::agent::clock::page::{PAGE_BYTES, Page};
 
 pub const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
 const _: () = assert!(VDSO.len() <= PAGE_BYTES);

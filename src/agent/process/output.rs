@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::exit::ExitWatcher;
-use super::protocol::Event;
+use super::log_watcher::Watcher;
 use super::spawn::Streams;
-use super::watch::Watcher;
+use crate::agent::protocol::Event;
 
 const LONGEST_LINE_BYTES: usize = 16 << 10;
 const MOST_BYTES: usize = 32 << 20;

@@ -6,9 +6,9 @@ use std::collections::{BTreeSet, HashSet};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use nix::unistd::Pid;
 
-use super::filter::AUDIT_ARCH_X86_64;
 use super::tracee::{Registers, Tracee, field};
-use crate::agent::bpf::{ARCHITECTURE, NUMBER};
+use crate::agent::syscall::assembler::{ARCHITECTURE, NUMBER};
+use crate::agent::syscall::clock_filter::AUDIT_ARCH_X86_64;
 
 /// Every call that the tracer may make a process issue.
 const ISSUED: [i64; 7] = [
@@ -88,7 +88,7 @@ fn may_kill(program: &[sock_filter], call: i64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::bpf::{ALLOW, jump, load, statement};
+    use crate::agent::syscall::assembler::{ALLOW, jump, load, statement};
 
     #[test]
     fn a_filter_forbids_only_the_calls_that_reach_its_kill() {

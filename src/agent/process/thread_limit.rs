@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::stat::numbered;
+use crate::agent::proc::numbered;
 
 pub const MOST_THREADS: usize = 4096;
 

@@ -11,10 +11,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::clock::NodeClock;
 use super::output::pipe;
-use super::protocol::{Answer, Event, Question};
 use super::spawn::{Streams, Surroundings};
+use crate::agent::clock::NodeClock;
+use crate::agent::protocol::{Answer, Event, Question};
 
 const MOST_ERROR_BYTES: usize = 4 << 10;
 

@@ -1,5 +1,15 @@
 //! The life of a node's processes. Each change returns only once the kernel shows that it happened.
 
+mod child;
+mod exec_probe;
+mod exit;
+mod log_watcher;
+mod output;
+mod snapshot;
+pub mod spawn;
+mod targets;
+pub mod thread_limit;
+
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -13,15 +23,15 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::Surroundings;
-use super::census::Census;
-use super::child::{Child, describe};
+use self::child::{Child, describe};
+use self::exec_probe::Inquiry;
+use self::log_watcher::Watcher;
+use self::output::Output;
+use self::snapshot::Census;
+use self::spawn::Surroundings;
+use self::targets::Reach;
 use super::clock::{NodeClock, Origin, READER_COMMAND};
-use super::inquiry::Inquiry;
-use super::output::Output;
 use super::protocol::{Event, LogMatches, Question};
-use super::reach::Reach;
-use super::watch::Watcher;
 use crate::fault::{ClockChange, ClockReading};
 use crate::model::ExitCause;
 use crate::workload::{DATA_DIR, Program, Start, Watch};

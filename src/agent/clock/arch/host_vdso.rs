@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
-use super::tracee::Tracee;
+use crate::agent::clock::traced::tracee::Tracee;
 
 const REDIRECTED: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 const JUMP_BYTES: u64 = 12;

@@ -11,7 +11,7 @@ use libc::{BPF_JEQ, BPF_JSET, BPF_RET, c_long, sock_filter};
 use nix::NixPath;
 use nix::errno::Errno;
 
-use crate::agent::bpf::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
+use super::assembler::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
 
 /// How seccomp names the agent's own architecture, if it is one whose calls are listed here.
 pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {

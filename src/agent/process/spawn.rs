@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
-use super::clock::NodeClock;
+use crate::agent::clock::NodeClock;
 use crate::workload::{DATA_DIR, Program, Start};
 
 /// What the runtime gives the node's programs.

@@ -5,8 +5,8 @@
 use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_RET, sock_filter};
 use nix::errno::Errno;
 
-use super::calls::{TRAPS, Trap};
-use crate::agent::bpf::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
+use super::assembler::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
+use crate::agent::clock::traced::calls::{TRAPS, Trap};
 
 pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 

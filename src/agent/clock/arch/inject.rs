@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 
-use super::memory::{CODE_AT, Memory, REGION_BYTES, SLOTS_AT};
-use super::own_filters::OwnFilters;
-use super::tracee::{Registers, Tracee};
-use crate::agent::stat;
+use crate::agent::clock::traced::program_filters::OwnFilters;
+use crate::agent::clock::traced::shared_memory::{CODE_AT, Memory, REGION_BYTES, SLOTS_AT};
+use crate::agent::clock::traced::tracee::{Registers, Tracee};
+use crate::agent::proc;
 
 const SYSCALL_INSTRUCTION: i64 = 0x050f;
 const SHM_EXEC: i32 = 0o100_000;
@@ -163,7 +163,7 @@ impl Injection {
     fn describe(&self, tracee: Tracee, pairs: Range<u64>) -> nix::Result<[u64; 6]> {
         let (stat, mut layout) = (tracee.file("stat"), [0; LAYOUT_WORDS]);
         for (word, number) in layout.iter_mut().zip(LAYOUT_FIELDS) {
-            *word = stat::field(&stat, number).and_then(|field| field.parse().ok()).unwrap_or(0);
+            *word = proc::field(&stat, number).and_then(|field| field.parse().ok()).unwrap_or(0);
         }
         // The last word's upper half is a descriptor of a new executable, or -1.
         layout[LAYOUT_FIELDS.len()..]

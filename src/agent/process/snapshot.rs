@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::reach::Reach;
-use super::stat::{Stat, numbered};
+use super::targets::Reach;
+use crate::agent::proc::{Stat, numbered};
 
 /// The state of some processes' threads.
 #[derive(Debug, Default)]

@@ -5,10 +5,10 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use serde::{Deserialize, Serialize};
 
-use super::dial::{Dial, MONOTONIC, WALL};
 use super::host_time as own_time;
-use super::host_vdso::HostVdso;
-use super::memory::VDSO;
+use super::shared_memory::VDSO;
+use super::virtual_clock::{Dial, MONOTONIC, WALL};
+use crate::agent::clock::arch::host_vdso::HostVdso;
 use crate::agent::clock::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use crate::fault::ClockReading;
 

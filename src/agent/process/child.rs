@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::Surroundings;
-use super::clock::NodeClock;
 use super::exit::{self, ExitWatcher, SHELL_SIGNAL_BASE};
+use super::log_watcher::Watcher;
 use super::output::Output;
-use super::protocol::{DRIVER_SOCKET, Event};
-use super::watch::Watcher;
+use super::spawn::Surroundings;
+use crate::agent::clock::NodeClock;
+use crate::agent::protocol::{DRIVER_SOCKET, Event};
 use crate::model::{ExitCause, text};
 use crate::workload::Program;
 

@@ -4,8 +4,8 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::super::page::{Page, RATE_SHIFT};
 use super::{Origin, host_time};
+use crate::agent::clock::page::{Page, RATE_SHIFT};
 
 pub const WALL: usize = libc::CLOCK_REALTIME as usize;
 pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;

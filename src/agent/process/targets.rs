@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::stat::{Stat, numbered};
+use crate::agent::proc::{Stat, numbered};
 
 #[derive(Debug)]
 pub enum Reach {
