@@ -24,7 +24,7 @@ use crate::network::wiring::Wiring;
 use disk::{Disk, DiskRequest};
 use power::Power;
 use process::Processes;
-use process::thread_limit::{self, Crowd};
+use process::thread_limit::{self, ThreadLimit};
 use protocol::{Event, Request, Response};
 
 pub use process::thread_limit::MOST_THREADS;
@@ -32,42 +32,42 @@ pub use process::thread_limit::MOST_THREADS;
 const DISCARD_PORT: u16 = 9;
 
 /// Serves the controller as the agent of the node at `position`, until the controller goes.
-pub fn serve(control: UnixStream, position: u8, surroundings: Surroundings) -> Result<()> {
+pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Result<()> {
     // Anywhere else, signalling "every process" would reach beyond the node.
     ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
-    let mut processes = Processes::new(surroundings)?;
-    let (mut disk, mut power, mut crowd) = (Disk::default(), Power::default(), Crowd::new());
+    let mut processes = Processes::new(spawn_config)?;
+    let (mut disk, mut power, mut thread_limit) = (Disk::default(), Power::default(), ThreadLimit::new());
     protocol::greet(&control, position).context("cannot greet the controller")?;
-    let mut orders = BufReader::new(&control);
+    let mut requests = BufReader::new(&control);
     loop {
-        let news = wait(&control, &mut processes, &mut disk)?;
-        if news.call {
+        let new_lines = wait(&control, &mut processes, &mut disk)?;
+        if new_lines.call {
             disk.receive();
         }
         let mut done = None;
-        if news.order {
+        if new_lines.request {
             let mut line = String::new();
-            if orders.read_line(&mut line).unwrap_or(0) == 0 {
+            if requests.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
             }
-            let outcome = obey(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
+            let outcome = handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
             done = Some(Event::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
-        if !tell(&control, processes.collect(news.output)?.iter().chain(&done))? {
+        if !send(&control, processes.collect(new_lines.output)?.iter().chain(&done))? {
             return Ok(());
         }
         // Said first, so that the node does not count as healthy while it is being killed.
-        if crowd.is_too_large() && tell(&control, [&Event::Crowded])? {
+        if thread_limit.is_exceeded() && send(&control, [&Event::Crowded])? {
             processes.crash(None)?;
         }
     }
 }
 
 /// Returns whether the controller is still there.
-fn tell<'a>(mut control: &UnixStream, reports: impl IntoIterator<Item = &'a Event>) -> Result<bool> {
+fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a Event>) -> Result<bool> {
     let mut lines = Vec::new();
-    for report in reports {
-        serde_json::to_writer(&mut lines, report)?;
+    for event in events {
+        serde_json::to_writer(&mut lines, event)?;
         lines.push(b'\n');
     }
     Ok(control.write_all(&lines).is_ok())
@@ -75,7 +75,7 @@ fn tell<'a>(mut control: &UnixStream, reports: impl IntoIterator<Item = &'a Even
 
 /// What there is to read, besides what `waitpid` has.
 struct News {
-    order: bool,
+    request: bool,
     output: bool,
     /// A system call for the disk.
     call: bool,
@@ -92,7 +92,7 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
             let is_ready = |source: &PollFd| source.any() == Some(true);
             let (calls, outputs) = sources[2..].split_at(disk.source().iter().len());
             Ok(News {
-                order: is_ready(&sources[0]),
+                request: is_ready(&sources[0]),
                 output: outputs.iter().any(is_ready),
                 call: calls.iter().any(is_ready),
             })
@@ -101,41 +101,46 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
     }
 }
 
-fn obey(order: Request, processes: &mut Processes, disk: &mut Disk, power: &mut Power) -> Result<Response> {
-    let mut effect = Response::default();
-    match order {
+fn handle(
+    request: Request,
+    processes: &mut Processes,
+    disk: &mut Disk,
+    power: &mut Power,
+) -> Result<Response> {
+    let mut response = Response::default();
+    match request {
         Request::Connect { ip, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
             runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
-            power.note_network()?;
+            power.save_network()?;
         }
         Request::Install { programs, files, watches, clock } => {
             processes.install(programs, &files, &watches, clock)?;
-            disk.note_installed()?;
+            disk.save_installed()?;
         }
-        Request::Start(name) => effect.processes = processes.start(name.as_deref())?,
-        Request::Pause(name) => effect.processes = processes.pause(name.as_deref())?,
-        Request::Resume(name) => effect.processes = processes.resume(name.as_deref())?,
-        Request::Crash(name) => effect.processes = processes.crash(name.as_deref())?,
-        Request::CutPower => effect.processes = power.cut(processes)?,
-        Request::Terminate(name) => effect.processes = processes.terminate(name.as_deref()),
-        Request::Count(name) => (effect.processes, effect.ending) = processes.count(name.as_deref()),
+        Request::Start(name) => response.processes = processes.start(name.as_deref())?,
+        Request::Pause(name) => response.processes = processes.pause(name.as_deref())?,
+        Request::Resume(name) => response.processes = processes.resume(name.as_deref())?,
+        Request::Crash(name) => response.processes = processes.crash(name.as_deref())?,
+        Request::CutPower => response.processes = power.cut(processes)?,
+        Request::Terminate(name) => response.processes = processes.terminate(name.as_deref()),
+        Request::Count(name) => (response.processes, response.ending) = processes.count(name.as_deref()),
         Request::Run(program) => processes.run(program)?,
         Request::Ask(question) => processes.ask(&question)?,
         Request::LogQuery { watch, known, grace } => {
-            effect.log_matches = Some(processes.recall(&watch, known, grace)?)
+            response.log_matches = Some(processes.query(&watch, known, grace)?)
         }
         Request::OwnClock(origin) => processes.own_clock(origin)?,
-        Request::Clock(fault) => (effect.clock, effect.clock_escape) = processes.set_clock(fault)?,
-        Request::Disk(order) => {
-            match order {
-                DiskRequest::Prepared => power.note_prepared()?,
+        Request::Clock(fault) => (response.clock, response.clock_escape) = processes.set_clock(fault)?,
+        Request::Disk(request) => {
+            match request {
+                DiskRequest::Prepared => power.save_prepared_network()?,
                 // The node may have been down already, and a client's command may be using its files.
                 DiskRequest::LosePower => drop(power.cut(processes)?),
                 DiskRequest::Wipe => drop(processes.crash(None)?),
                 DiskRequest::Intercept | DiskRequest::Set(_) | DiskRequest::Count => {}
             }
-            effect.disk = disk.obey(order)?;
+            response.disk = disk.handle(request)?;
         }
         Request::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
@@ -145,5 +150,5 @@ fn obey(order: Request, processes: &mut Processes, disk: &mut Disk, power: &mut 
             }
         }
     }
-    Ok(effect)
+    Ok(response)
 }

@@ -12,14 +12,14 @@ pub struct Power {
 }
 
 impl Power {
-    pub fn note_network(&mut self) -> Result<()> {
+    pub fn save_network(&mut self) -> Result<()> {
         self.network = Some(Snapshot::take().context("cannot read the node's network")?);
         Ok(())
     }
 
     /// What `prepare` has done to the network stays, since it does not run again.
-    pub fn note_prepared(&mut self) -> Result<()> {
-        if self.network.is_some() { self.note_network() } else { Ok(()) }
+    pub fn save_prepared_network(&mut self) -> Result<()> {
+        if self.network.is_some() { self.save_network() } else { Ok(()) }
     }
 
     /// Returns how many processes it killed.

@@ -11,7 +11,7 @@ use crate::journal::Journal;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Memory is short once less than one part in this many is left.
-const SHORT_PARTS: u64 = 10;
+const LOW_MEMORY_DIVISOR: u64 = 10;
 
 /// The machine's, in KiB.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Memory {
     /// How much files have taken since `before`, if memory is short and that is more than is left.
     fn excess(self, before: Self) -> Option<u64> {
         let (left, taken) = (self.available + self.free_swap, self.in_files.saturating_sub(before.in_files));
-        (left < self.total / SHORT_PARTS && taken > left).then_some(taken)
+        (left < self.total / LOW_MEMORY_DIVISOR && taken > left).then_some(taken)
     }
 }
 

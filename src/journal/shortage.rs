@@ -45,24 +45,24 @@ impl Shortage {
     pub fn named_in(message: &str) -> Option<Self> {
         let lower = message.to_lowercase();
         let is_named = |errno: &Errno| {
-            let words = io::Error::from(*errno).to_string().to_lowercase();
-            lower.contains(words.split(" (").next().unwrap_or(&words))
+            let phrase = io::Error::from(*errno).to_string().to_lowercase();
+            lower.contains(phrase.split(" (").next().unwrap_or(&phrase))
                 || message.contains(&format!("{errno:?}"))
         };
         let lacks_thread = ["can't start new thread", "unable to create native thread"];
         let named = CAUSES.iter().find(|(errno, _)| is_named(errno)).map(|(_, shortage)| *shortage);
-        named.or(lacks_thread.iter().any(|words| lower.contains(words)).then_some(Self::Processes))
+        named.or(lacks_thread.iter().any(|phrase| lower.contains(phrase)).then_some(Self::Processes))
     }
 
     /// Why the run ends, given the error that showed the shortage.
     pub fn explain(self, error: &str) -> String {
         format!(
             "dethrone ran out of {self}, which says nothing of the system under test: {error}\n{}",
-            self.remedy()
+            self.hint()
         )
     }
 
-    fn remedy(self) -> String {
+    fn hint(self) -> String {
         let fewer = "or use fewer nodes, groups or jobs";
         let files = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
         match self {

@@ -21,7 +21,7 @@ use crate::journal::Message;
 use crate::model::text;
 use crate::runtime::docker::host::archive::Archive;
 use crate::runtime::docker::host::containers::{Containers, claim};
-use crate::runtime::docker::host::images::{Images, Present};
+use crate::runtime::docker::host::images::{Images, LocalImage};
 use crate::runtime::docker::host::removal::remove_run;
 use crate::runtime::docker::host::{engine, owner, payload};
 use crate::workload::{Image, Workload};
@@ -30,10 +30,10 @@ use crate::workload::{Image, Workload};
 pub const SUPERVISOR_COMMAND: &str = "__docker-keeper";
 
 /// How many containers the engine is asked to make at a time.
-const AT_ONCE: usize = 8;
+const MAX_PARALLEL_STARTS: usize = 8;
 
 /// How long the controller gets to end the run after a node's container has gone, before the keeper does.
-const GRACE: Duration = Duration::from_secs(1);
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// How much is kept of what a node's container prints.
 const LAST_BYTES: usize = 1000;
@@ -50,13 +50,13 @@ pub fn main() -> Result<()> {
         std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line))
     });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (docker, owner) = (engine::connect().await, owner::this());
-        let kept = match &docker {
-            Ok(docker) => keep(docker, &owner, &spec, &mut input).await,
+        let (docker, owner) = (engine::connect().await, owner::current());
+        let outcome = match &docker {
+            Ok(docker) => supervise(docker, &owner, &spec, &mut input).await,
             Err(error) => Err(anyhow!("{error}")),
         };
         // If the controller has had the last word, the launcher reads no further.
-        tell(Message::Over { failure: kept.err().map(|error| format!("{error:#}")) });
+        send(Message::Over { failure: outcome.err().map(|error| format!("{error:#}")) });
         let Ok(docker) = docker else { return Ok(()) };
         remove_run(&docker, &owner)
             .await
@@ -65,22 +65,22 @@ pub fn main() -> Result<()> {
     })
 }
 
-fn tell(message: Message) {
+fn send(message: Message) {
     // A launcher that has gone shows in the input.
     _ = message.write_to(&mut std::io::stdout());
 }
 
-async fn keep(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Input) -> Result<()> {
+async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Input) -> Result<()> {
     let workload = Workload::load(&spec.workload, &spec.choices)?;
     claim(docker, owner).await?;
-    let images = Images { docker, tell, results: &spec.results };
+    let images = Images { docker, send, results: &spec.results };
     let (empty, images) = tokio::select! {
         images = obtain(&images, &workload) => images?,
         _ = input.recv() => return Ok(()),
     };
 
     // From here no request is abandoned half-way: it could make a container after the clean-up has looked.
-    tell(Message::Milestone("Starting containers".to_owned()));
+    send(Message::Milestone("Starting containers".to_owned()));
     let mut volume = Archive::new();
     let own_command = payload::pack(&mut volume)?;
     if let Some(dir) = spec.workload.dir.as_ref().filter(|_| workload.uses_dir) {
@@ -100,11 +100,11 @@ async fn keep(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Input) -
     let mut controller = containers.start(&name, true).await?;
     controller.input.write_all(format!("{}\n", serde_json::to_string(spec)?).as_bytes()).await?;
     controller.input.flush().await?;
-    listening(&mut controller).await?;
+    wait_until_listening(&mut controller).await?;
 
     let all = Vec::from_iter(workload.containers());
     if let Some(node) = spec.task.shell() {
-        tell(Message::Entrance(containers.entrance(node)));
+        send(Message::Entrance(containers.shell_command(node)));
     }
     let start = async |(position, image)| {
         if input.is_closed() {
@@ -114,48 +114,49 @@ async fn keep(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Input) -
             containers.create_node(&workload, all[usize::from(position)], position, image, &name).await?;
         Ok((position, containers.start(&node, false).await?))
     };
-    let nodes: Vec<_> = stream::iter((0..).zip(&images)).map(start).buffer_unordered(AT_ONCE).collect().await;
+    let nodes: Vec<_> =
+        stream::iter((0..).zip(&images)).map(start).buffer_unordered(MAX_PARALLEL_STARTS).collect().await;
     let ends = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
         let name = &all[usize::from(position)].name;
-        Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_words(node).await) })
+        Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_output(node).await) })
     });
-    let a_node_ends = async {
+    let node_exit = async {
         let (error, ..) = select_all(ends).await;
-        tokio::time::sleep(GRACE).await;
+        tokio::time::sleep(EXIT_GRACE).await;
         error
     };
-    relay(controller, input, a_node_ends).await
+    relay(controller, input, node_exit).await
 }
 
 /// The empty image, and each node's.
-async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(Present, Vec<Present>)> {
+async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage, Vec<LocalImage>)> {
     let empty = images.empty().await?;
-    let mut present: HashMap<&Image, Present> = HashMap::new();
+    let mut local: HashMap<&Image, LocalImage> = HashMap::new();
     for image in workload.containers().filter_map(|member| member.image.as_ref()) {
-        if !present.contains_key(image) {
-            present.insert(image, images.obtain(image).await?);
+        if !local.contains_key(image) {
+            local.insert(image, images.obtain(image).await?);
         }
     }
     let nodes = workload
         .containers()
-        .map(|member| member.image.as_ref().map_or(&empty, |image| &present[image]).clone());
+        .map(|member| member.image.as_ref().map_or(&empty, |image| &local[image]).clone());
     Ok((empty.clone(), nodes.collect()))
 }
 
 /// Waits for the empty line with which the controller says that agents may call. It then waits for them.
-async fn listening(controller: &mut AttachContainerResults) -> Result<()> {
-    let mut said = String::new();
+async fn wait_until_listening(controller: &mut AttachContainerResults) -> Result<()> {
+    let mut printed = String::new();
     while let Some(output) = controller.output.next().await {
         match output? {
             LogOutput::StdOut { .. } => return Ok(()),
-            other => said += &other.to_string(),
+            other => printed += &other.to_string(),
         }
     }
-    bail!("the controller's container exited at once: {}", text::printable(said.trim()))
+    bail!("the controller's container exited at once: {}", text::printable(printed.trim()))
 }
 
 /// Waits until a node's container ends, and gives the end of what its agent printed.
-async fn last_words(mut node: AttachContainerResults) -> String {
+async fn last_output(mut node: AttachContainerResults) -> String {
     // The engine may hand over one line in several pieces.
     let mut tail = Vec::new();
     while let Some(Ok(output)) = node.output.next().await {
@@ -173,13 +174,13 @@ async fn last_words(mut node: AttachContainerResults) -> String {
 async fn relay(
     mut controller: AttachContainerResults,
     input: &mut Input,
-    a_node_ends: impl Future<Output = anyhow::Error>,
+    node_exit: impl Future<Output = anyhow::Error>,
 ) -> Result<()> {
-    let (mut pending, mut has_spoken) = (Vec::new(), false);
-    let mut a_node_ends = std::pin::pin!(a_node_ends);
+    let (mut pending, mut has_output) = (Vec::new(), false);
+    let mut node_exit = std::pin::pin!(node_exit);
     loop {
         tokio::select! {
-            error = &mut a_node_ends, if !has_spoken => return Err(error),
+            error = &mut node_exit, if !has_output => return Err(error),
             line = input.recv() => {
                 let Some(line) = line else { return Ok(()) };
                 controller.input.write_all(format!("{line}\n").as_bytes()).await?;
@@ -187,7 +188,7 @@ async fn relay(
             }
             output = controller.output.next() => match output.transpose()? {
                 Some(LogOutput::StdOut { message }) => {
-                    has_spoken = true;
+                    has_output = true;
                     pending.extend_from_slice(&message);
                     // Only whole lines go on, so that a message of the keeper's own can follow at any time.
                     if let Some(last) = message.iter().rposition(|byte| *byte == b'\n') {

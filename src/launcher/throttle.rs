@@ -11,13 +11,13 @@ use crate::controller::Memory;
 /// A run's start must show in the load before the next is let in.
 const POLL_INTERVAL: Duration = Duration::from_millis(60);
 /// A busier processor does more with each wake-up, so the last fifth of its time carries half of the runs.
-const BUSIEST: f64 = 0.95;
-const LEAST_FREE_MEMORY: f64 = 0.2;
-const FIRST_RUNS_PER_CORE: usize = 6;
-const MOST_RUNS_PER_CORE: usize = 16;
+const MAX_LOAD: f64 = 0.95;
+const MIN_FREE_MEMORY: f64 = 0.2;
+const INITIAL_RUNS_PER_CORE: usize = 6;
+const MAX_RUNS_PER_CORE: usize = 16;
 
 /// A run has starved if it did for more than one part in this many.
-const STARVED_PARTS: u64 = 20;
+const STARVED_DIVISOR: u64 = 20;
 
 pub struct Throttle {
     is_fixed: bool,
@@ -31,7 +31,7 @@ pub struct Throttle {
 impl Throttle {
     pub fn new(jobs: Option<usize>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let ceiling = jobs.unwrap_or(cores * FIRST_RUNS_PER_CORE);
+        let ceiling = jobs.unwrap_or(cores * INITIAL_RUNS_PER_CORE);
         Self { is_fixed: jobs.is_some(), cores, ceiling, load: 0.0, last: (Instant::now(), Ticks::read()) }
     }
 
@@ -50,18 +50,18 @@ impl Throttle {
         }
         self.last = (Instant::now(), now);
         running < self.ceiling
-            && self.load < BUSIEST
+            && self.load < MAX_LOAD
             && Memory::read()
-                .is_none_or(|memory| memory.available as f64 / memory.total as f64 > LEAST_FREE_MEMORY)
+                .is_none_or(|memory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY)
     }
 
     /// Learns from a run that has ended, while `running` others had not.
     pub fn learn(&mut self, measures: &Measures, running: usize) {
         if self.is_fixed {
-        } else if measures.starved > measures.duration / STARVED_PARTS {
+        } else if measures.starved > measures.duration / STARVED_DIVISOR {
             self.ceiling = self.ceiling.min(running).max(1);
         } else if running + 1 >= self.ceiling {
-            self.ceiling = (self.ceiling + 1).min(self.cores * MOST_RUNS_PER_CORE);
+            self.ceiling = (self.ceiling + 1).min(self.cores * MAX_RUNS_PER_CORE);
         }
     }
 }

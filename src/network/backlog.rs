@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::Link;
 use super::packet::{Kind, Packet};
 
-const MOST_FLOWS: usize = 4096;
+const MAX_FLOWS: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Backlog {
@@ -20,7 +20,7 @@ impl Backlog {
     pub fn keep(&mut self, link: Link, packet: Packet, frame: &[u8]) {
         if let Some(ports) = packet.ports.filter(|_| packet.kind == Kind::Tcp) {
             let flow = (link, ports);
-            if self.frames.len() < MOST_FLOWS || self.frames.contains_key(&flow) {
+            if self.frames.len() < MAX_FLOWS || self.frames.contains_key(&flow) {
                 self.frames.insert(flow, frame.to_vec());
             }
         }

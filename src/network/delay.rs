@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Link;
 
 /// About 100 MB of full frames.
-pub const MOST_FRAMES: usize = 1 << 16;
+pub const MAX_FRAMES: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub struct DelayQueue {
@@ -17,7 +17,7 @@ pub struct DelayQueue {
 impl DelayQueue {
     /// Says whether there was room.
     pub fn push(&mut self, deadline: Duration, link: Link, frame: &[u8]) -> bool {
-        let has_room = self.frames.len() < MOST_FRAMES;
+        let has_room = self.frames.len() < MAX_FRAMES;
         if has_room {
             self.sequence += 1;
             self.frames.insert((deadline, self.sequence), (link, frame.to_vec()));

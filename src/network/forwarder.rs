@@ -58,7 +58,7 @@ struct Watch {
     from: BTreeMap<usize, Node>,
     to: BTreeMap<usize, Node>,
     ports: Vec<u16>,
-    seen: oneshot::Sender<(Node, Node)>,
+    sender: oneshot::Sender<(Node, Node)>,
 }
 
 impl Network {
@@ -125,12 +125,12 @@ impl Network {
     /// to one of `to` has been delivered. If there are `ports`, it must be from or to one of them.
     pub fn next_payload(&self, from: &[Node], to: &[Node], ports: &[u16]) -> oneshot::Receiver<(Node, Node)> {
         let by_port = |nodes: &[Node]| nodes.iter().map(|node| (self.ports[node], node.clone())).collect();
-        let (seen, seeing) = oneshot::channel();
-        let watch = Watch { from: by_port(from), to: by_port(to), ports: ports.to_vec(), seen };
+        let (sender, receiver) = oneshot::channel();
+        let watch = Watch { from: by_port(from), to: by_port(to), ports: ports.to_vec(), sender };
         let watches = &mut self.state().outlet.watches;
-        watches.retain(|watch| !watch.seen.is_closed());
+        watches.retain(|watch| !watch.sender.is_closed());
         watches.push(watch);
-        seeing
+        receiver
     }
 
     /// Begins to count what the nodes send to each other.
@@ -138,10 +138,10 @@ impl Network {
         self.state().switch.meter = Some(Meter::new(self.origin.elapsed()));
     }
 
-    /// Ends that. Returns the packets in its first `stretch` of real time, and their peak rate a second.
-    pub fn read_meter(&self, stretch: Duration) -> (u64, u64) {
+    /// Ends that. Returns the packets in its first `interval` of real time, and their peak rate a second.
+    pub fn read_meter(&self, interval: Duration) -> (u64, u64) {
         let meter = self.state().switch.meter.take();
-        meter.map_or((0, 0), |meter| meter.read(stretch))
+        meter.map_or((0, 0), |meter| meter.read(interval))
     }
 
     /// The shortfall since the last call.
@@ -210,7 +210,7 @@ impl Outlet {
             }
         };
         for watch in self.watches.extract_if(.., awaits) {
-            _ = watch.seen.send((watch.from[&from].clone(), watch.to[&to].clone()));
+            _ = watch.sender.send((watch.from[&from].clone(), watch.to[&to].clone()));
         }
         self.tap.iter_mut().for_each(|tap| tap(frame));
     }

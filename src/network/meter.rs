@@ -17,14 +17,14 @@ impl Meter {
     }
 
     pub fn count(&mut self, now: Duration) {
-        let place = now.saturating_sub(self.began).as_millis() as usize;
-        self.counts.resize(self.counts.len().max(place + 1), 0);
-        self.counts[place] += 1;
+        let index = now.saturating_sub(self.began).as_millis() as usize;
+        self.counts.resize(self.counts.len().max(index + 1), 0);
+        self.counts[index] += 1;
     }
 
-    /// How many packets there were in the first `stretch`, and how many a second at its peak.
-    pub fn read(mut self, stretch: Duration) -> (u64, u64) {
-        self.counts.truncate(stretch.as_millis() as usize + 1);
+    /// How many packets there were in the first `interval`, and how many a second at its peak.
+    pub fn read(mut self, interval: Duration) -> (u64, u64) {
+        self.counts.truncate(interval.as_millis() as usize + 1);
         self.counts.extend([0; PEAK_MILLISECONDS]);
         let sum = |counts: &[u32]| counts.iter().copied().map(u64::from).sum::<u64>();
         let peak = self.counts.windows(PEAK_MILLISECONDS).map(sum).max().unwrap_or(0);

@@ -23,7 +23,7 @@ pub enum Kind {
     /// A datagram of ours, and so no evidence of what the system does.
     Knock,
     /// A kernel's complaint that nobody listens for knocks.
-    Rebuff,
+    KnockReply,
     #[default]
     Other,
 }
@@ -48,7 +48,7 @@ impl Packet {
                 }
                 IpNumber::ICMP => (content.get(QUOTED_PORT)? == DISCARD_PORT.to_be_bytes()
                     && content[0] == ICMP_UNREACHABLE)
-                    .then_some(Self { kind: Kind::Rebuff, ..Self::default() }),
+                    .then_some(Self { kind: Kind::KnockReply, ..Self::default() }),
                 _ => None,
             }
         };

@@ -17,7 +17,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
 const SLOT_BYTES: usize = 2048;
 const BLOCK_BYTES: usize = 1 << 16;
-const FEWEST_SLOTS: usize = 4096;
+const MIN_SLOTS: usize = 4096;
 /// Room for every node of a large cluster to call all the others at once, and be answered.
 const SLOTS_PER_NODE: usize = 256;
 
@@ -43,7 +43,7 @@ pub struct Ring {
 impl Ring {
     /// Opens a socket that receives the incoming frames of every interface.
     pub fn open(nodes: usize) -> nix::Result<Self> {
-        let slots = FEWEST_SLOTS.max(nodes * SLOTS_PER_NODE);
+        let slots = MIN_SLOTS.max(nodes * SLOTS_PER_NODE);
         let bytes = NonZeroUsize::new(slots * SLOT_BYTES).expect("there are slots");
         let socket =
             socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::EthAll)?;
@@ -62,10 +62,10 @@ impl Ring {
         Ok(Self { socket: Socket(Arc::new(socket)), memory: memory.cast(), slots, next: 0 })
     }
 
-    /// Waits for a frame, for at most `limit`, and calls `handle` with it. It may give up sooner.
+    /// Waits for a frame, for at most `timeout`, and calls `handle` with it. It may give up sooner.
     pub fn receive(
         &mut self,
-        limit: Option<Duration>,
+        timeout: Option<Duration>,
         handle: impl FnOnce(Option<Arrival>),
     ) -> nix::Result<()> {
         // SAFETY: `next` is below `slots`, so the slot lies inside the mapping.
@@ -75,8 +75,8 @@ impl Ring {
         let is_empty = || status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0;
         if is_empty() {
             // The kernel lets a poll overrun by a thousandth of its length, so a long wait is made in parts.
-            let limit = limit.map(|limit| limit.min(Duration::from_millis(20)).into());
-            match ppoll(&mut [PollFd::new(self.socket.0.as_fd(), PollFlags::POLLIN)], limit, None) {
+            let timeout = timeout.map(|timeout| timeout.min(Duration::from_millis(20)).into());
+            match ppoll(&mut [PollFd::new(self.socket.0.as_fd(), PollFlags::POLLIN)], timeout, None) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return Err(error),
             }
@@ -113,10 +113,10 @@ impl Socket {
     pub fn take_drops(&self) -> u64 {
         let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
         let mut length = size_of_val(&counts) as libc::socklen_t;
-        let (socket, place) = (self.0.as_raw_fd(), (&raw mut counts).cast());
+        let (socket, pointer) = (self.0.as_raw_fd(), (&raw mut counts).cast());
         // SAFETY: the pointer is valid for the length given with it. Nothing else can make the call fail.
         unsafe {
-            libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, place, &raw mut length)
+            libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, pointer, &raw mut length)
         };
         counts.tp_drops.into()
     }

@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::Link;
 use super::backlog::Backlog;
-use super::delay::{DelayQueue, MOST_FRAMES};
+use super::delay::{DelayQueue, MAX_FRAMES};
 use super::meter::Meter;
 use super::packet::{self, Kind, Packet};
 use crate::fault::network::{Cut, Degradation, Effect};
@@ -39,7 +39,7 @@ pub struct Traffic {
 
 /// A rule in force.
 #[derive(Debug)]
-struct Active {
+struct ActiveRule {
     id: RuleId,
     /// Each with the deadline of the last frame that the rule delayed on it, which the next may not overtake.
     links: BTreeMap<Link, Duration>,
@@ -48,7 +48,7 @@ struct Active {
     affected: u64,
 }
 
-impl Active {
+impl ActiveRule {
     fn cut(&self, link: Link, packet: Packet) -> Option<Cut> {
         let Effect::Cut(cut) = self.effect else { return None };
         (self.links.contains_key(&link) && packet.uses(&self.ports)).then_some(cut)
@@ -61,10 +61,10 @@ pub struct Switch {
     macs: Vec<[u8; 6]>,
     speed: f64,
     random: ChaCha8Rng,
-    rules: Vec<Active>,
+    rules: Vec<ActiveRule>,
     rules_made: u64,
     /// Lifted rules whose delayed frames are still on their way. They only keep later frames behind those.
-    draining: Vec<Active>,
+    draining: Vec<ActiveRule>,
     delayed: DelayQueue,
     held: Vec<(Link, Vec<u8>)>,
     backlog: Option<Backlog>,
@@ -101,17 +101,17 @@ impl Switch {
         self.rules_made += 1;
         let links = links.into_iter().map(|link| (link, Duration::ZERO)).collect();
         let id = RuleId(self.rules_made);
-        self.rules.push(Active { id, links, ports: ports.to_vec(), effect, affected: 0 });
+        self.rules.push(ActiveRule { id, links, ports: ports.to_vec(), effect, affected: 0 });
         id
     }
 
     /// Takes links out of rules, all at one instant, and delivers what no longer has to wait.
     pub fn lift(&mut self, lifted: impl Fn(RuleId, Link) -> bool, deliver: &mut impl FnMut(Link, &[u8])) {
-        for Active { id, links, ports, effect, .. } in &mut self.rules {
+        for ActiveRule { id, links, ports, effect, .. } in &mut self.rules {
             let links = links.extract_if(.., |link, _| lifted(*id, *link)).collect();
             if matches!(effect, Effect::Degrade(_)) {
                 let effect = Effect::Degrade(Degradation::default());
-                self.draining.push(Active { id: *id, links, ports: ports.clone(), effect, affected: 0 });
+                self.draining.push(ActiveRule { id: *id, links, ports: ports.clone(), effect, affected: 0 });
             }
         }
         self.rules.retain(|rule| !rule.links.is_empty());
@@ -239,7 +239,7 @@ impl Switch {
         match cut {
             Cut::Drop => self.backlog.iter_mut().for_each(|backlog| backlog.keep(link, packet, frame)),
             Cut::Reset => packet::reset(frame).iter().for_each(|reset| deliver((link.1, link.0), reset)),
-            Cut::Hold if self.held.len() < MOST_FRAMES => self.held.push((link, frame.to_vec())),
+            Cut::Hold if self.held.len() < MAX_FRAMES => self.held.push((link, frame.to_vec())),
             Cut::Hold => self.overflowed += 1,
         }
     }

@@ -58,7 +58,7 @@ pub(super) fn apply(interfaces: &[&str]) {
 }
 
 /// A new link copies the host's `net.ipv4.neigh.default`, which decides how soon a moved address is noticed.
-pub(super) fn fix_arp_timers(link: u32) -> std::io::Result<()> {
+pub(super) fn set_arp_timers(link: u32) -> std::io::Result<()> {
     const NDTA_NAME: u16 = 1;
     const NDTA_PARMS: u16 = 6;
     // `NDTPA_IFINDEX`, `NDTPA_APP_PROBES`, `NDTPA_UCAST_PROBES`, `NDTPA_MCAST_PROBES` and `NDTPA_MCAST_REPROBES`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 
-use super::delay::MOST_FRAMES;
+use super::delay::MAX_FRAMES;
 use super::packet::{self, Packet};
 use super::switch::{Switch, Traffic, mac};
 use super::{Link, RuleId};
@@ -192,7 +192,7 @@ fn a_full_queue_counts_what_it_cannot_take() {
     for effect in [HOLD, Effect::Degrade(Degradation { delay: ms(1), ..Degradation::default() })] {
         let (mut bench, frame) = (Bench::new(1.0), udp(LINK, 7000, b"x"));
         bench.switch.add([LINK], &[], effect);
-        (0..MOST_FRAMES + 2).for_each(|_| bench.send(0, &frame));
+        (0..MAX_FRAMES + 2).for_each(|_| bench.send(0, &frame));
         assert_eq!(bench.switch.overflowed, 2);
     }
 }

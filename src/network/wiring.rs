@@ -46,13 +46,13 @@ impl Wiring {
 
     /// Brings up the inner end in this namespace, as `ip` among `addresses`. There is no route out.
     pub async fn bring_up(&self, ip: Ipv4Addr, addresses: &[Ipv4Addr]) -> Result<()> {
-        finish_checksums().context("cannot turn off checksum offload")?;
+        disable_checksum_offload().context("cannot turn off checksum offload")?;
         for index in [LOOPBACK_INDEX, INNER_INDEX] {
             let link = LinkUnspec::new_with_index(index).up().build();
             self.0.link().set(link).execute().await.context("cannot bring a link up")?;
         }
         sysctls::apply(&["all", "default", "lo", INNER_NAME]);
-        sysctls::fix_arp_timers(INNER_INDEX).context("cannot set the timers of ARP")?;
+        sysctls::set_arp_timers(INNER_INDEX).context("cannot set the timers of ARP")?;
         self.0.address().add(INNER_INDEX, ip.into(), 24).execute().await.context("cannot set an address")?;
         let multicast = RouteMessageBuilder::<Ipv4Addr>::new()
             .destination_prefix(Ipv4Addr::new(224, 0, 0, 0), 4)
@@ -69,15 +69,15 @@ impl Wiring {
 }
 
 /// A veth leaves checksums and segmentation to hardware that is not there, so ask for whole frames.
-fn finish_checksums() -> std::io::Result<()> {
+fn disable_checksum_offload() -> std::io::Result<()> {
     const ETHTOOL_STXCSUM: u32 = 0x17;
     let mut off = [ETHTOOL_STXCSUM, 0];
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: off.as_mut_ptr().cast() },
     };
-    for (place, byte) in request.ifr_name.iter_mut().zip(INNER_NAME.bytes()) {
-        *place = byte as libc::c_char;
+    for (slot, byte) in request.ifr_name.iter_mut().zip(INNER_NAME.bytes()) {
+        *slot = byte as libc::c_char;
     }
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     // SAFETY: `request` names an interface and points at an `ethtool_value`, both alive for the call.

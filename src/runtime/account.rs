@@ -24,14 +24,14 @@ fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<(User, String)> {
         let (_, gid) = look_up(group, wanted_group).with_context(|| {
             format!("the group `{wanted_group}` is not in the node's /etc/group; add it, or give a number")
         })?;
-        return Ok((User { uid, gid, groups: vec![gid], is_guise: false }, home));
+        return Ok((User { uid, gid, groups: vec![gid], is_mapped: false }, home));
     }
     let gid = field(3).and_then(|gid| gid.parse().ok()).unwrap_or(0);
     let is_member = |row: &Vec<&str>| {
         row.get(3).is_some_and(|members| members.split(',').any(|name| Some(name) == field(0)))
     };
     let others = rows(group).filter(is_member).filter_map(|row| row[2].parse::<u32>().ok());
-    Ok((User { uid, gid, groups: std::iter::once(gid).chain(others).collect(), is_guise: false }, home))
+    Ok((User { uid, gid, groups: std::iter::once(gid).chain(others).collect(), is_mapped: false }, home))
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {

@@ -18,7 +18,7 @@ use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
 pub enum Call {
     Sync(Scope),
     /// A rename or a hard link.
-    Naming,
+    RenameOrLink,
     /// Something that does not concern the node's own files.
     Other,
 }
@@ -36,13 +36,13 @@ pub enum Scope {
 
 impl Call {
     /// Looks into the calling thread. An error means that a sync may have gone unseen.
-    pub fn read(notice: &libc::seccomp_notif, stores: &mut Stores) -> Result<Self> {
-        let mut caller = Caller { proc: format!("/proc/{}", notice.pid).into(), stores };
-        if Some(notice.data.arch) != OWN_ARCHITECTURE {
+    pub fn read(notification: &libc::seccomp_notif, stores: &mut Stores) -> Result<Self> {
+        let mut caller = Caller { proc: format!("/proc/{}", notification.pid).into(), stores };
+        if Some(notification.data.arch) != OWN_ARCHITECTURE {
             return Err(Error::other("it is a 32-bit program"));
         }
-        let [first, second, third, ..] = notice.data.args;
-        let scope = match notice.data.nr.into() {
+        let [first, second, third, ..] = notification.data.args;
+        let scope = match notification.data.nr.into() {
             libc::SYS_fsync | libc::SYS_fdatasync => {
                 caller.file(first, |id, file| Scope::Ranges(vec![(id, file, WHOLE)]))
             }
@@ -59,7 +59,7 @@ impl Call {
                 caller.opening(first as i32, second, how.try_into().map_or(0, u64::from_ne_bytes))
             }),
             // The filter hands over nothing else.
-            _ => return Ok(Self::Naming),
+            _ => return Ok(Self::RenameOrLink),
         };
         Ok(unless_gone(scope)?.flatten().map_or(Self::Other, Self::Sync))
     }

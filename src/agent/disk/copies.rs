@@ -58,9 +58,9 @@ impl Copies {
     }
 
     /// The files that are held open though they have no name.
-    pub fn nameless(&self) -> Vec<u64> {
-        let is_nameless = |file: &File| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0);
-        self.held.iter().filter(|(_, file)| is_nameless(file)).map(|(inode, _)| *inode).collect()
+    pub fn unlinked(&self) -> Vec<u64> {
+        let is_unlinked = |file: &File| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0);
+        self.held.iter().filter(|(_, file)| is_unlinked(file)).map(|(inode, _)| *inode).collect()
     }
 
     /// From now on, all that is written to the file at `path` is durable. It need not exist yet.

@@ -20,7 +20,7 @@ use crate::agent::syscall::disk_filter;
 use crate::workload::DATA_DIR;
 
 /// Renames wait for the agent, so listings that still differ after so many differ only in passing files.
-const MOST_LISTINGS: usize = 4;
+const MAX_LISTINGS: usize = 4;
 
 /// A file system's times may lag by a tick of the kernel, so a change this recent may not show in a later one.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -49,7 +49,7 @@ pub struct Durable {
     mounts: Mounts,
     names: Names,
     /// When each directory had last changed at the last listing, if all had been still for a tick by then.
-    still_dirs: Option<Vec<(PathBuf, Duration)>>,
+    unchanged_dirs: Option<Vec<(PathBuf, Duration)>>,
     /// Whether a sync has come since the last listing, so that modes and owners may be durable that it lacks.
     is_listing_old: bool,
     pub copies: Copies,
@@ -62,7 +62,7 @@ impl Durable {
             root: root.to_owned(),
             mounts: Mounts::read()?,
             names: Names::new(),
-            still_dirs: None,
+            unchanged_dirs: None,
             is_listing_old: false,
             copies: Copies::default(),
         };
@@ -135,7 +135,7 @@ impl Durable {
             match (entry.kind(), &entry.target, made.insert(entry.inode, path)) {
                 (SFlag::S_IFDIR, ..) => fs::create_dir_all(path)?,
                 (_, Some(target), _) => symlink(target, path)?,
-                (SFlag::S_IFREG, _, Some(twin)) => disk_filter::link_unseen(twin, path)?,
+                (SFlag::S_IFREG, _, Some(other_name)) => disk_filter::link_unfiltered(other_name, path)?,
                 (SFlag::S_IFREG, ..) => content.write_to(&File::create(path)?)?,
                 (kind, ..) => mknod(path, kind, Mode::empty(), 0)?,
             }
@@ -158,8 +158,8 @@ impl Durable {
     pub fn commit(&mut self) -> Result<()> {
         self.copies.find_expected()?;
         // A database that syncs each of its thousand files would otherwise have them all listed a thousand times.
-        let is_still = |(dir, then): &(PathBuf, Duration)| last_change(dir) == Some(*then);
-        self.is_listing_old = self.still_dirs.as_ref().is_some_and(|dirs| dirs.iter().all(is_still));
+        let is_unchanged = |(dir, then): &(PathBuf, Duration)| last_change(dir) == Some(*then);
+        self.is_listing_old = self.unchanged_dirs.as_ref().is_some_and(|dirs| dirs.iter().all(is_unchanged));
         if self.is_listing_old {
             return Ok(());
         }
@@ -167,7 +167,7 @@ impl Durable {
         let inodes = |names: &Names| names.values().map(|entry| entry.inode).collect::<HashSet<u64>>();
         let mut before = None;
         // A listing can miss a file that is being renamed, so a change is believed once it is seen twice.
-        for _ in 0..MOST_LISTINGS {
+        for _ in 0..MAX_LISTINGS {
             let names = self.list()?;
             if names == self.names {
                 break;
@@ -180,19 +180,19 @@ impl Durable {
             self.copies.forget(gone);
         }
         let dirs = self.names.iter().filter(|(_, entry)| entry.kind() == SFlag::S_IFDIR);
-        let if_still =
+        let if_unchanged =
             |path: &PathBuf| Some((path.clone(), last_change(path).filter(|time| *time + TICK < began)?));
-        self.still_dirs = dirs.map(|(path, _)| if_still(path)).collect();
+        self.unchanged_dirs = dirs.map(|(path, _)| if_unchanged(path)).collect();
         Ok(())
     }
 
     fn list(&self) -> Result<Names> {
-        let (mut names, mut unseen) = (Names::new(), vec![self.root.clone()]);
-        while let Some(path) = unseen.pop() {
+        let (mut names, mut pending) = (Names::new(), vec![self.root.clone()]);
+        while let Some(path) = pending.pop() {
             let Some(metadata) = unless_gone(fs::symlink_metadata(&path))? else { continue };
             if metadata.is_dir() {
                 let inside = unless_gone(fs::read_dir(&path))?.into_iter().flatten();
-                unseen.extend(
+                pending.extend(
                     inside
                         .flatten()
                         .map(|found| found.path())

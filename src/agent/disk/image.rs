@@ -21,10 +21,10 @@ use super::mounts::Mounts;
 use super::stores::{Reverted, Store};
 
 /// How long one listing may take.
-const PATIENCE: Duration = Duration::from_secs(15);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The copies of removed files are looked for once in so many syncs.
-const SYNCS_BETWEEN_SWEEPS: usize = 64;
+const SYNCS_BETWEEN_CLEANUPS: usize = 64;
 
 /// What shows that a file has been written: its length, and when that last happened. A directory has none.
 type Stamp = Option<(u64, Option<SystemTime>)>;
@@ -40,7 +40,7 @@ pub struct Image {
     copies: Copies,
     syncs: usize,
     /// The files that had no name at the last sweep.
-    nameless: Vec<u64>,
+    unlinked: Vec<u64>,
 }
 
 impl Image {
@@ -53,7 +53,7 @@ impl Image {
             installed: list(root).map(stamps).map_err(|error| error.to_string()),
             copies: Copies::default(),
             syncs: 0,
-            nameless: Vec::new(),
+            unlinked: Vec::new(),
         }
     }
 
@@ -119,12 +119,12 @@ impl Store for Image {
 
     fn commit(&mut self) -> Result<()> {
         self.syncs += 1;
-        if self.syncs.is_multiple_of(SYNCS_BETWEEN_SWEEPS) {
+        if self.syncs.is_multiple_of(SYNCS_BETWEEN_CLEANUPS) {
             // A file that has never had a name may be about to get one.
-            let before = std::mem::replace(&mut self.nameless, self.copies.nameless());
+            let before = std::mem::replace(&mut self.unlinked, self.copies.unlinked());
             before
                 .into_iter()
-                .filter(|inode| self.nameless.contains(inode))
+                .filter(|inode| self.unlinked.contains(inode))
                 .for_each(|inode| self.copies.forget(inode));
         }
         self.copies.find_expected()
@@ -160,8 +160,11 @@ fn list(root: &Path) -> Result<BTreeMap<PathBuf, Metadata>> {
     let (mounts, began, mut listing) = (Mounts::read()?, Instant::now(), BTreeMap::new());
     let walk = WalkDir::new(root).into_iter().filter_entry(|found| !mounts.is_boundary(found.path(), root));
     for found in walk.flatten() {
-        if began.elapsed() > PATIENCE {
-            return Err(Error::other(format!("they cannot be listed within {} s", PATIENCE.as_secs())));
+        if began.elapsed() > LISTING_TIMEOUT {
+            return Err(Error::other(format!(
+                "they cannot be listed within {} s",
+                LISTING_TIMEOUT.as_secs()
+            )));
         }
         let metadata = unless_gone(fs::symlink_metadata(found.path()))?;
         listing.extend(metadata.map(|metadata| (found.into_path(), metadata)));

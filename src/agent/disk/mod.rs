@@ -62,7 +62,7 @@ pub struct Disk {
 
 impl Disk {
     /// Remembers the node's files as they are before the first start.
-    pub fn note_installed(&mut self) -> Result<()> {
+    pub fn save_installed(&mut self) -> Result<()> {
         self.stores = Some(Stores::as_installed().context("cannot read the node's files")?);
         Ok(())
     }
@@ -81,28 +81,30 @@ impl Disk {
         self.syncs.as_mut()?.tick(self.stores.as_mut()?)
     }
 
-    pub fn obey(&mut self, order: DiskRequest) -> Result<DiskResponse> {
-        let mut effect = DiskResponse::default();
+    pub fn handle(&mut self, request: DiskRequest) -> Result<DiskResponse> {
+        let mut response = DiskResponse::default();
         let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
-        match order {
+        match request {
             DiskRequest::Intercept => self.syncs = Some(Syncs::intercept()?),
-            DiskRequest::Prepared => self.note_installed()?,
+            DiskRequest::Prepared => self.save_installed()?,
             DiskRequest::Set(health) => syncs?.set_health(health, stores),
             DiskRequest::Count => {
                 let syncs = syncs?;
-                (effect.syncs, effect.missed) = (syncs.met, syncs.unseen_writer(stores));
+                (response.syncs, response.missed) = (syncs.affected, syncs.untracked_writer(stores));
             }
-            DiskRequest::LosePower => match &syncs?.doubt {
-                Some(doubt) => effect.missed = Some(format!("nothing was taken away, since {doubt}")),
+            DiskRequest::LosePower => match &syncs?.tracking_error {
+                Some(tracking_error) => {
+                    response.missed = Some(format!("nothing was taken away, since {tracking_error}"))
+                }
                 None => {
-                    effect =
+                    response =
                         reverted(stores.revert(|store| store.catch_up().and_then(|()| store.lose_power())))?
                 }
             },
-            DiskRequest::Wipe => effect = reverted(stores.revert(|store| store.wipe()))?,
+            DiskRequest::Wipe => response = reverted(stores.revert(|store| store.wipe()))?,
         }
-        Ok(effect)
+        Ok(response)
     }
 }
 

@@ -40,7 +40,7 @@ impl Mounts {
     }
 
     /// The mount point that a path lies under.
-    pub fn holding<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn mount_point_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().find(|ancestor| self.0.contains_key(*ancestor))
     }
 
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn a_path_belongs_to_the_longest_mount_point_even_with_a_space_in_it() {
         let mounts = Mounts::parse(b"1 0 0:1 / /tmp rw - tmpfs\n2 1 8:1 /a /tmp/my\\040project ro - ext4\n");
-        assert_eq!(mounts.holding("/tmp/my project/file".as_ref()), Some("/tmp/my project".as_ref()));
+        assert_eq!(mounts.mount_point_of("/tmp/my project/file".as_ref()), Some("/tmp/my project".as_ref()));
         assert_eq!(Vec::from_iter(mounts.writable()), [Path::new("/tmp")]);
     }
 }

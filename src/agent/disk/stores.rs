@@ -87,7 +87,7 @@ impl Store for Copied {
 }
 
 /// A volume that comes with more than this is not copied.
-const MOST_COPIED_BYTES: u64 = 128 << 20;
+const MAX_COPIED_BYTES: u64 = 128 << 20;
 
 fn is_too_large_to_copy(root: &Path) -> Result<bool> {
     if statfs(root)?.filesystem_type() == TMPFS_MAGIC {
@@ -95,7 +95,7 @@ fn is_too_large_to_copy(root: &Path) -> Result<bool> {
     }
     let files = WalkDir::new(root).same_file_system(true).into_iter().flatten();
     let sizes = files.filter_map(|file| file.path().symlink_metadata().ok()).map(|metadata| metadata.len());
-    Ok(root.parent().is_none() || sizes.fold(0, u64::saturating_add) > MOST_COPIED_BYTES)
+    Ok(root.parent().is_none() || sizes.fold(0, u64::saturating_add) > MAX_COPIED_BYTES)
 }
 
 /// The position of a store among [`Stores`].
@@ -104,30 +104,30 @@ pub type StoreId = usize;
 pub struct Stores {
     mounts: Mounts,
     /// The mount point and the device of each store.
-    places: Vec<(PathBuf, u64)>,
+    roots: Vec<(PathBuf, u64)>,
     stores: Vec<Box<dyn Store>>,
 }
 
 impl Stores {
     /// Takes all that the node's file systems hold now as installed, and as synced.
     pub fn as_installed() -> Result<Self> {
-        let (mounts, mut places, mut stores) = (Mounts::read()?, Vec::new(), Vec::<Box<dyn Store>>::new());
+        let (mounts, mut roots, mut stores) = (Mounts::read()?, Vec::new(), Vec::<Box<dyn Store>>::new());
         for root in mounts.writable() {
-            places.push((root.to_owned(), root.metadata()?.dev()));
+            roots.push((root.to_owned(), root.metadata()?.dev()));
             stores.push(match is_too_large_to_copy(root)? {
                 true => Box::new(Image::of(root)),
                 false => Box::new(Copied { installed: Durable::of(root)?, durable: Durable::of(root)? }),
             });
         }
-        Ok(Self { mounts, places, stores })
+        Ok(Self { mounts, roots, stores })
     }
 
     /// The store of a file on `device`. Volumes may share a device, and then the path decides.
     pub fn locate(&self, device: Option<u64>, path: &Path) -> Option<StoreId> {
-        let mut on_device = (0..self.places.len()).filter(|id| Some(self.places[*id].1) == device);
+        let mut on_device = (0..self.roots.len()).filter(|id| Some(self.roots[*id].1) == device);
         on_device.next().filter(|_| on_device.next().is_none()).or_else(|| {
-            let point = self.mounts.holding(path)?;
-            self.places.iter().position(|(root, _)| root == point)
+            let point = self.mounts.mount_point_of(path)?;
+            self.roots.iter().position(|(root, _)| root == point)
         })
     }
 

@@ -12,10 +12,10 @@ use super::Health;
 use super::call::{Call, Scope};
 use super::stores::Stores;
 use crate::agent::proc::numbered;
-use crate::agent::syscall::disk_filter::{Answer, Listener};
+use crate::agent::syscall::disk_filter::{Listener, Reply};
 
 /// A sync that has not been answered. It makes nothing durable until it is.
-struct Held {
+struct PendingSync {
     id: u64,
     scope: Scope,
     since: Instant,
@@ -24,11 +24,11 @@ struct Held {
 pub struct Syncs {
     listener: Listener,
     health: Health,
-    held: VecDeque<Held>,
+    held: VecDeque<PendingSync>,
     /// How many syncs have met the present health.
-    pub met: usize,
+    pub affected: usize,
     /// Why the durable view may lack something, so that a loss of power would be unfair.
-    pub doubt: Option<String>,
+    pub tracking_error: Option<String>,
     /// Whether a file has ever been opened so that its writes sync themselves.
     has_opened_synced: bool,
 }
@@ -39,8 +39,8 @@ impl Syncs {
             listener: Listener::install()?,
             health: Health::Sound,
             held: VecDeque::new(),
-            met: 0,
-            doubt: None,
+            affected: 0,
+            tracking_error: None,
             has_opened_synced: false,
         })
     }
@@ -52,31 +52,37 @@ impl Syncs {
     /// Syncs that are held meet the new health too.
     pub fn set_health(&mut self, health: Health, stores: &mut Stores) {
         self.held.retain(|held| self.listener.is_waiting(held.id));
-        (self.health, self.met) = (health, self.held.len());
+        (self.health, self.affected) = (health, self.held.len());
         self.tick(stores);
     }
 
     /// Takes one call. The source must be readable.
     pub fn receive(&mut self, stores: &mut Stores) {
-        let Some(notice) = self.listener.receive() else { return };
-        let outcome = match Call::read(&notice, stores) {
+        let Some(notification) = self.listener.receive() else { return };
+        let outcome = match Call::read(&notification, stores) {
             Ok(Call::Sync(scope)) => {
-                self.met += 1;
+                self.affected += 1;
                 self.has_opened_synced |= matches!(scope, Scope::OpenSynced(..));
-                return self.held.push_back(Held { id: notice.id, scope, since: Instant::now() });
+                return self.held.push_back(PendingSync {
+                    id: notification.id,
+                    scope,
+                    since: Instant::now(),
+                });
             }
-            Ok(Call::Naming) => stores.each(|store| store.catch_up()),
+            Ok(Call::RenameOrLink) => stores.each(|store| store.catch_up()),
             Ok(Call::Other) => Ok(()),
             Err(error) => Err(error),
         };
         // A thread that is being killed refuses everything, and was promised nothing.
-        if let Some(error) =
-            outcome.err().filter(|_| self.doubt.is_none() && self.listener.is_waiting(notice.id))
+        if let Some(error) = outcome
+            .err()
+            .filter(|_| self.tracking_error.is_none() && self.listener.is_waiting(notification.id))
         {
-            let name = std::fs::read_to_string(format!("/proc/{}/comm", notice.pid)).unwrap_or_default();
-            self.doubt = Some(format!("the syncs of `{}` cannot be followed: {error}", name.trim()));
+            let name =
+                std::fs::read_to_string(format!("/proc/{}/comm", notification.pid)).unwrap_or_default();
+            self.tracking_error = Some(format!("the syncs of `{}` cannot be followed: {error}", name.trim()));
         }
-        self.listener.answer(notice.id, Answer::Proceed);
+        self.listener.reply(notification.id, Reply::Proceed);
     }
 
     /// Answers the syncs that are due. Returns how soon the next will be.
@@ -90,17 +96,17 @@ impl Syncs {
             if !self.listener.is_waiting(held.id) {
                 continue;
             }
-            let answer = match self.health {
+            let reply = match self.health {
                 Health::Failing => fail(held.scope, stores),
                 _ => self.complete(held.scope, stores),
             };
-            self.listener.answer(held.id, answer);
+            self.listener.reply(held.id, reply);
         }
         self.held.front().map(|held| delay.saturating_sub(held.since.elapsed()))
     }
 
     /// Why a stalled or failing disk misses a program, if it does: no filter can tell its writes from others.
-    pub fn unseen_writer(&self, stores: &Stores) -> Option<String> {
+    pub fn untracked_writer(&self, stores: &Stores) -> Option<String> {
         let mut processes = numbered(Path::new("/proc")).ok().filter(|_| self.has_opened_synced)?;
         processes.find_map(|(_, process)| {
             let path = numbered(&process.join("fd")).ok()?.find_map(|(fd, link)| {
@@ -121,7 +127,7 @@ impl Syncs {
         })
     }
 
-    fn complete(&mut self, scope: Scope, stores: &mut Stores) -> Answer {
+    fn complete(&mut self, scope: Scope, stores: &mut Stores) -> Reply {
         // The kernel knows what else can be wrong with a call. A real `sync` would flush the host's disks.
         let is_global = matches!(scope, Scope::Everything | Scope::FileSystem(_));
         let outcome = match scope {
@@ -134,20 +140,21 @@ impl Syncs {
             Scope::WriteSynced(id, file) => stores.get(id).copies().write_through_file(file),
         };
         if let Err(error) = outcome {
-            self.doubt.get_or_insert(format!("the node's files could not be read at a sync: {error}"));
+            self.tracking_error
+                .get_or_insert(format!("the node's files could not be read at a sync: {error}"));
         }
-        if is_global { Answer::Succeed } else { Answer::Proceed }
+        if is_global { Reply::Succeed } else { Reply::Proceed }
     }
 }
 
 /// A failed sync of a file drops what it should have written. One of a whole file system drops nothing, since on
 /// Linux each file's next sync would then report the loss.
-fn fail(scope: Scope, stores: &mut Stores) -> Answer {
+fn fail(scope: Scope, stores: &mut Stores) -> Reply {
     if let Scope::Ranges(ranges) = scope {
         for (id, file, range) in ranges {
             // The only file that cannot be written is a program that is running.
             _ = stores.get(id).copies().drop_unsynced(&file, range);
         }
     }
-    Answer::Fail(Errno::EIO)
+    Reply::Fail(Errno::EIO)
 }

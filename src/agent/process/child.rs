@@ -11,9 +11,9 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::exit::{self, ExitWatcher, SHELL_SIGNAL_BASE};
-use super::log_watcher::Watcher;
+use super::log_watcher::LogWatcher;
 use super::output::Output;
-use super::spawn::Surroundings;
+use super::spawn::SpawnConfig;
 use crate::agent::clock::NodeClock;
 use crate::agent::protocol::{DRIVER_SOCKET, Event};
 use crate::model::{ExitCause, text};
@@ -26,11 +26,11 @@ pub struct Child {
     pub pid: Option<Pid>,
     /// Whether it is a command that runs once, and whether it has been asked to end.
     runs_once: bool,
-    pub is_leaving: bool,
+    pub is_terminating: bool,
     pub is_paused: bool,
-    pub ending: Option<ExitStatus>,
+    pub exit_status: Option<ExitStatus>,
     /// When it is to be started again, after an exit that is by design.
-    pub returns: Option<Instant>,
+    pub restart_at: Option<Instant>,
 }
 
 impl Child {
@@ -40,44 +40,44 @@ impl Child {
             program,
             pid: None,
             runs_once,
-            is_leaving: false,
+            is_terminating: false,
             is_paused: false,
-            ending: None,
-            returns: None,
+            exit_status: None,
+            restart_at: None,
         })
     }
 
     /// Whether an order about this name, or about the node's own programs, means it.
-    pub fn is_meant(&self, name: Option<&str>) -> bool {
+    pub fn is_selected(&self, name: Option<&str>) -> bool {
         name.map_or(!self.runs_once, |name| self.program.name == name)
     }
 
-    pub fn start(&mut self, surroundings: &Surroundings, clock: Option<&mut NodeClock>) -> Result<()> {
-        (self.is_leaving, self.is_paused, self.ending, self.returns) = (false, false, None, None);
+    pub fn start(&mut self, spawn_config: &SpawnConfig, clock: Option<&mut NodeClock>) -> Result<()> {
+        (self.is_terminating, self.is_paused, self.exit_status, self.restart_at) = (false, false, None, None);
         let mut streams = self.output.streams()?;
         if self.program.is_driver {
-            let wire = UnixStream::connect_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
+            let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
                 .context("cannot reach the clients")?;
-            (streams.input, streams.output) = (Some(wire.try_clone()?.into()), wire.into());
+            (streams.stdin, streams.stdout) = (Some(socket.try_clone()?.into()), socket.into());
         }
-        self.output.watchers.iter_mut().for_each(Watcher::see_start);
+        self.output.watchers.iter_mut().for_each(LogWatcher::on_start);
         self.output.exit_watcher = ExitWatcher::start();
-        self.pid = Some(surroundings.spawn(&self.program, streams, clock)?);
+        self.pid = Some(spawn_config.spawn(&self.program, streams, clock)?);
         Ok(())
     }
 
-    pub fn see_resume(&mut self) {
+    pub fn on_resume(&mut self) {
         if std::mem::take(&mut self.is_paused) {
-            self.output.watchers.iter_mut().for_each(Watcher::see_resume);
+            self.output.watchers.iter_mut().for_each(LogWatcher::on_resume);
         }
     }
 
     /// Takes in the end of its first process.
-    pub fn see_end(&mut self, status: ExitStatus, reports: &mut Vec<Event>) {
+    pub fn on_exit(&mut self, status: ExitStatus, events: &mut Vec<Event>) {
         let group = self.pid.take();
-        self.ending = Some(status);
-        self.output.drain(reports);
-        self.output.flush(reports);
+        self.exit_status = Some(status);
+        self.output.drain(events);
+        self.output.flush(events);
         if self.runs_once {
             return;
         }
@@ -86,12 +86,12 @@ impl Child {
         let expected = cause != ExitCause::OutOfMemory
             && self.program.exits.iter().any(|allowed| code == Some((*allowed).into()));
         // A program that was asked to end may do so in any way but by crashing.
-        if self.is_leaving && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
+        if self.is_terminating && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
             return;
         }
         // What it leaves behind would hold its ports, and print into its next life.
         _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
-        self.returns = expected.then(|| Instant::now() + self.program.restart_after);
+        self.restart_at = expected.then(|| Instant::now() + self.program.restart_after);
         let how = match (cause, panic) {
             (ExitCause::OutOfMemory, _) => "was killed by the kernel for lack of memory".to_owned(),
             (ExitCause::Harness, _) => {
@@ -103,11 +103,11 @@ impl Child {
             (_, Some(line)) => format!("{} after printing `{}`", describe(status), text::excerpt(line, 200)),
             (_, None) => describe(status),
         };
-        reports.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
+        events.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
     }
 
     /// Why it cannot be taken to stand by what it last printed.
-    pub fn silence(&self) -> Option<&'static str> {
+    pub fn unavailable_reason(&self) -> Option<&'static str> {
         match self.pid {
             None => Some("the process is not running"),
             Some(_) => self.is_paused.then_some("the process is paused"),

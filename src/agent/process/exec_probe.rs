@@ -12,13 +12,13 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::output::pipe;
-use super::spawn::{Streams, Surroundings};
+use super::spawn::{SpawnConfig, Streams};
 use crate::agent::clock::NodeClock;
 use crate::agent::protocol::{Answer, Event, Question};
 
-const MOST_ERROR_BYTES: usize = 4 << 10;
+const MAX_STDERR_BYTES: usize = 4 << 10;
 
-pub struct Inquiry {
+pub struct ExecProbe {
     id: u64,
     pub pid: Pid,
     pub deadline: Instant,
@@ -48,19 +48,19 @@ impl Capture {
     }
 }
 
-impl Inquiry {
+impl ExecProbe {
     pub fn begin(
         question: &Question,
-        surroundings: &Surroundings,
+        spawn_config: &SpawnConfig,
         clock: Option<&mut NodeClock>,
     ) -> anyhow::Result<Self> {
-        let (stdout, stderr) = (Capture::new(question.most_bytes)?, Capture::new(MOST_ERROR_BYTES)?);
+        let (stdout, stderr) = (Capture::new(question.most_bytes)?, Capture::new(MAX_STDERR_BYTES)?);
         let streams = Streams {
-            input: None,
-            output: stdout.writer.try_clone()?.into(),
-            errors: stderr.writer.try_clone()?.into(),
+            stdin: None,
+            stdout: stdout.writer.try_clone()?.into(),
+            stderr: stderr.writer.try_clone()?.into(),
         };
-        let pid = surroundings.spawn(&question.program, streams, clock)?;
+        let pid = spawn_config.spawn(&question.program, streams, clock)?;
         Ok(Self { id: question.id, pid, deadline: Instant::now() + question.limit, stdout, stderr })
     }
 
@@ -74,11 +74,11 @@ impl Inquiry {
     }
 
     /// Whether it has run out of time or of room.
-    pub fn is_spent(&self) -> bool {
-        self.has_flooded() || Instant::now() >= self.deadline
+    pub fn is_over_limit(&self) -> bool {
+        self.has_overflowed() || Instant::now() >= self.deadline
     }
 
-    fn has_flooded(&self) -> bool {
+    fn has_overflowed(&self) -> bool {
         self.stdout.bytes.len() > self.stdout.most
     }
 
@@ -89,7 +89,7 @@ impl Inquiry {
         }
         self.drain();
         let answer = match status.and_then(|status| status.code()) {
-            _ if self.has_flooded() => Answer::Flood,
+            _ if self.has_overflowed() => Answer::Flood,
             Some(status) => {
                 let stderr = String::from_utf8_lossy(&self.stderr.bytes).into_owned();
                 Answer::Printed { status, stdout_base64: BASE64_STANDARD.encode(&self.stdout.bytes), stderr }

@@ -40,7 +40,7 @@ static PANIC: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Lines that continue an exception's message in common libraries, or that Python prints as it shuts down.
-static PYTHON_AFTERMATH: LazyLock<Regex> = LazyLock::new(|| {
+static PYTHON_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
     let beginnings = r"DETAIL:|HINT:|CONTEXT:|LINE \d|\[SQL|\[parameters|\(Background on|Unclosed |client_session:|connect(or|ions):|sys:1:";
     Regex::new(&format!("^({beginnings})")).expect("the pattern is valid")
 });
@@ -75,7 +75,7 @@ impl ExitWatcher {
         Self { oom_kills_at_start: oom_kills(), ..Self::default() }
     }
 
-    pub fn see(&mut self, line: &str) {
+    pub fn on_line(&mut self, line: &str) {
         if PANIC.is_match(line) {
             self.panic = Some((Instant::now(), line.to_owned()));
         } else if line.starts_with("fatal error: ") {
@@ -95,7 +95,7 @@ impl ExitWatcher {
                 line.trim_start_matches("  | ").clone_into(&mut self.exception);
                 Traceback::Complete
             }
-            Traceback::Complete if PYTHON_AFTERMATH.is_match(line) => Traceback::Complete,
+            Traceback::Complete if PYTHON_TRAILER.is_match(line) => Traceback::Complete,
             state if line.is_empty() || line.starts_with([' ', '\t']) => state,
             Traceback::Outermost => {
                 line.clone_into(&mut self.exception);
@@ -126,8 +126,8 @@ impl ExitWatcher {
         if self.traceback == Traceback::Complete && status.code() == Some(1) {
             return Some(&self.exception);
         }
-        let reports = self.panic.iter().chain(self.fatal_error.iter().filter(|_| status.code() == Some(2)));
-        reports.filter(|(when, _)| when.elapsed() < PANIC_TO_EXIT).map(|(_, line)| line.as_str()).next()
+        let panics = self.panic.iter().chain(self.fatal_error.iter().filter(|_| status.code() == Some(2)));
+        panics.filter(|(when, _)| when.elapsed() < PANIC_TO_EXIT).map(|(_, line)| line.as_str()).next()
     }
 }
 
@@ -155,7 +155,7 @@ mod tests {
 
     fn cause(output: &str, code: i32) -> ExitCause {
         let mut watcher = ExitWatcher::start();
-        output.lines().for_each(|line| watcher.see(line));
+        output.lines().for_each(|line| watcher.on_line(line));
         watcher.cause(ExitStatus::from_raw(code << 8)).0
     }
 

@@ -24,12 +24,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use self::child::{Child, describe};
-use self::exec_probe::Inquiry;
-use self::log_watcher::Watcher;
+use self::exec_probe::ExecProbe;
+use self::log_watcher::LogWatcher;
 use self::output::Output;
-use self::snapshot::Census;
-use self::spawn::Surroundings;
-use self::targets::Reach;
+use self::snapshot::ProcessSnapshot;
+use self::spawn::SpawnConfig;
+use self::targets::Targets;
 use super::clock::{NodeClock, Origin, READER_COMMAND};
 use super::protocol::{Event, LogMatches, Question};
 use crate::fault::{ClockChange, ClockReading};
@@ -37,42 +37,42 @@ use crate::model::ExitCause;
 use crate::workload::{DATA_DIR, Program, Start, Watch};
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long running timers get to follow a change of the clock. A process that waits for a stalled disk cannot
 /// set them, and does so later.
-const TIMERS_PATIENCE: Duration = Duration::from_secs(2);
+const TIMER_TIMEOUT: Duration = Duration::from_secs(2);
 
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
 
 /// Traced threads may stop as fast as they are let go, and orders and output must get their turn.
-const REAPED_AT_ONCE: usize = 256;
+const MAX_REAP_BATCH: usize = 256;
 
 /// The node's programs, and through `/proc` all that they have started.
 pub struct Processes {
-    surroundings: Surroundings,
+    spawn_config: SpawnConfig,
     children: Vec<Child>,
-    inquiries: Vec<Inquiry>,
+    probes: Vec<ExecProbe>,
     clock: Option<NodeClock>,
     changes: SignalFd,
     /// Whether the last reaping stopped at its limit.
     has_backlog: bool,
-    reports: Vec<Event>,
+    events: Vec<Event>,
 }
 
 impl Processes {
-    pub fn new(surroundings: Surroundings) -> Result<Self> {
+    pub fn new(spawn_config: SpawnConfig) -> Result<Self> {
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
         let changes = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self {
-            surroundings,
+            spawn_config,
             children: Vec::new(),
-            inquiries: Vec::new(),
+            probes: Vec::new(),
             clock: None,
             changes,
             has_backlog: false,
-            reports: Vec::new(),
+            events: Vec::new(),
         })
     }
 
@@ -84,18 +84,19 @@ impl Processes {
         clock: Option<Origin>,
     ) -> Result<()> {
         self.own_clock(clock)?;
-        self.surroundings.hand_over(Path::new(DATA_DIR))?;
+        self.spawn_config.chown_to_user(Path::new(DATA_DIR))?;
         for (name, text) in files {
             let path = Path::new(DATA_DIR).join(name);
             path.parent().map(std::fs::create_dir_all).transpose()?;
             std::fs::write(&path, text).with_context(|| format!("cannot write the file {name}"))?;
             let mut made = path.ancestors().take_while(|path| *path != Path::new(DATA_DIR));
-            made.try_for_each(|path| self.surroundings.hand_over(path))?;
+            made.try_for_each(|path| self.spawn_config.chown_to_user(path))?;
         }
         for program in programs {
             let mut child = Child::new(program, false)?;
             let own = watches.iter().filter(|watch| watch.process == child.program.name);
-            child.output.watchers = own.map(|watch| Watcher::new(&watch.pattern)).collect::<Result<_>>()?;
+            child.output.watchers =
+                own.map(|watch| LogWatcher::new(&watch.pattern)).collect::<Result<_>>()?;
             self.children.push(child);
         }
         Ok(())
@@ -115,14 +116,15 @@ impl Processes {
         self.children
             .iter()
             .map(|child| child.output.source())
-            .chain(self.inquiries.iter().flat_map(Inquiry::sources))
+            .chain(self.probes.iter().flat_map(ExecProbe::sources))
     }
 
     /// Does what is due. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
         let limit = self.clock.as_mut().and_then(NodeClock::tick);
-        let returns = self.children.iter().filter(|child| !child.is_paused).filter_map(|child| child.returns);
-        let due = returns.chain(self.inquiries.iter().map(|inquiry| inquiry.deadline));
+        let restart_at =
+            self.children.iter().filter(|child| !child.is_paused).filter_map(|child| child.restart_at);
+        let due = restart_at.chain(self.probes.iter().map(|probe| probe.deadline));
         let limit = due.map(|due| due.saturating_duration_since(Instant::now())).chain(limit).min();
         if self.has_backlog { Some(Duration::ZERO) } else { limit }
     }
@@ -131,29 +133,29 @@ impl Processes {
     pub fn collect(&mut self, has_output: bool) -> Result<Vec<Event>> {
         self.reap()?;
         for child in self.children.iter_mut().filter(|_| has_output) {
-            child.output.drain(&mut self.reports);
+            child.output.drain(&mut self.events);
         }
-        self.inquiries.iter_mut().filter(|_| has_output).for_each(Inquiry::drain);
-        self.reports.extend(
-            self.inquiries.extract_if(.., |inquiry| inquiry.is_spent()).map(|inquiry| inquiry.end(None)),
-        );
-        let is_due =
-            |child: &&mut Child| !child.is_paused && child.returns.is_some_and(|due| due <= Instant::now());
+        self.probes.iter_mut().filter(|_| has_output).for_each(ExecProbe::drain);
+        self.events
+            .extend(self.probes.extract_if(.., |probe| probe.is_over_limit()).map(|probe| probe.end(None)));
+        let is_due = |child: &&mut Child| {
+            !child.is_paused && child.restart_at.is_some_and(|due| due <= Instant::now())
+        };
         for child in self.children.iter_mut().filter(is_due) {
-            if let Err(error) = child.start(&self.surroundings, self.clock.as_mut()) {
+            if let Err(error) = child.start(&self.spawn_config, self.clock.as_mut()) {
                 let (program, how) = (child.program.name.clone(), format!("did not come back: {error:#}"));
-                self.reports.push(Event::Exit { program, how, expected: false, cause: ExitCause::Harness });
+                self.events.push(Event::Exit { program, how, expected: false, cause: ExitCause::Harness });
             }
         }
-        self.reports.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Event::Late));
-        Ok(std::mem::take(&mut self.reports))
+        self.events.extend(self.clock.as_mut().and_then(NodeClock::take_lateness).map(Event::Late));
+        Ok(std::mem::take(&mut self.events))
     }
 
     pub fn start(&mut self, name: Option<&str>) -> Result<usize> {
         self.reap()?;
         let mut started = 0;
-        for child in self.children.iter_mut().filter(|child| child.is_meant(name) && child.pid.is_none()) {
-            child.start(&self.surroundings, self.clock.as_mut())?;
+        for child in self.children.iter_mut().filter(|child| child.is_selected(name) && child.pid.is_none()) {
+            child.start(&self.spawn_config, self.clock.as_mut())?;
             started += 1;
         }
         Ok(started)
@@ -169,100 +171,101 @@ impl Processes {
     }
 
     pub fn ask(&mut self, question: &Question) -> Result<()> {
-        self.inquiries.push(Inquiry::begin(question, &self.surroundings, self.clock.as_mut())?);
+        self.probes.push(ExecProbe::begin(question, &self.spawn_config, self.clock.as_mut())?);
         Ok(())
     }
 
     /// Every line that was printed before this call counts, so that a late one cannot make an old answer look new.
-    pub fn recall(&mut self, watch: &Watch, known: Option<u64>, grace: Duration) -> Result<LogMatches> {
+    pub fn query(&mut self, watch: &Watch, known: Option<u64>, grace: Duration) -> Result<LogMatches> {
         self.reap()?;
         let child = self.children.iter_mut().find(|child| child.program.name == watch.process);
         let child = child.context("there is no such process")?;
-        child.output.drain(&mut self.reports);
+        child.output.drain(&mut self.events);
         let watcher = child.output.watchers.iter().find(|watcher| watcher.pattern.as_str() == watch.pattern);
-        Ok(watcher.context("no such watch was installed")?.recall(known, child.silence(), grace))
+        Ok(watcher.context("no such watch was installed")?.query(known, child.unavailable_reason(), grace))
     }
 
     /// Ends the clients' commands before a fault of the whole node, which would otherwise count them as its own.
     /// Returns how many programs are between two lives, and so take the fault with no process to show for it.
-    fn clear_for_fault(&mut self, name: Option<&str>) -> Result<usize> {
-        for inquiry in std::mem::take(&mut self.inquiries) {
+    fn end_probes_before_fault(&mut self, name: Option<&str>) -> Result<usize> {
+        for probe in std::mem::take(&mut self.probes) {
             if name.is_some() {
-                self.inquiries.push(inquiry);
+                self.probes.push(probe);
                 continue;
             }
-            let pid = inquiry.pid;
-            self.reports.push(inquiry.end(None));
-            self.until("end a client's command", |_| Ok(kill(pid, None).err()))?;
+            let pid = probe.pid;
+            self.events.push(probe.end(None));
+            self.wait_until("end a client's command", |_| Ok(kill(pid, None).err()))?;
         }
         self.reap()?;
-        Ok(self.children.iter().filter(|child| child.is_meant(name) && child.returns.is_some()).count())
+        Ok(self.children.iter().filter(|child| child.is_selected(name) && child.restart_at.is_some()).count())
     }
 
-    fn each(&mut self, name: Option<&str>, change: fn(&mut Child)) {
-        self.children.iter_mut().filter(|child| child.is_meant(name)).for_each(change);
+    fn update_selected(&mut self, name: Option<&str>, change: fn(&mut Child)) {
+        self.children.iter_mut().filter(|child| child.is_selected(name)).for_each(change);
     }
 
     pub fn terminate(&mut self, name: Option<&str>) -> usize {
-        let signal = self.surroundings.stop_signal();
-        for child in self.children.iter_mut().filter(|child| child.is_meant(name)) {
+        let signal = self.spawn_config.stop_signal();
+        for child in self.children.iter_mut().filter(|child| child.is_selected(name)) {
             // SAFETY: this takes no pointers. The wrapper in nix knows no real-time signal.
-            child.is_leaving = child.pid.is_some_and(|pid| unsafe { libc::kill(pid.as_raw(), signal) } == 0);
+            child.is_terminating =
+                child.pid.is_some_and(|pid| unsafe { libc::kill(pid.as_raw(), signal) } == 0);
         }
         self.count(name).0
     }
 
     /// How many programs run, and how the first that does not has ended.
     pub fn count(&self, name: Option<&str>) -> (usize, Option<Result<(), String>>) {
-        let meant = || self.children.iter().filter(|child| child.is_meant(name));
-        let ending = meant()
-            .find_map(|child| child.ending)
+        let selected = || self.children.iter().filter(|child| child.is_selected(name));
+        let exit_status = selected()
+            .find_map(|child| child.exit_status)
             .map(|status| if status.success() { Ok(()) } else { Err(describe(status)) });
-        (meant().filter(|child| child.pid.is_some()).count(), ending)
+        (selected().filter(|child| child.pid.is_some()).count(), exit_status)
     }
 
     pub fn pause(&mut self, name: Option<&str>) -> Result<usize> {
-        let between_lives = self.clear_for_fault(name)?;
-        self.each(name, |child| child.is_paused = true);
-        let stopped = self.signal_until(self.reach(name), Signal::SIGSTOP, |census| {
+        let awaiting_restart = self.end_probes_before_fault(name)?;
+        self.update_selected(name, |child| child.is_paused = true);
+        let stopped = self.signal_until(self.targets(name), Signal::SIGSTOP, |snapshot| {
             // The kernel hands a process's signal to one thread, which may be blocked. With one of its own
             // waiting for it, a blocked thread is as good as stopped.
-            for (pid, tid) in &census.unstopped {
+            for (pid, tid) in &snapshot.unstopped {
                 // SAFETY: this takes no pointers.
                 unsafe { libc::syscall(libc::SYS_tgkill, *pid, *tid, libc::SIGSTOP) };
             }
-            census.running_threads == 0
+            snapshot.running_threads == 0
         })?;
-        Ok(stopped + between_lives)
+        Ok(stopped + awaiting_restart)
     }
 
     pub fn resume(&mut self, name: Option<&str>) -> Result<usize> {
-        self.each(name, Child::see_resume);
-        self.signal_until(self.reach(name), Signal::SIGCONT, |census| census.stopped_threads == 0)
+        self.update_selected(name, Child::on_resume);
+        self.signal_until(self.targets(name), Signal::SIGCONT, |snapshot| snapshot.stopped_threads == 0)
     }
 
     pub fn crash(&mut self, name: Option<&str>) -> Result<usize> {
-        let between_lives = self.clear_for_fault(name)?;
-        self.each(name, |child| child.returns = None);
-        let mut reach = self.reach(name);
+        let awaiting_restart = self.end_probes_before_fault(name)?;
+        self.update_selected(name, |child| child.restart_at = None);
+        let mut targets = self.targets(name);
         // Freeze first, or a child could see its parent die and hand over gracefully.
-        reach.signal(Signal::SIGSTOP)?;
-        let killed = self.census(&reach)?.processes;
-        self.children.iter_mut().for_each(|child| _ = child.pid.take_if(|pid| reach.has(pid.as_raw())));
-        self.signal_until(reach, Signal::SIGKILL, |census| census.processes == 0)?;
+        targets.signal(Signal::SIGSTOP)?;
+        let killed = self.snapshot(&targets)?.processes;
+        self.children.iter_mut().for_each(|child| _ = child.pid.take_if(|pid| targets.has(pid.as_raw())));
+        self.signal_until(targets, Signal::SIGKILL, |snapshot| snapshot.processes == 0)?;
         for child in &mut self.children {
-            child.output.drain(&mut self.reports);
-            child.output.flush(&mut self.reports);
+            child.output.drain(&mut self.events);
+            child.output.flush(&mut self.events);
         }
-        Ok(killed + between_lives)
+        Ok(killed + awaiting_restart)
     }
 
     /// Changes the clock. Returns what a process then reads, and why the change misses a program, if it does.
     pub fn set_clock(&mut self, fault: ClockChange) -> Result<(Option<ClockReading>, Option<String>)> {
-        self.until("set a timer", |this| Ok((!this.clock()?.is_busy()).then_some(())))?;
+        self.wait_until("set a timer", |this| Ok((!this.clock()?.is_busy()).then_some(())))?;
         self.clock()?.apply(fault);
-        let deadline = Instant::now() + TIMERS_PATIENCE;
-        let lagging = self.until("set a timer", |this| {
+        let deadline = Instant::now() + TIMER_TIMEOUT;
+        let lagging = self.wait_until("set a timer", |this| {
             let lagging = this.clock()?.lagging_timer();
             Ok((lagging.is_none() || Instant::now() > deadline).then_some(lagging))
         })?;
@@ -281,8 +284,8 @@ impl Processes {
         let env = BTreeMap::from([("LD_PRELOAD".to_owned(), String::new())]);
         let reader = Program::new("clock", Start::Command(words), env);
         let mut output = Output::new(&reader.name)?;
-        let pid = self.surroundings.spawn(&reader, output.streams()?, self.clock.as_mut())?;
-        self.until("read the clock", |_| Ok(kill(pid, None).err()))?;
+        let pid = self.spawn_config.spawn(&reader, output.streams()?, self.clock.as_mut())?;
+        self.wait_until("read the clock", |_| Ok(kill(pid, None).err()))?;
         let mut lines = Vec::new();
         output.drain(&mut lines);
         let printed = if let Some(Event::Log { text, .. }) = lines.last() { text.as_str() } else { "" };
@@ -293,48 +296,53 @@ impl Processes {
         self.clock.as_mut().context("the node has no clock of its own")
     }
 
-    fn reach(&self, name: Option<&str>) -> Reach {
-        let first = self.children.iter().filter(|child| child.is_meant(name)).filter_map(|child| child.pid);
-        name.map_or(Reach::Node, |_| Reach::Family(first.map(Pid::as_raw).collect()))
+    fn targets(&self, name: Option<&str>) -> Targets {
+        let first =
+            self.children.iter().filter(|child| child.is_selected(name)).filter_map(|child| child.pid);
+        name.map_or(Targets::Node, |_| Targets::Tree(first.map(Pid::as_raw).collect()))
     }
 
-    fn census(&self, among: &Reach) -> std::io::Result<Census> {
-        Census::take(among, |thread| {
+    fn snapshot(&self, targets: &Targets) -> std::io::Result<ProcessSnapshot> {
+        ProcessSnapshot::take(targets, |thread| {
             self.clock.as_ref().is_none_or(|clock| clock.is_paused(Pid::from_raw(thread)))
         })
     }
 
     fn signal_until(
         &mut self,
-        mut reach: Reach,
+        mut targets: Targets,
         signal: Signal,
-        landed: fn(&Census) -> bool,
+        landed: fn(&ProcessSnapshot) -> bool,
     ) -> Result<usize> {
         // A family is looked at twice, since a child that was being born may be missing from the first look.
         let mut last = None;
-        self.until(&format!("obey {signal}"), |this| {
-            reach.signal(signal)?;
+        self.wait_until(&format!("obey {signal}"), |this| {
+            targets.signal(signal)?;
             this.reap()?;
-            let count = Some(this.census(&reach)?).filter(landed).map(|census| census.processes);
-            Ok(count.filter(|count| matches!(reach, Reach::Node) || last.replace(*count) == Some(*count)))
+            let count = Some(this.snapshot(&targets)?).filter(landed).map(|snapshot| snapshot.processes);
+            Ok(count.filter(|count| matches!(targets, Targets::Node) || last.replace(*count) == Some(*count)))
         })
     }
 
-    /// Goes on reaping until `seen` sees something.
-    fn until<T>(&mut self, task: &str, mut seen: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+    /// Goes on reaping until `poll` sees something.
+    fn wait_until<T>(
+        &mut self,
+        task: &str,
+        mut poll: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + SIGNAL_TIMEOUT;
         loop {
-            if let Some(found) = seen(self)? {
+            if let Some(found) = poll(self)? {
                 return Ok(found);
             }
             if Instant::now() > deadline {
                 bail!(
                     "a process did not {task} within {} s; see whether the machine is overloaded",
-                    PATIENCE.as_secs()
+                    SIGNAL_TIMEOUT.as_secs()
                 );
             }
-            let glance = if self.has_backlog { Duration::ZERO } else { POLL_INTERVAL };
-            _ = ppoll(&mut [PollFd::new(self.changes(), PollFlags::POLLIN)], Some(glance.into()), None);
+            let timeout = if self.has_backlog { Duration::ZERO } else { POLL_INTERVAL };
+            _ = ppoll(&mut [PollFd::new(self.changes(), PollFlags::POLLIN)], Some(timeout.into()), None);
             self.reap()?;
         }
     }
@@ -344,7 +352,7 @@ impl Processes {
     fn reap(&mut self) -> Result<()> {
         self.changes.read_signal()?;
         self.clock.iter_mut().for_each(NodeClock::check_in);
-        for _ in 0..REAPED_AT_ONCE {
+        for _ in 0..MAX_REAP_BATCH {
             let mut status = 0;
             // SAFETY: `status` is valid for the call. The wrapper in nix fails on real-time signals.
             let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) };
@@ -360,10 +368,10 @@ impl Processes {
             }
             let (pid, status) = (Pid::from_raw(pid), ExitStatus::from_raw(status));
             if let Some(child) = self.children.iter_mut().find(|child| child.pid == Some(pid)) {
-                child.see_end(status, &mut self.reports);
+                child.on_exit(status, &mut self.events);
             }
-            let ended = self.inquiries.extract_if(.., |inquiry| inquiry.pid == pid);
-            self.reports.extend(ended.map(|inquiry| inquiry.end(Some(status))));
+            let ended = self.probes.extract_if(.., |probe| probe.pid == pid);
+            self.events.extend(ended.map(|probe| probe.end(Some(status))));
         }
         Ok(())
     }

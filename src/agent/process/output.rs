@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::exit::ExitWatcher;
-use super::log_watcher::Watcher;
+use super::log_watcher::LogWatcher;
 use super::spawn::Streams;
 use crate::agent::protocol::Event;
 
-const LONGEST_LINE_BYTES: usize = 16 << 10;
-const MOST_BYTES: usize = 32 << 20;
+const MAX_LINE_BYTES: usize = 16 << 10;
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
 /// What a line costs besides its text, so that a flood of empty lines is bounded too.
 const LINE_OVERHEAD_BYTES: usize = 32;
@@ -25,7 +25,7 @@ pub struct Output {
     partial: Vec<u8>,
     kept_bytes: usize,
     /// They see every line, even past the limit.
-    pub watchers: Vec<Watcher>,
+    pub watchers: Vec<LogWatcher>,
     pub exit_watcher: ExitWatcher,
 }
 
@@ -53,9 +53,9 @@ impl Output {
     /// For a program that reads nothing, and prints everything here.
     pub fn streams(&self) -> std::io::Result<Streams> {
         Ok(Streams {
-            input: None,
-            output: self.writer.try_clone()?.into(),
-            errors: self.writer.try_clone()?.into(),
+            stdin: None,
+            stdout: self.writer.try_clone()?.into(),
+            stderr: self.writer.try_clone()?.into(),
         })
     }
 
@@ -64,38 +64,38 @@ impl Output {
     }
 
     /// Reads as much as a pipe holds and no more, so that a flood cannot keep the agent from its orders.
-    pub fn drain(&mut self, reports: &mut Vec<Event>) {
+    pub fn drain(&mut self, events: &mut Vec<Event>) {
         let mut bytes = Vec::new();
-        let room = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
+        let capacity = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
         // The error is that the pipe is empty, and what came before it is kept.
-        _ = (&self.reader).take(room as u64).read_to_end(&mut bytes);
+        _ = (&self.reader).take(capacity as u64).read_to_end(&mut bytes);
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend(piece);
-            if piece.ends_with(b"\n") || self.partial.len() >= LONGEST_LINE_BYTES {
-                self.flush(reports);
+            if piece.ends_with(b"\n") || self.partial.len() >= MAX_LINE_BYTES {
+                self.flush(events);
             }
         }
     }
 
     /// Reports the line so far, finished or not.
-    pub fn flush(&mut self, reports: &mut Vec<Event>) {
+    pub fn flush(&mut self, events: &mut Vec<Event>) {
         if self.partial.is_empty() {
             return;
         }
         let line = String::from_utf8_lossy(&self.partial);
         let line = line.trim_end_matches(['\n', '\r']);
-        self.watchers.iter_mut().for_each(|watcher| watcher.see(line));
-        self.exit_watcher.see(line);
-        if self.kept_bytes <= MOST_BYTES {
+        self.watchers.iter_mut().for_each(|watcher| watcher.on_line(line));
+        self.exit_watcher.on_line(line);
+        if self.kept_bytes <= MAX_OUTPUT_BYTES {
             self.kept_bytes += self.partial.len() + LINE_OVERHEAD_BYTES;
             let text = match self.kept_bytes {
-                0..=MOST_BYTES => line.to_owned(),
+                0..=MAX_OUTPUT_BYTES => line.to_owned(),
                 _ => format!(
                     "[dethrone keeps {} MiB of a program's output, and drops the rest]",
-                    MOST_BYTES >> 20
+                    MAX_OUTPUT_BYTES >> 20
                 ),
             };
-            reports.push(Event::Log { program: self.program.clone(), text });
+            events.push(Event::Log { program: self.program.clone(), text });
         }
         self.partial.clear();
     }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::targets::Reach;
+use super::targets::Targets;
 use crate::agent::proc::{Stat, numbered};
 
 /// The state of some processes' threads.
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct ProcessSnapshot {
     /// Processes with a thread that has not ended.
     pub processes: usize,
     pub running_threads: usize,
@@ -17,28 +17,28 @@ pub struct Census {
     pub stopped_threads: usize,
 }
 
-impl Census {
+impl ProcessSnapshot {
     /// Reads `/proc`. A process that ends meanwhile is simply not counted.
     ///
     /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
-    pub fn take(among: &Reach, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
-        let mut census = Self::default();
-        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| among.has(*pid)) {
-            let mut lives = false;
+    pub fn take(targets: &Targets, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
+        let mut snapshot = Self::default();
+        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| targets.has(*pid)) {
+            let mut is_alive = false;
             for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
                 match Stat::read(&thread).map(|stat| stat.state) {
                     Some(b'Z' | b'X') | None => continue,
-                    Some(b'T') => census.stopped_threads += 1,
-                    Some(b't') if is_paused(tid) => census.stopped_threads += 1,
+                    Some(b'T') => snapshot.stopped_threads += 1,
+                    Some(b't') if is_paused(tid) => snapshot.stopped_threads += 1,
                     Some(state) => {
-                        census.running_threads += usize::from(state != b'D');
-                        census.unstopped.push((pid, tid));
+                        snapshot.running_threads += usize::from(state != b'D');
+                        snapshot.unstopped.push((pid, tid));
                     }
                 }
-                lives = true;
+                is_alive = true;
             }
-            census.processes += usize::from(lives);
+            snapshot.processes += usize::from(is_alive);
         }
-        Ok(census)
+        Ok(snapshot)
     }
 }

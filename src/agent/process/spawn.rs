@@ -18,7 +18,7 @@ use crate::workload::{DATA_DIR, Program, Start};
 
 /// What the runtime gives the node's programs.
 #[derive(Debug)]
-pub struct Surroundings {
+pub struct SpawnConfig {
     /// The environment, before the workload adds to it.
     pub env: BTreeMap<String, String>,
     /// What runs our own binary, for a command that begins with `dethrone`.
@@ -45,19 +45,19 @@ pub struct User {
     pub groups: Vec<u32>,
     /// Whether programs only see themselves as this user, in a user namespace of their own, and stay the agent's
     /// user to the rest of the machine. That takes no privilege.
-    pub is_guise: bool,
+    pub is_mapped: bool,
 }
 
 /// Where a program reads and prints.
 pub struct Streams {
-    pub input: Option<OwnedFd>,
-    pub output: OwnedFd,
-    pub errors: OwnedFd,
+    pub stdin: Option<OwnedFd>,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
 }
 
-impl Surroundings {
+impl SpawnConfig {
     /// Makes a file the programs' own.
-    pub(super) fn hand_over(&self, path: &Path) -> std::io::Result<()> {
+    pub(super) fn chown_to_user(&self, path: &Path) -> std::io::Result<()> {
         self.owner().map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
     }
 
@@ -70,7 +70,7 @@ impl Surroundings {
     }
 
     fn owner(&self) -> Option<&User> {
-        self.user.as_ref().filter(|user| !user.is_guise)
+        self.user.as_ref().filter(|user| !user.is_mapped)
     }
 
     pub(super) fn spawn(
@@ -79,31 +79,31 @@ impl Surroundings {
         streams: Streams,
         clock: Option<&mut NodeClock>,
     ) -> Result<Pid> {
-        let (words, dir) = match (&program.start, &self.image) {
-            (Start::Command(words), _) => (words.clone(), DATA_DIR),
+        let (argv, dir) = match (&program.start, &self.image) {
+            (Start::Command(argv), _) => (argv.clone(), DATA_DIR),
             (Start::Image { arguments }, Some(image)) => (
                 [&image.entry_point[..], arguments.as_ref().unwrap_or(&image.arguments)].concat(),
                 image.dir.as_str(),
             ),
             (Start::Image { .. }, None) => (Vec::new(), DATA_DIR),
         };
-        let Some((name, arguments)) = words.split_first() else {
+        let Some((name, arguments)) = argv.split_first() else {
             bail!("the image has no entry point and no command; give [process.{}] a `command`", program.name);
         };
-        let start = if name == "dethrone" { &self.own_command } else { &words[..1] };
+        let start = if name == "dethrone" { &self.own_command } else { &argv[..1] };
         let mut command = Command::new(&start[0]);
         command.arg0(name).args(&start[1..]).args(arguments).current_dir(dir).process_group(0);
         command.env_clear().envs(&self.env).envs(&program.env);
         for (user, pipe) in
-            self.owner().into_iter().flat_map(|user| [(user, &streams.output), (user, &streams.errors)])
+            self.owner().into_iter().flat_map(|user| [(user, &streams.stdout), (user, &streams.stderr)])
         {
             // Many images log by opening /dev/stdout, which only the pipe's owner may.
             std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid))?;
         }
         command
-            .stdin(streams.input.map_or(Stdio::null(), Into::into))
-            .stdout(streams.output)
-            .stderr(streams.errors);
+            .stdin(streams.stdin.map_or(Stdio::null(), Into::into))
+            .stdout(streams.stdout)
+            .stderr(streams.stderr);
         let user = self.user.clone();
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         unsafe { command.pre_exec(move || prepare(user.as_ref())) };
@@ -111,12 +111,11 @@ impl Surroundings {
             Some(clock) => clock.spawn(name, command),
             None => command.spawn().map(|child| Pid::from_raw(child.id() as i32)),
         };
-        spawned.map_err(|error| {
-            anyhow!("cannot start `{name}`: {error}{}", self.advice(name, dir, error.kind()))
-        })
+        spawned
+            .map_err(|error| anyhow!("cannot start `{name}`: {error}{}", self.hint(name, dir, error.kind())))
     }
 
-    fn advice(&self, name: &str, dir: &str, error: ErrorKind) -> &'static str {
+    fn hint(&self, name: &str, dir: &str, error: ErrorKind) -> &'static str {
         let search_path =
             if name.contains('/') { dir } else { self.env.get("PATH").map_or("", String::as_str) };
         match error {
@@ -152,7 +151,7 @@ fn signal_number(spelling: &str) -> Option<i32> {
 fn prepare(user: Option<&User>) -> std::io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     match user {
-        Some(user) if user.is_guise => {
+        Some(user) if user.is_mapped => {
             unshare(CloneFlags::CLONE_NEWUSER)?;
             std::fs::write("/proc/self/setgroups", "deny")?;
             std::fs::write("/proc/self/uid_map", format!("{} 0 1", user.uid))?;

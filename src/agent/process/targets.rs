@@ -10,18 +10,18 @@ use nix::unistd::Pid;
 use crate::agent::proc::{Stat, numbered};
 
 #[derive(Debug)]
-pub enum Reach {
+pub enum Targets {
     /// Every process but the agent, whatever its group or session.
     Node,
     /// Some processes and their descendants. One that has made itself a daemon is no descendant.
-    Family(BTreeSet<i32>),
+    Tree(BTreeSet<i32>),
 }
 
-impl Reach {
+impl Targets {
     pub fn has(&self, pid: i32) -> bool {
         match self {
             Self::Node => pid > 1,
-            Self::Family(pids) => pids.contains(&pid),
+            Self::Tree(pids) => pids.contains(&pid),
         }
     }
 
@@ -29,7 +29,7 @@ impl Reach {
     pub fn signal(&mut self, signal: Signal) -> std::io::Result<()> {
         let pids = match self {
             Self::Node => vec![-1],
-            Self::Family(pids) => {
+            Self::Tree(pids) => {
                 let processes = Vec::from_iter(
                     numbered(Path::new("/proc"))?
                         .filter_map(|(pid, dir)| Some((pid, Stat::read(&dir)?.parent))),

@@ -13,31 +13,32 @@ pub const MOST_THREADS: usize = 4096;
 /// The time between two looks.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Crowd {
-    looked: Instant,
+pub struct ThreadLimit {
+    checked_at: Instant,
     /// The last count, and the last id that had been given out by then.
-    counted: (usize, usize),
+    last_count: (usize, usize),
 }
 
-impl Crowd {
+impl ThreadLimit {
     pub fn new() -> Self {
-        Self { looked: Instant::now(), counted: (0, 0) }
+        Self { checked_at: Instant::now(), last_count: (0, 0) }
     }
 
     /// Counts only when enough ids have been given out for the answer to be yes.
-    pub fn is_too_large(&mut self) -> bool {
-        if self.looked.elapsed() < POLL_INTERVAL {
+    pub fn is_exceeded(&mut self) -> bool {
+        if self.checked_at.elapsed() < POLL_INTERVAL {
             return false;
         }
-        self.looked = Instant::now();
-        let (id, (threads, id_then)) = (last_id(), self.counted);
-        if id.and_then(|id| id.checked_sub(id_then)).is_some_and(|born| threads + born <= MOST_THREADS) {
+        self.checked_at = Instant::now();
+        let (id, (threads, id_then)) = (last_id(), self.last_count);
+        if id.and_then(|id| id.checked_sub(id_then)).is_some_and(|created| threads + created <= MOST_THREADS)
+        {
             return false;
         }
         let processes = numbered(Path::new("/proc")).into_iter().flatten().filter(|(pid, _)| *pid != 1);
         let threads = processes.flat_map(|(_, process)| numbered(&process.join("task"))).flatten();
-        self.counted = (threads.take(MOST_THREADS + 1).count(), id.unwrap_or(0));
-        self.counted.0 > MOST_THREADS
+        self.last_count = (threads.take(MOST_THREADS + 1).count(), id.unwrap_or(0));
+        self.last_count.0 > MOST_THREADS
     }
 }
 

@@ -63,7 +63,7 @@ const RULES: &[(c_long, Rule)] = &[
 
 /// How a call that was handed over ends.
 #[derive(Clone, Copy)]
-pub enum Answer {
+pub enum Reply {
     /// The kernel carries it out.
     Proceed,
     Succeed,
@@ -121,11 +121,11 @@ impl Listener {
     }
 
     /// A thread that has been killed meanwhile needs no answer.
-    pub fn answer(&self, id: u64, answer: Answer) {
-        let (error, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Succeed => (0, 0),
-            Answer::Fail(error) => (-(error as i32), 0),
+    pub fn reply(&self, id: u64, reply: Reply) {
+        let (error, flags) = match reply {
+            Reply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Succeed => (0, 0),
+            Reply::Fail(error) => (-(error as i32), 0),
         };
         let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
         // SAFETY: `response` is what this request reads.
@@ -134,7 +134,7 @@ impl Listener {
 }
 
 /// Makes a hard link in a way that the filter lets through.
-pub fn link_unseen(original: &Path, link: &Path) -> nix::Result<()> {
+pub fn link_unfiltered(original: &Path, link: &Path) -> nix::Result<()> {
     let (here, own) = (c_long::from(libc::AT_FDCWD), c_long::from(OWN_CALL));
     let outcome = original.with_nix_path(|original| {
         // SAFETY: both paths are terminated, and outlive the call.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use node::{Blueprint, main as node_main};
+pub use node::{NodeSpec, main as node_main};
 
 /// The hidden command that makes a container's first process into a node.
 pub const NODE_COMMAND: &str = "__docker-node";
@@ -29,7 +29,7 @@ pub const WORKLOAD_DIR: &str = "/.dethrone/workload";
 const SOCKET: &str = "/.dethrone/control.sock";
 
 /// How long the engine may take to start one more container.
-const PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The socket on which agents call in.
 pub struct Door(UnixListener);
@@ -47,8 +47,8 @@ impl Door {
         let listener = tokio::net::UnixListener::from_std(self.0)?;
         let mut controls = Vec::new();
         while controls.len() < count {
-            let caller = tokio::time::timeout(PATIENCE, listener.accept()).await;
-            controls.push(caller.context("a node's container never called in")??.0.into_std()?);
+            let accepted = tokio::time::timeout(START_TIMEOUT, listener.accept()).await;
+            controls.push(accepted.context("a node's container never called in")??.0.into_std()?);
         }
         Ok(controls)
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SOCKET;
 use crate::agent;
-use crate::agent::process::spawn::{ImageCommand, Surroundings};
+use crate::agent::process::spawn::{ImageCommand, SpawnConfig};
 use crate::runtime::account;
 
 /// What Docker gives a container whose image sets no `PATH`.
@@ -18,7 +18,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 /// What a node is made from. It is the one argument of the container's command.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Blueprint {
+pub struct NodeSpec {
     pub position: u8,
     pub name: String,
     pub own_command: Vec<String>,
@@ -31,25 +31,24 @@ pub struct Blueprint {
 
 /// Runs a node.
 pub fn main() -> Result<()> {
-    let blueprint = std::env::args().nth(2).and_then(|text| serde_json::from_str::<Blueprint>(&text).ok());
-    let blueprint = blueprint.context("only a run can start a node")?;
-    let (user, home) = account::find(&blueprint.user)?;
+    let spec = std::env::args().nth(2).and_then(|text| serde_json::from_str::<NodeSpec>(&text).ok());
+    let spec = spec.context("only a run can start a node")?;
+    let (user, home) = account::find(&spec.user)?;
     // An image made from nothing has no temporary directory.
     if fs::create_dir("/tmp").is_ok() {
         fs::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;
     }
-    let defaults = [("PATH", DEFAULT_PATH), ("HOME", &home), ("HOSTNAME", &blueprint.name)];
-    let variables =
-        defaults.into_iter().chain(blueprint.env.iter().filter_map(|entry| entry.split_once('=')));
-    let surroundings = Surroundings {
+    let defaults = [("PATH", DEFAULT_PATH), ("HOME", &home), ("HOSTNAME", &spec.name)];
+    let variables = defaults.into_iter().chain(spec.env.iter().filter_map(|entry| entry.split_once('=')));
+    let spawn_config = SpawnConfig {
         env: BTreeMap::from_iter(variables.map(|(name, value)| (name.to_owned(), value.to_owned()))),
-        own_command: blueprint.own_command,
-        image: Some(blueprint.command),
+        own_command: spec.own_command,
+        image: Some(spec.command),
         user: Some(user),
     };
     agent::serve(
         UnixStream::connect(SOCKET).context("cannot reach the controller")?,
-        blueprint.position,
-        surroundings,
+        spec.position,
+        spawn_config,
     )
 }

@@ -13,7 +13,7 @@ pub fn map_users(pid: u32) -> Result<()> {
         fs::write(format!("/proc/{pid}/{file}"), text)
             .with_context(|| format!("cannot write the sandbox's {file}"))
     };
-    let map_all = |file: &str| write(file, &unchanged(&fs::read_to_string(format!("/proc/self/{file}"))?));
+    let map_all = |file: &str| write(file, &identity_map(&fs::read_to_string(format!("/proc/self/{file}"))?));
     if !geteuid().is_root() || map_all("uid_map").is_err() {
         write("uid_map", &format!("0 {} 1", geteuid()))?;
     }
@@ -25,7 +25,7 @@ pub fn map_users(pid: u32) -> Result<()> {
 }
 
 /// A map that gives a child namespace every id of ours, as itself.
-fn unchanged(our_map: &str) -> String {
+fn identity_map(our_map: &str) -> String {
     let ranges = our_map.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [first, _, count] => Some(format!("{first} {first} {count}\n")),
         _ => None,

@@ -23,7 +23,7 @@ use nix::unistd::Pid;
 
 use crate::source::Source;
 use crate::workload::Workload;
-use node::Blueprint;
+use node::NodeSpec;
 use sockets::HostSockets;
 
 pub use identity::map_users;
@@ -61,7 +61,7 @@ impl Sandbox {
         for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
             self.agents.push(spawn_agent(&theirs).context("cannot make a process namespace")?);
-            let blueprint = Blueprint {
+            let spec = NodeSpec {
                 position,
                 name: member.name.to_string(),
                 hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
@@ -77,7 +77,7 @@ impl Sandbox {
                     .collect(),
                 host_sockets: host_sockets.clone(),
             };
-            ours.write_all(format!("{}\n", serde_json::to_string(&blueprint)?).as_bytes())?;
+            ours.write_all(format!("{}\n", serde_json::to_string(&spec)?).as_bytes())?;
             controls.push(ours);
         }
         Ok(controls)

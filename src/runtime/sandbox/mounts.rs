@@ -13,7 +13,7 @@ use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
 
-use super::node::Blueprint;
+use super::node::NodeSpec;
 use crate::workload::DATA_DIR;
 
 /// The directories that a node has to itself. The host's are hidden behind them.
@@ -38,25 +38,24 @@ fn hidden_top(path: &Path) -> Option<PathBuf> {
     Some(Path::new(private).join(path.strip_prefix(private).ok()?.iter().next()?))
 }
 
-pub fn build(blueprint: &Blueprint) -> Result<()> {
+pub fn build(spec: &NodeSpec) -> Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
         .context("cannot make mounts private")?;
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let wanted =
-        blueprint.dir.iter().chain(&blueprint.programs).cloned().chain(std::env::split_paths(&search_path));
+    let wanted = spec.dir.iter().chain(&spec.programs).cloned().chain(std::env::split_paths(&search_path));
     let tops: BTreeSet<PathBuf> = wanted.filter_map(|path| hidden_top(&path)).collect();
-    let moved = blueprint.dir.as_deref().filter(|dir| dir_in_nodes(Some(dir)) != *dir);
-    let shown = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
+    let moved = spec.dir.as_deref().filter(|dir| dir_in_nodes(Some(dir)) != *dir);
+    let exposed = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
         .chain(moved.map(|dir| (dir, dir_in_nodes(Some(dir)))));
     // Held open from before they are hidden.
-    let shown: Vec<(OwnedFd, &Path)> = shown
+    let exposed: Vec<(OwnedFd, &Path)> = exposed
         .filter_map(|(from, to)| {
             Some((open(from, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?, to))
         })
         .collect();
 
     let locked = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-    change(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
+    set_attributes(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
         .context("cannot make the host's files read-only, which needs Linux 5.12")?;
     mount_kernel_views()?;
     for dir in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
@@ -70,28 +69,28 @@ pub fn build(blueprint: &Blueprint) -> Result<()> {
                 .with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
         }
     }
-    for (held, path) in &shown {
-        show(held, path).with_context(|| format!("cannot show {} in the node", path.display()))?;
+    for (held, path) in &exposed {
+        expose(held, path).with_context(|| format!("cannot show {} in the node", path.display()))?;
     }
     for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
-        change(device, 0, 0, libc::MOUNT_ATTR_NODEV).context("cannot allow a device")?;
+        set_attributes(device, 0, 0, libc::MOUNT_ATTR_NODEV).context("cannot allow a device")?;
     }
     symlink("/proc/self/fd", "/dev/fd")?;
     for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
     }
-    for socket in &blueprint.host_sockets {
+    for socket in &spec.host_sockets {
         if fs::metadata(socket).is_ok_and(|found| found.file_type().is_socket()) {
             // A socket that has gone meanwhile needs no hiding.
             bind("/dev/null", socket)
                 .or_else(|error| if error == Errno::ENOENT { Ok(()) } else { Err(error) })?;
         }
     }
-    for (name, text) in &blueprint.helpers {
+    for (name, text) in &spec.helpers {
         fs::create_dir_all(dir_in_nodes(None))?;
         fs::write(dir_in_nodes(None).join(name), text)?;
     }
-    fs::write("/run/hosts", &blueprint.hosts)?;
+    fs::write("/run/hosts", &spec.hosts)?;
     bind("/run/hosts", "/etc/hosts").context("cannot mount the node's own /etc/hosts")
 }
 
@@ -103,7 +102,7 @@ fn mount_kernel_views() -> Result<()> {
     // The network's settings are the node's own, and stay writable.
     bind("/proc/sys/net", "/proc/sys/net").context("cannot bind /proc/sys/net")?;
     for part in PROC_READ_ONLY.map(Path::new).into_iter().filter(|part| part.exists()) {
-        let protected = bind(part, part).and_then(|()| change(part, 0, libc::MOUNT_ATTR_RDONLY, 0));
+        let protected = bind(part, part).and_then(|()| set_attributes(part, 0, libc::MOUNT_ATTR_RDONLY, 0));
         protected.with_context(|| format!("cannot protect {}", part.display()))?;
     }
     // Where a container masks parts of /sys, the kernel refuses a fresh one. The host's is read-only by now.
@@ -114,7 +113,7 @@ fn mount_kernel_views() -> Result<()> {
 }
 
 /// Mounts a file or directory of the host inside a private directory. It stays read-only.
-fn show(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
+fn expose(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
     let source = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
     if source.is_dir() {
         fs::create_dir_all(path)?
@@ -129,7 +128,7 @@ fn bind(from: impl AsRef<Path>, to: impl AsRef<Path>) -> nix::Result<()> {
 }
 
 /// Sets and clears attributes of the mount at `path`.
-fn change(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> nix::Result<()> {
+fn set_attributes(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> nix::Result<()> {
     let attributes = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
     let size = size_of_val(&attributes);
     // SAFETY: the path is terminated, and the attributes are valid for the size given with them.

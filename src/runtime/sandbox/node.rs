@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mounts;
 use crate::agent;
-use crate::agent::process::spawn::{Surroundings, User};
+use crate::agent::process::spawn::{SpawnConfig, User};
 use crate::runtime::account;
 use crate::workload::search_path;
 
@@ -26,11 +26,11 @@ const INHERITED: [&str; 2] = ["HOME", "LANG"];
 const CAPABILITIES: [libc::c_ulong; 13] = [0, 1, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14, 18];
 
 /// NET_ADMIN and NET_RAW, which a program in the controller's network namespace must not have.
-const OVER_THE_NETWORK: [libc::c_ulong; 2] = [12, 13];
+const NETWORK_CAPABILITIES: [libc::c_ulong; 2] = [12, 13];
 
 /// What a node is made from. It is the first line on the control socket.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Blueprint {
+pub struct NodeSpec {
     pub position: u8,
     pub name: String,
     /// The text of `/etc/hosts`.
@@ -55,29 +55,29 @@ pub fn main() -> Result<()> {
     let mut control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut line = String::new();
     BufReader::new(&control).read_line(&mut line)?;
-    let blueprint: Blueprint = serde_json::from_str(&line)?;
-    let user = wall_in(&blueprint).and_then(|()| blueprint.user.as_deref().map(account::find).transpose());
+    let spec: NodeSpec = serde_json::from_str(&line)?;
+    let user = isolate(&spec).and_then(|()| spec.user.as_deref().map(account::find).transpose());
     let user = match user {
-        Ok(found) => found.map(|(user, _home)| User { is_guise: true, ..user }).filter(|user| user.uid != 0),
+        Ok(found) => found.map(|(user, _home)| User { is_mapped: true, ..user }).filter(|user| user.uid != 0),
         Err(error) => return Ok(control.write_all(format!("{error:#}").as_bytes())?),
     };
-    let surroundings = Surroundings {
-        env: environment().chain([("HOSTNAME".to_owned(), blueprint.name)]).collect(),
+    let spawn_config = SpawnConfig {
+        env: environment().chain([("HOSTNAME".to_owned(), spec.name)]).collect(),
         own_command: vec!["/proc/self/exe".to_owned()],
         image: None,
         user,
     };
-    agent::serve(control, blueprint.position, surroundings)
+    agent::serve(control, spec.position, spawn_config)
 }
 
-fn wall_in(blueprint: &Blueprint) -> Result<()> {
+fn isolate(spec: &NodeSpec) -> Result<()> {
     setsid().context("cannot leave the terminal")?;
     let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
-    own.set(CloneFlags::CLONE_NEWNET, !blueprint.is_client);
+    own.set(CloneFlags::CLONE_NEWNET, !spec.is_client);
     unshare(own).context("cannot make a node's namespaces")?;
-    sethostname(&blueprint.name).context("cannot set the host name")?;
-    mounts::build(blueprint)?;
-    drop_capabilities(blueprint.is_client)
+    sethostname(&spec.name).context("cannot set the host name")?;
+    mounts::build(spec)?;
+    drop_capabilities(spec.is_client)
 }
 
 /// What every program gets of the user's environment.
@@ -88,7 +88,7 @@ pub fn environment() -> impl Iterator<Item = (String, String)> {
 
 pub fn drop_capabilities(is_client: bool) -> Result<()> {
     let is_dropped = |capability: &_| {
-        !CAPABILITIES.contains(capability) || (is_client && OVER_THE_NETWORK.contains(capability))
+        !CAPABILITIES.contains(capability) || (is_client && NETWORK_CAPABILITIES.contains(capability))
     };
     for capability in (0..64).filter(is_dropped) {
         // SAFETY: this takes no pointers. It limits the programs that the agent starts, not the agent.

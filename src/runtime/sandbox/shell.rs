@@ -13,8 +13,9 @@ use crate::workload::DATA_DIR;
 pub const SHELL_COMMAND: &str = "__sandbox-shell";
 
 pub fn main() -> Result<()> {
-    let mut words = std::env::args().skip(2);
-    let (agent, program) = words.next().zip(words.next()).context("only `dethrone try` can open a shell")?;
+    let mut arguments = std::env::args().skip(2);
+    let (agent, program) =
+        arguments.next().zip(arguments.next()).context("only `dethrone try` can open a shell")?;
     // All are opened first, since the node has a /proc of its own.
     let namespaces = ["user", "net", "uts", "ipc", "pid", "mnt"]
         .map(|kind| File::open(format!("/proc/{agent}/ns/{kind}")));
@@ -24,7 +25,7 @@ pub fn main() -> Result<()> {
     }
     drop_capabilities(false)?;
     let mut command = Command::new(&program);
-    command.args(words).current_dir(DATA_DIR).env_clear().envs(environment());
+    command.args(arguments).current_dir(DATA_DIR).env_clear().envs(environment());
     command.envs(std::env::var("TERM").ok().map(|terminal| ("TERM", terminal)));
     // Only a child is born into the node's process namespace. Ctrl-C is for that alone.
     let mut child = command.spawn().with_context(|| format!("cannot start `{program}`"))?;

@@ -19,12 +19,12 @@ use crate::agent::proc::numbered;
 use crate::network::netlink::{Netlink, SOCK_DIAG_BY_FAMILY, find_attribute, number};
 
 /// How long the search may delay a run.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct HostSockets {
     found: BTreeSet<PathBuf>,
     /// The sockets with relative names that are not among those: the inode of each, and its device.
-    unfound: BTreeSet<(u32, String)>,
+    missing: BTreeSet<(u32, String)>,
 }
 
 impl HostSockets {
@@ -42,26 +42,26 @@ impl HostSockets {
             guesses.chain(absolute.into_iter().map(Path::to_owned)).filter(|path| inode(path).is_some()),
         );
         let inodes = BTreeSet::from_iter(found.iter().filter_map(|path| inode(path)));
-        let mut unfound =
+        let mut missing =
             if relative.is_empty() { BTreeSet::new() } else { relatively_named().unwrap_or_default() };
-        unfound.retain(|(inode, _)| !inodes.contains(inode));
-        Self { found, unfound }
+        missing.retain(|(inode, _)| !inodes.contains(inode));
+        Self { found, missing }
     }
 
     /// The paths to hide. The search begins where a node is most likely to look.
     pub fn paths(&self, workload: Option<&Path>) -> Vec<PathBuf> {
-        let (mut found, mut unfound, began) = (self.found.clone(), self.unfound.clone(), Instant::now());
+        let (mut found, mut missing, began) = (self.found.clone(), self.missing.clone(), Instant::now());
         let near = [workload.map(Path::to_owned), std::env::current_dir().ok(), std::env::home_dir()];
         let mounts = Mounts::read().into_iter().flat_map(|mounts| mounts.0);
-        let far = mounts.filter(|(_, mount)| self.unfound.iter().any(|(_, device)| *device == mount.device));
+        let far = mounts.filter(|(_, mount)| self.missing.iter().any(|(_, device)| *device == mount.device));
         let roots = near.into_iter().flatten().chain(far.map(|(point, _)| point));
         let mut files = roots.flat_map(|root| WalkDir::new(root).same_file_system(true)).flatten();
-        while !unfound.is_empty()
-            && began.elapsed() < PATIENCE
+        while !missing.is_empty()
+            && began.elapsed() < SEARCH_TIMEOUT
             && let Some(file) = files.next()
         {
             if let Some(its) = file.file_type().is_socket().then(|| inode(file.path())).flatten() {
-                unfound.retain(|(inode, _)| *inode != its);
+                missing.retain(|(inode, _)| *inode != its);
                 found.insert(file.into_path());
             }
         }

@@ -55,7 +55,7 @@ impl HostVdso {
             address: start,
             clock_gettime: function(&image, "clock_gettime")
                 .context("the kernel's vDSO has no clock_gettime")?,
-            redirections: replacement.and_then(|replacement| plan(&image, &replacement)),
+            redirections: replacement.and_then(|replacement| plan_redirections(&image, &replacement)),
         })
     }
 
@@ -77,15 +77,15 @@ fn function(image: &Image, name: &str) -> Option<u64> {
     Some(image.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address())
 }
 
-fn plan(kernel: &Image, replacement: &Image) -> Option<Vec<Redirection>> {
-    let room = kernel.section_by_name(".altinstructions");
-    let room = room.filter(|room| room.size() >= REDIRECTED.len() as u64 * JUMP_BYTES)?.address();
+fn plan_redirections(kernel: &Image, replacement: &Image) -> Option<Vec<Redirection>> {
+    let spare = kernel.section_by_name(".altinstructions");
+    let spare = spare.filter(|spare| spare.size() >= REDIRECTED.len() as u64 * JUMP_BYTES)?.address();
     let table = kernel.section_by_name(".dynsym")?.address();
     let redirection = |(number, name): (u64, &str)| {
         let original = function(kernel, name)?;
         let aliases = kernel.dynamic_symbols().filter(|symbol| symbol.address() == original);
         let values = aliases.map(|symbol| table + symbol.index().0 as u64 * SYMBOL_BYTES + SYMBOL_VALUE_AT);
-        let (jump, target) = (room + number * JUMP_BYTES, function(replacement, name)?);
+        let (jump, target) = (spare + number * JUMP_BYTES, function(replacement, name)?);
         Some(Redirection { jump, values: values.collect(), target })
     };
     (0..).zip(REDIRECTED).map(redirection).collect()

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 
-use crate::agent::clock::traced::program_filters::OwnFilters;
-use crate::agent::clock::traced::shared_memory::{CODE_AT, Memory, REGION_BYTES, SLOTS_AT};
+use crate::agent::clock::traced::program_filters::ProgramFilters;
+use crate::agent::clock::traced::shared_memory::{CODE_AT, REGION_BYTES, SLOTS_AT, SharedMemory};
 use crate::agent::clock::traced::tracee::{Registers, Tracee};
 use crate::agent::proc;
 
@@ -16,7 +16,7 @@ const SYSCALL_INSTRUCTION: i64 = 0x050f;
 const SHM_EXEC: i32 = 0o100_000;
 
 /// The number of the last call, with which the kernel learns of the replacement.
-const TELLING: usize = 3;
+const PRCTL_STEP: usize = 3;
 
 /// The addresses in a `prctl_mm_map`, as fields of `/proc/PID/stat`. A new process's heap ends where it begins.
 const LAYOUT_FIELDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
@@ -32,10 +32,10 @@ pub struct Injection {
     /// How many calls have been issued.
     issued: usize,
     /// Whether the last has been entered. Its result cannot tell, since a filter may choose any.
-    is_inside: bool,
+    is_in_call: bool,
     region: u64,
     /// Whether a filter of the program's own might kill it for the last call.
-    must_not_tell: bool,
+    skips_prctl: bool,
     is_redirected: bool,
 }
 
@@ -49,7 +49,7 @@ pub enum Progress {
 
 impl Injection {
     /// Begins at the exit of `exec`. Earlier, the kernel would still overwrite the registers.
-    pub fn begin(tracee: Tracee, memory: &Memory, filters: &OwnFilters) -> nix::Result<Progress> {
+    pub fn begin(tracee: Tracee, memory: &SharedMemory, filters: &ProgramFilters) -> nix::Result<Progress> {
         let registers = tracee.registers()?;
         if !registers.is_64_bit() {
             return Ok(Progress::Failed("it is a 32-bit program"));
@@ -59,29 +59,29 @@ impl Injection {
         if namespace(&tracee.0.to_string()).is_some_and(|its| Some(its) != namespace("self")) {
             return Ok(Progress::Failed("it starts in an IPC namespace of its own"));
         }
-        if filters.forbid(tracee, &[libc::SYS_mmap, libc::SYS_shmat]) {
+        if filters.may_kill_for(tracee, &[libc::SYS_mmap, libc::SYS_shmat]) {
             return Ok(Progress::Failed("its seccomp filter may kill it for calling mmap or shmat"));
         }
-        let must_not_tell = filters.forbid(tracee, &[libc::SYS_prctl]);
+        let skips_prctl = filters.may_kill_for(tracee, &[libc::SYS_prctl]);
         let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
         Self {
             start: (registers, word),
             issued: 0,
-            is_inside: false,
+            is_in_call: false,
             region: 0,
-            must_not_tell,
+            skips_prctl,
             is_redirected: false,
         }
         .issue(tracee, memory)
     }
 
     /// Goes on from the entry or the exit of a call that was issued.
-    pub fn advance(mut self, tracee: Tracee, memory: &Memory) -> nix::Result<Progress> {
-        self.is_inside = !self.is_inside;
+    pub fn advance(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Progress> {
+        self.is_in_call = !self.is_in_call;
         match tracee.registers()?.result() {
-            _ if self.is_inside => Ok(Progress::Continues(Box::new(self))),
+            _ if self.is_in_call => Ok(Progress::Continues(Box::new(self))),
             // A kernel or a filter may refuse that one. The kernel's own vDSO leads to the replacement anyway.
-            _ if self.issued > TELLING => self.finish(tracee),
+            _ if self.issued > PRCTL_STEP => self.finish(tracee),
             ..0 => self.restore(tracee).map(|()| Progress::Failed("it cannot map 5 MB of shared memory")),
             address => {
                 self.region = if self.issued == 1 { address as u64 } else { self.region };
@@ -90,7 +90,7 @@ impl Injection {
         }
     }
 
-    fn issue(mut self, tracee: Tracee, memory: &Memory) -> nix::Result<Progress> {
+    fn issue(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Progress> {
         let (access, private) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let attach = |id: i32, at, flags: i32| {
             [id as u64, self.region + at, (flags | libc::SHM_REMAP) as u64, 0, 0, 0]
@@ -99,8 +99,8 @@ impl Injection {
             0 => (libc::SYS_mmap, [0, REGION_BYTES, access as u64, private as u64, u64::MAX, 0]),
             1 => (libc::SYS_shmat, attach(memory.code_id, CODE_AT, libc::SHM_RDONLY | SHM_EXEC)),
             2 => (libc::SYS_shmat, attach(memory.slots_id, SLOTS_AT, 0)),
-            _ => match self.switch_vdso(tracee, memory).and_then(|pairs| self.describe(tracee, pairs)) {
-                Ok(_) if self.must_not_tell => return self.finish(tracee),
+            _ => match self.switch_vdso(tracee, memory).and_then(|auxv| self.write_layout(tracee, auxv)) {
+                Ok(_) if self.skips_prctl => return self.finish(tracee),
                 Ok(arguments) => (libc::SYS_prctl, arguments),
                 Err(_) => {
                     return self.restore(tracee).map(|()| Progress::Failed("it has no vDSO to replace"));
@@ -132,19 +132,19 @@ impl Injection {
 
     /// The new stack holds a count, the arguments, the environment, and then pairs that say where things are.
     /// Returns where those lie.
-    fn switch_vdso(&mut self, tracee: Tracee, memory: &Memory) -> nix::Result<Range<u64>> {
+    fn switch_vdso(&mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Range<u64>> {
         let stack = self.start.0.0.rsp;
         let [count] = tracee.read(stack)?;
-        let mut place = stack + (count as u64 + 2) * 8;
-        while tracee.read(place)? != [0] {
-            place += 8;
+        let mut address = stack + (count as u64 + 2) * 8;
+        while tracee.read(address)? != [0] {
+            address += 8;
         }
-        let (mut pairs, mut is_switched) = (place + 8..place + 8, false);
+        let (mut auxv, mut is_switched) = (address + 8..address + 8, false);
         loop {
-            let pair = pairs.end;
-            pairs.end += 16;
+            let pair = auxv.end;
+            auxv.end += 16;
             match tracee.read(pair)? {
-                [0, _] => return is_switched.then_some(pairs).ok_or(Errno::ENOENT),
+                [0, _] => return is_switched.then_some(auxv).ok_or(Errno::ENOENT),
                 [key, kernel] if key as u64 == libc::AT_SYSINFO_EHDR => {
                     tracee.write(self.region, [kernel + memory.host_vdso.clock_gettime as i64])?;
                     self.is_redirected =
@@ -160,16 +160,16 @@ impl Injection {
     /// The kernel has a copy of the pairs, which some programs read from `/proc/self/auxv` or with `PR_GET_AUXV`.
     /// The only call that replaces it without privilege sets the whole layout of the process, so the rest is
     /// given as it is. Returns that call's arguments.
-    fn describe(&self, tracee: Tracee, pairs: Range<u64>) -> nix::Result<[u64; 6]> {
+    fn write_layout(&self, tracee: Tracee, auxv: Range<u64>) -> nix::Result<[u64; 6]> {
         let (stat, mut layout) = (tracee.file("stat"), [0; LAYOUT_WORDS]);
         for (word, number) in layout.iter_mut().zip(LAYOUT_FIELDS) {
             *word = proc::field(&stat, number).and_then(|field| field.parse().ok()).unwrap_or(0);
         }
         // The last word's upper half is a descriptor of a new executable, or -1.
         layout[LAYOUT_FIELDS.len()..]
-            .copy_from_slice(&[pairs.start as i64, -1 << 32 | (pairs.end - pairs.start) as i64]);
-        let place = self.region + LAYOUT_AT;
-        tracee.write(place, layout)?;
-        Ok([libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, place, size_of_val(&layout) as u64, 0, 0])
+            .copy_from_slice(&[auxv.start as i64, -1 << 32 | (auxv.end - auxv.start) as i64]);
+        let address = self.region + LAYOUT_AT;
+        tracee.write(address, layout)?;
+        Ok([libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, address, size_of_val(&layout) as u64, 0, 0])
     }
 }

@@ -81,7 +81,7 @@ const TIMED_FUTEX_OPERATIONS: &[i32] = &[
 ];
 pub const SOCKET_TIMEOUTS: &[i32] =
     &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO, libc::SO_RCVTIMEO_NEW, libc::SO_SNDTIMEO_NEW];
-pub const PACKET_TIME_STAMPS: &[i32] = &[
+pub const PACKET_TIMESTAMPS: &[i32] = &[
     libc::SO_TIMESTAMP,
     libc::SO_TIMESTAMPNS,
     libc::SO_TIMESTAMPING,
@@ -140,7 +140,7 @@ pub const TRAPS: &[(i64, &[Trap])] = &[
         libc::SYS_setsockopt,
         &[
             Trap::OneOf(1, u32::MAX, &[libc::SOL_SOCKET]),
-            Trap::InAny(2, &[SOCKET_TIMEOUTS, PACKET_TIME_STAMPS]),
+            Trap::InAny(2, &[SOCKET_TIMEOUTS, PACKET_TIMESTAMPS]),
         ],
     ),
     (libc::SYS_clock_gettime, &[Trap::OneOf(0, u32::MAX, &[0, 1, 4, 5, 6, 7, 8, 9, 11])]),
@@ -168,32 +168,32 @@ pub fn sets_signal_timer(number: i64) -> bool {
 
 /// The time-out of a call, if it waits on a clock of the node's.
 pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
-    let span = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
-    let deadline = |argument, clock| {
+    let duration = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
+    let deadline = |argument, clock_id| {
         Some(Timeout {
             argument,
             unit: Unit::Timespec,
-            deadline_on: Some(clock),
+            deadline_on: Some(clock_id),
             remainder: Remainder::Nowhere,
         })
     };
     let int = |index: usize| arguments[index] as i32;
     match number {
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => span(3, Unit::Milliseconds, Remainder::Nowhere),
-        libc::SYS_poll => span(2, Unit::Milliseconds, Remainder::Nowhere),
-        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => span(3, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_rt_sigtimedwait => span(2, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => span(4, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_ppoll => span(2, Unit::Timespec, Remainder::InPlace),
-        libc::SYS_pselect6 => span(4, Unit::Timespec, Remainder::InPlace),
-        libc::SYS_select => span(4, Unit::Timeval, Remainder::InPlace),
-        libc::SYS_nanosleep => span(0, Unit::Timespec, Remainder::At(arguments[1])),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => duration(3, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_poll => duration(2, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => duration(3, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_rt_sigtimedwait => duration(2, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => duration(4, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_ppoll => duration(2, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_pselect6 => duration(4, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_select => duration(4, Unit::Timeval, Remainder::InPlace),
+        libc::SYS_nanosleep => duration(0, Unit::Timespec, Remainder::At(arguments[1])),
         libc::SYS_clock_nanosleep => match (own_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
-            (_, 0) => span(2, Unit::Timespec, Remainder::At(arguments[3])),
-            (clock, _) => deadline(2, clock),
+            (_, 0) => duration(2, Unit::Timespec, Remainder::At(arguments[3])),
+            (clock_id, _) => deadline(2, clock_id),
         },
         libc::SYS_futex => match int(1) & libc::FUTEX_CMD_MASK {
-            libc::FUTEX_WAIT => span(3, Unit::Timespec, Remainder::Nowhere),
+            libc::FUTEX_WAIT => duration(3, Unit::Timespec, Remainder::Nowhere),
             libc::FUTEX_LOCK_PI => deadline(3, WALL),
             _ => deadline(3, if int(1) & libc::FUTEX_CLOCK_REALTIME == 0 { MONOTONIC } else { WALL }),
         },

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::calls::PACKET_TIME_STAMPS;
+use super::calls::PACKET_TIMESTAMPS;
 use super::tracee::{Registers, Tracee};
 use crate::fault::ClockChange;
 
@@ -63,7 +63,7 @@ impl Escapes {
         let (missed, what) = match registers.number() {
             libc::SYS_open if is_uptime(tracee, libc::AT_FDCWD, first) => UPTIME,
             libc::SYS_openat | libc::SYS_openat2 if is_uptime(tracee, first as i32, second) => UPTIME,
-            libc::SYS_setsockopt if PACKET_TIME_STAMPS.contains(&(third as i32)) => match is_set(4) {
+            libc::SYS_setsockopt if PACKET_TIMESTAMPS.contains(&(third as i32)) => match is_set(4) {
                 true => (Missed::StepsAndDrifts, "asks for time stamps on packets, which are the host's"),
                 false => return,
             },

@@ -18,16 +18,16 @@ const ENTRY_BYTES: usize = 64;
 const TIMEOUT_OPERATIONS: [u8; 2] = [11, 15];
 const FLAGS_AT: usize = 28;
 /// `IORING_TIMEOUT_ABS` with `IORING_TIMEOUT_REALTIME`.
-const FOR_A_DATE: u8 = 1 | 1 << 3;
+const ABSOLUTE_REALTIME: u8 = 1 | 1 << 3;
 
 /// The offset at which a ring's entries are mapped, as `/proc/PID/maps` shows it.
 const ENTRIES_OFFSET: &str = "10000000";
 
 /// Where each process has mapped the entries of its rings, by process and descriptor.
 #[derive(Default)]
-pub struct Rings(HashMap<(Pid, u64), Vec<Range<u64>>>);
+pub struct IoUrings(HashMap<(Pid, u64), Vec<Range<u64>>>);
 
-impl Rings {
+impl IoUrings {
     /// Looks at the entry of `io_uring_setup` or `io_uring_enter`.
     pub fn inspect(&mut self, tracee: Tracee, process: Pid, registers: &Registers, escapes: &mut Escapes) {
         if escapes.has(Missed::StepsAndDrifts) {
@@ -58,7 +58,7 @@ impl Rings {
                 return Some(Missed::StepsAndDrifts);
             }
             for entry in bytes.chunks(ENTRY_BYTES).filter(|entry| TIMEOUT_OPERATIONS.contains(&entry[0])) {
-                if entry[FLAGS_AT] & FOR_A_DATE == FOR_A_DATE {
+                if entry[FLAGS_AT] & ABSOLUTE_REALTIME == ABSOLUTE_REALTIME {
                     return Some(Missed::StepsAndDrifts);
                 }
                 missed = Some(Missed::Drifts);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::host_time;
 
-const SHORTEST_BEAT: Duration = Duration::from_millis(10);
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Lateness {
     tolerated: Option<Duration>,
@@ -27,16 +27,16 @@ impl Lateness {
     }
 
     /// The longest time between two calls of [`Self::check_in`].
-    pub fn beat(&self) -> Option<Duration> {
-        self.tolerated.map(|tolerated| tolerated.max(SHORTEST_BEAT))
+    pub fn check_interval(&self) -> Option<Duration> {
+        self.tolerated.map(|tolerated| tolerated.max(MIN_CHECK_INTERVAL))
     }
 
     pub fn check_in(&mut self, has_threads: bool) {
-        let Some(beat) = self.beat() else { return };
+        let Some(check_interval) = self.check_interval() else { return };
         if has_threads {
             self.note(self.expected);
         }
-        self.expected = now() + beat.as_nanos() as i64;
+        self.expected = now() + check_interval.as_nanos() as i64;
     }
 
     /// Something is happening now that was due at `due`.
@@ -62,7 +62,7 @@ mod tests {
         for has_threads in [true, false] {
             let mut lateness = Lateness::new(Some(Duration::from_millis(1)));
             lateness.check_in(false);
-            std::thread::sleep(5 * SHORTEST_BEAT);
+            std::thread::sleep(5 * MIN_CHECK_INTERVAL);
             lateness.check_in(has_threads);
             assert_eq!(lateness.take().is_some(), has_threads);
         }

@@ -23,18 +23,18 @@ use nix::unistd::Pid;
 
 use super::{Origin, host_time};
 use crate::fault::{ClockChange, ClockReading};
-use shared_memory::Memory;
+use shared_memory::SharedMemory;
 use tracer::Tracer;
-use virtual_clock::{Dial, WALL};
+use virtual_clock::{VirtualClock, WALL};
 
 pub use reader::reader_main;
 
 /// How often a process is asked again to stop, while a timer of its has yet to follow a change.
-const RETRY: Duration = Duration::from_millis(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The node's time, which outlives its processes.
 pub struct NodeClock {
-    dial: Dial,
+    clock: VirtualClock,
     tracer: Tracer,
     strobe: Option<Strobe>,
 }
@@ -49,10 +49,10 @@ struct Strobe {
 
 impl NodeClock {
     pub fn new(origin: Origin) -> Result<Self> {
-        let memory = Memory::new()?;
+        let memory = SharedMemory::new()?;
         let tolerated = origin.tolerated_lateness;
         Ok(Self {
-            dial: Dial::new(memory.page, origin),
+            clock: VirtualClock::new(memory.page, origin),
             tracer: Tracer::new(memory, tolerated),
             strobe: None,
         })
@@ -60,12 +60,12 @@ impl NodeClock {
 
     /// Starts a program on this clock, along with all that it will start.
     pub fn spawn(&mut self, name: &str, command: Command) -> std::io::Result<Pid> {
-        self.tracer.spawn(name, command, &self.dial)
+        self.tracer.spawn(name, command, &self.clock)
     }
 
     /// Deals with what `waitpid` said of a thread, and lets it go on.
     pub fn handle(&mut self, thread: Pid, status: i32) {
-        self.tracer.handle(thread, status, &self.dial);
+        self.tracer.handle(thread, status, &self.clock);
     }
 
     /// Whether a thread is stopped by a signal, and not just for a moment by us.
@@ -80,24 +80,25 @@ impl NodeClock {
 
     pub fn apply(&mut self, fault: ClockChange) {
         match fault {
-            ClockChange::Step { by_ns } => self.change(|dial| dial.step(by_ns)),
-            ClockChange::Drift { rate } => self.change(|dial| dial.set_rate(rate)),
+            ClockChange::Step { by_ns } => self.change(|clock| clock.step(by_ns)),
+            ClockChange::Drift { rate } => self.change(|clock| clock.set_rate(rate)),
             ClockChange::Strobe { by_ns, every_ns } => {
-                let period = self.dial.at_speed(every_ns);
+                let period = self.clock.at_speed(every_ns);
                 self.strobe = Some(Strobe { step: by_ns, due: 0, period });
-                self.keep_strobe();
+                self.advance_strobe();
             }
             ClockChange::Reset => {
                 self.strobe = None;
-                self.change(Dial::reset);
+                self.change(VirtualClock::reset);
             }
         }
     }
 
     /// Does what is due. Returns how soon it and [`Self::check_in`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
-        let (strobe, retry) = (self.keep_strobe(), self.tracer.stop_owners_of_stale_timers().map(|_| RETRY));
-        [strobe, retry, self.tracer.lateness.beat()].into_iter().flatten().min()
+        let (strobe, retry) =
+            (self.advance_strobe(), self.tracer.stop_owners_of_stale_timers().map(|_| RETRY_INTERVAL));
+        [strobe, retry, self.tracer.lateness.check_interval()].into_iter().flatten().min()
     }
 
     /// Says that the agent is about to deal with every stop there is.
@@ -106,7 +107,7 @@ impl NodeClock {
     }
 
     /// Returns the time until its next step.
-    fn keep_strobe(&mut self) -> Option<Duration> {
+    fn advance_strobe(&mut self) -> Option<Duration> {
         // The stop that ends the busy spell brings the agent back here.
         let strobe = self.strobe.as_mut().filter(|_| !self.tracer.is_setting_timer())?;
         let now = host_time(libc::CLOCK_MONOTONIC);
@@ -116,7 +117,7 @@ impl NodeClock {
         }
         let left = Duration::from_nanos((strobe.due - now) as u64);
         if let Some(step) = step {
-            self.change(|dial| dial.step(step));
+            self.change(|clock| clock.step(step));
         }
         Some(left)
     }
@@ -128,17 +129,17 @@ impl NodeClock {
 
     /// What the reader must be given.
     pub fn reader_argument(&self) -> String {
-        reader::argument(&self.dial, &self.tracer.memory.host_vdso)
+        reader::argument(&self.clock, &self.tracer.memory.host_vdso)
     }
 
     /// Compares what the reader printed with what the clock should have said.
     pub fn verify(&self, printed: &str) -> Result<ClockReading> {
-        reader::verify(&self.dial, printed)
+        reader::verify(&self.clock, printed)
     }
 
     /// Why a change of this kind misses a program of the node, if it does.
     pub fn escape(&self, fault: ClockChange) -> Option<String> {
-        self.tracer.escapes.of(fault, self.dial.speed())
+        self.tracer.escapes.of(fault, self.clock.speed())
     }
 
     /// Hastens the timers that have yet to follow the last change, and says whose one of them is.
@@ -148,15 +149,15 @@ impl NodeClock {
     }
 
     /// Changes the time, and brings the waits and timers that are under way into line with it.
-    fn change(&mut self, change: impl FnOnce(&Dial)) {
-        let armed = timerfds::armed(&self.dial, &mut self.tracer.escapes);
+    fn change(&mut self, change: impl FnOnce(&VirtualClock)) {
+        let armed = timerfds::armed(&self.clock, &mut self.tracer.escapes);
         let host = host_time(libc::CLOCK_MONOTONIC);
-        let before = (self.dial.rate(), self.dial.at(WALL, host));
-        change(&self.dial);
-        if before != (self.dial.rate(), self.dial.at(WALL, host)) {
-            let rate_too = before.0 != self.dial.rate();
-            timerfds::follow(armed, &self.dial, rate_too);
-            self.tracer.follow_change(rate_too);
+        let before = (self.clock.rate(), self.clock.at(WALL, host));
+        change(&self.clock);
+        if before != (self.clock.rate(), self.clock.at(WALL, host)) {
+            let rate_changed = before.0 != self.clock.rate();
+            timerfds::follow(armed, &self.clock, rate_changed);
+            self.tracer.follow_change(rate_changed);
         }
     }
 }

@@ -23,9 +23,9 @@ const ISSUED: [i64; 7] = [
 
 /// The calls among [`ISSUED`] that some filter in the node may kill for.
 #[derive(Default)]
-pub struct OwnFilters(BTreeSet<i64>);
+pub struct ProgramFilters(BTreeSet<i64>);
 
-impl OwnFilters {
+impl ProgramFilters {
     /// Looks at the entry of the `seccomp` or `prctl` that installs a filter.
     pub fn inspect(&mut self, tracee: Tracee, registers: &Registers) {
         let Ok([length, address]) = tracee.read(registers.arguments()[2]) else { return };
@@ -37,7 +37,7 @@ impl OwnFilters {
     }
 
     /// Whether the thread has a filter besides the agent's, and one of `calls` could be its end.
-    pub fn forbid(&self, tracee: Tracee, calls: &[i64]) -> bool {
+    pub fn may_kill_for(&self, tracee: Tracee, calls: &[i64]) -> bool {
         let count = |tracee: Tracee| field(&tracee.file("status"), "Seccomp_filters:")?.parse::<u32>().ok();
         calls.iter().any(|call| self.0.contains(call))
             && count(tracee).zip(count(Tracee(Pid::this()))).is_none_or(|(its, ours)| its > ours + 1)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host_time as own_time;
 use super::shared_memory::VDSO;
-use super::virtual_clock::{Dial, MONOTONIC, WALL};
+use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use crate::agent::clock::arch::host_vdso::HostVdso;
 use crate::agent::clock::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use crate::fault::ClockReading;
@@ -25,8 +25,8 @@ struct Sample {
 }
 
 /// The wait in the node's time, and the place of the host's clock, which a traced process cannot look up.
-pub fn argument(dial: &Dial, host_vdso: &HostVdso) -> String {
-    serde_json::json!([dial.to_node(WAIT_NANOS), host_vdso.clock_gettime]).to_string()
+pub fn argument(clock: &VirtualClock, host_vdso: &HostVdso) -> String {
+    serde_json::json!([clock.to_node(WAIT_NANOS), host_vdso.clock_gettime]).to_string()
 }
 
 /// Runs in a node, as any of its programs does, and prints two samples.
@@ -60,28 +60,28 @@ pub fn reader_main() -> Result<()> {
 }
 
 /// The clock must not have been changed since the reader began.
-pub fn verify(dial: &Dial, printed: &str) -> Result<ClockReading> {
+pub fn verify(clock: &VirtualClock, printed: &str) -> Result<ClockReading> {
     let samples @ [first, last]: [Sample; 2] = serde_json::from_str(printed)
         .ok()
         .with_context(|| format!("a process could not read the node's clock: {printed}"))?;
     for sample in samples {
-        for (clock, seen) in [(WALL, sample.wall), (MONOTONIC, sample.monotonic)] {
-            let expected = dial.at(clock, sample.before)..=dial.at(clock, sample.after);
+        for (clock_id, seen) in [(WALL, sample.wall), (MONOTONIC, sample.monotonic)] {
+            let expected = clock.at(clock_id, sample.before)..=clock.at(clock_id, sample.after);
             ensure!(
                 expected.contains(&seen),
-                "a process read {seen} ns on clock {clock}, which was set to {} ns",
+                "a process read {seen} ns on clock {clock_id}, which was set to {} ns",
                 expected.start()
             );
         }
     }
     ensure!(
-        last.wall - first.wall >= dial.to_node(WAIT_NANOS),
+        last.wall - first.wall >= clock.to_node(WAIT_NANOS),
         "a timed wait ended early on the node's clock"
     );
-    let rate = (last.monotonic - first.monotonic) as f64 / (last.after - first.after) as f64 / dial.speed();
+    let rate = (last.monotonic - first.monotonic) as f64 / (last.after - first.after) as f64 / clock.speed();
     Ok(ClockReading {
         wall_ns: last.wall,
-        offset_ns: last.wall - dial.true_wall(last.after),
+        offset_ns: last.wall - clock.true_wall(last.after),
         // Three figures are all that so short a measurement has.
         rate: format!("{rate:.2e}").parse()?,
     })

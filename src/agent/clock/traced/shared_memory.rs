@@ -24,7 +24,7 @@ pub const CODE_AT: u64 = PAGE_BYTES as u64;
 pub const SLOTS_AT: u64 = 3 * PAGE_BYTES as u64;
 pub const REGION_BYTES: u64 = SLOTS_AT + (SLOTS * size_of::<Slot>()) as u64;
 
-pub struct Memory {
+pub struct SharedMemory {
     /// The segment with the replacement vDSO and the clock, which processes cannot write.
     pub code_id: i32,
     pub slots_id: i32,
@@ -34,7 +34,7 @@ pub struct Memory {
     free_slots: Vec<usize>,
 }
 
-impl Memory {
+impl SharedMemory {
     pub fn new() -> Result<Self> {
         let (code_id, code) =
             segment(2 * PAGE_BYTES, 0o755).context("cannot make shared memory for the clock")?;

@@ -10,9 +10,9 @@ use nix::unistd::Pid;
 
 use super::calls::Unit;
 use super::host_time;
-use super::shared_memory::Memory;
+use super::shared_memory::SharedMemory;
 use super::tracee::{Registers, Tracee};
-use super::virtual_clock::{Dial, MONOTONIC, is_wall};
+use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 
 /// The calls that a thread is made to issue.
 pub const CALLS: [i64; 4] =
@@ -29,7 +29,7 @@ pub enum TimerId {
 #[derive(Clone, Copy)]
 struct Armed {
     /// The timer's clock if it was set for a date, which a step moves, and else the monotonic one.
-    clock: usize,
+    clock_id: usize,
     host: i64,
     node: i64,
     rate: f64,
@@ -46,17 +46,18 @@ pub struct SignalTimers {
 }
 
 impl SignalTimers {
-    pub fn create(&mut self, process: Pid, id: TimerId, clock: usize) {
-        self.clocks.insert((process, id), clock);
+    pub fn create(&mut self, process: Pid, id: TimerId, clock_id: usize) {
+        self.clocks.insert((process, id), clock_id);
     }
 
-    pub fn clock(&self, process: Pid, id: TimerId) -> Option<usize> {
+    pub fn clock_id(&self, process: Pid, id: TimerId) -> Option<usize> {
         if id == TimerId::Interval { Some(MONOTONIC) } else { self.clocks.get(&(process, id)).copied() }
     }
 
-    pub fn arm(&mut self, process: Pid, id: TimerId, clock: usize, dial: &Dial) {
+    pub fn arm(&mut self, process: Pid, id: TimerId, clock_id: usize, clock: &VirtualClock) {
         let host = host_time(libc::CLOCK_MONOTONIC);
-        let armed = Armed { clock, host, node: dial.at(clock, host), rate: dial.rate(), is_stale: false };
+        let armed =
+            Armed { clock_id, host, node: clock.at(clock_id, host), rate: clock.rate(), is_stale: false };
         self.armed.insert((process, id), armed);
     }
 
@@ -71,8 +72,8 @@ impl SignalTimers {
     }
 
     /// Marks the timers that a change affects: those for a date, or all.
-    pub fn outdate(&mut self, all: bool) {
-        self.armed.values_mut().for_each(|armed| armed.is_stale |= all || is_wall(armed.clock));
+    pub fn mark_stale(&mut self, all: bool) {
+        self.armed.values_mut().for_each(|armed| armed.is_stale |= all || is_wall(armed.clock_id));
     }
 
     /// The timers that must be set again.
@@ -91,8 +92,8 @@ pub struct Rearming {
     pub slot: usize,
     /// Where the thread sees the slots.
     slots: u64,
-    is_inside: bool,
-    has_asked: bool,
+    is_in_call: bool,
+    has_read_timer: bool,
 }
 
 impl Rearming {
@@ -101,32 +102,45 @@ impl Rearming {
         tracee: Tracee,
         (process, id): (Pid, TimerId),
         slots: u64,
-        memory: &mut Memory,
+        memory: &mut SharedMemory,
     ) -> nix::Result<Box<Self>> {
         let (registers, blocked_signals) = (tracee.registers()?, tracee.blocked_signals()?);
         let slot = memory.fill_slot([0; 4]).ok_or(Errno::ENOMEM)?;
-        let rearming =
-            Self { process, id, registers, blocked_signals, slot, slots, is_inside: false, has_asked: false };
+        let rearming = Self {
+            process,
+            id,
+            registers,
+            blocked_signals,
+            slot,
+            slots,
+            is_in_call: false,
+            has_read_timer: false,
+        };
         // A handler would run with our registers.
         tracee.block_signals(u64::MAX)?;
-        let place = Memory::slot_address(slots, slot);
+        let address = SharedMemory::slot_address(slots, slot);
         match id {
-            TimerId::Interval => rearming.issue(tracee, libc::SYS_getitimer, [0, place, 0, 0]),
-            TimerId::Posix(id) => rearming.issue(tracee, libc::SYS_timer_gettime, [id as u64, place, 0, 0]),
+            TimerId::Interval => rearming.issue(tracee, libc::SYS_getitimer, [0, address, 0, 0]),
+            TimerId::Posix(id) => rearming.issue(tracee, libc::SYS_timer_gettime, [id as u64, address, 0, 0]),
         }?;
         Ok(Box::new(rearming))
     }
 
     /// Goes on from the entry or the exit of a call that was issued. Returns whether there is more to do.
-    pub fn advance(&mut self, tracee: Tracee, timers: &mut SignalTimers, dial: &Dial) -> nix::Result<bool> {
-        self.is_inside = !self.is_inside;
-        if self.is_inside {
+    pub fn advance(
+        &mut self,
+        tracee: Tracee,
+        timers: &mut SignalTimers,
+        clock: &VirtualClock,
+    ) -> nix::Result<bool> {
+        self.is_in_call = !self.is_in_call;
+        if self.is_in_call {
             return Ok(true);
         }
         let result = tracee.registers()?.result();
-        if !std::mem::replace(&mut self.has_asked, true) {
+        if !std::mem::replace(&mut self.has_read_timer, true) {
             let armed = timers.armed.remove(&(self.process, self.id)).filter(|_| result == 0);
-            if armed.map(|armed| self.set(tracee, armed, timers, dial)).transpose()? == Some(true) {
+            if armed.map(|armed| self.set(tracee, armed, timers, clock)).transpose()? == Some(true) {
                 return Ok(true);
             }
         }
@@ -139,26 +153,32 @@ impl Rearming {
     }
 
     /// Issues the call that sets the timer for the same deadline. Returns false if it is no longer running.
-    fn set(&self, tracee: Tracee, armed: Armed, timers: &mut SignalTimers, dial: &Dial) -> nix::Result<bool> {
-        let place = Memory::slot_address(self.slots, self.slot);
+    fn set(
+        &self,
+        tracee: Tracee,
+        armed: Armed,
+        timers: &mut SignalTimers,
+        clock: &VirtualClock,
+    ) -> nix::Result<bool> {
+        let address = SharedMemory::slot_address(self.slots, self.slot);
         let unit = if self.id == TimerId::Interval { Unit::Timeval } else { Unit::Timespec };
-        let [a, b, c, d] = tracee.read(place)?;
+        let [a, b, c, d] = tracee.read(address)?;
         let (period, left) = (unit.decode([a, b]).unwrap_or(0), unit.decode([c, d]).unwrap_or(0));
         // A periodic timer shows no time left while its signal waits to be taken.
         let left = if left == 0 { period } else { left };
         if left == 0 {
             return Ok(false);
         }
-        let to_node = |span: i64| (span as f64 * armed.rate) as i64;
+        let to_node = |duration: i64| (duration as f64 * armed.rate) as i64;
         let due = host_time(libc::CLOCK_MONOTONIC).saturating_add(left);
         let deadline = armed.node.saturating_add(to_node(due - armed.host));
-        let [a, b] = unit.encode(dial.to_host(to_node(period)));
-        let [c, d] = unit.encode(dial.until(armed.clock, deadline).max(1));
-        tracee.write(place, [a, b, c, d])?;
-        timers.arm(self.process, self.id, armed.clock, dial);
+        let [a, b] = unit.encode(clock.to_host(to_node(period)));
+        let [c, d] = unit.encode(clock.until(armed.clock_id, deadline).max(1));
+        tracee.write(address, [a, b, c, d])?;
+        timers.arm(self.process, self.id, armed.clock_id, clock);
         match self.id {
-            TimerId::Interval => self.issue(tracee, libc::SYS_setitimer, [0, place, 0, 0]),
-            TimerId::Posix(id) => self.issue(tracee, libc::SYS_timer_settime, [id as u64, 0, place, 0]),
+            TimerId::Interval => self.issue(tracee, libc::SYS_setitimer, [0, address, 0, 0]),
+            TimerId::Posix(id) => self.issue(tracee, libc::SYS_timer_settime, [id as u64, 0, address, 0]),
         }?;
         Ok(true)
     }
@@ -167,7 +187,7 @@ impl Rearming {
         let mut registers = self.registers;
         // With no call to its name, the kernel restarts nothing on the way out of this stop.
         registers.answer(number);
-        registers.0.rip = Memory::syscall_instruction(self.slots);
+        registers.0.rip = SharedMemory::syscall_instruction(self.slots);
         arguments.into_iter().enumerate().for_each(|(index, value)| registers.set_argument(index, value));
         tracee.set_registers(&registers)
     }

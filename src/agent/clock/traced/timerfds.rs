@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use super::calls::Unit;
 use super::escapes::{Escapes, Missed};
 use super::tracee::{Tracee, field};
-use super::virtual_clock::{Dial, MONOTONIC, is_wall};
+use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::clock::page::own_clock;
 use crate::agent::proc::{Stat, numbered};
 
@@ -18,8 +18,8 @@ const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
 
 /// The clock of a thread's timerfd.
 pub fn clock_of(tracee: Tracee, process: Pid, fd: i32) -> Option<usize> {
-    let borrowed = || clock_in(&describe(&borrow(process.as_raw(), tracee.0.as_raw(), fd).ok()?));
-    clock_in(&tracee.file(&format!("fdinfo/{fd}"))).or_else(borrowed)
+    let from_duplicate = || clock_in(&fdinfo(&duplicate(process.as_raw(), tracee.0.as_raw(), fd).ok()?));
+    clock_in(&tracee.file(&format!("fdinfo/{fd}"))).or_else(from_duplicate)
 }
 
 fn clock_in(info: &str) -> Option<usize> {
@@ -30,7 +30,7 @@ fn clock_in(info: &str) -> Option<usize> {
 pub struct Armed {
     timer: OwnedFd,
     /// Its clock if it was set for a date, which a step moves, and else the monotonic one.
-    clock: usize,
+    clock_id: usize,
     deadline: i64,
     period: i64,
     /// The flags that it was set with, and the time that it had left on the host.
@@ -39,7 +39,7 @@ pub struct Armed {
 }
 
 /// Every timerfd that is running in the node.
-pub fn armed(dial: &Dial, escapes: &mut Escapes) -> Vec<Armed> {
+pub fn armed(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<Armed> {
     let mut armed = Vec::new();
     for (pid, directory) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
         // A first thread that has ended shows no descriptors, though its process lives on.
@@ -50,8 +50,8 @@ pub fn armed(dial: &Dial, escapes: &mut Escapes) -> Vec<Armed> {
             continue;
         };
         for fd in candidates(thread) {
-            match borrow(pid, thread, fd) {
-                Ok(timer) => armed.extend(Armed::take(timer, dial)),
+            match duplicate(pid, thread, fd) {
+                Ok(timer) => armed.extend(Armed::take(timer, clock)),
                 // It has been closed meanwhile, or its process has ended.
                 Err(Errno::EBADF | Errno::ESRCH | Errno::ENOENT) => {}
                 Err(_) if !is_timerfd(thread, fd) => {}
@@ -83,7 +83,7 @@ fn is_timerfd(thread: i32, fd: i32) -> bool {
 }
 
 /// A copy of a thread's descriptor. Only since Linux 6.9 can a thread other than the first give one.
-fn borrow(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
+fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
     let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
     from(descriptor(libc::SYS_pidfd_open, process, 0)).or_else(|error| {
         if thread == process {
@@ -95,19 +95,19 @@ fn borrow(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
 }
 
 /// Sets timers again for the same deadlines, after a step or also a change of rate.
-pub fn follow(armed: Vec<Armed>, dial: &Dial, rate_too: bool) {
+pub fn follow(armed: Vec<Armed>, clock: &VirtualClock, rate_changed: bool) {
     // All are read before any is set, since several descriptors may stand for one timer.
-    let moved = armed.into_iter().filter(|timer| rate_too || is_wall(timer.clock));
-    Vec::from_iter(moved.filter_map(Armed::catch_up)).into_iter().for_each(|timer| timer.set(dial));
+    let moved = armed.into_iter().filter(|timer| rate_changed || is_wall(timer.clock_id));
+    Vec::from_iter(moved.filter_map(Armed::catch_up)).into_iter().for_each(|timer| timer.set(clock));
 }
 
 impl Armed {
-    fn take(timer: OwnedFd, dial: &Dial) -> Option<Self> {
-        let ((period, left), info) = (remaining(&timer)?, describe(&timer));
+    fn take(timer: OwnedFd, clock: &VirtualClock) -> Option<Self> {
+        let ((period, left), info) = (remaining(&timer)?, fdinfo(&timer));
         let flags = i32::from_str_radix(field(&info, "settime flags:")?, 8).ok()?;
-        let clock = clock_in(&info).filter(|_| flags & libc::TFD_TIMER_ABSTIME != 0).unwrap_or(MONOTONIC);
-        let deadline = dial.now(clock).saturating_add(dial.to_node(left));
-        Some(Self { timer, clock, deadline, period: dial.to_node(period), flags, left })
+        let clock_id = clock_in(&info).filter(|_| flags & libc::TFD_TIMER_ABSTIME != 0).unwrap_or(MONOTONIC);
+        let deadline = clock.now(clock_id).saturating_add(clock.to_node(left));
+        Some(Self { timer, clock_id, deadline, period: clock.to_node(period), flags, left })
     }
 
     /// The program has run on since it was taken, so it may have stopped, or be in its next period.
@@ -118,14 +118,14 @@ impl Armed {
     }
 
     /// The kernel counts expiries only when it is asked, as `catch_up` has done.
-    fn set(self, dial: &Dial) {
+    fn set(self, clock: &VirtualClock) {
         let unread: u64 =
-            field(&describe(&self.timer), "ticks:").and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
+            field(&fdinfo(&self.timer), "ticks:").and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
         let first = match self.flags & libc::TFD_TIMER_ABSTIME {
-            0 => dial.until(self.clock, self.deadline).max(1),
-            _ => dial.on_host(self.clock, self.deadline),
+            0 => clock.until(self.clock_id, self.deadline).max(1),
+            _ => clock.on_host(self.clock_id, self.deadline),
         };
-        let setting = [Unit::Timespec.encode(dial.to_host(self.period)), Unit::Timespec.encode(first)];
+        let setting = [Unit::Timespec.encode(clock.to_host(self.period)), Unit::Timespec.encode(first)];
         let fd = self.timer.as_raw_fd();
         // SAFETY: `setting` is laid out as an `itimerspec`, and the request takes a pointer to a count.
         unsafe {
@@ -137,7 +137,7 @@ impl Armed {
     }
 }
 
-fn describe(timer: &OwnedFd) -> String {
+fn fdinfo(timer: &OwnedFd) -> String {
     fs::read_to_string(format!("/proc/self/fdinfo/{}", timer.as_raw_fd())).unwrap_or_default()
 }
 

@@ -9,7 +9,7 @@ use super::calls::{SOCKET_TIMEOUTS, Unit};
 use super::signal_timers::{SignalTimers, TimerId};
 use super::timerfds;
 use super::tracee::{Registers, Tracee};
-use super::virtual_clock::{Dial, MONOTONIC, WALL};
+use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use super::waits::Replacement;
 use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, own_clock};
 
@@ -17,19 +17,19 @@ use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, own_clock};
 const CLOCK_TICK: i64 = SECOND / 100;
 
 /// Answers a call that reads a clock, made without the vDSO. `None` leaves it to the kernel.
-pub fn answer(tracee: Tracee, registers: &Registers, dial: &Dial) -> Option<i64> {
+pub fn answer(tracee: Tracee, registers: &Registers, clock: &VirtualClock) -> Option<i64> {
     let [first, second, ..] = registers.arguments();
     let split = |now: i64, per_tick| [now / SECOND, now % SECOND / per_tick];
     match registers.number() {
         libc::SYS_clock_gettime if tracee.read(second).ok()? != HOST_TIME_WANTED => {
-            tracee.write(second, split(dial.now(own_clock(first as i32)?), 1)).ok().map(|()| 0)
+            tracee.write(second, split(clock.now(own_clock(first as i32)?), 1)).ok().map(|()| 0)
         }
         libc::SYS_gettimeofday => {
             (second != 0).then(|| tracee.write(second, [0])).transpose().ok()?;
-            tracee.write(first, split(dial.now(WALL), 1000)).ok().map(|()| 0)
+            tracee.write(first, split(clock.now(WALL), 1000)).ok().map(|()| 0)
         }
         libc::SYS_time => {
-            let seconds = dial.now(WALL) / SECOND;
+            let seconds = clock.now(WALL) / SECOND;
             (first != 0).then(|| tracee.write(first, [seconds])).transpose().ok().map(|_| seconds)
         }
         _ => None,
@@ -66,38 +66,39 @@ pub struct Caller<'a> {
     pub tracee: Tracee,
     pub process: Pid,
     pub timers: &'a mut SignalTimers,
-    pub dial: &'a Dial,
+    pub clock: &'a VirtualClock,
 }
 
 impl Caller<'_> {
     /// At a call's entry.
     pub fn convert(&mut self, registers: &Registers) -> Option<Conversion> {
         let arguments @ [first, second, third, fourth, ..] = registers.arguments();
-        let (dial, posix) = (self.dial, TimerId::Posix(first as i32));
+        let (clock, posix) = (self.clock, TimerId::Posix(first as i32));
         let is_absolute = second as i32 & libc::TIMER_ABSTIME != 0;
         let only = |reply| Some(Conversion { replacement: None, reply: Some(reply) });
         // The timer if it is not a timerfd, the clock of its date, and where the new and the old setting are.
-        let (id, date_on, unit, argument, old) = match registers.number() {
+        let (id, deadline_on, unit, argument, old) = match registers.number() {
             libc::SYS_timerfd_settime if is_absolute => {
-                let clock = timerfds::clock_of(self.tracee, self.process, first as i32)?;
-                (None, Some(clock), Unit::Timespec, 2, fourth)
+                let clock_id = timerfds::clock_of(self.tracee, self.process, first as i32)?;
+                (None, Some(clock_id), Unit::Timespec, 2, fourth)
             }
             libc::SYS_timerfd_settime => (None, None, Unit::Timespec, 2, fourth),
             libc::SYS_timer_settime => {
-                let clock = self.timers.clock(self.process, posix)?;
-                (Some(posix), is_absolute.then_some(clock), Unit::Timespec, 2, fourth)
+                let clock_id = self.timers.clock_id(self.process, posix)?;
+                (Some(posix), is_absolute.then_some(clock_id), Unit::Timespec, 2, fourth)
             }
             libc::SYS_setitimer => (Some(TimerId::Interval), None, Unit::Timeval, 1, third),
             libc::SYS_alarm => {
-                let span = i64::from(first as u32) * SECOND;
-                self.remember(TimerId::Interval, None, span);
-                let [seconds, micros] = Unit::Timeval.encode(dial.to_host(span));
+                let duration = i64::from(first as u32) * SECOND;
+                self.remember(TimerId::Interval, None, duration);
+                let [seconds, micros] = Unit::Timeval.encode(clock.to_host(duration));
                 let replacement = Some((1, Replacement::PointerTo([0, 0, seconds, micros])));
-                return (dial.rate() != 1.0).then_some(Conversion { replacement, reply: Some(Reply::Alarm) });
+                return (clock.rate() != 1.0)
+                    .then_some(Conversion { replacement, reply: Some(Reply::Alarm) });
             }
             libc::SYS_setsockopt if SOCKET_TIMEOUTS.contains(&(third as i32)) => {
-                let span = Unit::Timeval.decode(self.tracee.read(fourth).ok()?)?;
-                let [seconds, micros] = Unit::Timeval.encode(dial.at_speed(span));
+                let duration = Unit::Timeval.decode(self.tracee.read(fourth).ok()?)?;
+                let [seconds, micros] = Unit::Timeval.encode(clock.at_speed(duration));
                 let replacement = Some((3, Replacement::PointerTo([seconds, micros, 0, 0])));
                 return Some(Conversion { replacement, reply: None });
             }
@@ -106,7 +107,7 @@ impl Caller<'_> {
                 self.timers.forget(self.process, |id| id == posix);
                 return None;
             }
-            libc::SYS_timer_gettime if self.timers.clock(self.process, posix).is_none() => return None,
+            libc::SYS_timer_gettime if self.timers.clock_id(self.process, posix).is_none() => return None,
             libc::SYS_timer_gettime | libc::SYS_timerfd_gettime => {
                 return only(Reply::Setting(second, Unit::Timespec));
             }
@@ -120,31 +121,32 @@ impl Caller<'_> {
         // A period and a first expiry. A first expiry of zero disarms the timer.
         let [a, b, c, d] = self.tracee.read(arguments[argument]).ok()?;
         let (period, expiry) = (unit.decode([a, b])?, unit.decode([c, d])?);
-        id.into_iter().for_each(|id| self.remember(id, date_on, expiry));
-        let on_host = date_on.map_or_else(|| dial.to_host(expiry), |clock| dial.on_host(clock, expiry));
-        let ([a, b], [c, d]) = (unit.encode(dial.to_host(period)), unit.encode(on_host));
+        id.into_iter().for_each(|id| self.remember(id, deadline_on, expiry));
+        let on_host =
+            deadline_on.map_or_else(|| clock.to_host(expiry), |clock_id| clock.on_host(clock_id, expiry));
+        let ([a, b], [c, d]) = (unit.encode(clock.to_host(period)), unit.encode(on_host));
         Some(Conversion {
             replacement: (expiry != 0).then_some((argument, Replacement::PointerTo([a, b, c, d]))),
             reply: (old != 0).then_some(Reply::Setting(old, unit)),
         })
     }
 
-    fn remember(&mut self, id: TimerId, date_on: Option<usize>, expiry: i64) {
+    fn remember(&mut self, id: TimerId, deadline_on: Option<usize>, expiry: i64) {
         match expiry {
             0 => self.timers.disarm(self.process, id),
-            _ => self.timers.arm(self.process, id, date_on.unwrap_or(MONOTONIC), self.dial),
+            _ => self.timers.arm(self.process, id, deadline_on.unwrap_or(MONOTONIC), self.clock),
         }
     }
 
     /// At the exit of a call that has succeeded, with its arguments still replaced.
     pub fn finish(&mut self, reply: Reply, registers: &mut Registers) -> nix::Result<()> {
-        let (tracee, dial) = (self.tracee, self.dial);
-        let to_node = |unit: Unit, time| dial.to_node(unit.decode(time).unwrap_or(0));
+        let (tracee, clock) = (self.tracee, self.clock);
+        let to_node = |unit: Unit, time| clock.to_node(unit.decode(time).unwrap_or(0));
         match reply {
-            Reply::Setting(place, unit) => {
-                let [a, b, c, d] = tracee.read(place)?;
+            Reply::Setting(address, unit) => {
+                let [a, b, c, d] = tracee.read(address)?;
                 let [[a, b], [c, d]] = [[a, b], [c, d]].map(|time| unit.encode(to_node(unit, time)));
-                tracee.write(place, [a, b, c, d])?;
+                tracee.write(address, [a, b, c, d])?;
             }
             Reply::Alarm => {
                 let [_, _, seconds, micros] = tracee.read(registers.arguments()[2])?;
@@ -152,19 +154,19 @@ impl Caller<'_> {
                 // The kernel rounds to the nearest second, but never to zero for an alarm that was pending.
                 registers.set_result(((left + SECOND / 2) / SECOND).max(left.signum()));
             }
-            Reply::NewTimer(place, clock) => {
-                let id = tracee.bytes(place, size_of::<i32>()).try_into().map_or(0, i32::from_ne_bytes);
-                self.timers.create(self.process, TimerId::Posix(id), clock);
+            Reply::NewTimer(address, clock_id) => {
+                let id = tracee.bytes(address, size_of::<i32>()).try_into().map_or(0, i32::from_ne_bytes);
+                self.timers.create(self.process, TimerId::Posix(id), clock_id);
             }
-            Reply::Ticks => registers.set_result(dial.now(MONOTONIC) / CLOCK_TICK),
-            Reply::Uptime(place) => {
-                tracee.write(place, [dial.now(libc::CLOCK_BOOTTIME as usize) / SECOND])?
+            Reply::Ticks => registers.set_result(clock.now(MONOTONIC) / CLOCK_TICK),
+            Reply::Uptime(address) => {
+                tracee.write(address, [clock.now(libc::CLOCK_BOOTTIME as usize) / SECOND])?
             }
-            Reply::Timex(place) => {
-                let [status] = tracee.read(place + std::mem::offset_of!(libc::timex, status) as u64)?;
+            Reply::Timex(address) => {
+                let [status] = tracee.read(address + std::mem::offset_of!(libc::timex, status) as u64)?;
                 let (now, per_tick) =
-                    (dial.now(WALL), if status as i32 & libc::STA_NANO == 0 { 1000 } else { 1 });
-                let time = place + std::mem::offset_of!(libc::timex, time) as u64;
+                    (clock.now(WALL), if status as i32 & libc::STA_NANO == 0 { 1000 } else { 1 });
+                let time = address + std::mem::offset_of!(libc::timex, time) as u64;
                 tracee.write(time, [now / SECOND, now % SECOND / per_tick])?;
             }
         }

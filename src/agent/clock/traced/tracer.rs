@@ -13,14 +13,14 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 use super::calls;
 use super::escapes::{Escapes, Missed};
-use super::io_uring::Rings;
+use super::io_uring::IoUrings;
 use super::lateness::Lateness;
-use super::program_filters::OwnFilters;
-use super::shared_memory::Memory;
+use super::program_filters::ProgramFilters;
+use super::shared_memory::SharedMemory;
 use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
 use super::timers::{self, Caller, Conversion, Reply};
 use super::tracee::{Registers, Tracee};
-use super::virtual_clock::Dial;
+use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
 use crate::agent::clock::arch::inject::{Injection, Progress};
 use crate::agent::proc::{Stat, numbered};
@@ -38,9 +38,9 @@ const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
 /// Why a thread must stop at its next system call's entry or exit.
 #[derive(Default)]
-enum Doing {
+enum ThreadState {
     #[default]
-    Nothing,
+    Idle,
     LeavingExec,
     Injecting(Box<Injection>),
     Rearming(Box<Rearming>),
@@ -55,7 +55,7 @@ enum Doing {
 
 #[derive(Default)]
 struct Thread {
-    doing: Doing,
+    state: ThreadState,
     /// A wait that the kernel is about to start again.
     interrupted: Option<Wait>,
     /// Once they have been looked up: where it sees the slots, if it has them, and the id of its process.
@@ -65,7 +65,7 @@ struct Thread {
 }
 
 impl Thread {
-    fn slots(&mut self, tracee: Tracee, memory: &Memory) -> Option<u64> {
+    fn slots(&mut self, tracee: Tracee, memory: &SharedMemory) -> Option<u64> {
         *self.slots.get_or_insert_with(|| memory.find_slots(tracee.0))
     }
 
@@ -75,26 +75,26 @@ impl Thread {
 }
 
 pub struct Tracer {
-    pub memory: Memory,
+    pub memory: SharedMemory,
     threads: HashMap<Pid, Thread>,
     timers: SignalTimers,
     /// Threads that are kept at the entry of a call, with their status, while their process's timers are set again.
     parked: Vec<(Pid, i32)>,
-    own_filters: OwnFilters,
-    rings: Rings,
+    program_filters: ProgramFilters,
+    io_urings: IoUrings,
     pub escapes: Escapes,
     pub lateness: Lateness,
 }
 
 impl Tracer {
-    pub fn new(memory: Memory, tolerated: Option<Duration>) -> Self {
+    pub fn new(memory: SharedMemory, tolerated: Option<Duration>) -> Self {
         Self {
             memory,
             threads: HashMap::new(),
             timers: SignalTimers::default(),
             parked: Vec::new(),
-            own_filters: OwnFilters::default(),
-            rings: Rings::default(),
+            program_filters: ProgramFilters::default(),
+            io_urings: IoUrings::default(),
             escapes: Escapes::default(),
             lateness: Lateness::new(tolerated),
         }
@@ -107,7 +107,7 @@ impl Tracer {
 
     /// Starts a program that is traced from before its first instruction. `Command::spawn` would not
     /// return until the program had begun.
-    pub fn spawn(&mut self, name: &str, mut command: Command, dial: &Dial) -> std::io::Result<Pid> {
+    pub fn spawn(&mut self, name: &str, mut command: Command, clock: &VirtualClock) -> std::io::Result<Pid> {
         let (mut gate, opener) = std::io::pipe()?;
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         let ForkResult::Parent { child } = (unsafe { fork()? }) else {
@@ -133,7 +133,7 @@ impl Tracer {
             let mut status = 0;
             // SAFETY: `status` is valid for the call.
             Errno::result(unsafe { libc::waitpid(child.as_raw(), &raw mut status, libc::__WALL) })?;
-            self.handle(child, status, dial);
+            self.handle(child, status, clock);
             match status >> 16 {
                 libc::PTRACE_EVENT_EXEC => return Ok(child),
                 _ if libc::WIFSTOPPED(status) => {}
@@ -149,11 +149,12 @@ impl Tracer {
     /// Makes the waits and timers that a change of the clock affects start again: those for a date, or all.
     pub fn follow_change(&mut self, all: bool) {
         for (id, thread) in &self.threads {
-            if matches!(thread.doing, Doing::Calling { wait: Some(wait), .. } if all || wait.is_on_wall()) {
+            if matches!(thread.state, ThreadState::Calling { wait: Some(wait), .. } if all || wait.is_on_wall())
+            {
                 _ = ptrace::interrupt(*id);
             }
         }
-        self.timers.outdate(all);
+        self.timers.mark_stale(all);
         self.stop_owners_of_stale_timers();
     }
 
@@ -172,32 +173,32 @@ impl Tracer {
 
     /// Whether a timer is being set or read just now, in the time as it is before any change.
     pub fn is_setting_timer(&self) -> bool {
-        self.threads
-            .values()
-            .any(|thread| matches!(thread.doing, Doing::Calling { wait: None, .. } | Doing::Rearming(_)))
+        self.threads.values().any(|thread| {
+            matches!(thread.state, ThreadState::Calling { wait: None, .. } | ThreadState::Rearming(_))
+        })
     }
 
     fn is_rearming(&self, process: Pid) -> bool {
         self.threads
             .values()
-            .any(|thread| matches!(&thread.doing, Doing::Rearming(it) if it.process == process))
+            .any(|thread| matches!(&thread.state, ThreadState::Rearming(it) if it.process == process))
     }
 
     /// Deals with what `waitpid` said of a thread, and lets it go on.
-    pub fn handle(&mut self, id: Pid, status: i32, dial: &Dial) {
+    pub fn handle(&mut self, id: Pid, status: i32, clock: &VirtualClock) {
         let mut parked = std::mem::take(&mut self.parked);
         parked.retain(|(other, _)| *other != id);
-        [(id, status)].into_iter().chain(parked).for_each(|(id, status)| self.handle_one(id, status, dial));
+        [(id, status)].into_iter().chain(parked).for_each(|(id, status)| self.handle_one(id, status, clock));
     }
 
-    fn handle_one(&mut self, id: Pid, status: i32, dial: &Dial) {
+    fn handle_one(&mut self, id: Pid, status: i32, clock: &VirtualClock) {
         let (tracee, mut thread) = (Tracee(id), self.threads.remove(&id).unwrap_or_default());
         if !libc::WIFSTOPPED(status) {
             self.timers.forget(id, |_| true);
-            return self.retire(thread);
+            return self.free_slots_of(thread);
         }
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
-        let is_rearming = matches!(thread.doing, Doing::Rearming(_));
+        let is_rearming = matches!(thread.state, ThreadState::Rearming(_));
         thread.is_paused = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         let handled = match (event, signal) {
             (libc::PTRACE_EVENT_EXEC, _) => {
@@ -205,13 +206,15 @@ impl Tracer {
                 let former = ptrace::getevent(id)
                     .ok()
                     .and_then(|former| self.threads.remove(&Pid::from_raw(former as i32)));
-                let ended =
-                    std::mem::replace(&mut thread, Thread { doing: Doing::LeavingExec, ..Thread::default() });
-                former.into_iter().chain([ended]).for_each(|thread| self.retire(thread));
+                let ended = std::mem::replace(
+                    &mut thread,
+                    Thread { state: ThreadState::LeavingExec, ..Thread::default() },
+                );
+                former.into_iter().chain([ended]).for_each(|thread| self.free_slots_of(thread));
                 self.timers.forget(id, |timer| timer != TimerId::Interval);
                 Ok(())
             }
-            (0, SYSCALL_STOP) => self.leave(tracee, &mut thread, dial),
+            (0, SYSCALL_STOP) => self.leave(tracee, &mut thread, clock),
             _ if is_rearming => Ok(()),
             (libc::PTRACE_EVENT_SECCOMP, _) => match tracee.registers() {
                 // Its new setting could be overwritten with the old one.
@@ -222,12 +225,14 @@ impl Tracer {
                     self.parked.push((id, status));
                     return drop(self.threads.insert(id, thread));
                 }
-                registers => registers.and_then(|registers| self.enter(tracee, registers, &mut thread, dial)),
+                registers => {
+                    registers.and_then(|registers| self.enter(tracee, registers, &mut thread, clock))
+                }
             },
             (0 | libc::PTRACE_EVENT_STOP, _) => tracee.registers().and_then(|mut registers| {
                 thread
                     .interrupted
-                    .take_if(|wait| event == 0 && wait.is_being_left(&registers) && tracee.catches(signal));
+                    .take_if(|wait| event == 0 && wait.is_returning(&registers) && tracee.catches(signal));
                 // Without the slots its waits are not converted, and a timed one would start from the beginning.
                 if thread.slots == Some(None) {
                     Ok(())
@@ -238,15 +243,15 @@ impl Tracer {
             _ => Ok(()),
         };
         let is_between_calls = event == libc::PTRACE_EVENT_STOP || signal == SYSCALL_STOP;
-        if is_between_calls && matches!(thread.doing, Doing::Nothing) {
+        if is_between_calls && matches!(thread.state, ThreadState::Idle) {
             self.rearm(tracee, &mut thread);
         }
-        let request = match thread.doing {
+        let request = match thread.state {
             // It runs only our calls, and is paused again after them.
-            Doing::Rearming(_) => libc::PTRACE_SYSCALL,
+            ThreadState::Rearming(_) => libc::PTRACE_SYSCALL,
             // Anything else would let it run, and a pause would silently pause nothing.
             _ if thread.is_paused => libc::PTRACE_LISTEN,
-            Doing::Nothing => libc::PTRACE_CONT,
+            ThreadState::Idle => libc::PTRACE_CONT,
             _ => libc::PTRACE_SYSCALL,
         };
         let resumed =
@@ -260,10 +265,10 @@ impl Tracer {
         self.threads.insert(id, thread);
     }
 
-    fn retire(&mut self, thread: Thread) {
-        match thread.doing {
-            Doing::Calling { slot: Some(slot), .. } => self.memory.free_slot(slot),
-            Doing::Rearming(rearming) => self.memory.free_slot(rearming.slot),
+    fn free_slots_of(&mut self, thread: Thread) {
+        match thread.state {
+            ThreadState::Calling { slot: Some(slot), .. } => self.memory.free_slot(slot),
+            ThreadState::Rearming(rearming) => self.memory.free_slot(rearming.slot),
             _ => {}
         }
     }
@@ -275,10 +280,10 @@ impl Tracer {
             return;
         };
         match thread.slots(tracee, &self.memory) {
-            Some(slots) if !self.own_filters.forbid(tracee, &signal_timers::CALLS) => {
+            Some(slots) if !self.program_filters.may_kill_for(tracee, &signal_timers::CALLS) => {
                 // After a failure the timer is still stale, and is tried again.
                 let rearming = Rearming::begin(tracee, timer, slots, &mut self.memory);
-                thread.doing = rearming.map_or(Doing::Nothing, Doing::Rearming);
+                thread.state = rearming.map_or(ThreadState::Idle, ThreadState::Rearming);
             }
             _ => {
                 self.timers.disarm(process, id);
@@ -297,21 +302,22 @@ impl Tracer {
         tracee: Tracee,
         mut registers: Registers,
         thread: &mut Thread,
-        dial: &Dial,
+        clock: &VirtualClock,
     ) -> nix::Result<()> {
         self.escapes.inspect(tracee, &registers);
         match registers.number() {
             libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 => return Ok(()),
             libc::SYS_seccomp | libc::SYS_prctl => {
-                self.own_filters.inspect(tracee, &registers);
+                self.program_filters.inspect(tracee, &registers);
                 return Ok(());
             }
             libc::SYS_io_uring_setup | libc::SYS_io_uring_enter => {
-                self.rings.inspect(tracee, thread.process(tracee), &registers, &mut self.escapes);
+                self.io_urings.inspect(tracee, thread.process(tracee), &registers, &mut self.escapes);
                 return Ok(());
             }
             libc::SYS_alarm
-                if dial.rate() != 1.0 && self.own_filters.forbid(tracee, &[libc::SYS_setitimer]) =>
+                if clock.rate() != 1.0
+                    && self.program_filters.may_kill_for(tracee, &[libc::SYS_setitimer]) =>
             {
                 self.escapes.note(Missed::Drifts, tracee, "has an alarm that cannot be converted");
                 return Ok(());
@@ -320,21 +326,21 @@ impl Tracer {
         }
         // Without our memory it reads the host's clock, so its waits must stay as they are.
         let slots = thread.slots(tracee, &self.memory).ok_or(Errno::ENOENT)?;
-        if let Some(result) = timers::answer(tracee, &registers, dial) {
+        if let Some(result) = timers::answer(tracee, &registers, clock) {
             registers.answer(result);
             return tracee.set_registers(&registers);
         }
         let original = registers.arguments();
         let mut wait = thread.interrupted.take_if(|wait| wait.is_at(&registers)).or_else(|| {
-            Wait::begin(tracee, &registers, calls::timeout(registers.number(), &original)?, dial)
+            Wait::begin(tracee, &registers, calls::timeout(registers.number(), &original)?, clock)
         });
         let conversion = match &mut wait {
             Some(wait) => {
-                Conversion { replacement: Some((wait.timeout.argument, wait.arm(dial))), reply: None }
+                Conversion { replacement: Some((wait.timeout.argument, wait.arm(clock))), reply: None }
             }
             None => {
                 let mut caller =
-                    Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, dial };
+                    Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, clock };
                 caller.convert(&registers).unwrap_or_default()
             }
         };
@@ -345,7 +351,7 @@ impl Tracer {
             Some((argument, Replacement::Number(number))) => registers.set_argument(argument, number),
             Some((argument, Replacement::PointerTo(content))) => {
                 let filled = *slot.insert(self.memory.fill_slot(content).ok_or(Errno::ENOMEM)?);
-                registers.set_argument(argument, Memory::slot_address(slots, filled));
+                registers.set_argument(argument, SharedMemory::slot_address(slots, filled));
             }
         }
         if matches!(conversion.reply, Some(Reply::Alarm)) {
@@ -354,30 +360,30 @@ impl Tracer {
             registers.set_argument(0, libc::ITIMER_REAL as u64);
             registers.set_argument(2, registers.arguments()[1]);
         }
-        thread.doing = Doing::Calling { original, slot, wait, reply: conversion.reply };
+        thread.state = ThreadState::Calling { original, slot, wait, reply: conversion.reply };
         tracee.set_registers(&registers)
     }
 
-    /// At a stop that [`Doing`] asked for.
-    fn leave(&mut self, tracee: Tracee, thread: &mut Thread, dial: &Dial) -> nix::Result<()> {
-        let progress = match std::mem::take(&mut thread.doing) {
-            Doing::Nothing => return Ok(()),
-            Doing::LeavingExec => Injection::begin(tracee, &self.memory, &self.own_filters)?,
-            Doing::Injecting(injection) => injection.advance(tracee, &self.memory)?,
-            Doing::Rearming(mut rearming) => {
-                let goes_on = rearming.advance(tracee, &mut self.timers, dial);
-                match goes_on {
-                    Ok(true) => thread.doing = Doing::Rearming(rearming),
+    /// At a stop that [`ThreadState`] asked for.
+    fn leave(&mut self, tracee: Tracee, thread: &mut Thread, clock: &VirtualClock) -> nix::Result<()> {
+        let progress = match std::mem::take(&mut thread.state) {
+            ThreadState::Idle => return Ok(()),
+            ThreadState::LeavingExec => Injection::begin(tracee, &self.memory, &self.program_filters)?,
+            ThreadState::Injecting(injection) => injection.advance(tracee, &self.memory)?,
+            ThreadState::Rearming(mut rearming) => {
+                let continues = rearming.advance(tracee, &mut self.timers, clock);
+                match continues {
+                    Ok(true) => thread.state = ThreadState::Rearming(rearming),
                     _ => self.memory.free_slot(rearming.slot),
                 }
-                return goes_on.map(drop);
+                return continues.map(drop);
             }
-            Doing::Calling { original, slot, wait, reply } => {
+            ThreadState::Calling { original, slot, wait, reply } => {
                 slot.into_iter().for_each(|slot| self.memory.free_slot(slot));
                 let mut registers = tracee.registers()?;
                 if let Some(reply) = reply.filter(|_| registers.result() >= 0) {
                     let mut caller =
-                        Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, dial };
+                        Caller { tracee, process: thread.process(tracee), timers: &mut self.timers, clock };
                     // The kernel has just written there, so only a thread that is being killed refuses.
                     _ = caller.finish(reply, &mut registers);
                 }
@@ -387,7 +393,7 @@ impl Tracer {
                     .for_each(|(index, value)| registers.set_argument(index, value));
                 if let Some(wait) = wait {
                     self.lateness.note(wait.due);
-                    if wait.end(tracee, &mut registers, dial) {
+                    if wait.end(tracee, &mut registers, clock) {
                         thread.interrupted = Some(wait);
                     }
                 }
@@ -395,7 +401,7 @@ impl Tracer {
             }
         };
         match progress {
-            Progress::Continues(injection) => thread.doing = Doing::Injecting(injection),
+            Progress::Continues(injection) => thread.state = ThreadState::Injecting(injection),
             Progress::Done => {}
             Progress::Failed(why) => {
                 self.escapes.note(

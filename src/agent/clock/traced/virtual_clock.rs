@@ -13,22 +13,22 @@ pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;
 const ONE: f64 = (1u64 << RATE_SHIFT) as f64;
 
 /// A wait of a century is as good as endless, and cannot overflow when it is added to a time.
-const ENDLESS: i64 = 100 * 365 * 24 * 3600 * super::super::page::SECOND;
+const MAX_WAIT: i64 = 100 * 365 * 24 * 3600 * super::super::page::SECOND;
 
 /// Whether a clock tells the date, and so is moved by a step.
-pub fn is_wall(clock: usize) -> bool {
+pub fn is_wall(clock_id: usize) -> bool {
     matches!(
-        clock as i32,
+        clock_id as i32,
         libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE | libc::CLOCK_REALTIME_ALARM | libc::CLOCK_TAI
     )
 }
 
-pub struct Dial {
+pub struct VirtualClock {
     page: &'static Page,
     origin: Origin,
 }
 
-impl Dial {
+impl VirtualClock {
     pub fn new(page: &'static Page, origin: Origin) -> Self {
         page.anchor.store(origin.readings[MONOTONIC], Ordering::Relaxed);
         page.rate.store((origin.speed * ONE) as i64, Ordering::Relaxed);
@@ -38,13 +38,13 @@ impl Dial {
         Self { page, origin }
     }
 
-    pub fn now(&self, clock: usize) -> i64 {
-        self.page.read(clock, || host_time(libc::CLOCK_MONOTONIC))
+    pub fn now(&self, clock_id: usize) -> i64 {
+        self.page.read(clock_id, || host_time(libc::CLOCK_MONOTONIC))
     }
 
     /// What a clock reads at a time of the host's monotonic clock, if nothing changes between now and then.
-    pub fn at(&self, clock: usize, host: i64) -> i64 {
-        self.page.read(clock, || host)
+    pub fn at(&self, clock_id: usize, host: i64) -> i64 {
+        self.page.read(clock_id, || host)
     }
 
     /// What the wall clock would read had no fault touched it.
@@ -64,32 +64,33 @@ impl Dial {
     }
 
     /// How long a span of the node's lasts on the host, rounded up so that no wait ends early.
-    pub fn to_host(&self, span: i64) -> i64 {
-        let scaled =
-            ((span.max(0) as u128) << RATE_SHIFT).div_ceil(self.page.rate.load(Ordering::Relaxed) as u128);
-        scaled.min(ENDLESS as u128) as i64
+    pub fn to_host(&self, duration: i64) -> i64 {
+        let scaled = ((duration.max(0) as u128) << RATE_SHIFT)
+            .div_ceil(self.page.rate.load(Ordering::Relaxed) as u128);
+        scaled.min(MAX_WAIT as u128) as i64
     }
 
-    pub fn to_node(&self, span: i64) -> i64 {
-        let scaled = (i128::from(span) * i128::from(self.page.rate.load(Ordering::Relaxed))) >> RATE_SHIFT;
-        scaled.min(ENDLESS.into()) as i64
+    pub fn to_node(&self, duration: i64) -> i64 {
+        let scaled =
+            (i128::from(duration) * i128::from(self.page.rate.load(Ordering::Relaxed))) >> RATE_SHIFT;
+        scaled.min(MAX_WAIT.into()) as i64
     }
 
     /// How long it is on the host until a clock of the node's reads `deadline`.
-    pub fn until(&self, clock: usize, deadline: i64) -> i64 {
-        self.to_host(deadline.saturating_sub(self.now(clock)))
+    pub fn until(&self, clock_id: usize, deadline: i64) -> i64 {
+        self.to_host(deadline.saturating_sub(self.now(clock_id)))
     }
 
-    /// The time on the host's `clock` at which the node's reads `deadline`, or did: a periodic timer counts
+    /// The time on the host's `clock_id` at which the node's reads `deadline`, or did: a periodic timer counts
     /// its expiries from there.
-    pub fn on_host(&self, clock: usize, deadline: i64) -> i64 {
-        let left = deadline.saturating_sub(self.now(clock));
-        (host_time(clock as i32) + left.signum() * self.to_host(left.saturating_abs())).max(1)
+    pub fn on_host(&self, clock_id: usize, deadline: i64) -> i64 {
+        let left = deadline.saturating_sub(self.now(clock_id));
+        (host_time(clock_id as i32) + left.signum() * self.to_host(left.saturating_abs())).max(1)
     }
 
     /// How long a span lasts on the host at the run's speed, whatever the node's rate.
-    pub fn at_speed(&self, span: i64) -> i64 {
-        ((span as f64 / self.origin.speed).ceil() as i64).min(ENDLESS)
+    pub fn at_speed(&self, duration: i64) -> i64 {
+        ((duration as f64 / self.origin.speed).ceil() as i64).min(MAX_WAIT)
     }
 
     pub fn step(&self, by: i64) {
@@ -116,9 +117,9 @@ impl Dial {
         let host = host_time(libc::CLOCK_MONOTONIC);
         let elapsed = self.to_node(host - page.anchor.swap(host, Ordering::Relaxed));
         let step = step(host, page.bases[WALL].load(Ordering::Relaxed).saturating_add(elapsed));
-        for (clock, base) in page.bases.iter().enumerate() {
+        for (clock_id, base) in page.bases.iter().enumerate() {
             let now = base.load(Ordering::Relaxed).saturating_add(elapsed);
-            base.store(now.saturating_add(if is_wall(clock) { step } else { 0 }), Ordering::Relaxed);
+            base.store(now.saturating_add(if is_wall(clock_id) { step } else { 0 }), Ordering::Relaxed);
         }
         if let Some(rate) = rate {
             page.rate.store((rate * self.origin.speed * ONE) as i64, Ordering::Relaxed);
@@ -135,38 +136,38 @@ mod tests {
 
     const HOUR: i64 = 3_600_000_000_000;
 
-    fn dial(speed: f64) -> Dial {
+    fn clock(speed: f64) -> VirtualClock {
         let page = Page { sequence: 0.into(), anchor: 0.into(), rate: 0.into(), bases: Default::default() };
-        Dial::new(Box::leak(Box::new(page)), Origin::now(speed, None))
+        VirtualClock::new(Box::leak(Box::new(page)), Origin::now(speed, None))
     }
 
     #[test]
     fn a_step_moves_the_wall_clock_alone_and_a_reset_undoes_it() {
-        let (dial, host) = (dial(5.0), host_time(libc::CLOCK_MONOTONIC) + HOUR);
-        let (wall, monotonic) = (dial.at(WALL, host), dial.at(MONOTONIC, host));
-        dial.step(-HOUR);
-        assert_eq!((dial.at(WALL, host), dial.at(MONOTONIC, host)), (wall - HOUR, monotonic));
-        dial.set_rate(0.5);
-        assert_eq!((dial.to_node(1000), dial.to_host(1001), dial.at_speed(1000)), (2500, 401, 200));
-        dial.reset();
-        assert_eq!(dial.at(WALL, host), wall);
+        let (clock, host) = (clock(5.0), host_time(libc::CLOCK_MONOTONIC) + HOUR);
+        let (wall, monotonic) = (clock.at(WALL, host), clock.at(MONOTONIC, host));
+        clock.step(-HOUR);
+        assert_eq!((clock.at(WALL, host), clock.at(MONOTONIC, host)), (wall - HOUR, monotonic));
+        clock.set_rate(0.5);
+        assert_eq!((clock.to_node(1000), clock.to_host(1001), clock.at_speed(1000)), (2500, 401, 200));
+        clock.reset();
+        assert_eq!(clock.at(WALL, host), wall);
     }
 
     #[test]
     fn the_monotonic_clock_never_goes_back_however_it_is_changed() {
-        let (dial, changing) = (dial(1.0), AtomicBool::new(true));
+        let (clock, changing) = (clock(1.0), AtomicBool::new(true));
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 for rate in [1000.0, 0.001].into_iter().cycle().take(200_000) {
-                    dial.set_rate(rate);
-                    dial.step(-HOUR);
-                    dial.reset();
+                    clock.set_rate(rate);
+                    clock.step(-HOUR);
+                    clock.reset();
                 }
                 changing.store(false, Ordering::Relaxed);
             });
             let mut last = 0;
             while changing.load(Ordering::Relaxed) {
-                let now = dial.now(MONOTONIC);
+                let now = clock.now(MONOTONIC);
                 assert!(now >= last, "{now} came after {last}");
                 last = now;
             }
@@ -175,9 +176,9 @@ mod tests {
 
     #[test]
     fn an_endless_wait_does_not_overflow() {
-        let dial = dial(1.0);
-        dial.set_rate(0.001);
-        assert!(dial.on_host(WALL, i64::MAX) > host_time(libc::CLOCK_REALTIME) + HOUR);
-        assert_eq!(dial.until(WALL, i64::MIN), 0);
+        let clock = clock(1.0);
+        clock.set_rate(0.001);
+        assert!(clock.on_host(WALL, i64::MAX) > host_time(libc::CLOCK_REALTIME) + HOUR);
+        assert_eq!(clock.until(WALL, i64::MIN), 0);
     }
 }

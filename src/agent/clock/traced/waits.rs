@@ -6,7 +6,7 @@
 use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
 use super::host_time;
 use super::tracee::{Registers, Tracee};
-use super::virtual_clock::{Dial, MONOTONIC, is_wall};
+use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 
 /// What the kernel makes a call return that a signal or a tracer has interrupted. Programs never see these.
 const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -39,7 +39,7 @@ pub enum Replacement {
 pub struct Wait {
     pub timeout: Timeout,
     site: [u64; 3],
-    clock: usize,
+    clock_id: usize,
     deadline: i64,
     /// When the kernel was last told to end it, on the host's monotonic clock.
     pub due: i64,
@@ -47,7 +47,12 @@ pub struct Wait {
 
 impl Wait {
     /// Reads the time-out of a call at its entry. `None` if there is nothing to convert.
-    pub fn begin(tracee: Tracee, registers: &Registers, timeout: Timeout, dial: &Dial) -> Option<Self> {
+    pub fn begin(
+        tracee: Tracee,
+        registers: &Registers,
+        timeout: Timeout,
+        clock: &VirtualClock,
+    ) -> Option<Self> {
         let given = registers.arguments()[timeout.argument];
         let nanos = match timeout.unit {
             Unit::Milliseconds => i64::from(given as i32) * MILLISECOND,
@@ -56,12 +61,12 @@ impl Wait {
         let deadline = match timeout.deadline_on {
             Some(_) => nanos,
             None if nanos == 0 => return None,
-            None => dial.now(MONOTONIC).saturating_add(nanos),
+            None => clock.now(MONOTONIC).saturating_add(nanos),
         };
         Some(Self {
             timeout,
             site: registers.site(),
-            clock: timeout.deadline_on.unwrap_or(MONOTONIC),
+            clock_id: timeout.deadline_on.unwrap_or(MONOTONIC),
             deadline,
             due: 0,
         })
@@ -74,25 +79,25 @@ impl Wait {
 
     /// Whether a step of the wall clock moves its end.
     pub fn is_on_wall(&self) -> bool {
-        is_wall(self.clock)
+        is_wall(self.clock_id)
     }
 
     /// The time-out that the kernel must be given now.
-    pub fn arm(&mut self, dial: &Dial) -> Replacement {
-        let left = dial.until(self.clock, self.deadline);
+    pub fn arm(&mut self, clock: &VirtualClock) -> Replacement {
+        let left = clock.until(self.clock_id, self.deadline);
         self.due = host_time(libc::CLOCK_MONOTONIC) + left;
         let [seconds, fraction] = match (self.timeout.unit, self.timeout.deadline_on) {
             (Unit::Milliseconds, _) => {
                 return Replacement::Number((left as u64).div_ceil(MILLISECOND as u64).min(i32::MAX as u64));
             }
             (unit, None) => unit.encode(left),
-            (unit, Some(clock)) => unit.encode(host_time(clock as i32) + left),
+            (unit, Some(clock_id)) => unit.encode(host_time(clock_id as i32) + left),
         };
         Replacement::PointerTo([seconds, fraction, 0, 0])
     }
 
     /// Finishes the call at its exit, with its argument restored. Says whether the kernel may start it again.
-    pub fn end(&self, tracee: Tracee, registers: &mut Registers, dial: &Dial) -> bool {
+    pub fn end(&self, tracee: Tracee, registers: &mut Registers, clock: &VirtualClock) -> bool {
         let interrupted =
             matches!(registers.result(), RESTART_UNLESS_HANDLED | RESTART_FROM_KERNEL_STATE | INTERRUPTED);
         if interrupted {
@@ -104,22 +109,24 @@ impl Wait {
             }
             registers.set_result(RESTART_UNLESS_HANDLED);
         }
-        let place = match self.timeout.remainder {
+        let address = match self.timeout.remainder {
             Remainder::InPlace => registers.arguments()[self.timeout.argument],
-            Remainder::At(place) if interrupted => place,
+            Remainder::At(address) if interrupted => address,
             _ => 0,
         };
-        if place != 0 {
+        if address != 0 {
             // Like the kernel, put up with a place that cannot be written.
-            _ = tracee
-                .write(place, self.timeout.unit.encode(self.deadline.saturating_sub(dial.now(self.clock))));
+            _ = tracee.write(
+                address,
+                self.timeout.unit.encode(self.deadline.saturating_sub(clock.now(self.clock_id))),
+            );
         }
         interrupted
     }
 
     /// Whether a thread that is about to take a signal is still on its way out of this wait, so that a
     /// handler would make it fail.
-    pub fn is_being_left(&self, registers: &Registers) -> bool {
+    pub fn is_returning(&self, registers: &Registers) -> bool {
         self.is_at(registers) && registers.result() == RESTART_UNLESS_HANDLED
     }
 }

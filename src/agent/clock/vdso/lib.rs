@@ -13,7 +13,7 @@ const MONOTONIC: i32 = 1;
 const SYS_GETCPU: i64 = 309;
 
 #[inline(always)]
-fn surroundings() -> (KernelClock, &'static Page) {
+fn shared_pages() -> (KernelClock, &'static Page) {
     let header: *const u8;
     // SAFETY: the agent maps the kernel's address in the page before this code, and the clock in the page after.
     unsafe {
@@ -24,7 +24,7 @@ fn surroundings() -> (KernelClock, &'static Page) {
 
 #[inline(always)]
 fn now(clock: usize) -> i64 {
-    let (kernel, page) = surroundings();
+    let (kernel, page) = shared_pages();
     page.read(clock, || {
         let mut time = HOST_TIME_WANTED;
         // SAFETY: `time` is a `timespec`.
@@ -39,7 +39,7 @@ fn now(clock: usize) -> i64 {
 pub unsafe extern "C" fn __vdso_clock_gettime(id: i32, time: *mut [i64; 2]) -> i32 {
     // SAFETY: the caller gives a `timespec`.
     unsafe {
-        let Some(clock) = own_clock(id) else { return surroundings().0(id, time) };
+        let Some(clock) = own_clock(id) else { return shared_pages().0(id, time) };
         let now = now(clock);
         *time = [now / SECOND, now % SECOND];
     }

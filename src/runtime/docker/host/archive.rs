@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::model::text;
 
 /// An archive is held in memory.
-const LARGEST_BYTES: u64 = 2 << 30;
+const MAX_BYTES: u64 = 2 << 30;
 
 const IGNORE_LIST: &str = ".dockerignore";
 
@@ -69,10 +69,10 @@ impl Archive {
             if !ignored.has(&name) && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 let size = self.0.get_ref().len() as u64 + entry.metadata().with_context(advice)?.len();
                 ensure!(
-                    size <= LARGEST_BYTES,
+                    size <= MAX_BYTES,
                     "{}: it is larger than the limit of {} GiB",
                     advice(),
-                    LARGEST_BYTES >> 30
+                    MAX_BYTES >> 30
                 );
                 let added = self.add_entry(&Path::new(prefix).join(&name), entry.path(), mode);
                 added.with_context(|| name.display().to_string()).with_context(advice)?;
@@ -109,7 +109,7 @@ fn read_list(dir: &Path) -> Result<Option<String>> {
 }
 
 /// A path with no `.`, `..` or needless slash, as from the root.
-pub fn tidy(path: &str) -> String {
+pub fn normalize(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !["", "."].contains(part)) {
         if part == ".." { _ = parts.pop() } else { parts.push(part) }
@@ -124,7 +124,8 @@ impl Ignored {
     fn parse(text: &str) -> Result<Self> {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let patterns = lines.filter(|line| !line.trim_start_matches('!').starts_with("../")).map(|line| {
-            let pattern = tidy(line.trim_start_matches('!').trim()).replace('{', "[{]").replace('}', "[}]");
+            let pattern =
+                normalize(line.trim_start_matches('!').trim()).replace('{', "[{]").replace('}', "[}]");
             // For Docker, `**` crosses directories even where it is only part of a name.
             let parts = pattern
                 .split('/')

@@ -15,7 +15,7 @@ use super::removal::remove_run;
 use super::{BEGAN_LABEL, IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
 
 /// A run this young may be about to start its containers, if it is kept from somewhere that we cannot see.
-const YOUNG: Duration = Duration::from_secs(600);
+const STARTUP_GRACE: Duration = Duration::from_secs(600);
 
 /// How many things were removed, and how many runs were left alone.
 #[derive(Debug, Default)]
@@ -45,15 +45,15 @@ pub fn clean() -> Result<Cleaned> {
             .filter_map(|container| Some((container.labels.as_ref()?, is_running(container))));
         for (labels, is_running) in containers.chain(volumes.iter().map(|volume| (&volume.labels, false))) {
             let began = labels.get(BEGAN_LABEL).and_then(|began| began.parse().ok()).map(Duration::from_secs);
-            let is_young =
-                began.is_some_and(|began| UNIX_EPOCH.elapsed().unwrap_or_default() < began + YOUNG);
+            let is_recent =
+                began.is_some_and(|began| UNIX_EPOCH.elapsed().unwrap_or_default() < began + STARTUP_GRACE);
             if let Some(owner) = labels.get(RUN_LABEL) {
-                *runs.entry(owner).or_default() |= is_running || is_young;
+                *runs.entry(owner).or_default() |= is_running || is_recent;
             }
         }
         let mut cleaned = Cleaned::default();
         for (owner, busy) in runs {
-            if owner::lives(owner).unwrap_or(busy) {
+            if owner::is_alive(owner).unwrap_or(busy) {
                 cleaned.runs_in_progress += 1;
             } else {
                 let (containers, volumes) = remove_run(&docker, owner).await?;

@@ -16,15 +16,15 @@ use bollard::query_parameters::{
 use bollard::{Docker, body_full};
 use bytes::Bytes;
 
-use super::archive::tidy;
-use super::engine::words;
-use super::images::Present;
+use super::archive::normalize;
+use super::engine::error_message;
+use super::images::LocalImage;
 use super::{BEGAN_LABEL, RUN_LABEL};
 use crate::agent::MOST_THREADS;
 use crate::agent::process::spawn::ImageCommand;
 use crate::model::Node;
 use crate::network::sysctls;
-use crate::runtime::docker::{Blueprint, CONTROLLER_COMMAND, NODE_COMMAND, VOLUME};
+use crate::runtime::docker::{CONTROLLER_COMMAND, NODE_COMMAND, NodeSpec, VOLUME};
 use crate::workload::{DATA_DIR, Member, Workload};
 
 /// Makes the containers of the run that `owner` keeps.
@@ -41,7 +41,7 @@ pub struct Containers<'a> {
 
 impl Containers<'_> {
     /// Makes the controller's container, and fills the shared volume through it.
-    pub async fn create_controller(&self, image: &Present, volume: Bytes) -> Result<String> {
+    pub async fn create_controller(&self, image: &LocalImage, volume: Bytes) -> Result<String> {
         let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], |host| {
             host.mounts = Some(vec![self.volume(VOLUME)]);
         });
@@ -49,9 +49,9 @@ impl Containers<'_> {
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.env = std::env::var("RUST_LOG").ok().map(|filter| vec![format!("RUST_LOG={filter}")]);
         let name = self.create("controller", body).await?;
-        let place = UploadToContainerOptionsBuilder::new().path(VOLUME).build();
-        let upload = self.docker.upload_to_container(&name, Some(place), body_full(volume)).await;
-        upload.map_err(|error| refusal("fill the run's volume", &error))?;
+        let location = UploadToContainerOptionsBuilder::new().path(VOLUME).build();
+        let upload = self.docker.upload_to_container(&name, Some(location), body_full(volume)).await;
+        upload.map_err(|error| engine_error("fill the run's volume", &error))?;
         Ok(name)
     }
 
@@ -60,17 +60,17 @@ impl Containers<'_> {
         workload: &Workload,
         member: &Member,
         position: u8,
-        image: &Present,
+        image: &LocalImage,
         controller: &str,
     ) -> Result<String> {
         let (node, config) = (&member.name, image.config.clone());
-        let blueprint = Blueprint {
+        let spec = NodeSpec {
             position,
             name: node.to_string(),
             own_command: self.own_command.clone(),
             command: ImageCommand {
                 // For the engine, `ENTRYPOINT [""]` withdraws that of the base image.
-                entry_point: config.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),
+                entry_point: config.entrypoint.filter(|argv| *argv != [""]).unwrap_or_default(),
                 arguments: config.cmd.unwrap_or_default(),
                 dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
                 stop_signal: config.stop_signal,
@@ -79,7 +79,7 @@ impl Containers<'_> {
             env: config.env.unwrap_or_default(),
         };
         let mut body =
-            self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&blueprint)?], |host| {
+            self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&spec)?], |host| {
                 // The agent must be able to trace programs of the image's user too.
                 host.cap_add
                     .get_or_insert_default()
@@ -87,7 +87,7 @@ impl Containers<'_> {
                 host.volumes_from = Some(vec![format!("{controller}:ro")]);
                 // The engine would make the image's volumes anyway, but with no label.
                 let paths = BTreeSet::from_iter(
-                    config.volumes.iter().flatten().map(|path| format!("/{}", tidy(path))),
+                    config.volumes.iter().flatten().map(|path| format!("/{}", normalize(path))),
                 );
                 host.mounts = Some(paths.iter().map(|path| self.volume(path)).collect());
                 host.tmpfs =
@@ -108,7 +108,7 @@ impl Containers<'_> {
     }
 
     /// The command that enters a node. A program's words follow it.
-    pub fn entrance(&self, node: &Node) -> Vec<String> {
+    pub fn shell_command(&self, node: &Node) -> Vec<String> {
         let streams = if std::io::stderr().is_terminal() { "-it" } else { "-i" };
         ["docker", "exec", streams, "--workdir", DATA_DIR, &format!("{}-{node}", self.prefix)]
             .map(Into::into)
@@ -120,11 +120,11 @@ impl Containers<'_> {
         let streams =
             AttachContainerOptionsBuilder::new().stream(true).stdin(with_input).stdout(true).stderr(true);
         let attached = self.docker.attach_container(name, Some(streams.build())).await;
-        let attached = attached.map_err(|error| refusal("attach to a container", &error))?;
+        let attached = attached.map_err(|error| engine_error("attach to a container", &error))?;
         self.docker
             .start_container(name, None)
             .await
-            .map_err(|error| refusal("start a container", &error))?;
+            .map_err(|error| engine_error("start a container", &error))?;
         Ok(attached)
     }
 
@@ -145,7 +145,7 @@ impl Containers<'_> {
 
     fn body(
         &self,
-        image: &Present,
+        image: &LocalImage,
         arguments: Vec<String>,
         adjust: impl FnOnce(&mut HostConfig),
     ) -> ContainerCreateBody {
@@ -182,15 +182,15 @@ impl Containers<'_> {
         self.docker
             .create_container(Some(options), body)
             .await
-            .map_err(|error| refusal("make a container", &error))?;
+            .map_err(|error| engine_error("make a container", &error))?;
         Ok(name)
     }
 }
 
-fn refusal(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
+fn engine_error(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
     anyhow!(
         "Docker cannot {task}: {}\n`dethrone doctor` shows whether the engine works without this workload.",
-        words(error)
+        error_message(error)
     )
 }
 
@@ -199,5 +199,5 @@ pub async fn claim(docker: &Docker, owner: &str) -> Result<()> {
     let labels = [(RUN_LABEL, owner.to_owned()), (BEGAN_LABEL, UNIX_EPOCH.elapsed()?.as_secs().to_string())];
     let labels = Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
     let marker = docker.create_volume(VolumeCreateRequest { labels, ..Default::default() }).await;
-    marker.map(drop).map_err(|error| refusal("make a volume", &error))
+    marker.map(drop).map_err(|error| engine_error("make a volume", &error))
 }

@@ -12,9 +12,9 @@ use bollard::errors::Error;
 use crate::model::text;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// What bollard allows on its other kinds of connection.
-const REQUEST_SECONDS: u64 = 120;
+const REQUEST_TIMEOUT_SECONDS: u64 = 120;
 
 /// Gives a TCP address the port that Docker's own client would.
 fn with_port(host: &str, port: u16) -> String {
@@ -30,19 +30,19 @@ fn with_port(host: &str, port: u16) -> String {
 pub async fn connect() -> Result<Docker> {
     let host =
         std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()).unwrap_or(DEFAULT_HOST.to_owned());
-    let greeted = tokio::time::timeout(PATIENCE, async {
+    let handshake = tokio::time::timeout(CONNECT_TIMEOUT, async {
         // As for Docker's own client, the variable asks for TLS only if it is not empty.
         let wants_tls = std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|verify| !verify.is_empty());
         let host = with_port(&host, if wants_tls { 2376 } else { 2375 });
         let docker = match host.starts_with("tcp://") && !wants_tls {
-            true => Docker::connect_with_http(&host, REQUEST_SECONDS, bollard::API_DEFAULT_VERSION)?,
+            true => Docker::connect_with_http(&host, REQUEST_TIMEOUT_SECONDS, bollard::API_DEFAULT_VERSION)?,
             false => Docker::connect_with_host(&host)?,
         };
         let docker = docker.negotiate_version().await?;
         Ok((docker.version().await?, docker))
     });
-    let greeted = greeted.await.unwrap_or(Err(Error::RequestTimeoutError));
-    let (version, docker) = greeted.map_err(|error| unreachable(&text::printable(&host), &error))?;
+    let handshake = handshake.await.unwrap_or(Err(Error::RequestTimeoutError));
+    let (version, docker) = handshake.map_err(|error| unreachable(&text::printable(&host), &error))?;
     let ours = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -67,13 +67,13 @@ pub fn is_reachable() -> bool {
 fn unreachable(host: &str, error: &Error) -> anyhow::Error {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let system = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last();
-    let why = system.map_or_else(|| words(error), ToString::to_string);
+    let why = system.map_or_else(|| error_message(error), ToString::to_string);
     let in_container = std::path::Path::new("/.dockerenv").exists() && host == DEFAULT_HOST;
     match (error, system.map(std::io::Error::kind)) {
         (Error::CertPathError { .. } | Error::CertParseError { .. } | Error::CertMultipleKeys { .. }, _) => {
             anyhow!(
                 "{}; point DOCKER_CERT_PATH at a directory with ca.pem, cert.pem and key.pem",
-                words(error)
+                error_message(error)
             )
         }
         _ if in_container => anyhow!(
@@ -93,7 +93,7 @@ fn unreachable(host: &str, error: &Error) -> anyhow::Error {
 }
 
 /// What the engine said, without the wrapping.
-pub fn words(error: &Error) -> String {
+pub fn error_message(error: &Error) -> String {
     match error {
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
             text::printable(message.trim())

@@ -14,7 +14,7 @@ use indicatif::HumanBytes;
 
 use super::archive::Archive;
 use super::dockerfile::Labelled;
-use super::engine::{status, words};
+use super::engine::{error_message, status};
 use super::{IMAGE_LABEL, IMAGE_PREFIX};
 use crate::journal::Message;
 use crate::model::text;
@@ -26,7 +26,7 @@ const LAST_LINES: usize = 15;
 
 /// An image that the engine has. The id keeps a run on one image even if its name moves meanwhile.
 #[derive(Clone, Debug)]
-pub struct Present {
+pub struct LocalImage {
     pub id: String,
     pub config: ImageConfig,
 }
@@ -34,16 +34,16 @@ pub struct Present {
 pub struct Images<'a> {
     pub docker: &'a Docker,
     /// Is told how a pull or a build is going.
-    pub tell: fn(Message),
+    pub send: fn(Message),
     /// The results directory, which no build needs and which would spoil its cache.
     pub results: &'a Path,
 }
 
 impl Images<'_> {
-    pub async fn obtain(&self, image: &Image) -> Result<Present> {
+    pub async fn obtain(&self, image: &Image) -> Result<LocalImage> {
         let name = match image {
             Image::Named(name) => match self.find(name).await? {
-                Some(present) => return Ok(present),
+                Some(local) => return Ok(local),
                 None => self.pull(name).await.map(|()| name.clone())?,
             },
             Image::Built(build) => self.build(build).await?,
@@ -52,10 +52,10 @@ impl Images<'_> {
     }
 
     /// An image with nothing in it, for the controller, and for nodes that run only what we bring.
-    pub async fn empty(&self) -> Result<Present> {
+    pub async fn empty(&self) -> Result<LocalImage> {
         let name = format!("{IMAGE_PREFIX}empty");
-        if let Some(present) = self.find(&name).await? {
-            return Ok(present);
+        if let Some(local) = self.find(&name).await? {
+            return Ok(local);
         }
         let label = vec![format!("LABEL {IMAGE_LABEL}=empty")];
         let options = CreateImageOptionsBuilder::new().from_src("-").repo(&name).changes(label).build();
@@ -63,18 +63,20 @@ impl Images<'_> {
         import
             .try_collect::<Vec<_>>()
             .await
-            .map_err(|error| anyhow!("Docker cannot make an empty image: {}", words(&error)))?;
+            .map_err(|error| anyhow!("Docker cannot make an empty image: {}", error_message(&error)))?;
         self.find(&name).await?.context("the empty image was removed meanwhile; run again")
     }
 
-    async fn find(&self, name: &str) -> Result<Option<Present>> {
+    async fn find(&self, name: &str) -> Result<Option<LocalImage>> {
         match self.docker.inspect_image(name).await {
-            Ok(image) => Ok(Some(Present {
+            Ok(image) => Ok(Some(LocalImage {
                 id: image.id.unwrap_or_default(),
                 config: image.config.unwrap_or_default(),
             })),
             Err(error) if status(&error) == Some(404) => Ok(None),
-            Err(error) => bail!("Docker cannot look up the image {name}: {}; check its name", words(&error)),
+            Err(error) => {
+                bail!("Docker cannot look up the image {name}: {}; check its name", error_message(&error))
+            }
         }
     }
 
@@ -83,18 +85,19 @@ impl Images<'_> {
         let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         let options =
             CreateImageOptionsBuilder::new().from_image(name).tag(if tagged { "" } else { "latest" });
-        (self.tell)(Message::Milestone(format!("Pulling {name}")));
+        (self.send)(Message::Milestone(format!("Pulling {name}")));
         let mut layers = BTreeMap::new();
-        let pull = self.docker.create_image(Some(options.build()), None, None).try_for_each(|news| {
-            let bytes = news.progress_detail.and_then(|detail| detail.current.zip(detail.total));
-            if let (Some(layer), Some(bytes), Some(doing)) = (news.id, bytes, news.status) {
-                layers.insert((doing.clone(), layer), bytes);
-                let alike = layers.iter().filter(|((stage, _), _)| *stage == doing).map(|(_, bytes)| bytes);
+        let pull = self.docker.create_image(Some(options.build()), None, None).try_for_each(|progress| {
+            let bytes = progress.progress_detail.and_then(|detail| detail.current.zip(detail.total));
+            if let (Some(layer), Some(bytes), Some(activity)) = (progress.id, bytes, progress.status) {
+                layers.insert((activity.clone(), layer), bytes);
+                let alike =
+                    layers.iter().filter(|((stage, _), _)| *stage == activity).map(|(_, bytes)| bytes);
                 let (done, all) =
                     alike.fold((0, 0), |sum, bytes| (sum.0 + bytes.0 as u64, sum.1 + bytes.1 as u64));
-                (self.tell)(Message::Preparing(format!(
+                (self.send)(Message::Preparing(format!(
                     "Pulling {name}: {} {} of {}",
-                    doing.to_lowercase(),
+                    activity.to_lowercase(),
                     HumanBytes(done),
                     HumanBytes(all)
                 )));
@@ -105,7 +108,7 @@ impl Images<'_> {
             anyhow!(
                 "the image {name} is not here, and cannot be pulled: {}\nCheck its name, or build it. If its registry \
                  needs a login, run `docker pull {name}` first.",
-                words(&error)
+                error_message(&error)
             )
         })
     }
@@ -113,7 +116,7 @@ impl Images<'_> {
     /// Returns the id of the image. Its name may by then be that of another build with the same paths.
     async fn build(&self, build: &Build) -> Result<String> {
         let (path, mut original) = (build.dockerfile.display(), String::new());
-        (self.tell)(Message::Milestone(format!("Building {path}")));
+        (self.send)(Message::Milestone(format!("Building {path}")));
         let file = std::fs::File::open(&build.dockerfile);
         file.and_then(|file| text::decoded(file).read_to_string(&mut original))
             .with_context(|| format!("cannot read {path}"))?;
@@ -132,16 +135,16 @@ impl Images<'_> {
             Some(body_full(context.finish()?)),
         );
         let (mut last_lines, mut id) = (VecDeque::new(), None);
-        let built = stream.try_for_each(|news| {
-            id = news.aux.and_then(|built| built.id).or(id.take());
+        let built = stream.try_for_each(|progress| {
+            id = progress.aux.and_then(|built| built.id).or(id.take());
             // The engine colours what a step writes to its standard error.
-            let output = console::strip_ansi_codes(news.stream.as_deref().unwrap_or_default());
-            for line in output.lines().filter(|line| !line.trim().is_empty() && !is_chatter(line)) {
-                let doing = format!("Building {path}: {line}");
-                (self.tell)(if line.starts_with("Step ") {
-                    Message::Milestone(doing)
+            let output = console::strip_ansi_codes(progress.stream.as_deref().unwrap_or_default());
+            for line in output.lines().filter(|line| !line.trim().is_empty() && !is_engine_noise(line)) {
+                let activity = format!("Building {path}: {line}");
+                (self.send)(if line.starts_with("Step ") {
+                    Message::Milestone(activity)
                 } else {
-                    Message::Preparing(doing)
+                    Message::Preparing(activity)
                 });
                 last_lines.push_back(format!("\n  | {}", text::printable(&text::excerpt(line, 400))));
                 last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
@@ -152,7 +155,7 @@ impl Images<'_> {
             bail!(
                 "the build of {path} failed: {}{}\nMend the Dockerfile. If it needs BuildKit or a login, build it with \
                  `docker build`, and name the image instead.",
-                dockerfile.in_original_lines(&words(&error)),
+                dockerfile.in_original_lines(&error_message(&error)),
                 String::from_iter(last_lines)
             );
         }
@@ -161,7 +164,7 @@ impl Images<'_> {
 }
 
 /// What the engine says of its own workings in a build, and of our label.
-fn is_chatter(line: &str) -> bool {
+fn is_engine_noise(line: &str) -> bool {
     line.starts_with(" ---> ")
         || line.starts_with("Removing intermediate container")
         || line.contains(IMAGE_LABEL)

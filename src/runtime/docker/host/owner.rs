@@ -6,19 +6,19 @@ use crate::agent::proc::Stat;
 use std::os::unix::fs::MetadataExt;
 
 /// This process, as `PLACE/PID/START`.
-pub fn this() -> String {
+pub fn current() -> String {
     let pid = std::process::id().to_string();
-    format!("{}/{pid}/{}", place(), started(&pid).unwrap_or_default())
+    format!("{}/{pid}/{}", pid_namespace(), started(&pid).unwrap_or_default())
 }
 
 /// Whether an owner lives, or `None` if it is somewhere that cannot be seen from here.
-pub fn lives(owner: &str) -> Option<bool> {
-    let (pid, start) = owner.strip_prefix(&format!("{}/", place()))?.split_once('/')?;
+pub fn is_alive(owner: &str) -> Option<bool> {
+    let (pid, start) = owner.strip_prefix(&format!("{}/", pid_namespace()))?.split_once('/')?;
     Some(started(pid).as_deref() == Some(start))
 }
 
 /// One boot of one machine, and one namespace of process ids in it.
-fn place() -> String {
+fn pid_namespace() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     format!("{}-{}", boot.trim(), fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()))
 }
@@ -35,8 +35,8 @@ mod tests {
 
     #[test]
     fn an_owner_is_told_from_a_later_process_and_from_a_stranger() {
-        assert_eq!(lives(&this()), Some(true));
-        assert_eq!(lives(&format!("{}0", this())), Some(false));
-        assert_eq!(lives("elsewhere/1/1"), None);
+        assert_eq!(is_alive(&current()), Some(true));
+        assert_eq!(is_alive(&format!("{}0", current())), Some(false));
+        assert_eq!(is_alive("elsewhere/1/1"), None);
     }
 }

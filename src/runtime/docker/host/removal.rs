@@ -12,13 +12,13 @@ use bollard::query_parameters::{
 use futures_util::future::join_all;
 
 use super::RUN_LABEL;
-use super::engine::{labelled, status, words};
+use super::engine::{error_message, labelled, status};
 
 /// For how long the engine may refuse a removal.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long after a refusal it is asked again.
-const PAUSE: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Removes every container and volume of a run, and waits until they are gone. Returns how many of each.
 pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> {
@@ -27,33 +27,36 @@ pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> 
     let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
     let by_force = || Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build());
     let ids = containers.iter().filter_map(|container| container.id.as_deref());
-    let removals =
-        ids.map(|id| insist("container", PATIENCE, move || docker.remove_container(id, by_force())));
+    let removals = ids.map(|id| {
+        retry_removal("container", REMOVAL_TIMEOUT, move || docker.remove_container(id, by_force()))
+    });
     join_all(removals).await.into_iter().collect::<Result<()>>()?;
 
     let ours = ListVolumesOptionsBuilder::new().filters(&labelled(&label)).build();
     let volumes =
         docker.list_volumes(Some(ours)).await.context("cannot list volumes")?.volumes.unwrap_or_default();
     for volume in &volumes {
-        insist("volume", PATIENCE, || docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>))
-            .await?;
+        retry_removal("volume", REMOVAL_TIMEOUT, || {
+            docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>)
+        })
+        .await?;
     }
     Ok((containers.len(), volumes.len()))
 }
 
 /// Asks for a removal until the thing is gone.
-async fn insist<F>(thing: &str, patience: Duration, ask: impl Fn() -> F) -> Result<()>
+async fn retry_removal<F>(kind: &str, timeout: Duration, request: impl Fn() -> F) -> Result<()>
 where
     F: Future<Output = Result<(), Error>>,
 {
     let began = Instant::now();
-    while let Err(error) = ask().await {
+    while let Err(error) = request().await {
         match status(&error) {
             Some(404) => break,
             // 409: the engine is at it already, and may yet fail. 500: a container has exited just before it was to
             // be killed, and our request has held off the engine's own removal.
-            Some(409 | 500) if began.elapsed() < patience => tokio::time::sleep(PAUSE).await,
-            _ => bail!("Docker cannot remove a {thing}: {}", words(&error)),
+            Some(409 | 500) if began.elapsed() < timeout => tokio::time::sleep(RETRY_INTERVAL).await,
+            _ => bail!("Docker cannot remove a {kind}: {}", error_message(&error)),
         }
     }
     Ok(())
@@ -74,7 +77,7 @@ mod tests {
 
     /// Removes a container from an engine that gives these answers, since a real one cannot be made to lose a race.
     /// Says how many it was asked for, too.
-    async fn remove_with(answers: &'static [(u16, &str)], patience: Duration) -> (Result<()>, usize) {
+    async fn remove_with(answers: &'static [(u16, &str)], timeout: Duration) -> (Result<()>, usize) {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("engine");
         let (engine, (asked, requests)) = (UnixListener::bind(&socket).unwrap(), mpsc::channel());
@@ -93,7 +96,7 @@ mod tests {
         let docker =
             Docker::connect_with_unix(socket.to_str().unwrap(), 60, bollard::API_DEFAULT_VERSION).unwrap();
         (
-            insist("container", patience, || docker.remove_container("c", None)).await,
+            retry_removal("container", timeout, || docker.remove_container("c", None)).await,
             requests.try_iter().count(),
         )
     }
@@ -101,15 +104,15 @@ mod tests {
     #[tokio::test]
     async fn a_removal_that_loses_a_race_with_the_engine_goes_on_until_the_container_is_gone() {
         for answers in [&[JUST_EXITED, (204, "")][..], &[UNDER_WAY, JUST_EXITED, UNDER_WAY, (404, "gone")]] {
-            let (removed, asked) = remove_with(answers, PATIENCE).await;
+            let (removed, asked) = remove_with(answers, REMOVAL_TIMEOUT).await;
             assert!(removed.is_ok() && asked == answers.len(), "{removed:?} after {asked} requests");
         }
     }
 
     #[tokio::test]
     async fn an_engine_that_will_not_remove_a_container_is_quoted() {
-        for (answers, patience) in [(&[UNDER_WAY], Duration::ZERO), (&[(403, "denied")], PATIENCE)] {
-            let error = remove_with(answers, patience).await.0.unwrap_err();
+        for (answers, timeout) in [(&[UNDER_WAY], Duration::ZERO), (&[(403, "denied")], REMOVAL_TIMEOUT)] {
+            let error = remove_with(answers, timeout).await.0.unwrap_err();
             assert_eq!(error.to_string(), format!("Docker cannot remove a container: {}", answers[0].1));
         }
     }
