@@ -6,7 +6,7 @@ mod arch;
 #[path = "vdso/page.rs"]
 mod page;
 #[cfg(clocks)]
-pub(super) mod traced;
+mod traced;
 #[cfg(not(clocks))]
 #[path = "unsupported.rs"]
 mod traced;

@@ -1,55 +1,91 @@
-//! The seccomp filter that stops a thread for the tracer at the calls in [`TRAPS`], and at no others.
-//!
-//! It is assembled here because the crates for that kill a 32-bit program, where this must let it run.
+//! The seccomp filter that stops a thread for the tracer at the system calls that involve time.
 
-use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_RET, sock_filter};
-use nix::errno::Errno;
+use super::assembler::Condition::{self, NonNull, OneOf, Positive};
+use super::assembler::{self, AUDIT_ARCH_X86_64};
 
-use super::assembler::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
-use crate::agent::clock::traced::calls::{TRAPS, Trap};
+pub const SYS_IO_PGETEVENTS: i64 = 333;
+pub const SYS_FUTEX_WAIT: i64 = 455;
 
-pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+const ALL_BITS: i32 = -1;
 
-/// Puts the calling thread, and all that it starts, under the filter. It must be traced already.
+const TIMED_FUTEX_OPERATIONS: &[i32] = &[
+    libc::FUTEX_WAIT,
+    libc::FUTEX_WAIT_BITSET,
+    libc::FUTEX_WAIT_REQUEUE_PI,
+    libc::FUTEX_LOCK_PI,
+    libc::FUTEX_LOCK_PI2,
+];
+pub const SOCKET_TIMEOUTS: &[i32] =
+    &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO, libc::SO_RCVTIMEO_NEW, libc::SO_SNDTIMEO_NEW];
+pub const PACKET_TIMESTAMPS: &[i32] = &[
+    libc::SO_TIMESTAMP,
+    libc::SO_TIMESTAMPNS,
+    libc::SO_TIMESTAMPING,
+    libc::SO_TIMESTAMP_NEW,
+    libc::SO_TIMESTAMPNS_NEW,
+    libc::SO_TIMESTAMPING_NEW,
+];
+
+/// The flags of `open` that are all clear when an existing file is opened for reading.
+const NOT_FOR_READING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_DIRECTORY;
+
+/// Each call at which a thread stops for the tracer, with the conditions that must all hold.
+const TRACED: &[(i64, &[Condition])] = &[
+    (libc::SYS_futex, &[NonNull(3), OneOf(1, libc::FUTEX_CMD_MASK, &[TIMED_FUTEX_OPERATIONS])]),
+    (libc::SYS_epoll_wait, &[Positive(3)]),
+    (libc::SYS_epoll_pwait, &[Positive(3)]),
+    (libc::SYS_epoll_pwait2, &[NonNull(3)]),
+    (libc::SYS_poll, &[Positive(2)]),
+    (libc::SYS_ppoll, &[NonNull(2)]),
+    (libc::SYS_select, &[NonNull(4)]),
+    (libc::SYS_pselect6, &[NonNull(4)]),
+    (libc::SYS_nanosleep, &[]),
+    (libc::SYS_clock_nanosleep, &[]),
+    (libc::SYS_futex_waitv, &[NonNull(3)]),
+    (SYS_FUTEX_WAIT, &[NonNull(4)]),
+    (libc::SYS_rt_sigtimedwait, &[NonNull(2)]),
+    (libc::SYS_semtimedop, &[NonNull(3)]),
+    (libc::SYS_mq_timedsend, &[NonNull(4)]),
+    (libc::SYS_mq_timedreceive, &[NonNull(4)]),
+    (libc::SYS_io_getevents, &[NonNull(4)]),
+    (SYS_IO_PGETEVENTS, &[NonNull(4)]),
+    (libc::SYS_timerfd_settime, &[]),
+    (libc::SYS_timer_settime, &[]),
+    (libc::SYS_setitimer, &[OneOf(0, ALL_BITS, &[&[libc::ITIMER_REAL]])]),
+    (libc::SYS_alarm, &[]),
+    (libc::SYS_timer_create, &[]),
+    (libc::SYS_timer_delete, &[]),
+    (libc::SYS_timer_gettime, &[]),
+    (libc::SYS_timerfd_gettime, &[]),
+    (libc::SYS_getitimer, &[OneOf(0, ALL_BITS, &[&[libc::ITIMER_REAL]])]),
+    (
+        libc::SYS_setsockopt,
+        &[
+            OneOf(1, ALL_BITS, &[&[libc::SOL_SOCKET]]),
+            OneOf(2, ALL_BITS, &[SOCKET_TIMEOUTS, PACKET_TIMESTAMPS]),
+        ],
+    ),
+    (libc::SYS_clock_gettime, &[OneOf(0, ALL_BITS, &[&[0, 1, 4, 5, 6, 7, 8, 9, 11]])]),
+    (libc::SYS_gettimeofday, &[]),
+    (libc::SYS_time, &[]),
+    (libc::SYS_times, &[]),
+    (libc::SYS_sysinfo, &[]),
+    (libc::SYS_adjtimex, &[]),
+    (libc::SYS_clock_adjtime, &[]),
+    // The tracer only looks at the rest, for escapes and for the programs' own filters.
+    (libc::SYS_recvmmsg, &[NonNull(4)]),
+    (libc::SYS_open, &[OneOf(1, NOT_FOR_READING, &[&[0]])]),
+    (libc::SYS_openat, &[OneOf(2, NOT_FOR_READING, &[&[0]])]),
+    (libc::SYS_openat2, &[]),
+    (libc::SYS_io_uring_setup, &[]),
+    (libc::SYS_io_uring_enter, &[]),
+    (libc::SYS_seccomp, &[OneOf(0, ALL_BITS, &[&[libc::SECCOMP_SET_MODE_FILTER as i32]])]),
+    (libc::SYS_prctl, &[OneOf(0, ALL_BITS, &[&[libc::PR_SET_SECCOMP]])]),
+];
+
+/// Puts the calling thread, and all that it starts, under the filter. The thread must be traced already.
 pub fn install() -> nix::Result<()> {
-    let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), ALLOW, load(NUMBER)];
-    for (number, conditions) in TRAPS {
-        let mut block: Vec<sock_filter> = conditions.iter().flat_map(allow_unless).collect();
-        block.push(statement(BPF_RET, libc::SECCOMP_RET_TRACE));
-        program.push(jump(BPF_JEQ, *number as u32, 0, block.len()));
-        program.extend(block);
-    }
-    program.push(ALLOW);
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    let rules = [(libc::SECCOMP_RET_TRACE, TRACED)];
     nix::sys::prctl::set_no_new_privs()?;
-    // SAFETY: the program outlives the call, which copies it.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
-    })
-    .map(drop)
-}
-
-/// Instructions that end by letting the call through, and skip that end if the condition holds.
-fn allow_unless(condition: &Trap) -> Vec<sock_filter> {
-    let low = |argument: usize| ARGUMENTS + 8 * argument as u32;
-    let one_of = |at, mask, values: &[i32]| {
-        let matches = values
-            .iter()
-            .enumerate()
-            .map(|(tried, value)| jump(BPF_JEQ, *value as u32, values.len() - tried, 0));
-        [load(low(at)), statement(BPF_ALU | BPF_AND, mask)].into_iter().chain(matches).collect()
-    };
-    let mut test = match *condition {
-        Trap::Always => return Vec::new(),
-        Trap::Pointer(at) => {
-            vec![load(low(at)), jump(BPF_JEQ, 0, 0, 3), load(low(at) + 4), jump(BPF_JEQ, 0, 0, 1)]
-        }
-        Trap::Positive(at) => {
-            vec![load(low(at)), jump(BPF_JGT, i32::MAX as u32, 1, 0), jump(BPF_JEQ, 0, 0, 1)]
-        }
-        Trap::OneOf(at, mask, values) => one_of(at, mask, values),
-        Trap::InAny(at, lists) => one_of(at, u32::MAX, &lists.concat()),
-    };
-    test.push(ALLOW);
-    test
+    assembler::install(&assembler::assemble(AUDIT_ARCH_X86_64, libc::SECCOMP_RET_ALLOW, &rules), 0).map(drop)
 }

@@ -7,15 +7,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use libc::{BPF_JEQ, BPF_JSET, BPF_RET, c_long, sock_filter};
+use libc::c_long;
 use nix::NixPath;
 use nix::errno::Errno;
 
-use super::assembler::{ALLOW, ARCHITECTURE, ARGUMENTS, NUMBER, jump, load, statement};
+use super::assembler::Condition::{self, HasAnyBit, Not};
+use super::assembler::{self, AUDIT_ARCH_X86_64};
 
 /// How seccomp names the agent's own architecture, if it is one whose calls are listed here.
 pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
-    b"x86_64" => Some(0xc000_003e),
+    b"x86_64" => Some(AUDIT_ARCH_X86_64),
     b"aarch64" => Some(0xc000_00b7),
     _ => None,
 };
@@ -23,43 +24,33 @@ pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes(
 /// In the sixth argument, which `linkat` does not have, this marks the call as the agent's own.
 const OWN_CALL: u32 = 0xd15c_11f5;
 
-const NOTIFY: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
-
-enum Rule {
-    Always,
-    /// When this argument has one of these bits.
-    Flagged(u32, u32),
-    UnlessOwn,
-    /// The call seems not to exist, since it opens a way to sync that no filter sees.
-    Absent,
-}
-
 /// `sync_file_range` is not here. It writes no metadata and flushes no disk's cache, so it makes nothing durable.
-const RULES: &[(c_long, Rule)] = &[
-    (libc::SYS_fsync, Rule::Always),
-    (libc::SYS_fdatasync, Rule::Always),
-    (libc::SYS_sync, Rule::Always),
-    (libc::SYS_syncfs, Rule::Always),
-    (libc::SYS_msync, Rule::Flagged(2, libc::MS_SYNC as u32)),
-    (libc::SYS_pwritev2, Rule::Flagged(5, (libc::RWF_DSYNC | libc::RWF_SYNC) as u32)),
+const INTERCEPTED: &[(c_long, &[Condition])] = &[
+    (libc::SYS_fsync, &[]),
+    (libc::SYS_fdatasync, &[]),
+    (libc::SYS_sync, &[]),
+    (libc::SYS_syncfs, &[]),
+    (libc::SYS_msync, &[HasAnyBit(2, libc::MS_SYNC)]),
+    (libc::SYS_pwritev2, &[HasAnyBit(5, libc::RWF_DSYNC | libc::RWF_SYNC)]),
     // `O_SYNC` includes this bit.
-    (libc::SYS_openat, Rule::Flagged(2, libc::O_DSYNC as u32)),
-    (libc::SYS_openat2, Rule::Always),
-    (libc::SYS_renameat2, Rule::Always),
-    (libc::SYS_linkat, Rule::UnlessOwn),
-    (libc::SYS_io_uring_setup, Rule::Absent),
-    (libc::SYS_io_setup, Rule::Absent),
+    (libc::SYS_openat, &[HasAnyBit(2, libc::O_DSYNC)]),
+    (libc::SYS_openat2, &[]),
+    (libc::SYS_renameat2, &[]),
+    (libc::SYS_linkat, &[Not(5, OWN_CALL)]),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_open, Rule::Flagged(1, libc::O_DSYNC as u32)),
+    (libc::SYS_open, &[HasAnyBit(1, libc::O_DSYNC)]),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_rename, Rule::Always),
+    (libc::SYS_rename, &[]),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_renameat, Rule::Always),
+    (libc::SYS_renameat, &[]),
     #[cfg(target_arch = "aarch64")]
-    (38, Rule::Always), // `renameat`, which libc does not name for every target
+    (38, &[]), // `renameat`, which libc does not name for every target
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_link, Rule::Always),
+    (libc::SYS_link, &[]),
 ];
+
+/// These calls fail with `ENOSYS`, since each opens a way to sync that no filter sees.
+const DISABLED: &[(c_long, &[Condition])] = &[(libc::SYS_io_uring_setup, &[]), (libc::SYS_io_setup, &[])];
 
 /// How a call that was handed over ends.
 #[derive(Clone, Copy)]
@@ -76,16 +67,13 @@ impl Listener {
     /// Puts this process, and all that it will start, under the filter.
     pub fn install() -> Result<Self> {
         let Some(architecture) = OWN_ARCHITECTURE else { bail!("disk faults need x86-64 or AArch64") };
-        let mut program = assemble(architecture);
-        let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+        let (notify, disable) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+        // Calls of another architecture have other numbers. The agent must learn that it is missing some.
+        let program =
+            assembler::assemble(architecture, notify, &[(notify, INTERCEPTED), (disable, DISABLED)]);
         // Without the second flag a signal would end a stalled sync with EINTR, which no real one gives.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let install = || {
-            // SAFETY: the program outlives the call, which copies it.
-            Errno::result(unsafe {
-                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-            })
-        };
+        let install = || assembler::install(&program, flags);
         let installed = match install() {
             Err(Errno::EACCES) => nix::sys::prctl::set_no_new_privs().and_then(|()| install()),
             installed => installed,
@@ -143,22 +131,4 @@ pub fn link_unfiltered(original: &Path, link: &Path) -> nix::Result<()> {
         })
     })??;
     Errno::result(outcome).map(drop)
-}
-
-fn assemble(architecture: u32) -> Vec<sock_filter> {
-    // Calls of another architecture have other numbers. The agent must learn that it is missing some.
-    let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, architecture, 1, 0), NOTIFY, load(NUMBER)];
-    let argument = |index: u32| load(ARGUMENTS + 8 * index);
-    for (number, rule) in RULES {
-        let block = match *rule {
-            Rule::Always => vec![NOTIFY],
-            Rule::Flagged(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), NOTIFY, ALLOW],
-            Rule::UnlessOwn => vec![argument(5), jump(BPF_JEQ, OWN_CALL, 1, 0), NOTIFY, ALLOW],
-            Rule::Absent => vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32)],
-        };
-        program.push(jump(BPF_JEQ, *number as u32, 0, block.len()));
-        program.extend(block);
-    }
-    program.push(ALLOW);
-    program
 }

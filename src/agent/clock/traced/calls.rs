@@ -2,9 +2,7 @@
 
 use super::virtual_clock::{MONOTONIC, WALL};
 use crate::agent::clock::page::{SECOND, own_clock};
-
-const SYS_IO_PGETEVENTS: i64 = 333;
-const SYS_FUTEX_WAIT: i64 = 455;
+use crate::agent::syscall::clock_filter::{SYS_FUTEX_WAIT, SYS_IO_PGETEVENTS};
 
 /// How a call writes a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,41 +56,6 @@ pub struct Timeout {
     pub remainder: Remainder,
 }
 
-/// When the filter stops a call.
-#[derive(Clone, Copy, Debug)]
-pub enum Trap {
-    Always,
-    /// If this argument points to something.
-    Pointer(usize),
-    /// If this argument is an `int` above zero.
-    Positive(usize),
-    /// If the low half of this argument, with only these bits kept, is one of these.
-    OneOf(usize, u32, &'static [i32]),
-    /// If the low half of this argument is in one of these lists.
-    InAny(usize, &'static [&'static [i32]]),
-}
-
-const TIMED_FUTEX_OPERATIONS: &[i32] = &[
-    libc::FUTEX_WAIT,
-    libc::FUTEX_WAIT_BITSET,
-    libc::FUTEX_WAIT_REQUEUE_PI,
-    libc::FUTEX_LOCK_PI,
-    libc::FUTEX_LOCK_PI2,
-];
-pub const SOCKET_TIMEOUTS: &[i32] =
-    &[libc::SO_RCVTIMEO, libc::SO_SNDTIMEO, libc::SO_RCVTIMEO_NEW, libc::SO_SNDTIMEO_NEW];
-pub const PACKET_TIMESTAMPS: &[i32] = &[
-    libc::SO_TIMESTAMP,
-    libc::SO_TIMESTAMPNS,
-    libc::SO_TIMESTAMPING,
-    libc::SO_TIMESTAMP_NEW,
-    libc::SO_TIMESTAMPNS_NEW,
-    libc::SO_TIMESTAMPING_NEW,
-];
-
-/// The flags of `open` that are all clear when an existing file is opened for reading.
-const NOT_FOR_READING: u32 = (libc::O_ACCMODE | libc::O_CREAT | libc::O_DIRECTORY) as u32;
-
 /// The calls that the kernel ends with `EINTR` when a tracer wakes the thread, even with no time-out.
 pub const NEVER_RESTARTED: [i64; 7] = [
     libc::SYS_epoll_wait,
@@ -102,63 +65,6 @@ pub const NEVER_RESTARTED: [i64; 7] = [
     libc::SYS_semop,
     libc::SYS_semtimedop,
     libc::SYS_io_getevents,
-];
-
-/// Every call that the tracer wants to see, with all that must hold for it to.
-pub const TRAPS: &[(i64, &[Trap])] = &[
-    (
-        libc::SYS_futex,
-        &[Trap::Pointer(3), Trap::OneOf(1, libc::FUTEX_CMD_MASK as u32, TIMED_FUTEX_OPERATIONS)],
-    ),
-    (libc::SYS_epoll_wait, &[Trap::Positive(3)]),
-    (libc::SYS_epoll_pwait, &[Trap::Positive(3)]),
-    (libc::SYS_epoll_pwait2, &[Trap::Pointer(3)]),
-    (libc::SYS_poll, &[Trap::Positive(2)]),
-    (libc::SYS_ppoll, &[Trap::Pointer(2)]),
-    (libc::SYS_select, &[Trap::Pointer(4)]),
-    (libc::SYS_pselect6, &[Trap::Pointer(4)]),
-    (libc::SYS_nanosleep, &[Trap::Always]),
-    (libc::SYS_clock_nanosleep, &[Trap::Always]),
-    (libc::SYS_futex_waitv, &[Trap::Pointer(3)]),
-    (SYS_FUTEX_WAIT, &[Trap::Pointer(4)]),
-    (libc::SYS_rt_sigtimedwait, &[Trap::Pointer(2)]),
-    (libc::SYS_semtimedop, &[Trap::Pointer(3)]),
-    (libc::SYS_mq_timedsend, &[Trap::Pointer(4)]),
-    (libc::SYS_mq_timedreceive, &[Trap::Pointer(4)]),
-    (libc::SYS_io_getevents, &[Trap::Pointer(4)]),
-    (SYS_IO_PGETEVENTS, &[Trap::Pointer(4)]),
-    (libc::SYS_timerfd_settime, &[Trap::Always]),
-    (libc::SYS_timer_settime, &[Trap::Always]),
-    (libc::SYS_setitimer, &[Trap::OneOf(0, u32::MAX, &[libc::ITIMER_REAL])]),
-    (libc::SYS_alarm, &[Trap::Always]),
-    (libc::SYS_timer_create, &[Trap::Always]),
-    (libc::SYS_timer_delete, &[Trap::Always]),
-    (libc::SYS_timer_gettime, &[Trap::Always]),
-    (libc::SYS_timerfd_gettime, &[Trap::Always]),
-    (libc::SYS_getitimer, &[Trap::OneOf(0, u32::MAX, &[libc::ITIMER_REAL])]),
-    (
-        libc::SYS_setsockopt,
-        &[
-            Trap::OneOf(1, u32::MAX, &[libc::SOL_SOCKET]),
-            Trap::InAny(2, &[SOCKET_TIMEOUTS, PACKET_TIMESTAMPS]),
-        ],
-    ),
-    (libc::SYS_clock_gettime, &[Trap::OneOf(0, u32::MAX, &[0, 1, 4, 5, 6, 7, 8, 9, 11])]),
-    (libc::SYS_gettimeofday, &[Trap::Always]),
-    (libc::SYS_time, &[Trap::Always]),
-    (libc::SYS_times, &[Trap::Always]),
-    (libc::SYS_sysinfo, &[Trap::Always]),
-    (libc::SYS_adjtimex, &[Trap::Always]),
-    (libc::SYS_clock_adjtime, &[Trap::Always]),
-    // The tracer only looks at the rest, for escapes and for the programs' own filters.
-    (libc::SYS_recvmmsg, &[Trap::Pointer(4)]),
-    (libc::SYS_open, &[Trap::OneOf(1, NOT_FOR_READING, &[0])]),
-    (libc::SYS_openat, &[Trap::OneOf(2, NOT_FOR_READING, &[0])]),
-    (libc::SYS_openat2, &[Trap::Always]),
-    (libc::SYS_io_uring_setup, &[Trap::Always]),
-    (libc::SYS_io_uring_enter, &[Trap::Always]),
-    (libc::SYS_seccomp, &[Trap::OneOf(0, u32::MAX, &[libc::SECCOMP_SET_MODE_FILTER as i32])]),
-    (libc::SYS_prctl, &[Trap::OneOf(0, u32::MAX, &[libc::PR_SET_SECCOMP])]),
 ];
 
 /// Whether a call changes a timer that only its own process can reach.

@@ -5,8 +5,8 @@
 
 use std::path::Path;
 
-use super::calls::PACKET_TIMESTAMPS;
 use super::tracee::{Registers, Tracee};
+use crate::agent::syscall::clock_filter::PACKET_TIMESTAMPS;
 use crate::fault::ClockChange;
 
 /// Which changes of the clock a program would miss.

@@ -1,6 +1,6 @@
 //! The clock of a node whose processes the agent traces, on x86-64.
 
-pub mod calls;
+mod calls;
 mod escapes;
 mod io_uring;
 mod lateness;

@@ -7,8 +7,7 @@ use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET,
 use nix::unistd::Pid;
 
 use super::tracee::{Registers, Tracee, field};
-use crate::agent::syscall::assembler::{ARCHITECTURE, NUMBER};
-use crate::agent::syscall::clock_filter::AUDIT_ARCH_X86_64;
+use crate::agent::syscall::assembler::{ARCHITECTURE, AUDIT_ARCH_X86_64, NUMBER};
 
 /// Every call that the tracer may make a process issue.
 const ISSUED: [i64; 7] = [
