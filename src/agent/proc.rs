@@ -1,50 +1,90 @@
-//! Reads `/proc`: which processes and threads there are, and the `stat` of each.
+//! Reads `/proc`.
+//!
+//! A program chooses its name and its paths, which may hold any bytes. `procfs` accepts those in `stat`, but fails on
+//! them in `status`, `maps`, `mountinfo` and `net/unix`, so we parse these four ourselves.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// The entries of a directory whose names are numbers.
+use procfs::FromRead;
+use procfs::process::Stat;
+
+/// Lists the entries of a directory whose names are numbers. Unlike `procfs`, it does not open each one.
 pub fn numbered(dir: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
     Ok(fs::read_dir(dir)?
         .flatten()
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Stat {
-    pub state: u8,
-    pub parent: i32,
-    /// When it began, in ticks since the boot.
-    pub started: u64,
+/// Reads the `stat` of a process, unless the process has gone.
+pub fn stat(pid: i32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
-impl Stat {
-    /// Of the process or thread with this directory, unless it has gone.
-    pub fn read(dir: &Path) -> Option<Self> {
-        Self::parse(&String::from_utf8_lossy(&fs::read(dir.join("stat")).ok()?))
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        Some(Self {
-            state: field(text, 3)?.bytes().next()?,
-            parent: field(text, 4)?.parse().ok()?,
-            started: field(text, 22)?.parse().ok()?,
-        })
-    }
+/// Reads the `stat` of each thread of a process. Its `pid` is the id of the thread.
+pub fn threads(pid: i32) -> impl Iterator<Item = Stat> {
+    let threads = numbered(format!("/proc/{pid}/task").as_ref()).into_iter().flatten();
+    threads.filter_map(|(_, dir)| Stat::from_file(dir.join("stat")).ok())
 }
 
-/// A field of a `stat`, numbered as in proc(5). The second is the name, which is in brackets and may hold anything.
-pub fn field(text: &str, number: usize) -> Option<&str> {
-    text.rsplit_once(") ")?.1.split(' ').nth(number.checked_sub(3)?)
+/// Reads a file of a process or thread as text. The text is empty if the file cannot be read.
+pub fn text(pid: impl std::fmt::Display, name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into_owned()
+}
+
+/// Returns the value after `key` in the text of a `status` or `fdinfo` file.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// A line of `/proc/PID/maps`.
+pub struct Mapping<'a> {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub device: u64,
+    pub inode: u64,
+    pub path: &'a [u8],
+}
+
+/// Parses the shared mappings in a `maps` file, or the private ones if `shared` is false.
+pub fn mappings(maps: &[u8], shared: bool) -> impl Iterator<Item = Mapping<'_>> {
+    maps.split(|byte| *byte == b'\n').filter_map(move |line| {
+        let mut words = line.splitn(6, |byte| *byte == b' ');
+        let mut word = || str::from_utf8(words.next()?).ok();
+        let hex = |word: &str| u64::from_str_radix(word, 16).ok();
+        let (start, end) = word()?.split_once('-')?;
+        word().filter(|permissions| permissions.ends_with('s') == shared)?;
+        let (offset, (major, minor)) = (hex(word()?)?, word()?.split_once(':')?);
+        let device = nix::sys::stat::makedev(hex(major)?, hex(minor)?);
+        let (inode, path) = (word()?.parse().ok()?, words.next()?.trim_ascii_start());
+        Some(Mapping { addresses: hex(start)?..hex(end)?, offset, device, inode, path })
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Stat;
+    use super::*;
 
     #[test]
-    fn a_process_cannot_fake_its_state_with_its_name() {
-        let text = "7 (a) T (b) S 1 7 7 0 -1 4194560 90 0 0 0 0 0 0 0 20 0 1 0 4321 2535424";
-        assert_eq!(Stat::parse(text), Some(Stat { state: b'S', parent: 1, started: 4321 }));
+    fn a_thread_cannot_hide_or_fake_its_state_with_its_name() {
+        let pid = std::process::id() as i32;
+        for name in [&b"a) T (b"[..], b"\xff\xfe) Z 9 ", b"a\nTgid: 1"] {
+            fs::write("/proc/thread-self/comm", name).unwrap();
+            let id = nix::unistd::gettid().as_raw();
+            let own = threads(pid).find(|thread| thread.pid == id).unwrap();
+            assert_eq!((own.state, own.ppid), ('R', nix::unistd::getppid().as_raw()));
+            assert!(own.starttime >= stat(pid).unwrap().starttime);
+            assert_eq!(field(&text(id, "status"), "Tgid:"), Some(&*pid.to_string()));
+        }
+    }
+
+    #[test]
+    fn a_mapped_path_may_hold_any_bytes() {
+        let maps = b"1000-2000 r-xp 00000000 00:00 0   [vdso]\n3000-5000 rw-s 00001000 00:1a 7   /a \xff\n";
+        let [shared, private] = [true, false].map(|shared| Vec::from_iter(mappings(maps, shared)));
+        assert_eq!((shared.len(), private.len(), private[0].path), (1, 1, &b"[vdso]"[..]));
+        let Mapping { addresses, offset, inode, path, .. } = &shared[0];
+        assert_eq!((addresses, *offset, *inode, *path), (&(0x3000..0x5000), 0x1000, 7, &b"/a \xff"[..]));
     }
 }

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use procfs::{Current, Meminfo};
+
 use crate::journal::Journal;
 
 /// The time between two looks.
@@ -24,14 +26,14 @@ pub struct Memory {
 
 impl Memory {
     pub fn read() -> Option<Self> {
-        let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-        let size = |key| info.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse::<u64>().ok();
+        let info = Meminfo::current().ok()?;
+        // Even an empty file takes some of the kernel's own memory.
+        let in_files = info.shmem? + info.s_unreclaim?;
         Some(Self {
-            total: size("MemTotal:")?,
-            available: size("MemAvailable:")?,
-            free_swap: size("SwapFree:")?,
-            // Even an empty file takes some of the kernel's own.
-            in_files: size("Shmem:")? + size("SUnreclaim:")?,
+            total: info.mem_total,
+            available: info.mem_available?,
+            free_swap: info.swap_free,
+            in_files,
         })
     }
 
@@ -50,7 +52,7 @@ pub async fn watch(journal: Journal) -> Option<()> {
             journal.fail(format!(
                 "the machine's memory is running out: files that are kept in it, such as the nodes', have grown by {} MiB; \
                  make the nodes write less, run fewer at once, or free some memory",
-                taken >> 10
+                taken >> 20
             ));
             return None;
         }

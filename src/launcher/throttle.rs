@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use procfs::{CurrentSI, KernelStats};
+
 use crate::check::Measures;
 use crate::controller::Memory;
 
@@ -75,10 +77,12 @@ struct Ticks {
 
 impl Ticks {
     fn read() -> Option<Self> {
-        let stat = std::fs::read_to_string("/proc/stat").ok()?;
-        // The columns after the eighth count some of that time again.
-        let columns = stat.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().ok());
-        let columns: Vec<u64> = columns.collect::<Option<_>>()?;
-        Some(Self { idle: columns.get(3..5)?.iter().sum(), all: columns.iter().sum() })
+        let cpu = KernelStats::current().ok()?.total;
+        let idle = cpu.idle + cpu.iowait?;
+        // The time of guests is already part of `user` and `nice`.
+        Some(Self {
+            idle,
+            all: idle + cpu.user + cpu.nice + cpu.system + cpu.irq? + cpu.softirq? + cpu.steal?,
+        })
     }
 }

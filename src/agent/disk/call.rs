@@ -8,11 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::makedev;
-
 use super::content::WHOLE;
 use super::durable::{open, unless_gone};
 use super::stores::{StoreId, Stores};
+use crate::agent::proc::mappings;
 use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
 
 pub enum Call {
@@ -72,35 +71,6 @@ struct Caller<'a> {
     stores: &'a mut Stores,
 }
 
-/// A line of `/proc/PID/maps` for a shared mapping.
-struct Mapping<'a> {
-    addresses: Range<u64>,
-    offset: u64,
-    device: u64,
-    inode: u64,
-    path: &'a Path,
-}
-
-impl<'a> Mapping<'a> {
-    fn parse(line: &'a [u8]) -> Option<Self> {
-        let mut words = line.splitn(6, |byte| *byte == b' ');
-        let mut word = || str::from_utf8(words.next()?).ok();
-        let hex = |word: &str| u64::from_str_radix(word, 16).ok();
-        let (from, to) = word()?.split_once('-')?;
-        word().filter(|access| access.ends_with('s'))?;
-        let (offset, (major, minor), inode) =
-            (hex(word()?)?, word()?.split_once(':')?, word()?.parse().ok()?);
-        let path = Path::new(OsStr::from_bytes(words.next()?.trim_ascii_start()));
-        Some(Self {
-            addresses: hex(from)?..hex(to)?,
-            offset,
-            device: makedev(hex(major)?, hex(minor)?),
-            inode,
-            path,
-        })
-    }
-}
-
 impl Caller<'_> {
     /// The scope of the file or directory behind a descriptor, if it is one of the node's own.
     fn file(&self, descriptor: u64, scope: fn(StoreId, File) -> Scope) -> Result<Option<Scope>> {
@@ -113,16 +83,16 @@ impl Caller<'_> {
     /// The ranges of files that are mapped, shared, at some addresses.
     fn mapped(&mut self, addresses: Range<u64>) -> Result<Option<Scope>> {
         let (maps, mut ranges) = (fs::read(self.proc.join("maps"))?, Vec::new());
-        for mapping in maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse) {
+        for mapping in mappings(&maps, true) {
+            let path = Path::new(OsStr::from_bytes(mapping.path));
             let (start, end) =
                 (addresses.start.max(mapping.addresses.start), addresses.end.min(mapping.addresses.end));
-            let Some(id) = self.stores.locate(Some(mapping.device), mapping.path).filter(|_| start < end)
-            else {
+            let Some(id) = self.stores.locate(Some(mapping.device), path).filter(|_| start < end) else {
                 continue;
             };
             // The path is marked as deleted if the file has lost that name, though it may have another.
-            let file = match unless_gone(fs::metadata(mapping.path))?.filter(fs::Metadata::is_file) {
-                Some(_) => unless_gone(open(mapping.path))?,
+            let file = match unless_gone(fs::metadata(path))?.filter(fs::Metadata::is_file) {
+                Some(_) => unless_gone(open(path))?,
                 None => None,
             };
             let file = if file.is_some() { file } else { self.stores.get(id).find(mapping.inode)? };

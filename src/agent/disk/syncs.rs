@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::Health;
 use super::call::{Call, Scope};
 use super::stores::Stores;
-use crate::agent::proc::numbered;
+use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{Listener, Reply};
 
 /// A sync that has not been answered. It makes nothing durable until it is.
@@ -78,8 +78,7 @@ impl Syncs {
             .err()
             .filter(|_| self.tracking_error.is_none() && self.listener.is_waiting(notification.id))
         {
-            let name =
-                std::fs::read_to_string(format!("/proc/{}/comm", notification.pid)).unwrap_or_default();
+            let name = proc::text(notification.pid, "comm");
             self.tracking_error = Some(format!("the syncs of `{}` cannot be followed: {error}", name.trim()));
         }
         self.listener.reply(notification.id, Reply::Proceed);
@@ -108,21 +107,20 @@ impl Syncs {
     /// Why a stalled or failing disk misses a program, if it does: no filter can tell its writes from others.
     pub fn untracked_writer(&self, stores: &Stores) -> Option<String> {
         let mut processes = numbered(Path::new("/proc")).ok().filter(|_| self.has_opened_synced)?;
-        processes.find_map(|(_, process)| {
+        processes.find_map(|(pid, process)| {
             let path = numbered(&process.join("fd")).ok()?.find_map(|(fd, link)| {
-                let info = std::fs::read_to_string(process.join(format!("fdinfo/{fd}"))).ok()?;
-                let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-                let flags = i32::from_str_radix(flags.trim(), 8).ok()?;
+                let flags =
+                    i32::from_str_radix(field(&proc::text(pid, &format!("fdinfo/{fd}")), "flags:")?, 8)
+                        .ok()?;
                 let syncs = flags & libc::O_DSYNC != 0 && flags & libc::O_ACCMODE != libc::O_RDONLY;
                 std::fs::read_link(&link)
                     .ok()
                     .filter(|path| syncs && link.is_file() && stores.locate(None, path).is_some())
             })?;
-            let name = std::fs::read_to_string(process.join("comm")).ok()?;
+            let (name, path) = (proc::text(pid, "comm"), path.display());
             Some(format!(
-                "`{}` has {} open with O_SYNC or O_DSYNC, and such writes never hang or fail",
-                name.trim(),
-                path.display()
+                "`{}` has {path} open with O_SYNC or O_DSYNC, and such writes never hang or fail",
+                name.trim()
             ))
         })
     }

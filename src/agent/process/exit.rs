@@ -66,7 +66,7 @@ pub struct ExitWatcher {
     fatal_error: Option<(Instant, String)>,
     traceback: Traceback,
     exception: String,
-    oom_kills_at_start: Option<u64>,
+    oom_kills_at_start: Option<i64>,
 }
 
 impl ExitWatcher {
@@ -107,8 +107,7 @@ impl ExitWatcher {
 
     /// The cause, and for a panic the line that reported it.
     pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&str>) {
-        let signal = status.signal().or(status.code().map(|code| code - SHELL_SIGNAL_BASE));
-        if signal == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
+        if fatal_signal(status) == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
             return (ExitCause::OutOfMemory, None);
         }
         if matches!(status.signal(), Some(libc::SIGXCPU | libc::SIGXFSZ)) || has_full_directory() {
@@ -133,14 +132,16 @@ impl ExitWatcher {
 
 /// Whether the program, or the command of a shell, died of a signal that only a bug brings.
 pub fn is_crash_signal(status: ExitStatus) -> bool {
-    let signal = status.signal().or(status.code().map(|code| code - SHELL_SIGNAL_BASE));
-    signal.is_some_and(|signal| CRASH_SIGNALS.contains(&signal))
+    fatal_signal(status).is_some_and(|signal| CRASH_SIGNALS.contains(&signal))
+}
+
+fn fatal_signal(status: ExitStatus) -> Option<i32> {
+    status.signal().or(status.code().map(|code| code - SHELL_SIGNAL_BASE))
 }
 
 /// How many processes the kernel has killed for lack of memory, on the whole machine.
-fn oom_kills() -> Option<u64> {
-    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+fn oom_kills() -> Option<i64> {
+    procfs::vmstat().ok()?.remove("oom_kill")
 }
 
 /// Whether one of the directories whose size the harness limits is full.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::targets::Targets;
-use crate::agent::proc::{Stat, numbered};
+use crate::agent::proc::{numbered, threads};
 
 /// The state of some processes' threads.
 #[derive(Debug, Default)]
@@ -23,16 +23,16 @@ impl ProcessSnapshot {
     /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
     pub fn take(targets: &Targets, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
         let mut snapshot = Self::default();
-        for (pid, process) in numbered(Path::new("/proc"))?.filter(|(pid, _)| targets.has(*pid)) {
+        for (pid, _) in numbered(Path::new("/proc"))?.filter(|(pid, _)| targets.has(*pid)) {
             let mut is_alive = false;
-            for (tid, thread) in numbered(&process.join("task")).into_iter().flatten() {
-                match Stat::read(&thread).map(|stat| stat.state) {
-                    Some(b'Z' | b'X') | None => continue,
-                    Some(b'T') => snapshot.stopped_threads += 1,
-                    Some(b't') if is_paused(tid) => snapshot.stopped_threads += 1,
-                    Some(state) => {
-                        snapshot.running_threads += usize::from(state != b'D');
-                        snapshot.unstopped.push((pid, tid));
+            for thread in threads(pid) {
+                match thread.state {
+                    'Z' | 'X' => continue,
+                    'T' => snapshot.stopped_threads += 1,
+                    't' if is_paused(thread.pid) => snapshot.stopped_threads += 1,
+                    state => {
+                        snapshot.running_threads += usize::from(state != 'D');
+                        snapshot.unstopped.push((pid, thread.pid));
                     }
                 }
                 is_alive = true;

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::agent::proc::{Stat, numbered};
+use crate::agent::proc::{numbered, stat};
 
 #[derive(Debug)]
 pub enum Targets {
@@ -30,10 +30,9 @@ impl Targets {
         let pids = match self {
             Self::Node => vec![-1],
             Self::Tree(pids) => {
-                let processes = Vec::from_iter(
-                    numbered(Path::new("/proc"))?
-                        .filter_map(|(pid, dir)| Some((pid, Stat::read(&dir)?.parent))),
-                );
+                let processes =
+                    numbered(Path::new("/proc"))?.filter_map(|(pid, _)| Some((pid, stat(pid)?.ppid)));
+                let processes = Vec::from_iter(processes);
                 while let Some((child, _)) =
                     processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))
                 {

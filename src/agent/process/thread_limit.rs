@@ -6,6 +6,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use procfs::{Current, LoadAverage};
+
 use crate::agent::proc::numbered;
 
 pub const MOST_THREADS: usize = 4096;
@@ -30,7 +32,8 @@ impl ThreadLimit {
             return false;
         }
         self.checked_at = Instant::now();
-        let (id, (threads, id_then)) = (last_id(), self.last_count);
+        let id = LoadAverage::current().ok().map(|load| load.latest_pid as usize);
+        let (threads, id_then) = self.last_count;
         if id.and_then(|id| id.checked_sub(id_then)).is_some_and(|created| threads + created <= MOST_THREADS)
         {
             return false;
@@ -40,9 +43,4 @@ impl ThreadLimit {
         self.last_count = (threads.take(MOST_THREADS + 1).count(), id.unwrap_or(0));
         self.last_count.0 > MOST_THREADS
     }
-}
-
-/// That of the newest process or thread in this node.
-fn last_id() -> Option<usize> {
-    std::fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().nth(4)?.parse().ok()
 }

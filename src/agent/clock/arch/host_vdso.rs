@@ -4,12 +4,15 @@
 //! process its symbols for the time are pointed at jumps into the replacement. The jumps must lie inside the
 //! image, since some parsers insist on that. They overwrite a table that the kernel has finished with at boot.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
 use crate::agent::clock::traced::tracee::Tracee;
+use crate::agent::proc::mappings;
 
 const REDIRECTED: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 const JUMP_BYTES: u64 = 12;
@@ -38,13 +41,10 @@ type Image<'a> = ElfFile64<'a, Endianness>;
 impl HostVdso {
     /// In a traced process only the address is of use, since the symbols are redirected there.
     pub fn find(replacement: &[u8]) -> Result<Self> {
-        let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
-        let range = maps
-            .lines()
-            .find(|line| line.ends_with("[vdso]"))
-            .and_then(|line| line.split_once(' ')?.0.split_once('-'));
-        let (start, end) = range.context("this kernel has no vDSO, so clocks cannot be skewed")?;
-        let (start, end) = (u64::from_str_radix(start, 16)?, u64::from_str_radix(end, 16)?);
+        let maps = std::fs::read("/proc/self/maps")?;
+        let mapping = mappings(&maps, false).find(|mapping| mapping.path == b"[vdso]");
+        let Range { start, end } =
+            mapping.context("this kernel has no vDSO, so clocks cannot be skewed")?.addresses;
         // SAFETY: the kernel keeps this range mapped and unchanged.
         let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
         let image = Image::parse(image).ok().context("cannot read the kernel's vDSO")?;

@@ -18,10 +18,6 @@ const SHM_EXEC: i32 = 0o100_000;
 /// The number of the last call, with which the kernel learns of the replacement.
 const PRCTL_STEP: usize = 3;
 
-/// The addresses in a `prctl_mm_map`, as fields of `/proc/PID/stat`. A new process's heap ends where it begins.
-const LAYOUT_FIELDS: [usize; 11] = [26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51];
-const LAYOUT_WORDS: usize = LAYOUT_FIELDS.len() + 2;
-
 /// Where that is put in the region's private page.
 const LAYOUT_AT: u64 = 8;
 
@@ -161,13 +157,25 @@ impl Injection {
     /// The only call that replaces it without privilege sets the whole layout of the process, so the rest is
     /// given as it is. Returns that call's arguments.
     fn write_layout(&self, tracee: Tracee, auxv: Range<u64>) -> nix::Result<[u64; 6]> {
-        let (stat, mut layout) = (tracee.file("stat"), [0; LAYOUT_WORDS]);
-        for (word, number) in layout.iter_mut().zip(LAYOUT_FIELDS) {
-            *word = proc::field(&stat, number).and_then(|field| field.parse().ok()).unwrap_or(0);
-        }
-        // The last word's upper half is a descriptor of a new executable, or -1.
-        layout[LAYOUT_FIELDS.len()..]
-            .copy_from_slice(&[auxv.start as i64, -1 << 32 | (auxv.end - auxv.start) as i64]);
+        let stat = proc::stat(tracee.0.as_raw()).ok_or(Errno::ESRCH)?;
+        // This is a `prctl_mm_map`. A new process's heap ends where it begins.
+        let layout = [
+            Some(stat.startcode),
+            Some(stat.endcode),
+            stat.start_data,
+            stat.end_data,
+            stat.start_brk,
+            stat.start_brk,
+            Some(stat.startstack),
+            stat.arg_start,
+            stat.arg_end,
+            stat.env_start,
+            stat.env_end,
+            Some(auxv.start),
+            // The upper half is the descriptor of a new executable, or -1.
+            Some(u64::MAX << 32 | (auxv.end - auxv.start)),
+        ]
+        .map(|word| word.unwrap_or(0) as i64);
         let address = self.region + LAYOUT_AT;
         tracee.write(address, layout)?;
         Ok([libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, address, size_of_val(&layout) as u64, 0, 0])

@@ -7,6 +7,7 @@ use nix::unistd::Pid;
 
 use super::escapes::{Escapes, Missed};
 use super::tracee::{Registers, Tracee};
+use crate::agent::proc::mappings;
 
 /// With `IORING_SETUP_SQPOLL` or `IORING_SETUP_NO_MMAP`, the tracer does not see what is submitted.
 const SETUP_HIDDEN: i64 = 1 << 1 | 1 << 14;
@@ -21,7 +22,7 @@ const FLAGS_AT: usize = 28;
 const ABSOLUTE_REALTIME: u8 = 1 | 1 << 3;
 
 /// The offset at which a ring's entries are mapped, as `/proc/PID/maps` shows it.
-const ENTRIES_OFFSET: &str = "10000000";
+const ENTRIES_OFFSET: u64 = 0x1000_0000;
 
 /// Where each process has mapped the entries of its rings, by process and descriptor.
 #[derive(Default)]
@@ -69,11 +70,6 @@ impl IoUrings {
 }
 
 fn entries(maps: &str) -> Vec<Range<u64>> {
-    let range = |line: &str| {
-        let mut words = line.split(' ');
-        let (start, end) = words.next()?.split_once('-')?;
-        (words.nth(1)? == ENTRIES_OFFSET).then_some(())?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-    };
-    maps.lines().filter(|line| line.ends_with("[io_uring]")).filter_map(range).collect()
+    let rings = mappings(maps.as_bytes(), true).filter(|mapping| mapping.path.ends_with(b"[io_uring]"));
+    rings.filter(|ring| ring.offset == ENTRIES_OFFSET).map(|ring| ring.addresses).collect()
 }

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use crate::agent::clock::arch::host_vdso::HostVdso;
 use crate::agent::clock::page::{PAGE_BYTES, Page};
+use crate::agent::proc::{Mapping, mappings};
 
 pub const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
 const _: () = assert!(VDSO.len() <= PAGE_BYTES);
@@ -75,12 +76,10 @@ impl SharedMemory {
     /// Where a thread sees the slots, if its process has them.
     pub fn find_slots(&self, thread: Pid) -> Option<u64> {
         let maps = std::fs::read(format!("/proc/{thread}/maps")).ok()?;
-        let id = self.slots_id.to_string();
-        String::from_utf8_lossy(&maps).lines().find_map(|line| {
-            // A System V segment shows its id as its inode.
-            let is_ours = line.contains(" /SYSV") && line.split_whitespace().nth(4) == Some(&id);
-            u64::from_str_radix(line.split_once('-').filter(|_| is_ours)?.0, 16).ok()
-        })
+        // A System V segment shows its id as its inode.
+        let is_ours =
+            |mapping: &Mapping| mapping.path.starts_with(b"/SYSV") && mapping.inode == self.slots_id as u64;
+        mappings(&maps, true).find(is_ours).map(|mapping| mapping.addresses.start)
     }
 }
 

@@ -8,10 +8,10 @@ use nix::unistd::Pid;
 
 use super::calls::Unit;
 use super::escapes::{Escapes, Missed};
-use super::tracee::{Tracee, field};
+use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::clock::page::own_clock;
-use crate::agent::proc::{Stat, numbered};
+use crate::agent::proc::{self, field, numbered};
 
 const PIDFD_THREAD: i32 = libc::O_EXCL;
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
@@ -41,12 +41,9 @@ pub struct Armed {
 /// Every timerfd that is running in the node.
 pub fn armed(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<Armed> {
     let mut armed = Vec::new();
-    for (pid, directory) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
+    for (pid, _) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
         // A first thread that has ended shows no descriptors, though its process lives on.
-        let mut threads = numbered(&directory.join("task")).into_iter().flatten();
-        let Some((thread, _)) =
-            threads.find(|(_, thread)| Stat::read(thread).is_some_and(|stat| stat.state != b'Z'))
-        else {
+        let Some(thread) = proc::threads(pid).find(|stat| stat.state != 'Z').map(|stat| stat.pid) else {
             continue;
         };
         for fd in candidates(thread) {
@@ -71,7 +68,7 @@ fn candidates(thread: i32) -> Vec<i32> {
     match numbered(format!("/proc/{thread}/fd").as_ref()) {
         Ok(fds) => fds.map(|(fd, _)| fd).filter(|fd| is_timerfd(thread, *fd)).collect(),
         Err(_) => {
-            let status = Tracee(Pid::from_raw(thread)).file("status");
+            let status = proc::text(thread, "status");
             (0..field(&status, "FDSize:").and_then(|size| size.parse().ok()).unwrap_or(0)).collect()
         }
     }
@@ -138,7 +135,7 @@ impl Armed {
 }
 
 fn fdinfo(timer: &OwnedFd) -> String {
-    fs::read_to_string(format!("/proc/self/fdinfo/{}", timer.as_raw_fd())).unwrap_or_default()
+    proc::text("self", &format!("fdinfo/{}", timer.as_raw_fd()))
 }
 
 /// A timer's period and the time to its next expiry, on the host, if it is running.

@@ -8,6 +8,8 @@ use nix::sys::ptrace;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
+use crate::agent::proc::{self, field};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Tracee(pub Pid);
 
@@ -130,8 +132,7 @@ impl Tracee {
 
     /// A file of the thread's in `/proc`.
     pub fn file(self, name: &str) -> String {
-        String::from_utf8_lossy(&std::fs::read(format!("/proc/{}/{name}", self.0)).unwrap_or_default())
-            .into_owned()
+        proc::text(self.0, name)
     }
 
     /// Whether a signal would run a handler.
@@ -140,9 +141,4 @@ impl Tracee {
             field(&self.file("status"), "SigCgt:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
         caught.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
     }
-}
-
-/// The rest of the first line that begins with `key`, as `/proc` lays out its files.
-pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
 }

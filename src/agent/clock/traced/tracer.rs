@@ -23,7 +23,7 @@ use super::tracee::{Registers, Tracee};
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
 use crate::agent::clock::arch::inject::{Injection, Progress};
-use crate::agent::proc::{Stat, numbered};
+use crate::agent::proc;
 use crate::agent::syscall::clock_filter;
 
 const OPTIONS: Options = Options::PTRACE_O_TRACEFORK
@@ -162,10 +162,9 @@ impl Tracer {
     pub fn stop_owners_of_stale_timers(&self) -> Option<Tracee> {
         let owners = BTreeSet::from_iter(self.timers.stale().map(|(process, _)| process));
         for process in owners.iter().filter(|process| !self.is_rearming(**process)) {
-            let mut threads = numbered(format!("/proc/{process}/task").as_ref()).into_iter().flatten();
-            let can_stop = |stat: Stat| !matches!(stat.state, b'D' | b'Z' | b'X');
-            if let Some((thread, _)) = threads.find(|(_, thread)| Stat::read(thread).is_some_and(can_stop)) {
-                _ = ptrace::interrupt(Pid::from_raw(thread));
+            let mut threads = proc::threads(process.as_raw());
+            if let Some(thread) = threads.find(|stat| !matches!(stat.state, 'D' | 'Z' | 'X')) {
+                _ = ptrace::interrupt(Pid::from_raw(thread.pid));
             }
         }
         owners.first().copied().map(Tracee)

@@ -1,9 +1,9 @@
 //! Names the process that a run's containers belong to, so that another can tell whether it still lives.
 
 use std::fs;
-
-use crate::agent::proc::Stat;
 use std::os::unix::fs::MetadataExt;
+
+use crate::agent::proc::stat;
 
 /// This process, as `PLACE/PID/START`.
 pub fn current() -> String {
@@ -25,8 +25,8 @@ fn pid_namespace() -> String {
 
 /// When a live process began, which tells it from a later one with the same id.
 fn started(pid: &str) -> Option<String> {
-    let stat = Stat::read(format!("/proc/{pid}").as_ref())?;
-    (stat.state != b'Z').then(|| stat.started.to_string())
+    let stat = stat(pid.parse().ok()?)?;
+    (stat.state != 'Z').then(|| stat.starttime.to_string())
 }
 
 #[cfg(test)]
