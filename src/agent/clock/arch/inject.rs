@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 
+use super::registers::Registers;
 use crate::agent::clock::traced::program_filters::ProgramFilters;
 use crate::agent::clock::traced::shared_memory::{CODE_AT, REGION_BYTES, SLOTS_AT, SharedMemory};
-use crate::agent::clock::traced::tracee::{Registers, Tracee};
+use crate::agent::clock::traced::tracee::Tracee;
 use crate::agent::proc;
 
 const SYSCALL_INSTRUCTION: i64 = 0x050f;
@@ -105,7 +106,7 @@ impl Injection {
         };
         let mut registers = self.start.0;
         registers.set_result(number);
-        arguments.into_iter().enumerate().for_each(|(index, value)| registers.set_argument(index, value));
+        registers.set_arguments(&arguments);
         tracee.set_registers(&registers)?;
         self.issued += 1;
         Ok(Progress::Continues(Box::new(self)))

@@ -2,3 +2,4 @@
 
 pub mod host_vdso;
 pub mod inject;
+pub mod registers;

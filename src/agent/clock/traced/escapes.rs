@@ -5,7 +5,8 @@
 
 use std::path::Path;
 
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
+use crate::agent::clock::arch::registers::Registers;
 use crate::agent::syscall::clock_filter::PACKET_TIMESTAMPS;
 use crate::fault::ClockChange;
 

@@ -6,7 +6,8 @@ use std::ops::Range;
 use nix::unistd::Pid;
 
 use super::escapes::{Escapes, Missed};
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
+use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc::mappings;
 
 /// With `IORING_SETUP_SQPOLL` or `IORING_SETUP_NO_MMAP`, the tracer does not see what is submitted.

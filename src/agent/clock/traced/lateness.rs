@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::host_time;
+use crate::agent::clock::host_time;
 
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::unistd::Pid;
 
-use super::{Origin, host_time};
+use crate::agent::clock::{Origin, host_time};
 use crate::fault::{ClockChange, ClockReading};
 use shared_memory::SharedMemory;
 use tracer::Tracer;

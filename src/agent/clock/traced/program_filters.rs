@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashSet};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use nix::unistd::Pid;
 
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
+use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc::field;
 use crate::agent::syscall::assembler::{ARCHITECTURE, AUDIT_ARCH_X86_64, NUMBER};
 

@@ -5,10 +5,10 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use serde::{Deserialize, Serialize};
 
-use super::host_time as own_time;
 use super::shared_memory::VDSO;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use crate::agent::clock::arch::host_vdso::HostVdso;
+use crate::agent::clock::host_time as own_time;
 use crate::agent::clock::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use crate::fault::ClockReading;
 

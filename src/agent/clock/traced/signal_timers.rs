@@ -9,10 +9,11 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::calls::Unit;
-use super::host_time;
 use super::shared_memory::SharedMemory;
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
+use crate::agent::clock::arch::registers::Registers;
+use crate::agent::clock::host_time;
 
 /// The calls that a thread is made to issue.
 pub const CALLS: [i64; 4] =
@@ -188,7 +189,7 @@ impl Rearming {
         // With no call to its name, the kernel restarts nothing on the way out of this stop.
         registers.answer(number);
         registers.0.rip = SharedMemory::syscall_instruction(self.slots);
-        arguments.into_iter().enumerate().for_each(|(index, value)| registers.set_argument(index, value));
+        registers.set_arguments(&arguments);
         tracee.set_registers(&registers)
     }
 }

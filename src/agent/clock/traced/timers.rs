@@ -8,9 +8,10 @@ use nix::unistd::Pid;
 use super::calls::Unit;
 use super::signal_timers::{SignalTimers, TimerId};
 use super::timerfds;
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use super::waits::Replacement;
+use crate::agent::clock::arch::registers::Registers;
 use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, own_clock};
 use crate::agent::syscall::clock_filter::SOCKET_TIMEOUTS;
 

@@ -19,10 +19,11 @@ use super::program_filters::ProgramFilters;
 use super::shared_memory::SharedMemory;
 use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
 use super::timers::{self, Caller, Conversion, Reply};
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
 use crate::agent::clock::arch::inject::{Injection, Progress};
+use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc;
 use crate::agent::syscall::clock_filter;
 
@@ -386,10 +387,7 @@ impl Tracer {
                     // The kernel has just written there, so only a thread that is being killed refuses.
                     _ = caller.finish(reply, &mut registers);
                 }
-                original
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(index, value)| registers.set_argument(index, value));
+                registers.set_arguments(&original);
                 if let Some(wait) = wait {
                     self.lateness.note(wait.due);
                     if wait.end(tracee, &mut registers, clock) {

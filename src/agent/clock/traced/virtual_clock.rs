@@ -4,8 +4,8 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Origin, host_time};
-use crate::agent::clock::page::{Page, RATE_SHIFT};
+use crate::agent::clock::page::{Page, RATE_SHIFT, SECOND};
+use crate::agent::clock::{Origin, host_time};
 
 pub const WALL: usize = libc::CLOCK_REALTIME as usize;
 pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;
@@ -13,7 +13,7 @@ pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;
 const ONE: f64 = (1u64 << RATE_SHIFT) as f64;
 
 /// A wait of a century is as good as endless, and cannot overflow when it is added to a time.
-const MAX_WAIT: i64 = 100 * 365 * 24 * 3600 * super::super::page::SECOND;
+const MAX_WAIT: i64 = 100 * 365 * 24 * 3600 * SECOND;
 
 /// Whether a clock tells the date, and so is moved by a step.
 pub fn is_wall(clock_id: usize) -> bool {

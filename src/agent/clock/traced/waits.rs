@@ -4,9 +4,10 @@
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
 use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
-use super::host_time;
-use super::tracee::{Registers, Tracee};
+use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
+use crate::agent::clock::arch::registers::Registers;
+use crate::agent::clock::host_time;
 
 /// What the kernel makes a call return that a signal or a tracer has interrupted. Programs never see these.
 const RESTART_UNLESS_HANDLED: i64 = -514;
