@@ -5,14 +5,15 @@
 
 pub mod clock;
 pub mod disk;
+mod event;
 mod power;
 pub mod proc;
 pub mod process;
 pub mod protocol;
+mod request;
 mod syscall;
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
@@ -20,16 +21,14 @@ use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use crate::network::wiring::Wiring;
-use disk::{Disk, DiskRequest};
+use disk::Disk;
+use event::Event;
 use power::Power;
 use process::Processes;
+use process::spawn::SpawnConfig;
 use process::thread_limit::{self, ThreadLimit};
-use protocol::{Event, Request, Response};
 
 pub use process::thread_limit::MOST_THREADS;
-
-const DISCARD_PORT: u16 = 9;
 
 /// Serves the controller as the agent of the node at `position`, until the controller goes.
 pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Result<()> {
@@ -50,7 +49,8 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
             if requests.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
             }
-            let outcome = handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
+            let outcome =
+                request::handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
             done = Some(Event::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
         if !send(&control, processes.collect(new_lines.output)?.iter().chain(&done))? {
@@ -74,15 +74,15 @@ fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a Event
 }
 
 /// What there is to read, besides what `waitpid` has.
-struct News {
+struct Ready {
     request: bool,
     output: bool,
-    /// A system call for the disk.
-    call: bool,
+    /// A system call that the disk's filter has intercepted.
+    syscall: bool,
 }
 
 /// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
-fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<News> {
+fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<Ready> {
     let limit = processes.tick().into_iter().chain(disk.tick()).fold(thread_limit::POLL_INTERVAL, Ord::min);
     let sources =
         [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
@@ -91,64 +91,12 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
         Ok(_) | Err(Errno::EINTR) => {
             let is_ready = |source: &PollFd| source.any() == Some(true);
             let (calls, outputs) = sources[2..].split_at(disk.source().iter().len());
-            Ok(News {
+            Ok(Ready {
                 request: is_ready(&sources[0]),
                 output: outputs.iter().any(is_ready),
-                call: calls.iter().any(is_ready),
+                syscall: calls.iter().any(is_ready),
             })
         }
         Err(error) => Err(error.into()),
     }
-}
-
-fn handle(
-    request: Request,
-    processes: &mut Processes,
-    disk: &mut Disk,
-    power: &mut Power,
-) -> Result<Response> {
-    let mut response = Response::default();
-    match request {
-        Request::Connect { ip, addresses } => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
-            power.save_network()?;
-        }
-        Request::Install { programs, files, watches, clock } => {
-            processes.install(programs, &files, &watches, clock)?;
-            disk.save_installed()?;
-        }
-        Request::Start(name) => response.processes = processes.start(name.as_deref())?,
-        Request::Pause(name) => response.processes = processes.pause(name.as_deref())?,
-        Request::Resume(name) => response.processes = processes.resume(name.as_deref())?,
-        Request::Crash(name) => response.processes = processes.crash(name.as_deref())?,
-        Request::CutPower => response.processes = power.cut(processes)?,
-        Request::Terminate(name) => response.processes = processes.terminate(name.as_deref()),
-        Request::Count(name) => (response.processes, response.ending) = processes.count(name.as_deref()),
-        Request::Run(program) => processes.run(program)?,
-        Request::Ask(question) => processes.ask(&question)?,
-        Request::LogQuery { watch, known, grace } => {
-            response.log_matches = Some(processes.query(&watch, known, grace)?)
-        }
-        Request::OwnClock(origin) => processes.own_clock(origin)?,
-        Request::Clock(fault) => (response.clock, response.clock_escape) = processes.set_clock(fault)?,
-        Request::Disk(request) => {
-            match request {
-                DiskRequest::Prepared => power.save_prepared_network()?,
-                // The node may have been down already, and a client's command may be using its files.
-                DiskRequest::LosePower => drop(power.cut(processes)?),
-                DiskRequest::Wipe => drop(processes.crash(None)?),
-                DiskRequest::Intercept | DiskRequest::Set(_) | DiskRequest::Count => {}
-            }
-            response.disk = disk.handle(request)?;
-        }
-        Request::Knock(addresses) => {
-            let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-            for address in addresses {
-                // Whether it arrives is for the network to see.
-                let _ = socket.send_to(&[], (address, DISCARD_PORT));
-            }
-        }
-    }
-    Ok(response)
 }

@@ -15,6 +15,7 @@ pub mod sysctls;
 pub mod wiring;
 
 pub use forwarder::Network;
+pub use packet::DISCARD_PORT;
 pub use switch::RuleId;
 
 /// A direction between two ports of the switch: the sender's, then the receiver's.

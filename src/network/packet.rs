@@ -3,7 +3,7 @@
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4Slice, PacketBuilder, TcpSlice, UdpHeaderSlice};
 
 /// Where an agent sends the empty datagram that tries a mended link.
-const DISCARD_PORT: u16 = 9;
+pub const DISCARD_PORT: u16 = 9;
 const ICMP_UNREACHABLE: u8 = 3;
 /// Where such a message quotes the port that was closed: after its own header, IPv4's, and the source port.
 const QUOTED_PORT: std::ops::Range<usize> = 30..32;

@@ -8,8 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::content::WHOLE;
-use super::durable::{open, unless_gone};
+use super::content::{WHOLE, open, unless_gone};
 use super::stores::{StoreId, Stores};
 use crate::agent::proc::mappings;
 use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;

@@ -1,10 +1,10 @@
 //! A copy of one file's bytes. Holes cost nothing, so a preallocated log costs only what was written to it.
 
 use std::fs::File;
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -141,5 +141,19 @@ fn seek(file: &File, offset: u64, whence: Whence) -> Result<Option<u64>> {
         Ok(found) => Ok(Some(found as u64)),
         Err(Errno::ENXIO) => Ok(None),
         Err(error) => Err(error.into()),
+    }
+}
+
+/// Opens for reading, with no wait even if it has become a pipe.
+pub fn open(path: &Path) -> Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// Programs go on while the agent looks, so whatever it has just seen may be gone.
+pub fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

@@ -9,8 +9,7 @@ use std::path::PathBuf;
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
-use super::content::Content;
-use super::durable::{open, unless_gone};
+use super::content::{Content, open, unless_gone};
 
 #[derive(Default)]
 pub struct Copies {

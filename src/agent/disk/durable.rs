@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Permissions};
-use std::io::{ErrorKind, Result};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::io::Result;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 
-use super::content::{Content, WHOLE};
+use super::content::{Content, WHOLE, open, unless_gone};
 use super::copies::Copies;
 use super::mounts::Mounts;
 use crate::agent::syscall::disk_filter;
@@ -228,20 +228,6 @@ pub fn remove(path: &Path) -> Result<()> {
     unless_gone(fs::symlink_metadata(path).and_then(removal)).map(drop)
 }
 
-/// Opens for reading, with no wait even if it has become a pipe.
-pub fn open(path: &Path) -> Result<File> {
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
-}
-
 fn open_file(path: &Path, entry: &Entry) -> Result<Option<File>> {
     if entry.kind() == SFlag::S_IFREG { unless_gone(open(path)) } else { Ok(None) }
-}
-
-/// Programs go on while the agent looks, so whatever it has just seen may be gone.
-pub fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

@@ -14,11 +14,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use walkdir::WalkDir;
 
-use super::content::{Content, WHOLE};
+use super::content::{Content, WHOLE, open, unless_gone};
 use super::copies::Copies;
-use super::durable::{is_in_memory, open, remove, unless_gone};
+use super::durable::{is_in_memory, remove};
 use super::mounts::Mounts;
-use super::stores::{Reverted, Store};
+use super::store::Store;
+use crate::agent::event::DiskResponse;
 
 /// How long one listing may take.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -78,10 +79,8 @@ impl Image {
         };
         let lost = changed.iter().find(lacks_original).map(|(path, _)| path);
         if let Some(path) = lost.or(missing.first().copied().filter(|_| !keeps_names)) {
-            return Err(Error::other(format!(
-                "{} came with the image, and has been changed",
-                path.display()
-            )));
+            let path = path.display();
+            return Err(Error::other(format!("{path} came with the image, and has been changed")));
         }
         let (mut count, empty) = (0, Content::default());
         // From the leaves up.
@@ -98,17 +97,12 @@ impl Image {
         Ok(count)
     }
 
-    fn outcome(&self, keeps_names: bool) -> Reverted {
-        match self.revert(keeps_names) {
-            Ok(count) => Reverted { count, missed: None },
-            Err(error) => {
-                let why = format!("the container's own files cannot be put back, since {error}");
-                Reverted {
-                    count: 0,
-                    missed: Some(format!("{why}; keep such files in a volume or {{{{ node.dir }}}}")),
-                }
-            }
-        }
+    fn outcome(&self, keeps_names: bool) -> DiskResponse {
+        let outcome = self.revert(keeps_names);
+        let hint = "keep such files in a volume or {{ node.dir }}";
+        let explain = |error| format!("the container's own files cannot be put back, since {error}; {hint}");
+        let missed = outcome.as_ref().err().map(explain);
+        DiskResponse { syncs: 0, reverted: outcome.unwrap_or(0), missed }
     }
 }
 
@@ -143,11 +137,11 @@ impl Store for Image {
         Ok(None)
     }
 
-    fn lose_power(&mut self) -> Result<Reverted> {
+    fn lose_power(&mut self) -> Result<DiskResponse> {
         Ok(self.outcome(self.syncs > 0))
     }
 
-    fn wipe(&mut self) -> Result<Reverted> {
+    fn wipe(&mut self) -> Result<DiskResponse> {
         let reverted = self.outcome(false);
         if reverted.missed.is_none() {
             (self.copies, self.syncs) = (Copies::default(), 0);

@@ -7,6 +7,7 @@ mod durable;
 
 mod image;
 mod mounts;
+mod store;
 mod stores;
 mod syncs;
 
@@ -16,9 +17,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use mounts::Mounts;
-use stores::{Reverted, Stores};
+use super::power::Power;
+use super::process::Processes;
+use stores::Stores;
 use syncs::Syncs;
+
+pub use super::event::DiskResponse;
+pub use mounts::Mounts;
+pub use syncs::Health;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum DiskRequest {
@@ -33,25 +39,6 @@ pub enum DiskRequest {
     LosePower,
     /// Put back what was installed. No program may be running.
     Wipe,
-}
-
-/// What becomes of a sync.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Health {
-    Sound,
-    /// It takes this long, in real time.
-    Slow(Duration),
-    Stalled,
-    Failing,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct DiskResponse {
-    pub syncs: usize,
-    /// How many files and directories were changed, removed or brought back.
-    pub reverted: usize,
-    /// Why the fault does not reach all of the node's state or syncs.
-    pub missed: Option<String>,
 }
 
 #[derive(Default)]
@@ -81,36 +68,44 @@ impl Disk {
         self.syncs.as_mut()?.tick(self.stores.as_mut()?)
     }
 
-    pub fn handle(&mut self, request: DiskRequest) -> Result<DiskResponse> {
+    pub(super) fn handle(
+        &mut self,
+        request: DiskRequest,
+        processes: &mut Processes,
+        power: &mut Power,
+    ) -> Result<DiskResponse> {
         let mut response = DiskResponse::default();
         let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match request {
             DiskRequest::Intercept => self.syncs = Some(Syncs::intercept()?),
-            DiskRequest::Prepared => self.save_installed()?,
+            DiskRequest::Prepared => {
+                power.save_prepared_network()?;
+                self.save_installed()?;
+            }
             DiskRequest::Set(health) => syncs?.set_health(health, stores),
             DiskRequest::Count => {
                 let syncs = syncs?;
                 (response.syncs, response.missed) = (syncs.affected, syncs.untracked_writer(stores));
             }
-            DiskRequest::LosePower => match &syncs?.tracking_error {
-                Some(tracking_error) => {
-                    response.missed = Some(format!("nothing was taken away, since {tracking_error}"))
+            DiskRequest::LosePower => {
+                // The node may have been down already, but a client's command may be using its files.
+                power.cut(processes)?;
+                match &syncs?.tracking_error {
+                    Some(error) => response.missed = Some(format!("nothing was taken away, since {error}")),
+                    None => {
+                        response =
+                            stores.revert(|store| store.catch_up().and_then(|()| store.lose_power()))?
+                    }
                 }
-                None => {
-                    response =
-                        reverted(stores.revert(|store| store.catch_up().and_then(|()| store.lose_power())))?
-                }
-            },
-            DiskRequest::Wipe => response = reverted(stores.revert(|store| store.wipe()))?,
+            }
+            DiskRequest::Wipe => {
+                processes.crash(None)?;
+                response = stores.revert(|store| store.wipe())?;
+            }
         }
         Ok(response)
     }
-}
-
-fn reverted(outcome: std::io::Result<Reverted>) -> Result<DiskResponse> {
-    let Reverted { count, missed } = outcome.context("cannot rebuild the node's files")?;
-    Ok(DiskResponse { syncs: 0, reverted: count, missed })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::io::Result;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use walkdir::WalkDir;
 
@@ -12,37 +13,8 @@ use super::copies::Copies;
 use super::durable::Durable;
 use super::image::Image;
 use super::mounts::Mounts;
-
-/// What a loss of power or a wipe has done.
-#[derive(Debug, Default)]
-pub struct Reverted {
-    /// How many files and directories were changed, removed or brought back.
-    pub count: usize,
-    /// Why some state was out of its reach.
-    pub missed: Option<String>,
-}
-
-/// What is durable in one file system.
-pub trait Store {
-    fn copies(&mut self) -> &mut Copies;
-    /// Makes the names durable as they are now.
-    fn commit(&mut self) -> Result<()>;
-    /// Syncs every file.
-    fn sync_all(&mut self) -> Result<()>;
-    /// Opens a file by its inode, if that can be done.
-    fn find(&self, inode: u64) -> Result<Option<File>>;
-    /// Takes away what was not synced. No program may be running.
-    fn lose_power(&mut self) -> Result<Reverted>;
-    /// Puts back what was installed. No program may be running.
-    fn wipe(&mut self) -> Result<Reverted>;
-
-    /// Takes in the writes that synced themselves. Nobody knows when the last was, so it counts as just now.
-    ///
-    /// It must be called before each rename, or an expected file could slip away under another name.
-    fn catch_up(&mut self) -> Result<()> {
-        if self.copies().catch_up()? { self.commit() } else { Ok(()) }
-    }
-}
+use super::store::Store;
+use crate::agent::event::DiskResponse;
 
 /// A file system that is small enough to copy: a tmpfs, or a volume.
 struct Copied {
@@ -67,22 +39,22 @@ impl Store for Copied {
         self.durable.find(inode)
     }
 
-    fn lose_power(&mut self) -> Result<Reverted> {
+    fn lose_power(&mut self) -> Result<DiskResponse> {
         // `/dev/shm` is memory on every machine, so no sync saves what it holds.
         if self.durable.root().starts_with("/dev") {
             return self.wipe();
         }
         self.durable.catch_up_on_modes()?;
         self.durable.forget_volatile_files();
-        let count = self.durable.restore()?;
+        let reverted = self.durable.restore()?;
         self.durable = Durable::of(self.durable.root())?;
-        Ok(Reverted { count, missed: None })
+        Ok(DiskResponse { reverted, ..DiskResponse::default() })
     }
 
-    fn wipe(&mut self) -> Result<Reverted> {
-        let count = self.installed.restore()?;
+    fn wipe(&mut self) -> Result<DiskResponse> {
+        let reverted = self.installed.restore()?;
         self.durable = Durable::of(self.durable.root())?;
-        Ok(Reverted { count, missed: None })
+        Ok(DiskResponse { reverted, ..DiskResponse::default() })
     }
 }
 
@@ -139,13 +111,16 @@ impl Stores {
         self.stores.iter_mut().try_for_each(|store| change(store.as_mut()))
     }
 
-    pub fn revert(&mut self, revert: fn(&mut dyn Store) -> Result<Reverted>) -> Result<Reverted> {
-        let mut total = Reverted::default();
-        self.each(|store| {
-            let Reverted { count, missed } = revert(store)?;
-            (total.count, total.missed) = (total.count + count, total.missed.take().or(missed));
-            Ok(())
-        })?;
+    pub fn revert(
+        &mut self,
+        revert: fn(&mut dyn Store) -> Result<DiskResponse>,
+    ) -> anyhow::Result<DiskResponse> {
+        let mut total = DiskResponse::default();
+        for store in &mut self.stores {
+            let response = revert(store.as_mut()).context("cannot rebuild the node's files")?;
+            total.reverted += response.reverted;
+            total.missed = total.missed.or(response.missed);
+        }
         Ok(total)
     }
 }

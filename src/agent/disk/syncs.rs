@@ -7,12 +7,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
-use super::Health;
 use super::call::{Call, Scope};
 use super::stores::Stores;
 use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{Listener, Reply};
+
+/// What becomes of a sync.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Health {
+    Sound,
+    /// It takes this long, in real time.
+    Slow(Duration),
+    Stalled,
+    Failing,
+}
 
 /// A sync that has not been answered. It makes nothing durable until it is.
 struct PendingSync {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::content::WHOLE;
 use super::durable::Durable;
 use super::image::Image;
-use super::stores::Store;
+use super::store::Store;
 
 struct Fixture {
     dir: TempDir,
@@ -173,7 +173,10 @@ fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_mi
     let fixture = Fixture::new();
     let mut image = Image::of(fixture.dir.path());
     fixture.write("new", "UNSYNCED");
-    assert_eq!((image.lose_power().unwrap().count, fixture.files()), (1, vec!["installed=first".to_owned()]));
+    assert_eq!(
+        (image.lose_power().unwrap().reverted, fixture.files()),
+        (1, vec!["installed=first".to_owned()])
+    );
 
     fixture.write("log", "synced");
     image

@@ -15,9 +15,12 @@ use super::log_watcher::LogWatcher;
 use super::output::Output;
 use super::spawn::SpawnConfig;
 use crate::agent::clock::NodeClock;
-use crate::agent::protocol::{DRIVER_SOCKET, Event};
+use crate::agent::event::Event;
 use crate::model::{ExitCause, text};
 use crate::workload::Program;
+
+/// The name of the abstract socket, in the controller's network namespace, that a driver's streams lead to.
+pub const DRIVER_SOCKET: &str = "dethrone-driver";
 
 #[derive(Debug)]
 pub struct Child {

@@ -5,18 +5,29 @@
 use std::io::{PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::output::pipe;
 use super::spawn::{SpawnConfig, Streams};
 use crate::agent::clock::NodeClock;
-use crate::agent::protocol::{Answer, Event, Question};
+use crate::agent::event::{Answer, Event};
+use crate::workload::Program;
 
 const MAX_STDERR_BYTES: usize = 4 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub id: u64,
+    pub program: Program,
+    /// When it is killed, in real time.
+    pub limit: Duration,
+    pub most_bytes: usize,
+}
 
 pub struct ExecProbe {
     id: u64,

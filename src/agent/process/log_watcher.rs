@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use regex::Regex;
 
-use crate::agent::protocol::LogMatches;
+use crate::agent::event::LogMatches;
 use crate::model::text;
 
 /// How many lines may pass between two questions before the earliest are forgotten.

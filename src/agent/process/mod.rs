@@ -5,9 +5,9 @@ mod exec_probe;
 mod exit;
 mod log_watcher;
 mod output;
-mod snapshot;
+pub mod snapshot;
 pub mod spawn;
-mod targets;
+pub mod targets;
 pub mod thread_limit;
 
 use std::collections::BTreeMap;
@@ -31,10 +31,13 @@ use self::snapshot::ProcessSnapshot;
 use self::spawn::SpawnConfig;
 use self::targets::Targets;
 use super::clock::{NodeClock, Origin, READER_COMMAND};
-use super::protocol::{Event, LogMatches, Question};
+use super::event::{Event, LogMatches};
 use crate::fault::{ClockChange, ClockReading};
 use crate::model::ExitCause;
 use crate::workload::{DATA_DIR, Program, Start, Watch};
+
+pub use child::DRIVER_SOCKET;
+pub use exec_probe::Question;
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -296,7 +299,8 @@ impl Processes {
         self.clock.as_mut().context("the node has no clock of its own")
     }
 
-    fn targets(&self, name: Option<&str>) -> Targets {
+    /// Selects the program with this name and its descendants, or with no name the whole node.
+    pub fn targets(&self, name: Option<&str>) -> Targets {
         let first =
             self.children.iter().filter(|child| child.is_selected(name)).filter_map(|child| child.pid);
         name.map_or(Targets::Node, |_| Targets::Tree(first.map(Pid::as_raw).collect()))
@@ -308,7 +312,8 @@ impl Processes {
         })
     }
 
-    fn signal_until(
+    /// Sends a signal again and again until `landed` holds. Returns how many of the targets are alive then.
+    pub fn signal_until(
         &mut self,
         mut targets: Targets,
         signal: Signal,

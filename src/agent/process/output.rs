@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use super::exit::ExitWatcher;
 use super::log_watcher::LogWatcher;
 use super::spawn::Streams;
-use crate::agent::protocol::Event;
+use crate::agent::event::Event;
 
 const MAX_LINE_BYTES: usize = 16 << 10;
 const MAX_OUTPUT_BYTES: usize = 32 << 20;

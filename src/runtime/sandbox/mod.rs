@@ -9,6 +9,7 @@ mod node;
 mod restriction;
 mod shell;
 mod sockets;
+mod spec;
 
 use std::ffi::CString;
 use std::io::Write;
@@ -23,8 +24,8 @@ use nix::unistd::Pid;
 
 use crate::source::Source;
 use crate::workload::Workload;
-use node::NodeSpec;
 use sockets::HostSockets;
+use spec::NodeSpec;
 
 pub use identity::map_users;
 pub use mounts::dir_in_nodes;

@@ -13,7 +13,7 @@ use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
 
-use super::node::NodeSpec;
+use super::spec::NodeSpec;
 use crate::workload::DATA_DIR;
 
 /// The directories that a node has to itself. The host's are hidden behind them.

@@ -1,18 +1,16 @@
 //! The first moments of a sandboxed node: process 1 walls itself in, then becomes the agent.
 
-use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{sethostname, setsid};
-use serde::{Deserialize, Serialize};
 
 use super::mounts;
+use super::spec::NodeSpec;
 use crate::agent;
 use crate::agent::process::spawn::{SpawnConfig, User};
 use crate::runtime::account;
@@ -27,24 +25,6 @@ const CAPABILITIES: [libc::c_ulong; 13] = [0, 1, 3, 4, 5, 6, 7, 8, 10, 12, 13, 1
 
 /// NET_ADMIN and NET_RAW, which a program in the controller's network namespace must not have.
 const NETWORK_CAPABILITIES: [libc::c_ulong; 2] = [12, 13];
-
-/// What a node is made from. It is the first line on the control socket.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct NodeSpec {
-    pub position: u8,
-    pub name: String,
-    /// The text of `/etc/hosts`.
-    pub hosts: String,
-    pub user: Option<String>,
-    /// Whether it stays in the controller's network namespace, where the clients are.
-    pub is_client: bool,
-    /// The workload's directory on the host, or else what a built-in one has in its place.
-    pub dir: Option<PathBuf>,
-    pub helpers: BTreeMap<String, String>,
-    /// The first word of each command, and what else the workload needs.
-    pub programs: Vec<PathBuf>,
-    pub host_sockets: Vec<PathBuf>,
-}
 
 /// Runs a node, whose control socket is standard input.
 pub fn main() -> Result<()> {

@@ -1,0 +1,29 @@
+//! The interface to the durable state of one file system.
+
+use std::fs::File;
+use std::io::Result;
+
+use super::copies::Copies;
+use crate::agent::event::DiskResponse;
+
+/// What is durable in one file system.
+pub trait Store {
+    fn copies(&mut self) -> &mut Copies;
+    /// Makes the names durable as they are now.
+    fn commit(&mut self) -> Result<()>;
+    /// Syncs every file.
+    fn sync_all(&mut self) -> Result<()>;
+    /// Opens a file by its inode, if that can be done.
+    fn find(&self, inode: u64) -> Result<Option<File>>;
+    /// Takes away what was not synced. No program may be running.
+    fn lose_power(&mut self) -> Result<DiskResponse>;
+    /// Puts back what was installed. No program may be running.
+    fn wipe(&mut self) -> Result<DiskResponse>;
+
+    /// Takes in the writes that synced themselves. Nobody knows when the last was, so it counts as just now.
+    ///
+    /// It must be called before each rename, or an expected file could slip away under another name.
+    fn catch_up(&mut self) -> Result<()> {
+        if self.copies().catch_up()? { self.commit() } else { Ok(()) }
+    }
+}

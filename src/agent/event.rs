@@ -1,0 +1,79 @@
+//! What an agent sends to the controller.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::ClockReading;
+use crate::model::ExitCause;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// What was seen when the order had been carried out, or why it was not.
+    Done(Result<Response, String>),
+    /// The node's programs have been held up for this long, in real time.
+    Late(Duration),
+    /// The node has too many processes and threads, and all are about to be killed.
+    Crowded,
+    /// A line of a program's output.
+    Log {
+        program: String,
+        text: String,
+    },
+    /// A program ended though nobody killed it.
+    /// One that is `expected` is started again.
+    Exit {
+        program: String,
+        how: String,
+        expected: bool,
+        cause: ExitCause,
+    },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Printed {
+        status: i32,
+        stdout_base64: String,
+        stderr: String,
+    },
+    /// It printed more than it may.
+    Flood,
+    Killed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogMatches {
+    /// How many lines there have been.
+    pub count: u64,
+    /// Those that were the last for a while, since the known ones.
+    pub passed: Vec<String>,
+    /// The last, or why the program cannot be taken to stand by it.
+    pub present: Result<String, String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Response {
+    /// How many processes it affected.
+    pub processes: usize,
+    pub clock: Option<ClockReading>,
+    /// After a change of the clock: why a program of the node does not follow it, as a sentence that names the program.
+    pub clock_escape: Option<String>,
+    /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
+    pub ending: Option<Result<(), String>>,
+    pub disk: DiskResponse,
+    pub log_matches: Option<LogMatches>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct DiskResponse {
+    pub syncs: usize,
+    /// How many files and directories were changed, removed or brought back.
+    pub reverted: usize,
+    /// Why the fault does not reach all of the node's state or syncs.
+    pub missed: Option<String>,
+}

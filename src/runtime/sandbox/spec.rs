@@ -1,0 +1,24 @@
+//! What the controller tells a sandboxed node about itself.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// What a node is made from. It is the first line on the control socket.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub position: u8,
+    pub name: String,
+    /// The text of `/etc/hosts`.
+    pub hosts: String,
+    pub user: Option<String>,
+    /// Whether it stays in the controller's network namespace, where the clients are.
+    pub is_client: bool,
+    /// The workload's directory on the host, or else what a built-in one has in its place.
+    pub dir: Option<PathBuf>,
+    pub helpers: BTreeMap<String, String>,
+    /// The first word of each command, and what else the workload needs.
+    pub programs: Vec<PathBuf>,
+    pub host_sockets: Vec<PathBuf>,
+}
