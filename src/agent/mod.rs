@@ -39,12 +39,12 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
     protocol::greet(&control, position).context("cannot greet the controller")?;
     let mut requests = BufReader::new(&control);
     loop {
-        let new_lines = wait(&control, &mut processes, &mut disk)?;
-        if new_lines.call {
+        let Ready { has_request, has_output, has_syscall } = wait(&control, &mut processes, &mut disk)?;
+        if has_syscall {
             disk.receive();
         }
         let mut done = None;
-        if new_lines.request {
+        if has_request {
             let mut line = String::new();
             if requests.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
@@ -53,7 +53,7 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
                 request::handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
             done = Some(Event::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
-        if !send(&control, processes.collect(new_lines.output)?.iter().chain(&done))? {
+        if !send(&control, processes.collect(has_output)?.iter().chain(&done))? {
             return Ok(());
         }
         // Said first, so that the node does not count as healthy while it is being killed.
@@ -75,10 +75,9 @@ fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a Event
 
 /// What there is to read, besides what `waitpid` has.
 struct Ready {
-    request: bool,
-    output: bool,
-    /// A system call that the disk's filter has intercepted.
-    syscall: bool,
+    has_request: bool,
+    has_output: bool,
+    has_syscall: bool,
 }
 
 /// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
@@ -87,16 +86,14 @@ fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Res
     let sources =
         [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    match ppoll(&mut sources, Some(limit.into()), None) {
-        Ok(_) | Err(Errno::EINTR) => {
-            let is_ready = |source: &PollFd| source.any() == Some(true);
-            let (calls, outputs) = sources[2..].split_at(disk.source().iter().len());
-            Ok(Ready {
-                request: is_ready(&sources[0]),
-                output: outputs.iter().any(is_ready),
-                syscall: calls.iter().any(is_ready),
-            })
-        }
-        Err(error) => Err(error.into()),
+    if let Err(error) = ppoll(&mut sources, Some(limit.into()), None) {
+        ensure!(error == Errno::EINTR, error);
     }
+    let is_ready = |source: &PollFd| source.any() == Some(true);
+    let (syscalls, outputs) = sources[2..].split_at(disk.source().iter().len());
+    Ok(Ready {
+        has_request: is_ready(&sources[0]),
+        has_output: outputs.iter().any(is_ready),
+        has_syscall: syscalls.iter().any(is_ready),
+    })
 }

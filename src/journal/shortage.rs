@@ -2,18 +2,24 @@
 //! that does not answer.
 
 use std::error::Error;
-use std::{fmt, io};
+use std::io;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Shortage {
+    #[strum(to_string = "open files")]
     OwnFiles,
+    #[strum(to_string = "open files")]
     MachineFiles,
+    #[strum(to_string = "kernel buffers")]
     Buffers,
+    #[strum(to_string = "memory")]
     Memory,
+    #[strum(to_string = "local ports")]
     Ports,
+    #[strum(to_string = "processes and threads")]
     Processes,
 }
 
@@ -56,10 +62,8 @@ impl Shortage {
 
     /// Why the run ends, given the error that showed the shortage.
     pub fn explain(self, error: &str) -> String {
-        format!(
-            "dethrone ran out of {self}, which says nothing of the system under test: {error}\n{}",
-            self.hint()
-        )
+        let hint = self.hint();
+        format!("dethrone ran out of {self}, which says nothing of the system under test: {error}\n{hint}")
     }
 
     fn hint(self) -> String {
@@ -76,18 +80,6 @@ impl Shortage {
             }
             Self::Processes => format!("Raise `ulimit -u` or the container's limit on processes, {fewer}."),
         }
-    }
-}
-
-impl fmt::Display for Shortage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OwnFiles | Self::MachineFiles => "open files",
-            Self::Buffers => "kernel buffers",
-            Self::Memory => "memory",
-            Self::Ports => "local ports",
-            Self::Processes => "processes and threads",
-        })
     }
 }
 

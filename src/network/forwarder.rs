@@ -174,24 +174,22 @@ impl Network {
         // Only this thread delays frames, so no earlier deadline can turn up while it waits.
         let mut deadline: Option<Duration> = None;
         loop {
-            ring.receive(
-                deadline.map(|deadline| deadline.saturating_sub(self.origin.elapsed())),
-                |arrival| {
-                    let State { switch, outlet, lateness, .. } = &mut *self.state();
-                    let (now, mut deliver) =
-                        (self.origin.elapsed(), |link, frame: &[u8]| outlet.deliver(link, frame));
-                    *lateness = now.saturating_sub(deadline.unwrap_or(now)).max(*lateness);
-                    match arrival.filter(|arrival| arrival.interface >= FIRST_OUTER_INDEX) {
-                        Some(arrival) => {
-                            *lateness = arrival.at.elapsed().unwrap_or_default().max(*lateness);
-                            let from = (arrival.interface - FIRST_OUTER_INDEX) as usize;
-                            switch.route(now, from, arrival.frame, &mut deliver);
-                        }
-                        None => switch.advance(now, &mut deliver),
+            let timeout = deadline.map(|deadline| deadline.saturating_sub(self.origin.elapsed()));
+            ring.receive(timeout, |arrival| {
+                let State { switch, outlet, lateness, .. } = &mut *self.state();
+                let (now, mut deliver) =
+                    (self.origin.elapsed(), |link, frame: &[u8]| outlet.deliver(link, frame));
+                *lateness = now.saturating_sub(deadline.unwrap_or(now)).max(*lateness);
+                match arrival.filter(|arrival| arrival.interface >= FIRST_OUTER_INDEX) {
+                    Some(arrival) => {
+                        *lateness = arrival.at.elapsed().unwrap_or_default().max(*lateness);
+                        let from = (arrival.interface - FIRST_OUTER_INDEX) as usize;
+                        switch.route(now, from, arrival.frame, &mut deliver);
                     }
-                    deadline = switch.next_deadline();
-                },
-            )?;
+                    None => switch.advance(now, &mut deliver),
+                }
+                deadline = switch.next_deadline();
+            })?;
         }
     }
 }

@@ -123,15 +123,9 @@ impl Socket {
 
     /// Sends a frame out of an interface, without waiting.
     pub fn send(&self, interface: u32, frame: &[u8]) -> nix::Result<()> {
-        let address = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as u16,
-            sll_protocol: 0,
-            sll_ifindex: interface as i32,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
+        // SAFETY: it is all integers.
+        let mut address: libc::sockaddr_ll = unsafe { std::mem::zeroed() };
+        (address.sll_family, address.sll_ifindex) = (libc::AF_PACKET as u16, interface as i32);
         // SAFETY: both pointers are valid for the lengths given with them.
         let sent = unsafe {
             libc::sendto(

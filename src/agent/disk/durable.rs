@@ -192,12 +192,8 @@ impl Durable {
             let Some(metadata) = unless_gone(fs::symlink_metadata(&path))? else { continue };
             if metadata.is_dir() {
                 let inside = unless_gone(fs::read_dir(&path))?.into_iter().flatten();
-                pending.extend(
-                    inside
-                        .flatten()
-                        .map(|found| found.path())
-                        .filter(|path| !self.mounts.is_boundary(path, &self.root)),
-                );
+                let children = inside.flatten().map(|entry| entry.path());
+                pending.extend(children.filter(|path| !self.mounts.is_boundary(path, &self.root)));
             }
             let target = match metadata.is_symlink().then(|| fs::read_link(&path)) {
                 Some(Err(_)) => continue,

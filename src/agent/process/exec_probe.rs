@@ -41,21 +41,21 @@ struct Capture {
     reader: PipeReader,
     /// Held so that the reader never reports an end, which would keep the agent awake.
     writer: PipeWriter,
-    /// Up to one more than `most`.
+    /// Up to one more than `limit`.
     bytes: Vec<u8>,
-    most: usize,
+    limit: usize,
 }
 
 impl Capture {
-    fn new(most: usize) -> std::io::Result<Self> {
+    fn new(limit: usize) -> std::io::Result<Self> {
         let (reader, writer) = pipe()?;
-        Ok(Self { reader, writer, bytes: Vec::new(), most })
+        Ok(Self { reader, writer, bytes: Vec::new(), limit })
     }
 
     fn drain(&mut self) {
         // The error is that the pipe is empty, and what came before it is kept.
-        _ = (&self.reader).take(self.most as u64 + 1).read_to_end(&mut self.bytes);
-        self.bytes.truncate(self.most + 1);
+        _ = (&self.reader).take(self.limit as u64 + 1).read_to_end(&mut self.bytes);
+        self.bytes.truncate(self.limit + 1);
     }
 }
 
@@ -66,11 +66,7 @@ impl ExecProbe {
         clock: Option<&mut NodeClock>,
     ) -> anyhow::Result<Self> {
         let (stdout, stderr) = (Capture::new(question.most_bytes)?, Capture::new(MAX_STDERR_BYTES)?);
-        let streams = Streams {
-            stdin: None,
-            stdout: stdout.writer.try_clone()?.into(),
-            stderr: stderr.writer.try_clone()?.into(),
-        };
+        let streams = Streams::without_input(&stdout.writer, &stderr.writer)?;
         let pid = spawn_config.spawn(&question.program, streams, clock)?;
         Ok(Self { id: question.id, pid, deadline: Instant::now() + question.limit, stdout, stderr })
     }
@@ -90,7 +86,7 @@ impl ExecProbe {
     }
 
     fn has_overflowed(&self) -> bool {
-        self.stdout.bytes.len() > self.stdout.most
+        self.stdout.bytes.len() > self.stdout.limit
     }
 
     /// Kills it with what it has started, unless it has ended with `status`.

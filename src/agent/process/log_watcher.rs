@@ -57,10 +57,8 @@ impl LogWatcher {
     /// The last line, and those before it that came after the first `known`. A program that is `unavailable`,
     /// for that reason, no longer stands by its last line. One that wakes from a pause has `grace` to take it back.
     pub fn query(&self, known: Option<u64>, unavailable: Option<&str>, grace: Duration) -> LogMatches {
-        let unavailable = unavailable.or(self
-            .resumed_at
-            .filter(|resumed_at| resumed_at.elapsed() < grace)
-            .map(|_| "the process has only just been resumed"));
+        let just_resumed = self.resumed_at.is_some_and(|resumed_at| resumed_at.elapsed() < grace);
+        let unavailable = unavailable.or(just_resumed.then_some("the process has only just been resumed"));
         let new_lines = known.map_or(0, |known| (self.count - known).min(self.lines.len() as u64) as usize);
         let mut passed = Vec::from_iter(self.lines.range(self.lines.len() - new_lines..).cloned());
         let present = match unavailable {

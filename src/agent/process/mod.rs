@@ -23,24 +23,24 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use self::child::{Child, describe};
-use self::exec_probe::ExecProbe;
-use self::log_watcher::LogWatcher;
-use self::output::Output;
-use self::snapshot::ProcessSnapshot;
-use self::spawn::SpawnConfig;
-use self::targets::Targets;
 use super::clock::{NodeClock, Origin, READER_COMMAND};
 use super::event::{Event, LogMatches};
 use crate::fault::{ClockChange, ClockReading};
 use crate::model::ExitCause;
 use crate::workload::{DATA_DIR, Program, Start, Watch};
+use child::{Child, describe};
+use exec_probe::ExecProbe;
+use log_watcher::LogWatcher;
+use output::Output;
+use snapshot::ProcessSnapshot;
+use spawn::SpawnConfig;
+use targets::Targets;
 
 pub use child::DRIVER_SOCKET;
 pub use exec_probe::Question;
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
-const SIGNAL_TIMEOUT: Duration = Duration::from_secs(20);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long running timers get to follow a change of the clock. A process that waits for a stalled disk cannot
 /// set them, and does so later.
@@ -116,10 +116,8 @@ impl Processes {
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.children
-            .iter()
-            .map(|child| child.output.source())
-            .chain(self.probes.iter().flat_map(ExecProbe::sources))
+        let children = self.children.iter().map(|child| child.output.source());
+        children.chain(self.probes.iter().flat_map(ExecProbe::sources))
     }
 
     /// Does what is due. Returns how long the agent may sleep if nothing happens.
@@ -146,7 +144,8 @@ impl Processes {
         };
         for child in self.children.iter_mut().filter(is_due) {
             if let Err(error) = child.start(&self.spawn_config, self.clock.as_mut()) {
-                let (program, how) = (child.program.name.clone(), format!("did not come back: {error:#}"));
+                let (program, how) =
+                    (child.program.name.clone(), format!("could not be restarted: {error:#}"));
                 self.events.push(Event::Exit { program, how, expected: false, cause: ExitCause::Harness });
             }
         }
@@ -191,17 +190,17 @@ impl Processes {
     /// Ends the clients' commands before a fault of the whole node, which would otherwise count them as its own.
     /// Returns how many programs are between two lives, and so take the fault with no process to show for it.
     fn end_probes_before_fault(&mut self, name: Option<&str>) -> Result<usize> {
-        for probe in std::mem::take(&mut self.probes) {
-            if name.is_some() {
-                self.probes.push(probe);
-                continue;
-            }
+        for probe in Vec::from_iter(self.probes.extract_if(.., |_| name.is_none())) {
             let pid = probe.pid;
             self.events.push(probe.end(None));
             self.wait_until("end a client's command", |_| Ok(kill(pid, None).err()))?;
         }
         self.reap()?;
-        Ok(self.children.iter().filter(|child| child.is_selected(name) && child.restart_at.is_some()).count())
+        Ok(self.selected(name).filter(|child| child.restart_at.is_some()).count())
+    }
+
+    fn selected(&self, name: Option<&str>) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(move |child| child.is_selected(name))
     }
 
     fn update_selected(&mut self, name: Option<&str>, change: fn(&mut Child)) {
@@ -220,11 +219,9 @@ impl Processes {
 
     /// How many programs run, and how the first that does not has ended.
     pub fn count(&self, name: Option<&str>) -> (usize, Option<Result<(), String>>) {
-        let selected = || self.children.iter().filter(|child| child.is_selected(name));
-        let exit_status = selected()
-            .find_map(|child| child.exit_status)
-            .map(|status| if status.success() { Ok(()) } else { Err(describe(status)) });
-        (selected().filter(|child| child.pid.is_some()).count(), exit_status)
+        let outcome = |status: ExitStatus| if status.success() { Ok(()) } else { Err(describe(status)) };
+        let exit_status = self.selected(name).find_map(|child| child.exit_status).map(outcome);
+        (self.selected(name).filter(|child| child.pid.is_some()).count(), exit_status)
     }
 
     pub fn pause(&mut self, name: Option<&str>) -> Result<usize> {
@@ -282,10 +279,10 @@ impl Processes {
 
     /// Has a new process of the node read the clock, even if the others are paused.
     fn read_clock(&mut self) -> Result<ClockReading> {
-        let words = vec!["dethrone".to_owned(), READER_COMMAND.to_owned(), self.clock()?.reader_argument()];
+        let argv = vec!["dethrone".to_owned(), READER_COMMAND.to_owned(), self.clock()?.reader_argument()];
         // A library that the image preloads is not for our binary.
         let env = BTreeMap::from([("LD_PRELOAD".to_owned(), String::new())]);
-        let reader = Program::new("clock", Start::Command(words), env);
+        let reader = Program::new("clock", Start::Command(argv), env);
         let mut output = Output::new(&reader.name)?;
         let pid = self.spawn_config.spawn(&reader, output.streams()?, self.clock.as_mut())?;
         self.wait_until("read the clock", |_| Ok(kill(pid, None).err()))?;
@@ -301,8 +298,7 @@ impl Processes {
 
     /// Selects the program with this name and its descendants, or with no name the whole node.
     pub fn targets(&self, name: Option<&str>) -> Targets {
-        let first =
-            self.children.iter().filter(|child| child.is_selected(name)).filter_map(|child| child.pid);
+        let first = self.selected(name).filter_map(|child| child.pid);
         name.map_or(Targets::Node, |_| Targets::Tree(first.map(Pid::as_raw).collect()))
     }
 
@@ -321,7 +317,7 @@ impl Processes {
     ) -> Result<usize> {
         // A family is looked at twice, since a child that was being born may be missing from the first look.
         let mut last = None;
-        self.wait_until(&format!("obey {signal}"), |this| {
+        self.wait_until(&format!("act on {signal}"), |this| {
             targets.signal(signal)?;
             this.reap()?;
             let count = Some(this.snapshot(&targets)?).filter(landed).map(|snapshot| snapshot.processes);
@@ -335,7 +331,7 @@ impl Processes {
         task: &str,
         mut poll: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        let deadline = Instant::now() + SIGNAL_TIMEOUT;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             if let Some(found) = poll(self)? {
                 return Ok(found);
@@ -343,7 +339,7 @@ impl Processes {
             if Instant::now() > deadline {
                 bail!(
                     "a process did not {task} within {} s; see whether the machine is overloaded",
-                    SIGNAL_TIMEOUT.as_secs()
+                    WAIT_TIMEOUT.as_secs()
                 );
             }
             let timeout = if self.has_backlog { Duration::ZERO } else { POLL_INTERVAL };

@@ -52,11 +52,7 @@ impl Output {
 
     /// For a program that reads nothing, and prints everything here.
     pub fn streams(&self) -> std::io::Result<Streams> {
-        Ok(Streams {
-            stdin: None,
-            stdout: self.writer.try_clone()?.into(),
-            stderr: self.writer.try_clone()?.into(),
-        })
+        Streams::without_input(&self.writer, &self.writer)
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {

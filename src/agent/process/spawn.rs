@@ -1,8 +1,9 @@
 //! Starts one program in the surroundings that the runtime gives it, or says why it cannot be started.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, PipeWriter};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{chown, fchown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -55,18 +56,22 @@ pub struct Streams {
     pub stderr: OwnedFd,
 }
 
+impl Streams {
+    pub fn without_input(stdout: &PipeWriter, stderr: &PipeWriter) -> std::io::Result<Self> {
+        Ok(Self { stdin: None, stdout: stdout.try_clone()?.into(), stderr: stderr.try_clone()?.into() })
+    }
+}
+
 impl SpawnConfig {
     /// Makes a file the programs' own.
     pub(super) fn chown_to_user(&self, path: &Path) -> std::io::Result<()> {
-        self.owner().map_or(Ok(()), |user| std::os::unix::fs::chown(path, Some(user.uid), Some(user.gid)))
+        self.owner().map_or(Ok(()), |user| chown(path, Some(user.uid), Some(user.gid)))
     }
 
     /// The signal that asks a program to end.
     pub(super) fn stop_signal(&self) -> i32 {
-        self.image
-            .as_ref()
-            .and_then(|image| signal_number(image.stop_signal.as_ref()?))
-            .unwrap_or(libc::SIGTERM)
+        let spelling = self.image.as_ref().and_then(|image| image.stop_signal.as_deref());
+        spelling.and_then(signal_number).unwrap_or(libc::SIGTERM)
     }
 
     fn owner(&self) -> Option<&User> {
@@ -94,11 +99,10 @@ impl SpawnConfig {
         let mut command = Command::new(&start[0]);
         command.arg0(name).args(&start[1..]).args(arguments).current_dir(dir).process_group(0);
         command.env_clear().envs(&self.env).envs(&program.env);
-        for (user, pipe) in
-            self.owner().into_iter().flat_map(|user| [(user, &streams.stdout), (user, &streams.stderr)])
-        {
-            // Many images log by opening /dev/stdout, which only the pipe's owner may.
-            std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid))?;
+        if let Some(user) = self.owner() {
+            // Many images log by opening /dev/stdout, which only the pipe's owner may do.
+            fchown(&streams.stdout, Some(user.uid), Some(user.gid))?;
+            fchown(&streams.stderr, Some(user.uid), Some(user.gid))?;
         }
         command
             .stdin(streams.stdin.map_or(Stdio::null(), Into::into))

@@ -46,9 +46,6 @@ pub fn main() -> Result<()> {
         image: Some(spec.command),
         user: Some(user),
     };
-    agent::serve(
-        UnixStream::connect(SOCKET).context("cannot reach the controller")?,
-        spec.position,
-        spawn_config,
-    )
+    let control = UnixStream::connect(SOCKET).context("cannot reach the controller")?;
+    agent::serve(control, spec.position, spawn_config)
 }

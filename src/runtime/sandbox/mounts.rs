@@ -131,16 +131,10 @@ fn bind(from: impl AsRef<Path>, to: impl AsRef<Path>) -> nix::Result<()> {
 fn set_attributes(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> nix::Result<()> {
     let attributes = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
     let size = size_of_val(&attributes);
+    let (here, attributes) = (libc::AT_FDCWD, &raw const attributes);
     // SAFETY: the path is terminated, and the attributes are valid for the size given with them.
     let outcome = path.with_nix_path(|path| unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            flags,
-            &raw const attributes,
-            size,
-        )
+        libc::syscall(libc::SYS_mount_setattr, here, path.as_ptr(), flags, attributes, size)
     })?;
     Errno::result(outcome).map(drop)
 }

@@ -61,15 +61,9 @@ impl Injection {
         }
         let skips_prctl = filters.may_kill_for(tracee, &[libc::SYS_prctl]);
         let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
-        Self {
-            start: (registers, word),
-            issued: 0,
-            is_in_call: false,
-            region: 0,
-            skips_prctl,
-            is_redirected: false,
-        }
-        .issue(tracee, memory)
+        let start = (registers, word);
+        Self { start, issued: 0, is_in_call: false, region: 0, skips_prctl, is_redirected: false }
+            .issue(tracee, memory)
     }
 
     /// Goes on from the entry or the exit of a call that was issued.
@@ -114,11 +108,8 @@ impl Injection {
 
     fn finish(&self, tracee: Tracee) -> nix::Result<Progress> {
         self.restore(tracee)?;
-        Ok(if self.is_redirected {
-            Progress::Done
-        } else {
-            Progress::Failed("this kernel's vDSO cannot be redirected")
-        })
+        let failure = Progress::Failed("this kernel's vDSO cannot be redirected");
+        Ok(if self.is_redirected { Progress::Done } else { failure })
     }
 
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {
@@ -159,26 +150,26 @@ impl Injection {
     /// given as it is. Returns that call's arguments.
     fn write_layout(&self, tracee: Tracee, auxv: Range<u64>) -> nix::Result<[u64; 6]> {
         let stat = proc::stat(tracee.0.as_raw()).ok_or(Errno::ESRCH)?;
+        let [data_start, data_end, heap] =
+            [stat.start_data, stat.end_data, stat.start_brk].map(Option::unwrap_or_default);
+        let strings =
+            [stat.arg_start, stat.arg_end, stat.env_start, stat.env_end].map(Option::unwrap_or_default);
         // This is a `prctl_mm_map`. A new process's heap ends where it begins.
-        let layout = [
-            Some(stat.startcode),
-            Some(stat.endcode),
-            stat.start_data,
-            stat.end_data,
-            stat.start_brk,
-            stat.start_brk,
-            Some(stat.startstack),
-            stat.arg_start,
-            stat.arg_end,
-            stat.env_start,
-            stat.env_end,
-            Some(auxv.start),
-            // The upper half is the descriptor of a new executable, or -1.
-            Some(u64::MAX << 32 | (auxv.end - auxv.start)),
-        ]
-        .map(|word| word.unwrap_or(0) as i64);
+        let mut layout = [0; 13];
+        layout[..7].copy_from_slice(&[
+            stat.startcode,
+            stat.endcode,
+            data_start,
+            data_end,
+            heap,
+            heap,
+            stat.startstack,
+        ]);
+        layout[7..11].copy_from_slice(&strings);
+        // The last word's upper half is the descriptor of a new executable, or -1.
+        layout[11..].copy_from_slice(&[auxv.start, u64::MAX << 32 | (auxv.end - auxv.start)]);
         let address = self.region + LAYOUT_AT;
-        tracee.write(address, layout)?;
+        tracee.write(address, layout.map(u64::cast_signed))?;
         Ok([libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, address, size_of_val(&layout) as u64, 0, 0])
     }
 }

@@ -74,38 +74,36 @@ pub fn sets_signal_timer(number: i64) -> bool {
 
 /// The time-out of a call, if it waits on a clock of the node's.
 pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
-    let duration = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
-    let deadline = |argument, clock_id| {
+    let relative = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
+    let absolute = |argument, clock_id| {
         Some(Timeout {
-            argument,
-            unit: Unit::Timespec,
             deadline_on: Some(clock_id),
-            remainder: Remainder::Nowhere,
+            ..relative(argument, Unit::Timespec, Remainder::Nowhere)?
         })
     };
     let int = |index: usize| arguments[index] as i32;
     match number {
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => duration(3, Unit::Milliseconds, Remainder::Nowhere),
-        libc::SYS_poll => duration(2, Unit::Milliseconds, Remainder::Nowhere),
-        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => duration(3, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_rt_sigtimedwait => duration(2, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => duration(4, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_ppoll => duration(2, Unit::Timespec, Remainder::InPlace),
-        libc::SYS_pselect6 => duration(4, Unit::Timespec, Remainder::InPlace),
-        libc::SYS_select => duration(4, Unit::Timeval, Remainder::InPlace),
-        libc::SYS_nanosleep => duration(0, Unit::Timespec, Remainder::At(arguments[1])),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => relative(3, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_poll => relative(2, Unit::Milliseconds, Remainder::Nowhere),
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => relative(3, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_rt_sigtimedwait => relative(2, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => relative(4, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_ppoll => relative(2, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_pselect6 => relative(4, Unit::Timespec, Remainder::InPlace),
+        libc::SYS_select => relative(4, Unit::Timeval, Remainder::InPlace),
+        libc::SYS_nanosleep => relative(0, Unit::Timespec, Remainder::At(arguments[1])),
         libc::SYS_clock_nanosleep => match (own_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
-            (_, 0) => duration(2, Unit::Timespec, Remainder::At(arguments[3])),
-            (clock_id, _) => deadline(2, clock_id),
+            (_, 0) => relative(2, Unit::Timespec, Remainder::At(arguments[3])),
+            (clock_id, _) => absolute(2, clock_id),
         },
         libc::SYS_futex => match int(1) & libc::FUTEX_CMD_MASK {
-            libc::FUTEX_WAIT => duration(3, Unit::Timespec, Remainder::Nowhere),
-            libc::FUTEX_LOCK_PI => deadline(3, WALL),
-            _ => deadline(3, if int(1) & libc::FUTEX_CLOCK_REALTIME == 0 { MONOTONIC } else { WALL }),
+            libc::FUTEX_WAIT => relative(3, Unit::Timespec, Remainder::Nowhere),
+            libc::FUTEX_LOCK_PI => absolute(3, WALL),
+            _ => absolute(3, if int(1) & libc::FUTEX_CLOCK_REALTIME == 0 { MONOTONIC } else { WALL }),
         },
-        libc::SYS_futex_waitv => deadline(3, own_clock(int(4))?),
-        SYS_FUTEX_WAIT => deadline(4, own_clock(int(5))?),
-        libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => deadline(4, WALL),
+        libc::SYS_futex_waitv => absolute(3, own_clock(int(4))?),
+        SYS_FUTEX_WAIT => absolute(4, own_clock(int(5))?),
+        libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => absolute(4, WALL),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use super::escapes::{Escapes, Missed};
 use super::tracee::Tracee;
 use crate::agent::clock::arch::registers::Registers;
-use crate::agent::proc::mappings;
+use crate::agent::proc::{self, mappings};
 
 /// With `IORING_SETUP_SQPOLL` or `IORING_SETUP_NO_MMAP`, the tracer does not see what is submitted.
 const SETUP_HIDDEN: i64 = 1 << 1 | 1 << 14;
@@ -53,7 +53,7 @@ impl IoUrings {
 
     fn scan(&mut self, tracee: Tracee, ring: (Pid, u64)) -> Option<Missed> {
         let mut missed = None;
-        for range in self.0.entry(ring).or_insert_with(|| entries(&tracee.file("maps"))) {
+        for range in self.0.entry(ring).or_insert_with(|| entries(&proc::text(tracee.0, "maps"))) {
             let length = (range.end - range.start) as usize;
             let bytes = tracee.bytes(range.start, length);
             if bytes.len() < length {

@@ -15,69 +15,22 @@ mod tracer;
 mod virtual_clock;
 mod waits;
 
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::unistd::Pid;
 
-use crate::agent::clock::{Origin, host_time};
+use crate::agent::clock::host_time;
 use crate::fault::{ClockChange, ClockReading};
-use shared_memory::SharedMemory;
-use tracer::Tracer;
+use tracer::Strobe;
 use virtual_clock::{VirtualClock, WALL};
 
 pub use reader::reader_main;
+pub use tracer::NodeClock;
 
 /// How often a process is asked again to stop, while a timer of its has yet to follow a change.
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
-/// The node's time, which outlives its processes.
-pub struct NodeClock {
-    clock: VirtualClock,
-    tracer: Tracer,
-    strobe: Option<Strobe>,
-}
-
-struct Strobe {
-    /// The next step, in nanoseconds.
-    step: i64,
-    /// When it is due, and the time between two, both on the host's clock.
-    due: i64,
-    period: i64,
-}
-
 impl NodeClock {
-    pub fn new(origin: Origin) -> Result<Self> {
-        let memory = SharedMemory::new()?;
-        let tolerated = origin.tolerated_lateness;
-        Ok(Self {
-            clock: VirtualClock::new(memory.page, origin),
-            tracer: Tracer::new(memory, tolerated),
-            strobe: None,
-        })
-    }
-
-    /// Starts a program on this clock, along with all that it will start.
-    pub fn spawn(&mut self, name: &str, command: Command) -> std::io::Result<Pid> {
-        self.tracer.spawn(name, command, &self.clock)
-    }
-
-    /// Deals with what `waitpid` said of a thread, and lets it go on.
-    pub fn handle(&mut self, thread: Pid, status: i32) {
-        self.tracer.handle(thread, status, &self.clock);
-    }
-
-    /// Whether a thread is stopped by a signal, and not just for a moment by us.
-    pub fn is_paused(&self, thread: Pid) -> bool {
-        self.tracer.is_paused(thread)
-    }
-
-    /// Whether the clock must not be changed until more stops have been dealt with.
-    pub fn is_busy(&self) -> bool {
-        self.tracer.is_setting_timer()
-    }
-
     pub fn apply(&mut self, fault: ClockChange) {
         match fault {
             ClockChange::Step { by_ns } => self.change(|clock| clock.step(by_ns)),
@@ -97,39 +50,35 @@ impl NodeClock {
     /// Does what is due. Returns how soon it and [`Self::check_in`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
         let (strobe, retry) =
-            (self.advance_strobe(), self.tracer.stop_owners_of_stale_timers().map(|_| RETRY_INTERVAL));
-        [strobe, retry, self.tracer.lateness.check_interval()].into_iter().flatten().min()
-    }
-
-    /// Says that the agent is about to deal with every stop there is.
-    pub fn check_in(&mut self) {
-        self.tracer.check_in();
+            (self.advance_strobe(), self.stop_owners_of_stale_timers().map(|_| RETRY_INTERVAL));
+        [strobe, retry, self.lateness.check_interval()].into_iter().flatten().min()
     }
 
     /// Returns the time until its next step.
     fn advance_strobe(&mut self) -> Option<Duration> {
-        // The stop that ends the busy spell brings the agent back here.
-        let strobe = self.strobe.as_mut().filter(|_| !self.tracer.is_setting_timer())?;
+        // While the clock is busy no timeout is needed, since the stop that ends this wakes the agent.
+        if self.strobe.is_none() || self.is_busy() {
+            return None;
+        }
+        let strobe = self.strobe.as_mut()?;
         let now = host_time(libc::CLOCK_MONOTONIC);
-        let step = (now >= strobe.due).then_some(strobe.step);
-        if step.is_some() {
-            (strobe.step, strobe.due) = (-strobe.step, now + strobe.period);
+        if now < strobe.due {
+            return Some(Duration::from_nanos((strobe.due - now) as u64));
         }
-        let left = Duration::from_nanos((strobe.due - now) as u64);
-        if let Some(step) = step {
-            self.change(|clock| clock.step(step));
-        }
-        Some(left)
+        let Strobe { step, period, .. } = *strobe;
+        (strobe.step, strobe.due) = (-step, now + period);
+        self.change(|clock| clock.step(step));
+        Some(Duration::from_nanos(period as u64))
     }
 
     /// For how long, in real time and up to about now, the node has been held up by more than is tolerated.
     pub fn take_lateness(&mut self) -> Option<Duration> {
-        self.tracer.lateness.take()
+        self.lateness.take()
     }
 
     /// What the reader must be given.
     pub fn reader_argument(&self) -> String {
-        reader::argument(&self.clock, &self.tracer.memory.host_vdso)
+        reader::argument(&self.clock, &self.memory.host_vdso)
     }
 
     /// Compares what the reader printed with what the clock should have said.
@@ -139,25 +88,25 @@ impl NodeClock {
 
     /// Why a change of this kind misses a program of the node, if it does.
     pub fn escape(&self, fault: ClockChange) -> Option<String> {
-        self.tracer.escapes.of(fault, self.clock.speed())
+        self.escapes.of(fault, self.clock.speed())
     }
 
     /// Hastens the timers that have yet to follow the last change, and says whose one of them is.
     pub fn lagging_timer(&self) -> Option<String> {
-        let program = self.tracer.stop_owners_of_stale_timers()?.program();
+        let program = self.stop_owners_of_stale_timers()?.program();
         Some(format!("`{program}` has a running timer, and could not be stopped to set it again"))
     }
 
     /// Changes the time, and brings the waits and timers that are under way into line with it.
     fn change(&mut self, change: impl FnOnce(&VirtualClock)) {
-        let armed = timerfds::armed(&self.clock, &mut self.tracer.escapes);
+        let running = timerfds::running(&self.clock, &mut self.escapes);
         let host = host_time(libc::CLOCK_MONOTONIC);
         let before = (self.clock.rate(), self.clock.at(WALL, host));
         change(&self.clock);
         if before != (self.clock.rate(), self.clock.at(WALL, host)) {
             let rate_changed = before.0 != self.clock.rate();
-            timerfds::follow(armed, &self.clock, rate_changed);
-            self.tracer.follow_change(rate_changed);
+            timerfds::follow(running, &self.clock, rate_changed);
+            self.follow_change(rate_changed);
         }
     }
 }

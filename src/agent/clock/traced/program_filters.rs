@@ -6,21 +6,11 @@ use std::collections::{BTreeSet, HashSet};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use nix::unistd::Pid;
 
+use super::signal_timers;
 use super::tracee::Tracee;
 use crate::agent::clock::arch::registers::Registers;
-use crate::agent::proc::field;
+use crate::agent::proc::{self, field};
 use crate::agent::syscall::assembler::{ARCHITECTURE, AUDIT_ARCH_X86_64, NUMBER};
-
-/// Every call that the tracer may make a process issue.
-const ISSUED: [i64; 7] = [
-    libc::SYS_mmap,
-    libc::SYS_shmat,
-    libc::SYS_prctl,
-    libc::SYS_getitimer,
-    libc::SYS_setitimer,
-    libc::SYS_timer_gettime,
-    libc::SYS_timer_settime,
-];
 
 /// The calls among [`ISSUED`] that some filter in the node may kill for.
 #[derive(Default)]
@@ -34,14 +24,16 @@ impl ProgramFilters {
         let program = Vec::from_iter(bytes.as_chunks().0.iter().map(|&[a, b, jt, jf, c, d, e, f]| {
             sock_filter { code: u16::from_ne_bytes([a, b]), jt, jf, k: u32::from_ne_bytes([c, d, e, f]) }
         }));
-        self.0.extend(ISSUED.into_iter().filter(|call| may_kill(&program, *call)));
+        let issued =
+            [libc::SYS_mmap, libc::SYS_shmat, libc::SYS_prctl].into_iter().chain(signal_timers::CALLS);
+        self.0.extend(issued.filter(|call| may_kill(&program, *call)));
     }
 
     /// Whether the thread has a filter besides the agent's, and one of `calls` could be its end.
     pub fn may_kill_for(&self, tracee: Tracee, calls: &[i64]) -> bool {
-        let count = |tracee: Tracee| field(&tracee.file("status"), "Seccomp_filters:")?.parse::<u32>().ok();
+        let count = |pid: Pid| field(&proc::text(pid, "status"), "Seccomp_filters:")?.parse::<u32>().ok();
         calls.iter().any(|call| self.0.contains(call))
-            && count(tracee).zip(count(Tracee(Pid::this()))).is_none_or(|(its, ours)| its > ours + 1)
+            && count(tracee.0).zip(count(Pid::this())).is_none_or(|(its, ours)| its > ours + 1)
     }
 }
 

@@ -19,7 +19,7 @@ const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
 /// The clock of a thread's timerfd.
 pub fn clock_of(tracee: Tracee, process: Pid, fd: i32) -> Option<usize> {
     let from_duplicate = || clock_in(&fdinfo(&duplicate(process.as_raw(), tracee.0.as_raw(), fd).ok()?));
-    clock_in(&tracee.file(&format!("fdinfo/{fd}"))).or_else(from_duplicate)
+    clock_in(&proc::text(tracee.0, &format!("fdinfo/{fd}"))).or_else(from_duplicate)
 }
 
 fn clock_in(info: &str) -> Option<usize> {
@@ -27,7 +27,7 @@ fn clock_in(info: &str) -> Option<usize> {
 }
 
 /// A timerfd that is running, in the node's time.
-pub struct Armed {
+pub struct RunningTimer {
     timer: OwnedFd,
     /// Its clock if it was set for a date, which a step moves, and else the monotonic one.
     clock_id: usize,
@@ -39,8 +39,8 @@ pub struct Armed {
 }
 
 /// Every timerfd that is running in the node.
-pub fn armed(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<Armed> {
-    let mut armed = Vec::new();
+pub fn running(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<RunningTimer> {
+    let mut running = Vec::new();
     for (pid, _) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
         // A first thread that has ended shows no descriptors, though its process lives on.
         let Some(thread) = proc::threads(pid).find(|stat| stat.state != 'Z').map(|stat| stat.pid) else {
@@ -48,7 +48,7 @@ pub fn armed(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<Armed> {
         };
         for fd in candidates(thread) {
             match duplicate(pid, thread, fd) {
-                Ok(timer) => armed.extend(Armed::take(timer, clock)),
+                Ok(timer) => running.extend(RunningTimer::take(timer, clock)),
                 // It has been closed meanwhile, or its process has ended.
                 Err(Errno::EBADF | Errno::ESRCH | Errno::ENOENT) => {}
                 Err(_) if !is_timerfd(thread, fd) => {}
@@ -59,7 +59,7 @@ pub fn armed(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<Armed> {
             }
         }
     }
-    armed
+    running
 }
 
 /// The descriptors of a thread that may be timerfds. A process that is undumpable hides their list, but not
@@ -92,13 +92,13 @@ fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
 }
 
 /// Sets timers again for the same deadlines, after a step or also a change of rate.
-pub fn follow(armed: Vec<Armed>, clock: &VirtualClock, rate_changed: bool) {
+pub fn follow(running: Vec<RunningTimer>, clock: &VirtualClock, rate_changed: bool) {
     // All are read before any is set, since several descriptors may stand for one timer.
-    let moved = armed.into_iter().filter(|timer| rate_changed || is_wall(timer.clock_id));
-    Vec::from_iter(moved.filter_map(Armed::catch_up)).into_iter().for_each(|timer| timer.set(clock));
+    let moved = running.into_iter().filter(|timer| rate_changed || is_wall(timer.clock_id));
+    Vec::from_iter(moved.filter_map(RunningTimer::catch_up)).into_iter().for_each(|timer| timer.set(clock));
 }
 
-impl Armed {
+impl RunningTimer {
     fn take(timer: OwnedFd, clock: &VirtualClock) -> Option<Self> {
         let ((period, left), info) = (remaining(&timer)?, fdinfo(&timer));
         let flags = i32::from_str_radix(field(&info, "settime flags:")?, 8).ok()?;

@@ -54,10 +54,9 @@ impl Tracee {
     /// Makes a request whose only argument is a number. The wrappers in nix know no real-time signal, and no `LISTEN`.
     pub fn request(self, request: libc::c_long, data: i32) -> nix::Result<()> {
         // SAFETY: the requests that come here take no pointers.
-        Errno::result(unsafe {
-            libc::syscall(libc::SYS_ptrace, request, self.0.as_raw(), 0, data as libc::c_long)
-        })
-        .map(drop)
+        let result =
+            unsafe { libc::syscall(libc::SYS_ptrace, request, self.0.as_raw(), 0, data as libc::c_long) };
+        Errno::result(result).map(drop)
     }
 
     pub fn blocked_signals(self) -> nix::Result<u64> {
@@ -78,23 +77,20 @@ impl Tracee {
 
     /// The id of the thread's process.
     pub fn process(self) -> Pid {
-        field(&self.file("status"), "Tgid:").and_then(|id| id.parse().ok()).map_or(self.0, Pid::from_raw)
+        field(&proc::text(self.0, "status"), "Tgid:")
+            .and_then(|id| id.parse().ok())
+            .map_or(self.0, Pid::from_raw)
     }
 
     /// The name of the thread's program.
     pub fn program(self) -> String {
-        Self(self.process()).file("comm").trim().to_owned()
-    }
-
-    /// A file of the thread's in `/proc`.
-    pub fn file(self, name: &str) -> String {
-        proc::text(self.0, name)
+        proc::text(self.process(), "comm").trim().to_owned()
     }
 
     /// Whether a signal would run a handler.
     pub fn catches(self, signal: i32) -> bool {
-        let caught =
-            field(&self.file("status"), "SigCgt:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        let caught = field(&proc::text(self.0, "status"), "SigCgt:")
+            .and_then(|mask| u64::from_str_radix(mask, 16).ok());
         caught.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
     }
 }

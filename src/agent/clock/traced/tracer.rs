@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{Error, Read};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
@@ -22,6 +21,7 @@ use super::timers::{self, Caller, Conversion, Reply};
 use super::tracee::Tracee;
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
+use crate::agent::clock::Origin;
 use crate::agent::clock::arch::inject::{Injection, Progress};
 use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc;
@@ -39,7 +39,7 @@ const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
 /// Why a thread must stop at its next system call's entry or exit.
 #[derive(Default)]
-enum ThreadState {
+enum State {
     #[default]
     Idle,
     LeavingExec,
@@ -56,7 +56,7 @@ enum ThreadState {
 
 #[derive(Default)]
 struct Thread {
-    state: ThreadState,
+    state: State,
     /// A wait that the kernel is about to start again.
     interrupted: Option<Wait>,
     /// Once they have been looked up: where it sees the slots, if it has them, and the id of its process.
@@ -75,21 +75,36 @@ impl Thread {
     }
 }
 
-pub struct Tracer {
-    pub memory: SharedMemory,
+pub struct Strobe {
+    /// The next step, in nanoseconds.
+    pub step: i64,
+    /// When it is due, and the time between two, both on the host's clock.
+    pub due: i64,
+    pub period: i64,
+}
+
+/// A node's own time, which outlives its processes, and the tracer that keeps those processes on it.
+pub struct NodeClock {
+    pub(super) clock: VirtualClock,
+    pub(super) strobe: Option<Strobe>,
+    pub(super) memory: SharedMemory,
     threads: HashMap<Pid, Thread>,
     timers: SignalTimers,
     /// Threads that are kept at the entry of a call, with their status, while their process's timers are set again.
     parked: Vec<(Pid, i32)>,
     program_filters: ProgramFilters,
     io_urings: IoUrings,
-    pub escapes: Escapes,
-    pub lateness: Lateness,
+    pub(super) escapes: Escapes,
+    pub(super) lateness: Lateness,
 }
 
-impl Tracer {
-    pub fn new(memory: SharedMemory, tolerated: Option<Duration>) -> Self {
-        Self {
+impl NodeClock {
+    pub fn new(origin: Origin) -> anyhow::Result<Self> {
+        let memory = SharedMemory::new()?;
+        Ok(Self {
+            lateness: Lateness::new(origin.tolerated_lateness),
+            clock: VirtualClock::new(memory.page, origin),
+            strobe: None,
             memory,
             threads: HashMap::new(),
             timers: SignalTimers::default(),
@@ -97,8 +112,7 @@ impl Tracer {
             program_filters: ProgramFilters::default(),
             io_urings: IoUrings::default(),
             escapes: Escapes::default(),
-            lateness: Lateness::new(tolerated),
-        }
+        })
     }
 
     /// Says that the agent is attending to its threads' stops.
@@ -108,7 +122,7 @@ impl Tracer {
 
     /// Starts a program that is traced from before its first instruction. `Command::spawn` would not
     /// return until the program had begun.
-    pub fn spawn(&mut self, name: &str, mut command: Command, clock: &VirtualClock) -> std::io::Result<Pid> {
+    pub fn spawn(&mut self, name: &str, mut command: Command) -> std::io::Result<Pid> {
         let (mut gate, opener) = std::io::pipe()?;
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         let ForkResult::Parent { child } = (unsafe { fork()? }) else {
@@ -134,7 +148,7 @@ impl Tracer {
             let mut status = 0;
             // SAFETY: `status` is valid for the call.
             Errno::result(unsafe { libc::waitpid(child.as_raw(), &raw mut status, libc::__WALL) })?;
-            self.handle(child, status, clock);
+            self.handle(child, status);
             match status >> 16 {
                 libc::PTRACE_EVENT_EXEC => return Ok(child),
                 _ if libc::WIFSTOPPED(status) => {}
@@ -143,15 +157,15 @@ impl Tracer {
         }
     }
 
+    /// Whether a thread is stopped by a signal, and not just for a moment by the tracer.
     pub fn is_paused(&self, thread: Pid) -> bool {
         self.threads.get(&thread).is_some_and(|thread| thread.is_paused)
     }
 
     /// Makes the waits and timers that a change of the clock affects start again: those for a date, or all.
-    pub fn follow_change(&mut self, all: bool) {
+    pub(super) fn follow_change(&mut self, all: bool) {
         for (id, thread) in &self.threads {
-            if matches!(thread.state, ThreadState::Calling { wait: Some(wait), .. } if all || wait.is_on_wall())
-            {
+            if matches!(thread.state, State::Calling { wait: Some(wait), .. } if all || wait.is_on_wall()) {
                 _ = ptrace::interrupt(*id);
             }
         }
@@ -160,7 +174,7 @@ impl Tracer {
     }
 
     /// Stops a thread of each process whose timers must be set again. Returns one such process.
-    pub fn stop_owners_of_stale_timers(&self) -> Option<Tracee> {
+    pub(super) fn stop_owners_of_stale_timers(&self) -> Option<Tracee> {
         let owners = BTreeSet::from_iter(self.timers.stale().map(|(process, _)| process));
         for process in owners.iter().filter(|process| !self.is_rearming(**process)) {
             let mut threads = proc::threads(process.as_raw());
@@ -172,33 +186,33 @@ impl Tracer {
     }
 
     /// Whether a timer is being set or read just now, in the time as it is before any change.
-    pub fn is_setting_timer(&self) -> bool {
-        self.threads.values().any(|thread| {
-            matches!(thread.state, ThreadState::Calling { wait: None, .. } | ThreadState::Rearming(_))
-        })
+    pub fn is_busy(&self) -> bool {
+        self.threads
+            .values()
+            .any(|thread| matches!(thread.state, State::Calling { wait: None, .. } | State::Rearming(_)))
     }
 
     fn is_rearming(&self, process: Pid) -> bool {
         self.threads
             .values()
-            .any(|thread| matches!(&thread.state, ThreadState::Rearming(it) if it.process == process))
+            .any(|thread| matches!(&thread.state, State::Rearming(it) if it.process == process))
     }
 
     /// Deals with what `waitpid` said of a thread, and lets it go on.
-    pub fn handle(&mut self, id: Pid, status: i32, clock: &VirtualClock) {
+    pub fn handle(&mut self, id: Pid, status: i32) {
         let mut parked = std::mem::take(&mut self.parked);
         parked.retain(|(other, _)| *other != id);
-        [(id, status)].into_iter().chain(parked).for_each(|(id, status)| self.handle_one(id, status, clock));
+        [(id, status)].into_iter().chain(parked).for_each(|(id, status)| self.handle_one(id, status));
     }
 
-    fn handle_one(&mut self, id: Pid, status: i32, clock: &VirtualClock) {
+    fn handle_one(&mut self, id: Pid, status: i32) {
         let (tracee, mut thread) = (Tracee(id), self.threads.remove(&id).unwrap_or_default());
         if !libc::WIFSTOPPED(status) {
             self.timers.forget(id, |_| true);
-            return self.free_slots_of(thread);
+            return self.free_slot(thread);
         }
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
-        let is_rearming = matches!(thread.state, ThreadState::Rearming(_));
+        let is_rearming = matches!(thread.state, State::Rearming(_));
         thread.is_paused = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         let handled = match (event, signal) {
             (libc::PTRACE_EVENT_EXEC, _) => {
@@ -206,15 +220,15 @@ impl Tracer {
                 let former = ptrace::getevent(id)
                     .ok()
                     .and_then(|former| self.threads.remove(&Pid::from_raw(former as i32)));
-                let ended = std::mem::replace(
-                    &mut thread,
-                    Thread { state: ThreadState::LeavingExec, ..Thread::default() },
-                );
-                former.into_iter().chain([ended]).for_each(|thread| self.free_slots_of(thread));
+                former
+                    .into_iter()
+                    .chain([std::mem::take(&mut thread)])
+                    .for_each(|thread| self.free_slot(thread));
+                thread.state = State::LeavingExec;
                 self.timers.forget(id, |timer| timer != TimerId::Interval);
                 Ok(())
             }
-            (0, SYSCALL_STOP) => self.leave(tracee, &mut thread, clock),
+            (0, SYSCALL_STOP) => self.leave(tracee, &mut thread),
             _ if is_rearming => Ok(()),
             (libc::PTRACE_EVENT_SECCOMP, _) => match tracee.registers() {
                 // Its new setting could be overwritten with the old one.
@@ -225,9 +239,7 @@ impl Tracer {
                     self.parked.push((id, status));
                     return drop(self.threads.insert(id, thread));
                 }
-                registers => {
-                    registers.and_then(|registers| self.enter(tracee, registers, &mut thread, clock))
-                }
+                registers => registers.and_then(|registers| self.enter(tracee, registers, &mut thread)),
             },
             (0 | libc::PTRACE_EVENT_STOP, _) => tracee.registers().and_then(|mut registers| {
                 thread
@@ -243,32 +255,33 @@ impl Tracer {
             _ => Ok(()),
         };
         let is_between_calls = event == libc::PTRACE_EVENT_STOP || signal == SYSCALL_STOP;
-        if is_between_calls && matches!(thread.state, ThreadState::Idle) {
+        if is_between_calls && matches!(thread.state, State::Idle) {
             self.rearm(tracee, &mut thread);
         }
         let request = match thread.state {
             // It runs only our calls, and is paused again after them.
-            ThreadState::Rearming(_) => libc::PTRACE_SYSCALL,
+            State::Rearming(_) => libc::PTRACE_SYSCALL,
             // Anything else would let it run, and a pause would silently pause nothing.
             _ if thread.is_paused => libc::PTRACE_LISTEN,
-            ThreadState::Idle => libc::PTRACE_CONT,
+            State::Idle => libc::PTRACE_CONT,
             _ => libc::PTRACE_SYSCALL,
         };
         let resumed =
             tracee.request(request.into(), if event == 0 && signal != SYSCALL_STOP { signal } else { 0 });
         // A thread that has just been killed refuses everything, and that is no failure.
         if let (Err(error), Ok(())) = (handled, resumed) {
-            let what =
-                format!("may be on the host's clock, because a call of its could not be converted ({error})");
+            let what = format!(
+                "may be on the host's clock, because one of its calls could not be converted ({error})"
+            );
             self.escapes.note(Missed::Everything, tracee, &what);
         }
         self.threads.insert(id, thread);
     }
 
-    fn free_slots_of(&mut self, thread: Thread) {
+    fn free_slot(&mut self, thread: Thread) {
         match thread.state {
-            ThreadState::Calling { slot: Some(slot), .. } => self.memory.free_slot(slot),
-            ThreadState::Rearming(rearming) => self.memory.free_slot(rearming.slot),
+            State::Calling { slot: Some(slot), .. } => self.memory.free_slot(slot),
+            State::Rearming(rearming) => self.memory.free_slot(rearming.slot),
             _ => {}
         }
     }
@@ -283,27 +296,19 @@ impl Tracer {
             Some(slots) if !self.program_filters.may_kill_for(tracee, &signal_timers::CALLS) => {
                 // After a failure the timer is still stale, and is tried again.
                 let rearming = Rearming::begin(tracee, timer, slots, &mut self.memory);
-                thread.state = rearming.map_or(ThreadState::Idle, ThreadState::Rearming);
+                thread.state = rearming.map_or(State::Idle, State::Rearming);
             }
             _ => {
                 self.timers.disarm(process, id);
-                self.escapes.note(
-                    Missed::StepsAndDrifts,
-                    tracee,
-                    "has a running timer that cannot be set again",
-                );
+                let what = "has a running timer that cannot be set again";
+                self.escapes.note(Missed::StepsAndDrifts, tracee, what);
             }
         }
     }
 
     /// At the entry of a call that the filter has stopped.
-    fn enter(
-        &mut self,
-        tracee: Tracee,
-        mut registers: Registers,
-        thread: &mut Thread,
-        clock: &VirtualClock,
-    ) -> nix::Result<()> {
+    fn enter(&mut self, tracee: Tracee, mut registers: Registers, thread: &mut Thread) -> nix::Result<()> {
+        let clock = &self.clock;
         self.escapes.inspect(tracee, &registers);
         match registers.number() {
             libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 => return Ok(()),
@@ -360,25 +365,26 @@ impl Tracer {
             registers.set_argument(0, libc::ITIMER_REAL as u64);
             registers.set_argument(2, registers.arguments()[1]);
         }
-        thread.state = ThreadState::Calling { original, slot, wait, reply: conversion.reply };
+        thread.state = State::Calling { original, slot, wait, reply: conversion.reply };
         tracee.set_registers(&registers)
     }
 
-    /// At a stop that [`ThreadState`] asked for.
-    fn leave(&mut self, tracee: Tracee, thread: &mut Thread, clock: &VirtualClock) -> nix::Result<()> {
+    /// At a stop that [`State`] asked for.
+    fn leave(&mut self, tracee: Tracee, thread: &mut Thread) -> nix::Result<()> {
+        let clock = &self.clock;
         let progress = match std::mem::take(&mut thread.state) {
-            ThreadState::Idle => return Ok(()),
-            ThreadState::LeavingExec => Injection::begin(tracee, &self.memory, &self.program_filters)?,
-            ThreadState::Injecting(injection) => injection.advance(tracee, &self.memory)?,
-            ThreadState::Rearming(mut rearming) => {
+            State::Idle => return Ok(()),
+            State::LeavingExec => Injection::begin(tracee, &self.memory, &self.program_filters)?,
+            State::Injecting(injection) => injection.advance(tracee, &self.memory)?,
+            State::Rearming(mut rearming) => {
                 let continues = rearming.advance(tracee, &mut self.timers, clock);
                 match continues {
-                    Ok(true) => thread.state = ThreadState::Rearming(rearming),
+                    Ok(true) => thread.state = State::Rearming(rearming),
                     _ => self.memory.free_slot(rearming.slot),
                 }
                 return continues.map(drop);
             }
-            ThreadState::Calling { original, slot, wait, reply } => {
+            State::Calling { original, slot, wait, reply } => {
                 slot.into_iter().for_each(|slot| self.memory.free_slot(slot));
                 let mut registers = tracee.registers()?;
                 if let Some(reply) = reply.filter(|_| registers.result() >= 0) {
@@ -398,14 +404,11 @@ impl Tracer {
             }
         };
         match progress {
-            Progress::Continues(injection) => thread.state = ThreadState::Injecting(injection),
+            Progress::Continues(injection) => thread.state = State::Injecting(injection),
             Progress::Done => {}
             Progress::Failed(why) => {
-                self.escapes.note(
-                    Missed::Everything,
-                    tracee,
-                    &format!("is on the host's clock, because {why}"),
-                );
+                let what = format!("is on the host's clock, because {why}");
+                self.escapes.note(Missed::Everything, tracee, &what);
             }
         }
         Ok(())

@@ -6,11 +6,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
-use bollard::query_parameters::{
-    ListContainersOptionsBuilder, ListImagesOptionsBuilder, ListVolumesOptionsBuilder, RemoveImageOptions,
-};
+use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
 
-use super::engine::{self, labelled};
+use super::engine::{self, labelled, list_containers, list_volumes};
 use super::removal::remove_run;
 use super::{BEGAN_LABEL, IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
 
@@ -30,11 +28,8 @@ pub fn clean() -> Result<Cleaned> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let docker = engine::connect().await?;
         // Volumes first: a run makes its containers and volumes together, so none is then seen without its container.
-        let ours = ListVolumesOptionsBuilder::new().filters(&labelled(RUN_LABEL)).build();
-        let volumes =
-            docker.list_volumes(Some(ours)).await.context("cannot list volumes")?.volumes.unwrap_or_default();
-        let ours = ListContainersOptionsBuilder::new().all(true).filters(&labelled(RUN_LABEL)).build();
-        let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
+        let volumes = list_volumes(&docker, RUN_LABEL).await?;
+        let containers = list_containers(&docker, RUN_LABEL).await?;
 
         // Each run, and whether it looks busy.
         let mut runs: HashMap<&String, bool> = HashMap::new();

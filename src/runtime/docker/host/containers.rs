@@ -51,7 +51,7 @@ impl Containers<'_> {
         let name = self.create("controller", body).await?;
         let location = UploadToContainerOptionsBuilder::new().path(VOLUME).build();
         let upload = self.docker.upload_to_container(&name, Some(location), body_full(volume)).await;
-        upload.map_err(|error| engine_error("fill the run's volume", &error))?;
+        upload.map_err(cannot("fill the run's volume"))?;
         Ok(name)
     }
 
@@ -120,11 +120,8 @@ impl Containers<'_> {
         let streams =
             AttachContainerOptionsBuilder::new().stream(true).stdin(with_input).stdout(true).stderr(true);
         let attached = self.docker.attach_container(name, Some(streams.build())).await;
-        let attached = attached.map_err(|error| engine_error("attach to a container", &error))?;
-        self.docker
-            .start_container(name, None)
-            .await
-            .map_err(|error| engine_error("start a container", &error))?;
+        let attached = attached.map_err(cannot("attach to a container"))?;
+        self.docker.start_container(name, None).await.map_err(cannot("start a container"))?;
         Ok(attached)
     }
 
@@ -179,19 +176,14 @@ impl Containers<'_> {
     async fn create(&self, role: &str, body: ContainerCreateBody) -> Result<String> {
         let name = format!("{}-{role}", self.prefix);
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        self.docker
-            .create_container(Some(options), body)
-            .await
-            .map_err(|error| engine_error("make a container", &error))?;
+        self.docker.create_container(Some(options), body).await.map_err(cannot("make a container"))?;
         Ok(name)
     }
 }
 
-fn engine_error(task: &str, error: &bollard::errors::Error) -> anyhow::Error {
-    anyhow!(
-        "Docker cannot {task}: {}\n`dethrone doctor` shows whether the engine works without this workload.",
-        error_message(error)
-    )
+fn cannot(task: &str) -> impl Fn(bollard::errors::Error) -> anyhow::Error {
+    let hint = "`dethrone doctor` shows whether the engine works without this workload.";
+    move |error| anyhow!("Docker cannot {task}: {}\n{hint}", error_message(&error))
 }
 
 /// Marks a run as in progress before it has any container, with an empty volume, so that `clean` spares its images.
@@ -199,5 +191,5 @@ pub async fn claim(docker: &Docker, owner: &str) -> Result<()> {
     let labels = [(RUN_LABEL, owner.to_owned()), (BEGAN_LABEL, UNIX_EPOCH.elapsed()?.as_secs().to_string())];
     let labels = Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
     let marker = docker.create_volume(VolumeCreateRequest { labels, ..Default::default() }).await;
-    marker.map(drop).map_err(|error| engine_error("make a volume", &error))
+    marker.map(drop).map_err(cannot("make a volume"))
 }

@@ -5,9 +5,11 @@ use std::error::Error as _;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bollard::Docker;
 use bollard::errors::Error;
+use bollard::models::{ContainerSummary, Volume};
+use bollard::query_parameters::{ListContainersOptionsBuilder, ListVolumesOptionsBuilder};
 
 use crate::model::text;
 
@@ -110,6 +112,16 @@ pub fn status(error: &Error) -> Option<u16> {
 /// A filter for the things that have a label, given as `key` or `key=value`.
 pub fn labelled(label: &str) -> HashMap<&str, Vec<&str>> {
     HashMap::from([("label", vec![label])])
+}
+
+pub async fn list_containers(docker: &Docker, label: &str) -> Result<Vec<ContainerSummary>> {
+    let options = ListContainersOptionsBuilder::new().all(true).filters(&labelled(label)).build();
+    docker.list_containers(Some(options)).await.context("cannot list containers")
+}
+
+pub async fn list_volumes(docker: &Docker, label: &str) -> Result<Vec<Volume>> {
+    let options = ListVolumesOptionsBuilder::new().filters(&labelled(label)).build();
+    Ok(docker.list_volumes(Some(options)).await.context("cannot list volumes")?.volumes.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -19,10 +19,8 @@ pub fn pack(archive: &mut Archive) -> Result<Vec<String>> {
     for (path, address) in loaded().into_iter().filter(|(path, _)| path.is_absolute() && loader_address != 0)
     {
         let name = format!("lib/{}", path.file_name().unwrap_or_default().display());
-        archive.add_file(
-            &name,
-            &std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
-        )?;
+        let library = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        archive.add_file(&name, &library)?;
         if address == loader_address as usize {
             command = vec![format!("{VOLUME}/{name}"), "--library-path".to_owned(), format!("{VOLUME}/lib")];
         }

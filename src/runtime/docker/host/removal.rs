@@ -2,17 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::query_parameters::{
-    ListContainersOptionsBuilder, ListVolumesOptionsBuilder, RemoveContainerOptionsBuilder,
-    RemoveVolumeOptions,
-};
+use bollard::query_parameters::{RemoveContainerOptionsBuilder, RemoveVolumeOptions};
 use futures_util::future::join_all;
 
 use super::RUN_LABEL;
-use super::engine::{error_message, labelled, status};
+use super::engine::{error_message, list_containers, list_volumes, status};
 
 /// For how long the engine may refuse a removal.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,8 +20,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Removes every container and volume of a run, and waits until they are gone. Returns how many of each.
 pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> {
     let label = format!("{RUN_LABEL}={owner}");
-    let ours = ListContainersOptionsBuilder::new().all(true).filters(&labelled(&label)).build();
-    let containers = docker.list_containers(Some(ours)).await.context("cannot list containers")?;
+    let containers = list_containers(docker, &label).await?;
     let by_force = || Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build());
     let ids = containers.iter().filter_map(|container| container.id.as_deref());
     let removals = ids.map(|id| {
@@ -32,9 +28,7 @@ pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> 
     });
     join_all(removals).await.into_iter().collect::<Result<()>>()?;
 
-    let ours = ListVolumesOptionsBuilder::new().filters(&labelled(&label)).build();
-    let volumes =
-        docker.list_volumes(Some(ours)).await.context("cannot list volumes")?.volumes.unwrap_or_default();
+    let volumes = list_volumes(docker, &label).await?;
     for volume in &volumes {
         retry_removal("volume", REMOVAL_TIMEOUT, || {
             docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>)
