@@ -9,7 +9,7 @@ use crate::model::ExitCause;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// What was seen when the order had been carried out, or why it was not.
+    /// The response to a request, or why the request failed.
     Done(Result<Response, String>),
     /// The node's programs have been held up for this long, in real time.
     Late(Duration),
@@ -20,8 +20,7 @@ pub enum Event {
         program: String,
         text: String,
     },
-    /// A program ended though nobody killed it.
-    /// One that is `expected` is started again.
+    /// A program exited without being killed by a fault. If that is `expected`, it is started again.
     Exit {
         program: String,
         how: String,
@@ -41,29 +40,29 @@ pub enum Answer {
         stdout_base64: String,
         stderr: String,
     },
-    /// It printed more than it may.
+    /// The command printed more than its limit.
     Flood,
     Killed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LogMatches {
-    /// How many lines there have been.
+    /// How many lines have matched in all.
     pub count: u64,
-    /// Those that were the last for a while, since the known ones.
+    /// The new matching lines, apart from the one in `present`.
     pub passed: Vec<String>,
-    /// The last, or why the program cannot be taken to stand by it.
+    /// The last matching line, or why it may no longer describe the program.
     pub present: Result<String, String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Response {
-    /// How many processes it affected.
+    /// How many processes the request affected.
     pub processes: usize,
     pub clock: Option<ClockReading>,
     /// After a change of the clock: why a program of the node does not follow it, as a sentence that names the program.
     pub clock_escape: Option<String>,
-    /// For a count of a program that runs once and has ended: whether it succeeded, or how it did not.
+    /// After `Count`, for a program that runs once and has exited: success, or how it failed.
     pub ending: Option<Result<(), String>>,
     pub disk: DiskResponse,
     pub log_matches: Option<LogMatches>,

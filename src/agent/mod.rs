@@ -30,7 +30,7 @@ use process::thread_limit::{self, ThreadLimit};
 
 pub use process::thread_limit::MOST_THREADS;
 
-/// Serves the controller as the agent of the node at `position`, until the controller goes.
+/// Runs the agent of the node at `position`, until the controller closes the socket.
 pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Result<()> {
     // Anywhere else, signalling "every process" would reach beyond the node.
     ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
@@ -56,7 +56,7 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
         if !send(&control, processes.collect(has_output)?.iter().chain(&done))? {
             return Ok(());
         }
-        // Said first, so that the node does not count as healthy while it is being killed.
+        // The event is sent first, so that the node does not count as healthy while it is being killed.
         if thread_limit.is_exceeded() && send(&control, [&Event::Crowded])? {
             processes.crash(None)?;
         }
@@ -73,14 +73,14 @@ fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a Event
     Ok(control.write_all(&lines).is_ok())
 }
 
-/// What there is to read, besides what `waitpid` has.
+/// The descriptors that have something to read.
 struct Ready {
     has_request: bool,
     has_output: bool,
     has_syscall: bool,
 }
 
-/// Sleeps until something happens. The controller sends no order before the last is done, so none is buffered.
+/// Sleeps until something happens. No request can be buffered, since the controller waits for each response.
 fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<Ready> {
     let limit = processes.tick().into_iter().chain(disk.tick()).fold(thread_limit::POLL_INTERVAL, Ord::min);
     let sources =

@@ -1,4 +1,4 @@
-//! What a loss of power does to a node, apart from its files: everything that only the kernel remembers is gone.
+//! The effects of a power loss on a node, apart from its files: all state in the kernel is lost.
 
 use anyhow::{Context, Result};
 
@@ -17,7 +17,7 @@ impl Power {
         Ok(())
     }
 
-    /// What `prepare` has done to the network stays, since it does not run again.
+    /// Saves the network again after `prepare`, whose changes must survive because it does not run again.
     pub fn save_prepared_network(&mut self) -> Result<()> {
         if self.network.is_some() { self.save_network() } else { Ok(()) }
     }
@@ -36,7 +36,7 @@ impl Power {
     }
 }
 
-/// Removes the System V objects that the agent may. The clock's memory stays for as long as the agent has it attached.
+/// Removes all System V objects that it can. The clock's memory stays for as long as the agent has it attached.
 fn remove_shared_memory() {
     let ids = |kind: &str| {
         let table = std::fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What the controller and an agent say to each other: JSON lines on a Unix socket.
+//! The protocol between the controller and an agent: JSON lines on a Unix socket.
 //!
 //! The agent speaks first, with its greeting. Every [`Request`] then gets one [`Event::Done`], in order.
 
@@ -34,7 +34,7 @@ pub fn greeting(control: &impl AsFd) -> std::io::Result<(usize, OwnedFd)> {
             // SAFETY: the kernel has just made this descriptor for us, and nothing else owns it.
             Ok((bytes[0].into(), unsafe { OwnedFd::from_raw_fd(fds[0]) }))
         }
-        _ if length == 0 => Err(std::io::Error::other("its agent ended without a word")),
+        _ if length == 0 => Err(std::io::Error::other("its agent exited without sending a greeting")),
         _ => Err(std::io::Error::other(String::from_utf8_lossy(&bytes[..length]))),
     }
 }

@@ -26,35 +26,35 @@ pub enum Request {
         ip: Ipv4Addr,
         addresses: Vec<Ipv4Addr>,
     },
-    /// Write the files into the data directory, and remember what to run, and on whose clock.
+    /// Write the files into the data directory, and remember the programs, the log watches and the clock.
     Install {
         programs: Vec<Program>,
         files: BTreeMap<String, String>,
         watches: Vec<Watch>,
         clock: Option<Origin>,
     },
-    /// Start what is not running. This and the next five are about the program of one name, with its
-    /// descendants, or else about everything in the node.
+    /// Start the programs that are not running. In each variant that takes an optional name, the name selects one
+    /// program with its descendants, and `None` selects the whole node.
     Start(Option<String>),
     Pause(Option<String>),
     Resume(Option<String>),
     Crash(Option<String>),
     /// Send SIGTERM, or the image's stop signal, to each program's first process.
     Terminate(Option<String>),
-    /// Say how many of those still run.
+    /// Count the programs that still run.
     Count(Option<String>),
-    /// Crash the whole node with no word to its peers, and clear its network and its shared memory.
+    /// Crash the whole node without closing its connections, and clear its network and its shared memory.
     CutPower,
     /// Start a program that runs once.
     Run(Program),
-    /// Start a command for a client. A [`Event::Answer`] follows when it is over.
+    /// Start a command for a client. An `Event::Answer` follows when it ends.
     Ask(Question),
-    /// Take in all that a program has printed, and tell of the lines that an installed watch has found, but for
-    /// the first `known`.
+    /// Read a program's pending output, and return the lines that an installed watch has matched, after the first
+    /// `known`.
     LogQuery {
         watch: Watch,
         known: Option<u64>,
-        /// For how long after a pause the last line does not count, in real time.
+        /// How long after a resume the last line is ignored, in real time.
         grace: Duration,
     },
     /// Give the node a clock of its own, or take it away, before any program has started.
@@ -62,7 +62,7 @@ pub enum Request {
     /// Change the node's clock, and have a process read it.
     Clock(ClockChange),
     Disk(DiskRequest),
-    /// Send each address a datagram that nobody listens for, to show that a link carries again.
+    /// Send an empty datagram to the discard port of each address, to show that a healed link carries traffic.
     Knock(Vec<Ipv4Addr>),
 }
 
@@ -101,7 +101,7 @@ pub fn handle(
         Request::Knock(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {
-                // Whether it arrives is for the network to see.
+                // The switch records whether the datagram arrives.
                 let _ = socket.send_to(&[], (address, DISCARD_PORT));
             }
         }

@@ -9,13 +9,12 @@ use procfs::{Current, Meminfo};
 
 use crate::journal::Journal;
 
-/// The time between two looks.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Memory is short once less than one part in this many is left.
+/// Memory is low once less than the total divided by this is left.
 const LOW_MEMORY_DIVISOR: u64 = 10;
 
-/// The machine's, in KiB.
+/// The machine's memory, in bytes.
 #[derive(Clone, Copy)]
 pub struct Memory {
     pub total: u64,
@@ -37,7 +36,7 @@ impl Memory {
         })
     }
 
-    /// How much files have taken since `before`, if memory is short and that is more than is left.
+    /// Returns how much files have grown since `before`, if memory is low and the growth is more than what is left.
     fn excess(self, before: Self) -> Option<u64> {
         let (left, taken) = (self.available + self.free_swap, self.in_files.saturating_sub(before.in_files));
         (left < self.total / LOW_MEMORY_DIVISOR && taken > left).then_some(taken)

@@ -1,5 +1,5 @@
-//! What the harness itself can run out of. A run ends then, since a client that cannot ask would look like a node
-//! that does not answer.
+//! The resources that the harness itself can run out of. A run ends then, since a client that cannot send a request
+//! would look like a node that does not answer.
 
 use std::error::Error;
 use std::io;
@@ -24,7 +24,7 @@ pub enum Shortage {
 }
 
 const CAUSES: [(Errno, Shortage); 6] = [
-    // Its words begin with those of the next, so it comes first.
+    // The message of `ENFILE` begins with that of `EMFILE`, so it must be tried first.
     (Errno::ENFILE, Shortage::MachineFiles),
     (Errno::EMFILE, Shortage::OwnFiles),
     (Errno::ENOBUFS, Shortage::Buffers),
@@ -47,7 +47,7 @@ impl Shortage {
         })
     }
 
-    /// The shortage that an agent or a driver reports. Only the words of its C library or runtime reach us.
+    /// Finds a shortage in an error from an agent or a driver, of which only the text reaches us.
     pub fn named_in(message: &str) -> Option<Self> {
         let lower = message.to_lowercase();
         let is_named = |errno: &Errno| {
@@ -60,7 +60,7 @@ impl Shortage {
         named.or(lacks_thread.iter().any(|phrase| lower.contains(phrase)).then_some(Self::Processes))
     }
 
-    /// Why the run ends, given the error that showed the shortage.
+    /// Explains why the run ends, given the error that showed the shortage.
     pub fn explain(self, error: &str) -> String {
         let hint = self.hint();
         format!("dethrone ran out of {self}, which says nothing of the system under test: {error}\n{hint}")

@@ -1,4 +1,4 @@
-//! The keeper: the process that makes a run's containers, relays for its controller, and removes them.
+//! The Docker supervisor: the process that makes a run's containers, relays for its controller, and removes them.
 //!
 //! To the launcher it is a controller like any other. It is a process of its own so that it outlives a
 //! launcher that is killed, even one killed between the making of a container and its start.
@@ -26,19 +26,19 @@ use crate::runtime::docker::host::removal::remove_run;
 use crate::runtime::docker::host::{engine, owner, payload};
 use crate::workload::{Image, Workload};
 
-/// The hidden command that makes a process into a keeper.
-pub const SUPERVISOR_COMMAND: &str = "__docker-keeper";
+/// The hidden command that runs the supervisor.
+pub const SUPERVISOR_COMMAND: &str = "__docker-supervisor";
 
 /// How many containers the engine is asked to make at a time.
 const MAX_PARALLEL_STARTS: usize = 8;
 
-/// How long the controller gets to end the run after a node's container has gone, before the keeper does.
+/// How long the controller gets to end the run after a node's container has exited, before the supervisor does.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// How much is kept of what a node's container prints.
 const LAST_BYTES: usize = 1000;
 
-/// The launcher's lines after the assignment. It closes when the launcher goes.
+/// The launcher's lines after the run's specification. The channel closes when the launcher exits.
 type Input = mpsc::UnboundedReceiver<String>;
 
 pub fn main() -> Result<()> {
@@ -55,7 +55,7 @@ pub fn main() -> Result<()> {
             Ok(docker) => supervise(docker, &owner, &spec, &mut input).await,
             Err(error) => Err(anyhow!("{error}")),
         };
-        // If the controller has had the last word, the launcher reads no further.
+        // If the controller has already sent its last message, the launcher does not read this one.
         send(Message::Over { failure: outcome.err().map(|error| format!("{error:#}")) });
         let Ok(docker) = docker else { return Ok(()) };
         remove_run(&docker, &owner)
@@ -66,7 +66,7 @@ pub fn main() -> Result<()> {
 }
 
 fn send(message: Message) {
-    // A launcher that has gone shows in the input.
+    // If the launcher has exited, the closed input shows that.
     _ = message.write_to(&mut std::io::stdout());
 }
 
@@ -128,7 +128,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     relay(controller, input, node_exit).await
 }
 
-/// The empty image, and each node's.
+/// Returns the empty image, and each node's image.
 async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage, Vec<LocalImage>)> {
     let empty = images.empty().await?;
     let mut local: HashMap<&Image, LocalImage> = HashMap::new();
@@ -143,7 +143,7 @@ async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage,
     Ok((empty.clone(), nodes.collect()))
 }
 
-/// Waits for the empty line with which the controller says that agents may call. It then waits for them.
+/// Waits for the empty line with which the controller says that agents may connect.
 async fn wait_until_listening(controller: &mut AttachContainerResults) -> Result<()> {
     let mut printed = String::new();
     while let Some(output) = controller.output.next().await {
@@ -169,8 +169,8 @@ async fn last_output(mut node: AttachContainerResults) -> String {
     }
 }
 
-/// Passes lines both ways, until the controller or the launcher goes. The controller speaks only once all
-/// agents have called, and from then on it notices for itself when a node ends.
+/// Passes lines both ways, until the controller or the launcher exits. The controller prints only once all agents have
+/// connected, and from then on it notices by itself when a node exits.
 async fn relay(
     mut controller: AttachContainerResults,
     input: &mut Input,
@@ -190,7 +190,7 @@ async fn relay(
                 Some(LogOutput::StdOut { message }) => {
                     has_output = true;
                     pending.extend_from_slice(&message);
-                    // Only whole lines go on, so that a message of the keeper's own can follow at any time.
+                    // Only whole lines are passed on, so that the supervisor's own message can follow at any time.
                     if let Some(last) = message.iter().rposition(|byte| *byte == b'\n') {
                         let whole = pending.len() - message.len() + last + 1;
                         _ = std::io::stdout().write_all(pending.drain(..whole).as_slice());

@@ -1,7 +1,7 @@
-//! How many runs go side by side: as many as were asked for, or else as many as the machine carries.
+//! Decides how many runs go in parallel: as many as were asked for, or else as many as the machine can handle.
 //!
 //! Runs mostly wait, so there is room for several on a core. How many depends on the system and on what else the
-//! machine does. So a run starts only while the processors have time to spare, and one that starved lowers a ceiling.
+//! machine does. So a run starts only while the processors have time to spare, and a starved run lowers the ceiling.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ const MIN_FREE_MEMORY: f64 = 0.2;
 const INITIAL_RUNS_PER_CORE: usize = 6;
 const MAX_RUNS_PER_CORE: usize = 16;
 
-/// A run has starved if it did for more than one part in this many.
+/// A run counts as starved if it starved for longer than its duration divided by this.
 const STARVED_DIVISOR: u64 = 20;
 
 pub struct Throttle {
@@ -57,7 +57,7 @@ impl Throttle {
                 .is_none_or(|memory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY)
     }
 
-    /// Learns from a run that has ended, while `running` others had not.
+    /// Adjusts the ceiling after a run has ended, while `running` others continue.
     pub fn learn(&mut self, measures: &Measures, running: usize) {
         if self.is_fixed {
         } else if measures.starved > measures.duration / STARVED_DIVISOR {

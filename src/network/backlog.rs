@@ -1,4 +1,4 @@
-//! The last frame that a cut dropped of each TCP flow, to deliver at the heal. Pure.
+//! Keeps the last frame of each TCP flow that a cut has dropped, to deliver it at the heal. Pure.
 //!
 //! TCP's timers stay on real time, so in a fast run its back-off after a cut would look like a slow
 //! recovery of the system's. A late frame gets both ends going again, and any network may deliver one.
@@ -16,7 +16,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Keeps a frame, if it is TCP's.
+    /// Keeps a frame if it carries TCP.
     pub fn keep(&mut self, link: Link, packet: Packet, frame: &[u8]) {
         if let Some(ports) = packet.ports.filter(|_| packet.kind == Kind::Tcp) {
             let flow = (link, ports);

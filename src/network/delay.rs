@@ -15,7 +15,7 @@ pub struct DelayQueue {
 }
 
 impl DelayQueue {
-    /// Says whether there was room.
+    /// Returns whether there was room.
     pub fn push(&mut self, deadline: Duration, link: Link, frame: &[u8]) -> bool {
         let has_room = self.frames.len() < MAX_FRAMES;
         if has_room {

@@ -1,4 +1,4 @@
-//! The thread that carries frames between the links, and the handle that changes their fate.
+//! The thread that forwards frames between the links, and the handle that changes its rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -21,13 +21,13 @@ use crate::model::Node;
 /// The running network.
 #[derive(Clone)]
 pub struct Network {
-    /// The switch's port for each node. The clients' is the one after them all.
+    /// The switch's port for each node. The clients have the next port after those.
     ports: Arc<BTreeMap<Node, usize>>,
     origin: Instant,
     state: Arc<Mutex<State>>,
 }
 
-/// What the network did that no rule asked for.
+/// The loss and the delay that no rule asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shortfall {
     /// Frames that were lost for lack of room.
@@ -39,7 +39,7 @@ pub struct Shortfall {
 struct State {
     switch: Switch,
     outlet: Outlet,
-    /// The frames lost so far, as far as [`Network::take_shortfall`] has told of them.
+    /// The total of the losses that [`Network::take_shortfall`] has returned.
     lost: u64,
     lateness: Duration,
 }
@@ -106,12 +106,12 @@ impl Network {
         switch.lift(|id, link| lifted.contains(&(id, link)), &mut |link, frame| outlet.deliver(link, frame));
     }
 
-    /// How many frames of the system's or the clients' a rule has done something to.
+    /// How many frames of the system or the clients a rule has affected.
     pub fn affected(&self, rule: RuleId) -> u64 {
         self.state().switch.affected(rule)
     }
 
-    /// For how much real time lifted rules will still hold frames up.
+    /// Returns how much longer, in real time, frames will be delayed by rules that have been lifted.
     pub fn aftermath(&self) -> Duration {
         self.state().switch.drained_at().unwrap_or_default().saturating_sub(self.origin.elapsed())
     }
@@ -138,7 +138,7 @@ impl Network {
         self.state().switch.meter = Some(Meter::new(self.origin.elapsed()));
     }
 
-    /// Ends that. Returns the packets in its first `interval` of real time, and their peak rate a second.
+    /// Stops the meter. Returns the packets in its first `interval` of real time, and their peak rate per second.
     pub fn read_meter(&self, interval: Duration) -> (u64, u64) {
         let meter = self.state().switch.meter.take();
         meter.map_or((0, 0), |meter| meter.read(interval))

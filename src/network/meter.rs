@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The peak rate is that of the busiest stretch of so many milliseconds.
+/// The peak rate is measured over windows of this many milliseconds.
 const PEAK_MILLISECONDS: usize = 10;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl Meter {
         self.counts[index] += 1;
     }
 
-    /// How many packets there were in the first `interval`, and how many a second at its peak.
+    /// Returns the number of packets in the first `interval`, and their peak rate per second.
     pub fn read(mut self, interval: Duration) -> (u64, u64) {
         self.counts.truncate(interval.as_millis() as usize + 1);
         self.counts.extend([0; PEAK_MILLISECONDS]);
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_burst_counts_whole_wherever_it_falls_and_nothing_after_the_stretch_does() {
+    fn a_burst_counts_whole_wherever_it_falls_and_nothing_after_the_interval_does() {
         let mut meter = Meter::new(Duration::from_millis(1000));
         for time in [1000, 1018, 1019, 1020, 1021, 1050, 1051, 1051, 1051, 1051, 1051] {
             meter.count(Duration::from_millis(time));

@@ -2,17 +2,17 @@
 
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4Slice, PacketBuilder, TcpSlice, UdpHeaderSlice};
 
-/// Where an agent sends the empty datagram that tries a mended link.
+/// The port to which an agent sends a knock: an empty datagram that tests a healed link.
 pub const DISCARD_PORT: u16 = 9;
 const ICMP_UNREACHABLE: u8 = 3;
-/// Where such a message quotes the port that was closed: after its own header, IPv4's, and the source port.
+/// Where an ICMP error quotes the closed port: after its own header, the IPv4 header and the source port.
 const QUOTED_PORT: std::ops::Range<usize> = 30..32;
 
-/// The facts about a frame of IPv4. A damaged one, or a later fragment, has the default.
+/// The fields of an IPv4 frame that rules look at. A damaged frame, or a later fragment, has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Packet {
     pub kind: Kind,
-    /// Of TCP and UDP: the source's, then the destination's.
+    /// The source and destination ports, for TCP and UDP.
     pub ports: Option<[u16; 2]>,
     pub has_payload: bool,
 }
@@ -20,9 +20,9 @@ pub struct Packet {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     Tcp,
-    /// A datagram of ours, and so no evidence of what the system does.
+    /// An agent's own datagram, which is no evidence of what the system does.
     Knock,
-    /// A kernel's complaint that nobody listens for knocks.
+    /// The ICMP "port unreachable" with which a kernel answers a knock.
     KnockReply,
     #[default]
     Other,
@@ -55,7 +55,7 @@ impl Packet {
         read().unwrap_or_default()
     }
 
-    /// Whether it is from or to one of `ports`. No ports stand for every packet.
+    /// Whether the packet is from or to one of `ports`. An empty list matches every packet.
     pub fn uses(&self, ports: &[u16]) -> bool {
         ports.is_empty() || self.ports.iter().flatten().any(|port| ports.contains(port))
     }

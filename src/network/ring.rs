@@ -86,7 +86,7 @@ impl Ring {
             return Ok(());
         }
         // SAFETY: the slot is ours until its status is reset. The kernel filled it with a header, then
-        // an address at the next aligned place, then the frame, where the header says and within the slot.
+        // an address at the next aligned offset, then the frame, where the header says and within the slot.
         let arrival = unsafe {
             let header = slot.cast::<libc::tpacket2_hdr>().as_ref();
             let address = slot.add(libc::TPACKET2_HDRLEN - size_of::<libc::sockaddr_ll>());

@@ -7,7 +7,7 @@ use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 
 use super::netlink::{Netlink, SOCK_DIAG_BY_FAMILY, find_attribute, number};
 
-/// One kind of thing that the kernel lists. Its messages are numbered in a row: new, delete, get.
+/// A table that the kernel can list. Its message types have consecutive numbers: new, delete, get.
 #[derive(Clone, Copy, PartialEq)]
 enum Table {
     Addresses = libc::RTM_NEWADDR as isize,
@@ -16,7 +16,7 @@ enum Table {
     Neighbours = libc::RTM_NEWNEIGH as isize,
 }
 
-/// In the order in which they can be added.
+/// The tables, in the order in which their entries can be added.
 const TABLES: [Table; 4] = [Table::Addresses, Table::Routes, Table::Rules, Table::Neighbours];
 
 /// The sizes of `ifinfomsg`, and of `rtmsg`, `fib_rule_hdr` and `ndmsg`. Each has 32 bits of state at `STATE_AT`.
@@ -91,7 +91,7 @@ impl Snapshot {
         let netlink = Netlink::open(libc::NETLINK_ROUTE)?;
         for link in &self.links {
             let only_up_or_down = [&link[..LINK_BYTES - 4], &libc::IFF_UP.to_ne_bytes()].concat();
-            // A program may have removed one that `prepare` made.
+            // A program may have removed a link that `prepare` made.
             _ = netlink.change(libc::RTM_SETLINK, 0, &only_up_or_down);
         }
         let add = |(table, entry): &&(Table, Vec<u8>)| {

@@ -1,4 +1,4 @@
-//! A frame's fate under the rules, and the counts of what happened. Pure: time is an argument.
+//! Applies the rules to each frame, and counts what happened. Pure: time is an argument.
 //!
 //! A frame is first degraded, then waits out its delay, and only then meets the cuts. So nothing crosses a
 //! link while it is cut, not even what was already on its way.
@@ -29,7 +29,7 @@ pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
     [0x02, 0x44, a, b, c, d]
 }
 
-/// What one direction of one link has carried. Our knocks count only as such.
+/// What one direction of one link has carried. A knock is counted only in `knocks`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub forwarded: u64,
@@ -37,11 +37,10 @@ pub struct Traffic {
     pub knocks: u64,
 }
 
-/// A rule in force.
 #[derive(Debug)]
 struct ActiveRule {
     id: RuleId,
-    /// Each with the deadline of the last frame that the rule delayed on it, which the next may not overtake.
+    /// Each link has the deadline of the last frame that the rule delayed on it, which the next frame may not overtake.
     links: BTreeMap<Link, Duration>,
     ports: Vec<u16>,
     effect: Effect,
@@ -55,7 +54,7 @@ impl ActiveRule {
     }
 }
 
-/// A port for each node, in order, and a last one for the clients. Times are real, since the start.
+/// The switch has a port for each node, in order, and a last one for the clients. Times are real, since the start.
 #[derive(Debug)]
 pub struct Switch {
     macs: Vec<[u8; 6]>,
@@ -68,7 +67,7 @@ pub struct Switch {
     delayed: DelayQueue,
     held: Vec<(Link, Vec<u8>)>,
     backlog: Option<Backlog>,
-    /// By sending port, then by receiving port.
+    /// The counts, indexed by sending port and then by receiving port.
     pub traffic: Vec<Vec<Traffic>>,
     /// The frames for which a queue had no room.
     pub overflowed: u64,
@@ -131,7 +130,7 @@ impl Switch {
         }
     }
 
-    /// How many frames a rule that is still in force has done something to.
+    /// How many frames a rule that is still in force has affected.
     pub fn affected(&self, id: RuleId) -> u64 {
         self.rules.iter().find(|rule| rule.id == id).map_or(0, |rule| rule.affected)
     }
@@ -145,7 +144,7 @@ impl Switch {
         self.delayed.next_deadline()
     }
 
-    /// Lets the delayed frames arrive that are due.
+    /// Delivers the delayed frames that are due.
     pub fn advance(&mut self, now: Duration, deliver: &mut impl FnMut(Link, &[u8])) {
         while let Some((link, frame)) = self.delayed.pop(now) {
             self.arrive(link, Packet::read(&frame), &frame, deliver);
@@ -158,7 +157,7 @@ impl Switch {
         self.draining.retain(|rule| rule.links.values().any(|last| *last >= next));
     }
 
-    /// Takes in a frame, after those that are due. Only IPv4 and ARP travel.
+    /// Routes a new frame, after delivering those that are due. Only IPv4 and ARP are forwarded.
     pub fn route(&mut self, now: Duration, from: usize, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
         self.advance(now, deliver);
         let Some(header) = frame.first_chunk::<14>().filter(|_| from < self.macs.len()) else { return };

@@ -3,7 +3,7 @@
 
 use super::netlink::{Netlink, attribute};
 
-/// Under `net.ipv4`.
+/// The settings under `net.ipv4`.
 const GENERAL: [(&str, &str); 3] = [
     // It is the only algorithm that every host allows in a namespace.
     ("tcp_congestion_control", "reno"),
@@ -11,7 +11,7 @@ const GENERAL: [(&str, &str); 3] = [
     ("tcp_wmem", "4096 16384 4194304"),
 ];
 
-/// Under `net.ipv4.conf`, for each interface: those that are 1, and those that are 0.
+/// The settings of each interface under `net.ipv4.conf`. Those in `ON` are 1, and those in `OFF` are 0.
 const ON: [&str; 4] = ["accept_redirects", "secure_redirects", "send_redirects", "shared_media"];
 const OFF: [&str; 22] = [
     "forwarding",
@@ -48,7 +48,7 @@ pub fn fixed(interfaces: &[&str]) -> impl Iterator<Item = (String, String)> {
     general.chain(of_interfaces).map(|(name, value)| (format!("net.ipv4.{name}"), value.to_owned()))
 }
 
-/// Sets them in the caller's network namespace. In Docker they are read-only, and the engine has set them.
+/// Applies the fixed settings to the caller's network namespace. In Docker they are read-only, and already set.
 pub(super) fn apply(interfaces: &[&str]) {
     for (name, value) in fixed(interfaces) {
         if let Err(error) = std::fs::write(format!("/proc/sys/{}", name.replace('.', "/")), value) {

@@ -1,6 +1,6 @@
 //! The user of a node's programs, resolved as Docker resolves an image's `USER`.
 //!
-//! The C library's look-ups are of no use here: ours would try to load the image's plug-ins.
+//! The C library's lookups are of no use here, since they would try to load the image's NSS plug-ins.
 
 use anyhow::{Context, Result};
 

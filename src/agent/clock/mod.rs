@@ -21,13 +21,13 @@ pub use traced::{NodeClock, reader_main};
 /// The hidden command with which a process of a node reads its clock.
 pub const READER_COMMAND: &str = "__clock-reader";
 
-/// Why this build cannot give nodes clocks of their own, if it cannot.
+/// Returns why this build cannot give nodes their own clocks, or `None` if it can.
 pub fn unsupported() -> Option<String> {
     let architecture = std::env::consts::ARCH;
     (!cfg!(clocks)).then(|| format!("clock faults and --speed need x86-64, and this dethrone is built without them, for {architecture}"))
 }
 
-/// The cluster's undisturbed time. All nodes get the same, or the gaps between their starts would become skew.
+/// The cluster's time without faults. All nodes share it, or the gaps between their starts would become skew.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     /// What each of the host's clocks read at one moment, in nanoseconds, by clock id.
@@ -48,7 +48,7 @@ impl Origin {
     }
 }
 
-/// A clock as this process sees it, in nanoseconds. Outside the nodes' programs, that is the host's.
+/// Reads a clock, in nanoseconds. Outside the nodes' programs, this is the host's time.
 fn host_time(id: libc::clockid_t) -> i64 {
     clock_gettime(ClockId::from_raw(id)).map_or(0, |time| Duration::from(time).as_nanos() as i64)
 }

@@ -1,4 +1,4 @@
-//! What a system call that the filter has handed over means for the node's files.
+//! Works out what an intercepted system call means for the node's files.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,9 +15,8 @@ use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
 
 pub enum Call {
     Sync(Scope),
-    /// A rename or a hard link.
     RenameOrLink,
-    /// Something that does not concern the node's own files.
+    /// The call does not concern the node's own files.
     Other,
 }
 
@@ -26,9 +25,9 @@ pub enum Scope {
     Ranges(Vec<(StoreId, File, Range<u64>)>),
     FileSystem(StoreId),
     Everything,
-    /// Opens this path so that each write syncs itself.
+    /// The call opens this path with `O_SYNC` or `O_DSYNC`.
     OpenSynced(StoreId, PathBuf),
-    /// A write to this file that syncs itself.
+    /// The call writes to this file with `RWF_SYNC` or `RWF_DSYNC`.
     WriteSynced(StoreId, File),
 }
 
@@ -56,7 +55,7 @@ impl Call {
             libc::SYS_openat2 => caller.memory(third, size_of::<u64>()).and_then(|how| {
                 caller.opening(first as i32, second, how.try_into().map_or(0, u64::from_ne_bytes))
             }),
-            // The filter hands over nothing else.
+            // The filter intercepts nothing else.
             _ => return Ok(Self::RenameOrLink),
         };
         Ok(unless_gone(scope)?.flatten().map_or(Self::Other, Self::Sync))
@@ -129,7 +128,7 @@ impl Caller<'_> {
         Ok(found.map(|(id, path)| Scope::OpenSynced(id, path)))
     }
 
-    /// As many of these bytes as are mapped.
+    /// Reads up to `length` bytes of the caller's memory.
     fn memory(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         let count = File::open(self.proc.join("mem"))?.read_at(&mut bytes, address).unwrap_or(0);

@@ -19,7 +19,7 @@ const PAGE_BYTES: usize = 4096;
 #[derive(Debug, Default, PartialEq)]
 pub struct Content {
     length: u64,
-    /// The stretches that are not holes, each behind its offset.
+    /// The ranges that are not holes, each with its offset.
     extents: Vec<(u64, Vec<u8>)>,
     modified: Option<SystemTime>,
 }
@@ -53,7 +53,7 @@ impl Content {
         Ok(())
     }
 
-    /// Takes in the file's length, and its bytes in `range`.
+    /// Copies the file's length, and its bytes in `range`.
     pub fn refresh_range(&mut self, file: &File, range: Range<u64>) -> Result<()> {
         if range.start == 0 && range.end >= file.metadata()?.len() {
             return self.refresh(file);
@@ -107,7 +107,7 @@ impl Content {
         Ok(())
     }
 
-    /// Makes the file at `path` hold these bytes. Returns whether it held others.
+    /// Makes the file at `path` hold these bytes. Returns whether that changed it.
     pub fn restore(&self, path: &Path) -> Result<bool> {
         let differs = !Self::of(&File::open(path)?)?.has_same_bytes(self);
         if differs {
@@ -128,9 +128,9 @@ impl Content {
     }
 }
 
-/// What is read in place of appended bytes that never reached the disk. Linux leaves that undefined. Lines of
-/// text become spaces, so that their loss shows as missing records, which is proof, and not as a file that
-/// cannot be read, which is none.
+/// Chooses the byte that replaces appended data which never reached the disk. Linux leaves that undefined. Lines of
+/// text become spaces, so that their loss shows as missing records. Those prove a lost write, whereas a file that
+/// cannot be parsed proves nothing.
 fn filler(appended: &[u8]) -> u8 {
     let is_text = appended.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
     if is_text && matches!(appended.last(), Some(b'\n' | b' ')) { b' ' } else { 0 }
@@ -144,12 +144,12 @@ fn seek(file: &File, offset: u64, whence: Whence) -> Result<Option<u64>> {
     }
 }
 
-/// Opens for reading, with no wait even if it has become a pipe.
+/// Opens a file for reading, without blocking even if it has become a pipe.
 pub fn open(path: &Path) -> Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
-/// Programs go on while the agent looks, so whatever it has just seen may be gone.
+/// Turns "not found" into `None`. Programs keep running while the agent looks, so anything may be gone.
 pub fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),

@@ -16,7 +16,7 @@ pub struct Copies {
     contents: HashMap<u64, Content>,
     /// Only a tmpfs never reuses an inode. Elsewhere a file is held open for as long as it has a copy.
     held: HashMap<u64, File>,
-    /// Files whose writes sync themselves, unseen. They are held open, since they may lose their names.
+    /// Files with synchronous writes, which the agent cannot intercept. They are held open, since they may be unlinked.
     written_through: HashMap<u64, File>,
     /// Paths at which such a file is about to be made.
     expected: BTreeSet<PathBuf>,
@@ -56,7 +56,7 @@ impl Copies {
         self.written_through.remove(&inode);
     }
 
-    /// The files that are held open though they have no name.
+    /// Returns the inodes of the held files that have no name.
     pub fn unlinked(&self) -> Vec<u64> {
         let is_unlinked = |file: &File| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0);
         self.held.iter().filter(|(_, file)| is_unlinked(file)).map(|(inode, _)| *inode).collect()
@@ -84,7 +84,7 @@ impl Copies {
         Ok(())
     }
 
-    /// Takes in the writes that synced themselves. Returns whether there were any.
+    /// Copies the files that have synchronous writes. Returns whether any of them had changed.
     pub fn catch_up(&mut self) -> Result<bool> {
         self.find_expected()?;
         let mut has_synced = false;

@@ -19,7 +19,7 @@ use super::mounts::Mounts;
 use crate::agent::syscall::disk_filter;
 use crate::workload::DATA_DIR;
 
-/// Renames wait for the agent, so listings that still differ after so many differ only in passing files.
+/// Renames wait for the agent, so after this many listings any difference is only in short-lived files.
 const MAX_LISTINGS: usize = 4;
 
 /// A file system's times may lag by a tick of the kernel, so a change this recent may not show in a later one.
@@ -48,7 +48,7 @@ pub struct Durable {
     /// What is mounted inside the directory is no part of it.
     mounts: Mounts,
     names: Names,
-    /// When each directory had last changed at the last listing, if all had been still for a tick by then.
+    /// The change time of each directory at the last listing, if none had changed within a tick before it.
     unchanged_dirs: Option<Vec<(PathBuf, Duration)>>,
     /// Whether a sync has come since the last listing, so that modes and owners may be durable that it lacks.
     is_listing_old: bool,
@@ -56,7 +56,7 @@ pub struct Durable {
 }
 
 impl Durable {
-    /// Takes all that the directory holds as durable.
+    /// Records everything that the directory holds now as durable.
     pub fn of(root: &Path) -> Result<Self> {
         let mut durable = Self {
             root: root.to_owned(),
@@ -88,7 +88,7 @@ impl Durable {
         found.map_or(Ok(None), |(path, entry)| open_file(&path, &entry))
     }
 
-    /// Keeps the modes and owners as they are now, if a sync may have made them durable unseen.
+    /// Records the current modes and owners, if a sync that skipped the listing may have made them durable.
     pub fn catch_up_on_modes(&mut self) -> Result<()> {
         let now = if self.is_listing_old { self.list()? } else { Names::new() };
         let modes = HashMap::<u64, &Entry>::from_iter(now.values().map(|entry| (entry.inode, entry)));
@@ -141,7 +141,7 @@ impl Durable {
             }
             changed.insert(path.clone());
         }
-        // From the leaves up, since a mode may shut a directory.
+        // Go from the leaves up, since a mode may make a directory inaccessible.
         for (path, entry) in self.names.iter().rev() {
             if now.get(path).is_none_or(|found| (found.mode, found.owner) != (entry.mode, entry.owner)) {
                 lchown(path, Some(entry.owner.0), Some(entry.owner.1))?;

@@ -1,5 +1,5 @@
-//! The root file system of a container, or a volume that came full. It is too large to copy, or
-//! to list at every sync.
+//! The root file system of a container, or a volume that starts with much data. Such a file system is too large to
+//! copy, or to list at every sync.
 //!
 //! So its names are all durable once anything in it has been synced, and none is before. Files that the node has
 //! made lose their unsynced bytes as elsewhere. A file of the image has no copy until it is synced, so a change
@@ -27,7 +27,7 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 /// The copies of removed files are looked for once in so many syncs.
 const SYNCS_BETWEEN_CLEANUPS: usize = 64;
 
-/// What shows that a file has been written: its length, and when that last happened. A directory has none.
+/// A file's length and modification time, which show whether it has been written. A directory has none.
 type Stamp = Option<(u64, Option<SystemTime>)>;
 
 fn stamp(metadata: &Metadata) -> Stamp {
@@ -40,7 +40,7 @@ pub struct Image {
     installed: std::result::Result<BTreeMap<PathBuf, Stamp>, String>,
     copies: Copies,
     syncs: usize,
-    /// The files that had no name at the last sweep.
+    /// The files that had no name at the last clean-up.
     unlinked: Vec<u64>,
 }
 
@@ -83,7 +83,7 @@ impl Image {
             return Err(Error::other(format!("{path} came with the image, and has been changed")));
         }
         let (mut count, empty) = (0, Content::default());
-        // From the leaves up.
+        // Go from the leaves up, so that a directory comes after its contents.
         for (path, metadata) in changed.iter().rev() {
             let is_own = !metadata.is_dir() && !moved.contains(&stamp(metadata));
             let is_volatile = is_own && is_in_memory(path) && copy(metadata).is_none();

@@ -28,16 +28,16 @@ pub use syncs::Health;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum DiskRequest {
-    /// Intercept the syncs of every program that starts from now on. All but `Wipe` need this first.
+    /// Intercept the syncs of every program that starts from now on. `Set`, `Count` and `LosePower` need this first.
     Intercept,
     /// Count what the node's files hold now as installed, and as synced.
     Prepared,
     Set(Health),
-    /// Say how many syncs have met the present health.
+    /// Count the syncs that the current health has affected.
     Count,
-    /// Take away what was not synced. No program may be running.
+    /// Cut the power, and discard what was not synced.
     LosePower,
-    /// Put back what was installed. No program may be running.
+    /// Crash the node, and restore its files as they were installed.
     Wipe,
 }
 
@@ -54,7 +54,7 @@ impl Disk {
         Ok(())
     }
 
-    /// What becomes readable when a program waits for [`Self::receive`].
+    /// A descriptor that becomes readable when a program waits for [`Self::receive`].
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         self.syncs.as_ref().map(Syncs::source)
     }
@@ -63,7 +63,7 @@ impl Disk {
         self.syncs.iter_mut().zip(&mut self.stores).for_each(|(syncs, stores)| syncs.receive(stores));
     }
 
-    /// Does what is due. Returns how long the agent may sleep if nothing happens.
+    /// Replies to the syncs that are due. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
         self.syncs.as_mut()?.tick(self.stores.as_mut()?)
     }

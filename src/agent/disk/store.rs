@@ -15,12 +15,12 @@ pub trait Store {
     fn sync_all(&mut self) -> Result<()>;
     /// Opens a file by its inode, if that can be done.
     fn find(&self, inode: u64) -> Result<Option<File>>;
-    /// Takes away what was not synced. No program may be running.
+    /// Discards what was not synced. No program may be running.
     fn lose_power(&mut self) -> Result<DiskResponse>;
-    /// Puts back what was installed. No program may be running.
+    /// Restores the files as they were installed. No program may be running.
     fn wipe(&mut self) -> Result<DiskResponse>;
 
-    /// Takes in the writes that synced themselves. Nobody knows when the last was, so it counts as just now.
+    /// Records the synchronous writes as durable. The time of the last one is unknown, so it counts as now.
     ///
     /// It must be called before each rename, or an expected file could slip away under another name.
     fn catch_up(&mut self) -> Result<()> {

@@ -70,7 +70,7 @@ fn is_too_large_to_copy(root: &Path) -> Result<bool> {
     Ok(root.parent().is_none() || sizes.fold(0, u64::saturating_add) > MAX_COPIED_BYTES)
 }
 
-/// The position of a store among [`Stores`].
+/// The index of a store in [`Stores`].
 pub type StoreId = usize;
 
 pub struct Stores {
@@ -81,7 +81,7 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// Takes all that the node's file systems hold now as installed, and as synced.
+    /// Records everything that the node's file systems hold now as installed, and as synced.
     pub fn as_installed() -> Result<Self> {
         let (mounts, mut roots, mut stores) = (Mounts::read()?, Vec::new(), Vec::<Box<dyn Store>>::new());
         for root in mounts.writable() {

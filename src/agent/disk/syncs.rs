@@ -1,4 +1,4 @@
-//! Answers a node's syncs, at once, late or with an error, and keeps the durable view up with them.
+//! Replies to a node's syncs at once, late or with an error, and records what each one makes durable.
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
@@ -14,11 +14,11 @@ use super::stores::Stores;
 use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{Listener, Reply};
 
-/// What becomes of a sync.
+/// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Health {
     Sound,
-    /// It takes this long, in real time.
+    /// Each sync takes this long, in real time.
     Slow(Duration),
     Stalled,
     Failing,
@@ -35,7 +35,7 @@ pub struct Syncs {
     listener: Listener,
     health: Health,
     held: VecDeque<PendingSync>,
-    /// How many syncs have met the present health.
+    /// How many syncs the current health has affected.
     pub affected: usize,
     /// Why the durable view may lack something, so that a loss of power would be unfair.
     pub tracking_error: Option<String>,
@@ -59,14 +59,14 @@ impl Syncs {
         self.listener.source()
     }
 
-    /// Syncs that are held meet the new health too.
+    /// The new health also applies to the syncs that are pending.
     pub fn set_health(&mut self, health: Health, stores: &mut Stores) {
         self.held.retain(|held| self.listener.is_waiting(held.id));
         (self.health, self.affected) = (health, self.held.len());
         self.tick(stores);
     }
 
-    /// Takes one call. The source must be readable.
+    /// Receives one intercepted call. The source must be readable.
     pub fn receive(&mut self, stores: &mut Stores) {
         let Some(notification) = self.listener.receive() else { return };
         let outcome = match Call::read(&notification, stores) {
@@ -83,7 +83,7 @@ impl Syncs {
             Ok(Call::Other) => Ok(()),
             Err(error) => Err(error),
         };
-        // A thread that is being killed refuses everything, and was promised nothing.
+        // A thread that is being killed cannot be inspected, but its sync never returns, so nothing is missed.
         if let Some(error) = outcome
             .err()
             .filter(|_| self.tracking_error.is_none() && self.listener.is_waiting(notification.id))
@@ -114,7 +114,7 @@ impl Syncs {
         self.held.front().map(|held| delay.saturating_sub(held.since.elapsed()))
     }
 
-    /// Why a stalled or failing disk misses a program, if it does: no filter can tell its writes from others.
+    /// Returns why a stalled or failing disk misses a program, if it does. No filter can pick out synchronous writes.
     pub fn untracked_writer(&self, stores: &Stores) -> Option<String> {
         let mut processes = numbered(Path::new("/proc")).ok().filter(|_| self.has_opened_synced)?;
         processes.find_map(|(pid, process)| {
@@ -155,8 +155,8 @@ impl Syncs {
     }
 }
 
-/// A failed sync of a file drops what it should have written. One of a whole file system drops nothing, since on
-/// Linux each file's next sync would then report the loss.
+/// A failed sync of a file drops what it should have written. A failed sync of a whole file system drops nothing, since
+/// on Linux each file's next sync would then report the loss.
 fn fail(scope: Scope, stores: &mut Stores) -> Reply {
     if let Scope::Ranges(ranges) = scope {
         for (id, file, range) in ranges {

@@ -1,4 +1,4 @@
-//! One program of a node, across all its lives.
+//! One program of a node, across all its restarts.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -19,7 +19,7 @@ use crate::agent::event::Event;
 use crate::model::{ExitCause, text};
 use crate::workload::Program;
 
-/// The name of the abstract socket, in the controller's network namespace, that a driver's streams lead to.
+/// The abstract socket, in the controller's network namespace, to which a driver's input and output connect.
 pub const DRIVER_SOCKET: &str = "dethrone-driver";
 
 #[derive(Debug)]
@@ -27,12 +27,11 @@ pub struct Child {
     pub program: Program,
     pub output: Output,
     pub pid: Option<Pid>,
-    /// Whether it is a command that runs once, and whether it has been asked to end.
     runs_once: bool,
     pub is_terminating: bool,
     pub is_paused: bool,
     pub exit_status: Option<ExitStatus>,
-    /// When it is to be started again, after an exit that is by design.
+    /// When the program will be restarted, after an exit that the workload allows.
     pub restart_at: Option<Instant>,
 }
 
@@ -50,7 +49,7 @@ impl Child {
         })
     }
 
-    /// Whether an order about this name, or about the node's own programs, means it.
+    /// Whether a request with this name applies to the program. `None` selects all but the commands that run once.
     pub fn is_selected(&self, name: Option<&str>) -> bool {
         name.map_or(!self.runs_once, |name| self.program.name == name)
     }
@@ -75,7 +74,7 @@ impl Child {
         }
     }
 
-    /// Takes in the end of its first process.
+    /// Handles the exit of the program's first process.
     pub fn on_exit(&mut self, status: ExitStatus, events: &mut Vec<Event>) {
         let group = self.pid.take();
         self.exit_status = Some(status);
@@ -92,7 +91,7 @@ impl Child {
         if self.is_terminating && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
             return;
         }
-        // What it leaves behind would hold its ports, and print into its next life.
+        // Leftover processes would hold its ports, and print into its output after the restart.
         _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
         self.restart_at = expected.then(|| Instant::now() + self.program.restart_after);
         let how = match (cause, panic) {
@@ -109,7 +108,7 @@ impl Child {
         events.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
     }
 
-    /// Why it cannot be taken to stand by what it last printed.
+    /// Why the program's last output may no longer describe it.
     pub fn unavailable_reason(&self) -> Option<&'static str> {
         match self.pid {
             None => Some("the process is not running"),

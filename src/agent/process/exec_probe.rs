@@ -24,7 +24,7 @@ const MAX_STDERR_BYTES: usize = 4 << 10;
 pub struct Question {
     pub id: u64,
     pub program: Program,
-    /// When it is killed, in real time.
+    /// The command's timeout, in real time.
     pub limit: Duration,
     pub most_bytes: usize,
 }
@@ -39,9 +39,9 @@ pub struct ExecProbe {
 
 struct Capture {
     reader: PipeReader,
-    /// Held so that the reader never reports an end, which would keep the agent awake.
+    /// Held open so that the reader never reports the end of the file, which would keep the agent awake.
     writer: PipeWriter,
-    /// Up to one more than `limit`.
+    /// Holds at most one byte more than `limit`, which shows an overflow.
     bytes: Vec<u8>,
     limit: usize,
 }
@@ -53,7 +53,7 @@ impl Capture {
     }
 
     fn drain(&mut self) {
-        // The error is that the pipe is empty, and what came before it is kept.
+        // An error means that the pipe is now empty. The bytes read before it are kept.
         _ = (&self.reader).take(self.limit as u64 + 1).read_to_end(&mut self.bytes);
         self.bytes.truncate(self.limit + 1);
     }
@@ -80,7 +80,7 @@ impl ExecProbe {
         self.stderr.drain();
     }
 
-    /// Whether it has run out of time or of room.
+    /// Whether the command has timed out or printed too much.
     pub fn is_over_limit(&self) -> bool {
         self.has_overflowed() || Instant::now() >= self.deadline
     }
@@ -89,7 +89,7 @@ impl ExecProbe {
         self.stdout.bytes.len() > self.stdout.limit
     }
 
-    /// Kills it with what it has started, unless it has ended with `status`.
+    /// Returns the command's answer. If there is no exit `status`, its process group is killed first.
     pub fn end(mut self, status: Option<ExitStatus>) -> Event {
         if status.is_none() {
             _ = killpg(self.pid, Signal::SIGKILL);

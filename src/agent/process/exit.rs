@@ -57,12 +57,12 @@ enum Traceback {
     Complete,
 }
 
-/// Watches one life of a program for the signs of a crash.
+/// Watches a program for the signs of a crash, from one start to its exit.
 #[derive(Debug, Default)]
 pub struct ExitWatcher {
     /// The last line that reported a panic, and when it came.
     panic: Option<(Instant, String)>,
-    /// Go's report of a fatal error begins as any program's complaint might, so it needs Go's exit code too.
+    /// Go's `fatal error:` line, which counts only with Go's exit code, since any program might print it.
     fatal_error: Option<(Instant, String)>,
     traceback: Traceback,
     exception: String,
@@ -70,7 +70,6 @@ pub struct ExitWatcher {
 }
 
 impl ExitWatcher {
-    /// For a program that is about to start.
     pub fn start() -> Self {
         Self { oom_kills_at_start: oom_kills(), ..Self::default() }
     }
@@ -81,8 +80,8 @@ impl ExitWatcher {
         } else if line.starts_with("fatal error: ") {
             self.fatal_error = Some((Instant::now(), line.to_owned()));
         }
-        // Python prints the same for an exception that was caught and logged. An uncaught one has unwound the
-        // whole stack, and is the last thing that the program prints.
+        // Python also prints a traceback for an exception that was caught and logged. An uncaught exception has unwound
+        // the whole stack, and is the last thing that the program prints.
         let is_outermost = || line.ends_with(", in <module>") || line.ends_with(", in _run_module_as_main");
         self.traceback = match self.traceback {
             _ if line.trim_start_matches("  + Exception Group ") == "Traceback (most recent call last):" => {
@@ -90,7 +89,7 @@ impl ExitWatcher {
             }
             Traceback::Begun if is_outermost() => Traceback::Outermost,
             Traceback::Begun => Traceback::None,
-            // A group of exceptions has a margin.
+            // The lines of an exception group begin with a margin.
             Traceback::Outermost if line.starts_with("  | ") && !line.starts_with("  |  ") => {
                 line.trim_start_matches("  | ").clone_into(&mut self.exception);
                 Traceback::Complete
@@ -105,7 +104,7 @@ impl ExitWatcher {
         };
     }
 
-    /// The cause, and for a panic the line that reported it.
+    /// Returns the cause of the exit, and for a panic the line that reported it.
     pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&str>) {
         if fatal_signal(status) == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
             return (ExitCause::OutOfMemory, None);

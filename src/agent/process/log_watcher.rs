@@ -1,4 +1,4 @@
-//! Remembers the lines of a program's output that a pattern finds, so that a probe can be answered from them.
+//! Remembers the lines of a program's output that match a pattern, so that a probe can be answered from them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use regex::Regex;
 use crate::agent::event::LogMatches;
 use crate::model::text;
 
-/// How many lines may pass between two questions before the earliest are forgotten.
+/// How many matching lines are kept between two queries.
 const MAX_LINES: usize = 64;
 
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub struct LogWatcher {
     /// The latest lines. An empty one stands for a start of the program.
     lines: VecDeque<String>,
     count: u64,
-    /// When the program was resumed, if it has printed no such line since.
+    /// When the program was resumed, if it has printed no matching line since.
     resumed_at: Option<Instant>,
 }
 
@@ -38,7 +38,7 @@ impl LogWatcher {
         }
     }
 
-    /// What the last life of the program said does not hold for this one.
+    /// A line from before a restart says nothing about the new process.
     pub fn on_start(&mut self) {
         self.keep("");
     }
@@ -54,8 +54,8 @@ impl LogWatcher {
         self.count += 1;
     }
 
-    /// The last line, and those before it that came after the first `known`. A program that is `unavailable`,
-    /// for that reason, no longer stands by its last line. One that wakes from a pause has `grace` to take it back.
+    /// Returns the last matching line, and the others after the first `known`. The last line does not count as the
+    /// present state if the program is `unavailable`, or within `grace` of a resume, when it may still correct it.
     pub fn query(&self, known: Option<u64>, unavailable: Option<&str>, grace: Duration) -> LogMatches {
         let just_resumed = self.resumed_at.is_some_and(|resumed_at| resumed_at.elapsed() < grace);
         let unavailable = unavailable.or(just_resumed.then_some("the process has only just been resumed"));

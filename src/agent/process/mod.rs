@@ -1,4 +1,4 @@
-//! The life of a node's processes. Each change returns only once the kernel shows that it happened.
+//! Starts, signals and reaps a node's processes. Each change returns only once the kernel shows that it happened.
 
 mod child;
 mod exec_probe;
@@ -48,10 +48,10 @@ const TIMER_TIMEOUT: Duration = Duration::from_secs(2);
 
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
 
-/// Traced threads may stop as fast as they are let go, and orders and output must get their turn.
+/// Traced threads may stop again as fast as they are resumed, and requests and output must get their turn.
 const MAX_REAP_BATCH: usize = 256;
 
-/// The node's programs, and through `/proc` all that they have started.
+/// The node's programs. Their descendants are found through `/proc`.
 pub struct Processes {
     spawn_config: SpawnConfig,
     children: Vec<Child>,
@@ -110,7 +110,7 @@ impl Processes {
         Ok(())
     }
 
-    /// What becomes readable when a process has stopped or ended.
+    /// A descriptor that becomes readable when a process has stopped or exited.
     pub fn changes(&self) -> BorrowedFd<'_> {
         self.changes.as_fd()
     }
@@ -120,7 +120,7 @@ impl Processes {
         children.chain(self.probes.iter().flat_map(ExecProbe::sources))
     }
 
-    /// Does what is due. Returns how long the agent may sleep if nothing happens.
+    /// Runs the clock's scheduled work. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
         let limit = self.clock.as_mut().and_then(NodeClock::tick);
         let restart_at =
@@ -130,7 +130,7 @@ impl Processes {
         if self.has_backlog { Some(Duration::ZERO) } else { limit }
     }
 
-    /// What has happened since the last call.
+    /// Reaps processes, reads their output and restarts those that are due. Returns the events since the last call.
     pub fn collect(&mut self, has_output: bool) -> Result<Vec<Event>> {
         self.reap()?;
         for child in self.children.iter_mut().filter(|_| has_output) {
@@ -163,7 +163,7 @@ impl Processes {
         Ok(started)
     }
 
-    /// Starts a command. An earlier one of its name that still runs is killed first.
+    /// Starts a command. If an earlier command with the same name still runs, it is killed first.
     pub fn run(&mut self, program: Program) -> Result<()> {
         let name = program.name.clone();
         self.crash(Some(&name))?;
@@ -187,8 +187,8 @@ impl Processes {
         Ok(watcher.context("no such watch was installed")?.query(known, child.unavailable_reason(), grace))
     }
 
-    /// Ends the clients' commands before a fault of the whole node, which would otherwise count them as its own.
-    /// Returns how many programs are between two lives, and so take the fault with no process to show for it.
+    /// Ends the exec probes before a fault of the whole node, which would otherwise count their processes. Returns how
+    /// many programs are waiting for a restart: the fault affects them, though they have no process.
     fn end_probes_before_fault(&mut self, name: Option<&str>) -> Result<usize> {
         for probe in Vec::from_iter(self.probes.extract_if(.., |_| name.is_none())) {
             let pid = probe.pid;
@@ -217,7 +217,7 @@ impl Processes {
         self.count(name).0
     }
 
-    /// How many programs run, and how the first that does not has ended.
+    /// Returns how many of the selected programs run, and the result of the first one that has exited.
     pub fn count(&self, name: Option<&str>) -> (usize, Option<Result<(), String>>) {
         let outcome = |status: ExitStatus| if status.success() { Ok(()) } else { Err(describe(status)) };
         let exit_status = self.selected(name).find_map(|child| child.exit_status).map(outcome);
@@ -228,8 +228,8 @@ impl Processes {
         let awaiting_restart = self.end_probes_before_fault(name)?;
         self.update_selected(name, |child| child.is_paused = true);
         let stopped = self.signal_until(self.targets(name), Signal::SIGSTOP, |snapshot| {
-            // The kernel hands a process's signal to one thread, which may be blocked. With one of its own
-            // waiting for it, a blocked thread is as good as stopped.
+            // The kernel delivers a process's signal to one thread, which may be blocked. So each thread gets its own
+            // signal: a blocked thread with a pending SIGSTOP is as good as stopped.
             for (pid, tid) in &snapshot.unstopped {
                 // SAFETY: this takes no pointers.
                 unsafe { libc::syscall(libc::SYS_tgkill, *pid, *tid, libc::SIGSTOP) };
@@ -315,7 +315,7 @@ impl Processes {
         signal: Signal,
         landed: fn(&ProcessSnapshot) -> bool,
     ) -> Result<usize> {
-        // A family is looked at twice, since a child that was being born may be missing from the first look.
+        // A tree is counted twice, since a child that was being forked may be missing from the first count.
         let mut last = None;
         self.wait_until(&format!("act on {signal}"), |this| {
             targets.signal(signal)?;
@@ -325,7 +325,7 @@ impl Processes {
         })
     }
 
-    /// Goes on reaping until `poll` sees something.
+    /// Keeps reaping until `poll` returns a value.
     fn wait_until<T>(
         &mut self,
         task: &str,
@@ -348,8 +348,8 @@ impl Processes {
         }
     }
 
-    /// Reaps every process that has ended, orphans too: programs wait for ever on a zombie. It also lets
-    /// traced threads go on from their stops.
+    /// Reaps every process that has exited, including orphans, since programs may wait for ever on a zombie. It also
+    /// resumes traced threads from their ptrace stops.
     fn reap(&mut self) -> Result<()> {
         self.changes.read_signal()?;
         self.clock.iter_mut().for_each(NodeClock::check_in);

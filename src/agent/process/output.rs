@@ -24,12 +24,12 @@ pub struct Output {
     writer: PipeWriter,
     partial: Vec<u8>,
     kept_bytes: usize,
-    /// They see every line, even past the limit.
+    /// The watchers see every line, even past the limit.
     pub watchers: Vec<LogWatcher>,
     pub exit_watcher: ExitWatcher,
 }
 
-/// A pipe whose reader never waits.
+/// Makes a pipe whose reader does not block.
 pub fn pipe() -> std::io::Result<(PipeReader, PipeWriter)> {
     let (reader, writer) = std::io::pipe()?;
     fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -50,7 +50,7 @@ impl Output {
         })
     }
 
-    /// For a program that reads nothing, and prints everything here.
+    /// Returns streams with no input, and with both outputs in this pipe.
     pub fn streams(&self) -> std::io::Result<Streams> {
         Streams::without_input(&self.writer, &self.writer)
     }
@@ -59,11 +59,11 @@ impl Output {
         self.reader.as_fd()
     }
 
-    /// Reads as much as a pipe holds and no more, so that a flood cannot keep the agent from its orders.
+    /// Reads at most one pipe's capacity, so that a flood of output cannot keep the agent from its requests.
     pub fn drain(&mut self, events: &mut Vec<Event>) {
         let mut bytes = Vec::new();
         let capacity = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
-        // The error is that the pipe is empty, and what came before it is kept.
+        // An error means that the pipe is now empty. The bytes read before it are kept.
         _ = (&self.reader).take(capacity as u64).read_to_end(&mut bytes);
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend(piece);

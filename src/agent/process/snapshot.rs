@@ -1,18 +1,17 @@
-//! What the kernel says of the node's processes: the evidence that a fault has landed.
+//! Counts the node's running and stopped threads, as evidence that a fault has landed.
 
 use std::path::Path;
 
 use super::targets::Targets;
 use crate::agent::proc::{numbered, threads};
 
-/// The state of some processes' threads.
 #[derive(Debug, Default)]
 pub struct ProcessSnapshot {
     /// Processes with a thread that has not ended.
     pub processes: usize,
     pub running_threads: usize,
-    /// The process and thread ids of those that run, and of those in a wait that no stop ends, such as
-    /// that of a parent for its `vfork` child.
+    /// The process and thread id of each thread that is running or in an uninterruptible wait, such as a parent's wait
+    /// for its `vfork` child.
     pub unstopped: Vec<(i32, i32)>,
     pub stopped_threads: usize,
 }

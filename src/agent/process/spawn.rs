@@ -1,4 +1,4 @@
-//! Starts one program in the surroundings that the runtime gives it, or says why it cannot be started.
+//! Starts one program as the runtime has configured it, or says why it cannot be started.
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, PipeWriter};
@@ -17,19 +17,19 @@ use serde::{Deserialize, Serialize};
 use crate::agent::clock::NodeClock;
 use crate::workload::{DATA_DIR, Program, Start};
 
-/// What the runtime gives the node's programs.
+/// How the runtime wants the node's programs to be started.
 #[derive(Debug)]
 pub struct SpawnConfig {
     /// The environment, before the workload adds to it.
     pub env: BTreeMap<String, String>,
-    /// What runs our own binary, for a command that begins with `dethrone`.
+    /// The command that runs our own binary, which replaces a leading `dethrone`.
     pub own_command: Vec<String>,
     pub image: Option<ImageCommand>,
-    /// Whom programs run as, if not as the agent does.
+    /// The user that programs run as, if it is not the agent's.
     pub user: Option<User>,
 }
 
-/// What an image runs when it is not told otherwise.
+/// An image's default command.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ImageCommand {
     pub entry_point: Vec<String>,
@@ -49,7 +49,6 @@ pub struct User {
     pub is_mapped: bool,
 }
 
-/// Where a program reads and prints.
 pub struct Streams {
     pub stdin: Option<OwnedFd>,
     pub stdout: OwnedFd,
@@ -63,7 +62,6 @@ impl Streams {
 }
 
 impl SpawnConfig {
-    /// Makes a file the programs' own.
     pub(super) fn chown_to_user(&self, path: &Path) -> std::io::Result<()> {
         self.owner().map_or(Ok(()), |user| chown(path, Some(user.uid), Some(user.gid)))
     }

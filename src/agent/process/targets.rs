@@ -1,4 +1,4 @@
-//! Which processes a fault reaches: all of the node's, or one program's.
+//! The processes that a fault targets: all of the node's, or one program's.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::agent::proc::{numbered, stat};
 pub enum Targets {
     /// Every process but the agent, whatever its group or session.
     Node,
-    /// Some processes and their descendants. One that has made itself a daemon is no descendant.
+    /// Some processes and their descendants. A process that has daemonised is no longer a descendant.
     Tree(BTreeSet<i32>),
 }
 
@@ -25,7 +25,7 @@ impl Targets {
         }
     }
 
-    /// A family first takes in its newborn, and keeps those whose parents have died since the last time.
+    /// Signals every target. A tree first adds its new children, and keeps the members whose parents have died.
     pub fn signal(&mut self, signal: Signal) -> std::io::Result<()> {
         let pids = match self {
             Self::Node => vec![-1],

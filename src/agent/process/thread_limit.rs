@@ -12,12 +12,11 @@ use crate::agent::proc::numbered;
 
 pub const MOST_THREADS: usize = 4096;
 
-/// The time between two looks.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct ThreadLimit {
     checked_at: Instant,
-    /// The last count, and the last id that had been given out by then.
+    /// The last count of threads, and the newest process id at that time.
     last_count: (usize, usize),
 }
 
@@ -26,7 +25,7 @@ impl ThreadLimit {
         Self { checked_at: Instant::now(), last_count: (0, 0) }
     }
 
-    /// Counts only when enough ids have been given out for the answer to be yes.
+    /// Counts the threads only if enough process ids have been allocated for the limit to be exceeded.
     pub fn is_exceeded(&mut self) -> bool {
         if self.checked_at.elapsed() < POLL_INTERVAL {
             return false;

@@ -72,7 +72,7 @@ const TRACED: &[(i64, &[Condition])] = &[
     (libc::SYS_sysinfo, &[]),
     (libc::SYS_adjtimex, &[]),
     (libc::SYS_clock_adjtime, &[]),
-    // The tracer only looks at the rest, for escapes and for the programs' own filters.
+    // The tracer only inspects the remaining calls, for escapes and for the programs' own filters.
     (libc::SYS_recvmmsg, &[NonNull(4)]),
     (libc::SYS_open, &[OneOf(1, NOT_FOR_READING, &[&[0]])]),
     (libc::SYS_openat, &[OneOf(2, NOT_FOR_READING, &[&[0]])]),

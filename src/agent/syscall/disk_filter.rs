@@ -1,4 +1,4 @@
-//! The seccomp filter that hands a node's syncs to the agent, and the descriptor on which they arrive.
+//! The seccomp filter that intercepts a node's syncs, and the descriptor on which the agent receives them.
 //!
 //! The agent puts itself under the filter, and every program inherits it. So the agent must make none of
 //! these calls: it would wait for its own answer.
@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use super::assembler::Condition::{self, HasAnyBit, Not};
 use super::assembler::{self, AUDIT_ARCH_X86_64};
 
-/// How seccomp names the agent's own architecture, if it is one whose calls are listed here.
+/// The audit number of the agent's architecture, if its system calls are listed here.
 pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
     b"x86_64" => Some(AUDIT_ARCH_X86_64),
     b"aarch64" => Some(0xc000_00b7),
@@ -52,10 +52,10 @@ const INTERCEPTED: &[(c_long, &[Condition])] = &[
 /// These calls fail with `ENOSYS`, since each opens a way to sync that no filter sees.
 const DISABLED: &[(c_long, &[Condition])] = &[(libc::SYS_io_uring_setup, &[]), (libc::SYS_io_setup, &[])];
 
-/// How a call that was handed over ends.
+/// The agent's reply to an intercepted call.
 #[derive(Clone, Copy)]
 pub enum Reply {
-    /// The kernel carries it out.
+    /// The kernel executes the call.
     Proceed,
     Succeed,
     Fail(Errno),
@@ -93,7 +93,7 @@ impl Listener {
         self.0.as_fd()
     }
 
-    /// The next call, unless its thread has given up. It blocks unless [`Self::source`] was readable.
+    /// Returns the next call, unless its thread has been interrupted. It blocks unless [`Self::source`] was readable.
     pub fn receive(&self) -> Option<libc::seccomp_notif> {
         // SAFETY: it is all integers, and the kernel wants it zeroed.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };

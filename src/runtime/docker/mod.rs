@@ -31,7 +31,7 @@ const SOCKET: &str = "/.dethrone/control.sock";
 /// How long the engine may take to start one more container.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The socket on which agents call in.
+/// The socket to which agents connect.
 pub struct Door(UnixListener);
 
 impl Door {
@@ -48,13 +48,13 @@ impl Door {
         let mut controls = Vec::new();
         while controls.len() < count {
             let accepted = tokio::time::timeout(START_TIMEOUT, listener.accept()).await;
-            controls.push(accepted.context("a node's container never called in")??.0.into_std()?);
+            controls.push(accepted.context("a node's container never connected")??.0.into_std()?);
         }
         Ok(controls)
     }
 }
 
-/// Words a failure to link containers that the engine has started.
+/// Explains a failure to link containers that the engine has started.
 pub fn explain(error: &str) -> String {
     format!(
         "the containers cannot be linked: {error}\nThe engine must run them with runc or crun on Linux, with veth, \

@@ -1,4 +1,4 @@
-//! The first moments of a node in Docker: process 1 takes in what its image says, then becomes the agent.
+//! Starts a node in Docker: process 1 applies its image's settings, and then becomes the agent.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,7 +16,7 @@ use crate::runtime::account;
 /// What Docker gives a container whose image sets no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// What a node is made from. It is the one argument of the container's command.
+/// The description of a node. It is the one argument of the container's command.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NodeSpec {
     pub position: u8,

@@ -1,4 +1,4 @@
-//! Who is who inside the run's user namespace.
+//! Maps user and group ids into the run's user namespace.
 
 use std::fs;
 

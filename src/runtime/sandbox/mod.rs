@@ -84,7 +84,7 @@ impl Sandbox {
         Ok(controls)
     }
 
-    /// The command that enters the node at `position`, from outside the sandbox. A program's words follow it.
+    /// Returns the command that enters the node at `position` from outside. The program to run is appended to it.
     pub fn entrance(&self, position: usize) -> Vec<String> {
         vec!["/proc/self/exe".to_owned(), SHELL_COMMAND.to_owned(), self.agents[position].to_string()]
     }

@@ -30,7 +30,7 @@ pub fn dir_in_nodes(dir: Option<&Path>) -> &Path {
     dir.filter(|dir| !PRIVATE.map(Path::new).contains(dir)).unwrap_or(Path::new("/run/workload"))
 }
 
-/// What must be shown again so that `path` can be reached, if a private directory hides it. That is its
+/// Returns the directory to expose so that `path` can be reached, if a private directory hides it. That is the path's
 /// whole top directory, so that `../target/node` works as it does elsewhere.
 fn hidden_top(path: &Path) -> Option<PathBuf> {
     let private =
@@ -47,7 +47,7 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
     let moved = spec.dir.as_deref().filter(|dir| dir_in_nodes(Some(dir)) != *dir);
     let exposed = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
         .chain(moved.map(|dir| (dir, dir_in_nodes(Some(dir)))));
-    // Held open from before they are hidden.
+    // Open the paths now, before the private directories hide them.
     let exposed: Vec<(OwnedFd, &Path)> = exposed
         .filter_map(|(from, to)| {
             Some((open(from, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?, to))

@@ -1,4 +1,4 @@
-//! The first moments of a sandboxed node: process 1 walls itself in, then becomes the agent.
+//! Starts a sandboxed node: process 1 isolates itself, and then becomes the agent.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -60,7 +60,7 @@ fn isolate(spec: &NodeSpec) -> Result<()> {
     drop_capabilities(spec.is_client)
 }
 
-/// What every program gets of the user's environment.
+/// Returns the variables of the user's environment that every program inherits.
 pub fn environment() -> impl Iterator<Item = (String, String)> {
     let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?)));
     inherited.chain([("PATH".to_owned(), search_path())])

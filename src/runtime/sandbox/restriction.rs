@@ -9,7 +9,7 @@ pub fn is_refusal(failure: &str) -> bool {
     failure.starts_with(REFUSAL)
 }
 
-/// The error, with the cause as far as this machine shows it, and the remedy.
+/// Adds to an error its likely cause on this machine, and the fix.
 pub fn explain(error: &str) -> String {
     let setting =
         |name: &str| Some(std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().to_owned());

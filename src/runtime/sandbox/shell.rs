@@ -9,7 +9,7 @@ use nix::sched::{CloneFlags, setns};
 use super::node::{drop_capabilities, environment};
 use crate::workload::DATA_DIR;
 
-/// The hidden command. Its arguments are the process id of the node's agent, then a program's words.
+/// The hidden command that opens a shell. Its arguments are the process id of the node's agent, and a command.
 pub const SHELL_COMMAND: &str = "__sandbox-shell";
 
 pub fn main() -> Result<()> {
@@ -27,7 +27,7 @@ pub fn main() -> Result<()> {
     let mut command = Command::new(&program);
     command.args(arguments).current_dir(DATA_DIR).env_clear().envs(environment());
     command.envs(std::env::var("TERM").ok().map(|terminal| ("TERM", terminal)));
-    // Only a child is born into the node's process namespace. Ctrl-C is for that alone.
+    // Only a child enters the node's process namespace. Ctrl-C is meant for that child alone.
     let mut child = command.spawn().with_context(|| format!("cannot start `{program}`"))?;
     nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGINT).thread_block()?;
     child.wait()?;

@@ -23,7 +23,7 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct HostSockets {
     found: BTreeSet<PathBuf>,
-    /// The sockets with relative names that are not among those: the inode of each, and its device.
+    /// The inode and the device of each socket with a relative name that has not been found yet.
     missing: BTreeSet<(u32, String)>,
 }
 
@@ -65,7 +65,7 @@ impl HostSockets {
                 found.insert(file.into_path());
             }
         }
-        // A node's blueprint is JSON.
+        // The paths are sent to the node as JSON, which must be UTF-8.
         found.into_iter().filter(|path| path.to_str().is_some()).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// What a node is made from. It is the first line on the control socket.
+/// The description of a node. It is the first line on the control socket.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NodeSpec {
     pub position: u8,
@@ -13,9 +13,9 @@ pub struct NodeSpec {
     /// The text of `/etc/hosts`.
     pub hosts: String,
     pub user: Option<String>,
-    /// Whether it stays in the controller's network namespace, where the clients are.
+    /// Whether the node stays in the controller's network namespace, where the clients are.
     pub is_client: bool,
-    /// The workload's directory on the host, or else what a built-in one has in its place.
+    /// The workload's directory on the host. A built-in workload has `helpers` instead.
     pub dir: Option<PathBuf>,
     pub helpers: BTreeMap<String, String>,
     /// The first word of each command, and what else the workload needs.

@@ -20,9 +20,9 @@ const SYMBOL_BYTES: u64 = 24;
 const SYMBOL_VALUE_AT: u64 = 8;
 
 pub struct HostVdso {
-    /// Where this process has it.
+    /// The address of the vDSO in this process.
     pub address: u64,
-    /// Where `clock_gettime` is in it.
+    /// The offset of `clock_gettime` in the vDSO.
     pub clock_gettime: u64,
     /// `None` if the image has no room for the jumps.
     redirections: Option<Vec<Redirection>>,

@@ -16,27 +16,26 @@ use crate::agent::proc;
 const SYSCALL_INSTRUCTION: i64 = 0x050f;
 const SHM_EXEC: i32 = 0o100_000;
 
-/// The number of the last call, with which the kernel learns of the replacement.
+/// The index of the last call, the `prctl` that tells the kernel about the replacement.
 const PRCTL_STEP: usize = 3;
 
-/// Where that is put in the region's private page.
+/// The offset in the region's private page at which the argument of that `prctl` is written.
 const LAYOUT_AT: u64 = 8;
 
-/// An injection under way.
 pub struct Injection {
     /// The registers and the first word of code with which the program will begin.
     start: (Registers, i64),
     /// How many calls have been issued.
     issued: usize,
-    /// Whether the last has been entered. Its result cannot tell, since a filter may choose any.
+    /// Whether the thread is inside the latest call. The result cannot show this, since a filter may choose any result.
     is_in_call: bool,
     region: u64,
-    /// Whether a filter of the program's own might kill it for the last call.
+    /// Whether the `prctl` is left out, because the program's own filter might kill the process for it.
     skips_prctl: bool,
     is_redirected: bool,
 }
 
-/// How an injection stands after a stop.
+/// The state of an injection after a stop.
 pub enum Progress {
     Continues(Box<Injection>),
     Done,
@@ -66,12 +65,12 @@ impl Injection {
             .issue(tracee, memory)
     }
 
-    /// Goes on from the entry or the exit of a call that was issued.
+    /// Continues from the entry or the exit of an injected call.
     pub fn advance(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Progress> {
         self.is_in_call = !self.is_in_call;
         match tracee.registers()?.result() {
             _ if self.is_in_call => Ok(Progress::Continues(Box::new(self))),
-            // A kernel or a filter may refuse that one. The kernel's own vDSO leads to the replacement anyway.
+            // A kernel or a filter may refuse the `prctl`. The kernel's own vDSO leads to the replacement anyway.
             _ if self.issued > PRCTL_STEP => self.finish(tracee),
             ..0 => self.restore(tracee).map(|()| Progress::Failed("it cannot map 5 MB of shared memory")),
             address => {
@@ -118,8 +117,8 @@ impl Injection {
         tracee.set_registers(registers)
     }
 
-    /// The new stack holds a count, the arguments, the environment, and then pairs that say where things are.
-    /// Returns where those lie.
+    /// Points the auxiliary vector at the replacement, and returns the vector's addresses. On a new stack the vector
+    /// follows the argument count, the arguments and the environment.
     fn switch_vdso(&mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Range<u64>> {
         let stack = self.start.0.0.rsp;
         let [count] = tracee.read(stack)?;
@@ -145,9 +144,9 @@ impl Injection {
         }
     }
 
-    /// The kernel has a copy of the pairs, which some programs read from `/proc/self/auxv` or with `PR_GET_AUXV`.
-    /// The only call that replaces it without privilege sets the whole layout of the process, so the rest is
-    /// given as it is. Returns that call's arguments.
+    /// The kernel has a copy of the auxiliary vector, which some programs read from `/proc/self/auxv` or with
+    /// `PR_GET_AUXV`. The only unprivileged call that replaces it sets the whole memory layout of the process, so the
+    /// other addresses are passed unchanged. Returns that call's arguments.
     fn write_layout(&self, tracee: Tracee, auxv: Range<u64>) -> nix::Result<[u64; 6]> {
         let stat = proc::stat(tracee.0.as_raw()).ok_or(Errno::ESRCH)?;
         let [data_start, data_end, heap] =

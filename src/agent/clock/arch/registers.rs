@@ -36,13 +36,13 @@ impl Registers {
         self.0.rax = result as u64;
     }
 
-    /// At a call's entry: makes the kernel skip it, and return `result`.
+    /// Makes the kernel skip the call and return `result`. The thread must be at the call's entry.
     pub fn answer(&mut self, result: i64) {
         self.0.orig_rax = u64::MAX;
         self.set_result(result);
     }
 
-    /// What tells one call from all others that the thread could be making.
+    /// Identifies a call by its number, instruction pointer and stack pointer.
     pub fn site(&self) -> [u64; 3] {
         [self.0.orig_rax, self.0.rip, self.0.rsp]
     }

@@ -1,13 +1,13 @@
-//! The system calls that have to do with time, and where each keeps it. Pure.
+//! The system calls that involve time, and the argument in which each has its timeout. Pure.
 
 use super::virtual_clock::{MONOTONIC, WALL};
 use crate::agent::clock::page::{SECOND, own_clock};
 use crate::agent::syscall::clock_filter::{SYS_FUTEX_WAIT, SYS_IO_PGETEVENTS};
 
-/// How a call writes a time.
+/// How a call encodes a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// In the register itself.
+    /// The value is in the register, not behind a pointer.
     Milliseconds,
     Timespec,
     Timeval,
@@ -18,7 +18,8 @@ impl Unit {
         if self == Self::Timeval { 1000 } else { 1 }
     }
 
-    /// Nanoseconds from seconds and a fraction. `None` for what the kernel must be left to judge.
+    /// Converts seconds and a fraction to nanoseconds. Returns `None` for an invalid time, which the kernel must
+    /// reject.
     pub fn decode(self, [seconds, ticks]: [i64; 2]) -> Option<i64> {
         let fraction = ticks.checked_mul(self.nanos_per_tick())?;
         // `select` carries whole seconds over from its microseconds.
@@ -40,23 +41,22 @@ impl Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remainder {
     Nowhere,
-    /// In the time-out itself, however the call ends.
+    /// The call overwrites its timeout, however it ends.
     InPlace,
-    /// At this address, if a signal interrupts the call.
+    /// The call writes to this address if a signal interrupts it.
     At(u64),
 }
 
-/// The time-out of a call that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeout {
     pub argument: usize,
     pub unit: Unit,
-    /// The clock on which it is a deadline, or `None` if it is a span.
+    /// The clock of an absolute deadline, or `None` for a relative timeout.
     pub deadline_on: Option<usize>,
     pub remainder: Remainder,
 }
 
-/// The calls that the kernel ends with `EINTR` when a tracer wakes the thread, even with no time-out.
+/// The calls that the kernel ends with `EINTR` when a tracer wakes the thread, even with no timeout.
 pub const NEVER_RESTARTED: [i64; 7] = [
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
@@ -72,7 +72,7 @@ pub fn sets_signal_timer(number: i64) -> bool {
     matches!(number, libc::SYS_setitimer | libc::SYS_alarm | libc::SYS_timer_settime | libc::SYS_timer_delete)
 }
 
-/// The time-out of a call, if it waits on a clock of the node's.
+/// Returns the timeout of a call that waits on one of the node's clocks.
 pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
     let relative = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
     let absolute = |argument, clock_id| {

@@ -1,4 +1,4 @@
-//! The programs that keep time in a way that a change of the node's clock would miss.
+//! Records escapes: uses of time by a program that a change of the node's clock would miss.
 //!
 //! An escape is remembered for the rest of the run, since a program that has ended will do the same when it
 //! is started again.
@@ -13,7 +13,7 @@ use crate::fault::ClockChange;
 /// Which changes of the clock a program would miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Missed {
-    /// It is on the host's clock, so it misses the run's speed too.
+    /// The program is on the host's clock, so it misses the run's speed too.
     Everything,
     Steps,
     Drifts,
@@ -44,8 +44,8 @@ impl Escapes {
         self.0.iter().any(|(known, _)| *known == missed)
     }
 
-    /// Why `fault` misses a program, if it does. A reset stands for a step. In a run at another speed it
-    /// tells only of a program on the host's clock, because such a run cannot go on with one.
+    /// Returns why `fault` misses a program, if it does. A reset counts as a step. In a run at another speed, a reset
+    /// reports only a program on the host's clock, because such a run cannot continue with one.
     pub fn of(&self, fault: ClockChange, speed: f64) -> Option<String> {
         let concerns = |missed: Missed| match (missed, fault) {
             (Missed::Everything, _) => true,
@@ -71,7 +71,7 @@ impl Escapes {
             libc::SYS_setsockopt if is_set(16) => {
                 (Missed::Drifts, "sets SO_RCVTIMEO or SO_SNDTIMEO on a socket, which a drift does not reach")
             }
-            libc::SYS_recvmmsg => (Missed::Drifts, "gives recvmmsg a time-out, which a drift does not reach"),
+            libc::SYS_recvmmsg => (Missed::Drifts, "gives recvmmsg a timeout, which a drift does not reach"),
             libc::SYS_timerfd_settime if second as i32 & TFD_TIMER_CANCEL_ON_SET != 0 => {
                 (Missed::Steps, "uses TFD_TIMER_CANCEL_ON_SET, which does not notice a step")
             }
@@ -83,7 +83,7 @@ impl Escapes {
 
 const UPTIME: (Missed, &str) = (Missed::Drifts, "reads /proc/uptime, which a drift does not reach");
 
-/// Whether the path at `address`, counted from the descriptor `directory`, is `/proc/uptime`.
+/// Whether the path at `address`, relative to the descriptor `directory`, is `/proc/uptime`.
 fn is_uptime(tracee: Tracee, directory: i32, address: u64) -> bool {
     let bytes = tracee.bytes(address, 64);
     let name = String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default());

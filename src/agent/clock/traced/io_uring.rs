@@ -1,4 +1,4 @@
-//! Finds time-outs in what programs submit to io_uring. The kernel reads them in the host's time.
+//! Finds timeouts in what programs submit to io_uring. The kernel reads them in the host's time.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -47,7 +47,7 @@ impl IoUrings {
             submitted.or((flags & ENTER_WITH_TIMEOUT != 0).then_some(Missed::Drifts))
         };
         if let Some(missed) = missed {
-            escapes.note(missed, tracee, "may wait with io_uring, whose time-outs are on the host's clock");
+            escapes.note(missed, tracee, "may wait with io_uring, whose timeouts are on the host's clock");
         }
     }
 

@@ -1,4 +1,4 @@
-//! The stretches in which a node was held up by more than is tolerated, on the host's monotonic clock.
+//! Measures the intervals in which a node was held up by more than is tolerated, on the host's monotonic clock.
 //!
 //! A wait that ends late shows most of them. A thread that the agent keeps waiting anywhere else shows nothing, so
 //! the agent also watches its own punctuality.
@@ -39,7 +39,7 @@ impl Lateness {
         self.expected = now() + check_interval.as_nanos() as i64;
     }
 
-    /// Something is happening now that was due at `due`.
+    /// Records that something which was due at `due` is happening now.
     pub fn note(&mut self, due: i64) {
         let now = now();
         let late = Duration::from_nanos((now - due.max(self.reported_until)).max(0) as u64);

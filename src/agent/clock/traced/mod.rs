@@ -27,7 +27,7 @@ use virtual_clock::{VirtualClock, WALL};
 pub use reader::reader_main;
 pub use tracer::NodeClock;
 
-/// How often a process is asked again to stop, while a timer of its has yet to follow a change.
+/// How often a process is interrupted again, while one of its timers has yet to follow a change.
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
 impl NodeClock {
@@ -47,14 +47,14 @@ impl NodeClock {
         }
     }
 
-    /// Does what is due. Returns how soon it and [`Self::check_in`] must be called again.
+    /// Runs scheduled work. Returns how soon this and [`Self::check_in`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
         let (strobe, retry) =
             (self.advance_strobe(), self.stop_owners_of_stale_timers().map(|_| RETRY_INTERVAL));
         [strobe, retry, self.lateness.check_interval()].into_iter().flatten().min()
     }
 
-    /// Returns the time until its next step.
+    /// Steps the clock if a strobe is due. Returns the time until the strobe's next step.
     fn advance_strobe(&mut self) -> Option<Duration> {
         // While the clock is busy no timeout is needed, since the stop that ends this wakes the agent.
         if self.strobe.is_none() || self.is_busy() {
@@ -71,12 +71,12 @@ impl NodeClock {
         Some(Duration::from_nanos(period as u64))
     }
 
-    /// For how long, in real time and up to about now, the node has been held up by more than is tolerated.
+    /// Returns how long the node has been held up beyond the tolerance, in real time, since the last call.
     pub fn take_lateness(&mut self) -> Option<Duration> {
         self.lateness.take()
     }
 
-    /// What the reader must be given.
+    /// Returns the argument for [`reader_main`].
     pub fn reader_argument(&self) -> String {
         reader::argument(&self.clock, &self.memory.host_vdso)
     }
@@ -91,7 +91,7 @@ impl NodeClock {
         self.escapes.of(fault, self.clock.speed())
     }
 
-    /// Hastens the timers that have yet to follow the last change, and says whose one of them is.
+    /// Retries the timers that have yet to follow the last change. Returns a message that names the owner of one.
     pub fn lagging_timer(&self) -> Option<String> {
         let program = self.stop_owners_of_stale_timers()?.program();
         Some(format!("`{program}` has a running timer, and could not be stopped to set it again"))

@@ -12,7 +12,7 @@ use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc::{self, field};
 use crate::agent::syscall::assembler::{ARCHITECTURE, AUDIT_ARCH_X86_64, NUMBER};
 
-/// The calls among [`ISSUED`] that some filter in the node may kill for.
+/// The calls that the tracer may inject and for which some filter in the node may kill a process.
 #[derive(Default)]
 pub struct ProgramFilters(BTreeSet<i64>);
 
@@ -29,7 +29,7 @@ impl ProgramFilters {
         self.0.extend(issued.filter(|call| may_kill(&program, *call)));
     }
 
-    /// Whether the thread has a filter besides the agent's, and one of `calls` could be its end.
+    /// Whether the thread has a filter besides the agent's, which may kill it for one of `calls`.
     pub fn may_kill_for(&self, tracee: Tracee, calls: &[i64]) -> bool {
         let count = |pid: Pid| field(&proc::text(pid, "status"), "Seccomp_filters:")?.parse::<u32>().ok();
         calls.iter().any(|call| self.0.contains(call))
@@ -37,7 +37,7 @@ impl ProgramFilters {
     }
 }
 
-/// Follows every way through a filter that a call could take, whatever its arguments.
+/// Follows every path through a filter that a call could take, whatever its arguments.
 fn may_kill(program: &[sock_filter], call: i64) -> bool {
     const LOAD: u32 = BPF_LD | BPF_W | BPF_ABS;
     const CLASS: u32 = 0x07;

@@ -1,4 +1,4 @@
-//! The proof that a node's clock is what it should be: a traced process reads it, and waits on it.
+//! Verifies a node's clock: a traced process, the reader, reads the clock and waits on it.
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::time::TimeSpec;
@@ -24,7 +24,8 @@ struct Sample {
     after: i64,
 }
 
-/// The wait in the node's time, and the place of the host's clock, which a traced process cannot look up.
+/// Encodes the wait in the node's time, and the offset of the kernel's `clock_gettime`, which a traced process cannot
+/// look up.
 pub fn argument(clock: &VirtualClock, host_vdso: &HostVdso) -> String {
     serde_json::json!([clock.to_node(WAIT_NANOS), host_vdso.clock_gettime]).to_string()
 }
@@ -49,7 +50,7 @@ pub fn reader_main() -> Result<()> {
             (host(), own_time(libc::CLOCK_REALTIME), own_time(libc::CLOCK_MONOTONIC));
         Sample { before, wall, monotonic, after: host() }
     };
-    // The tightest of a few, since the process may lose the processor in the middle of one.
+    // Take the shortest of a few samples, since the process may be preempted in the middle of one.
     let sample =
         || (0..4).map(take).min_by_key(|sample| sample.after - sample.before).expect("there are four");
     let first = sample();

@@ -20,7 +20,7 @@ const _: () = assert!(VDSO.len() <= PAGE_BYTES);
 pub type Slot = [i64; 4];
 const SLOTS: usize = 1 << 17;
 
-/// The places of the parts of a process's region, and its size.
+/// The offsets of the parts of a process's region, and the region's size.
 pub const CODE_AT: u64 = PAGE_BYTES as u64;
 pub const SLOTS_AT: u64 = 3 * PAGE_BYTES as u64;
 pub const REGION_BYTES: u64 = SLOTS_AT + (SLOTS * size_of::<Slot>()) as u64;
@@ -73,7 +73,7 @@ impl SharedMemory {
         slots - SLOTS_AT + CODE_AT + offset as u64
     }
 
-    /// Where a thread sees the slots, if its process has them.
+    /// Returns the address of the slots in a thread's process, if it has them.
     pub fn find_slots(&self, thread: Pid) -> Option<u64> {
         let maps = std::fs::read(format!("/proc/{thread}/maps")).ok()?;
         // A System V segment shows its id as its inode.
@@ -83,7 +83,7 @@ impl SharedMemory {
     }
 }
 
-/// Makes and attaches a segment, which goes when its last user does.
+/// Makes and attaches a segment, which is removed when its last user detaches.
 fn segment(bytes: usize, mode: i32) -> nix::Result<(i32, NonNull<u8>)> {
     // SAFETY: the kernel picks the address, so the segment aliases nothing.
     unsafe {

@@ -15,21 +15,21 @@ use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::clock::arch::registers::Registers;
 use crate::agent::clock::host_time;
 
-/// The calls that a thread is made to issue.
+/// The calls that the tracer injects to set a timer again.
 pub const CALLS: [i64; 4] =
     [libc::SYS_getitimer, libc::SYS_setitimer, libc::SYS_timer_gettime, libc::SYS_timer_settime];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TimerId {
-    /// The one that `setitimer` and `alarm` share.
+    /// The timer that `setitimer` and `alarm` share.
     Interval,
     Posix(i32),
 }
 
-/// How the node's clock stood to the host's when the kernel was given a timer's setting.
+/// The readings of both clocks, and the node's rate, when the kernel was given a timer's setting.
 #[derive(Clone, Copy)]
 struct Armed {
-    /// The timer's clock if it was set for a date, which a step moves, and else the monotonic one.
+    /// The timer's clock if it has an absolute deadline, which a step can move, and otherwise the monotonic clock.
     clock_id: usize,
     host: i64,
     node: i64,
@@ -72,7 +72,7 @@ impl SignalTimers {
         self.armed.retain(|(owner, id), _| *owner != process || !is_gone(*id));
     }
 
-    /// Marks the timers that a change affects: those for a date, or all.
+    /// Marks the timers on a wall clock as stale, or all timers if `all` is true.
     pub fn mark_stale(&mut self, all: bool) {
         self.armed.values_mut().for_each(|armed| armed.is_stale |= all || is_wall(armed.clock_id));
     }
@@ -87,11 +87,11 @@ impl SignalTimers {
 pub struct Rearming {
     pub process: Pid,
     id: TimerId,
-    /// What the thread gets back afterwards.
+    /// The registers and the signal mask to restore afterwards.
     registers: Registers,
     blocked_signals: u64,
     pub slot: usize,
-    /// Where the thread sees the slots.
+    /// The address of the slots in the thread's process.
     slots: u64,
     is_in_call: bool,
     has_read_timer: bool,
@@ -127,7 +127,7 @@ impl Rearming {
         Ok(Box::new(rearming))
     }
 
-    /// Goes on from the entry or the exit of a call that was issued. Returns whether there is more to do.
+    /// Continues from the entry or the exit of an injected call. Returns whether there is more to do.
     pub fn advance(
         &mut self,
         tracee: Tracee,
@@ -186,7 +186,7 @@ impl Rearming {
 
     fn issue(&self, tracee: Tracee, number: i64, arguments: [u64; 4]) -> nix::Result<()> {
         let mut registers = self.registers;
-        // With no call to its name, the kernel restarts nothing on the way out of this stop.
+        // With the call number cleared, the kernel restarts nothing on the way out of this stop.
         registers.answer(number);
         registers.0.rip = SharedMemory::syscall_instruction(self.slots);
         registers.set_arguments(&arguments);

@@ -1,4 +1,4 @@
-//! Makes timerfds follow a change of the clock while they run. The agent borrows each, and sets it again.
+//! Makes running timerfds follow a change of the clock. The agent duplicates each descriptor, and sets it again.
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -29,7 +29,7 @@ fn clock_in(info: &str) -> Option<usize> {
 /// A timerfd that is running, in the node's time.
 pub struct RunningTimer {
     timer: OwnedFd,
-    /// Its clock if it was set for a date, which a step moves, and else the monotonic one.
+    /// The timer's clock if it has an absolute deadline, which a step can move, and otherwise the monotonic clock.
     clock_id: usize,
     deadline: i64,
     period: i64,
@@ -79,7 +79,7 @@ fn is_timerfd(thread: i32, fd: i32) -> bool {
         .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
 }
 
-/// A copy of a thread's descriptor. Only since Linux 6.9 can a thread other than the first give one.
+/// Duplicates a thread's descriptor. Before Linux 6.9 this works only for a process's first thread.
 fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
     let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
     from(descriptor(libc::SYS_pidfd_open, process, 0)).or_else(|error| {
@@ -91,7 +91,7 @@ fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
     })
 }
 
-/// Sets timers again for the same deadlines, after a step or also a change of rate.
+/// Sets timers again for the same deadlines, after a step or a change of rate.
 pub fn follow(running: Vec<RunningTimer>, clock: &VirtualClock, rate_changed: bool) {
     // All are read before any is set, since several descriptors may stand for one timer.
     let moved = running.into_iter().filter(|timer| rate_changed || is_wall(timer.clock_id));
@@ -107,7 +107,7 @@ impl RunningTimer {
         Some(Self { timer, clock_id, deadline, period: clock.to_node(period), flags, left })
     }
 
-    /// The program has run on since it was taken, so it may have stopped, or be in its next period.
+    /// The program has run since the timer was read, so the timer may have stopped or be in its next period.
     fn catch_up(self) -> Option<Self> {
         let (_, left) = remaining(&self.timer)?;
         let deadline = self.deadline.saturating_add(if left > self.left { self.period } else { 0 });

@@ -1,7 +1,7 @@
 //! The calls that read a clock, or set or read a timer, without waiting.
 //!
-//! A socket's time-out follows only the run's speed, since nothing can reach a wait on it later. One that was
-//! set while the clock was slow would otherwise stay slow after the heal, and look like a hang.
+//! A socket's timeout follows only the run's speed, since it cannot be changed later. A timeout that was set while the
+//! clock was slow would otherwise stay long after the heal, and look like a hang.
 
 use nix::unistd::Pid;
 
@@ -72,13 +72,14 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// At a call's entry.
+    /// Converts the arguments at a call's entry.
     pub fn convert(&mut self, registers: &Registers) -> Option<Conversion> {
         let arguments @ [first, second, third, fourth, ..] = registers.arguments();
         let (clock, posix) = (self.clock, TimerId::Posix(first as i32));
         let is_absolute = second as i32 & libc::TIMER_ABSTIME != 0;
         let only = |reply| Some(Conversion { replacement: None, reply: Some(reply) });
-        // The timer if it is not a timerfd, the clock of its date, and where the new and the old setting are.
+        // These are the timer's id (a timerfd has none), the clock of an absolute deadline, the unit, the argument with
+        // the new setting, and the address for the old setting.
         let (id, deadline_on, unit, argument, old) = match registers.number() {
             libc::SYS_timerfd_settime if is_absolute => {
                 let clock_id = timerfds::clock_of(self.tracee, self.process, first as i32)?;
@@ -140,7 +141,7 @@ impl Caller<'_> {
         }
     }
 
-    /// At the exit of a call that has succeeded, with its arguments still replaced.
+    /// Converts the reply at the exit of a successful call, while its arguments are still replaced.
     pub fn finish(&mut self, reply: Reply, registers: &mut Registers) -> nix::Result<()> {
         let (tracee, clock) = (self.tracee, self.clock);
         let to_node = |unit: Unit, time| clock.to_node(unit.decode(time).unwrap_or(0));

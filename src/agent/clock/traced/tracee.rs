@@ -29,7 +29,7 @@ impl Tracee {
         if length == WORDS * 8 { Ok(words.map(i64::from_ne_bytes)) } else { Err(Errno::EFAULT) }
     }
 
-    /// As many of these bytes as can be read.
+    /// Reads up to `length` bytes, stopping at the first that is not mapped.
     pub fn bytes(self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let remote = [RemoteIoVec { base: address as usize, len: length }];
@@ -38,7 +38,7 @@ impl Tracee {
         bytes
     }
 
-    /// Writes where the thread itself could.
+    /// Writes to memory that the thread itself may write.
     pub fn write<const WORDS: usize>(self, address: u64, words: [i64; WORDS]) -> nix::Result<()> {
         let remote = [RemoteIoVec { base: address as usize, len: WORDS * 8 }];
         process_vm_writev(self.0, &[IoSlice::new(words.map(i64::to_ne_bytes).as_flattened())], &remote)

@@ -1,4 +1,4 @@
-//! Follows every thread of a node from stop to stop, and decides how each goes on.
+//! Follows every thread of a node from one ptrace stop to the next, and decides how each is resumed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{Error, Read};
@@ -37,7 +37,7 @@ const OPTIONS: Options = Options::PTRACE_O_TRACEFORK
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 
-/// Why a thread must stop at its next system call's entry or exit.
+/// What the tracer is doing with a thread. Unless it is idle, the thread stops at each entry and exit of a call.
 #[derive(Default)]
 enum State {
     #[default]
@@ -45,7 +45,7 @@ enum State {
     LeavingExec,
     Injecting(Box<Injection>),
     Rearming(Box<Rearming>),
-    /// A call whose arguments are replaced, or whose reply is. Callers count on finding their registers unchanged.
+    /// The call's arguments or its reply are being converted. The original arguments must be restored afterwards.
     Calling {
         original: [u64; 6],
         slot: Option<usize>,
@@ -59,7 +59,7 @@ struct Thread {
     state: State,
     /// A wait that the kernel is about to start again.
     interrupted: Option<Wait>,
-    /// Once they have been looked up: where it sees the slots, if it has them, and the id of its process.
+    /// The address of the slots, if the process has them, and the process id. Both are looked up on first use.
     slots: Option<Option<u64>>,
     process: Option<Pid>,
     is_paused: bool,
@@ -78,7 +78,7 @@ impl Thread {
 pub struct Strobe {
     /// The next step, in nanoseconds.
     pub step: i64,
-    /// When it is due, and the time between two, both on the host's clock.
+    /// When the next step is due, and the time between steps, both on the host's clock.
     pub due: i64,
     pub period: i64,
 }
@@ -115,7 +115,7 @@ impl NodeClock {
         })
     }
 
-    /// Says that the agent is attending to its threads' stops.
+    /// Records that the agent is about to handle its threads' stops.
     pub fn check_in(&mut self) {
         self.lateness.check_in(!self.threads.is_empty());
     }
@@ -162,7 +162,7 @@ impl NodeClock {
         self.threads.get(&thread).is_some_and(|thread| thread.is_paused)
     }
 
-    /// Makes the waits and timers that a change of the clock affects start again: those for a date, or all.
+    /// Restarts the waits and timers that are on a wall clock, or all of them if `all` is true.
     pub(super) fn follow_change(&mut self, all: bool) {
         for (id, thread) in &self.threads {
             if matches!(thread.state, State::Calling { wait: Some(wait), .. } if all || wait.is_on_wall()) {
@@ -185,7 +185,7 @@ impl NodeClock {
         owners.first().copied().map(Tracee)
     }
 
-    /// Whether a timer is being set or read just now, in the time as it is before any change.
+    /// Whether a timer is being set or read just now. The clock must not be changed until that has finished.
     pub fn is_busy(&self) -> bool {
         self.threads
             .values()
@@ -198,7 +198,7 @@ impl NodeClock {
             .any(|thread| matches!(&thread.state, State::Rearming(it) if it.process == process))
     }
 
-    /// Deals with what `waitpid` said of a thread, and lets it go on.
+    /// Handles a thread's status from `waitpid`, and resumes the thread.
     pub fn handle(&mut self, id: Pid, status: i32) {
         let mut parked = std::mem::take(&mut self.parked);
         parked.retain(|(other, _)| *other != id);
@@ -216,7 +216,7 @@ impl NodeClock {
         thread.is_paused = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         let handled = match (event, signal) {
             (libc::PTRACE_EVENT_EXEC, _) => {
-                // A thread that calls `exec` takes over the id of its process's first.
+                // A thread that calls `exec` takes over the id of its process's first thread.
                 let former = ptrace::getevent(id)
                     .ok()
                     .and_then(|former| self.threads.remove(&Pid::from_raw(former as i32)));
@@ -231,7 +231,7 @@ impl NodeClock {
             (0, SYSCALL_STOP) => self.leave(tracee, &mut thread),
             _ if is_rearming => Ok(()),
             (libc::PTRACE_EVENT_SECCOMP, _) => match tracee.registers() {
-                // Its new setting could be overwritten with the old one.
+                // The call must wait, or the rearming could overwrite its new setting with the old one.
                 Ok(registers)
                     if calls::sets_signal_timer(registers.number())
                         && self.is_rearming(thread.process(tracee)) =>
@@ -245,7 +245,7 @@ impl NodeClock {
                 thread
                     .interrupted
                     .take_if(|wait| event == 0 && wait.is_returning(&registers) && tracee.catches(signal));
-                // Without the slots its waits are not converted, and a timed one would start from the beginning.
+                // Without the slots its waits are not converted, so a timed wait would restart from the beginning.
                 if thread.slots == Some(None) {
                     Ok(())
                 } else {
@@ -261,7 +261,7 @@ impl NodeClock {
         let request = match thread.state {
             // It runs only our calls, and is paused again after them.
             State::Rearming(_) => libc::PTRACE_SYSCALL,
-            // Anything else would let it run, and a pause would silently pause nothing.
+            // Any other request would let a paused thread run.
             _ if thread.is_paused => libc::PTRACE_LISTEN,
             State::Idle => libc::PTRACE_CONT,
             _ => libc::PTRACE_SYSCALL,
@@ -306,7 +306,7 @@ impl NodeClock {
         }
     }
 
-    /// At the entry of a call that the filter has stopped.
+    /// Handles the entry of a call that the filter has stopped.
     fn enter(&mut self, tracee: Tracee, mut registers: Registers, thread: &mut Thread) -> nix::Result<()> {
         let clock = &self.clock;
         self.escapes.inspect(tracee, &registers);
@@ -369,7 +369,7 @@ impl NodeClock {
         tracee.set_registers(&registers)
     }
 
-    /// At a stop that [`State`] asked for.
+    /// Handles a stop that the thread's [`State`] asked for.
     fn leave(&mut self, tracee: Tracee, thread: &mut Thread) -> nix::Result<()> {
         let clock = &self.clock;
         let progress = match std::mem::take(&mut thread.state) {

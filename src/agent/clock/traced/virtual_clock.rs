@@ -15,7 +15,7 @@ const ONE: f64 = (1u64 << RATE_SHIFT) as f64;
 /// A wait of a century is as good as endless, and cannot overflow when it is added to a time.
 const MAX_WAIT: i64 = 100 * 365 * 24 * 3600 * SECOND;
 
-/// Whether a clock tells the date, and so is moved by a step.
+/// Whether a clock gives the date, and so is moved by a step.
 pub fn is_wall(clock_id: usize) -> bool {
     matches!(
         clock_id as i32,
@@ -53,7 +53,6 @@ impl VirtualClock {
             + ((host - self.origin.readings[MONOTONIC]) as f64 * self.origin.speed) as i64
     }
 
-    /// The run's speed.
     pub fn speed(&self) -> f64 {
         self.origin.speed
     }
@@ -63,7 +62,7 @@ impl VirtualClock {
         self.page.rate.load(Ordering::Relaxed) as f64 / ONE
     }
 
-    /// How long a span of the node's lasts on the host, rounded up so that no wait ends early.
+    /// Converts a duration of the node's to the host's, rounded up so that no wait ends early.
     pub fn to_host(&self, duration: i64) -> i64 {
         let scaled = ((duration.max(0) as u128) << RATE_SHIFT)
             .div_ceil(self.page.rate.load(Ordering::Relaxed) as u128);
@@ -81,14 +80,14 @@ impl VirtualClock {
         self.to_host(deadline.saturating_sub(self.now(clock_id)))
     }
 
-    /// The time on the host's `clock_id` at which the node's reads `deadline`, or did: a periodic timer counts
-    /// its expiries from there.
+    /// Returns the time on the host's clock at which the node's clock reads `deadline`. It may be in the past, since a
+    /// periodic timer counts its expiries from there.
     pub fn on_host(&self, clock_id: usize, deadline: i64) -> i64 {
         let left = deadline.saturating_sub(self.now(clock_id));
         (host_time(clock_id as i32) + left.signum() * self.to_host(left.saturating_abs())).max(1)
     }
 
-    /// How long a span lasts on the host at the run's speed, whatever the node's rate.
+    /// Converts a duration to the host's time at the run's speed, ignoring any drift of the node.
     pub fn at_speed(&self, duration: i64) -> i64 {
         ((duration as f64 / self.origin.speed).ceil() as i64).min(MAX_WAIT)
     }
@@ -107,8 +106,8 @@ impl VirtualClock {
         self.set(|host, wall| self.true_wall(host) - wall, Some(1.0));
     }
 
-    /// Moves the anchor to now, so that every clock goes on from where it is, and then steps the wall
-    /// clocks by what `step` makes of the host's time and the wall clock's.
+    /// Moves the anchor to now, so that every clock continues from its present value. Then steps the wall clocks by the
+    /// result of `step`, which is given the host's time and the wall clock's.
     fn set(&self, step: impl FnOnce(i64, i64) -> i64, rate: Option<f64>) {
         let page = self.page;
         page.sequence.fetch_add(1, Ordering::SeqCst);

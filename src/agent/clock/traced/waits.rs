@@ -1,6 +1,6 @@
 //! Makes a timed wait follow the node's clock.
 //!
-//! At the call's entry its time-out becomes a deadline on that clock, and the kernel is given the
+//! At the call's entry its timeout becomes a deadline on that clock, and the kernel is given the
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
 use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
@@ -9,7 +9,7 @@ use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::clock::arch::registers::Registers;
 use crate::agent::clock::host_time;
 
-/// What the kernel makes a call return that a signal or a tracer has interrupted. Programs never see these.
+/// The kernel's internal results for a call that a signal or a tracer has interrupted. Programs never see them.
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_FROM_KERNEL_STATE: i64 = -516;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
@@ -47,7 +47,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    /// Reads the time-out of a call at its entry. `None` if there is nothing to convert.
+    /// Reads the timeout of a call at its entry. `None` if there is nothing to convert.
     pub fn begin(
         tracee: Tracee,
         registers: &Registers,
@@ -83,7 +83,7 @@ impl Wait {
         is_wall(self.clock_id)
     }
 
-    /// The time-out that the kernel must be given now.
+    /// The timeout that the kernel must be given now.
     pub fn arm(&mut self, clock: &VirtualClock) -> Replacement {
         let left = clock.until(self.clock_id, self.deadline);
         self.due = host_time(libc::CLOCK_MONOTONIC) + left;
@@ -97,14 +97,14 @@ impl Wait {
         Replacement::PointerTo([seconds, fraction, 0, 0])
     }
 
-    /// Finishes the call at its exit, with its argument restored. Says whether the kernel may start it again.
+    /// Finishes the call at its exit, with its argument restored. Returns whether the kernel may restart it.
     pub fn end(&self, tracee: Tracee, registers: &mut Registers, clock: &VirtualClock) -> bool {
         let interrupted =
             matches!(registers.result(), RESTART_UNLESS_HANDLED | RESTART_FROM_KERNEL_STATE | INTERRUPTED);
         if interrupted {
-            // The kernel's own way to go on would use the old time-out, and some calls would fail for no
-            // reason that the program knows of. This makes all start afresh unless a handler runs.
-            // The kernel looks at the result only on its way to a signal, and another thread may have taken that.
+            // The kernel's own restart would use the old timeout, and some calls would fail for no reason that the
+            // program knows of. This result makes every call start afresh unless a handler runs. The kernel looks at
+            // the result only while it delivers a signal, and another thread may have taken the signal.
             if registers.result() == INTERRUPTED {
                 _ = nix::sys::ptrace::interrupt(tracee.0);
             }
@@ -116,7 +116,7 @@ impl Wait {
             _ => 0,
         };
         if address != 0 {
-            // Like the kernel, put up with a place that cannot be written.
+            // Like the kernel, ignore an address that cannot be written.
             _ = tracee.write(
                 address,
                 self.timeout.unit.encode(self.deadline.saturating_sub(clock.now(self.clock_id))),

@@ -75,7 +75,7 @@ pub unsafe extern "C" fn __vdso_time(copy: *mut i64) -> i64 {
     seconds
 }
 
-/// It has nothing to do with time, but the crate `rustix` panics without it.
+/// This function has nothing to do with time, but the crate `rustix` panics without it.
 ///
 /// # Safety
 /// As for the system call.

@@ -1,4 +1,4 @@
-//! What the agent and the replacement vDSO share: a node's clock, and where it lies in a process.
+//! The memory that the agent and the replacement vDSO share: a node's clock, and its address in a process.
 //!
 //! Every traced process has one region: a private page with the address of the kernel's
 //! `clock_gettime`, then the replacement's code, then a [`Page`], then the threads' slots.
@@ -11,11 +11,11 @@ pub const SECOND: i64 = 1_000_000_000;
 /// One more than the highest clock id.
 pub const CLOCKS: usize = 12;
 
-/// The binary places of [`Page::rate`].
+/// The number of fractional bits in [`Page::rate`].
 pub const RATE_SHIFT: u32 = 32;
 
-/// In a `timespec` that is to be filled, asks for the host's time. The kernel's vDSO may fall back on the
-/// system call, which the tracer would otherwise answer with the node's time, to be skewed once more.
+/// A marker in the `timespec` given to `clock_gettime`, which asks for the host's time. The kernel's vDSO may fall back
+/// on the system call. The tracer would answer that with the node's time, which would then be skewed twice.
 pub const HOST_TIME_WANTED: [i64; 2] = [0x6465_7468_726f_6e65, -1];
 
 /// The kernel's `clock_gettime`.
@@ -24,7 +24,7 @@ pub type KernelClock = unsafe extern "C" fn(i32, *mut [i64; 2]) -> i32;
 /// A node's clock, under a sequence lock that only the agent writes.
 #[repr(C)]
 pub struct Page {
-    /// Odd while the rest is being changed.
+    /// The sequence number is odd while the other fields are being changed.
     pub sequence: AtomicU64,
     /// A reading of the host's monotonic clock, in nanoseconds.
     pub anchor: AtomicI64,
@@ -34,7 +34,7 @@ pub struct Page {
     pub bases: [AtomicI64; CLOCKS],
 }
 
-/// The index of a clock that the node has its own of: all but those that count processor time.
+/// Returns the index of a clock that is virtual in a node. All are, except those that count processor time.
 pub fn own_clock(id: i32) -> Option<usize> {
     matches!(id, 0 | 1 | 4..=9 | 11).then_some(id as usize)
 }

@@ -43,7 +43,7 @@ impl Archive {
     pub fn add_context(&mut self, dir: &Path, results: &Path, name: &str, dockerfile: &str) -> Result<()> {
         self.add_dir("", dir, results, HeaderMode::Complete)?;
         self.add_file(name, dockerfile.as_bytes())?;
-        // The engine drops these two from the context if the list names them. The later entry wins.
+        // The engine drops the Dockerfile and the list from the context if the list names them. The later entry wins.
         let list = read_list(dir)?.unwrap_or(IGNORE_LIST.to_owned());
         self.add_file(IGNORE_LIST, format!("{list}\n{name}\n").as_bytes())
     }
@@ -51,7 +51,7 @@ impl Archive {
     /// Leaves out `results`, and what the directory's `.dockerignore` names.
     fn add_dir(&mut self, prefix: &str, dir: &Path, results: &Path, mode: HeaderMode) -> Result<()> {
         let ignored = Ignored::parse(&read_list(dir)?.unwrap_or_default());
-        let ignored = ignored.with_context(|| format!("mend {}", dir.join(IGNORE_LIST).display()))?;
+        let ignored = ignored.with_context(|| format!("fix {}", dir.join(IGNORE_LIST).display()))?;
         let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
         let entries = WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter();
         for entry in
@@ -108,7 +108,7 @@ fn read_list(dir: &Path) -> Result<Option<String>> {
     Ok(Some(list))
 }
 
-/// A path with no `.`, `..` or needless slash, as from the root.
+/// Removes `.`, `..` and extra slashes from a path, which is taken to start at the root.
 pub fn normalize(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !["", "."].contains(part)) {
@@ -117,7 +117,7 @@ pub fn normalize(path: &str) -> String {
     parts.join("/")
 }
 
-/// Patterns from the directory's root, each with whether it leaves out or takes back in. The last match decides.
+/// The patterns of a `.dockerignore`, each with whether it excludes or includes. The last match decides.
 struct Ignored(Vec<(GlobMatcher, bool)>);
 
 impl Ignored {

@@ -12,7 +12,7 @@ use super::engine::{self, labelled, list_containers, list_volumes};
 use super::removal::remove_run;
 use super::{BEGAN_LABEL, IMAGE_LABEL, IMAGE_PREFIX, RUN_LABEL, owner};
 
-/// A run this young may be about to start its containers, if it is kept from somewhere that we cannot see.
+/// A run this recent may be about to start its containers, if its supervisor is somewhere that we cannot see.
 const STARTUP_GRACE: Duration = Duration::from_secs(600);
 
 /// How many things were removed, and how many runs were left alone.
@@ -27,7 +27,8 @@ pub struct Cleaned {
 pub fn clean() -> Result<Cleaned> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let docker = engine::connect().await?;
-        // Volumes first: a run makes its containers and volumes together, so none is then seen without its container.
+        // List volumes first. A run makes its containers and volumes together, so no volume is then seen without its
+        // container.
         let volumes = list_volumes(&docker, RUN_LABEL).await?;
         let containers = list_containers(&docker, RUN_LABEL).await?;
 
@@ -74,7 +75,7 @@ async fn remove_images(docker: &Docker) -> Result<usize> {
         images.retain(|image| {
             image.repo_tags.iter().all(|tag| tag.starts_with(IMAGE_PREFIX) || tag.starts_with("<none>"))
         });
-        // Removing one can bring to light the stage that it was built from.
+        // Removing an image can reveal the stage that it was built from.
         images.retain(|image| tried.insert(image.id.clone()));
         if images.is_empty() {
             return Ok(removed);

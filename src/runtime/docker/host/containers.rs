@@ -27,13 +27,12 @@ use crate::network::sysctls;
 use crate::runtime::docker::{CONTROLLER_COMMAND, NODE_COMMAND, NodeSpec, VOLUME};
 use crate::workload::{DATA_DIR, Member, Workload};
 
-/// Makes the containers of the run that `owner` keeps.
+/// Makes the containers of the run that `owner` supervises.
 pub struct Containers<'a> {
     pub docker: &'a Docker,
     pub owner: &'a str,
-    /// How their names begin.
     pub prefix: String,
-    /// What runs our binary from the shared volume.
+    /// The command that runs our binary from the shared volume.
     pub own_command: Vec<String>,
     /// Whether agents look into their programs, for clocks or disks.
     pub inspects_programs: bool,
@@ -45,7 +44,7 @@ impl Containers<'_> {
         let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], |host| {
             host.mounts = Some(vec![self.volume(VOLUME)]);
         });
-        // When the keeper goes, the engine closes the controller's input, and that ends the run.
+        // When the supervisor exits, the engine closes the controller's input, and that ends the run.
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.env = std::env::var("RUST_LOG").ok().map(|filter| vec![format!("RUST_LOG={filter}")]);
         let name = self.create("controller", body).await?;
@@ -102,12 +101,12 @@ impl Containers<'_> {
                 );
             });
         body.hostname = (!member.is_driver()).then(|| node.to_string());
-        // These are meant for the image's programs, which get them from the agent.
+        // The image's values for these variables are meant for its programs, which get them from the agent.
         body.env = Some(vec!["LD_PRELOAD=".to_owned(), "RUST_LOG=warn".to_owned()]);
         self.create(node.as_str(), body).await
     }
 
-    /// The command that enters a node. A program's words follow it.
+    /// Returns the command that enters a node. The program to run is appended to it.
     pub fn shell_command(&self, node: &Node) -> Vec<String> {
         let streams = if std::io::stderr().is_terminal() { "-it" } else { "-i" };
         ["docker", "exec", streams, "--workdir", DATA_DIR, &format!("{}-{node}", self.prefix)]

@@ -1,4 +1,4 @@
-//! Reaching the Docker engine, and putting its errors into words.
+//! Connects to the Docker engine, and explains its errors.
 
 use std::collections::HashMap;
 use std::error::Error as _;
@@ -15,7 +15,7 @@ use crate::model::text;
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// What bollard allows on its other kinds of connection.
+/// This is bollard's own timeout for its other kinds of connection.
 const REQUEST_TIMEOUT_SECONDS: u64 = 120;
 
 /// Gives a TCP address the port that Docker's own client would.
@@ -94,7 +94,7 @@ fn unreachable(host: &str, error: &Error) -> anyhow::Error {
     }
 }
 
-/// What the engine said, without the wrapping.
+/// Returns the engine's own message, without bollard's prefix.
 pub fn error_message(error: &Error) -> String {
     match error {
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {

@@ -33,7 +33,7 @@ pub struct LocalImage {
 
 pub struct Images<'a> {
     pub docker: &'a Docker,
-    /// Is told how a pull or a build is going.
+    /// Receives the progress of a pull or a build.
     pub send: fn(Message),
     /// The results directory, which no build needs and which would spoil its cache.
     pub results: &'a Path,
@@ -153,7 +153,7 @@ impl Images<'_> {
         });
         if let Err(error) = built.await {
             bail!(
-                "the build of {path} failed: {}{}\nMend the Dockerfile. If it needs BuildKit or a login, build it with \
+                "the build of {path} failed: {}{}\nFix the Dockerfile. If it needs BuildKit or a login, build it with \
                  `docker build`, and name the image instead.",
                 dockerfile.in_original_lines(&error_message(&error)),
                 String::from_iter(last_lines)
@@ -163,7 +163,7 @@ impl Images<'_> {
     }
 }
 
-/// What the engine says of its own workings in a build, and of our label.
+/// Whether a line of a build's output is only about the engine's internals or our label.
 fn is_engine_noise(line: &str) -> bool {
     line.starts_with(" ---> ")
         || line.starts_with("Removing intermediate container")

@@ -1,23 +1,23 @@
-//! Names the process that a run's containers belong to, so that another can tell whether it still lives.
+//! Identifies the process that owns a run's containers, so that another process can tell whether it is alive.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::agent::proc::stat;
 
-/// This process, as `PLACE/PID/START`.
+/// Identifies this process, as `NAMESPACE/PID/START`.
 pub fn current() -> String {
     let pid = std::process::id().to_string();
     format!("{}/{pid}/{}", pid_namespace(), started(&pid).unwrap_or_default())
 }
 
-/// Whether an owner lives, or `None` if it is somewhere that cannot be seen from here.
+/// Whether an owner is alive, or `None` if it is on another machine or in another namespace.
 pub fn is_alive(owner: &str) -> Option<bool> {
     let (pid, start) = owner.strip_prefix(&format!("{}/", pid_namespace()))?.split_once('/')?;
     Some(started(pid).as_deref() == Some(start))
 }
 
-/// One boot of one machine, and one namespace of process ids in it.
+/// Identifies this boot of this machine, and our namespace of process ids.
 fn pid_namespace() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     format!("{}-{}", boot.trim(), fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()))

@@ -11,10 +11,8 @@ use futures_util::future::join_all;
 use super::RUN_LABEL;
 use super::engine::{error_message, list_containers, list_volumes, status};
 
-/// For how long the engine may refuse a removal.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How long after a refusal it is asked again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Removes every container and volume of a run, and waits until they are gone. Returns how many of each.
@@ -38,7 +36,7 @@ pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> 
     Ok((containers.len(), volumes.len()))
 }
 
-/// Asks for a removal until the thing is gone.
+/// Repeats a removal until the container or volume is gone.
 async fn retry_removal<F>(kind: &str, timeout: Duration, request: impl Fn() -> F) -> Result<()>
 where
     F: Future<Output = Result<(), Error>>,
@@ -47,8 +45,8 @@ where
     while let Err(error) = request().await {
         match status(&error) {
             Some(404) => break,
-            // 409: the engine is at it already, and may yet fail. 500: a container has exited just before it was to
-            // be killed, and our request has held off the engine's own removal.
+            // 409 means that the engine is already removing it, and may yet fail. 500 means that a container exited
+            // just before it was to be killed, and our request has held off the engine's own removal.
             Some(409 | 500) if began.elapsed() < timeout => tokio::time::sleep(RETRY_INTERVAL).await,
             _ => bail!("Docker cannot remove a {kind}: {}", error_message(&error)),
         }
