@@ -18,7 +18,7 @@ pub const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 
 /// A test of the argument with the given index. All but `NonNull` read only its low 32 bits.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(clocks), expect(dead_code))]
+#[cfg_attr(not(clocks), allow(dead_code))]
 pub enum Condition {
     NonNull(u32),
     Positive(u32),

@@ -28,7 +28,7 @@ pub struct HostSockets {
 }
 
 impl HostSockets {
-    /// It must be called in the host's network and user namespaces.
+    /// Lists the sockets. The caller must still be in the network and user namespaces of the host.
     pub fn list() -> Self {
         let table = fs::read("/proc/net/unix").unwrap_or_default();
         let names = BTreeSet::from_iter(table.split(|byte| *byte == b'\n').skip(1).filter_map(name_in));
