@@ -20,7 +20,7 @@ impl Tab {
     /// Returns once the page has loaded.
     pub fn open(page: &Path) -> Self {
         let profile = tempfile::tempdir().unwrap();
-        // Chromium's own sandbox refuses root. It resolves no name, so that it calls nobody of its own accord.
+        // Chromium's own sandbox refuses root. It resolves no name, so that it makes no requests of its own.
         let script = "exec chromium --headless --no-sandbox --disable-gpu --disable-background-networking --window-size=1280,1000 \
             --host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir=\"$0\" --remote-debugging-pipe 3<&0 4>&1 >/dev/null 2>&1";
         let mut command = Command::new("sh");
@@ -92,7 +92,7 @@ impl Tab {
         self.evaluate(&all).as_str().unwrap().to_owned()
     }
 
-    /// Sends an event of the mouse at a point of an element, given in parts of its width and height.
+    /// Sends a mouse event at a point of an element, given as fractions of its width and height.
     pub fn mouse(&mut self, kind: &str, selector: &str, (across, down): (f64, f64)) {
         let find = format!(
             "(found => (found.scrollIntoView({{block: 'nearest'}}), found.getBoundingClientRect().toJSON()))(document.querySelector({}))",
@@ -120,7 +120,7 @@ impl Tab {
 
     /// Fails if the page has logged anything, thrown anything, or asked for anything but itself.
     #[track_caller]
-    pub fn assert_quiet(&mut self) {
+    pub fn assert_no_errors_or_requests(&mut self) {
         self.evaluate("new Promise(requestAnimationFrame)");
         let of = |method: &'static str| self.events.iter().filter(move |event| event["method"] == method);
         let complaints = ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"]

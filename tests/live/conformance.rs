@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::docker::things_of;
-use crate::harness::{DETHRONE, Desk, Ran, descendants, eventually, parent_if_alive};
+use crate::docker::resources_of;
+use crate::harness::{CommandOutput, DETHRONE, WorkDir, descendants, eventually, parent_if_alive};
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const WRITE: &str =
@@ -49,75 +49,89 @@ on_every_runtime!(
     a_kill_leaves_nothing_but_a_history_that_can_be_checked,
 );
 
-fn arguments(desk: &Desk, runtime: &str, steps: &str) -> String {
-    desk.write("plan.toml", &format!("step = [{steps}]"));
+fn arguments(work_dir: &WorkDir, runtime: &str, steps: &str) -> String {
+    work_dir.write("plan.toml", &format!("step = [{steps}]"));
     format!("run beacon.toml --nemesis plan.toml --duration 0s --runtime {runtime}")
 }
 
 /// Plays one round. Beacons promise nothing, so the run is inconclusive.
-pub fn play(desk: Desk, runtime: &str, steps: &str) -> Desk {
-    desk.dethrone(&arguments(&desk, runtime, steps)).exits(3);
-    assert_eq!(desk.records("end", "info")[0]["value"]["ending"], "finished");
-    desk
+pub fn play(work_dir: WorkDir, runtime: &str, steps: &str) -> WorkDir {
+    work_dir.dethrone(&arguments(&work_dir, runtime, steps)).exits(3);
+    assert_eq!(work_dir.records("end", "info")[0]["value"]["ending"], "finished");
+    work_dir
 }
 
-/// Every distinct line with `text` in it, behind the name of the node that printed it.
-pub fn noticed(desk: &Desk, text: &str) -> Vec<String> {
-    let lines = NODES
-        .iter()
-        .flat_map(|node| desk.said(node, text).into_iter().map(move |line| format!("{node} {line}")));
+/// Every distinct log line that contains `text`, prefixed with the name of the node that printed it.
+pub fn distinct_log_lines(work_dir: &WorkDir, text: &str) -> Vec<String> {
+    let lines = NODES.iter().flat_map(|node| {
+        work_dir.log_lines(node, text).into_iter().map(move |line| format!("{node} {line}"))
+    });
     Vec::from_iter(BTreeSet::from_iter(lines))
 }
 
 /// Whether nothing is left of a run whose launcher had these descendants.
 fn is_gone(runtime: &str, family: &[u32]) -> bool {
     family.iter().all(|pid| parent_if_alive(*pid).is_none())
-        && (runtime != "docker" || things_of(family[0]).is_empty())
+        && (runtime != "docker" || resources_of(family[0]).is_empty())
 }
 
 fn a_cut_drops_both_directions_and_nothing_else(runtime: &str) {
-    let desk = play(Desk::with_beacon(""), runtime, "{ isolate = 'leader' }, { sleep = '1s' }");
-    assert_eq!(noticed(&desk, "missed"), ["n1 missed n2", "n1 missed n3", "n2 missed n1", "n3 missed n1"]);
-    let time = |f, phase| desk.records(f, phase)[0]["time"].as_u64();
+    let work_dir = play(WorkDir::with_beacon(""), runtime, "{ isolate = 'leader' }, { sleep = '1s' }");
+    assert_eq!(
+        distinct_log_lines(&work_dir, "missed"),
+        ["n1 missed n2", "n1 missed n3", "n2 missed n1", "n3 missed n1"]
+    );
+    let time = |f, phase| work_dir.records(f, phase)[0]["time"].as_u64();
     let during = time("partition", "ok")..time("heal", "invoke");
-    let probes = desk.records("probe", "ok");
+    let probes = work_dir.records("probe", "ok");
     let reached =
         |node| probes.iter().any(|probe| probe["node"] == node && during.contains(&probe["time"].as_u64()));
     assert!(NODES.into_iter().all(reached), "clients reach both sides of a cut");
-    assert_eq!(desk.records("heal", "ok").len(), 1);
+    assert_eq!(work_dir.records("heal", "ok").len(), 1);
 }
 
 fn a_one_way_cut_drops_one_direction(runtime: &str) {
-    let desk = play(Desk::with_beacon(""), runtime, "{ cut = { from = 'n2', to = 'n3' } }, { sleep = '1s' }");
-    assert_eq!(noticed(&desk, "missed"), ["n3 missed n2"]);
+    let work_dir =
+        play(WorkDir::with_beacon(""), runtime, "{ cut = { from = 'n2', to = 'n3' } }, { sleep = '1s' }");
+    assert_eq!(distinct_log_lines(&work_dir, "missed"), ["n3 missed n2"]);
 }
 
 fn a_cut_that_nothing_crosses_has_not_landed(runtime: &str) {
-    let desk = play(Desk::with_beacon(""), runtime, "{ pause = 'n2' }, { cut = { from = 'n2', to = 'n3' } }");
-    assert_eq!((desk.records("partition", "ok").len(), desk.records("partition", "fail").len()), (0, 3));
+    let work_dir =
+        play(WorkDir::with_beacon(""), runtime, "{ pause = 'n2' }, { cut = { from = 'n2', to = 'n3' } }");
+    assert_eq!(
+        (work_dir.records("partition", "ok").len(), work_dir.records("partition", "fail").len()),
+        (0, 3)
+    );
 }
 
 fn a_pause_stops_every_process_of_one_node(runtime: &str) {
-    let desk = play(Desk::with_beacon(""), runtime, "{ pause = 'n2' }, { sleep = '2500ms' }");
-    assert_eq!(noticed(&desk, "stood still"), ["n2 helper stood still", "n2 main stood still"]);
-    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "2 processes stopped");
+    let work_dir = play(WorkDir::with_beacon(""), runtime, "{ pause = 'n2' }, { sleep = '2500ms' }");
+    assert_eq!(
+        distinct_log_lines(&work_dir, "stood still"),
+        ["n2 helper stood still", "n2 main stood still"]
+    );
+    assert_eq!(work_dir.records("pause", "ok")[0]["value"]["note"], "2 processes stopped");
 }
 
 fn a_crash_kills_every_process_and_a_restart_finds_its_data(runtime: &str) {
-    let desk = play(Desk::with_beacon(""), runtime, "{ crash = 'n3' }, { restart = 'n3' }");
-    assert_eq!(noticed(&desk, "boot"), ["n1 boot 1", "n2 boot 1", "n3 boot 1", "n3 boot 2"]);
-    assert_eq!(desk.said("n3", "helper is up").len(), 2);
-    assert_eq!(desk.records("crash", "ok")[0]["value"]["note"], "2 processes gone");
-    assert!(desk.records("exit", "info").is_empty());
+    let work_dir = play(WorkDir::with_beacon(""), runtime, "{ crash = 'n3' }, { restart = 'n3' }");
+    assert_eq!(distinct_log_lines(&work_dir, "boot"), ["n1 boot 1", "n2 boot 1", "n3 boot 1", "n3 boot 2"]);
+    assert_eq!(work_dir.log_lines("n3", "helper is up").len(), 2);
+    assert_eq!(work_dir.records("crash", "ok")[0]["value"]["note"], "2 processes gone");
+    assert!(work_dir.records("exit", "info").is_empty());
 }
 
 fn a_clock_step_reaches_every_process_of_one_node_and_is_recorded_as_read(runtime: &str) {
     crate::machine::need!("clocks");
     let steps = "{ step-clock = 'n2', by = '-3days' }, { sleep = '1s' }, { restart = 'n3' }";
-    let desk = play(Desk::with_beacon(""), runtime, steps);
-    assert_eq!(noticed(&desk, "-3 days off"), ["n2 helper is -3 days off", "n2 main is -3 days off"]);
-    assert_eq!(desk.said("n3", "helper is up").len(), 2);
-    let offsets = desk
+    let work_dir = play(WorkDir::with_beacon(""), runtime, steps);
+    assert_eq!(
+        distinct_log_lines(&work_dir, "-3 days off"),
+        ["n2 helper is -3 days off", "n2 main is -3 days off"]
+    );
+    assert_eq!(work_dir.log_lines("n3", "helper is up").len(), 2);
+    let offsets = work_dir
         .records("clock", "ok")
         .into_iter()
         .map(|ok| ok["value"]["readings"]["n2"]["offset_ns"].as_f64().unwrap());
@@ -127,75 +141,83 @@ fn a_clock_step_reaches_every_process_of_one_node_and_is_recorded_as_read(runtim
 fn a_slow_clock_hides_a_pause_that_still_holds_under_tracing(runtime: &str) {
     crate::machine::need!("clocks");
     let steps = "{ drift-clock = 'n2', rate = 0.1 }, { pause = ['n2', 'n3'] }, { sleep = '2500ms' }";
-    let desk = play(Desk::with_beacon(""), runtime, steps);
-    assert_eq!(noticed(&desk, "stood still"), ["n3 helper stood still", "n3 main stood still"]);
-    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "4 processes stopped");
-    let rate = desk.records("clock", "ok")[0]["value"]["readings"]["n2"]["rate"].as_f64().unwrap();
+    let work_dir = play(WorkDir::with_beacon(""), runtime, steps);
+    assert_eq!(
+        distinct_log_lines(&work_dir, "stood still"),
+        ["n3 helper stood still", "n3 main stood still"]
+    );
+    assert_eq!(work_dir.records("pause", "ok")[0]["value"]["note"], "4 processes stopped");
+    let rate = work_dir.records("clock", "ok")[0]["value"]["readings"]["n2"]["rate"].as_f64().unwrap();
     assert!((0.09..0.11).contains(&rate), "{rate}");
 }
 
 fn writes_go_on_during_a_pause_and_use_connections_from_before_it(runtime: &str) {
-    // The pause outlasts the time-out of every write that was sent in its first second.
+    // The pause outlasts the timeout of every write that was sent in its first second.
     let steps = "{ pause = 'n1' }, { sleep = '5s' }, { queue-writes = 'n1' }, { sleep = '200ms' }";
-    let desk = play(Desk::with_beacon(WRITE), runtime, steps);
-    let paused = desk.records("pause", "ok")[0]["time"].as_u64().unwrap();
-    let resumed = desk.records("resume", "invoke")[0]["time"].as_u64();
+    let work_dir = play(WorkDir::with_beacon(WRITE), runtime, steps);
+    let paused = work_dir.records("pause", "ok")[0]["time"].as_u64().unwrap();
+    let resumed = work_dir.records("resume", "invoke")[0]["time"].as_u64();
     let late = Some(paused + 4_000_000_000)..resumed;
-    let writes = desk.records("add", "invoke");
+    let writes = work_dir.records("add", "invoke");
     let late = writes.iter().filter(|write| write["node"] == "n1" && late.contains(&write["time"].as_u64()));
     let seen: Vec<String> =
-        late.flat_map(|write| desk.said("n1", &format!("write {} ", write["value"]))).collect();
+        late.flat_map(|write| work_dir.log_lines("n1", &format!("write {} ", write["value"]))).collect();
     assert!(seen.iter().any(|line| line.ends_with("after 0")), "none on a new connection: {seen:?}");
     assert!(seen.iter().any(|line| !line.ends_with("after 0")), "none on an old connection: {seen:?}");
 }
 
-/// A second program for each node, and commands, all of which are the static `sidekick`.
-fn with_sidekick() -> Desk {
+/// A beacon workload that also has a second program on each node and some commands. All of them run `sidekick`.
+fn with_sidekick() -> WorkDir {
     let sidekick = "{{ workload.dir }}/sidekick";
-    let desk = Desk::with_beacon(&format!(
+    let work_dir = WorkDir::with_beacon(&format!(
         "[process.side]\ncommand = ['{sidekick}', '{{{{ \"polite\" if node.index == 1 else \"stubborn\" }}}}']
          [command.greet]\nrun = ['{sidekick}', 'exit', '0', 'from {{{{ node.name }}}} to {{{{ target.name }}}}']
          [command.refuse]\nrun = ['{sidekick}', 'exit', '3', 'no']
          [command.hang]\nrun = ['{sidekick}', 'stubborn']\ntimeout = '200ms'"
     ));
-    let mut cc = desk.command("cc", "-static -o sidekick");
-    Ran::from(cc.arg(format!("{}/tests/fixtures/sidekick.c", crate::harness::PROJECT)).output().unwrap())
-        .exits(0);
-    desk
+    let mut cc = work_dir.command("cc", "-static -o sidekick");
+    CommandOutput::from(
+        cc.arg(format!("{}/tests/fixtures/sidekick.c", crate::harness::PROJECT)).output().unwrap(),
+    )
+    .exits(0);
+    work_dir
 }
 
 fn one_process_of_a_node_is_paused_killed_and_restarted_alone(runtime: &str) {
     let steps = "{ pause = 'n2', process = 'main' }, { restart = 'n2', process = 'side' }, { crash = 'n3', process = 'main' },
                  { pause = 'n1', process = 'side' }, { sleep = '2500ms' }";
-    let desk = play(with_sidekick(), runtime, steps);
-    assert_eq!(noticed(&desk, "stood still"), ["n2 helper stood still", "n2 main stood still"]);
-    let starts = |text| NODES.map(|node| desk.said(node, text).len());
+    let work_dir = play(with_sidekick(), runtime, steps);
+    assert_eq!(
+        distinct_log_lines(&work_dir, "stood still"),
+        ["n2 helper stood still", "n2 main stood still"]
+    );
+    let starts = |text| NODES.map(|node| work_dir.log_lines(node, text).len());
     assert_eq!((starts("sidekick is up"), starts("helper is up")), ([1, 2, 1], [1, 1, 2]));
-    assert_eq!(desk.records("pause", "ok")[1]["value"]["ailing"], serde_json::json!(NODES));
-    assert_eq!(desk.records("restart", "ok").last().unwrap()["value"]["ailing"], serde_json::json!([]));
+    assert_eq!(work_dir.records("pause", "ok")[1]["value"]["ailing"], serde_json::json!(NODES));
+    assert_eq!(work_dir.records("restart", "ok").last().unwrap()["value"]["ailing"], serde_json::json!([]));
 }
 
 fn a_stop_lets_a_program_say_goodbye_and_kills_one_that_will_not_go(runtime: &str) {
-    let desk =
+    let work_dir =
         play(with_sidekick(), runtime, "{ stop = 'n1', within = '1m' }, { stop = 'n2', within = '300ms' }");
-    assert_eq!(noticed(&desk, "goodbye"), ["n1 goodbye"]);
-    let notes = desk
+    assert_eq!(distinct_log_lines(&work_dir, "goodbye"), ["n1 goodbye"]);
+    let notes = work_dir
         .records("stop", "ok")
         .into_iter()
         .map(|stop| stop["value"]["note"].as_str().unwrap()[..6].to_owned());
     assert_eq!(Vec::from_iter(notes), ["ended ", "killed"]);
-    assert_eq!(NODES.map(|node| desk.said(node, "helper is up").len()), [2, 2, 1]);
-    assert!(desk.records("exit", "info").is_empty());
+    assert_eq!(NODES.map(|node| work_dir.log_lines(node, "helper is up").len()), [2, 2, 1]);
+    assert!(work_dir.records("exit", "info").is_empty());
 }
 
 fn nodes_restart_in_the_order_listed(runtime: &str) {
-    let desk = play(
-        Desk::with_beacon(""),
+    let work_dir = play(
+        WorkDir::with_beacon(""),
         runtime,
         "{ restart = ['n3', 'n1', 'n2'], order = 'listed', gap = '1s' }",
     );
     let booted = |node: &&str| {
-        let log = desk.saved(&format!("logs/{node}.log"));
+        let log = work_dir.saved(&format!("logs/{node}.log"));
         (log.lines().find(|line| line.ends_with("boot 2")).unwrap()[..10].trim().parse::<f64>().unwrap()
             * 1e6) as u64
     };
@@ -207,62 +229,67 @@ fn nodes_restart_in_the_order_listed(runtime: &str) {
 fn a_command_runs_in_its_node_and_lands_if_it_succeeds(runtime: &str) {
     let steps = "{ command = 'greet', on = 'leader', to = 'n3' }, { command = 'refuse', on = 'n2' }, { command = 'hang', on = 'n3' },
                  { command = 'hang', on = 'n1', wait = false }";
-    let desk = play(with_sidekick(), runtime, steps);
-    assert_eq!(noticed(&desk, "from n"), ["n1 from n1 to n3"]);
-    let landed = Vec::from_iter(desk.records("command", "ok").iter().map(|ok| ok["value"]["busy"].as_bool()));
+    let work_dir = play(with_sidekick(), runtime, steps);
+    assert_eq!(distinct_log_lines(&work_dir, "from n"), ["n1 from n1 to n3"]);
+    let landed =
+        Vec::from_iter(work_dir.records("command", "ok").iter().map(|ok| ok["value"]["busy"].as_bool()));
     assert_eq!(landed, [None, Some(true), Some(false)], "the heal sees out the one that was left running");
-    let failures =
-        Vec::from_iter(desk.records("command", "fail").iter().map(|fail| fail["value"]["note"].to_string()));
+    let failures = Vec::from_iter(
+        work_dir.records("command", "fail").iter().map(|fail| fail["value"]["note"].to_string()),
+    );
     assert!(
         failures[0].contains("exited with code 3") && failures[1].contains("killed after"),
         "{failures:?}"
     );
-    assert!(desk.records("exit", "info").is_empty());
+    assert!(work_dir.records("exit", "info").is_empty());
 }
 
 fn a_normal_end_leaves_nothing(runtime: &str) {
-    let desk = Desk::with_beacon("");
-    let run = desk.start_until(&arguments(&desk, runtime, "{ pause = 'n2' }, { sleep = '2s' }"), "pause");
+    let work_dir = WorkDir::with_beacon("");
+    let run =
+        work_dir.start_until(&arguments(&work_dir, runtime, "{ pause = 'n2' }, { sleep = '2s' }"), "pause");
     let family = descendants(run.id());
-    Ran::from(run.wait_with_output().unwrap()).exits(3);
+    CommandOutput::from(run.wait_with_output().unwrap()).exits(3);
     assert!(!family.is_empty() && is_gone(runtime, &family));
 }
 
 fn a_kill_during_start_up_leaves_nothing(runtime: &str) {
-    let desk = Desk::with_beacon("");
-    let mut run = desk.command(DETHRONE, &arguments(&desk, runtime, "{ sleep = '1h' }")).spawn().unwrap();
+    let work_dir = WorkDir::with_beacon("");
+    let mut run =
+        work_dir.command(DETHRONE, &arguments(&work_dir, runtime, "{ sleep = '1h' }")).spawn().unwrap();
     let mut family = Vec::new();
     eventually("something has been made", || {
         family = descendants(run.id());
-        !family.is_empty() && (runtime != "docker" || !things_of(family[0]).is_empty())
+        !family.is_empty() && (runtime != "docker" || !resources_of(family[0]).is_empty())
     });
     run.kill().and_then(|()| run.wait()).unwrap();
     eventually("all is gone", || is_gone(runtime, &family));
 }
 
 fn an_interrupt_heals_stops_and_writes_the_result(runtime: &str) {
-    let desk = Desk::with_beacon("");
-    let run = desk.start_until(
-        &arguments(&desk, runtime, "{ isolate = 'n1' }, { pause = 'n2' }, { sleep = '1h' }"),
+    let work_dir = WorkDir::with_beacon("");
+    let run = work_dir.start_until(
+        &arguments(&work_dir, runtime, "{ isolate = 'n1' }, { pause = 'n2' }, { sleep = '1h' }"),
         "pause",
     );
     let family = descendants(run.id());
     assert!(!is_gone(runtime, &family));
-    // As a terminal does it: to the whole process group.
+    // The signal goes to the whole process group, as a terminal sends it.
     killpg(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
-    Ran::from(run.wait_with_output().unwrap()).exits(130);
-    assert_eq!((desk.records("heal", "ok").len(), desk.records("resume", "ok").len()), (1, 1));
-    assert_eq!(desk.result()["verdict"], "inconclusive");
+    CommandOutput::from(run.wait_with_output().unwrap()).exits(130);
+    assert_eq!((work_dir.records("heal", "ok").len(), work_dir.records("resume", "ok").len()), (1, 1));
+    assert_eq!(work_dir.result()["verdict"], "inconclusive");
     assert!(is_gone(runtime, &family));
 }
 
 fn a_kill_leaves_nothing_but_a_history_that_can_be_checked(runtime: &str) {
-    let desk = Desk::with_beacon("[promises]\none-leader-at-a-time = true");
-    let mut run = desk.start_until(&arguments(&desk, runtime, "{ pause = 'n2' }, { sleep = '1h' }"), "pause");
+    let work_dir = WorkDir::with_beacon("[promises]\none-leader-at-a-time = true");
+    let mut run =
+        work_dir.start_until(&arguments(&work_dir, runtime, "{ pause = 'n2' }, { sleep = '1h' }"), "pause");
     let family = descendants(run.id());
     assert!(!is_gone(runtime, &family));
     kill(Pid::from_raw(run.id() as i32), Signal::SIGKILL).unwrap();
     run.wait().unwrap();
     eventually("all is gone", || is_gone(runtime, &family));
-    desk.dethrone("check results/latest").exits(3).says("cut short");
+    work_dir.dethrone("check results/latest").exits(3).prints("cut short");
 }

@@ -9,47 +9,50 @@ use std::process::{Child, Command};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{BEACON_PROBE, DETHRONE, Desk, NOBODY, PROJECT, Ran, descendants, eventually};
+use crate::end_to_end::{assert_failed_over, proof};
+use crate::harness::{
+    BEACON_PROBE, CommandOutput, DETHRONE, NOBODY, PROJECT, WorkDir, descendants, eventually,
+};
 use crate::machine::{self, need};
-use crate::main_job::{assert_failed_over, proof};
 
 const SOCKET: &str = "/var/run/docker.sock";
 const SCRATCH: &str = "FROM scratch\nCOPY beacon /bin/beacon\n";
 const ONE_CUT: &str = "run w.toml --nemesis plan.toml --duration 0s";
 
 pub fn docker(arguments: &[&str]) -> String {
-    Ran::from(Command::new("docker").args(arguments).output().unwrap()).exits(0).stdout
+    CommandOutput::from(Command::new("docker").args(arguments).output().unwrap()).exits(0).stdout
 }
 
-/// The containers and volumes that belong to the keeper with this process id.
-pub fn things_of(keeper: u32) -> Vec<String> {
+/// The containers and volumes that belong to the supervisor with this process id.
+pub fn resources_of(supervisor: u32) -> Vec<String> {
     let label = r#"{{.Label "dethrone.run"}}"#;
     let things = docker(&["ps", "--all", "--format", label]) + &docker(&["volume", "ls", "--format", label]);
-    things.lines().filter(|owner| owner.contains(&format!("/{keeper}/"))).map(Into::into).collect()
+    things.lines().filter(|owner| owner.contains(&format!("/{supervisor}/"))).map(Into::into).collect()
 }
 
-/// A desk whose `w.toml` has beacons from an image, which `top` names or builds from `dockerfile`.
-fn desk_with_image(dockerfile: &str, top: &str) -> Desk {
-    let desk = Desk::with_beacon("");
-    desk.write("Dockerfile", dockerfile).write("plan.toml", "step = [{ isolate = 'n1' }]");
-    desk.write("w.toml", &format!("nodes = 2\nfailover = '1s'\n{top}\n{BEACON_PROBE}"));
-    desk
+/// A directory whose `w.toml` has beacons from an image, which `top` names or builds from `dockerfile`.
+fn work_dir_with_image(dockerfile: &str, top: &str) -> WorkDir {
+    let work_dir = WorkDir::with_beacon("");
+    work_dir.write("Dockerfile", dockerfile).write("plan.toml", "step = [{ isolate = 'n1' }]");
+    work_dir.write("w.toml", &format!("nodes = 2\nfailover = '1s'\n{top}\n{BEACON_PROBE}"));
+    work_dir
 }
 
 /// Runs as a user whose only privilege is the group of the engine's socket.
-fn as_member(desk: &Desk, arguments: &str) -> Ran {
+fn as_member(work_dir: &WorkDir, arguments: &str) -> CommandOutput {
     let group = fs::metadata(SOCKET).map_or(NOBODY, |socket| socket.gid());
-    desk.unprivileged(arguments, group).output().unwrap().into()
+    work_dir.unprivileged(arguments, group).output().unwrap().into()
 }
 
-/// An image with a name of its own, which is removed with this.
+/// An image with a unique name. Dropping the tag removes the image.
 pub struct Tag(pub String);
 
 impl Tag {
-    fn build(desk: &Desk, name: &str, arguments: &[&str]) -> Self {
+    fn build(work_dir: &WorkDir, name: &str, arguments: &[&str]) -> Self {
         let tag = Self(format!("{name}-{}", std::process::id()));
         docker(
-            &[&["build", "--quiet", "--tag", &tag.0], arguments, &[desk.path("").to_str().unwrap()]].concat(),
+            &[&["build", "--quiet", "--tag", &tag.0], arguments, &[work_dir.path("").to_str().unwrap()]]
+                .concat(),
         );
         tag
     }
@@ -72,23 +75,26 @@ impl Drop for Server {
 #[test]
 fn etcd_from_an_image_passes_for_a_member_of_the_docker_group() {
     need!("docker", "dethrone-test/etcd");
-    let desk = Desk::new();
-    as_member(&desk, "run etcd --image dethrone-test/etcd --duration 8s").exits(0).says("runtime docker");
-    assert_failed_over(&desk);
+    let work_dir = WorkDir::new();
+    as_member(&work_dir, "run etcd --image dethrone-test/etcd --duration 8s")
+        .exits(0)
+        .prints("runtime docker");
+    assert_failed_over(&work_dir);
     for file in ["history.jsonl", "result.json", "logs/n1.log"] {
-        assert_ne!(desk.path("results/latest").join(file).metadata().unwrap().uid(), 0, "{file}");
+        assert_ne!(work_dir.path("results/latest").join(file).metadata().unwrap().uid(), 0, "{file}");
     }
 }
 
 #[test]
 fn the_flawed_raft_is_caught_with_no_image() {
     need!("docker");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let command =
         "run raft --runtime docker --variant acks-before-commit --nemesis isolate-leader --duration 0s";
-    let proof = proof(&desk, "no-stale-writes", |seed| as_member(&desk, &format!("{command} --seed {seed}")));
+    let proof =
+        proof(&work_dir, "no-stale-writes", |seed| as_member(&work_dir, &format!("{command} --seed {seed}")));
     assert_ne!(proof[0]["node"], proof[1]["node"]);
-    assert_eq!(desk.history()[0]["run"]["runtime"], "docker");
+    assert_eq!(work_dir.history()[0]["run"]["runtime"], "docker");
 }
 
 #[test]
@@ -96,58 +102,63 @@ fn an_image_with_no_shell_and_no_libc_keeps_its_entry_point_user_dir_and_environ
     need!("docker");
     let settings = "COPY passwd /etc/passwd\nCOPY --chown=1234 empty /srv/app/\nWORKDIR /srv/app\nUSER app\nARG WORD\n\
                     ENV GREETING=\"$WORD there\"\nENTRYPOINT [\"beacon\"]\nCMD [\"n1\", \"n2\"]";
-    let desk = desk_with_image(
+    let work_dir = work_dir_with_image(
         &format!("{SCRATCH}{settings}"),
         "build = { context = '.', args = { WORD = 'hello' } }",
     );
-    desk.write("passwd", "app:x:1234:99::/srv/app:/none\n");
-    fs::create_dir(desk.path("empty")).unwrap();
-    desk.dethrone(ONE_CUT).exits(3).says("Building");
-    assert_eq!(desk.said("n2", "user"), ["user 1234:99 in /srv/app"]);
-    assert_eq!(desk.said("n2", "greeting"), ["greeting hello there"]);
+    work_dir.write("passwd", "app:x:1234:99::/srv/app:/none\n");
+    fs::create_dir(work_dir.path("empty")).unwrap();
+    work_dir.dethrone(ONE_CUT).exits(3).prints("Building");
+    assert_eq!(work_dir.log_lines("n2", "user"), ["user 1234:99 in /srv/app"]);
+    assert_eq!(work_dir.log_lines("n2", "greeting"), ["greeting hello there"]);
     // The image's command makes every node n1.
-    assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == true));
-    assert_eq!(desk.records("partition", "ok").len(), 1);
+    assert!(
+        work_dir.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == true)
+    );
+    assert_eq!(work_dir.records("partition", "ok").len(), 1);
 }
 
 #[test]
 fn an_empty_entry_point_leaves_the_images_command() {
     need!("docker");
-    let desk = desk_with_image(
+    let work_dir = work_dir_with_image(
         &format!("{SCRATCH}ENTRYPOINT [\"\"]\nCMD [\"beacon\", \"n1\"]"),
         "build.context = '.'",
     );
-    desk.dethrone(ONE_CUT).exits(3);
-    assert_eq!(desk.said("n2", "boot"), ["boot 1"]);
+    work_dir.dethrone(ONE_CUT).exits(3);
+    assert_eq!(work_dir.log_lines("n2", "boot"), ["boot 1"]);
 }
 
 #[test]
 fn a_missing_image_is_pulled_and_args_replace_its_command() {
     need!("docker", "docker-registry");
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let desk = desk_with_image(
+    let work_dir = work_dir_with_image(
         &format!("{SCRATCH}ENTRYPOINT [\"beacon\"]\nCMD [\"n1\"]\nLABEL port={port}"),
         "image = '{{ params.image }}'\nparams.image = ''\nprocess.main.args = ['{{ node.name }}', '{{ peers[0].name }}']",
     );
     let config = format!(
         "version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}"
     );
-    desk.write("registry.yml", &config);
-    let mut registry = desk.command("docker-registry", "serve registry.yml");
+    work_dir.write("registry.yml", &config);
+    let mut registry = work_dir.command("docker-registry", "serve registry.yml");
     let _registry = Server(
         registry.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap(),
     );
     eventually("the registry listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let image = Tag::build(&desk, &format!("127.0.0.1:{port}/beacon"), &[]);
+    let image = Tag::build(&work_dir, &format!("127.0.0.1:{port}/beacon"), &[]);
     docker(&["push", &image.0]);
     docker(&["rmi", &image.0]);
 
-    desk.dethrone(&format!("{ONE_CUT} --set image={}", image.0))
+    work_dir
+        .dethrone(&format!("{ONE_CUT} --set image={}", image.0))
         .exits(3)
-        .says(&format!("Pulling {}", image.0));
-    assert!(desk.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == false));
-    let ran = desk.dethrone(&format!("{ONE_CUT} --set image={}:other", image.0));
-    ran.exits(4).says("is not here, and cannot be pulled").says("Check its name");
+        .prints(&format!("Pulling {}", image.0));
+    assert!(
+        work_dir.records("probe", "ok").iter().any(|probe| probe["node"] == "n2" && probe["leads"] == false)
+    );
+    let output = work_dir.dethrone(&format!("{ONE_CUT} --set image={}:other", image.0));
+    output.exits(4).prints("is not here, and cannot be pulled").prints("Check its name");
 }
 
 #[test]
@@ -162,43 +173,48 @@ fn each_way_in_which_an_image_fails_names_the_cause() {
         ("CMD [\"beacon\"]", "exited with code 101"),
         ("USER ghost\nCMD [\"beacon\"]", "`ghost` is not in the node's /etc/passwd"),
     ] {
-        desk_with_image(&format!("{SCRATCH}{lines}"), "build.context = '.'")
+        work_dir_with_image(&format!("{SCRATCH}{lines}"), "build.context = '.'")
             .dethrone(ONE_CUT)
             .exits(4)
-            .says(cause);
+            .prints(cause);
     }
 }
 
 #[test]
 fn an_engine_that_cannot_be_used_names_the_cause() {
-    let desk = Desk::new();
-    let _socket = UnixListener::bind(desk.path("closed.sock")).unwrap();
-    fs::set_permissions(desk.path("closed.sock"), PermissionsExt::from_mode(0o000)).unwrap();
+    let work_dir = WorkDir::new();
+    let _socket = UnixListener::bind(work_dir.path("closed.sock")).unwrap();
+    fs::set_permissions(work_dir.path("closed.sock"), PermissionsExt::from_mode(0o000)).unwrap();
     for (host, advice) in [
         ("unix://missing.sock", "no Docker engine answers at unix://missing.sock"),
         ("unix://closed.sock", "usermod -aG docker"),
         ("pigeon://loft", "must begin with unix:// or tcp://"),
     ] {
-        let mut command = desk.unprivileged("run raft --runtime docker", NOBODY);
-        Ran::from(command.env("DOCKER_HOST", host).output().unwrap()).exits(4).says(advice);
+        let mut command = work_dir.unprivileged("run raft --runtime docker", NOBODY);
+        CommandOutput::from(command.env("DOCKER_HOST", host).output().unwrap()).exits(4).prints(advice);
     }
 }
 
 #[test]
 fn a_runtime_that_cannot_run_the_workload_is_refused() {
-    let desk = desk_with_image(SCRATCH, "image = 'beacon'");
-    desk.dethrone("run w.toml --runtime sandbox").exits(2).says("cannot run an image's entry point");
-    desk.dethrone("run etcd --runtime docker").exits(2).says("add --image NAME");
+    let work_dir = work_dir_with_image(SCRATCH, "image = 'beacon'");
+    work_dir.dethrone("run w.toml --runtime sandbox").exits(2).prints("cannot run an image's entry point");
+    work_dir.dethrone("run etcd --runtime docker").exits(2).prints("add --image NAME");
 }
 
 #[test]
 fn where_the_sandbox_is_forbidden_the_docker_command_is_given() {
     need!("sandbox", "docker", "unshare");
-    let desk = Desk::new();
-    let ran = crate::sandbox::forbidden(&desk, "run raft --runtime sandbox --seed 7").output().unwrap();
-    Ran::from(ran).exits(4).says("\n  dethrone run raft --seed 7 --runtime docker\n");
-    let ran = crate::sandbox::forbidden(&desk, "doctor").output().unwrap();
-    Ran::from(ran).exits(0).says("sandbox  failed").says("dethrone run raft --runtime docker");
+    let work_dir = WorkDir::new();
+    let output = crate::sandbox::without_user_namespaces(&work_dir, "run raft --runtime sandbox --seed 7")
+        .output()
+        .unwrap();
+    CommandOutput::from(output).exits(4).prints("\n  dethrone run raft --seed 7 --runtime docker\n");
+    let output = crate::sandbox::without_user_namespaces(&work_dir, "doctor").output().unwrap();
+    CommandOutput::from(output)
+        .exits(0)
+        .prints("sandbox  failed")
+        .prints("dethrone run raft --runtime docker");
 }
 
 #[test]
@@ -209,14 +225,14 @@ fn runs_side_by_side_are_left_alone_by_each_other_and_by_clean_which_removes_the
     let _alone = machine::engine_lock(fs::File::lock);
     let signal = |pid: u32, signal| kill(Pid::from_raw(pid as i32), signal).unwrap();
     let arguments = "run beacon.toml --runtime docker --nemesis plan.toml";
-    let [(_, mut doomed), (desk, spared)] = ["n1", "n2"].map(|node| {
-        let desk = Desk::with_beacon("");
-        desk.write("plan.toml", &format!("step = [{{ pause = '{node}' }}, {{ sleep = '1h' }}]"));
-        let run = desk.start_until(arguments, "pause");
-        (desk, run)
+    let [(_, mut killed), (work_dir, spared)] = ["n1", "n2"].map(|node| {
+        let work_dir = WorkDir::with_beacon("");
+        work_dir.write("plan.toml", &format!("step = [{{ pause = '{node}' }}, {{ sleep = '1h' }}]"));
+        let run = work_dir.start_until(arguments, "pause");
+        (work_dir, run)
     });
-    let [doomed_keeper, spared_keeper] = [&doomed, &spared].map(|run| descendants(run.id())[0]);
-    let owner = things_of(doomed_keeper)[0].clone();
+    let [killed_supervisor, spared_supervisor] = [&killed, &spared].map(|run| descendants(run.id())[0]);
+    let owner = resources_of(killed_supervisor)[0].clone();
     let names = docker(&["ps", "--quiet", "--filter", &format!("label=dethrone.run={owner}")]);
     let rights = "{{.HostConfig.NetworkMode}} {{.HostConfig.Privileged}}";
     assert_eq!(
@@ -224,29 +240,29 @@ fn runs_side_by_side_are_left_alone_by_each_other_and_by_clean_which_removes_the
         "none false\n".repeat(4)
     );
 
-    // With the keeper gone too, the containers still remove themselves.
-    signal(doomed_keeper, Signal::SIGKILL);
-    doomed.kill().and_then(|()| doomed.wait()).unwrap();
+    // With the supervisor gone too, the containers still remove themselves.
+    signal(killed_supervisor, Signal::SIGKILL);
+    killed.kill().and_then(|()| killed.wait()).unwrap();
     eventually("they are gone", || {
         docker(&["ps", "--all", "--quiet", "--filter", &format!("label=dethrone.run={owner}")]).is_empty()
     });
-    // What it would have left between making a container and starting it, and what a failed build leaves.
+    // These are the leftovers of a supervisor that died before it started a container, and of a failed build.
     docker(&["create", "--label", &format!("dethrone.run={owner}"), "dethrone-built/empty", "none"]);
     let only_here = format!("LABEL test={}\n", std::process::id());
-    desk_with_image(&format!("{SCRATCH}{only_here}COPY missing /"), "build.context = '.'")
+    work_dir_with_image(&format!("{SCRATCH}{only_here}COPY missing /"), "build.context = '.'")
         .dethrone(ONE_CUT)
         .exits(4);
     let built =
         || docker(&["images", "--all", "--quiet", "--filter", &format!("label=test={}", std::process::id())]);
 
-    desk.dethrone("clean").exits(0).says("Removed 1 container").says("in progress alone");
-    assert!(things_of(doomed_keeper).is_empty() && !built().is_empty());
-    assert_eq!(things_of(spared_keeper).len(), 4 + 2, "a controller, three nodes and two volumes");
+    work_dir.dethrone("clean").exits(0).prints("Removed 1 container").prints("in progress alone");
+    assert!(resources_of(killed_supervisor).is_empty() && !built().is_empty());
+    assert_eq!(resources_of(spared_supervisor).len(), 4 + 2, "a controller, three nodes and two volumes");
     signal(spared.id(), Signal::SIGTERM);
-    Ran::from(spared.wait_with_output().unwrap()).exits(130);
-    assert_eq!(desk.records("resume", "ok").len(), 1);
-    assert!(desk.said("n1", "stood still").is_empty() && things_of(spared_keeper).is_empty());
-    desk.dethrone("clean").exits(0);
+    CommandOutput::from(spared.wait_with_output().unwrap()).exits(130);
+    assert_eq!(work_dir.records("resume", "ok").len(), 1);
+    assert!(work_dir.log_lines("n1", "stood still").is_empty() && resources_of(spared_supervisor).is_empty());
+    work_dir.dethrone("clean").exits(0);
     assert_eq!(built(), "");
 }
 
@@ -255,91 +271,94 @@ fn a_build_sees_its_context_as_docker_build_would_and_volumes_may_be_written_loo
     need!("docker", "dethrone-test/debian");
     let dockerfile =
         "FROM dethrone-test/debian\nCOPY . /app\nVOLUME data /data/\nWORKDIR /app\nCMD [\"./start\"]";
-    let desk = desk_with_image(dockerfile, "build.context = '.'");
-    desk.write("key", "")
+    let work_dir = work_dir_with_image(dockerfile, "build.context = '.'");
+    work_dir
+        .write("key", "")
         .write("start", "#!/bin/sh\nstat -c '%n %a' key\nls -A | grep '^[.]'\nmountpoint /data");
     for (name, mode) in [("key", 0o600), ("start", 0o700)] {
-        fs::set_permissions(desk.path(name), PermissionsExt::from_mode(mode)).unwrap();
+        fs::set_permissions(work_dir.path(name), PermissionsExt::from_mode(mode)).unwrap();
     }
-    desk.dethrone("run w.toml --nodes 1").exits(4).says("Step 3/6 : COPY . /app");
-    assert_eq!(desk.said("n1", ""), ["key 600", "/data is a mountpoint"]);
-    desk.write("start", "#!/bin/sh\r\n").dethrone("run w.toml").exits(4).says("CRLF");
+    work_dir.dethrone("run w.toml --nodes 1").exits(4).prints("Step 3/6 : COPY . /app");
+    assert_eq!(work_dir.log_lines("n1", ""), ["key 600", "/data is a mountpoint"]);
+    work_dir.write("start", "#!/bin/sh\r\n").dethrone("run w.toml").exits(4).prints("CRLF");
 }
 
 #[test]
 fn a_dir_that_cannot_be_read_is_named_unless_it_is_ignored() {
     need!("docker");
-    let desk = Desk::with_beacon("");
-    fs::create_dir(desk.path("private")).unwrap();
-    fs::set_permissions(desk.path("private"), PermissionsExt::from_mode(0o000)).unwrap();
+    let work_dir = WorkDir::with_beacon("");
+    fs::create_dir(work_dir.path("private")).unwrap();
+    fs::set_permissions(work_dir.path("private"), PermissionsExt::from_mode(0o000)).unwrap();
     let run = "run beacon.toml --runtime docker --nemesis plan.toml --duration 0s";
-    desk.write("plan.toml", "step = [{ sleep = '1ms' }]");
-    as_member(&desk, run).exits(4).says("private").says(".dockerignore");
-    // With an exception, ignored directories are entered too.
-    desk.write(".dockerignore", "dethrone\nprivate\n!private/shared");
-    as_member(&desk, run).exits(3);
-    fs::remove_dir(desk.path("private")).unwrap();
+    work_dir.write("plan.toml", "step = [{ sleep = '1ms' }]");
+    as_member(&work_dir, run).exits(4).prints("private").prints(".dockerignore");
+    // If the ignore file has an exception, the build also enters the ignored directories.
+    work_dir.write(".dockerignore", "dethrone\nprivate\n!private/shared");
+    as_member(&work_dir, run).exits(3);
+    fs::remove_dir(work_dir.path("private")).unwrap();
 }
 
 pub const SANDBOX_RIGHTS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
 
 /// Builds `docker/Dockerfile`, with the binary under test in place of the stage that compiles.
-pub fn own_image(desk: &Desk, name: &str) -> Tag {
+pub fn own_image(work_dir: &WorkDir, name: &str) -> Tag {
     let dockerfile = include_str!("../../docker/Dockerfile");
     let last_stage = &dockerfile[dockerfile.rfind("\nFROM").unwrap()..];
-    desk.write(
+    work_dir.write(
         "Dockerfile",
         &format!("ARG BASE\nFROM scratch AS build\nCOPY dethrone /installed/bin/{last_stage}"),
     );
-    fs::create_dir(desk.path("docker")).unwrap();
-    fs::copy(format!("{PROJECT}/docker/entrypoint.sh"), desk.path("docker/entrypoint.sh")).unwrap();
-    fs::copy(DETHRONE, desk.path("dethrone")).unwrap();
-    Tag::build(desk, name, &["--build-arg", "BASE=dethrone-test/debian"])
+    fs::create_dir(work_dir.path("docker")).unwrap();
+    fs::copy(format!("{PROJECT}/docker/entrypoint.sh"), work_dir.path("docker/entrypoint.sh")).unwrap();
+    fs::copy(DETHRONE, work_dir.path("dethrone")).unwrap();
+    Tag::build(work_dir, name, &["--build-arg", "BASE=dethrone-test/debian"])
 }
 
 #[test]
-fn the_tools_own_image_runs_the_main_job_on_both_runtimes() {
+fn the_tools_own_image_runs_a_whole_test_on_both_runtimes() {
     need!("sandbox", "docker", "docker-compose", "dethrone-test/debian");
-    let desk = Desk::new();
-    let image = own_image(&desk, "dethrone-test/tool");
+    let work_dir = WorkDir::new();
+    let image = own_image(&work_dir, "dethrone-test/tool");
     if nix::unistd::geteuid().is_root() {
-        std::os::unix::fs::chown(desk.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
+        std::os::unix::fs::chown(work_dir.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
     }
     let owns_results = || {
         assert_eq!(
-            desk.path("results/latest/result.json").metadata().unwrap().uid(),
-            desk.path("").metadata().unwrap().uid()
+            work_dir.path("results/latest/result.json").metadata().unwrap().uid(),
+            work_dir.path("").metadata().unwrap().uid()
         )
     };
     let run = |options: &str| {
-        let mut command = desk.command("docker", &format!("run --rm --network none {options} --volume"));
-        command.arg(format!("{}:/work", desk.path("").display())).args([
+        let mut command = work_dir.command("docker", &format!("run --rm --network none {options} --volume"));
+        command.arg(format!("{}:/work", work_dir.path("").display())).args([
             &image.0,
             "run",
             "raft",
             "--duration",
             "2s",
         ]);
-        Ran::from(command.output().unwrap())
+        CommandOutput::from(command.output().unwrap())
     };
-    run("").exits(4).says(SANDBOX_RIGHTS);
-    run(SANDBOX_RIGHTS).exits(0).says("runtime sandbox");
+    run("").exits(4).prints(SANDBOX_RIGHTS);
+    run(SANDBOX_RIGHTS).exits(0).prints("runtime sandbox");
     owns_results();
 
-    let mut compose = desk.command("docker-compose", "--file");
+    let mut compose = work_dir.command("docker-compose", "--file");
     compose.arg(format!("{PROJECT}/docker/compose.yaml")).args(["run", "--rm", "-T", "dethrone"]);
-    let ran = compose.env("DETHRONE_IMAGE", &image.0).env("DETHRONE_WORK", desk.path("")).output().unwrap();
-    Ran::from(ran).exits(0).says("runtime docker");
+    let output =
+        compose.env("DETHRONE_IMAGE", &image.0).env("DETHRONE_WORK", work_dir.path("")).output().unwrap();
+    CommandOutput::from(output).exits(0).prints("runtime docker");
     owns_results();
 }
 
 #[test]
 fn clocks_reach_the_programs_of_an_images_own_user() {
     need!("docker", "clocks", "dethrone-test/etcd");
-    let desk = Desk::new();
-    desk.dethrone("run etcd --image dethrone-test/etcd --nemesis clock-drift --speed 2 --duration 0s")
+    let work_dir = WorkDir::new();
+    work_dir
+        .dethrone("run etcd --image dethrone-test/etcd --nemesis clock-drift --speed 2 --duration 0s")
         .exits(0);
-    assert_eq!(desk.records("clock", "ok").len(), 2);
+    assert_eq!(work_dir.records("clock", "ok").len(), 2);
 }
 
 #[test]
@@ -347,11 +366,11 @@ fn a_stop_sends_the_images_stop_signal() {
     need!("docker", "dethrone-test/debian");
     let dockerfile = "FROM dethrone-test/debian\nCOPY beacon /bin/beacon\nSTOPSIGNAL SIGUSR1";
     let command = r#"['sh', '-c', 'trap "echo goodbye; exit" USR1; beacon $HOSTNAME & wait']"#;
-    let desk = desk_with_image(
+    let work_dir = work_dir_with_image(
         dockerfile,
         &format!("build = {{ context = '.' }}\nprocess.main.command = {command}"),
     );
-    desk.write("plan.toml", "step = [{ stop = 'n2', within = '1m' }]");
-    desk.dethrone(ONE_CUT).exits(3);
-    assert_eq!(desk.said("n2", "goodbye"), ["goodbye"]);
+    work_dir.write("plan.toml", "step = [{ stop = 'n2', within = '1m' }]");
+    work_dir.dethrone(ONE_CUT).exits(3);
+    assert_eq!(work_dir.log_lines("n2", "goodbye"), ["goodbye"]);
 }

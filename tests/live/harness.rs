@@ -15,7 +15,7 @@ pub const DETHRONE: &str = env!("CARGO_BIN_EXE_dethrone");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const NOBODY: u32 = 65534;
 
-/// The beacon, linked statically.
+/// The fixture `beacon`, a node that logs which of its peers it hears.
 static BEACON: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("beacon"));
 
 /// Builds `tests/fixtures/NAME.rs` so that it runs in an image with nothing else in it.
@@ -28,7 +28,7 @@ pub fn build_fixture(name: &str) -> PathBuf {
     binary
 }
 
-/// The parts of a workload that ask a beacon.
+/// The part of a workload that probes a beacon.
 pub const BEACON_PROBE: &str = r#"
 [probe]
 http = { url = "http://{{ node.ip }}:8000/" }
@@ -36,25 +36,25 @@ leads = "json"
 "#;
 
 /// An empty working directory.
-pub struct Desk(TempDir);
+pub struct WorkDir(TempDir);
 
-impl Desk {
+impl WorkDir {
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("dethrone test é ").tempdir().unwrap();
         fs::set_permissions(&dir, Permissions::from_mode(0o777)).unwrap();
         Self(dir)
     }
 
-    /// A desk with the program `beacon`, and the workload `beacon.toml` with `more` at its end.
+    /// A directory with the program `beacon`, and the workload `beacon.toml` with `more` at its end.
     pub fn with_beacon(more: &str) -> Self {
-        let desk = Self::new();
-        fs::copy(&*BEACON, desk.path("beacon")).unwrap();
+        let work_dir = Self::new();
+        fs::copy(&*BEACON, work_dir.path("beacon")).unwrap();
         let command = r#"["{{ workload.dir }}/beacon", "{{ node.name }}", "{{ peers[0].name }}", "{{ peers[1].name }}"]"#;
-        desk.write(
+        work_dir.write(
             "beacon.toml",
             &format!("nodes = 3\nfailover = '1s'\n[process.main]\ncommand = {command}\n{BEACON_PROBE}{more}"),
         );
-        desk
+        work_dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -74,7 +74,7 @@ impl Desk {
         command
     }
 
-    /// A command that runs dethrone with no privilege but `group`. It is nobody's if the tests are root's.
+    /// A command that runs dethrone with no privilege but `group`. If the tests run as root, it runs as the user `nobody`.
     pub fn unprivileged(&self, arguments: &str, group: u32) -> Command {
         if !nix::unistd::geteuid().is_root() {
             return self.command(DETHRONE, arguments);
@@ -86,7 +86,7 @@ impl Desk {
         command
     }
 
-    pub fn dethrone(&self, arguments: &str) -> Ran {
+    pub fn dethrone(&self, arguments: &str) -> CommandOutput {
         self.command(DETHRONE, arguments).output().unwrap().into()
     }
 
@@ -100,7 +100,7 @@ impl Desk {
         child
     }
 
-    /// A file of the latest run, or nothing if it is not there yet.
+    /// A file of the latest run, or an empty string if it is not there yet.
     pub fn saved(&self, name: &str) -> String {
         fs::read_to_string(self.path("results/latest").join(name)).unwrap_or_default()
     }
@@ -119,29 +119,29 @@ impl Desk {
     }
 
     /// The lines that a node printed and that hold `text`.
-    pub fn said(&self, node: &str, text: &str) -> Vec<String> {
+    pub fn log_lines(&self, node: &str, text: &str) -> Vec<String> {
         let log = self.saved(&format!("logs/{node}.log"));
         let lines = log.lines().map(|line| line.split_once(" | ").unwrap().1);
         lines.filter(|line| line.contains(text)).map(Into::into).collect()
     }
 }
 
-/// How a command ended.
+/// A finished command's exit code and output.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<Output> for Ran {
+impl From<Output> for CommandOutput {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
 
-impl Ran {
+impl CommandOutput {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
@@ -149,7 +149,7 @@ impl Ran {
     }
 
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
+    pub fn prints(self, text: &str) -> Self {
         assert!(
             self.stdout.contains(text) || self.stderr.contains(text),
             "no `{text}` in:\n{}{}",
@@ -177,8 +177,8 @@ pub fn descendants(root: u32) -> Vec<u32> {
     let parents: Vec<(u32, u32)> = pids.filter_map(|pid| Some((pid, parent_if_alive(pid)?))).collect();
     let mut family = vec![root];
     let mut next = 0;
-    while let Some(&elder) = family.get(next) {
-        family.extend(parents.iter().filter(|(_, parent)| *parent == elder).map(|(pid, _)| *pid));
+    while let Some(&ancestor) = family.get(next) {
+        family.extend(parents.iter().filter(|(_, parent)| *parent == ancestor).map(|(pid, _)| *pid));
         next += 1;
     }
     family.split_off(1)

@@ -4,23 +4,23 @@ use std::os::unix::process::CommandExt;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::harness::{DETHRONE, Desk, Ran};
+use crate::harness::{CommandOutput, DETHRONE, WorkDir};
 use crate::machine::need;
 use crate::transports::{LOG_PROBE, N1_LEADS, scripted};
 
 /// Runs dethrone with a soft limit on open files, and perhaps a hard one.
-fn with_open_files(desk: &Desk, arguments: &str, soft: u64, hard: Option<u64>) -> Ran {
+fn with_open_files(work_dir: &WorkDir, arguments: &str, soft: u64, hard: Option<u64>) -> CommandOutput {
     let hard = hard.unwrap_or(getrlimit(Resource::RLIMIT_NOFILE).unwrap().1);
-    let mut command = desk.command(DETHRONE, arguments);
+    let mut command = work_dir.command(DETHRONE, arguments);
     // SAFETY: the child makes one system call before it becomes the program.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)) };
     command.output().unwrap().into()
 }
 
 #[track_caller]
-fn ends_for_lack_of_files(desk: &Desk, ran: Ran) {
-    ran.exits(4).says("ran out of open files").says("ulimit -Hn");
-    let history = desk.history();
+fn ends_for_lack_of_files(work_dir: &WorkDir, output: CommandOutput) {
+    output.exits(4).prints("ran out of open files").prints("ulimit -Hn");
+    let history = work_dir.history();
     let unsent =
         history.iter().filter(|line| line["error"].as_str().is_some_and(|why| why.contains("open files")));
     assert!(unsent.into_iter().all(|line| line["unreadable"] == true));
@@ -29,10 +29,10 @@ fn ends_for_lack_of_files(desk: &Desk, ran: Ran) {
 #[test]
 fn a_low_limit_on_open_files_is_raised_or_else_named() {
     need!("sandbox");
-    let (desk, run) = (Desk::new(), "run raft --nodes 3 --nemesis crash-leader --duration 0s");
-    with_open_files(&desk, run, 40, None).exits(0);
-    ends_for_lack_of_files(&desk, with_open_files(&desk, run, 40, Some(40)));
-    ends_for_lack_of_files(&desk, with_open_files(&desk, "run raft --nodes 25", 24, Some(24)));
+    let (work_dir, run) = (WorkDir::new(), "run raft --nodes 3 --nemesis crash-leader --duration 0s");
+    with_open_files(&work_dir, run, 40, None).exits(0);
+    ends_for_lack_of_files(&work_dir, with_open_files(&work_dir, run, 40, Some(40)));
+    ends_for_lack_of_files(&work_dir, with_open_files(&work_dir, "run raft --nodes 25", 24, Some(24)));
 }
 
 #[test]
@@ -49,8 +49,8 @@ fn every_transport_ends_the_run_when_it_can_open_no_connection() {
     ] {
         let probe = "[probe]\nlog.matching = 'won|{{ group }}{9}'\nleads = \"'won' in text\"";
         let more = format!("groups = ['a', 'b', 'c', 'd']\n{probe}\n[write]\n{request}\nok = 'true'");
-        let desk = scripted(1, &format!("echo won; exec python3 -c '{deaf}' "), &more);
-        ends_for_lack_of_files(&desk, with_open_files(&desk, "try .", 40, Some(40)));
+        let work_dir = scripted(1, &format!("echo won; exec python3 -c '{deaf}' "), &more);
+        ends_for_lack_of_files(&work_dir, with_open_files(&work_dir, "try .", 40, Some(40)));
     }
 }
 
@@ -59,8 +59,11 @@ fn a_witness_that_can_accept_no_connection_ends_the_run() {
     need!("sandbox", "python3");
     let hoarder = "import socket, time; s = [socket.create_connection((\"10.77.0.254\", 7700)) for _ in range(34)]; time.sleep(600)";
     let script = format!("echo won 1; exec python3 -c '{hoarder}' ");
-    let desk = scripted(1, &script, &format!("witness.fences = true{LOG_PROBE}"));
-    ends_for_lack_of_files(&desk, with_open_files(&desk, "try .", 40, Some(40)).says("the witness"));
+    let work_dir = scripted(1, &script, &format!("witness.fences = true{LOG_PROBE}"));
+    ends_for_lack_of_files(
+        &work_dir,
+        with_open_files(&work_dir, "try .", 40, Some(40)).prints("the witness"),
+    );
 }
 
 #[test]
@@ -75,9 +78,9 @@ fn a_driver_that_runs_short_ends_the_run() {
         ("Cannot allocate memory", "out of memory"),
         ("fork: Resource temporarily unavailable", "processes and threads"),
     ] {
-        let desk = scripted(1, N1_LEADS, &format!("{write}{LOG_PROBE}"));
+        let work_dir = scripted(1, N1_LEADS, &format!("{write}{LOG_PROBE}"));
         let answer = format!(r#"{{"id":\1,"error":"{error}","sent":false}}"#);
-        desk.write("driver.sh", &format!(r#"sed -un 's/.*"id":\([0-9]*\).*/{answer}/p'"#));
-        desk.dethrone("try .").exits(4).says(lack);
+        work_dir.write("driver.sh", &format!(r#"sed -un 's/.*"id":\([0-9]*\).*/{answer}/p'"#));
+        work_dir.dethrone("try .").exits(4).prints(lack);
     }
 }

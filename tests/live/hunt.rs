@@ -8,19 +8,21 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::harness::{BEACON_PROBE, DETHRONE, Desk, PROJECT, Ran, descendants, eventually, parent_if_alive};
+use crate::harness::{
+    BEACON_PROBE, CommandOutput, DETHRONE, PROJECT, WorkDir, descendants, eventually, parent_if_alive,
+};
 use crate::machine::need;
 
 /// Other tests run beside these, so they do not take all that the machine has.
 const JOBS: &str = "--jobs 3";
 
-fn printed(ran: &Ran) -> Value {
-    serde_json::from_str(&ran.stdout).unwrap()
+fn printed(output: &CommandOutput) -> Value {
+    serde_json::from_str(&output.stdout).unwrap()
 }
 
 /// The files of this name below the results.
-fn files(desk: &Desk, name: &str) -> Vec<std::path::PathBuf> {
-    let entries = walkdir::WalkDir::new(desk.path("results")).into_iter().flatten();
+fn files(work_dir: &WorkDir, name: &str) -> Vec<std::path::PathBuf> {
+    let entries = walkdir::WalkDir::new(work_dir.path("results")).into_iter().flatten();
     entries.filter(|entry| entry.file_name() == name).map(|entry| entry.into_path()).collect()
 }
 
@@ -31,83 +33,87 @@ fn words(list: &Value) -> Vec<&str> {
 #[test]
 fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let hunt = format!("hunt raft --variant acks-before-commit --nodes 3 --seed 1 --json {JOBS}");
-    let result = printed(&desk.dethrone(&hunt).exits(1).says("Found after"));
+    let result = printed(&work_dir.dethrone(&hunt).exits(1).prints("Found after"));
     let shrunk = &result["finds"][0]["shrunk"];
     assert!(words(&shrunk["steps"]).len() <= 4, "{shrunk}");
     // Runs go side by side, so another may have shown a second kind of violation by then.
     let finds = result["finds"].as_array().unwrap().iter();
     let named = finds.flat_map(|find| words(&find["runs"]).into_iter().chain(find["shrunk"]["run"].as_str()));
-    let named = BTreeSet::from_iter(named.map(|run| desk.path(run).join("history.jsonl")));
+    let named = BTreeSet::from_iter(named.map(|run| work_dir.path(run).join("history.jsonl")));
     assert_eq!(
-        BTreeSet::from_iter(files(&desk, "history.jsonl")),
+        BTreeSet::from_iter(files(&work_dir, "history.jsonl")),
         named,
         "only failures are kept: {result:#}"
     );
-    assert_eq!(desk.result()["verdict"], "violated");
+    assert_eq!(work_dir.result()["verdict"], "violated");
 
     let again = format!("replay {} --times 3 --json {JOBS}", shrunk["run"].as_str().unwrap());
-    let replayed = printed(&desk.dethrone(&again).exits(1));
+    let replayed = printed(&work_dir.dethrone(&again).exits(1));
     assert!(replayed["tried"] == 3 && replayed["shown"] != 0, "{replayed}");
-    let mut mended = desk.command(DETHRONE, "");
-    let mended =
-        Ran::from(mended.args(words(&shrunk["command"])).args(["--set", "flaw=none"]).output().unwrap());
+    let mut mended = work_dir.command(DETHRONE, "");
+    let mended = CommandOutput::from(
+        mended.args(words(&shrunk["command"])).args(["--set", "flaw=none"]).output().unwrap(),
+    );
     assert!(matches!(mended.code, Some(0 | 3)), "{mended:?}");
 }
 
 #[test]
 fn a_hunt_in_a_correct_system_passes_says_what_it_covered_and_keeps_no_run() {
     need!("sandbox");
-    let desk = Desk::new();
-    desk.dethrone(&format!("hunt raft --nemesis split --nodes 3 --budget 10s --seed 1 {JOBS}"))
+    let work_dir = WorkDir::new();
+    work_dir
+        .dethrone(&format!("hunt raft --nemesis split --nodes 3 --budget 10s --seed 1 {JOBS}"))
         .exits(0)
-        .says("2 of 2 ready-made rounds")
-        .says("PASSED");
-    assert!(files(&desk, "history.jsonl").is_empty());
-    let result: Value = serde_json::from_str(&desk.saved("hunt.json")).unwrap();
+        .prints("2 of 2 ready-made rounds")
+        .prints("PASSED");
+    assert!(files(&work_dir, "history.jsonl").is_empty());
+    let result: Value = serde_json::from_str(&work_dir.saved("hunt.json")).unwrap();
     assert!(result["covered"]["failovers"] != 0 && result["properties"]["no-lost-writes"]["passed"] != 0);
-    assert!(desk.saved("junit.xml").contains("failures=\"0\" errors=\"0\""));
+    assert!(work_dir.saved("junit.xml").contains("failures=\"0\" errors=\"0\""));
 }
 
 #[test]
 fn a_hunt_that_has_not_played_every_round_does_not_pass_and_says_how_long_that_takes() {
     need!("sandbox");
-    let desk = Desk::new();
-    let ran = desk.dethrone("hunt raft --nodes 3 --budget 0s --json").exits(3);
-    let (result, advice) = (printed(&ran), regex::Regex::new("needs about [0-9]+[sm] .* --budget").unwrap());
+    let work_dir = WorkDir::new();
+    let output = work_dir.dethrone("hunt raft --nodes 3 --budget 0s --json").exits(3);
+    let (result, advice) =
+        (printed(&output), regex::Regex::new("needs about [0-9]+[sm] .* --budget").unwrap());
     assert!(advice.is_match(result["reason"].as_str().unwrap()), "{result:#}");
     assert!(result["shards"][0]["rounds"]["owed"].as_array().unwrap().len() > 30);
-    desk.dethrone("report results --exit-code").exits(3);
+    work_dir.dethrone("report results --exit-code").exits(3);
     // A bug is not gone just because the round that shows it has not been played.
-    desk.dethrone("hunt raft --nodes 3 --nemesis split --budget 0s --expect one-leader-per-epoch")
+    work_dir
+        .dethrone("hunt raft --nodes 3 --nemesis split --budget 0s --expect one-leader-per-epoch")
         .exits(3)
-        .says("1 round still to play");
+        .prints("1 round still to play");
 }
 
 #[test]
 fn a_round_that_never_lands_is_listed_and_a_kind_that_never_lands_keeps_the_hunt_from_passing() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let depose = "{ crash = 'leader' }, { await = 'write-by-new-leader' }";
     let raft = include_str!("../../workloads/raft.toml");
-    desk.write(
+    work_dir.write(
         "w.toml",
         &format!("{raft}\n[command.good]\nrun = ['true']\n[command.bad]\nrun = ['false']\n"),
     );
     for (other, code, words) in [("good", 0, "cannot be played"), ("bad", 3, "`command` were asked for")] {
         let round = |name| format!("[[round]]\nstep = [{{ command = '{name}', on = 'leader' }}, {depose}]\n");
         let sound = format!("[[round]]\nstep = [{depose}]\n");
-        desk.write("plan.toml", &(round("bad") + &if other == "good" { round(other) } else { sound }));
+        work_dir.write("plan.toml", &(round("bad") + &if other == "good" { round(other) } else { sound }));
         let hunt = "hunt w.toml --nodes 3 --nemesis plan.toml --duration 0s --budget 1s --jobs 2";
-        desk.dethrone(hunt).exits(code).says(words).says("did not land");
+        work_dir.dethrone(hunt).exits(code).prints(words).prints("did not land");
     }
 }
 
 #[test]
 fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let raft = "specimen raft --id {{ node.index }} --cluster {{ nodes | map(attribute='ip') | join(',') }} --dir {{ node.dir }}";
     let workload = format!(
         r#"nodes = 3
@@ -117,128 +123,135 @@ fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
         promises = {{ one-leader-per-epoch = true, recovers = false }}"#
     );
     let depose = "{ isolate = 'leader' }, { await = 'new-leader' }";
-    desk.write("w.toml", &workload);
-    desk.write(
+    work_dir.write("w.toml", &workload);
+    work_dir.write(
         "plan.toml",
         &format!("round = [{{ step = [{depose}] }}, {{ step = [{{ restart = 'all' }}] }}]"),
     );
-    desk.dethrone("hunt w.toml --nemesis plan.toml --budget 1s --jobs 2")
+    work_dir
+        .dethrone("hunt w.toml --nemesis plan.toml --budget 1s --jobs 2")
         .exits(3)
-        .says("a cluster never came back (no node led at the end)");
-    assert!(!files(&desk, "report.html").is_empty());
-    desk.dethrone("report results --exit-code").exits(3).says("a run did not settle");
+        .prints("a cluster never came back (no node led at the end)");
+    assert!(!files(&work_dir, "report.html").is_empty());
+    work_dir.dethrone("report results --exit-code").exits(3).prints("a run did not settle");
 }
 
 #[test]
 fn a_hunt_does_not_pass_on_the_promises_that_every_run_makes() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let raft = include_str!("../../workloads/raft.toml");
-    desk.write("w.toml", raft.split("\n[promises]").next().unwrap());
-    desk.dethrone("hunt w.toml --nemesis crash-leader --nodes 3 --budget 0s")
+    work_dir.write("w.toml", raft.split("\n[promises]").next().unwrap());
+    work_dir
+        .dethrone("hunt w.toml --nemesis crash-leader --nodes 3 --budget 0s")
         .exits(3)
-        .says("nothing is promised");
+        .prints("nothing is promised");
 }
 
 #[test]
 fn a_promise_for_which_no_run_gave_evidence_does_not_pass() {
     need!("sandbox");
     let flags = "--nemesis crash-leader --nodes 3 --budget 0s --promise election-needs-quorum";
-    Desk::new()
+    WorkDir::new()
         .dethrone(&format!("hunt raft {flags}"))
         .exits(3)
-        .says("too little evidence for election-needs-quorum");
+        .prints("too little evidence for election-needs-quorum");
 }
 
 #[test]
 fn a_find_at_speed_is_tried_again_at_real_speed() {
     need!("sandbox", "clocks");
     let flags = "--nemesis split --nodes 3 --speed 2 --no-shrink --expect one-leader-at-a-time";
-    Desk::new().dethrone(&format!("hunt bully {flags} {JOBS}")).exits(0).says("At real speed it held");
+    WorkDir::new().dethrone(&format!("hunt bully {flags} {JOBS}")).exits(0).prints("At real speed it held");
 }
 
 #[test]
 fn a_workload_that_cannot_start_ends_the_hunt() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let program = "process.main.command = ['sh', '-c', 'echo no licence; exit 7']";
-    desk.write("w.toml", &format!("nodes = 3\nfailover = '1s'\n{program}\n{BEACON_PROBE}"));
-    desk.dethrone("hunt w.toml --budget 1h --jobs 1").exits(4).says("no licence");
-    assert_eq!(files(&desk, "history.jsonl").len(), 2);
+    work_dir.write("w.toml", &format!("nodes = 3\nfailover = '1s'\n{program}\n{BEACON_PROBE}"));
+    work_dir.dethrone("hunt w.toml --budget 1h --jobs 1").exits(4).prints("no licence");
+    assert_eq!(files(&work_dir, "history.jsonl").len(), 2);
 }
 
 #[test]
 fn a_broken_run_is_counted_and_an_interruption_keeps_what_was_found() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let flags = "--nemesis split --nodes 3 --promise one-leader-at-a-time --keep-going --budget 1h --jobs 1";
-    let hunt = desk.command(DETHRONE, &format!("hunt bully {flags}")).process_group(0).spawn().unwrap();
+    let hunt = work_dir.command(DETHRONE, &format!("hunt bully {flags}")).process_group(0).spawn().unwrap();
     let is_playing =
         |file: &std::path::PathBuf| fs::read_to_string(file).is_ok_and(|text| text.contains("partition"));
-    eventually("a fault lands", || files(&desk, "history.jsonl").iter().any(is_playing));
+    eventually("a fault lands", || files(&work_dir, "history.jsonl").iter().any(is_playing));
     let controller = descendants(hunt.id())[0];
     nix::sys::signal::kill(Pid::from_raw(controller as i32), Signal::SIGKILL).unwrap();
-    let account = || serde_json::from_slice::<Value>(&fs::read(&files(&desk, "hunt.json")[0]).unwrap()).ok();
+    let account =
+        || serde_json::from_slice::<Value>(&fs::read(&files(&work_dir, "hunt.json")[0]).unwrap()).ok();
     eventually("something is found", || account().is_some_and(|account| account["finds"][0].is_object()));
     let family = descendants(hunt.id());
     killpg(Pid::from_raw(hunt.id() as i32), Signal::SIGINT).unwrap();
-    Ran::from(hunt.wait_with_output().unwrap()).exits(130).says("VIOLATED: one-leader-at-a-time");
+    CommandOutput::from(hunt.wait_with_output().unwrap()).exits(130).prints("VIOLATED: one-leader-at-a-time");
     assert_eq!(account().unwrap()["covered"]["broken"], 1);
-    assert!(desk.saved("report.html").contains("one-leader-at-a-time"));
-    desk.dethrone("report results").exits(0).says("a run broke");
-    assert!(!fs::read_to_string(desk.path("results/junit.xml")).unwrap().contains("was cut short"));
+    assert!(work_dir.saved("report.html").contains("one-leader-at-a-time"));
+    work_dir.dethrone("report results").exits(0).prints("a run broke");
+    assert!(!fs::read_to_string(work_dir.path("results/junit.xml")).unwrap().contains("was cut short"));
     eventually("nothing is left", || family.iter().all(|pid| parent_if_alive(*pid).is_none()));
 }
 
 #[test]
 fn a_replay_has_the_saved_choices_and_finds_the_programs_that_have_moved() {
     need!("sandbox", "python3");
-    let desk = Desk::new();
-    fs::create_dir(desk.path("here")).unwrap();
+    let work_dir = WorkDir::new();
+    fs::create_dir(work_dir.path("here")).unwrap();
     for file in ["workload.toml", "node.py"] {
-        fs::copy(format!("{PROJECT}/tests/fixtures/python/{file}"), desk.path("here").join(file)).unwrap();
+        fs::copy(format!("{PROJECT}/tests/fixtures/python/{file}"), work_dir.path("here").join(file))
+            .unwrap();
     }
     let flags = "--nodes 4 --set timeout_ms=250 --promise elects-within=20s --promise no-stale-writes=false";
-    desk.dethrone(&format!("run here --nemesis crash-leader --duration 0s {flags}")).exits(0);
-    let first = desk.history().remove(0);
-    fs::rename(desk.path("here"), desk.path("there")).unwrap();
-    desk.write("there/workload.toml", "the saved file counts, not this one");
-    desk.dethrone("replay results/latest").exits(2).says("--workload-dir");
-    desk.dethrone("replay results/latest --workload-dir there").exits(0).says("passed: 1 replay");
-    let second = desk.history().remove(0);
+    work_dir.dethrone(&format!("run here --nemesis crash-leader --duration 0s {flags}")).exits(0);
+    let first = work_dir.history().remove(0);
+    fs::rename(work_dir.path("here"), work_dir.path("there")).unwrap();
+    work_dir.write("there/workload.toml", "the saved file counts, not this one");
+    work_dir.dethrone("replay results/latest").exits(2).prints("--workload-dir");
+    work_dir.dethrone("replay results/latest --workload-dir there").exits(0).prints("passed: 1 replay");
+    let second = work_dir.history().remove(0);
     for field in ["/nodes", "/promises", "/run/params", "/run/seed", "/run/plan", "/run/workload"] {
         assert_eq!(first.pointer(field), second.pointer(field), "{field}");
     }
-    assert_eq!(files(&desk, "history.jsonl").len(), 2);
-    desk.dethrone("shrink results/latest").exits(2).says("no promise was violated");
+    assert_eq!(files(&work_dir, "history.jsonl").len(), 2);
+    work_dir.dethrone("shrink results/latest").exits(2).prints("no promise was violated");
 }
 
 #[test]
 fn shrinking_drops_the_steps_and_the_nodes_that_play_no_part() {
     need!("sandbox");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let noise = "{ pause = 'follower', name = 'p' }, { sleep = '20ms' }, { resume = 'p' }";
-    desk.write(
+    work_dir.write(
         "plan.toml",
         &format!("step = [{noise}, {{ isolate = 'leader' }}, {{ sleep = '2 failovers' }}, {noise}]"),
     );
-    desk.dethrone("run bully --nodes 4 --nemesis plan.toml --duration 0s --expect one-leader-at-a-time")
+    work_dir
+        .dethrone("run bully --nodes 4 --nemesis plan.toml --duration 0s --expect one-leader-at-a-time")
         .exits(0);
-    desk.dethrone("shrink results/latest --output plan.toml").exits(2).says("name a new file");
-    let ran =
-        desk.dethrone(&format!("shrink results/latest --output small.toml --tries 2 --json {JOBS}")).exits(0);
-    let shrunk = printed(&ran);
+    work_dir.dethrone("shrink results/latest --output plan.toml").exits(2).prints("name a new file");
+    let output = work_dir
+        .dethrone(&format!("shrink results/latest --output small.toml --tries 2 --json {JOBS}"))
+        .exits(0);
+    let shrunk = printed(&output);
     assert!(words(&shrunk["steps"]).len() <= 2, "{shrunk}");
     assert_eq!((&shrunk["from_steps"], &shrunk["nodes"]), (&json!(8), &json!(3)));
-    Ran::from(desk.command(DETHRONE, "").args(words(&shrunk["command"])).output().unwrap()).exits(1);
-    desk.dethrone("report results --exit-code").exits(1);
+    CommandOutput::from(work_dir.command(DETHRONE, "").args(words(&shrunk["command"])).output().unwrap())
+        .exits(1);
+    work_dir.dethrone("report results --exit-code").exits(1);
 }
 
 #[test]
-fn mistakes_are_refused_before_anything_starts() {
-    let desk = Desk::new();
+fn errors_are_refused_before_anything_starts() {
+    let work_dir = WorkDir::new();
     let raft = include_str!("../../workloads/raft.toml");
-    desk.write("frail.toml", &format!("tolerates = []\n{}", raft.replace("\ntolerates =", "\n# ")));
+    work_dir.write("frail.toml", &format!("tolerates = []\n{}", raft.replace("\ntolerates =", "\n# ")));
     for (arguments, message) in [
         ("hunt raft --shard 5/4", "write I/N"),
         ("hunt raft --shard 1", "write I/N"),
@@ -250,7 +263,7 @@ fn mistakes_are_refused_before_anything_starts() {
         ("replay .", "there is no history.jsonl in it"),
         ("shrink nowhere", "name a run's directory"),
     ] {
-        desk.dethrone(arguments).exits(2).says(message);
+        work_dir.dethrone(arguments).exits(2).prints(message);
     }
-    assert!(!desk.path("results").exists());
+    assert!(!work_dir.path("results").exists());
 }

@@ -3,40 +3,43 @@
 use serde_json::{Value, json};
 
 use crate::conformance::on_every_runtime;
-use crate::harness::{DETHRONE, Desk, NOBODY, Ran};
+use crate::harness::{CommandOutput, DETHRONE, NOBODY, WorkDir};
 use crate::machine::need;
 use crate::transports::{LOG_PROBE, N1_LEADS, play, scripted, with_shell};
 
 on_every_runtime!(programs_run_as_the_user_and_own_their_files);
 
-const FINE: &str = "The file fits the system";
+const TRY_SUCCEEDED: &str = "The file fits the system";
 
 fn nodes_of(records: Vec<Value>) -> Value {
     records.iter().map(|record| record["value"]["nodes"].clone()).collect()
 }
 
 const AS_NOBODY: &str = "user = 'nobody'\nfiles = { 'conf/a' = '' }\nprepare = [['touch', 'conf/b']]";
-const WHO: &str = "id -un; stat -c %U . conf/a conf/b; echo won 1; exec sleep 600";
+const PRINT_USER: &str = "id -un; stat -c %U . conf/a conf/b; echo won 1; exec sleep 600";
 
 fn programs_run_as_the_user_and_own_their_files(runtime: &str) {
     let Some(flags) = with_shell(runtime) else { return };
-    let desk = scripted(1, WHO, &format!("{AS_NOBODY}{LOG_PROBE}"));
-    desk.dethrone(&format!("try . {flags}")).exits(0);
-    assert_eq!(desk.said("n1", "")[..4], ["nobody"; 4]);
-    let desk = scripted(1, WHO, &format!("user = 'ghost'{LOG_PROBE}"));
-    desk.dethrone(&format!("try . {flags}"))
+    let work_dir = scripted(1, PRINT_USER, &format!("{AS_NOBODY}{LOG_PROBE}"));
+    work_dir.dethrone(&format!("try . {flags}")).exits(0);
+    assert_eq!(work_dir.log_lines("n1", "")[..4], ["nobody"; 4]);
+    let work_dir = scripted(1, PRINT_USER, &format!("user = 'ghost'{LOG_PROBE}"));
+    work_dir
+        .dethrone(&format!("try . {flags}"))
         .exits(4)
-        .says("the user `ghost` is not in the node's /etc/passwd");
+        .prints("the user `ghost` is not in the node's /etc/passwd");
 }
 
 #[test]
 fn a_user_takes_no_privilege_and_goes_with_clocks_and_disks() {
     need!("sandbox", "clocks", "disks");
-    let desk = scripted(1, WHO, &format!("{AS_NOBODY}{LOG_PROBE}"));
-    desk.write("plan.toml", "step = [{ step-clock = 'n1', by = '1s' }, { power-loss = 'n1' }]");
-    Ran::from(desk.unprivileged("run . --nemesis plan.toml --duration 0s", NOBODY).output().unwrap())
-        .exits(3);
-    assert_eq!(desk.said("n1", "nobody").len(), 8, "what was prepared survives the loss of power");
+    let work_dir = scripted(1, PRINT_USER, &format!("{AS_NOBODY}{LOG_PROBE}"));
+    work_dir.write("plan.toml", "step = [{ step-clock = 'n1', by = '1s' }, { power-loss = 'n1' }]");
+    CommandOutput::from(
+        work_dir.unprivileged("run . --nemesis plan.toml --duration 0s", NOBODY).output().unwrap(),
+    )
+    .exits(3);
+    assert_eq!(work_dir.log_lines("n1", "nobody").len(), 8, "what was prepared survives the loss of power");
 }
 
 #[test]
@@ -50,11 +53,11 @@ process.main.command = ["sh", "-c", "until [ -e set-up ] || [ $HOSTNAME = store1
 setup = [{ exec = ["sh", "-c", "echo . >> tries; [ $HOSTNAME = store2 ] && [ $(wc -l < tries) = 3 ] && touch set-up"] }]
 ready.log.matching = "^up"
 "#;
-    let desk = scripted(1, N1_LEADS, &format!("{store}{LOG_PROBE}"));
-    desk.dethrone("try .").exits(0).says("setup    1 ok, 5 matched no rule").says(FINE);
-    assert_eq!(desk.said("store2", "up"), ["up . . ."]);
+    let work_dir = scripted(1, N1_LEADS, &format!("{store}{LOG_PROBE}"));
+    work_dir.dethrone("try .").exits(0).prints("setup    1 ok, 5 matched no rule").prints(TRY_SUCCEEDED);
+    assert_eq!(work_dir.log_lines("store2", "up"), ["up . . ."]);
     let first = |node| {
-        desk.saved(&format!("logs/{node}.log")).split_whitespace().next().unwrap().parse::<f64>().unwrap()
+        work_dir.saved(&format!("logs/{node}.log")).split_whitespace().next().unwrap().parse::<f64>().unwrap()
     };
     assert!(first("store2") < first("n1"));
 }
@@ -69,7 +72,7 @@ fn what_holds_up_the_start_is_named() {
         ),
         ("ready.within = '2s'\nsetup = [{ exec = ['false'] }]", "n1 did not take its [[setup]] within 2"),
     ] {
-        scripted(1, N1_LEADS, &format!("{more}{LOG_PROBE}")).dethrone("run .").exits(4).says(words);
+        scripted(1, N1_LEADS, &format!("{more}{LOG_PROBE}")).dethrone("run .").exits(4).prints(words);
     }
 }
 
@@ -77,13 +80,13 @@ fn what_holds_up_the_start_is_named() {
 fn an_exit_by_design_is_followed_by_a_restart_and_any_other_is_a_note() {
     need!("sandbox");
     let script = "echo . >> lives; echo won 1; echo life $(wc -l < lives); [ $(wc -l < lives) = 1 ] && exit 7; trap 'exit 8' CONT; while sleep 0.05; do :; done";
-    let desk = scripted(1, script, &format!("process.main.exits = [7]{LOG_PROBE}"));
-    play(&desk, "{ pause = 'n1' }, { resume = 'n1' }, { sleep = '1s' }", "")
+    let work_dir = scripted(1, script, &format!("process.main.exits = [7]{LOG_PROBE}"));
+    play(&work_dir, "{ pause = 'n1' }, { resume = 'n1' }, { sleep = '1s' }", "")
         .exits(3)
-        .says("n1 exits by design");
-    assert_eq!(desk.said("n1", "life"), ["life 1", "life 2", "life 3"]);
-    assert_eq!(desk.records("respawn", "info").len(), 1);
-    let notes = desk.result()["notes"].as_array().unwrap().clone();
+        .prints("n1 exits by design");
+    assert_eq!(work_dir.log_lines("n1", "life"), ["life 1", "life 2", "life 3"]);
+    assert_eq!(work_dir.records("respawn", "info").len(), 1);
+    let notes = work_dir.result()["notes"].as_array().unwrap().clone();
     let exits = Vec::from_iter(notes.iter().filter(|note| note["kind"] == "exit"));
     assert!(exits.len() == 1 && exits[0]["text"].as_str().unwrap().contains("code 8"), "{notes:?}");
 }
@@ -92,21 +95,23 @@ fn an_exit_by_design_is_followed_by_a_restart_and_any_other_is_a_note() {
 fn each_group_gets_the_opening_round_unless_that_names_one() {
     need!("sandbox");
     let probe = "groups = ['a', 'b']\n[probe]\nlog.matching = 'leads {{ group }}'\nleads = \"text != ''\"";
-    let desk = scripted(3, "echo {{ ['', 'leads b', '', 'leads a'][node.index] }}; exec sleep 600", probe);
-    play(&desk, "{ pause = 'leader' }", "").exits(3).says("n3 leads group a");
-    assert_eq!(nodes_of(desk.records("pause", "ok")), json!([["n3"], ["n1"]]));
-    play(&desk, "{ pause = 'leader:b' }, { pause = 'leader:a' }", "").exits(3);
-    assert_eq!(nodes_of(desk.records("pause", "ok")), json!([["n1"], ["n3"]]));
-    play(&desk, "{ pause = 'leader:c' }", "").exits(2).says("plan.toml:1:");
+    let work_dir =
+        scripted(3, "echo {{ ['', 'leads b', '', 'leads a'][node.index] }}; exec sleep 600", probe);
+    play(&work_dir, "{ pause = 'leader' }", "").exits(3).prints("n3 leads group a");
+    assert_eq!(nodes_of(work_dir.records("pause", "ok")), json!([["n3"], ["n1"]]));
+    play(&work_dir, "{ pause = 'leader:b' }, { pause = 'leader:a' }", "").exits(3);
+    assert_eq!(nodes_of(work_dir.records("pause", "ok")), json!([["n1"], ["n3"]]));
+    play(&work_dir, "{ pause = 'leader:c' }", "").exits(2).prints("plan.toml:1:");
 }
 
 #[test]
 fn a_missing_program_is_named_with_its_package() {
-    let desk = Desk::new();
-    let without_programs =
-        |arguments| Ran::from(desk.command(DETHRONE, arguments).env("PATH", "/nowhere").output().unwrap());
-    without_programs("run etcd").exits(4).says("etcd, from Debian's etcd-server");
-    assert!(!desk.path("results").exists());
+    let work_dir = WorkDir::new();
+    let without_programs = |arguments| {
+        CommandOutput::from(work_dir.command(DETHRONE, arguments).env("PATH", "/nowhere").output().unwrap())
+    };
+    without_programs("run etcd").exits(4).prints("etcd, from Debian's etcd-server");
+    assert!(!work_dir.path("results").exists());
     let listing = without_programs("list").exits(0).stdout;
     let after = |name: &str| {
         listing.lines().skip_while(|line| !line.starts_with(&format!("  {name} "))).nth(1).unwrap()

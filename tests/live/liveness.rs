@@ -1,6 +1,6 @@
-//! A correct system keeps its promises of liveness. `systems.rs` has those that do not.
+//! A correct system keeps its promises of liveness. `systems.rs` has the systems that break them.
 
-use crate::harness::Desk;
+use crate::harness::WorkDir;
 use crate::machine::need;
 
 /// The election at the end is evidence for the other promises.
@@ -17,27 +17,27 @@ step = [
 ]
 "#;
 
-fn desk() -> Desk {
-    let desk = Desk::new();
-    desk.write("flap.toml", FLAP);
-    desk
+fn work_dir() -> WorkDir {
+    let work_dir = WorkDir::new();
+    work_dir.write("flap.toml", FLAP);
+    work_dir
 }
 
 #[test]
 fn raft_keeps_every_promise_of_liveness() {
     need!("sandbox");
-    let desk = desk();
+    let work_dir = work_dir();
     let promises = "--promise stable-leader --promise election-needs-quorum";
-    desk.dethrone(&format!("run raft --nemesis flap.toml --duration 0s {promises}")).exits(0);
+    work_dir.dethrone(&format!("run raft --nemesis flap.toml --duration 0s {promises}")).exits(0);
     for property in ["elects-within", "converges-within", "stable-leader", "election-needs-quorum"] {
-        assert_eq!(desk.result()["properties"][property]["verdict"], "passed", "{property}");
+        assert_eq!(work_dir.result()["properties"][property]["verdict"], "passed", "{property}");
     }
 }
 
 #[test]
 fn a_property_with_a_bound_cannot_be_expected_without_one() {
-    Desk::new()
+    WorkDir::new()
         .dethrone("run lease --expect converges-within")
         .exits(2)
-        .says("--promise converges-within=10s");
+        .prints("--promise converges-within=10s");
 }

@@ -1,6 +1,6 @@
 //! The manual's commands, run page by page and in order. Only how long they go on is changed.
 //!
-//! Those of docs/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
+//! The commands of docs/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
 //! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`.
 
 use std::fs;
@@ -8,11 +8,11 @@ use std::os::unix::fs::symlink;
 
 use regex::Regex;
 
-use crate::harness::{DETHRONE, Desk, PROJECT, Ran};
+use crate::harness::{CommandOutput, DETHRONE, PROJECT, WorkDir};
 use crate::machine::need;
 
 /// The flags that keep each command short, and its load small.
-fn brief(command: &str) -> &'static [(&'static str, &'static str)] {
+fn shortening_flags(command: &str) -> &'static [(&'static str, &'static str)] {
     match command {
         "run" => &[("--duration", "0s")],
         "hunt" | "shrink" => &[("--budget", "2s"), ("--jobs", "2")],
@@ -34,54 +34,55 @@ fn commands(page: &str) -> Vec<Vec<String>> {
     commands
 }
 
-/// Each command must come to a verdict. Which one is for the tests of its subject to say, at full length.
-fn follow(desk: &Desk, page: &str) {
+/// Each command must come to a verdict. Other tests check which verdict it is, in runs of full length.
+fn follow(work_dir: &WorkDir, page: &str) {
     for dir in ["examples", "tests"] {
-        _ = symlink(format!("{PROJECT}/{dir}"), desk.path(dir));
+        _ = symlink(format!("{PROJECT}/{dir}"), work_dir.path(dir));
     }
     for mut words in commands(page) {
-        // So short a hunt may have found nothing.
+        // A hunt this short may have found nothing.
         if words[0] == "replay" {
-            desk.dethrone("run bully --nodes 3 --nemesis split --duration 0s --expect one-leader-at-a-time")
+            work_dir
+                .dethrone("run bully --nodes 3 --nemesis split --duration 0s --expect one-leader-at-a-time")
                 .exits(0);
         }
-        for (flag, value) in brief(&words[0]) {
+        for (flag, value) in shortening_flags(&words[0]) {
             if let Some(place) = words.iter().position(|word| word == flag) {
                 words.drain(place..place + 2);
             }
             words.extend([flag, value].map(ToString::to_string));
         }
-        let ran = Ran::from(desk.command(DETHRONE, "").args(&words).output().unwrap());
-        assert!(matches!(ran.code, Some(0 | 1 | 3)), "{page}: {words:?}: {ran:?}");
+        let output = CommandOutput::from(work_dir.command(DETHRONE, "").args(&words).output().unwrap());
+        assert!(matches!(output.code, Some(0 | 1 | 3)), "{page}: {words:?}: {output:?}");
     }
 }
 
 /// Puts a sample where the manual has the reader's own file.
-fn supply(desk: &Desk, name: &str, sample: &str) {
-    fs::create_dir_all(desk.path(name).parent().unwrap()).unwrap();
-    fs::copy(format!("{PROJECT}/tests/{sample}"), desk.path(name)).unwrap();
+fn copy_sample(work_dir: &WorkDir, name: &str, sample: &str) {
+    fs::create_dir_all(work_dir.path(name).parent().unwrap()).unwrap();
+    fs::copy(format!("{PROJECT}/tests/{sample}"), work_dir.path(name)).unwrap();
 }
 
 #[test]
 fn the_readme_and_the_pages_on_results_can_be_followed() {
     need!("sandbox", "gzip");
-    let desk = Desk::new();
-    supply(&desk, "history.jsonl", "formats/1/history.jsonl");
-    supply(&desk, "store/latest/history.edn", "fuzz/jepsen/register.edn");
-    supply(&desk, "jepsen.log", "fuzz/jepsen/register.log");
-    Ran::from(desk.command("gzip", "jepsen.log").output().unwrap()).exits(0);
+    let work_dir = WorkDir::new();
+    copy_sample(&work_dir, "history.jsonl", "formats/1/history.jsonl");
+    copy_sample(&work_dir, "store/latest/history.edn", "fuzz/jepsen/register.edn");
+    copy_sample(&work_dir, "jepsen.log", "fuzz/jepsen/register.log");
+    CommandOutput::from(work_dir.command("gzip", "jepsen.log").output().unwrap()).exits(0);
     for page in ["README.md", "docs/linearizability.md", "docs/history.md", "docs/reports.md"] {
-        follow(&desk, page);
+        follow(&work_dir, page);
     }
 }
 
 #[test]
 fn the_pages_on_testing_your_own_system_can_be_followed() {
     need!("sandbox", "python3");
-    let desk = Desk::new();
-    desk.dethrone("init chaos").exits(0);
+    let work_dir = WorkDir::new();
+    work_dir.dethrone("init chaos").exits(0);
     for page in ["docs/guide.md", "docs/ci.md", "docs/drivers.md", "docs/hunting.md"] {
-        follow(&desk, page);
+        follow(&work_dir, page);
     }
 }
 
@@ -89,6 +90,6 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
 fn the_pages_on_faults_and_measuring_can_be_followed() {
     need!("sandbox", "clocks", "disks", "etcd");
     for page in ["docs/clocks.md", "docs/disks.md", "docs/network.md", "docs/measuring.md"] {
-        follow(&Desk::new(), page);
+        follow(&WorkDir::new(), page);
     }
 }

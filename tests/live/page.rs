@@ -5,12 +5,12 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::browser::Tab;
-use crate::harness::{Desk, PROJECT, Ran};
+use crate::end_to_end::proof;
+use crate::harness::{CommandOutput, PROJECT, WorkDir};
 use crate::machine::need;
-use crate::main_job::proof;
 use crate::transports::{play, scripted};
 
-/// The stretch of time in view, in seconds.
+/// The interval in view, in seconds.
 fn range(tab: &mut Tab) -> (f64, f64) {
     let numbers = Vec::from_iter(tab.text("#range").split(' ').filter_map(|word| word.parse::<f64>().ok()));
     (numbers[0], numbers[1])
@@ -23,11 +23,11 @@ fn width((from, to): (f64, f64)) -> f64 {
 #[test]
 fn a_reader_can_jump_to_a_violation_zoom_and_read_the_evidence() {
     need!("sandbox", "chromium");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let command = "run raft --variant acks-before-commit --nemesis isolate-leader --duration 0s --seed";
-    let writes = proof(&desk, "no-stale-writes", |seed| desk.dethrone(&format!("{command} {seed}")));
+    let writes = proof(&work_dir, "no-stale-writes", |seed| work_dir.dethrone(&format!("{command} {seed}")));
     let (old, stale) = (writes[1]["node"].as_str().unwrap(), writes[1]["time"].as_f64().unwrap() / 1e9);
-    let mut tab = Tab::open(&desk.path("results/latest/report.html"));
+    let mut tab = Tab::open(&work_dir.path("results/latest/report.html"));
     assert!(tab.text("h1").starts_with("Violated: "));
     assert!(tab.text("#command").starts_with(&format!("dethrone {command} ")));
     let story = tab.text(".violation .story");
@@ -79,7 +79,7 @@ fn a_reader_can_jump_to_a_violation_zoom_and_read_the_evidence() {
         json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]}),
     );
     assert_ne!(tab.evaluate(paper), light);
-    tab.assert_quiet();
+    tab.assert_no_errors_or_requests();
 }
 
 #[test]
@@ -89,14 +89,14 @@ fn what_a_node_logs_or_replies_is_shown_as_text_and_a_cut_as_who_cannot_hear_who
     let probe = format!(
         "[probe]\nexec = ['echo', '{hostile}']\nleads = 'true'\n[promises]\none-leader-at-a-time = true"
     );
-    let desk = scripted(
+    let work_dir = scripted(
         3,
         &format!(r"printf '{hostile}\033[2J\377\n'; exec sleep 600"),
         &format!("ready.within = '2s'\n{probe}"),
     );
-    let ran = play(&desk, "{ cut = { from = 'n1', to = 'n3' } }", "").exits(1);
-    assert!(!ran.stdout.contains('\u{1b}') && !ran.stderr.contains('\u{1b}'));
-    let mut tab = Tab::open(&desk.path("results/latest/report.html"));
+    let output = play(&work_dir, "{ cut = { from = 'n1', to = 'n3' } }", "").exits(1);
+    assert!(!output.stdout.contains('\u{1b}') && !output.stderr.contains('\u{1b}'));
+    let mut tab = Tab::open(&work_dir.path("results/latest/report.html"));
     assert!(tab.text("#logs").contains(&format!("{hostile}\\u{{1b}}[2J\u{fffd}")), "{}", tab.text("#logs"));
     assert!(tab.text("#operations .proof").contains(hostile));
     assert_eq!(
@@ -109,32 +109,34 @@ fn what_a_node_logs_or_replies_is_shown_as_text_and_a_cut_as_who_cannot_hear_who
         "{}",
         tab.text("#nodes")
     );
-    tab.assert_quiet();
+    tab.assert_no_errors_or_requests();
 }
 
 #[test]
 fn the_page_of_any_history_opens() {
     need!("chromium");
-    let desk = Desk::new();
-    desk.write("bare.jsonl", "{\"format\":1}\n");
-    std::fs::copy(format!("{PROJECT}/tests/histories/redis-cluster.jsonl"), desk.path("groups.jsonl"))
+    let work_dir = WorkDir::new();
+    work_dir.write("bare.jsonl", "{\"format\":1}\n");
+    std::fs::copy(format!("{PROJECT}/tests/histories/redis-cluster.jsonl"), work_dir.path("groups.jsonl"))
         .unwrap();
     for (name, code, verdict) in [("bare", 3, "Inconclusive: "), ("groups", 1, "Violated: ")] {
-        desk.dethrone(&format!("check {name}.jsonl --html {name}.html")).exits(code);
-        let mut tab = Tab::open(&desk.path(&format!("{name}.html")));
+        work_dir.dethrone(&format!("check {name}.jsonl --html {name}.html")).exits(code);
+        let mut tab = Tab::open(&work_dir.path(&format!("{name}.html")));
         assert!(tab.text("h1").starts_with(verdict) && tab.text("#moment").starts_with("At "), "{name}");
-        tab.assert_quiet();
+        tab.assert_no_errors_or_requests();
     }
 }
 
 #[test]
 fn the_recipes_for_github_actions_pass_actionlint() {
     need!("actionlint");
-    let (desk, page) = (Desk::new(), std::fs::read_to_string(format!("{PROJECT}/docs/ci.md")).unwrap());
+    let (work_dir, page) =
+        (WorkDir::new(), std::fs::read_to_string(format!("{PROJECT}/docs/ci.md")).unwrap());
     let recipes = Vec::from_iter(page.split("```").filter_map(|block| block.strip_prefix("yaml\nname: ")));
     assert_eq!(recipes.len(), 2);
     for recipe in recipes {
-        desk.write("chaos.yml", &format!("name: {recipe}"));
-        Ran::from(Command::new("actionlint").arg(desk.path("chaos.yml")).output().unwrap()).exits(0);
+        work_dir.write("chaos.yml", &format!("name: {recipe}"));
+        CommandOutput::from(Command::new("actionlint").arg(work_dir.path("chaos.yml")).output().unwrap())
+            .exits(0);
     }
 }

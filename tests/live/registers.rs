@@ -3,16 +3,18 @@
 use serde_json::Value;
 
 use crate::browser::Tab;
-use crate::harness::{Desk, PROJECT};
+use crate::end_to_end::proof;
+use crate::harness::{PROJECT, WorkDir};
 use crate::machine::need;
-use crate::main_job::proof;
 
-/// Returns the stale read.
-fn catches(desk: &Desk, subject: &str) -> Value {
+/// Runs a workload until it shows a stale read, and returns that read.
+fn catches(work_dir: &WorkDir, subject: &str) -> Value {
     let command = format!("run {subject} --nemesis isolate-leader --duration 0s --seed");
-    let read = proof(desk, "linearizable", |seed| desk.dethrone(&format!("{command} {seed}"))).pop().unwrap();
+    let read = proof(work_dir, "linearizable", |seed| work_dir.dethrone(&format!("{command} {seed}")))
+        .pop()
+        .unwrap();
     assert_eq!((&read["f"], &read["type"]), (&"read".into(), &"ok".into()));
-    let broken = desk.result()["properties"].as_object().unwrap().clone().into_iter();
+    let broken = work_dir.result()["properties"].as_object().unwrap().clone().into_iter();
     let broken = broken.filter(|(_, found)| found["promised"] == true && found["verdict"] == "violated");
     assert_eq!(Vec::from_iter(broken.map(|(name, _)| name)), ["linearizable"]);
     read
@@ -21,29 +23,30 @@ fn catches(desk: &Desk, subject: &str) -> Value {
 #[test]
 fn a_deposed_raft_leader_that_reads_locally_is_shown_on_the_timeline_and_in_the_export() {
     need!("sandbox", "chromium");
-    let desk = Desk::new();
-    let read = catches(&desk, "raft --variant reads-locally");
-    let mut tab = Tab::open(&desk.path("results/latest/report.html"));
+    let work_dir = WorkDir::new();
+    let read = catches(&work_dir, "raft --variant reads-locally");
+    let mut tab = Tab::open(&work_dir.path("results/latest/report.html"));
     tab.click("[data-mark='1']");
     let (evidence, key) = (tab.text("#operations .proof"), read["key"].as_str().unwrap());
     assert!(evidence.contains(&format!("read of {} at key {key}", read["value"])), "{evidence}");
 
-    desk.dethrone("export results/latest").exits(0);
-    desk.dethrone("check results/latest/history.edn --model register")
+    work_dir.dethrone("export results/latest").exits(0);
+    work_dir
+        .dethrone("check results/latest/history.edn --model register")
         .exits(1)
-        .says("had finished before it began");
-    desk.dethrone("export results/latest --model set --output set.edn").exits(0);
-    desk.dethrone("check set.edn").exits(0).says("no-lost-writes");
+        .prints("had finished before it began");
+    work_dir.dethrone("export results/latest --model set --output set.edn").exits(0);
+    work_dir.dethrone("check set.edn").exits(0).prints("no-lost-writes");
 }
 
 #[test]
 fn etcds_serializable_reads_are_stale_and_its_usual_ones_are_not() {
     need!("sandbox", "etcd");
-    catches(&Desk::new(), "etcd --variant serializable");
-    let desk = Desk::new();
-    desk.dethrone("run etcd --nemesis isolate-leader --duration 0s").exits(0);
-    assert_eq!(desk.result()["properties"]["linearizable"]["verdict"], "passed");
-    assert!(!desk.records("cas", "ok").is_empty() && !desk.records("cas", "fail").is_empty());
+    catches(&WorkDir::new(), "etcd --variant serializable");
+    let work_dir = WorkDir::new();
+    work_dir.dethrone("run etcd --nemesis isolate-leader --duration 0s").exits(0);
+    assert_eq!(work_dir.result()["properties"]["linearizable"]["verdict"], "passed");
+    assert!(!work_dir.records("cas", "ok").is_empty() && !work_dir.records("cas", "fail").is_empty());
 }
 
 #[test]
@@ -52,11 +55,11 @@ fn registers_alone_serve_as_a_workloads_writes() {
     let text = std::fs::read_to_string(format!("{PROJECT}/workloads/raft.toml")).unwrap();
     let mut workload: toml::Table = text.parse().unwrap();
     workload.retain(|key, _| !matches!(key, "write" | "read"));
-    let desk = Desk::new();
-    desk.write("registers.toml", &workload.to_string());
+    let work_dir = WorkDir::new();
+    work_dir.write("registers.toml", &workload.to_string());
     let flags =
         "--promise no-lost-writes=false --promise no-stale-writes=false --nemesis pause-leader --duration 0s";
-    desk.dethrone(&format!("run registers.toml --nodes 3 {flags}")).exits(0);
-    assert_eq!(desk.history()[0]["model"], "register");
-    assert_eq!(desk.result()["properties"]["linearizable"]["verdict"], "passed");
+    work_dir.dethrone(&format!("run registers.toml --nodes 3 {flags}")).exits(0);
+    assert_eq!(work_dir.history()[0]["model"], "register");
+    assert_eq!(work_dir.result()["properties"]["linearizable"]["verdict"], "passed");
 }

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use crate::harness::{Desk, PROJECT};
+use crate::end_to_end::{MAX_CLUSTERS, assert_failed_over};
+use crate::harness::{PROJECT, WorkDir};
 use crate::machine::need;
-use crate::main_job::{CLUSTERS, assert_failed_over};
 
 const WITH_A_QUORUM: [&str; 5] = ["raft", "paxos", "viewstamped", "lease", "shared-log"];
-const WITHOUT: [&str; 5] = ["bully", "next-in-line", "candidate-ordinary", "invitation", "ring"];
+const WITHOUT_A_QUORUM: [&str; 5] = ["bully", "next-in-line", "candidate-ordinary", "invitation", "ring"];
 
 /// The commands of the manual that expect a violation of this specimen.
 fn documented(specimen: &str) -> Vec<String> {
@@ -18,17 +18,20 @@ fn documented(specimen: &str) -> Vec<String> {
 
 /// Runs a command until it shows what it expects.
 #[track_caller]
-fn shows(command: &str) -> Desk {
-    let (desk, mut last) = (Desk::new(), None);
-    let mut runs = (1..=CLUSTERS).map(|seed| desk.dethrone(&format!("run {command} --seed {seed}")));
-    assert!(runs.any(|ran| last.insert(ran).code == Some(0)), "{command}, in {CLUSTERS} clusters: {last:#?}");
-    desk
+fn shows(command: &str) -> WorkDir {
+    let (work_dir, mut last) = (WorkDir::new(), None);
+    let mut runs = (1..=MAX_CLUSTERS).map(|seed| work_dir.dethrone(&format!("run {command} --seed {seed}")));
+    assert!(
+        runs.any(|output| last.insert(output).code == Some(0)),
+        "{command}, in {MAX_CLUSTERS} clusters: {last:#?}"
+    );
+    work_dir
 }
 
 #[test]
 fn the_manual_has_a_command_for_each_specimen_and_each_flaw() {
     let mut flaws = 0;
-    for specimen in WITH_A_QUORUM.into_iter().chain(WITHOUT) {
+    for specimen in WITH_A_QUORUM.into_iter().chain(WITHOUT_A_QUORUM) {
         let commands = documented(specimen);
         assert!(commands.iter().any(|command| !command.contains("--variant")), "{specimen}");
         let file = std::fs::read_to_string(format!("{PROJECT}/workloads/{specimen}.toml")).unwrap();
@@ -63,7 +66,7 @@ fn the_plans_that_are_made_for_rafts_flaws_accuse_no_correct_raft() {
     for plan in ["two-candidates", "late-votes", "close-race", "ghost-leader"] {
         let command = documented("raft").into_iter().find(|command| command.contains(plan)).unwrap();
         let (subject, _) = command.split_once(" --duration").unwrap();
-        Desk::new().dethrone(&format!("run {subject} --duration 2s --set flaw=none")).exits(0);
+        WorkDir::new().dethrone(&format!("run {subject} --duration 2s --set flaw=none")).exits(0);
     }
 }
 
@@ -71,10 +74,10 @@ fn the_plans_that_are_made_for_rafts_flaws_accuse_no_correct_raft() {
 fn each_algorithm_with_a_quorum_keeps_its_promises_and_elects_nobody_in_a_minority() {
     need!("sandbox");
     for specimen in WITH_A_QUORUM {
-        let desk = Desk::new();
+        let work_dir = WorkDir::new();
         let flags = "--nemesis restart-alone --duration 0s --promise election-needs-quorum";
-        desk.dethrone(&format!("run {specimen} {flags}")).exits(0);
-        assert_failed_over(&desk);
+        work_dir.dethrone(&format!("run {specimen} {flags}")).exits(0);
+        assert_failed_over(&work_dir);
     }
 }
 
@@ -86,18 +89,18 @@ fn shards_flexible_quorums_and_phi_accrual_keep_the_promises() {
         "paxos --set q1=4 --set q2=2",
         "viewstamped --set detector=phi --nodes 3",
     ] {
-        let desk = Desk::new();
-        desk.dethrone(&format!("run {subject} --duration 0s")).exits(0);
-        assert_failed_over(&desk);
+        let work_dir = WorkDir::new();
+        work_dir.dethrone(&format!("run {subject} --duration 0s")).exits(0);
+        assert_failed_over(&work_dir);
     }
 }
 
 #[test]
 fn each_algorithm_without_a_quorum_has_two_leaders_in_a_partition_and_converges_after_it() {
     need!("sandbox");
-    for command in WITHOUT.into_iter().flat_map(documented) {
-        let desk = shows(&command);
-        let (result, time) = (desk.result(), |f| desk.records(f, "invoke")[0]["time"].as_u64());
+    for command in WITHOUT_A_QUORUM.into_iter().flat_map(documented) {
+        let work_dir = shows(&command);
+        let (result, time) = (work_dir.result(), |f| work_dir.records(f, "invoke")[0]["time"].as_u64());
         assert_eq!(result["verdict"], "passed", "{command}");
         let partition = time("partition")..time("heal");
         let overlaps = result["properties"]["one-leader-at-a-time"]["violations"].as_array().unwrap();
@@ -109,9 +112,9 @@ fn each_algorithm_without_a_quorum_has_two_leaders_in_a_partition_and_converges_
 #[test]
 fn a_top_node_that_keeps_crashing_costs_bully_two_elections_each_time() {
     need!("sandbox");
-    let desk = Desk::new();
-    desk.dethrone("run bully --nemesis crash-leader --duration 2s").exits(0);
-    let crashes = desk.records("crash", "ok");
+    let work_dir = WorkDir::new();
+    work_dir.dethrone("run bully --nemesis crash-leader --duration 2s").exits(0);
+    let crashes = work_dir.records("crash", "ok");
     assert!(crashes.iter().all(|crash| crash["value"]["nodes"][0] == "n5"), "{crashes:?}");
-    assert!(desk.result()["measures"]["failovers"].as_u64().unwrap() >= 2 * crashes.len() as u64);
+    assert!(work_dir.result()["measures"]["failovers"].as_u64().unwrap() >= 2 * crashes.len() as u64);
 }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::harness::{DETHRONE, Desk, PROJECT, Ran};
+use crate::end_to_end::MAX_CLUSTERS;
+use crate::harness::{CommandOutput, DETHRONE, PROJECT, WorkDir};
 use crate::machine::need;
-use crate::main_job::CLUSTERS;
 
 const DEBIANS_PYSYNCOBJ: &str = "/usr/lib/python3/dist-packages/pysyncobj";
 const NEWER_PYSYNCOBJ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pysyncobj");
@@ -13,12 +13,15 @@ const NEWER_PYSYNCOBJ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools
 #[track_caller]
 fn finds(command: &str) -> Value {
     assert_documented(command);
-    let desk = Desk::new();
-    let mut runs =
-        (1..=CLUSTERS).map(|seed| desk.dethrone(&format!("run {command} --duration 0s --seed {seed}")));
+    let work_dir = WorkDir::new();
+    let mut runs = (1..=MAX_CLUSTERS)
+        .map(|seed| work_dir.dethrone(&format!("run {command} --duration 0s --seed {seed}")));
     let mut last = None;
-    assert!(runs.any(|ran| last.insert(ran).code == Some(0)), "not in {CLUSTERS} clusters: {last:#?}");
-    desk.result()
+    assert!(
+        runs.any(|output| last.insert(output).code == Some(0)),
+        "not in {MAX_CLUSTERS} clusters: {last:#?}"
+    );
+    work_dir.result()
 }
 
 #[track_caller]
@@ -30,10 +33,10 @@ fn assert_documented(command: &str) {
 /// Plays the opening round, in which every promise must hold and every reply be understood.
 #[track_caller]
 fn passes(command: &str) -> Value {
-    let desk = Desk::new();
-    desk.dethrone(&format!("run {command} --duration 0s")).exits(0);
-    assert_eq!(desk.result()["measures"]["unreadable_replies"], 0, "{}", desk.result()["notes"]);
-    desk.result()
+    let work_dir = WorkDir::new();
+    work_dir.dethrone(&format!("run {command} --duration 0s")).exits(0);
+    assert_eq!(work_dir.result()["measures"]["unreadable_replies"], 0, "{}", work_dir.result()["notes"]);
+    work_dir.result()
 }
 
 fn lost(result: &Value) -> u64 {
@@ -44,9 +47,10 @@ fn lost(result: &Value) -> u64 {
 fn pysyncobj_elects_two_leaders_in_one_term_until_it_keeps_the_term() {
     need!("sandbox", DEBIANS_PYSYNCOBJ, NEWER_PYSYNCOBJ);
     finds("pysyncobj --nemesis restart-followers --expect one-leader-per-epoch");
-    let desk = Desk::new();
-    let mut control = desk.command(DETHRONE, "run pysyncobj --nemesis restart-followers --duration 0s --set");
-    Ran::from(control.arg(format!("library={NEWER_PYSYNCOBJ}")).output().unwrap()).exits(0);
+    let work_dir = WorkDir::new();
+    let mut control =
+        work_dir.command(DETHRONE, "run pysyncobj --nemesis restart-followers --duration 0s --set");
+    CommandOutput::from(control.arg(format!("library={NEWER_PYSYNCOBJ}")).output().unwrap()).exits(0);
 }
 
 #[test]
@@ -83,15 +87,15 @@ fn a_slot_migration_under_load_accuses_nobody() {
     need!("sandbox", "redis-server");
     let command = "redis-cluster --nemesis command-leader --promise no-stale-writes --promise no-lost-writes";
     assert_documented(command);
-    let desk = Desk::new();
-    desk.dethrone(&format!("run {command} --duration 0s")).exits(0).says(" ASK");
-    let taken = desk.records("add", "ok");
+    let work_dir = WorkDir::new();
+    work_dir.dethrone(&format!("run {command} --duration 0s")).exits(0).prints(" ASK");
+    let taken = work_dir.records("add", "ok");
     let was_followed = |asked: &Value| {
         taken.iter().any(|add| {
             add["value"] == asked["value"] && add["node"] != asked["node"] && add["epoch"].is_null()
         })
     };
-    assert!(desk.records("add", "fail").iter().filter(|add| add["redirect"] == "ask").any(was_followed));
+    assert!(work_dir.records("add", "fail").iter().filter(|add| add["redirect"] == "ask").any(was_followed));
 }
 
 #[test]
@@ -154,13 +158,13 @@ fn openraft_keeps_its_promises() {
 #[test]
 fn a_lock_lets_stale_work_reach_the_witness_unless_that_fences() {
     need!("sandbox", "redis-server", "python3");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let run = |flags: &str| {
         let mut command =
-            desk.command(DETHRONE, &format!("run --nemesis pause-leader --duration 3s {flags}"));
-        Ran::from(command.arg(format!("{PROJECT}/examples/witness")).output().unwrap())
+            work_dir.command(DETHRONE, &format!("run --nemesis pause-leader --duration 3s {flags}"));
+        CommandOutput::from(command.arg(format!("{PROJECT}/examples/witness")).output().unwrap())
     };
-    let proof = crate::main_job::proof(&desk, "no-stale-writes", |seed| {
+    let proof = crate::end_to_end::proof(&work_dir, "no-stale-writes", |seed| {
         run(&format!("--variant unfenced --seed {seed}"))
     });
     assert!(

@@ -1,7 +1,7 @@
-//! The ways to ask a node that no real system's test shows enough of, and replies that are no good.
+//! The transports that the tests of real systems do not cover well enough, and bad replies.
 
 use crate::conformance::on_every_runtime;
-use crate::harness::{Desk, PROJECT, Ran};
+use crate::harness::{CommandOutput, PROJECT, WorkDir};
 use crate::machine::need;
 
 on_every_runtime!(
@@ -10,17 +10,17 @@ on_every_runtime!(
 );
 
 /// Plays one round of `steps` on `workload.toml`.
-pub fn play(desk: &Desk, steps: &str, flags: &str) -> Ran {
-    desk.write("plan.toml", &format!("step = [{steps}]"));
-    desk.dethrone(&format!("run . --nemesis plan.toml --duration 0s {flags}"))
+pub fn play(work_dir: &WorkDir, steps: &str, flags: &str) -> CommandOutput {
+    work_dir.write("plan.toml", &format!("step = [{steps}]"));
+    work_dir.dethrone(&format!("run . --nemesis plan.toml --duration 0s {flags}"))
 }
 
-/// A desk whose nodes run a shell script.
-pub fn scripted(nodes: usize, script: &str, more: &str) -> Desk {
-    let desk = Desk::new();
+/// A directory whose nodes run a shell script.
+pub fn scripted(nodes: usize, script: &str, more: &str) -> WorkDir {
+    let work_dir = WorkDir::new();
     let process = format!("process.main.command = ['sh', '-c', '''{script}''']");
-    desk.write("workload.toml", &format!("nodes = {nodes}\nfailover = '400ms'\n{process}\n{more}"));
-    desk
+    work_dir.write("workload.toml", &format!("nodes = {nodes}\nfailover = '400ms'\n{process}\n{more}"));
+    work_dir
 }
 
 /// The flags for a runtime whose nodes have a shell, unless this machine lacks the image.
@@ -40,12 +40,12 @@ leads = "'won' in text"
 epoch = "captures.term"
 "#;
 
-/// Node n1 says once that it leads, and all go on printing what is of no interest.
+/// Node n1 says once that it leads, and every node goes on printing irrelevant lines.
 pub const N1_LEADS: &str = "[ $HOSTNAME = n1 ] && echo won 1; while sleep 0.1; do echo idle; done";
 
 /// The answers of one node's probes that were sent and answered during a pause.
-fn answers_in_pause(desk: &Desk, node: &str) -> Vec<String> {
-    let history = desk.history();
+fn answers_in_pause(work_dir: &WorkDir, node: &str) -> Vec<String> {
+    let history = work_dir.history();
     let during = history.iter().skip_while(|line| line["f"] != "pause" || line["type"] != "ok");
     let probes = during
         .take_while(|line| line["f"] != "resume")
@@ -60,30 +60,30 @@ fn answers_in_pause(desk: &Desk, node: &str) -> Vec<String> {
 fn a_command_in_a_node_answers_while_the_node_is_paused(runtime: &str) {
     let Some(flags) = with_shell(runtime) else { return };
     let probe = "[probe]\nexec = ['test', '-e', 'crown']\nleads = 'status == 0'\ntimeout = '10s'";
-    let desk = scripted(2, "[ $HOSTNAME = n1 ] && touch crown; exec sleep 600", probe);
-    play(&desk, "{ pause = 'leader' }, { sleep = '1s' }", &flags).exits(3);
-    assert_eq!(answers_in_pause(&desk, "n1"), ["ok true"]);
-    assert_eq!(desk.records("pause", "ok")[0]["value"]["note"], "1 process stopped");
+    let work_dir = scripted(2, "[ $HOSTNAME = n1 ] && touch crown; exec sleep 600", probe);
+    play(&work_dir, "{ pause = 'leader' }, { sleep = '1s' }", &flags).exits(3);
+    assert_eq!(answers_in_pause(&work_dir, "n1"), ["ok true"]);
+    assert_eq!(work_dir.records("pause", "ok")[0]["value"]["note"], "1 process stopped");
 }
 
 #[test]
 fn a_log_claims_nothing_for_a_process_that_is_paused_or_has_started_anew() {
     need!("sandbox");
-    let desk = scripted(
+    let work_dir = scripted(
         1,
         "[ -e lived ] || echo won 1; touch lived; exec sleep 600",
         &format!("ready.within = '1m'\n{LOG_PROBE}"),
     );
-    desk.write(
+    work_dir.write(
         "plan.toml",
         "step = [{ pause = 'n1' }, { sleep = '1s' }, { resume = 'n1' }, { restart = 'n1' }]",
     );
-    let mut run = desk.start_until("run . --nemesis plan.toml --duration 0s", "restart");
+    let mut run = work_dir.start_until("run . --nemesis plan.toml --duration 0s", "restart");
     crate::harness::eventually("it says no", || {
-        desk.records("probe", "ok").last().unwrap()["leads"] == false
+        work_dir.records("probe", "ok").last().unwrap()["leads"] == false
     });
     run.kill().and_then(|()| run.wait()).unwrap();
-    assert_eq!(answers_in_pause(&desk, "n1"), ["fail null"]);
+    assert_eq!(answers_in_pause(&work_dir, "n1"), ["fail null"]);
 }
 
 #[test]
@@ -91,9 +91,9 @@ fn a_reign_between_two_probes_of_a_log_is_not_missed() {
     need!("sandbox");
     // Both lines are one write, so no probe can fall between them.
     let script = format!("trap \"printf 'won 1\\nlost 1\\n'\" CONT; {N1_LEADS}");
-    let desk = scripted(2, &script, &format!("{LOG_PROBE}[promises]\none-leader-per-epoch = true"));
+    let work_dir = scripted(2, &script, &format!("{LOG_PROBE}[promises]\none-leader-per-epoch = true"));
     let steps = "{ pause = 'n2' }, { resume = 'n2' }, { await = 'log', matching = 'lost' }";
-    play(&desk, steps, "").exits(1).says("n2 claimed epoch 1");
+    play(&work_dir, steps, "").exits(1).prints("n2 claimed epoch 1");
 }
 
 #[test]
@@ -116,17 +116,17 @@ print("won 2000", flush=True)
 link.recv(1)
 "#;
     let promises = "[promises]\none-leader-at-a-time = true\none-leader-per-epoch = true";
-    let desk =
+    let work_dir =
         scripted(2, "python3 \"{{ workload.dir }}/relay.py\" $HOSTNAME", &format!("{LOG_PROBE}{promises}"));
-    desk.write("relay.py", relay);
-    play(&desk, "{ sleep = '1ms' }", "").exits(3);
-    assert!(desk.result()["measures"]["elections"].as_u64() > Some(100), "{}", desk.result());
-    assert_eq!(desk.result()["properties"]["one-leader-at-a-time"]["violations"], serde_json::json!([]));
+    work_dir.write("relay.py", relay);
+    play(&work_dir, "{ sleep = '1ms' }", "").exits(3);
+    assert!(work_dir.result()["measures"]["elections"].as_u64() > Some(100), "{}", work_dir.result());
+    assert_eq!(work_dir.result()["properties"]["one-leader-at-a-time"]["violations"], serde_json::json!([]));
 }
 
 fn a_driver_reaches_the_nodes_from_where_the_clients_are(runtime: &str) {
     let Some(flags) = with_shell(runtime) else { return };
-    let desk = Desk::with_beacon("");
+    let work_dir = WorkDir::with_beacon("");
     let driver = r#"
 while read -r line; do
   [[ $line =~ \"id\":([0-9]+).*\"ip\":\"([0-9.]+) ]] || continue
@@ -137,18 +137,19 @@ while read -r line; do
   read -rn 1 letter <&3
   echo "{\"id\":$id,\"letter\":\"$letter\"}"
 done 2>/dev/null"#;
-    let workload = std::fs::read_to_string(desk.path("beacon.toml")).unwrap();
+    let workload = std::fs::read_to_string(work_dir.path("beacon.toml")).unwrap();
     let (workload, _) = workload.split_once("[probe]").unwrap();
     let more = "[driver]\ncommand = ['bash', '{{ workload.dir }}/driver.sh']\n[probe]\ndriver = {}\nleads = \"json.letter == 't'\"";
-    desk.write("driver.sh", driver).write("workload.toml", &format!("{workload}{more}"));
-    play(&desk, "{ crash = 'leader' }, { sleep = '500ms' }", &flags).exits(3);
-    assert_eq!(desk.records("crash", "ok")[0]["value"]["nodes"][0], "n1");
+    work_dir.write("driver.sh", driver).write("workload.toml", &format!("{workload}{more}"));
+    play(&work_dir, "{ crash = 'leader' }, { sleep = '500ms' }", &flags).exits(3);
+    assert_eq!(work_dir.records("crash", "ok")[0]["value"]["nodes"][0], "n1");
     assert!(
-        desk.records("probe", "fail")
+        work_dir
+            .records("probe", "fail")
             .iter()
             .any(|probe| probe["node"] == "n1" && probe["error"] == "refused")
     );
-    let traffic = &desk.records("traffic", "info")[0]["value"]["traffic"];
+    let traffic = &work_dir.records("traffic", "info")[0]["value"]["traffic"];
     assert!(traffic["links"]["clients"]["n2"]["forwarded"].as_u64() > Some(0), "{traffic}");
 }
 
@@ -167,17 +168,17 @@ fn a_driver_that_breaks_is_started_again_and_nobody_is_accused() {
             answer.replace("; 20q", "")
         );
         let write = "[write]\ndriver = {}\nok = 'true'\n[promises]\nelects-within = '1s'";
-        let desk = scripted(
+        let work_dir = scripted(
             1,
             N1_LEADS,
             &format!("driver.command = ['sh', '{{{{ workload.dir }}}}/driver.sh']\n{LOG_PROBE}{write}"),
         );
-        desk.write("driver.sh", &script);
-        play(&desk, "{ sleep = '1s' }, { await = 'write', within = '1m' }, { pause = 'n1' }", "")
+        work_dir.write("driver.sh", &script);
+        play(&work_dir, "{ sleep = '1s' }, { await = 'write', within = '1m' }, { pause = 'n1' }", "")
             .exits(3)
-            .says(note);
+            .prints(note);
         let writes = Vec::from_iter(
-            desk.history().into_iter().filter(|line| line["f"] == "add" && line["type"] != "invoke"),
+            work_dir.history().into_iter().filter(|line| line["f"] == "add" && line["type"] != "invoke"),
         );
         assert!(
             writes.iter().all(|write| write["type"] == "ok" || write["unreadable"] == true),
@@ -191,17 +192,17 @@ fn a_driver_that_breaks_is_started_again_and_nobody_is_accused() {
 fn a_driver_may_be_slow_to_start_and_any_error_of_its_is_no_answer() {
     need!("sandbox");
     let write = "ready.within = '1m'\ndriver.command = ['sh', '{{ workload.dir }}/driver.sh']\nwrite = { driver = {}, ok = 'true' }";
-    let desk = scripted(1, N1_LEADS, &format!("{write}{LOG_PROBE}"));
-    desk.write("driver.sh", r#"sleep 5; sed -un '1s/.*"id":\([0-9]*\).*/{"id":\1,"error":{"code":7},"sent":false}/p; 1!s/.*"id":\([0-9]*\).*/{"id":\1}/p'"#);
-    desk.dethrone("try .").exits(0);
-    assert_eq!(desk.records("add", "fail")[0]["error"], r#"{"code":7}"#);
+    let work_dir = scripted(1, N1_LEADS, &format!("{write}{LOG_PROBE}"));
+    work_dir.write("driver.sh", r#"sleep 5; sed -un '1s/.*"id":\([0-9]*\).*/{"id":\1,"error":{"code":7},"sent":false}/p; 1!s/.*"id":\([0-9]*\).*/{"id":\1}/p'"#);
+    work_dir.dethrone("try .").exits(0);
+    assert_eq!(work_dir.records("add", "fail")[0]["error"], r#"{"code":7}"#);
 }
 
-fn rogue(mode: &str, more: &str) -> Desk {
-    let desk =
+fn with_bad_server(mode: &str, more: &str) -> WorkDir {
+    let work_dir =
         scripted(1, &format!("echo won 1; exec python3 \"{{{{ workload.dir }}}}/rogue.py\" {mode}"), more);
-    std::fs::copy(format!("{PROJECT}/tests/fixtures/python/rogue.py"), desk.path("rogue.py")).unwrap();
-    desk
+    std::fs::copy(format!("{PROJECT}/tests/fixtures/python/rogue.py"), work_dir.path("rogue.py")).unwrap();
+    work_dir
 }
 
 #[test]
@@ -223,13 +224,15 @@ fn a_reply_that_is_endless_or_not_text_is_unknown_and_says_why() {
         ("endless", "exec = ['head', '-c', '2000000', '/dev/zero']", large),
     ] {
         let leads = if [http, tcp].contains(&request) { "text == 'yes'" } else { "true" };
-        let desk = rogue(mode, &format!("[probe]\n{request}\nleads = \"{leads}\"\ntimeout = '20s'"));
-        let mut run = desk.command(crate::harness::DETHRONE, "try .").spawn().unwrap();
-        let unknown = || desk.records("probe", "info").into_iter().find(|probe| probe["unreadable"] == true);
+        let work_dir =
+            with_bad_server(mode, &format!("[probe]\n{request}\nleads = \"{leads}\"\ntimeout = '20s'"));
+        let mut run = work_dir.command(crate::harness::DETHRONE, "try .").spawn().unwrap();
+        let unknown =
+            || work_dir.records("probe", "info").into_iter().find(|probe| probe["unreadable"] == true);
         crate::harness::eventually(&format!("{mode} is unreadable by {request}"), || unknown().is_some());
         run.kill().and_then(|()| run.wait()).unwrap();
         assert!(unknown().unwrap()["error"].as_str().unwrap().contains(why), "{mode}: {:?}", unknown());
-        assert!(desk.records("probe", "ok").is_empty(), "{mode}");
+        assert!(work_dir.records("probe", "ok").is_empty(), "{mode}");
     }
 }
 
@@ -238,14 +241,18 @@ fn a_loop_of_redirects_ends_and_is_reported() {
     need!("sandbox", "python3");
     let write =
         "[write]\nredis = { port = 8000, commands = ['SADD k {{ value }}'], route = 'k' }\nok = 'reply == 1'";
-    let desk = rogue("redirect", &format!("ready.within = '1m'\n{LOG_PROBE}{write}"));
-    let mut run = desk.command(crate::harness::DETHRONE, "run .").spawn().unwrap();
-    let looped = || desk.records("add", "fail").into_iter().find(|add| add["redirect"] == "loop");
+    let work_dir = with_bad_server("redirect", &format!("ready.within = '1m'\n{LOG_PROBE}{write}"));
+    let mut run = work_dir.command(crate::harness::DETHRONE, "run .").spawn().unwrap();
+    let looped = || work_dir.records("add", "fail").into_iter().find(|add| add["redirect"] == "loop");
     crate::harness::eventually("a write gives up", || looped().is_some());
     run.kill().and_then(|()| run.wait()).unwrap();
     let value = looped().unwrap()["value"].clone();
-    assert_eq!(desk.records("add", "fail").iter().filter(|add| add["value"] == value).count(), 8);
-    desk.dethrone("check results/latest").exits(3).says("went round a loop of redirects").says(" MOVED");
+    assert_eq!(work_dir.records("add", "fail").iter().filter(|add| add["value"] == value).count(), 8);
+    work_dir
+        .dethrone("check results/latest")
+        .exits(3)
+        .prints("went round a loop of redirects")
+        .prints(" MOVED");
 }
 
 #[test]
@@ -264,20 +271,20 @@ params.end = "commit"
 probe = { postgres.query = "begin; select now() = statement_timestamp()", leads = "rows[0][0] == 't'" }
 write = { postgres.query = "begin; select 1 / ({{ value }} % 2); {{ params.end }}", ok = "error is none", fail = "error is not none" }
 "#;
-    let desk = scripted(1, &script, requests);
-    play(&desk, "{ sleep = '2s' }", "");
-    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
-    let refused = desk.records("add", "fail");
+    let work_dir = scripted(1, &script, requests);
+    play(&work_dir, "{ sleep = '2s' }", "");
+    assert!(work_dir.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    let refused = work_dir.records("add", "fail");
     assert!(refused.len() > 16 && refused.iter().all(|write| write["reply"] == "22012 division by zero"));
 
-    let mut trial = desk.command(crate::harness::DETHRONE, "try . --set end=").spawn().unwrap();
+    let mut trial = work_dir.command(crate::harness::DETHRONE, "try . --set end=").spawn().unwrap();
     let is_unreadable =
         |write: &serde_json::Value| write["error"].to_string().contains("left its transaction open");
     crate::harness::eventually("a write is unreadable", || {
-        desk.records("add", "info").iter().any(is_unreadable)
+        work_dir.records("add", "info").iter().any(is_unreadable)
     });
     trial.kill().and_then(|()| trial.wait()).unwrap();
-    assert!(desk.records("add", "ok").is_empty());
+    assert!(work_dir.records("add", "ok").is_empty());
 }
 
 #[test]
@@ -287,9 +294,9 @@ fn a_redis_connection_never_stays_in_a_transaction() {
 probe = { redis.commands = ["PING", "MULTI"], leads = "replies[0] == 'PONG'" }
 write = { redis.commands = ["MULTI", "SADD set {{ value }}"], ok = "error is none" }
 "#;
-    let desk =
+    let work_dir =
         scripted(1, "exec redis-server --protected-mode no", &format!("ready.within = '3s'{requests}"));
-    desk.dethrone("try .").exits(4).says("left its transaction open");
-    assert!(desk.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
-    assert!(desk.records("add", "ok").is_empty());
+    work_dir.dethrone("try .").exits(4).prints("left its transaction open");
+    assert!(work_dir.records("probe", "ok").iter().all(|probe| probe["leads"] == true));
+    assert!(work_dir.records("add", "ok").is_empty());
 }

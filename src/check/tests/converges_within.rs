@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::liveness::{END, ask, between, change, cut, finished, started_at};
+use super::liveness::{END, between, change, cut, finished, probe_all, started_at};
 use super::script::{MS, Script};
 use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
 
@@ -11,7 +11,9 @@ const PROMISE: &str = "converges-within=2s";
 fn healed(speed: u32, answer: impl Fn(u64, &str) -> Option<bool>) -> Script {
     let mut script = started_at(speed);
     cut(&mut script, 1000..2000, json!({"links": between("n1", &["n2", "n3"])}));
-    ask(&mut script, |time, node| Some((if time < 1500 { node == "n1" } else { answer(time, node)? }, 1)));
+    probe_all(&mut script, |time, node| {
+        Some((if time < 1500 { node == "n1" } else { answer(time, node)? }, 1))
+    });
     script
 }
 

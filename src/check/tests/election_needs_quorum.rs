@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::liveness::{END, NODES, ask, between, change, cut, finished, started, started_at};
+use super::liveness::{END, NODES, between, change, cut, finished, probe_all, started, started_at};
 use super::script::{MS, Script};
 use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
 
@@ -15,7 +15,7 @@ fn isolated() -> Value {
 /// n3 claims from `usurped` on.
 fn usurper(mut script: Script, state: Value, usurped: u64) -> Script {
     cut(&mut script, 5000..8000, state);
-    ask(&mut script, |time, node| Some((node == "n1" || (node == "n3" && time >= usurped), 1)));
+    probe_all(&mut script, |time, node| Some((node == "n1" || (node == "n3" && time >= usurped), 1)));
     script
 }
 

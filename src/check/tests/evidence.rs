@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::liveness::{END, ask, change, finished, started};
+use super::liveness::{END, change, finished, probe_all, started};
 use super::script::{MS, Script};
 use crate::check::Verdict::{Passed, Violated};
 
@@ -68,7 +68,7 @@ fn a_running_node_that_went_unobserved_may_hide_an_overlap() {
     for back in [5000, 8000] {
         silent_until(back).assert_inconclusive("one-leader-at-a-time", "n1 ran but gave no answer");
     }
-    // A hunt must tell this from a round that merely deposed nobody.
+    // A hunt must distinguish this outcome from a round that merely deposed nobody.
     let has_blind_spot = |script: Script| script.findings(&["one-leader-at-a-time"]).blind_spot.is_some();
     assert!(has_blind_spot(silent_until(5000)) && !has_blind_spot(with_adds(1)));
     silent_until(5000).assert_inconclusive("one-leader-at-a-time=3s", "n1 ran but gave no answer");
@@ -130,7 +130,7 @@ fn a_failover_is_not_timed_from_a_fault_under_which_the_leader_went_on_writing()
         json!({"nodes": ["n1"], "links": {}, "disturbed": {"n1": ["n2"]}}),
     );
     change(&mut script, 3000..3010, "crash", json!({"nodes": ["n1"]}));
-    ask(&mut script, |time, node| {
+    probe_all(&mut script, |time, node| {
         Some(if time < 3000 { (node == "n1", 1) } else { (node == "n2" && time > 3200, 2) })
     });
     assert_eq!(script.findings(&[]).measures.failover_times(), [2230 * MS]);
@@ -144,7 +144,7 @@ fn a_leader_that_takes_writes_with_a_stalled_disk_still_leads() {
     change(&mut script, 1000..1010, "disk", json!({"nodes": ["n1"], "what": "syncs hang", "ailing": ["n1"]}));
     change(&mut script, 6000..6010, "disk", json!({"nodes": ["n1"], "ailing": []}));
     let leader = |time| if time < 8000 { ("n1", 1) } else { ("n2", 2) };
-    ask(&mut script, |time, node| Some((node == leader(time).0, leader(time).1)));
+    probe_all(&mut script, |time, node| Some((node == leader(time).0, leader(time).1)));
     (100..END)
         .step_by(100)
         .for_each(|time| _ = script.add((time, time + 5), leader(time).0, time, json!({})));

@@ -46,8 +46,8 @@ fn watch(script: &mut Script, deposed: u64, elected: u64, reply: impl Fn(u64, &s
     }
 }
 
-/// Probes every node each 50 ms. `answer` gives whether it leads and its epoch, or nothing for a refusal.
-pub fn ask(script: &mut Script, answer: impl Fn(u64, &str) -> Option<(bool, u64)>) {
+/// Probes every node each 50 ms. `answer` gives whether the node leads and its epoch, or `None` if the probe fails.
+pub fn probe_all(script: &mut Script, answer: impl Fn(u64, &str) -> Option<(bool, u64)>) {
     for time in (25..END).step_by(50) {
         for node in NODES {
             match answer(time, node) {
@@ -68,7 +68,7 @@ pub fn cut(script: &mut Script, during: Range<u64>, state: Value) {
     change(script, during.end..during.end + 10, "heal", json!({"links": {}}));
 }
 
-/// Both directions between a node and some others, as a matrix.
+/// The link matrix that cuts both directions between `node` and each of `others`.
 pub fn between(node: &str, others: &[&str]) -> Value {
     let back = others.iter().map(|&other| (other, json!([node])));
     back.chain([(node, json!(others))]).collect()
@@ -262,7 +262,7 @@ fn a_command_that_is_left_running_excuses_the_time_until_it_is_seen_out() {
 }
 
 #[test]
-fn writes_that_time_out_behind_a_slow_link_accuse_nobody() {
+fn writes_that_timeout_behind_a_slow_link_accuse_nobody() {
     for (outcome, verdict) in [("info", Inconclusive), ("fail", Violated)] {
         let mut script = started();
         let slow = json!({"nodes": ["n1"], "links": {}, "disturbed": {"n1": ["n2"]}});

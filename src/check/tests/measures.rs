@@ -1,4 +1,4 @@
-//! Time without a leader, time with two, and epochs burnt.
+//! The measures of time without a leader, time with two leaders, and epochs that elected nobody.
 
 use std::ops::Range;
 

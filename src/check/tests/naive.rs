@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum What {
+pub enum OpKind {
     Probe { leads: bool },
     Add { value: u64, leader: Option<u64> },
     FinalRead { values: Vec<u64> },
@@ -22,7 +22,7 @@ pub struct Op {
     pub group: u64,
     pub key: u64,
     pub epoch: Option<u64>,
-    pub what: What,
+    pub what: OpKind,
 }
 
 impl Op {
@@ -31,11 +31,11 @@ impl Op {
     }
 
     fn says(&self, leads: bool) -> bool {
-        self.ok() && self.what == What::Probe { leads }
+        self.ok() && self.what == OpKind::Probe { leads }
     }
 
     fn added(&self) -> Option<u64> {
-        if let What::Add { value, .. } = self.what { Some(value) } else { None }
+        if let OpKind::Add { value, .. } = self.what { Some(value) } else { None }
     }
 }
 
@@ -47,8 +47,8 @@ pub struct Rules {
 
 pub type Judgement = (BTreeSet<usize>, bool);
 
-/// A node, an operation in which it spoke, and the epoch that counts.
-type Word<'a> = (u64, &'a Op, Option<u64>);
+/// A claim: the node, the operation that shows the claim, and the epoch that counts.
+type Claim<'a> = (u64, &'a Op, Option<u64>);
 
 /// A node, and the start and end of its span.
 type Span = (u64, u64, u64);
@@ -58,7 +58,7 @@ fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
 }
 
 fn probes_of(ops: &[Op], node: u64) -> Vec<&Op> {
-    ops.iter().filter(|op| op.node == node && matches!(op.what, What::Probe { .. })).collect()
+    ops.iter().filter(|op| op.node == node && matches!(op.what, OpKind::Probe { .. })).collect()
 }
 
 fn nodes(ops: &[Op]) -> BTreeSet<u64> {
@@ -83,7 +83,7 @@ fn same_reign(rules: Rules) -> impl Fn(&Op, &Op) -> bool + Copy {
     move |a, b| a.epoch == b.epoch && b.completed <= a.invoked + rules.silence
 }
 
-fn claims(ops: &[Op], rules: Rules) -> Vec<Word<'_>> {
+fn claims(ops: &[Op], rules: Rules) -> Vec<Claim<'_>> {
     let mut claims = Vec::new();
     for node in nodes(ops) {
         let probes = probes_of(ops, node);
@@ -97,7 +97,7 @@ fn claims(ops: &[Op], rules: Rules) -> Vec<Word<'_>> {
         }
     }
     for op in ops.iter().filter(|op| op.ok()) {
-        if let What::Add { leader: Some(leader), .. } = op.what {
+        if let OpKind::Add { leader: Some(leader), .. } = op.what {
             claims.push((leader, op, op.epoch));
         }
     }
@@ -125,7 +125,7 @@ fn intersect_for_longer(spans: &[Span], bound: u64) -> bool {
     pairs(spans).any(|(a, b)| a.0 != b.0 && a.2.min(b.2) > a.1.max(b.1) + bound)
 }
 
-fn in_two_epochs(claims: &[Word]) -> bool {
+fn in_two_epochs(claims: &[Claim]) -> bool {
     pairs(claims).any(|(a, b)| lower(a.2, b.2))
 }
 
@@ -152,7 +152,7 @@ pub fn one_leader_at_a_time(ops: &[Op], rules: Rules, bound: Option<u64>) -> Jud
     }
     let two_nodes = pairs(&strict).any(|(a, b)| a.0 != b.0);
     if bound.is_none() {
-        let inside = |(node, op, _): &&Word| {
+        let inside = |(node, op, _): &&Claim| {
             strict.iter().any(|span| span.0 != *node && span.1 < op.invoked && op.completed < span.2)
         };
         shown.extend(claims(ops, rules).iter().filter(inside).map(|claim| claim.1.line));
@@ -170,9 +170,9 @@ pub fn one_leader_at_a_time(ops: &[Op], rules: Rules, bound: Option<u64>) -> Jud
     (shown, two_nodes && !intersect_for_longer(&generous, bound) && !gaps.iter().any(hides_overlap))
 }
 
-/// The stretches longer than `tolerated` in which a node gave no answer.
+/// The intervals longer than `tolerated` in which a node gave no answer.
 fn unobserved(ops: &[Op], tolerated: u64) -> Vec<Span> {
-    let asked = || ops.iter().filter(|op| matches!(op.what, What::Probe { .. })).map(|op| op.invoked);
+    let asked = || ops.iter().filter(|op| matches!(op.what, OpKind::Probe { .. })).map(|op| op.invoked);
     let mut gaps = Vec::new();
     for node in nodes(ops).into_iter().filter(|node| !probes_of(ops, *node).is_empty()) {
         let answers = probes_of(ops, node).into_iter().filter(|op| op.ok()).map(|op| op.completed);
@@ -206,9 +206,10 @@ pub fn no_stale_writes(ops: &[Op]) -> Judgement {
 pub fn no_lost_writes(ops: &[Op]) -> Judgement {
     let (mut shown, mut verified_keys) = (BTreeSet::new(), BTreeSet::new());
     for (at, read) in ops.iter().enumerate().filter(|(_, op)| op.ok()) {
-        let What::FinalRead { values } = &read.what else { continue };
-        let repeats =
-            |op: &Op| matches!(op.what, What::FinalRead { .. }) && (op.node, op.key) == (read.node, read.key);
+        let OpKind::FinalRead { values } = &read.what else { continue };
+        let repeats = |op: &Op| {
+            matches!(op.what, OpKind::FinalRead { .. }) && (op.node, op.key) == (read.node, read.key)
+        };
         if ops[at + 1..].iter().any(|op| op.ok() && repeats(op)) {
             continue;
         }
@@ -216,7 +217,7 @@ pub fn no_lost_writes(ops: &[Op]) -> Judgement {
         for add in adds().filter(|add| add.ok() && add.completed < read.invoked) {
             shown.extend((!values.contains(&add.added().unwrap())).then_some(0));
         }
-        let is_read = |op: &Op| op.ok() && op.key == read.key && matches!(op.what, What::FinalRead { .. });
+        let is_read = |op: &Op| op.ok() && op.key == read.key && matches!(op.what, OpKind::FinalRead { .. });
         let is_last = !ops.iter().any(|op| is_read(op) && (op.invoked, op.node) > (read.invoked, read.node));
         let acknowledged = || adds().filter(|add| add.ok());
         if is_last

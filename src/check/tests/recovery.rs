@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::liveness::{END, ask, change, cut, started};
+use super::liveness::{END, change, cut, probe_all, started};
 use super::script::Script;
 use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
 
@@ -15,7 +15,7 @@ fn crashed(answer: impl Fn(u64, &str) -> Option<bool>) -> Script {
     let mut script = started();
     change(&mut script, 1000..1010, "crash", json!({"nodes": ["n1"]}));
     change(&mut script, 2000..HEALED, "restart", json!({"nodes": ["n1"]}));
-    ask(&mut script, |time, node| match time {
+    probe_all(&mut script, |time, node| match time {
         ..1000 => Some((node == "n1", 1)),
         1000..HEALED => (node != "n1").then_some((node == "n2" && time > 1500, 2)),
         _ => answer(time, node).map(|leads| (leads, if node == "n3" && leads { 3 } else { 2 })),
@@ -110,7 +110,7 @@ fn nodes_that_never_agreed_are_not_accused() {
     let mut script = started();
     change(&mut script, 1000..1010, "pause", json!({"nodes": ["n1"]}));
     change(&mut script, 2000..HEALED, "resume", json!({"nodes": ["n1"]}));
-    ask(&mut script, |_, _| Some((true, 1)));
+    probe_all(&mut script, |_, _| Some((true, 1)));
     script.record(END, "info", "end", &json!({"ending": "finished"}));
     script.assert_inconclusive(RECOVERS, "not seen to agree");
 }

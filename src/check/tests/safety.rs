@@ -5,7 +5,7 @@ use serde_json::json;
 use super::script::{MS, Script};
 use crate::check::Verdict;
 
-/// Has a node claim every 10 ms.
+/// Adds a claim by `node` every 10 ms.
 fn lead(script: &mut Script, node: &str, from: u64, until: u64) {
     for time in (from..=until).step_by(10) {
         script.probe((time, time + 1), node, true, None);
@@ -76,7 +76,7 @@ fn a_tear_after_a_long_silence_accuses_nobody() {
     script.probe((0, 1), "n1", false, 2);
     script.probe((0, 1), "n2", false, 2);
     script.probe((10, 11), "n1", true, 3);
-    // Unwatched, n2 followed n1 in epoch 3 and then won epoch 4.
+    // While no probe saw it, n2 followed n1 in epoch 3 and then won epoch 4.
     script.probe((2000, 2001), "n2", true, 3);
     script.probe((2010, 2011), "n2", true, 4);
     assert_eq!(script.outcome("one-leader-per-epoch").verdict(), Verdict::Passed);

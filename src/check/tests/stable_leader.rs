@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::liveness::{END, NODES, ask, between, change, cut, finished, started, started_at};
+use super::liveness::{END, NODES, between, change, cut, finished, probe_all, started, started_at};
 use super::script::{MS, Script};
 use crate::check::Verdict::{self, Inconclusive, Passed, Violated};
 
@@ -10,7 +10,7 @@ const PROMISE: &str = "stable-leader";
 
 fn flapped(mut script: Script, answer: impl Fn(u64, &str) -> (bool, u64)) -> Script {
     cut(&mut script, 6000..7000, json!({"links": between("n1", &["n2"])}));
-    ask(&mut script, |time, node| Some(answer(time, node)));
+    probe_all(&mut script, |time, node| Some(answer(time, node)));
     script
 }
 
@@ -35,7 +35,7 @@ fn a_leader_that_outlasts_a_flap_passes() {
 fn a_cut_too_short_to_time_anyone_out_is_no_evidence() {
     let mut script = started();
     cut(&mut script, 5000..5100, json!({"links": between("n1", &["n2"])}));
-    ask(&mut script, |_, node| Some((node == "n1", 1)));
+    probe_all(&mut script, |_, node| Some((node == "n1", 1)));
     finished(script).assert_inconclusive(PROMISE, "as long as a failover");
 }
 
@@ -91,7 +91,7 @@ fn more_harm_outside_its_quorum_is_no_excuse() {
     assert_eq!(verdict(script), Violated);
 }
 
-/// An earlier cut, until `healed`, of these nodes from n1.
+/// Adds an earlier partition, which cuts `others` from n1 until `healed`.
 fn after_cut(mut script: Script, others: &[&str], healed: u64) -> Script {
     cut(&mut script, healed - 1000..healed, json!({"links": between("n1", others)}));
     deposed(script)
@@ -119,7 +119,7 @@ fn a_link_that_flapped_before_is_no_part_of_a_quorum_until_it_has_recovered() {
 fn an_old_leaders_return_is_no_fault_of_its_successor() {
     let mut script = started();
     cut(&mut script, 1000..4000, json!({"links": between("n3", &["n1", "n2"])}));
-    ask(&mut script, |time, node| {
+    probe_all(&mut script, |time, node| {
         Some(if node == "n3" { (time < 4500, 1) } else { (node == "n1" && (1500..4500).contains(&time), 2) })
     });
     finished(script).assert_inconclusive(PROMISE, "no settled leader");
@@ -161,7 +161,7 @@ fn a_leader_needs_its_support_nodes() {
         let mut script = Script::new(header);
         change(&mut script, 0..10, "start", json!({"nodes": NODES}));
         cut(&mut script, 6000..7000, json!({"links": links}));
-        ask(&mut script, |time, node| Some((node == "n1" && time < deposed, 1)));
+        probe_all(&mut script, |time, node| Some((node == "n1" && time < deposed, 1)));
         verdict(script)
     };
     assert_eq!(run(between("n1", &["n3"]), 6500), Inconclusive);

@@ -6,14 +6,14 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use super::naive::{self, Judgement, Op, Rules, What};
+use super::naive::{self, Judgement, Op, OpKind, Rules};
 use super::script::Script;
 use crate::check::Verdict;
 use crate::check::intervals::IntervalSet;
 
 const SEEDS: u64 = 2000;
 
-/// A cluster whose lead passes round every 20 ms, and that errs as often as the seed says.
+/// The operations on a cluster whose leader changes every 20 ms. The seed decides how often the cluster misbehaves.
 fn operations(rng: &mut ChaCha8Rng) -> Vec<Op> {
     let noise = [0.0, 0.03, 0.25][rng.random_range(0..3)];
     let (groups, keys) = (1 + u64::from(rng.random_bool(0.15)), 1 + u64::from(rng.random_bool(0.15)));
@@ -25,10 +25,10 @@ fn operations(rng: &mut ChaCha8Rng) -> Vec<Op> {
         let seen_at = if node == 0 { invoked - lingers.min(invoked) } else { invoked };
         let term = if rng.random_bool(noise) { rng.random_range(0..3) } else { seen_at / 20 };
         let what = if rng.random_bool(0.8) {
-            What::Probe { leads: (node == term) != rng.random_bool(noise) }
+            OpKind::Probe { leads: (node == term) != rng.random_bool(noise) }
         } else {
             let value = if rng.random_bool(noise) { 0 } else { value };
-            What::Add { value, leader: rng.random_bool(0.5).then_some(term) }
+            OpKind::Add { value, leader: rng.random_bool(0.5).then_some(term) }
         };
         ops.push(Op {
             invoked,
@@ -50,11 +50,11 @@ fn operations(rng: &mut ChaCha8Rng) -> Vec<Op> {
         let (like, invoked) = (ops[rng.random_range(0..ops.len())].clone(), rng.random_range(55..75));
         let held = ops.iter().filter(|op| (op.group, op.key) == (like.group, like.key)).filter_map(|op| {
             match op.what {
-                What::Add { value, .. } if (op.outcome != "fail") != rng.random_bool(noise) => Some(value),
+                OpKind::Add { value, .. } if (op.outcome != "fail") != rng.random_bool(noise) => Some(value),
                 _ => None,
             }
         });
-        let what = What::FinalRead { values: held.collect() };
+        let what = OpKind::FinalRead { values: held.collect() };
         ops.push(Op { invoked, completed: invoked + 1, what, ..like });
     }
     ops
@@ -62,9 +62,9 @@ fn operations(rng: &mut ChaCha8Rng) -> Vec<Op> {
 
 fn write(op: &Op, script: &mut Script) -> usize {
     let (mut asked, mut reply) = match &op.what {
-        What::Probe { leads } => (json!({"f": "probe"}), json!({"leads": leads})),
-        What::Add { value, leader } => (json!({"f": "add", "value": value}), json!({"leader": leader})),
-        What::FinalRead { values } => (json!({"f": "read", "final": true}), json!({"value": values})),
+        OpKind::Probe { leads } => (json!({"f": "probe"}), json!({"leads": leads})),
+        OpKind::Add { value, leader } => (json!({"f": "add", "value": value}), json!({"leader": leader})),
+        OpKind::FinalRead { values } => (json!({"f": "read", "final": true}), json!({"value": values})),
     };
     (asked["node"], asked["group"], asked["key"]) = (op.node.into(), op.group.into(), op.key.into());
     (reply["type"], reply["epoch"]) = (op.outcome.into(), op.epoch.into());
@@ -140,7 +140,7 @@ fn no_lost_writes_agrees_with_its_twin() {
 }
 
 #[test]
-fn stretches_agree_with_counting_ticks() {
+fn intervals_agree_with_counting_ticks() {
     for seed in 0..SEEDS {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let mut range = |longest| {
@@ -148,10 +148,10 @@ fn stretches_agree_with_counting_ticks() {
             start..start + rng.random_range(0..longest)
         };
         let (window, all) = (range(30), [range(8), range(8), range(8), range(2)]);
-        let stretches: IntervalSet = all.iter().cloned().collect();
+        let intervals: IntervalSet = all.iter().cloned().collect();
         let outside: Vec<u64> =
             window.clone().filter(|tick| !all.iter().any(|one| one.contains(tick))).collect();
-        assert_eq!(stretches.length_outside(&window), outside.len() as u64, "seed {seed}");
-        assert_eq!(stretches.gaps(window).into_iter().flatten().collect::<Vec<_>>(), outside, "seed {seed}");
+        assert_eq!(intervals.length_outside(&window), outside.len() as u64, "seed {seed}");
+        assert_eq!(intervals.gaps(window).into_iter().flatten().collect::<Vec<_>>(), outside, "seed {seed}");
     }
 }
