@@ -8,7 +8,7 @@ use std::process::{Command, Output};
 /// The commands that the script may run, other than those of `HARMLESS`. Each file named here describes the host.
 const STAND_INS: [(&str, &str); 7] = [
     ("id", "echo 1000"),
-    ("cargo", "true"),
+    ("cargo", r#"case $1 in nextest) [ ! -e no-nextest ] ;; install) echo "cargo $*" ;; esac"#),
     // Nothing that asks for root is run, but the installation shows its effect.
     (
         "sudo",
@@ -24,10 +24,11 @@ const STAND_INS: [(&str, &str); 7] = [
     ("systemctl", r#"case $1 in list-unit-files) cat units ;; is-active) grep -qxF "$3" running ;; esac"#),
 ];
 
-const HARMLESS: [&str; 6] = ["awk", "bash", "cat", "dirname", "grep", "sed"];
+const HARMLESS: [&str; 9] = ["awk", "bash", "cat", "dirname", "grep", "ln", "mkdir", "rm", "sed"];
 
-/// Runs the script on a host with PostgreSQL 14 and no metapackage. Returns what it asked to do as root.
-fn install(more_files: &[(&str, &str)]) -> (Output, String) {
+/// Runs the script on a host with PostgreSQL 14 and no metapackage. Returns its output, and the commands that it
+/// asked to run as root.
+fn install(arguments: &[&str], more_files: &[(&str, &str)]) -> (Output, String) {
     let host = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| {
         let path = host.path().join(name);
@@ -68,6 +69,7 @@ fn install(more_files: &[(&str, &str)]) -> (Output, String) {
     let mut script = Command::new(host.path().join("bin/bash"));
     script
         .arg(host.path().join("scripts/install-test-tools"))
+        .args(arguments)
         .env_clear()
         .env("PATH", host.path().join("bin"));
     (script.output().unwrap(), fs::read_to_string(host.path().join("as-root")).unwrap())
@@ -76,7 +78,7 @@ fn install(more_files: &[(&str, &str)]) -> (Output, String) {
 #[test]
 fn only_what_the_installation_brought_is_disabled_even_if_it_fails() {
     for files in [&[][..], &[("fails", "")]] {
-        let (output, as_root) = install(files);
+        let (output, as_root) = install(&[], files);
         assert_eq!(output.status.success(), files.is_empty(), "{output:?}");
         let changes = as_root.lines().filter(|line| line.starts_with("systemctl") || line.contains("/etc/"));
         let expected = [
@@ -91,7 +93,26 @@ fn only_what_the_installation_brought_is_disabled_even_if_it_fails() {
 
 #[test]
 fn nothing_is_installed_if_that_would_upgrade_a_running_service() {
-    let (output, as_root) = install(&[("plan", "Inst redis-server [7.0.1] (7.0.2 Debian)\n")]);
+    let (output, as_root) = install(&[], &[("plan", "Inst redis-server [7.0.1] (7.0.2 Debian)\n")]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("would upgrade redis-server"), "{output:?}");
     assert!(!output.status.success() && !as_root.contains("install"), "{as_root}");
+}
+
+#[test]
+fn the_fast_tier_installs_only_nextest_and_compiles_it_only_if_conda_cannot_provide_it() {
+    let installed = |files: &[(&str, &str)]| {
+        let (output, as_root) = install(&["--fast"], files);
+        assert!(output.status.success() && as_root.is_empty(), "{output:?}: {as_root}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let missing = ("no-nextest", "");
+    let conda = ("bin/micromamba", "#!/bin/sh\necho \"conda $*\"\n");
+    let broken_conda = ("bin/micromamba", "#!/bin/sh\nexit 1\n");
+    assert_eq!(installed(&[conda]), "");
+    assert!(installed(&[missing, conda]).ends_with("--channel conda-forge cargo-nextest\n"));
+    for files in [&[missing][..], &[missing, broken_conda]] {
+        assert!(
+            installed(files).starts_with("cargo install --locked --force --root target/tools cargo-nextest")
+        );
+    }
 }

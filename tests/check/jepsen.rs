@@ -1,6 +1,7 @@
 //! Jepsen's histories: the public ones get their verdicts, each form reads alike, and damage is refused.
 
 use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -47,15 +48,34 @@ fn violation(checked: &Checked) -> Value {
     checked.json()["properties"]["linearizable"]["violations"][0].take()
 }
 
+/// The public histories are other people's data, so they are checked only if `DETHRONE_JEPSEN` names their directory.
+/// A sample of our own, in the same layout, is always checked.
 #[test]
-fn every_public_history_gets_its_verdict() {
-    let Ok(dir) = std::env::var("DETHRONE_JEPSEN") else {
-        assert!(std::env::var_os("CI").is_none(), "CI must set DETHRONE_JEPSEN");
-        // Past the test harness, which would hide it.
-        let why = "DETHRONE_JEPSEN does not name a directory of histories with a verdicts.tsv";
-        return writeln!(std::io::stderr(), "SKIPPED every_public_history_gets_its_verdict: {why}").unwrap();
-    };
-    let list = std::fs::read_to_string(format!("{dir}/verdicts.tsv")).unwrap();
+fn every_listed_history_gets_its_verdict() {
+    let sample = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        (
+            "verdicts.tsv",
+            "path\tmodel\tverdict\ngood.edn\tregister\tvalid\nbad.edn\tregister\tinvalid\n".to_owned(),
+        ),
+        ("good.edn", edn("0 invoke write 1; 0 ok write 1; 0 invoke read nil; 0 ok read 1")),
+        ("bad.edn", spelt(map).join("\n")),
+    ] {
+        std::fs::write(sample.path().join(name), text).unwrap();
+    }
+    assert_listed_verdicts(sample.path());
+    if let Some(public) = std::env::var_os("DETHRONE_JEPSEN") {
+        assert_listed_verdicts(Path::new(&public));
+    }
+}
+
+/// Checks each history in a directory's `verdicts.tsv`, which has a heading and then a path, a model and a verdict on
+/// each line.
+fn assert_listed_verdicts(dir: &Path) {
+    let dir = dir.display();
+    let list = std::fs::read_to_string(format!("{dir}/verdicts.tsv")).unwrap_or_else(|error| {
+        panic!("cannot read {dir}/verdicts.tsv: {error}; correct or unset DETHRONE_JEPSEN")
+    });
     assert!(list.lines().count() > 1);
     for row in list.lines().skip(1) {
         let [path, model, verdict, ..] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
