@@ -1,14 +1,10 @@
 //! Disk faults, observed from inside the nodes on every runtime, and the plans that use them.
 
 use std::fs;
-use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use crate::conformance::{distinct_log_lines, on_every_runtime, play};
-use crate::harness::{BEACON_PROBE, WorkDir, build_fixture};
+use crate::harness::{BEACON_PROBE, WorkDir, fixture};
 use crate::machine::need;
-
-static SCRIBE: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("scribe"));
 
 const INSTALLED: &str = "found given=installed";
 const UNSYNCED: &str = "found appended=fdatasyncMORE given=CHANGED mapped=LATER moved=sync new=NEW \
@@ -32,7 +28,7 @@ on_every_runtime!(
 /// A directory whose beacons are each started by a scribe in this mode. `top` begins the workload.
 fn with_scribe(mode: &str, top: &str) -> WorkDir {
     let work_dir = WorkDir::with_beacon("");
-    fs::copy(&*SCRIBE, work_dir.path("scribe")).unwrap();
+    fs::copy(fixture("scribe"), work_dir.path("scribe")).unwrap();
     let command = format!(
         "['{{{{ workload.dir }}}}/scribe', '{mode}', '{{{{ workload.dir }}}}/beacon', '{{{{ node.name }}}}']"
     );

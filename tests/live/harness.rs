@@ -1,11 +1,11 @@
 //! Runs the program in a directory of its own, and reads what it leaves there.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -15,16 +15,23 @@ pub const DETHRONE: &str = env!("CARGO_BIN_EXE_dethrone");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const NOBODY: u32 = 65534;
 
-/// The fixture `beacon`, a node that logs which of its peers it hears.
-static BEACON: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("beacon"));
-
-/// Builds `tests/fixtures/NAME.rs` so that it runs in an image with nothing else in it.
-pub fn build_fixture(name: &str) -> PathBuf {
-    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
-    rustc.arg(format!("tests/fixtures/{name}.rs")).arg("-o");
-    assert!(rustc.arg(&binary).current_dir(PROJECT).status().unwrap().success());
+/// Returns the program of `tests/fixtures/NAME.rs`, linked statically so that it runs in an otherwise empty image.
+///
+/// nextest gives each test a process of its own, so the program is cached on disk under a hash of its source.
+pub fn fixture(name: &str) -> PathBuf {
+    let source = format!("{PROJECT}/tests/fixtures/{name}.rs");
+    let flags = ["--edition=2024", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((fs::read(&source).unwrap(), flags));
+    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{hash:016x}"));
+    let lock = File::create(binary.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !binary.exists() {
+        // A build that is killed halfway must not leave a broken program in the cache.
+        let partial = binary.with_extension("partial");
+        let mut rustc = Command::new("rustc");
+        assert!(rustc.args(flags).arg(source).arg("-o").arg(&partial).status().unwrap().success());
+        fs::rename(partial, &binary).unwrap();
+    }
     binary
 }
 
@@ -48,7 +55,7 @@ impl WorkDir {
     /// A directory with the program `beacon`, and the workload `beacon.toml` with `more` at its end.
     pub fn with_beacon(more: &str) -> Self {
         let work_dir = Self::new();
-        fs::copy(&*BEACON, work_dir.path("beacon")).unwrap();
+        fs::copy(fixture("beacon"), work_dir.path("beacon")).unwrap();
         let command = r#"["{{ workload.dir }}/beacon", "{{ node.name }}", "{{ peers[0].name }}", "{{ peers[1].name }}"]"#;
         work_dir.write(
             "beacon.toml",

@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
@@ -11,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::conformance::on_every_runtime;
 use crate::docker::resources_of;
-use crate::harness::{CommandOutput, DETHRONE, WorkDir, build_fixture, descendants, eventually};
+use crate::harness::{CommandOutput, DETHRONE, WorkDir, descendants, eventually, fixture};
 use crate::machine::need;
 use crate::transports::{LOG_PROBE, N1_LEADS, play, scripted};
 
@@ -21,11 +20,9 @@ on_every_runtime!(
     a_kill_at_any_moment_leaves_nothing_but_a_history_that_can_be_checked,
 );
 
-static VANDAL: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("vandal"));
-
 fn with_vandal(arguments: &str) -> WorkDir {
     let work_dir = WorkDir::new();
-    fs::copy(&*VANDAL, work_dir.path("vandal")).unwrap();
+    fs::copy(fixture("vandal"), work_dir.path("vandal")).unwrap();
     let command = format!("['{{{{ workload.dir }}}}/vandal', '{{{{ node.name }}}}', {arguments}]");
     let promises = "[promises]\none-leader-per-epoch = true";
     let workload =

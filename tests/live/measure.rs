@@ -1,22 +1,18 @@
 //! `measure`: its figures on a program whose failover is known, its sweeps, and its files.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::browser::Tab;
-use crate::harness::{CommandOutput, DETHRONE, WorkDir, build_fixture, eventually};
+use crate::harness::{CommandOutput, DETHRONE, WorkDir, eventually, fixture};
 use crate::machine::need;
-
-static HEIR: LazyLock<PathBuf> = LazyLock::new(|| build_fixture("heir"));
 
 fn with_heir() -> WorkDir {
     let work_dir = WorkDir::new();
-    std::fs::copy(&*HEIR, work_dir.path("heir")).unwrap();
+    std::fs::copy(fixture("heir"), work_dir.path("heir")).unwrap();
     let workload = r#"
         nodes = 2
         quorum = 1
