@@ -1,6 +1,8 @@
 //! The manual against the program: its commands parse, its files load, its links lead somewhere, and
 //! imports keep to its order.
 
+mod import_cycles;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
