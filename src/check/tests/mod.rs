@@ -4,6 +4,7 @@ mod converges_within;
 mod election_needs_quorum;
 mod evidence;
 mod liveness;
+mod liveness_twins;
 mod measures;
 mod naive;
 mod recovery;
