@@ -37,6 +37,7 @@ mod report;
 mod runtime;
 mod source;
 mod specimen;
+mod transport;
 mod workload;
 
 pub use check::{Findings, Verdict, check};

@@ -1,84 +1,42 @@
-//! The clients: for each group, a prober, writers and readers pinned to every candidate, on both sides of every cut.
+//! The clients. Each candidate has a prober, writers and readers for each group, which reach it during any partition.
 
-mod errand;
+mod context;
+mod driver;
+mod helpers;
+mod op;
 mod outcome;
-mod pace;
+mod probe_rate;
 mod router;
 mod session;
 mod streams;
-mod transport;
 mod witness;
-
-#[cfg(any(test, feature = "fuzzing"))]
-pub use transport::fuzz;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::history::Phase;
 use crate::journal::{self, Journal};
-use crate::model::{Node, Process};
-use crate::runtime::{Cluster, Remote};
-use crate::workload::{Member, Request, Workload};
-use errand::{Errand, Latest, Stream};
-use pace::Pace;
+use crate::model::Node;
+use crate::runtime::Cluster;
+use crate::workload::{Request, Workload};
+use context::RunContext;
+use op::OpKind;
+use probe_rate::ProbeRate;
 use session::Session;
-use streams::Command;
-use transport::driver::Driver;
+use streams::{Command, Stream};
 
-/// What all clients of a run have in common.
-struct Shared {
-    workload: Arc<Workload>,
-    journal: Journal,
-    /// The agent of each node.
-    remotes: Vec<Arc<Remote>>,
-    driver: Option<Driver>,
-    /// Whether the launcher wants each request and its reply.
-    shows_exchanges: bool,
-    next_process: AtomicU64,
-    next_value: AtomicU64,
-    latest: Latest,
-    pace: watch::Sender<Pace>,
-}
-
-impl Shared {
-    fn new_process(&self) -> Process {
-        Process(self.next_process.fetch_add(1, Ordering::Relaxed))
-    }
-
-    fn new_value(&self) -> u64 {
-        self.next_value.fetch_add(1, Ordering::Relaxed)
-    }
-
-    fn probe_pause(&self, group: usize) -> Duration {
-        self.pace.borrow().pause(group, self.journal.clock.now(), self.workload.probe.every)
-    }
-
-    /// Each candidate's position with each group.
-    fn posts(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.candidates()
-            .flat_map(|(position, _)| self.workload.group_numbers().map(move |group| (position, group)))
-    }
-
-    /// The nodes that are probed and written to, with their positions.
-    fn candidates(&self) -> impl Iterator<Item = (usize, &Member)> {
-        self.workload.members.iter().enumerate().filter(|(_, member)| member.is_candidate)
-    }
-}
-
-/// All clients of a run. Dropping it stops them.
+/// All clients of a run. Dropping this value stops them.
 pub struct Clients {
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     probers: JoinSet<()>,
     writers: JoinSet<()>,
-    /// For each set of writers, the node that it is pinned to, if any.
+    /// The channel to each stream of operations, with the node that it sends to. A routed client has no such node.
     commands: Vec<(Option<Node>, mpsc::UnboundedSender<Command>)>,
 }
 
@@ -92,101 +50,85 @@ impl Clients {
     ) -> Result<Self> {
         // The agents run already, so no node inherits this limit.
         journal::allow_open_files(u64::MAX);
-        let driver = match cluster.remotes.get(workload.members.len()) {
-            Some(remote) => Some(
-                Driver::start(remote.clone(), workload.ready_within.div_f64(workload.speed * 2.0)).await?,
-            ),
-            None => None,
-        };
-        let (next_process, next_value, remotes) =
-            (AtomicU64::new(0), AtomicU64::new(1), cluster.remotes.clone());
-        let shared = Arc::new(Shared {
-            workload,
-            journal,
-            remotes,
-            driver,
-            shows_exchanges,
-            next_process,
-            next_value,
-            latest: Latest::default(),
-            pace: watch::Sender::default(),
-        });
-        if let Some(terms) = shared.workload.witness {
-            witness::serve(shared.clone(), terms).await?;
+        let context = Arc::new(RunContext::new(workload, cluster, journal, shows_exchanges).await?);
+        if let Some(config) = context.workload.witness {
+            witness::serve(context.clone(), config).await?;
         }
-        Ok(Self { shared, probers: JoinSet::new(), writers: JoinSet::new(), commands: Vec::new() })
+        Ok(Self { context, probers: JoinSet::new(), writers: JoinSet::new(), commands: Vec::new() })
     }
 
-    /// Sends the node at `position` a request of its start-up. Not recorded.
+    /// Sends a `setup` or `ready` request to the node at `position`. The history does not record it.
     pub async fn check(&self, position: usize, request: &Request) -> Result<(), String> {
-        let outcome = Session::new(&self.shared, position, 0).ask(request).await;
-        if outcome.reading.phase == Phase::Ok { Ok(()) } else { Err(outcome.remark()) }
+        let outcome = Session::new(&self.context, position, 0).ask(request).await;
+        if outcome.reading.phase == Phase::Ok { Ok(()) } else { Err(outcome.explanation()) }
     }
 
-    /// What the first node replies to a probe now. Not recorded.
+    /// Describes the first node's reply to a probe. The history does not record it.
     pub async fn sample_probe(&self, group: usize) -> String {
-        let workload = &self.shared.workload;
-        let outcome = Session::new(&self.shared, 0, group).ask(&workload.probe).await;
-        format!("{} replies {}", workload.members[0].name, outcome.remark())
+        let workload = &self.context.workload;
+        let outcome = Session::new(&self.context, 0, group).ask(&workload.probe).await;
+        format!("{} replies {}", workload.members[0].name, outcome.explanation())
     }
 
     pub fn start_probing(&mut self) {
-        for (position, group) in self.shared.posts() {
-            let shared = self.shared.clone();
+        for (position, group) in self.context.targets() {
+            let context = self.context.clone();
             self.probers.spawn(async move {
-                let (probe, clock) = (&shared.workload.probe, shared.journal.clock);
-                let (mut session, mut pace) =
-                    (Session::new(&shared, position, group), shared.pace.subscribe());
+                let (probe, clock) = (&context.workload.probe, context.journal.clock);
+                let (mut session, mut probe_rate) =
+                    (Session::new(&context, position, group), context.probe_rate.subscribe());
                 loop {
                     let began = clock.now();
-                    session.perform(Errand::Probe, probe).await;
-                    let left = || shared.probe_pause(group).saturating_sub(clock.since(began));
-                    while clock.within(left(), pace.changed()).await.is_some() {}
+                    session.perform(OpKind::Probe, probe).await;
+                    let left = || context.probe_pause(group).saturating_sub(clock.since(began));
+                    while clock.within(left(), probe_rate.changed()).await.is_some() {}
                 }
             });
         }
     }
 
-    /// Lets the probes go at the pace of a measurement.
+    /// Switches the probers to the rate of a measurement.
     pub fn measure(&self, resolution: Option<Duration>) {
-        let shared = &self.shared;
-        shared.pace.send_replace(Pace::new(shared.posts().count(), shared.workload.failover, resolution));
+        let (probers, failover) = (self.context.targets().count(), self.context.workload.failover);
+        self.context.probe_rate.send_replace(ProbeRate::new(probers, failover, resolution));
     }
 
-    /// Probes a group closely, for a failover that began at some time; or with `None`, no longer.
-    pub fn hasten(&self, haste: Option<(usize, u64)>) {
-        self.shared.pace.send_modify(|pace| pace.haste = haste);
+    /// Probes a group more often, given its index and the time when its failover began. `None` restores the usual
+    /// rate.
+    pub fn hasten(&self, failover: Option<(usize, u64)>) {
+        self.context.probe_rate.send_modify(|probe_rate| probe_rate.timed_failover = failover);
     }
 
     pub fn probe_pause(&self, group: usize) -> Duration {
-        self.shared.probe_pause(group)
+        self.context.probe_pause(group)
     }
 
-    /// Sends a node one write out of turn, if the workload has clients that write.
+    /// Sends a node one extra write, if the workload has clients that write.
     pub fn offer_write(&self, node: Node, group: usize) -> JoinHandle<()> {
-        let shared = self.shared.clone();
+        let context = self.context.clone();
         tokio::spawn(async move {
-            let write =
-                [Stream::Adds, Stream::Puts].into_iter().find_map(|stream| stream.errand(&shared, group, 0));
-            if let Some(((errand, request), position)) = write.zip(shared.workload.position(&node)) {
-                Session::new(&shared, position, group).perform(errand, request).await;
+            let write = [Stream::Adds, Stream::Puts]
+                .into_iter()
+                .find_map(|stream| stream.operation(&context, group, 0));
+            if let Some(((kind, request), position)) = write.zip(context.workload.position(&node)) {
+                Session::new(&context, position, group).perform(kind, request).await;
             }
         })
     }
 
     pub fn start_writing(&mut self) {
-        let shared = &self.shared;
+        let context = &self.context;
         for stream in Stream::ALL {
-            for (position, group) in shared.posts() {
+            for (position, group) in context.targets() {
                 let (commands, receiver) = mpsc::unbounded_channel();
-                self.commands.push((Some(shared.workload.members[position].name.clone()), commands));
-                self.writers.spawn(streams::run(shared.clone(), stream, position, group, receiver));
+                self.commands.push((Some(context.workload.members[position].name.clone()), commands));
+                self.writers.spawn(streams::run(context.clone(), stream, position, group, receiver));
             }
         }
-        for group in shared.workload.group_numbers() {
+        for group in context.workload.group_numbers() {
             let (commands, receiver) = mpsc::unbounded_channel();
             self.commands.push((None, commands));
-            self.writers.spawn(router::run(shared.clone(), group, receiver));
+            self.writers.spawn(router::run(context.clone(), group, receiver));
         }
     }
 
@@ -206,11 +148,11 @@ impl Clients {
         while self.writers.join_next().await.is_some() {}
     }
 
-    /// Reads every value that a node holds of a group, as text. Only a final read is judged.
+    /// Reads every value that a node holds for a group, as text. Checks look only at a final read.
     pub async fn read(&self, node: &Node, group: usize, is_final: bool) -> Option<HashSet<String>> {
-        let workload = &self.shared.workload;
-        let mut session = Session::new(&self.shared, workload.position(node)?, group);
-        let values = session.perform(Errand::Read { is_final }, workload.read.as_ref()?).await.0.value?;
+        let workload = &self.context.workload;
+        let mut session = Session::new(&self.context, workload.position(node)?, group);
+        let values = session.perform(OpKind::Read { is_final }, workload.read.as_ref()?).await.0.value?;
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         Some(values.as_array()?.iter().map(text).collect())
     }

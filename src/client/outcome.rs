@@ -1,53 +1,53 @@
-//! What came of one request: the reading, and what a person needs in order to follow it.
+//! The outcome of one request: what the rules read from the reply, and a description for people.
 
-use super::transport::NoReply;
 use crate::history::Phase;
 use crate::journal::{Exchange, Fate};
 use crate::model::{Node, text};
-use crate::workload::{Query, Reading, Reply, Request, Scope};
+use crate::transport::{NoReply, Query, Reply};
+use crate::workload::{Reading, Request, Scope};
 
-/// How much of a request or a reply is shown, in characters.
-const SHOWN: usize = 1000;
+/// How much of a request or a reply `dethrone try` shows.
+const SHOWN_CHARS: usize = 1000;
 
-/// The same, for each line of the history.
-const RECORDED: usize = 400;
+/// How much of a request or a reply the history keeps.
+const RECORDED_CHARS: usize = 400;
 
 pub struct Outcome {
     pub reading: Reading,
     pub query: Query,
     reply: Option<Reply>,
     /// Why there is no reply, or why it cannot be read.
-    trouble: Option<String>,
+    problem: Option<String>,
     pub unreadable: bool,
 }
 
 impl Outcome {
     pub fn of(request: &Request, query: Query, scope: &Scope, reply: Result<Reply, NoReply>) -> Self {
-        let (reading, trouble, unreadable) = match &reply {
+        let (reading, problem, unreadable) = match &reply {
             Err(NoReply { phase, why, unreadable, .. }) => {
-                (Reading::bare(*phase), Some(why.clone()), *unreadable)
+                (Reading::from_phase(*phase), Some(why.clone()), *unreadable)
             }
-            Ok(reply) => match request.read(&scope.with(&reply.names)) {
+            Ok(reply) => match request.read(&scope.with(&reply.variables)) {
                 Ok(reading) => (reading, None, false),
-                Err(why) => (Reading::bare(Phase::Info), Some(why), true),
+                Err(why) => (Reading::from_phase(Phase::Info), Some(why), true),
             },
         };
-        Self { reading, query, reply: reply.ok(), trouble, unreadable }
+        Self { reading, query, reply: reply.ok(), problem, unreadable }
     }
 
-    /// The protocol itself says that nothing was done.
+    /// The outcome when the protocol itself says that nothing was done, whatever the rules say.
     pub fn refused(query: Query, reply: Option<Reply>) -> Self {
-        Self { reading: Reading::bare(Phase::Fail), query, reply, trouble: None, unreadable: false }
+        Self { reading: Reading::from_phase(Phase::Fail), query, reply, problem: None, unreadable: false }
     }
 
-    /// Takes back the reading, which turns out to make no sense.
-    pub fn disown(&mut self, why: String) {
-        (self.reading, self.trouble, self.unreadable) = (Reading::bare(Phase::Info), Some(why), true);
+    /// Discards a reading that has turned out to make no sense.
+    pub fn mark_unreadable(&mut self, why: String) {
+        (self.reading, self.problem, self.unreadable) = (Reading::from_phase(Phase::Info), Some(why), true);
     }
 
     /// The beginning of the reply, or why there is none or it cannot be read.
-    pub fn remark(&self) -> String {
-        match (&self.trouble, self.reply.as_ref().map(|reply| text::excerpt(&reply.raw, 200))) {
+    pub fn explanation(&self) -> String {
+        match (&self.problem, self.reply.as_ref().map(|reply| text::excerpt(&reply.raw, 200))) {
             (Some(why), Some(reply)) => format!("{why} (the reply was {reply})"),
             (why, reply) => why.clone().or(reply).unwrap_or_default(),
         }
@@ -55,13 +55,13 @@ impl Outcome {
 
     /// The request and the reply, as the history keeps them.
     pub fn record(&self, request: &Request) -> (Option<String>, Option<String>) {
-        let (sent, reply) = self.words(request, RECORDED);
+        let (sent, reply) = self.describe(request, RECORDED_CHARS);
         (Some(sent), reply)
     }
 
-    fn words(&self, request: &Request, limit: usize) -> (String, Option<String>) {
-        let reply = self.reply.as_ref().map(|reply| reply.gist(&request.rules_as_written(), limit));
-        (text::excerpt(&self.query.to_string(), limit), reply)
+    fn describe(&self, request: &Request, limit: usize) -> (String, Option<String>) {
+        let reply = self.reply.as_ref().map(|reply| reply.summary(&request.rules_as_written(), limit));
+        (text::excerpt(&self.query.describe(), limit), reply)
     }
 
     pub fn exchange(&self, request: &Request, node: Node, group: Option<String>) -> Exchange {
@@ -73,15 +73,15 @@ impl Outcome {
             (Phase::Fail, ..) => Fate::Fail,
             _ => Fate::Unmatched,
         };
-        let (sent, reply) = self.words(request, SHOWN);
+        let (sent, reply) = self.describe(request, SHOWN_CHARS);
         Exchange {
-            purpose: request.purpose.to_owned(),
+            purpose: request.purpose.name().to_owned(),
             node,
             group,
             sent,
             reply,
             fate,
-            reading: self.trouble.clone().unwrap_or_else(|| self.reading.to_string()),
+            reading: self.problem.clone().unwrap_or_else(|| self.reading.to_string()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A client that finds its node as a cluster's clients do: by a map of slots, and by following redirects.
+//! A client that finds its node as a Redis cluster's clients do: by a map of slots, and by following redirects.
 //!
 //! Each hop is an operation of its own, with the same value.
 
@@ -8,19 +8,19 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::Shared;
-use super::errand::{Arguments, Errand};
+use super::context::RunContext;
+use super::op::OpKind;
 use super::session::Session;
 use super::streams::Command;
-use super::transport::redis::{self, Refusal};
 use crate::history::{Phase, Redirect};
-use crate::model::slot;
-use crate::workload::{self, Query, Redis, Request, Workload};
+use crate::transport::redis::{Refusal, slot};
+use crate::transport::{Arguments, Query};
+use crate::workload::{Request, Workload};
 
 /// How many nodes one write is sent to before it counts as caught in a loop.
-const MOST_HOPS: usize = 8;
+const MAX_HOPS: usize = 8;
 
-/// Which node has each slot, by position. Pure.
+/// The position of the node that serves each slot.
 struct SlotMap<'a> {
     workload: &'a Workload,
     port: u16,
@@ -32,22 +32,22 @@ impl<'a> SlotMap<'a> {
         Self { workload, port, owners: vec![None; slot::COUNT] }
     }
 
-    /// The node that the one at `speaker` means by an address. Nothing but a candidate is ever written to.
-    fn node(&self, speaker: usize, host: &str, port: u16) -> Option<usize> {
+    /// The node that an address in a reply from `sender` refers to. Only candidates are written to.
+    fn node(&self, sender: usize, host: &str, port: u16) -> Option<usize> {
         let node = if host.is_empty() {
-            Some(speaker)
+            Some(sender)
         } else {
             self.workload.position(self.workload.identify(host)?)
         };
         node.filter(|_| port == self.port)
     }
 
-    /// Takes in a reply to `CLUSTER SLOTS`.
-    fn fill(&mut self, speaker: usize, ranges: &Value) {
+    /// Updates the map from a reply to `CLUSTER SLOTS`.
+    fn fill(&mut self, sender: usize, ranges: &Value) {
         for range in ranges.as_array().into_iter().flatten() {
             let number = |value: &Value| value.as_u64().and_then(|number| u16::try_from(number).ok());
             let owner = number(&range[2][1])
-                .and_then(|port| self.node(speaker, range[2][0].as_str().unwrap_or_default(), port));
+                .and_then(|port| self.node(sender, range[2][0].as_str().unwrap_or_default(), port));
             let slots = number(&range[0]).zip(number(&range[1]));
             if let Some(slots) =
                 slots.and_then(|(first, last)| self.owners.get_mut(first.into()..=last.into()))
@@ -58,9 +58,9 @@ impl<'a> SlotMap<'a> {
     }
 
     /// Where to go next, and whether to say `ASKING` there. Only `MOVED` changes the map, and only for its slot.
-    fn follow(&mut self, speaker: usize, refusal: &Refusal) -> Option<(usize, bool)> {
+    fn follow(&mut self, sender: usize, refusal: &Refusal) -> Option<(usize, bool)> {
         let (slot, host, port) = refusal.to.as_ref()?;
-        let node = self.node(speaker, host, *port)?;
+        let node = self.node(sender, host, *port)?;
         if refusal.kind == Redirect::Moved {
             self.owners[usize::from(*slot)] = Some(node);
         }
@@ -69,7 +69,7 @@ impl<'a> SlotMap<'a> {
 }
 
 struct Router<'a> {
-    shared: &'a Arc<Shared>,
+    context: &'a Arc<RunContext>,
     request: &'a Request,
     group: usize,
     map: SlotMap<'a>,
@@ -77,57 +77,52 @@ struct Router<'a> {
 }
 
 /// Writes until `commands` closes, if the workload's writes have a route.
-pub async fn run(shared: Arc<Shared>, group: usize, mut commands: mpsc::UnboundedReceiver<Command>) {
-    let workload = &*shared.workload;
-    let Some(request @ Request { query: Query::Redis(Redis { port, route: Some(_), .. }), .. }) =
-        &workload.write
-    else {
+pub async fn run(context: Arc<RunContext>, group: usize, mut commands: mpsc::UnboundedReceiver<Command>) {
+    let workload = &*context.workload;
+    let Some(request @ Request { query: Query::Redis(redis), .. }) = &workload.write else { return };
+    if redis.route.is_none() {
         return;
-    };
-    let map = SlotMap::new(workload, *port);
-    let mut router = Router { shared: &shared, request, group, map, sessions: HashMap::new() };
-    // A node that is dead or cut off gives no redirect, so after trouble the next in turn is asked for the map.
-    let mut guides = Vec::from_iter(shared.candidates().map(|(position, _)| position)).into_iter().cycle();
-    let mut is_lost = true;
+    }
+    let map = SlotMap::new(workload, redis.port());
+    let mut router = Router { context: &context, request, group, map, sessions: HashMap::new() };
+    // A node that is dead or cut off gives no redirect, so after a failure the next node is asked for the map.
+    let mut seed_nodes =
+        Vec::from_iter(context.candidates().map(|(position, _)| position)).into_iter().cycle();
+    let mut needs_map = true;
     loop {
-        let guide = guides.next().expect("a workload has a candidate");
-        is_lost = router.write(guide, is_lost).await.is_none();
+        let seed_node = seed_nodes.next().expect("a workload has a candidate");
+        needs_map = router.write(seed_node, needs_map).await.is_none();
         tokio::select! {
             biased;
             None = commands.recv() => return,
-            () = shared.journal.clock.sleep(request.every) => {}
+            () = context.journal.clock.sleep(request.every) => {}
         }
     }
 }
 
 impl Router<'_> {
     fn session(&mut self, position: usize) -> &mut Session {
-        self.sessions.entry(position).or_insert_with(|| Session::new(self.shared, position, self.group))
+        self.sessions.entry(position).or_insert_with(|| Session::new(self.context, position, self.group))
     }
 
     /// Adds one value, and says whether that was acknowledged.
-    async fn write(&mut self, guide: usize, needs_map: bool) -> Option<()> {
-        let (request, workload, value) = (self.request, &self.shared.workload, self.shared.new_value());
-        let scope =
-            workload.members[guide].scope_in(workload.groups.get(self.group)).with(json!({"value": value}));
-        let Ok(Query::Redis(Redis { port, mut commands, route: Some(key) })) = request.query.render(&scope)
-        else {
-            return None;
-        };
+    async fn write(&mut self, seed_node: usize, needs_map: bool) -> Option<()> {
+        let (request, workload, value) = (self.request, &self.context.workload, self.context.new_value());
+        let scope = workload.members[seed_node]
+            .scope_in(workload.groups.get(self.group))
+            .with(json!({"value": value}));
+        let Ok(Query::Redis(redis)) = scope.render_query(&request.query) else { return None };
+        let slot = slot::of(redis.route.as_ref()?.as_str().as_bytes());
         if needs_map {
-            commands.retain(|command| {
-                workload::redis_words(command).is_ok_and(|words| redis::is(&words, "AUTH"))
-            });
-            commands.push("CLUSTER SLOTS".to_owned());
-            let query = Query::Redis(Redis { port, commands, route: None });
-            let reply = self.session(guide).send(&query, request, Arguments::default(), false).await.ok()?;
-            self.map.fill(guide, &reply.names["reply"]);
+            let query = Query::Redis(redis.slot_map_request());
+            let reply =
+                self.session(seed_node).send(&query, request, Arguments::default(), false).await.ok()?;
+            self.map.fill(seed_node, &reply.variables["reply"]);
         }
-        let (mut node, mut is_asking) =
-            (self.map.owners[usize::from(slot::of(key.as_bytes()))].unwrap_or(guide), false);
-        for hop in 1..=MOST_HOPS {
-            let errand = Errand::Hop { value, is_asking, is_last: hop == MOST_HOPS };
-            let (completion, refusal) = self.session(node).perform(errand, request).await;
+        let (mut node, mut is_asking) = (self.map.owners[usize::from(slot)].unwrap_or(seed_node), false);
+        for hop in 1..=MAX_HOPS {
+            let kind = OpKind::Hop { value, is_asking, is_last: hop == MAX_HOPS };
+            let (completion, refusal) = self.session(node).perform(kind, request).await;
             if completion.phase == Phase::Ok {
                 return Some(());
             }

@@ -1,23 +1,24 @@
-//! One client of one node and one group: it sends an operation, and records both of its ends.
+//! One client of one node and one group. It sends operations, and records their invocations and completions.
 
 use std::sync::Arc;
 
-use super::Shared;
-use super::errand::{Arguments, Errand};
+use super::context::RunContext;
+use super::op::OpKind;
 use super::outcome::Outcome;
-use super::transport::redis::Refusal;
-use super::transport::{Call, Connection, NoReply};
 use crate::history::{Function, Operation, Phase, Redirect};
+use crate::journal::Shortage;
 use crate::model::{Process, duration, text};
-use crate::workload::{Member, Query, Reading, Reply, Request, Scope, Tcp};
+use crate::transport::redis::Refusal;
+use crate::transport::{Arguments, Call, Cause, Connections, NoReply, Purpose, Query, Reply};
+use crate::workload::{Member, Reading, Request, Scope};
 
 pub struct Session {
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     position: usize,
     group: usize,
     scope: Scope,
     process: Process,
-    connection: Connection,
+    connections: Connections,
     /// When its last operation was invoked.
     invoked: u64,
     /// Whether the last request was answered, so that the connection is probably still open.
@@ -26,91 +27,89 @@ pub struct Session {
 
 impl Session {
     /// A new client of the node at `position`.
-    pub fn new(shared: &Arc<Shared>, position: usize, group: usize) -> Self {
-        let scope = shared.workload.members[position].scope_in(shared.workload.groups.get(group));
-        let (process, connection) = (shared.new_process(), Connection::default());
+    pub fn new(context: &Arc<RunContext>, position: usize, group: usize) -> Self {
         Self {
-            shared: shared.clone(),
+            context: context.clone(),
             position,
             group,
-            scope,
-            process,
-            connection,
+            scope: context.workload.members[position].scope_in(context.workload.groups.get(group)),
+            process: context.new_process(),
+            connections: Connections::default(),
             invoked: 0,
             connected: false,
         }
     }
 
     fn member(&self) -> &Member {
-        &self.shared.workload.members[self.position]
+        &self.context.workload.members[self.position]
     }
 
     fn invocation(&self, time: u64, process: Process, f: Function) -> Operation {
-        let group = self.shared.workload.groups.get(self.group).cloned();
+        let group = self.context.workload.groups.get(self.group).cloned();
         Operation { group, ..Operation::invocation(time, process, f, self.member().name.clone()) }
     }
 
-    /// Carries out one operation, on the record. Returns its completion, and where a cluster sent it instead.
-    pub async fn perform(&mut self, errand: Errand, request: &Request) -> (Operation, Option<Refusal>) {
-        let (f, arguments) = (errand.function(), errand.arguments());
-        let shared = self.shared.clone();
+    /// Performs one operation and records it. Returns its completion, and the refusal if a Redis cluster gave one.
+    pub async fn perform(&mut self, kind: OpKind, request: &Request) -> (Operation, Option<Refusal>) {
+        let (f, arguments) = (kind.function(), kind.arguments());
+        let context = self.context.clone();
         let invocation = Operation {
-            value: arguments.recorded(),
+            value: kind.recorded_value(),
             key: arguments.key.map(|key| key.to_string()),
-            is_final: matches!(errand, Errand::Read { is_final: true }),
-            ..self.invocation(shared.journal.clock.now(), self.process, f)
+            is_final: matches!(kind, OpKind::Read { is_final: true }),
+            ..self.invocation(context.journal.clock.now(), self.process, f)
         };
-        shared.journal.invoke(&invocation);
+        context.journal.invoke(&invocation);
 
-        let is_asking = matches!(errand, Errand::Hop { is_asking: true, .. });
+        let is_asking = matches!(kind, OpKind::Hop { is_asking: true, .. });
         let mut outcome = self.attempt(request, arguments, is_asking).await;
         if is_asking {
             // The node acted for the slot's owner, so its own epoch says nothing of this write.
             (outcome.reading.epoch, outcome.reading.leader) = (None, None);
         }
-        self.record_passed(request, &outcome);
+        self.record_missed_replies(request, &outcome);
         self.invoked = invocation.time;
-        let refusal = self.connection.refusal.take();
-        let redirect = match (errand, &refusal) {
-            (Errand::Hop { is_last: true, .. }, Some(Refusal { to: Some(_), .. })) => Some(Redirect::Loop),
-            (Errand::Hop { .. }, Some(refusal)) => Some(refusal.kind),
+        let refusal = self.connections.redis.refusal.take();
+        let redirect = match (kind, &refusal) {
+            (OpKind::Hop { is_last: true, .. }, Some(Refusal { to: Some(_), .. })) => Some(Redirect::Loop),
+            (OpKind::Hop { .. }, Some(refusal)) => Some(refusal.kind),
             _ => None,
         };
         let completion = self.complete(Operation { redirect, ..invocation }, request, outcome);
         if completion.phase == Phase::Info {
             // The operation may still take effect, so its process and its connection are never used again.
-            *self = Self::new(&shared, self.position, self.group);
+            *self = Self::new(&context, self.position, self.group);
         }
         (completion, refusal)
     }
 
-    /// Records a probe for each state that a log shows to have come and gone since the last probe. All that is
-    /// known is that it held at some instant since that was invoked, so its own invocation is dated from there.
-    fn record_passed(&mut self, request: &Request, present: &Outcome) {
-        for (reply, order) in std::mem::take(&mut self.connection.passed).into_iter().zip(1..) {
+    /// Records a probe for each state that the log shows to have come and gone since the last probe. We know only
+    /// that the state held at some instant since that probe was invoked, so the invocation is backdated to then.
+    fn record_missed_replies(&mut self, request: &Request, current: &Outcome) {
+        for (reply, offset) in std::mem::take(&mut self.connections.log.missed_replies).into_iter().zip(1..) {
             let invocation =
-                self.invocation(self.invoked + order, self.shared.new_process(), Function::Probe);
-            self.shared.journal.invoke(&invocation);
+                self.invocation(self.invoked + offset, self.context.new_process(), Function::Probe);
+            self.context.journal.invoke(&invocation);
             self.complete(
                 invocation,
                 request,
-                Outcome::of(request, present.query.clone(), &self.scope, Ok(reply)),
+                Outcome::of(request, current.query.clone(), &self.scope, Ok(reply)),
             );
         }
     }
 
     fn complete(&self, invocation: Operation, request: &Request, mut outcome: Outcome) -> Operation {
-        let Shared { workload, journal, .. } = &*self.shared;
+        let RunContext { workload, journal, .. } = &*self.context;
         let leader = outcome.reading.leader.as_ref().and_then(|id| workload.identify(id));
-        // On a probe the leader is only a remark, but on a write it is a claim.
+        // The leader in a probe's reply is only informative, but the leader in a write's reply counts as a claim.
         if let (true, Some(id), None) = (invocation.f.is_write(), &outcome.reading.leader, leader) {
             let id = text::excerpt(id, 60);
-            outcome.disown(format!("`leader`: `{id}` is no candidate's name, address or index"));
+            outcome.mark_unreadable(format!("`leader`: `{id}` is no candidate's name, address or index"));
         }
         let time = journal.clock.now();
         self.show(request, &outcome);
         let (request, reply) = outcome.record(request);
-        let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.remark());
+        let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.explanation());
         let (invoked, Reading { phase, leads, epoch, value, .. }) = (invocation.time, outcome.reading);
         let completion = Operation {
             time,
@@ -130,13 +129,13 @@ impl Session {
     }
 
     fn show(&self, request: &Request, outcome: &Outcome) {
-        if self.shared.shows_exchanges {
-            let group = self.shared.workload.groups.get(self.group).cloned();
-            self.shared.journal.show(outcome.exchange(request, self.member().name.clone(), group));
+        if self.context.shows_exchanges {
+            let group = self.context.workload.groups.get(self.group).cloned();
+            self.context.journal.show(outcome.exchange(request, self.member().name.clone(), group));
         }
     }
 
-    /// Sends a request and reads the reply, off the record.
+    /// Sends a request and reads the reply, without recording either in the history.
     pub async fn ask(&mut self, request: &Request) -> Outcome {
         let outcome = self.attempt(request, Arguments::default(), false).await;
         self.show(request, &outcome);
@@ -145,15 +144,16 @@ impl Session {
 
     async fn attempt(&mut self, request: &Request, arguments: Arguments, is_asking: bool) -> Outcome {
         let scope = self.scope.with(arguments);
-        let query = match request.query.render(&scope) {
+        let query = match scope.render_query(&request.query) {
             Ok(query) => query,
-            Err(why) => {
-                return Outcome::of(request, request.query.clone(), &scope, Err(NoReply::garbled(why)));
+            Err(invalid) => {
+                let error = NoReply::unreadable(invalid.message);
+                return Outcome::of(request, request.query.clone(), &scope, Err(error));
             }
         };
         let reply = self.send(&query, request, arguments, is_asking).await;
         self.connected = reply.is_ok();
-        match self.connection.refusal {
+        match self.connections.redis.refusal {
             Some(_) => Outcome::refused(query, reply.ok()),
             None => Outcome::of(request, query, &scope, reply),
         }
@@ -167,40 +167,53 @@ impl Session {
         arguments: Arguments,
         is_asking: bool,
     ) -> Result<Reply, NoReply> {
-        let (shared, position, group) = (&*self.shared, self.position, self.group);
-        let (clock, call) =
-            (shared.journal.clock, Call { shared, position, group, request, arguments, is_asking });
-        self.connection.refusal = None;
-        let exchange = self.connection.exchange(query, &call);
-        let hint = match query {
-            Query::Tcp(Tcp { until: None, .. }) => {
-                "; with no `until`, one ends only when the connection does"
-            }
-            Query::Tcp(_) => " that has the text of `until`",
-            _ => "",
+        let RunContext { workload, journal, addresses, helpers, .. } = &*self.context;
+        let call = Call {
+            nodes: addresses,
+            position: self.position,
+            group: workload.groups.get(self.group),
+            purpose: request.purpose,
+            arguments,
+            timeout: request.timeout.div_f64(workload.speed),
+            max_reply_bytes: request.max_reply_bytes,
+            is_asking,
+            helpers,
         };
-        let late =
-            || Err(NoReply::lost(format!("no reply within {}{hint}", duration::rounded(request.timeout))));
+        self.connections.redis.refusal = None;
+        let exchange = query.exchange(&mut self.connections, &call);
         let reply = async {
-            match query {
-                // It keeps its own time.
-                Query::Driver(_) => exchange.await,
-                _ => clock.within(request.timeout, exchange).await.unwrap_or_else(late),
+            // The driver has its own timeout, which allows for its start-up.
+            if matches!(query, Query::Driver(_)) {
+                return exchange.await;
             }
+            journal.clock.within(request.timeout, exchange).await.unwrap_or_else(|| {
+                let timeout = duration::rounded(request.timeout);
+                Err(NoReply::lost(format!("no reply within {timeout}{}", query.timeout_hint())))
+            })
         };
-        let node = &shared.workload.members[position].name;
-        let reply = tokio::select! {
+        let node = &call.node().name;
+        let mut reply = tokio::select! {
             biased;
             reply = reply => reply,
-            // A node without power closes no connection. To wait out the probe would leave its next life unobserved.
-            () = shared.journal.power_loss_of(node), if std::ptr::eq(request, &shared.workload.probe) => {
+            // A node without power closes no connection. Waiting for the timeout would leave it unprobed after its restart.
+            () = journal.power_loss_of(node), if request.purpose == Purpose::Probe => {
                 Err(NoReply::lost("the node lost power"))
             }
         };
-        if let Err(NoReply { shortage: Some(shortage), why, .. }) = &reply {
-            let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose));
-            shared.journal.fail(shortage.explain(&error));
+        if let Err(NoReply { cause: Some(cause), why, unreadable, .. }) = &mut reply
+            && let Some(shortage) = shortage_behind(cause)
+        {
+            *unreadable = true;
+            let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose.name()));
+            journal.fail(shortage.explain(&error));
         }
         reply
+    }
+}
+
+fn shortage_behind(cause: &Cause) -> Option<Shortage> {
+    match cause {
+        Cause::Error(error) => Shortage::behind(&**error),
+        Cause::Message(message) => Shortage::named_in(message),
     }
 }

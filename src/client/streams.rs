@@ -1,4 +1,4 @@
-//! The clients of one stream, one node and one group. Operations go on while earlier ones hang, up to a cap.
+//! The clients of one stream, node and group. New operations start while earlier ones hang, up to a limit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,16 +6,61 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::Shared;
-use super::errand::Stream;
+use super::context::RunContext;
+use super::op::OpKind;
 use super::session::Session;
+use crate::workload::{Request, Workload};
 
-/// The most operations of a stream that are open at one node at a time, the reserve included.
+/// The number of clients in a stream, including the reserve. Each has at most one open operation.
 const CLIENTS: usize = 16;
 
-/// Clients that keep an open connection for [`Command::Burst`]. After a long pause the others have
-/// timed out, and a request on a new connection would reach the node only after it has learnt the news.
+/// The number of clients that keep an open connection for [`Command::Burst`]. After a long pause of the node the
+/// other clients have timed out, and a request on a new connection would arrive only after the node has learnt that
+/// it was deposed.
 const RESERVE: usize = 4;
+
+/// A sequence of operations that runs beside the others. Reads have their own stream, so that they continue at a node
+/// where writes hang.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Adds,
+    Gets,
+    Puts,
+}
+
+impl Stream {
+    pub const ALL: [Self; 3] = [Self::Adds, Self::Gets, Self::Puts];
+
+    /// The request whose `every` sets the stream's rate, if the workload has this stream.
+    pub fn request(self, workload: &Workload) -> Option<&Request> {
+        match self {
+            Self::Adds => workload.write.as_ref(),
+            Self::Gets => Some(&workload.register.as_ref()?.read),
+            Self::Puts => Some(&workload.register.as_ref()?.write),
+        }
+    }
+
+    /// The stream's operation with this sequence number. The keys take turns, and every other write of a key is a
+    /// cas.
+    pub fn operation(self, context: &RunContext, group: usize, sequence: u64) -> Option<(OpKind, &Request)> {
+        let (request, register) = (self.request(&context.workload)?, context.workload.register.as_ref());
+        let keys = register.map_or(1, |register| register.keys);
+        let (key, is_odd) = (sequence % keys, sequence / keys % 2 == 1);
+        Some(match self {
+            Self::Adds => (OpKind::Add(context.new_value()), request),
+            Self::Gets => (OpKind::Get { key }, request),
+            Self::Puts => {
+                let cas = register?.cas.as_ref().filter(|_| is_odd).zip(context.last_seen.get(group, key));
+                let put = OpKind::Put {
+                    key,
+                    expected: cas.map(|(_, expected)| expected),
+                    value: context.new_value(),
+                };
+                (put, cas.map_or(request, |(cas, _)| cas))
+            }
+        })
+    }
+}
 
 pub enum Command {
     /// Send now, on every connection in reserve.
@@ -24,25 +69,25 @@ pub enum Command {
 
 /// Sends to the node at `position` until `commands` closes, then waits for the open operations.
 pub async fn run(
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     stream: Stream,
     position: usize,
     group: usize,
     mut commands: mpsc::UnboundedReceiver<Command>,
 ) {
-    let Some(request) = stream.request(&shared.workload) else { return };
-    let clock = shared.journal.clock;
-    // Those without a connection are at the front, and the most recently answered at the back.
-    let mut idle: VecDeque<Session> = (0..CLIENTS).map(|_| Session::new(&shared, position, group)).collect();
+    let Some(request) = stream.request(&context.workload) else { return };
+    let clock = context.journal.clock;
+    // Sessions without a connection are at the front, and the most recently answered one is at the back.
+    let mut idle: VecDeque<Session> = (0..CLIENTS).map(|_| Session::new(&context, position, group)).collect();
     let mut open = JoinSet::new();
     // Nodes begin at different keys.
-    let mut turn = position as u64;
+    let mut sequence = position as u64;
     let mut send = |mut session: Session| {
-        turn += 1;
-        let shared = shared.clone();
+        sequence += 1;
+        let context = context.clone();
         async move {
-            if let Some((errand, request)) = stream.errand(&shared, group, turn) {
-                shared.latest.see(group, errand, &session.perform(errand, request).await.0);
+            if let Some((kind, request)) = stream.operation(&context, group, sequence) {
+                context.last_seen.update(group, kind, &session.perform(kind, request).await.0);
             }
             session
         }

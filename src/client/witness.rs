@@ -1,7 +1,7 @@
 //! The witness: a resource that the controller serves to the nodes, and whose writes enter the history.
 //!
-//! It decides each write at one instant, so the history has them in just the order in which it took them. A write
-//! is nobody's claim: it may have been sent long before it arrived.
+//! It decides each write at one instant, so the history has the writes in the order in which it accepted them. A
+//! write does not count as a claim, since it may have been sent long before it arrived.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -16,23 +16,23 @@ use axum::serve::{Listener, ListenerExt};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::Shared;
+use super::context::RunContext;
 use crate::history::{Function, Operation, Phase};
 use crate::journal::{Exchange, Fate, Journal, Shortage};
 use crate::model::{Epoch, text};
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
-const LARGEST_BODY_BYTES: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
 
 struct Resource {
-    shared: Arc<Shared>,
+    context: Arc<RunContext>,
     fences: bool,
-    /// The highest token that it has taken, in each group.
+    /// The highest token that has been accepted in each group.
     highest: Mutex<HashMap<Option<String>, Epoch>>,
 }
 
-/// Ends the run if it lacks the means to accept a connection. The library's listener would only try again later, and
-/// the leader would seem not to write.
+/// A listener that ends the run if it lacks the resources to accept a connection. The library's listener would only
+/// retry later, and the leader would seem not to write.
 struct Acceptor {
     listener: TcpListener,
     journal: Journal,
@@ -63,16 +63,16 @@ impl Listener for Acceptor {
 }
 
 /// Serves for as long as the controller runs.
-pub async fn serve(shared: Arc<Shared>, Witness { fences }: Witness) -> Result<()> {
+pub async fn serve(context: Arc<RunContext>, Witness { fences }: Witness) -> Result<()> {
     let listener =
         TcpListener::bind((CLIENTS_IP, WITNESS_PORT)).await.context("the witness cannot listen")?;
     // The library gives a handler the peer's address only from its own listeners, and this wraps ours in one.
-    let listener = Acceptor { listener, journal: shared.journal.clone() }.tap_io(|_| {});
-    let resource = Arc::new(Resource { shared, fences, highest: Mutex::default() });
+    let listener = Acceptor { listener, journal: context.journal.clone() }.tap_io(|_| {});
+    let resource = Arc::new(Resource { context, fences, highest: Mutex::default() });
     let write = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Bytes| async move {
         resource.write(peer.ip(), &body)
     };
-    let service = Router::new().fallback(write).layer(DefaultBodyLimit::max(LARGEST_BODY_BYTES));
+    let service = Router::new().fallback(write).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     tokio::spawn(
         axum::serve(listener, service.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
     );
@@ -81,25 +81,25 @@ pub async fn serve(shared: Arc<Shared>, Witness { fences }: Witness) -> Result<(
 
 impl Resource {
     fn write(&self, sender: IpAddr, body: &[u8]) -> (StatusCode, String) {
-        let Shared { workload, journal, .. } = &*self.shared;
-        let Some((_, member)) = self.shared.candidates().find(|(_, member)| member.ip == sender) else {
+        let RunContext { workload, journal, .. } = &*self.context;
+        let Some((_, member)) = self.context.candidates().find(|(_, member)| member.ip == sender) else {
             return (StatusCode::FORBIDDEN, format!("{sender} is no candidate's address\n"));
         };
         let parsed = parse(body, &workload.groups);
         let group = parsed.as_ref().map_or(workload.groups.first().cloned(), |(_, group)| group.clone());
         let invocation = Operation {
-            value: Some(self.shared.new_value().into()),
+            value: Some(self.context.new_value().into()),
             group: group.clone(),
             ..Operation::invocation(
                 journal.clock.now(),
-                self.shared.new_process(),
+                self.context.new_process(),
                 Function::Add,
                 member.name.clone(),
             )
         };
         journal.invoke(&invocation);
         let mut highest = self.highest.lock().expect("no holder panics");
-        let (phase, fate, status, words, epoch) = match (parsed, highest.get(&group)) {
+        let (phase, fate, status, message, epoch) = match (parsed, highest.get(&group)) {
             (Err(why), _) => (Phase::Fail, Fate::Unreadable, StatusCode::BAD_REQUEST, why, None),
             (Ok((token, _)), Some(high)) if self.fences && token < *high => (
                 Phase::Fail,
@@ -115,8 +115,8 @@ impl Resource {
             }
         };
         let request = Some(format!("to the witness: {}", text::excerpt_of_bytes(body, 200)));
-        let reply = Some(format!("{} {words}", status.as_u16()));
-        let (error, unreadable) = ((phase != Phase::Ok).then(|| words.clone()), fate == Fate::Unreadable);
+        let reply = Some(format!("{} {message}", status.as_u16()));
+        let (error, unreadable) = ((phase != Phase::Ok).then(|| message.clone()), fate == Fate::Unreadable);
         journal.complete(
             invocation.time,
             &Operation {
@@ -130,7 +130,7 @@ impl Resource {
                 ..invocation
             },
         );
-        if self.shared.shows_exchanges {
+        if self.context.shows_exchanges {
             journal.show(Exchange {
                 purpose: "witness".to_owned(),
                 node: member.name.clone(),
@@ -138,10 +138,10 @@ impl Resource {
                 sent: text::excerpt_of_bytes(body, 300),
                 reply: Some(status.as_u16().to_string()),
                 fate,
-                reading: words.clone(),
+                reading: message.clone(),
             });
         }
-        (status, format!("{words}\n"))
+        (status, format!("{message}\n"))
     }
 }
 

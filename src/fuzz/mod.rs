@@ -14,40 +14,40 @@ use crate::plan::Plan;
 use crate::report::{self, Digest};
 use crate::source::Source;
 use crate::workload::{self, Choices, Outline, Workload};
-use crate::{client, network};
+use crate::{network, transport};
 
-/// The parser that has a directory of this name in `tests/fuzz`.
+/// The fuzz target whose samples are in the directory of this name in `tests/fuzz`.
 pub fn target(name: &str) -> fn(&[u8]) {
     match name {
         "history" | "jepsen" => history,
         "workload" => workload,
         "plan" => plan,
         "frame" => network::fuzz::frames,
-        "reply" => client::fuzz::replies,
+        "reply" => transport::fuzz::replies,
         _ => panic!("tests/fuzz has no directory `{name}`"),
     }
 }
 
 #[track_caller]
-fn assert_fit_for_a_terminal(words: &str) {
-    assert!(!words.is_empty());
-    assert_eq!(words, text::printable_lines(words));
+fn assert_printable(message: &str) {
+    assert!(!message.is_empty());
+    assert_eq!(message, text::printable_lines(message));
 }
 
 fn history(bytes: &[u8]) {
     let history = match History::read(Path::new("unsaved"), bytes, None) {
         Ok(history) => history,
-        Err(error) => return assert_fit_for_a_terminal(&error.to_string()),
+        Err(error) => return assert_printable(&error.to_string()),
     };
     let findings =
         check::check_within(&history, &[], Limits { time: Duration::from_secs(1), memory_mib: 64 });
     // With our own colours off, any escape in the summary is the history's.
     console::set_colors_enabled(false);
-    assert_fit_for_a_terminal(&report::summary(&history, &findings));
+    assert_printable(&report::summary(&history, &findings));
     assert!(report::json(&history, &findings)["verdict"].is_string());
     let digest = Digest::new(&history, &findings, &[]);
-    assert_fit_for_a_terminal(&report::junit(&[&digest]));
-    assert_fit_for_a_terminal(&report::markdown(&digest));
+    assert_printable(&report::junit(&[&digest]));
+    assert_printable(&report::markdown(&digest));
     assert!(report::page(&history, &findings, &digest).len() < 5 << 20);
 }
 
@@ -61,7 +61,7 @@ fn workload(bytes: &[u8]) {
     for variant in first.map(|(name, _)| Some(name)).into_iter().chain([None]) {
         match Workload::load(&source, &Choices { variant, ..Choices::default() }) {
             Ok(workload) => assert!(!workload.candidates().is_empty()),
-            Err(error) => assert_fit_for_a_terminal(&error.0),
+            Err(error) => assert_printable(&error.0),
         }
     }
 }
@@ -81,6 +81,6 @@ fn plan(bytes: &[u8]) {
                 format!("{:?}", (saved.rounds, saved.text))
             );
         }
-        Err(error) => assert_fit_for_a_terminal(&error.0),
+        Err(error) => assert_printable(&error.0),
     }
 }

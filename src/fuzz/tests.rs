@@ -1,4 +1,5 @@
-//! Each target on its samples, which include all that the fuzzer has found, and on seeded damage to them.
+//! Runs each fuzz target on its samples, which include all that the fuzzer has found, and on seeded mutations of
+//! them.
 
 use std::fs;
 use std::path::Path;
@@ -10,10 +11,10 @@ use rand::{RngExt, SeedableRng};
 use crate::source::Builtins;
 use crate::{plan, workload};
 
-const TROUBLE: [&[u8]; 10] =
+const MUTATIONS: [&[u8]; 10] =
     [b"", b"0", b"-1", b"18446744073709551615", b"1e999", b"\\u001b", b"\x1b", b"\xff", b"[", "é".as_bytes()];
 
-fn withstands(target: &str, built_in: Option<&Builtins>) {
+fn run_target(target: &str, built_in: Option<&Builtins>) {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(target);
     let mut paths = Vec::from_iter(fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()));
     paths.sort();
@@ -26,7 +27,7 @@ fn withstands(target: &str, built_in: Option<&Builtins>) {
         for _ in 0..random.random_range(1..3) {
             let from = random.random_range(0..=bytes.len());
             let to = bytes.len().min(from + random.random_range(0..4));
-            bytes.splice(from..to, TROUBLE.choose(&mut random).unwrap().iter().copied());
+            bytes.splice(from..to, MUTATIONS.choose(&mut random).unwrap().iter().copied());
         }
         let outcome = std::panic::catch_unwind(|| super::target(target)(&bytes));
         assert!(outcome.is_ok(), "seed {seed}: {}", bytes.escape_ascii());
@@ -35,26 +36,26 @@ fn withstands(target: &str, built_in: Option<&Builtins>) {
 
 #[test]
 fn damaged_histories_are_refused_or_reported() {
-    withstands("history", None);
-    withstands("jepsen", None);
+    run_target("history", None);
+    run_target("jepsen", None);
 }
 
 #[test]
 fn damaged_workloads_are_refused_or_loaded() {
-    withstands("workload", Some(&workload::BUILT_IN));
+    run_target("workload", Some(&workload::BUILT_IN));
 }
 
 #[test]
 fn damaged_plans_are_refused_or_saved_whole() {
-    withstands("plan", Some(&plan::BUILT_IN));
+    run_target("plan", Some(&plan::BUILT_IN));
 }
 
 #[test]
 fn no_damaged_frame_crosses_a_cut() {
-    withstands("frame", None);
+    run_target("frame", None);
 }
 
 #[test]
 fn damaged_replies_are_refused_or_read() {
-    withstands("reply", None);
+    run_target("reply", None);
 }

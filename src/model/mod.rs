@@ -6,7 +6,6 @@ mod exit;
 mod links;
 mod node;
 mod promise;
-pub mod slot;
 pub mod speed;
 pub mod text;
 

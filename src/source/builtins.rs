@@ -6,10 +6,10 @@ use std::path::Path;
 use include_dir::{Dir, DirEntry, File};
 use toml::de::DeTable;
 
-use super::{ConfigError, Source};
+use super::file::{ConfigError, Source};
 use crate::model::text;
 
-/// Before a name, it means the built-in file even where a local one has that name.
+/// This prefix selects the built-in file even if a local file has the same name.
 const PREFIX: &str = "builtin:";
 
 /// The built-in files of one kind.
@@ -19,7 +19,7 @@ pub struct Builtins {
 }
 
 impl Builtins {
-    /// Every built-in file, by name. One with helpers is the `KIND.toml` of a directory.
+    /// Every built-in file, sorted by name. A file that has helpers is the `KIND.toml` of a directory.
     pub fn all(&self) -> impl Iterator<Item = Source> {
         let source = |entry: &DirEntry| {
             let path = entry.path().to_str()?;
@@ -55,12 +55,12 @@ impl Builtins {
         })
     }
 
-    /// What to type here for the built-in file of this name.
+    /// The argument that selects the built-in file of this name, in the current directory.
     pub fn name_of_built_in(&self, name: &str) -> String {
         if self.is_ambiguous(name) { format!("{PREFIX}{name}") } else { name.to_owned() }
     }
 
-    /// What to type for the local file at this path.
+    /// The argument that selects the local file at this path.
     pub fn name_of_path(&self, path: &Path) -> String {
         let name = path.to_string_lossy();
         if self.built_in(&name).is_ok() || name.starts_with(PREFIX) {
@@ -70,14 +70,14 @@ impl Builtins {
         }
     }
 
-    /// Whether a name is that of a built-in file, and also the path of a local one of this kind. A program or a data
-    /// directory that happens to have the name is not one.
+    /// Whether a name belongs both to a built-in file and to a local file of this kind. A program or a data directory
+    /// that happens to have the name does not count.
     fn is_ambiguous(&self, name: &str) -> bool {
         let path = Path::new(name);
         let keys: &[&str] =
             if self.kind == "plan" { &["step", "round"] } else { &["nodes", "failover", "probe", "process"] };
         let has_keys = |source: Source| {
-            let (table, _mistakes) = DeTable::parse_recoverable(&source.text);
+            let (table, _errors) = DeTable::parse_recoverable(&source.text);
             keys.iter().any(|key| table.get_ref().contains_key(*key))
         };
         self.all().any(|source| source.name == name)

@@ -1,7 +1,7 @@
 //! Characters that a web page or a word processor puts in place of plain ones, and that a reader cannot tell from them.
 
-/// Names the last such character in `text`.
-pub fn among(text: &str) -> Option<String> {
+/// Describes the last look-alike character in `text`.
+pub fn describe_last(text: &str) -> Option<String> {
     text.chars().rev().find_map(|character| {
         let what = match character {
             '\u{2018}' | '\u{2019}' | '\u{201c}'..='\u{201e}' => "a curly quote and not a straight one",
@@ -20,12 +20,12 @@ mod tests {
 
     use crate::source::Source;
 
-    fn refusal(text: &str) -> String {
+    fn error(text: &str) -> String {
         Source::made("w", text.to_owned()).parse::<BTreeMap<String, i64>>().unwrap_err().to_string()
     }
 
     #[test]
-    fn one_at_a_mistake_is_named() {
+    fn a_look_alike_at_an_error_is_named() {
         for (text, name) in [
             ("nodes\u{a0}= 3", "U+00A0"),
             ("nodes =\u{a0}3", "U+00A0"),
@@ -36,13 +36,13 @@ mod tests {
             ("nodes = \"three\u{201d}", "U+201D"),
             ("nodes = \u{2212}3", "U+2212"),
         ] {
-            assert!(refusal(text).contains(name), "{}", refusal(text));
+            assert!(error(text).contains(name), "{}", error(text));
         }
     }
 
     #[test]
     fn it_hides_no_other_cause_and_one_elsewhere_is_not_blamed() {
-        assert!(refusal("nodes = '3\u{a0}'").contains("write a whole number"));
-        assert!(!refusal("# \u{2014}\nnodes = 'x' # \u{2014}").contains("U+"));
+        assert!(error("nodes = '3\u{a0}'").contains("write a whole number"));
+        assert!(!error("# \u{2014}\nnodes = 'x' # \u{2014}").contains("U+"));
     }
 }

@@ -1,8 +1,9 @@
-//! A value with its place in a file. It is toml's own, wrapped so that a JSON Schema can describe it.
+//! A value with its span in a file. It wraps toml's own type, so that a JSON Schema can describe it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::{Deref, Range};
+use std::ops::{Deref, DerefMut, Range};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,24 @@ impl<T> Spanned<T> {
     pub fn new(span: Range<usize>, value: T) -> Self {
         Self(toml::Spanned::new(span, value))
     }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Spanned<U> {
+        Spanned::new(self.span(), convert(self.0.into_inner()))
+    }
+}
+
+pub type Text = Spanned<String>;
+pub type TextList = Spanned<Vec<Text>>;
+pub type Table<T> = BTreeMap<Text, T>;
+
+impl Text {
+    pub fn as_str(&self) -> &str {
+        self.get_ref()
+    }
+}
+
+pub fn text_or<'a>(text: &'a Option<Text>, default: &'a str) -> &'a str {
+    text.as_ref().map_or(default, Text::as_str)
 }
 
 impl<T> Deref for Spanned<T> {
@@ -22,6 +41,12 @@ impl<T> Deref for Spanned<T> {
 
     fn deref(&self) -> &Self::Target {
         &self.0
+    }
+}
+
+impl<T> DerefMut for Spanned<T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
     }
 }
 

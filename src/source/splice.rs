@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-/// `text` with a new text at each of some places, which are in order and do not overlap.
+/// Replaces some spans of `text`. The spans must be in order and must not overlap.
 pub fn spliced(text: &str, changes: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
     let (mut result, mut done) = (String::new(), 0);
-    for (place, new) in changes {
-        result.extend([&text[done..place.start], &new]);
-        done = place.end;
+    for (span, new) in changes {
+        result.extend([&text[done..span.start], &new]);
+        done = span.end;
     }
     result + &text[done..]
 }

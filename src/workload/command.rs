@@ -4,41 +4,52 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::file;
-use super::language::{Scope, render};
-use super::requests::{Requests, period};
-use super::transport::Templates;
-use super::{Member, Program, Workload};
+use super::Workload;
+use super::file::{self, parse_duration};
+use super::member::{Member, Program, render_words};
+use super::request_builder::RequestBuilder;
+use super::template::{Scope, render};
 use crate::model::Node;
-use crate::source::ConfigError;
+use crate::source::{ConfigError, Text};
+use crate::transport::exec::EMPTY_COMMAND;
 
 /// A command with one of these words in its name removes a member, unless its file says otherwise.
-const REMOVING: [&str; 5] = ["remove", "leave", "forget", "evict", "decommission"];
+const REMOVAL_WORDS: [&str; 5] = ["remove", "leave", "forget", "evict", "decommission"];
 
 #[derive(Debug)]
 pub struct Command {
     name: String,
-    /// As templates.
+    /// The program and its arguments, as templates.
     words: Vec<String>,
     pub timeout: Duration,
-    /// Whether it takes its target out of the cluster, if the file or the command's name says.
+    /// Whether the command removes its target from the cluster. `None` if neither the file nor the name says.
     pub removes: Option<bool>,
 }
 
 impl Command {
-    /// Validates it by rendering it for each node.
-    pub(super) fn new(name: &str, file: &file::Command, everyone: &Requests) -> Result<Self, ConfigError> {
-        let Requests { source, failover, groups, members, .. } = everyone;
-        let scopes = Vec::from_iter(members.iter().map(|member| scope(member, member, groups.first())));
+    /// Validates a command by rendering it for each node.
+    pub(super) fn new(
+        name: &str,
+        file: &file::Command,
+        all_nodes: &RequestBuilder,
+    ) -> Result<Self, ConfigError> {
+        let RequestBuilder { source, failover, groups, members, .. } = all_nodes;
+        if file.run.get_ref().is_empty() {
+            return Err(source.error_at(file.run.span(), EMPTY_COMMAND));
+        }
+        for member in members {
+            render_words(source, &file.run, &scope(member, member, groups.first()))?;
+        }
         Ok(Self {
             name: name.to_owned(),
-            words: Templates { source, scopes: &scopes }.command(&file.run)?,
-            timeout: period(source, &file.timeout)?.unwrap_or((*failover * 10).max(Duration::from_secs(10))),
-            removes: file.removes.or(REMOVING.iter().any(|word| name.contains(word)).then_some(true)),
+            words: file.run.get_ref().iter().map(Text::to_string).collect(),
+            timeout: parse_duration(source, &file.timeout)?
+                .unwrap_or((*failover * 10).max(Duration::from_secs(10))),
+            removes: file.removes.or(REMOVAL_WORDS.iter().any(|word| name.contains(word)).then_some(true)),
         })
     }
 
-    /// What `node` runs when the command is about `target`, in the group of this number.
+    /// The program that `node` runs to apply the command to `target`, in the group with this index.
     pub fn program(
         &self,
         workload: &Workload,
@@ -47,7 +58,10 @@ impl Command {
         group: usize,
     ) -> Result<Program, String> {
         let member = |name: &Node| {
-            workload.position(name).map(|at| &workload.members[at]).ok_or(format!("there is no node {name}"))
+            workload
+                .position(name)
+                .map(|index| &workload.members[index])
+                .ok_or(format!("there is no node {name}"))
         };
         let node = member(node)?;
         let scope = scope(node, member(target)?, workload.groups.get(group));
@@ -57,6 +71,5 @@ impl Command {
 }
 
 fn scope(node: &Member, target: &Member, group: Option<&String>) -> Scope {
-    node.scope_in(group)
-        .with(json!({"target": {"name": target.name, "index": target.index, "ip": target.ip}}))
+    node.scope_in(group).with(json!({"target": target.address()}))
 }

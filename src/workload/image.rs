@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::file::{self, Text};
-use super::language::{Scope, render};
-use crate::source::{ConfigError, Source};
+use super::file;
+use super::template::{Scope, render};
+use crate::source::{ConfigError, Source, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Image {
@@ -39,19 +39,19 @@ impl Image {
         let Some(build) = build else {
             return source.take_optional(name, |name| Self::named(&render(name, scope)?));
         };
-        source.take_optional(name, |_| {
-            Err::<(), _>("these nodes have a `build` too; keep one of them".to_owned())
-        })?;
+        if let Some(name) = name {
+            return Err(source.error_at(name.span(), "these nodes have a `build` too; keep one of them"));
+        }
         let dir = source.dir.as_deref().unwrap_or(Path::new("/"));
         let context = source.take(&build.context, |path| Ok(dir.join(render(path, scope)?)))?;
         let dockerfile = source.take_optional(&build.dockerfile, |path| render(path, scope))?;
         let dockerfile = context.join(dockerfile.as_deref().unwrap_or("Dockerfile"));
         // A controller may be on another machine, and by then the image has been built.
         if source.dir_in_nodes.is_none() && !dockerfile.is_file() {
-            let place = build.dockerfile.as_ref().unwrap_or(&build.context).span();
-            let advice = "`context` counts from the workload's directory, and `dockerfile` from the context";
+            let span = build.dockerfile.as_ref().unwrap_or(&build.context).span();
+            let advice = "`context` is relative to the workload's directory, and `dockerfile` to the context";
             return Err(
-                source.error_at(place, &format!("there is no file {}; {advice}", dockerfile.display()))
+                source.error_at(span, &format!("there is no file {}; {advice}", dockerfile.display()))
             );
         }
         let arguments = build.args.iter().map(|(name, value)| {

@@ -1,44 +1,36 @@
-//! From a workload's text and the user's choices to a [`Workload`], or to the first mistake.
+//! Builds a [`Workload`] from a file's text and the user's choices, or reports the first error.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::file::{File, ReadFrom, Table, Variant, Words};
-use super::language::{Expression, Scope};
+use super::choices::Choices;
+use super::command::Command;
+use super::file::{File, ReadFrom, Variant, Witness, parse_duration};
+use super::image::Image;
+use super::member::{self, CLIENTS_IP, Member};
+use super::needs::Need;
 use super::pool::{Pool, node_count};
-use super::requests::{Requests, period};
+use super::register::Register;
+use super::request_builder::RequestBuilder;
 use super::secrets::{self, Secrets};
-use super::{
-    CLIENTS_IP, Command, Image, Member, Need, Register, Stage, WITNESS_PORT, Witness, Workload, member,
-    params,
-};
+use super::stage::Stage;
+use super::template::{Expression, Scope};
+use super::{WITNESS_PORT, Workload, params};
 use crate::fault::FaultKind;
 use crate::model::{Promise, Promises, Property, duration, text};
-use crate::source::{ConfigError, Source};
+use crate::source::{ConfigError, Source, Table, TextList};
+use crate::transport::Purpose;
 
 /// Each group has clients of its own at every candidate.
-const MOST_GROUPS: usize = 64;
+const MAX_GROUPS: usize = 64;
 
-/// What the command line changes in a workload.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Choices {
-    pub variant: Option<String>,
-    pub settings: Vec<(String, String)>,
-    pub nodes: Option<i64>,
-    pub image: Option<String>,
-    /// As `--promise` takes them.
-    pub promises: Vec<String>,
-    pub speed: Option<f64>,
-}
-
-/// What a listing shows of a workload.
+/// What `dethrone list` shows of a workload.
 #[derive(Debug)]
 pub struct Outline {
     pub description: String,
-    /// Names and descriptions.
+    /// The name and the description of each variant.
     pub variants: Vec<(String, String)>,
     pub params: Vec<String>,
 }
@@ -63,16 +55,17 @@ impl Workload {
 
     fn read(source: &Source, choices: &Choices, secrets: &Secrets) -> Result<Self, ConfigError> {
         let file: File = source.parse()?;
-        let plain = Variant::default();
+        let no_variant = Variant::default();
         let variant =
-            choices.variant.as_ref().map_or(Ok(&plain), |name| find_variant(source, &file, name))?;
+            choices.variant.as_ref().map_or(Ok(&no_variant), |name| find_variant(source, &file, name))?;
         let count = match choices.nodes {
             Some(count) => node_count(&count).map_err(|why| ConfigError(format!("--nodes: {why}")))?,
             None => source.take(variant.nodes.as_ref().unwrap_or(&file.nodes), node_count)?,
         };
-        let failover =
-            period(source, &variant.failover.clone().or(Some(file.failover.clone())))?.unwrap_or_default();
-        // Before the nodes: a key that was added at the end of the file lands here, and seems missing there.
+        let failover = parse_duration(source, &variant.failover.clone().or(Some(file.failover.clone())))?
+            .unwrap_or_default();
+        // Check the promises before the nodes. A key that was added at the end of the file lands in [promises], and
+        // would otherwise be reported as missing from its own table.
         let (promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
         let params = params::resolve(source, &file, choices)?;
         let values = BTreeMap::from_iter(params.iter().map(|(name, param)| (name, &param.value)));
@@ -90,21 +83,22 @@ impl Workload {
         let pools = Pool::all(source, &file, count)?;
         let shared = member::shared_scope(&pools, &Scope::new(base));
         params::require(source, &file, &shared)?;
-        let members = member::lay_out(source, &pools, &shared, image.as_ref(), failover)?;
+        let members = member::build_members(source, &pools, &shared, image.as_ref(), failover)?;
         let driver = file.driver.as_ref().map(|driver| Member::driver(source, driver, &shared, &members[0]));
         let driver = driver.transpose()?;
 
         let (has_driver, all) = (driver.is_some(), Vec::from_iter(&members));
-        let everyone = Requests { source, failover, groups: &groups, has_driver, keys: 1, members: all };
+        let all_nodes =
+            RequestBuilder { source, failover, groups: &groups, has_driver, keys: 1, members: all };
         let candidates = Vec::from_iter(members.iter().filter(|member| member.is_candidate));
         let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
         let quorum = source.take_optional(written, |count| quorum(count, &shared, candidates.len()))?;
         let quorum = quorum.unwrap_or(candidates.len() / 2 + 1);
-        let requests = Requests { members: candidates, ..everyone };
+        let requests = RequestBuilder { members: candidates, ..all_nodes };
         let commands = file
             .command
             .iter()
-            .map(|(name, command)| Ok((name.clone(), Command::new(name, command, &everyone)?)));
+            .map(|(name, command)| Ok((name.clone(), Command::new(name, command, &all_nodes)?)));
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
         let workload = Self {
             failover,
@@ -122,12 +116,16 @@ impl Workload {
             uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
                 || source.text.contains("workload.dir"),
             commands: commands.collect::<Result<BTreeMap<_, _>, ConfigError>>()?,
-            probe: requests.probe(&file.probe)?,
-            write: file.write.as_ref().map(|write| requests.write("write", write)).transpose()?,
-            read: file.read.as_ref().map(|read| requests.read(read)).transpose()?,
+            probe: requests.build(Purpose::Probe, (&file.probe).into())?,
+            write: file
+                .write
+                .as_ref()
+                .map(|write| requests.build(Purpose::Write, write.into()))
+                .transpose()?,
+            read: file.read.as_ref().map(|read| requests.build(Purpose::Read, read.into())).transpose()?,
             register: file.register.as_ref().map(|table| Register::new(table, &requests)).transpose()?,
             reads_all: file.read.as_ref().is_some_and(|read| read.get_ref().from == ReadFrom::All),
-            stages: Stage::all(&pools, &everyone, file.probe.get_ref())?,
+            stages: Stage::all(&pools, &all_nodes, &file.probe)?,
             ready_within: ready_within(source, &pools, failover)?,
             quorum,
             witness,
@@ -141,23 +139,23 @@ impl Workload {
     fn with_watches(mut self) -> Self {
         for stage in &self.stages {
             for member in &mut self.members[stage.members.clone()] {
-                let requests = stage.ready.iter().chain(member.is_candidate.then_some(&self.probe));
-                member.watches =
-                    requests.flat_map(|request| Requests::watches(&self.groups, member, request)).collect();
+                for request in stage.ready.iter().chain(member.is_candidate.then_some(&self.probe)) {
+                    member.watch_log(&request.query, &self.groups);
+                }
             }
         }
         self
     }
 }
 
-fn groups(source: &Source, names: &Words) -> Result<Vec<String>, ConfigError> {
+fn groups(source: &Source, names: &TextList) -> Result<Vec<String>, ConfigError> {
     let mut groups = Vec::new();
     for name in names.get_ref() {
         groups.push(source.take(name, |name| match name {
             _ if name.is_empty() => Err("a group needs a name".to_owned()),
             _ if groups.contains(name) => Err(format!("`{name}` is listed twice; remove one")),
-            _ if groups.len() == MOST_GROUPS => {
-                Err(format!("a workload has up to {MOST_GROUPS} groups; list fewer"))
+            _ if groups.len() == MAX_GROUPS => {
+                Err(format!("a workload has up to {MAX_GROUPS} groups; list fewer"))
             }
             _ => Ok(name.clone()),
         })?);
@@ -172,14 +170,15 @@ fn witness(source: &Source, file: &File, variant: &Variant) -> Result<Option<Wit
             "a witness takes the place of [write] and [read], and of [register]; keep one or the other";
         return Err(source.error_at(witness.span(), message));
     }
-    Ok(Some(Witness { fences: witness.get_ref().fences }))
+    Ok(Some(*witness.get_ref()))
 }
 
-/// One limit serves all pools, so the longest counts. Only the main pool's has a default.
+/// All pools share one timeout, which is the longest that any of them gives. Only the main pool has a default.
 fn ready_within(source: &Source, pools: &[Pool], failover: Duration) -> Result<Duration, ConfigError> {
     let default = duration::default_ready_within(failover);
     pools.iter().try_fold(Duration::ZERO, |longest, pool| {
-        let written = pool.ready.map(|ready| period(source, &ready.get_ref().within)).transpose()?.flatten();
+        let within = pool.table.ready.as_ref().map(|ready| &ready.get_ref().within);
+        let written = parse_duration(source, within.unwrap_or(&None))?;
         Ok(longest.max(written.or(pool.key.is_none().then_some(default)).unwrap_or_default()))
     })
 }
@@ -191,11 +190,11 @@ fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a V
     })
 }
 
-/// Checks take a frame on a sound link to have arrived well within a failover.
+/// Checks assume that a frame on a healthy link arrives well within a failover.
 fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<Duration, ConfigError> {
     let delay = source.take_optional(&file.tolerates_delay, |text| match duration::parse(text)? {
         delay if delay > failover / 4 => {
-            Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen that"))
+            Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen `failover`"))
         }
         delay => Ok(delay),
     });
@@ -213,7 +212,7 @@ fn quorum(written: &toml::Value, scope: &Scope, candidates: usize) -> Result<usi
     })
 }
 
-/// The promises in force, and which of them nothing but the default makes.
+/// Returns the promises in force, and those among them that are in force only by default.
 fn promises(
     source: &Source,
     file: &File,

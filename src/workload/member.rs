@@ -8,18 +8,19 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::file::{self, Table, Text, Words};
-use super::language::{Scope, render};
+use super::file::{self, parse_duration};
+use super::image::Image;
 use super::pool::{MAIN_POOL, Pool};
-use super::requests::period;
-use super::{Image, Watch};
+use super::template::{Scope, render};
 use crate::model::Node;
-use crate::source::{ConfigError, Source};
+use crate::source::{ConfigError, Source, Table, Text, TextList};
+use crate::transport::exec::EMPTY_COMMAND;
+use crate::transport::{Address, Query};
 
 /// Where every node finds its data directory: `node.dir`.
 pub const DATA_DIR: &str = "/run/node";
 
-/// The address from which all clients speak. The nodes count up from 10.77.0.1, pool after pool.
+/// The source address of all clients. The nodes count up from 10.77.0.1, pool after pool.
 pub const CLIENTS_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 
 /// The name of the driver's container, and of its process.
@@ -30,37 +31,49 @@ pub const DRIVER: &str = "driver";
 pub struct Member {
     pub name: Node,
     pub pool: String,
-    /// Whether it may lead. Any other is a support node, which is neither probed nor written to.
+    /// Whether the node may lead. If not, it is a support node, which is neither probed nor written to.
     pub is_candidate: bool,
-    /// From 1: among all candidates, or else within its pool.
+    /// The node's number, from 1. A candidate is numbered among all candidates, and a support node within its pool.
     pub index: u8,
     pub ip: Ipv4Addr,
-    /// What it is made from in Docker.
+    /// The node's Docker image.
     pub image: Option<Image>,
-    /// Whom its programs run as, if not as the runtime's default.
+    /// The user that the programs run as, in place of the runtime's default.
     pub user: Option<String>,
-    /// What it runs once, before its programs.
+    /// The commands that run once, before the programs.
     pub prepare: Vec<Vec<String>>,
     pub programs: Vec<Program>,
-    /// Written once into the data directory, by relative path.
+    /// The files that are written once into the data directory, by relative path.
     pub files: BTreeMap<String, String>,
-    /// The lines of its output that requests ask about.
+    /// The patterns that `log` requests look for in the node's output.
     pub watches: Vec<Watch>,
     /// What this node's templates see.
     pub scope: Scope,
 }
 
 impl Member {
-    /// Whether both would be started with the same commands, environment and files.
+    /// Whether both nodes would be started with the same commands, environment and files.
     pub fn starts_like(&self, other: &Self) -> bool {
         self.programs == other.programs && self.files == other.files
+    }
+
+    pub fn address(&self) -> Address {
+        Address { name: self.name.clone(), index: self.index, ip: self.ip }
+    }
+
+    /// Has the node's agent collect the lines that a query asks about, if the query reads a log.
+    pub(super) fn watch_log(&mut self, query: &Query, groups: &[String]) {
+        let Query::Log(log) = query else { return };
+        let patterns =
+            self.scopes(groups).into_iter().filter_map(|scope| render(log.matching.as_str(), &scope).ok());
+        self.watches.extend(patterns.map(|pattern| Watch { process: log.process().to_owned(), pattern }));
     }
 
     pub fn is_in_main_pool(&self) -> bool {
         self.pool == MAIN_POOL
     }
 
-    /// What its requests see: a scope for each of `groups`, or one if there are none.
+    /// The scopes of requests to this node: one for each of `groups`, or a single one if there are no groups.
     pub fn scopes(&self, groups: &[String]) -> Vec<Scope> {
         (0..groups.len().max(1)).map(|group| self.scope_in(groups.get(group))).collect()
     }
@@ -74,7 +87,7 @@ impl Member {
         Program::new(name, Start::Command(words), self.programs[0].env.clone())
     }
 
-    /// The container of a workload's driver, which stands where the clients do. `main` is a node of the main pool.
+    /// The driver's container, which shares the clients' address. `main` is a node of the main pool.
     pub(super) fn driver(
         source: &Source,
         driver: &file::Driver,
@@ -82,7 +95,8 @@ impl Member {
         main: &Self,
     ) -> Result<Self, ConfigError> {
         let env = render_table(source, &driver.env, shared, variable_name)?;
-        let program = Program::new(DRIVER, Start::Command(command(source, &driver.command, shared)?), env);
+        let program =
+            Program::new(DRIVER, Start::Command(render_command(source, &driver.command, shared)?), env);
         Ok(Self {
             name: Node::new(DRIVER),
             pool: DRIVER.to_owned(),
@@ -103,7 +117,7 @@ impl Member {
         self.ip == CLIENTS_IP
     }
 
-    /// Whether some text is in any of its commands, variables or files.
+    /// Whether some text occurs in any of the node's commands, variables or files.
     pub(super) fn mentions(&self, text: &str) -> bool {
         let words = self.programs.iter().flat_map(|program| {
             let words = match &program.start {
@@ -116,16 +130,23 @@ impl Member {
     }
 }
 
+/// A regular expression that an agent looks for in the output of one process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watch {
+    pub process: String,
+    pub pattern: String,
+}
+
 /// One process of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub name: String,
     pub start: Start,
     pub env: BTreeMap<String, String>,
-    /// The exit codes after which it is started again, and how soon, in real time.
+    /// The exit codes after which the program is restarted. `restart_after` is the delay, in real time.
     pub exits: Vec<u8>,
     pub restart_after: Duration,
-    /// Whether its standard input and output lead to the clients.
+    /// Whether the program's standard input and output are connected to the clients.
     pub is_driver: bool,
 }
 
@@ -149,80 +170,74 @@ impl Program {
         }
     }
 
-    /// The first word of its command, if it has a command.
+    /// The first word of the command, unless the program is an image's entry point.
     pub fn executable(&self) -> Option<&str> {
         if let Start::Command(words) = &self.start { words.first().map(String::as_str) } else { None }
     }
 }
 
-/// Where a node stands, as templates see it.
+/// A node as templates see it.
 #[derive(Serialize)]
-struct Seat<'a> {
+struct NodeInfo<'a> {
     name: String,
     index: u8,
     ip: Ipv4Addr,
     dir: &'static str,
     pool: &'a str,
+    #[serde(skip)]
+    owner: &'a Pool,
 }
 
-fn seats<'a>(pools: &'a [Pool<'a>]) -> Vec<(&'a Pool<'a>, Seat<'a>)> {
+fn number_nodes(pools: &[Pool]) -> Vec<NodeInfo<'_>> {
     let numbered = pools.iter().flat_map(|pool| (1..=pool.size).map(move |number| (pool, number)));
     let mut candidates = 0;
-    let seats = numbered.zip(1..).map(|((pool, number), host)| {
-        candidates += u8::from(pool.is_candidate);
-        let index = if pool.is_candidate { candidates } else { number };
+    let nodes = numbered.zip(1..).map(|((pool, number), host)| {
+        candidates += u8::from(pool.is_candidate());
+        let index = if pool.is_candidate() { candidates } else { number };
         let ip = Ipv4Addr::new(10, 77, 0, host);
-        (pool, Seat { name: pool.node_name(number), index, ip, dir: DATA_DIR, pool: pool.name() })
+        NodeInfo { name: pool.node_name(number), index, ip, dir: DATA_DIR, pool: pool.name(), owner: pool }
     });
-    seats.collect()
+    nodes.collect()
 }
 
-/// The names that every template sees: those of `base`, and the nodes of all pools.
+/// The variables that every template sees: those of `base`, and the nodes of all pools.
 pub fn shared_scope(pools: &[Pool], base: &Scope) -> Scope {
-    let seats = seats(pools);
-    let mut by_pool: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
-    for (_, seat) in &seats {
-        by_pool.entry(seat.pool).or_default().push(seat);
-    }
-    base.with(json!({"nodes": candidates(&seats), "pools": by_pool}))
+    let nodes = number_nodes(pools);
+    let by_pool = nodes.chunk_by(|a, b| a.pool == b.pool).map(|nodes| (nodes[0].pool, nodes));
+    let candidates = Vec::from_iter(nodes.iter().filter(|node| node.owner.is_candidate()));
+    base.with(json!({"nodes": candidates, "pools": BTreeMap::from_iter(by_pool)}))
 }
 
-fn candidates<'s, 'a>(seats: &'s [(&Pool, Seat<'a>)]) -> Vec<&'s Seat<'a>> {
-    seats.iter().filter(|(pool, _)| pool.is_candidate).map(|(_, seat)| seat).collect()
-}
-
-/// Lays out the nodes of all pools. `chosen` is an image to use in place of the main pool's.
-pub fn lay_out(
+/// Builds the nodes of all pools. `main_image` replaces the main pool's image.
+pub fn build_members(
     source: &Source,
     pools: &[Pool],
     shared: &Scope,
-    chosen: Option<&Image>,
+    main_image: Option<&Image>,
     failover: Duration,
 ) -> Result<Vec<Member>, ConfigError> {
-    let seats = seats(pools);
-    let nodes = candidates(&seats);
-    let members = seats.iter().map(|(pool, seat)| {
-        let peers = Vec::from_iter(nodes.iter().filter(|other| other.ip != seat.ip));
-        let scope = shared.with(json!({"node": seat, "peers": peers}));
-        let image = match chosen.filter(|_| pool.key.is_none()) {
+    let nodes = number_nodes(pools);
+    let members = nodes.iter().map(|info| {
+        let (pool, table) = (info.owner, &info.owner.table);
+        let peers =
+            Vec::from_iter(nodes.iter().filter(|peer| peer.owner.is_candidate() && peer.ip != info.ip));
+        let scope = shared.with(json!({"node": info, "peers": peers}));
+        let image = match main_image.filter(|_| pool.key.is_none()) {
             Some(image) => Some(image.clone()),
-            None => Image::read(source, pool.image, pool.build, &scope)?,
+            None => Image::read(source, &table.image, &table.build, &scope)?,
         };
+        let prepare = table.prepare.iter().map(|words| render_command(source, words, &scope));
         Ok(Member {
-            name: Node::new(&seat.name),
-            pool: seat.pool.to_owned(),
-            is_candidate: pool.is_candidate,
-            index: seat.index,
-            ip: seat.ip,
-            user: source.take_optional(pool.user, |user| render(user, &scope))?,
-            prepare: pool
-                .prepare
-                .iter()
-                .map(|words| command(source, words, &scope))
-                .collect::<Result<_, _>>()?,
+            name: Node::new(&info.name),
+            pool: info.pool.to_owned(),
+            is_candidate: pool.is_candidate(),
+            index: info.index,
+            ip: info.ip,
+            user: source.take_optional(&table.user, |user| render(user, &scope))?,
+            prepare: prepare.collect::<Result<_, _>>()?,
             programs: programs(source, pool, &scope, image.is_some(), failover)?,
             image,
-            files: render_table(source, pool.files, &scope, inside_data_dir)?,
+            files: render_table(source, &table.files, &scope, inside_data_dir)?,
             watches: Vec::new(),
             scope,
         })
@@ -237,52 +252,55 @@ fn programs(
     has_image: bool,
     failover: Duration,
 ) -> Result<Vec<Program>, ConfigError> {
-    let shared_env = render_table(source, pool.env, scope, variable_name)?;
-    let from_image = |place, arguments| {
+    let shared_env = render_table(source, &pool.table.env, scope, variable_name)?;
+    let from_image = |span, arguments| {
         if has_image {
             return Ok(Start::Image { arguments });
         }
-        let table = pool.key.map_or("process".to_owned(), |key| format!("pool.{key}.process"));
+        let table = pool.key.as_ref().map_or("process".to_owned(), |key| format!("pool.{key}.process"));
         let message = format!("there is nothing to run; give [{table}.main] a `command`, or name an `image`");
-        Err(source.error_at(place, &message))
+        Err(source.error_at(span, &message))
     };
-    if pool.process.is_empty() {
-        let start = from_image(pool.key.map_or(0..0, |key| key.span()), None)?;
+    if pool.table.process.is_empty() {
+        let start = from_image(pool.key.as_ref().map_or(0..0, |key| key.span()), None)?;
         return Ok(vec![Program::new("main", start, shared_env)]);
     }
-    let programs = pool.process.iter().map(|(name, process)| {
+    let programs = pool.table.process.iter().map(|(name, process)| {
         let start = match (&process.command, &process.args) {
             (Some(_), Some(args)) => {
                 return Err(source
                     .error_at(args.span(), "`args` is for an image's entry point; put these in `command`"));
             }
-            (Some(written), None) => Start::Command(command(source, written, scope)?),
-            (None, args) => {
-                from_image(name.span(), args.as_ref().map(|args| words(source, args, scope)).transpose()?)?
-            }
+            (Some(written), None) => Start::Command(render_command(source, written, scope)?),
+            (None, args) => from_image(
+                name.span(),
+                args.as_ref().map(|args| render_words(source, args, scope)).transpose()?,
+            )?,
         };
         let mut env = shared_env.clone();
         env.extend(render_table(source, &process.env, scope, variable_name)?);
         if let (Some(delay), None) = (&process.restart_after, &process.exits) {
-            return Err(source.error_at(delay.span(), "say which exits it follows, as in exits = [1]"));
+            return Err(
+                source.error_at(delay.span(), "say which exit codes to restart on, as in exits = [1]")
+            );
         }
         Ok(Program {
             exits: process.exits.as_ref().map(|codes| codes.get_ref().clone()).unwrap_or_default(),
-            restart_after: period(source, &process.restart_after)?.unwrap_or(failover / 4),
+            restart_after: parse_duration(source, &process.restart_after)?.unwrap_or(failover / 4),
             ..Program::new(name.get_ref(), start, env)
         })
     });
     programs.collect()
 }
 
-fn words(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, ConfigError> {
+pub fn render_words(source: &Source, list: &TextList, scope: &Scope) -> Result<Vec<String>, ConfigError> {
     list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
 }
 
-fn command(source: &Source, list: &Words, scope: &Scope) -> Result<Vec<String>, ConfigError> {
-    let words = words(source, list, scope)?;
+fn render_command(source: &Source, list: &TextList, scope: &Scope) -> Result<Vec<String>, ConfigError> {
+    let words = render_words(source, list, scope)?;
     if words.first().is_none_or(String::is_empty) {
-        return Err(source.error_at(list.span(), "the command is empty; name a program first"));
+        return Err(source.error_at(list.span(), EMPTY_COMMAND));
     }
     Ok(words)
 }

@@ -1,51 +1,48 @@
 //! A system under test: how to start it, how to ask it who leads, and what it promises.
 
+mod choices;
 mod command;
 mod file;
 mod filters;
 mod image;
-mod language;
 mod load;
 mod member;
 mod needs;
-mod pace;
 mod params;
 mod pool;
-mod query;
 mod register;
-mod reply;
 mod request;
-mod requests;
+mod request_builder;
 mod schema;
 mod secrets;
+mod speed;
 mod stage;
-mod transport;
+mod template;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use include_dir::include_dir;
 
+use crate::fault::FaultKind;
 use crate::history::Model;
 use crate::model::{Node, Promises, Property};
 use crate::source::Builtins;
 
-use crate::fault::FaultKind;
+pub use choices::Choices;
 pub use command::Command;
+pub use file::Witness;
 pub use image::{Build, Image};
-pub use language::Scope;
-pub use load::{Choices, Outline};
-pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
+pub use load::Outline;
+pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start, Watch};
 pub use needs::{Need, search_path};
 pub use params::as_toml;
-pub use query::{Http, Postgres, Query, Redis, Tcp, Watch, ZooKeeper};
 pub use register::Register;
-pub use reply::{Reply, is_parsable};
 pub use request::{Reading, Request};
 pub use schema::schema;
 pub use secrets::Secrets;
 pub use stage::Stage;
-pub use transport::{header_value, redis_words, url};
+pub use template::Scope;
 
 /// The workloads inside the binary.
 pub static BUILT_IN: Builtins =
@@ -54,21 +51,14 @@ pub static BUILT_IN: Builtins =
 /// The port at the clients' address on which a witness listens.
 pub const WITNESS_PORT: u16 = 7700;
 
-/// A resource that the controller serves to the nodes.
-#[derive(Clone, Copy, Debug)]
-pub struct Witness {
-    /// Whether it refuses a token lower than one that it has taken.
-    pub fences: bool,
-}
-
-/// A workload with its variant and parameters applied, and everything in it found valid.
+/// A validated workload, with its variant and parameters applied.
 #[derive(Debug)]
 pub struct Workload {
-    /// Roughly how long one failover takes. Plans and time-outs scale from it.
+    /// Roughly how long one failover takes. Plans and timeouts scale from it.
     pub failover: Duration,
-    /// How many times faster than real time the cluster's clocks go. All durations here are on those.
+    /// How many times faster than real time the cluster's clocks run. All durations here are in the cluster's time.
     pub speed: f64,
-    /// The parameters as they may be saved and shown. Only templates see the secret ones.
+    /// The parameters with their secrets hidden, for saving and showing. Only templates see the secrets.
     pub params: serde_json::Map<String, serde_json::Value>,
     pub secrets: Secrets,
     pub promises: Promises,
@@ -78,16 +68,16 @@ pub struct Workload {
     /// Whether neither the file nor its variant has `tolerates`.
     pub tolerates_by_default: bool,
     pub is_built_in: bool,
-    /// A link that does nothing but delay frames by at most this long is sound.
+    /// A link counts as healthy if its only fault is a delay of at most this long.
     pub tolerated_delay: Duration,
     pub torn: bool,
     /// The nodes of all pools, in the order of their addresses.
     pub members: Vec<Member>,
-    /// How each pool comes up.
+    /// How each pool starts.
     pub stages: Vec<Stage>,
     pub driver: Option<Member>,
     pub witness: Option<Witness>,
-    /// The names of what is led. With none, there is one group without a name. Code knows a group by its number.
+    /// The names of the groups. If it is empty, there is one unnamed group. Code refers to a group by its index.
     pub groups: Vec<String>,
     pub needs: Vec<Need>,
     /// How many candidates it takes to elect a leader.
@@ -106,12 +96,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Every node, support nodes too.
+    /// Every node, including support nodes.
     pub fn nodes(&self) -> Vec<Node> {
         self.nodes_where(|_| true)
     }
 
-    /// What a runtime must make: the nodes, then the driver's container.
+    /// The containers that a runtime must create: the nodes, then the driver.
     pub fn containers(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().chain(&self.driver)
     }
@@ -124,17 +114,22 @@ impl Workload {
         0..self.groups.len().max(1)
     }
 
-    /// Whether leaders are seen to write: for the clients, or to a witness.
+    /// Whether the history has writes, from the clients or to a witness.
     pub fn has_writes(&self) -> bool {
         self.write.is_some() || self.register.is_some() || self.witness.is_some()
     }
 
-    /// What its reads and writes mean, unless it has both a set and registers.
+    /// The data model of the reads and writes. `None` if the workload has both a set and registers.
     pub fn model(&self) -> Option<Model> {
         match self.register {
             None => Some(Model::Set),
             Some(_) => (self.write.is_none() && self.read.is_none()).then_some(Model::Register),
         }
+    }
+
+    /// The programs and paths that this machine lacks.
+    pub fn unmet_needs(&self) -> Vec<&Need> {
+        self.needs.iter().filter(|need| !need.is_met()).collect()
     }
 
     /// The nodes that may lead.
@@ -171,7 +166,7 @@ impl Workload {
         unmet.map(|(property, _, lack)| (property, lack))
     }
 
-    /// The candidate that a reply means by a name, an index, an address or an address with a port.
+    /// The candidate that a reply refers to by its name, its index, or its address with or without a port.
     pub fn identify(&self, id: &str) -> Option<&Node> {
         let host = id.split_once(':').map_or(id, |(host, _port)| host);
         let mut candidates = self.members.iter().filter(|member| member.is_candidate);

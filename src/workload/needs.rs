@@ -2,16 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Workload;
-use super::file::Table;
-use super::language::{Scope, render};
-use crate::source::{ConfigError, Source};
+use super::template::{Scope, render};
+use crate::source::{ConfigError, Source, Table};
 
 #[derive(Debug)]
 pub struct Need {
     /// The name of a program, or a path.
     pub what: String,
-    /// Where to get it.
+    /// Where to get the program or the path.
     pub from: String,
 }
 
@@ -40,19 +38,12 @@ impl Need {
         table.iter().map(need).collect()
     }
 
-    fn is_met(&self) -> bool {
+    pub(super) fn is_met(&self) -> bool {
         let is_in = |dir: PathBuf| dir.join(&self.what).is_file();
         if self.what.contains('/') {
             Path::new(&self.what).exists()
         } else {
             std::env::split_paths(&search_path()).any(is_in)
         }
-    }
-}
-
-impl Workload {
-    /// What this machine lacks.
-    pub fn unmet_needs(&self) -> Vec<&Need> {
-        self.needs.iter().filter(|need| !need.is_met()).collect()
     }
 }

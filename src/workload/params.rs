@@ -1,4 +1,4 @@
-//! A workload's parameters: the file's, then the variant's, then those of `--set`; and what it requires of them.
+//! A workload's parameters, and its requirements on them. `--set` overrides the variant, which overrides the file.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,57 +7,61 @@ use serde_json::{Map, Value, json};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Choices;
+use super::choices::Choices;
 use super::file::File;
-use super::language::{Expression, Scope, render};
-use super::secrets::{HIDDEN, HIDDEN_LITERAL};
+use super::template::{Expression, Scope, render};
 use crate::model::text;
 use crate::source::{ConfigError, Source};
+
+/// The placeholder that replaces a secret.
+pub const HIDDEN: &str = "[hidden]";
+
+/// The placeholder for a secret that is not a string, which makes `--set` parse its value as TOML.
+pub const HIDDEN_LITERAL: &str = "[hidden literal]";
 
 pub type Params = BTreeMap<String, Param>;
 
 /// The value of one parameter.
 #[derive(Clone, Debug)]
 pub struct Param {
-    /// What templates see. A date or a time is its text, as it was typed.
+    /// The value as templates see it. A date or a time is the text that was typed.
     pub value: Value,
     /// The name of its type in TOML.
     kind: &'static str,
     pub scalars: Vec<Scalar>,
 }
 
-/// A value that is no array or table, at any depth of a parameter.
+/// A value other than an array or a table, at any depth of a parameter.
 #[derive(Clone, Debug)]
 pub struct Scalar {
-    /// The JSON Pointer (RFC 6901) that leads to it from the parameter.
+    /// The JSON Pointer (RFC 6901) from the parameter to this value.
     pub pointer: String,
-    /// Where it is written.
     pub span: Range<usize>,
     pub is_string: bool,
-    /// What a template makes of it.
+    /// The value as a template renders it.
     pub text: String,
 }
 
 impl Param {
     /// Reads a value that was parsed from `text`.
-    fn written(value: &Spanned<DeValue>, text: &str) -> Self {
+    fn from_toml(value: &Spanned<DeValue>, text: &str) -> Self {
         let mut scalars = Vec::new();
         Self { value: to_json(value, text, "", &mut scalars), kind: value.get_ref().type_str(), scalars }
     }
 
     pub fn string(text: &str) -> Self {
-        Self::written(&Spanned::new(0..0, DeValue::String(text.into())), "")
+        Self::from_toml(&Spanned::new(0..0, DeValue::String(text.into())), "")
     }
 
-    /// Reads a setting as the same type as this value, which it replaces.
-    pub fn like(&self, setting: &str) -> Result<Self, String> {
+    /// Parses the value of a `--set` as the type of this parameter.
+    pub fn parse_setting(&self, setting: &str) -> Result<Self, String> {
         // Only the full parser refuses a number that is out of range.
         let parsed = setting.parse::<toml::Value>().and_then(|_| DeValue::parse(setting));
-        match (self.kind, parsed.map(|value| Self::written(&value, setting))) {
+        match (self.kind, parsed.map(|value| Self::from_toml(&value, setting))) {
             (_, Ok(new)) if self.value == HIDDEN_LITERAL => Ok(new),
             ("string", _) => Ok(Self::string(setting)),
             (kind, Ok(new)) if new.kind == kind || (kind, new.kind) == ("float", "integer") => Ok(new),
-            // It is refused later, as a secret that is missing.
+            // This placeholder is refused later, as a missing secret.
             _ if setting == HIDDEN => Ok(Self::string(setting)),
             (kind, _) => {
                 let example = self.value.as_str().map_or_else(|| as_toml(&self.value), Into::into);
@@ -75,7 +79,7 @@ pub fn as_toml(value: &Value) -> String {
 fn to_json(written: &Spanned<DeValue>, text: &str, pointer: &str, scalars: &mut Vec<Scalar>) -> Value {
     let value = match written.get_ref() {
         DeValue::Array(items) => {
-            let item = |(place, item)| to_json(item, text, &format!("{pointer}/{place}"), scalars);
+            let item = |(index, item)| to_json(item, text, &format!("{pointer}/{index}"), scalars);
             return items.iter().enumerate().map(item).collect();
         }
         DeValue::Table(table) => {
@@ -100,16 +104,17 @@ fn to_json(written: &Spanned<DeValue>, text: &str, pointer: &str, scalars: &mut 
     value
 }
 
-/// What a file says of parameters. It is read as far as it can be, since a mistake in it must not reveal a secret.
-pub struct Tables {
-    plain: Params,
+/// A file's tables of parameters. They are parsed as far as possible even in an invalid file, since the error message
+/// must not reveal a secret.
+pub struct ParamTables {
+    defaults: Params,
     variants: BTreeMap<String, Params>,
     /// The table `[secrets]`.
-    pub marks: BTreeMap<String, bool>,
+    pub declared: BTreeMap<String, bool>,
     pub is_toml: bool,
 }
 
-impl Tables {
+impl ParamTables {
     pub fn read(text: &str) -> Self {
         fn entries<'v, 't>(
             table: Option<&'v Spanned<DeValue<'t>>>,
@@ -119,14 +124,15 @@ impl Tables {
         }
         let (file, errors) = DeTable::parse_recoverable(text);
         let file = file.get_ref();
-        let params = |table| entries(table).map(|(key, value)| (key, Param::written(value, text))).collect();
+        let params =
+            |table| entries(table).map(|(key, value)| (key, Param::from_toml(value, text))).collect();
         Self {
-            plain: params(file.get("params")),
+            defaults: params(file.get("params")),
             variants: entries(file.get("variant"))
                 .map(|(name, variant)| (name, params(variant.get_ref().get("params"))))
                 .collect(),
-            marks: entries(file.get("secrets"))
-                .map(|(key, mark)| (key, mark.get_ref().as_bool() != Some(false)))
+            declared: entries(file.get("secrets"))
+                .map(|(key, flag)| (key, flag.get_ref().as_bool() != Some(false)))
                 .collect(),
             is_toml: errors.is_empty(),
         }
@@ -134,34 +140,34 @@ impl Tables {
 
     /// Every value in the file, whether or not it is in use.
     pub fn all(&self) -> impl Iterator<Item = (&String, &Param)> {
-        self.plain.iter().chain(self.variants.values().flatten())
+        self.defaults.iter().chain(self.variants.values().flatten())
     }
 
     /// The values before `--set` changes them.
     pub fn of_variant(&self, variant: Option<&String>) -> Params {
-        let mut params = self.plain.clone();
+        let mut params = self.defaults.clone();
         params.extend(variant.and_then(|name| self.variants.get(name)).cloned().unwrap_or_default());
         params
     }
 }
 
 pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params, ConfigError> {
-    let tables = Tables::read(&source.text);
-    // A mistake in a variant that is not in use is still a mistake in the file.
+    let tables = ParamTables::read(&source.text);
+    // An error in a variant is reported even if that variant is not in use.
     for key in file.variant.values().flat_map(|variant| variant.params.keys()).chain(file.secrets.keys()) {
-        source.take(key, |key| known(&tables.plain, key))?;
+        source.take(key, |key| known(&tables.defaults, key))?;
     }
     let mut params = tables.of_variant(choices.variant.as_ref());
     for (key, setting) in &choices.settings {
-        // The value is not repeated, since the key may be the misspelt name of a secret.
-        let param = known(&params, key).and_then(|old| old.like(setting));
+        // The message leaves out the value, since the key may be the misspelt name of a secret.
+        let param = known(&params, key).and_then(|old| old.parse_setting(setting));
         let param = param.map_err(|why| ConfigError(text::printable(&format!("--set {key}: {why}"))))?;
         params.insert(key.clone(), param);
     }
     Ok(params)
 }
 
-/// Refuses the first `[[require]]` that does not hold, in its own words.
+/// Fails with the message of the first `[[require]]` that does not hold.
 pub fn require(source: &Source, file: &File, scope: &Scope) -> Result<(), ConfigError> {
     for requirement in &file.require {
         let why = source.take(&requirement.otherwise, |template| render(template, scope))?;

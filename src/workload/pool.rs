@@ -1,7 +1,7 @@
 //! The pools of a workload: sets of nodes that run the same programs. The file's top level is the main one.
 
-use super::file::{self, File, PoolRole, Table, Text, Words};
-use crate::source::{ConfigError, Source, Spanned};
+use super::file::{self, File, PoolRole};
+use crate::source::{ConfigError, Source, Spanned, Text, text_or};
 
 /// What `node.pool` and `pools` call the top level.
 pub const MAIN_POOL: &str = "main";
@@ -10,12 +10,12 @@ pub const MAIN_POOL: &str = "main";
 const MAIN_PREFIX: &str = "n";
 
 /// All nodes share one /24 with the clients, and leave room for virtual addresses.
-const MOST_NODES: u8 = 200;
+const MAX_NODES: u8 = 200;
 
 /// A label of a host name has up to 63 characters, and a node's number takes up to three.
-const LONGEST_NAME: usize = 60;
+const MAX_NAME_LENGTH: usize = 60;
 
-/// The roles by which plans aim. They aim at pools by name too.
+/// The roles that a plan can target. A plan can also target a pool by name, so no pool may have these names.
 const ROLES: [&str; 13] = [
     "leader",
     "old-leader",
@@ -32,109 +32,67 @@ const ROLES: [&str; 13] = [
     "support",
 ];
 
-/// A pool with a valid name and size, and its tables as they are written.
-pub struct Pool<'a> {
+/// A pool whose name and size are valid.
+pub struct Pool {
     /// The NAME of `[pool.NAME]`. The main pool has none.
-    pub key: Option<&'a Text>,
+    pub key: Option<Text>,
     pub size: u8,
-    pub is_candidate: bool,
-    pub env: &'a Table<Text>,
-    pub files: &'a Table<Text>,
-    pub image: &'a Option<Text>,
-    pub build: &'a Option<file::Build>,
-    pub user: &'a Option<Text>,
-    pub after: &'a Option<Words>,
-    pub prepare: &'a [Words],
-    pub process: &'a Table<file::Process>,
-    pub setup: &'a [Spanned<file::Setup>],
-    pub ready: Option<&'a Spanned<file::Ready>>,
+    pub table: file::Pool,
 }
 
-impl<'a> Pool<'a> {
+impl Pool {
     /// The main pool with `main_size` nodes, then the others in the file's order.
-    pub fn all(source: &Source, file: &'a File, main_size: u8) -> Result<Vec<Self>, ConfigError> {
-        let File { env, files, image, build, user, after, prepare, process, setup, ready, .. } = file;
-        let (size, ready) = (main_size, ready.as_ref());
-        let mut pools = vec![Self {
-            key: None,
-            size,
-            is_candidate: true,
-            env,
-            files,
-            image,
-            build,
-            user,
-            after,
-            prepare,
-            process,
-            setup,
-            ready,
-        }];
-        let mut written = Vec::from_iter(&file.pool);
-        written.sort_by_key(|(key, _)| key.span().start);
-        for (key, pool) in written {
+    pub fn all(source: &Source, file: &File, main_size: u8) -> Result<Vec<Self>, ConfigError> {
+        let mut pools = vec![Self { key: None, size: main_size, table: file.main_pool() }];
+        let mut tables = Vec::from_iter(&file.pool);
+        tables.sort_by_key(|(key, _)| key.span().start);
+        for (key, table) in tables {
+            source.take(key, |name| check_name(name))?;
             let taken = pools.iter().map(|pool| pool.size).sum();
-            pools.push(Self::read(source, key, pool, taken)?);
+            let count = table.nodes.clone().unwrap_or(Spanned::new(key.span(), 1));
+            let size = source.take(&count, |count| pool_size(*count, taken))?;
+            pools.push(Self { key: Some(key.clone()), size, table: table.clone() });
         }
         Ok(pools)
     }
 
-    fn read(source: &Source, key: &'a Text, pool: &'a file::Pool, taken: u8) -> Result<Self, ConfigError> {
-        source.take(key, |name| check_name(name))?;
-        let file::Pool { nodes, role, env, files, image, build, user, after, prepare, process, setup, ready } =
-            pool;
-        let size = source.take(nodes.as_ref().unwrap_or(&Spanned::new(key.span(), 1)), |count| {
-            if *count < 1 {
-                return Err(format!(
-                    "a pool has at least 1 node, not {count}; raise that, or remove the pool"
-                ));
-            }
-            u8::try_from(*count).ok().filter(|size| *size <= MOST_NODES - taken).ok_or_else(|| {
-                format!(
-                    "a cluster has up to {MOST_NODES} nodes, and this pool adds {count} to {taken}; use fewer"
-                )
-            })
-        })?;
-        let (is_candidate, ready) = (*role == PoolRole::Candidate, ready.as_ref());
-        Ok(Self {
-            key: Some(key),
-            size,
-            is_candidate,
-            env,
-            files,
-            image,
-            build,
-            user,
-            after,
-            prepare,
-            process,
-            setup,
-            ready,
-        })
+    pub fn is_candidate(&self) -> bool {
+        self.table.role == PoolRole::Candidate
     }
 
     pub fn name(&self) -> &str {
-        self.key.map_or(MAIN_POOL, |key| key.get_ref())
+        text_or(&self.key, MAIN_POOL)
     }
 
-    /// The name of its node with this number, from 1.
+    /// The name of the pool's node with this number, which counts from 1.
     pub fn node_name(&self, number: u8) -> String {
-        format!("{}{number}", self.key.map_or(MAIN_PREFIX, |key| key.get_ref()))
+        format!("{}{number}", text_or(&self.key, MAIN_PREFIX))
     }
 }
 
 /// Checks the size of the main pool.
 pub fn node_count(count: &i64) -> Result<u8, String> {
-    let valid = u8::try_from(*count).ok().filter(|count| (1..=MOST_NODES).contains(count));
-    valid.ok_or_else(|| format!("a cluster has from 1 to {MOST_NODES} nodes, not {count}"))
+    let valid = u8::try_from(*count).ok().filter(|count| (1..=MAX_NODES).contains(count));
+    valid.ok_or_else(|| format!("a cluster has from 1 to {MAX_NODES} nodes, not {count}"))
+}
+
+/// Checks the size of a pool that follows `taken` nodes of earlier pools.
+fn pool_size(count: i64, taken: u8) -> Result<u8, String> {
+    if count < 1 {
+        return Err(format!("a pool has at least 1 node, not {count}; raise that, or remove the pool"));
+    }
+    let valid = u8::try_from(count).ok().filter(|size| *size <= MAX_NODES - taken);
+    valid.ok_or_else(|| {
+        format!("a cluster has up to {MAX_NODES} nodes, and this pool adds {count} to {taken}; use fewer")
+    })
 }
 
 fn check_name(name: &str) -> Result<(), String> {
     let is_letter = |c: char| c.is_ascii_lowercase();
     let is_plain = name.chars().all(|c| is_letter(c) || c.is_ascii_digit() || c == '-');
-    let problem = if !is_plain || !name.starts_with(is_letter) || name.len() > LONGEST_NAME {
+    let problem = if !is_plain || !name.starts_with(is_letter) || name.len() > MAX_NAME_LENGTH {
         format!(
-            "cannot begin a host name; use up to {LONGEST_NAME} small letters, digits and dashes, a letter first"
+            "cannot begin a host name; use up to {MAX_NAME_LENGTH} small letters, digits and dashes, a letter first"
         )
     } else if !name.ends_with(is_letter) {
         // This keeps all names of nodes and pools apart, whatever the pools' sizes.

@@ -1,15 +1,17 @@
 //! The registers that clients read and write, to be checked for linearizability.
 
-use super::requests::Requests;
-use super::{Request, file};
+use super::file;
+use super::request::Request;
+use super::request_builder::RequestBuilder;
 use crate::source::ConfigError;
+use crate::transport::Purpose;
 
-const KEYS: u64 = 2;
-const MOST_KEYS: u64 = 1000;
+const DEFAULT_KEYS: u64 = 2;
+const MAX_KEYS: u64 = 1000;
 
 #[derive(Debug)]
 pub struct Register {
-    /// They are numbered from 0.
+    /// The number of registers, which are numbered from 0.
     pub keys: u64,
     pub read: Request,
     pub write: Request,
@@ -17,22 +19,26 @@ pub struct Register {
 }
 
 impl Register {
-    /// The purposes of its requests.
-    pub const READ: &str = "register.read";
-    pub const WRITE: &str = "register.write";
-    pub const CAS: &str = "register.cas";
+    /// The names of the register's request tables.
+    pub const READ: &str = Purpose::RegisterRead.name();
+    pub const WRITE: &str = Purpose::RegisterWrite.name();
+    pub const CAS: &str = Purpose::RegisterCas.name();
 
-    pub(super) fn new(table: &file::Register, requests: &Requests) -> Result<Self, ConfigError> {
+    pub(super) fn new(table: &file::Register, requests: &RequestBuilder) -> Result<Self, ConfigError> {
         let keys = requests.source.take_optional(&table.keys, |keys| {
-            let keys = u64::try_from(*keys).ok().filter(|keys| (1..=MOST_KEYS).contains(keys));
-            keys.ok_or(format!("use from 1 to {MOST_KEYS} keys"))
+            let keys = u64::try_from(*keys).ok().filter(|keys| (1..=MAX_KEYS).contains(keys));
+            keys.ok_or(format!("use from 1 to {MAX_KEYS} keys"))
         })?;
-        let requests = Requests { keys: keys.unwrap_or(KEYS), ..requests.clone() };
+        let requests = RequestBuilder { keys: keys.unwrap_or(DEFAULT_KEYS), ..requests.clone() };
         Ok(Self {
             keys: requests.keys,
-            read: requests.register_read(&table.read)?,
-            write: requests.write(Self::WRITE, &table.write)?,
-            cas: table.cas.as_ref().map(|cas| requests.write(Self::CAS, cas)).transpose()?,
+            read: requests.build(Purpose::RegisterRead, (&table.read).into())?,
+            write: requests.build(Purpose::RegisterWrite, (&table.write).into())?,
+            cas: table
+                .cas
+                .as_ref()
+                .map(|cas| requests.build(Purpose::RegisterCas, cas.into()))
+                .transpose()?,
         })
     }
 

@@ -1,31 +1,30 @@
-//! What to ask a node, and how to read its reply. Pure: the transports are in `client`.
+//! What to ask a node, and how to read its reply.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::language::{Expression, Scope};
-use super::{Query, Register};
+use super::template::{Expression, Scope};
 use crate::history::Phase;
 use crate::model::{Epoch, text};
+use crate::transport::{Purpose, Query};
 
 /// One kind of operation.
 #[derive(Debug)]
 pub struct Request {
-    /// The name of its table: `probe`, `write`, `read`, `ready`, `setup`, or one under `register`.
-    pub purpose: &'static str,
+    pub purpose: Purpose,
     pub query: Query,
-    /// The pause between two of them to one node.
+    /// The interval between two such requests to one node.
     pub every: Duration,
     /// How long to wait for the reply before the outcome is unknown.
     pub timeout: Duration,
-    /// Many replies are under way at once, so only the few that may need it get much room.
-    pub largest_reply_bytes: usize,
+    /// Many replies are in flight at once, so only the requests that may need it get a large limit.
+    pub max_reply_bytes: usize,
     pub(super) rules: Rules,
 }
 
-/// The expressions that read a reply. With no `ok`, every reply is one.
+/// The expressions that read a reply. Without `ok`, every reply counts as a success.
 #[derive(Debug, Default)]
 pub(super) struct Rules {
     pub ok: Option<Expression>,
@@ -36,7 +35,7 @@ pub(super) struct Rules {
     pub value: Option<Expression>,
 }
 
-/// What a reply said.
+/// What the rules found in a reply.
 #[derive(Debug, PartialEq)]
 pub struct Reading {
     pub phase: Phase,
@@ -48,8 +47,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// An outcome with nothing more to it.
-    pub fn bare(phase: Phase) -> Self {
+    pub fn from_phase(phase: Phase) -> Self {
         Self { phase, leads: None, epoch: None, leader: None, value: None }
     }
 }
@@ -76,24 +74,24 @@ impl fmt::Display for Reading {
 }
 
 impl Request {
-    /// The text of all its expressions.
+    /// The text of all the request's expressions.
     pub fn rules_as_written(&self) -> String {
         let Rules { ok, fail, leads, epoch, leader, value } = &self.rules;
         let rules = [ok, fail, leads, epoch, leader, value].into_iter().flatten();
         Vec::from_iter(rules.map(|rule| rule.source.as_str())).join(" ")
     }
 
-    /// Reads a reply. An error means that an expression could not, so the outcome is unknown.
+    /// Applies the rules to a reply. An error means that an expression failed, so the outcome is unknown.
     pub fn read(&self, reply: &Scope) -> Result<Reading, String> {
         let rules = &self.rules;
         let holds = |rule: &Option<Expression>| rule.as_ref().map(|rule| rule.holds(reply)).transpose();
-        // A refusal often lacks the fields that `ok` looks at, so `fail` gets its turn regardless.
+        // A refusal often lacks the fields that `ok` looks at, so `fail` is evaluated even if `ok` has an error.
         match (holds(&rules.ok), holds(&rules.fail)) {
             (Ok(Some(true)), Ok(Some(true))) => return Err("`ok` and `fail` are both true".to_owned()),
             (Ok(Some(true) | None), _) => {}
-            (_, Ok(Some(true))) => return Ok(Reading::bare(Phase::Fail)),
+            (_, Ok(Some(true))) => return Ok(Reading::from_phase(Phase::Fail)),
             (Err(error), _) | (_, Err(error)) => return Err(error),
-            _ => return Ok(Reading::bare(Phase::Info)),
+            _ => return Ok(Reading::from_phase(Phase::Info)),
         }
         Ok(Reading {
             phase: Phase::Ok,
@@ -109,7 +107,8 @@ impl Request {
                 other => Err(format!("it must be a node's name, address or index, not {other}")),
             })?,
             value: extract(&rules.value, reply, |value| {
-                if self.purpose == Register::READ { one_value(value) } else { set_of_values(value) }.map(Some)
+                if self.purpose == Purpose::RegisterRead { register_value(value) } else { set_values(value) }
+                    .map(Some)
             })?,
         })
     }
@@ -121,18 +120,18 @@ fn extract<T>(
     convert: impl FnOnce(Value) -> Result<Option<T>, String>,
 ) -> Result<Option<T>, String> {
     let Some(rule) = rule else { return Ok(None) };
-    convert(rule.value(reply)?).map_err(|problem| rule.complain(&problem))
+    convert(rule.value(reply)?).map_err(|problem| rule.error(&problem))
 }
 
-/// Clients write only whole numbers. Anything else in a read shows that the expression is wrong, and would be held
+/// Clients write only whole numbers. Anything else in a read shows that the expression is wrong, and must not be held
 /// against the system.
-fn whole(value: &Value) -> Option<u64> {
+fn as_number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
 }
 
-/// Values begin at 1, and 0 is what a filter makes of a text that is no number.
-fn one_value(value: Value) -> Result<Value, String> {
-    match whole(&value) {
+/// Written values begin at 1. A 0 is refused, since the `int` filter turns any other text into 0.
+fn register_value(value: Value) -> Result<Value, String> {
+    match as_number(&value) {
         Some(number @ 1..) => Ok(number.into()),
         _ if value.is_null() => Ok(value),
         _ => {
@@ -144,9 +143,9 @@ fn one_value(value: Value) -> Result<Value, String> {
     }
 }
 
-fn set_of_values(value: Value) -> Result<Value, String> {
+fn set_values(value: Value) -> Result<Value, String> {
     let wrong =
-        value.as_array().map_or(Some(&value), |items| items.iter().find(|item| whole(item).is_none()));
+        value.as_array().map_or(Some(&value), |items| items.iter().find(|item| as_number(item).is_none()));
     match wrong {
         Some(wrong) => {
             let wrong = text::excerpt(&wrong.to_string(), 60);

@@ -1,58 +1,61 @@
-//! How a pool comes up: after which others, with what set-up, and when it counts as ready.
+//! How a pool starts: which pools it waits for, its setup requests, and when it counts as ready.
 
 use std::ops::Range;
 
+use super::file;
 use super::pool::Pool;
-use super::requests::Requests;
-use super::{Request, file};
+use super::request::Request;
+use super::request_builder::RequestBuilder;
 use crate::model::text;
-use crate::source::{ConfigError, Source};
+use crate::source::{ConfigError, Source, Spanned};
+use crate::transport::Purpose;
 
 #[derive(Debug)]
 pub struct Stage {
     /// The positions of the pool's nodes.
     pub members: Range<usize>,
-    /// The stages that must be ready before this one begins, by number.
+    /// The indexes of the stages that must be ready before this one starts.
     pub after: Vec<usize>,
-    /// Each must succeed once, on any of the nodes.
+    /// Each of these requests must succeed once, on any node of the pool.
     pub setup: Vec<Request>,
-    /// Then this must, on each.
+    /// After the setup, this request must succeed on every node of the pool.
     pub ready: Option<Request>,
 }
 
 impl Stage {
-    /// One for each pool. `everyone` makes requests to all their nodes.
+    /// Builds a stage for each pool. `all_nodes` builds requests to the nodes of all pools.
     pub(super) fn all(
         pools: &[Pool],
-        everyone: &Requests,
-        probe: &file::Probe,
+        all_nodes: &RequestBuilder,
+        probe: &Spanned<file::Probe>,
     ) -> Result<Vec<Self>, ConfigError> {
         let mut stages: Vec<Self> = Vec::new();
         for pool in pools {
             let first = stages.last().map_or(0, |stage| stage.members.end);
             let members = first..first + usize::from(pool.size);
-            let requests = Requests { members: everyone.members[members.clone()].to_vec(), ..*everyone };
+            let requests =
+                RequestBuilder { members: all_nodes.members[members.clone()].to_vec(), ..*all_nodes };
+            let file::Pool { setup, ready, .. } = &pool.table;
+            let setup = setup.iter().map(|step| requests.build(Purpose::Setup, step.into()));
             stages.push(Self {
                 members,
-                after: predecessors(everyone.source, pool, pools)?,
-                setup: pool.setup.iter().map(|step| requests.setup(step)).collect::<Result<_, _>>()?,
-                ready: pool.ready.map(|ready| requests.ready(ready, probe)).transpose()?.flatten(),
+                after: predecessors(all_nodes.source, pool, pools)?,
+                setup: setup.collect::<Result<_, _>>()?,
+                ready: ready.as_ref().map_or(Ok(None), |ready| requests.ready(ready, probe))?,
             });
         }
-        let mut begun = Vec::new();
-        let can_begin = |begun: &[usize], at: &usize| {
-            !begun.contains(at) && stages[*at].after.iter().all(|other| begun.contains(other))
+        let mut started = Vec::new();
+        let can_start = |started: &[usize], index: &usize| {
+            !started.contains(index) && stages[*index].after.iter().all(|other| started.contains(other))
         };
-        while let Some(next) = (0..stages.len()).find(|at| can_begin(&begun, at)) {
-            begun.push(next);
+        while let Some(next) = (0..stages.len()).find(|index| can_start(&started, index)) {
+            started.push(next);
         }
-        let stuck = (0..pools.len()).filter(|at| !begun.contains(at)).find_map(|at| pools[at].after.as_ref());
-        match stuck {
-            Some(after) => Err(everyone
-                .source
-                .error_at(after.span(), "pools wait for each other in a circle; take one out of an `after`")),
-            None => Ok(stages),
-        }
+        let stuck = (0..pools.len())
+            .filter(|index| !started.contains(index))
+            .find_map(|index| pools[index].table.after.as_ref());
+        let message = "pools wait for each other in a circle; take one out of an `after`";
+        stuck.map_or(Ok(stages), |after| Err(all_nodes.source.error_at(after.span(), message)))
     }
 }
 
@@ -62,5 +65,5 @@ fn predecessors(source: &Source, pool: &Pool, pools: &[Pool]) -> Result<Vec<usiz
             format!("there is no pool `{name}`; {}", text::suggest(name, pools.iter().map(Pool::name)))
         })
     };
-    pool.after.iter().flat_map(|names| names.get_ref()).map(|name| source.take(name, number)).collect()
+    pool.table.after.iter().flat_map(|names| names.get_ref()).map(|name| source.take(name, number)).collect()
 }

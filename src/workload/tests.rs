@@ -4,6 +4,7 @@ use super::*;
 use crate::history::Phase;
 use crate::model::Epoch;
 use crate::source::{ConfigError, Source};
+use crate::transport::{Reply, http, redis};
 
 const EXAMPLE: &str = include_str!("../../tests/fixtures/python/workload.toml");
 
@@ -48,7 +49,7 @@ pub fn example(nodes: i64, first_line: &str) -> Workload {
 }
 
 fn read(request: &Request, status: u16, body: &str) -> Result<Reading, String> {
-    request.read(&example(1, "").members[0].scope.with(Reply::http(status, body.as_bytes()).names))
+    request.read(&example(1, "").members[0].scope.with(http::reply(status, body.as_bytes()).names))
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn a_date_or_a_time_renders_as_it_was_typed() {
         assert!(rendered(&format!("[{{ on = {typed} }}]"), None, None).unwrap().contains(typed));
     }
     assert_eq!(rendered("1999-01-01", Some("late"), None).unwrap(), "2031-01-02t03:04:05z");
-    assert!(rendered("1999-01-01", None, Some("soon")).unwrap_err().0.contains("like 1999-01-01"));
+    assert!(rendered("1999-01-01", None, Some("soon")).unwrap_err().0.contains("parse_setting 1999-01-01"));
     for (written, number) in [("0x1f", "31"), ("-1_000", "-1000"), ("+1_0.5", "10.5"), ("true", "true")] {
         assert_eq!(rendered(written, None, None).unwrap(), number);
     }
@@ -115,7 +116,7 @@ fn files_keep_their_last_newline_and_booleans_are_lower_case() {
 }
 
 #[test]
-fn a_mistake_names_its_line_and_the_way_out() {
+fn an_error_names_its_line_and_the_fix() {
     for (from, to, advice) in [
         ("leads =", "lead =", "did you mean `leads`?"),
         ("nodes = 3", "nodes = 0", "from 1 to 200"),
@@ -191,9 +192,9 @@ fn a_node_is_known_by_name_index_or_address() {
 #[test]
 fn pools_follow_the_main_one_in_the_order_of_the_file() {
     let workload = pooled("", "").unwrap();
-    let seats = workload.members.iter().map(|member| format!("{} {}", member.name, member.ip));
+    let addresses = workload.members.iter().map(|member| format!("{} {}", member.name, member.ip));
     assert_eq!(
-        Vec::from_iter(seats.skip(2)),
+        Vec::from_iter(addresses.skip(2)),
         ["n3 10.77.0.3", "store1 10.77.0.4", "store2 10.77.0.5", "spare1 10.77.0.6"]
     );
     assert_eq!(workload.candidates(), ["n1", "n2", "n3", "spare1"].map(Node::new));
@@ -237,7 +238,7 @@ fn a_quorum_is_a_majority_of_the_candidates_unless_the_file_or_a_variant_says() 
 }
 
 #[test]
-fn a_mistake_in_a_pool_names_its_line_and_the_way_out() {
+fn an_error_in_a_pool_names_its_line_and_the_fix() {
     for (from, to, advice) in [
         ("[pool.store]", "[pool.My_store]", "small letters, digits and dashes"),
         ("[pool.store]", "[pool.n1]", "end it with a letter"),
@@ -286,8 +287,9 @@ fn filters_find_numbers_in_text_and_a_miss_is_never_a_quiet_no() {
     let rules = r#"leads = "'bar' | slot is within(text | find('slots (.*)'))"
         epoch = "text | find('id (0x[0-9a-f]+)') | from_hex // 2 ** 32""#;
     let workload = probing("tcp.port = 1", rules);
-    let read =
-        |text: &str| workload.probe.read(&workload.members[0].scope.with(Reply::tcp(text.as_bytes()).names));
+    let read = |text: &str| {
+        workload.probe.read(&workload.members[0].scope.with(Reply::from_bytes(text.as_bytes()).variables))
+    };
     assert_eq!(
         read("id 0xffffffff00000007\nslots 3 5000-5061").unwrap().to_string(),
         "leads = true, epoch = 4294967295"
@@ -299,15 +301,18 @@ fn filters_find_numbers_in_text_and_a_miss_is_never_a_quiet_no() {
 #[test]
 fn a_long_reply_is_shown_by_the_parts_that_the_rules_mention() {
     let long = json!({"a": "x".repeat(99), "role": "leader"}).to_string();
-    assert_eq!(Reply::http(200, long.as_bytes()).gist("json.role", 50), r#"200 … "role": "leader" …"#);
+    assert_eq!(http::reply(200, long.as_bytes()).summary("json.role", 50), r#"200 … "role": "leader" …"#);
     let long = format!("{}is_master 1\n", "noise\n".repeat(99));
-    assert_eq!(Reply::tcp(long.as_bytes()).gist("'is_master 1' in text", 50), "… is_master 1 …");
+    assert_eq!(Reply::from_bytes(long.as_bytes()).summary("'is_master 1' in text", 50), "… is_master 1 …");
     let long = json!([1, format!("{}my_epoch:7\r\nend", "noise\r\n".repeat(99))]);
-    assert_eq!(Reply::redis(vec![long], None).gist("reply[1] | find('my_epoch:(.*)')", 50), "… my_epoch:7 …");
+    assert_eq!(
+        redis::reply(vec![long], None).summary("reply[1] | find('my_epoch:(.*)')", 50),
+        "… my_epoch:7 …"
+    );
 }
 
 #[test]
-fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
+fn an_error_in_a_request_or_a_start_names_the_fix() {
     let http = "http.url = \"http://{{ node.ip }}/\", leads = \"json\"";
     for (from, to, advice) in [
         (http, "leads = 'true'", "give it one of http, redis"),
@@ -357,6 +362,32 @@ fn a_mistake_in_a_request_or_a_start_names_the_way_out() {
 }
 
 #[test]
+fn an_error_in_a_transport_points_at_its_own_line() {
+    for (keys, line, advice) in [
+        ("http.url = 'http://n1/'\nhttp.method = 'GOT'", 2, "unknown method `GOT`"),
+        ("http.url = 'http://n1/'\nhttp.headers = { 'a b' = '' }", 2, "cannot name a header"),
+        ("http.url = 'http://n1/'\nhttp.headers.a = \"\\n\"", 2, "keep it to one line"),
+        ("http.url = 'http://n1/'\nhttp.body = '{{ nod }}'", 2, "did you mean `node`?"),
+        ("redis.port = 1\nredis.commands = []", 2, "name a command"),
+        ("redis.commands = ['GET k']\nredis.route = 'k'", 2, "leave out `route`"),
+        ("tcp.port = 1\ntcp.until = ''", 2, "leave it out"),
+        ("exec = []", 1, "the command is empty"),
+        ("exec = 'x'", 1, "write a list"),
+        ("exec = [\n'{{ nod }}']", 2, "did you mean `node`?"),
+        ("postgres.query = ''\npostgres.user = '{{ nod }}'", 2, "did you mean `node`?"),
+        ("zookeeper.port = 1", 1, "`create` or `children`"),
+        ("zookeeper.port = 1\nzookeeper.create = 'a'", 2, "begin `a` with a /"),
+        ("log.matching = 'a'", 1, "can only answer [probe] and [ready]"),
+        ("driver.a = ''\ndriver.b = '{{ nod }}'", 2, "did you mean `node`?"),
+    ] {
+        let text = format!("{POOLED}[[setup]]\n{keys}");
+        let line = POOLED.lines().count() + 1 + line;
+        let message = Workload::load(&source(&text), &Choices::default()).unwrap_err().0;
+        assert!(message.contains(&format!("test.toml:{line}:")) && message.contains(advice), "{message}");
+    }
+}
+
+#[test]
 fn the_schema_has_the_keys_and_refuses_others() {
     let schema: serde_json::Value = serde_json::from_str(&schema()).unwrap();
     assert_eq!(schema["required"], json!(["nodes", "failover", "probe"]));
@@ -367,9 +398,9 @@ fn the_schema_has_the_keys_and_refuses_others() {
 
 #[test]
 fn json_that_would_fill_the_memory_is_left_unparsed() {
-    let reply = |count| Reply::tcp(format!("[{}0]", r#"{"":0},"#.repeat(count)).as_bytes());
-    assert!(reply(1000).names["json"].is_array());
-    assert!(reply(500_000).names["json"].is_null() && reply(500_000).raw.contains("too many values"));
+    let reply = |count| Reply::from_bytes(format!("[{}0]", r#"{"":0},"#.repeat(count)).as_bytes());
+    assert!(reply(1000).variables["json"].is_array());
+    assert!(reply(500_000).variables["json"].is_null() && reply(500_000).raw.contains("too many values"));
 }
 
 const REGISTER: &str = r#"
@@ -387,7 +418,7 @@ fn register(edits: &[(&str, &str)]) -> Result<Register, ConfigError> {
 }
 
 #[test]
-fn a_register_that_would_be_accused_of_the_files_mistake_is_refused() {
+fn a_register_that_would_be_accused_of_the_files_error_is_refused() {
     let cases = [
         ("get/{{ key }}", "get", "this read never sends its key"),
         ("put/{{ key }}", "put", "this write never sends its key"),
@@ -414,7 +445,10 @@ fn a_nats_server_with_no_raft_node_makes_no_claim() {
     let nats = Workload::load(&BUILT_IN.find("nats").unwrap(), &Choices::default()).unwrap();
     let leads = |cluster| {
         let reply = json!({"account_details": [{"stream_detail": [{"cluster": cluster}]}]}).to_string();
-        nats.probe.read(&nats.members[0].scope.with(Reply::http(200, reply.as_bytes()).names)).unwrap().leads
+        nats.probe
+            .read(&nats.members[0].scope.with(http::reply(200, reply.as_bytes()).variables))
+            .unwrap()
+            .leads
     };
     assert_eq!(leads(json!({"name": "c", "leader": "n1", "replicas": [{"name": "n2"}]})), Some(true));
     assert_eq!(leads(json!({"name": "c", "leader": "n2", "replicas": [{"name": "n1"}]})), Some(false));

@@ -1,25 +1,22 @@
-//! A workload file as it is written. Values keep their places, so that a mistake can be pointed at.
+//! A workload file as it is written. Values keep their spans, so that an error can point at its line.
 //!
 //! The comments on fields are what an editor shows, through the JSON Schema.
 
 mod request;
-mod transport;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+use serde_json::{Map, json};
 use toml::Value;
 
 use crate::fault::FaultKind;
-use crate::source::Spanned;
+use crate::model::{Property, duration};
+use crate::source::{ConfigError, Source, Spanned, Table, Text, TextList};
 
-pub use request::{Probe, Read, ReadFrom, Ready, Register, RegisterRead, Setup, Transports, Write};
-pub use transport::{Http, Log, Postgres, Redis, Tcp, ZooKeeper};
-
-pub type Text = Spanned<String>;
-pub type Table<T> = BTreeMap<Text, T>;
-pub type Words = Spanned<Vec<Text>>;
+pub use request::{Probe, Read, ReadFrom, Ready, Register, RequestKeys, Setup, Write};
 
 /// How a schema describes a table of any values.
 type AnyTable = BTreeMap<String, serde_json::Value>;
@@ -46,10 +43,10 @@ pub struct File {
     /// How many candidates it takes to elect: a number, or an expression. The default is a majority.
     #[schemars(with = "Option<Count>")]
     pub quorum: Option<Spanned<Value>>,
-    /// Roughly how long one failover takes, as in "1s". Plans and time-outs scale from it.
+    /// Roughly how long one failover takes, as in "1s". Plans and timeouts scale from it.
     pub failover: Text,
-    /// What is led, where there are several. Requests see each name as `group`.
-    pub groups: Option<Words>,
+    /// The names of the groups, if the system has several leaders at once. Requests see each name as `group`.
+    pub groups: Option<TextList>,
     /// The kinds of fault that `run` and `hunt` may draw. The default is network, pause, crash and clock-jump.
     pub tolerates: Option<Vec<FaultKind>>,
     /// The longest delay on a link under which the promises of liveness still hold, as in "20ms".
@@ -68,7 +65,7 @@ pub struct File {
     /// Which parameters are secret, and so are never saved or printed. By default, strings named like a password, a secret or a token are.
     #[serde(default)]
     pub secrets: Table<bool>,
-    /// What must be true of the parameters and the nodes, or nothing is started.
+    /// Conditions on the parameters and the nodes. If one is false, nothing is started.
     #[serde(default)]
     pub require: Vec<Requirement>,
     /// Environment variables for every process.
@@ -80,13 +77,13 @@ pub struct File {
     /// The Docker image to make the nodes from.
     pub image: Option<Text>,
     pub build: Option<Build>,
-    /// Whom the programs run as, by name or number.
+    /// The user that the programs run as, by name or number.
     pub user: Option<Text>,
     /// The pools that must be ready before these nodes start.
-    pub after: Option<Words>,
+    pub after: Option<TextList>,
     /// Commands that each node runs once, before its processes start.
     #[serde(default)]
-    pub prepare: Vec<Words>,
+    pub prepare: Vec<TextList>,
     /// The processes of a node, by name.
     #[serde(default)]
     pub process: Table<Process>,
@@ -96,7 +93,7 @@ pub struct File {
     /// More nodes, with programs of their own.
     #[serde(default)]
     pub pool: Table<Pool>,
-    /// What an operator does, for plans to use as faults.
+    /// Administrative commands, which plans can use as faults.
     #[serde(default)]
     pub command: BTreeMap<String, Command>,
     pub driver: Option<Driver>,
@@ -107,11 +104,31 @@ pub struct File {
     pub register: Option<Register>,
     /// The properties that decide the verdict.
     #[serde(default)]
-    #[schemars(schema_with = "super::schema::promises")]
+    #[schemars(schema_with = "promises_schema")]
     pub promises: Table<Value>,
     /// Named sets of parameters and promises, for --variant.
     #[serde(default)]
     pub variant: BTreeMap<String, Variant>,
+}
+
+impl File {
+    /// The keys of the top level that describe the main pool.
+    pub fn main_pool(&self) -> Pool {
+        Pool {
+            nodes: Some(self.nodes.clone()),
+            role: PoolRole::Candidate,
+            env: self.env.clone(),
+            files: self.files.clone(),
+            image: self.image.clone(),
+            build: self.build.clone(),
+            user: self.user.clone(),
+            after: self.after.clone(),
+            prepare: self.prepare.clone(),
+            process: self.process.clone(),
+            setup: self.setup.clone(),
+            ready: self.ready.clone(),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -119,12 +136,12 @@ pub struct File {
 pub struct Requirement {
     /// An expression that must be true.
     pub that: Text,
-    /// What to tell the user if it is not: the cause, and the next step.
+    /// The message to show if `that` is false: the cause, and the next step.
     pub otherwise: Text,
 }
 
 /// Nodes that run the same programs. The keys are those of the top level, and nothing is inherited from there.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as [pool.store]")]
 pub struct Pool {
     pub nodes: Option<Spanned<i64>>,
@@ -134,15 +151,15 @@ pub struct Pool {
     pub image: Option<Text>,
     pub build: Option<Build>,
     pub user: Option<Text>,
-    pub after: Option<Words>,
-    pub prepare: Vec<Words>,
+    pub after: Option<TextList>,
+    pub prepare: Vec<TextList>,
     pub process: Table<Process>,
     pub setup: Vec<Spanned<Setup>>,
     pub ready: Option<Spanned<Ready>>,
 }
 
 /// Whether the nodes may lead, or only run something that candidates need.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PoolRole {
     #[default]
@@ -151,7 +168,7 @@ pub enum PoolRole {
 }
 
 /// How to build the Docker image.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { context = \".\" }")]
 pub struct Build {
     pub context: Text,
@@ -160,18 +177,18 @@ pub struct Build {
     pub args: Table<Text>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [process.main]")]
 pub struct Process {
     /// The program and its arguments, with no shell. It must stay in the foreground.
-    pub command: Option<Words>,
+    pub command: Option<TextList>,
     /// Arguments for the image's entry point.
-    pub args: Option<Words>,
+    pub args: Option<TextList>,
     #[serde(default)]
     pub env: Table<Text>,
     /// Exit codes that are by design. After one, the process is started again.
     pub exits: Option<Spanned<Vec<u8>>>,
-    /// How long after such an exit. The default is a quarter of `failover`.
+    /// How long to wait before restarting after such an exit. The default is a quarter of `failover`.
     #[serde(rename = "restart-after")]
     pub restart_after: Option<Text>,
 }
@@ -183,7 +200,7 @@ pub struct Process {
 )]
 pub struct Command {
     /// The program and its arguments. It runs inside a node, and also sees `target`.
-    pub run: Words,
+    pub run: TextList,
     pub timeout: Option<Text>,
     /// Whether it takes its target out of the cluster, which then need not come back.
     pub removes: Option<bool>,
@@ -193,19 +210,19 @@ pub struct Command {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [driver]")]
 pub struct Driver {
-    pub command: Words,
+    pub command: TextList,
     #[serde(default)]
     pub env: Table<Text>,
-    /// The default is the main pool's.
+    /// The driver's Docker image. The default is the main pool's.
     pub image: Option<Text>,
     pub build: Option<Build>,
 }
 
 /// A resource that dethrone serves at `witness.url`, to which leaders send writes with their tokens.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [witness]")]
 pub struct Witness {
-    /// Whether it refuses a token lower than one that it has taken.
+    /// Whether the witness refuses a token lower than one that it has accepted.
     pub fences: bool,
 }
 
@@ -217,11 +234,29 @@ pub struct Variant {
     #[schemars(with = "Option<Count>")]
     pub quorum: Option<Spanned<Value>>,
     pub failover: Option<Text>,
-    pub groups: Option<Words>,
+    pub groups: Option<TextList>,
     pub tolerates: Option<Vec<FaultKind>>,
     pub witness: Option<Spanned<Witness>>,
     #[schemars(with = "AnyTable")]
     pub params: Table<Value>,
-    #[schemars(schema_with = "super::schema::promises")]
+    #[schemars(schema_with = "promises_schema")]
     pub promises: Table<Value>,
+}
+
+fn promises_schema(_: &mut SchemaGenerator) -> Schema {
+    let schema =
+        |property: Property| json!({"description": property.meaning(), "type": ["boolean", "string"]});
+    let properties =
+        Map::from_iter(Property::ALL.map(|property| (property.name().to_owned(), schema(property))));
+    json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
+}
+
+/// Parses an optional duration, which must be at least a millisecond.
+pub fn parse_duration(source: &Source, text: &Option<Text>) -> Result<Option<Duration>, ConfigError> {
+    source.take_optional(text, |text| match duration::parse(text)? {
+        short if short < Duration::from_millis(1) => {
+            Err(format!("`{text}` is too short; use at least `1ms`"))
+        }
+        duration => Ok(duration),
+    })
 }

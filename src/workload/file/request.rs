@@ -1,43 +1,48 @@
 //! The tables of a workload file that ask a node something.
 
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Http, Log, Postgres, Redis, Table, Tcp, Text, Words, ZooKeeper};
-use crate::source::Spanned;
+use crate::source::{Spanned, Text};
+use crate::transport::{Query, with_transports};
 
-/// The keys that every such table has. It uses one of the transports.
-pub struct Transports<'a> {
-    pub http: &'a Option<Http>,
-    pub redis: &'a Option<Redis>,
-    pub tcp: &'a Option<Tcp>,
-    pub exec: &'a Option<Words>,
-    pub postgres: &'a Option<Postgres>,
-    pub zookeeper: &'a Option<Spanned<ZooKeeper>>,
-    pub log: &'a Option<Log>,
-    pub driver: &'a Option<Table<Text>>,
+/// The contents of any request table.
+pub struct RequestKeys<'a> {
+    pub span: Range<usize>,
+    /// One query for each transport that the table names. A valid table names exactly one.
+    pub queries: Vec<Spanned<Query>>,
     pub timeout: &'a Option<Text>,
     pub limit_mib: &'a Option<Spanned<i64>>,
+    /// The text values that are particular to this kind of table, by key.
+    texts: Vec<(&'static str, Option<&'a Text>)>,
 }
 
-/// Adds those keys to a table. Serde's `flatten` would lose the places of values, and let unknown keys pass.
-macro_rules! request {
-    ($(#[$about:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty,)* }) => {
+impl RequestKeys<'_> {
+    pub fn get(&self, key: &str) -> Option<&Text> {
+        self.texts.iter().find(|(name, _)| *name == key)?.1
+    }
+}
+
+/// Defines a request table: its own text keys, any other keys after a `;`, and the keys that all such tables have.
+/// Serde's `flatten` would lose the spans of values, and would accept unknown keys.
+macro_rules! request_table {
+    (
+        [$($key:ident: $transport:ident),*]
+        $(#[$about:meta])*
+        $name:ident {
+            $($(#[$attribute:meta])* $field:ident: $kind:ty,)*
+            $(; $(#[$other_attribute:meta])* $other:ident: $other_kind:ty,)?
+        }
+    ) => {
         $(#[$about])*
-        #[derive(Debug, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             $($(#[$attribute])* pub $field: $kind,)*
-            http: Option<Http>,
-            redis: Option<Redis>,
-            tcp: Option<Tcp>,
-            /// A command to run inside the node. Expressions see `status`, `text`, `json` and `stderr`.
-            exec: Option<Words>,
-            postgres: Option<Postgres>,
-            zookeeper: Option<Spanned<ZooKeeper>>,
-            log: Option<Log>,
-            /// Ask the [driver], which gets this table as `args`. Expressions see its answer as `json`.
-            driver: Option<Table<Text>>,
+            $($(#[$other_attribute])* pub $other: $other_kind,)?
+            $($key: Option<Spanned<crate::transport::$key::$transport>>,)*
             /// How long to wait for the reply before the outcome is unknown.
             timeout: Option<Text>,
             /// How large a reply may be, in MiB, up to 64.
@@ -45,17 +50,24 @@ macro_rules! request {
             limit_mib: Option<Spanned<i64>>,
         }
 
-        impl $name {
-            pub fn transports(&self) -> Transports<'_> {
-                let Self { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout, limit_mib, .. } = self;
-                Transports { http, redis, tcp, exec, postgres, zookeeper, log, driver, timeout, limit_mib }
+        impl<'a> From<&'a Spanned<$name>> for RequestKeys<'a> {
+            fn from(table: &'a Spanned<$name>) -> Self {
+                let (span, table) = (table.span(), table.get_ref());
+                let queries = [$(table.$key.clone().map(|keys| keys.map(Query::$transport))),*];
+                Self {
+                    span,
+                    queries: queries.into_iter().flatten().collect(),
+                    timeout: &table.timeout,
+                    limit_mib: &table.limit_mib,
+                    texts: vec![$((stringify!($field), (&table.$field).into())),*],
+                }
             }
         }
     };
 }
 
-request! {
-    /// Do you lead, and in which epoch?
+with_transports!(request_table! {
+    /// Asks a node whether it leads, and in which epoch.
     Probe {
         /// An expression: whether the node says that it leads.
         leads: Text,
@@ -65,12 +77,12 @@ request! {
         leader: Option<Text>,
         /// An expression: whether the reply is an answer at all.
         ok: Option<Text>,
-        /// The pause between two probes of a node.
+        /// The interval between two probes of a node.
         every: Option<Text>,
     }
-}
+});
 
-request! {
+with_transports!(request_table! {
     /// Sends `value`, a number that is never used twice.
     Write {
         /// An expression: the write is acknowledged.
@@ -81,28 +93,29 @@ request! {
         epoch: Option<Text>,
         /// An expression: the node that accepted it as leader.
         leader: Option<Text>,
-        /// The pause between two writes to a node.
+        /// The interval between two writes to a node.
         every: Option<Text>,
     }
-}
+});
 
-request! {
+with_transports!(request_table! {
     /// Lists the set, once the cluster has converged after the last heal.
     Read {
         /// An expression: the reply holds the whole set.
         ok: Text,
         /// An expression: the list of numbers.
         value: Text,
+        ;
         #[serde(default)]
         from: ReadFrom,
     }
-}
+});
 
 /// Registers that clients read and write throughout, for the property `linearizable`. Requests see `key`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [register]")]
 pub struct Register {
-    /// How many there are, numbered from 0. The default is 2.
+    /// How many registers there are, numbered from 0. The default is 2.
     pub keys: Option<Spanned<i64>>,
     pub read: Spanned<RegisterRead>,
     pub write: Spanned<Write>,
@@ -110,7 +123,7 @@ pub struct Register {
     pub cas: Option<Spanned<Write>>,
 }
 
-request! {
+with_transports!(request_table! {
     /// Reads the register `key`.
     RegisterRead {
         /// An expression: the reply says what the register holds, or that it holds nothing.
@@ -119,31 +132,31 @@ request! {
         fail: Option<Text>,
         /// An expression: the number, or `none` if the register was never written.
         value: Text,
-        /// The pause between two reads from a node.
+        /// The interval between two reads from a node.
         every: Option<Text>,
     }
-}
+});
 
-request! {
+with_transports!(request_table! {
     /// A check that each node of the pool must pass before it counts as started.
     Ready {
         /// An expression. The default is the transport's own notion of success.
         ok: Option<Text>,
-        /// The limit for start-up.
+        /// How long the nodes may take to become ready.
         within: Option<Text>,
     }
-}
+});
 
-request! {
-    /// Something to do once the pool's processes run. It is tried on each node in turn until it succeeds.
+with_transports!(request_table! {
+    /// A request to send once the pool's processes run. It is tried on each node in turn until it succeeds.
     Setup {
         /// An expression. The default is the transport's own notion of success.
         ok: Option<Text>,
     }
-}
+});
 
-/// Who gets the final read.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+/// Which nodes get the final read.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ReadFrom {
     #[default]

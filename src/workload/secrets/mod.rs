@@ -1,4 +1,4 @@
-//! Which parameters are secret, and what is saved or printed in place of their values. Pure.
+//! Which parameters are secret, and what is saved or printed in place of their values.
 //!
 //! Text that only people read, such as a log, loses a secret for good. Text from which a run is started again must
 //! keep its meaning, so there a copy of a secret becomes `[hidden:NAME]`, which `--set NAME=VALUE` turns back.
@@ -18,42 +18,36 @@ use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 use toml_parser::lexer::TokenKind;
 
-use super::Choices;
-use super::params::{Param, Params, Scalar, Tables};
+use super::choices::Choices;
+use super::params::{HIDDEN, HIDDEN_LITERAL, Param, ParamTables, Params, Scalar};
 use crate::model::text;
 use crate::source::{ConfigError, Source, spliced};
-use search::{SHORTEST, Search};
-
-/// What stands in the place of a secret.
-pub const HIDDEN: &str = "[hidden]";
-
-/// What a saved workload has in the place of a secret that is no string, so that `--set` reads its value as TOML.
-pub const HIDDEN_LITERAL: &str = "[hidden literal]";
+use search::{MIN_LENGTH, Search};
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("it is a valid pattern")
 }
 
-static COPY: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[hidden:([\w-]+)\]"));
+static COPY_PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[hidden:([\w-]+)\]"));
 
 /// Whether a word of a name says that its value is secret, as in `db_password`, `authToken` or `PGPASSWORD`.
-fn sounds_secret(name: &str) -> bool {
-    static HUMP: LazyLock<Regex> = LazyLock::new(|| pattern("([a-z])([A-Z])"));
+fn has_secret_name(name: &str) -> bool {
+    static CAMEL_CASE: LazyLock<Regex> = LazyLock::new(|| pattern("([a-z])([A-Z])"));
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         let ends = "password|passwd|passphrase|secret|token|credential|(api|access|private|secret)[_-]?key";
         pattern(&format!("({ends}|(^|[^a-z])(pass|pwd))s?($|[^a-z])"))
     });
-    WORD.is_match(&HUMP.replace_all(name, "${1}_$2").to_lowercase())
+    WORD.is_match(&CAMEL_CASE.replace_all(name, "${1}_$2").to_lowercase())
 }
 
 /// The secrets of one workload, with the choices made for it.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    /// The table `[secrets]`.
-    marks: BTreeMap<String, bool>,
+    /// The table `[secrets]`, which declares parameters to be secret or not.
+    declared: BTreeMap<String, bool>,
     /// The parameters that hold a secret, in the file or by `--set`.
     names: BTreeSet<String>,
-    /// The name and value of each secret in use whose copies can be told from other text, the longest first.
+    /// The name and value of each secret in use that is long enough for its copies to be recognised, longest first.
     originals: Vec<(String, String)>,
     search: Search,
 }
@@ -65,15 +59,15 @@ impl fmt::Debug for Secrets {
 }
 
 impl Secrets {
-    /// Finds them even in a file or in choices that have mistakes.
+    /// Finds the secrets, even if the file or the choices have errors.
     pub fn of(source: &Source, choices: &Choices) -> Self {
         let (source, choices) = restored(source, choices);
-        let tables = Tables::read(&source.text);
-        let mut secrets = Self { marks: tables.marks.clone(), ..Self::default() };
+        let tables = ParamTables::read(&source.text);
+        let mut secrets = Self { declared: tables.declared.clone(), ..Self::default() };
         let (mut names, mut values) = (BTreeSet::new(), Vec::new());
         for (name, param) in tables.all() {
-            for scalar in secrets.among(name, param) {
-                // A mistake quotes the file, which may spell the value with escapes.
+            for scalar in secrets.secret_parts(name, param) {
+                // An error message quotes the file, which may write the value with escapes.
                 let written = source.text.get(scalar.span.clone()).unwrap_or_default();
                 values.extend([scalar.text.clone(), written.trim_matches(['"', '\'']).to_owned()]);
                 names.insert(name.clone());
@@ -81,21 +75,25 @@ impl Secrets {
         }
         let mut params = tables.of_variant(choices.variant.as_ref());
         for (name, setting) in &choices.settings {
-            let Some(param) = params.get(name).and_then(|old| old.like(setting).ok()) else { continue };
-            for scalar in secrets.among(name, &param) {
+            let Some(param) = params.get(name).and_then(|old| old.parse_setting(setting).ok()) else {
+                continue;
+            };
+            for scalar in secrets.secret_parts(name, &param) {
                 values.push(scalar.text.clone());
                 names.insert(name.clone());
             }
             params.insert(name.clone(), param);
         }
         if !tables.is_toml {
-            values.extend(secrets.guesses(&source.text));
+            values.extend(secrets.guess_secrets(&source.text));
         }
-        values.retain(|value| !is_stand_in(value));
+        values.retain(|value| !is_placeholder(value));
         let originals = params.iter().filter_map(|(name, param)| {
-            let scalar = secrets.among(name, param).find(|it| it.is_string && it.pointer.is_empty())?;
-            let is_distinct = scalar.text.len() >= SHORTEST && !is_stand_in(&scalar.text);
-            (is_distinct && COPY.is_match(&copy_of(name))).then(|| (name.clone(), scalar.text.clone()))
+            let scalar =
+                secrets.secret_parts(name, param).find(|it| it.is_string && it.pointer.is_empty())?;
+            let is_distinct = scalar.text.len() >= MIN_LENGTH && !is_placeholder(&scalar.text);
+            (is_distinct && COPY_PLACEHOLDER.is_match(&copy_placeholder(name)))
+                .then(|| (name.clone(), scalar.text.clone()))
         });
         secrets.originals = originals.collect();
         secrets.originals.sort_by_key(|(_, value)| Reverse(value.len()));
@@ -103,16 +101,16 @@ impl Secrets {
     }
 
     /// The secret parts of a parameter. An empty string gives nothing away.
-    fn among<'p>(&self, name: &str, param: &'p Param) -> impl Iterator<Item = &'p Scalar> {
-        let mark = self.marks.get(name).copied();
+    fn secret_parts<'p>(&self, name: &str, param: &'p Param) -> impl Iterator<Item = &'p Scalar> {
+        let declared = self.declared.get(name).copied();
         let is_named =
-            move |scalar: &Scalar| scalar.is_string && sounds_secret(&format!("{name}{}", scalar.pointer));
-        let is_secret = move |scalar: &&Scalar| mark.unwrap_or_else(|| is_named(scalar));
+            move |scalar: &Scalar| scalar.is_string && has_secret_name(&format!("{name}{}", scalar.pointer));
+        let is_secret = move |scalar: &&Scalar| declared.unwrap_or_else(|| is_named(scalar));
         param.scalars.iter().filter(|scalar| !scalar.text.is_empty()).filter(is_secret)
     }
 
-    /// What looks like the value of a secret, in a text that is not TOML.
-    fn guesses(&self, text: &str) -> Vec<String> {
+    /// Finds what look like the values of secrets, in a text that is not valid TOML.
+    fn guess_secrets(&self, text: &str) -> Vec<String> {
         let entry = pattern(r#"([\w-]+)["']?[ \t]*[=:][ \t]*([^\s{\[][^\n]*)"#);
         let (mut guesses, mut from) = (Vec::new(), 0);
         while let Some(found) = entry.captures_at(text, from) {
@@ -137,27 +135,27 @@ impl Secrets {
 
     /// Takes the secrets out of a text that only people read.
     pub fn hide<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let places = self.search.places(text.as_bytes());
-        if places.is_empty() {
+        let spans = self.search.find_all(text.as_bytes());
+        if spans.is_empty() {
             return text.into();
         }
-        spliced(text, places.into_iter().map(|place| (place, HIDDEN.to_owned()))).into()
+        spliced(text, spans.into_iter().map(|span| (span, HIDDEN.to_owned()))).into()
     }
 
     /// Overwrites the secrets in bytes that must keep their length.
     pub fn overwrite(&self, bytes: &mut [u8]) {
-        self.search.places(bytes).into_iter().for_each(|place| bytes[place].fill(b'*'));
+        self.search.find_all(bytes).into_iter().for_each(|span| bytes[span].fill(b'*'));
     }
 
     pub fn hide_in_error(&self, ConfigError(message): ConfigError) -> ConfigError {
         ConfigError(self.hide(&message).into_owned())
     }
 
-    /// What a command that is saved or printed has after `--set`.
+    /// The argument of `--set` in a command that is saved or printed.
     pub fn setting(&self, name: &str, value: &str) -> String {
         match self.include(name) && !value.is_empty() {
             true => format!("{name}={HIDDEN}"),
-            false => format!("{name}={}", self.mark_copies(value)),
+            false => format!("{name}={}", self.replace_copies(value)),
         }
     }
 
@@ -165,11 +163,11 @@ impl Secrets {
     pub(super) fn public(&self, params: &Params) -> Map<String, Value> {
         let public = |(name, param): (&String, &Param)| {
             let mut value = param.value.clone();
-            let secret = Vec::from_iter(self.among(name, param).map(|scalar| &scalar.pointer));
+            let secret = Vec::from_iter(self.secret_parts(name, param).map(|scalar| &scalar.pointer));
             for Scalar { pointer, is_string, text, .. } in &param.scalars {
                 match value.pointer_mut(pointer) {
-                    Some(place) if secret.contains(&pointer) => *place = HIDDEN.into(),
-                    Some(place) if *is_string => *place = self.mark_copies(text).into(),
+                    Some(field) if secret.contains(&pointer) => *field = HIDDEN.into(),
+                    Some(field) if *is_string => *field = self.replace_copies(text).into(),
                     _ => {}
                 }
             }
@@ -181,9 +179,9 @@ impl Secrets {
     /// The text of a workload file as it is saved.
     pub fn saved_text(&self, source: &Source, choices: &Choices) -> String {
         let file = &restored(source, choices).0.text;
-        let tables = Tables::read(file);
+        let tables = ParamTables::read(file);
         let mut changes = Vec::<(Range<usize>, String)>::new();
-        for scalar in tables.all().flat_map(|(name, param)| self.among(name, param)) {
+        for scalar in tables.all().flat_map(|(name, param)| self.secret_parts(name, param)) {
             let is_string = scalar.is_string && scalar.text != HIDDEN_LITERAL;
             changes.push((
                 scalar.span.clone(),
@@ -196,7 +194,7 @@ impl Secrets {
             if token.kind() == TokenKind::Comment {
                 changes.push((span.start + 1..span.end, self.hide(&file[span][1..]).into_owned()));
             } else if token.kind().encoding().is_some() && !values.contains(&span.start) {
-                changes.push((span.clone(), self.mark_copies(&file[span])));
+                changes.push((span.clone(), self.replace_copies(&file[span])));
             }
         }
         changes.sort_by_key(|(span, _)| span.start);
@@ -204,40 +202,43 @@ impl Secrets {
     }
 
     /// Puts `[hidden:NAME]` in the place of each exact copy of a secret.
-    fn mark_copies(&self, mut rest: &str) -> String {
-        let mut marked = String::new();
+    fn replace_copies(&self, mut rest: &str) -> String {
+        let mut replaced = String::new();
         loop {
             let next = |(name, value): &(String, String)| {
-                // A mark that is there already stays whole, even if the secret is the word `hidden`.
-                let is_free = |at: &usize| !COPY.find_iter(rest).any(|mark| mark.range().contains(at));
+                // An existing placeholder is left intact, even if the secret is the word `hidden`.
+                let is_free = |at: &usize| {
+                    !COPY_PLACEHOLDER.find_iter(rest).any(|placeholder| placeholder.range().contains(at))
+                };
                 let at = rest.match_indices(value).map(|(at, _)| at).find(is_free)?;
-                Some((at, value.len(), copy_of(name)))
+                Some((at, value.len(), copy_placeholder(name)))
             };
-            let Some((at, length, mark)) = self.originals.iter().filter_map(next).min_by_key(|(at, ..)| *at)
+            let Some((at, length, placeholder)) =
+                self.originals.iter().filter_map(next).min_by_key(|(at, ..)| *at)
             else {
-                return marked + rest;
+                return replaced + rest;
             };
-            marked += &(rest[..at].to_owned() + &mark);
+            replaced += &(rest[..at].to_owned() + &placeholder);
             rest = &rest[at + length..];
         }
     }
 
     /// Refuses a saved workload or command whose secrets have not been given again.
     pub(super) fn check_given(source: &Source, choices: &Choices) -> Result<(), ConfigError> {
-        let tables = Tables::read(&source.text);
-        let secrets = Self { marks: tables.marks.clone(), ..Self::default() };
+        let tables = ParamTables::read(&source.text);
+        let secrets = Self { declared: tables.declared.clone(), ..Self::default() };
         let mut params = tables.of_variant(choices.variant.as_ref());
         for (name, setting) in &choices.settings {
-            params.extend(params.get(name).map(|old| old.like(setting)).map(|new| {
-                // A setting that cannot be read is a mistake of its own, and no missing secret.
+            params.extend(params.get(name).map(|old| old.parse_setting(setting)).map(|new| {
+                // A setting that cannot be parsed is reported elsewhere, and does not count as a missing secret.
                 (name.clone(), new.unwrap_or_else(|_| Param::string("")))
             }));
         }
         let texts = || choices.settings.iter().map(|(_, value)| value).chain([&source.text]);
         let is_missing = |(name, param): &(&String, &Param)| {
-            secrets.among(name, param).any(|scalar| is_stand_in(&scalar.text))
+            secrets.secret_parts(name, param).any(|scalar| is_placeholder(&scalar.text))
                 || choices.settings.iter().any(|(set, value)| set == *name && value == HIDDEN)
-                || texts().any(|text| text.contains(&copy_of(name)))
+                || texts().any(|text| text.contains(&copy_placeholder(name)))
         };
         let missing = Vec::from_iter(params.iter().filter(is_missing).map(|(name, _)| name));
         if missing.is_empty() {
@@ -251,22 +252,25 @@ impl Secrets {
     }
 }
 
-fn is_stand_in(value: &str) -> bool {
+fn is_placeholder(value: &str) -> bool {
     [HIDDEN, HIDDEN_LITERAL].contains(&value)
 }
 
-fn copy_of(name: &str) -> String {
+fn copy_placeholder(name: &str) -> String {
     format!("[hidden:{name}]")
 }
 
 /// A workload and its choices, with each `[hidden:NAME]` turned back into the value that `--set` gives to NAME.
 pub(super) fn restored(source: &Source, choices: &Choices) -> (Source, Choices) {
     let restore = |text: &str| {
-        let value = |mark: &Captures| {
-            let setting = choices.settings.iter().rfind(|(name, _)| *name == mark[1]);
-            setting.filter(|(_, value)| value != HIDDEN).map_or(&mark[0], |(_, value)| value).to_owned()
+        let value = |placeholder: &Captures| {
+            let setting = choices.settings.iter().rfind(|(name, _)| *name == placeholder[1]);
+            setting
+                .filter(|(_, value)| value != HIDDEN)
+                .map_or(&placeholder[0], |(_, value)| value)
+                .to_owned()
         };
-        COPY.replace_all(text, value).into_owned()
+        COPY_PLACEHOLDER.replace_all(text, value).into_owned()
     };
     let settings = choices.settings.iter().map(|(name, value)| (name.clone(), restore(value))).collect();
     (Source { text: restore(&source.text), ..source.clone() }, Choices { settings, ..choices.clone() })

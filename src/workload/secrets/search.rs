@@ -1,4 +1,4 @@
-//! Finds secrets in text and in frames, however they were escaped, encoded or cut on their way there. Pure.
+//! Finds secrets in text and in frames, even if they were escaped, encoded or truncated.
 //!
 //! Take the secret `p@ss "1`. A URL has it as `p%40ss%20%221`, JSON within JSON as `p@ss \\\"1`, and an excerpt as
 //! `p@ss…`. Encoders differ in what they escape, so whole spellings cannot be listed. Instead each character has a
@@ -8,29 +8,29 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 
-/// Fewer characters than this occur by chance. So short a secret is found only as a whole word, and so short a piece
-/// of a longer one is not found.
-pub const SHORTEST: usize = 4;
+/// Fewer characters than this can match by chance. A shorter secret is found only as a whole word, and a shorter
+/// piece of a long secret is not found.
+pub const MIN_LENGTH: usize = 4;
 
-/// A line of a secret that has several is looked for by itself if it has this many bytes.
-const SHORTEST_LINE: usize = 8;
+/// Each line of a multi-line secret is also searched for alone, if it has this many bytes.
+const MIN_LINE_BYTES: usize = 8;
 
-/// What quoting puts between characters, and how many of them at most.
+/// What quoting can insert between two characters, up to `MAX_QUOTING` times.
 const QUOTING: [&[u8]; 4] = [b"\\", b"'", b"\"", b"%5C"];
-const MOST_QUOTING: usize = 8;
+const MAX_QUOTING: usize = 8;
 
-/// What our excerpts, and the lines that a mistake quotes, have where they were cut.
-const CUTS: [&str; 2] = ["…", "..."];
+/// The marks at which our excerpts, and the lines that an error quotes, were truncated.
+const ELLIPSES: [&str; 2] = ["…", "..."];
 
-/// The most that is left of an escape such as `\u0026` when a cut takes its beginning.
-const LONGEST_STUMP: usize = 5;
+/// The most bytes that remain of an escape such as `\u0026` when its beginning is truncated.
+const MAX_PARTIAL_ESCAPE: usize = 5;
 
 /// The spellings of one character.
-type Letter = Vec<Vec<u8>>;
+type Spellings = Vec<Vec<u8>>;
 
 #[derive(Clone, Default)]
 pub struct Search {
-    forms: Vec<Vec<Letter>>,
+    forms: Vec<Vec<Spellings>>,
 }
 
 impl Search {
@@ -45,78 +45,82 @@ impl Search {
         self.forms.is_empty()
     }
 
-    /// Where secrets are, in order and without overlap. Either end of `text` may have cut one.
-    pub fn places(&self, text: &[u8]) -> Vec<Range<usize>> {
+    /// The spans of secrets, in order and without overlap. A secret may be truncated at either end of `text`.
+    pub fn find_all(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut cuts = Vec::from_iter(
-            CUTS.iter().flat_map(|cut| memchr::memmem::find_iter(text, cut).map(|at| at..at + cut.len())),
+            ELLIPSES.iter().flat_map(|cut| memchr::memmem::find_iter(text, cut).map(|at| at..at + cut.len())),
         );
         cuts.sort_by_key(|cut| cut.start);
-        let mut places = Vec::new();
+        let mut spans = Vec::new();
         for form in &self.forms {
-            places.extend(beginnings(form, text));
-            places.extend(ending(form, text, 0).map(|end| 0..end));
+            spans.extend(prefix_matches(form, text));
+            spans.extend(suffix_match(form, text, 0).map(|end| 0..end));
             let mut start = 0;
             for cut in &cuts {
                 let before = text[start..cut.start].trim_ascii_end();
-                places.extend(beginnings(form, before).map(|place| start + place.start..start + place.end));
+                spans.extend(prefix_matches(form, before).map(|span| start + span.start..start + span.end));
                 start = cut.end;
                 let after = start + usize::from(text.get(start) == Some(&b' '));
-                places.extend(ending(form, &text[after..], LONGEST_STUMP).map(|end| after..after + end));
+                spans.extend(
+                    suffix_match(form, &text[after..], MAX_PARTIAL_ESCAPE).map(|end| after..after + end),
+                );
             }
         }
-        places.sort_by_key(|place| place.start);
-        places.dedup_by(|next, last| {
+        spans.sort_by_key(|span| span.start);
+        spans.dedup_by(|next, last| {
             let overlaps = next.start <= last.end;
             if overlaps {
                 last.end = last.end.max(next.end);
             }
             overlaps
         });
-        places
+        spans
     }
 }
 
-/// The places where a form begins, and goes on to its own end or to that of the text.
-fn beginnings(form: &[Letter], text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+/// The spans that match a whole form, or that match its beginning and then reach the end of the text.
+fn prefix_matches(form: &[Spellings], text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut is_first = [false; 256];
     for spelling in &form[0] {
         is_first[usize::from(spelling[0].to_ascii_lowercase())] = true;
         is_first[usize::from(spelling[0].to_ascii_uppercase())] = true;
     }
     let starts = (0..text.len()).filter(move |at| is_first[usize::from(text[*at])]);
-    let is_word = |place: &Range<usize>| {
-        !text[..place.start].last().into_iter().chain(text.get(place.end)).any(u8::is_ascii_alphanumeric)
+    let is_word = |span: &Range<usize>| {
+        !text[..span.start].last().into_iter().chain(text.get(span.end)).any(u8::is_ascii_alphanumeric)
     };
     starts
-        .filter_map(|at| Some(at..at + length(form, &text[at..])?))
-        .filter(move |place| form.len() >= SHORTEST || is_word(place))
+        .filter_map(|at| Some(at..at + match_length(form, &text[at..])?))
+        .filter(move |span| form.len() >= MIN_LENGTH || is_word(span))
 }
 
-/// How much of a text is the rest of a form that began before it, after at most `stump` bytes.
-fn ending(form: &[Letter], text: &[u8], stump: usize) -> Option<usize> {
-    let rests = (1..=form.len().saturating_sub(SHORTEST)).map(|cut| &form[cut..]);
-    let starts = rests.flat_map(|rest| (0..text.len().min(stump + 1)).map(move |at| (rest, at)));
+/// Where the text stops matching the end of a form whose beginning was truncated. The match may start up to
+/// `max_skipped` bytes into the text.
+fn suffix_match(form: &[Spellings], text: &[u8], max_skipped: usize) -> Option<usize> {
+    let rests = (1..=form.len().saturating_sub(MIN_LENGTH)).map(|cut| &form[cut..]);
+    let starts = rests.flat_map(|rest| (0..text.len().min(max_skipped + 1)).map(move |at| (rest, at)));
     starts
         .filter(|(rest, at)| rest[0].iter().any(|spelling| spelling[0].eq_ignore_ascii_case(&text[*at])))
-        .find_map(|(rest, at)| Some(at + length(rest, &text[at..])?))
+        .find_map(|(rest, at)| Some(at + match_length(rest, &text[at..])?))
 }
 
-/// How many bytes at the beginning of a text spell the letters, or enough of them before the text ends.
-fn length(letters: &[Letter], text: &[u8]) -> Option<usize> {
+/// How many bytes at the start of a text match the characters. The text may end early, once `MIN_LENGTH` characters
+/// have matched.
+fn match_length(characters: &[Spellings], text: &[u8]) -> Option<usize> {
     let mut ends = vec![0];
-    for (count, letter) in letters.iter().enumerate() {
+    for (count, character) in characters.iter().enumerate() {
         let mut next = Vec::new();
         for end in ends {
             let skip = |at: &usize| {
-                QUOTING.iter().find(|sign| text[*at..].starts_with(sign)).map(|sign| at + sign.len())
+                QUOTING.iter().find(|symbol| text[*at..].starts_with(symbol)).map(|symbol| at + symbol.len())
             };
             let starts = std::iter::successors(Some(end), skip);
-            for at in starts.take(if count == 0 { 1 } else { 1 + MOST_QUOTING }) {
-                for spelling in letter {
+            for at in starts.take(if count == 0 { 1 } else { 1 + MAX_QUOTING }) {
+                for spelling in character {
                     let seen = &text[at..text.len().min(at + spelling.len())];
                     match seen.eq_ignore_ascii_case(&spelling[..seen.len()]) {
                         true if seen.len() == spelling.len() => next.push(at + seen.len()),
-                        true if count >= SHORTEST => return Some(text.len()),
+                        true if count >= MIN_LENGTH => return Some(text.len()),
                         _ => {}
                     }
                 }
@@ -130,16 +134,16 @@ fn length(letters: &[Letter], text: &[u8]) -> Option<usize> {
     ends.pop()
 }
 
-/// The texts that give a secret away: itself, its lines, and its base64.
+/// The forms of a secret, which are the texts that reveal it: the secret itself, its lines, and its base64.
 fn forms(secret: &str) -> Vec<String> {
-    let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+    let lines = secret.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_BYTES);
     let mut forms = Vec::from_iter([secret, secret.trim()].into_iter().chain(lines).map(String::from));
     let quoted = serde_json::json!(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
     // The filter `tojson` also escapes what HTML gives a meaning to.
-    let in_html = ['<', '>', '&', '\'']
-        .iter()
-        .fold(in_json.to_owned(), |text, sign| text.replace(*sign, &format!("\\u{:04x}", u32::from(*sign))));
+    let in_html = ['<', '>', '&', '\''].iter().fold(in_json.to_owned(), |text, symbol| {
+        text.replace(*symbol, &format!("\\u{:04x}", u32::from(*symbol)))
+    });
     for plain in [secret, in_json, &in_html] {
         forms.push(BASE64_STANDARD.encode(plain));
         // Within a longer text, as in `user:password`, it begins at any of the three bytes of a group. The digits at
@@ -147,19 +151,19 @@ fn forms(secret: &str) -> Vec<String> {
         for before in 0..3_usize {
             let digits = BASE64_STANDARD_NO_PAD.encode(" ".repeat(before) + plain);
             let own = digits.get((before * 8).div_ceil(6)..(before + plain.len()) * 8 / 6);
-            forms.extend(own.filter(|own| own.len() >= SHORTEST).map(String::from));
+            forms.extend(own.filter(|own| own.len() >= MIN_LENGTH).map(String::from));
         }
     }
     forms
 }
 
 /// The ways in which URLs, JSON, HTML and the debugging output of Rust and Python write a character.
-fn spellings(character: char) -> Letter {
+fn spellings(character: char) -> Spellings {
     let plain = character.to_string();
     if character.is_ascii_alphanumeric() {
         return vec![plain.into_bytes()];
     }
-    let bytes = |sign: &str| String::from_iter(plain.bytes().map(|byte| format!("{sign}{byte:02x}")));
+    let bytes = |symbol: &str| String::from_iter(plain.bytes().map(|byte| format!("{symbol}{byte:02x}")));
     let units = character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
     let others: &[&str] = match character {
         ' ' => &["+"],

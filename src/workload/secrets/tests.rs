@@ -2,9 +2,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::*;
-use crate::workload::language::{Scope, render};
+use crate::transport::Reply;
+use crate::workload::Workload;
+use crate::workload::template::{Scope, render};
 use crate::workload::tests::source;
-use crate::workload::{Reply, Workload};
 
 const REST: &str = r#"
 [process.main]
@@ -32,10 +33,10 @@ fn with_password(password: &str) -> Secrets {
 fn a_string_is_secret_by_its_name_and_any_parameter_by_its_mark() {
     for name in ["password", "DB_PASSWORD", "PGPASSWORD", "authToken", "client-secret", "api_key", "db_pass"]
     {
-        assert!(sounds_secret(name), "{name}");
+        assert!(has_secret_name(name), "{name}");
     }
     for name in ["tokenizer", "secretary", "bypass", "passive", "key"] {
-        assert!(!sounds_secret(name), "{name}");
+        assert!(!has_secret_name(name), "{name}");
     }
     let params = "token = 'abcd'\ntoken_ms = 5\ntoken_day = 2030-01-02\npassword = ''\npin = 1234\ntoken_kind = 'jwt'\n\
                   db = { user = 'me', password = 'efgh' }\ntokens = ['ijkl']\n[secrets]\npin = true\ntoken_kind = false";
@@ -67,8 +68,9 @@ fn a_secret_is_hidden_however_it_is_escaped_encoded_or_cut() {
         assert!(secrets.hide(&text).starts_with("before ") && secrets.hide(&text).ends_with(" after"));
         for limit in 0..=text.len() {
             assert!(is_gone(&secrets.hide(&text::excerpt(&text, limit))), "{text} cut at {limit}");
-            let gist = Reply::tcp(format!("{}{text}", "-".repeat(400)).as_bytes()).gist("", limit * 4);
-            assert!(is_gone(&secrets.hide(&gist)), "{gist}");
+            let summary =
+                Reply::from_bytes(format!("{}{text}", "-".repeat(400)).as_bytes()).summary("", limit * 4);
+            assert!(is_gone(&secrets.hide(&summary)), "{summary}");
         }
     }
     for user in ["", "a:", "ab:", "abc:"] {
@@ -108,7 +110,7 @@ fn a_saved_workload_has_no_secret_and_means_the_same_once_they_are_given() {
 }
 
 #[test]
-fn no_mistake_quotes_a_secret() {
+fn no_error_quotes_a_secret() {
     let long = format!("all = {{ password = 'Zq7x{}', n = }}", "Zq7x".repeat(60));
     for params in [
         "password = Zq7xKw9y",

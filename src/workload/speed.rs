@@ -4,12 +4,13 @@
 
 use std::time::Duration;
 
-use super::{Register, Workload};
+use super::Workload;
+use super::register::Register;
 
 /// Clients that asked more often than this, in real time, would take the processor from the nodes.
-const SHORTEST_REAL_PAUSE: Duration = Duration::from_millis(10);
+const MIN_REAL_INTERVAL: Duration = Duration::from_millis(10);
 
-const SHORTEST_REAL_TIMEOUT: Duration = Duration::from_millis(100);
+const MIN_REAL_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Workload {
     /// Sets the speed of the cluster's clocks.
@@ -17,11 +18,11 @@ impl Workload {
         self.speed = speed;
         if speed > 1.0 {
             // Claims must still come well within `silence` of each other, or there would be no reigns.
-            let shortest = SHORTEST_REAL_PAUSE.mul_f64(speed).min(self.silence() / 3);
+            let shortest = MIN_REAL_INTERVAL.mul_f64(speed).min(self.silence() / 3);
             let register = self.register.iter_mut().flat_map(Register::requests_mut);
             for request in self.write.iter_mut().chain(register).chain([&mut self.probe]) {
                 request.every = request.every.max(shortest);
-                request.timeout = request.timeout.max(SHORTEST_REAL_TIMEOUT.mul_f64(speed));
+                request.timeout = request.timeout.max(MIN_REAL_TIMEOUT.mul_f64(speed));
             }
             let programs = self.members.iter_mut().flat_map(|member| &mut member.programs);
             programs.for_each(|program| program.restart_after = program.restart_after.div_f64(speed));

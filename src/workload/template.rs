@@ -1,4 +1,4 @@
-//! Templates and expressions: MiniJinja, made strict, so that a typo is never a quiet no.
+//! Templates and expressions. They are MiniJinja in strict mode, so that a typo is an error and never a silent false.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -10,10 +10,11 @@ use regex::Regex;
 use serde::Serialize;
 
 use crate::model::text;
+use crate::transport::{Invalid, Query};
 
 /// MiniJinja parses a chain of operators or of `elif` by recursion, and bounds only brackets and blocks.
-const LONGEST_EXPRESSION_BYTES: usize = 2048;
-const MOST_ELIFS: usize = 250;
+const MAX_EXPRESSION_BYTES: usize = 2048;
+const MAX_ELIFS: usize = 250;
 
 static TAG: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)\{[{%]\s*(.*?)\s*(?:[}%]\}|\z)").expect("it is a valid pattern"));
@@ -34,23 +35,27 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// The names that a template or an expression can see.
+/// The variables that a template or an expression can see.
 #[derive(Clone, Debug)]
 pub struct Scope(Value);
 
 impl Scope {
-    /// A scope with the fields of `names`.
-    pub fn new(names: impl Serialize) -> Self {
-        Self(Value::from(Serde(names)))
+    /// A scope whose variables are the fields of `variables`.
+    pub fn new(variables: impl Serialize) -> Self {
+        Self(Value::from(Serde(variables)))
     }
 
-    /// This scope, and the fields of `names` too.
-    pub fn with(&self, names: impl Serialize) -> Self {
-        Self(merge_maps([self.0.clone(), Self::new(names).0]))
+    /// A copy of this scope that also has the fields of `variables`.
+    pub fn with(&self, variables: impl Serialize) -> Self {
+        Self(merge_maps([self.0.clone(), Self::new(variables).0]))
     }
 
-    /// Names the first of some dotted paths that leads nowhere, and suggests a better one.
-    fn missing(&self, paths: HashSet<String>) -> Option<String> {
+    pub fn render_query(&self, query: &Query) -> Result<Query, Invalid> {
+        query.render(|template| render(template, self))
+    }
+
+    /// Describes the first of some dotted paths that is undefined, and suggests a correction.
+    fn undefined_path(&self, paths: HashSet<String>) -> Option<String> {
         let mut paths = Vec::from_iter(paths);
         paths.sort();
         paths.retain(|path| ENVIRONMENT.globals().all(|(global, _)| global != path));
@@ -78,9 +83,9 @@ fn describe(error: &Error) -> String {
 }
 
 fn check_length(expression: &str) -> Result<(), String> {
-    if expression.len() > LONGEST_EXPRESSION_BYTES {
+    if expression.len() > MAX_EXPRESSION_BYTES {
         return Err(format!(
-            "an expression is longer than the limit of {LONGEST_EXPRESSION_BYTES} bytes; close it, or move its data to [params]"
+            "an expression is longer than the limit of {MAX_EXPRESSION_BYTES} bytes; close it, or move its data to [params]"
         ));
     }
     Ok(())
@@ -92,28 +97,28 @@ fn check_size(template: &str) -> Result<(), String> {
         check_length(&tag[1])?;
         elifs += usize::from(tag[1].trim_start_matches(['-', '+']).trim_start().starts_with("elif"));
     }
-    if elifs > MOST_ELIFS {
+    if elifs > MAX_ELIFS {
         return Err(format!(
-            "it has more than the limit of {MOST_ELIFS} `elif`s; look the value up in a list"
+            "it has more than the limit of {MAX_ELIFS} `elif`s; look the value up in a list"
         ));
     }
     Ok(())
 }
 
-/// Renders a template.
 pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
     if !template.contains('{') {
         return Ok(template.to_owned());
     }
     // Requests are rendered for every operation, and are short.
-    if template.len() > LONGEST_EXPRESSION_BYTES {
+    if template.len() > MAX_EXPRESSION_BYTES {
         check_size(template)?;
     }
     let template = ENVIRONMENT.template_from_str(template).map_err(|error| describe(&error))?;
     template.render(scope.0.clone()).map_err(|error| {
         let undefined = error.kind() == ErrorKind::UndefinedError;
-        let missing = undefined.then(|| scope.missing(template.undeclared_variables(true))).flatten();
-        missing.unwrap_or_else(|| describe(&error))
+        let undefined_path =
+            undefined.then(|| scope.undefined_path(template.undeclared_variables(true))).flatten();
+        undefined_path.unwrap_or_else(|| describe(&error))
     })
 }
 
@@ -135,35 +140,35 @@ impl Expression {
         let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(|e| describe(&e))?;
         let mut paths = compiled.undeclared_variables(true);
         paths.retain(|path| !path.starts_with("json.") && !path.starts_with("reply."));
-        scope.missing(paths).map_or(Ok(Self { key, source: source.to_owned(), compiled }), Err)
+        scope.undefined_path(paths).map_or(Ok(Self { key, source: source.to_owned(), compiled }), Err)
     }
 
-    /// Whether it reads this name of its scope.
+    /// Whether the expression reads this variable.
     pub fn uses(&self, name: &str) -> bool {
         self.compiled.undeclared_variables(false).contains(name)
     }
 
-    /// The value, which is never undefined.
+    /// Evaluates the expression. An undefined result is an error.
     pub fn value(&self, scope: &Scope) -> Result<serde_json::Value, String> {
         let outcome = match self.compiled.eval(scope.0.clone()) {
             Ok(value) if value.is_undefined() => Err(Error::from(ErrorKind::UndefinedError)),
             outcome => outcome,
         };
         let value = outcome.map_err(|error| {
-            let missing = scope.missing(self.compiled.undeclared_variables(true));
-            self.complain(&missing.unwrap_or_else(|| describe(&error)))
+            let undefined_path = scope.undefined_path(self.compiled.undeclared_variables(true));
+            self.error(&undefined_path.unwrap_or_else(|| describe(&error)))
         })?;
-        serde_json::to_value(&value).map_err(|error| self.complain(&error.to_string()))
+        serde_json::to_value(&value).map_err(|error| self.error(&error.to_string()))
     }
 
-    /// The value, which must be true or false: the text `"false"` is no answer.
+    /// Evaluates the expression as a boolean. Any other result is an error, even the text `"false"`.
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let value = self.value(scope)?;
-        value.as_bool().ok_or_else(|| self.complain(&format!("it must be true or false, not {value}")))
+        value.as_bool().ok_or_else(|| self.error(&format!("it must be true or false, not {value}")))
     }
 
-    /// A problem with this expression's value, saying which expression.
-    pub fn complain(&self, problem: &str) -> String {
+    /// An error message that names this expression's key.
+    pub fn error(&self, problem: &str) -> String {
         format!("`{}`: {}", self.key, text::excerpt(problem, 300))
     }
 }
@@ -177,13 +182,13 @@ mod tests {
         let scope = Scope::new(serde_json::json!({"a": 1}));
         for (before, after) in [("-", ""), ("", "+a"), ("not ", "")] {
             let chain = |count| format!("{}a{}", before.repeat(count), after.repeat(count));
-            let most = (LONGEST_EXPRESSION_BYTES - 1) / (before.len() + after.len());
+            let most = (MAX_EXPRESSION_BYTES - 1) / (before.len() + after.len());
             assert!(Expression::new("leads", &chain(most), &scope).is_ok());
             assert!(Expression::new("leads", &chain(most + 1), &scope).unwrap_err().contains("limit"));
             assert!(render(&format!("{{{{ {}", chain(200_000)), &scope).unwrap_err().contains("limit"));
         }
         let branches = |count| format!("{{% if a %}}yes{}{{% endif %}}", "{%- elif a %}".repeat(count));
-        assert_eq!(render(&branches(MOST_ELIFS), &scope).unwrap(), "yes");
-        assert!(render(&branches(MOST_ELIFS + 1), &scope).unwrap_err().contains("limit"));
+        assert_eq!(render(&branches(MAX_ELIFS), &scope).unwrap(), "yes");
+        assert!(render(&branches(MAX_ELIFS + 1), &scope).unwrap_err().contains("limit"));
     }
 }

@@ -1,4 +1,4 @@
-//! The slots over which a cluster that speaks Redis's protocol spreads its keys.
+//! The hash slots over which a Redis cluster spreads its keys.
 
 use crc::{CRC_16_XMODEM, Crc};
 

@@ -1,0 +1,194 @@
+//! The text of a workload or a plan, and errors that quote its lines.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::look_alike;
+use super::spanned::Spanned;
+use crate::model::text;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// An error in a file or an argument, worded for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+/// The text of a workload or a plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    /// The built-in name, or the file's name without its extension.
+    pub name: String,
+    /// What messages call the file.
+    pub label: String,
+    /// The file's directory. A built-in file has none.
+    pub dir: Option<PathBuf>,
+    /// The path at which nodes see `dir`. Only a controller sets it.
+    pub dir_in_nodes: Option<PathBuf>,
+    pub text: String,
+    /// What a run saves in place of the text, if that may hold secrets.
+    #[serde(skip)]
+    pub saved_text: Option<String>,
+    /// The files that accompany a built-in file, by name.
+    pub helpers: BTreeMap<String, String>,
+}
+
+impl Source {
+    /// A source whose text does not come from a file.
+    pub fn made(name: &str, text: String) -> Self {
+        let (name, label) = (name.to_owned(), name.to_owned());
+        Self { name, label, dir: None, dir_in_nodes: None, text, saved_text: None, helpers: BTreeMap::new() }
+    }
+
+    pub(super) fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
+        let mut bytes = Vec::new();
+        text::decoded(File::open(path)?).take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(std::io::Error::other("it is larger than the limit of 1 MiB"));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|byte| *byte == b'\n').count();
+            std::io::Error::other(format!("line {line} is not UTF-8, so save the file as UTF-8"))
+        })?;
+        let dir = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?;
+        // `queue/workload.toml` is better called `queue`.
+        let named =
+            path.file_stem().filter(|stem| *stem != kind).or(dir.as_deref().and_then(Path::file_name));
+        let name = named.map_or(kind.into(), |name| name.to_string_lossy());
+        let source = Self::made(&name, text.replace("\r\n", "\n"));
+        Ok(Self { label: path.display().to_string(), dir, ..source })
+    }
+
+    /// Parses the text, refusing unknown keys with the nearest known one.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        toml::from_str(&self.text).map_err(|error| self.explain(error.span().unwrap_or_default(), &error))
+    }
+
+    /// Rewords an error of the TOML deserializer for the user, and points at `span`. The error has only a message and
+    /// no kind, so this matches serde's wording. Each branch has a test, which fails if that wording changes.
+    pub fn explain(&self, span: Range<usize>, error: &toml::de::Error) -> ConfigError {
+        let message = error.message();
+        // Serde words these as: unknown field `x`, expected one of `a`, `b`.
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        match quoted.next() {
+            Some(word) if message.starts_with("unknown ") => {
+                let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                self.error_at(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
+            }
+            Some(key) if message.starts_with("missing field") => {
+                self.error_at(span, &format!("the key `{key}` is missing; add it to this table"))
+            }
+            _ if message.ends_with("expected a string") => {
+                self.error_at(span, &format!("{message}; write it in quotes, and a duration with its unit"))
+            }
+            _ if message.ends_with("expected i64") => {
+                self.error_at(span, "write a whole number, with no quotes")
+            }
+            _ if message.ends_with("expected f64") => {
+                self.error_at(span, "write a number such as 0.5, with no quotes")
+            }
+            _ if message.ends_with("expected a sequence") => {
+                self.error_at(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
+            }
+            _ => self.error_at(span, message),
+        }
+    }
+
+    /// An error that quotes the line at `span`.
+    pub fn error_at(&self, span: Range<usize>, message: &str) -> ConfigError {
+        // A whole table is too much to quote: its first line says where it is.
+        let line_end = self.text[span.start..].find('\n').map_or(self.text.len(), |end| span.start + end);
+        let snippet = Snippet::source(&self.text)
+            .path(text::printable(&self.label))
+            .annotation(AnnotationKind::Primary.span(span.start..span.end.min(line_end)));
+        // The parser may stop just before a character that it does not know, or some way past it.
+        let line_start = self.text[..span.start].rfind('\n').map_or(0, |end| end + 1);
+        let near = &self.text[line_start..self.text.ceil_char_boundary(span.end + 1).min(line_end)];
+        let note = look_alike::describe_last(near)
+            .map(|words| format!(" (this line has {words})"))
+            .unwrap_or_default();
+        let title = Level::ERROR.no_name().primary_title(text::printable(message) + &note);
+        // The renderer replaces only some control characters.
+        ConfigError(text::printable_lines(&Renderer::plain().render(&[title.element(snippet)])))
+    }
+
+    /// The span of a key in the table at `table`, or the table's span if the key is not found.
+    pub fn key_from(&self, table: Range<usize>, key: &str) -> Range<usize> {
+        let mut spans = self.text[table.start..]
+            .match_indices(key)
+            .map(|(at, _)| table.start + at..table.start + at + key.len());
+        let is_key = |span: &Range<usize>| {
+            self.text[..span.start].ends_with([' ', '\t', '\n', '{', ','])
+                && self.text[span.end..].trim_start().starts_with('=')
+        };
+        spans.find(is_key).unwrap_or(table.clone())
+    }
+
+    /// Reads one value of the file, and points at it if `read` refuses it.
+    pub fn take<T, U>(
+        &self,
+        value: &Spanned<T>,
+        read: impl FnOnce(&T) -> Result<U, String>,
+    ) -> Result<U, ConfigError> {
+        read(value.get_ref()).map_err(|message| self.error_at(value.span(), &message))
+    }
+
+    /// Reads an optional value of the file, and points at it if `read` refuses it.
+    pub fn take_optional<T, U>(
+        &self,
+        value: &Option<Spanned<T>>,
+        read: impl FnOnce(&T) -> Result<U, String>,
+    ) -> Result<Option<U>, ConfigError> {
+        value.as_ref().map(|value| self.take(value, read)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    #[expect(dead_code, reason = "only its errors are used")]
+    struct Example {
+        name: String,
+        count: Option<i64>,
+        share: Option<f64>,
+        list: Option<Vec<String>>,
+        mode: Option<Mode>,
+        flag: Option<bool>,
+    }
+
+    #[derive(Debug, Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Mode {
+        Fast,
+        Slow,
+    }
+
+    #[test]
+    fn each_kind_of_serde_error_gets_its_advice() {
+        for (text, advice) in [
+            ("cuont = 1", "unknown key `cuont`; did you mean `count`?"),
+            ("mode = 'fsat'", "unknown value `fsat`; did you mean `fast`?"),
+            ("mode = 'other'", "unknown value `other`; use one of: fast, slow"),
+            ("count = 1", "the key `name` is missing; add it to this table"),
+            ("name = 1", "write it in quotes, and a duration with its unit"),
+            ("count = '1'", "write a whole number, with no quotes"),
+            ("share = '1'", "write a number such as 0.5, with no quotes"),
+            ("list = 'a'", r#"write a list, as in ["one", "two"]"#),
+            ("flag = 1", "expected a boolean"),
+        ] {
+            let error = Source::made("w", text.to_owned()).parse::<Example>().unwrap_err().0;
+            assert!(error.lines().next().unwrap().ends_with(advice) && error.contains("w:1:"), "{error}");
+        }
+    }
+}

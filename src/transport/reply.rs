@@ -1,0 +1,156 @@
+//! A node's reply, as expressions and people see it, or the reason why there is none.
+
+use std::cmp::Reverse;
+use std::error::Error;
+use std::fmt::Display;
+
+use serde_json::{Value, json};
+
+use crate::history::Phase;
+use crate::model::text;
+
+/// Parsed JSON takes far more memory than its text. A value costs 1, and a list or an object costs more.
+const MAX_JSON_COST: usize = 8_000_000;
+const CONTAINER_COST: usize = 16;
+
+/// Whether some JSON can be parsed in bounded memory. Punctuation inside strings counts too, which errs on the safe
+/// side.
+pub fn is_parsable(json: &[u8]) -> bool {
+    let cost = |byte: &u8| match byte {
+        b'{' | b'[' => CONTAINER_COST,
+        byte => usize::from(*byte == b','),
+    };
+    json.iter().map(cost).sum::<usize>() <= MAX_JSON_COST
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    /// A JSON object with the variables that expressions see.
+    pub variables: Value,
+    /// The reply as it is shown to a person.
+    pub raw: String,
+}
+
+impl Reply {
+    /// Bytes that are not text leave `text` undefined, and text that is not JSON leaves `json` undefined.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let Ok(text) = str::from_utf8(bytes) else {
+            return Self { variables: json!({}), raw: format!("{} bytes that are not text", bytes.len()) };
+        };
+        let mut variables = json!({"text": text});
+        if !is_parsable(bytes) {
+            return Self {
+                variables,
+                raw: format!("{} bytes with too many values to read as JSON", bytes.len()),
+            };
+        }
+        if let Ok(json) = serde_json::from_str(text) {
+            variables["json"] = json;
+        }
+        Self { variables, raw: text.trim().to_owned() }
+    }
+
+    /// The reply in about `limit` characters. A longer reply is cut down to the keys or lines that `rules` mention.
+    pub fn summary(&self, rules: &str, limit: usize) -> String {
+        if self.raw.len() <= limit {
+            return self.raw.clone();
+        }
+        let kept = match (self.variables["json"].as_object(), self.variables["text"].as_str()) {
+            (Some(fields), _) => {
+                let fields = fields.iter().filter(|(key, _)| rules.contains(*key));
+                Vec::from_iter(fields.map(|(key, value)| format!("{}: {value}", json!(key))))
+            }
+            (None, text) => {
+                let words = Vec::from_iter(
+                    rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.len() > 3),
+                );
+                let longest = words.iter().max_by_key(|word| word.len()).copied().unwrap_or_default();
+                // Text inside a list of replies has its line ends escaped.
+                let lines = text
+                    .unwrap_or(&self.raw)
+                    .lines()
+                    .flat_map(|line| line.split("\\n"))
+                    .map(|line| line.trim_end_matches("\\r"));
+                let mut lines = Vec::from_iter(
+                    lines.filter(|line| !longest.is_empty() && line.contains(longest)).take(limit),
+                );
+                lines.sort_by_cached_key(|line| {
+                    Reverse(words.iter().filter(|word| line.contains(**word)).count())
+                });
+                lines.into_iter().map(|line| text::excerpt(line, limit)).collect()
+            }
+        };
+        if kept.is_empty() {
+            // The important part of a page is as often at its end as at its beginning.
+            let end = self.raw.ceil_char_boundary(self.raw.len() - limit / 4);
+            return format!("{} {}", text::excerpt(&self.raw[..end], limit / 4), &self.raw[end..]);
+        }
+        let status = self.variables["status"].as_i64().map(|status| format!("{status} ")).unwrap_or_default();
+        text::excerpt(&format!("{status}… {} …", kept.join(" … ")), limit)
+    }
+}
+
+#[derive(Debug)]
+pub struct NoReply {
+    /// `Fail` if the request was certainly never sent, and otherwise `Info`.
+    pub phase: Phase,
+    pub why: String,
+    /// Whether the node may have answered, and we could not read it. No check holds that against the node.
+    pub unreadable: bool,
+    pub cause: Option<Cause>,
+}
+
+/// An error that may show that dethrone itself has run out of something, such as open files.
+#[derive(Debug)]
+pub enum Cause {
+    Error(Box<dyn Error + Send + Sync>),
+    /// An error of which we have only the text, as from an agent or the driver.
+    Message(String),
+}
+
+impl NoReply {
+    pub fn unsent(why: impl Display) -> Self {
+        Self { phase: Phase::Fail, ..Self::lost(why) }
+    }
+
+    pub fn lost(why: impl Display) -> Self {
+        Self { phase: Phase::Info, why: why.to_string(), unreadable: false, cause: None }
+    }
+
+    pub fn unreadable(why: impl Display) -> Self {
+        Self { unreadable: true, ..Self::lost(why) }
+    }
+
+    pub fn caused_by(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
+
+    pub fn connect_failed(error: impl Error + Send + Sync + 'static) -> Self {
+        Self { phase: Phase::Fail, ..Self::disconnected(error) }
+    }
+
+    /// A connection failed after something may have been sent on it.
+    pub fn disconnected(error: impl Error + Send + Sync + 'static) -> Self {
+        Self::lost(root_cause(&error)).caused_by(Cause::Error(Box::new(error)))
+    }
+
+    /// An agent or the driver could not do its part.
+    pub fn helper_failed(why: impl Display) -> Self {
+        Self::unreadable(&why).caused_by(Cause::Message(why.to_string()))
+    }
+
+    /// A write stopped inside a transaction. Its reply may look like an acknowledgement, but closing undoes it.
+    pub fn uncommitted(commit: &str) -> Self {
+        Self::unreadable(format!("the write left its transaction open; end it with `{commit}`"))
+    }
+
+    pub fn too_large(max_bytes: usize) -> Self {
+        let mib = max_bytes >> 20;
+        Self::unreadable(format!("the reply is larger than the limit of {mib} MiB, which `limit-mib` sets"))
+    }
+}
+
+/// The innermost cause, which is the one that a person can act on.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}

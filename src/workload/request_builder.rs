@@ -1,0 +1,196 @@
+//! Validates a workload's request tables, and fills in defaults that scale from `failover`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::file::{self, RequestKeys, parse_duration};
+use super::member::Member;
+use super::request::{Request, Rules};
+use super::template::{Expression, Scope};
+use crate::model::text;
+use crate::source::{ConfigError, Source, Spanned, Text};
+use crate::transport::{Invalid, Purpose, Query};
+
+const MAX_REPLY_MIB: usize = 64;
+
+#[derive(Clone)]
+pub struct RequestBuilder<'a> {
+    pub source: &'a Source,
+    pub failover: Duration,
+    pub groups: &'a [String],
+    pub has_driver: bool,
+    /// How many registers there are.
+    pub keys: u64,
+    /// The nodes to which the requests go.
+    pub members: Vec<&'a Member>,
+}
+
+impl RequestBuilder<'_> {
+    /// For candidates, a `ready` table that names no transport uses the probe's.
+    pub fn ready(
+        &self,
+        table: &Spanned<file::Ready>,
+        probe: &Spanned<file::Probe>,
+    ) -> Result<Option<Request>, ConfigError> {
+        let (mut keys, member) = (RequestKeys::from(table), self.members[0]);
+        if keys.queries.is_empty() {
+            if !member.is_candidate {
+                let message = format!(
+                    "support nodes have no probe to fall back on; give [pool.{}.ready] an `http`, or another request",
+                    member.pool
+                );
+                return Err(self.source.error_at(table.span(), &message));
+            }
+            if table.get_ref().ok.is_none() {
+                return Ok(None);
+            }
+            let probe = RequestKeys::from(probe);
+            (keys.queries, keys.limit_mib) = (probe.queries, probe.limit_mib);
+        }
+        self.build(Purpose::Ready, keys).map(Some)
+    }
+
+    pub fn build(&self, purpose: Purpose, keys: RequestKeys) -> Result<Request, ConfigError> {
+        let (source, scopes) = (self.source, self.scopes(purpose));
+        let (query, sample) = self.query(purpose, &keys, &scopes)?;
+        let limit_mib = source.take_optional(keys.limit_mib, |mib| {
+            let valid = usize::try_from(*mib).ok().filter(|mib| (1..=MAX_REPLY_MIB).contains(mib));
+            valid.ok_or(format!("use from 1 to {MAX_REPLY_MIB}"))
+        })?;
+        let limit_mib =
+            limit_mib.unwrap_or(if purpose == Purpose::Read { query.read_limit_mib() } else { 1 });
+
+        let reply = scopes[0].with(sample.sample_reply().variables);
+        let default_ok = Text::new(0..0, query.default_ok().to_owned());
+        let rule = |key: &'static str| {
+            let text = keys.get(key).or((key == "ok" && purpose != Purpose::Probe).then_some(&default_ok));
+            text.map(|text| source.take(text, |text| Expression::new(key, text, &reply))).transpose()
+        };
+        let milliseconds = Duration::from_millis;
+        // In a large cluster each node is asked less often, so that the clients do not starve it.
+        let every =
+            (self.failover / 25).clamp(milliseconds(scopes.len().clamp(5, 100) as u64), milliseconds(100));
+        let timeout = if matches!(purpose, Purpose::Read | Purpose::Setup) {
+            (self.failover * 5).max(Duration::from_secs(5))
+        } else {
+            (self.failover * 2).max(milliseconds(500))
+        };
+        let request = Request {
+            purpose,
+            query,
+            every: parse_duration(source, &keys.get("every").cloned())?.unwrap_or(every),
+            timeout: parse_duration(source, keys.timeout)?.unwrap_or(timeout),
+            max_reply_bytes: limit_mib << 20,
+            rules: Rules {
+                ok: rule("ok")?,
+                fail: rule("fail")?,
+                leads: rule("leads")?,
+                epoch: rule("epoch")?,
+                leader: rule("leader")?,
+                value: rule("value")?,
+            },
+        };
+        // A driver is told the group and the arguments with every request.
+        if !matches!(request.query, Query::Driver(_)) {
+            self.check_uses_group(&request, &scopes)
+                .map_err(|why| source.error_at(keys.span.clone(), &why))?;
+            let span = if let Query::Http(http) = &request.query { http.url.span() } else { keys.span };
+            self.check_sends_arguments(&request, &scopes[0]).map_err(|why| source.error_at(span, &why))?;
+        }
+        Ok(request)
+    }
+
+    /// Every scope in which a request will be rendered, with sample values for its arguments.
+    fn scopes(&self, purpose: Purpose) -> Vec<Scope> {
+        let scopes = self.members.iter().flat_map(|member| member.scopes(self.groups));
+        let samples = BTreeMap::from_iter(purpose.arguments().iter().map(|name| (name, 1)));
+        scopes.map(|scope| scope.with(&samples)).collect()
+    }
+
+    /// The table's one query, which is valid in every scope, and a copy of it that is rendered in the first scope.
+    fn query(
+        &self,
+        purpose: Purpose,
+        keys: &RequestKeys,
+        scopes: &[Scope],
+    ) -> Result<(Query, Query), ConfigError> {
+        let [query] = &keys.queries[..] else {
+            let (name, transports) = (purpose.name(), Query::KEYS.join(", "));
+            let message = if keys.queries.is_empty() {
+                format!("[{name}] does not say what to send; give it one of {transports}")
+            } else {
+                format!("a request uses one transport; keep only one of {transports}")
+            };
+            return Err(self.source.error_at(keys.span.clone(), &message));
+        };
+        let explain =
+            |Invalid { span, message }| self.source.error_at(span.unwrap_or(query.span()), &message);
+        let render = |scope: &Scope| scope.render_query(query.get_ref()).map_err(explain);
+        for scope in scopes {
+            render(scope)?.validate(purpose).map_err(explain)?;
+        }
+        self.check_can_be_answered(query.get_ref())
+            .map_err(|why| self.source.error_at(keys.span.clone(), &why))?;
+        Ok((query.get_ref().clone(), render(&scopes[0])?))
+    }
+
+    /// Checks that the workload has the driver or the process that a query relies on.
+    fn check_can_be_answered(&self, query: &Query) -> Result<(), String> {
+        if matches!(query, Query::Driver(_)) && !self.has_driver {
+            return Err("there is no driver to ask; give [driver] a `command`".into());
+        }
+        let Query::Log(log) = query else { return Ok(()) };
+        for Member { name, programs, .. } in &self.members {
+            let (process, known) = (log.process(), programs.iter().map(|program| program.name.as_str()));
+            if known.clone().all(|known| known != process) {
+                let hint = text::suggest(process, known);
+                return Err(format!(
+                    "{name} has no process `{process}` for `log` to follow; set its `process`: {hint}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// If a request were the same for all groups, each group would be judged on the others' leaders and writes.
+    fn check_uses_group(&self, request: &Request, scopes: &[Scope]) -> Result<(), String> {
+        let Request { purpose, query, rules, .. } = request;
+        let advice = match purpose {
+            Purpose::Ready | Purpose::Setup => return Ok(()),
+            Purpose::Probe => ", or in `leads`",
+            Purpose::Read | Purpose::RegisterRead => ", or in `value`",
+            Purpose::Write | Purpose::RegisterWrite | Purpose::RegisterCas => "",
+        };
+        let sent = |scope: &Scope| scope.render_query(query).ok();
+        if self.groups.len() < 2
+            || scopes[1..self.groups.len()].iter().any(|scope| sent(scope) != sent(&scopes[0]))
+            || rules.leads.iter().chain(&rules.value).any(|rule| rule.uses("group"))
+        {
+            return Ok(());
+        }
+        Err(format!(
+            "[{}] is the same for all `groups`; use `group` in what it sends{advice}",
+            purpose.name()
+        ))
+    }
+
+    /// A write that does not send its value could never be read back, and would look lost. The system would also be
+    /// blamed wrongly if all registers were really one, or if a cas were really a write.
+    fn check_sends_arguments(&self, request: &Request, scope: &Scope) -> Result<(), String> {
+        let Request { purpose, query, rules, .. } = request;
+        let needs_key = self.keys > 1 && !rules.value.iter().any(|rule| rule.uses("key"));
+        for &name in purpose.arguments().iter().filter(|name| **name != "key" || needs_key) {
+            if scope.with(json!({ name: 0 })).render_query(query).ok() == scope.render_query(query).ok() {
+                let operation = purpose.name().trim_start_matches("register.");
+                let what =
+                    if name == "expected" { "what it expects".to_owned() } else { format!("its {name}") };
+                return Err(format!(
+                    "this {operation} never sends {what}; put {{{{ {name} }}}} in what it sends"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
