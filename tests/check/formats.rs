@@ -49,6 +49,40 @@ fn a_saved_history_gives_the_result_that_was_saved_with_it() {
     }
 }
 
+/// The data behind the chart of a history's page.
+fn chart(history: &str) -> Value {
+    let dir = tempfile::tempdir().unwrap();
+    let page = dir.path().join("page.html");
+    crate::check(&[history, "--html", page.to_str().unwrap()]);
+    let page = std::fs::read_to_string(page).unwrap();
+    serde_json::from_str(page.split("id=\"data\">").nth(1).unwrap().split('<').next().unwrap()).unwrap()
+}
+
+/// `charts.json` has what the release that wrote each sample made of it, promised or not.
+#[test]
+fn a_saved_history_keeps_every_verdict_and_the_bands_of_its_chart() {
+    let pinned = json(format!("{FORMATS}/charts.json"));
+    for (name, sample) in RUNS.into_iter().zip(runs()) {
+        let result = crate::check(&[&sample, "--json"]).json();
+        let properties = result["properties"].as_object().unwrap().iter();
+        let verdicts = Value::from_iter(properties.map(|(name, found)| (name, found["verdict"].clone())));
+        assert_eq!(verdicts, pinned[name]["verdicts"], "{name}");
+
+        let chart = chart(&sample);
+        let text =
+            |list: &str, index: &Value| chart[list][index.as_u64().unwrap() as usize].as_str().unwrap();
+        let rows = |list: &str| chart[list].as_array().unwrap().iter();
+        let mut bands = Vec::from_iter(rows("bands"));
+        bands.sort_by_key(|band| [1, 2, 0].map(|column| band[column].as_u64()));
+        let band = |row: &Value| {
+            format!("{}..{} {}: {}", row[1], row[2], text("nodes", &row[0]), text("texts", &row[3]))
+        };
+        assert_eq!(Value::from_iter(bands.into_iter().map(band)), pinned[name]["bands"], "{name}");
+        let network = |row: &Value| format!("{}..{} {}", row[0], row[1], text("texts", &row[2]));
+        assert_eq!(Value::from_iter(rows("networks").map(network)), pinned[name]["networks"], "{name}");
+    }
+}
+
 #[test]
 fn a_saved_workload_and_plan_are_still_valid() {
     for sample in &runs() {
