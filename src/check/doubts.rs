@@ -3,7 +3,7 @@
 use super::group::Group;
 use super::intervals::IntervalSet;
 use super::{Finding, LeftOut, Measures};
-use crate::history::{Action, Call, Ending, History, Kind, Phase};
+use crate::history::{Call, Ending, History, Kind, Phase};
 use crate::model::duration::{length, moment, nanoseconds};
 use crate::model::{Promise, Property};
 
@@ -16,7 +16,7 @@ pub const NOTHING_PROMISED: &str =
 /// Why a run of ours is no fair test, whatever its clients saw.
 pub fn about_fairness(history: &History, measures: &Measures) -> Option<String> {
     history.setup.run.as_ref()?;
-    let last_words = history.nemesis.notes_of(Action::End).last().and_then(|end| end.detail.note.as_ref());
+    let last_words = history.nemesis.end.as_ref().and_then(|end| end.note.as_ref());
     match history.nemesis.ending() {
         None => {
             Some("the run was cut short before it recorded its end; run it again and let it finish".into())

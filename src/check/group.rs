@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Outcome;
 use super::reign::{self, Reign, Tenure};
-use crate::history::{Action, Call, History, Kind, Symbol};
+use crate::fault::Impact;
+use crate::history::{Call, History, Kind, Symbol};
 use crate::model::Epoch;
 use crate::model::duration::nanoseconds;
 
@@ -130,9 +131,7 @@ impl<'h> Group<'h> {
 
 /// When all of a node's processes were ended.
 fn deaths(history: &History, node: Symbol) -> Vec<u64> {
-    let ends = history.nemesis.changes.iter().filter(|change| {
-        matches!(change.action, Action::Crash | Action::Stop) && change.landed && change.process.is_none()
-    });
+    let ends = history.nemesis.landed_faults().filter(|fault| fault.impact() == Some(Impact::Down(None)));
     let own = ends.filter(|change| change.nodes.iter().any(|hit| hit.as_str() == &history.symbols[node]));
     own.filter_map(|change| change.ended).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::history::{Action, History};
+use crate::history::History;
 
 /// Stretches that neither overlap nor touch, in order. One of no length still divides the time around it.
 pub struct IntervalSet {
@@ -33,8 +33,7 @@ impl FromIterator<Range<u64>> for IntervalSet {
 impl IntervalSet {
     /// When the harness did not get to run.
     pub fn starved(history: &History) -> Self {
-        let notes = history.nemesis.notes_of(Action::Starved);
-        notes.map(|note| note.detail.since.unwrap_or(note.time)..note.time).collect()
+        history.nemesis.starved.iter().map(|note| note.since..note.time).collect()
     }
 
     pub fn total(&self) -> u64 {

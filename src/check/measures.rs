@@ -9,7 +9,8 @@ use super::leaderless;
 use super::reign::Tenure;
 use super::run::invoked_in;
 use super::safety::one_leader_at_a_time;
-use crate::history::{Action, Call, Change, History, Kind, Phase, Redirect, Symbol, Traffic};
+use crate::fault::{Change, Fault, Heal};
+use crate::history::{Call, History, Kind, Phase, Redirect, Symbol, Traffic};
 use crate::model::Epoch;
 
 /// A run proves too little if the harness starved for more than one part in this many.
@@ -79,7 +80,7 @@ impl Measures {
     /// Everything but the lost and the duplicated writes, which take a check to find.
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
-        let faults = || history.nemesis.changes.iter().filter(|change| change.is_fault());
+        let faults = || history.nemesis.faults();
         let starved = IntervalSet::starved(history);
         let mut measures = Self {
             duration: end - start,
@@ -92,14 +93,13 @@ impl Measures {
             burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
             longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
             elections: groups.iter().flat_map(elections).collect(),
-            faults_landed: faults().filter(|fault| fault.landed).count(),
-            faults_not_landed: faults().filter(|fault| !fault.landed).count(),
+            faults_landed: faults().filter(|fault| fault.landed()).count(),
+            faults_not_landed: faults().filter(|fault| !fault.landed()).count(),
             redirects: history.clients.redirects.iter().map(|(kind, (count, _))| (*kind, *count)).collect(),
             ..Self::default()
         };
         measures.elections.sort_by_key(|election| election.time);
-        let traffic = history.nemesis.notes_of(Action::Traffic).find_map(|note| note.detail.traffic.as_ref());
-        measures.packets = traffic.map(|traffic| {
+        measures.packets = history.nemesis.traffic.as_ref().map(|traffic| {
             let (all, inner) = (traffic.total(|_| true), traffic.total(|end| end != Traffic::CLIENTS));
             let per_election = inner.forwarded.checked_div(measures.elections.len() as u64);
             Packets { forwarded: all.forwarded, dropped: all.dropped, lost: traffic.lost, per_election }
@@ -178,13 +178,16 @@ fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
                 && is_late(call)
         })
     };
+    let is_about_clocks = |change: &Change| {
+        matches!(change.fault(), Some(Fault::Clock(_))) || matches!(change.heal(), Some(Heal::Clock(_)))
+    };
     let mut fault = None;
     // A clock fault alone deposes a leader only once its timers are due, and a reset mends nothing else.
-    for change in in_tenure.iter().filter(|change| change.clock.is_none()) {
-        if change.is_fault() && change.landed && hits(change) {
+    for change in in_tenure.iter().filter(|change| !is_about_clocks(change)) {
+        if change.is_fault() && change.landed() && hits(change) {
             // A leader that went on taking writes had outlasted the earlier fault.
             fault = fault.filter(|earlier| !wrote_in(*earlier..change.began)).or(Some(change.began));
-        } else if change.began < old.last.invoked && (change.action == Action::Heal || hits(change)) {
+        } else if change.began < old.last.invoked && (change.heal() == Some(&Heal::LINKS) || hits(change)) {
             // It still led after the fault was mended.
             fault = None;
         }

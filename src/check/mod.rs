@@ -1,6 +1,5 @@
 //! Pure functions from a history to verdicts, a file per property.
 
-mod conditions;
 mod doubts;
 mod findings;
 mod group;
@@ -9,6 +8,8 @@ mod leaderless;
 mod linearizable;
 mod liveness;
 mod measures;
+mod outcome;
+mod period;
 mod reign;
 mod run;
 mod safety;
@@ -17,12 +18,13 @@ mod tests;
 mod trials;
 
 pub use doubts::NOTHING_PROMISED;
-pub use findings::{Finding, Findings, LeftOut, Outcome, Verdict, Violation};
+pub use findings::{Finding, Findings, LeftOut};
 pub use linearizable::{Limits, noun};
 pub use measures::{Election, Measures};
+pub use outcome::{Outcome, Verdict, Violation};
 pub use trials::{Trial, trials};
 
-use crate::history::{Action, Ending, History};
+use crate::history::{Ending, History};
 use crate::model::duration::nanoseconds;
 use crate::model::{Promise, Promises, Property};
 use group::Group;
@@ -45,6 +47,7 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     let mut promises = history.setup.promises.clone();
     overrides.iter().for_each(|promise| promises.apply(*promise));
     let groups = Group::all(history);
+    let runs = Vec::from_iter(groups.iter().map(Run::of));
     let mut measures = Measures::of(history, &groups);
     let left_out = left_out(history);
     let unfair = doubts::about_fairness(history, &measures);
@@ -56,11 +59,12 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     for property in Property::ALL {
         let promised = promises.contains(property);
         let budget = Budget::new(limits, promised);
-        let mut judge = |group| judge(property, &promises, group, &budget, &mut measures);
+        let mut judge =
+            |at: usize| judge(property, &promises, &groups[at], &runs[at], &budget, &mut measures);
         let outcome = match property {
             // An exit belongs to no group.
-            Property::NoUnplannedExits => judge(&groups[0]),
-            _ => Outcome::of_all(groups.iter().map(|group| group.label(judge(group)))),
+            Property::NoUnplannedExits => judge(0),
+            _ => Outcome::of_all(groups.iter().enumerate().map(|(at, group)| group.label(judge(at)))),
         };
         let needs_fair_run = property.is_liveness() || (property == Property::NoUnplannedExits && has_failed);
         let outcome = match (outcome, &doubt, &unfair) {
@@ -86,12 +90,12 @@ fn judge(
     property: Property,
     promises: &Promises,
     group: &Group,
+    run: &Result<Run, Outcome>,
     budget: &Budget,
     measures: &mut Measures,
 ) -> Outcome {
     let (bound, setup) = (promises.bound(property).map(nanoseconds), &group.history.setup);
-    let of_run =
-        |check: &dyn Fn(&Run) -> Outcome| Run::of(group).map_or_else(|outcome| outcome, |run| check(&run));
+    let of_run = |check: &dyn Fn(&Run) -> Outcome| run.as_ref().map_or_else(Outcome::clone, check);
     let within = |check: fn(&Run, u64) -> Outcome| match bound {
         Some(bound) => of_run(&|run| check(run, bound)),
         None => Outcome::inconclusive("it has no bound; promise it with one"),
@@ -156,10 +160,8 @@ fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Optio
 
 /// The kinds of fault that a run says it did not test.
 fn left_out(history: &History) -> Vec<LeftOut> {
-    let notes = history.nemesis.notes_of(Action::Omit).map(|note| &note.detail);
-    let left_out = notes.filter_map(|detail| {
-        let why = detail.note.clone().unwrap_or_default();
-        Some(LeftOut { kind: detail.kind?.to_string(), why, was_asked_for: detail.asked })
-    });
-    left_out.collect()
+    let omissions = history.nemesis.omissions.iter();
+    omissions
+        .map(|it| LeftOut { kind: it.kind.to_string(), why: it.why.clone(), was_asked_for: it.is_asked_for })
+        .collect()
 }

@@ -5,10 +5,12 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::Outcome;
-use super::conditions::{self, Period};
 use super::group::Group;
 use super::intervals::IntervalSet;
-use crate::history::{Action, Call, Symbol};
+use super::period::{Period, periods};
+use crate::fault::Heal;
+use crate::fault::process::ProcessHeal;
+use crate::history::{Call, Symbol};
 use crate::model::duration::nanoseconds;
 use crate::model::speed;
 
@@ -51,7 +53,7 @@ impl<'g, 'h> Run<'g, 'h> {
             numbers: numbered
                 .filter_map(|(at, node)| Some((history.symbols.find(node.as_str())?, at)))
                 .collect(),
-            periods: conditions::periods(history),
+            periods: periods(history),
             starved: IntervalSet::starved(history),
             tries_writes: !setup.witness && group.calls.iter().any(|call| call.is_write()),
         })
@@ -73,6 +75,11 @@ impl<'g, 'h> Run<'g, 'h> {
         self.periods[passed..].iter().take_while(move |period| period.during.start <= end)
     }
 
+    /// The period in which `time` lies, or of several the last.
+    pub fn period_at(&self, time: u64) -> &Period {
+        &self.periods[self.periods.partition_point(|period| period.during.start <= time) - 1]
+    }
+
     /// The periods that are `chosen`.
     pub fn when(&self, chosen: impl Fn(&Period) -> bool) -> impl Iterator<Item = Range<u64>> {
         self.periods.iter().filter(move |period| chosen(period)).map(|period| period.during.clone())
@@ -92,7 +99,11 @@ impl<'g, 'h> Run<'g, 'h> {
     /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.
     pub fn start_ups(&self) -> Vec<Range<u64>> {
         let (history, mut stretches) = (self.group.history, Vec::new());
-        let restarts = history.nemesis.changes.iter().filter(|change| change.action == Action::Restart);
+        let restarts = history
+            .nemesis
+            .changes
+            .iter()
+            .filter(|change| matches!(change.heal(), Some(Heal::Process(ProcessHeal::Restart { .. }))));
         for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
             let later = invoked_in(&self.group.calls, restart.began..u64::MAX);
             for node in &restart.nodes {

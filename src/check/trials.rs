@@ -7,7 +7,7 @@ use super::group::Group;
 use super::intervals::IntervalSet;
 use super::leaderless::vacancies;
 use super::run::invoked_in;
-use crate::history::{Action, Call, History, Kind, Note, Symbol};
+use crate::history::{Call, History, Kind, Noted, Symbol, TrialEnd};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trial {
@@ -34,16 +34,16 @@ pub struct Trial {
 /// The trials that were seen to their end, but for those whose fault did not land.
 pub fn trials(history: &History, limit: u64) -> Vec<Trial> {
     let (groups, starved) = (Group::all(history), IntervalSet::starved(history));
-    let of_note = |note: &Note| {
-        let (mark, since) = (note.detail.trial.as_ref()?, note.detail.since?);
+    let of_note = |note: &Noted<TrialEnd>| {
+        let (mark, since) = (&note.trial, note.since);
         let name = mark.group.as_deref().and_then(|name| history.symbols.find(name));
         let group = groups.iter().find(|group| group.name == name)?;
-        let trial = match note.detail.nodes.first() {
+        let trial = match note.nodes.first() {
             None => undisturbed(group, since, note.time, &starved),
             Some(old) => {
                 let fault = history.nemesis.changes.iter().find(|change| change.began >= since)?;
                 let (old, landed) =
-                    (history.symbols.find(old.as_str())?, fault.ended.filter(|_| fault.landed)?);
+                    (history.symbols.find(old.as_str())?, fault.ended.filter(|_| fault.landed())?);
                 Failover { group, old, began: fault.began, landed, ended: note.time, limit }
                     .trial(mark.agreed)
             }
@@ -51,7 +51,7 @@ pub fn trials(history: &History, limit: u64) -> Vec<Trial> {
         let is_starved = starved.length_outside(&(since..note.time)) < note.time.saturating_sub(since);
         Some(Trial { packets: mark.packets, peak: mark.peak, is_starved, ..trial })
     };
-    history.nemesis.notes_of(Action::Trial).filter_map(of_note).collect()
+    history.nemesis.trials.iter().filter_map(of_note).collect()
 }
 
 fn undisturbed(group: &Group, began: u64, ended: u64, starved: &IntervalSet) -> Trial {

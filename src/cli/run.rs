@@ -9,7 +9,7 @@ use super::output::{print, remark, tell_github};
 use super::{Exit, Failure, test_options};
 use crate::check::{self, Verdict};
 use crate::controller::RunSpec;
-use crate::history::{Action, History};
+use crate::history::History;
 use crate::launcher::reports::{self, PAGE};
 use crate::launcher::{Audience, Run};
 use crate::model::{duration, text};
@@ -104,8 +104,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 }
 
 fn died_at_start(history: &History) -> bool {
-    let has_started = history.nemesis.changes.iter().any(|change| change.landed);
-    !has_started && history.nemesis.notes_of(Action::Exit).next().is_some()
+    let has_started = history.nemesis.changes.iter().any(|change| change.landed());
+    !has_started && !history.nemesis.exits.is_empty()
 }
 
 pub fn describe(run: &Run) -> String {

@@ -8,7 +8,7 @@ use super::output::{print, remark};
 use super::{Exit, Failure, test_options};
 use crate::check::{self, Verdict};
 use crate::controller::Task;
-use crate::history::{Action, History};
+use crate::history::History;
 use crate::journal::Fate;
 use crate::launcher::{Audience, RunDir, TryOutput};
 use crate::model::{Node, text};
@@ -80,7 +80,7 @@ fn assess(workload: &Workload, inspector: &TryOutput, history: &History) -> (Exi
             format!("{name} is violated with no fault at all, so first suspect the file: {summary}"),
         );
     }
-    let unmet = history.nemesis.notes_of(Action::Unmet).find_map(|note| note.detail.note.clone());
+    let unmet = history.nemesis.unmet.first().map(|wait| wait.note.clone());
     let unreadable = ["probe", "write", "read", Register::READ, Register::WRITE, Register::CAS, "witness"]
         .into_iter()
         .find(|purpose| inspector.count(purpose, Fate::Unreadable) > 0);

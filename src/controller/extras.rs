@@ -7,7 +7,8 @@ use crate::agent::clock::Origin;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::Request;
 use crate::fault::{ClockChange, FaultKind};
-use crate::plan::{Omission, Plan};
+use crate::history::Omission;
+use crate::plan::Plan;
 use crate::runtime::Cluster;
 use crate::workload::Workload;
 

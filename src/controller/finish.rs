@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use crate::client::Clients;
-use crate::history::Action;
+use crate::history::{Note, Remark};
 use crate::journal::Journal;
 use crate::model::{Node, Property, speed};
 use crate::observer::Observer;
@@ -54,7 +54,7 @@ async fn read_group(workload: &Workload, clients: &Clients, journal: &Journal, g
         }
         journal.clock.sleep(workload.failover).await;
     }
-    journal.note(Action::Unmet, Vec::new(), "waited for the leader to answer the final read".to_owned());
+    journal.unmet("waited for the leader to answer the final read".to_owned());
 }
 
 /// Reads from a node that does not lead, once it has caught up or has had its time to.
@@ -73,10 +73,7 @@ async fn read_replica(
         journal.clock.sleep(workload.failover).await;
     }
     if clients.read(&node, group, true).await.is_none() {
-        journal.note(
-            Action::Unmet,
-            vec![node.clone()],
-            format!("waited for {node} to answer the final read"),
-        );
+        let note = format!("waited for {node} to answer the final read");
+        journal.note(Note::Unmet(Remark::new(vec![node], note)));
     }
 }

@@ -23,13 +23,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::clock::Origin;
 use crate::client::Clients;
-use crate::fault::{ClockChange, FaultKind};
-use crate::history::{Action, Detail, Ending, Phase};
-use crate::journal::{Journal, Message};
+use crate::fault::{ClockChange, ClusterState, FaultKind};
+use crate::history::{Ending, Note, Omission, RunEnd};
+use crate::journal::{Journal, Message, print_messages};
 use crate::model::Node;
-use crate::nemesis::{Faults, Length, Nemesis, TrialSpec, Wait};
+use crate::nemesis::{Nemesis, PlayTime, RecoveryWait, TrialSpec, Trials};
 use crate::observer::Observer;
-use crate::plan::{Omission, Plan};
+use crate::plan::Plan;
 use crate::runtime::sandbox::{self, Sandbox};
 use crate::runtime::{Cluster, docker};
 use crate::source::Source;
@@ -146,8 +146,10 @@ fn conduct<Keeper>(
     explain: fn(&str) -> String,
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&spec.workload, &spec.choices)?);
-    let observer = Observer::new(&workload.candidates(), &workload.groups, workload.failover);
-    let (journal, writer) = Journal::start(observer, workload.speed);
+    let state = ClusterState::new(workload.nodes(), workload.candidates(), workload.quorum);
+    let (journal, messages) =
+        Journal::start(Observer::new(state, &workload.groups, workload.failover), workload.speed);
+    let writer = std::thread::spawn(move || print_messages(messages));
     obey_launcher(journal.clone());
     end_at_a_panic();
 
@@ -223,7 +225,7 @@ fn conduct<Keeper>(
         (None, false) => Ending::Finished,
     };
     let note = failure.as_ref().and_then(|failure| failure.lines().next()).map(Into::into);
-    journal.record(Phase::Info, Action::End, Detail { ending: Some(ending), note, ..Detail::default() });
+    journal.note(Note::End(RunEnd { ending: Some(ending), note }));
     journal.send(Message::Over { failure });
     Ok(writer.join().map_err(|_| anyhow!("the journal's writer panicked"))??)
 }
@@ -259,27 +261,25 @@ async fn run(
         has_clocks = false;
     }
     clients.start_writing();
-    let mut nemesis =
-        Nemesis { workload, clients: &clients, journal, faults: Faults::new(workload, cluster, journal) };
-    if !warm_up::warm_up(&nemesis, cluster).await? {
+    let queue_writes = |nodes: &[Node]| clients.queue_writes(nodes);
+    let mut nemesis = Nemesis::new(workload, journal, (cluster, &cluster.network), &queue_writes, spec.seed);
+    if !warm_up::warm_up(&nemesis, cluster, &clients).await? {
         return Ok(());
     }
     if let Task::Measure { protocol, trials } = &spec.task {
-        let mut faults = Faults::new(workload, cluster, journal);
-        if protocol.impose(&mut faults, workload.nodes()).await? {
-            // A failure detector that learns must have met the conditions.
-            journal.unless_stopped(journal.clock.sleep(workload.failover * 2)).await;
-        }
+        let mut nemesis = Nemesis::new(workload, journal, (cluster, &cluster.network), &|_| {}, spec.seed);
+        nemesis.set_conditions(protocol).await?;
         if protocol.is_idle {
             clients.stop_writing().await;
         }
-        let mut nemesis = Nemesis { workload, clients: &clients, journal, faults };
-        return nemesis.hold_trials(protocol, *trials, spec.seed).await;
+        return Trials { nemesis, clients: &clients, network: &cluster.network, spec: protocol }
+            .run(*trials, spec.seed)
+            .await;
     }
     let mut last_round = Some(Duration::ZERO);
     if let Some(plan) = plan {
-        let length = Length { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
-        last_round = nemesis.play(plan, spec.seed, length, &unavailable).await?;
+        let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
+        last_round = nemesis.play(plan, spec.seed, time, &unavailable).await?;
     }
     // An escape may have come to light only after a fault had seemed to land. These two changes change nothing.
     let probes = [
@@ -290,12 +290,16 @@ async fn run(
         let escape = extras::clock_escape(cluster, workload, probe).await?;
         let has_landed = journal.look(|observer, _| observer.landed.contains(&kind));
         if let Some((why, plan)) = escape.zip(plan).filter(|_| has_landed) {
-            nemesis.omit(&Omission { kind, why, is_asked_for: !plan.is_flexible });
+            journal.note(Note::Omit(Omission { kind, why, is_asked_for: !plan.is_flexible }));
         }
     }
-    if let Some(trouble) = last_round {
-        let wait =
-            Wait { agreement: workload.failover, limit: finish::patience(workload), trouble, is_last: true };
+    if let Some(fault_time) = last_round {
+        let wait = RecoveryWait {
+            agreement: workload.failover,
+            limit: finish::patience(workload),
+            fault_time,
+            is_last: true,
+        };
         nemesis.recover(wait).await?;
     }
     journal.unless_stopped(finish::read_back(workload, &mut clients, journal)).await;

@@ -1,9 +1,9 @@
-//! The controller's pulse: it reports progress, and records the stretches in which the harness starved.
+//! Reports progress, and records the intervals in which the harness starved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::history::{Action, Detail, Phase};
+use crate::history::{Note, Starvation};
 use crate::journal::{Journal, Message, Progress};
 use crate::model::text::counted;
 use crate::model::{Node, duration};
@@ -31,7 +31,7 @@ pub async fn beat(journal: Journal, network: Network, failover: Duration) {
         }
         journal.clock.sleep(beat).await;
         if journal.clock.since(since) > beat + tolerated {
-            journal.record(Phase::Info, Action::Starved, Detail { since: Some(since), ..Detail::default() });
+            journal.note(Note::Starved(Starvation { since, ..Starvation::default() }));
         }
         record_shortfall(&journal, &network, since, tolerated);
     }
@@ -46,25 +46,24 @@ fn record_shortfall(journal: &Journal, network: &Network, since: u64, tolerated:
         0 => format!("a frame was forwarded {} late", duration::rounded(lateness)),
         lost => format!("{} lost for lack of room", counted(lost as usize, "frame")),
     };
-    let since = Some(since.saturating_sub(lateness.as_nanos() as u64));
-    journal.record(Phase::Info, Action::Starved, Detail { since, note: Some(note), ..Detail::default() });
+    let since = since.saturating_sub(lateness.as_nanos() as u64);
+    journal.note(Note::Starved(Starvation { since, nodes: Vec::new(), note: Some(note) }));
 }
 
 fn progress(observer: &Observer, time: u64) -> Progress {
-    let state = |nodes: &BTreeSet<Node>, state: &str| match nodes.len() {
-        0 => None,
-        1..=3 => Some(format!("{} {state}", nodes.iter().map(Node::as_str).collect::<Vec<_>>().join(" "))),
-        count => Some(format!("{count} nodes {state}")),
-    };
-    let faults = [
-        state(&observer.cut_off, "cut off"),
-        state(&observer.slowed, "slowed"),
-        state(&observer.paused, "paused"),
-        state(&observer.down, "down"),
-        state(&observer.skewed, "skewed"),
-        state(&observer.ailing, "ailing"),
-        state(&observer.exited.keys().cloned().collect(), "exited"),
-    ];
+    let mut by_label = BTreeMap::<String, BTreeSet<&Node>>::new();
+    let labelled = observer
+        .state
+        .visible()
+        .map(|active| (&active.node, active.change.describe(observer.failover).label));
+    for (node, label) in labelled.chain(observer.state.exited().map(|(node, _)| (node, "exited".to_owned())))
+    {
+        by_label.entry(label).or_default().insert(node);
+    }
+    let faults = by_label.into_iter().map(|(label, nodes)| match nodes.len() {
+        ..=3 => format!("{} {label}", Vec::from_iter(nodes.into_iter().map(Node::as_str)).join(" ")),
+        count => format!("{count} nodes {label}"),
+    });
     let leaders = observer.groups().flat_map(|standing| {
         standing.claimants(time).map(move |(node, view)| match (&standing.group.name, &view.epoch) {
             (None, Some(epoch)) => format!("{node} leads epoch {epoch}"),
@@ -79,8 +78,12 @@ fn progress(observer: &Observer, time: u64) -> Progress {
     let counts = &observer.counts;
     Progress {
         time,
-        doing: listed(faults.into_iter().flatten().collect(), if started { "no fault" } else { "starting" }),
+        doing: listed(faults.collect(), if started { "no fault" } else { "starting" }),
         leaders: listed(leaders.take(4).collect(), "no leader"),
-        counts: format!("{}, {}", counted(counts.faults, "fault"), counted(counts.acknowledged, "write")),
+        counts: format!(
+            "{}, {}",
+            counted(counts.faults, "fault"),
+            counted(counts.acknowledged_writes, "write")
+        ),
     }
 }

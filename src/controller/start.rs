@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::{Answer, Request};
 use crate::client::Clients;
-use crate::history::{Action, Detail, Phase};
+use crate::fault::{Action, Change};
+use crate::history::Completion;
 use crate::journal::Journal;
 use crate::model::{Node, duration, text};
 use crate::runtime::Cluster;
@@ -38,8 +39,7 @@ pub async fn start(
     clients: &mut Clients,
     journal: &Journal,
 ) -> Result<()> {
-    let detail = Detail { nodes: workload.nodes(), ..Detail::default() };
-    journal.record(Phase::Invoke, Action::Start, detail.clone());
+    let change = journal.begin(Change::new(Action::Start, workload.nodes()));
     let through = watch::Sender::new(vec![false; workload.stages.len()]);
     let start = Start { workload, cluster, journal, through, holdups: Mutex::default() };
     let ready = async {
@@ -49,9 +49,9 @@ pub async fn start(
         journal.until(|observer, _| observer.silent().is_none().then_some(())).await;
         anyhow::Ok(())
     };
-    let died = journal.wait_for(workload.ready_within, |observer, _| observer.exited.clone().pop_first());
+    let died = journal.wait_for(workload.ready_within, |observer, _| observer.first_exit());
     tokio::select! {
-        ready = ready => ready.map(|()| journal.record(Phase::Ok, Action::Start, detail)),
+        ready = ready => ready.map(|()| journal.end(&change, Completion { landed: true, ..Completion::default() })),
         exit = died => Err(match exit {
             Some((node, how)) => with_log(format!("{node} did not start: {how}; check its command"), &node, cluster),
             None => start.lateness(),

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::fault::network::End;
-use crate::history::{Action, Carried, Detail, Phase, Traffic};
+use crate::history::{Carried, Note, Traffic};
 use crate::journal::{Journal, Message};
 use crate::network::Network;
 use crate::workload::Workload;
@@ -39,5 +39,5 @@ pub fn record(network: &Network, workload: &Workload, journal: &Journal) {
             traffic.links.entry(name(from)).or_default().insert(name(to), carried);
         }
     }
-    journal.record(Phase::Info, Action::Traffic, Detail { traffic: Some(traffic), ..Detail::default() });
+    journal.note(Note::Traffic { traffic });
 }

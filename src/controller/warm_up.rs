@@ -5,17 +5,17 @@
 use anyhow::Result;
 
 use super::start::with_log;
-use crate::history::Action;
+use crate::client::Clients;
 use crate::model::{duration, text};
 use crate::nemesis::Nemesis;
 use crate::observer::Observer;
 use crate::runtime::Cluster;
 
 /// Says whether the plan can begin.
-pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
+pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients) -> Result<bool> {
     let workload = nemesis.workload;
     for group in workload.group_numbers() {
-        if !works(nemesis, cluster, group).await? {
+        if !works(nemesis, cluster, clients, group).await? {
             return Ok(false);
         }
     }
@@ -23,19 +23,19 @@ pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster) -> Result<bool> {
     Ok(!nemesis.journal.is_stopping())
 }
 
-async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, group: usize) -> Result<bool> {
-    let Nemesis { workload, journal, clients, .. } = nemesis;
+async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients, group: usize) -> Result<bool> {
+    let Nemesis { workload, journal, .. } = nemesis;
     let limit = workload.ready_within;
     let of_group = workload.groups.get(group).map(|name| format!(" of group {name}")).unwrap_or_default();
     let Some(leader) =
         journal.wait_for(limit, |observer, now| observer.group(group).leader(now).cloned()).await
     else {
-        if let Some((node, how)) = journal.look(|observer, _| observer.exited.clone().pop_first()) {
+        if let Some((node, how)) = journal.look(|observer, _| observer.first_exit()) {
             return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
         }
         if let Some(sample) = journal.unless_stopped(clients.sample_probe(group)).await {
             let note = format!("waited {} for a first leader{of_group}; {sample}", duration::rounded(limit));
-            journal.note(Action::Unmet, Vec::new(), note);
+            journal.unmet(note);
         }
         return Ok(false);
     };

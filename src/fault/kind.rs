@@ -1,16 +1,26 @@
 //! The kinds of fault.
 
-use std::fmt;
-
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A kind of fault, as a workload's `tolerates` names it.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    ValueEnum,
+    strum::Display,
 )]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum FaultKind {
     Network,
     Pause,
@@ -36,11 +46,5 @@ impl FaultKind {
     /// Whether the agents must see the nodes' syncs for it.
     pub fn needs_syncs(self) -> bool {
         matches!(self, Self::PowerLoss | Self::DiskStall | Self::DiskErrors)
-    }
-}
-
-impl fmt::Display for FaultKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -1,8 +1,29 @@
-//! Faults as plain data.
+//! Faults as plain data, and the state of a cluster that results from them. Nothing here touches a cluster.
+//!
+//! Each family of faults has a file, which says all that plans, hunts, checks and reports know about its faults.
 
-mod clock;
+mod any;
+mod change;
+pub mod clock;
+pub mod command;
+pub mod disk;
+mod family;
 mod kind;
 pub mod network;
+mod options;
+pub mod process;
+mod sampler;
+mod state;
+#[cfg(test)]
+mod tests;
+mod view;
 
+pub use any::{Fault, FaultFamily, Heal};
+pub use change::{Action, Change, ChangeId, Membership};
 pub use clock::{ClockChange, ClockReading};
+pub use family::{Description, Impact, InvalidOption, Need};
 pub use kind::FaultKind;
+pub use options::{Length, Ports, Share, Targets};
+pub use sampler::{Aim, Sampler};
+pub use state::{ActiveFault, ClusterState, Event, Exemption};
+pub use view::{Assume, View};

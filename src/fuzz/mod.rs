@@ -75,11 +75,8 @@ fn plan(bytes: &[u8]) {
     });
     match Plan::load(&source(bytes), &RAFT, 0) {
         Ok(plan) => {
-            let saved = Plan::load(&source(plan.text.as_bytes()), &RAFT, 0).expect("the copy loads");
-            assert_eq!(
-                format!("{:?}", (plan.rounds, plan.text)),
-                format!("{:?}", (saved.rounds, saved.text))
-            );
+            let saved = Plan::load(&source(plan.to_string().as_bytes()), &RAFT, 0).expect("the copy loads");
+            assert_eq!(plan.rounds, saved.rounds);
         }
         Err(error) => assert_printable(&error.0),
     }

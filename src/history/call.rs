@@ -2,10 +2,23 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Phase, Symbol};
+use super::Symbol;
 use crate::model::Epoch;
+
+/// Where an operation stands: begun, or ended in one of three ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Invoke,
+    /// It happened.
+    Ok,
+    /// It certainly did not happen.
+    Fail,
+    /// Nobody knows.
+    Info,
+}
 
 /// What a client asked. Other harnesses may ask more than a run's [`super::Function`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

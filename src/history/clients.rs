@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
+use super::damage::Damage;
 use super::fields::{self, Field};
 use super::line::Line;
-use super::reader::Damage;
 use super::setup::Setup;
 use super::symbol::Symbols;
 use super::{Call, Kind, Model, Phase, Redirect, Symbol};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::call::Phase;
 use super::{Model, Redirect};
 use crate::model::{Epoch, Node, Process, Promises};
 
@@ -70,19 +71,6 @@ pub struct RunInfo {
     pub began: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
-}
-
-/// Where an operation stands: begun, or ended in one of three ways.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    Invoke,
-    /// It happened.
-    Ok,
-    /// It certainly did not happen.
-    Fail,
-    /// Nobody knows.
-    Info,
 }
 
 /// What a client asks.

@@ -1,15 +1,16 @@
 //! Reads a history's file. Only a last line that was cut off is forgiven; all other damage is an error.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::clients::{ClientLines, Clients};
+use super::clients::ClientLines;
+use super::damage::Damage;
 use super::fields::{self, Fields};
-use super::jepsen::{self, Form, Import};
+use super::jepsen::{self, Form};
 use super::line::Line;
-use super::nemesis::{Nemesis, NemesisLines};
+use super::nemesis_lines::NemesisLines;
+use super::parsed::History;
 use super::setup::Setup;
 use super::symbol::Symbols;
 use super::{Model, file};
@@ -18,35 +19,10 @@ use crate::model::text;
 /// How much of a file's beginning may be needed to tell its form.
 const TELLING_BYTES: u64 = 256 << 10;
 
-/// What clients asked and were told, and which faults struck, in one run.
-pub struct History {
-    pub(crate) path: PathBuf,
-    pub(crate) setup: Setup,
-    pub(crate) symbols: Symbols,
-    pub(crate) clients: Clients,
-    pub(crate) nemesis: Nemesis,
-    /// The last line, if it was cut off and so left out.
-    pub(crate) cut_off: Option<usize>,
-    /// Present if it is one of Jepsen's.
-    pub(crate) import: Option<Import>,
-}
-
-impl fmt::Debug for History {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("History").field("path", &self.path).finish_non_exhaustive()
-    }
-}
-
 /// Why a history could not be read. Its message gives the file, the line, the cause and the next step.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", text::printable(.0))]
 pub struct ReadError(String);
-
-/// What is wrong with a line, and what to do about it.
-pub struct Damage {
-    pub line: usize,
-    pub message: String,
-}
 
 impl History {
     /// Its name in a run's directory.
@@ -92,26 +68,6 @@ impl History {
         history.map_err(|Damage { line, message }| {
             ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 500)))
         })
-    }
-
-    /// Says what its registers hold at first.
-    pub(crate) fn beginning_with(mut self, value: Option<&str>) -> Self {
-        self.setup.initial = value.filter(|value| *value != "nil").map(|value| self.symbols.intern(value));
-        self
-    }
-
-    /// Whether a path names its file.
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
-        path.canonicalize().is_ok_and(|path| self.path.canonicalize().is_ok_and(|own| own == path))
-    }
-
-    /// The times of the first and the last line.
-    pub(crate) fn extent(&self) -> (u64, u64) {
-        let calls = self.clients.calls.iter().map(|call| (call.invoked, call.completed));
-        let changes =
-            self.nemesis.changes.iter().map(|change| (change.began, change.ended.unwrap_or(change.began)));
-        let notes = self.nemesis.notes.iter().map(|note| (note.time, note.time));
-        calls.chain(changes).chain(notes).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 0))
     }
 }
 
@@ -172,15 +128,8 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
         });
     }
     let clients = clients.join(&setup, &mut symbols)?;
-    Ok(History {
-        path: path.to_owned(),
-        setup,
-        symbols,
-        clients,
-        nemesis: nemesis.join()?,
-        cut_off,
-        import: None,
-    })
+    let nemesis = nemesis.join(&setup)?;
+    Ok(History { path: path.to_owned(), setup, symbols, clients, nemesis, cut_off, import: None })
 }
 
 const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";

@@ -1,187 +1,85 @@
-//! The nemesis's lines of a history: changes of state, and notes.
-//!
-//! A change is an `invoke`, then an `ok` once it was seen to land or a `fail` if it was not.
-//! Changes never interleave. A note is a single `info`.
+//! Writes the nemesis's lines. A change is an `invoke`, then an `ok` if it was seen to land or a `fail` if it was not.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Phase, Traffic};
-use crate::fault::{ClockChange, ClockReading, FaultKind};
-use crate::model::{ExitCause, Links, Node};
+use super::call::Phase;
+use super::note::Note;
+use crate::fault::{Change, ClockReading, ClusterState};
+use crate::model::Node;
 
 /// One line whose process is `"nemesis"`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Serialize)]
 #[serde(tag = "process", rename = "nemesis")]
 pub struct Record {
     /// Nanoseconds since the run began.
-    pub time: u64,
+    time: u64,
     #[serde(rename = "type")]
-    pub phase: Phase,
-    pub f: Action,
-    pub value: Detail,
+    phase: Phase,
+    f: Value,
+    value: Value,
 }
 
-/// What a record is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    /// Change: `nodes` are started for the first time. The `ok` comes when all are ready.
-    Start,
-    /// Change: links of `nodes` are cut or disturbed. `links`, `disturbed` and `unreachable` are the whole
-    /// state from here on, even after a `fail`, which says only that no frame was affected.
-    Partition,
-    /// Change: links are mended. The same three are the whole state from here on.
-    Heal,
-    /// Change: the processes of `nodes` are frozen.
-    Pause,
-    /// Change: the processes of `nodes` are thawed.
-    Resume,
-    /// Change: the processes of `nodes` are killed.
-    Crash,
-    /// Change: the processes of `nodes` are asked to end, and may hand over first. They are gone by the `ok`.
-    Stop,
-    /// Change: something is done to the disks of `nodes`, as `what` says. It is a fault if it has a `what`, and
-    /// else their mending. A power loss or a wipe comes after a crash of its own.
-    Disk,
-    /// Change: `nodes` run the command `what`, which may move the lead even if it fails. With no `what`, the
-    /// commands that were left running are seen out.
-    Command,
-    /// Change: the processes of `nodes` that are not running are started again.
-    Restart,
-    /// Change: the clocks of `nodes` are changed as `clock` says. The `ok` has their `readings`.
-    Clock,
-    /// Note: a round of the plan begins; `note` describes it, and `round` is its place in the plan.
-    Round,
-    /// Note: the run did not test the fault `kind`; `note` says why, and `asked` whether the user asked for it.
-    Omit,
-    /// Note: the `process` of `nodes` ended by itself, so the node may be down; `cause` and `note` say how.
-    Exit,
-    /// Note: a process of `nodes` ended with an exit code that is by design, and is started again; `note` says which.
-    Respawn,
-    /// Note: a step was left out; `note` says which and why.
-    Skip,
-    /// Note: a wait reached its limit; `note` says for what, and `gave_up` whether that ended the run.
-    Unmet,
-    /// Note: the harness, or with `nodes` a timer of theirs, did not get to run between `since` and this line's time.
-    /// With a `note`, the network lost frames or was late with them.
-    Starved,
-    /// Note: what the links have carried, as `traffic`. It comes just before the end.
-    Traffic,
-    /// Note: a trial of a measurement is over. It began at `since`, with a fault of the leader in `nodes` if there is one.
-    Trial,
-    /// Note: the last line of a run; `ending` says how it ended, and `note` why it failed.
-    End,
-}
-
-impl Action {
-    /// As a history spells it.
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// Whether a change with this `what` and `clock` disturbs the cluster, rather than starting or mending it.
-    pub fn is_fault(self, what: Option<&str>, clock: Option<ClockChange>) -> bool {
-        self.fault_kind(what, clock).is_some()
-    }
-
-    /// The kind of fault that such a change is, if it is one.
-    pub fn fault_kind(self, what: Option<&str>, clock: Option<ClockChange>) -> Option<FaultKind> {
-        Some(match (self, what, clock) {
-            (Self::Partition, ..) => FaultKind::Network,
-            (Self::Pause, ..) => FaultKind::Pause,
-            (Self::Crash | Self::Stop, ..) => FaultKind::Crash,
-            (Self::Command, Some(_), _) => FaultKind::Command,
-            (Self::Disk, Some("power loss"), _) => FaultKind::PowerLoss,
-            (Self::Disk, Some("wipe"), _) => FaultKind::Wipe,
-            (Self::Disk, Some("syncs fail"), _) => FaultKind::DiskErrors,
-            (Self::Disk, Some(_), _) => FaultKind::DiskStall,
-            (_, _, Some(ClockChange::Step { .. } | ClockChange::Strobe { .. })) => FaultKind::ClockJump,
-            (_, _, Some(ClockChange::Drift { .. })) => FaultKind::ClockDrift,
-            (_, _, Some(ClockChange::Reset) | None) => return None,
-        })
-    }
-}
-
-/// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Ending {
-    Finished,
-    Interrupted,
-    Failed,
-}
-
-/// A record's `value`. Each [`Action`] says which fields it fills.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How a change went.
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Detail {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<Node>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub links: Option<Links>,
-    /// Beside `links`: the directions that are not wholly cut but not whole either, being slow, lossy, held,
-    /// or cut on some ports.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub disturbed: Option<Links>,
-    /// Beside `links`: the nodes whose links to the clients are cut or disturbed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unreachable: Vec<Node>,
-    /// The one process that a change is about. The node as a whole then stays as it was, and is `ailing`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub process: Option<String>,
-    /// Where a change alters it: every node that from here on has one process paused or down, or a disk
-    /// that stalls or fails.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ailing: Option<Vec<Node>>,
-    /// On a command's completion, where it alters that: whether any is left running from here on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub busy: Option<bool>,
-    /// The change in a few words, where its action does not say it all: `bridge`, `power loss`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub what: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clock: Option<ClockChange>,
+pub struct Completion {
+    #[serde(skip)]
+    pub landed: bool,
+    /// What was seen, or what went wrong.
+    pub note: Option<String>,
+    /// After a change of clocks, what a process of each node read.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub readings: BTreeMap<Node, ClockReading>,
-    /// On a change's completion, what was seen or what went wrong.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub since: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub traffic: Option<Traffic>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ending: Option<Ending>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trial: Option<TrialMark>,
-    /// The node that a command is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub subject: Option<Node>,
-    /// Whether the command removes its `subject` from the cluster, if the workload says.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub removes: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<ExitCause>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub round: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kind: Option<FaultKind>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub asked: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub gave_up: bool,
 }
 
-/// What only the controller knows of a trial.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct TrialMark {
-    pub group: Option<String>,
-    /// When the probe completed from which one survivor led and the others said no.
-    pub agreed: Option<u64>,
-    /// What the nodes sent to each other until then, and the most in a second at the busiest moment's rate.
-    pub packets: u64,
-    pub peak: u64,
+/// From what showed that a change landed, or why it did not.
+impl From<Result<String, String>> for Completion {
+    fn from(seen: Result<String, String>) -> Self {
+        Self { landed: seen.is_ok(), note: Some(seen.unwrap_or_else(|why| why)), readings: BTreeMap::new() }
+    }
+}
+
+impl Record {
+    /// The invocation of a change, or else its `completion`. `state` has already taken that in.
+    pub fn of_change(
+        time: u64,
+        change: &Change,
+        completion: Option<&Completion>,
+        state: &ClusterState,
+        failover: Duration,
+    ) -> Self {
+        let description = change.describe(failover);
+        let mut value = json!({"ailing": state.degraded()});
+        for part in [json!(change), json!(completion), description.fields] {
+            overlay(&mut value, part);
+        }
+        let phase = completion.map_or(Phase::Invoke, |it| if it.landed { Phase::Ok } else { Phase::Fail });
+        Self { time, phase, f: description.f.into(), value: without_nulls(value) }
+    }
+
+    pub fn of_note(time: u64, note: &Note) -> Self {
+        let mut line = json!(note);
+        Self { time, phase: Phase::Info, f: line["f"].take(), value: without_nulls(line["value"].take()) }
+    }
+}
+
+/// Adds the fields of one JSON object to another, replacing those that it has already.
+pub fn overlay(object: &mut Value, more: Value) {
+    if let (Value::Object(object), Value::Object(more)) = (object, more) {
+        object.extend(more);
+    }
+}
+
+/// In a history, a field that is `null` is absent.
+pub fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, without_nulls(value)))
+        .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::draft::CandidatePlan;
+use super::candidate::CandidatePlan;
 use super::results::{Rounds, Unplayed};
 use crate::fault::FaultKind;
 

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::agenda::Try;
-use super::draft::CandidatePlan;
+use super::candidate::CandidatePlan;
 use super::results::{self, Find, Hunt};
 use super::states::states;
 use super::{Search, Shard, Shrinker, outcome};
 use crate::check::Finding;
-use crate::history::{Action, Ending};
+use crate::history::Ending;
 use crate::launcher::{self, FinishedRun, RunDir, TestConfig, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::{nanoseconds, rounded};
@@ -200,7 +200,7 @@ impl Hunter {
             |finding: &Finding| expect.map_or(finding.promised, |expect| expect == finding.property);
         let found =
             finished.findings.earliest(is_sought).map(|(property, first)| (property, first.summary.clone()));
-        let has_begun = finished.history.nemesis.changes.iter().any(|change| change.is_fault());
+        let has_begun = finished.history.nemesis.faults().next().is_some();
         if has_begun {
             self.started.insert(draft.nodes);
         }
@@ -231,7 +231,7 @@ impl Hunter {
         }
         self.account.count(&finished.history, &finished.findings, draft.nodes);
         self.account.covered.generated += usize::from(draft.name == Search::GENERATED);
-        if let Some(round) = finished.history.nemesis.notes_of(Action::Round).next() {
+        if let Some(round) = finished.history.nemesis.rounds.first() {
             self.search.time_start(Duration::from_nanos(round.time));
         }
         self.search.learn(draft.clone(), states(&finished.history));

@@ -1,7 +1,7 @@
 //! A hunt: many runs on fresh clusters, in search of a violation, and the shrinking of the plans that find one.
 
 mod agenda;
-mod draft;
+mod candidate;
 mod generate;
 mod hunter;
 mod outcome;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::agenda::Try;
 use crate::check::{Findings, Verdict};
-use crate::fault::FaultKind;
-use crate::history::{Action, Call, Change, Ending, History, Kind, Phase};
+use crate::fault::{FaultKind, Heal};
+use crate::history::{Call, Ending, History, Kind, Phase};
 use crate::model::Property;
 use crate::model::duration::{length, nanoseconds};
 
@@ -29,7 +29,7 @@ pub fn judge(
         return (Try::Spoiled(why), BTreeSet::new());
     }
     // A run may play its round several times, and once is enough.
-    let begins = Vec::from_iter(nemesis.notes_of(Action::Round).map(|round| round.line));
+    let begins = Vec::from_iter(nemesis.rounds.iter().map(|round| round.line));
     let ends = begins.iter().skip(1).copied().chain([usize::MAX]);
     let misses = begins.iter().zip(ends).map(|(begin, end)| miss(history, kinds, *begin..end));
     let omission = findings.left_out.iter().find(|kind| kind.was_asked_for).map(|kind| kind.why.clone());
@@ -43,7 +43,7 @@ pub fn judge(
     };
     let is_left_out =
         |kind: &FaultKind| findings.left_out.iter().any(|left_out| left_out.kind == kind.to_string());
-    let landed = nemesis.changes.iter().filter(|change| change.landed).filter_map(Change::kind);
+    let landed = nemesis.landed_faults().filter_map(|fault| fault.kind());
     // A power loss is recorded as a crash too, which the plan did not ask for.
     (outcome, landed.filter(|kind| kinds.contains(kind) && !is_left_out(kind)).collect())
 }
@@ -52,14 +52,14 @@ pub fn judge(
 fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: std::ops::Range<usize>) -> Option<String> {
     let changes = history.nemesis.changes.iter().filter(|change| lines.contains(&change.line));
     let faults = Vec::from_iter(changes.filter_map(|change| Some((change.kind()?, change))));
-    if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed) {
-        let seen = fault.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+    if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed()) {
+        let seen = fault.completion.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         return Some(format!("a fault of the kind `{kind}` did not land{seen}"));
     }
     // A skip that names nodes found them as the step would have left them. Any other had nobody to aim at.
-    let mut skips = history.nemesis.notes_of(Action::Skip);
-    if let Some(skip) = skips.find(|skip| lines.contains(&skip.line) && skip.detail.nodes.is_empty()) {
-        return Some(format!("the run skipped {}", skip.detail.note.as_deref().unwrap_or("a step")));
+    let mut skips = history.nemesis.skips.iter();
+    if let Some(skip) = skips.find(|skip| lines.contains(&skip.line) && skip.nodes.is_empty()) {
+        return Some(format!("the run skipped {}", skip.note));
     }
     let absent = kinds.iter().find(|kind| faults.iter().all(|(applied, _)| applied != *kind))?;
     Some(format!("no fault of the kind `{absent}` could be applied"))
@@ -75,7 +75,7 @@ pub struct Unrest {
 /// What was still wrong at the end of a run that finished, if anything was.
 pub fn unrest(history: &History, findings: &Findings) -> Option<Unrest> {
     let nemesis = &history.nemesis;
-    if nemesis.ending() != Some(Ending::Finished) || nemesis.notes_of(Action::Round).next().is_none() {
+    if nemesis.ending() != Some(Ending::Finished) || nemesis.rounds.is_empty() {
         return None;
     }
     let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -94,10 +94,10 @@ pub fn unrest(history: &History, findings: &Findings) -> Option<Unrest> {
 /// Whether a wait ran out after the last heal. Since then, only processes that exited may have been restarted.
 fn has_waited_in_vain(history: &History) -> bool {
     let nemesis = &history.nemesis;
-    nemesis.notes_of(Action::Unmet).last().is_some_and(|wait| {
-        let exit = nemesis.notes_of(Action::Exit).last().map_or(0, |exit| exit.time);
+    nemesis.unmet.last().is_some_and(|wait| {
+        let exit = nemesis.exits.last().map_or(0, |exit| exit.time);
         let mut later = nemesis.changes.iter().filter(|change| change.began > wait.time);
-        later.all(|change| change.action == Action::Restart && exit > wait.time)
+        later.all(|change| change.heal() == Some(&Heal::RESTART) && exit > wait.time)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::draft::CandidatePlan;
+use super::candidate::CandidatePlan;
 use crate::agent::clock;
 use crate::fault::FaultKind;
 use crate::launcher::TestConfig;
@@ -13,11 +13,18 @@ use crate::source::Source;
 /// Every round that has only these `kinds` of fault, once. The list is the same on every machine, so that shards can
 /// share it out.
 pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
-    let mut plans = Vec::from_iter(plan::BUILT_IN.all().map(|source| CandidatePlan::written(&source)));
+    let of_plan = |source: Source| {
+        CandidatePlan::of_rounds(
+            &source.name,
+            &plan::own_rounds(&source).expect("a built-in plan is valid"),
+            0,
+        )
+    };
+    let mut plans = Vec::from_iter(plan::BUILT_IN.all().map(of_plan));
     // A round that several plans have goes by the name of the smallest.
     plans.sort_by_key(Vec::len);
     let mut rounds = plans.concat();
-    rounds.retain(|round| !round.steps.is_empty() && round.kinds().is_subset(kinds));
+    rounds.retain(|round| round.kinds().is_subset(kinds));
     let mut seen = HashSet::new();
     rounds.retain(|round| seen.insert(round.lines()));
     rounds

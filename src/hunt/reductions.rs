@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::draft::CandidatePlan;
-use crate::plan;
+use super::candidate::CandidatePlan;
+use crate::fault::Length;
+use crate::plan::{Action, Control};
 
 pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
@@ -32,20 +33,19 @@ pub fn simpler(draft: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> 
     let mut drafts = Vec::from_iter(
         (!draft.duration.is_zero()).then(|| CandidatePlan { duration: Duration::ZERO, ..draft.clone() }),
     );
-    for (place, step) in draft.steps.iter().enumerate() {
-        let mut change = |key: &str, value: Option<String>| {
-            let mut simpler = draft.clone();
-            simpler.steps[place].remove(key);
-            simpler.steps[place].extend(value.map(|value| (key.to_owned(), value.into())));
-            drafts.push(simpler);
-        };
-        let is_optional = |key: &&String| !plan::is_verb(key) && *key != "name";
-        step.keys().filter(is_optional).for_each(|option| change(option, None));
-        let sleep = step.get("sleep").and_then(|sleep| plan::span(sleep.as_str()?, failover).ok());
-        if let Some(failovers @ 1.0..) = sleep.map(|sleep| sleep.div_duration_f64(failover)) {
-            let half = (failovers * 5.0).round() / 10.0;
-            change("sleep", Some(format!("{half} failover{}", if half == 1.0 { "" } else { "s" })));
+    for (index, step) in draft.steps.iter().enumerate() {
+        let mut simpler_steps = step.without_each_option();
+        if let Action::Control(Control::Sleep { sleep }) = step.action
+            && let failovers @ 1.0.. = sleep.duration(failover).div_duration_f64(failover)
+        {
+            simpler_steps
+                .push(Control::Sleep { sleep: Length::Failovers((failovers * 5.0).round() / 10.0) }.into());
         }
+        drafts.extend(simpler_steps.into_iter().map(|simpler_step| {
+            let mut simpler = draft.clone();
+            simpler.steps[index] = simpler_step;
+            simpler
+        }));
     }
     drafts
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::draft::CandidatePlan;
+use super::candidate::CandidatePlan;
 use super::results;
 use crate::check::{self, Finding, Findings};
-use crate::history::{Action, History, RunInfo};
+use crate::history::{History, RunInfo};
 use crate::launcher::{Run, RunDir, Runtime, TestConfig, TestOptions};
 use crate::model::{Property, duration, text};
 use crate::plan;
@@ -96,7 +96,7 @@ impl RecordedRun {
     /// the end all of them as one.
     pub fn starts(&self, property: Property) -> Vec<CandidatePlan> {
         let Run { config, source, plan, duration, seed, .. } = &self.run;
-        let rounds = CandidatePlan::rounds(&source.name, plan, config.size());
+        let rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
         let until = self
             .findings
             .earliest(|finding| finding.property == property)
@@ -105,10 +105,9 @@ impl RecordedRun {
             return vec![CandidatePlan { duration: *duration, ..only.clone() }];
         }
         // A history that does not number its rounds played them in the seed's order.
-        let begun = self.history.nemesis.notes_of(Action::Round).filter(|round| round.time <= until);
-        let mut places = Vec::from_iter(
-            begun.zip(plan.order(*seed)).map(|(note, drawn)| note.detail.round.unwrap_or(drawn)),
-        );
+        let begun = self.history.nemesis.rounds.iter().filter(|round| round.time <= until);
+        let mut places =
+            Vec::from_iter(begun.zip(plan.order(*seed)).map(|(note, drawn)| note.index.unwrap_or(drawn)));
         places.retain(|place| *place < rounds.len());
         if places.is_empty() {
             places.extend(plan.order(*seed).next());

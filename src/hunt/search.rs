@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::agenda::{Agenda, Try};
-use super::draft::{self, CandidatePlan};
+use super::candidate::{self, CandidatePlan};
 use super::generate::Generator;
 use super::states::State;
 use super::{Shard, ready_made};
@@ -17,7 +17,7 @@ use crate::agent::clock;
 use crate::fault::FaultKind;
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::source::{ConfigError, Source};
 
 /// The sizes that are tried besides the workload's own.
@@ -89,7 +89,7 @@ impl Search {
         };
         if search.config.options.choices.nodes.is_none() {
             let others = SIZES.into_iter().filter(|size| *size != search.config.size());
-            search.sized.extend(others.filter_map(|size| draft::resized(&search.config, size)));
+            search.sized.extend(others.filter_map(|size| candidate::resized(&search.config, size)));
             search.sizes = search.sized.iter().map(|config| config.size()).collect();
         }
         search.offer(ready_made::rounds(&tolerated));
@@ -107,10 +107,10 @@ impl Search {
         source: &Source,
     ) -> Result<Self, ConfigError> {
         let plan = Plan::load_whole(source, &config.workload)?;
-        let rounds = CandidatePlan::rounds(&source.name, &plan, config.size());
+        let rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
         // Such a plan takes its kinds from the workload, and so asks for none of its own.
-        let is_tolerant = source.parse::<toml::Table>()?.get("only-tolerated") == Some(&true.into());
-        let is_asked = |kind: &FaultKind| !is_tolerant || named_kinds(&config).any(|named| named == *kind);
+        let is_asked =
+            |kind: &FaultKind| !plan.only_tolerated || named_kinds(&config).any(|named| named == *kind);
         let asked = rounds.iter().flat_map(CandidatePlan::kinds).filter(is_asked).collect();
         let mut search = Self { asked, ..Self::empty(config, expect) };
         search.offer(rounds);
@@ -155,11 +155,14 @@ impl Search {
     }
 
     /// A store that leases rest on may rightly depend on its clock, so by default only the candidates' clocks jump.
-    fn aimed(&self, draft: CandidatePlan) -> CandidatePlan {
+    fn aimed(&self, mut draft: CandidatePlan) -> CandidatePlan {
         let workload = &self.config.workload;
         let is_default = workload.tolerates_by_default && !self.asked.contains(&FaultKind::ClockJump);
         let has_support = workload.members.iter().any(|member| !member.is_candidate);
-        if is_default && has_support { draft.sparing_support() } else { draft }
+        if is_default && has_support {
+            plan::spare_support_clocks(&mut draft.steps, workload);
+        }
+        draft
     }
 
     /// Takes this shard's share of the ready-made plans, and a stream of chance of its own. Those that open a run
@@ -254,7 +257,7 @@ impl Search {
         let mut draft = self.parents.choose_weighted(&mut self.random, rarity).ok()?.0.clone();
         let other = self.any_ready_made().unwrap_or_else(|| draft.clone());
         for _ in 0..self.random.random_range(1..=2) {
-            draft = self.generator().vary(draft, &other);
+            draft = self.generator().mutate(draft, &other);
         }
         Some(CandidatePlan { name: String::new(), ..draft })
     }
@@ -278,7 +281,7 @@ impl Search {
             (draft.name, draft.description) =
                 (Self::GENERATED.to_owned(), "A plan that a hunt made".to_owned());
         }
-        let run = self.run(&draft.clone().tidied())?;
+        let run = self.run(&draft.clone().without_unused_names())?;
         let has_fault = self.strategy.is_none() || run.plan.rounds[0].kinds().next().is_some();
         has_fault.then_some((draft, run))
     }

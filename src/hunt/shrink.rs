@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::draft::CandidatePlan;
+use super::candidate::CandidatePlan;
 use super::reductions::REDUCTIONS;
 use super::results::{Rate, Shrunk};
 use crate::check::Verdict;
@@ -58,7 +58,7 @@ struct Entrant {
 /// What has been tried in vain.
 #[derive(Default)]
 struct Losses {
-    /// The essence of each plan that cannot win any more.
+    /// The identity of each plan that cannot win any more.
     plans: HashSet<(Vec<String>, usize, Duration)>,
     /// Why the latest run that could not go on could not, and whether any other ran to its end.
     failure: Option<String>,
@@ -112,7 +112,7 @@ impl Shrinker<'_> {
         let expect = Some(self.property).filter(|_| self.expects);
         let description = format!("Shows a violation of {}", self.property.name());
         let draft = CandidatePlan { name: "shrunk".to_owned(), description, ..draft.clone() };
-        draft.tidied().run(&self.config, Run::any_seed(), expect)
+        draft.without_unused_names().run(&self.config, Run::any_seed(), expect)
     }
 
     fn longer(&self, draft: &CandidatePlan) -> CandidatePlan {
@@ -174,7 +174,7 @@ impl Shrinker<'_> {
     ) -> Result<Option<Proven>> {
         let mut seen = lost.plans.clone();
         let drafts =
-            drafts.into_iter().filter(|draft| seen.insert(draft.essence()) && self.run(draft).is_some());
+            drafts.into_iter().filter(|draft| seen.insert(draft.identity()) && self.run(draft).is_some());
         let mut field = Vec::from_iter(drafts.map(|draft| Entrant {
             draft,
             rate: Rate::default(),
@@ -204,7 +204,7 @@ impl Shrinker<'_> {
                 lost.failure = finished.failure.clone().or(lost.failure.take());
                 Self::count(self.property, finished, &mut entrant.rate, &mut entrant.evidence);
                 if !is_in(entrant) {
-                    lost.plans.insert(entrant.draft.essence());
+                    lost.plans.insert(entrant.draft.identity());
                     entrant.evidence = None;
                     self.workers.abandon(|tag| tag == place);
                 }
@@ -236,7 +236,7 @@ impl Shrinker<'_> {
         write!(plan, "# {comment}\n{}", run.source.text).with_context(unwritten)?;
         Ok(Shrunk {
             plan: path,
-            steps: best.draft.clone().tidied().lines(),
+            steps: best.draft.clone().without_unused_names().lines(),
             nodes: best.draft.nodes,
             from_steps,
             from_nodes,

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::history::{Action, Call, Change, History, Kind, Symbol};
-use crate::model::{Epoch, Links, Node};
+use crate::fault::{ClusterState, Event, Heal, Impact};
+use crate::history::{Call, History, Kind, Symbol};
+use crate::model::{Epoch, Node};
 
 pub type State = u64;
 
@@ -19,8 +20,8 @@ struct Condition {
     /// It was started again after the last fault.
     is_fresh: bool,
     is_skewed: bool,
-    /// Its disk, or one of its processes, is harmed.
-    is_ailing: bool,
+    /// Its disk, or one of its processes, has a fault.
+    is_degraded: bool,
     /// Of the nodes that it hears and that hear it: none, less than a quorum, a quorum, all.
     reach: [u8; 2],
     is_slowed: bool,
@@ -46,15 +47,23 @@ pub fn states(history: &History) -> BTreeSet<State> {
     let nodes = &history.setup.nodes;
     let place = |(place, node): (usize, &Node)| Some((history.symbols.find(node.as_str())?, place));
     let places: HashMap<Symbol, usize> = nodes.iter().enumerate().filter_map(place).collect();
-    let mut conditions = vec![Condition { reach: [3; 2], ..Condition::default() }; nodes.len()];
+    let (mut cluster, mut restarted) = (history.initial_state(), BTreeSet::new());
+    let mut conditions = conditions(&cluster, &restarted);
     let mut groups: BTreeMap<Option<Symbol>, Group> = BTreeMap::new();
-    let mut changes = history.nemesis.changes.iter().filter(|change| change.landed).peekable();
+    let mut events = history.nemesis.events().into_iter().peekable();
     let mut states = BTreeSet::new();
     for call in history.clients.calls.iter().filter(|call| call.is_ok()) {
         let mut is_news = false;
-        while let Some(change) = changes.next_if(|change| change.began < call.invoked) {
-            apply(change, history, &mut conditions);
-            is_news = true;
+        while let Some((_, event)) = events.next_if(|(time, _)| *time < call.invoked) {
+            cluster.apply(event);
+            match event {
+                Event::Began(change) if change.is_fault() => restarted.clear(),
+                Event::Began(change) if change.heal() == Some(&Heal::RESTART) => {
+                    restarted.extend(&change.nodes)
+                }
+                Event::Began(_) | Event::Ended { .. } | Event::Exited { .. } => {}
+            }
+            (conditions, is_news) = (self::conditions(&cluster, &restarted), true);
         }
         let (group, Some(&node)) = (groups.entry(call.group).or_default(), places.get(&call.node)) else {
             continue;
@@ -66,33 +75,28 @@ pub fn states(history: &History) -> BTreeSet<State> {
     states
 }
 
-fn apply(change: &Change, history: &History, conditions: &mut [Condition]) {
-    let (nodes, quorum) = (&history.setup.nodes, history.setup.quorum);
-    for (node, condition) in nodes.iter().zip(conditions) {
-        if let Some(links) = &change.links {
-            let grade =
-                |carries: &dyn Fn(&Node) -> bool| match nodes.iter().filter(|other| carries(other)).count() {
-                    all if all == nodes.len() => 3,
-                    1 => 0,
-                    some => 1 + u8::from(some >= quorum),
-                };
-            condition.reach =
-                [grade(&|other| links.carries(other, node)), grade(&|other| links.carries(node, other))];
-            condition.is_slowed = change.disturbed.iter().flat_map(Links::cuts).any(|(from, _)| from == node);
-        }
-        if let Some(ailing) = &change.ailing {
-            condition.is_ailing = ailing.contains(node);
-        }
-        match change.action {
-            _ if !change.nodes.contains(node) || change.process.is_some() => {}
-            Action::Pause | Action::Resume => condition.is_paused = change.is_fault(),
-            Action::Crash | Action::Stop => (condition.is_down, condition.is_paused) = (true, false),
-            Action::Restart => (condition.is_down, condition.is_fresh) = (false, true),
-            Action::Clock => condition.is_skewed = change.is_fault(),
-            _ => {}
-        }
-        condition.is_fresh &= !change.is_fault();
-    }
+/// What faults have done to each node. `restarted` are the nodes that were started again after the last fault.
+fn conditions(cluster: &ClusterState, restarted: &BTreeSet<&Node>) -> Vec<Condition> {
+    let (nodes, degraded) = (&cluster.nodes, cluster.degraded());
+    let (network, quorum) = (cluster.latest_network(), cluster.memberships.last().map_or(1, |it| it.quorum));
+    let grade = |carries: &dyn Fn(&Node) -> bool| match nodes.iter().filter(|other| carries(other)).count() {
+        all if all == nodes.len() => 3,
+        1 => 0,
+        some => 1 + u8::from(some >= quorum),
+    };
+    let condition = |node| Condition {
+        is_paused: cluster.has(node, &Impact::Paused(None)),
+        is_down: cluster.has(node, &Impact::Down(None)),
+        is_fresh: restarted.contains(node),
+        is_skewed: cluster.has(node, &Impact::WallClock) || cluster.has(node, &Impact::ClockRate),
+        is_degraded: degraded.contains(node),
+        reach: [
+            grade(&|other| network.links.carries(other, node)),
+            grade(&|other| network.links.carries(node, other)),
+        ],
+        is_slowed: network.disturbed.cuts().any(|(from, _)| from == node),
+    };
+    nodes.iter().map(condition).collect()
 }
 
 impl<'h> Group<'h> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::agenda::{Agenda, Try};
-use super::draft::{self, CandidatePlan};
+use super::candidate::{self, CandidatePlan};
 use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
 use crate::fault::FaultKind;
@@ -43,7 +43,18 @@ fn begun(config: &Arc<TestConfig>, strategy: Strategy, seed: u64, shard: Shard) 
 
 fn draft(steps: &[&str]) -> CandidatePlan {
     CandidatePlan {
-        steps: steps.iter().map(|step| draft::step(step)).collect(),
+        steps: steps
+            .iter()
+            .map(|step| {
+                Step::read(
+                    format!("step = {{ {step} }}").parse::<toml::Table>().unwrap()["step"]
+                        .clone()
+                        .try_into()
+                        .unwrap(),
+                )
+                .unwrap()
+            })
+            .collect(),
         nodes: 5,
         ..CandidatePlan::default()
     }
@@ -115,12 +126,12 @@ fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_way
 #[test]
 fn a_cluster_is_resized_only_where_its_quorum_follows() {
     let fixed = config("bully", |text| format!("quorum = 3\n{text}"));
-    assert!(draft::resized(&fixed, 3).is_none() && draft::resized(&fixed, 7).is_none());
+    assert!(candidate::resized(&fixed, 3).is_none() && candidate::resized(&fixed, 7).is_none());
     let listed =
         config("bully", |text| text.replace("{{ nodes | map(attribute='ip') | join(',') }}", "a,b,c,d,e"));
-    assert!(draft::resized(&listed, 3).is_none());
-    assert_eq!(draft::resized(&config("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
-    assert_eq!(draft::resized(&config("lease", str::to_owned), 2).unwrap().size(), 2);
+    assert!(candidate::resized(&listed, 3).is_none());
+    assert_eq!(candidate::resized(&config("paxos", str::to_owned), 3).unwrap().workload.quorum, 2);
+    assert_eq!(candidate::resized(&config("lease", str::to_owned), 2).unwrap().size(), 2);
 }
 
 #[test]
@@ -132,7 +143,7 @@ fn a_step_takes_with_it_those_that_need_its_name() {
         "heal = 'b'",
     ]);
     assert_eq!(plan.without(0..1).lines(), ["sleep = \"1s\""]);
-    assert_eq!(plan.without(1..2).tidied().lines(), ["crash = \"leader\"", "sleep = \"1s\""]);
+    assert_eq!(plan.without(1..2).without_unused_names().lines(), ["crash = \"leader\"", "sleep = \"1s\""]);
 }
 
 #[test]
@@ -184,13 +195,15 @@ fn a_run_in_the_first_format_can_be_played_again() {
 }
 
 #[test]
-fn a_draft_has_the_kinds_of_fault_that_its_plan_has() {
-    let config = config("lease", |text| format!("{text}\n[command.noop]\nrun = ['true']\n"));
-    for source in plan::BUILT_IN.all() {
-        let plan = Plan::load_whole(&source, &config.workload).unwrap();
-        for (round, draft) in plan.rounds.iter().zip(CandidatePlan::rounds(&source.name, &plan, 5)) {
-            assert_eq!(draft.kinds(), BTreeSet::from_iter(round.kinds()), "{}", source.name);
+fn no_mutation_aims_a_wipe_at_more_than_one_node() {
+    let config = config("viewstamped", |text| tolerating("['wipe', 'crash']", text));
+    let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
+    for state in 0..300 {
+        let (plan, _) = search.next().unwrap();
+        for wipe in plan.steps.iter().filter(|step| step.verb() == "wipe") {
+            assert!(wipe.targets == "any".into() || wipe.targets == "follower".into(), "{wipe:?}");
         }
+        search.learn(plan, [state].into());
     }
 }
 
@@ -228,17 +241,17 @@ fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_
 
 #[test]
 fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by() {
-    let plan = draft(&[
+    let mut plan = draft(&[
         "pause = 'support', name = 'a'",
         "crash = 'a', name = 'b'",
         "isolate = 'leader', name = 'c'",
-        "step-clock = 'b'",
-        "step-clock = 'c'",
-        "strobe-clock = 'others'",
-        "step-clock = 'all'",
+        "step-clock = 'b', by = '1s'",
+        "step-clock = 'c', by = '1s'",
+        "strobe-clock = 'others', by = '1s', every = '1s'",
+        "step-clock = 'all', by = '1s'",
     ]);
-    let targets = plan.sparing_support().steps.into_iter().skip(3).flat_map(|step| step.into_iter());
-    let targets = Vec::from_iter(targets.map(|(_, target)| target.as_str().unwrap().to_owned()));
+    plan::spare_support_clocks(&mut plan.steps, &config("lease", str::to_owned).workload);
+    let targets = Vec::from_iter(plan.steps.into_iter().skip(3).flat_map(|step| step.targets.0));
     assert_eq!(targets, ["candidates", "c", "followers", "candidates"]);
 }
 

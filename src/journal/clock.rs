@@ -1,6 +1,8 @@
 //! The run's time: one monotonic clock that no fault touches, going at the run's speed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// Counts nanoseconds since the run began. Every wait in a run goes through it.
 #[derive(Clone, Copy, Debug)]

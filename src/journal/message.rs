@@ -3,7 +3,9 @@
 //! The launcher writes all files, so they belong to the user wherever the controller runs.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{BufWriter, Write};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -52,6 +54,23 @@ impl Message {
     pub fn write_to(&self, out: &mut impl Write) -> std::io::Result<()> {
         serde_json::to_writer(&mut *out, self)?;
         out.write_all(b"\n")
+    }
+}
+
+/// Writes messages to standard output, up to [`Message::Over`]. It needs a thread of its own, so that a slow launcher
+/// never delays a client.
+pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
+    loop {
+        for message in queue.try_iter() {
+            message.write_to(&mut out)?;
+            if matches!(message, Message::Over { .. }) {
+                return out.flush();
+            }
+        }
+        out.flush()?;
+        // Batches spare the machine a wake-up of two threads for every event.
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -4,21 +4,19 @@ mod clock;
 mod message;
 mod shortage;
 
-use std::io::{BufWriter, Write};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::sync::{broadcast, watch};
 
-use crate::fault::FaultKind;
-use crate::history::{Action, Detail, Operation, Phase, Record};
+use crate::fault::{Change, Event, FaultKind};
+use crate::history::{Completion, Note, Operation, Record, Remark};
 use crate::model::Node;
 use crate::observer::{Line, Observer};
 
 pub use clock::Clock;
-pub use message::{Exchange, Fate, Message, Progress};
+pub use message::{Exchange, Fate, Message, Progress, print_messages};
 pub use shortage::{Shortage, allow_open_files};
 
 /// A handle to the stream.
@@ -34,37 +32,18 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Starts the clock, and a thread that writes to standard output up to [`Message::Over`].
-    /// A slow launcher therefore never delays a client.
-    pub fn start(observer: Observer, speed: f64) -> (Self, JoinHandle<std::io::Result<()>>) {
-        let (messages, queue) = mpsc::channel::<Message>();
-        let writer = std::thread::spawn(move || {
-            let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
-            loop {
-                for message in queue.try_iter() {
-                    message.write_to(&mut out)?;
-                    if matches!(message, Message::Over { .. }) {
-                        return out.flush();
-                    }
-                }
-                out.flush()?;
-                // Batches spare the machine a wake-up of two threads for every event.
-                std::thread::sleep(Duration::from_millis(10));
-            }
-        });
-        let (observer, stopping) = (watch::Sender::new(observer), watch::Sender::new(false));
-        let power_losses = broadcast::Sender::new(16);
-        (
-            Self {
-                clock: Clock::start(speed),
-                observer,
-                stopping,
-                power_losses,
-                failure: Arc::default(),
-                messages,
-            },
-            writer,
-        )
+    /// Starts the run's clock. The receiver gets everything that is recorded.
+    pub fn start(observer: Observer, speed: f64) -> (Self, mpsc::Receiver<Message>) {
+        let (messages, queue) = mpsc::channel();
+        let journal = Self {
+            clock: Clock::start(speed),
+            observer: watch::Sender::new(observer),
+            stopping: watch::Sender::new(false),
+            power_losses: broadcast::Sender::new(16),
+            failure: Arc::default(),
+            messages,
+        };
+        (journal, queue)
     }
 
     pub fn send(&self, message: Message) {
@@ -91,16 +70,27 @@ impl Journal {
         self.send(Message::Exchange(exchange));
     }
 
-    /// Records a line of the nemesis.
-    pub fn record(&self, phase: Phase, f: Action, value: Detail) {
-        let record = Record { time: self.clock.now(), phase, f, value };
-        self.append(&record);
-        self.observer.send_modify(|observer| observer.note(&record));
-        if phase != Phase::Invoke
-            && f.fault_kind(record.value.what.as_deref(), None) == Some(FaultKind::PowerLoss)
-        {
-            _ = self.power_losses.send(record.value.nodes);
+    /// Records that a change begins, and gives it its id.
+    pub fn begin(&self, change: Change) -> Arc<Change> {
+        let change = Arc::new(Change { id: self.observer.borrow().last_change + 1, ..change });
+        self.record(Event::Began(&change), &change, None);
+        change
+    }
+
+    /// Records how a change went.
+    pub fn end(&self, change: &Change, completion: impl Into<Completion>) {
+        let completion = completion.into();
+        self.record(Event::Ended { change, landed: completion.landed }, change, Some(&completion));
+        if change.kind() == Some(FaultKind::PowerLoss) {
+            _ = self.power_losses.send(change.nodes.clone());
         }
+    }
+
+    fn record(&self, event: Event, change: &Change, completion: Option<&Completion>) {
+        self.observer.send_modify(|observer| observer.apply(event));
+        self.append(
+            &self.look(|seen, now| Record::of_change(now, change, completion, &seen.state, seen.failover)),
+        );
     }
 
     /// Waits for the node's next power loss.
@@ -109,16 +99,23 @@ impl Journal {
         while !losses.recv().await.is_ok_and(|nodes| nodes.contains(node)) {}
     }
 
-    /// Records a note of the nemesis.
-    pub fn note(&self, f: Action, nodes: Vec<Node>, note: String) {
-        self.record(Phase::Info, f, Detail { nodes, note: Some(note), ..Detail::default() });
+    pub fn note(&self, note: Note) {
+        let time = self.clock.now();
+        self.append(&Record::of_note(time, &note));
+        self.observer.send_modify(|observer| observer.take_note(time, &note));
+    }
+
+    /// Records that a wait has reached its limit.
+    pub fn unmet(&self, note: String) {
+        self.note(Note::Unmet(Remark::new(Vec::new(), note)));
     }
 
     /// Records a line of a program's output.
     pub fn log(&self, node: Node, program: String, text: String) {
         let time = self.clock.now();
-        self.observer
-            .send_modify(|observer| observer.hear(Line { time, node: node.clone(), text: text.clone() }));
+        self.observer.send_modify(|observer| {
+            observer.see_log_line(Line { time, node: node.clone(), text: text.clone() })
+        });
         self.send(Message::Log { time, node, program, text });
     }
 
@@ -138,7 +135,7 @@ impl Journal {
         }
     }
 
-    /// The same, but for at most `limit`, and not once the run is stopping.
+    /// Waits until the observer sees something, but for at most `limit`, and not once the run is stopping.
     pub async fn wait_for<T>(
         &self,
         limit: Duration,

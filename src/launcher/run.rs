@@ -94,7 +94,7 @@ impl Run {
         let flags = [("--expect", header.run.expect.clone()), ("--seed", Some(self.seed.to_string()))];
         header.run.command.extend(text::flags(flags));
         let dir = RunDir::begin(path, &header, &self.config.options.source)?;
-        dir.save(RunDir::PLAN, &self.plan.text)?;
+        dir.save(RunDir::PLAN, &self.plan.to_string())?;
         Ok(dir)
     }
 

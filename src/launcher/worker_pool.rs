@@ -13,7 +13,7 @@ use super::throttle::Throttle;
 use super::{Audience, Display, Run, RunDir, TestConfig, reports};
 use crate::check::{self, Findings};
 use crate::controller::RunSpec;
-use crate::history::{Action, History};
+use crate::history::History;
 use crate::model::text;
 use crate::report::Digest;
 
@@ -43,11 +43,11 @@ impl FinishedRun {
 
     /// Why the cluster never got as far as its first fault, if it did not.
     pub fn false_start(&self) -> Option<String> {
-        let notes = |action| self.history.nemesis.notes_of(action);
-        if self.is_abandoned || notes(Action::Round).next().is_some() {
+        let nemesis = &self.history.nemesis;
+        if self.is_abandoned || !nemesis.rounds.is_empty() {
             return None;
         }
-        let unmet = || notes(Action::Unmet).find_map(|note| note.detail.note.as_deref());
+        let unmet = || nemesis.unmet.first().map(|wait| wait.note.as_str());
         self.failure.clone().or_else(|| Some(text::printable(unmet()?)))
     }
 }

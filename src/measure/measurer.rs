@@ -11,7 +11,6 @@ use super::results::{self, Measurement, Row};
 use super::sweep::Setting;
 use crate::check;
 use crate::controller::{RunSpec, Task};
-use crate::history::Action;
 use crate::launcher::{self, FinishedRun, RunDir, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::nanoseconds;
@@ -163,16 +162,10 @@ impl<'a> Measurer<'a> {
         (work.promised, work.spent) = (work.promised - asked, work.spent + began.elapsed());
         work.barren = if trials.is_empty() { work.barren + 1 } else { 0 };
         row.trials.extend(trials);
-        let unmet = nemesis
-            .notes_of(Action::Unmet)
-            .filter_map(|note| Some(format!("dethrone {}", note.detail.note.as_ref()?)));
-        let missed = nemesis
-            .changes
-            .iter()
-            .filter(|change| change.is_fault() && change.ended.is_some() && !change.landed);
-        let missed = missed.map(|change| {
-            let what = change.what.clone().unwrap_or(change.action.name());
-            format!("`{what}` did not land: {}", change.note.as_deref().unwrap_or_default())
+        let unmet = nemesis.unmet.iter().map(|wait| format!("dethrone {}", wait.note));
+        let missed = nemesis.faults().filter(|fault| fault.ended.is_some() && !fault.landed()).map(|fault| {
+            let (what, why) = (finished.history.describe(fault).summary, fault.completion.note.as_deref());
+            format!("`{what}` did not land: {}", why.unwrap_or_default())
         });
         let failure = finished
             .failure

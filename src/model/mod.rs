@@ -3,7 +3,6 @@
 pub mod duration;
 mod epoch;
 mod exit;
-mod links;
 mod node;
 mod promise;
 pub mod speed;
@@ -11,6 +10,5 @@ pub mod text;
 
 pub use epoch::Epoch;
 pub use exit::ExitCause;
-pub use links::Links;
 pub use node::{Node, Process};
 pub use promise::{Promise, Promises, Property};

@@ -1,13 +1,18 @@
 //! The nemesis: plays a plan, injects its faults and sees them land.
 
+mod backend;
+mod context;
 mod executor;
-mod faults;
-mod ledger;
+mod injector;
+mod named_faults;
 mod recovery;
+mod round;
+#[cfg(test)]
+mod tests;
 mod trials;
-mod waiting;
+mod waits;
 
-pub use executor::{Length, Nemesis};
-pub use faults::Faults;
-pub use recovery::Wait;
-pub use trials::{TrialFault, TrialSpec};
+pub use context::Nemesis;
+pub use executor::PlayTime;
+pub use recovery::RecoveryWait;
+pub use trials::{TrialFault, TrialSpec, Trials};

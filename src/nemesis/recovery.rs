@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::executor::Nemesis;
-use crate::history::{Action, Detail, Phase};
+use super::context::{Nemesis, Scope};
+use crate::history::{Note, Remark};
 use crate::model::duration::{self, nanoseconds};
 use crate::model::{Property, speed};
 use crate::observer::Observer;
@@ -23,13 +23,13 @@ const FIRST_PAUSE_PARTS: u32 = 8;
 
 /// What a healed cluster is waited for.
 #[derive(Clone, Copy)]
-pub struct Wait {
+pub struct RecoveryWait {
     /// For how long the nodes must agree on a leader.
     pub agreement: Duration,
     /// After this long the run goes on without agreement, if `recovers` allows.
     pub limit: Duration,
     /// How long the faults lasted. TCP may back off for as long again.
-    pub trouble: Duration,
+    pub fault_time: Duration,
     /// Whether the run ends afterwards.
     pub is_last: bool,
 }
@@ -52,7 +52,7 @@ struct Progress {
 
 impl Nemesis<'_> {
     /// Waits for a healed cluster. Returns false if `recovers` is promised and the cluster did not come back.
-    pub async fn recover(&mut self, wait: Wait) -> Result<bool> {
+    pub async fn recover(&mut self, wait: RecoveryWait) -> Result<bool> {
         let healed = self.journal.clock.now();
         let mut progress = Progress { healed, restarted: healed, restarts: 0, is_overdue: false };
         loop {
@@ -62,23 +62,19 @@ impl Nemesis<'_> {
                 None | Some(Next::GoOn) => return Ok(true),
                 Some(Next::GiveUp) => {
                     let waited = duration::rounded(self.journal.clock.since(healed));
-                    let note = Some(format!("waited {waited} for the cluster to recover, and gave up"));
-                    self.journal.record(
-                        Phase::Info,
-                        Action::Unmet,
-                        Detail { note, gave_up: true, ..Detail::default() },
-                    );
+                    let note = format!("waited {waited} for the cluster to recover, and gave up");
+                    self.journal.note(Note::Unmet(Remark { note, gave_up: true, ..Remark::default() }));
                     return Ok(false);
                 }
                 Some(Next::Restart) => {
-                    self.faults.heal().await?;
+                    self.heal_every_fault(Scope::All).await?;
                     (progress.restarted, progress.restarts) =
                         (self.journal.clock.now(), progress.restarts + 1);
                 }
                 Some(Next::Overdue) => {
                     let note =
                         format!("waited {} for {}", duration::rounded(wait.limit), self.settled_state());
-                    self.journal.note(Action::Unmet, Vec::new(), note);
+                    self.journal.unmet(note);
                     progress.is_overdue = true;
                 }
             }
@@ -87,7 +83,7 @@ impl Nemesis<'_> {
 
     fn next_in_recovery(
         &self,
-        wait: Wait,
+        wait: RecoveryWait,
         progress: &Progress,
         observer: &Observer,
         now: u64,
@@ -102,7 +98,8 @@ impl Nemesis<'_> {
             && bound.is_some()
             && observer.counts.exits > 0
             && !has_passed(watch, progress.restarted);
-        let is_unsteady = is_watching || observer.exited.keys().any(|node| !observer.exempt.contains(node));
+        let is_unsteady =
+            is_watching || observer.state.exited().any(|(node, _)| !observer.state.is_exempt(node));
         let is_settled = self.is_settled(observer, now, progress.restarted, wait.agreement);
         if is_settled && !is_unsteady {
             return Some(Next::GoOn);
@@ -114,17 +111,17 @@ impl Nemesis<'_> {
             let Some(bound) = bound else { return Some(Next::GoOn) };
             let margin =
                 failover * MARGIN_FAILOVERS + workload.probe.timeout + speed::allowance(workload.speed);
-            let patience = bound + wait.trouble + margin + observer.starved.min(bound);
+            let timeout = bound + wait.fault_time + margin + observer.starved.min(bound);
             let lacks = observer
                 .groups()
                 .filter_map(|group| group.lacking_since(now, progress.healed, workload.has_writes()));
             let has_had_its_time = match lacks.min() {
                 None if !is_unsteady => return Some(Next::GoOn),
                 None => false,
-                Some(since) => has_passed(patience, since),
+                Some(since) => has_passed(timeout, since),
             };
             // A cluster may also lack one thing after another, or exit again and again.
-            let longest = patience + if progress.restarts > 0 { watch } else { bound };
+            let longest = timeout + if progress.restarts > 0 { watch } else { bound };
             if has_had_its_time || has_passed(longest, progress.healed) {
                 return Some(Next::GiveUp);
             }
@@ -135,6 +132,6 @@ impl Nemesis<'_> {
                 (failover / FIRST_PAUSE_PARTS).saturating_mul(2u32.saturating_pow(restarts - 1)).min(failover)
             }
         };
-        (!observer.exited.is_empty() && has_passed(pause, progress.restarted)).then_some(Next::Restart)
+        (observer.first_exit().is_some() && has_passed(pause, progress.restarted)).then_some(Next::Restart)
     }
 }

@@ -6,17 +6,18 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rand::RngExt;
-use rand::rngs::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use super::executor::{Nemesis, PATIENCE_FAILOVERS};
-use super::faults::{Disturbance, Faults, Mending};
-use crate::fault::network::{Cut, Degradation, Effect};
-use crate::history::{Action, Detail, Phase, TrialMark};
+use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS, Victims};
+use crate::client::Clients;
+use crate::fault::disk::DiskFault;
+use crate::fault::network::{CutOptions, NetworkFault, SlowOptions};
+use crate::fault::process::ProcessFault;
+use crate::fault::{Fault, Heal, Length, Share};
+use crate::history::{Note, TrialEnd, TrialMark};
 use crate::model::{Node, duration};
+use crate::network::Network;
 use crate::observer::Observer;
-use crate::plan::schedule::{self, Purpose};
-use crate::plan::steps::{DiskFault, NetworkFault, Shape};
 
 /// A cluster begins no trial after so many failovers, which keeps its history small and its data young.
 const LIFE_FAILOVERS: u32 = 40;
@@ -38,13 +39,13 @@ pub enum TrialFault {
     None,
 }
 
-/// How each trial is held.
+/// The conditions of each trial.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TrialSpec {
     pub fault: TrialFault,
-    /// How long a failover may take, or with no blow, how long a trial lasts.
+    /// How long a failover may take, or with no fault, how long a trial lasts.
     pub limit: Duration,
-    /// These three are of every link between nodes.
+    /// `delay`, `jitter` and `loss` apply to every link between nodes.
     pub delay: Duration,
     pub jitter: Duration,
     pub loss: f64,
@@ -55,101 +56,120 @@ pub struct TrialSpec {
     pub resolution: Option<Duration>,
 }
 
-impl TrialSpec {
-    /// Gives the links and the disks of `nodes` the conditions of the trials. Says whether there were any.
-    pub async fn impose(&self, faults: &mut Faults<'_>, nodes: Vec<Node>) -> Result<bool> {
-        let Self { delay, jitter, loss, sync, .. } = *self;
-        let how = Degradation { delay, jitter, loss, ..Degradation::default() };
-        if !sync.is_zero() {
-            faults.harm_disks(nodes.clone(), DiskFault::Stall { delay: Some(sync) }).await?;
+impl TrialFault {
+    fn fault(self) -> Option<Fault> {
+        match self {
+            Self::Crash => Some(Fault::Process(ProcessFault::Crash { process: None })),
+            Self::Pause => Some(Fault::Process(ProcessFault::Pause { process: None })),
+            Self::Isolate => Some(Fault::Network(NetworkFault::Isolate(CutOptions::default()))),
+            Self::None => None,
         }
-        if how != Degradation::default() {
-            disturb(faults, nodes, Effect::Degrade(how)).await;
-        }
-        Ok(how != Degradation::default() || !sync.is_zero())
     }
 }
 
-/// Does something to every link of `nodes`.
-async fn disturb(faults: &mut Faults<'_>, nodes: Vec<Node>, effect: Effect) -> Option<Disturbance> {
-    let fault = NetworkFault { shape: Shape::Isolate, ports: Vec::new(), effect };
-    faults.disturb(&fault, nodes, &[], &mut schedule::random(0, Purpose::Targets)).await
+impl Nemesis<'_> {
+    /// Gives every link and disk the conditions of the trials.
+    pub async fn set_conditions(&mut self, spec: &TrialSpec) -> Result<()> {
+        let time = |time: Duration| (!time.is_zero()).then_some(Length::Time(time));
+        let loss = (spec.loss > 0.0).then_some(Share(spec.loss));
+        let slow = SlowOptions {
+            delay: time(spec.delay),
+            jitter: time(spec.jitter),
+            loss,
+            ..SlowOptions::default()
+        };
+        let disks = time(spec.sync).map(|delay| Fault::Disk(DiskFault::StallDisk { delay: Some(delay) }));
+        let links = (slow != SlowOptions::default()).then_some(Fault::Network(NetworkFault::Slow(slow)));
+        for fault in disks.iter().chain(&links) {
+            self.inject(fault, &Victims::of(self.workload.nodes())).await?;
+        }
+        if disks.or(links).is_some() {
+            // A failure detector that learns must have met the conditions.
+            self.sleep(self.workload.failover * 2).await;
+        }
+        Ok(())
+    }
 }
 
-impl Nemesis<'_> {
-    /// Holds up to `count` trials, in which the groups take turns. It stops where the cluster does not settle, since a
+pub struct Trials<'a> {
+    pub nemesis: Nemesis<'a>,
+    pub clients: &'a Clients,
+    pub network: &'a Network,
+    pub spec: &'a TrialSpec,
+}
+
+impl Trials<'_> {
+    /// Runs up to `count` trials, in which the groups take turns. It stops where the cluster does not settle, since a
     /// fresh one is sooner to be had.
-    pub async fn hold_trials(&mut self, protocol: &TrialSpec, count: usize, seed: u64) -> Result<()> {
-        let (clock, groups) = (self.journal.clock, self.workload.group_numbers().len());
-        let (began, mut random) = (clock.now(), schedule::random(seed, Purpose::Targets));
+    pub async fn run(&mut self, count: usize, seed: u64) -> Result<()> {
+        let (clock, workload) = (self.nemesis.journal.clock, self.nemesis.workload);
+        let (began, groups) = (clock.now(), workload.group_numbers().len());
         for turn in (seed as usize % groups..).take(count) {
-            let goes_on = match protocol.fault {
-                TrialFault::None => self.watch(protocol, turn % groups).await,
-                _ => self.depose(protocol, turn % groups, &mut random).await?,
+            let goes_on = match self.spec.fault.fault() {
+                None => self.watch(turn % groups).await,
+                Some(fault) => self.depose(&fault, turn % groups).await?,
             };
-            if !goes_on || clock.since(began) > self.workload.failover * LIFE_FAILOVERS {
+            if !goes_on || clock.since(began) > workload.failover * LIFE_FAILOVERS {
                 break;
             }
         }
         Ok(())
     }
 
-    /// It does not wait for the cluster to settle, or the restless stretches would go uncounted.
-    async fn watch(&self, protocol: &TrialSpec, group: usize) -> bool {
-        let since = self.journal.clock.now();
-        self.sleep(protocol.limit).await;
+    /// It does not wait for the cluster to settle, or the unsettled intervals would go uncounted.
+    async fn watch(&self, group: usize) -> bool {
+        let since = self.nemesis.journal.clock.now();
+        self.nemesis.sleep(self.spec.limit).await;
         self.mark_trial(since, None, group, TrialMark::default())
     }
 
     /// One trial. Says whether another can follow.
-    async fn depose(&mut self, protocol: &TrialSpec, group: usize, random: &mut ChaCha8Rng) -> Result<bool> {
-        let (journal, failover) = (self.journal, self.workload.failover);
-        let patience = protocol.limit + failover * PATIENCE_FAILOVERS;
-        let what =
-            format!("one leader{} to last a moment, with every other node saying no", self.taking_writes());
-        let Some(old) = self.expect(&what, patience, self.steady_leader(group, random)).await else {
+    async fn depose(&mut self, fault: &Fault, group: usize) -> Result<bool> {
+        let (journal, failover) = (self.nemesis.journal, self.nemesis.workload.failover);
+        let timeout = self.spec.limit + failover * TIMEOUT_FAILOVERS;
+        let extra = failover.mul_f64(self.nemesis.random.random());
+        let what = format!(
+            "one leader{} to last a moment, with every other node saying no",
+            self.nemesis.taking_writes()
+        );
+        let Some(old) = self.nemesis.expect(&what, timeout, self.steady_leader(group, extra)).await else {
             return Ok(false);
         };
 
-        let (since, nodes, mut cut) = (journal.clock.now(), vec![old.clone()], None);
+        let (since, victims) = (journal.clock.now(), Victims::of(vec![old.clone()]));
         self.clients.hasten(Some((group, since)));
-        self.faults.network().start_meter();
-        match protocol.fault {
-            TrialFault::Crash => _ = self.faults.crash(nodes, None).await?,
-            TrialFault::Pause => _ = self.faults.pause(nodes, None).await?,
-            TrialFault::Isolate | TrialFault::None => {
-                cut = disturb(&mut self.faults, nodes, Effect::Cut(Cut::Drop)).await
-            }
-        }
-        let left = || protocol.limit.saturating_sub(journal.clock.since(since));
+        self.network.start_meter();
+        let change = self.nemesis.inject(fault, &victims).await?;
+        let left = || self.spec.limit.saturating_sub(journal.clock.since(since));
         let served =
             journal.unless_stopped(journal.clock.within(left(), self.serve(group, Some(&old)))).await;
-        // An agreement that begins just within the limit shows only with the answers after its stretch.
-        let agreed = journal.wait_for(left() + failover / 4 + self.workload.silence(), |observer, now| {
-            Some(observer.group(group).agreement(now, since, failover / 4, Some(&old))?.2)
-        });
+        // An agreement that begins just within the limit shows only with the answers after its length.
+        let agreed = journal
+            .wait_for(left() + failover / 4 + self.nemesis.workload.silence(), |observer, now| {
+                Some(observer.group(group).agreement(now, since, failover / 4, Some(&old))?.2)
+            });
         let agreed = agreed.await;
         self.clients.hasten(None);
-        let stretch = agreed.map_or(protocol.limit, |agreed| Duration::from_nanos(agreed - since));
-        let (packets, peak) = self.faults.network().read_meter(stretch);
+        let length = agreed.map_or(self.spec.limit, |agreed| Duration::from_nanos(agreed - since));
+        let (packets, peak) = self.network.read_meter(length);
         let mark = TrialMark { agreed, packets, peak, ..TrialMark::default() };
         if !self.mark_trial(since, Some(old), group, mark) || agreed.and(served.flatten()).is_none() {
             return Ok(false);
         }
 
-        if let Some(cut) = cut {
-            self.faults.mend(Mending::One(cut)).await?;
+        if let Some(heal) = fault.heal() {
+            self.nemesis.heal(&heal, Scope::Fault(&victims.listed, change)).await?;
         }
-        self.faults.revive(&self.workload.nodes()).await?;
+        self.nemesis.heal(&Heal::RESTART, Scope::All).await?;
         Ok(true)
     }
 
-    /// Waits for a settled cluster, and then for a random time, so that the blow falls anywhere between two heartbeats.
-    async fn steady_leader(&self, group: usize, random: &mut ChaCha8Rng) -> Node {
-        let (journal, failover) = (self.journal, self.workload.failover);
-        let agreed = |since, stretch| {
+    /// Waits for a settled cluster, and then for a random `extra` time, so that the fault falls anywhere between two heartbeats.
+    async fn steady_leader(&self, group: usize, extra: Duration) -> Node {
+        let (journal, failover) = (self.nemesis.journal, self.nemesis.workload.failover);
+        let agreed = |since, length| {
             move |observer: &Observer, now| {
-                let mut leaders = observer.groups().map(|group| group.agreed_leader(now, since, stretch));
+                let mut leaders = observer.groups().map(|group| group.agreed_leader(now, since, length));
                 leaders.all(|leader| leader.is_some()).then(|| observer.group(group).leader(now).cloned())?
             }
         };
@@ -157,7 +177,7 @@ impl Nemesis<'_> {
             self.serve(group, None).await;
             let since = journal.clock.now();
             journal.until(agreed(since, failover / 2)).await;
-            journal.clock.sleep(failover.mul_f64(random.random())).await;
+            journal.clock.sleep(extra).await;
             // The last answers may be a whole pause old.
             let asked = journal.clock.now();
             self.clients.hasten(Some((group, asked)));
@@ -174,7 +194,7 @@ impl Nemesis<'_> {
 
     /// Waits until another node than `old` leads and has taken a write. It is offered one as often as it is probed.
     async fn serve(&self, group: usize, old: Option<&Node>) {
-        let (journal, since) = (self.journal, self.journal.clock.now());
+        let (journal, since) = (self.nemesis.journal, self.nemesis.journal.clock.now());
         let claimant = |observer: &Observer, now| {
             let claimants = observer.group(group).claimants(now).filter(|(node, _)| Some(*node) != old);
             claimants.max_by_key(|(_, view)| view.reign_since).map(|(node, _)| node.clone())
@@ -182,7 +202,7 @@ impl Nemesis<'_> {
         journal.until(claimant).await;
         let written = journal.until(|observer, _| {
             let mut views = observer.group(group).group.views.iter();
-            views.any(|(node, view)| Some(node) != old && self.has_written(view, since)).then_some(())
+            views.any(|(node, view)| Some(node) != old && self.nemesis.has_written(view, since)).then_some(())
         });
         let offering = async {
             let mut open = FuturesUnordered::new();
@@ -203,13 +223,12 @@ impl Nemesis<'_> {
 
     /// Records the end of a trial, unless the run was stopped in it. Says whether it did.
     fn mark_trial(&self, since: u64, old: Option<Node>, group: usize, mark: TrialMark) -> bool {
-        let trial = Some(TrialMark { group: self.workload.groups.get(group).cloned(), ..mark });
-        let note = Some(format!("a trial of {}", duration::rounded(self.journal.clock.since(since))));
-        let detail =
-            Detail { nodes: Vec::from_iter(old), since: Some(since), trial, note, ..Detail::default() };
-        let is_whole = !self.journal.is_stopping();
+        let (workload, journal) = (self.nemesis.workload, self.nemesis.journal);
+        let trial = TrialMark { group: workload.groups.get(group).cloned(), ..mark };
+        let note = format!("a trial of {}", duration::rounded(journal.clock.since(since)));
+        let is_whole = !journal.is_stopping();
         if is_whole {
-            self.journal.record(Phase::Info, Action::Trial, detail);
+            journal.note(Note::Trial(TrialEnd { since, nodes: Vec::from_iter(old), trial, note }));
         }
         is_whole
     }

@@ -18,7 +18,7 @@ use super::packet::{self, Kind, Packet};
 use crate::fault::network::{Cut, Degradation, Effect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RuleId(u64);
+pub struct RuleId(pub u64);
 
 const IPV4: [u8; 2] = [0x08, 0x00];
 const ARP: [u8; 2] = [0x08, 0x06];

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::Observer;
+use crate::fault::ClusterState;
 use crate::history::{Function, Operation, Phase};
 use crate::model::{Epoch, Node};
 
@@ -104,22 +104,23 @@ impl Group {
 /// A group, among the faults in force.
 #[derive(Clone, Copy)]
 pub struct GroupView<'a> {
-    pub(super) observer: &'a Observer,
+    pub(super) state: &'a ClusterState,
+    /// An answer that is older than this says nothing of the present.
+    pub(super) fresh_nanos: u64,
     pub group: &'a Group,
 }
 
 impl<'a> GroupView<'a> {
     fn answer(self, view: &View, now: u64) -> Option<bool> {
-        view.leads.filter(|_| now.saturating_sub(view.answered) <= self.observer.fresh_nanos)
+        view.leads.filter(|_| now.saturating_sub(view.answered) <= self.fresh_nanos)
     }
 
     /// The nodes that run and say they lead.
     pub fn claimants(self, now: u64) -> impl Iterator<Item = (&'a Node, &'a View)> {
-        let runs = move |node| !self.observer.paused.contains(node) && !self.observer.down.contains(node);
         self.group
             .views
             .iter()
-            .filter(move |(node, view)| self.answer(view, now) == Some(true) && runs(*node))
+            .filter(move |(node, view)| self.answer(view, now) == Some(true) && self.state.runs(node))
     }
 
     /// The claimant with the highest epoch, or among equals the newest.
@@ -161,7 +162,7 @@ impl<'a> GroupView<'a> {
     /// from each member, exactly one leader, and a write if it `writes`. Of several lacks the oldest counts.
     pub fn lacking_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
         let views = || self.group.views.values();
-        let members = self.group.views.iter().filter(|(node, _)| !self.observer.exempt.contains(*node));
+        let members = self.group.views.iter().filter(|(node, _)| !self.state.is_exempt(node));
         let silent = members.filter(|(_, view)| view.asked < healed || self.answer(view, now).is_none());
         let mut reigns = Vec::from_iter(self.claimants(now).map(|(_, view)| view.steady_since));
         reigns.sort_unstable();
@@ -195,9 +196,11 @@ impl<'a> GroupView<'a> {
 mod tests {
     use super::*;
     use crate::model::Process;
+    use crate::observer::Observer;
 
     fn observer() -> Observer {
-        Observer::new(&[Node::new("n1"), Node::new("n2")], &[], Duration::from_nanos(100))
+        let nodes = vec![Node::new("n1"), Node::new("n2")];
+        Observer::new(ClusterState::new(nodes.clone(), nodes, 2), &[], Duration::from_nanos(100))
     }
 
     fn probe(observer: &mut Observer, time: u64, node: &str, answer: Option<(bool, u64)>) {

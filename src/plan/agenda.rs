@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::seq::SliceRandom;
 
+use super::rounds::Plan;
 use super::schedule::{self, Purpose};
-use super::steps::Plan;
 use crate::fault::FaultKind;
 
 /// How often a kind of fault is tried before the run gives up on seeing it land.
 pub const TRIES: u32 = 3;
 
-/// Rounds are known by their places in the plan.
+/// Rounds are known by their indexes in the plan.
 pub struct Agenda<'p> {
     /// For each kind of fault, the playable rounds that have it.
     rounds_with: BTreeMap<FaultKind, Vec<usize>>,
@@ -28,23 +28,23 @@ impl<'p> Agenda<'p> {
     /// first round in the plan that has each kind of fault, and those that say `always`. It never plays a kind that is `unavailable`.
     pub fn new(plan: &'p Plan, seed: u64, groups: usize, each_kind: bool, unavailable: &[FaultKind]) -> Self {
         let is_playable =
-            |place: &usize| !plan.rounds[*place].kinds().any(|kind| unavailable.contains(&kind));
+            |index: &usize| !plan.rounds[*index].kinds().any(|kind| unavailable.contains(&kind));
         let playable = Vec::from_iter((0..plan.rounds.len()).filter(is_playable));
         let mut rounds_with = BTreeMap::<FaultKind, Vec<usize>>::new();
-        for &place in &playable {
-            for kind in BTreeSet::from_iter(plan.rounds[place].kinds()) {
-                rounds_with.entry(kind).or_default().push(place);
+        for &index in &playable {
+            for kind in BTreeSet::from_iter(plan.rounds[index].kinds()) {
+                rounds_with.entry(kind).or_default().push(index);
             }
         }
-        let always = playable.iter().copied().filter(|&place| plan.rounds[place].always);
-        let examples = rounds_with.values().map(|places| places[0]).chain(always);
+        let always = playable.iter().copied().filter(|&index| plan.rounds[index].always);
+        let examples = rounds_with.values().map(|indexes| indexes[0]).chain(always);
         let mut examples = BTreeSet::from_iter(examples.filter(|_| each_kind));
 
         let passes = if playable.is_empty() { 0 } else { usize::MAX };
-        let mut draws = plan.order(seed).take(passes).filter(move |place| playable.contains(place));
+        let mut draws = plan.order(seed).take(passes).filter(move |index| playable.contains(index));
         let mut owed = VecDeque::new();
         if let Some(opener) = draws.next() {
-            let openings = if plan.rounds[opener].is_for_any_group() { groups } else { 1 };
+            let openings = if plan.rounds[opener].is_for_any_group { groups } else { 1 };
             owed.extend(std::iter::repeat_n(opener, openings));
             examples.remove(&opener);
         }
@@ -52,7 +52,7 @@ impl<'p> Agenda<'p> {
         shuffled.shuffle(&mut schedule::random(seed, Purpose::Kinds));
         owed.extend(shuffled);
         // Each round still comes once before any comes again.
-        let draws = Box::new(draws.filter(move |place| !examples.remove(place)));
+        let draws = Box::new(draws.filter(move |index| !examples.remove(index)));
         Self { rounds_with, owed, draws, misses: BTreeMap::new() }
     }
 
@@ -61,14 +61,14 @@ impl<'p> Agenda<'p> {
     }
 
     /// Takes in that a round has been played, and which kinds have landed in the run so far.
-    pub fn played(&mut self, place: usize, landed: &BTreeSet<FaultKind>) {
-        for (kind, places) in self.rounds_with.iter().filter(|(kind, _)| !landed.contains(kind)) {
-            let Some(at) = places.iter().position(|own| *own == place) else { continue };
+    pub fn played(&mut self, index: usize, landed: &BTreeSet<FaultKind>) {
+        for (kind, indexes) in self.rounds_with.iter().filter(|(kind, _)| !landed.contains(kind)) {
+            let Some(at) = indexes.iter().position(|own| *own == index) else { continue };
             let misses = self.misses.entry(*kind).or_default();
             *misses += 1;
             // Another round may aim where the fault can land.
-            if *misses < TRIES && !self.owed.iter().any(|owed| places.contains(owed)) {
-                self.owed.push_back(places[(at + 1) % places.len()]);
+            if *misses < TRIES && !self.owed.iter().any(|owed| indexes.contains(owed)) {
+                self.owed.push_back(indexes[(at + 1) % indexes.len()]);
             }
         }
     }

@@ -1,149 +1,132 @@
-//! A plan file as it is written. Values keep their places, so that a mistake can be pointed at.
+//! A plan file as it is written. Its keys keep their places, so that an error can point at one.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use crate::fault::network::Cut;
-use crate::source::Spanned;
+use include_dir::include_dir;
+use serde::Deserialize;
 
-pub type Text = Spanned<String>;
+use super::rounds::Round;
+use super::step::Step;
+use super::syntax::{Cause, StepError, is_verb};
+use crate::source::{Builtins, ConfigError, Source, Spanned};
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+/// The plans inside the binary.
+pub static BUILT_IN: Builtins = Builtins { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };
+
+type WrittenStep = Spanned<BTreeMap<Spanned<String>, Spanned<toml::Value>>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct File {
-    #[serde(default)]
     pub description: String,
     /// Leave out the rounds that the workload does not tolerate or is too small for.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_tolerated: bool,
     /// Let the seed leave out whole kinds of fault.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vary_kinds: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub step: Vec<Spanned<Step>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub round: Vec<Spanned<Round>>,
+    step: Vec<WrittenStep>,
+    round: Vec<Spanned<WrittenRound>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Round {
-    pub description: String,
-    /// The run opens with one of the rounds that say this.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub first: bool,
-    /// A run with no `--duration` does not end before it has played this round.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub always: bool,
+struct WrittenRound {
+    description: String,
+    first: bool,
+    always: bool,
     /// A built-in plan whose rounds stand here.
-    pub plan: Option<Text>,
-    pub step: Vec<Spanned<Step>>,
+    plan: Option<Spanned<String>>,
+    step: Vec<WrittenStep>,
 }
 
-/// One verb, and the options that go with it.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Step {
-    pub isolate: Option<Targets>,
-    pub partition: Option<Targets>,
-    pub cut: Option<Direction>,
-    pub bridge: Option<Targets>,
-    pub ring: Option<Targets>,
-    pub chain: Option<Targets>,
-    pub cut_clients: Option<Targets>,
-    pub slow: Option<Targets>,
-    pub ports: Option<Spanned<Vec<i64>>>,
-    pub how: Option<Cut>,
-    pub jitter: Option<Text>,
-    pub loss: Option<Spanned<f64>>,
-    pub duplicate: Option<Spanned<f64>>,
-    pub reorder: Option<Spanned<f64>>,
-
-    pub pause: Option<Targets>,
-    pub resume: Option<Targets>,
-    pub crash: Option<Targets>,
-    pub stop: Option<Targets>,
-    pub restart: Option<Targets>,
-    pub process: Option<Text>,
-    pub gap: Option<Text>,
-    pub order: Option<Order>,
-
-    pub step_clock: Option<Targets>,
-    pub drift_clock: Option<Targets>,
-    pub strobe_clock: Option<Targets>,
-    pub reset_clock: Option<Targets>,
-    pub by: Option<Text>,
-    pub every: Option<Text>,
-    pub rate: Option<Spanned<f64>>,
-
-    pub power_loss: Option<Targets>,
-    pub stall_disk: Option<Targets>,
-    pub fail_disk: Option<Targets>,
-    pub wipe: Option<Targets>,
-
-    /// For a slow link or a slow disk.
-    pub delay: Option<Text>,
-
-    pub command: Option<Text>,
-    pub queue_writes: Option<Targets>,
-    pub wait: Option<bool>,
-
-    pub heal: Option<Text>,
-    #[serde(rename = "await")]
-    pub event: Option<EventName>,
-    pub sleep: Option<Text>,
-    pub on: Option<Targets>,
-    pub from: Option<Targets>,
-    pub to: Option<Targets>,
-    pub matching: Option<Text>,
-    pub within: Option<Text>,
-    pub name: Option<Text>,
+/// Where the steps of a round are written.
+pub struct Origin {
+    source: Source,
+    steps: Vec<WrittenStep>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, expecting = "a direction, such as { from = \"leader\", to = \"followers\" }")]
-pub struct Direction {
-    pub from: Targets,
-    pub to: Targets,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub both: bool,
-    /// How many of `to`, at random, keep their links.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub spare: usize,
+impl Origin {
+    /// Points at the place of an error in the step at `index`.
+    pub fn locate(&self, index: usize, error: StepError) -> ConfigError {
+        let keys = || self.steps[index].get_ref().iter();
+        let entry = error.key.and_then(|wrong| {
+            keys()
+                .find(|(key, _)| *key.get_ref() == wrong)
+                .or_else(|| keys().find(|(key, _)| is_verb(key.get_ref())))
+        });
+        let span = entry.map_or(self.steps[index].span(), |(key, value)| {
+            key.span().start.min(value.span().start)..key.span().end.max(value.span().end)
+        });
+        match error.cause {
+            Cause::Message(message) => self.source.error_at(span, &message),
+            Cause::Value(error) => self.source.explain(span, &error),
+        }
+    }
 }
 
-fn is_zero(count: &usize) -> bool {
-    *count == 0
+impl File {
+    /// The rounds of the file, with those of the plans that it names. `source` is the file's text.
+    pub fn rounds(&self, source: &Source) -> Result<Vec<(Round, Origin)>, ConfigError> {
+        if self.round.is_empty() {
+            let written = WrittenRound { step: self.step.clone(), ..WrittenRound::default() };
+            return match self.step.is_empty() {
+                true => Err(source
+                    .error_at(0..0, "this plan has no steps; add a [[step]], such as pause = \"leader\"")),
+                false => Ok(vec![self.round(source, &written)?]),
+            };
+        }
+        if let Some(step) = self.step.first() {
+            return Err(source.error_at(step.span(), "this plan has rounds, so write [[round.step]]"));
+        }
+        let mut rounds = Vec::new();
+        for spanned in &self.round {
+            let written @ WrittenRound { first, always, .. } = spanned.get_ref();
+            match (&written.plan, written.step.is_empty()) {
+                (None, false) => rounds.push(self.round(source, written)?),
+                (Some(name), true) => {
+                    let named = source.take(name, |name| BUILT_IN.built_in(name))?;
+                    let inner = named.parse::<Self>()?.rounds(&named)?.into_iter();
+                    rounds.extend(
+                        inner.map(|(round, origin)| {
+                            (Round { first: *first, always: *always, ..round }, origin)
+                        }),
+                    );
+                }
+                _ => {
+                    return Err(source.error_at(
+                        spanned.span(),
+                        "a round has either steps or a `plan`; give it one of them",
+                    ));
+                }
+            }
+        }
+        Ok(rounds)
+    }
+
+    fn round(&self, source: &Source, written: &WrittenRound) -> Result<(Round, Origin), ConfigError> {
+        let origin = Origin { source: source.clone(), steps: written.step.clone() };
+        let read = |(index, step): (usize, &WrittenStep)| {
+            let keys =
+                step.get_ref().iter().map(|(key, value)| (key.get_ref().clone(), value.get_ref().clone()));
+            Step::read(keys.collect()).map_err(|error| origin.locate(index, error))
+        };
+        let steps = written.step.iter().enumerate().map(read).collect::<Result<_, _>>()?;
+        let description = [&written.description, &self.description].into_iter().find(|text| !text.is_empty());
+        let description = description.unwrap_or(&source.name).clone();
+        Ok((
+            Round {
+                description,
+                first: written.first,
+                always: written.always,
+                is_for_any_group: false,
+                steps,
+            },
+            origin,
+        ))
+    }
 }
 
-pub type Targets = Spanned<Words>;
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(
-    untagged,
-    expecting = "a target is a role or a name in quotes, such as \"leader\", or a list of them"
-)]
-pub enum Words {
-    One(String),
-    Several(Vec<String>),
-}
-
-/// The order in which nodes restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Order {
-    Random,
-    Listed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum EventName {
-    Leader,
-    NewLeader,
-    WriteByNewLeader,
-    Write,
-    NewEpoch,
-    Converged,
-    Log,
-    Packet,
+/// The rounds that a plan file spells out itself, whether or not they suit any workload.
+pub fn own_rounds(source: &Source) -> Result<Vec<Round>, ConfigError> {
+    let rounds = source.parse::<File>()?.rounds(source)?.into_iter();
+    Ok(rounds.filter(|(_, origin)| origin.source.name == source.name).map(|(round, _)| round).collect())
 }

@@ -1,23 +1,20 @@
 //! Plans: which faults to inject, aimed at whom, and in what order. Nothing here touches a cluster.
 
-pub mod agenda;
-mod amount;
+mod agenda;
 mod file;
 mod load;
+mod rounds;
 pub mod schedule;
-pub mod steps;
-pub mod target;
+mod step;
+mod syntax;
+mod target;
 #[cfg(test)]
 mod tests;
-mod verbs;
+mod validate;
 
-use include_dir::include_dir;
-
-use crate::source::Builtins;
-
-pub use amount::span;
-pub use steps::{Omission, Plan};
-pub use verbs::is_verb;
-
-/// The plans inside the binary.
-pub static BUILT_IN: Builtins = Builtins { kind: "plan", files: include_dir!("$CARGO_MANIFEST_DIR/nemesis") };
+pub use agenda::{Agenda, TRIES};
+pub use file::{BUILT_IN, own_rounds};
+pub use load::spare_support_clocks;
+pub use rounds::{Plan, Round};
+pub use step::{Action, Await, Control, Event, HealScope, Step};
+pub use target::{Leaders, Target};

@@ -4,7 +4,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::steps::{Plan, Round};
+use super::rounds::{Plan, Round};
 use crate::fault::FaultKind;
 use crate::model::{Promises, Property};
 
@@ -22,24 +22,29 @@ pub fn random(seed: u64, purpose: Purpose) -> ChaCha8Rng {
     random
 }
 
-/// Rounds without end. Each comes once before any comes again, and one marked `first` opens.
-pub fn rounds(plan: &Plan, seed: u64) -> impl Iterator<Item = &Round> {
-    let mut random = random(seed, Purpose::Rounds);
-    (0..).flat_map(move |pass| {
-        let mut rounds: Vec<&Round> = plan.rounds.iter().collect();
-        rounds.shuffle(&mut random);
-        if let Some(opener) = rounds.iter().position(|round| round.first).filter(|_| pass == 0) {
-            rounds.swap(0, opener);
-        }
-        rounds
-    })
+impl Plan {
+    /// The indexes of the rounds that a seed plays, without end. Each comes once before any comes again, and one that
+    /// says `first` opens.
+    pub fn order(&self, seed: u64) -> impl Iterator<Item = usize> {
+        let mut random = random(seed, Purpose::Rounds);
+        (0..).flat_map(move |pass| {
+            let mut order = Vec::from_iter(0..self.rounds.len());
+            order.shuffle(&mut random);
+            if let Some(opener) =
+                order.iter().position(|&index| self.rounds[index].first).filter(|_| pass == 0)
+            {
+                order.swap(0, opener);
+            }
+            order
+        })
+    }
 }
 
-/// The kinds of fault that a seed does without, about one in four. A bug that one kind hides, by mending
+/// The kinds of fault that a seed does without, about one in four. A bug that one kind hides, by undoing
 /// what another has broken, then gets its chance. A round that may open the run is always left.
-pub fn kinds_off(rounds: &[&Round], promises: &Promises, seed: u64) -> Vec<FaultKind> {
+pub fn kinds_off(rounds: &[Round], promises: &Promises, seed: u64) -> Vec<FaultKind> {
     let mut random = random(seed, Purpose::Kinds);
-    let mut kinds: Vec<FaultKind> = rounds.iter().flat_map(|round| round.kinds()).collect();
+    let mut kinds: Vec<FaultKind> = rounds.iter().flat_map(Round::kinds).collect();
     kinds.sort();
     kinds.dedup();
     // Only a cut gives evidence for these.
@@ -52,7 +57,7 @@ pub fn kinds_off(rounds: &[&Round], promises: &Promises, seed: u64) -> Vec<Fault
     let has_opener = rounds.iter().any(|round| round.first);
     let mut off = Vec::new();
     for kind in kinds {
-        let is_left = |round: &&Round| {
+        let is_left = |round: &Round| {
             round.first == has_opener && !round.kinds().any(|used| used == kind || off.contains(&used))
         };
         if random.random_ratio(1, 4) && rounds.iter().any(is_left) {

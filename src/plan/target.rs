@@ -1,12 +1,12 @@
-//! Whom a step is aimed at. Pure: the scene and the randomness are arguments.
+//! Whom a step is aimed at. Pure: who leads and the randomness are arguments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::Rng;
 use rand::seq::SliceRandom;
+use strum::{Display, EnumIter, IntoEnumIterator};
 
-use crate::model::Node;
-use crate::observer::GroupView;
+use crate::model::{Node, text};
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,12 +21,13 @@ pub enum Target {
     Named(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Role {
     Leader,
     /// The last node to have led before the one that led last.
     OldLeader,
-    /// One that does not lead, and reports an epoch in which nobody has led.
+    /// A node that does not lead, and reports an epoch in which nobody has led.
     Candidate,
     Follower,
     Followers,
@@ -42,22 +43,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub const NAMES: [(&str, Self); 13] = [
-        ("leader", Self::Leader),
-        ("old-leader", Self::OldLeader),
-        ("candidate", Self::Candidate),
-        ("follower", Self::Follower),
-        ("followers", Self::Followers),
-        ("others", Self::Others),
-        ("any", Self::Any),
-        ("all", Self::All),
-        ("minority", Self::Minority),
-        ("minority-with-leader", Self::MinorityWithLeader),
-        ("majority", Self::Majority),
-        ("candidates", Self::Candidates),
-        ("support", Self::Support),
-    ];
-
     /// The fewest candidates with which somebody can hold this role.
     fn fewest_candidates(self) -> usize {
         match self {
@@ -80,12 +65,58 @@ impl Target {
         matches!(self, Self::LeaderOf(_)) || matches!(self, Self::Role(role) if role.needs_leader())
     }
 
-    /// The pools of a workload, by name.
-    pub fn pools(workload: &Workload) -> impl Iterator<Item = (&str, Self)> {
-        workload.members.chunk_by(|a, b| a.pool == b.pool).map(|members| {
-            (members[0].pool.as_str(), Self::Pool(members.iter().map(|member| member.name.clone()).collect()))
+    /// `names` are those that earlier steps gave. They and the workload's names come before roles, so that a new role
+    /// breaks no file.
+    pub fn parse(word: &str, workload: &Workload, names: &[String]) -> Result<Self, String> {
+        let names = names.iter().map(|name| (name.clone(), Self::Named(name.clone())));
+        let pools = workload.members.chunk_by(|a, b| a.pool == b.pool).map(|members| {
+            (members[0].pool.clone(), Self::Pool(members.iter().map(|member| member.name.clone()).collect()))
+        });
+        let roles = Role::iter().map(|role| (role.to_string(), Self::Role(role)));
+        let leaders = workload
+            .groups
+            .iter()
+            .zip(0..)
+            .map(|(group, number)| (format!("leader:{group}"), Self::LeaderOf(number)));
+        let nodes = workload.nodes().into_iter().map(|node| (node.to_string(), Self::Node(node)));
+        let known = Vec::from_iter(names.chain(pools).chain(roles).chain(leaders).chain(nodes));
+        known.iter().find(|(name, _)| name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
+            let hint = text::suggest(word, known.iter().map(|(name, _)| name.as_str()));
+            format!("`{word}` is no role, no node, no pool, and no name that an earlier step gave; {hint}")
         })
     }
+
+    /// For how many nodes it stands, if that is known before the run.
+    pub fn size(&self, workload: &Workload) -> Option<usize> {
+        let (nodes, candidates) = (workload.members.len(), workload.candidates().len());
+        Some(match self {
+            Self::Named(_) => return None,
+            Self::Pool(pool) => pool.len(),
+            Self::Role(Role::All) => nodes,
+            Self::Role(Role::Others) => nodes - 1,
+            Self::Role(Role::Candidates) => candidates,
+            Self::Role(Role::Followers) => candidates - 1,
+            Self::Role(Role::Support) => nodes - candidates,
+            Self::Role(Role::Majority) => candidates / 2 + 1,
+            Self::Role(Role::Minority | Role::MinorityWithLeader) => (candidates - 1) / 2,
+            Self::Role(Role::Leader | Role::OldLeader | Role::Candidate | Role::Follower | Role::Any)
+            | Self::LeaderOf(_)
+            | Self::Node(_) => 1,
+        })
+    }
+
+    /// Whether each node that is added to the cluster adds one to it.
+    pub fn grows(&self) -> bool {
+        matches!(self, Self::Role(Role::All | Role::Others | Role::Candidates | Role::Followers))
+    }
+}
+
+/// The advice to give a cluster `missing` more nodes.
+pub fn add_nodes(workload: &Workload, missing: usize) -> String {
+    format!(
+        "add --nodes {}",
+        workload.nodes_where(|member| member.is_in_main_pool()).len().saturating_add(missing)
+    )
 }
 
 /// What a workload lacks for a step that aims at `targets` and takes at least `fewest_nodes`.
@@ -102,27 +133,24 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
     let needed =
         roles.map(|role| role.fewest_candidates()).chain((nodes < fewest_nodes).then_some(fewest_nodes));
     let needed = needed.max().filter(|needed| *needed > candidates)?;
-    let main = workload.nodes_where(|member| member.is_in_main_pool()).len() + needed - candidates;
     let what = if nodes == candidates { "nodes" } else { "candidates" };
-    Some(format!("this needs {needed} {what}, and the cluster has {candidates}; add --nodes {main}"))
+    Some(format!(
+        "this needs {needed} {what}, and the cluster has {candidates}; {}",
+        add_nodes(workload, needed - candidates)
+    ))
 }
 
-/// The cluster at the moment of a step, as one group has it.
-pub struct Scene<'a> {
+/// Who leads one group at the moment of a step, who led it before, and who stands for election.
+pub struct Leaders<'a> {
     pub workload: &'a Workload,
     pub leader: Option<Node>,
     pub old_leader: Option<Node>,
     pub campaigning: Vec<Node>,
 }
 
-impl<'a> Scene<'a> {
-    pub fn of(group: GroupView, now: u64, workload: &'a Workload) -> Self {
-        let (leader, old_leader) = (group.leader(now).cloned(), group.old_leader(now).cloned());
-        Self { workload, leader, old_leader, campaigning: group.campaigning(now).cloned().collect() }
-    }
-
+impl Leaders<'_> {
     /// The first role that some targets need and nobody holds.
-    pub fn vacancy(&self, targets: &[Target]) -> Option<&'static str> {
+    pub fn unfilled_role(&self, targets: &[Target]) -> Option<&'static str> {
         targets.iter().find_map(|target| match target {
             Target::Role(Role::OldLeader) if self.old_leader.is_none() => Some("old leader"),
             Target::Role(Role::Candidate) if self.campaigning.is_empty() => Some("candidate in an election"),

@@ -1,12 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use strum::IntoEnumIterator;
+
 use super::agenda::Agenda;
 use super::schedule::{self, Purpose};
-use super::steps::Step;
-use super::target::{Role, Scene, Target};
+use super::target::{Leaders, Role, Target};
 use super::*;
-use crate::fault::FaultKind;
-use crate::fault::network::shape;
+use crate::fault::{Fault, FaultKind, Sampler};
 use crate::model::Node;
 use crate::workload::tests::{example, pooled, source};
 
@@ -20,9 +20,9 @@ fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
-        let saved = Plan::load(&source(&plan.text), &workload, 0).unwrap();
-        assert_eq!(format!("{:?}", (&plan.rounds, &plan.text)), format!("{:?}", (saved.rounds, saved.text)));
-        assert!(!plan.text.contains("plan ="), "{}", plan.text);
+        let saved = Plan::load(&source(&plan.to_string()), &workload, 0).unwrap();
+        assert_eq!(plan.rounds, saved.rounds);
+        assert!(!plan.to_string().contains("plan ="), "{plan}");
     }
 }
 
@@ -37,8 +37,9 @@ fn mixed_draws_only_what_the_workload_tolerates() {
 
 #[test]
 fn mixed_leaves_out_what_the_cluster_is_too_small_for() {
-    let has =
-        |nodes, verb: &str| mixed(nodes, "tolerates = ['network']").text.contains(&format!("\n{verb} = "));
+    let has = |nodes, verb: &str| {
+        mixed(nodes, "tolerates = ['network']").to_string().contains(&format!("\n{verb} = "))
+    };
     assert_eq!(
         [2, 3, 4].map(|nodes| (has(nodes, "partition"), has(nodes, "ring"))),
         [(false, false), (true, false), (true, true)]
@@ -49,10 +50,9 @@ fn mixed_leaves_out_what_the_cluster_is_too_small_for() {
 fn mixed_opens_by_deposing_the_leader_and_then_plays_every_round() {
     let plan = mixed(5, "");
     for seed in 0..100 {
-        let rounds: Vec<_> = schedule::rounds(&plan, seed).take(plan.rounds.len()).collect();
-        assert!(
-            matches!(&rounds[0].steps[0], Step::Act { targets, .. } if *targets == [Target::Role(Role::Leader)])
-        );
+        let rounds: Vec<_> =
+            plan.order(seed).take(plan.rounds.len()).map(|index| &plan.rounds[index]).collect();
+        assert_eq!(rounds[0].steps[0].targets, "leader".into());
         assert!(rounds[0].first);
         assert_eq!(
             BTreeSet::from_iter(rounds.iter().map(|round| &round.description)).len(),
@@ -70,7 +70,7 @@ fn each_seed_of_mixed_does_without_some_kinds_and_saves_what_is_left() {
     assert_eq!(BTreeSet::from_iter(plans.iter().map(kinds)).len(), 7, "every choice of three kinds but none");
     for plan in &plans[..20] {
         assert!(plan.rounds.iter().any(|round| round.first));
-        assert_eq!(kinds(&Plan::load(&source(&plan.text), &workload, 999).unwrap()), kinds(plan));
+        assert_eq!(kinds(&Plan::load(&source(&plan.to_string()), &workload, 999).unwrap()), kinds(plan));
     }
 }
 
@@ -79,7 +79,7 @@ fn a_seed_means_the_same_in_every_version() {
     let text = ["a", "b", "c", "d", "e"]
         .map(|name| format!("[[round]]\ndescription = '{name}'\nstep = [{{ crash = 'any' }}]\n"));
     let plan = Plan::load(&source(&text.concat()), &example(3, ""), 0).unwrap();
-    let order: String = schedule::rounds(&plan, 1).take(10).map(|round| round.description.as_str()).collect();
+    let order: String = plan.order(1).take(10).map(|index| plan.rounds[index].description.as_str()).collect();
     assert_eq!(order, "debcabcade");
 }
 
@@ -87,7 +87,7 @@ fn a_seed_means_the_same_in_every_version() {
 fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
     let workload = example(5, "");
     let nodes = workload.nodes();
-    let scene = Scene {
+    let scene = Leaders {
         workload: &workload,
         leader: Some(Node::new("n4")),
         old_leader: None,
@@ -115,7 +115,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
 #[test]
 fn only_all_and_support_and_a_pool_reach_support_nodes() {
     let workload = pooled("", "").unwrap();
-    let scene = Scene {
+    let scene = Leaders {
         workload: &workload,
         leader: Some(Node::new("n1")),
         old_leader: None,
@@ -134,8 +134,7 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
         ("minority", 1, "n1 n2 n3 spare1"),
         ("majority", 3, "n1 n2 n3 spare1"),
     ] {
-        let plan = Plan::load(&source(&format!("step = [{{ pause = '{word}' }}]")), &workload, 0).unwrap();
-        let Step::Act { targets, .. } = &plan.rounds[0].steps[0] else { panic!("{plan:?}") };
+        let targets = &[Target::parse(word, &workload, &[]).unwrap()];
         let draws: Vec<Vec<Node>> =
             (0..50).map(|_| scene.resolve(targets, &BTreeMap::new(), &mut random)).collect();
         assert!(draws.iter().all(|draw| draw.len() == size), "{word}");
@@ -153,23 +152,14 @@ fn support_nodes_make_up_no_minority() {
 
 #[test]
 fn no_pool_can_take_the_name_of_a_role() {
-    for (name, _) in Role::NAMES {
+    for name in Role::iter() {
         let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
         assert!(message.contains("is a role in plans"), "{message}");
     }
 }
 
 #[test]
-fn isolated_nodes_lose_each_other_and_a_side_does_not() {
-    let nodes = example(4, "").nodes();
-    let (isolated, side) = (shape::isolate(&nodes, &nodes[..2]), shape::partition(&nodes, &nodes[..2]));
-    assert_eq!((isolated.cuts().count(), side.cuts().count()), (10, 8));
-    assert!(!isolated.carries(&nodes[0], &nodes[1]) && side.carries(&nodes[0], &nodes[1]));
-    assert!(isolated.carries(&nodes[2], &nodes[3]) && !side.carries(&nodes[2], &nodes[0]));
-}
-
-#[test]
-fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
+fn an_error_in_a_plan_names_its_line_and_the_way_out() {
     for (step, line, advice) in [
         ("puase = 'leader'", 2, "did you mean `pause`?"),
         ("pause = 'leadr'", 2, "did you mean `leader`?"),
@@ -195,6 +185,13 @@ fn a_mistake_in_a_plan_names_its_line_and_the_way_out() {
         ("pause = 'n1'\nrate = 2", 3, "goes with `drift-clock`"),
         ("pause = 'n1'\nprocess = 'mian'", 3, "did you mean `main`?"),
         ("command = 'transfer'\non = 'leader'", 2, "no commands"),
+        ("command = 'transfer'", 2, "on = "),
+        ("cut = 'leader'", 2, "write a direction"),
+        ("cut = { from = 'n1' }", 2, "to whom"),
+        ("cut = { from = 'n1', to = 'n2', bothe = true }", 2, "did you mean `both`?"),
+        ("cut = { from = 'n1', to = 'n2' }\nboth = true", 3, "unknown key `both`"),
+        ("isolate = 'n1'\nhow = 'dorp'\nports = [1]", 3, "did you mean `drop`?"),
+        ("isolate = 'n1'\nhow = 'drop'\nports = [0]", 4, "from 1 to 65535"),
         ("heal = 'old'", 2, "the name of an earlier step"),
         ("await = 'log'", 1, "matching = "),
         ("await = 'log'\nmatching = '('", 3, "unclosed group"),
@@ -244,7 +241,7 @@ fn the_default_clock_jumps_spare_support_nodes_and_stated_ones_do_not() {
         let workload = example(3, &format!("{first_line}\npool.store.process.main.command = ['store']"));
         let plan = Plan::load_whole(&BUILT_IN.built_in("mixed").unwrap(), &workload).unwrap();
         ["all", "others", "candidates", "followers"]
-            .map(|word| plan.text.contains(&format!("step-clock = \"{word}\"")))
+            .map(|word| plan.to_string().contains(&format!("step-clock = \"{word}\"")))
     };
     assert_eq!(jumps(""), [false, false, true, true]);
     assert_eq!(jumps(EVERY_KIND), [true, true, false, false]);
@@ -261,6 +258,20 @@ fn with_no_duration_every_seed_restarts_all_nodes_stops_the_leader_and_hits_the_
         for words in ["Kill every node", "Ask the leader to end", "restart the support", "Freeze the support"]
         {
             assert!(played.iter().any(|round| round.contains(words)), "seed {seed}: {played:?}");
+        }
+    }
+}
+
+#[test]
+fn every_fault_that_a_hunt_draws_is_read_back_as_it_was_written_and_suits_a_cluster() {
+    let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
+    let mut random = schedule::random(1, Purpose::Targets);
+    for _ in 0..20 {
+        for (targets, fault) in Fault::samples(&mut Sampler { random: &mut random, names: Vec::new() }) {
+            let step = Step { action: Action::Fault(fault.clone()), targets, name: None };
+            let plan = Plan::load(&source(&format!("[[step]]\n{}", step.text("\n"))), &workload, 0).unwrap();
+            assert_eq!(plan.rounds[0].steps, [step]);
+            assert_eq!(serde_json::from_value::<Fault>(serde_json::json!(fault)).unwrap(), fault);
         }
     }
 }

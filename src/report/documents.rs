@@ -12,7 +12,6 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::chart::Chart;
-use super::notes::describe;
 use super::{Digest, sources};
 use crate::check::Findings;
 use crate::history::History;
@@ -144,10 +143,10 @@ pub fn markdown(digest: &Digest) -> String {
 
 /// `report.html`: one file, which asks for no other.
 pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
-    let faults = history.nemesis.changes.iter().filter(|change| change.is_fault());
+    let faults = history.nemesis.faults();
     let faults = faults.take(MOST_ROWS).map(|fault| {
-        let seen = fault.note.as_deref().map(|note| excerpt(note, 200));
-        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": excerpt(&describe(fault), 200), "landed": fault.landed, "seen": seen})
+        let seen = fault.completion.note.as_deref().map(|note| excerpt(note, 200));
+        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": excerpt(&history.describe(fault).summary, 200), "landed": fault.landed(), "seen": seen})
     });
     let failovers = findings.measures.elections.iter().filter(|election| election.is_failover);
     let failovers = failovers.take(MOST_ROWS).map(|election| {

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use super::notes::describe;
+use crate::fault::Description;
 use crate::history::{Call, History, Kind, Model, Phase, Symbol};
 
-enum Event<'h> {
+enum Event {
     Invocation(usize),
-    Nemesis(String, &'h str),
+    /// Its `f` and its value.
+    Nemesis(&'static str, String),
     Completion(usize),
 }
 
@@ -54,10 +55,11 @@ pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
         events.extend((call.outcome != Phase::Invoke).then_some((call.completed, Event::Completion(place))));
     }
     for change in &history.nemesis.changes {
-        let event = |value| Event::Nemesis(change.action.name(), value);
-        events.push((change.began, event("")));
+        let Description { f, summary, .. } = history.describe(change);
+        let event = |value: &str| Event::Nemesis(f, value.to_owned());
+        events.push((change.began, event(&summary)));
         events.extend(
-            change.ended.map(|time| (time, event(if change.landed { "landed" } else { "did not land" }))),
+            change.ended.map(|time| (time, event(if change.landed() { "landed" } else { "did not land" }))),
         );
     }
     // Position is all that counts there, and equal times are concurrent.
@@ -65,16 +67,11 @@ pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
 
     let has_keys = calls.iter().any(|call| (call.group, call.key) != (calls[0].group, calls[0].key));
     let (mut processes, mut free, mut count) = (vec![0; calls.len()], BTreeSet::new(), 0);
-    let (mut text, mut changes) = (String::new(), history.nemesis.changes.iter());
+    let mut text = String::new();
     for (index, (time, event)) in events.into_iter().enumerate() {
         _ = write!(text, "{{:index {index}, :time {time}, ");
         let (place, phase) = match event {
-            Event::Nemesis(f, fate) => {
-                let value = if fate.is_empty() {
-                    changes.next().map(describe).unwrap_or_default()
-                } else {
-                    fate.into()
-                };
+            Event::Nemesis(f, value) => {
                 _ = writeln!(text, ":type :info, :process :nemesis, :f :{f}, :value {}}}", string(&value));
                 continue;
             }

@@ -1,10 +1,10 @@
 //! What every report must show beside the verdicts: all that weakens a run or did not go to plan.
 
 use crate::check::Findings;
-use crate::history::{Action, Change, History, Note, Redirect};
-use crate::model::ExitCause;
+use crate::history::{History, Redirect};
 use crate::model::duration::{length, moment};
 use crate::model::text::{counted, excerpt, listed};
+use crate::model::{ExitCause, Node};
 
 /// One thing to know. Its text may hold text from the history.
 pub struct Remark {
@@ -18,49 +18,44 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
     let mut remarks = Vec::new();
     let mut remark = |kind, line, text| remarks.push(Remark { kind, text, line });
     let (nemesis, measures) = (&history.nemesis, &findings.measures);
-    let because = |note: &Option<String>| {
-        note.as_ref().map(|note| format!(": {}", excerpt(note, 300))).unwrap_or_default()
-    };
+    let because =
+        |note: &str| if note.is_empty() { String::new() } else { format!(": {}", excerpt(note, 300)) };
 
     for unknown in &history.setup.unknown_promises {
         remark("unknown-promise", None, format!("a promise in the header was not checked: {unknown}"));
     }
-    for change in nemesis.changes.iter().filter(|change| !change.landed) {
+    for change in nemesis.changes.iter().filter(|change| !change.landed()) {
         let fate = if change.ended.is_some() { "did not land" } else { "was not seen to land" };
-        let text =
-            format!("{} at {} {fate}{}", describe(change), moment(change.began), because(&change.note));
+        let text = format!(
+            "{} at {} {fate}{}",
+            history.describe(change).summary,
+            moment(change.began),
+            because(change.completion.note.as_deref().unwrap_or_default())
+        );
         remark("not-landed", Some(change.line), text);
     }
-    let kinds = [
-        (Action::Skip, "skip", "a step was skipped"),
-        (Action::Unmet, "unmet", "a wait reached its limit"),
-        (Action::Exit, "exit", "a process ended by itself"),
-    ];
-    for (action, kind, what) in kinds {
-        for Note { time, line, detail, .. } in nemesis.notes_of(action) {
-            let on = if detail.nodes.is_empty() {
-                String::new()
-            } else {
-                format!(" on {}", listed(&detail.nodes, 5))
-            };
-            let advice = match (detail.cause, &detail.process) {
-                (Some(ExitCause::Code(code)), Some(process)) => {
-                    format!(
-                        "; if that is by design, add `exits = [{code}]` to its [process.{}]",
-                        excerpt(process, 40)
-                    )
-                }
-                _ => String::new(),
-            };
-            remark(
-                kind,
-                Some(*line),
-                format!("{what}{on} at {}{}{advice}", moment(*time), because(&detail.note)),
+    let noted = |what, nodes: &[Node], time, note: &str| {
+        let on = if nodes.is_empty() { String::new() } else { format!(" on {}", listed(nodes, 5)) };
+        format!("{what}{on} at {}{}", moment(time), because(note))
+    };
+    for (notes, kind, what) in [
+        (&nemesis.skips, "skip", "a step was skipped"),
+        (&nemesis.unmet, "unmet", "a wait reached its limit"),
+    ] {
+        notes.iter().for_each(|it| remark(kind, Some(it.line), noted(what, &it.nodes, it.time, &it.note)));
+    }
+    for exit in &nemesis.exits {
+        let mut text = noted("a process ended by itself", &exit.nodes, exit.time, &exit.note);
+        if let (Some(ExitCause::Code(code)), Some(process)) = (exit.cause, &exit.process) {
+            text += &format!(
+                "; if that is by design, add `exits = [{code}]` to its [process.{}]",
+                excerpt(process, 40)
             );
         }
+        remark("exit", Some(exit.line), text);
     }
-    if let Some(first) = nemesis.notes_of(Action::Starved).next() {
-        let times = counted(nemesis.notes_of(Action::Starved).count(), "time");
+    if let Some(first) = nemesis.starved.first() {
+        let times = counted(nemesis.starved.len(), "time");
         let text = match (history.setup.speed(), length(measures.starved)) {
             (1.0, total) => format!("the harness starved {times}, for {total} in all"),
             (speed, total) => format!(
@@ -118,27 +113,4 @@ pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
         remark("cut-off", Some(line), "the last line was cut off, and is left out".into());
     }
     remarks
-}
-
-/// A change in a few words: `pause n1`.
-pub fn describe(change: &Change) -> String {
-    if let Some(fault) = change.clock {
-        return format!("clock of {}: {fault}", listed(&change.nodes, 5));
-    }
-    let verb = change.action.name();
-    let nodes = listed(&change.nodes, 5);
-    let done = match (&change.process, change.action) {
-        _ if change.nodes.is_empty() => verb,
-        (Some(process), _) => format!("{verb} `{}` on {nodes}", excerpt(process, 40)),
-        (None, Action::Disk) if change.what.is_none() => format!("mend the disk of {nodes}"),
-        (None, Action::Disk) => format!("disk of {nodes}"),
-        (None, Action::Partition) if change.what.is_some() => format!("links of {nodes}"),
-        (None, Action::Command) if change.what.is_none() => format!("see out the commands on {nodes}"),
-        (None, Action::Command) => format!("command on {nodes}"),
-        (None, _) => format!("{verb} {nodes}"),
-    };
-    match &change.what {
-        Some(what) => format!("{done}: {}", excerpt(what, 70)),
-        None => done,
-    }
 }

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::notes::describe;
 use crate::check::{Election, Measures, Violation, noun};
-use crate::fault::ClockChange;
-use crate::history::{Action, Call, Change, History, Kind, Model, Phase, Symbol};
+use crate::fault::{Action, Change};
+use crate::history::{Call, History, Kind, Model, Phase, Symbol};
+use crate::model::Node;
 use crate::model::duration::moment;
 use crate::model::text::{counted, excerpt, listed};
-use crate::model::{Links, Node};
 
 /// How many faults and elections are told before a violation begins, and from then until its proof is whole.
 const BEFORE: usize = 5;
@@ -86,31 +85,22 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
             || !history.setup.candidates.contains(node)
     };
     let changes = changes.filter(|change| {
-        change.landed
+        change.landed()
             && change.action != Action::Start
             && (group.is_none() || change.nodes.iter().any(concerns))
     });
-    let mut events =
-        Vec::from_iter(changes.map(|change| Sentence::new(change.began, deed(change, &names), false)));
+    let mut events = Vec::from_iter(
+        changes.map(|change| Sentence::new(change.began, change_sentence(history, change, &names), false)),
+    );
     events.extend(others.map(|election| rise(history, election, proof)));
     // Another harness's faults are only notes.
-    let notes = history
-        .nemesis
-        .notes
-        .iter()
-        .filter(|note| note.action.is_none() && (start..=end).contains(&note.time));
-    events.extend(notes.filter_map(|note| {
-        Some(Sentence::new(
-            note.time,
-            format!("The nemesis noted: {}.", excerpt(note.detail.note.as_ref()?, 70)),
-            false,
-        ))
+    let notes = history.nemesis.foreign.iter().filter(|note| (start..=end).contains(&note.time));
+    events.extend(notes.map(|note| {
+        Sentence::new(note.time, format!("The nemesis noted: {}.", excerpt(&note.text, 70)), false)
     }));
-    let exits = history.nemesis.notes_of(Action::Exit).filter(|exit| violation.lines.contains(&exit.line));
-    let exits = exits.map(|exit| {
-        let how = exit.detail.note.as_deref().unwrap_or_default();
-        Sentence::new(exit.time, format!("On {}, {how}.", listed(&exit.detail.nodes, 5)), true)
-    });
+    let exits = history.nemesis.exits.iter().filter(|exit| violation.lines.contains(&exit.line));
+    let exits = exits
+        .map(|exit| Sentence::new(exit.time, format!("On {}, {}.", listed(&exit.nodes, 5), exit.note), true));
     events.sort_by_key(|event| event.time);
     let begun = events.partition_point(|event| event.time <= violation.time);
 
@@ -167,46 +157,10 @@ fn rise(history: &History, election: &Election, proof: &[&Call]) -> Sentence {
 }
 
 /// In a long list of nodes, the story's `actors` come first.
-fn deed(change: &Change, actors: &[&str]) -> String {
+fn change_sentence(history: &History, change: &Change, actors: &[&str]) -> String {
     let mut nodes = change.nodes.clone();
     nodes.sort_by_key(|node| (change.nodes.len() > 5 && !actors.contains(&node.as_str()), node.clone()));
-    let nodes = listed(nodes, 5);
-    let (whom, was) = match &change.process {
-        Some(process) => (format!("The process `{}` on {nodes}", excerpt(process, 40)), "was"),
-        None => (nodes.clone(), if change.nodes.len() == 1 { "was" } else { "were" }),
-    };
-    let what = change.what.as_deref().map(|what| excerpt(what, 70));
-    match (change.action, what, change.clock) {
-        (Action::Partition, what, _) => match what.as_deref().unwrap_or("partition").split(' ').next() {
-            Some("partition")
-                if change.unreachable.is_empty() && !change.what.iter().any(|what| what.contains("port")) =>
-            {
-                format!("{whom} {was} cut off from the other nodes, but not from the clients.")
-            }
-            Some("bridge") => {
-                format!("The other nodes were split into two sides, which only {nodes} could both reach.")
-            }
-            Some("chain") => format!("{nodes} could each reach only their neighbours in a line."),
-            Some("ring") => format!("{nodes} could each reach only their nearest in a ring."),
-            _ => format!("The links of {nodes} were hit: {}.", what.as_deref().unwrap_or("partition")),
-        },
-        (Action::Heal, ..)
-            if change.links.iter().chain(&change.disturbed).flat_map(Links::cuts).next().is_some() =>
-        {
-            "Some links were mended, while others stayed out of order.".to_owned()
-        }
-        (Action::Heal, ..) => "All links between nodes were mended.".to_owned(),
-        (Action::Pause, ..) => format!("{whom} {was} paused."),
-        (Action::Resume, ..) => format!("{whom} {was} resumed."),
-        (Action::Crash, ..) => format!("{whom} {was} killed."),
-        (Action::Stop, ..) => format!("{whom} {was} asked to end."),
-        (Action::Restart, ..) => format!("{whom} {was} started again."),
-        (_, _, Some(ClockChange::Reset)) => format!("The time on {nodes} was put right."),
-        (_, _, Some(fault)) => format!("The time on {nodes} was made to {fault}."),
-        (Action::Disk, Some(what), _) => format!("The disk of {nodes} was hit: {what}."),
-        (Action::Command, Some(what), _) => format!("{nodes} ran the command `{what}`."),
-        _ => format!("The nemesis went on to {}.", describe(change)),
-    }
+    change.describe_with(listed(nodes, 5), history.setup.failover.unwrap_or_default()).sentence
 }
 
 /// One operation in words, with no full stop.

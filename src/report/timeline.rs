@@ -1,8 +1,8 @@
 //! Who led when, among the faults: the story of a history in a few lines.
 
-use super::notes::describe;
 use crate::check::Findings;
-use crate::history::{Action, History};
+use crate::fault::Action;
+use crate::history::History;
 use crate::model::duration::length;
 use crate::model::text::{excerpt, listed};
 
@@ -26,22 +26,18 @@ pub fn entries(history: &History, findings: &Findings) -> Vec<Entry> {
     let mut entries = Vec::new();
     let mut tell = |time, by, text| entries.push(Entry { time, text, by });
     for change in history.nemesis.changes.iter().filter(|change| change.action != Action::Start) {
-        let fate = if change.landed { "" } else { " (did not land)" };
-        tell(change.began, Actor::Nemesis, format!("{}{fate}", describe(change)));
+        let fate = if change.landed() { "" } else { " (did not land)" };
+        tell(change.began, Actor::Nemesis, format!("{}{fate}", history.describe(change).summary));
     }
-    for note in &history.nemesis.notes {
-        match (note.action, &note.detail.note) {
-            (None, Some(text)) => tell(note.time, Actor::Nemesis, excerpt(text, 70)),
-            (Some(Action::Exit), _) => {
-                tell(note.time, Actor::Cluster, format!("{} exits", listed(&note.detail.nodes, 5)))
-            }
-            (Some(Action::Respawn), _) => tell(
-                note.time,
-                Actor::Cluster,
-                format!("{} exits by design, and starts again", listed(&note.detail.nodes, 5)),
-            ),
-            _ => {}
-        }
+    for note in &history.nemesis.foreign {
+        tell(note.time, Actor::Nemesis, excerpt(&note.text, 70));
+    }
+    for (exits, how) in
+        [(&history.nemesis.exits, ""), (&history.nemesis.respawns, " by design, and starts again")]
+    {
+        exits.iter().for_each(|exit| {
+            tell(exit.time, Actor::Cluster, format!("{} exits{how}", listed(&exit.nodes, 5)))
+        });
     }
     for election in &findings.measures.elections {
         let node = &history.symbols[election.node];

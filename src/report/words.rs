@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::check::{Findings, Measures, Verdict};
 use crate::fault::FaultKind;
-use crate::history::{Call, Change, History, Kind, Phase};
+use crate::history::{Call, History, Kind, Phase};
 use crate::model::duration::{exact, length};
 use crate::model::text::{self, counted, listed};
 use crate::model::{Promises, Property};
@@ -144,8 +144,11 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     }
     if history.setup.run.is_some() {
         let mut by_kind = BTreeMap::<FaultKind, usize>::new();
-        let landed = history.nemesis.changes.iter().filter(|change| change.landed);
-        landed.filter_map(Change::kind).for_each(|kind| *by_kind.entry(kind).or_default() += 1);
+        history
+            .nemesis
+            .landed_faults()
+            .filter_map(|fault| fault.kind())
+            .for_each(|kind| *by_kind.entry(kind).or_default() += 1);
         let kinds = Vec::from_iter(by_kind.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");
         let kinds = if kinds.is_empty() { kinds } else { format!("; those that did were {kinds}") };
         lines.push(format!(

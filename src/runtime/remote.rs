@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::agent::MOST_THREADS;
 use crate::agent::protocol::{self, Answer, Event, Question, Request, Response};
-use crate::history::{Action, Detail, Phase};
+use crate::history::{Exit, Note, Starvation};
 use crate::journal::Journal;
 use crate::model::{ExitCause, Node};
 use crate::workload::{Member, Program};
@@ -146,18 +146,13 @@ impl Listener {
                 Ok(Event::Late(by)) => {
                     let since =
                         journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
-                    let detail =
-                        Detail { nodes: vec![node.clone()], since: Some(since), ..Detail::default() };
-                    journal.record(Phase::Info, Action::Starved, detail);
+                    journal.note(Note::Starved(Starvation { since, nodes: vec![node.clone()], note: None }));
                 }
                 Ok(Event::Crowded) => {
                     let excess = format!("had more than the limit of {MOST_THREADS} processes and threads");
                     if !is_driver {
-                        journal.note(
-                            Action::Exit,
-                            vec![node.clone()],
-                            format!("it {excess}, and was killed"),
-                        );
+                        let note = format!("it {excess}, and was killed");
+                        journal.note(Note::Exit(Exit { nodes: vec![node.clone()], note, ..Exit::default() }));
                     }
                     journal.fail(format!("{node} {excess}; see in its log what starts them"));
                 }
@@ -171,18 +166,9 @@ impl Listener {
                     if cause == ExitCause::OutOfMemory {
                         journal.fail(format!("on {node}, {note}; {FREE_MEMORY}"));
                     }
-                    let detail = Detail {
-                        nodes: vec![node.clone()],
-                        process: Some(program),
-                        cause: Some(cause),
-                        note: Some(note),
-                        ..Detail::default()
-                    };
-                    journal.record(
-                        Phase::Info,
-                        if expected { Action::Respawn } else { Action::Exit },
-                        detail,
-                    );
+                    let exit =
+                        Exit { nodes: vec![node.clone()], process: Some(program), cause: Some(cause), note };
+                    journal.note(if expected { Note::Respawn(exit) } else { Note::Exit(exit) });
                 }
                 Ok(Event::Answer { id, answer }) => {
                     let asker = askers.lock().expect("no holder panics").remove(&id);

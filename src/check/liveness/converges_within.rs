@@ -8,8 +8,8 @@ use std::ops::Range;
 use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
-use crate::history::{Action, Call, Change};
-use crate::model::Links;
+use crate::fault::Change;
+use crate::history::Call;
 use crate::model::duration::{length, moment};
 
 /// A time without any fault, after one.
@@ -57,13 +57,9 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
 fn peaces(run: &Run) -> Vec<Peace> {
     let changes = &run.group.history.nemesis.changes;
     // A cut from the clients alone gives the nodes nothing to recover from.
-    let spares_nodes = |change: &Change| {
-        change.action == Action::Partition
-            && change.links.iter().chain(&change.disturbed).flat_map(Links::cuts).next().is_none()
-    };
-    let Some(fault) =
-        changes.iter().find(|change| change.is_fault() && change.landed && !spares_nodes(change))
-    else {
+    let spares_nodes =
+        |fault: &Change| fault.network.as_ref().is_some_and(|network| !network.has_bad_links());
+    let Some(fault) = run.group.history.nemesis.landed_faults().find(|fault| !spares_nodes(fault)) else {
         return Vec::new();
     };
     let end = run.group.calls.last().map_or(0, |call| call.invoked);

@@ -13,13 +13,14 @@ use crate::model::duration::moment;
 
 pub fn check(run: &Run) -> Outcome {
     // An operator may force a promotion, and a frame that was held or delayed may still bring a vote.
-    let excused: Vec<_> = run.during_and_after(|period| period.is_meddled || period.is_disturbed).collect();
+    let excused: Vec<_> =
+        run.during_and_after(|period| period.may_move_lead || period.is_disturbed).collect();
     let (mut violations, mut tested) = (Vec::new(), false);
     for &node in &run.candidates {
         let joined: IntervalSet =
             run.when(|period| !period.cut_off[node]).chain(excused.iter().cloned()).collect();
         let unseen: IntervalSet =
-            run.when(|period| !period.worst.up[node] || !period.reachable[node]).collect();
+            run.when(|period| !period.worst.up[node] || !period.worst.reachable[node]).collect();
         for alone in joined.gaps(0..u64::MAX) {
             let lives = unseen.gaps(alone.clone());
             let answers = Vec::from_iter(lives.iter().flat_map(|life| late_answers(run, node, life)));

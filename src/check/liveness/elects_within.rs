@@ -65,7 +65,7 @@ impl<'h> Trial<'_, 'h> {
         let mut periods = self.run.periods_of(attempt.invoked, attempt.invoked);
         let may_be_late = self.writes
             && attempt.outcome == Phase::Info
-            && periods.any(|period| period.is_disturbed || period.is_ailing);
+            && periods.any(|period| period.is_disturbed || period.is_degraded);
         (self.succeeded(attempt) || attempt.unreadable || may_be_late)
             && self.run.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
                 self.run.periods_of(attempt.invoked, attempt.completed).any(|period| {

@@ -3,7 +3,6 @@
 pub mod converges_within;
 pub mod election_needs_quorum;
 pub mod elects_within;
-mod exemptions;
 pub mod no_unplanned_exits;
 mod position;
 pub mod recovers;

@@ -3,34 +3,40 @@
 //! A fatal signal or a panic is a bug whenever it comes. A plain exit may be the right answer to a fault, as when
 //! a leader has lost its lease, so it counts only if no fault can explain it.
 
-use super::exemptions::{Exemption, Exemptions};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
-use crate::fault::FaultKind;
-use crate::history::{Action, Change, Note};
+use crate::fault::{Action, Exemption, Impact};
+use crate::history::{Exit, Noted, RecordedChange};
 use crate::model::duration::moment;
 use crate::model::{ExitCause, Node};
 
 pub fn check(run: &Run) -> Outcome {
     let nemesis = &run.group.history.nemesis;
     // An exit during start-up fails the run, since it is most likely a mistake in the workload.
-    let start = nemesis.changes.iter().find(|change| change.action == Action::Start && change.landed);
+    let start = nemesis.changes.iter().find(|change| change.action == Action::Start && change.landed());
     let Some(started) = start.and_then(|start| start.ended) else {
         return Outcome::inconclusive("the cluster never finished starting; read the logs");
     };
     let faults = run.when(|period| !period.is_calm).filter(|during| during.start >= started);
     let troubled: IntervalSet =
         faults.chain(run.starved.iter()).map(|during| run.lingering(during)).collect();
-    let (exemptions, faults) =
-        (Exemptions::of(run.group.history), IntervalSet::from_iter(run.when(|period| !period.is_calm)));
+    let faults = IntervalSet::from_iter(run.when(|period| !period.is_calm));
     let (mut violations, mut lacking) = (Vec::<Violation>::new(), None);
-    for exit in nemesis.notes_of(Action::Exit).filter(|exit| exit.time >= started) {
-        let (Some(node), Some(cause)) = (exit.detail.nodes.first(), exit.detail.cause) else {
+    for exit in nemesis.exits.iter().filter(|exit| exit.time >= started) {
+        let (Some(node), Some(cause)) = (exit.nodes.first(), exit.cause) else {
             lacking = Some(format!("the history does not say what caused the exit on line {}", exit.line));
             continue;
         };
-        let exemption = exemptions.at(node, exit.time);
+        let number = run
+            .group
+            .history
+            .setup
+            .nodes
+            .iter()
+            .position(|known| known == node)
+            .expect("the reader has checked");
+        let exemption = run.period_at(exit.time).exemptions[number];
         let is_unplanned = match cause {
             ExitCause::OutOfMemory | ExitCause::Harness => false,
             ExitCause::Signal | ExitCause::Panic => true,
@@ -47,7 +53,8 @@ pub fn check(run: &Run) -> Outcome {
             }
         };
         // To stop at once is the safe answer to a disk that fails.
-        if !is_unplanned || had_failing_disk(run, node, exit.time) {
+        let mut failing_disk = run.during_and_after(|period| period.failing_disks[number]);
+        if !is_unplanned || failing_disk.any(|during| (during.start..=during.end).contains(&exit.time)) {
             continue;
         }
         if matches!(cause, ExitCause::Code(_)) && exemption.is_some() {
@@ -67,30 +74,15 @@ pub fn check(run: &Run) -> Outcome {
 
 /// Whether the plan itself may have sent the node's process a signal: by a command, or by ending another process.
 fn may_have_been_signalled(run: &Run, node: &Node, time: u64) -> bool {
-    let is_cause = |change: &&Change| match change.action {
-        Action::Command => true,
-        Action::Crash | Action::Stop => change.process.is_some() && change.nodes.contains(node),
-        _ => false,
+    let is_cause = |fault: &&RecordedChange| {
+        matches!(fault.impact(), Some(Impact::Down(Some(_)))) && fault.nodes.contains(node)
     };
     let changes = &run.group.history.nemesis.changes;
     let last = changes[..changes.partition_point(|change| change.began <= time)].iter().rfind(is_cause);
-    last.is_some_and(|change| {
-        change.busy == Some(true) || run.lingering(change.began..change.ended.unwrap_or(time)).contains(&time)
-    })
-}
-
-/// Whether the node's syncs were failing or stalled at `time`, or had been just before.
-fn had_failing_disk(run: &Run, node: &Node, time: u64) -> bool {
-    let changes = run.group.history.nemesis.changes.iter().take_while(|change| change.began <= time);
-    let mut until = None;
-    for change in changes.filter(|change| change.action == Action::Disk && change.nodes.contains(node)) {
-        match change.kind() {
-            Some(FaultKind::DiskErrors | FaultKind::DiskStall) => until = Some(u64::MAX),
-            None => until = change.ended.map(|healed| run.lingering(healed..healed).end).or(until),
-            Some(_) => {}
-        }
-    }
-    until.is_some_and(|until| time <= until)
+    let commands = run.during_and_after(|period| period.runs_command);
+    commands
+        .chain(last.map(|fault| run.lingering(fault.began..fault.ended.unwrap_or(time))))
+        .any(|during| during.contains(&time))
 }
 
 /// Whether the cluster had yet to see the node at work since the last fault. A program may give up and be started
@@ -104,12 +96,12 @@ fn is_still_coming_back(run: &Run, node: &Node, healed: Option<u64>, time: u64) 
         .any(|call| if is_candidate { Some(call.node) == node && call.is_ok() } else { call.leads })
 }
 
-fn violation(exit: &Note, node: &Node, cause: ExitCause) -> Violation {
+fn violation(exit: &Noted<Exit>, node: &Node, cause: ExitCause) -> Violation {
     let why = match cause {
         ExitCause::Code(_) => ", with no fault in force or just healed",
         _ => "",
     };
-    let how = exit.detail.note.as_deref().unwrap_or("a process ended");
+    let how = if exit.note.is_empty() { "a process ended" } else { &exit.note };
     let summary = format!("on {node} at {}{why}, {how}", moment(exit.time));
     Violation {
         lines: vec![exit.line],

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use crate::check::conditions::Period;
 use crate::check::intervals::IntervalSet;
+use crate::check::period::Period;
 use crate::check::run::{Run, invoked_in};
 use crate::history::Call;
 use crate::model::duration::nanoseconds;
@@ -28,10 +28,12 @@ impl Position {
         // Nothing says which support nodes a leader needs, or which links among them, so all count.
         let support: Vec<usize> = (0..count).filter(|node| !run.candidates.contains(node)).collect();
         let is_split =
-            |period: &Period| support.iter().any(|&a| support.iter().any(|&b| !period.worst.linked[a][b]));
+            |period: &Period| support.iter().any(|&a| support.iter().any(|&b| !period.worst.is_linked(a, b)));
         let exposed = run
-            .when(|period| !period.worst.up[leader] || !period.reachable[leader])
-            .chain(run.during_and_after(|period| period.is_meddled || is_split(period)))
+            .when(|period| !period.worst.up[leader] || !period.worst.reachable[leader])
+            // `without_quorum` counts the header's members.
+            .chain(run.when(|period| !period.has_first_membership))
+            .chain(run.during_and_after(|period| period.may_move_lead || is_split(period)))
             .chain(support.iter().flat_map(|&node| severed[node].iter()))
             .chain(without_quorum(run, &severed))
             .collect();
@@ -41,7 +43,7 @@ impl Position {
 
 fn severed(run: &Run, leader: usize, node: usize) -> IntervalSet {
     let works = |period: &Period| {
-        period.worst.up[leader] && period.worst.up[node] && period.worst.linked[leader][node]
+        period.worst.up[leader] && period.worst.up[node] && period.worst.is_linked(leader, node)
     };
     let troubles: IntervalSet = run.when(|period| !works(period)).collect();
     let mut stretches: Vec<Range<u64>> = Vec::new();

@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
-use super::exemptions::{Exemption, Exemptions};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
-use crate::history::{Action, Call, Kind, Note, Phase};
+use crate::fault::Exemption;
+use crate::history::{Call, Exit, Kind, Noted, Phase};
 use crate::model::duration::{length, moment};
 use crate::model::text::{counted, listed};
 use crate::model::{ExitCause, Node};
@@ -45,7 +45,7 @@ struct Heal<'g, 'h> {
     /// The bound, with the allowances for TCP's back-off and for the run's speed.
     limit: u64,
     /// By node number.
-    exemptions: Vec<Option<Exemption>>,
+    exemptions: &'g [Option<Exemption>],
 }
 
 /// Something that was missing for longer than the bound.
@@ -60,13 +60,11 @@ struct Lack<'h> {
 impl<'g, 'h> Heal<'g, 'h> {
     fn all(run: &'g Run<'g, 'h>, bound: u64) -> Vec<Self> {
         let history = run.group.history;
-        let changes = &history.nemesis.changes;
-        let Some(first) = changes.iter().find(|change| change.is_fault() && change.landed) else {
+        let Some(first) = history.nemesis.landed_faults().next() else {
             return Vec::new();
         };
         let troubled: IntervalSet = run.when(|period| !period.is_calm).collect();
-        let exemptions = Exemptions::of(history);
-        let cuts = changes.iter().filter(|change| change.action == Action::Partition);
+        let cuts = history.nemesis.faults().filter(|fault| fault.network.is_some());
         let cuts: IntervalSet = cuts.map(|cut| cut.began..cut.began).collect();
         let mut trouble_began = first.began;
         let heal = |during: Range<u64>| {
@@ -78,12 +76,7 @@ impl<'g, 'h> Heal<'g, 'h> {
                 run,
                 is_last: during.end == u64::MAX,
                 limit: bound.saturating_add(back_off).saturating_add(run.allowance),
-                exemptions: history
-                    .setup
-                    .nodes
-                    .iter()
-                    .map(|node| exemptions.at(node, during.start))
-                    .collect(),
+                exemptions: &run.period_at(during.start).exemptions,
                 during,
             }
         };
@@ -118,11 +111,11 @@ impl<'g, 'h> Heal<'g, 'h> {
     }
 
     /// The exits since the heal that the workload does not allow, each with its node.
-    fn exits(&self) -> impl Iterator<Item = (usize, &'h Note)> {
+    fn exits(&self) -> impl Iterator<Item = (usize, &'h Noted<Exit>)> {
         let history = self.run.group.history;
-        let exits = history.nemesis.notes_of(Action::Exit).filter(|exit| self.during.contains(&exit.time));
+        let exits = history.nemesis.exits.iter().filter(|exit| self.during.contains(&exit.time));
         let numbered = exits.filter_map(|exit| {
-            Some((history.setup.nodes.iter().position(|node| exit.detail.nodes.contains(node))?, exit))
+            Some((history.setup.nodes.iter().position(|node| exit.nodes.contains(node))?, exit))
         });
         numbered.filter(|(node, _)| !self.is_exempt(*node))
     }
@@ -136,7 +129,7 @@ impl<'g, 'h> Heal<'g, 'h> {
 
     fn violation(&self) -> Option<Violation> {
         let is_ours = |cause| matches!(cause, Some(ExitCause::Harness | ExitCause::OutOfMemory));
-        if !self.exceeds(&self.during) || self.exits().any(|(_, exit)| is_ours(exit.detail.cause)) {
+        if !self.exceeds(&self.during) || self.exits().any(|(_, exit)| is_ours(exit.cause)) {
             return None;
         }
         let healed = moment(self.during.start);
@@ -148,7 +141,7 @@ impl<'g, 'h> Heal<'g, 'h> {
         let duration = self.run.starved.length_outside(&during);
         let exits = Vec::from_iter(self.exits().filter(|(node, _)| nodes.contains(node)));
         let exits = exits.last().map(|(_, last)| {
-            let how = last.detail.note.as_deref().unwrap_or_default();
+            let how = last.note.as_deref().unwrap_or_default();
             format!(
                 "; there {} {}, and in the last, {how}",
                 if exits.len() == 1 { "was" } else { "were" },
@@ -264,7 +257,7 @@ impl<'g, 'h> Heal<'g, 'h> {
 
     /// A process that keeps ending, though its node may answer in between. This covers support nodes too.
     fn crash_loop(&self) -> Option<Violation> {
-        let is_late = |exit: &Note| self.exceeds(&(self.during.start..exit.time));
+        let is_late = |exit: &Noted<Exit>| self.exceeds(&(self.during.start..exit.time));
         self.exits().filter(|(node, exit)| self.exemptions[*node].is_none() && is_late(exit)).find_map(|(node, last)| {
             let own = self.exits().filter(|(other, exit)| *other == node && exit.time <= last.time);
             let lines = Vec::from_iter(own.map(|(_, exit)| exit.line));
@@ -274,12 +267,12 @@ impl<'g, 'h> Heal<'g, 'h> {
                 self.run.name(node),
                 moment(last.time),
                 counted(lines.len(), "exit"),
-                last.detail.note.as_deref().unwrap_or_default(),
+                last.note.as_deref().unwrap_or_default(),
             );
             (lines.len() >= CRASH_LOOP_EXITS).then(|| Violation {
                 lines: vec![last.line],
                 duration: Some(last.time - self.during.start),
-                logs_of: last.detail.nodes.clone(),
+                logs_of: last.nodes.clone(),
                 ..Violation::new(summary, self.during.start, &[], lines)
             })
         })
@@ -346,8 +339,8 @@ impl<'g, 'h> Heal<'g, 'h> {
         if self.members().filter(|node| last_answer(*node) == Some(true)).count() > 1 {
             return Some("more than one node claimed to lead at the end; read their logs".to_owned());
         }
-        let mut waits = self.run.group.history.nemesis.notes_of(Action::Unmet);
-        let given_up = waits.find(|wait| wait.detail.gave_up)?;
+        let mut waits = self.run.group.history.nemesis.unmet.iter();
+        let given_up = waits.find(|wait| wait.gave_up)?;
         Some(format!("the run gave up waiting for the cluster at {}; read the logs", moment(given_up.time)))
     }
 }

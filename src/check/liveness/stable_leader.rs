@@ -11,7 +11,7 @@ use crate::check::intervals::IntervalSet;
 use crate::check::reign::Tenure;
 use crate::check::run::{Run, invoked_in};
 use crate::check::{Outcome, Violation};
-use crate::history::{Call, Change};
+use crate::history::{Call, RecordedChange};
 use crate::model::duration::moment;
 
 /// How many failovers before a leader's last claim a stall may have set off the election that deposed it.
@@ -46,9 +46,8 @@ pub fn check(run: &Run) -> Outcome {
     Outcome::of(violations, unproven.or((!tested).then(|| untested.into())))
 }
 
-fn faults_in<'h>(run: &Run<'_, 'h>, window: Range<u64>) -> Vec<&'h Change> {
-    let changes = run.group.history.nemesis.changes.iter();
-    changes.filter(|change| change.is_fault() && window.contains(&change.began)).collect()
+fn faults_in<'h>(run: &Run<'_, 'h>, window: Range<u64>) -> Vec<&'h RecordedChange> {
+    run.group.history.nemesis.faults().filter(|fault| window.contains(&fault.began)).collect()
 }
 
 struct Trial<'t, 'g, 'h> {
@@ -96,15 +95,20 @@ impl<'h> Trial<'_, '_, 'h> {
     }
 
     /// Whether a fault harmed the cluster for long enough to time a node out, and the leader saw it come to rest again before `end`.
-    fn has_outlasted(&self, fault: &Change, end: u64) -> bool {
-        let Some(landed) = fault.ended.filter(|_| fault.landed) else { return false };
+    fn has_outlasted(&self, fault: &RecordedChange, end: u64) -> bool {
+        let Some(landed) = fault.ended.filter(|_| fault.landed()) else { return false };
         let least = fault.began.saturating_add(self.run.failover).max(landed);
         self.run.periods_of(landed, least).all(|period| !period.is_whole)
             && self.rest_in(landed..end, None).is_some()
     }
 
     /// The violation by a leader that was established `since`, or why its deposal proves none.
-    fn violation(&self, deposal: &Call, since: u64, fault: Option<&&Change>) -> Result<Violation, String> {
+    fn violation(
+        &self,
+        deposal: &Call,
+        since: u64,
+        fault: Option<&&RecordedChange>,
+    ) -> Result<Violation, String> {
         let (name, time) = (self.run.name(self.leader), moment(deposal.completed));
         let earlier = invoked_in(self.run.probes(self.leader), 0..deposal.invoked).iter();
         let claim = earlier

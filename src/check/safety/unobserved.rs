@@ -6,7 +6,10 @@ use std::ops::Range;
 use crate::check::group::Group;
 use crate::check::intervals::IntervalSet;
 use crate::check::run::invoked_in;
-use crate::history::{Action, Call, Phase};
+use crate::fault::process::ProcessHeal;
+use crate::fault::{Action, Heal, Impact};
+use crate::history::{Call, Phase};
+use crate::model::Node;
 use crate::model::duration::nanoseconds;
 
 /// The time between two answers of one node, less the time for which it was paused or down or the harness starved.
@@ -59,13 +62,13 @@ enum Absence {
 }
 
 /// What the nemesis's lines say of one node's processes: of the one that is named, or else of all.
-enum Step<'h> {
-    Leaves(Absence, Option<&'h str>),
-    Returns(Absence, Option<&'h str>),
+enum Step {
+    Leaves(Absence, Option<String>),
+    Returns(Absence, Option<String>),
 }
 
 /// When a node was paused, down or still starting.
-fn absences<'h>(group: &Group<'h>, node: &str, probes: &[&Call]) -> Vec<Range<u64>> {
+fn absences(group: &Group, node: &str, probes: &[&Call]) -> Vec<Range<u64>> {
     let changes = &group.history.nemesis.changes;
     let first_start = changes.iter().find(|change| change.action == Action::Start);
     let start_up = first_start.and_then(|start| Some(start.ended? - start.began)).unwrap_or(0);
@@ -105,27 +108,35 @@ fn absences<'h>(group: &Group<'h>, node: &str, probes: &[&Call]) -> Vec<Range<u6
 }
 
 /// In order of time. Another harness's notes count where they use a run's words and name their nodes.
-fn steps<'h>(group: &Group<'h>, node: &str) -> Vec<(u64, Step<'h>)> {
+fn steps(group: &Group, node: &str) -> Vec<(u64, Step)> {
     use Absence::{Down, Paused};
     let (nemesis, mut steps) = (&group.history.nemesis, Vec::new());
-    for change in nemesis.changes.iter().filter(|change| change.nodes.iter().any(|hit| hit.as_str() == node))
-    {
-        let (process, ended) = (change.process.as_deref(), change.ended.unwrap_or(u64::MAX));
-        steps.extend(match change.action {
-            Action::Pause => Some((change.began, Step::Leaves(Paused, process))),
-            Action::Crash | Action::Stop => Some((change.began, Step::Leaves(Down, process))),
-            Action::Resume => Some((ended, Step::Returns(Paused, process))),
-            Action::Restart => Some((ended, Step::Returns(Down, process))),
-            _ => None,
+    let reaches = |nodes: &[Node]| nodes.iter().any(|hit| hit.as_str() == node);
+    for change in nemesis.changes.iter().filter(|change| reaches(&change.nodes)) {
+        let ended = change.ended.unwrap_or(u64::MAX);
+        steps.push(match (change.impact(), change.heal().cloned()) {
+            (Some(Impact::Paused(process)), _) => (change.began, Step::Leaves(Paused, process)),
+            (Some(Impact::Down(process)), _) => (change.began, Step::Leaves(Down, process)),
+            (_, Some(Heal::Process(ProcessHeal::Resume { process }))) => {
+                (ended, Step::Returns(Paused, process))
+            }
+            (_, Some(Heal::Process(ProcessHeal::Restart { process }))) => {
+                (ended, Step::Returns(Down, process))
+            }
+            _ => continue,
         });
     }
-    for note in nemesis.notes.iter().filter(|note| note.detail.nodes.iter().any(|hit| hit.as_str() == node)) {
-        let process = note.detail.process.as_deref();
-        let step = match (note.action, note.detail.what.as_deref()) {
-            (Some(Action::Exit), _) | (None, Some("crash" | "kill" | "stop")) => Step::Leaves(Down, process),
-            (Some(Action::Respawn), _) | (None, Some("restart" | "start")) => Step::Returns(Down, process),
-            (None, Some("pause")) => Step::Leaves(Paused, None),
-            (None, Some("resume")) => Step::Returns(Paused, None),
+    for (exits, step) in [(&nemesis.exits, Step::Leaves as fn(_, _) -> _), (&nemesis.respawns, Step::Returns)]
+    {
+        let own = exits.iter().filter(|exit| reaches(&exit.nodes));
+        steps.extend(own.map(|exit| (exit.time, step(Down, exit.process.clone()))));
+    }
+    for note in nemesis.foreign.iter().filter(|note| reaches(&note.nodes)) {
+        let step = match note.f.as_str() {
+            "crash" | "kill" | "stop" => Step::Leaves(Down, None),
+            "restart" | "start" => Step::Returns(Down, None),
+            "pause" => Step::Leaves(Paused, None),
+            "resume" => Step::Returns(Paused, None),
             _ => continue,
         };
         steps.push((note.time, step));

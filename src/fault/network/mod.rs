@@ -1,6 +1,10 @@
-//! Network faults.
+//! Faults of the network: which links each covers, and what happens to their frames.
 
+mod faults;
+mod links;
 mod rule;
-pub mod shape;
+mod shape;
 
-pub use rule::{Cut, Degradation, Effect, End, Rule};
+pub use faults::{CutOptions, NetworkFault, NetworkHeal, SlowOptions};
+pub use links::Links;
+pub use rule::{Connectivity, Cut, Degradation, Effect, End, Rule};

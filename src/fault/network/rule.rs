@@ -1,10 +1,12 @@
 //! Rules: which frames are disturbed, and how. They overlap, and each is lifted by itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::links::Links;
 use crate::model::Node;
 
 /// One end of a link.
@@ -58,7 +60,7 @@ impl Effect {
 }
 
 /// What becomes of a frame that may not pass. Where cuts overlap, the first of these wins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cut {
     #[default]
@@ -84,5 +86,73 @@ impl Degradation {
     /// How much longer a frame takes that is to be overtaken.
     pub fn detour(&self) -> Duration {
         (self.delay + self.jitter).max(Duration::from_millis(25))
+    }
+}
+
+/// The state of every link under some rules.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Connectivity {
+    /// The directions that are wholly cut.
+    pub links: Links,
+    /// The directions that are too slow, lossy, held, or cut on some ports.
+    #[serde(default)]
+    pub disturbed: Links,
+    /// The nodes whose links to the clients are cut or disturbed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Node>,
+}
+
+impl Connectivity {
+    /// A link is sound if it only has delays that add up to no more than `tolerated`.
+    pub fn under<'r>(rules: impl IntoIterator<Item = &'r Rule>, tolerated: Duration) -> Self {
+        let (mut cut, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
+        let mut delays = BTreeMap::<_, Duration>::new();
+        for rule in rules {
+            // What is held does arrive in the end.
+            let cuts = rule.stops_everything() && rule.effect != Effect::Cut(Cut::Hold);
+            for (from, to) in &rule.links {
+                match from.node().zip(to.node()) {
+                    Some(link) if cuts => cut.extend([link]),
+                    Some(link) => {
+                        let delay = delays.entry(link).or_default();
+                        *delay = delay.saturating_add(rule.effect.mere_delay().unwrap_or(Duration::MAX));
+                    }
+                    None => unreachable.extend(from.node().or(to.node()).cloned()),
+                }
+            }
+        }
+        delays.retain(|link, delay| *delay > tolerated && !cut.contains(link));
+        Self {
+            disturbed: delays.into_keys().collect(),
+            links: Links::from_iter(cut),
+            unreachable: Vec::from_iter(unreachable),
+        }
+    }
+
+    /// Whether any link between nodes is cut or disturbed.
+    pub fn has_bad_links(&self) -> bool {
+        self.links.cuts().chain(self.disturbed.cuts()).next().is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_delays_that_add_up_to_what_is_tolerated_leave_a_link_sound() {
+        let (from, to, milliseconds) = (Node::new("n1"), Node::new("n2"), Duration::from_millis);
+        let is_sound = |tolerated, effects: &[Effect]| {
+            let links = BTreeSet::from([(End::Node(from.clone()), End::Node(to.clone()))]);
+            let rule = |&effect| Rule { links: links.clone(), ports: Vec::new(), effect };
+            let rules = Vec::from_iter(effects.iter().map(rule));
+            Connectivity::under(&rules, milliseconds(tolerated)).disturbed.carries(&from, &to)
+        };
+        let slow = Degradation { delay: milliseconds(15), jitter: milliseconds(5), ..Degradation::default() };
+        assert!(is_sound(20, &[Effect::Degrade(slow)]));
+        assert!(!is_sound(19, &[Effect::Degrade(slow)]));
+        assert!(!is_sound(39, &[Effect::Degrade(slow); 2]));
+        assert!(!is_sound(99, &[Effect::Degrade(Degradation { loss: 0.01, ..slow })]));
+        assert!(!is_sound(99, &[Effect::Degrade(slow), Effect::Cut(Cut::Hold)]));
     }
 }

@@ -1,6 +1,7 @@
 //! The shapes of partitions. Pure.
 
-use crate::model::{Links, Node};
+use super::links::Links;
+use crate::model::Node;
 
 /// In a smaller circle every node is next to every other.
 pub const SMALLEST_RING: usize = 4;
@@ -103,5 +104,14 @@ mod tests {
             assert!(sizes.iter().all(|size| (majority..count).contains(size)), "{sizes:?}");
             assert!(sizes.iter().sum::<usize>() <= count * majority + 1, "{sizes:?}");
         }
+    }
+
+    #[test]
+    fn isolated_nodes_lose_each_other_and_a_side_does_not() {
+        let nodes = nodes(4);
+        let (isolated, side) = (isolate(&nodes, &nodes[..2]), partition(&nodes, &nodes[..2]));
+        assert_eq!((isolated.cuts().count(), side.cuts().count()), (10, 8));
+        assert!(!isolated.carries(&nodes[0], &nodes[1]) && side.carries(&nodes[0], &nodes[1]));
+        assert!(isolated.carries(&nodes[2], &nodes[3]) && !side.carries(&nodes[2], &nodes[0]));
     }
 }

@@ -2,6 +2,7 @@
 
 mod edn;
 mod entries;
+mod entry;
 mod lines;
 mod operations;
 mod value;
@@ -9,21 +10,13 @@ mod value;
 use std::io::BufRead;
 use std::path::Path;
 
-use super::reader::Damage;
+use super::damage::Damage;
 use super::{History, Model};
 use edn::Scanner;
+use entry::Entry;
 use operations::Operations;
 
-/// What there is to know about a history that came from Jepsen.
-#[derive(Debug, Default)]
-pub struct Import {
-    /// Without them, each event is a millisecond after the last.
-    pub has_times: bool,
-    /// Whether several events share a line, so that their numbers stand in for lines.
-    pub is_numbered: bool,
-    /// The first line whose process is neither a client nor the nemesis.
-    pub first_bystander: Option<usize>,
-}
+pub use entry::Import;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -35,19 +28,6 @@ pub enum Form {
     Table,
     /// Such lines among other logging.
     Log,
-}
-
-/// One event's fields, as they are written.
-#[derive(Default)]
-struct Entry<'a> {
-    process: Option<&'a [u8]>,
-    phase: Option<&'a [u8]>,
-    f: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
-    key: Option<&'a [u8]>,
-    time: Option<&'a [u8]>,
-    /// Whether the file ends with the value, so that nothing shows it to be whole.
-    ends_file: bool,
 }
 
 impl Form {

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use super::value::{Value, Values};
 use super::{Entry, Import};
 use crate::history::clients::Clients;
-use crate::history::nemesis::Nemesis;
-use crate::history::reader::Damage;
+use crate::history::damage::Damage;
+use crate::history::nemesis::{Nemesis, Noted};
+use crate::history::note::ForeignNote;
 use crate::history::setup::Setup;
-use crate::history::{Call, Detail, History, Kind, Model, Note, Phase, Symbol};
+use crate::history::{Call, History, Kind, Model, Phase, Symbol};
 use crate::model::Promise;
 use crate::model::text::{excerpt, excerpt_of_bytes};
 
@@ -43,7 +44,7 @@ pub struct Operations {
     /// Each client's name, and its open operation.
     clients: HashMap<i64, (Symbol, Option<usize>)>,
     /// Each with its event's number.
-    notes: Vec<(usize, Note)>,
+    notes: Vec<(usize, Noted<ForeignNote>)>,
     import: Import,
     /// Of the last event.
     time: u64,
@@ -183,8 +184,8 @@ impl Operations {
         if let Some(value) = entry.value.filter(|value| *value != b"nil") {
             _ = write!(words, " {}", shown(value));
         }
-        let detail = Detail { note: Some(words), ..Detail::default() };
-        self.notes.push((self.number, Note { time: self.time, line: self.line, action: None, detail }));
+        let value = ForeignNote { text: words, ..ForeignNote::default() };
+        self.notes.push((self.number, Noted { time: self.time, line: self.line, value }));
     }
 
     /// Also rules out the models that lack it.
@@ -245,10 +246,13 @@ impl Operations {
         }
         let mut setup = Setup { model: Some(model), ..Setup::default() };
         setup.promises.apply(Promise::plain(model.property()));
-        let renumber = |(number, note): (usize, Note)| {
-            if self.import.is_numbered { Note { line: number, ..note } } else { note }
+        let renumber = |(number, note): (usize, Noted<ForeignNote>)| {
+            if self.import.is_numbered { Noted { line: number, ..note } } else { note }
         };
-        let nemesis = Nemesis { notes: self.notes.into_iter().map(renumber).collect(), ..Nemesis::default() };
+        let foreign = Vec::from_iter(self.notes.into_iter().map(renumber));
+        let extent =
+            foreign.iter().map(|note| note.time).min().zip(foreign.iter().map(|note| note.time).max());
+        let nemesis = Nemesis { foreign, extent, ..Nemesis::default() };
         let (path, symbols, import) = (path.to_owned(), self.values.symbols, Some(self.import));
         Ok(History { path, setup, symbols, clients, nemesis, cut_off: None, import })
     }

@@ -224,8 +224,8 @@ impl Hunt {
         covered.runs += 1;
         covered.failovers += findings.measures.failovers();
         *covered.sizes.entry(size).or_default() += 1;
-        for fault in history.nemesis.changes.iter().filter(|change| change.is_fault() && change.landed) {
-            *covered.faults.entry(fault.action.name()).or_default() += 1;
+        for fault in history.nemesis.landed_faults() {
+            *covered.faults.entry(history.describe(fault).f.to_owned()).or_default() += 1;
         }
         for (name, tally) in &mut self.properties {
             let finding = findings.properties.iter().find(|finding| finding.property.name() == name);

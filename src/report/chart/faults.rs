@@ -1,16 +1,18 @@
-//! The faults as stretches of time on each node, and who could hear whom.
+//! The faults as intervals on each node, and who could hear whom.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
 use super::focus::{Focus, Nearest};
 use super::{Texts, micros, weight};
-use crate::fault::ClockChange;
-use crate::history::{Action, Change, History};
+use crate::fault::clock::ClockFault;
+use crate::fault::network::Connectivity;
+use crate::fault::{ChangeId, Fault};
+use crate::history::{History, RecordedChange};
+use crate::model::Node;
 use crate::model::duration::length;
 use crate::model::text::{excerpt, listed};
-use crate::model::{Links, Node};
 
 const BAND_BYTES: usize = 300_000;
 const NETWORK_BYTES: usize = 300_000;
@@ -18,7 +20,7 @@ const NOTE_BYTES: usize = 100_000;
 
 #[derive(Serialize)]
 pub struct Faults {
-    /// Node, start, end, and what ailed it as a text.
+    /// Node, start, end, and the fault as a text.
     bands: Vec<(usize, u64, u64, usize)>,
     /// Start, end, and a text with a row for each node and a last digit in it for the clients. A digit says how the
     /// row's node hears that one: 0 well, 1 badly, 2 not at all. Where none is listed the network is whole.
@@ -29,51 +31,44 @@ pub struct Faults {
     notes: Vec<(u64, usize)>,
 }
 
-/// What can ail a node once at a time.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Slot<'h> {
-    Process(Option<&'h str>),
-    WallClock,
-    ClockRate,
-    Disk,
-    Command,
-}
-
 impl Faults {
     pub(super) fn new(history: &History, focus: &Focus, texts: &mut Texts) -> Self {
-        let (nodes, changes, end) = (&history.setup.nodes, &history.nemesis.changes, history.extent().1);
+        let (nodes, nemesis, end) = (&history.setup.nodes, &history.nemesis, history.extent().1);
         let mut bands = Nearest::new(BAND_BYTES);
         let mut paid = HashSet::new();
-        each_band(changes, end, |node, start, end, words| {
-            let Some(node) = nodes.iter().position(|known| known == node) else { return };
+        each_band(history, end, |change, node, end| {
+            let Some(number) = nodes.iter().position(|known| known == node) else { return };
+            let words = label(history, change, node);
             let cost = 30 + if paid.insert(words.clone()) { weight(&words) } else { 0 };
-            bands.offer(focus.distance(start, end), || ((node, start, end, words), cost));
+            bands.offer(focus.distance(change.began, end), || ((number, change.began, end, words), cost));
         });
 
         let mut networks = Nearest::new(NETWORK_BYTES);
-        let relinked = Vec::from_iter(changes.iter().filter(|change| change.links.is_some()));
-        for (at, change) in relinked.iter().enumerate() {
-            let until = relinked.get(at + 1).map_or(end, |next| next.began);
-            networks.offer(focus.distance(change.began, until), || {
+        let states = Vec::from_iter(
+            nemesis.changes.iter().filter_map(|change| Some((change.began, change.network.as_ref()?))),
+        );
+        for (index, &(began, network)) in states.iter().enumerate() {
+            let until = states.get(index + 1).map_or(end, |(next, _)| *next);
+            networks.offer(focus.distance(began, until), || {
                 let matrix =
-                    Some(matrix(change, nodes)).filter(|matrix| matrix.bytes().any(|digit| digit != b'0'));
+                    Some(matrix(network, nodes)).filter(|matrix| matrix.bytes().any(|digit| digit != b'0'));
                 let cost = matrix.as_ref().map_or(0, |matrix| 25 + matrix.len());
-                (matrix.map(|matrix| (change.began, until, matrix)), cost)
+                (matrix.map(|matrix| (began, until, matrix)), cost)
             });
         }
 
+        let mut all =
+            Vec::from_iter(nemesis.foreign.iter().map(|note| (note.time, String::new(), &note.text)));
+        all.extend(nemesis.rounds.iter().map(|round| (round.time, "round: ".to_owned(), &round.note)));
+        all.extend(nemesis.unmet.iter().map(|wait| (wait.time, "in vain, ".to_owned(), &wait.note)));
+        let exits = nemesis.exits.iter().chain(&nemesis.respawns);
+        all.extend(exits.map(|exit| (exit.time, format!("on {}, ", listed(&exit.nodes, 5)), &exit.note)));
+        all.sort_by_key(|(time, ..)| *time);
         let mut notes = Nearest::new(NOTE_BYTES);
-        for note in &history.nemesis.notes {
-            let (Some(text), on) = (&note.detail.note, listed(&note.detail.nodes, 5)) else { continue };
-            let text = match note.action {
-                None => excerpt(text, 200),
-                Some(Action::Round) => format!("round: {}", excerpt(text, 200)),
-                Some(Action::Exit | Action::Respawn) => format!("on {on}, {}", excerpt(text, 200)),
-                Some(Action::Unmet) => format!("in vain, {}", excerpt(text, 200)),
-                _ => continue,
-            };
+        for (time, prefix, text) in all {
+            let text = prefix + &excerpt(text, 200);
             let cost = 15 + weight(&text);
-            notes.offer(focus.distance(note.time, note.time), || ((note.time, text), cost));
+            notes.offer(focus.distance(time, time), || ((time, text), cost));
         }
         let reach = bands.reach.min(networks.reach);
         let networks = networks.into_items().into_iter().flatten();
@@ -96,123 +91,44 @@ impl Faults {
     }
 }
 
-fn matrix(change: &Change, nodes: &[Node]) -> String {
+fn matrix(network: &Connectivity, nodes: &[Node]) -> String {
     let mut digits = String::new();
     for to in nodes {
-        digits.extend(nodes.iter().map(|from| match (&change.links, &change.disturbed) {
-            (Some(cut), _) if !cut.carries(from, to) => '2',
-            (_, Some(disturbed)) if !disturbed.carries(from, to) => '1',
-            _ => '0',
+        digits.extend(nodes.iter().map(|from| {
+            match (network.links.carries(from, to), network.disturbed.carries(from, to)) {
+                (false, _) => '2',
+                (true, false) => '1',
+                (true, true) => '0',
+            }
         }));
-        digits.push(if change.unreachable.contains(to) { '1' } else { '0' });
+        digits.push(if network.unreachable.contains(to) { '1' } else { '0' });
     }
     digits
 }
 
-/// Calls `see` with each stretch in which something ailed a node, and the words for it.
-fn each_band(changes: &[Change], end: u64, mut see: impl FnMut(&Node, u64, u64, String)) {
-    each_link_band(changes, end, &mut see);
-    let mut open: BTreeMap<(&Node, Slot), (u64, String)> = BTreeMap::new();
-    for change in changes {
-        let process = change.process.as_deref();
-        let slot = match change.action {
-            Action::Pause | Action::Resume | Action::Crash | Action::Stop | Action::Restart => {
-                Slot::Process(process)
-            }
-            Action::Clock if matches!(change.clock, Some(ClockChange::Drift { .. })) => Slot::ClockRate,
-            Action::Clock => Slot::WallClock,
-            Action::Disk => Slot::Disk,
-            Action::Command => Slot::Command,
-            _ => continue,
-        };
-        for node in &change.nodes {
-            // A change to the whole node also ends what befell its single processes.
-            let ends = |other: &Slot, words: &str| match (change.action, other) {
-                (Action::Restart | Action::Resume | Action::Crash, Slot::Process(_)) if process.is_none() => {
-                    change.action != Action::Resume || words.ends_with("paused")
-                }
-                (Action::Clock, Slot::ClockRate) if !change.is_fault() => true,
-                _ => *other == slot,
-            };
-            let over = open
-                .extract_if((node, Slot::Process(None))..=(node, Slot::Command), |(_, other), (_, words)| {
-                    ends(other, words)
-                });
-            over.for_each(|(_, (start, words))| see(node, start, change.began, words));
-            let lasts = match change.action {
-                Action::Command => change.busy == Some(true),
-                Action::Disk => change.ailing.as_ref().is_some_and(|ailing| ailing.contains(node)),
-                _ => true,
-            };
-            match change.is_fault().then(|| ailment(change, node)) {
-                Some(words) if lasts => drop(open.insert((node, slot), (change.began, words))),
-                Some(words) => see(node, change.began, change.ended.unwrap_or(end), words),
-                None => {}
-            }
-        }
+/// Calls `draw` with each interval in which a fault was visible on a node. The history lasts until `end`.
+fn each_band(history: &History, end: u64, mut draw: impl FnMut(&RecordedChange, &Node, u64)) {
+    let changes =
+        HashMap::<ChangeId, _>::from_iter(history.nemesis.changes.iter().map(|change| (change.id, change)));
+    let (mut state, mut open) = (history.initial_state(), BTreeSet::<(ChangeId, Node)>::new());
+    for (time, event) in history.nemesis.events() {
+        state.apply(event);
+        let visible =
+            BTreeSet::from_iter(state.visible().map(|active| (active.change.id, active.node.clone())));
+        open.difference(&visible).for_each(|(id, node)| draw(changes[id], node, time));
+        open = visible;
     }
-    open.into_iter().for_each(|((node, _), (start, words))| see(node, start, end, words));
+    open.iter().for_each(|(id, node)| draw(changes[id], node, end));
 }
 
-/// A direction that is out of order, and whether it is wholly cut. No sender stands for the clients.
-type Trouble<'h> = (Option<&'h Node>, &'h Node, bool);
-
-/// The same for the network, whose faults overlap. A heal does not say which it ends, so each fault is taken to last
-/// while any trouble that it brought is left. One that brought none to see lasts until its nodes are healed.
-fn each_link_band(changes: &[Change], end: u64, see: &mut impl FnMut(&Node, u64, u64, String)) {
-    let mut open: Vec<(&Change, Vec<&Node>, Vec<Trouble>)> = Vec::new();
-    let mut before = HashSet::new();
-    for change in changes.iter().filter(|change| change.links.is_some()) {
-        let cut = change.links.iter().flat_map(Links::cuts).map(|(from, to)| (Some(from), to, true));
-        let disturbed =
-            change.disturbed.iter().flat_map(Links::cuts).map(|(from, to)| (Some(from), to, false));
-        let now: HashSet<Trouble> =
-            cut.chain(disturbed).chain(change.unreachable.iter().map(|node| (None, node, false))).collect();
-        for (fault, nodes, brought) in &mut open {
-            let was_seen = !brought.is_empty();
-            // A cut hides that a link is slow as well.
-            brought.retain(|&(from, to, is_cut)| {
-                now.contains(&(from, to, is_cut)) || now.contains(&(from, to, true))
-            });
-            let is_over = |node: &mut &Node| {
-                (was_seen && brought.is_empty())
-                    || (change.action == Action::Heal && change.nodes.contains(node))
-            };
-            nodes
-                .extract_if(.., is_over)
-                .for_each(|node| see(node, fault.began, change.began, ailment(fault, node)));
+fn label(history: &History, change: &RecordedChange, node: &Node) -> String {
+    let label = match (change.fault(), change.completion.readings.get(node)) {
+        // Steps add up, so what the clock read says more than the last step does.
+        (Some(Fault::Clock(ClockFault::StepClock { .. })), Some(reading)) => {
+            let direction = if reading.offset_ns < 0 { "behind" } else { "ahead" };
+            format!("clock {} {direction}", length(reading.offset_ns.unsigned_abs()))
         }
-        open.retain(|(_, nodes, _)| !nodes.is_empty());
-        let brought = Vec::from_iter(now.difference(&before).copied());
-        if change.action == Action::Partition {
-            open.push((change, change.nodes.iter().collect(), brought));
-        }
-        before = now;
-    }
-    for (fault, nodes, _) in open {
-        nodes.into_iter().for_each(|node| see(node, fault.began, end, ailment(fault, node)));
-    }
-}
-
-fn ailment(change: &Change, node: &Node) -> String {
-    let fate = if change.landed { "" } else { " (did not land)" };
-    format!("{}{fate}", harm(change, node))
-}
-
-fn harm(change: &Change, node: &Node) -> String {
-    let process = change.process.as_ref().map(|name| format!("{} ", excerpt(name, 40))).unwrap_or_default();
-    let what = change.what.as_ref().map(|what| excerpt(what, 70));
-    match (change.action, what, change.clock, change.readings.get(node)) {
-        (_, _, Some(ClockChange::Step { .. }), Some(reading)) => {
-            let way = if reading.offset_ns < 0 { "behind" } else { "ahead" };
-            format!("clock {} {way}", length(reading.offset_ns.unsigned_abs()))
-        }
-        (_, _, Some(fault), _) => format!("clock: {fault}"),
-        (Action::Command, Some(what), ..) => format!("command: {what}"),
-        (_, Some(what), ..) => what,
-        (Action::Partition, ..) => "cut off".to_owned(),
-        (Action::Pause, ..) => format!("{process}paused"),
-        (Action::Stop, ..) => format!("{process}stopped"),
-        _ => format!("{process}killed"),
-    }
+        _ => history.describe(change).label,
+    };
+    if change.landed() { label } else { format!("{label} (did not land)") }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Node;
+use crate::model::Node;
 
 /// A map from each node to those it cannot hear. The default is a whole network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

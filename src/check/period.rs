@@ -1,0 +1,106 @@
+//! A run as a list of periods, each with what the checks of liveness may assume during it.
+
+use std::ops::Range;
+
+use crate::fault::{Action, Assume, ClusterState, Event, Exemption, Fault, Impact, View};
+use crate::history::History;
+
+/// An interval in which the cluster's state did not change. Nodes are numbered as in the header's `nodes`.
+pub struct Period {
+    pub during: Range<u64>,
+    pub worst: View,
+    pub best: View,
+    /// Whether an election can be demanded: a quorum is surely up and linked, each to each, and no fault is being
+    /// injected. A fault counts even if a quorum outlasts it, since it may hit the winner. So does a
+    /// clock that drifts, and a node that could lead where clients cannot see it.
+    pub is_fair: bool,
+    /// Whether every node is surely up and linked to every other.
+    pub is_whole: bool,
+    /// Whether no fault of any kind can be in force.
+    pub is_healed: bool,
+    /// Whether no fault of the nemesis can be in force. Unlike `is_healed`, this holds though a process has exited.
+    pub is_calm: bool,
+    /// Whether a command, a wrong clock or a change of members may move the lead, though every node is up and linked.
+    pub may_move_lead: bool,
+    /// Whether one of the workload's commands may be running.
+    pub runs_command: bool,
+    /// Whether frames may be held or delayed.
+    pub is_disturbed: bool,
+    /// Whether some node may be degraded, as by a slow disk.
+    pub is_degraded: bool,
+    /// Whether the members and the quorum are surely those of the header.
+    pub has_first_membership: bool,
+    /// Whether surely nothing reaches each node from a quorum, not even by way of others.
+    pub cut_off: Vec<bool>,
+    /// Whether each node's syncs may stall or fail.
+    pub failing_disks: Vec<bool>,
+    pub exemptions: Vec<Option<Exemption>>,
+}
+
+/// The periods of a run, in order, from time zero for ever.
+pub fn periods(history: &History) -> Vec<Period> {
+    let (mut state, mut periods, mut start) = (history.initial_state(), Vec::new(), 0);
+    for (time, event) in history.nemesis.events() {
+        periods.push(Period::of(history, &state, start..time));
+        if let Event::Exited { .. } = event {
+            // An exit restarts the clock of an election as a fault does, but it is no fault of the nemesis.
+            periods.push(Period {
+                is_fair: false,
+                is_healed: false,
+                ..Period::of(history, &state, time..time)
+            });
+        }
+        state.apply(event);
+        start = time;
+    }
+    periods.push(Period::of(history, &state, start..u64::MAX));
+    periods
+}
+
+impl Period {
+    fn of(history: &History, state: &ClusterState, during: Range<u64>) -> Self {
+        let (worst, best) = (state.view(Assume::Worst), state.view(Assume::Best));
+        let all = || 0..state.nodes.len();
+        let taking_part = Vec::from_iter(all().filter(|&node| state.takes_part(node)));
+        let may_have = |impact| state.faults.iter().any(|active| active.impact == impact);
+        let is_changing = state
+            .under_way
+            .iter()
+            .any(|change| change.is_fault() || matches!(change.action, Action::Reconfigure(_)))
+            || state.faults.iter().any(|active| active.is_armed())
+            || may_have(Impact::Command);
+        let may_move_lead = state.memberships.len() > 1
+            || [Impact::Command, Impact::WallClock, Impact::ClockRate].into_iter().any(may_have);
+        let is_hidden =
+            all().any(|node| state.is_candidate(node) && !worst.reachable[node] && best.can_lead(node));
+        let is_linked = taking_part.iter().all(|&a| taking_part.iter().all(|&b| worst.is_linked(a, b)));
+        let is_whole = is_linked && taking_part.iter().all(|&node| worst.up[node]);
+        let is_left_alone = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
+        let has_failing_disk = |node| {
+            let mut own = state.faults.iter().filter(|active| active.node == *node);
+            own.any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
+        };
+        let (setup, memberships) = (&history.setup, &state.memberships);
+        Self {
+            during,
+            is_fair: !is_changing && !is_hidden && !may_have(Impact::ClockRate) && state.has_quorum(&worst),
+            is_whole,
+            is_healed: is_left_alone && is_whole,
+            is_calm: is_left_alone
+                && is_linked
+                && !taking_part.iter().any(|&node| state.may_be_stopped(node)),
+            may_move_lead,
+            runs_command: may_have(Impact::Command),
+            is_disturbed: state.networks().any(|network| network.disturbed.cuts().next().is_some()),
+            is_degraded: state.faults.iter().any(|active| active.impact.is_partial()),
+            has_first_membership: memberships
+                .iter()
+                .all(|it| it.quorum == setup.quorum && it.members.len() == setup.candidates.len()),
+            cut_off: all().map(|node| state.is_cut_off(&best, node)).collect(),
+            failing_disks: state.nodes.iter().map(has_failing_disk).collect(),
+            exemptions: state.nodes.iter().map(|node| state.exemption(node)).collect(),
+            worst,
+            best,
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! The verbs that cut or disturb links.
+
+use std::time::Duration;
+
+use rand::Rng;
+use rand::seq::SliceRandom;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use strum::{EnumDiscriminants, EnumIter};
+
+use super::rule::{Cut, Degradation, Effect, End, Rule};
+use super::shape;
+use crate::fault::family::{Context, Description, Family, Impact, InvalidOption, Need};
+use crate::fault::kind::FaultKind;
+use crate::fault::options::{Length, Ports, Share, Targets};
+use crate::fault::sampler::Aim::{One, Several};
+use crate::fault::sampler::Sampler;
+use crate::model::Node;
+use crate::model::text::{excerpt, listed};
+
+/// A heal waits for the frames that are on their way, so their delay has a limit.
+const LONGEST_DELAY_MINUTES: u64 = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EnumDiscriminants)]
+#[serde(rename_all = "kebab-case")]
+#[strum_discriminants(name(Verb), derive(EnumIter))]
+pub enum NetworkFault {
+    /// Cuts each target from every other node.
+    Isolate(CutOptions),
+    /// Cuts the targets, as one side, from the rest.
+    Partition(CutOptions),
+    /// Cuts the links from the targets to `to`, and with `both` also back. A random `spare` of `to` keep their links.
+    Cut {
+        /// To whom, as in cut = { from = "leader", to = "followers" }
+        to: Targets,
+        both: Option<bool>,
+        spare: Option<usize>,
+        ports: Option<Ports>,
+        how: Option<Cut>,
+    },
+    /// Cuts two random halves of the other nodes from each other.
+    Bridge(CutOptions),
+    /// Leaves each target only its nearest neighbours in a random circle, which make a majority with it.
+    Ring(CutOptions),
+    /// Leaves each target only its neighbours in a random line.
+    Chain(CutOptions),
+    CutClients(CutOptions),
+    /// Disturbs the links between each target and every other node.
+    Slow(SlowOptions),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CutOptions {
+    pub ports: Option<Ports>,
+    pub how: Option<Cut>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SlowOptions {
+    pub ports: Option<Ports>,
+    pub delay: Option<Length>,
+    pub jitter: Option<Length>,
+    pub loss: Option<Share>,
+    pub duplicate: Option<Share>,
+    pub reorder: Option<Share>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetworkHeal {
+    RestoreLinks,
+}
+
+impl NetworkFault {
+    /// The rule that puts the fault in force on `nodes`, in a cluster of `all`. `peers` are the nodes of `to`.
+    pub fn rule(
+        &self,
+        all: &[Node],
+        nodes: &[Node],
+        peers: &[Node],
+        failover: Duration,
+        random: &mut impl Rng,
+    ) -> Rule {
+        let (ports, effect) = self.ports_and_effect(failover);
+        let mut shuffled = |nodes: &[Node]| {
+            let mut nodes = nodes.to_vec();
+            nodes.shuffle(random);
+            nodes
+        };
+        let end = |node: &Node| End::Node(node.clone());
+        let links = match self {
+            Self::Isolate(_) | Self::Slow(_) => shape::isolate(all, nodes),
+            Self::Partition(_) => shape::partition(all, nodes),
+            Self::Cut { both, spare, .. } => {
+                let peers = match spare {
+                    None | Some(0) => peers.to_vec(),
+                    Some(spare) => shuffled(peers).into_iter().skip(*spare).collect(),
+                };
+                if *both == Some(true) {
+                    shape::between(all, nodes, &peers)
+                } else {
+                    shape::one_way(all, nodes, &peers)
+                }
+            }
+            Self::Bridge(_) => shape::bridge(&shuffled(all), nodes),
+            Self::Ring(_) => shape::ring(&shuffled(nodes)),
+            Self::Chain(_) => shape::chain(&shuffled(nodes)),
+            Self::CutClients(_) => {
+                let both_ways = |node| [(end(node), End::Clients), (End::Clients, end(node))];
+                return Rule { links: nodes.iter().flat_map(both_ways).collect(), ports, effect };
+            }
+        };
+        Rule { links: links.cuts().map(|(from, to)| (end(from), end(to))).collect(), ports, effect }
+    }
+
+    fn ports_and_effect(&self, failover: Duration) -> (Vec<u16>, Effect) {
+        let (ports, effect) = match self {
+            Self::Cut { ports, how, .. }
+            | Self::Isolate(CutOptions { ports, how })
+            | Self::Partition(CutOptions { ports, how })
+            | Self::Bridge(CutOptions { ports, how })
+            | Self::Ring(CutOptions { ports, how })
+            | Self::Chain(CutOptions { ports, how })
+            | Self::CutClients(CutOptions { ports, how }) => (ports, Effect::Cut(how.unwrap_or_default())),
+            Self::Slow(options) => (&options.ports, Effect::Degrade(options.degradation(failover))),
+        };
+        (ports.clone().unwrap_or_default().0, effect)
+    }
+}
+
+impl SlowOptions {
+    pub fn degradation(&self, failover: Duration) -> Degradation {
+        let [delay, jitter] =
+            [self.delay, self.jitter].map(|time| time.map_or(Duration::ZERO, |time| time.duration(failover)));
+        let [loss, duplicate, reorder] =
+            [self.loss, self.duplicate, self.reorder].map(|share| share.unwrap_or_default().0);
+        Degradation { delay, jitter, loss, duplicate, reorder }
+    }
+
+    fn validate(&self, failover: Duration) -> Result<(), InvalidOption> {
+        let degradation = self.degradation(failover);
+        let delays = [("delay", degradation.delay), ("jitter", degradation.jitter)];
+        if let Some((key, _)) =
+            delays.into_iter().find(|(_, time)| *time > Duration::from_mins(LONGEST_DELAY_MINUTES))
+        {
+            let message = format!(
+                "a frame is delayed by at most {LONGEST_DELAY_MINUTES} minutes; for longer, cut the link with how = \"hold\""
+            );
+            return Err(InvalidOption { key, message });
+        }
+        if degradation == Degradation::default() {
+            let message = "this would change nothing; add a `delay`, `jitter`, `loss`, `duplicate` or `reorder` \
+                           above zero, as in delay = \"50ms\"";
+            return Err(InvalidOption { key: "slow", message: message.to_owned() });
+        }
+        Ok(())
+    }
+}
+
+impl Family for NetworkFault {
+    type Heal = NetworkHeal;
+
+    fn kind(&self) -> FaultKind {
+        FaultKind::Network
+    }
+
+    fn impact(&self) -> Impact {
+        Impact::Links
+    }
+
+    fn heal(&self) -> Option<NetworkHeal> {
+        Some(NetworkHeal::RestoreLinks)
+    }
+
+    fn needs(&self, failover: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
+        Ok(match self {
+            Self::Cut { spare: Some(spare @ 1..), .. } => {
+                vec![Need::Peers {
+                    count: spare.saturating_add(1),
+                    what: format!("a cut that spares {spare}"),
+                }]
+            }
+            Self::Isolate(_) | Self::Cut { .. } => vec![Need::TwoNodes],
+            Self::Partition(_) => vec![Need::TwoNodes, Need::OtherSide],
+            Self::Bridge(_) => {
+                vec![Need::OtherNodes { count: 2, why: "a bridge needs other nodes for its two sides" }]
+            }
+            Self::Ring(_) => vec![Need::Targets { count: shape::SMALLEST_RING, what: "a ring".to_owned() }],
+            Self::Chain(_) => vec![Need::Targets { count: 3, what: "a chain".to_owned() }],
+            Self::CutClients(_) => Vec::new(),
+            Self::Slow(options) => options.validate(failover).map(|()| vec![Need::TwoNodes])?,
+        })
+    }
+
+    fn peers(&self) -> Option<&Targets> {
+        if let Self::Cut { to, .. } = self { Some(to) } else { None }
+    }
+
+    fn describe(&self, context: &Context) -> Description {
+        let Context { nodes, was, .. } = context;
+        let (ports, effect) = self.ports_and_effect(context.failover);
+        let (shape, happened) = match self {
+            Self::Isolate(_) | Self::Partition(_) => {
+                let clients = if context.spares_clients { ", but not from the clients" } else { "" };
+                ("partition", format!("{was} cut off from the other nodes{clients}"))
+            }
+            Self::Cut { both: Some(true), .. } => ("cut links", format!("{was} cut off from some nodes")),
+            Self::Cut { .. } => ("one-way cut", "could no longer be heard by some nodes".to_owned()),
+            Self::Bridge(_) => {
+                ("bridge", "became the only link between two sides of the other nodes".to_owned())
+            }
+            Self::Ring(_) => ("ring", "could each reach only their nearest in a ring".to_owned()),
+            Self::Chain(_) => ("chain", "could each reach only their neighbours in a line".to_owned()),
+            Self::CutClients(_) => ("cut clients", format!("{was} cut off from the clients")),
+            Self::Slow(_) => ("slow", "had slow or unreliable links".to_owned()),
+        };
+        let (how, consequence) = match effect {
+            Effect::Cut(Cut::Reset) => (Some("reset"), " Connections were reset."),
+            Effect::Cut(Cut::Hold) => (Some("hold"), " Packets were held until the heal."),
+            Effect::Cut(Cut::Drop) | Effect::Degrade(_) => (None, ""),
+        };
+        let terms = how.map(String::from).into_iter().chain(ports.iter().map(|port| format!("port {port}")));
+        let what = match (Vec::from_iter(terms).join(", "), self) {
+            (terms, _) if !terms.is_empty() => Some(excerpt(&format!("{shape} ({terms})"), 70)),
+            (_, Self::Isolate(_) | Self::Partition(_)) => None,
+            _ => Some(shape.to_owned()),
+        };
+        let scope = match ports.len() {
+            0 => String::new(),
+            count => format!("On {} {} only, ", if count == 1 { "port" } else { "ports" }, listed(&ports, 5)),
+        };
+        Description {
+            f: "partition",
+            fields: json!({"what": what}),
+            summary: what
+                .as_ref()
+                .map_or(format!("partition {nodes}"), |what| format!("links of {nodes}: {what}")),
+            label: what.unwrap_or("cut off".to_owned()),
+            sentence: format!("{scope}{nodes} {happened}.{consequence}"),
+        }
+    }
+
+    fn samples(verb: Verb, sampler: &mut Sampler) -> Vec<(Targets, Self)> {
+        let how = sampler.pick(&[None, None, Some(Cut::Hold), Some(Cut::Reset)]);
+        let (plain, varied) = (CutOptions::default(), CutOptions { ports: None, how });
+        let cut = |to, both, how| Self::Cut { to, both, how, spare: None, ports: None };
+        match verb {
+            Verb::Isolate => {
+                vec![
+                    (sampler.targets(One), Self::Isolate(varied)),
+                    (sampler.targets(Several), Self::Isolate(plain)),
+                ]
+            }
+            Verb::Partition => {
+                vec![(sampler.pick(&["minority", "minority-with-leader"]).into(), Self::Partition(varied))]
+            }
+            Verb::Cut => vec![
+                (sampler.targets(One), cut("all".into(), None, how)),
+                ("all".into(), cut(sampler.targets(One), None, how)),
+                (sampler.targets(One), cut(sampler.targets(Several), Some(true), None)),
+            ],
+            Verb::Bridge => sampler.aimed(&[One], Self::Bridge(plain)),
+            Verb::Ring => vec![("all".into(), Self::Ring(plain))],
+            Verb::Chain => vec![("all".into(), Self::Chain(plain))],
+            Verb::CutClients => Vec::new(),
+            Verb::Slow => {
+                let (time, none) = (Some(sampler.short_time()), SlowOptions::default);
+                let noisy = sampler.pick(&[
+                    SlowOptions { jitter: time, loss: Some(Share(0.2)), ..none() },
+                    SlowOptions { jitter: time, duplicate: Some(Share(0.3)), ..none() },
+                    SlowOptions { jitter: time, reorder: Some(Share(0.3)), ..none() },
+                ]);
+                let late = SlowOptions { delay: time, ..none() };
+                vec![(sampler.targets(Several), Self::Slow(late)), ("all".into(), Self::Slow(noisy))]
+            }
+        }
+    }
+}
+
+impl NetworkHeal {
+    pub fn describe(&self, context: &Context) -> Description {
+        let sentence = match context.leaves_bad_links {
+            true => "Some links were healed, while others stayed cut or disturbed.",
+            false => "All links between nodes were healed.",
+        };
+        let summary = format!("heal {}", context.nodes).trim_end().to_owned();
+        Description { f: "heal", summary, sentence: sentence.to_owned(), ..Description::default() }
+    }
+}

@@ -1,0 +1,156 @@
+//! Faults that freeze, end and restart processes. Each reaches the `process` that it names with its descendants, or
+//! else all of a node's processes.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use strum::{EnumDiscriminants, EnumIter};
+
+use super::family::{Context, Description, Family, Impact, InvalidOption, Need};
+use super::kind::FaultKind;
+use super::options::{Length, Targets};
+use super::sampler::Aim::{One, Several};
+use super::sampler::Sampler;
+use crate::model::text::excerpt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EnumDiscriminants)]
+#[serde(rename_all = "kebab-case")]
+#[strum_discriminants(name(Verb), derive(EnumIter))]
+pub enum ProcessFault {
+    Pause {
+        process: Option<String>,
+    },
+    Crash {
+        process: Option<String>,
+    },
+    /// Asks the processes to end, and kills what is left after `within`.
+    Stop {
+        process: Option<String>,
+        within: Option<Length>,
+    },
+    /// Kills the processes and starts them again: all at once, or one node at a time if there is a `gap` or an `order`.
+    Restart {
+        process: Option<String>,
+        gap: Option<Length>,
+        order: Option<RestartOrder>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RestartOrder {
+    Random,
+    Listed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProcessHeal {
+    Resume {
+        process: Option<String>,
+    },
+    /// Starts the processes that are not running.
+    Restart {
+        process: Option<String>,
+    },
+}
+
+impl Family for ProcessFault {
+    type Heal = ProcessHeal;
+
+    fn kind(&self) -> FaultKind {
+        match self {
+            Self::Pause { .. } => FaultKind::Pause,
+            Self::Crash { .. } | Self::Stop { .. } | Self::Restart { .. } => FaultKind::Crash,
+        }
+    }
+
+    fn impact(&self) -> Impact {
+        match self {
+            Self::Pause { process } => Impact::Paused(process.clone()),
+            Self::Crash { process } | Self::Stop { process, .. } | Self::Restart { process, .. } => {
+                Impact::Down(process.clone())
+            }
+        }
+    }
+
+    fn heal(&self) -> Option<ProcessHeal> {
+        Some(match self {
+            Self::Pause { process } => ProcessHeal::Resume { process: process.clone() },
+            Self::Crash { process } | Self::Stop { process, .. } | Self::Restart { process, .. } => {
+                ProcessHeal::Restart { process: process.clone() }
+            }
+        })
+    }
+
+    fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
+        let (Self::Pause { process }
+        | Self::Crash { process }
+        | Self::Stop { process, .. }
+        | Self::Restart { process, .. }) = self;
+        Ok(Vec::from_iter(process.as_deref().map(Need::Process)))
+    }
+
+    fn describe(&self, context: &Context) -> Description {
+        match self {
+            Self::Pause { process } => describe(context, process, "pause", "paused", "paused"),
+            Self::Crash { process } | Self::Restart { process, .. } => {
+                describe(context, process, "crash", "killed", "killed")
+            }
+            Self::Stop { process, .. } => describe(context, process, "stop", "stopped", "asked to end"),
+        }
+    }
+
+    fn samples(verb: Verb, sampler: &mut Sampler) -> Vec<(Targets, Self)> {
+        match verb {
+            Verb::Pause => sampler.aimed(&[One, Several], Self::Pause { process: None }),
+            Verb::Crash => sampler.aimed(&[One, Several], Self::Crash { process: None }),
+            Verb::Stop => sampler.aimed(&[One], Self::Stop { process: None, within: None }),
+            Verb::Restart => {
+                let restart = |gap| Self::Restart { process: None, gap, order: None };
+                let rolling = (sampler.targets(Several), restart(Some(sampler.short_time())));
+                [sampler.aimed(&[One, Several], restart(None)), vec![rolling]].concat()
+            }
+        }
+    }
+}
+
+impl ProcessHeal {
+    /// Whether this heal also does what `other` would. A heal of a whole node covers each of its processes.
+    pub fn covers(&self, other: &Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::Resume { process: None }, Self::Resume { .. })
+                    | (Self::Restart { process: None }, Self::Restart { .. })
+            )
+    }
+
+    pub fn describe(&self, context: &Context) -> Description {
+        match self {
+            Self::Resume { process } => describe(context, process, "resume", "", "resumed"),
+            Self::Restart { process } => describe(context, process, "restart", "", "started again"),
+        }
+    }
+}
+
+fn describe(
+    context: &Context,
+    process: &Option<String>,
+    f: &'static str,
+    label: &str,
+    done: &str,
+) -> Description {
+    let Context { nodes, was, .. } = context;
+    let (label, summary, sentence) = match process.as_ref().map(|name| excerpt(name, 40)) {
+        None => (label.to_owned(), format!("{f} {nodes}"), format!("{nodes} {was} {done}.")),
+        Some(name) => (
+            format!("{name} {label}"),
+            format!("{f} `{name}` on {nodes}"),
+            format!("The process `{name}` on {nodes} was {done}."),
+        ),
+    };
+    Description { f, fields: json!({"process": process}), label, summary, sentence }
+}

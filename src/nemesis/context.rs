@@ -1,0 +1,110 @@
+//! What all parts of the nemesis share.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+
+use super::backend::{Agents, NetworkControl};
+use crate::fault::network::Rule;
+use crate::fault::{ChangeId, ClusterState};
+use crate::journal::Journal;
+use crate::model::Node;
+use crate::network::RuleId;
+use crate::plan::schedule::{self, Purpose};
+use crate::workload::Workload;
+
+/// How many failovers a step waits for somebody to hold a role, and a healed cluster gets to settle.
+pub const TIMEOUT_FAILOVERS: u32 = 10;
+
+/// The faults in force are in the journal's [`ClusterState`]. This keeps only the handles that it takes to end them.
+pub struct Nemesis<'a> {
+    pub workload: &'a Workload,
+    pub journal: &'a Journal,
+    pub(super) agents: &'a dyn Agents,
+    pub(super) network: &'a dyn NetworkControl,
+    /// Has the clients write to some nodes on connections that are already open.
+    pub(super) queue_writes: &'a dyn Fn(&[Node]),
+    /// Picks targets, and the shapes of partitions.
+    pub(super) random: ChaCha8Rng,
+    /// The rule of each network fault, with the links that it still covers.
+    pub(super) rules: BTreeMap<ChangeId, (RuleId, Rule)>,
+    /// The commands that the plan did not wait for.
+    pub(super) commands: Vec<RunningCommand>,
+}
+
+pub struct RunningCommand {
+    pub node: Node,
+    pub program: String,
+    pub began: u64,
+    pub timeout: Duration,
+}
+
+/// The nodes that a fault is aimed at.
+#[derive(Default)]
+pub struct Victims {
+    /// In the order in which the step lists them.
+    pub listed: Vec<Node>,
+    /// The nodes of the fault's own `to`.
+    pub peers: Vec<Node>,
+    /// The number of the group that the round is about.
+    pub group: usize,
+}
+
+impl Victims {
+    pub fn of(nodes: Vec<Node>) -> Self {
+        Self { listed: nodes, ..Self::default() }
+    }
+
+    pub fn sorted(&self) -> Vec<Node> {
+        let mut nodes = self.listed.clone();
+        nodes.sort();
+        nodes
+    }
+}
+
+/// How far a heal reaches.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    /// These nodes, the links among them, and their links to the clients.
+    Among(&'a [Node]),
+    /// These nodes, and the links of one network fault. A link that another fault covers too stays disturbed.
+    Fault(&'a [Node], Option<ChangeId>),
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(
+        workload: &'a Workload,
+        journal: &'a Journal,
+        (agents, network): (&'a dyn Agents, &'a dyn NetworkControl),
+        queue_writes: &'a dyn Fn(&[Node]),
+        seed: u64,
+    ) -> Self {
+        let random = schedule::random(seed, Purpose::Targets);
+        Self {
+            workload,
+            journal,
+            agents,
+            network,
+            queue_writes,
+            random,
+            rules: BTreeMap::new(),
+            commands: Vec::new(),
+        }
+    }
+
+    pub(super) fn state<T>(&self, look: impl FnOnce(&ClusterState) -> T) -> T {
+        self.journal.look(|observer, _| look(&observer.state))
+    }
+
+    pub(super) async fn sleep(&self, duration: Duration) {
+        self.journal.unless_stopped(self.journal.clock.sleep(duration)).await;
+    }
+
+    /// Waits a moment before an agent is asked again.
+    pub(super) async fn pause_between_polls(&self) {
+        let clock = self.journal.clock;
+        clock.sleep(clock.lasting(Duration::from_millis(5))).await;
+    }
+}

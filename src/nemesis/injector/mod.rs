@@ -1,0 +1,67 @@
+//! Injects and heals faults, and records each change as landed only once that has been seen. A file for each family.
+//!
+//! A change leaves out the nodes in which it would change nothing. Each function returns the id of its last change,
+//! or `None` if that left no node.
+
+mod clock;
+mod command;
+mod disk;
+mod network;
+mod process;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::context::{Nemesis, Scope, Victims};
+use crate::fault::command::CommandHeal;
+use crate::fault::network::NetworkHeal;
+use crate::fault::{ChangeId, Fault, Heal};
+
+impl Nemesis<'_> {
+    pub(super) async fn inject(&mut self, fault: &Fault, victims: &Victims) -> Result<Option<ChangeId>> {
+        if victims.listed.is_empty() {
+            return Ok(None);
+        }
+        match fault {
+            Fault::Network(fault) => Ok(network::inject(self, fault, victims).await),
+            Fault::Process(fault) => process::inject(self, fault, victims).await,
+            Fault::Clock(fault) => clock::inject(self, fault, victims.sorted()).await,
+            Fault::Disk(fault) => disk::inject(self, fault, victims.sorted()).await,
+            Fault::Command(fault) => command::inject(self, fault, victims).await,
+        }
+    }
+
+    pub(super) async fn heal(&mut self, heal: &Heal, scope: Scope<'_>) -> Result<Option<ChangeId>> {
+        let nodes = match scope {
+            Scope::All => self.workload.nodes(),
+            Scope::Among(nodes) | Scope::Fault(nodes, _) => nodes.to_vec(),
+        };
+        let is_faulty = |node: &&_| {
+            self.state(|state| state.current().any(|it| it.node == **node && heal.ends(&it.fault)))
+        };
+        let faulty = Vec::from_iter(nodes.iter().filter(is_faulty).cloned());
+        match heal {
+            Heal::Network(NetworkHeal::RestoreLinks) => network::heal(self, scope).await,
+            // A restart is also for processes that ended with no fault.
+            Heal::Process(heal) => process::heal(self, heal, nodes).await,
+            Heal::Clock(_) | Heal::Disk(_) | Heal::Command(_) if faulty.is_empty() => Ok(None),
+            Heal::Clock(heal) => clock::heal(self, heal, faulty).await,
+            Heal::Disk(heal) => disk::heal(self, heal, faulty).await,
+            Heal::Command(CommandHeal::Finish) => command::finish(self).await,
+        }
+    }
+
+    /// Ends every fault in a scope, and restarts the processes that ended by themselves too. Commands that run in the
+    /// background belong to no node, so only a heal of all waits for them.
+    pub(super) async fn heal_every_fault(&mut self, scope: Scope<'_>) -> Result<()> {
+        let mut heals =
+            self.state(|state| BTreeSet::from_iter(state.current().filter_map(|active| active.fault.heal())));
+        heals.extend([Heal::LINKS, Heal::RESTART]);
+        heals.retain(|heal| matches!(scope, Scope::All) || !matches!(heal, Heal::Command(_)));
+        for heal in heals {
+            self.heal(&heal, scope).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Cuts, disturbs and heals links.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::agent::protocol::Request;
+use crate::fault::network::{Connectivity, Cut, Effect, End, NetworkFault};
+use crate::fault::{Action, ActiveFault, Change, ChangeId, Fault, Heal, Impact};
+use crate::model::duration;
+use crate::nemesis::context::{Nemesis, Scope, Victims};
+use crate::workload::CLIENTS_IP;
+
+/// How long a datagram gets to cross a healed link, in real time, on however busy a machine.
+const DATAGRAM_TIMEOUT: Duration = Duration::from_secs(2);
+
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A fault lands when it affects a frame of the system's own, since one that nothing crosses tests nothing.
+pub async fn inject(nemesis: &mut Nemesis<'_>, fault: &NetworkFault, victims: &Victims) -> Option<ChangeId> {
+    let (workload, nodes) = (nemesis.workload, victims.sorted());
+    let rule = fault.rule(&workload.nodes(), &nodes, &victims.peers, workload.failover, &mut nemesis.random);
+    rule.links.first()?;
+    let rules = nemesis.rules.values().map(|(_, rule)| rule).chain([&rule]);
+    let network = Some(Connectivity::under(rules, workload.tolerated_delay));
+    let change = nemesis
+        .journal
+        .begin(Change { network, ..Change::new(Action::Inject(Fault::Network(fault.clone())), nodes) });
+    let (id, limit) = (nemesis.network.add_rule(&rule), workload.failover * 2);
+    let within = duration::rounded(limit);
+    let seen = match (poll(nemesis, limit, || nemesis.network.has_affected(id)).await, rule.effect) {
+        (true, Effect::Cut(Cut::Drop | Cut::Reset)) => Ok("frames were dropped".to_owned()),
+        (true, Effect::Cut(Cut::Hold)) => Ok("frames were held".to_owned()),
+        (true, Effect::Degrade(_)) => Ok("frames were disturbed".to_owned()),
+        (false, Effect::Cut(_)) => Err(format!("the nodes sent nothing across it within {within}")),
+        (false, Effect::Degrade(_)) => Err(format!("it met no frame within {within}")),
+    };
+    nemesis.rules.insert(change.id, (id, rule));
+    nemesis.journal.end(&change, seen);
+    Some(change.id)
+}
+
+/// Heals the links in a scope as one change, whose `nodes` are those that are no longer the target of any network
+/// fault. The system may be backing off, so each healed link is tested with a datagram of ours.
+pub async fn heal(nemesis: &mut Nemesis<'_>, scope: Scope<'_>) -> Result<Option<ChangeId>> {
+    let mut lifted = Vec::new();
+    for (fault, (id, rule)) in &mut nemesis.rules {
+        let is_in_scope = |(from, to): &(End, End)| match scope {
+            Scope::All => true,
+            Scope::Fault(_, one) => one == Some(*fault),
+            Scope::Among(nodes) => from.node().into_iter().chain(to.node()).all(|node| nodes.contains(node)),
+        };
+        lifted.extend(rule.links.extract_if(.., is_in_scope).map(|link| (*id, link)));
+    }
+    if lifted.is_empty() {
+        return Ok(None);
+    }
+    let ends = Vec::from_iter(
+        nemesis.rules.extract_if(.., |_, (_, rule)| rule.links.is_empty()).map(|(fault, _)| fault),
+    );
+    let nodes = nemesis.state(|state| {
+        let targets = || state.current().filter(|active| active.impact == Impact::Links);
+        let lasts = |active: &&ActiveFault| {
+            !ends.contains(&active.change.id)
+                && !matches!(scope, Scope::Among(nodes) if nodes.contains(&active.node))
+        };
+        let freed = targets().filter(|active| targets().filter(lasts).all(|other| other.node != active.node));
+        Vec::from_iter(BTreeSet::from_iter(freed.map(|active| active.node.clone())))
+    });
+    let rules = || nemesis.rules.values().map(|(_, rule)| rule);
+    let network = Some(Connectivity::under(rules(), nemesis.workload.tolerated_delay));
+    let change =
+        nemesis.journal.begin(Change { ends, network, ..Change::new(Action::Heal(Heal::LINKS), nodes) });
+    // A link is not whole while its frames still queue behind those that were delayed.
+    let delayed_for = nemesis.network.lift_links(&lifted);
+    if !delayed_for.is_zero() {
+        nemesis.sleep(nemesis.journal.clock.lasting(delayed_for)).await;
+    }
+    let is_open =
+        |link: &&(End, End)| rules().all(|rule| !rule.stops_everything() || !rule.links.contains(link));
+    let seen =
+        match test_links(nemesis, lifted.iter().map(|(_, link)| link).filter(is_open).collect()).await? {
+            true => Ok("frames crossed every healed link".to_owned()),
+            false => Err("a healed link carried no frame".to_owned()),
+        };
+    nemesis.journal.end(&change, seen);
+    Ok(Some(change.id))
+}
+
+/// Says whether a datagram crossed each of `links` that begins at a node.
+async fn test_links(nemesis: &Nemesis<'_>, mut links: BTreeSet<&(End, End)>) -> Result<bool> {
+    links.retain(|(from, _)| *from != End::Clients);
+    let counts = || links.iter().map(|(from, to)| nemesis.network.test_datagrams(from, to));
+    let before = Vec::from_iter(counts());
+    let address = |end: &End| {
+        let mut members = nemesis.workload.members.iter();
+        members.find(|member| Some(&member.name) == end.node()).map_or(CLIENTS_IP, |member| member.ip)
+    };
+    for row in Vec::from_iter(&links).chunk_by(|a, b| a.0 == b.0) {
+        let request = Request::Knock(row.iter().map(|(_, to)| address(to)).collect());
+        nemesis.agents.request(row[0].0.node().cloned().as_slice(), &request).await?;
+    }
+    let all_crossed = || counts().zip(&before).all(|(now, before)| now > *before);
+    Ok(poll(nemesis, nemesis.journal.clock.lasting(DATAGRAM_TIMEOUT), all_crossed).await)
+}
+
+/// Says whether something became true within `limit`.
+async fn poll(nemesis: &Nemesis<'_>, limit: Duration, is_true: impl Fn() -> bool) -> bool {
+    let clock = nemesis.journal.clock;
+    let polling = async {
+        while !is_true() {
+            clock.sleep(POLL_INTERVAL).await;
+        }
+    };
+    clock.within(limit, polling).await.is_some()
+}

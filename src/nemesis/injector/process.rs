@@ -1,0 +1,167 @@
+//! Freezes, ends and starts processes: the one that is named, or else all of a node's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rand::seq::SliceRandom;
+
+use crate::agent::protocol::Request;
+use crate::fault::process::{ProcessFault, ProcessHeal, RestartOrder};
+use crate::fault::{Action, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
+use crate::model::{Node, duration};
+use crate::nemesis::context::{Nemesis, Victims};
+
+/// How long a program gets to end by itself, unless the step says otherwise.
+const STOP_TIMEOUT: Length = Length::Failovers(5.0);
+
+const NO_PROCESS: &str = "there was no such process";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Running,
+    /// Some process ended by itself, so there may be something to start and something to stop.
+    Exited,
+    Paused,
+    Down,
+}
+
+const ALIVE: &[Status] = &[Status::Running, Status::Exited, Status::Paused];
+
+pub async fn inject(
+    nemesis: &mut Nemesis<'_>,
+    fault: &ProcessFault,
+    victims: &Victims,
+) -> Result<Option<ChangeId>> {
+    let (action, mut nodes) = (Action::Inject(Fault::Process(fault.clone())), victims.sorted());
+    let failover = nemesis.workload.failover;
+    match fault {
+        ProcessFault::Pause { process } => {
+            let change = begin(nemesis, action, nodes, process, &[Status::Running, Status::Exited]);
+            finish(nemesis, change, Request::Pause(process.clone()), "stopped").await
+        }
+        ProcessFault::Crash { process } => {
+            crash(nemesis, nodes, process, Request::Crash(process.clone())).await
+        }
+        ProcessFault::Stop { process, within } => {
+            let Some(change) = begin(nemesis, action, nodes, process, ALIVE) else { return Ok(None) };
+            stop(nemesis, &change, process, within.unwrap_or(STOP_TIMEOUT).duration(failover)).await
+        }
+        ProcessFault::Restart { process, gap, order } => {
+            crash(nemesis, nodes.clone(), process, Request::Crash(process.clone())).await?;
+            let restart = ProcessHeal::Restart { process: process.clone() };
+            if gap.is_none() && order.is_none() {
+                return heal(nemesis, &restart, nodes).await;
+            }
+            nodes.shuffle(&mut nemesis.random);
+            let mut last = None;
+            for node in if *order == Some(RestartOrder::Listed) { &victims.listed } else { &nodes } {
+                nemesis.sleep(gap.map_or(Duration::ZERO, |gap| gap.duration(failover))).await;
+                last = heal(nemesis, &restart, vec![node.clone()]).await?.or(last);
+            }
+            Ok(last)
+        }
+    }
+}
+
+pub async fn heal(nemesis: &Nemesis<'_>, heal: &ProcessHeal, nodes: Vec<Node>) -> Result<Option<ChangeId>> {
+    let action = Action::Heal(Heal::Process(heal.clone()));
+    match heal {
+        ProcessHeal::Resume { process } => {
+            let change = begin(nemesis, action, nodes, process, &[Status::Paused]);
+            finish(nemesis, change, Request::Resume(process.clone()), "running again").await
+        }
+        ProcessHeal::Restart { process } => {
+            let change = begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited]);
+            finish(nemesis, change, Request::Start(process.clone()), "started").await
+        }
+    }
+}
+
+/// Records a crash, which `request` brings about.
+pub async fn crash(
+    nemesis: &Nemesis<'_>,
+    nodes: Vec<Node>,
+    process: &Option<String>,
+    request: Request,
+) -> Result<Option<ChangeId>> {
+    let action = Action::Inject(Fault::Process(ProcessFault::Crash { process: process.clone() }));
+    finish(nemesis, begin(nemesis, action, nodes, process, ALIVE), request, "gone").await
+}
+
+/// Sends SIGTERM or the image's stop signal, and kills what is left after `limit`, as a service manager does.
+async fn stop(
+    nemesis: &Nemesis<'_>,
+    change: &Change,
+    process: &Option<String>,
+    limit: Duration,
+) -> Result<Option<ChangeId>> {
+    let (journal, began) = (nemesis.journal, nemesis.journal.clock.now());
+    let asked = count(nemesis, change, Request::Terminate(process.clone())).await?;
+    let mut left = asked;
+    while left > 0 && journal.clock.since(began) < limit && !journal.is_stopping() {
+        nemesis.pause_between_polls().await;
+        left = count(nemesis, change, Request::Count(process.clone())).await?;
+    }
+    count(nemesis, change, Request::Crash(process.clone())).await?;
+    let seen = match (asked, left, duration::rounded(journal.clock.since(began))) {
+        (0, ..) => Err(NO_PROCESS.to_owned()),
+        (_, 0, took) => Ok(format!("ended in {took}")),
+        (.., took) => Ok(format!("killed after {took}")),
+    };
+    journal.end(change, seen);
+    Ok(Some(change.id))
+}
+
+/// `None` where a single process is meant, and the node as a whole is paused or down.
+fn status(state: &ClusterState, node: &Node, process: &Option<String>) -> Option<Status> {
+    Some(match () {
+        () if process.is_some() && !state.runs(node) => return None,
+        () if state.has(node, &Impact::Down(process.clone())) => Status::Down,
+        () if state.has(node, &Impact::Paused(process.clone())) => Status::Paused,
+        () if state.exited().any(|(exited, _)| exited == node) => Status::Exited,
+        () => Status::Running,
+    })
+}
+
+/// Begins a change to those of `nodes` that have the process, and have it in one of the `wanted` states.
+fn begin(
+    nemesis: &Nemesis<'_>,
+    action: Action,
+    mut nodes: Vec<Node>,
+    process: &Option<String>,
+    wanted: &[Status],
+) -> Option<Arc<Change>> {
+    nodes.retain(|node| {
+        let members = nemesis.workload.members.iter().filter(|member| member.name == *node);
+        let mut programs = members.flat_map(|member| &member.programs);
+        process.as_ref().is_none_or(|name| programs.any(|program| program.name == *name))
+            && nemesis
+                .state(|state| status(state, node, process))
+                .is_some_and(|status| wanted.contains(&status))
+    });
+    (!nodes.is_empty()).then(|| nemesis.journal.begin(Change::new(action, nodes)))
+}
+
+/// Sends the one request that a change takes, and records how many processes are now `done`.
+async fn finish(
+    nemesis: &Nemesis<'_>,
+    change: Option<Arc<Change>>,
+    request: Request,
+    done: &str,
+) -> Result<Option<ChangeId>> {
+    let Some(change) = change else { return Ok(None) };
+    // A node whose processes have ended by themselves has none for a fault to hit, and none left to heal.
+    let seen = match count(nemesis, &change, request).await? {
+        0 if change.is_fault() => Err(NO_PROCESS.to_owned()),
+        1 => Ok(format!("1 process {done}")),
+        count => Ok(format!("{count} processes {done}")),
+    };
+    nemesis.journal.end(&change, seen);
+    Ok(Some(change.id))
+}
+
+/// Sends a request to the nodes of a change, and returns how many processes it reached.
+async fn count(nemesis: &Nemesis<'_>, change: &Change, request: Request) -> Result<usize> {
+    Ok(nemesis.agents.request(&change.nodes, &request).await?.iter().map(|response| response.processes).sum())
+}

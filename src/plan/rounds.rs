@@ -1,0 +1,73 @@
+//! A plan that has been found valid for a workload.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use toml::Value;
+
+use super::step::Step;
+use crate::fault::{Fault, FaultKind};
+use crate::history::Omission;
+
+/// The rounds from which a run draws. The nemesis heals after each.
+#[derive(Debug)]
+pub struct Plan {
+    pub description: String,
+    pub rounds: Vec<Round>,
+    /// Whether its file leaves out the rounds that the workload does not tolerate.
+    pub only_tolerated: bool,
+    /// The kinds of fault that the file has and `rounds` lack.
+    pub omissions: Vec<Omission>,
+    /// Whether its kinds of fault come from the default `tolerates`, or from a built-in workload's. The run then does
+    /// without one that cannot be had. Otherwise the user has asked for each, and each must land.
+    pub is_flexible: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Round {
+    pub description: String,
+    /// The run opens with one of the rounds that say this.
+    pub first: bool,
+    /// A run with no `--duration` does not end before it has played this round.
+    pub always: bool,
+    /// Whether it aims by the leader of whichever group's turn it is.
+    pub is_for_any_group: bool,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn kinds(&self) -> BTreeSet<FaultKind> {
+        self.rounds.iter().flat_map(Round::kinds).collect()
+    }
+
+    /// Whether nodes need clocks of their own for it.
+    pub fn touches_clocks(&self) -> bool {
+        self.kinds().into_iter().any(FaultKind::needs_clocks)
+    }
+
+    /// Whether the agents must see the nodes' syncs for it.
+    pub fn touches_syncs(&self) -> bool {
+        self.kinds().into_iter().any(FaultKind::needs_syncs)
+    }
+}
+
+impl Round {
+    pub fn kinds(&self) -> impl Iterator<Item = FaultKind> {
+        self.steps.iter().filter_map(Step::fault).map(Fault::kind)
+    }
+}
+
+/// A plan file with just these rounds, which names no other plan.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flag = |key, is_set| if is_set { format!("{key} = true\n") } else { String::new() };
+        let description = |text: &str| format!("description = {}\n", Value::from(text));
+        write!(f, "{}{}", description(&self.description), flag("only-tolerated", self.only_tolerated))?;
+        for round in &self.rounds {
+            let (first, always) = (flag("first", round.first), flag("always", round.always));
+            write!(f, "\n[[round]]\n{}{first}{always}", description(&round.description))?;
+            round.steps.iter().try_for_each(|step| write!(f, "\n[[round.step]]\n{}\n", step.text("\n")))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! One step of a plan.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Fault, Length, Ports, Targets};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub action: Action,
+    /// There are none for `heal`, `await` and `sleep`.
+    pub targets: Targets,
+    /// Later steps of the round may use this name for the step's nodes, and to heal this step alone.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Action {
+    Fault(Fault),
+    Control(Control),
+}
+
+/// The verbs that inject no fault. An option with the name of its verb holds the verb's own value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Control {
+    Resume {
+        process: Option<String>,
+    },
+    ResetClock {},
+    /// Writes to the targets on connections that are already open.
+    QueueWrites {},
+    /// See [`HealScope`] for its value.
+    Heal {
+        heal: String,
+    },
+    Await(Await),
+    Sleep {
+        sleep: Length,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Await {
+    #[serde(rename = "await")]
+    pub event: Event,
+    pub within: Option<Length>,
+    /// For a log line, the nodes that may print it.
+    pub on: Option<Targets>,
+    /// For a log line, the regular expression that finds it.
+    pub matching: Option<String>,
+    /// For a packet, the nodes that may send it.
+    pub from: Option<Targets>,
+    /// For a packet, the nodes that may receive it.
+    pub to: Option<Targets>,
+    pub ports: Option<Ports>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// Any node claims to lead.
+    #[default]
+    Leader,
+    /// Another node than the last leader has begun a reign.
+    NewLeader,
+    /// Such a node has also accepted a write, if the workload has writes.
+    WriteByNewLeader,
+    /// Any node that leads has accepted a write that was sent after the wait began.
+    Write,
+    /// A node reports a higher epoch than any had when the last fault began.
+    NewEpoch,
+    /// One node claims, and all the others say no.
+    Converged,
+    Log,
+    Packet,
+}
+
+/// What a `heal` step ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HealScope<'a> {
+    Network,
+    /// Every fault among a random quorum and the support nodes, and no other.
+    Quorum,
+    All,
+    /// What the steps of this name did.
+    Named(&'a str),
+}
+
+impl<'a> HealScope<'a> {
+    pub const WORDS: [(&'static str, Self); 3] =
+        [("network", Self::Network), ("quorum", Self::Quorum), ("all", Self::All)];
+
+    pub fn of(word: &'a str) -> Self {
+        Self::WORDS
+            .into_iter()
+            .find(|(known, _)| *known == word)
+            .map_or(Self::Named(word), |(_, scope)| scope)
+    }
+}
+
+impl Step {
+    pub fn heal(what: &str) -> Self {
+        Control::Heal { heal: what.to_owned() }.into()
+    }
+
+    pub fn wait_for(event: Event, within: Option<Length>) -> Self {
+        Control::Await(Await { event, within, ..Await::default() }).into()
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        if let Action::Fault(fault) = &self.action { Some(fault) } else { None }
+    }
+
+    /// Every word by which the step refers to nodes or to an earlier step.
+    pub fn references(&self) -> impl Iterator<Item = &String> {
+        let (lists, healed) = match &self.action {
+            Action::Fault(fault) => (vec![fault.peers()], None),
+            Action::Control(Control::Await(Await { on, from, to, .. })) => {
+                (vec![on.as_ref(), from.as_ref(), to.as_ref()], None)
+            }
+            Action::Control(Control::Heal { heal }) => (Vec::new(), Some(heal)),
+            Action::Control(
+                Control::Resume { .. }
+                | Control::ResetClock {}
+                | Control::QueueWrites {}
+                | Control::Sleep { .. },
+            ) => (Vec::new(), None),
+        };
+        [&self.targets]
+            .into_iter()
+            .chain(lists.into_iter().flatten())
+            .flat_map(|targets| &targets.0)
+            .chain(healed)
+    }
+}
+
+/// A step with no targets and no name.
+impl From<Control> for Step {
+    fn from(control: Control) -> Self {
+        Self { action: Action::Control(control), targets: Targets::default(), name: None }
+    }
+}
