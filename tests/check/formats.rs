@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 
@@ -49,12 +49,15 @@ fn a_saved_history_gives_the_result_that_was_saved_with_it() {
     }
 }
 
-/// The data behind the chart of a history's page.
-fn chart(history: &str) -> Value {
+fn page(history: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let page = dir.path().join("page.html");
     crate::check(&[history, "--html", page.to_str().unwrap()]);
-    let page = std::fs::read_to_string(page).unwrap();
+    std::fs::read_to_string(page).unwrap()
+}
+
+/// The data behind the chart of a page.
+fn chart(page: &str) -> Value {
     serde_json::from_str(page.split("id=\"data\">").nth(1).unwrap().split('<').next().unwrap()).unwrap()
 }
 
@@ -68,7 +71,7 @@ fn a_saved_history_keeps_every_verdict_and_the_bands_of_its_chart() {
         let verdicts = Value::from_iter(properties.map(|(name, found)| (name, found["verdict"].clone())));
         assert_eq!(verdicts, pinned[name]["verdicts"], "{name}");
 
-        let chart = chart(&sample);
+        let chart = chart(&page(&sample));
         let text =
             |list: &str, index: &Value| chart[list][index.as_u64().unwrap() as usize].as_str().unwrap();
         let rows = |list: &str| chart[list].as_array().unwrap().iter();
@@ -81,6 +84,45 @@ fn a_saved_history_keeps_every_verdict_and_the_bands_of_its_chart() {
         let network = |row: &Value| format!("{}..{} {}", row[0], row[1], text("texts", &row[2]));
         assert_eq!(Value::from_iter(rows("networks").map(network)), pinned[name]["networks"], "{name}");
     }
+}
+
+/// The page of a run in which the nemesis makes these changes, a second apart, and two nodes then lead in one epoch.
+/// Each change is an `f`, the `type` of its completion, and a `value` with no typed `change`.
+fn page_after(changes: &[(&str, &str, Value)]) -> String {
+    let (promises, second) = (json!({"one-leader-per-epoch": true}), 1_000_000_000);
+    let mut lines = vec![json!({"format": 1, "nodes": ["n1", "n2", "n3"], "promises": promises, "run": {}})];
+    let claim = |time: u64, node| {
+        [("invoke", time), ("ok", time + 1)].map(|(phase, time)| {
+            json!({"time": time, "process": 0, "type": phase, "f": "probe", "node": node, "leads": true, "epoch": 1})
+        })
+    };
+    lines.extend(claim(0, "n1"));
+    for (time, (f, outcome, value)) in (1u64..).map(|number| number * second).zip(changes) {
+        lines.extend([("invoke", time), (outcome, time + 1)].map(
+            |(phase, time)| json!({"time": time, "process": "nemesis", "type": phase, "f": f, "value": value}),
+        ));
+    }
+    lines.extend(claim(9 * second, "n3"));
+    let dir = tempfile::tempdir().unwrap();
+    let history = dir.path().join("history.jsonl");
+    std::fs::write(&history, String::from_iter(lines.iter().map(|line| format!("{line}\n")))).unwrap();
+    page(history.to_str().unwrap())
+}
+
+#[test]
+fn a_bridge_on_some_ports_is_not_told_as_a_whole_cut() {
+    let disturbed = json!({"n1": ["n3"], "n3": ["n1"]});
+    let bridge = json!({"nodes": ["n2"], "links": {}, "disturbed": disturbed, "what": "bridge (port 2380)"});
+    let page = page_after(&[("partition", "ok", bridge)]);
+    assert!(page.contains("On port 2380 only, n2 became the only link between two sides"));
+}
+
+#[test]
+fn the_band_of_a_pause_that_did_not_land_ends_at_its_resume() {
+    let n2 = json!({"nodes": ["n2"]});
+    let chart = chart(&page_after(&[("pause", "fail", n2.clone()), ("resume", "ok", n2)]));
+    assert_eq!(chart["bands"].as_array().unwrap().len(), 1);
+    assert_eq!([&chart["bands"][0][1], &chart["bands"][0][2]], [1_000_000, 2_000_000]);
 }
 
 #[test]
@@ -98,17 +140,17 @@ fn a_saved_workload_and_plan_are_still_valid() {
 
 #[test]
 fn a_saved_hunt_keeps_its_finds_and_a_saved_measurement_is_left_as_it_is() {
-    let desk = tempfile::tempdir().unwrap();
-    let (saved, copy) = (format!("{FORMATS}/1-results"), desk.path().join("saved"));
+    let dir = tempfile::tempdir().unwrap();
+    let (saved, copy) = (format!("{FORMATS}/1-results"), dir.path().join("saved"));
     assert!(Command::new("cp").arg("-r").arg(&saved).arg(&copy).status().unwrap().success());
     let mut report = Command::new(env!("CARGO_BIN_EXE_dethrone"));
-    report.args(["report", "saved", "--exit-code"]).current_dir(&desk).env_remove("GITHUB_STEP_SUMMARY");
+    report.args(["report", "saved", "--exit-code"]).current_dir(&dir).env_remove("GITHUB_STEP_SUMMARY");
     let output = report.output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert!(!String::from_utf8_lossy(&output.stderr).contains("error"), "{output:?}");
 
     let (hunt, joined) =
-        (json(format!("{saved}/hunt/hunt.json")), json(desk.path().join("results/hunts.json")));
+        (json(format!("{saved}/hunt/hunt.json")), json(dir.path().join("results/hunts.json")));
     for key in ["verdict", "properties", "covered"] {
         assert!(keeps(&joined[0][key], &hunt[key]), "{key}: {joined:#}");
     }

@@ -1,0 +1,151 @@
+mod simulation;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use serde_json::{Value, json};
+
+use super::{Nemesis, PlayTime};
+use crate::fault::{Action, Change, ClusterState, Fault, Sampler};
+use crate::history::History;
+use crate::journal::{Journal, Message};
+use crate::observer::Observer;
+use crate::plan::{self, Plan, Step};
+use crate::workload::tests::{example, source};
+use simulation::Simulation;
+
+/// Plays a plan on five nodes, and returns the nemesis's lines. `steps` has the keys of one step on each line.
+async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
+    let workload = example(5, "command.transfer.run = ['true']");
+    let steps = Vec::from_iter(steps.trim().lines().map(|step| format!("{{ {step} }}"))).join(",\n");
+    let plan = Plan::load(&source(&format!("step = [{steps}]")), &workload, 0)?;
+    let nodes = workload.nodes();
+    let state = ClusterState::new(nodes.clone(), nodes.clone(), workload.quorum);
+    let (journal, messages) = Journal::start(Observer::new(state, &[], workload.failover), 1.0);
+    journal.end(&journal.begin(Change::new(Action::Start, nodes.clone())), Ok("ready".to_owned()));
+
+    let mut nemesis = Nemesis::new(&workload, &journal, (simulation, simulation), &|_| {}, 0);
+    let once = PlayTime { duration: Duration::ZERO, tries_each_kind: false };
+    tokio::select! {
+        played = nemesis.play(&plan, 0, once, &[]) => played?,
+        () = simulation.serve_clients(&journal, &nodes) => unreachable!(),
+    };
+    assert!(journal.look(|observer, _| observer.state.faults.is_empty()), "a fault outlasts the plan");
+    let lines = messages.try_iter().filter_map(|message| match message {
+        Message::Event(line) => serde_json::from_str::<Value>(line.get()).ok(),
+        _ => None,
+    });
+    Ok(lines.filter(|line| line["process"] == "nemesis").collect())
+}
+
+/// Each completed change and each note after the start of the first round, in a few words.
+async fn play(simulation: &Simulation, steps: &str) -> Vec<String> {
+    let lines = try_play(simulation, steps).await.unwrap();
+    let words = |line: &Value| {
+        let nodes = line["value"]["nodes"].as_array().into_iter().flatten();
+        let outcome = Some(&line["type"]).filter(|phase| *phase == "fail");
+        let words = [&line["f"]].into_iter().chain(nodes).chain(outcome);
+        Vec::from_iter(words.filter_map(Value::as_str)).join(" ")
+    };
+    lines.iter().filter(|line| line["type"] != "invoke").skip(2).map(words).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_aims_at_whoever_leads_when_it_begins() {
+    let steps =
+        "pause = 'leader', name = 'old' \n await = 'new-leader' \n crash = 'leader' \n resume = 'old'";
+    assert_eq!(
+        play(&Simulation::default(), steps).await,
+        ["pause n1", "crash n2", "resume n1", "restart n2"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_ends_with_a_heal_of_clocks_disks_links_and_processes_in_that_order() {
+    let steps = "crash = 'n1' \n isolate = 'n2' \n fail-disk = 'n3' \n drift-clock = 'n4', rate = 2.0";
+    assert_eq!(
+        play(&Simulation::default(), steps).await[4..],
+        ["clock n4", "disk n3", "heal n2", "restart n1"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_heal_spares_the_nodes_that_another_step_keeps_down() {
+    let steps = "crash = ['n1', 'n2'], name = 'a' \n crash = ['n2', 'n3'] \n heal = 'a' \n pause = 'n5'";
+    assert_eq!(
+        play(&Simulation::default(), steps).await,
+        ["crash n1 n2", "crash n3", "restart n1", "pause n5", "resume n5", "restart n2 n3"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_heal_leaves_a_link_cut_that_another_fault_covers() {
+    let steps = "isolate = 'n1', name = 'a' \n isolate = 'n2' \n heal = 'a'";
+    let lines = try_play(&Simulation::default(), steps).await.unwrap();
+    let heal = &lines.iter().find(|line| line["f"] == "heal").unwrap()["value"];
+    assert_eq!((&heal["nodes"], &heal["links"]["n1"]), (&json!(["n1"]), &json!(["n2"])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_would_change_nothing_is_skipped() {
+    let steps = "crash = 'n1' \n pause = 'n1'";
+    assert_eq!(play(&Simulation::default(), steps).await, ["crash n1", "skip n1", "restart n1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_is_given_up_when_nobody_has_the_role_that_it_aims_at() {
+    let leaderless = Simulation { never_elects: true, ..Simulation::default() };
+    assert_eq!(play(&leaderless, "pause = 'leader' \n crash = 'n1'").await[0], "skip");
+    assert!(leaderless.down.borrow().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_reaches_its_limit_is_recorded_and_the_round_goes_on() {
+    let steps = "await = 'leader' \n await = 'new-leader', within = '1s' \n pause = 'n2'";
+    assert_eq!(play(&Simulation::default(), steps).await, ["unmet", "pause n2", "resume n2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_that_does_not_land_is_healed_tried_three_times_and_reported() {
+    let silent = Simulation { is_silent: true, ..Simulation::default() };
+    let lines = play(&silent, "isolate = 'n2'").await;
+    let count = |words: &str| lines.iter().filter(|line| *line == words).count();
+    assert_eq!((count("partition n2 fail"), count("heal n2"), count("omit")), (3, 3, 1), "{lines:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_agent_ends_the_plan_with_its_error() {
+    let broken = Simulation { has_lost_agents: true, ..Simulation::default() };
+    assert_eq!(try_play(&broken, "crash = 'n1'").await.unwrap_err().to_string(), "the agent has gone");
+}
+
+/// A new fault is covered by this test as soon as it has a sample.
+#[tokio::test(start_paused = true)]
+async fn every_sampled_fault_is_injected_healed_and_read_back_from_the_history() {
+    let random = &mut ChaCha8Rng::seed_from_u64(0);
+    for (_, fault) in Fault::samples(&mut Sampler { random, names: Vec::new() }) {
+        let targets = match fault.peers().map(|peers| peers.0 == ["all"]) {
+            Some(true) => "n1".into(),
+            _ => crate::fault::Targets(["n1", "n2", "n3"].map(String::from).into()),
+        };
+        let step = Step { action: plan::Action::Fault(fault.clone()), targets, name: None };
+        let step = if step.verb() == "ring" { Step { targets: "all".into(), ..step } } else { step };
+        let (simulation, text) = (Simulation::default(), step.text(", "));
+        let lines = try_play(&simulation, &text).await.unwrap_or_else(|error| panic!("{text}: {error}"));
+        assert!(simulation.paused.borrow().is_empty() && simulation.down.borrow().is_empty(), "{text}");
+        assert!(simulation.rules.borrow().iter().all(|rule| rule.links.is_empty()), "{text}");
+
+        let header =
+            json!({"format": 1, "nodes": ["n1", "n2", "n3", "n4", "n5"], "failover": "1s", "run": {}});
+        let file = String::from_iter([header].iter().chain(&lines).map(|line| format!("{line}\n")));
+        let mut saved = tempfile::NamedTempFile::new().unwrap();
+        std::io::Write::write_all(&mut saved, file.as_bytes()).unwrap();
+        let history = History::open(&saved).unwrap();
+        assert!(history.nemesis.faults().any(|change| change.kind() == Some(fault.kind())), "{text}");
+        let mut state = history.initial_state();
+        history.nemesis.events().into_iter().for_each(|(_, event)| state.apply(event));
+        assert!(state.faults.is_empty(), "{text}");
+    }
+}
