@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::fault::{Action, Assume, ClusterState, Event, Exemption, Fault, Impact, View};
 use crate::history::History;
+use crate::model::Node;
 
 /// An interval in which the cluster's state did not change. Nodes are numbered as in the header's `nodes`.
 pub struct Period {
@@ -76,7 +77,7 @@ impl Period {
         let is_linked = taking_part.iter().all(|&a| taking_part.iter().all(|&b| worst.is_linked(a, b)));
         let is_whole = is_linked && taking_part.iter().all(|&node| worst.up[node]);
         let is_left_alone = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
-        let has_failing_disk = |node| {
+        let has_failing_disk = |node: &Node| {
             let mut own = state.faults.iter().filter(|active| active.node == *node);
             own.any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
         };

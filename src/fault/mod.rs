@@ -19,9 +19,9 @@ mod tests;
 mod view;
 
 pub use any::{Fault, FaultFamily, Heal};
-pub use change::{Action, Change, ChangeId, Membership};
+pub use change::{Action, Change, ChangeId};
 pub use clock::{ClockChange, ClockReading};
-pub use family::{Description, Impact, InvalidOption, Need};
+pub use family::{Description, Impact, Need};
 pub use kind::FaultKind;
 pub use options::{Length, Ports, Share, Targets};
 pub use sampler::{Aim, Sampler};

@@ -13,7 +13,7 @@ use crate::history::History;
 use crate::launcher::scratch::Scratch;
 use crate::launcher::{TestConfig, TestOptions};
 use crate::model::Property;
-use crate::plan::{self, Plan};
+use crate::plan::{self, Step};
 use crate::workload::{self, Choices};
 
 fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {

@@ -134,7 +134,7 @@ impl<'r> Player<'r, '_> {
     async fn heal(&mut self, scope: HealScope<'_>) -> Result<(), Skip> {
         let nemesis = &mut *self.nemesis;
         match scope {
-            HealScope::Network => drop(nemesis.heal(&Heal::LINKS, Scope::All).await?),
+            HealScope::Network => _ = nemesis.heal(&Heal::LINKS, Scope::All).await?,
             HealScope::All => nemesis.heal_every_fault(Scope::All).await?,
             HealScope::Quorum => {
                 let mut core = nemesis.workload.candidates();

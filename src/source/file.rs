@@ -120,18 +120,6 @@ impl Source {
         ConfigError(text::printable_lines(&Renderer::plain().render(&[title.element(snippet)])))
     }
 
-    /// The span of a key in the table at `table`, or the table's span if the key is not found.
-    pub fn key_from(&self, table: Range<usize>, key: &str) -> Range<usize> {
-        let mut spans = self.text[table.start..]
-            .match_indices(key)
-            .map(|(at, _)| table.start + at..table.start + at + key.len());
-        let is_key = |span: &Range<usize>| {
-            self.text[..span.start].ends_with([' ', '\t', '\n', '{', ','])
-                && self.text[span.end..].trim_start().starts_with('=')
-        };
-        spans.find(is_key).unwrap_or(table.clone())
-    }
-
     /// Reads one value of the file, and points at it if `read` refuses it.
     pub fn take<T, U>(
         &self,

@@ -49,7 +49,7 @@ pub fn example(nodes: i64, first_line: &str) -> Workload {
 }
 
 fn read(request: &Request, status: u16, body: &str) -> Result<Reading, String> {
-    request.read(&example(1, "").members[0].scope.with(http::reply(status, body.as_bytes()).names))
+    request.read(&example(1, "").members[0].scope.with(http::reply(status, body.as_bytes()).variables))
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl<'g, 'h> Heal<'g, 'h> {
         let duration = self.run.starved.length_outside(&during);
         let exits = Vec::from_iter(self.exits().filter(|(node, _)| nodes.contains(node)));
         let exits = exits.last().map(|(_, last)| {
-            let how = last.note.as_deref().unwrap_or_default();
+            let how = &last.note;
             format!(
                 "; there {} {}, and in the last, {how}",
                 if exits.len() == 1 { "was" } else { "were" },
@@ -267,7 +267,7 @@ impl<'g, 'h> Heal<'g, 'h> {
                 self.run.name(node),
                 moment(last.time),
                 counted(lines.len(), "exit"),
-                last.note.as_deref().unwrap_or_default(),
+                last.note,
             );
             (lines.len() >= CRASH_LOOP_EXITS).then(|| Violation {
                 lines: vec![last.line],

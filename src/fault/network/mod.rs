@@ -6,5 +6,4 @@ mod rule;
 mod shape;
 
 pub use faults::{CutOptions, NetworkFault, NetworkHeal, SlowOptions};
-pub use links::Links;
 pub use rule::{Connectivity, Cut, Degradation, Effect, End, Rule};

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::Entry;
 use super::edn::{ScanError, Scanner, closing_bracket};
+use crate::history::damage::Damage;
 use crate::history::fields::{self, Field};
 use crate::history::file::{LONGEST_LINE_BYTES, unreadable};
-use crate::history::reader::Damage;
 use crate::model::text::excerpt_of_bytes;
 
 const READ_BYTES_MIN: usize = 1 << 18;

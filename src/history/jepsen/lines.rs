@@ -6,8 +6,8 @@ use memchr::memmem;
 
 use super::Entry;
 use super::edn::{ScanError, Scanner};
+use crate::history::damage::Damage;
 use crate::history::file;
-use crate::history::reader::Damage;
 use crate::model::text::excerpt_of_bytes;
 
 const EXPECTED: &str = "an event is a process, a type, an f and a value, as in `3 :ok :read 7`";

@@ -19,14 +19,13 @@ type Seen = Result<String, String>;
 
 pub async fn inject(nemesis: &Nemesis<'_>, fault: &DiskFault, nodes: Vec<Node>) -> Result<Option<ChangeId>> {
     // Files are taken back only from nodes that are down, and that crash is a change of its own.
-    match fault {
-        DiskFault::PowerLoss {} => {
-            drop(process::crash(nemesis, nodes.clone(), &None, Request::CutPower).await?)
-        }
-        DiskFault::Wipe {} => {
-            drop(process::crash(nemesis, nodes.clone(), &None, Request::Crash(None)).await?)
-        }
-        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} => {}
+    let crash = match fault {
+        DiskFault::PowerLoss {} => Some(Request::CutPower),
+        DiskFault::Wipe {} => Some(Request::Crash(None)),
+        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} => None,
+    };
+    if let Some(request) = crash {
+        process::crash(nemesis, nodes.clone(), &None, request).await?;
     }
     let change = nemesis.journal.begin(Change::new(Action::Inject(Fault::Disk(fault.clone())), nodes));
     let slow = |delay: Length| {

@@ -115,7 +115,7 @@ impl Secrets {
         let (mut guesses, mut from) = (Vec::new(), 0);
         while let Some(found) = entry.captures_at(text, from) {
             let (name, rest) = (&found[1], found[2].trim());
-            let is_secret = self.marks.get(name).copied().unwrap_or_else(|| sounds_secret(name));
+            let is_secret = self.declared.get(name).copied().unwrap_or_else(|| has_secret_name(name));
             if is_secret && rest.parse::<bool>().is_err() {
                 guesses.push(rest.trim_matches(['"', '\'']).to_owned());
             }
