@@ -8,7 +8,7 @@ spec:
   completions: 4
   parallelism: 4
   backoffLimitPerIndex: 1
-  # A verdict is final: only a shard that could not run, or was evicted, is begun again.
+  # A verdict is final: only a shard that could not run, or was evicted, is restarted.
   podFailurePolicy:
     rules:
       - action: FailIndex
@@ -21,17 +21,17 @@ spec:
       containers:
         - name: hunt
           image: dethrone # docker/Dockerfile, with your workload and its programs added
-          # With no --jobs, it would take all that the node has to spare. Each shard exits with 3 if the budget is too
-          # short for its share of the built-in rounds.
+          # With no --jobs, a hunt would use all of the node's spare capacity. Each shard exits with 3 if the budget
+          # is too short for its share of the built-in rounds.
           args: [hunt, raft, --budget, 5m, --jobs, "8", --shard, $(JOB_COMPLETION_INDEX)/4, --hunt-id, $(JOB), --results, /work/results/$(JOB)]
           env:
-            # An id and a directory for each Job, so that no shard of an earlier one is joined with these.
+            # Each Job has its own id and directory, so that shards of an earlier Job are not joined with these.
             - name: JOB
               valueFrom:
                 fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']" }
           resources:
             requests: { cpu: "2", memory: 2Gi }
-          # What the sandbox needs to make namespaces and mount a fresh /proc.
+          # The sandbox needs these settings to make namespaces and mount a fresh /proc.
           securityContext:
             seccompProfile: { type: Unconfined }
             appArmorProfile: { type: Unconfined }

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 LEASE_S = 0.5
 
-# Takes the lock and gives the next fencing token, or 0 if another has it.
+# Takes the lock and returns the next fencing token, or 0 if another worker holds it.
 ACQUIRE = """if redis.call('set', 'lock', ARGV[1], 'nx', 'px', ARGV[2])
 then return redis.call('incr', 'token') else return 0 end"""
 RENEW = """if redis.call('get', 'lock') == ARGV[1]
@@ -22,7 +22,7 @@ name, store, witness = sys.argv[1:]
 
 
 def run(script: str) -> int:
-    """The script's result, or 0 if there is none in time."""
+    """Returns the script's result, or 0 if there is none in time."""
     words = ["EVAL", script, "0", name, str(int(LEASE_S * 1000))]
     command = f"*{len(words)}\r\n" + "".join(f"${len(w)}\r\n{w}\r\n" for w in words)
     try:

@@ -1,7 +1,7 @@
 """An application that is elected through etcd, written as etcd's documentation suggests.
 
-GET /status says whether it leads, and with which fencing token. A leader puts the
-number in a POST /items into etcd, and GET /items lists those.
+GET /status says whether it leads, and with which fencing token. On POST /items, a
+leader puts the given number into etcd. GET /items lists the stored numbers.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Candidate:
         self.etcd: str = flags.etcd
         self.ttl_s: int = flags.ttl_s
         self.guarded: bool = flags.puts == "guarded"
-        self.reign: Reign | None = None  # replaced whole, so no view of it is torn
+        self.reign: Reign | None = None  # replaced whole, so reads are never torn
 
     def call(self, path: str, request: Json, timeout_s: float | None) -> Json:
         link = HTTPConnection(self.etcd, ETCD_PORT, timeout=timeout_s or self.ttl_s)
@@ -50,7 +50,7 @@ class Candidate:
             with closing(link):
                 link.connect()
                 link.sock.settimeout(timeout_s)
-                # Or a campaign would wait for ever on a connection that etcd has lost.
+                # Without this, a campaign hangs on a connection that etcd has lost.
                 link.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 link.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
                 link.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
@@ -64,7 +64,7 @@ class Candidate:
         return reply
 
     def renew(self, lease: str) -> bool:
-        """False if etcd refuses, because the lease has ended."""
+        """Returns False if etcd refuses, because the lease has ended."""
         reply = self.call("lease/keepalive", {"ID": lease}, self.ttl_s / 3)
         if "TTL" not in reply["result"]:
             print(f"lease {lease} has ended")
@@ -128,7 +128,7 @@ class Candidate:
                 "compare": [{**held, "create_revision": reign.revision}],
                 "success": [{"request_put": put}],
             }
-            # A refusal has the status 200, and no `succeeded`.
+            # A refusal has status 200, but no `succeeded`.
             if not self.call("kv/txn", txn, REQUEST_TIMEOUT_S).get("succeeded"):
                 return 409, {"error": "the election key is gone"}
         else:
@@ -159,7 +159,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         length = int(self.headers["Content-Length"])
         body = self.rfile.read(length)
-        if len(body) < length:  # half of a number is another number
+        if len(body) < length:  # a truncated number is a different number
             self.close_connection = True
             return
         try:
@@ -179,7 +179,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Not HTTPServer, which looks up its own name at start and so may wait for DNS."""
+    """Avoids HTTPServer, which looks up its own name at start and may wait for DNS."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128

@@ -1,7 +1,7 @@
 """PySyncObj's replicated set, with a journal, behind HTTP.
 
 GET /status gives the role and the term, POST /items adds a number, and GET /items lists
-them. Every decision is the library's.
+the numbers. The library makes every decision.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Replica:
         self.publish()
 
     def publish(self) -> None:
-        """Only between ticks: getStatus() takes no lock, so it could be torn in one."""
+        """Runs between ticks: getStatus() takes no lock, so a tick could tear it."""
         status = self.raft.getStatus()
         self.status = {"role": ROLES[status["state"]], "term": status["raft_term"]}
 
@@ -75,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         length = int(self.headers["Content-Length"])
         body = self.rfile.read(length)
-        if len(body) < length:  # half of a number is another number
+        if len(body) < length:  # a truncated number is a different number
             self.close_connection = True
         else:
             self.reply(*self.replica.commit([int(body)]))
@@ -92,7 +92,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Not HTTPServer, which looks up its own name at start and so may wait for DNS."""
+    """Avoids HTTPServer, which looks up its own name at start and may wait for DNS."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: migrate.sh SLOT
-# Moves a slot from this node to another primary, by the steps that the manual of CLUSTER SETSLOT gives.
+# Moves a slot from this node to another primary, following the steps in the documentation of CLUSTER SETSLOT.
 set -eu
 slot=$1
 

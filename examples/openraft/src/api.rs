@@ -1,4 +1,4 @@
-//! What clients ask over HTTP. 409 means that a request had, and will have, no effect; 503 leaves that open.
+//! The HTTP API for clients. 409 means that a request had, and will have, no effect; 503 means that it may have.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -18,7 +18,7 @@ pub fn router(raft: Raft, set: Set) -> Router {
 }
 
 async fn status(State((raft, _)): State<(Raft, Set)>) -> Reply {
-    // One look gives both, so a role is never paired with the epoch of another moment.
+    // One call returns both, so a role is never paired with the epoch of another moment.
     let view = raft.with_raft_state(|state| (state.server_state, *state.vote_ref().leader_id()));
     let (role, leader) = view.await.map_err(unknown)?;
     Ok(Json(json!({ "role": role, "epoch": epoch(leader) })))

@@ -1,4 +1,4 @@
-//! A file of records, a line of JSON each. What `open` returned or `append` accepted survives a power loss.
+//! A write-ahead log, one JSON record per line. What `open` returned or `append` accepted survives a power loss.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 pub struct Journal(File);
 
 impl Journal {
-    /// Opens or creates the journal in `dir`, and returns it with its records.
+    /// Opens or creates the write-ahead log in `dir`, and returns it with its records.
     pub fn open<R: DeserializeOwned>(dir: &Path) -> io::Result<(Self, Vec<R>)> {
         let mut file = File::options().read(true).append(true).create(true).open(dir.join("journal"))?;
         let mut text = String::new();
         file.read_to_string(&mut text)?;
 
-        // A line without its end was cut short by a crash, so it was never acknowledged.
+        // A line without a newline was cut short by a crash, so it was never acknowledged.
         text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
         file.set_len(text.len() as u64)?;
         // The last process may have died between a write and its sync.

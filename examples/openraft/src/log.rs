@@ -1,5 +1,5 @@
 //! openraft's log store: the vote, the entries and the commit point. They are read from memory, and each
-//! change goes to the journal first. Nothing is purged, so an entry's index is its place.
+//! change goes to the write-ahead log first. Nothing is purged, so an entry's index is its position.
 
 use std::io;
 use std::ops::{Bound, RangeBounds};
@@ -96,8 +96,8 @@ impl RaftLogStorage<Types> for Log {
         Ok(self.state().vote)
     }
 
-    // Optional, but reads need it: a leader that restarts leads on in the same epoch, and without its commit
-    // point would serve a set that lacks acknowledged numbers.
+    // This method is optional, but reads need it: a restarted leader keeps leading in the same epoch, and
+    // without its commit point would serve a set that lacks acknowledged numbers.
     async fn save_committed(&mut self, committed: Option<LogId<NodeId>>) -> StorageResult<()> {
         self.save(Change::Commit(committed))
     }

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::{NodeId, PEER_PORT, Raft, Types};
 
-/// With openraft's own 500 ms, a restarted follower could campaign before its leader tried it again.
+/// With openraft's default of 500 ms, a restarted follower could campaign before its leader tried it again.
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 /// A connection that is silent for this long is closed, so that none waits out TCP's back-off after a cut.
@@ -91,7 +91,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// openraft drops a call after one heartbeat interval. A task of its own takes the late reply and saves the
+    /// openraft drops a call after one heartbeat interval. A separate task takes the late reply and keeps the
     /// connection: on a slow link, a handshake and a call together would never fit in that time.
     async fn call<T: DeserializeOwned + Send + 'static>(&mut self, call: Call) -> io::Result<T> {
         let (host, idle) = (self.host.clone(), self.idle.clone());
