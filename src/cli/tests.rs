@@ -19,7 +19,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.filter(|path| path.extension().is_some_and(|kind| kind == "md"));
     let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());
-    paths.chain([project.join("README.md")]).map(read).collect()
+    paths.chain(["README.md", "CONTRIBUTING.md"].map(|name| project.join(name))).map(read).collect()
 }
 
 fn blocks(language: &str) -> Vec<String> {
