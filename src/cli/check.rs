@@ -1,10 +1,11 @@
-//! `dethrone check`: judges saved histories.
+//! `dethrone check`: checks saved histories.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::output::{print, remark};
-use super::{Exit, Failure};
+use super::command_line;
+use super::exit::{Exit, Failure, reject};
+use super::output::{add_job_summary, print, print_line, status};
 use crate::check::{self, Limits, Verdict};
 use crate::history::{History, Model};
 use crate::launcher::reports::{self, Document};
@@ -45,17 +46,14 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let limits = Limits { time, memory_mib: arguments.memory_limit };
     let promises: Vec<Promise> = implied.into_iter().chain(arguments.promises).collect();
     if arguments.html.is_some() && arguments.histories.len() > 1 {
-        return Err(Failure::bad_input(
-            "--html writes the page of one history; check each alone, or use `dethrone report`",
-        ));
+        reject!("--html writes the page of one history; check each alone, or use `dethrone report`");
     }
-    let typed = super::typed();
     let (mut exits, mut separator) = (Vec::new(), "");
     for path in &arguments.histories {
         let history = match History::open_as(path, arguments.model) {
             Ok(history) => history.beginning_with(arguments.initial.as_deref()),
             Err(error) => {
-                remark(&format!("error: {error}"));
+                status!("error: {error}");
                 exits.push(Exit::BadInput);
                 continue;
             }
@@ -63,27 +61,23 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         let findings = check::check_within(&history, &promises, limits);
         exits.push(findings.verdict().into());
         if arguments.json {
-            print(&format!("{}\n", report::json(&history, &findings)))?;
+            print_line(report::json(&history, &findings))?;
         } else {
             print(&format!("{separator}{}", report::summary(&history, &findings)))?;
             separator = "\n";
         }
-        let digest = || Digest::new(&history, &findings, &typed);
-        super::output::tell_github(|| report::markdown(&digest()));
+        let digest = || Digest::new(&history, &findings, &command_line::arguments());
+        add_job_summary(|| report::markdown(&digest()));
         if let Some(page) = &arguments.html {
             if history.is_at(page) {
-                return Err(Failure::bad_input(
-                    "--html names the history itself; name another file for the page",
-                ));
+                reject!("--html names the history itself; name another file for the page");
             }
-            Document::Page.check_place(page, "name another file with --html")?;
-            let written = reports::write(page, &report::page(&history, &findings, &digest()));
-            // A violation outranks a failure of the tool.
-            let exit = if findings.verdict() == Verdict::Violated { Exit::Violated } else { Exit::Broken };
-            written.map_err(|error| Failure { exit, ..error.into() })?;
+            Document::Page.check_overwrite(page, "name another file with --html")?;
+            reports::write(page, &report::page(&history, &findings, &digest())).map_err(|error| {
+                Failure::from(error).outranked_by(findings.verdict() == Verdict::Violated)
+            })?;
         }
     }
-    let gravest =
-        [Exit::BadInput, Exit::Violated, Exit::Inconclusive].into_iter().find(|exit| exits.contains(exit));
-    Ok(gravest.unwrap_or(Exit::Passed))
+    let worst_first = [Exit::BadInput, Exit::Violated, Exit::Inconclusive];
+    Ok(worst_first.into_iter().find(|exit| exits.contains(exit)).unwrap_or(Exit::Passed))
 }

@@ -1,20 +1,17 @@
 //! `dethrone clean`: removes what runs have left in Docker.
 
-use super::output::print;
-use super::{Exit, Failure};
+use super::output::print_line;
 use crate::model::text::counted;
 use crate::runtime::docker::host;
 
-pub fn main() -> Result<Exit, Failure> {
+pub fn main() -> anyhow::Result<()> {
     let cleaned = host::clean()?;
-    let (containers, volumes) =
-        (counted(cleaned.containers, "container"), counted(cleaned.volumes, "volume"));
-    print(&format!("Removed {containers}, {volumes} and {}.\n", counted(cleaned.images, "image")))?;
+    let containers = counted(cleaned.containers, "container");
+    let (volumes, images) = (counted(cleaned.volumes, "volume"), counted(cleaned.images, "image"));
+    print_line(format!("Removed {containers}, {volumes} and {images}."))?;
     if cleaned.runs_in_progress > 0 {
-        print(&format!(
-            "Left {} in progress alone, and therefore the images too.\n",
-            counted(cleaned.runs_in_progress, "run")
-        ))?;
+        let runs = counted(cleaned.runs_in_progress, "run");
+        print_line(format!("Left {runs} in progress alone, and therefore the images too."))?;
     }
-    Ok(Exit::Passed)
+    Ok(())
 }

@@ -2,83 +2,62 @@
 
 use std::time::Instant;
 
-use super::output::print;
+use super::output::print_line;
 use super::{Exit, Failure};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
-use crate::launcher::{self, Audience, Outcome, Runtime};
+use crate::launcher::{self, Mode, Outcome, Runtime};
 use crate::model::duration;
 use crate::workload;
 
 /// Succeeds if any runtime works.
 pub fn main() -> Result<Exit, Failure> {
-    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let (version, user) = (env!("CARGO_PKG_VERSION"), nix::unistd::geteuid());
-    print(&format!(
-        "dethrone {version} on Linux {}, {}, as user {user}\n",
-        kernel.trim(),
-        std::env::consts::ARCH
-    ))?;
+    let kernel = launcher::kernel().unwrap_or("Linux".to_owned());
+    print_line(format!("dethrone {version} on {kernel}, {}, as user {user}", std::env::consts::ARCH))?;
 
-    let mut working = Vec::new();
+    // This task makes a cluster's containers and removes them again, without starting its programs.
+    let spec = RunSpec::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse);
+    let mut working = None;
     for runtime in [Runtime::Sandbox, Runtime::Docker] {
         let began = Instant::now();
-        let outcome = rehearse(runtime, Extra::Nothing)?;
-        let took = duration::rounded(began.elapsed());
+        let outcome = launcher::launch(runtime, &spec, None, Mode::Foreground(None));
         if outcome.interrupted {
             return Ok(Exit::Interrupted);
         }
-        working.extend(outcome.failure.is_none().then_some(runtime));
-        tell(
+        working = working.or(outcome.failure.is_none().then_some(runtime));
+        let took = duration::rounded(began.elapsed());
+        report(
             runtime.name(),
-            outcome.failure,
+            outcome,
             &format!("made, linked and removed a cluster's containers in {took}"),
         )?;
     }
-    let Some(runtime) = working.first() else { return Ok(Exit::Broken) };
-    let failure = match clock::unsupported() {
-        Some(why) => Some(why),
-        None => match rehearse(*runtime, Extra::Clocks)? {
-            Outcome { interrupted: true, .. } => return Ok(Exit::Interrupted),
-            outcome => outcome.failure,
-        },
-    };
-    tell(
-        "clocks",
-        failure,
-        "a process read its node's clock, and waited on it, after a step and a change of rate",
-    )?;
-    match rehearse(*runtime, Extra::Disks)? {
-        Outcome { interrupted: true, .. } => return Ok(Exit::Interrupted),
-        outcome => tell("disks", outcome.failure, "each node installed the filter that intercepts syncs")?,
+    let Some(runtime) = working else { return Ok(Exit::Broken) };
+    let clocks = "a process read its node's clock, and waited on it, after a step and a change of rate";
+    let disks = "each node installed the filter that intercepts syncs";
+    for (name, spec, success) in [
+        ("clocks", RunSpec { has_clocks: true, ..spec.clone() }, clocks),
+        ("disks", RunSpec { has_disks: true, ..spec }, disks),
+    ] {
+        let outcome = match clock::unsupported().filter(|_| spec.has_clocks) {
+            Some(why) => Outcome { failure: Some(why), interrupted: false },
+            None => launcher::launch(runtime, &spec, None, Mode::Foreground(None)),
+        };
+        if outcome.interrupted {
+            return Ok(Exit::Interrupted);
+        }
+        report(name, outcome, success)?;
     }
-    if *runtime == Runtime::Docker {
-        print("Docker works in place of the sandbox. Try:\n  dethrone run raft --runtime docker\n")?;
+    if runtime == Runtime::Docker {
+        print_line("Docker works in place of the sandbox. Try:\n  dethrone run raft --runtime docker")?;
     }
     Ok(Exit::Passed)
 }
 
-/// What a rehearsal tries besides containers.
-#[derive(PartialEq)]
-enum Extra {
-    Nothing,
-    Clocks,
-    Disks,
-}
-
-/// Makes a cluster's containers and removes them again, without starting its programs.
-fn rehearse(runtime: Runtime, extra: Extra) -> Result<Outcome, Failure> {
-    let spec = RunSpec {
-        has_clocks: extra == Extra::Clocks,
-        has_disks: extra == Extra::Disks,
-        ..RunSpec::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse)
-    };
-    Ok(launcher::launch(runtime, &spec, None, Audience::Person))
-}
-
-fn tell(config: &str, failure: Option<String>, success: &str) -> anyhow::Result<()> {
-    print(&match failure {
-        Some(why) => format!("{config:<8} failed: {}\n", why.replace('\n', "\n         ")),
-        None => format!("{config:<8} ok: {success}\n"),
+fn report(name: &str, outcome: Outcome, success: &str) -> anyhow::Result<()> {
+    print_line(match outcome.failure {
+        Some(why) => format!("{name:<8} failed: {}", why.replace('\n', "\n         ")),
+        None => format!("{name:<8} ok: {success}"),
     })
 }

@@ -1,19 +1,20 @@
 //! The exit codes, and the failures that lead to them.
 
-use super::output::remark;
+use super::output::print_stderr;
 use crate::check::Verdict;
+use crate::model::text::printable;
 use crate::report::Digest;
+use crate::source::ConfigError;
 
-/// Every way in which the program ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// Every promise held, on evidence.
+    /// Every promise held, and was put to the test.
     Passed = 0,
-    /// A promise was broken. This outranks `Inconclusive` and `Broken`.
+    /// A promise was violated. This outranks `Inconclusive` and `Broken`.
     Violated = 1,
     /// Bad arguments or a bad file.
     BadInput = 2,
-    /// Neither proof nor enough evidence.
+    /// No violation was found, but there is too little evidence to pass.
     Inconclusive = 3,
     /// The tool, the machine or the cluster's start-up failed.
     Broken = 4,
@@ -22,23 +23,17 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// How a run or a hunt ends. It `accuses` if it found a violation that was not expected.
+    /// The exit code of a run or a hunt that was not interrupted.
     pub fn of_test(
-        is_interrupted: bool,
         failure: Option<String>,
-        accuses: bool,
+        unexpected_violation: bool,
         digest: &Digest,
     ) -> Result<Self, Failure> {
-        match failure {
-            _ if is_interrupted => Ok(Self::Interrupted),
-            Some(message) => {
-                Err(Failure { exit: if accuses { Self::Violated } else { Self::Broken }, message })
-            }
-            None => {
-                digest.expectation.as_ref().inspect(|expectation| remark(&expectation.words));
-                Ok(digest.outcome.into())
-            }
+        if let Some(message) = failure {
+            return Err(Failure::broken(message).outranked_by(unexpected_violation));
         }
+        digest.expectation.as_ref().inspect(|expectation| print_stderr(&expectation.words));
+        Ok(digest.outcome.into())
     }
 }
 
@@ -60,13 +55,37 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The message is one line, and its control characters are escaped.
     pub fn bad_input(message: impl ToString) -> Self {
-        Self { exit: Exit::BadInput, message: message.to_string() }
+        Self { exit: Exit::BadInput, message: printable(&message.to_string()) }
+    }
+
+    pub fn broken(message: String) -> Self {
+        Self { exit: Exit::Broken, message }
+    }
+
+    /// A violation decides the exit code even if the tool also failed.
+    pub fn outranked_by(self, has_violation: bool) -> Self {
+        if has_violation { Self { exit: Exit::Violated, ..self } } else { self }
+    }
+}
+
+/// Returns early with a formatted [`Failure::bad_input`].
+macro_rules! reject {
+    ($($format:tt)*) => {
+        return Err($crate::cli::exit::Failure::bad_input(format!($($format)*)))
+    };
+}
+pub(super) use reject;
+
+impl From<ConfigError> for Failure {
+    fn from(ConfigError(message): ConfigError) -> Self {
+        Self { exit: Exit::BadInput, message }
     }
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self { exit: Exit::Broken, message: format!("{error:#}") }
+        Self::broken(format!("{error:#}"))
     }
 }

@@ -1,4 +1,4 @@
-//! What the program says of itself: the examples in `--help`, shell completions and manual pages.
+//! The examples in `--help`, shell completions and manual pages.
 
 use std::path::Path;
 
@@ -7,11 +7,11 @@ use clap::Command;
 use clap_complete::Shell;
 
 use super::Failure;
-use super::output::{print, remark};
+use super::output::{print, status};
 use crate::launcher::reports::Document;
-use crate::model::text;
+use crate::model::text::printable;
 
-/// Each command shows its own. The program's help shows the first of each.
+/// Each command's help shows its own examples. The program's help shows the first example of each command.
 pub const EXAMPLES: &str = "\
 dethrone run raft
 dethrone run raft --variant acks-before-commit --nemesis isolate-leader
@@ -60,7 +60,6 @@ pub fn print_completions(mut program: Command, shell: Shell) -> Result<()> {
 }
 
 pub fn write_manual(program: Command, dir: &Path) -> Result<(), Failure> {
-    let name = text::printable(&dir.to_string_lossy());
     let mut program = program.disable_help_subcommand(true);
     program.build();
     let source = format!("dethrone {}", env!("CARGO_PKG_VERSION"));
@@ -69,11 +68,11 @@ pub fn write_manual(program: Command, dir: &Path) -> Result<(), Failure> {
     let page = |command: &Command| clap_mangen::Man::new(command.clone()).date(" ").source(&source);
     let pages = Vec::from_iter(commands.map(page));
     for page in &pages {
-        Document::ManualPage.check_place(&dir.join(page.get_filename()), "name another directory")?;
+        Document::ManualPage.check_overwrite(&dir.join(page.get_filename()), "name another directory")?;
     }
     std::fs::create_dir_all(dir)
         .and_then(|()| pages.iter().try_for_each(|page| page.generate_to(dir).map(drop)))
-        .with_context(|| format!("cannot write to {name} (name another directory)"))?;
-    remark(&format!("Wrote dethrone.1, and a page for each command, to {name}"));
+        .with_context(|| printable(&format!("cannot write to {} (name another directory)", dir.display())))?;
+    status!("Wrote dethrone.1, and a page for each command, to {}", dir.display());
     Ok(())
 }

@@ -7,32 +7,32 @@ use std::time::Duration;
 use clap::ValueEnum;
 use sha2::{Digest as _, Sha256};
 
-use super::jobs::{HuntId, Jobs};
-use super::output::{print, remark, tell_github};
-use super::{Exit, Failure, test_options};
+use super::options::{self, HuntId, Jobs, VerdictFlags, WorkloadFlags};
+use super::output::{add_job_summary, print, print_line, status};
+use super::{Exit, Failure, command_line};
 use crate::agent::clock;
 use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, Shard, Sought, Strategy};
-use crate::launcher::{Run, TestConfig};
-use crate::model::{Property, duration, text};
+use crate::launcher::{Run, TestConfig, TestOptions};
+use crate::model::{Property, duration};
 use crate::plan;
 use crate::report::{self, Digest};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: test_options::Arguments,
+    workload: WorkloadFlags,
     /// Real time to search and to shrink [default: 5m, or as long as it takes to play each built-in round]
     #[arg(long, value_parser = duration::parse)]
     budget: Option<Duration>,
     /// How long each run plays its plan again, after the ready-made ones [default: a few failovers]
     #[arg(long, value_parser = duration::parse)]
     duration: Option<Duration>,
-    /// Search on after the first violation
+    /// Keep searching after the first violation
     #[arg(long)]
     keep_going: bool,
-    /// Leave the plans that show a violation as they are
+    /// Do not shrink the plans that show a violation
     #[arg(long)]
     no_shrink: bool,
     /// Also draw this kind of fault, as if the workload tolerated it
@@ -55,33 +55,34 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
-    terms: test_options::Terms,
+    verdict: VerdictFlags,
     /// Print the result as one line of JSON, in place of the summary
     #[arg(long)]
     json: bool,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let (config, expect) = (Arc::new(arguments.config.load(&arguments.terms)?), arguments.terms.expect);
+    let (config, expect) = (Arc::new(arguments.workload.load(&arguments.verdict)?), arguments.verdict.expect);
     config.check_expectation(expect)?;
-    let (mut search, how, scope) = match &arguments.nemesis {
+    let (mut search, strategy, scope) = match &arguments.nemesis {
         Some(name) => {
             let plan = plan::BUILT_IN.find(name)?;
             Run::new(config.clone(), plan.clone(), Duration::ZERO, 0, expect)?.check_needs()?;
             (Search::of_plan(config.clone(), expect, &plan)?, format!("plan {}", plan.name), plan.text)
         }
         None => {
-            let how = arguments.search.to_possible_value().expect("none is hidden").get_name().to_owned();
+            let search = Search::new(config.clone(), expect, arguments.search, &arguments.tolerated)?;
+            let strategy = arguments.search.to_possible_value().expect("no strategy is hidden");
             (
-                Search::new(config.clone(), expect, arguments.search, &arguments.tolerated)?,
-                how,
+                search,
+                strategy.get_name().to_owned(),
                 format!("{:?}", BTreeSet::from_iter(&arguments.tolerated)),
             )
         }
     };
     search.duration = arguments.duration;
     if let Some(why) = clock::unsupported().filter(|_| config.workload.speed != 1.0) {
-        return Err(anyhow::anyhow!("{why}; hunt at real speed").into());
+        return Err(Failure::broken(format!("{why}; hunt at real speed")));
     }
     config.check_needs()?;
 
@@ -89,51 +90,51 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         budget: arguments.budget,
         seed: arguments.seed.unwrap_or_else(Run::any_seed),
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
-        jobs: arguments.jobs.count(),
+        jobs: arguments.jobs.count,
         expect,
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
     };
-    let usual = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::USUAL_BUDGET));
-    let (budget, seed) = (options.budget.map_or(usual, duration::exact), options.seed);
-    let id = if arguments.shard.is_some() { arguments.id.given_or_default() } else { arguments.id.given() };
-    let sought = Sought { id, ..sought(&config, &options, how, &scope) };
-    let account = Hunt::new(sought, super::typed(), options.shard.number, seed);
-    let mut hunter = Hunter::new(config.clone(), search, options, account)?;
-    remark(&text::printable(&format!("Hunting in {} for {budget}, seed {seed}", config.title())));
-    test_options::warn_of_hopeless_promises(&config);
-    let hunted = hunter.hunt();
+    let default = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::USUAL_BUDGET));
+    let (budget, seed) = (options.budget.map_or(default, duration::exact), options.seed);
+    let id = if arguments.shard.is_some() { arguments.id.or_default() } else { arguments.id.given };
+    let sought = Sought { id, ..identify(&config, &options, strategy, &scope) };
+    let results = Hunt::new(sought, command_line::arguments(), options.shard.number, seed);
+    let mut hunter = Hunter::new(config.clone(), search, options, results)?;
+    status!("Hunting in {} for {budget}, seed {seed}", config.title());
+    options::warn_of_untestable_promises(&config);
+    let failure = hunter.hunt().err();
 
-    let (account, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
-    tell_github(|| report::markdown(&digest));
+    let (results, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
+    add_job_summary(|| report::markdown(&digest));
     if arguments.json {
-        print(&format!("{}\n", account.json()))?;
-    } else if account.covered.runs > account.covered.broken || hunted.is_ok() {
-        print(&format!("\n{}", account.summary()))?;
+        print_line(results.json())?;
+    } else if results.covered.runs > results.covered.broken || failure.is_none() {
+        print(&format!("\n{}", results.summary()))?;
     }
-    let dir = text::printable(&hunter.dir.to_string_lossy());
-    remark(&format!("{} and the runs that were kept are in {dir}", hunt::FILE));
-    let failure = hunted.err().map(|error| test_options::with_advice(&config, format!("{error:#}")));
-    let accuses = account.verdict() == Verdict::Violated && expect.is_none();
-    Exit::of_test(account.is_interrupted(), failure, accuses, &digest)
+    status!("{} and the runs that were kept are in {}", hunt::FILE, hunter.dir.display());
+    if results.is_interrupted() {
+        return Ok(Exit::Interrupted);
+    }
+    let failure = failure.map(|error| options::suggest_docker(&config, format!("{error:#}")));
+    Exit::of_test(failure, results.verdict() == Verdict::Violated && expect.is_none(), &digest)
 }
 
-/// `scope` is what limits the search: a plan, or the kinds of fault that were added.
-fn sought(config: &TestConfig, options: &HuntOptions, search: String, scope: &str) -> Sought {
-    let (workload, choices) = (&config.workload, &config.options.choices);
-    let source = &config.options.source;
-    // The text with its secrets would let a reader of the hash guess them.
+/// Collects what the shards of one hunt must have in common. `scope` is the text of the plan that limits the search,
+/// or the kinds of fault that were added to it.
+fn identify(config: &TestConfig, options: &HuntOptions, search: String, scope: &str) -> Sought {
+    let (workload, TestOptions { source, choices, .. }) = (&config.workload, &config.options);
+    // A hash of the text with its secrets in it would let a reader guess them.
     let text = source.saved_text.as_ref().unwrap_or(&source.text);
     let rest = serde_json::json!([text, source.helpers, config.runtime.name(), choices.image, scope]);
+    let mut promised = Property::ALL.into_iter().filter(|property| workload.promises.contains(*property));
     Sought {
         fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
-        workload: config.options.source.name.clone(),
+        workload: source.name.clone(),
         variant: choices.variant.clone(),
         params: workload.params.clone(),
         promises: serde_json::from_value(serde_json::json!(workload.promises)).expect("promises are a map"),
-        promises_by_default: Property::ALL.into_iter().all(|property| {
-            !workload.promises.contains(property) || workload.default_promises.contains(&property)
-        }),
+        promises_by_default: promised.all(|property| workload.default_promises.contains(&property)),
         expect: options.expect.map(|property| property.name().to_owned()),
         nodes: choices.nodes,
         speed: choices.speed.filter(|speed| *speed != 1.0),

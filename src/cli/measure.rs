@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::output::{print, remark};
-use super::{Exit, Failure, test_options};
+use super::command_line;
+use super::exit::{Exit, Failure, reject};
+use super::options::{self, VerdictFlags, WorkloadFlags, count_up_to};
+use super::output::{print, print_line, status};
 use crate::launcher::{Run, TestOptions, reports};
-use crate::measure::Measurement;
-use crate::measure::Measurer;
-use crate::measure::sweep::{self, Axis, Setting};
+use crate::measure::sweep::{self, Axis};
+use crate::measure::{Measurement, Measurer, Row};
 use crate::model::duration;
 use crate::model::text::{counted, printable};
 use crate::nemesis::{TrialFault, TrialSpec};
@@ -16,10 +17,10 @@ use crate::workload::Secrets;
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: test_options::Arguments,
+    workload: WorkloadFlags,
     /// How many failovers for each setting
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    trials: u32,
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = count_up_to(100_000))]
+    trials: usize,
     /// What happens to the leader
     #[arg(long, value_name = "KIND", default_value = "crash")]
     fault: TrialFault,
@@ -49,10 +50,10 @@ pub struct Arguments {
     /// The pause between probes during a failover [default: 1ms at first, then a fiftieth of the time so far]
     #[arg(long, value_name = "TIME", value_parser = period)]
     resolution: Option<Duration>,
-    /// How many clusters go side by side; they may slow each other
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    jobs: u16,
-    /// Seeds the moments of the faults, and the links' chances [default: random]
+    /// How many clusters run in parallel; they may slow each other
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count_up_to(1000))]
+    jobs: usize,
+    /// Seeds the times of the faults, and the links' jitter and loss [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Print the result as one line of JSON, in place of the tables
@@ -71,32 +72,30 @@ fn period(text: &str) -> Result<Duration, String> {
 }
 
 impl Arguments {
-    pub(super) fn settings(&self) -> Result<Vec<Setting>, Failure> {
+    pub(super) fn rows(&self) -> Result<Vec<Row>, Failure> {
         let Self { fault, delay, jitter, loss, sync, idle: is_idle, resolution, .. } = *self;
         let limit = self.limit.unwrap_or_default();
-        let protocol = TrialSpec { fault, limit, delay, jitter, loss, sync, is_idle, resolution };
-        let options = self.config.clone().options(&test_options::Terms::default())?;
-        self.refuse_secret_axes(&options)?;
-        let settings = sweep::settings(&options, protocol, &self.axes)?;
-        for Setting { config, .. } in &settings {
+        let spec = TrialSpec { fault, limit, delay, jitter, loss, sync, is_idle, resolution };
+        let options = self.workload.clone().options(&VerdictFlags::default())?;
+        self.reject_secret_axes(&options)?;
+        let rows = sweep::rows(&options, spec, &self.axes)?;
+        for Row { config, .. } in &rows {
             // A sweep may name other workloads and variants.
-            self.refuse_secret_axes(&config.options)?;
-            super::typed::hide_secrets_of(config);
+            self.reject_secret_axes(&config.options)?;
+            command_line::hide_secrets_of(config);
         }
-        Ok(settings)
+        Ok(rows)
     }
 
-    /// The values of a sweep name its rows, so they cannot be hidden.
-    fn refuse_secret_axes(&self, options: &TestOptions) -> Result<(), Failure> {
-        for key in self.axes.iter().flat_map(|axis| axis.keys.split(':')) {
-            let (name, mut choices) = (key.strip_prefix("params.").unwrap_or(key), options.choices.clone());
-            // A parameter that is empty so far would be secret with any value.
+    /// The values of a sweep label its rows, so they cannot be hidden.
+    fn reject_secret_axes(&self, options: &TestOptions) -> Result<(), Failure> {
+        for name in self.axes.iter().flat_map(Axis::keys).map(sweep::param) {
+            let mut choices = options.choices.clone();
+            // An empty parameter does not count as secret, so it is given a value first.
             choices.settings.push((name.to_owned(), "any".to_owned()));
             if Secrets::of(&options.source, &choices).include(name) {
-                return Err(Failure::bad_input(printable(&format!(
-                    "--sweep: `{name}` is secret, and a sweep shows its values; if it is no secret, write \
-                     `{name} = false` under [secrets]"
-                ))));
+                let advice = format!("if it is no secret, write `{name} = false` under [secrets]");
+                reject!("--sweep: `{name}` is secret, and a sweep shows its values; {advice}");
             }
         }
         Ok(())
@@ -104,46 +103,39 @@ impl Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let settings = arguments.settings()?;
-    settings.iter().try_for_each(|setting| setting.config.check_needs())?;
-
-    let mut titles = Vec::new();
-    for title in settings.iter().map(|setting| setting.config.title()) {
-        titles.extend((!titles.contains(&title)).then_some(title));
-    }
-    let account = Measurement {
-        title: titles.join(", "),
-        command: super::typed(),
+    let rows = arguments.rows()?;
+    rows.iter().try_for_each(|row| row.config.check_needs())?;
+    let mut results = Measurement {
+        command: command_line::arguments(),
         seed: arguments.seed.unwrap_or_else(Run::any_seed),
-        wanted: arguments.trials as usize,
-        axes: arguments.axes.into_iter().map(|axis| axis.keys).collect(),
-        rows: settings.iter().map(Setting::row).collect(),
+        trials_per_row: arguments.trials,
+        axes: arguments.axes.into_iter().map(|axis| axis.name).collect(),
+        rows,
         is_interrupted: false,
     };
-    let (rows, trials) = (counted(settings.len(), "row"), counted(account.wanted, "trial"));
-    remark(&printable(&format!("Measuring {}: {rows} of {trials}, seed {}", account.title, account.seed)));
-    let mut measurer = Measurer::new(&settings, account, arguments.jobs.into())?;
-    let measured = measurer.measure();
-
-    let account = &measurer.account;
-    if arguments.json {
-        print(&format!("{}\n", account.json()))?;
-    } else if arguments.csv {
-        print(&account.rows_csv())?;
-        account.notes().iter().for_each(|note| remark(&printable(note)));
-    } else if account.rows.iter().any(|row| !row.trials.is_empty()) || measured.is_ok() {
-        print(&format!("\n{}", account.summary()))?;
-    }
+    let (rows, trials) = (counted(results.rows.len(), "row"), counted(arguments.trials, "trial"));
+    status!("Measuring {}: {rows} of {trials}, seed {}", results.title(), results.seed);
+    let measurer = Measurer::new(&mut results, arguments.jobs)?;
     let dir = printable(&measurer.dir.to_string_lossy());
-    if let Err(error) = measured {
-        let advised = test_options::with_advice(&settings[0].config, format!("{error:#}"));
-        return Err(anyhow::anyhow!("{advised}\nWhat there is so far is in {dir}").into());
+    let failure = measurer.measure().err();
+
+    if arguments.json {
+        print_line(results.json())?;
+    } else if arguments.csv {
+        print(&results.rows_csv())?;
+        results.notes().iter().for_each(|note| status!("{note}"));
+    } else if results.rows.iter().any(|row| !row.trials.is_empty()) || failure.is_none() {
+        print(&format!("\n{}", results.summary()))?;
     }
-    remark(&format!("{}, the plots, JSON and CSV are in {dir}", reports::PAGE));
-    Ok(match &account.rows {
-        _ if account.is_interrupted => Exit::Interrupted,
+    if let Some(error) = failure {
+        let why = options::suggest_docker(&results.rows[0].config, format!("{error:#}"));
+        return Err(Failure::broken(format!("{why}\nWhat there is so far is in {dir}")));
+    }
+    status!("{}, the plots, JSON and CSV are in {dir}", reports::PAGE);
+    Ok(match &results.rows {
+        _ if results.is_interrupted => Exit::Interrupted,
         rows if rows.iter().any(|row| row.violation.is_some()) => Exit::Violated,
-        rows if rows.iter().any(|row| row.trials.len() < account.wanted) => Exit::Inconclusive,
+        rows if rows.iter().any(|row| row.trials.len() < arguments.trials) => Exit::Inconclusive,
         _ => Exit::Passed,
     })
 }

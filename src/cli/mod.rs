@@ -1,27 +1,25 @@
-//! The command line: a file per command, arguments in, exit code out.
+//! The command line: a file for each command, which takes its arguments and returns an exit code.
 
 mod check;
 mod clean;
+mod command_line;
 mod doctor;
 mod exit;
 mod export;
 mod help;
 mod hunt;
 mod init;
-mod jobs;
 mod list;
 mod measure;
+mod options;
 mod output;
 mod replay;
 mod report;
 mod run;
-mod saved_run;
 mod shrink;
-mod test_options;
 #[cfg(test)]
 mod tests;
 mod try_workload;
-mod typed;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,14 +29,12 @@ use tracing_subscriber::EnvFilter;
 
 use crate::agent::clock;
 use crate::runtime::{docker, sandbox};
-use crate::source::ConfigError;
 use crate::specimen::{self, Specimen};
 use crate::{controller, journal, launcher};
 use exit::{Exit, Failure};
-use typed::typed;
 
-/// The limit on open files that every process of ours asks for. Nodes inherit it, and some programs are slow to
-/// start under a far higher one.
+/// The limit on open files that every dethrone process asks for. Nodes inherit it, and some programs are slow to
+/// start under a much higher one.
 const OPEN_FILES: u64 = 1 << 16;
 
 /// A fault-injection tester for leader election.
@@ -51,7 +47,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Start a cluster, disturb it, heal it, and check what happened
+    /// Start a cluster, inject faults, heal it, and check what happened
     Run(run::Arguments),
     /// Search for a violation in many short runs, and shrink the plan that shows it
     Hunt(hunt::Arguments),
@@ -75,7 +71,7 @@ enum Command {
     List,
     /// Find out what works on this machine
     Doctor,
-    /// Remove from Docker what is dethrone's and not in use
+    /// Remove dethrone's unused containers, volumes and images from Docker
     Clean,
     /// Print the script that completes dethrone's commands and flags in a shell
     Completions {
@@ -84,7 +80,7 @@ enum Command {
     },
     /// Write a manual page for each command
     Manual {
-        /// Where to write them; it is made if need be
+        /// Where to write them; it is created if it is missing
         dir: PathBuf,
     },
     /// Run one node of a built-in election algorithm
@@ -92,15 +88,13 @@ enum Command {
     Specimen(Specimen),
 }
 
-impl Cli {
-    fn with_examples() -> clap::Command {
-        help::add_examples(Self::command())
-    }
+fn command() -> clap::Command {
+    help::add_examples(Cli::command())
+}
 
-    /// Reads the command line. Ends the program if that is wrong, or asks for help.
-    fn read() -> Self {
-        Self::from_arg_matches(&Self::with_examples().get_matches()).unwrap_or_else(|error| error.exit())
-    }
+/// Parses the command line. Exits if that is invalid or asks for help.
+fn parse() -> Cli {
+    Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 /// The whole `dethrone` program. It is not part of the library's interface.
@@ -110,14 +104,14 @@ pub fn main() -> ExitCode {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logger.with_ansi(console::colors_enabled_stderr()).init();
     let exit = dispatch().unwrap_or_else(|failure| {
-        output::remark(&format!("error: {}", failure.message));
+        output::print_stderr(format!("error: {}", failure.message));
         failure.exit
     });
     ExitCode::from(exit as u8)
 }
 
 fn dispatch() -> Result<Exit, Failure> {
-    // The processes that a run is made of come first. They are no part of the command line.
+    // The hidden commands that start a run's internal processes bypass the argument parser.
     match std::env::args_os().nth(1).as_deref().and_then(|word| word.to_str()) {
         Some(controller::SANDBOX_COMMAND) => controller::sandbox_main()?,
         Some(sandbox::NODE_COMMAND) => sandbox::node_main()?,
@@ -126,30 +120,24 @@ fn dispatch() -> Result<Exit, Failure> {
         Some(docker::CONTROLLER_COMMAND) => controller::docker_main()?,
         Some(docker::NODE_COMMAND) => docker::node_main()?,
         Some(clock::READER_COMMAND) => clock::reader_main()?,
-        _ => match Cli::read().command {
+        _ => match parse().command {
             Command::Run(arguments) => return run::main(arguments),
             Command::Hunt(arguments) => return hunt::main(arguments),
             Command::Replay(arguments) => return replay::main(arguments),
             Command::Shrink(arguments) => return shrink::main(arguments),
             Command::Measure(arguments) => return measure::main(arguments),
             Command::Try(arguments) => return try_workload::main(arguments),
-            Command::Init(arguments) => return init::main(arguments),
+            Command::Init(arguments) => init::main(arguments)?,
             Command::Check(arguments) => return check::main(arguments),
-            Command::Export(arguments) => return export::main(arguments),
+            Command::Export(arguments) => export::main(arguments)?,
             Command::Report(arguments) => return report::main(arguments),
-            Command::List => return list::main(),
+            Command::List => list::main()?,
             Command::Doctor => return doctor::main(),
-            Command::Clean => return clean::main(),
-            Command::Completions { shell } => help::print_completions(Cli::with_examples(), shell)?,
-            Command::Manual { dir } => help::write_manual(Cli::with_examples(), &dir)?,
+            Command::Clean => clean::main()?,
+            Command::Completions { shell } => help::print_completions(command(), shell)?,
+            Command::Manual { dir } => help::write_manual(command(), &dir)?,
             Command::Specimen(which) => specimen::run(which)?,
         },
     }
     Ok(Exit::Passed)
-}
-
-impl From<ConfigError> for Failure {
-    fn from(error: ConfigError) -> Self {
-        Self::bad_input(error)
-    }
 }

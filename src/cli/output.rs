@@ -1,38 +1,42 @@
-//! Where the program speaks: results on standard output, all else on standard error, and the summary of a CI job.
+//! Output: results go to standard output, everything else to standard error, and a summary to the CI job.
 
+use std::fmt::Display;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
-use super::Failure;
-use crate::launcher::reports::Refusal;
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::bad_input(refusal)
-    }
-}
-
-/// Prints a result. A reader that has seen enough, such as `head`, changes nothing: the exit code
-/// still gives the verdict.
-pub fn print(text: &str) -> anyhow::Result<()> {
+/// Prints a result. A reader that closes the pipe early, such as `head`, is no error: the exit code still gives the
+/// verdict.
+pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the result to standard output"),
     }
 }
 
-/// Prints a line for a person. If standard error is closed, the exit code is all that is left.
-pub fn remark(line: &str) {
-    _ = writeln!(io::stderr(), "{line}");
+pub fn print_line(line: impl Display) -> Result<()> {
+    print(&format!("{line}\n"))
 }
 
-/// Adds Markdown to the summary of a job of GitHub Actions, if this is one. A verdict does not depend on that.
-pub fn tell_github(markdown: impl FnOnce() -> String) {
+/// Unlike `eprintln!`, this does not panic if standard error is closed. The text must be safe for a terminal.
+pub fn print_stderr(text: impl Display) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Formats one line, escapes its control characters, and prints it to standard error.
+macro_rules! status {
+    ($($format:tt)*) => {
+        $crate::cli::output::print_stderr($crate::model::text::printable(&format!($($format)*)))
+    };
+}
+pub(super) use status;
+
+/// Under GitHub Actions, appends Markdown to the job's summary. A failure to do so does not affect the verdict.
+pub fn add_job_summary(markdown: impl FnOnce() -> String) {
     let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
     let file = OpenOptions::new().append(true).create(true).open(path);
     if let Err(error) = file.and_then(|mut file| file.write_all(format!("{}\n", markdown()).as_bytes())) {
-        remark(&format!("warning: cannot add to the file that GITHUB_STEP_SUMMARY names: {error}"));
+        status!("warning: cannot add to the file that GITHUB_STEP_SUMMARY names: {error}");
     }
 }

@@ -1,4 +1,5 @@
-//! `dethrone report`: writes the reports of runs again, and for several, one index of all, with the shards of each hunt joined.
+//! `dethrone report`: writes the reports of runs again, and an index if there are several. It joins the shards of
+//! each hunt.
 
 mod index;
 mod records;
@@ -9,16 +10,17 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::jobs::HuntId;
-use super::output::{print, remark, tell_github};
-use super::{Exit, Failure};
+use super::exit::{Exit, Failure, reject};
+use super::options::HuntId;
+use super::output::{add_job_summary, print_line, print_stderr, status};
 use crate::check::{self, Findings, Verdict};
 use crate::history::History;
 use crate::hunt::{self, Hunt};
-use crate::launcher::reports::{self, Refusal};
+use crate::launcher::reports;
 use crate::measure;
 use crate::model::text::{self, printable};
 use crate::report::{self, Digest};
+use crate::source::ConfigError;
 use records::Records;
 
 #[derive(Debug, clap::Args)]
@@ -36,25 +38,25 @@ pub struct Arguments {
     id: HuntId,
 }
 
-/// What has been read so far.
+/// The runs, hunts and measurements that have been read so far.
 #[derive(Default)]
 struct Listing {
-    /// Each with the file that the index links to.
+    /// Each digest comes with the file that the index links to.
     digests: Vec<(Digest, PathBuf)>,
-    /// Whether something could not be read, or was in the way of a report.
+    /// Whether something could not be read, or a user's file was in the way of a report.
     has_bad_input: bool,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let mut records = Records::default();
-    arguments.runs.iter().try_for_each(|place| records.search(place))?;
+    arguments.runs.iter().try_for_each(|path| records.search(path))?;
     // A script that names the results directory gets its index however many runs there happen to be.
-    let is_one = matches!(&arguments.runs[..], [only] if only.join(History::FILE).is_file());
+    let is_single = matches!(&arguments.runs[..], [only] if only.join(History::FILE).is_file());
     let mut listing = Listing::default();
-    records.runs.iter().try_for_each(|dir| listing.add_run(dir, is_one))?;
+    records.runs.iter().try_for_each(|dir| listing.add_run(dir, is_single))?;
     records.measurements.iter().for_each(|dir| listing.add_measurement(dir));
     for (dir, why) in &records.unreadable {
-        listing.add_unreadable(dir, dir.clone(), &format!("{}: {why}", dir.display()));
+        listing.add_unreadable(dir, dir, why);
     }
     let hunts = listing.add_hunts(&records.hunts, &arguments.id);
 
@@ -66,80 +68,83 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         (false, false) => Exit::Passed,
     };
     // A job's log must show what failed the gate.
-    for (digest, link) in
-        digests.iter().filter(|(digest, _)| arguments.exit_code && digest.outcome != Verdict::Passed)
-    {
-        remark(&printable(&format!("{}: {}", digest.outcome.name(), link.display())));
+    for (digest, link) in digests.iter().filter(|it| arguments.exit_code && it.0.outcome != Verdict::Passed) {
+        status!("{}: {}", digest.outcome.name(), link.display());
     }
     let page = match &digests[..] {
-        [] => {
-            return Err(Failure::bad_input(
-                "only `dethrone try` or `measure` has written there; use `dethrone run` first",
-            ));
-        }
-        [_] if is_one && has_bad_input => return Ok(exit),
-        [(digest, _)] if is_one => {
-            tell_github(|| report::markdown(digest));
+        [] => reject!("only `dethrone try` or `measure` has written there; use `dethrone run` first"),
+        [_] if is_single && has_bad_input => return Ok(exit),
+        [(digest, _)] if is_single => {
+            add_job_summary(|| report::markdown(digest));
             arguments.runs[0].join(reports::PAGE)
         }
         _ => index::write(digests, &hunts, &arguments.results)?,
     };
-    print(&format!("{}\n", printable(&page.to_string_lossy())))?;
+    print_line(printable(&page.to_string_lossy()))?;
     Ok(exit)
 }
 
 impl Listing {
-    fn add_unreadable(&mut self, dir: &Path, link: PathBuf, why: &str) {
+    fn add_unreadable(&mut self, dir: &Path, file: &Path, why: &str) {
+        self.add_error(dir, file, &format!("{}: {why}", file.display()));
+    }
+
+    fn add_error(&mut self, dir: &Path, file: &Path, message: &str) {
         self.has_bad_input = true;
-        remark(&printable(&format!("error: {why}")));
-        self.digests.push((Digest::unreadable(&dir.to_string_lossy(), printable(why)), link));
+        status!("error: {message}");
+        self.digests.push((Digest::unreadable(&dir.to_string_lossy(), printable(message)), file.to_owned()));
     }
 
-    /// Lists something that could be read, but is not whole.
-    fn add_incomplete(&mut self, file: PathBuf, why: &str) {
-        remark(&printable(&format!("{}: {why}", file.display())));
-        let dir = file.parent().unwrap_or(&file).to_string_lossy();
-        self.digests.push((Digest::unreadable(&dir, printable(why)), file.clone()));
+    /// Lists something that could be read, but is incomplete.
+    fn add_incomplete(&mut self, dir: &Path, file: PathBuf, why: &str) {
+        status!("{}: {why}", file.display());
+        self.digests.push((Digest::unreadable(&dir.to_string_lossy(), printable(why)), file));
     }
 
-    /// Checks a run anew and writes its reports. `is_one` says whether it was named alone.
-    fn add_run(&mut self, dir: &Path, is_one: bool) -> anyhow::Result<()> {
+    /// Checks a run again and writes its reports. `is_single` says whether it is the only run that the user named.
+    fn add_run(&mut self, dir: &Path, is_single: bool) -> anyhow::Result<()> {
         let file = dir.join(History::FILE);
         let history = match History::open(&file) {
-            // It had no faults, so it would count as a run that proved nothing.
-            Ok(history) if !is_one && is_of("try", &history) => return Ok(()),
             Ok(history) => history,
             Err(error) => {
-                self.add_unreadable(dir, file, &error.to_string());
+                self.add_error(dir, &file, &error.to_string());
                 return Ok(());
             }
         };
+        // A run of `dethrone try` has no faults, so it would count as a run that proved nothing.
+        let command = history.setup.run.as_ref().and_then(|run| run.command.first());
+        if !is_single && command.is_some_and(|command| command == "try") {
+            return Ok(());
+        }
         let findings = check::check(&history, &[]);
-        let again = ["check".to_owned(), dir.to_string_lossy().into_owned()];
-        let digest = Digest::new(&history, &findings, &again);
+        let digest =
+            Digest::new(&history, &findings, &["check".to_owned(), dir.to_string_lossy().into_owned()]);
         if let Err(error) = reports::write_all(dir, &history, &findings, &digest) {
-            remark(&format!("error: {}", error.downcast::<Refusal>()?));
+            status!("error: {}", error.downcast::<ConfigError>()?);
             self.has_bad_input = true;
         }
-        // A hunt counts its own broken runs, as does a measurement, and they do not decide it.
-        let is_in_hunt = dir.with_file_name(hunt::FILE).exists();
+        // A hunt or a measurement counts its own inconclusive runs, so they are not listed separately.
         let is_in_measurement = dir.with_file_name(measure::FILE).exists();
-        let is_counted = !is_one && (is_in_hunt || is_in_measurement);
-        match digest.outcome {
+        let is_counted = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
+        let incomplete = match digest.outcome {
             Verdict::Passed if history.cut_off.is_some() => {
-                self.add_incomplete(file, "its last line was cut off; restore the whole history");
+                "its last line was cut off; restore the whole history"
             }
-            Verdict::Inconclusive if is_counted && has_shrunk(dir, &findings) => {
-                self.add_incomplete(file, "it was cut short after its run; restore the whole history");
+            Verdict::Inconclusive if is_counted => {
+                if is_truncated(dir, &findings) {
+                    "it was cut short after its run; restore the whole history"
+                } else if is_in_measurement && !dir.join(reports::RESULT).exists() {
+                    "its measurement has not ended, or was killed; let it finish"
+                } else {
+                    return Ok(());
+                }
             }
-            Verdict::Inconclusive
-                if is_counted && is_in_measurement && !dir.join(reports::RESULT).exists() =>
-            {
-                self.add_incomplete(file, "its measurement has not ended, or was killed; let it finish");
+            _ => {
+                self.digests.push((digest, dir.join(reports::PAGE)));
+                return Ok(());
             }
-            Verdict::Inconclusive if is_counted => {}
-            _ => self.digests.push((digest, dir.join(reports::PAGE))),
-        }
+        };
+        self.add_incomplete(dir, file, incomplete);
         Ok(())
     }
 
@@ -157,49 +162,41 @@ impl Listing {
             violated: Option<String>,
         }
         let file = dir.join(measure::FILE);
-        let refuse = |error| format!("{error}; use the file as the measurement wrote it");
-        let saved = match read(&file).and_then(|text| serde_json::from_str::<Saved>(&text).map_err(refuse)) {
+        let advise = |error| format!("{error}; use the file as the measurement wrote it");
+        let saved = match read(&file).and_then(|text| serde_json::from_str::<Saved>(&text).map_err(advise)) {
             Ok(saved) => saved,
-            Err(why) => {
-                return self.add_unreadable(dir, file.clone(), &format!("{}: {why}", file.display()));
-            }
+            Err(why) => return self.add_unreadable(dir, &file, &why),
         };
         let is_short = saved.rows.is_empty() || saved.rows.iter().any(|row| row.trials < saved.trials);
-        let is_listed =
-            |(digest, page): &(Digest, PathBuf)| digest.outcome == Verdict::Violated && page.starts_with(dir);
-        match saved.rows.iter().find_map(|row| row.violated.as_ref()) {
-            Some(_) if self.digests.iter().any(is_listed) => {}
-            Some(promise) => {
+        if let Some(promise) = saved.rows.iter().find_map(|row| row.violated.as_ref()) {
+            let mut runs = self.digests.iter().filter(|(_, page)| page.starts_with(dir));
+            if !runs.any(|(digest, _)| digest.outcome == Verdict::Violated) {
                 let why =
                     format!("no run here shows the violation of {promise} that it saw; restore that run");
-                self.add_unreadable(dir, file.clone(), &format!("{}: {why}", file.display()));
+                self.add_unreadable(dir, &file, &why);
             }
-            None if saved.interrupted || is_short => {
-                self.add_incomplete(
-                    file,
-                    "the measurement did not hold all its trials; run it again, or remove it",
-                );
-            }
-            None => {}
+        } else if saved.interrupted || is_short {
+            let why = "the measurement did not hold all its trials; run it again, or remove it";
+            self.add_incomplete(dir, file, why);
         }
     }
 
-    /// Reads the accounts of hunts, joins their shards, and lists each beside the report of its first find.
+    /// Reads the results of hunts and joins their shards. Each hunt links to the report of its first violation.
     fn add_hunts(&mut self, dirs: &BTreeSet<PathBuf>, id: &HuntId) -> Vec<Hunt> {
         let mut hunts = Vec::new();
         for dir in dirs {
             let file = dir.join(hunt::FILE);
             match read(&file).and_then(|text| Hunt::parse(&text, dir)) {
                 Ok(hunt) => hunts.push(hunt),
-                Err(why) => self.add_unreadable(dir, file.clone(), &format!("{}: {why}", file.display())),
+                Err(why) => self.add_unreadable(dir, &file, &why),
             }
         }
         let mut hunts = Hunt::join(hunts);
-        if let Some(wanted) = id.given_or_default() {
-            Hunt::demand_id(&mut hunts, &wanted, id.given().is_some());
+        if let Some(wanted) = id.or_default() {
+            Hunt::demand_id(&mut hunts, &wanted, id.given.is_some());
         }
         for hunt in &hunts {
-            remark(&hunt.summary());
+            print_stderr(hunt.summary());
             let run = hunt.finds.iter().find_map(|find| find.runs.first());
             let page = run.map_or(hunt.dir.join(hunt::FILE), |run| run.join(reports::PAGE));
             self.digests.push((Digest::of_hunt(hunt), page));
@@ -214,12 +211,8 @@ fn read(file: &Path) -> Result<String, String> {
 }
 
 /// Whether a run's history has fewer probes than its saved result counted.
-fn has_shrunk(dir: &Path, findings: &Findings) -> bool {
+fn is_truncated(dir: &Path, findings: &Findings) -> bool {
     let result = read(&dir.join(reports::RESULT)).ok();
     let result: Value = result.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     result["measures"]["probes"].as_u64().is_some_and(|probes| probes > findings.measures.probes as u64)
-}
-
-fn is_of(command: &str, history: &History) -> bool {
-    history.setup.run.as_ref().and_then(|run| run.command.first()).is_some_and(|word| word == command)
 }

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::jobs::Jobs;
-use super::output::{print, remark};
-use super::saved_run::SavedRun;
-use super::{Exit, Failure, run};
+use super::exit::{Exit, Failure, reject};
+use super::options::{Jobs, SavedRunFlags, count_up_to};
+use super::output::{print_line, status};
 use crate::check::Verdict;
 use crate::hunt::{self, Shrinker};
 use crate::launcher::WorkerPool;
@@ -16,7 +15,7 @@ use crate::model::{Property, duration};
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    saved: SavedRun,
+    saved: SavedRunFlags,
     /// Which violation must stay [default: the run's first]
     #[arg(long, value_name = "NAME")]
     property: Option<Property>,
@@ -27,8 +26,8 @@ pub struct Arguments {
     #[arg(long)]
     keep_nodes: bool,
     /// How often each smaller plan is tried
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=100))]
-    tries: u8,
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = count_up_to(100))]
+    tries: usize,
     /// Real time after which the best plan so far is written
     #[arg(long, default_value = "10m", value_parser = duration::parse)]
     budget: Duration,
@@ -41,43 +40,38 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let saved = arguments.saved.open()?;
-    let property = arguments.property.or(saved.violated());
-    let Some(property) =
-        property.filter(|property| saved.findings.verdict_of(*property) == Verdict::Violated)
-    else {
-        let what =
-            property.map_or("no promise was".to_owned(), |property| format!("{} was not", property.name()));
-        let advice = "name a run that failed, or with --property one that `dethrone check` says did not hold";
-        return Err(Failure::bad_input(format!("{what} violated in this run; {advice}")));
+    let advice = "name a run that failed, or with --property one that `dethrone check` says did not hold";
+    let Some(property) = arguments.property.or(saved.violated()) else {
+        reject!("no promise was violated in this run; {advice}");
     };
-    let file = output(&arguments)?;
-    remark(&format!("Shrinking for {} in {}", property.name(), run::describe(&saved.run)));
+    if saved.findings.verdict_of(property) != Verdict::Violated {
+        reject!("{} was not violated in this run; {advice}", property.name());
+    }
+    let file = output_path(&arguments)?;
+    status!("Shrinking for {} in {}", property.name(), saved.run.describe());
 
     let config = saved.run.config.clone();
-    let mut workers = WorkerPool::new(config.home(), arguments.jobs.count())?;
+    let mut workers = WorkerPool::new(config.home(), arguments.jobs.count)?;
     let mut shrinker = Shrinker {
         workers: &mut workers,
         expects: saved.run.expect.is_some() || !config.workload.promises.contains(property),
         config,
         property,
         keeps_nodes: arguments.keep_nodes,
-        tries: arguments.tries.into(),
+        tries: arguments.tries,
         deadline: Some(Instant::now() + arguments.budget),
     };
     let shrunk = shrinker.shrink(saved.starts(property), &file)?;
-    let is_interrupted = workers.is_interrupted;
-    drop(workers);
+    let is_interrupted = workers.finish();
 
     match &shrunk {
-        Some(shrunk) if arguments.json => print(&format!("{}\n", serde_json::json!(shrunk)))?,
-        Some(shrunk) => {
-            print(&String::from_iter(hunt::shrunk_lines(shrunk).iter().map(|line| printable(line) + "\n")))?
-        }
-        None => remark(&format!(
+        Some(shrunk) if arguments.json => print_line(serde_json::json!(shrunk))?,
+        Some(shrunk) => hunt::shrunk_lines(shrunk).iter().try_for_each(|line| print_line(printable(line)))?,
+        None => status!(
             "{} was not violated again, so no plan was written; see whether `dethrone replay` shows it, or give more \
              --tries or --budget",
             property.name()
-        )),
+        ),
     }
     Ok(match shrunk {
         _ if is_interrupted => Exit::Interrupted,
@@ -86,20 +80,17 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     })
 }
 
-/// Where the plan goes, found fit before any time is spent.
-fn output(arguments: &Arguments) -> Result<PathBuf, Failure> {
+/// Where the plan goes. A path that the user gave is checked now, before any time is spent on shrinking.
+fn output_path(arguments: &Arguments) -> Result<PathBuf, Failure> {
     let Some(file) = &arguments.output else {
-        // The command that is printed must outlast `latest`.
+        // The printed command must still work after `latest` has moved on, so the link is resolved.
         let dir = &arguments.saved.dir;
         let link = std::fs::read_link(dir.components().as_path()).ok();
         let real = link.map_or(dir.clone(), |link| dir.parent().unwrap_or(dir).join(link));
         return Ok(real.join(hunt::SHRUNK));
     };
-    let made = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file));
-    made.map(|()| file.clone()).map_err(|error| {
-        Failure::bad_input(printable(&format!(
-            "--output {}: {error}; name a new file in a directory that exists",
-            file.display()
-        )))
-    })
+    if let Err(error) = std::fs::File::create_new(file).and_then(|_| std::fs::remove_file(file)) {
+        reject!("--output {}: {error}; name a new file in a directory that exists", file.display());
+    }
+    Ok(file.clone())
 }

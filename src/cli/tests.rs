@@ -1,5 +1,5 @@
-//! The manual against the program: its commands parse, its files load, its links lead somewhere, and
-//! imports keep to its order.
+//! Checks the manual against the program: its commands parse, its files load, its links resolve, and imports
+//! follow the order of its layers.
 
 mod import_cycles;
 
@@ -39,7 +39,7 @@ fn every_command_in_the_manual_and_the_help_parses() {
         let words = shlex::split(&format!("dethrone {}", &found[1])).unwrap();
         let parsed = Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{}: {error}", &found[0]));
         if let Command::Measure(arguments) = parsed.command {
-            assert!(arguments.settings().is_ok(), "a row is not valid: {}", &found[0]);
+            assert!(arguments.rows().is_ok(), "a row is not valid: {}", &found[0]);
         }
     }
 }
@@ -62,7 +62,7 @@ fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
     assert!(workloads > 0 && plans > 0, "{workloads} workloads, {plans} plans");
 }
 
-/// As GitHub makes them from headings.
+/// The anchors that GitHub makes from a page's headings.
 fn anchors(page: &str) -> Vec<String> {
     let headings =
         page.lines().filter_map(|line| line.strip_prefix('#')?.trim_start_matches('#').strip_prefix(' '));

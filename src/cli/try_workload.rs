@@ -2,99 +2,79 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
-
-use super::output::{print, remark};
-use super::{Exit, Failure, test_options};
+use super::options::{self, VerdictFlags, WorkloadFlags};
+use super::output::{print_line, status};
+use super::{Exit, Failure, command_line};
 use crate::check::{self, Verdict};
 use crate::controller::Task;
 use crate::history::History;
 use crate::journal::Fate;
-use crate::launcher::{Audience, RunDir, TryOutput};
+use crate::launcher::{RunDir, TestConfig, TryOutput};
 use crate::model::{Node, text};
 use crate::workload::{Register, Workload};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: test_options::Arguments,
+    workload: WorkloadFlags,
     /// Then keep the cluster up, and open a shell in this node
     #[arg(long, value_name = "NODE", num_args = 0..=1, default_missing_value = "n1")]
     shell: Option<String>,
 }
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
-    let config = arguments.config.load(&test_options::Terms::default())?;
-    let shell = arguments.shell.map(|name| node(&config.workload, &name)).transpose()?;
+    let config = arguments.workload.load(&VerdictFlags::default())?;
+    let shell = arguments.shell.map(|name| find_node(&config.workload, &name)).transpose()?;
     let mut header = config.header("none", Duration::ZERO, 0);
-    header.run.command = super::typed();
+    header.run.command = command_line::arguments();
     config.check_needs()?;
     let mut dir = RunDir::begin(RunDir::reserve(&config.home(), "0")?, &header, &config.options.source)?;
-    let (name, nodes) =
-        (text::printable(&config.options.source.name), text::counted(header.nodes.len(), "node"));
-    remark(&format!(
-        "Trying {name}: {nodes}, runtime {}, no faults. Each kind of reply is shown a few times.\n",
-        header.run.runtime
-    ));
-    let mut inspector = TryOutput::default();
-    let outcome = test_options::launch(
-        &config,
-        &config.spec(Task::Try { shell }),
-        &mut dir,
-        Audience::TryOutput(&mut inspector),
-    );
-    inspector.conclude();
+    let (name, runtime) = (&header.run.workload, &header.run.runtime);
+    let nodes = text::counted(header.nodes.len(), "node");
+    status!("Trying {name}: {nodes}, runtime {runtime}, no faults. Each kind of reply is shown a few times.");
+    status!("");
+    let mut output = TryOutput::default();
+    let outcome = options::launch(&config, &config.spec(Task::Try { shell }), &mut dir, Some(&mut output));
+    output.print_totals();
     dir.flush()?;
-    remark(&format!("\nThe history and the logs are in {}", text::printable(&dir.path.to_string_lossy())));
+    status!("");
+    status!("The history and the logs are in {}", dir.path.display());
     if outcome.interrupted {
         return Ok(Exit::Interrupted);
     }
     if let Some(message) = outcome.failure {
-        return Err(Failure { exit: Exit::Broken, message });
+        return Err(Failure::broken(message));
     }
-    let history = History::open(dir.history_path()).context("cannot read back the history")?;
-    let (exit, words) = assess(&config.workload, &inspector, &history);
-    print(&format!("{}\n", text::printable(&words)))?;
+    let (exit, message) = assess(&config, &output, &dir.read_history()?);
+    print_line(text::printable(&message))?;
     Ok(exit)
 }
 
-fn node(workload: &Workload, name: &str) -> Result<Node, Failure> {
+fn find_node(workload: &Workload, name: &str) -> Result<Node, Failure> {
     let nodes = workload.nodes();
     nodes.iter().find(|node| node.as_str() == name).cloned().ok_or_else(|| {
         let hint = text::suggest(name, nodes.iter().map(Node::as_str));
-        Failure::bad_input(text::printable(&format!("--shell: there is no node `{name}`; {hint}")))
+        Failure::bad_input(format!("--shell: there is no node `{name}`; {hint}"))
     })
 }
 
-/// Whether the file fits the system. It says nothing of the promises, which only faults can test.
-fn assess(workload: &Workload, inspector: &TryOutput, history: &History) -> (Exit, String) {
-    let findings = check::check(history, &[]);
-    let mut broken = findings
-        .properties
-        .iter()
-        .filter(|found| found.promised && found.outcome.verdict() == Verdict::Violated);
-    if let Some(found) = broken.next() {
+/// Decides whether the workload file fits the system. This says nothing of the promises, which only faults can test.
+fn assess(config: &TestConfig, output: &TryOutput, history: &History) -> (Exit, String) {
+    if let Some(found) = (check::check(history, &[]).properties.iter())
+        .find(|found| found.promised && found.outcome.verdict() == Verdict::Violated)
+    {
         let (name, summary) = (found.property.name(), &found.outcome.violations()[0].summary);
-        return (
-            Exit::Violated,
-            format!("{name} is violated with no fault at all, so first suspect the file: {summary}"),
-        );
+        let why = format!("{name} is violated with no fault at all, so first suspect the file: {summary}");
+        return (Exit::Violated, why);
     }
-    let unmet = history.nemesis.unmet.first().map(|wait| wait.note.clone());
     let unreadable = ["probe", "write", "read", Register::READ, Register::WRITE, Register::CAS, "witness"]
         .into_iter()
-        .find(|purpose| inspector.count(purpose, Fate::Unreadable) > 0);
-    let unreadable =
-        unreadable.map(|purpose| format!("some replies to [{purpose}] could not be read, as shown above"));
-    let hopeless = workload.hopeless_promises().next();
-    let hopeless = hopeless
-        .map(|(property, lack)| format!("{} cannot pass, since the workload has no {lack}", property.name()));
-    match unreadable.or(unmet).or(hopeless) {
+        .find(|purpose| output.has_seen(purpose, Fate::Unreadable))
+        .map(|purpose| format!("some replies to [{purpose}] could not be read, as shown above"));
+    let unmet = history.nemesis.unmet.first().map(|wait| wait.note.clone());
+    let fits = "The file fits the system. To test its promises, use `dethrone run` in place of `try`.";
+    match unreadable.or(unmet).or(options::untestable_promises(config).next()) {
         Some(why) => (Exit::Inconclusive, format!("Not ready for faults: {why}")),
-        None => (
-            Exit::Passed,
-            "The file fits the system. To test its promises, use `dethrone run` in place of `try`."
-                .to_owned(),
-        ),
+        None => (Exit::Passed, fits.to_owned()),
     }
 }

@@ -36,13 +36,13 @@ const MAX_PARALLEL_STARTS: usize = 8;
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// How much is kept of what a node's container prints.
-const LAST_BYTES: usize = 1000;
+const OUTPUT_TAIL_BYTES: usize = 1000;
 
 /// The launcher's lines after the run's specification. The channel closes when the launcher exits.
 type Input = mpsc::UnboundedReceiver<String>;
 
 pub fn main() -> Result<()> {
-    // Whatever ends the launcher may be sent here too, and the clean-up is still to do.
+    // A signal that ends the launcher may reach this process too, which must still clean up.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     let Some(spec) = RunSpec::read()? else { return Ok(()) };
     let (lines, mut input) = mpsc::unbounded_channel();
@@ -58,10 +58,8 @@ pub fn main() -> Result<()> {
         // If the controller has already sent its last message, the launcher does not read this one.
         send(Message::Over { failure: outcome.err().map(|error| format!("{error:#}")) });
         let Ok(docker) = docker else { return Ok(()) };
-        remove_run(&docker, &owner)
-            .await
-            .map(drop)
-            .map_err(|error| anyhow!("{error:#}; run `dethrone clean`"))
+        remove_run(&docker, &owner).await.map_err(|error| anyhow!("{error:#}; run `dethrone clean`"))?;
+        Ok(())
     })
 }
 
@@ -75,7 +73,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     claim(docker, owner).await?;
     let images = Images { docker, send, results: &spec.results };
     let (empty, images) = tokio::select! {
-        images = obtain(&images, &workload) => images?,
+        images = obtain_images(&images, &workload) => images?,
         _ = input.recv() => return Ok(()),
     };
 
@@ -98,8 +96,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     };
     let name = containers.create_controller(&empty, volume.finish()?).await?;
     let mut controller = containers.start(&name, true).await?;
-    controller.input.write_all(format!("{}\n", serde_json::to_string(spec)?).as_bytes()).await?;
-    controller.input.flush().await?;
+    write_line(&mut controller, serde_json::to_string(spec)?).await?;
     wait_until_listening(&mut controller).await?;
 
     let all = Vec::from_iter(workload.containers());
@@ -116,12 +113,12 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     };
     let nodes: Vec<_> =
         stream::iter((0..).zip(&images)).map(start).buffer_unordered(MAX_PARALLEL_STARTS).collect().await;
-    let ends = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
+    let exits = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
         let name = &all[usize::from(position)].name;
         Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_output(node).await) })
     });
     let node_exit = async {
-        let (error, ..) = select_all(ends).await;
+        let (error, ..) = select_all(exits).await;
         tokio::time::sleep(EXIT_GRACE).await;
         error
     };
@@ -129,7 +126,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
 }
 
 /// Returns the empty image, and each node's image.
-async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage, Vec<LocalImage>)> {
+async fn obtain_images(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage, Vec<LocalImage>)> {
     let empty = images.empty().await?;
     let mut local: HashMap<&Image, LocalImage> = HashMap::new();
     for image in workload.containers().filter_map(|member| member.image.as_ref()) {
@@ -137,10 +134,13 @@ async fn obtain(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage,
             local.insert(image, images.obtain(image).await?);
         }
     }
-    let nodes = workload
-        .containers()
-        .map(|member| member.image.as_ref().map_or(&empty, |image| &local[image]).clone());
+    let nodes = workload.containers().map(|it| it.image.as_ref().map_or(&empty, |it| &local[it]).clone());
     Ok((empty.clone(), nodes.collect()))
+}
+
+async fn write_line(controller: &mut AttachContainerResults, line: String) -> std::io::Result<()> {
+    controller.input.write_all((line + "\n").as_bytes()).await?;
+    controller.input.flush().await
 }
 
 /// Waits for the empty line with which the controller says that agents may connect.
@@ -161,7 +161,7 @@ async fn last_output(mut node: AttachContainerResults) -> String {
     let mut tail = Vec::new();
     while let Some(Ok(output)) = node.output.next().await {
         tail.extend_from_slice(output.as_ref());
-        tail.drain(..tail.len().saturating_sub(LAST_BYTES));
+        tail.drain(..tail.len().saturating_sub(OUTPUT_TAIL_BYTES));
     }
     match String::from_utf8_lossy(&tail).trim().lines().last() {
         Some(line) => text::printable(line.trim_start_matches("error: ")),
@@ -183,8 +183,7 @@ async fn relay(
             error = &mut node_exit, if !has_output => return Err(error),
             line = input.recv() => {
                 let Some(line) = line else { return Ok(()) };
-                controller.input.write_all(format!("{line}\n").as_bytes()).await?;
-                controller.input.flush().await?;
+                write_line(&mut controller, line).await?;
             }
             output = controller.output.next() => match output.transpose()? {
                 Some(LogOutput::StdOut { message }) => {

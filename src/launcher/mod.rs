@@ -1,9 +1,8 @@
-//! The launcher: starts a controller, saves what it reports, and shows how the run stands.
+//! The launcher: starts a controller, saves what it reports, and shows the progress of the run.
 
 mod docker_supervisor;
-mod hiding;
 mod progress;
-mod repeat;
+mod redact;
 pub mod reports;
 mod run;
 mod run_dir;
@@ -25,80 +24,68 @@ use tokio::sync::oneshot;
 use crate::controller::RunSpec;
 use crate::journal::{Message, Shortage};
 use crate::runtime::sandbox;
-use crate::workload::Secrets;
 use runtime::Controller;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
 pub use progress::Display;
-pub use repeat::repeat;
 pub use run::Run;
 pub use run_dir::{RunDir, link_latest};
 pub use runtime::Runtime;
-pub use test_config::{TestConfig, TestOptions};
+pub use test_config::{TestConfig, TestOptions, kernel};
 pub use try_output::TryOutput;
-pub use worker_pool::{FinishedRun, WorkerPool};
+pub use worker_pool::{FinishedRun, WorkerPool, repeat};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]
 pub struct Outcome {
-    /// Why it could not go on.
+    /// Why the run could not continue.
     pub failure: Option<String>,
     pub interrupted: bool,
 }
 
-/// Who follows a run, and may end it.
-pub enum Audience<'a> {
-    /// Sees its progress. The first interruption asks the controller to heal and stop, and the second ends it at once.
-    Person,
-    /// The same, but sees the exchanges of a trial.
-    TryOutput(&'a mut TryOutput),
-    /// Hears only what is no mere progress. The run ends at once when the other end of `wanted` is dropped.
-    Campaign { hear: &'a dyn Fn(String), wanted: oneshot::Receiver<()> },
+/// How a run is watched and stopped.
+pub enum Mode<'a> {
+    /// Shows the run's progress, or its requests and replies if there is a [`TryOutput`]. The first interruption asks the
+    /// controller to heal and stop, and the second ends it at once.
+    Foreground(Option<&'a mut TryOutput>),
+    /// Passes only milestones and warnings to `notify`. The run ends at once when the sender of `cancelled` is dropped.
+    Background { notify: &'a dyn Fn(String), cancelled: oneshot::Receiver<()> },
 }
 
-/// Carries out a run to its end, into `dir` if there is one.
-pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, audience: Audience) -> Outcome {
+/// Executes a run to its end, and records it in `dir` if there is one.
+pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: Mode) -> Outcome {
     let mut interrupted = false;
-    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let followed = executor.map_err(Into::into).and_then(|executor| {
-        executor.block_on(async {
-            let secrets = Secrets::of(&spec.workload, &spec.choices);
-            let mut controller = Controller::start(runtime, secrets).await?;
-            let followed = match audience {
-                Audience::Person => follow(&mut controller, spec, dir, None, &mut interrupted).await,
-                Audience::TryOutput(inspector) => {
-                    follow(&mut controller, spec, dir, Some(inspector), &mut interrupted).await
+    let run = async {
+        let mut controller = Controller::start(runtime, spec, dir).await?;
+        let result = match mode {
+            Mode::Foreground(output) => follow(&mut controller, output, &mut interrupted).await,
+            Mode::Background { notify, cancelled } => tokio::select! {
+                result = follow_in_background(&mut controller, notify) => result,
+                _ = cancelled => {
+                    interrupted = true;
+                    Ok(None)
                 }
-                Audience::Campaign { hear, wanted } => tokio::select! {
-                    followed = follow_quietly(&mut controller, spec, dir, hear) => followed,
-                    _ = wanted => {
-                        interrupted = true;
-                        Ok(None)
-                    }
-                },
-            };
-            controller.dismiss().await;
-            followed
-        })
-    });
-    let failure = match followed {
-        Ok(Some(failure)) if sandbox::is_refusal(&failure) => Some(with_shortage(failure)),
+            },
+        };
+        controller.close().await;
+        result
+    };
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let failure = match executor.map_err(Into::into).and_then(|executor| executor.block_on(run)) {
+        Ok(Some(failure)) if sandbox::is_refusal(&failure) => Some(explain_shortage(failure)),
         Ok(failure) => failure,
-        Err(error) => Some(with_shortage(format!("{error:#}"))),
+        Err(error) => Some(explain_shortage(format!("{error:#}"))),
     };
     Outcome { failure, interrupted }
 }
 
-/// Where a failure of the harness comes from a shortage, gives the remedy for that in place of any other.
-fn with_shortage(failure: String) -> String {
+/// If the harness failed for lack of a resource, replaces the failure's advice with the remedy for that.
+fn explain_shortage(failure: String) -> String {
     let cause = failure.lines().next().unwrap_or_default();
-    match Shortage::named_in(cause) {
-        Some(shortage) => shortage.explain(cause),
-        None => failure,
-    }
+    Shortage::named_in(cause).map(|shortage| shortage.explain(cause)).unwrap_or(failure)
 }
 
-/// Ctrl-C, SIGTERM, and the closing of the terminal if there is one: under `nohup` there is not.
+/// The signals that interrupt a run: SIGINT, SIGTERM and, on a terminal, SIGHUP. Under `nohup` there is no terminal.
 fn interruptions() -> Result<impl Stream<Item = SignalKind> + Unpin> {
     let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
@@ -109,8 +96,8 @@ fn interruptions() -> Result<impl Stream<Item = SignalKind> + Unpin> {
     Ok(stream::select_all(kinds.map(watch).collect::<Result<Vec<_>>>()?))
 }
 
-/// Calls `react` at every interruption from now on, which then no longer ends the program.
-pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
+/// From now on, an interruption calls `react` instead of ending the program.
+fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut interruptions = executor.block_on(async { interruptions() })?;
     let watcher = std::thread::Builder::new().spawn(move || {
@@ -118,63 +105,45 @@ pub fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
             react();
         }
     });
-    watcher.map(drop).map_err(|error| anyhow!(with_shortage(format!("cannot start a thread: {error}"))))
+    watcher.map(drop).map_err(|error| anyhow!(explain_shortage(format!("cannot start a thread: {error}"))))
 }
 
-/// Saves a message if it is part of the record. Gives any other back.
-fn save(message: Message, dir: &mut Option<&mut RunDir>, is_last_at_hand: bool) -> Result<Option<Message>> {
-    let Some(dir) = dir else { return Ok(Some(message)) };
-    let mut other = None;
-    match message {
-        Message::Event(event) => dir.append(event.get())?,
-        Message::Log { time, node, program, text } => dir.log(time, &node, &program, &text)?,
-        Message::Frame { time, base64 } => dir.capture(time, &base64)?,
-        message => other = Some(message),
-    }
-    if is_last_at_hand {
-        dir.flush()?;
-    }
-    Ok(other)
-}
-
-async fn follow_quietly(
-    controller: &mut Controller,
-    spec: &RunSpec,
-    mut dir: Option<&mut RunDir>,
-    hear: &dyn Fn(String),
+/// Returns the failure that the controller reports at the end, if any.
+async fn follow_in_background(
+    controller: &mut Controller<'_>,
+    notify: &dyn Fn(String),
 ) -> Result<Option<String>> {
-    controller.assign(spec).await?;
+    controller.send_spec().await?;
     loop {
-        match save(controller.message().await?, &mut dir, controller.is_drained())? {
-            Some(Message::Over { failure }) => return Ok(failure),
-            Some(Message::Milestone(doing)) => hear(doing),
-            Some(Message::Warning(warning)) => hear(format!("warning: {warning}")),
+        match controller.receive().await? {
+            Message::Over { failure } => return Ok(failure),
+            Message::Milestone(step) => notify(step),
+            Message::Warning(warning) => notify(format!("warning: {warning}")),
             _ => {}
         }
     }
 }
 
+/// Returns the failure that the controller reports at the end, if any.
 async fn follow(
-    controller: &mut Controller,
-    spec: &RunSpec,
-    mut dir: Option<&mut RunDir>,
-    mut inspector: Option<&mut TryOutput>,
+    controller: &mut Controller<'_>,
+    mut output: Option<&mut TryOutput>,
     interrupted: &mut bool,
 ) -> Result<Option<String>> {
     let mut interruptions = interruptions()?;
-    controller.assign(spec).await?;
-    let mut display = Display::new(dir.is_some());
+    controller.send_spec().await?;
+    let mut display = if controller.dir.is_some() { Display::new() } else { Display::Hidden };
     let mut shell: Option<Child> = None;
     loop {
         let message = tokio::select! {
-            message = controller.message() => message?,
+            message = controller.receive() => message?,
             Some(_) = async { Some(shell.as_mut()?.wait().await) } => {
                 shell = None;
                 controller.stop().await;
                 continue;
             }
             Some(kind) = interruptions.next() => {
-                // Ctrl-C is then meant for what runs in the shell.
+                // While a shell is open, Ctrl-C is meant for the command that runs in it.
                 if shell.is_some() && kind == SignalKind::interrupt() {
                     continue;
                 }
@@ -186,32 +155,26 @@ async fn follow(
                 continue;
             }
         };
-        match save(message, &mut dir, controller.is_drained())? {
-            Some(Message::Over { failure }) => return Ok(failure),
-            Some(Message::Milestone(doing)) => display.prepare(&doing, true),
-            Some(Message::Preparing(doing)) => display.prepare(&doing, false),
-            Some(Message::Progress(progress)) if inspector.is_none() => display.show(&progress),
-            Some(Message::Exchange(exchange)) => {
+        match (message, &mut output) {
+            (Message::Over { failure }, _) => return Ok(failure),
+            (Message::Milestone(step), _) => display.milestone(&step),
+            (Message::Preparing(step), _) => display.update(&step, &step),
+            (Message::Warning(warning), _) => display.say(&format!("warning: {warning}")),
+            (Message::Progress(progress), None) => display.show(&progress),
+            (Message::Exchange(exchange), Some(output)) => {
                 display = Display::Hidden;
-                inspector.iter_mut().for_each(|inspector| inspector.see(&exchange));
+                output.show(&exchange);
             }
-            Some(Message::Entrance(words)) => {
-                inspector.iter_mut().for_each(|inspector| inspector.entrance = words.clone())
+            (Message::Entrance(command), Some(output)) => output.enter_node = command,
+            (Message::Held { env, failure }, Some(output)) if !*interrupted => {
+                let Some(node) = controller.spec.task.shell() else { continue };
+                display = Display::Hidden;
+                output.print_totals();
+                failure.inspect(|failure| display.say(&format!("error: {failure}")));
+                display
+                    .say(&format!("\nThis is a shell in {node}. The cluster stays up until you leave it."));
+                shell = Some(output.open_shell(node, &env)?);
             }
-            Some(Message::Held { env, failure }) => {
-                if let Some((inspector, node)) =
-                    inspector.as_mut().zip(spec.task.shell()).filter(|_| !*interrupted)
-                {
-                    display = Display::Hidden;
-                    inspector.conclude();
-                    failure.inspect(|failure| display.say(&format!("error: {failure}")));
-                    display.say(&format!(
-                        "\nThis is a shell in {node}. The cluster stays up until you leave it."
-                    ));
-                    shell = Some(inspector.open_shell(node, &env)?);
-                }
-            }
-            Some(Message::Warning(warning)) => display.say(&format!("warning: {warning}")),
             _ => {}
         }
     }

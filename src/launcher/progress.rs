@@ -8,37 +8,32 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::journal::Progress;
 use crate::model::text;
 
-/// The least time between plain lines, and the most: even where nothing changes, the run is alive.
-const BUSY: Duration = Duration::from_millis(500);
-const QUIET: Duration = Duration::from_secs(10);
+/// The time between plain lines while the state changes.
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
+/// The time after which an unchanged state is printed again, to show that the run is alive.
+const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Display {
     Live(ProgressBar),
-    Plain { state: String, time: Option<Instant> },
+    Plain { last_state: String, last_printed: Option<Instant> },
     Hidden,
 }
 
 impl Display {
-    pub fn new(wanted: bool) -> Self {
-        let capable =
-            std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        match (wanted, capable) {
-            (false, _) => Self::Hidden,
-            (true, false) => Self::Plain { state: String::new(), time: None },
-            (true, true) => {
-                let style =
-                    ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
-                Self::Live(ProgressBar::new_spinner().with_style(style))
-            }
+    pub fn new() -> Self {
+        if !std::io::stderr().is_terminal() || !std::env::var("TERM").is_ok_and(|term| term != "dumb") {
+            return Self::Plain { last_state: String::new(), last_printed: None };
         }
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        Self::Live(ProgressBar::new_spinner().with_style(style))
     }
 
-    /// Shows what is being done before the run can begin. A milestone is never left out.
-    pub fn prepare(&mut self, doing: &str, is_milestone: bool) {
-        if let (Self::Plain { time, .. }, true) = (&mut *self, is_milestone) {
-            *time = None;
+    /// Shows a step of the start-up, however recently the last line was printed.
+    pub fn milestone(&mut self, step: &str) {
+        if let Self::Plain { last_printed, .. } = self {
+            *last_printed = None;
         }
-        self.update(doing, doing);
+        self.update(step, step);
     }
 
     pub fn show(&mut self, progress: &Progress) {
@@ -46,16 +41,17 @@ impl Display {
         self.update(&state, &format!("{:5.1} s  {state} | {}", progress.time as f64 / 1e9, progress.counts));
     }
 
-    /// `now` is the part of `line` whose change is news.
-    pub fn update(&mut self, now: &str, line: &str) {
+    /// `state` is the part of `line` whose change deserves a new plain line.
+    pub fn update(&mut self, state: &str, line: &str) {
         match self {
             Self::Live(bar) => {
                 bar.set_message(text::printable(line));
                 bar.tick();
             }
-            Self::Plain { state, time } => {
-                if time.is_none_or(|time| time.elapsed() > if state == now { QUIET } else { BUSY }) {
-                    (*state, *time) = (now.to_owned(), Some(Instant::now()));
+            Self::Plain { last_state, last_printed } => {
+                let interval = if last_state == state { MAX_INTERVAL } else { MIN_INTERVAL };
+                if last_printed.is_none_or(|time| time.elapsed() > interval) {
+                    (*last_state, *last_printed) = (state.to_owned(), Some(Instant::now()));
                     self.say(&text::printable(line));
                 }
             }
@@ -63,7 +59,7 @@ impl Display {
         }
     }
 
-    /// Prints a line that stays.
+    /// Prints a line that the live line does not overwrite.
     pub fn say(&self, line: &str) {
         // Progress that cannot be shown is no reason to lose a run.
         let print = || drop(writeln!(std::io::stderr(), "{line}"));

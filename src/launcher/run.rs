@@ -1,4 +1,4 @@
-//! One run that has been found valid: a subject, a plan and a seed.
+//! A validated run: a test's configuration, a plan and a seed.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,20 +15,21 @@ use crate::source::{ConfigError, Source};
 
 pub struct Run {
     pub config: Arc<TestConfig>,
+    /// The plan's file.
     pub source: Source,
     pub plan: Plan,
     pub duration: Duration,
-    /// Whether it goes on past `duration` until it has tried each kind of fault in the plan.
+    /// Whether the run continues past `duration` until it has tried each kind of fault in the plan.
     pub tries_each_kind: bool,
     pub seed: u64,
     pub expect: Option<Property>,
 }
 
 impl Run {
-    /// How long faults go on at least, unless the user says.
+    /// The minimum time for which faults are injected if there is no `--duration`.
     const DEFAULT_DURATION: Duration = Duration::from_secs(15);
 
-    /// Short enough to type, and to survive any reader of JSON.
+    /// A random seed that is short enough to type, and small enough for any JSON reader.
     pub fn any_seed() -> u64 {
         rand::random::<u32>().into()
     }
@@ -45,7 +46,7 @@ impl Run {
         Ok(Self { config, source, plan, duration, tries_each_kind: false, seed, expect })
     }
 
-    /// A run with no `--duration`. No seed leaves a kind of fault out of it.
+    /// A run with no `--duration`. It tries each kind of fault in the plan, whatever the seed.
     pub fn of_each_kind(
         config: Arc<TestConfig>,
         source: Source,
@@ -53,11 +54,8 @@ impl Run {
         expect: Option<Property>,
     ) -> Result<Self, ConfigError> {
         let plan = Plan::load_whole(&source, &config.workload)?;
-        Ok(Self {
-            plan,
-            tries_each_kind: true,
-            ..Self::new(config, source, Self::DEFAULT_DURATION, seed, expect)?
-        })
+        let run = Self::new(config, source, Self::DEFAULT_DURATION, seed, expect)?;
+        Ok(Self { plan, tries_each_kind: true, ..run })
     }
 
     /// Whether the nodes are traced only for faults that the run may do without.
@@ -69,7 +67,7 @@ impl Run {
         self.plan.touches_clocks() || self.config.workload.speed != 1.0
     }
 
-    /// Fails if this machine cannot carry it out.
+    /// Fails if this machine cannot execute the run.
     pub fn check_needs(&self) -> Result<()> {
         if let Some(why) = clock::unsupported().filter(|_| self.has_clocks() && !self.has_optional_clocks()) {
             bail!("{why}; use a plan without them, at real speed");
@@ -81,10 +79,10 @@ impl Run {
     pub fn command(&self, nemesis: &str) -> Vec<String> {
         let length = (!self.tries_each_kind).then(|| duration::exact(self.duration));
         let flags = [("--nemesis", Some(nemesis.to_owned())), ("--duration", length)];
-        ["run".to_owned()].into_iter().chain(self.config.words()).chain(text::flags(flags)).collect()
+        ["run".to_owned()].into_iter().chain(self.config.arguments()).chain(text::flags(flags)).collect()
     }
 
-    /// Makes its directory in `home`. Unless `nemesis` names the plan, the copy in that directory stands for it.
+    /// Makes the run's directory in `home`. The saved command names the plan as `nemesis`, or else by its saved copy.
     pub fn begin(&self, home: &Path, nemesis: Option<&str>) -> Result<RunDir> {
         let path = RunDir::reserve(home, &self.seed.to_string())?;
         let mut header = self.config.header(&self.source.name, self.duration, self.seed);
@@ -98,6 +96,17 @@ impl Run {
         Ok(dir)
     }
 
+    /// One line for the user, whose control characters are not yet escaped.
+    pub fn describe(&self) -> String {
+        let Self { config, source, seed, .. } = self;
+        let (title, nodes) = (config.title(), text::counted(config.workload.members.len(), "node"));
+        let (runtime, plan, length) = (config.runtime.name(), &source.name, duration::exact(self.duration));
+        let at_least = if self.tries_each_kind { "at least " } else { "" };
+        let speed = config.workload.speed;
+        let speed = if speed == 1.0 { String::new() } else { format!(", speed {speed}") };
+        format!("{title}: {nodes}, runtime {runtime}, plan {plan} for {at_least}{length}, seed {seed}{speed}")
+    }
+
     pub fn spec(&self) -> RunSpec {
         RunSpec {
             has_clocks: self.has_clocks(),
@@ -106,20 +115,6 @@ impl Run {
             duration: self.duration,
             tries_each_kind: self.tries_each_kind,
             ..self.config.spec(Task::Run(self.source.clone()))
-        }
-    }
-}
-
-impl TestConfig {
-    /// A property that means nothing without a bound can be expected only if a promise gives it one.
-    pub fn check_expectation(&self, expect: Option<Property>) -> Result<(), ConfigError> {
-        match expect.filter(|expected| expected.needs_bound() && !self.workload.promises.contains(*expected))
-        {
-            Some(property) => {
-                let name = property.name();
-                Err(ConfigError(format!("--expect {name} needs a bound; add --promise {name}=10s")))
-            }
-            None => Ok(()),
         }
     }
 }

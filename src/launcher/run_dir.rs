@@ -1,7 +1,6 @@
-//! A run's directory: `RESULTS/WORKLOAD/TIME-SEED/`, or one in that of a hunt. `RESULTS/latest` links to the newest.
+//! A run's directory: `RESULTS/WORKLOAD/TIME-SEED/`, or a subdirectory of a hunt's. `RESULTS/latest` links to the newest.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fs::{self, File};
 use std::io::{BufWriter, Error, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -14,6 +13,7 @@ use pcap_file::pcap::{PcapPacket, PcapWriter};
 use regex::Regex;
 
 use crate::history::{Header, History};
+use crate::journal::Message;
 use crate::model::{Node, text};
 use crate::source::Source;
 
@@ -49,76 +49,74 @@ impl RunDir {
 
     /// Begins a history in a reserved directory, and saves the workload, with the helpers of a built-in one.
     pub fn begin(path: PathBuf, header: &Header, workload: &Source) -> Result<Self> {
-        // It gets its name once it has its header, so that a kill at any moment leaves no empty one.
-        let unnamed = path.join("history.new");
-        let history = fs::create_dir(path.join("logs")).and_then(|()| File::create_new(&unnamed));
-        let history = written(&path, history)?;
-        let mut dir = Self {
-            path,
-            history: BufWriter::with_capacity(256 << 10, history),
-            logs: HashMap::new(),
-            frames: None,
-        };
+        // The history is renamed only once it has its header, so that a kill never leaves an empty one.
+        let temporary = path.join("history.new");
+        let history = fs::create_dir(path.join("logs")).and_then(|()| File::create_new(&temporary));
+        let history = BufWriter::with_capacity(256 << 10, written(&path, history)?);
+        let mut dir = Self { path, history, logs: HashMap::new(), frames: None };
         dir.append(&serde_json::to_string(header)?)?;
         dir.flush()?;
-        dir.written(fs::rename(unnamed, dir.history_path()))?;
+        written(&dir.path, fs::rename(temporary, dir.path.join(History::FILE)))?;
         dir.save(Self::WORKLOAD, workload.saved_text.as_ref().unwrap_or(&workload.text))?;
         workload.helpers.iter().try_for_each(|(name, text)| dir.save(name, text))?;
         Ok(dir)
     }
 
-    pub fn history_path(&self) -> PathBuf {
-        self.path.join(History::FILE)
+    pub fn read_history(&self) -> Result<History> {
+        History::open(self.path.join(History::FILE)).context("cannot read back the history")
     }
 
     pub fn save(&self, name: &str, text: &str) -> Result<()> {
-        self.written(fs::write(self.path.join(name), text))
+        written(&self.path, fs::write(self.path.join(name), text))
     }
 
-    /// Adds a line to the history.
-    pub fn append(&mut self, line: &str) -> Result<()> {
-        let outcome = writeln!(self.history, "{line}");
-        self.written(outcome)
+    /// Saves a message if it is an event of the history, a line of a log or a captured frame.
+    pub fn record(&mut self, message: &Message) -> Result<()> {
+        match message {
+            Message::Event(event) => self.append(event.get()),
+            Message::Log { time, node, program, text } => self.log(*time, node, program, text),
+            Message::Frame { time, base64 } => self.capture(*time, base64),
+            _ => Ok(()),
+        }
     }
 
-    /// Adds a line to a node's log, behind its time in the history. The log is safe to print.
+    fn append(&mut self, line: &str) -> Result<()> {
+        written(&self.path, writeln!(self.history, "{line}"))
+    }
+
+    /// Adds a line to a node's log, prefixed with its time in the history. Control characters are escaped.
     pub fn log(&mut self, time: u64, node: &Node, program: &str, line: &str) -> Result<()> {
-        let log = match self.logs.entry(node.clone()) {
-            Entry::Occupied(entry) => Ok(entry.into_mut()),
-            Entry::Vacant(entry) => File::create(self.path.join(format!("logs/{node}.log")))
-                .map(|log| entry.insert(BufWriter::new(log))),
-        };
+        if !self.logs.contains_key(node) {
+            let file = written(&self.path, File::create(self.path.join(format!("logs/{node}.log"))))?;
+            self.logs.insert(node.clone(), BufWriter::new(file));
+        }
         let line = text::printable(&format!("{:10.6} {program} | {line}", time as f64 / 1e9));
-        let outcome = log.and_then(|log| writeln!(log, "{line}"));
-        self.written(outcome)
+        written(&self.path, writeln!(self.logs.get_mut(node).expect("the log is open"), "{line}"))
     }
 
     pub fn begin_capture(&mut self) -> Result<()> {
-        let file = self.written(File::create(self.path.join("frames.pcap")))?;
-        self.frames = Some(self.written(PcapWriter::new(BufWriter::new(file)).map_err(Error::other))?);
+        let file = written(&self.path, File::create(self.path.join("frames.pcap")))?;
+        let frames = PcapWriter::new(BufWriter::new(file)).map_err(Error::other);
+        self.frames = Some(written(&self.path, frames)?);
         Ok(())
     }
 
     /// Adds a frame to the capture, stamped with its time in the history.
-    pub fn capture(&mut self, time: u64, base64: &str) -> Result<()> {
+    fn capture(&mut self, time: u64, base64: &str) -> Result<()> {
         let frame = BASE64_STANDARD.decode(base64)?;
         let packet = PcapPacket::new(Duration::from_nanos(time), frame.len() as u32, frame)?;
         let outcome = self.frames.iter_mut().try_for_each(|frames| frames.write_packet(&packet).map(drop));
-        self.written(outcome.map_err(Error::other))
+        written(&self.path, outcome.map_err(Error::other))
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let outcome =
-            std::iter::once(&mut self.history).chain(self.logs.values_mut()).try_for_each(Write::flush);
+        let outcome = self.history.flush().and_then(|()| self.logs.values_mut().try_for_each(Write::flush));
         let captured = self.frames.iter_mut().try_for_each(PcapWriter::flush);
-        self.written(outcome.and(captured.map_err(Error::other)))
-    }
-
-    fn written<T>(&self, outcome: std::io::Result<T>) -> Result<T> {
-        written(&self.path, outcome)
+        written(&self.path, outcome.and(captured.map_err(Error::other)))
     }
 }
 
+/// Adds the directory and advice to the error of a write.
 fn written<T>(dir: &Path, outcome: std::io::Result<T>) -> Result<T> {
     outcome.with_context(|| format!("cannot write to {} (free some space, or use --results)", dir.display()))
 }
@@ -135,14 +133,14 @@ pub fn link_latest(results: &Path, dir: &Path) {
     if latest.symlink_metadata().is_ok() && !is_our_link(&latest) {
         static WARNING: Once = Once::new();
         let name = text::printable(&latest.to_string_lossy());
-        let words =
+        let why =
             "was not made by dethrone, so it is left as it is and does not lead to this run; move it away";
-        return WARNING.call_once(|| _ = writeln!(std::io::stderr(), "warning: {name} {words}"));
+        return WARNING.call_once(|| _ = writeln!(std::io::stderr(), "warning: {name} {why}"));
     }
-    // Made aside and renamed, so that runs side by side never leave the link missing.
+    // The link is made elsewhere and then renamed, so that parallel runs never leave it missing.
     let (link, name) = (dir.join("latest"), dir.strip_prefix(results).unwrap_or(dir));
     if let Err(error) = std::os::unix::fs::symlink(name, &link).and_then(|()| fs::rename(&link, latest)) {
         tracing::warn!(%error, "cannot link `latest` to this run");
-        let _ = fs::remove_file(link);
+        _ = fs::remove_file(link);
     }
 }

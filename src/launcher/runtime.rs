@@ -1,4 +1,4 @@
-//! The controller of a run as a child process: started in the way that its runtime needs, and spoken to.
+//! Chooses a run's runtime, starts its controller as a child process, and exchanges messages with that.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
 use super::docker_supervisor::SUPERVISOR_COMMAND;
-use super::hiding;
+use super::{RunDir, redact};
 use crate::controller::{RunSpec, SANDBOX_COMMAND};
 use crate::journal::Message;
 use crate::model::text;
@@ -18,11 +18,12 @@ use crate::runtime::sandbox;
 use crate::source::{ConfigError, Source};
 use crate::workload::{Secrets, Workload};
 
-/// How long the rest of a log may take to come once its controller has gone.
+/// How long to wait for the rest of the controller's log after it has exited.
 const LOG_GRACE: Duration = Duration::from_secs(1);
 
 /// What makes the containers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Runtime {
     /// Linux namespaces, running this machine's programs
     Sandbox,
@@ -31,18 +32,21 @@ pub enum Runtime {
 }
 
 impl Runtime {
-    /// The runtime for a workload: the one asked for if it can run it, or else Docker for one with an image.
-    pub fn choose(asked: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, ConfigError> {
+    /// Checks that the requested runtime can run a workload. The default is Docker if the workload has an image.
+    pub fn choose(
+        requested: Option<Self>,
+        workload: &Workload,
+        source: &Source,
+    ) -> Result<Self, ConfigError> {
         let has_image = workload.containers().any(|member| member.image.is_some());
-        let runtime = asked.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
-        runtime
-            .obstacle(workload, source)
-            .map_or(Ok(runtime), |why| Err(ConfigError(text::printable(&workload.secrets.hide(&why)))))
+        let runtime = requested.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
+        let Some(why) = runtime.obstacle(workload, source) else { return Ok(runtime) };
+        Err(ConfigError(text::printable(&workload.secrets.hide(&why))))
     }
 
-    /// Why this runtime cannot run a workload.
+    /// The reason why this runtime cannot run a workload, if there is one.
     pub fn obstacle(self, workload: &Workload, source: &Source) -> Option<String> {
-        let is_brought = |name: &str| {
+        let is_copied_in = |name: &str| {
             name == "dethrone" || source.dir.as_ref().is_some_and(|dir| Path::new(name).starts_with(dir))
         };
         let mut programs = workload
@@ -54,7 +58,7 @@ impl Runtime {
                 if member.is_in_main_pool() { String::new() } else { format!("pool.{}.", member.pool) },
                 program.name
             )),
-            (Self::Docker, Some(name)) if member.image.is_none() && !is_brought(name) => Some(format!(
+            (Self::Docker, Some(name)) if member.image.is_none() && !is_copied_in(name) => Some(format!(
                 "in Docker, `{name}` must come from an image; {} an `image` or a `build`",
                 match member.is_in_main_pool() || member.is_driver() {
                     true => "add --image NAME, or give the workload".to_owned(),
@@ -66,38 +70,36 @@ impl Runtime {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Sandbox => "sandbox",
-            Self::Docker => "docker",
-        }
+        self.into()
     }
 }
 
-/// A controller that waits for its assignment. If the launcher dies its input closes, and that ends it.
-pub struct Controller {
+/// A controller process. If the launcher dies, the controller's input closes, and that ends it.
+pub struct Controller<'a> {
+    pub spec: &'a RunSpec,
+    /// Where its messages are recorded.
+    pub dir: Option<&'a mut RunDir>,
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
-    /// What has come of the next message.
+    /// The part of the next message that has been read so far.
     line: Vec<u8>,
     secrets: Secrets,
-    /// What passes on its standard error, unless it shares ours.
+    /// The task that redacts its standard error. Without one, it writes directly to ours.
     log_relay: Option<JoinHandle<()>>,
 }
 
-impl Controller {
-    pub async fn start(runtime: Runtime, secrets: Secrets) -> Result<Self> {
-        match runtime {
-            Runtime::Sandbox => Self::spawn(SANDBOX_COMMAND, secrets)?.admit().await,
-            Runtime::Docker => Self::spawn(SUPERVISOR_COMMAND, secrets),
-        }
-    }
-
-    fn spawn(command: &str, secrets: Secrets) -> Result<Self> {
+impl<'a> Controller<'a> {
+    /// Starts a controller, which then waits for [`Self::send_spec`].
+    pub async fn start(runtime: Runtime, spec: &'a RunSpec, dir: Option<&'a mut RunDir>) -> Result<Self> {
+        let secrets = Secrets::of(&spec.workload, &spec.choices);
         let may_log_secrets = !secrets.is_empty() && std::env::var_os("RUST_LOG").is_some();
         let mut child = Command::new("/proc/self/exe")
             .arg0("dethrone")
-            .arg(command)
+            .arg(match runtime {
+                Runtime::Sandbox => SANDBOX_COMMAND,
+                Runtime::Docker => SUPERVISOR_COMMAND,
+            })
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(if may_log_secrets { Stdio::piped() } else { Stdio::inherit() })
@@ -105,56 +107,57 @@ impl Controller {
             .process_group(0)
             .spawn()
             .context("cannot start the controller")?;
-        let (input, output) =
-            child.stdin.take().zip(child.stdout.take()).context("the controller has no pipes")?;
-        let log_relay = child.stderr.take().map(|log| tokio::spawn(hiding::relay_log(secrets.clone(), log)));
-        let output = BufReader::with_capacity(64 << 10, output);
-        Ok(Self { child, input, output, line: Vec::new(), secrets, log_relay })
+        let (input, output) = (child.stdin.take().expect("piped"), child.stdout.take().expect("piped"));
+        let log_relay = child.stderr.take().map(|log| tokio::spawn(redact::relay_log(secrets.clone(), log)));
+        let mut output = BufReader::with_capacity(64 << 10, output);
+        if runtime == Runtime::Sandbox {
+            // The controller prints an empty line once it is in its user namespace, or else an error.
+            let mut error = String::new();
+            output.read_line(&mut error).await?;
+            let mapped = match (error.trim(), child.id()) {
+                ("", Some(pid)) => sandbox::map_users(pid).map_err(|error| format!("{error:#}")),
+                (error, _) => Err(error.to_owned()),
+            };
+            mapped.map_err(|error| anyhow!(sandbox::explain(&error)))?;
+        }
+        Ok(Self { spec, dir, child, input, output, line: Vec::new(), secrets, log_relay })
     }
 
-    /// Waits until the controller has entered its user namespace, and maps our ids into that.
-    async fn admit(mut self) -> Result<Self> {
-        let mut refusal = String::new();
-        self.output.read_line(&mut refusal).await?;
-        let admitted = match (refusal.trim(), self.child.id()) {
-            ("", Some(pid)) => sandbox::map_users(pid).map_err(|error| format!("{error:#}")),
-            (refusal, _) => Err(refusal.to_owned()),
-        };
-        admitted.map(|()| self).map_err(|error| anyhow!(sandbox::explain(&error)))
+    pub async fn send_spec(&mut self) -> Result<()> {
+        let text = format!("{}\n", serde_json::to_string(self.spec)?);
+        self.input.write_all(text.as_bytes()).await.context("cannot send the run to the controller")
     }
 
-    pub async fn assign(&mut self, spec: &RunSpec) -> Result<()> {
-        let text = format!("{}\n", serde_json::to_string(spec)?);
-        self.input.write_all(text.as_bytes()).await.context("the controller did not take its assignment")
-    }
-
-    /// Waits for the next message, which has no secrets in it. Nothing is lost if the wait is given up.
-    pub async fn message(&mut self) -> Result<Message> {
+    /// Waits for the next message, redacts it and records it. This is cancel safe.
+    pub async fn receive(&mut self) -> Result<Message> {
         self.output.read_until(b'\n', &mut self.line).await?;
         if !self.line.ends_with(b"\n") {
             bail!("the controller ended unexpectedly; see above for its reason, or whether memory ran out");
         }
-        let message = serde_json::from_slice(&self.line).context("a message of the controller is damaged");
+        let mut message =
+            serde_json::from_slice(&self.line).context("a message of the controller is damaged")?;
         self.line.clear();
-        message.and_then(|mut message| hiding::hide(&self.secrets, &mut message).map(|()| message))
+        redact::message(&self.secrets, &mut message)?;
+        if let Some(dir) = &mut self.dir {
+            dir.record(&message)?;
+            // The next message may take a while.
+            if self.output.buffer().is_empty() {
+                dir.flush()?;
+            }
+        }
+        Ok(message)
     }
 
-    /// Whether the next message may take a while.
-    pub fn is_drained(&self) -> bool {
-        self.output.buffer().is_empty()
-    }
-
-    /// Asks it to heal and stop. One that has just finished needs no telling.
+    /// Asks the controller to heal and stop. The write fails only if it has already finished.
     pub async fn stop(&mut self) {
-        let _ = self.input.write_all(b"stop\n").await;
+        _ = self.input.write_all(b"stop\n").await;
     }
 
-    /// Waits until the controller has gone. One that has finished removes its nodes first.
-    pub async fn dismiss(self) {
-        let Self { mut child, input, output, log_relay, .. } = self;
-        drop((input, output));
-        let _ = child.wait().await;
-        if let Some(relay) = log_relay {
+    /// Closes the controller's pipes and waits for it to exit. One that has finished removes its nodes first.
+    pub async fn close(mut self) {
+        drop((self.input, self.output));
+        _ = self.child.wait().await;
+        if let Some(relay) = self.log_relay {
             _ = tokio::time::timeout(LOG_GRACE, relay).await;
         }
     }

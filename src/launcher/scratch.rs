@@ -1,4 +1,4 @@
-//! Removes the directory of a run that nobody keeps, but for any file that somebody else has put there meanwhile.
+//! Removes the directory of a run that is not kept. Files that somebody else has put there stay.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -25,7 +25,7 @@ impl Scratch {
         Self { dir: Some(dir.to_owned()), files: begun.chain(logs).collect() }
     }
 
-    /// Leaves the directory for good. Only the first call gives its path.
+    /// Keeps the directory. Only the first call returns its path.
     pub fn keep(&mut self) -> Option<PathBuf> {
         self.dir.take()
     }
@@ -34,7 +34,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let Some(dir) = &self.dir else { return };
-        // `dethrone report` may have visited the run.
+        // `dethrone report` may have written reports for the run.
         let reports = reports::OF_RUN.iter().map(|(name, document)| (dir.join(name), document));
         let reports = reports.filter(|(path, document)| document.is_at(path)).map(|(path, _)| path);
         let files = self.files.iter().cloned().chain(reports).filter(|path| !path.is_symlink());

@@ -1,4 +1,4 @@
-//! What is put to the test: a workload that has been found valid, with the choices made for it, and its runtime.
+//! A test's configuration: a validated workload, the options that were chosen for it, and its runtime.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -8,15 +8,15 @@ use anyhow::{Result, anyhow, bail};
 use super::Runtime;
 use crate::controller::{RunSpec, Task};
 use crate::history::{Header, RunInfo};
-use crate::model::{duration, text};
+use crate::model::{Property, duration, text};
 use crate::runtime::account;
 use crate::source::{ConfigError, Source};
 use crate::workload::{Choices, Workload};
 
-/// A subject as it was asked for.
+/// The workload and the options that the user asked for, before validation.
 #[derive(Clone)]
 pub struct TestOptions {
-    /// What to type to name the workload.
+    /// The workload's name or path, as the user would type it.
     pub name: String,
     pub source: Source,
     pub choices: Choices,
@@ -38,7 +38,7 @@ impl TestConfig {
         Ok(Self { options, workload, runtime })
     }
 
-    /// The same, but for some choices.
+    /// Loads the configuration again with some choices changed.
     pub fn with(&self, change: impl FnOnce(&mut Choices)) -> Result<Self, ConfigError> {
         let mut options = self.options.clone();
         change(&mut options.choices);
@@ -50,13 +50,13 @@ impl TestConfig {
         text::title(&self.options.source.name, self.options.choices.variant.as_deref())
     }
 
-    /// What `--nodes` would say.
+    /// The number of nodes in the main pool, which `--nodes` sets.
     pub fn size(&self) -> usize {
         self.workload.members.iter().filter(|member| member.is_in_main_pool()).count()
     }
 
     /// The workload and the flags that change it, as they could be typed.
-    pub fn words(&self) -> Vec<String> {
+    pub fn arguments(&self) -> Vec<String> {
         let TestOptions { name, choices, runtime, .. } = &self.options;
         let flags = [
             ("--variant", choices.variant.clone()),
@@ -73,27 +73,34 @@ impl TestConfig {
         [name.clone()].into_iter().chain(text::flags(flags)).collect()
     }
 
+    /// A property that needs a bound can be expected only if a promise gives it one.
+    pub fn check_expectation(&self, expect: Option<Property>) -> Result<(), ConfigError> {
+        let unbounded = expect.filter(|it| it.needs_bound() && !self.workload.promises.contains(*it));
+        let Some(name) = unbounded.map(Property::name) else { return Ok(()) };
+        Err(ConfigError(format!("--expect {name} needs a bound; add --promise {name}=10s")))
+    }
+
     /// Fails if the machine lacks what the nodes would run.
     pub fn check_needs(&self) -> Result<()> {
         if self.runtime != Runtime::Sandbox {
             return Ok(());
         }
-        let unmet = self.workload.unmet_needs();
+        let (unmet, secrets) = (self.workload.unmet_needs(), &self.workload.secrets);
         if !unmet.is_empty() {
-            let lines = unmet.iter().map(|need| {
-                format!("\n  {}", text::printable(&format!("{}, from {}", need.what, need.from)))
-            });
-            let (name, lines) = (text::printable(&self.options.source.name), String::from_iter(lines));
-            bail!("{name} needs what is not on this machine; install:{}", self.workload.secrets.hide(&lines));
+            let needs =
+                unmet.iter().map(|need| text::printable(&format!("{}, from {}", need.what, need.from)));
+            let (name, needs) =
+                (text::printable(&self.options.source.name), Vec::from_iter(needs).join("\n  "));
+            bail!("{name} needs what is not on this machine; install:\n  {}", secrets.hide(&needs));
         }
         for user in self.workload.members.iter().filter_map(|member| member.user.as_ref()) {
             account::find(user)
-                .map_err(|error| anyhow!(text::printable(&self.workload.secrets.hide(&error.to_string()))))?;
+                .map_err(|error| anyhow!(text::printable(&secrets.hide(&error.to_string()))))?;
         }
         Ok(())
     }
 
-    /// The directory in which this workload's runs land.
+    /// The directory that holds this workload's runs.
     pub fn home(&self) -> PathBuf {
         self.options.results.join(&self.options.source.name)
     }
@@ -119,27 +126,28 @@ impl TestConfig {
                 params: workload.params.clone(),
                 plan: plan.to_owned(),
                 duration: duration::exact(length),
-                tries_each_kind: false,
                 ready_within: Some(duration::exact(workload.ready_within)),
                 default_promises: workload.default_promises.iter().map(|it| it.name().to_owned()).collect(),
                 seed,
                 runtime: self.runtime.name().to_owned(),
                 speed: choices.speed.filter(|speed| *speed != 1.0),
                 image: choices.image.clone(),
-                command: Vec::new(),
-                expect: None,
                 began: Some(humantime::format_rfc3339_seconds(SystemTime::now()).to_string()),
-                kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
-                    .ok()
-                    .map(|release| format!("Linux {}", release.trim())),
+                kernel: kernel(),
+                ..RunInfo::default()
             },
         }
     }
 
-    /// An assignment with none of the extras that a plan may need.
+    /// The specification of a run without virtual clocks, intercepted syncs or a capture.
     pub fn spec(&self, task: Task) -> RunSpec {
         let TestOptions { source, choices, results, .. } = self.options.clone();
         let results = results.canonicalize().unwrap_or_default();
         RunSpec { choices, results, ..RunSpec::new(source, task) }
     }
+}
+
+/// The name and the release of this machine's kernel.
+pub fn kernel() -> Option<String> {
+    Some(format!("Linux {}", std::fs::read_to_string("/proc/sys/kernel/osrelease").ok()?.trim()))
 }

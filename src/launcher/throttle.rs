@@ -27,14 +27,15 @@ pub struct Throttle {
     ceiling: usize,
     /// The share of the processors' time that has lately been used.
     load: f64,
-    last: (Instant, Option<Ticks>),
+    /// When [`cpu_ticks`] was last read, and what it returned.
+    last: (Instant, Option<(u64, u64)>),
 }
 
 impl Throttle {
     pub fn new(jobs: Option<usize>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let ceiling = jobs.unwrap_or(cores * INITIAL_RUNS_PER_CORE);
-        Self { is_fixed: jobs.is_some(), cores, ceiling, load: 0.0, last: (Instant::now(), Ticks::read()) }
+        Self { is_fixed: jobs.is_some(), cores, ceiling, load: 0.0, last: (Instant::now(), cpu_ticks()) }
     }
 
     /// Whether one more may start beside those that are `running`.
@@ -45,22 +46,23 @@ impl Throttle {
         if self.last.0.elapsed() < POLL_INTERVAL {
             return false;
         }
-        let now = Ticks::read();
-        if let Some((before, now)) = self.last.1.zip(now).filter(|(before, now)| now.all > before.all) {
-            let idle = now.idle.saturating_sub(before.idle) as f64 / (now.all - before.all) as f64;
+        let now = cpu_ticks();
+        if let Some(((idle_before, before), (idle, total))) = self.last.1.zip(now).filter(|(a, b)| b.1 > a.1)
+        {
+            let idle = idle.saturating_sub(idle_before) as f64 / (total - before) as f64;
             self.load += (1.0 - idle - self.load) / 3.0;
         }
         self.last = (Instant::now(), now);
-        running < self.ceiling
-            && self.load < MAX_LOAD
-            && Memory::read()
-                .is_none_or(|memory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY)
+        let is_free = |memory: Memory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY;
+        running < self.ceiling && self.load < MAX_LOAD && Memory::read().is_none_or(is_free)
     }
 
     /// Adjusts the ceiling after a run has ended, while `running` others continue.
-    pub fn learn(&mut self, measures: &Measures, running: usize) {
+    pub fn adjust(&mut self, measures: &Measures, running: usize) {
         if self.is_fixed {
-        } else if measures.starved > measures.duration / STARVED_DIVISOR {
+            return;
+        }
+        if measures.starved > measures.duration / STARVED_DIVISOR {
             self.ceiling = self.ceiling.min(running).max(1);
         } else if running + 1 >= self.ceiling {
             self.ceiling = (self.ceiling + 1).min(self.cores * MAX_RUNS_PER_CORE);
@@ -68,21 +70,10 @@ impl Throttle {
     }
 }
 
-/// The time of all processors since the machine started.
-#[derive(Clone, Copy)]
-struct Ticks {
-    idle: u64,
-    all: u64,
-}
-
-impl Ticks {
-    fn read() -> Option<Self> {
-        let cpu = KernelStats::current().ok()?.total;
-        let idle = cpu.idle + cpu.iowait?;
-        // The time of guests is already part of `user` and `nice`.
-        Some(Self {
-            idle,
-            all: idle + cpu.user + cpu.nice + cpu.system + cpu.irq? + cpu.softirq? + cpu.steal?,
-        })
-    }
+/// The idle time and the total time of all processors since the machine started.
+fn cpu_ticks() -> Option<(u64, u64)> {
+    let cpu = KernelStats::current().ok()?.total;
+    let idle = cpu.idle + cpu.iowait?;
+    // The time of guests is already part of `user` and `nice`.
+    Some((idle, idle + cpu.user + cpu.nice + cpu.system + cpu.irq? + cpu.softirq? + cpu.steal?))
 }

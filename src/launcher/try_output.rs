@@ -1,4 +1,4 @@
-//! Shows a trial: each kind of reply beside what was read from it, and then perhaps a shell in a node.
+//! The output of `dethrone try`: each kind of reply beside what was read from it, and optionally a shell in a node.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,39 +11,39 @@ use crate::journal::{Exchange, Fate};
 use crate::model::Node;
 use crate::model::text::{listed, printable};
 
-/// For how many nodes and groups one kind of reply is shown.
-const MOST_OF_A_KIND: usize = 3;
+/// For how many nodes and groups each kind of successful reply is shown.
+const MAX_SUCCESSES: usize = 3;
 
-/// How many different complaints about one kind of request are shown.
-const MOST_COMPLAINTS: usize = 5;
+/// How many different errors for one kind of request are shown.
+const MAX_ERRORS: usize = 5;
 
-/// A bash where there is one, with a prompt that says where it is.
+/// Runs bash if the node has it, and otherwise sh.
 const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"];
 
 #[derive(Default)]
 pub struct TryOutput {
-    /// In the order in which each purpose first came.
-    purposes: Vec<(String, BTreeMap<Fate, Kind>)>,
-    pub entrance: Vec<String>,
-    /// Whether the tally has been shown, and with it why the trial failed, if it did.
-    pub has_concluded: bool,
+    /// The replies for each purpose, such as `probe`, in the order in which the purposes first appeared.
+    purposes: Vec<(String, BTreeMap<Fate, Replies>)>,
+    /// The command prefix that runs a program inside the node.
+    pub enter_node: Vec<String>,
+    /// Whether the totals have been printed. Nothing is shown after them.
+    is_finished: bool,
 }
 
 #[derive(Default)]
-struct Kind {
+struct Replies {
     count: usize,
-    /// What told apart those that were shown.
+    /// The key of each reply that was shown. A reply with the same key is not shown again.
     shown: Vec<String>,
 }
 
 impl TryOutput {
-    pub fn count(&self, purpose: &str, fate: Fate) -> usize {
-        let fates = self.purposes.iter().find(|(known, _)| known == purpose);
-        fates.and_then(|(_, fates)| fates.get(&fate)).map_or(0, |kind| kind.count)
+    pub fn has_seen(&self, purpose: &str, fate: Fate) -> bool {
+        self.purposes.iter().any(|(known, fates)| known == purpose && fates.contains_key(&fate))
     }
 
-    pub fn see(&mut self, exchange: &Exchange) {
-        if self.has_concluded {
+    pub fn show(&mut self, exchange: &Exchange) {
+        if self.is_finished {
             return;
         }
         let Exchange { purpose, node, group, sent, reply, fate, reading } = exchange;
@@ -51,21 +51,19 @@ impl TryOutput {
             self.purposes.push((purpose.clone(), BTreeMap::new()));
             self.purposes.len() - 1
         });
-        let kind = self.purposes[at].1.entry(*fate).or_default();
-        kind.count += 1;
+        let replies = self.purposes[at].1.entry(*fate).or_default();
+        replies.count += 1;
         let group = group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
         let without_numbers = |text: &str| text.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let (mark, most) = match fate {
-            Fate::Claim | Fate::Ok => (format!("{node}{group}"), MOST_OF_A_KIND),
-            Fate::Fail | Fate::Unmatched => {
-                (without_numbers(reply.as_deref().unwrap_or_default()), MOST_COMPLAINTS)
-            }
-            Fate::Unreadable | Fate::NoReply => (without_numbers(reading), MOST_COMPLAINTS),
+        let (key, limit) = match fate {
+            Fate::Claim | Fate::Ok => (format!("{node}{group}"), MAX_SUCCESSES),
+            Fate::Fail | Fate::Unmatched => (without_numbers(reply.as_deref().unwrap_or("")), MAX_ERRORS),
+            Fate::Unreadable | Fate::NoReply => (without_numbers(reading), MAX_ERRORS),
         };
-        if kind.shown.len() == most || kind.shown.contains(&mark) {
+        if replies.shown.len() == limit || replies.shown.contains(&key) {
             return;
         }
-        kind.shown.push(mark);
+        replies.shown.push(key);
         let lines = |text: &str| Vec::from_iter(text.lines().map(printable)).join("\n          ");
         let (label, reading) = match fate {
             Fate::Claim | Fate::Ok | Fate::Fail => ("read", style(lines(reading)).green()),
@@ -75,19 +73,19 @@ impl TryOutput {
         };
         let reply = reply.as_ref().map(|reply| format!("  reply   {}\n", lines(reply))).unwrap_or_default();
         let title = style(printable(&format!("{purpose}, {node}{group}"))).bold();
-        // A reader that has seen enough changes nothing.
+        // A reader that closes the pipe early is no error.
         _ = writeln!(std::io::stdout(), "{title}\n  sent    {}\n{reply}  {label:<8}{reading}\n", lines(sent));
     }
 
-    /// Shows how often each kind of reply came.
-    pub fn conclude(&mut self) {
-        if std::mem::replace(&mut self.has_concluded, true) {
+    /// Prints how often each kind of reply came. Only the first call does so.
+    pub fn print_totals(&mut self) {
+        if std::mem::replace(&mut self.is_finished, true) {
             return;
         }
         let width = self.purposes.iter().map(|(purpose, _)| purpose.len()).fold(8, usize::max);
         for (purpose, fates) in &self.purposes {
-            let counts = fates.iter().map(|(fate, kind)| {
-                let words = match fate {
+            let counts = fates.iter().map(|(fate, replies)| {
+                let label = match fate {
                     Fate::Claim => "yes",
                     Fate::Ok if purpose == "probe" => "no",
                     Fate::Ok => "ok",
@@ -96,7 +94,7 @@ impl TryOutput {
                     Fate::Unreadable => "unreadable",
                     Fate::NoReply => "without a reply",
                 };
-                format!("{} {words}", kind.count)
+                format!("{} {label}", replies.count)
             });
             _ = writeln!(std::io::stdout(), "{:<width$} {}", style(purpose).bold(), listed(counts, 6));
         }
@@ -104,18 +102,11 @@ impl TryOutput {
 
     /// Opens a shell in a node, on this process's own streams.
     pub fn open_shell(&self, node: &Node, env: &BTreeMap<String, String>) -> Result<Child> {
-        let (program, words) =
-            self.entrance.split_first().context("the runtime named no way into the node")?;
-        let variables = env.iter().map(|(name, value)| format!("{name}={value}"));
+        let (program, prefix) = self.enter_node.split_first().context("the runtime cannot enter the node")?;
         let mut command = Command::new(program);
-        command
-            .args(words)
-            .args(["env", &format!("PS1={node}:\\w# ")])
-            .args(variables)
-            .args(SHELL)
-            .kill_on_drop(true);
-        command.spawn().with_context(|| {
-            format!("cannot open a shell with `{program}`; install it, or leave out --shell")
-        })
+        command.args(prefix).args(["env", &format!("PS1={node}:\\w# ")]);
+        command.args(env.iter().map(|(name, value)| format!("{name}={value}"))).args(SHELL);
+        let advice = || format!("cannot open a shell with `{program}`; install it, or leave out --shell");
+        command.kill_on_drop(true).spawn().with_context(advice)
     }
 }

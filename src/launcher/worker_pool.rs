@@ -1,16 +1,16 @@
-//! Carries out runs side by side, a thread for each, and hands them back as they end.
+//! Executes runs in parallel, each on a thread of its own, and returns them as they end.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 
 use super::scratch::Scratch;
 use super::throttle::Throttle;
-use super::{Audience, Display, Run, RunDir, TestConfig, reports};
+use super::{Display, Mode, Outcome, Run, RunDir, TestConfig, reports};
 use crate::check::{self, Findings};
 use crate::controller::RunSpec;
 use crate::history::History;
@@ -18,27 +18,27 @@ use crate::model::text;
 use crate::report::Digest;
 
 /// How long [`WorkerPool::next`] waits.
-const TICK: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A run that has ended. Its directory goes with it, unless it is kept.
+/// A run that has ended. Dropping it removes its directory, unless that has been kept.
 pub struct FinishedRun {
-    /// What it was started with.
+    /// The number that the caller gave to [`WorkerPool::start`].
     pub tag: usize,
     pub history: History,
     pub findings: Findings,
-    /// Why it could not go on.
+    /// Why the run could not continue.
     pub failure: Option<String>,
-    /// Whether it was ended early, so that only a violation of safety in it counts.
+    /// Whether it was ended early, so that only a safety violation in it counts.
     pub is_abandoned: bool,
     dir: Scratch,
 }
 
 impl FinishedRun {
-    /// Writes its reports, and leaves its directory for good.
+    /// Writes the run's reports, and keeps its directory.
     pub fn keep(&mut self) -> Result<PathBuf> {
         let path = self.dir.keep().context("a run is kept only once")?;
         let digest = Digest::new(&self.history, &self.findings, &[]);
-        reports::conclude(&path, &self.history, &self.findings, &digest).map(|()| path)
+        reports::write_result(&path, &self.history, &self.findings, &digest).map(|()| path)
     }
 
     /// Why the cluster never got as far as its first fault, if it did not.
@@ -54,7 +54,7 @@ impl FinishedRun {
 
 enum Event {
     Ended(usize, Box<Result<FinishedRun>>),
-    Heard(String),
+    Notice(String),
     Interrupted,
 }
 
@@ -62,17 +62,18 @@ pub struct WorkerPool {
     /// Where the runs' directories are made.
     home: PathBuf,
     throttle: Throttle,
-    /// By the number of its start: each run's tag, and what abandons it when dropped.
+    /// Each run's tag, and the sender whose drop abandons the run. The key counts the runs in the order of their start.
     running: HashMap<usize, (usize, Option<oneshot::Sender<()>>)>,
     started: usize,
     events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
-    heard: HashSet<String>,
+    /// The notices that have been shown.
+    notices: HashSet<String>,
     pub display: Display,
     pub is_interrupted: bool,
 }
 
 impl WorkerPool {
-    /// From here on, an interruption only sets `is_interrupted`.
+    /// From now on, an interruption only sets `is_interrupted`.
     pub fn new(home: PathBuf, jobs: Option<usize>) -> Result<Self> {
         let events = mpsc::channel();
         let sender = events.0.clone();
@@ -83,8 +84,9 @@ impl WorkerPool {
             running: HashMap::new(),
             started: 0,
             events,
-            heard: HashSet::new(),
-            display: Display::new(true),
+            /// The notices that have been shown.
+            notices: HashSet::new(),
+            display: Display::new(),
             is_interrupted: false,
         })
     }
@@ -98,32 +100,27 @@ impl WorkerPool {
     }
 
     pub fn start(&mut self, run: &Run, tag: usize) -> Result<()> {
-        self.assign(run.begin(&self.home, None)?, &run.config, run.spec(), tag)
+        self.start_in(run.begin(&self.home, None)?, &run.config, run.spec(), tag)
     }
 
     /// Starts a run whose history has been begun in `dir`.
-    pub fn assign(&mut self, dir: RunDir, config: &TestConfig, spec: RunSpec, tag: usize) -> Result<()> {
-        let (number, events, (abandon, wanted)) = (self.started, self.events.0.clone(), oneshot::channel());
+    pub fn start_in(&mut self, dir: RunDir, config: &TestConfig, spec: RunSpec, tag: usize) -> Result<()> {
+        let (number, events, (abandon, cancelled)) =
+            (self.started, self.events.0.clone(), oneshot::channel());
         let (runtime, scratch) = (config.runtime, Scratch::new(&dir.path, &config.workload));
         let work = move |mut dir: RunDir, events: &mpsc::Sender<Event>| {
-            let hear = &|words| drop(events.send(Event::Heard(words)));
-            let outcome = super::launch(runtime, &spec, Some(&mut dir), Audience::Campaign { hear, wanted });
+            let mode =
+                Mode::Background { notify: &|notice| drop(events.send(Event::Notice(notice))), cancelled };
+            let Outcome { failure, interrupted } = super::launch(runtime, &spec, Some(&mut dir), mode);
             dir.flush()?;
-            let history = History::open(dir.history_path()).context("cannot read back a history")?;
-            let (findings, failure) = (check::check(&history, &[]), outcome.failure);
-            Ok(FinishedRun {
-                tag,
-                history,
-                findings,
-                failure,
-                is_abandoned: outcome.interrupted,
-                dir: scratch,
-            })
+            let history = dir.read_history()?;
+            let findings = check::check(&history, &[]);
+            Ok(FinishedRun { tag, history, findings, failure, is_abandoned: interrupted, dir: scratch })
         };
         let thread = std::thread::Builder::new().spawn(move || {
             let finished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(dir, &events)));
             let finished =
-                finished.unwrap_or_else(|_| Err(anyhow::anyhow!("a run's thread panicked, as shown above")));
+                finished.unwrap_or_else(|_| Err(anyhow!("a run's thread panicked, as shown above")));
             _ = events.send(Event::Ended(number, Box::new(finished)));
         });
         thread.context("cannot start a thread; lower --jobs")?;
@@ -132,41 +129,48 @@ impl WorkerPool {
         Ok(())
     }
 
-    /// Waits a moment for a run to end.
+    /// Waits briefly for a run to end.
     pub fn next(&mut self) -> Result<Option<FinishedRun>> {
-        match self.events.1.recv_timeout(TICK) {
+        match self.events.1.recv_timeout(POLL_INTERVAL) {
             Ok(Event::Ended(number, finished)) => {
                 self.running.remove(&number);
                 let finished = (*finished)?;
                 if !finished.is_abandoned {
-                    self.throttle.learn(&finished.findings.measures, self.running.len());
+                    self.throttle.adjust(&finished.findings.measures, self.running.len());
                 }
                 return Ok(Some(finished));
             }
-            // Every run would say the same.
-            Ok(Event::Heard(words)) if self.heard.insert(words.clone()) => {
-                self.display.say(&text::printable_lines(&words));
+            // Every run sends the same notices, so each is shown once.
+            Ok(Event::Notice(notice)) if self.notices.insert(notice.clone()) => {
+                self.display.say(&text::printable_lines(&notice));
             }
             Ok(Event::Interrupted) => {
                 self.is_interrupted = true;
                 self.abandon(|_| true);
             }
-            Ok(Event::Heard(_)) | Err(_) => {}
+            Ok(Event::Notice(_)) | Err(_) => {}
         }
         Ok(None)
     }
 
-    /// Ends the runs with such a tag at once. They still come from [`Self::next`].
-    pub fn abandon(&mut self, is_meant: impl Fn(usize) -> bool) {
-        self.running.values_mut().filter(|(tag, _)| is_meant(*tag)).for_each(|(_, abandon)| *abandon = None);
+    /// Ends the runs with a matching tag at once. [`Self::next`] still returns them.
+    pub fn abandon(&mut self, matches: impl Fn(usize) -> bool) {
+        self.running.values_mut().filter(|(tag, _)| matches(*tag)).for_each(|(_, abandon)| *abandon = None);
     }
 
-    /// Ends every run, and forgets it.
+    /// Ends every run, and discards its result.
     pub fn clear(&mut self) {
         self.abandon(|_| true);
         while self.running() > 0 {
             _ = self.next();
         }
+    }
+
+    /// Ends every run and removes the progress line. Returns whether the user has interrupted.
+    pub fn finish(&mut self) -> bool {
+        self.clear();
+        self.display = Display::Hidden;
+        self.is_interrupted
     }
 }
 
@@ -174,4 +178,30 @@ impl Drop for WorkerPool {
     fn drop(&mut self) {
         self.clear();
     }
+}
+
+/// Executes `runs` until they are done, the `deadline` has passed or the user interrupts. `on_finish` gets each run that
+/// was not abandoned, and returns the progress to show after `label`.
+pub fn repeat<'r>(
+    workers: &mut WorkerPool,
+    runs: impl IntoIterator<Item = &'r Run>,
+    deadline: Option<Instant>,
+    label: &str,
+    mut on_finish: impl FnMut(FinishedRun) -> Result<String>,
+) -> Result<()> {
+    let (mut runs, mut line) = (runs.into_iter().peekable(), label.to_owned());
+    while !workers.is_interrupted
+        && deadline.is_none_or(|deadline| Instant::now() < deadline)
+        && (runs.peek().is_some() || workers.running() > 0)
+    {
+        while let Some(run) = runs.next_if(|_| workers.has_room()) {
+            workers.start(run, 0)?;
+        }
+        if let Some(finished) = workers.next()?.filter(|finished| !finished.is_abandoned) {
+            line = format!("{label} | {}", on_finish(finished)?);
+        }
+        workers.display.update(label, &line);
+    }
+    workers.clear();
+    Ok(())
 }

@@ -1,10 +1,10 @@
-//! Estimates from a sample, each with a 95% confidence interval. Pure.
+//! Estimates from a sample, each with a 95% confidence interval.
 
 use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Gamma, StudentsT};
 use statrs::statistics::Statistics;
 
-/// The chance that the truth lies beyond one end of an interval.
+/// The probability that the true value lies beyond one end of an interval.
 const TAIL: f64 = 0.025;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -13,12 +13,12 @@ pub struct Estimate {
     /// An end of the interval is `None` where the sample does not bound it.
     pub low: Option<f64>,
     pub high: Option<f64>,
-    /// Whether trials that reached the limit make the truth larger than `value`.
+    /// Whether trials that reached the limit make `value` only a lower bound.
     pub at_least: bool,
 }
 
 impl Estimate {
-    fn bare(value: f64, at_least: bool) -> Self {
+    fn without_interval(value: f64, at_least: bool) -> Self {
         Self { value, low: None, high: None, at_least }
     }
 
@@ -40,26 +40,26 @@ pub struct Distribution {
     pub p90: Estimate,
     pub p99: Estimate,
     pub max: Estimate,
-    /// The values below all of theirs, in ascending order.
+    /// The values below that of every trial that reached the limit, in ascending order.
     #[serde(skip)]
     pub known: Vec<f64>,
 }
 
 impl Distribution {
-    /// Of a value that is `None` it is only known that it lies beyond `limit`. An empty sample has no distribution.
+    /// `None` stands for an unknown value above `limit`. An empty sample has no distribution.
     pub fn of(values: impl IntoIterator<Item = Option<f64>>, limit: f64) -> Option<Self> {
         Self::of_bounds(values.into_iter().map(|value| (value.unwrap_or(limit), value.is_none())))
     }
 
-    /// With each value, whether it was cut short, so that the truth may be larger.
+    /// Each value comes with whether it is censored, that is, only a lower bound.
     pub fn of_bounds(values: impl IntoIterator<Item = (f64, bool)>) -> Option<Self> {
         let mut bounds = Vec::from_iter(values);
         bounds.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         let values = Vec::from_iter(bounds.iter().map(|(value, _)| *value));
-        let known = &values[..bounds.iter().take_while(|(_, is_cut)| !is_cut).count()];
+        let known = &values[..bounds.iter().take_while(|(_, is_censored)| !is_censored).count()];
         let sample = Sample { values: &values, known };
         (!values.is_empty()).then(|| Self {
-            over_limit: bounds.iter().filter(|(_, is_cut)| *is_cut).count(),
+            over_limit: bounds.iter().filter(|(_, is_censored)| *is_censored).count(),
             min: sample.ranked(0),
             median: sample.quantile(0.5),
             mean: sample.mean(),
@@ -72,48 +72,48 @@ impl Distribution {
 
     pub const NAMES: [&str; 6] = ["min", "median", "mean", "p90", "p99", "max"];
 
-    /// In the order of [`Self::NAMES`].
+    /// The estimates, in the order of [`Self::NAMES`].
     pub fn estimates(&self) -> [Estimate; 6] {
         [self.min, self.median, self.mean, self.p90, self.p99, self.max]
     }
 }
 
 struct Sample<'a> {
-    /// In ascending order.
+    /// All values, in ascending order.
     values: &'a [f64],
-    /// Those before the first that was cut short.
+    /// The values before the first censored one.
     known: &'a [f64],
 }
 
 impl Sample<'_> {
-    /// The value at a place in ascending order, from 0.
-    fn ranked(&self, place: usize) -> Estimate {
-        Estimate::bare(self.values[place], place >= self.known.len())
+    /// The value at an index in ascending order.
+    fn ranked(&self, index: usize) -> Estimate {
+        Estimate::without_interval(self.values[index], index >= self.known.len())
     }
 
-    /// The number of values below a quantile is binomial, whatever their distribution. That gives the places of two
+    /// The number of values below a quantile is binomial, whatever their distribution. That gives the indexes of two
     /// values between which it lies.
     fn quantile(&self, share: f64) -> Estimate {
-        let place = share * (self.values.len() - 1) as f64;
-        let (below, above) = (self.ranked(place.floor() as usize), self.ranked(place.ceil() as usize));
-        let count = Binomial::new(share, self.values.len() as u64).expect("a share is a chance");
-        let places = Vec::from_iter(0..self.values.len());
-        let first_with = |chance| places.partition_point(|&place| count.cdf(place as u64) < chance);
-        let value = below.value + (above.value - below.value) * place.fract();
+        let index = share * (self.values.len() - 1) as f64;
+        let (below, above) = (self.ranked(index.floor() as usize), self.ranked(index.ceil() as usize));
+        let count = Binomial::new(share, self.values.len() as u64).expect("a share is a probability");
+        let indexes = Vec::from_iter(0..self.values.len());
+        let first_with = |tail| indexes.partition_point(|&index| count.cdf(index as u64) < tail);
+        let value = below.value + (above.value - below.value) * index.fract();
         Estimate {
             value,
-            low: first_with(TAIL).checked_sub(1).map(|place| self.ranked(place).value.min(value)),
+            low: first_with(TAIL).checked_sub(1).map(|index| self.ranked(index).value.min(value)),
             high: self.known.get(first_with(1.0 - TAIL)).copied(),
             at_least: above.at_least,
         }
     }
 
-    /// By Student's t. Values that are all alike say nothing of the spread.
+    /// The interval uses Student's t. There is none if all values are equal, since they say nothing of the spread.
     fn mean(&self) -> Estimate {
         let Self { values, known } = *self;
         let (value, size, at_least) = (values.mean(), values.len() as f64, known.len() < values.len());
         let t = StudentsT::new(0.0, 1.0, size - 1.0).ok().filter(|_| values.first() != values.last());
-        let Some(t) = t else { return Estimate::bare(value, at_least) };
+        let Some(t) = t else { return Estimate::without_interval(value, at_least) };
         let margin = t.inverse_cdf(1.0 - TAIL) * values.std_dev() / size.sqrt();
         let (low, high) = (Some((value - margin).max(0.0)), (!at_least).then_some(value + margin));
         Estimate { value, low, high, at_least }
@@ -163,7 +163,10 @@ mod tests {
     #[test]
     fn one_trial_has_no_interval_and_none_has_no_figures() {
         let one = Distribution::of([Some(7.0)], 9.0).unwrap();
-        assert_eq!([one.min, one.median, one.mean, one.p90, one.max], [Estimate::bare(7.0, false); 5]);
+        assert_eq!(
+            [one.min, one.median, one.mean, one.p90, one.max],
+            [Estimate::without_interval(7.0, false); 5]
+        );
         // All but one in a hundred lie below it.
         assert_eq!((one.p99.low, one.p99.high), (Some(7.0), None));
         assert_eq!(Distribution::of([Some(7.0); 9], 9.0).unwrap().mean.high, None);
@@ -177,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn intervals_cover_the_truth_of_a_skewed_distribution_about_19_times_in_20() {
+    fn intervals_cover_the_true_values_of_a_skewed_distribution_about_19_times_in_20() {
         let (mut random, mut covered) = (ChaCha8Rng::seed_from_u64(0), [0; 3]);
         for _ in 0..400 {
             let exponential = (0..200).map(|_| Some(-(1.0 - random.random::<f64>()).ln()));

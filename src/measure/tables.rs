@@ -1,32 +1,42 @@
-//! A measurement as tables, for the terminal and the page.
+//! A measurement as tables, in a summary for the terminal and in an HTML page.
 
+use std::iter::zip;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use console::{Alignment, measure_text_width, pad_str, style};
+use minijinja::value::Serde;
 use serde::Serialize;
+use serde_json::json;
 
+use super::plots::Plot;
 use super::results::{Figures, Measurement};
 use super::statistics::{Distribution, Estimate};
 use crate::model::duration::length;
-use crate::model::text::printable;
+use crate::model::text::{command, printable};
+use crate::report::fill;
 
 const MILLISECOND: f64 = 1e6;
 
-/// Agreement gets a table where its median or its mean is later than the first claim's by more than this factor.
-const LATER: f64 = 1.05;
+const LEGEND: &str = "In brackets is the 95% confidence interval, with ? for an end that the trials do not bound. \
+                      A figure with > was cut short by the limit.";
+
+/// The time to agreement gets a table if its median or mean exceeds that of the first claim by more than this factor.
+const LAG_FACTOR: f64 = 1.05;
 
 #[derive(Serialize)]
-pub struct Table {
+struct Table {
     title: &'static str,
     /// The heading comes first.
     lines: Vec<Vec<String>>,
 }
 
-/// With three digits or so.
+/// Formats a number with about three significant digits.
 fn number(value: f64) -> String {
     let decimals = [100.0, 10.0].into_iter().filter(|&bound| value < bound && value.fract() != 0.0).count();
     format!("{value:.decimals$}")
 }
 
-/// `143 [139, 150]`, or for one that the limit cut short, `>5000`.
+/// Formats an estimate as `143 [139, 150]`, or as `>5000` if it is only a lower bound.
 fn cell(estimate: Estimate, unit: f64) -> String {
     let end = |end: Option<f64>| end.map_or("?".to_owned(), |end| number(end / unit));
     match (number(estimate.value / unit), estimate) {
@@ -41,12 +51,12 @@ fn times(times: Option<&Distribution>) -> Option<Vec<String>> {
     Some([over].into_iter().chain(estimates.map(|estimate| cell(estimate, MILLISECOND))).collect())
 }
 
-fn burnt(figures: &Figures) -> String {
+fn epochs_burnt(figures: &Figures) -> String {
     figures.epochs_burnt.as_ref().map_or("-".to_owned(), |burnt| cell(burnt.mean, 1.0))
 }
 
 impl Measurement {
-    pub fn tables(&self) -> Vec<Table> {
+    fn tables(&self) -> Vec<Table> {
         let rows = Vec::from_iter(self.begun().map(|row| (row, row.figures())));
         let table = |title, heading: &[&str], cells: &dyn Fn(&Figures) -> Option<Vec<String>>| {
             let heading =
@@ -62,7 +72,7 @@ impl Measurement {
             let both = figures.agreed_ns.as_ref().zip(figures.leader_ns.as_ref());
             both.is_some_and(|(agreed, first)| {
                 let pairs = [(agreed.median, first.median), (agreed.mean, first.mean)];
-                pairs.iter().any(|(agreed, first)| agreed.value > first.value * LATER)
+                pairs.iter().any(|(agreed, first)| agreed.value > first.value * LAG_FACTOR)
                     || agreed.over_limit > first.over_limit
             })
         });
@@ -71,57 +81,66 @@ impl Measurement {
                 format!("{}, at most {}", length(width.median.value as u64), length(width.max.value as u64))
             });
             let (packets, peak) = (figures.packets.as_ref()?, figures.peak_packets_per_second.as_ref()?);
-            Some(vec![burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])
+            Some(vec![epochs_burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])
         };
         let needless = |figures: &Figures| {
             let (watched, count) = (length(figures.watched_ns?), figures.needless_elections?.to_string());
             let leaderless = format!("{}%", number(figures.leaderless_share? * 100.0));
-            Some(vec![watched, count, cell(figures.needless_per_minute?, 1.0), leaderless, burnt(figures)])
+            Some(vec![
+                watched,
+                count,
+                cell(figures.needless_per_minute?, 1.0),
+                leaderless,
+                epochs_burnt(figures),
+            ])
         };
+        let cost_heading =
+            ["mean epochs burnt", "median packets", "median peak a second", "probe's resolution"];
+        let needless_heading =
+            ["watched", "elections", "a minute", "without a leader", "mean epochs burnt a trial"];
         let tables = [
-            table("Time to a new leader, in ms", &heading, &|figures| times(figures.leader_ns.as_ref())),
-            table("Time to one leader alone, in ms", &heading, &|figures| times(figures.agreed_ns.as_ref()))
-                .filter(|_| lags),
-            table("Time to the first write, in ms", &heading, &|figures| times(figures.write_ns.as_ref())),
-            table(
-                "Each election",
-                &["mean epochs burnt", "median packets", "median peak a second", "probe's resolution"],
-                &cost,
-            ),
-            table(
-                "Needless elections",
-                &["watched", "elections", "a minute", "without a leader", "mean epochs burnt a trial"],
-                &needless,
-            ),
+            table("Time to a new leader, in ms", &heading, &|it| times(it.leader_ns.as_ref())),
+            table("Time to one leader alone, in ms", &heading, &|it| {
+                times(it.agreed_ns.as_ref().filter(|_| lags))
+            }),
+            table("Time to the first write, in ms", &heading, &|it| times(it.write_ns.as_ref())),
+            table("Each election", &cost_heading, &cost),
+            table("Needless elections", &needless_heading, &needless),
         ];
         tables.into_iter().flatten().collect()
     }
 
     pub fn summary(&self) -> String {
         let mut text = String::new();
-        for Table { title, lines } in self.tables() {
-            let lines = Vec::from_iter(
-                lines.iter().map(|line| Vec::from_iter(line.iter().map(|cell| printable(cell)))),
-            );
-            let width =
-                |column: usize| lines.iter().map(|line| measure_text_width(&line[column])).max().unwrap_or(0);
-            let widths = Vec::from_iter((0..lines[0].len()).map(width));
+        for Table { title, mut lines } in self.tables() {
+            lines.iter_mut().flatten().for_each(|cell| *cell = printable(cell));
+            let width = |column: usize| lines.iter().map(|line| measure_text_width(&line[column])).max();
+            let widths = Vec::from_iter((0..lines[0].len()).filter_map(width));
             text += &format!("{}\n", style(title).bold());
             for line in &lines {
-                let cells = line
-                    .iter()
-                    .zip(&widths)
-                    .map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+                let cells =
+                    zip(line, &widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
                 text += &format!("  {}\n", Vec::from_iter(cells).join("  ").trim_end());
             }
             text += "\n";
         }
         if !text.is_empty() {
-            text += &format!("{}\n", Self::LEGEND);
+            text += &format!("{LEGEND}\n");
         }
         text + &String::from_iter(self.notes().iter().map(|note| printable(note) + "\n"))
     }
 
-    pub const LEGEND: &str = "In brackets is the 95% confidence interval, with ? for an end that the trials do not bound. \
-                              A figure with > was cut short by the limit.";
+    pub fn page(&self, plots: &[Plot]) -> String {
+        let plots =
+            plots.iter().map(|it| json!({"title": it.title, "base64": BASE64_STANDARD.encode(&it.svg)}));
+        let context = minijinja::context! {
+            title => self.title(),
+            command => command(&self.command),
+            notes => Serde(self.notes()),
+            tables => Serde(self.tables()),
+            legend => LEGEND,
+            plots => Serde(Vec::from_iter(plots)),
+        };
+        fill("measurement.html", context)
+    }
 }

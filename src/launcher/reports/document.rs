@@ -1,7 +1,7 @@
 //! Tells the files that dethrone wrote from anyone else's, so that only its own are replaced or removed.
 //!
-//! A file is known by its content, since results are copied between machines and outlive a release. So each pattern
-//! here must go on matching what every earlier release wrote.
+//! A file is recognised by its content, since results are copied between machines and outlive a release. So each pattern
+//! here must keep matching what every earlier release wrote.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,6 +13,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::model::text;
+use crate::source::ConfigError;
 
 /// A kind of file that dethrone writes where somebody else's may be.
 #[derive(Clone, Copy, Debug)]
@@ -33,28 +34,19 @@ pub enum Document {
     Export,
 }
 
-/// The reason why a file is left as it is. Its message names the file and the next step.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(String);
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
-
 /// Jepsen's own `history.edn` has the same first keys, but no `:node` on each of a client's lines.
 static EXPORTED_LINE: LazyLock<Regex> = LazyLock::new(|| {
     let nemesis = r#":type :info, :process :nemesis, :f :[a-z-]+, :value ".*""#;
     let client = r#":type :[a-z]+, :process [0-9]+, :f :[a-z]+, :value .*, :node ".*""#;
-    pattern(&format!(r"^\{{:index [0-9]+, :time [0-9]+, ({nemesis}|{client})\}}$"))
+    Regex::new(&format!(r"^\{{:index [0-9]+, :time [0-9]+, ({nemesis}|{client})\}}$")).expect("it is valid")
 });
 
-static MANUAL_TITLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?m)^\.TH dethrone\S* 1 " " "dethrone [0-9]"#));
+const MANUAL_TITLE: &str = r#"(?m)^\.TH dethrone\S* 1 " " "dethrone [0-9]"#;
 
 impl Document {
     fn matches(self, text: &str) -> bool {
         let json = || serde_json::from_str::<Value>(text).unwrap_or_default();
+        let has_keys = |json: Value, keys: [&str; 4]| keys.iter().all(|key| json.get(key).is_some());
         match self {
             Self::Page => {
                 text.starts_with("<!doctype html>") && text.contains("<footer>Written by dethrone ")
@@ -71,13 +63,10 @@ impl Document {
             Self::Overview => {
                 text.starts_with("## dethrone: ") && text.contains("\n| Result | Run | Why | Directory |\n")
             }
-            Self::Result => {
-                let result = json();
-                ["format", "history", "verdict", "properties"].iter().all(|key| result.get(key).is_some())
-            }
+            Self::Result => has_keys(json(), ["format", "history", "verdict", "properties"]),
             Self::Hunts => json()[0]["sought"]["fingerprint"].is_string(),
             Self::Schema => json()["title"] == "dethrone workload",
-            Self::ManualPage => MANUAL_TITLE.is_match(text),
+            Self::ManualPage => Regex::new(MANUAL_TITLE).expect("it is valid").is_match(text),
             Self::Export => !text.is_empty() && text.lines().all(|line| EXPORTED_LINE.is_match(line)),
         }
     }
@@ -87,9 +76,9 @@ impl Document {
         path.is_file() && fs::read_to_string(path).is_ok_and(|text| self.matches(&text))
     }
 
-    /// Refuses unless such a document can be written to `path` with nothing of anyone else's lost. `otherwise` is
-    /// what the user can do in place of moving the file.
-    pub fn check_place(self, path: &Path, otherwise: &str) -> Result<(), Refusal> {
+    /// Fails if writing this kind of document to `path` would overwrite somebody else's data. `advice` says what the
+    /// user can do instead of moving the file.
+    pub fn check_overwrite(self, path: &Path, advice: &str) -> Result<(), ConfigError> {
         // A link leads to a place that the user did not name. `/dev/stdout` is a link too, but it was named.
         let is_link = path.is_symlink() && !path.starts_with("/dev");
         let is_blank = |found: &fs::Metadata| {
@@ -105,8 +94,7 @@ impl Document {
             Ok(_) if is_link => "is a link to a file that dethrone did not write",
             Ok(_) => "is not a file that dethrone wrote",
         };
-        let message =
-            format!("{} {cause}, and is left as it is; move it away, or {otherwise}", path.display());
-        Err(Refusal(text::printable(&message)))
+        let message = format!("{} {cause}, and is left as it is; move it away, or {advice}", path.display());
+        Err(ConfigError(text::printable(&message)))
     }
 }

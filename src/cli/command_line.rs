@@ -1,14 +1,14 @@
-//! The command line as it was typed, but for its secrets, so that it can be saved and printed.
+//! The command line with its secrets hidden, so that it can be saved and printed.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::launcher::TestConfig;
 
-/// Each `KEY=VALUE` that holds a secret, and what is shown in its place. Like the command line, it is the process's.
+/// Each `KEY=VALUE` that holds a secret, and what is shown in its place. It is global, as the command line is.
 static HIDDEN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
-/// Keeps the secrets of a subject out of what [`typed`] returns.
+/// Keeps the secrets of a workload out of what [`arguments`] returns.
 pub fn hide_secrets_of(config: &TestConfig) {
     let settings = config.options.choices.settings.iter();
     let shown =
@@ -17,7 +17,7 @@ pub fn hide_secrets_of(config: &TestConfig) {
 }
 
 /// The arguments that the program was given.
-pub fn typed() -> Vec<String> {
+pub fn arguments() -> Vec<String> {
     let hidden = HIDDEN.lock().expect("no holder panics");
     let words = std::env::args_os().skip(1).map(|word| {
         let word = word.to_string_lossy();

@@ -1,6 +1,6 @@
-//! Takes the secrets out of what a controller reports, before anything is saved or shown.
+//! Redacts the secrets in what a controller reports, before anything is saved or shown.
 //!
-//! The controller works on the true text, and no check reads the fields that are changed here. So hiding cannot
+//! The controller works on the original text, and no check reads the fields that are changed here. So redaction cannot
 //! change a verdict, even if a secret is the name of a node.
 
 use std::collections::BTreeMap;
@@ -9,6 +9,7 @@ use std::io::Write;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etherparse::{LaxSlicedPacket, TransportSlice};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::ChildStderr;
@@ -25,15 +26,15 @@ const OPERATION_TEXTS: [&str; 3] = ["request", "reply", "error"];
 const RECORD_TEXTS: [&str; 1] = ["note"];
 
 /// How many characters of a line of the controller's log are shown. Docker's client traces a whole archive as one.
-const LONGEST_LOG_LINE: usize = 16 << 10;
+const MAX_LOG_LINE: usize = 16 << 10;
 
-pub fn hide(secrets: &Secrets, message: &mut Message) -> Result<()> {
+pub fn message(secrets: &Secrets, message: &mut Message) -> Result<()> {
     if secrets.is_empty() {
         return Ok(());
     }
     let texts = match message {
         Message::Event(event) => {
-            *event = RawValue::from_string(in_event(secrets, event.get())?)?;
+            *event = RawValue::from_string(redact_event(secrets, event.get())?)?;
             Vec::new()
         }
         Message::Frame { base64, .. } => {
@@ -59,7 +60,7 @@ pub fn hide(secrets: &Secrets, message: &mut Message) -> Result<()> {
     Ok(())
 }
 
-fn in_event(secrets: &Secrets, line: &str) -> Result<String> {
+fn redact_event(secrets: &Secrets, line: &str) -> Result<String> {
     type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
     let event: Fields = serde_json::from_str(line)?;
     let is = |key, json| event.get(key).is_some_and(|value| value.get() == json);
@@ -72,20 +73,19 @@ fn in_event(secrets: &Secrets, line: &str) -> Result<String> {
     let mut changes = Vec::new();
     for field in texts.iter().filter_map(|key| fields.get(key)) {
         let mut value = serde_json::from_str(field.get())?;
-        in_strings(secrets, &mut value);
+        redact_strings(secrets, &mut value);
         let start = field.get().as_ptr().addr() - line.as_ptr().addr();
         changes.push((start..start + field.get().len(), value.to_string()));
     }
-    changes.sort_by_key(|(place, _)| place.start);
+    changes.sort_by_key(|(range, _)| range.start);
     Ok(spliced(line, changes))
 }
 
-fn in_strings(secrets: &Secrets, value: &mut serde_json::Value) {
-    use serde_json::Value;
+fn redact_strings(secrets: &Secrets, value: &mut Value) {
     match value {
         Value::String(text) => *text = secrets.hide(text).into_owned(),
-        Value::Array(items) => items.iter_mut().for_each(|item| in_strings(secrets, item)),
-        Value::Object(fields) => fields.values_mut().for_each(|item| in_strings(secrets, item)),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_strings(secrets, item)),
+        Value::Object(fields) => fields.values_mut().for_each(|item| redact_strings(secrets, item)),
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
@@ -105,7 +105,7 @@ fn payload_start(frame: &[u8]) -> usize {
 pub async fn relay_log(secrets: Secrets, log: ChildStderr) {
     let mut lines = BufReader::new(log).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
-        let line = text::excerpt_of_bytes(&line, LONGEST_LOG_LINE);
+        let line = text::excerpt_of_bytes(&line, MAX_LOG_LINE);
         _ = writeln!(std::io::stderr(), "{}", secrets.hide(&line));
     }
 }
