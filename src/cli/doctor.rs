@@ -27,11 +27,8 @@ pub fn main() -> Result<Exit, Failure> {
         }
         working = working.or(outcome.failure.is_none().then_some(runtime));
         let took = duration::rounded(began.elapsed());
-        report(
-            runtime.name(),
-            outcome,
-            &format!("made, linked and removed a cluster's containers in {took}"),
-        )?;
+        let success = format!("made, linked and removed a cluster's containers in {took}");
+        report(runtime.name(), outcome, &success)?;
     }
     let Some(runtime) = working else { return Ok(Exit::Broken) };
     let clocks = "a process read its node's clock, and waited on it, after a step and a change of rate";

@@ -23,14 +23,10 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// The exit code of a run or a hunt that was not interrupted.
-    pub fn of_test(
-        failure: Option<String>,
-        unexpected_violation: bool,
-        digest: &Digest,
-    ) -> Result<Self, Failure> {
+    /// The exit code of a run or a hunt that was not interrupted. `violated` leaves out an expected violation.
+    pub fn of_test(failure: Option<String>, violated: bool, digest: &Digest) -> Result<Self, Failure> {
         if let Some(message) = failure {
-            return Err(Failure::broken(message).outranked_by(unexpected_violation));
+            return Err(Failure::broken(message).outranked_by(violated));
         }
         digest.expectation.as_ref().inspect(|expectation| print_stderr(&expectation.words));
         Ok(digest.outcome.into())

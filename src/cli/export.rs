@@ -77,12 +77,8 @@ pub fn main(arguments: Arguments) -> Result<(), Failure> {
         reject!("{} is no directory, and is left as it is; move it away, or {ADVICE}", dir.display());
     }
     reports::write(&path, &text)?;
-    status!(
-        "{} has the {} of the model `{}`",
-        path.display(),
-        counted(calls.len(), "operation"),
-        model.name()
-    );
+    let operations = counted(calls.len(), "operation");
+    status!("{} has the {operations} of the model `{}`", path.display(), model.name());
     let cannot_write = || printable(&format!("cannot write to {} ({ADVICE})", dir.display()));
     remove_stale_keys(&dir, &files).with_context(cannot_write)?;
     if !files.is_empty() {

@@ -73,11 +73,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         None => {
             let search = Search::new(config.clone(), expect, arguments.search, &arguments.tolerated)?;
             let strategy = arguments.search.to_possible_value().expect("no strategy is hidden");
-            (
-                search,
-                strategy.get_name().to_owned(),
-                format!("{:?}", BTreeSet::from_iter(&arguments.tolerated)),
-            )
+            let kinds = BTreeSet::from_iter(&arguments.tolerated);
+            (search, strategy.get_name().to_owned(), format!("{kinds:?}"))
         }
     };
     search.duration = arguments.duration;

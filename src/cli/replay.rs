@@ -46,8 +46,8 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let runs = std::iter::repeat_n(run, arguments.times as usize);
     launcher::repeat(&mut workers, runs, None, "replaying", |mut finished| {
         tried += 1;
-        shown +=
-            usize::from(property.is_some_and(|it| finished.findings.verdict_of(it) == Verdict::Violated));
+        let verdict = property.map(|property| finished.findings.verdict_of(property));
+        shown += usize::from(verdict == Some(Verdict::Violated));
         let exit = exit_of(&saved, &finished);
         let rank = ENDINGS.iter().position(|ending| ending.0 == exit).expect("each ending is listed");
         match endings.get_mut(&rank) {
@@ -64,8 +64,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let endings = endings.iter().map(|(&rank, (count, dir, _))| (ENDINGS[rank].1, *count, dir));
     let property = property.map(|property| property.name());
     if arguments.json {
-        let runs =
-            endings.map(|(name, count, dir)| (name, json!({"count": count, "first": dir.to_string_lossy()})));
+        let runs = endings.map(|(name, n, dir)| (name, json!({"count": n, "first": dir.to_string_lossy()})));
         let runs = Value::from_iter(runs);
         print_line(json!({
             "format": 1, "verdict": verdict, "property": property, "shown": shown, "tried": tried, "runs": runs

@@ -125,26 +125,17 @@ impl Listing {
         }
         // A hunt or a measurement counts its own inconclusive runs, so they are not listed separately.
         let is_in_measurement = dir.with_file_name(measure::FILE).exists();
-        let is_counted = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
-        let incomplete = match digest.outcome {
-            Verdict::Passed if history.cut_off.is_some() => {
-                "its last line was cut off; restore the whole history"
-            }
-            Verdict::Inconclusive if is_counted => {
-                if is_truncated(dir, &findings) {
-                    "it was cut short after its run; restore the whole history"
-                } else if is_in_measurement && !dir.join(reports::RESULT).exists() {
-                    "its measurement has not ended, or was killed; let it finish"
-                } else {
-                    return Ok(());
-                }
-            }
-            _ => {
-                self.digests.push((digest, dir.join(reports::PAGE)));
-                return Ok(());
-            }
-        };
-        self.add_incomplete(dir, file, incomplete);
+        let has_parent = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
+        let is_counted_by_parent = has_parent && digest.outcome == Verdict::Inconclusive;
+        if digest.outcome == Verdict::Passed && history.cut_off.is_some() {
+            self.add_incomplete(dir, file, "its last line was cut off; restore the whole history");
+        } else if !is_counted_by_parent {
+            self.digests.push((digest, dir.join(reports::PAGE)));
+        } else if is_truncated(dir, &findings) {
+            self.add_incomplete(dir, file, "it was cut short after its run; restore the whole history");
+        } else if is_in_measurement && !dir.join(reports::RESULT).exists() {
+            self.add_incomplete(dir, file, "its measurement has not ended, or was killed; let it finish");
+        }
         Ok(())
     }
 

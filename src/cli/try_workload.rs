@@ -60,9 +60,8 @@ fn find_node(workload: &Workload, name: &str) -> Result<Node, Failure> {
 
 /// Decides whether the workload file fits the system. This says nothing of the promises, which only faults can test.
 fn assess(config: &TestConfig, output: &TryOutput, history: &History) -> (Exit, String) {
-    if let Some(found) = (check::check(history, &[]).properties.iter())
-        .find(|found| found.promised && found.outcome.verdict() == Verdict::Violated)
-    {
+    let findings = check::check(history, &[]).properties;
+    if let Some(found) = findings.iter().find(|it| it.promised && it.outcome.verdict() == Verdict::Violated) {
         let (name, summary) = (found.property.name(), &found.outcome.violations()[0].summary);
         let why = format!("{name} is violated with no fault at all, so first suspect the file: {summary}");
         return (Exit::Violated, why);

@@ -99,7 +99,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     write_line(&mut controller, serde_json::to_string(spec)?).await?;
     wait_until_listening(&mut controller).await?;
 
-    let all = Vec::from_iter(workload.containers());
+    let members = Vec::from_iter(workload.containers());
     if let Some(node) = spec.task.shell() {
         send(Message::Entrance(containers.shell_command(node)));
     }
@@ -107,14 +107,13 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
         if input.is_closed() {
             bail!("the launcher has gone");
         }
-        let node =
-            containers.create_node(&workload, all[usize::from(position)], position, image, &name).await?;
-        Ok((position, containers.start(&node, false).await?))
+        let member = members[usize::from(position)];
+        let node = containers.create_node(&workload, member, position, image, &name).await?;
+        Ok((&member.name, containers.start(&node, false).await?))
     };
     let nodes: Vec<_> =
         stream::iter((0..).zip(&images)).map(start).buffer_unordered(MAX_PARALLEL_STARTS).collect().await;
-    let exits = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(position, node)| {
-        let name = &all[usize::from(position)].name;
+    let exits = nodes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().map(|(name, node)| {
         Box::pin(async move { anyhow!("the container of {name} has exited: {}", last_output(node).await) })
     });
     let node_exit = async {

@@ -14,8 +14,12 @@ const MIN_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Display {
+    /// The bar clears its line when it is dropped.
     Live(ProgressBar),
-    Plain { last_state: String, last_printed: Option<Instant> },
+    Plain {
+        last_state: String,
+        last_printed: Option<Instant>,
+    },
     Hidden,
 }
 
@@ -66,14 +70,6 @@ impl Display {
         match self {
             Self::Live(bar) => bar.suspend(print),
             _ => print(),
-        }
-    }
-}
-
-impl Drop for Display {
-    fn drop(&mut self) {
-        if let Self::Live(bar) = self {
-            bar.finish_and_clear();
         }
     }
 }

@@ -52,11 +52,8 @@ pub fn write_all(dir: &Path, history: &History, findings: &Findings, digest: &Di
 
 /// Writes the result of a run that has just ended, and its reports.
 pub fn write_result(dir: &Path, history: &History, findings: &Findings, digest: &Digest) -> Result<()> {
-    check_overwrites(
-        dir,
-        &[(RESULT, Document::Result)],
-        "print the result with `dethrone check RUN --json`",
-    )?;
-    write(&dir.join(RESULT), &format!("{:#}\n", report::json(history, findings)))?;
+    let path = dir.join(RESULT);
+    Document::Result.check_overwrite(&path, "print the result with `dethrone check RUN --json`")?;
+    write(&path, &format!("{:#}\n", report::json(history, findings)))?;
     write_all(dir, history, findings, digest)
 }

@@ -30,21 +30,17 @@ impl RunDir {
 
     /// Makes a new directory in `home`, named for the time and a label. No earlier one is ever overwritten.
     pub fn reserve(home: &Path, label: &str) -> Result<PathBuf> {
-        let made = fs::create_dir_all(home).and_then(|()| {
-            loop {
-                let time =
-                    humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
-                let path = home.join(format!("{time}-{label}"));
-                match fs::create_dir(&path) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                    made => break made.map(|()| path),
-                }
+        let name = text::printable(&home.to_string_lossy());
+        let advice = || format!("cannot write to {name} (name another directory with --results)");
+        fs::create_dir_all(home).with_context(advice)?;
+        loop {
+            let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+            let path = home.join(format!("{}-{label}", time.replace(['-', ':'], "")));
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => return made.map(|()| path).with_context(advice),
             }
-        });
-        made.with_context(|| {
-            let home = text::printable(&home.to_string_lossy());
-            format!("cannot write to {home} (name another directory with --results)")
-        })
+        }
     }
 
     /// Begins a history in a reserved directory, and saves the workload, with the helpers of a built-in one.

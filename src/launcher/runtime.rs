@@ -33,13 +33,9 @@ pub enum Runtime {
 
 impl Runtime {
     /// Checks that the requested runtime can run a workload. The default is Docker if the workload has an image.
-    pub fn choose(
-        requested: Option<Self>,
-        workload: &Workload,
-        source: &Source,
-    ) -> Result<Self, ConfigError> {
+    pub fn choose(wanted: Option<Self>, workload: &Workload, source: &Source) -> Result<Self, ConfigError> {
         let has_image = workload.containers().any(|member| member.image.is_some());
-        let runtime = requested.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
+        let runtime = wanted.unwrap_or(if has_image { Self::Docker } else { Self::Sandbox });
         let Some(why) = runtime.obstacle(workload, source) else { return Ok(runtime) };
         Err(ConfigError(text::printable(&workload.secrets.hide(&why))))
     }

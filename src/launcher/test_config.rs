@@ -87,11 +87,10 @@ impl TestConfig {
         }
         let (unmet, secrets) = (self.workload.unmet_needs(), &self.workload.secrets);
         if !unmet.is_empty() {
-            let needs =
-                unmet.iter().map(|need| text::printable(&format!("{}, from {}", need.what, need.from)));
-            let (name, needs) =
-                (text::printable(&self.options.source.name), Vec::from_iter(needs).join("\n  "));
-            bail!("{name} needs what is not on this machine; install:\n  {}", secrets.hide(&needs));
+            let lines = unmet.iter().map(|it| text::printable(&format!("{}, from {}", it.what, it.from)));
+            let list = Vec::from_iter(lines).join("\n  ");
+            let name = text::printable(&self.options.source.name);
+            bail!("{name} needs what is not on this machine; install:\n  {}", secrets.hide(&list));
         }
         for user in self.workload.members.iter().filter_map(|member| member.user.as_ref()) {
             account::find(user)

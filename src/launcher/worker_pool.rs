@@ -84,7 +84,6 @@ impl WorkerPool {
             running: HashMap::new(),
             started: 0,
             events,
-            /// The notices that have been shown.
             notices: HashSet::new(),
             display: Display::new(),
             is_interrupted: false,
@@ -105,12 +104,12 @@ impl WorkerPool {
 
     /// Starts a run whose history has been begun in `dir`.
     pub fn start_in(&mut self, dir: RunDir, config: &TestConfig, spec: RunSpec, tag: usize) -> Result<()> {
-        let (number, events, (abandon, cancelled)) =
-            (self.started, self.events.0.clone(), oneshot::channel());
+        let (abandon, cancelled) = oneshot::channel();
+        let (number, events) = (self.started, self.events.0.clone());
         let (runtime, scratch) = (config.runtime, Scratch::new(&dir.path, &config.workload));
         let work = move |mut dir: RunDir, events: &mpsc::Sender<Event>| {
-            let mode =
-                Mode::Background { notify: &|notice| drop(events.send(Event::Notice(notice))), cancelled };
+            let notify = &|notice| drop(events.send(Event::Notice(notice)));
+            let mode = Mode::Background { notify, cancelled };
             let Outcome { failure, interrupted } = super::launch(runtime, &spec, Some(&mut dir), mode);
             dir.flush()?;
             let history = dir.read_history()?;

@@ -37,8 +37,8 @@ impl Measurement {
         self.to_csv(|row| {
             let (figures, median) = (row.figures(), |of: Option<Distribution>| of.map(|of| of.median.value));
             let rate = figures.needless_per_minute;
-            let mut cells =
-                vec![cell("trials", Some(row.trials.len())), cell("starved_trials", Some(row.starved()))];
+            let mut cells = vec![cell("trials", Some(row.trials.len()))];
+            cells.push(cell("starved_trials", Some(row.starved())));
             cells.extend(times("leader", figures.leader_ns));
             cells.extend(times("agreed", figures.agreed_ns));
             cells.extend(times("write", figures.write_ns));

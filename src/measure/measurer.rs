@@ -171,11 +171,11 @@ impl<'a> Measurer<'a> {
 /// The waits that timed out, the faults that had no effect, and the failure of a run.
 fn problems(FinishedRun { history, failure, .. }: &FinishedRun) -> BTreeSet<String> {
     let unmet = history.nemesis.unmet.iter().map(|wait| format!("dethrone {}", wait.note));
-    let missed =
-        history.nemesis.faults().filter(|fault| fault.ended.is_some() && !fault.landed()).map(|fault| {
-            let (what, why) = (history.describe(fault).summary, fault.completion.note.as_deref());
-            format!("`{what}` did not land: {}", why.unwrap_or_default())
-        });
+    let missed = history.nemesis.faults().filter(|fault| fault.ended.is_some() && !fault.landed());
+    let missed = missed.map(|fault| {
+        let (what, why) = (history.describe(fault).summary, fault.completion.note.as_deref());
+        format!("`{what}` did not land: {}", why.unwrap_or_default())
+    });
     let failure = failure.iter().map(|why| format!("the run broke: {}", why.lines().next().unwrap_or("")));
     unmet.chain(missed).chain(failure).collect()
 }

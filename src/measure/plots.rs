@@ -16,18 +16,8 @@ const LEGEND_LINE: u32 = 20;
 const FONT: (&str, u32) = ("sans-serif", 16);
 
 /// Paul Tol's muted scheme, and black.
-const COLOURS: [RGBColor; 10] = [
-    RGBColor(0x33, 0x22, 0x88),
-    RGBColor(0xcc, 0x66, 0x77),
-    RGBColor(0x11, 0x77, 0x33),
-    RGBColor(0x88, 0xcc, 0xee),
-    RGBColor(0x88, 0x22, 0x55),
-    RGBColor(0x99, 0x99, 0x33),
-    RGBColor(0x44, 0xaa, 0x99),
-    RGBColor(0xaa, 0x44, 0x99),
-    RGBColor(0xdd, 0xcc, 0x77),
-    RGBColor(0, 0, 0),
-];
+const COLOURS: [u32; 10] =
+    [0x332288, 0xcc6677, 0x117733, 0x88ccee, 0x882255, 0x999933, 0x44aa99, 0xaa4499, 0xddcc77, 0];
 
 pub struct Plot {
     pub file: &'static str,
@@ -98,12 +88,11 @@ impl Measurement {
         let scale = Scale::of(rows.iter().flat_map(|(_, times)| &times.known).map(|time| time / 1e6));
         with_legend(&self.axes.join(", "), names.collect(), |area| {
             let mut chart = frame(area, title).build_cartesian_2d(scale.min..scale.max, 0.0..100.0)?;
-            let (time, share) =
-                (|position: &f64| scale.label(*position), |share: &f64| format!("{share:.0}%"));
+            let (time, share) = (|x: &f64| scale.label(*x), |y: &f64| format!("{y:.0}%"));
             let mut mesh = chart.configure_mesh();
             mesh.max_light_lines(0).label_style(FONT).x_label_formatter(&time).y_label_formatter(&share);
             mesh.x_desc("ms after the fault").y_desc("trials").draw()?;
-            for ((row, times), colour) in rows.iter().zip(COLOURS.iter().cycle()) {
+            for ((row, times), colour) in rows.iter().zip(colours()) {
                 let step = 100.0 / row.trials.len() as f64;
                 let ranked = times.known.iter().enumerate().step_by(times.known.len().div_ceil(150).max(1));
                 let last = times.known.iter().enumerate().next_back();
@@ -141,7 +130,7 @@ impl Measurement {
             mesh.max_light_lines(0).disable_x_mesh().label_style(FONT).x_labels(ticks.len() + 1);
             mesh.x_label_formatter(&x_label).y_label_formatter(&y_label).x_desc(label(x_axis, 70)).draw()?;
             let y = |value: f64| scale.position(value / unit);
-            for (line, colour) in lines.iter().zip(COLOURS.iter().cycle()) {
+            for (line, colour) in lines.iter().zip(colours()) {
                 let corners = line.iter().map(|(_, x, figure)| (*x, y(figure.value)));
                 chart.draw_series(LineSeries::new(corners, colour.stroke_width(2)))?;
                 for &(_, x, Estimate { value, low, high, at_least }) in *line {
@@ -158,6 +147,10 @@ impl Measurement {
     fn line_name(&self, values: &[String]) -> String {
         if values.is_empty() { self.title() } else { values.join(", ") }
     }
+}
+
+fn colours() -> impl Iterator<Item = RGBColor> {
+    COLOURS.into_iter().map(u32::to_be_bytes).map(|[_, red, green, blue]| RGBColor(red, green, blue)).cycle()
 }
 
 fn label(text: &str, max: usize) -> String {
@@ -181,7 +174,7 @@ fn with_legend(heading: &str, names: Vec<String>, draw: impl FnOnce(&Area) -> Dr
         let (chart, legend) = whole.split_horizontally(CHART_WIDTH);
         draw(&chart)?;
         legend.draw(&Text::new(label(heading, 44), (0, LEGEND_LINE as i32), FONT))?;
-        for ((name, colour), line) in names.iter().zip(COLOURS.iter().cycle()).zip(2..) {
+        for ((name, colour), line) in names.iter().zip(colours()).zip(2..) {
             let top = line * LEGEND_LINE as i32;
             legend.draw(&Rectangle::new([(0, top + 4), (20, top + 8)], colour.filled()))?;
             legend.draw(&Text::new(label(name, 40), (26, top), FONT))?;

@@ -143,9 +143,8 @@ impl Measurement {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         for row in self.begun() {
-            notes.extend(
-                row.notes(self.trials_per_row).iter().map(|note| format!("{}: {note}", self.label(row))),
-            );
+            let label = self.label(row);
+            notes.extend(row.notes(self.trials_per_row).iter().map(|note| format!("{label}: {note}")));
         }
         let left = self.rows.len() - self.begun().count();
         notes.extend((left > 0).then(|| format!("{left} of {} not begun", counted(self.rows.len(), "row"))));

@@ -57,15 +57,14 @@ impl Distribution {
         bounds.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         let values = Vec::from_iter(bounds.iter().map(|(value, _)| *value));
         let known = &values[..bounds.iter().take_while(|(_, is_censored)| !is_censored).count()];
-        let sample = Sample { values: &values, known };
         (!values.is_empty()).then(|| Self {
             over_limit: bounds.iter().filter(|(_, is_censored)| *is_censored).count(),
-            min: sample.ranked(0),
-            median: sample.quantile(0.5),
-            mean: sample.mean(),
-            p90: sample.quantile(0.9),
-            p99: sample.quantile(0.99),
-            max: sample.ranked(values.len() - 1),
+            min: Estimate::without_interval(values[0], known.is_empty()),
+            median: quantile(&values, known, 0.5),
+            mean: mean(&values, known),
+            p90: quantile(&values, known, 0.9),
+            p99: quantile(&values, known, 0.99),
+            max: Estimate::without_interval(values[values.len() - 1], known.len() < values.len()),
             known: known.to_vec(),
         })
     }
@@ -78,46 +77,29 @@ impl Distribution {
     }
 }
 
-struct Sample<'a> {
-    /// All values, in ascending order.
-    values: &'a [f64],
-    /// The values before the first censored one.
-    known: &'a [f64],
+/// `values` is in ascending order, and `known` is its part before the first censored value.
+///
+/// The number of values below a quantile is binomial, whatever their distribution. That gives the indexes of two
+/// values between which the quantile lies.
+fn quantile(values: &[f64], known: &[f64], share: f64) -> Estimate {
+    let rank = share * (values.len() - 1) as f64;
+    let (below, above) = (rank.floor() as usize, rank.ceil() as usize);
+    let count = Binomial::new(share, values.len() as u64).expect("a share is a probability");
+    let indexes = Vec::from_iter(0..values.len());
+    let first_with = |tail| indexes.partition_point(|&index| count.cdf(index as u64) < tail);
+    let value = values[below] + (values[above] - values[below]) * rank.fract();
+    let low = first_with(TAIL).checked_sub(1).map(|index| values[index].min(value));
+    Estimate { value, low, high: known.get(first_with(1.0 - TAIL)).copied(), at_least: above >= known.len() }
 }
 
-impl Sample<'_> {
-    /// The value at an index in ascending order.
-    fn ranked(&self, index: usize) -> Estimate {
-        Estimate::without_interval(self.values[index], index >= self.known.len())
-    }
-
-    /// The number of values below a quantile is binomial, whatever their distribution. That gives the indexes of two
-    /// values between which it lies.
-    fn quantile(&self, share: f64) -> Estimate {
-        let index = share * (self.values.len() - 1) as f64;
-        let (below, above) = (self.ranked(index.floor() as usize), self.ranked(index.ceil() as usize));
-        let count = Binomial::new(share, self.values.len() as u64).expect("a share is a probability");
-        let indexes = Vec::from_iter(0..self.values.len());
-        let first_with = |tail| indexes.partition_point(|&index| count.cdf(index as u64) < tail);
-        let value = below.value + (above.value - below.value) * index.fract();
-        Estimate {
-            value,
-            low: first_with(TAIL).checked_sub(1).map(|index| self.ranked(index).value.min(value)),
-            high: self.known.get(first_with(1.0 - TAIL)).copied(),
-            at_least: above.at_least,
-        }
-    }
-
-    /// The interval uses Student's t. There is none if all values are equal, since they say nothing of the spread.
-    fn mean(&self) -> Estimate {
-        let Self { values, known } = *self;
-        let (value, size, at_least) = (values.mean(), values.len() as f64, known.len() < values.len());
-        let t = StudentsT::new(0.0, 1.0, size - 1.0).ok().filter(|_| values.first() != values.last());
-        let Some(t) = t else { return Estimate::without_interval(value, at_least) };
-        let margin = t.inverse_cdf(1.0 - TAIL) * values.std_dev() / size.sqrt();
-        let (low, high) = (Some((value - margin).max(0.0)), (!at_least).then_some(value + margin));
-        Estimate { value, low, high, at_least }
-    }
+/// The interval uses Student's t. There is none if all values are equal, since they say nothing of the spread.
+fn mean(values: &[f64], known: &[f64]) -> Estimate {
+    let (value, size, at_least) = (values.mean(), values.len() as f64, known.len() < values.len());
+    let t = StudentsT::new(0.0, 1.0, size - 1.0).ok().filter(|_| values.first() != values.last());
+    let Some(t) = t else { return Estimate::without_interval(value, at_least) };
+    let margin = t.inverse_cdf(1.0 - TAIL) * values.std_dev() / size.sqrt();
+    let (low, high) = (Some((value - margin).max(0.0)), (!at_least).then_some(value + margin));
+    Estimate { value, low, high, at_least }
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! A measurement as tables, in a summary for the terminal and in an HTML page.
 
-use std::iter::zip;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use console::{Alignment, measure_text_width, pad_str, style};
 use minijinja::value::Serde;
@@ -46,68 +44,59 @@ fn cell(estimate: Estimate, unit: f64) -> String {
     }
 }
 
-fn times(times: Option<&Distribution>) -> Option<Vec<String>> {
-    let (over, estimates) = (times?.over_limit.to_string(), times?.estimates());
-    Some([over].into_iter().chain(estimates.map(|estimate| cell(estimate, MILLISECOND))).collect())
+fn time_cells(times: &Option<Distribution>) -> Option<Vec<String>> {
+    let estimates = times.as_ref()?.estimates().map(|estimate| cell(estimate, MILLISECOND));
+    Some([times.as_ref()?.over_limit.to_string()].into_iter().chain(estimates).collect())
 }
 
 fn epochs_burnt(figures: &Figures) -> String {
     figures.epochs_burnt.as_ref().map_or("-".to_owned(), |burnt| cell(burnt.mean, 1.0))
 }
 
+fn cost_cells(figures: &Figures) -> Option<Vec<String>> {
+    let resolution = figures.resolution_ns.as_ref().map_or("-".to_owned(), |width| {
+        format!("{}, at most {}", length(width.median.value as u64), length(width.max.value as u64))
+    });
+    let (packets, peak) = (figures.packets.as_ref()?, figures.peak_packets_per_second.as_ref()?);
+    Some(vec![epochs_burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])
+}
+
+fn needless_cells(figures: &Figures) -> Option<Vec<String>> {
+    let (watched, count) = (length(figures.watched_ns?), figures.needless_elections?.to_string());
+    let leaderless = format!("{}%", number(figures.leaderless_share? * 100.0));
+    Some(vec![watched, count, cell(figures.needless_per_minute?, 1.0), leaderless, epochs_burnt(figures)])
+}
+
+fn agreement_lags(figures: &Figures) -> bool {
+    let (Some(agreed), Some(first)) = (&figures.agreed_ns, &figures.leader_ns) else { return false };
+    agreed.median.value > first.median.value * LAG_FACTOR
+        || agreed.mean.value > first.mean.value * LAG_FACTOR
+        || agreed.over_limit > first.over_limit
+}
+
 impl Measurement {
     fn tables(&self) -> Vec<Table> {
         let rows = Vec::from_iter(self.begun().map(|row| (row, row.figures())));
-        let table = |title, heading: &[&str], cells: &dyn Fn(&Figures) -> Option<Vec<String>>| {
-            let heading =
-                self.axes.iter().map(String::as_str).chain(["trials"]).chain(heading.iter().copied());
-            let lines = rows.iter().filter_map(|(row, figures)| {
+        let mut tables = Vec::new();
+        let mut add = |title, columns: &[&str], cells: fn(&Figures) -> Option<Vec<String>>| {
+            let heading = self.axes.iter().map(String::as_str).chain(["trials"]).chain(columns.to_vec());
+            let mut lines = vec![heading.map(str::to_owned).collect()];
+            lines.extend(rows.iter().filter_map(|(row, figures)| {
                 Some([row.values.clone(), vec![row.trials.len().to_string()], cells(figures)?].concat())
-            });
-            let lines = Vec::from_iter([heading.map(Into::into).collect()].into_iter().chain(lines));
-            (lines.len() > 1).then_some(Table { title, lines })
+            }));
+            tables.extend((lines.len() > 1).then_some(Table { title, lines }));
         };
-        let heading = [&["over limit"][..], &Distribution::NAMES].concat();
-        let lags = rows.iter().any(|(_, figures)| {
-            let both = figures.agreed_ns.as_ref().zip(figures.leader_ns.as_ref());
-            both.is_some_and(|(agreed, first)| {
-                let pairs = [(agreed.median, first.median), (agreed.mean, first.mean)];
-                pairs.iter().any(|(agreed, first)| agreed.value > first.value * LAG_FACTOR)
-                    || agreed.over_limit > first.over_limit
-            })
-        });
-        let cost = |figures: &Figures| {
-            let resolution = figures.resolution_ns.as_ref().map_or("-".to_owned(), |width| {
-                format!("{}, at most {}", length(width.median.value as u64), length(width.max.value as u64))
-            });
-            let (packets, peak) = (figures.packets.as_ref()?, figures.peak_packets_per_second.as_ref()?);
-            Some(vec![epochs_burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])
-        };
-        let needless = |figures: &Figures| {
-            let (watched, count) = (length(figures.watched_ns?), figures.needless_elections?.to_string());
-            let leaderless = format!("{}%", number(figures.leaderless_share? * 100.0));
-            Some(vec![
-                watched,
-                count,
-                cell(figures.needless_per_minute?, 1.0),
-                leaderless,
-                epochs_burnt(figures),
-            ])
-        };
-        let cost_heading =
-            ["mean epochs burnt", "median packets", "median peak a second", "probe's resolution"];
-        let needless_heading =
-            ["watched", "elections", "a minute", "without a leader", "mean epochs burnt a trial"];
-        let tables = [
-            table("Time to a new leader, in ms", &heading, &|it| times(it.leader_ns.as_ref())),
-            table("Time to one leader alone, in ms", &heading, &|it| {
-                times(it.agreed_ns.as_ref().filter(|_| lags))
-            }),
-            table("Time to the first write, in ms", &heading, &|it| times(it.write_ns.as_ref())),
-            table("Each election", &cost_heading, &cost),
-            table("Needless elections", &needless_heading, &needless),
-        ];
-        tables.into_iter().flatten().collect()
+        let columns = [&["over limit"][..], &Distribution::NAMES].concat();
+        add("Time to a new leader, in ms", &columns, |figures| time_cells(&figures.leader_ns));
+        if rows.iter().any(|(_, figures)| agreement_lags(figures)) {
+            add("Time to one leader alone, in ms", &columns, |figures| time_cells(&figures.agreed_ns));
+        }
+        add("Time to the first write, in ms", &columns, |figures| time_cells(&figures.write_ns));
+        let columns = ["mean epochs burnt", "median packets", "median peak a second", "probe's resolution"];
+        add("Each election", &columns, cost_cells);
+        let columns = ["watched", "elections", "a minute", "without a leader", "mean epochs burnt a trial"];
+        add("Needless elections", &columns, needless_cells);
+        tables
     }
 
     pub fn summary(&self) -> String {
@@ -119,7 +108,7 @@ impl Measurement {
             text += &format!("{}\n", style(title).bold());
             for line in &lines {
                 let cells =
-                    zip(line, &widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+                    line.iter().zip(&widths).map(|(cell, &n)| pad_str(cell, n, Alignment::Left, None));
                 text += &format!("  {}\n", Vec::from_iter(cells).join("  ").trim_end());
             }
             text += "\n";
