@@ -19,7 +19,7 @@ use crate::model::{Node, duration};
 use crate::network::Network;
 use crate::observer::Observer;
 
-/// A cluster begins no trial after so many failovers, which keeps its history small and its data young.
+/// A cluster begins no trial after so many failovers, which keeps its history and its data small.
 const LIFE_FAILOVERS: u32 = 40;
 
 /// The most writes that wait at a new leader for it to take one.
@@ -84,7 +84,7 @@ impl Nemesis<'_> {
             self.inject(fault, &Victims::of(self.workload.nodes())).await?;
         }
         if disks.or(links).is_some() {
-            // A failure detector that learns must have met the conditions.
+            // An adaptive failure detector needs time to adapt to the conditions.
             self.sleep(self.workload.failover * 2).await;
         }
         Ok(())
@@ -99,8 +99,8 @@ pub struct Trials<'a> {
 }
 
 impl Trials<'_> {
-    /// Runs up to `count` trials, in which the groups take turns. It stops where the cluster does not settle, since a
-    /// fresh one is sooner to be had.
+    /// Runs up to `count` trials, in which the groups take turns. It stops if the cluster does not settle, since it
+    /// is quicker to start a fresh one.
     pub async fn run(&mut self, count: usize, seed: u64) -> Result<()> {
         let (clock, workload) = (self.nemesis.journal.clock, self.nemesis.workload);
         let (began, groups) = (clock.now(), workload.group_numbers().len());
@@ -116,7 +116,7 @@ impl Trials<'_> {
         Ok(())
     }
 
-    /// It does not wait for the cluster to settle, or the unsettled intervals would go uncounted.
+    /// A trial with no fault. It does not wait for the cluster to settle, or the unsettled intervals would go uncounted.
     async fn watch(&self, group: usize) -> bool {
         let since = self.nemesis.journal.clock.now();
         self.nemesis.sleep(self.spec.limit).await;
@@ -141,8 +141,9 @@ impl Trials<'_> {
         self.network.start_meter();
         let change = self.nemesis.inject(fault, &victims).await?;
         let left = || self.spec.limit.saturating_sub(journal.clock.since(since));
-        let served =
-            journal.unless_stopped(journal.clock.within(left(), self.serve(group, Some(&old)))).await;
+        let served = journal
+            .unless_stopped(journal.clock.within(left(), self.write_to_leader(group, Some(&old))))
+            .await;
         // An agreement that begins just within the limit shows only with the answers after its length.
         let agreed = journal
             .wait_for(left() + failover / 4 + self.nemesis.workload.silence(), |observer, now| {
@@ -174,7 +175,7 @@ impl Trials<'_> {
             }
         };
         loop {
-            self.serve(group, None).await;
+            self.write_to_leader(group, None).await;
             let since = journal.clock.now();
             journal.until(agreed(since, failover / 2)).await;
             journal.clock.sleep(extra).await;
@@ -192,8 +193,8 @@ impl Trials<'_> {
         }
     }
 
-    /// Waits until another node than `old` leads and has taken a write. It is offered one as often as it is probed.
-    async fn serve(&self, group: usize, old: Option<&Node>) {
+    /// Waits until a node other than `old` leads and has taken a write. It is offered one as often as it is probed.
+    async fn write_to_leader(&self, group: usize, old: Option<&Node>) {
         let (journal, since) = (self.nemesis.journal, self.nemesis.journal.clock.now());
         let claimant = |observer: &Observer, now| {
             let claimants = observer.group(group).claimants(now).filter(|(node, _)| Some(*node) != old);

@@ -11,7 +11,7 @@ use crate::fault::FaultKind;
 /// How often a kind of fault is tried before the run gives up on seeing it land.
 pub const TRIES: u32 = 3;
 
-/// Rounds are known by their indexes in the plan.
+/// The rounds that a run has still to play, by their indexes in the plan.
 pub struct Agenda<'p> {
     /// For each kind of fault, the playable rounds that have it.
     rounds_with: BTreeMap<FaultKind, Vec<usize>>,
@@ -19,7 +19,7 @@ pub struct Agenda<'p> {
     owed: VecDeque<usize>,
     /// The seeded order, without end unless no round can be played.
     draws: Box<dyn Iterator<Item = usize> + 'p>,
-    /// For each kind that has been tried, how often in vain before it first landed.
+    /// For each kind that has been tried, how often it missed before it first landed.
     misses: BTreeMap<FaultKind, u32>,
 }
 
@@ -60,7 +60,7 @@ impl<'p> Agenda<'p> {
         self.owed.pop_front().or_else(|| has_time.then(|| self.draws.next()).flatten())
     }
 
-    /// Takes in that a round has been played, and which kinds have landed in the run so far.
+    /// Records that a round has been played, and which kinds have landed in the run so far.
     pub fn played(&mut self, index: usize, landed: &BTreeSet<FaultKind>) {
         for (kind, indexes) in self.rounds_with.iter().filter(|(kind, _)| !landed.contains(kind)) {
             let Some(at) = indexes.iter().position(|own| *own == index) else { continue };

@@ -42,10 +42,10 @@ impl Plan {
             if spares_support {
                 spare_support_clocks(&mut round.steps, workload);
             }
-            let misfit = validate(&mut round, &origin, workload)?;
+            let unmet_need = validate(&mut round, &origin, workload)?;
             let (tolerated, others): (Vec<_>, Vec<_>) =
                 round.kinds().partition(|kind| !only_tolerated || workload.tolerates.contains(kind));
-            let (kinds, why, is_asked_for) = match misfit {
+            let (kinds, why, is_asked_for) = match unmet_need {
                 Some((_, error)) if !only_tolerated => return Err(error),
                 None if others.is_empty() => {
                     rounds.push(round);
@@ -93,15 +93,15 @@ fn validate(
     origin: &Origin,
     workload: &Workload,
 ) -> Result<Option<(String, ConfigError)>, ConfigError> {
-    let (mut validator, mut misfit) = (Validator::new(workload), None);
+    let (mut validator, mut unmet_need) = (Validator::new(workload), None);
     for (index, step) in round.steps.iter().enumerate() {
         validator.step(step).map_err(|error| origin.locate(index, error))?;
-        if let Some((key, why)) = validator.misfit.take().filter(|_| misfit.is_none()) {
-            misfit = Some((why.clone(), origin.locate(index, StepError::at(&key, why))));
+        if let Some((key, why)) = validator.unmet_need.take().filter(|_| unmet_need.is_none()) {
+            unmet_need = Some((why.clone(), origin.locate(index, StepError::at(&key, why))));
         }
     }
     round.is_for_any_group = matches!(validator.first_leader, Some(Target::Role(_)));
-    Ok(misfit)
+    Ok(unmet_need)
 }
 
 /// Aims a round's clock jumps at candidates alone. The default `tolerates` says nothing for the services that they

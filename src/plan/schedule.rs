@@ -1,5 +1,7 @@
 //! The seeded order of a plan's rounds. Pure.
 
+use std::collections::BTreeSet;
+
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -40,13 +42,11 @@ impl Plan {
     }
 }
 
-/// The kinds of fault that a seed does without, about one in four. A bug that one kind hides, by undoing
-/// what another has broken, then gets its chance. A round that may open the run is always left.
+/// The kinds of fault that a seed leaves out, about one in four. One kind can hide a bug by undoing what another has
+/// broken, and such a bug then shows. At least one round that may open the run always remains.
 pub fn kinds_off(rounds: &[Round], promises: &Promises, seed: u64) -> Vec<FaultKind> {
     let mut random = random(seed, Purpose::Kinds);
-    let mut kinds: Vec<FaultKind> = rounds.iter().flat_map(Round::kinds).collect();
-    kinds.sort();
-    kinds.dedup();
+    let mut kinds = BTreeSet::from_iter(rounds.iter().flat_map(Round::kinds));
     // Only a cut gives evidence for these.
     if [Property::ElectionNeedsQuorum, Property::StableLeader]
         .into_iter()

@@ -63,7 +63,7 @@ pub enum Event {
     /// Any node claims to lead.
     #[default]
     Leader,
-    /// Another node than the last leader has begun a reign.
+    /// A node other than the last leader has begun a reign.
     NewLeader,
     /// Such a node has also accepted a write, if the workload has writes.
     WriteByNewLeader,

@@ -86,7 +86,7 @@ impl Target {
         })
     }
 
-    /// For how many nodes it stands, if that is known before the run.
+    /// How many nodes the target stands for, if that is known before the run.
     pub fn size(&self, workload: &Workload) -> Option<usize> {
         let (nodes, candidates) = (workload.members.len(), workload.candidates().len());
         Some(match self {
@@ -105,7 +105,7 @@ impl Target {
         })
     }
 
-    /// Whether each node that is added to the cluster adds one to it.
+    /// Whether each node that is added to the cluster also becomes one of the target's nodes.
     pub fn grows(&self) -> bool {
         matches!(self, Self::Role(Role::All | Role::Others | Role::Candidates | Role::Followers))
     }

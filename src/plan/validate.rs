@@ -24,12 +24,12 @@ pub struct Validator<'a> {
     pub first_leader: Option<Target>,
     /// The first thing that the round needs and the workload lacks, such as more nodes: a key, and a message. Unlike an
     /// error, it only leaves the round out of a plan that says `only-tolerated`.
-    pub misfit: Option<(String, String)>,
+    pub unmet_need: Option<(String, String)>,
 }
 
 impl<'a> Validator<'a> {
     pub fn new(workload: &'a Workload) -> Self {
-        Self { workload, names: Vec::new(), stepped: Duration::ZERO, first_leader: None, misfit: None }
+        Self { workload, names: Vec::new(), stepped: Duration::ZERO, first_leader: None, unmet_need: None }
     }
 
     pub fn step(&mut self, step: &Step) -> Result<(), StepError> {
@@ -64,7 +64,7 @@ impl<'a> Validator<'a> {
     }
 
     fn lacks(&mut self, key: &str, message: Option<String>) {
-        self.misfit = self.misfit.take().or(message.map(|message| (key.to_owned(), message)));
+        self.unmet_need = self.unmet_need.take().or(message.map(|message| (key.to_owned(), message)));
     }
 
     fn targets(&mut self, key: &str, words: &Targets) -> Result<Vec<Target>, StepError> {
