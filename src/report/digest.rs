@@ -1,36 +1,39 @@
-//! A result in the words and lists that the page, the JUnit file and the Markdown summary are filled with.
+//! The values that fill the templates of the page, the JUnit file and the Markdown summary.
 //!
-//! Its text comes from the history as it is. The templates' formatter makes each piece safe where it lands.
+//! Text from the history is not escaped here. The templates' formatter escapes it for each format.
 
 use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
+use serde_json::json;
 
+use super::sentences::{self, prefixed};
 use super::sources::{self, Raw};
 use super::story::{self, Sentence};
-use super::{notes, words};
+use super::notes::{abridge, notes};
 use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
 use crate::history::{Call, Ending, History, RunInfo};
 use crate::model::Property;
 use crate::model::duration::{length, moment};
 use crate::model::text::{self, excerpt};
 
-/// How many episodes of one property are told: of one that decides the verdict, and of any other.
-const MOST_EPISODES: (usize, usize) = (20, 3);
-const MOST_PROOF_LINES: usize = 10;
-const MOST_NOTES: usize = 50;
+/// How many episodes are shown of a property that is promised or expected, and of any other property.
+const MAX_EPISODES: usize = 20;
+const MAX_OTHER_EPISODES: usize = 3;
+pub const MAX_PROOF_LINES: usize = 10;
+const MAX_NOTES_PER_KIND: usize = 50;
 
 #[derive(Serialize)]
 pub struct Digest {
     pub title: String,
-    /// What stays the same from one run of a test to the next: workload, variant and plan.
+    /// The JUnit class name, which is the same for every run of a test: workload, variant and plan.
     pub class: String,
     pub verdict: &'static str,
     pub conclusion: String,
-    /// What the exit code goes by: the expectation if there is one, or else the verdict.
+    /// The verdict that decides the exit code: that of the expectation if there is one, or else that of the promises.
     #[serde(serialize_with = "by_name")]
     pub outcome: Verdict,
-    /// With `--expect`, what became of that. It then decides the exit code alone.
+    /// The result of `--expect`.
     pub expectation: Option<Expectation>,
     /// Why the history as a whole cannot pass.
     pub doubt: Option<String>,
@@ -39,7 +42,7 @@ pub struct Digest {
     /// A hunt has no page of its own, so an index shows its counts and notes.
     pub is_hunt: bool,
     pub properties: Vec<Entry>,
-    /// The names of the other properties, with why nothing can be said of each.
+    /// The name of each property that was not checked, with the reason.
     pub unchecked: Vec<(&'static str, String)>,
     pub counts: Vec<String>,
     pub notes: Vec<String>,
@@ -62,42 +65,40 @@ fn by_name<S: serde::Serializer>(verdict: &Verdict, serializer: S) -> Result<S::
 }
 
 impl Expectation {
-    /// Turns a known bug into a test, which passes as long as the bug shows.
-    pub fn of(property: Property, verdict: Verdict, is_finished: bool) -> Self {
-        let (outcome, news) = match verdict {
-            _ if !is_finished => {
-                (Verdict::Inconclusive, "was expected to be violated, but the run did not finish")
-            }
-            Verdict::Violated => (Verdict::Passed, "was violated, as expected"),
-            Verdict::Passed => (Verdict::Violated, "was expected to be violated, but it passed"),
-            Verdict::Inconclusive => {
-                (Verdict::Inconclusive, "was expected to be violated, but it is inconclusive")
-            }
+    /// Turns a known bug into a test that passes while the bug shows. `doubt` says why the verdict cannot be trusted.
+    pub fn of(property: Property, verdict: Verdict, doubt: Option<&str>) -> Self {
+        let (outcome, objection) = match (doubt, verdict) {
+            (Some(_), _) => (Verdict::Inconclusive, doubt),
+            (None, Verdict::Violated) => (Verdict::Passed, None),
+            (None, Verdict::Passed) => (Verdict::Violated, Some("it passed")),
+            (None, Verdict::Inconclusive) => (Verdict::Inconclusive, Some("it is inconclusive")),
         };
-        Self { name: property.name(), words: format!("{} {news}", property.name()), outcome }
+        let unmet = objection.map(|objection| format!("expected to be violated, but {objection}"));
+        let words = format!("{} was {}", property.name(), unmet.as_deref().unwrap_or("violated, as expected"));
+        Self { name: property.name(), words, outcome }
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Entry {
     pub name: &'static str,
     pub terms: String,
     pub meaning: &'static str,
     pub promised: bool,
-    /// Whether it is promised or expected, and so what the reader came for.
+    /// Whether the property is promised or expected.
     pub matters: bool,
     pub verdict: &'static str,
     pub reason: Option<String>,
     pub reasoning: &'static str,
-    pub aside: Option<&'static str>,
+    pub caveat: Option<&'static str>,
     pub episodes: Vec<Episode>,
-    /// How many there are, told or not.
+    /// The number of episodes, including those that are not shown.
     pub count: usize,
 }
 
 #[derive(Serialize)]
 pub struct Episode {
-    /// From 1 through the whole report.
+    /// Episodes are numbered from 1 through the whole report.
     pub number: usize,
     pub summary: String,
     story: Vec<Sentence>,
@@ -117,14 +118,12 @@ struct Proof {
     line: usize,
     sent: String,
     answered: String,
-    words: String,
-    request: Option<String>,
-    reply: Option<String>,
-    raw: Option<String>,
+    text: String,
+    raw: Raw,
 }
 
 impl Digest {
-    /// For a run whose history cannot be read, so that an index does not pass over it.
+    /// The digest of a run whose history cannot be read, so that an index still lists the run.
     pub fn unreadable(dir: &str, why: String) -> Self {
         Self {
             title: dir.to_owned(),
@@ -147,81 +146,31 @@ impl Digest {
         }
     }
 
-    /// `arguments` are those of `dethrone` that check a history again, for one that is no run of ours.
+    /// `arguments` make `dethrone` check the history again. They are shown if no run can be repeated instead.
     pub fn new(history: &History, findings: &Findings, arguments: &[String]) -> Self {
         let run = history.setup.run.as_ref();
-        // With other promises, this is no longer the result of that run.
-        let as_run =
-            run.filter(|_| serde_json::json!(findings.promises) == serde_json::json!(history.setup.promises));
-        let expected: Option<Property> = as_run.and_then(|run| run.expect.as_ref()?.parse().ok());
-        let matters = |finding: &Finding| finding.promised || Some(finding.property) == expected;
-        let told = |finding: &Finding| if matters(finding) { MOST_EPISODES.0 } else { MOST_EPISODES.1 };
-        let mut found = Vec::from_iter(&findings.properties);
-        found.sort_by_key(|finding| !matters(finding));
-
-        let violations =
-            found.iter().flat_map(|finding| finding.outcome.violations().iter().take(told(finding)));
-        let lines = BTreeSet::from_iter(
-            violations.flat_map(|violation| violation.lines.iter().take(MOST_PROOF_LINES).copied()),
-        );
-        let calls = history.clients.calls.iter().filter(|call| lines.contains(&call.line));
-        let calls = calls.map(|call| (call.line, call)).collect();
-        let mut teller =
-            Teller { history, findings, calls, raw: sources::raw_lines(history, lines), told: 0 };
-        let entry = |finding: &Finding| Entry {
-            name: finding.property.name(),
-            terms: words::with_terms(finding.property, &findings.promises),
-            meaning: finding.property.meaning(),
-            promised: finding.promised,
-            matters: matters(finding),
-            verdict: finding.outcome.verdict().name(),
-            reason: if let Outcome::Inconclusive(reason) = &finding.outcome {
-                Some(excerpt(reason, 1000))
-            } else {
-                None
-            },
-            reasoning: words::reasoning(finding.property),
-            aside: words::aside(finding.property),
-            episodes: finding
-                .outcome
-                .violations()
-                .iter()
-                .take(told(finding))
-                .map(|one| teller.episode(one))
-                .collect(),
-            count: finding.outcome.violations().len(),
-        };
-        let words = as_run.map_or(arguments.to_vec(), command);
-        let is_finished = history.nemesis.ending() == Some(Ending::Finished);
-        let expectation =
-            expected.map(|property| Expectation::of(property, findings.verdict_of(property), is_finished));
+        // A check against other promises is no longer the result of that run.
+        let same_run = run.filter(|_| json!(findings.promises) == json!(history.setup.promises));
+        let expected: Option<Property> = same_run.and_then(|run| run.expect.as_ref()?.parse().ok());
+        let doubt = (history.nemesis.ending() != Some(Ending::Finished)).then_some("the run did not finish");
+        let expectation = expected.map(|it| Expectation::of(it, findings.verdict_of(it), doubt));
+        let class = run.map(|run| format!("{}{}.{}", run.workload, prefixed(".", run.variant.as_ref()), run.plan));
+        let unchecked = findings.unchecked.iter().map(|(property, why)| (property.name(), excerpt(why, 1000)));
         Self {
-            outcome: expectation.as_ref().map_or(findings.verdict(), |expectation| expectation.outcome),
-            title: excerpt(&words::title(history), 300),
-            class: run.map_or("history".to_owned(), |run| {
-                Vec::from_iter(
-                    [Some(&run.workload), run.variant.as_ref(), Some(&run.plan)]
-                        .into_iter()
-                        .flatten()
-                        .cloned(),
-                )
-                .join(".")
-            }),
+            title: excerpt(&sentences::title(history), 300),
+            class: class.unwrap_or("history".to_owned()),
             verdict: findings.verdict().name(),
-            conclusion: words::conclusion(findings),
+            conclusion: sentences::conclusion(findings),
+            outcome: expectation.as_ref().map_or(findings.verdict(), |expectation| expectation.outcome),
             expectation,
             doubt: findings.doubt.clone(),
-            command: text::command(&words),
-            is_run: as_run.is_some(),
+            command: text::command(&same_run.map_or(arguments.to_vec(), run_arguments)),
+            is_run: same_run.is_some(),
             is_hunt: false,
-            properties: found.into_iter().map(entry).collect(),
-            unchecked: findings
-                .unchecked
-                .iter()
-                .map(|(property, why)| (property.name(), excerpt(why, 1000)))
-                .collect(),
-            counts: words::counts(history, &findings.measures),
-            notes: notes(history, findings),
+            properties: entries(history, findings, expected),
+            unchecked: unchecked.collect(),
+            counts: sentences::counts(history, &findings.measures),
+            notes: abridge(&notes(history, findings), MAX_NOTES_PER_KIND, "", |note| excerpt(&note.text, 600)),
             seconds: findings.measures.duration as f64 / 1e9,
             failovers: findings.measures.failovers(),
             faults: findings.measures.faults_landed,
@@ -229,8 +178,8 @@ impl Digest {
     }
 }
 
-/// A header that does not record its arguments still has the most of them.
-fn command(run: &RunInfo) -> Vec<String> {
+/// The arguments that started a run. If the header does not record them, most can be rebuilt from its other fields.
+fn run_arguments(run: &RunInfo) -> Vec<String> {
     if !run.command.is_empty() {
         return run.command.clone();
     }
@@ -244,67 +193,65 @@ fn command(run: &RunInfo) -> Vec<String> {
     ["run".to_owned(), run.workload.clone()].into_iter().chain(text::flags(flags)).collect()
 }
 
-fn notes(history: &History, findings: &Findings) -> Vec<String> {
-    let remarks = notes::remarks(history, findings);
-    let mut notes = Vec::new();
-    for alike in remarks.chunk_by(|a, b| a.kind == b.kind) {
-        notes.extend(alike.iter().take(MOST_NOTES).map(|remark| excerpt(&remark.text, 600)));
-        notes.extend(
-            (alike.len() > MOST_NOTES).then(|| format!("and {} more like these", alike.len() - MOST_NOTES)),
-        );
-    }
-    notes
-}
+/// An entry for each checked property. Those that are promised or expected come first.
+fn entries(history: &History, findings: &Findings, expected: Option<Property>) -> Vec<Entry> {
+    let matters = |finding: &Finding| finding.promised || Some(finding.property) == expected;
+    let limit = |finding: &Finding| if matters(finding) { MAX_EPISODES } else { MAX_OTHER_EPISODES };
+    let mut sorted = Vec::from_iter(&findings.properties);
+    sorted.sort_by_key(|finding| !matters(finding));
 
-struct Teller<'h> {
-    history: &'h History,
-    findings: &'h Findings,
-    /// By line.
-    calls: HashMap<usize, &'h Call>,
-    raw: HashMap<usize, Raw>,
-    told: usize,
-}
-
-impl Teller<'_> {
-    /// Begins a text with a capital, unless it begins with a node's name.
-    fn as_sentence(&self, text: &str) -> String {
-        match text.split_at_checked(1) {
-            Some((first, rest))
-                if text.split(' ').next().is_some_and(|word| self.history.symbols.find(word).is_none()) =>
-            {
-                first.to_ascii_uppercase() + rest
-            }
-            _ => text.to_owned(),
-        }
-    }
-
-    fn episode(&mut self, violation: &Violation) -> Episode {
-        let lines = violation.lines.iter().take(MOST_PROOF_LINES);
-        let mut calls = Vec::from_iter(lines.filter_map(|line| self.calls.get(line).copied()));
+    // The history is searched once for the proofs of all episodes.
+    let shown = sorted.iter().flat_map(|finding| finding.outcome.violations().iter().take(limit(finding)));
+    let lines = BTreeSet::from_iter(shown.flat_map(|one| one.lines.iter().take(MAX_PROOF_LINES).copied()));
+    let calls = history.clients.calls.iter().filter(|call| lines.contains(&call.line));
+    let calls: HashMap<usize, &Call> = calls.map(|call| (call.line, call)).collect();
+    let raw = sources::raw_lines(history, lines);
+    let proof = |call: &&Call| Proof {
+        line: call.line,
+        sent: moment(call.invoked),
+        answered: format!("{} later", length(call.completed - call.invoked)),
+        text: excerpt(&story::operation(history, call), story::MAX_SENTENCE_CHARS),
+        raw: raw.get(&call.line).cloned().unwrap_or_default(),
+    };
+    let mut number = 0;
+    let mut episode = |violation: &Violation| {
+        let lines = violation.lines.iter().take(MAX_PROOF_LINES);
+        let mut calls = Vec::from_iter(lines.filter_map(|line| calls.get(line).copied()));
         calls.sort_by_key(|call| call.completed);
-        let proof = |call: &&Call| {
-            let raw = self.raw.get(&call.line);
-            Proof {
-                line: call.line,
-                sent: moment(call.invoked),
-                answered: format!("{} later", length(call.completed - call.invoked)),
-                words: excerpt(&story::operation(self.history, call), story::LONGEST_SENTENCE),
-                request: raw.and_then(|raw| raw.request.clone()),
-                reply: raw.and_then(|raw| raw.reply.clone()),
-                raw: raw.and_then(|raw| raw.line.clone()),
-            }
-        };
-        self.told += 1;
+        number += 1;
         Episode {
-            number: self.told,
-            summary: self.as_sentence(&excerpt(&violation.summary, 1000)),
-            story: story::tell(self.history, &self.findings.measures, violation, &calls),
+            number,
+            summary: capitalized(history, excerpt(&violation.summary, 1000)),
+            story: story::tell(history, &findings.measures, violation, &calls),
             proof: calls.iter().map(proof).collect(),
-            logs: sources::last_log_lines(self.history, violation),
+            logs: sources::last_log_lines(history, violation),
             operations: violation.instances.len(),
             lines: violation.lines.clone(),
             time: violation.time,
             duration: violation.duration,
         }
+    };
+    let entry = |finding @ Finding { property, promised, outcome }: &Finding| Entry {
+        name: property.name(),
+        terms: sentences::with_terms(*property, &findings.promises),
+        meaning: property.meaning(),
+        promised: *promised,
+        matters: matters(finding),
+        verdict: outcome.verdict().name(),
+        reason: if let Outcome::Inconclusive(reason) = outcome { Some(excerpt(reason, 1000)) } else { None },
+        reasoning: sentences::reasoning(*property),
+        caveat: sentences::caveat(*property),
+        episodes: outcome.violations().iter().take(limit(finding)).map(&mut episode).collect(),
+        count: outcome.violations().len(),
+    };
+    sorted.into_iter().map(entry).collect()
+}
+
+/// Makes the first letter a capital, unless the text begins with a node's name.
+fn capitalized(history: &History, mut text: String) -> String {
+    let is_name = text.split(' ').next().is_some_and(|word| history.symbols.find(word).is_some());
+    if let Some(first) = text.get_mut(..1).filter(|_| !is_name) {
+        first.make_ascii_uppercase();
     }
+    text
 }

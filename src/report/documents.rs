@@ -1,4 +1,4 @@
-//! Fills the templates in `assets/`. Every value that lands in one is made plain text for that kind of document.
+//! Fills the templates in `assets/`. Every value is escaped for the template's format.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -26,7 +26,7 @@ const SCRIPT: &str = concat!(
     include_str!("assets/controls.js")
 );
 
-const MOST_ROWS: usize = 300;
+const MAX_ROWS: usize = 300;
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -43,7 +43,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
             false => as_markup(&text),
         })?)
     });
-    environment.add_filter("fenced", |code: &str| Value::from_safe_string(fenced(code)));
+    environment.add_filter("fenced", |code: &str| Value::from_safe_string(fence("sh", &[code])));
     environment.add_filter("fenced_log", |lines: Vec<String>| Value::from_safe_string(fence("text", &lines)));
     for (name, source) in [
         ("frame.html", include_str!("assets/frame.html")),
@@ -61,13 +61,13 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// For HTML and XML alike, in an element or in quotes.
+/// Escapes text for HTML or XML, in an element or in quotes.
 fn as_markup(text: &str) -> String {
     let escaped = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")];
     escaped.into_iter().fold(printable_lines(text), |text, (sign, entity)| text.replace(sign, entity))
 }
 
-/// For one line. An address is broken up too, or it would become a link.
+/// Escapes text for one line of Markdown. Addresses are broken up, or they would become links.
 fn as_markdown(text: &str) -> String {
     let mut safe = String::new();
     for c in printable(text).chars() {
@@ -78,10 +78,6 @@ fn as_markdown(text: &str) -> String {
 }
 
 /// A block of code, in a fence that nothing inside it can close.
-fn fenced(code: &str) -> String {
-    fence("sh", &[code])
-}
-
 fn fence(language: &str, lines: &[impl AsRef<str>]) -> String {
     let code = Vec::from_iter(lines.iter().map(|line| printable(line.as_ref()))).join("\n");
     let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
@@ -94,25 +90,21 @@ pub fn fill(name: &str, values: Value) -> String {
     filled.expect("the templates fit their values")
 }
 
-/// One of several runs.
+/// A row of the index of several runs.
 #[derive(Serialize)]
 pub struct Listed {
     pub digest: Digest,
     dir: String,
-    /// Its page, as a relative URL.
+    /// The run's page, as a relative URL.
     link: String,
 }
 
 impl Listed {
     /// `page` is the path of its page, from the directory of the index.
     pub fn new(digest: Digest, page: &Path) -> Self {
-        let spell = |byte: &u8| match byte {
-            b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
-                char::from(*byte).to_string()
-            }
-            _ => format!("%{byte:02X}"),
-        };
-        let link = page.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte);
+        let encode = |&byte: &u8| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
+        let link = page.as_os_str().as_encoded_bytes().iter().map(encode).collect();
         Self { digest, dir: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
     }
 }
@@ -141,15 +133,15 @@ pub fn markdown(digest: &Digest) -> String {
     fill("summary.md", context! { digest => Serde(digest) })
 }
 
-/// `report.html`: one file, which asks for no other.
+/// `report.html`: a single file that loads no other.
 pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
-    let faults = history.nemesis.faults();
-    let faults = faults.take(MOST_ROWS).map(|fault| {
-        let seen = fault.completion.note.as_deref().map(|note| excerpt(note, 200));
-        json!({"time": fault.began / 1000, "at": moment(fault.began), "what": excerpt(&history.describe(fault).summary, 200), "landed": fault.landed(), "seen": seen})
+    let faults = history.nemesis.faults().take(MAX_ROWS).map(|fault| {
+        let what = excerpt(&history.describe(fault).summary, 200);
+        let (time, seen) = (fault.began, fault.completion.note.as_deref().map(|note| excerpt(note, 200)));
+        json!({"time": time / 1000, "at": moment(time), "what": what, "landed": fault.landed(), "seen": seen})
     });
     let failovers = findings.measures.elections.iter().filter(|election| election.is_failover);
-    let failovers = failovers.take(MOST_ROWS).map(|election| {
+    let failovers = failovers.take(MAX_ROWS).map(|election| {
         json!({
             "time": election.time / 1000,
             "at": moment(election.time),
@@ -159,27 +151,21 @@ pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
             "took": election.took.map(length),
         })
     });
-    let files = ["workload.toml", "plan.toml"]
-        .into_iter()
-        .filter_map(|name| Some((name, sources::saved(history, name)?)));
-    // Inside a script element only a `<` can begin its end.
-    let data = serde_json::to_string(&Chart::new(history, findings, digest))
-        .expect("it is plain data")
-        .replace('<', "\\u003c");
-    fill(
-        "page.html",
-        context! {
-            digest => Serde(digest),
-            run => Serde(&history.setup.run),
-            faults => Serde(Vec::from_iter(faults)),
-            fault_count => findings.measures.faults_landed + findings.measures.faults_not_landed,
-            failovers => Serde(Vec::from_iter(failovers)),
-            files => Serde(Vec::from_iter(files)),
-            data => Value::from_safe_string(data),
-            script => Value::from_safe_string(SCRIPT.to_owned()),
-            script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-        },
-    )
+    let files = ["workload.toml", "plan.toml"].map(|name| Some((name, sources::saved_file(history, name)?)));
+    let chart = serde_json::to_string(&Chart::new(history, findings, digest)).expect("it is plain data");
+    let values = context! {
+        digest => Serde(digest),
+        run => Serde(&history.setup.run),
+        faults => Serde(Vec::from_iter(faults)),
+        fault_count => findings.measures.faults_landed + findings.measures.faults_not_landed,
+        failovers => Serde(Vec::from_iter(failovers)),
+        files => Serde(Vec::from_iter(files.into_iter().flatten())),
+        // Without a `<`, nothing can end the script element early.
+        data => Value::from_safe_string(chart.replace('<', "\\u003c")),
+        script => Value::from_safe_string(SCRIPT.to_owned()),
+        script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+    };
+    fill("page.html", values)
 }
 
 #[cfg(test)]
@@ -194,6 +180,6 @@ mod tests {
             as_markdown(text).replace('\u{200b}', "·"),
             r#"\<b\>\\u{1b}\[31m"\\u{ffff}\\n\|\`x\` \[a\](http:·//b) @·c"#
         );
-        assert_eq!(fenced("a ```` b\n"), "`````sh\na ```` b\\n\n`````");
+        assert_eq!(fence("sh", &["a ```` b\n"]), "`````sh\na ```` b\\n\n`````");
     }
 }

@@ -6,20 +6,11 @@ use super::{notes, sources};
 use crate::check::{Finding, Findings, Measures, Outcome, Violation};
 use crate::history::History;
 
-/// The most lines that a violation lists under `instances`. Its `count` is always the whole number.
-const MOST_INSTANCES: usize = 100;
+/// The limit on the lines that a violation lists under `instances`. Its `count` is always the total.
+const MAX_INSTANCES: usize = 100;
 
-/// The result for programs.
 pub fn json(history: &History, findings: &Findings) -> Value {
-    let properties: Map<String, Value> = findings
-        .properties
-        .iter()
-        .map(|finding| (finding.property.name().into(), property(history, finding)))
-        .collect();
-    let notes = notes::remarks(history, findings).into_iter();
-    let notes: Vec<Value> = notes
-        .map(|note| without_nulls(json!({"kind": note.kind, "text": note.text, "line": note.line})))
-        .collect();
+    let properties = findings.properties.iter().map(|it| (it.property.name().into(), property(history, it)));
     let left_out = findings.left_out.iter();
     let left_out = left_out.map(|it| json!({"kind": it.kind, "why": it.why, "asked_for": it.was_asked_for}));
     without_nulls(json!({
@@ -29,23 +20,19 @@ pub fn json(history: &History, findings: &Findings) -> Value {
         "verdict": findings.verdict().name(),
         "reason": findings.reason(),
         "promises": findings.promises,
-        "properties": properties,
+        "properties": Map::from_iter(properties),
         "measures": measures(&findings.measures),
         "left_out": Some(Vec::from_iter(left_out)).filter(|kinds| !kinds.is_empty()),
-        "notes": notes,
+        "notes": notes::notes(history, findings),
     }))
 }
 
 fn property(history: &History, finding: &Finding) -> Value {
-    let reason = match &finding.outcome {
-        Outcome::Inconclusive(reason) => Some(reason),
-        _ => None,
-    };
     without_nulls(json!({
         "promised": finding.promised,
         "verdict": finding.outcome.verdict().name(),
-        "reason": reason,
-        "violations": finding.outcome.violations().iter().map(|one| violation(history, one)).collect::<Vec<_>>(),
+        "reason": if let Outcome::Inconclusive(reason) = &finding.outcome { Some(reason) } else { None },
+        "violations": Vec::from_iter(finding.outcome.violations().iter().map(|one| violation(history, one))),
     }))
 }
 
@@ -56,7 +43,7 @@ fn violation(history: &History, violation: &Violation) -> Value {
         "summary": violation.summary,
         "lines": violation.lines,
         "count": violation.instances.len(),
-        "instances": violation.instances[..violation.instances.len().min(MOST_INSTANCES)],
+        "instances": violation.instances[..violation.instances.len().min(MAX_INSTANCES)],
         "time_ns": violation.time,
         "duration_ns": violation.duration,
         "logs": Some(logs).filter(|logs| !logs.is_empty()),

@@ -1,4 +1,4 @@
-//! Verdicts as people and programs read them.
+//! Reports of a checked history, for people and for programs.
 
 mod chart;
 mod digest;
@@ -6,11 +6,11 @@ mod documents;
 pub mod edn;
 mod json;
 mod notes;
+pub mod sentences;
 mod sources;
 mod story;
 pub mod summary;
 mod timeline;
-pub mod words;
 
 pub use digest::{Digest, Entry, Expectation};
 pub use documents::{Listed, fill, index, junit, markdown, overview, page};

@@ -1,116 +1,107 @@
-//! What every report must show beside the verdicts: all that weakens a run or did not go to plan.
+//! The notes that every report shows beside the verdicts: whatever weakens a run or did not go to plan.
 
+use serde::Serialize;
+
+use super::sentences::prefixed;
 use crate::check::Findings;
 use crate::history::{History, Redirect};
 use crate::model::duration::{length, moment};
 use crate::model::text::{counted, excerpt, listed};
 use crate::model::{ExitCause, Node};
 
-/// One thing to know. Its text may hold text from the history.
-pub struct Remark {
-    pub kind: &'static str,
+#[derive(Serialize)]
+pub struct Note {
+    kind: &'static str,
+    /// May contain text from the history.
     pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
 }
 
-/// Remarks of one kind stand together.
-pub fn remarks(history: &History, findings: &Findings) -> Vec<Remark> {
-    let mut remarks = Vec::new();
-    let mut remark = |kind, line, text| remarks.push(Remark { kind, text, line });
-    let (nemesis, measures) = (&history.nemesis, &findings.measures);
-    let because =
-        |note: &str| if note.is_empty() { String::new() } else { format!(": {}", excerpt(note, 300)) };
+/// Formats the first `limit` notes of each kind. The line that counts the rest begins with `indent`.
+pub fn abridge(notes: &[Note], limit: usize, indent: &str, format: fn(&Note) -> String) -> Vec<String> {
+    let of_kind = |notes: &[Note]| {
+        let rest = notes.len().saturating_sub(limit);
+        let rest = (rest > 0).then(|| format!("{indent}and {rest} more like these"));
+        Vec::from_iter(notes.iter().take(limit).map(format).chain(rest))
+    };
+    notes.chunk_by(|a, b| a.kind == b.kind).flat_map(of_kind).collect()
+}
 
-    for unknown in &history.setup.unknown_promises {
-        remark("unknown-promise", None, format!("a promise in the header was not checked: {unknown}"));
-    }
-    for change in nemesis.changes.iter().filter(|change| !change.landed()) {
-        let fate = if change.ended.is_some() { "did not land" } else { "was not seen to land" };
-        let text = format!(
-            "{} at {} {fate}{}",
-            history.describe(change).summary,
-            moment(change.began),
-            because(change.completion.note.as_deref().unwrap_or_default())
-        );
-        remark("not-landed", Some(change.line), text);
-    }
-    let noted = |what, nodes: &[Node], time, note: &str| {
-        let on = if nodes.is_empty() { String::new() } else { format!(" on {}", listed(nodes, 5)) };
+/// All notes on a history, grouped by kind.
+pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let mut add = |kind, line, text| notes.push(Note { kind, text, line });
+    let (nemesis, clients, measures) = (&history.nemesis, &history.clients, &findings.measures);
+    let because = |note: &str| prefixed(": ", (!note.is_empty()).then(|| excerpt(note, 300)));
+    let describe = |what, nodes: &[Node], time, note: &str| {
+        let on = prefixed(" on ", (!nodes.is_empty()).then(|| listed(nodes, 5)));
         format!("{what}{on} at {}{}", moment(time), because(note))
     };
-    for (notes, kind, what) in [
-        (&nemesis.skips, "skip", "a step was skipped"),
-        (&nemesis.unmet, "unmet", "a wait reached its limit"),
-    ] {
-        notes.iter().for_each(|it| remark(kind, Some(it.line), noted(what, &it.nodes, it.time, &it.note)));
+
+    for unknown in &history.setup.unknown_promises {
+        add("unknown-promise", None, format!("a promise in the header was not checked: {unknown}"));
+    }
+    for change in nemesis.changes.iter().filter(|change| !change.landed()) {
+        let (what, at) = (history.describe(change).summary, moment(change.began));
+        let result = if change.ended.is_some() { "did not land" } else { "was not seen to land" };
+        let why = because(change.completion.note.as_deref().unwrap_or_default());
+        add("not-landed", Some(change.line), format!("{what} at {at} {result}{why}"));
+    }
+    for skip in &nemesis.skips {
+        add("skip", Some(skip.line), describe("a step was skipped", &skip.nodes, skip.time, &skip.note));
+    }
+    for wait in &nemesis.unmet {
+        add("unmet", Some(wait.line), describe("a wait reached its limit", &wait.nodes, wait.time, &wait.note));
     }
     for exit in &nemesis.exits {
-        let mut text = noted("a process ended by itself", &exit.nodes, exit.time, &exit.note);
+        let mut text = describe("a process ended by itself", &exit.nodes, exit.time, &exit.note);
         if let (Some(ExitCause::Code(code)), Some(process)) = (exit.cause, &exit.process) {
-            text += &format!(
-                "; if that is by design, add `exits = [{code}]` to its [process.{}]",
-                excerpt(process, 40)
-            );
+            let process = excerpt(process, 40);
+            text += &format!("; if that is by design, add `exits = [{code}]` to its [process.{process}]");
         }
-        remark("exit", Some(exit.line), text);
+        add("exit", Some(exit.line), text);
     }
     if let Some(first) = nemesis.starved.first() {
-        let times = counted(nemesis.starved.len(), "time");
-        let text = match (history.setup.speed(), length(measures.starved)) {
-            (1.0, total) => format!("the harness starved {times}, for {total} in all"),
-            (speed, total) => format!(
-                "the machine did not keep up with --speed {speed}: timers were late {times}, for {total} in all"
-            ),
+        let what = match history.setup.speed() {
+            1.0 => "the harness starved".to_owned(),
+            speed => format!("the machine did not keep up with --speed {speed}: timers were late"),
         };
-        remark("starved", Some(first.line), text);
+        let (times, total) = (counted(nemesis.starved.len(), "time"), length(measures.starved));
+        add("starved", Some(first.line), format!("{what} {times}, for {total} in all"));
     }
-    if let Some((line, error)) = &history.clients.first_unreadable {
-        let replies = if measures.unreadable == 1 { "reply" } else { "replies" };
-        let text = format!(
-            "{} {replies} could not be read; the first: {}",
-            measures.unreadable,
-            excerpt(error, 300)
-        );
-        remark("unreadable", Some(*line), text);
+    if let Some((line, error)) = &clients.first_unreadable {
+        let (count, first) = (measures.unreadable, excerpt(error, 300));
+        let replies = if count == 1 { "reply" } else { "replies" };
+        add("unreadable", Some(*line), format!("{count} {replies} could not be read; the first: {first}"));
     }
-    if let Some(&(count, line)) = history.clients.redirects.get(&Redirect::Loop) {
-        let text = format!(
-            "{} went round a loop of redirects until the limit of hops",
-            counted(count, "routed write")
-        );
-        remark("redirect-loop", Some(line), text);
+    if let Some(&(count, line)) = clients.redirects.get(&Redirect::Loop) {
+        let text = counted(count, "routed write") + " went round a loop of redirects until the limit of hops";
+        add("redirect-loop", Some(line), text);
     }
-    if let Some((line, name)) = &history.clients.first_stranger {
+    if let Some((line, name)) = &clients.first_stranger {
         let text = format!(
             "a write names `{}` as its leader, which is not among the header's `nodes`; such writes are nobody's claim",
             excerpt(name, 60)
         );
-        remark("unknown-leader", Some(*line), text);
+        add("unknown-leader", Some(*line), text);
     }
     if let Some(import) = &history.import {
-        let notes = [
-            (
-                "empty",
-                !history.clients.calls.iter().any(|call| call.is_ok()),
-                "no operation succeeded, so there was nothing to judge",
-            ),
-            ("no-times", !import.has_times, "events have no times, so each counts as 1 ms after the last"),
-            (
-                "numbered",
-                import.is_numbered,
-                "events share lines, so a \"line\" here is an event's number, from 1",
-            ),
-        ];
-        notes
-            .into_iter()
-            .filter(|(_, holds, _)| *holds)
-            .for_each(|(kind, _, text)| remark(kind, None, text.into()));
+        if !clients.calls.iter().any(|call| call.is_ok()) {
+            add("empty", None, "no operation succeeded, so there was nothing to judge".into());
+        }
+        if !import.has_times {
+            add("no-times", None, "events have no times, so each counts as 1 ms after the last".into());
+        }
+        if import.is_numbered {
+            add("numbered", None, "events share lines, so a \"line\" here is an event's number, from 1".into());
+        }
         if let Some(line) = import.first_bystander {
-            remark("bystander", Some(line), "events whose process is not an integer are left out".into());
+            add("bystander", Some(line), "events whose process is not an integer are left out".into());
         }
     }
     if let Some(line) = history.cut_off {
-        remark("cut-off", Some(line), "the last line was cut off, and is left out".into());
+        add("cut-off", Some(line), "the last line was cut off, and is left out".into());
     }
-    remarks
+    notes
 }

@@ -1,44 +1,44 @@
 //! What a report reads besides the parsed history: its raw lines, and the files of the run's directory.
 //!
-//! Whatever is missing or damaged is left out, since a report must come of any history that could be checked.
+//! Anything missing or damaged is left out, since every history that can be checked must get a report.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::check::Violation;
 use crate::history::{History, as_text};
-use crate::model::text;
+use crate::model::text::excerpt;
 
-const LONGEST_TEXT: usize = 500;
-/// How many of a node's last log lines a violation shows, and for how many nodes.
+pub const MAX_TEXT_CHARS: usize = 500;
+/// A violation shows this many of a node's last log lines, for at most `MAX_LOGS` nodes.
 const LAST_LINES: usize = 10;
-const MOST_LOGS: usize = 3;
-const LARGEST_FILE_BYTES: u64 = 64 << 10;
+const MAX_LOGS: usize = 3;
+const MAX_FILE_BYTES: u64 = 64 << 10;
 
-/// What an operation's line says for a person.
-#[derive(Default)]
+/// The text that an operation's line in the history has for people.
+#[derive(Clone, Default, Serialize)]
 pub struct Raw {
     pub request: Option<String>,
     /// The reply, or else why there was none.
     pub reply: Option<String>,
-    /// The line itself, where it has neither.
+    /// The whole line, if it has no request and no reply.
     pub line: Option<String>,
 }
 
-/// Calls `see` with each line of a file and its number, until that returns false. A pipe cannot be read again.
-fn each_line(path: &Path, mut see: impl FnMut(usize, &[u8]) -> bool) {
+/// Calls `visit` with each line and its number, until it returns false. A pipe is skipped: it cannot be read twice.
+fn each_line(path: &Path, mut visit: impl FnMut(usize, &[u8]) -> bool) {
     let Some(file) = path.is_file().then(|| File::open(path).and_then(as_text).ok()).flatten() else {
         return;
     };
     let (mut source, mut bytes) = (BufReader::with_capacity(1 << 16, file), Vec::new());
     for number in 1.. {
         bytes.clear();
-        if source.read_until(b'\n', &mut bytes).unwrap_or(0) == 0 || !see(number, bytes.trim_ascii_end()) {
+        if source.read_until(b'\n', &mut bytes).unwrap_or(0) == 0 || !visit(number, bytes.trim_ascii_end()) {
             return;
         }
     }
@@ -52,11 +52,9 @@ pub fn raw_lines(history: &History, mut wanted: BTreeSet<usize>) -> HashMap<usiz
         reply: Option<&'a RawValue>,
         error: Option<&'a RawValue>,
     }
-    let words = |raw: &RawValue| {
-        text::excerpt(
-            &serde_json::from_str::<String>(raw.get()).unwrap_or_else(|_| raw.get().to_owned()),
-            LONGEST_TEXT,
-        )
+    let text = |raw: &RawValue| {
+        let unquoted: String = serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned());
+        excerpt(&unquoted, MAX_TEXT_CHARS)
     };
     let mut found = HashMap::new();
     if history.import.as_ref().is_some_and(|import| import.is_numbered) {
@@ -68,10 +66,10 @@ pub fn raw_lines(history: &History, mut wanted: BTreeSet<usize>) -> HashMap<usiz
             let line = String::from_utf8_lossy(bytes);
             let raw = match serde_json::from_str(&line) {
                 Ok(Fields { request, reply, error }) if request.or(reply).is_some() => {
-                    let reply = reply.map(words).or(error.map(|error| format!("none: {}", words(error))));
-                    Raw { request: request.map(words), reply, line: None }
+                    let reply = reply.map(text).or(error.map(|error| format!("none: {}", text(error))));
+                    Raw { request: request.map(text), reply, line: None }
                 }
-                _ => Raw { line: Some(text::excerpt(&line, LONGEST_TEXT)), ..Raw::default() },
+                _ => Raw { line: Some(excerpt(&line, MAX_TEXT_CHARS)), ..Raw::default() },
             };
             found.insert(number, raw);
         }
@@ -80,39 +78,32 @@ pub fn raw_lines(history: &History, mut wanted: BTreeSet<usize>) -> HashMap<usiz
     found
 }
 
-/// The directory of a history that a run of ours wrote.
-fn dir(history: &History) -> Option<&Path> {
+/// The directory of the history, if one of our runs wrote it.
+fn run_dir(history: &History) -> Option<&Path> {
     history.setup.run.as_ref().and(history.path.parent())
 }
 
 /// The beginning of a file in the run's directory.
-pub fn saved(history: &History, name: &str) -> Option<String> {
+pub fn saved_file(history: &History, name: &str) -> Option<String> {
     let mut bytes = Vec::new();
-    File::open(dir(history)?.join(name)).ok()?.take(LARGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    let more = if bytes.len() as u64 == LARGEST_FILE_BYTES { "…" } else { "" };
+    File::open(run_dir(history)?.join(name)).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    let more = if bytes.len() as u64 == MAX_FILE_BYTES { "…" } else { "" };
     Some(format!("{}{more}", String::from_utf8_lossy(&bytes)))
 }
 
-/// Calls `see` with the node, the time and the text of each line of the run's logs.
-pub fn each_log_line(history: &History, mut see: impl FnMut(&str, u64, &str)) {
-    for (node, log) in logs(history) {
-        each_stamped_line(&log, |time, text| see(&node, time, text));
-    }
-}
-
-/// For the nodes that a violation names, the last lines that each had printed by its end. A line that only repeats the
-/// one before it is left out, since a crash loop would otherwise show nothing else.
+/// For each node that a violation names, the last lines that it had printed when the violation ended. Repeated lines
+/// are left out, since a crash loop would otherwise show nothing else.
 pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, Vec<String>)> {
     if violation.logs_of.is_empty() {
         return Vec::new();
     }
-    // The log has its times to the microsecond.
+    // Times in a log are rounded to the microsecond.
     let end = violation.time.saturating_add(violation.duration.unwrap_or(0)).saturating_add(1000);
     let named = logs(history).filter(|(node, _)| violation.logs_of.iter().any(|own| own.as_str() == node));
     let tail = |(node, log): (String, PathBuf)| {
         let mut lines = VecDeque::<String>::new();
-        each_stamped_line(&log, |time, text| {
-            let text = text::excerpt(text, LONGEST_TEXT);
+        each_log_line(&log, |time, text| {
+            let text = excerpt(text, MAX_TEXT_CHARS);
             if time <= end && lines.back() != Some(&text) {
                 lines.push_back(text);
                 lines.drain(..lines.len().saturating_sub(LAST_LINES));
@@ -120,28 +111,28 @@ pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, 
         });
         (!lines.is_empty()).then(|| (node, lines.into()))
     };
-    named.filter_map(tail).take(MOST_LOGS).collect()
+    named.filter_map(tail).take(MAX_LOGS).collect()
 }
 
-/// Each node that has a log, with its file.
-fn logs(history: &History) -> impl Iterator<Item = (String, PathBuf)> {
-    let entries = dir(history).and_then(|dir| dir.join("logs").read_dir().ok());
-    let mut logs: Vec<PathBuf> = entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    logs.sort();
+/// Each node that has a log, with the log's path.
+pub fn logs(history: &History) -> impl Iterator<Item = (String, PathBuf)> {
+    let entries = run_dir(history).and_then(|dir| dir.join("logs").read_dir().ok());
+    let logs = BTreeSet::from_iter(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
     logs.into_iter().map(|log| (log.file_stem().unwrap_or_default().to_string_lossy().into_owned(), log))
 }
 
-fn each_stamped_line(log: &Path, mut see: impl FnMut(u64, &str)) {
+/// Calls `visit` with the time and the text of each line. A line without a time has that of the line before it.
+pub fn each_log_line(log: &Path, mut visit: impl FnMut(u64, &str)) {
     let mut time = 0;
     each_line(log, |_, bytes| {
         let line = String::from_utf8_lossy(bytes);
-        let stamped = line
-            .trim_start()
-            .split_once(' ')
-            .and_then(|(stamp, rest)| Some((stamp.parse::<f64>().ok()?, rest)));
-        time = stamped.map_or(time, |(seconds, _)| (seconds * 1e9).round() as u64);
-        let rest = stamped.map_or(&*line, |(_, rest)| rest);
-        see(time, rest.strip_prefix("main | ").unwrap_or(rest));
+        let mut text = &*line;
+        if let Some((stamp, rest)) = line.trim_start().split_once(' ')
+            && let Ok(seconds) = stamp.parse::<f64>()
+        {
+            (time, text) = ((seconds * 1e9).round() as u64, rest);
+        }
+        visit(time, text.strip_prefix("main | ").unwrap_or(text));
         true
     });
 }

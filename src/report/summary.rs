@@ -2,61 +2,48 @@
 
 use console::{Style, style};
 
-use super::notes::{self, Remark};
+use super::notes::{self, Note};
 use super::timeline::{self, Actor};
-use super::words::{self, counts, title, with_terms};
-use super::{sources, story};
-use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
-use crate::history::{Call, History};
+use super::{sentences, sources, story};
+use crate::check::{Finding, Findings, Outcome, Verdict};
+use crate::history::History;
 use crate::model::Property;
 use crate::model::duration::moment;
 use crate::model::text::{counted, listed, printable};
 
-const MOST_VIOLATIONS: usize = 3;
-const MOST_OPERATIONS: usize = 8;
-const MOST_REMARKS_OF_A_KIND: usize = 3;
-const MOST_TIMELINE_ENTRIES: usize = 16;
+const MAX_VIOLATIONS: usize = 3;
+const MAX_OPERATIONS: usize = 8;
+const MAX_NOTES_PER_KIND: usize = 3;
+const MAX_EVENTS: usize = 16;
 
-/// The result for people, ending with the overall verdict and a newline. It is coloured only if
-/// standard output is a terminal that wants colour.
+/// The summary ends with the overall verdict and a newline. It is coloured only if standard output wants colour.
 pub fn summary(history: &History, findings: &Findings) -> String {
-    let (promised, others): (Vec<_>, Vec<_>) =
-        findings.properties.iter().partition(|finding| finding.promised);
+    let promised = findings.properties.iter().filter(|finding| finding.promised);
+    let others = findings.properties.iter().filter(|finding| !finding.promised);
     let sections = [
-        ("Promised", promised.iter().flat_map(|finding| promise(finding, history, findings)).collect()),
-        (
-            "Not promised, so no part of the verdict",
-            others.into_iter().flat_map(|finding| observation(finding, history)).collect(),
-        ),
-        ("Timeline", story(history, findings)),
-        ("Counts", counts(history, &findings.measures)),
-        ("Notes", remarks(&notes::remarks(history, findings))),
+        ("Promised", promised.flat_map(|it| promise(it, history, findings)).collect()),
+        ("Not promised, so no part of the verdict", others.flat_map(|it| observation(it, history)).collect()),
+        ("Timeline", timeline_excerpt(history, findings)),
+        ("Counts", sentences::counts(history, &findings.measures)),
+        ("Notes", notes::abridge(&notes::notes(history, findings), MAX_NOTES_PER_KIND, "  ", note)),
     ];
-    lay_out(&title(history), sections, findings.verdict(), &words::conclusion(findings))
+    lay_out(&sentences::title(history), &sections, findings.verdict(), &sentences::conclusion(findings))
 }
 
-/// A title, those sections that have lines, and the verdict. The lines must be printable already.
-pub fn lay_out<'a>(
-    title: &str,
-    sections: impl IntoIterator<Item = (&'a str, Vec<String>)>,
-    verdict: Verdict,
-    why: &str,
-) -> String {
+/// Lays out a title, the sections that have lines, and the verdict. The lines must be printable already.
+pub fn lay_out(title: &str, sections: &[(&str, Vec<String>)], verdict: Verdict, why: &str) -> String {
     let mut text = format!("{}\n", style(printable(title)).bold());
-    for (heading, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+    for (heading, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
         text += &format!("\n{}\n", style(heading).bold());
         text.extend(lines.iter().map(|line| format!("  {line}\n")));
     }
-    format!(
-        "{text}\n{}: {}\n",
-        colour(verdict).bold().apply_to(verdict.name().to_uppercase()),
-        printable(why)
-    )
+    let verdict = colour(verdict).bold().apply_to(verdict.name().to_uppercase());
+    format!("{text}\n{verdict}: {}\n", printable(why))
 }
 
 /// The first column of a promise's line.
 pub fn badge(verdict: Verdict) -> String {
-    colour(verdict).apply_to(column(verdict.name())).to_string()
+    colour(verdict).apply_to(format!("{:<13}", verdict.name())).to_string()
 }
 
 fn colour(verdict: Verdict) -> Style {
@@ -67,50 +54,38 @@ fn colour(verdict: Verdict) -> Style {
     }
 }
 
-/// The first column of a property's lines.
-fn column(word: &str) -> String {
-    format!("{word:<13}")
-}
-
 fn promise(finding: &Finding, history: &History, findings: &Findings) -> Vec<String> {
-    let verdict = finding.outcome.verdict();
-    let name = with_terms(finding.property, &findings.promises);
-    let mut lines = vec![format!("{} {name}", badge(verdict))];
-    match &finding.outcome {
-        // A doubt about the whole run is given once, at the end.
+    let name = sentences::with_terms(finding.property, &findings.promises);
+    let details = match &finding.outcome {
+        // A reason that applies to the whole run is given once, at the end.
         Outcome::Inconclusive(reason) if Some(reason) != findings.reason().as_ref() => {
-            lines.push(format!("    {}", printable(reason)));
+            vec![format!("    {}", printable(reason))]
         }
-        _ => lines.extend(evidence(finding, history, MOST_VIOLATIONS)),
-    }
-    lines
+        _ => evidence(finding, history, MAX_VIOLATIONS),
+    };
+    [vec![format!("{} {name}", badge(finding.outcome.verdict()))], details].concat()
 }
 
-/// A property that nobody promised, in words that accuse nobody.
+/// Reports a property that nobody promised, without calling it a violation.
 fn observation(finding: &Finding, history: &History) -> Vec<String> {
-    let violations = finding.outcome.violations();
-    let word = if violations.is_empty() { "held" } else { "did not hold" };
-    let is_expected =
-        history.setup.run.as_ref().is_some_and(|run| run.expect.as_deref() == Some(finding.property.name()));
-    let aside = if is_expected { Some("as expected") } else { words::aside(finding.property) }
-        .filter(|_| !violations.is_empty());
-    let aside = aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
-    let mut lines = vec![format!("{} {}{aside}", column(word), finding.property.name())];
-    lines.extend(evidence(finding, history, 1));
-    lines
+    let (name, held) = (finding.property.name(), finding.outcome.violations().is_empty());
+    let is_expected = history.setup.run.as_ref().is_some_and(|run| run.expect.as_deref() == Some(name));
+    let caveat = if is_expected { Some("as expected") } else { sentences::caveat(finding.property) };
+    let caveat = caveat.filter(|_| !held).map(|caveat| format!(" ({caveat})")).unwrap_or_default();
+    let result = if held { "held" } else { "did not hold" };
+    [vec![format!("{result:<13} {name}{caveat}")], evidence(finding, history, 1)].concat()
 }
 
-fn evidence(finding: &Finding, history: &History, most: usize) -> Vec<String> {
+fn evidence(finding: &Finding, history: &History, limit: usize) -> Vec<String> {
     let (violations, mut lines) = (finding.outcome.violations(), Vec::new());
-    for violation in violations.iter().take(most) {
-        let mut proof = format!("proof: {}", line_numbers(&violation.lines));
-        if let [first, .., last] = violation.instances[..] {
-            proof +=
-                &format!("; {} operations show it, from line {first} to {last}", violation.instances.len());
-        }
+    for violation in violations.iter().take(limit) {
         lines.push(format!("    {}", printable(&violation.summary)));
         if finding.property == Property::Linearizable {
-            lines.extend(operations(history, violation));
+            lines.extend(last_operations(history, &violation.lines));
+        }
+        let mut proof = format!("proof: {}", line_numbers(&violation.lines));
+        if let all @ [first, .., last] = &violation.instances[..] {
+            proof += &format!("; {} operations show it, from line {first} to {last}", all.len());
         }
         lines.push(format!("      {}", style(proof).dim()));
         for (node, log) in sources::last_log_lines(history, violation) {
@@ -118,62 +93,48 @@ fn evidence(finding: &Finding, history: &History, most: usize) -> Vec<String> {
             lines.extend(log.iter().map(|line| format!("        | {}", printable(line))));
         }
     }
-    if violations.len() > most {
-        lines.push(format!("    and {}", counted(violations.len() - most, "more episode")));
+    if violations.len() > limit {
+        lines.push(format!("    and {}", counted(violations.len() - limit, "more episode")));
     }
     lines
 }
 
-/// The last operations of a proof, each with when it was in flight.
-fn operations(history: &History, violation: &Violation) -> Vec<String> {
-    let calls = history.clients.calls.iter().filter(|call| violation.lines.binary_search(&call.line).is_ok());
-    let calls = Vec::from_iter(calls);
-    let row = |call: &&Call| {
+/// The last operations on these sorted lines, each with the time for which it was in flight.
+fn last_operations(history: &History, lines: &[usize]) -> Vec<String> {
+    let calls = Vec::from_iter(history.clients.calls.iter().filter(|it| lines.binary_search(&it.line).is_ok()));
+    let rows = calls[calls.len().saturating_sub(MAX_OPERATIONS)..].iter().map(|call| {
         let (sent, ended) = (moment(call.invoked), moment(call.completed));
-        let words = printable(&story::operation(history, call));
-        format!("      {sent:>9} to {ended:>9}  {words} {}", style(format!("(line {})", call.line)).dim())
-    };
-    calls[calls.len().saturating_sub(MOST_OPERATIONS)..].iter().map(row).collect()
+        let text = printable(&story::operation(history, call));
+        format!("      {sent:>9} to {ended:>9}  {text} {}", style(format!("(line {})", call.line)).dim())
+    });
+    rows.collect()
 }
 
 fn line_numbers(lines: &[usize]) -> String {
     format!("history line{} {}", if lines.len() == 1 { "" } else { "s" }, listed(lines, 9))
 }
 
-/// The start of the timeline, or the part that leads up to the first violation.
-fn story(history: &History, findings: &Findings) -> Vec<String> {
-    let entries = timeline::entries(history, findings);
-    let focus = entries.iter().position(|entry| entry.by == Actor::Check).unwrap_or(0);
-    let start = focus
-        .saturating_sub(MOST_TIMELINE_ENTRIES * 2 / 3)
-        .min(entries.len().saturating_sub(MOST_TIMELINE_ENTRIES));
-    let end = entries.len().min(start + MOST_TIMELINE_ENTRIES);
-    let left_out = |count, which| (count > 0).then(|| format!("{:>9}  {}", "…", counted(count, which)));
-    let shown = entries[start..end].iter().map(|entry| {
-        let (indent, look) = match entry.by {
+/// The part of the timeline that leads up to the first violation, or else its start.
+fn timeline_excerpt(history: &History, findings: &Findings) -> Vec<String> {
+    let events = timeline::events(history, findings);
+    let focus = events.iter().position(|(_, actor, _)| *actor == Actor::Checker).unwrap_or(0);
+    let start = focus.saturating_sub(MAX_EVENTS * 2 / 3).min(events.len().saturating_sub(MAX_EVENTS));
+    let end = events.len().min(start + MAX_EVENTS);
+    let omitted = |count, noun| (count > 0).then(|| format!("{:>9}  {}", "…", counted(count, noun)));
+    let mut lines = Vec::from_iter(omitted(start, "earlier event"));
+    for (time, actor, text) in &events[start..end] {
+        let (indent, style) = match actor {
             Actor::Nemesis => ("", Style::new().cyan()),
             Actor::Cluster => ("  ", Style::new()),
-            Actor::Check => ("  ", colour(Verdict::Violated)),
+            Actor::Checker => ("  ", colour(Verdict::Violated)),
         };
-        format!("{:>9}  {indent}{}", moment(entry.time), look.apply_to(printable(&entry.text)))
-    });
-    left_out(start, "earlier event")
-        .into_iter()
-        .chain(shown)
-        .chain(left_out(entries.len() - end, "later event"))
-        .collect()
+        lines.push(format!("{:>9}  {indent}{}", moment(*time), style.apply_to(printable(text))));
+    }
+    lines.extend(omitted(events.len() - end, "later event"));
+    lines
 }
 
-fn remarks(remarks: &[Remark]) -> Vec<String> {
-    let mut lines = Vec::new();
-    for alike in remarks.chunk_by(|a, b| a.kind == b.kind) {
-        for remark in alike.iter().take(MOST_REMARKS_OF_A_KIND) {
-            let line = remark.line.map(|line| format!(" ({})", line_numbers(&[line]))).unwrap_or_default();
-            lines.push(format!("{}{}", printable(&remark.text), style(line).dim()));
-        }
-        if alike.len() > MOST_REMARKS_OF_A_KIND {
-            lines.push(format!("  and {} more like these", alike.len() - MOST_REMARKS_OF_A_KIND));
-        }
-    }
-    lines
+fn note(note: &Note) -> String {
+    let line = note.line.map(|line| format!(" (history line {line})")).unwrap_or_default();
+    format!("{}{}", printable(&note.text), style(line).dim())
 }

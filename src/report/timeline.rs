@@ -1,60 +1,51 @@
-//! Who led when, among the faults: the story of a history in a few lines.
+//! The timeline of the terminal summary: faults, changes of leader and violations.
 
+use super::sentences::prefixed;
 use crate::check::Findings;
 use crate::fault::Action;
 use crate::history::History;
 use crate::model::duration::length;
 use crate::model::text::{excerpt, listed};
 
-/// One line of the story. Its text may hold text from the history.
-pub struct Entry {
-    pub time: u64,
-    pub text: String,
-    pub by: Actor,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Actor {
     Cluster,
     Nemesis,
-    /// A check, which marks where a promise was broken.
-    Check,
+    Checker,
 }
 
-/// The whole story, in order of time.
-pub fn entries(history: &History, findings: &Findings) -> Vec<Entry> {
-    let mut entries = Vec::new();
-    let mut tell = |time, by, text| entries.push(Entry { time, text, by });
-    for change in history.nemesis.changes.iter().filter(|change| change.action != Action::Start) {
-        let fate = if change.landed() { "" } else { " (did not land)" };
-        tell(change.began, Actor::Nemesis, format!("{}{fate}", history.describe(change).summary));
+/// Each event with its time and its actor, in order of time. The text may come from the history.
+pub fn events(history: &History, findings: &Findings) -> Vec<(u64, Actor, String)> {
+    let (nemesis, mut events) = (&history.nemesis, Vec::new());
+    let mut add = |time, actor, text| events.push((time, actor, text));
+    for change in nemesis.changes.iter().filter(|change| change.action != Action::Start) {
+        let result = if change.landed() { "" } else { " (did not land)" };
+        add(change.began, Actor::Nemesis, history.describe(change).summary + result);
     }
-    for note in &history.nemesis.foreign {
-        tell(note.time, Actor::Nemesis, excerpt(&note.text, 70));
+    for note in &nemesis.foreign {
+        add(note.time, Actor::Nemesis, excerpt(&note.text, 70));
     }
-    for (exits, how) in
-        [(&history.nemesis.exits, ""), (&history.nemesis.respawns, " by design, and starts again")]
-    {
-        exits.iter().for_each(|exit| {
-            tell(exit.time, Actor::Cluster, format!("{} exits{how}", listed(&exit.nodes, 5)))
-        });
+    for exit in &nemesis.exits {
+        add(exit.time, Actor::Cluster, listed(&exit.nodes, 5) + " exits");
+    }
+    for exit in &nemesis.respawns {
+        add(exit.time, Actor::Cluster, listed(&exit.nodes, 5) + " exits by design, and starts again");
     }
     for election in &findings.measures.elections {
         let node = &history.symbols[election.node];
-        let group =
-            election.group.map(|group| format!(" group {}", &history.symbols[group])).unwrap_or_default();
-        let epoch = election.epoch.as_ref().map(|epoch| format!(" in epoch {epoch}")).unwrap_or_default();
-        let took = election.took.map(|took| format!(", after {}", length(took))).unwrap_or_default();
-        tell(election.time, Actor::Cluster, format!("{node} leads{group}{epoch}{took}"));
+        let group = prefixed(" group ", election.group.map(|group| &history.symbols[group]));
+        let epoch = prefixed(" in epoch ", election.epoch.as_ref());
+        let took = prefixed(", after ", election.took.map(length));
+        add(election.time, Actor::Cluster, format!("{node} leads{group}{epoch}{took}"));
         if let Some(time) = election.resigned {
-            tell(time, Actor::Cluster, format!("{node} no longer leads{group}"));
+            add(time, Actor::Cluster, format!("{node} no longer leads{group}"));
         }
     }
     for finding in findings.properties.iter().filter(|finding| finding.promised) {
         for violation in finding.outcome.violations() {
-            tell(violation.time, Actor::Check, format!("a violation of {} begins", finding.property.name()));
+            add(violation.time, Actor::Checker, format!("a violation of {} begins", finding.property.name()));
         }
     }
-    entries.sort_by_key(|entry| entry.time);
-    entries
+    events.sort_by_key(|(time, ..)| *time);
+    events
 }

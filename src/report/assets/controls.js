@@ -1,17 +1,17 @@
 // Turns the pointer, the keys and the buttons into a view, and shows the first one.
 
-const NARROWEST = 1000;
+const MIN_WIDTH = 1000;
 const groupChoice = /** @type {HTMLSelectElement} */ (byId("group"));
-const accusations = run.marks.filter((mark) => mark.matters);
+const violations = run.marks.filter((mark) => mark.matters);
 
 /**
- * Shows a stretch of this width, as near to `from` as the run allows.
+ * Shows an interval of this width, as near to `from` as the run allows.
  * @param {number} from @param {number} width
  */
 function frame(from, width) {
   const margin = (run.end - run.start) * 0.01;
-  const [first, last] = [Math.max(0, run.start - margin), Math.max(run.end + margin, run.start + NARROWEST)];
-  width = Math.min(Math.max(width, NARROWEST), last - first);
+  const [first, last] = [Math.max(0, run.start - margin), Math.max(run.end + margin, run.start + MIN_WIDTH)];
+  width = Math.min(Math.max(width, MIN_WIDTH), last - first);
   view.from = Math.min(Math.max(from, first), last - width);
   view.to = view.from + width;
   byId("range").textContent = `${seconds(view.from)} to ${seconds(view.to)}`;
@@ -51,30 +51,30 @@ function jump(mark) {
 
 /** @param {number} step */
 function jumpBy(step) {
-  const at = view.mark ? accusations.indexOf(view.mark) : -1;
-  if (accusations.length) jump(accusations[(Math.max(at + step, -1) + accusations.length) % accusations.length]);
+  const at = view.mark ? violations.indexOf(view.mark) : -1;
+  if (violations.length) jump(violations[(Math.max(at + step, -1) + violations.length) % violations.length]);
 }
 
 /**
  * What is under the pointer, a line for each thing.
  * @param {number} x @param {number} y
  */
-function under(x, y) {
+function tooltipLines(x, y) {
   const [time, node] = [toTime(x), Math.floor((y - TOP) / LANE)];
   /** @param {number} other */
   const gap = (other) => Math.abs(toX(other) - x);
   if (y < TOP) {
-    const marks = accusations.filter((mark) => gap(mark.time) < 10).map((mark) => `violation ${mark.number}: ${mark.property}`);
+    const marks = violations.filter((mark) => gap(mark.time) < 10).map((mark) => `violation ${mark.number}: ${mark.property}`);
     return [seconds(time), ...marks, ...run.notes.filter(([at]) => gap(at) < 6).slice(0, 5).map(([, text]) => texts[text])];
   }
   if (node >= run.nodes.length) {
     const bin = binsInView().find(({ start }) => time >= start && time < start + run.load_width);
-    const load = bin?.rate ? `${bin.rate.toFixed(0)} writes acknowledged a second\nmedian ${lasting(bin.median)}, longest ${lasting(bin.longest)}` : "no write acknowledged";
+    const load = bin?.rate ? `${bin.rate.toFixed(0)} writes acknowledged a second\nmedian ${duration(bin.median)}, longest ${duration(bin.longest)}` : "no write acknowledged";
     return [seconds(time), load];
   }
   const writes = operations.filter((one) => one.node === node && one.group === view.group && one.kind === Kind.write && gap(one.ended) < 5);
-  const write = writes.sort((a, b) => gap(a.ended) - gap(b.ended)).slice(0, 1).map(inWords);
-  return [`${run.nodes[node]} at ${seconds(time)}`, stateAt(node, time), ...ailmentsAt(node, time), ...write];
+  const write = writes.sort((a, b) => gap(a.ended) - gap(b.ended)).slice(0, 1).map(describe);
+  return [`${run.nodes[node]} at ${seconds(time)}`, stateAt(node, time), ...faultsAt(node, time), ...write];
 }
 
 /**
@@ -94,13 +94,13 @@ canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
     frame(drag.from - (toTime(x) - toTime(drag.x)), view.to - view.from);
   }
   tooltip.hidden = x < LEFT || Boolean(drag?.moved);
-  tooltip.textContent = under(x, y).join("\n");
+  tooltip.textContent = tooltipLines(x, y).join("\n");
   tooltip.style.left = "0";
   tooltip.style.left = `${x + tooltip.offsetWidth + 20 > canvas.clientWidth ? x - tooltip.offsetWidth - 12 : x + 12}px`;
   tooltip.style.top = `${y + 14}px`;
 });
 canvas.addEventListener("pointerup", ({ offsetX: x, offsetY: y }) => {
-  const mark = accusations.find((one) => y < 20 && one.group === view.group && Math.abs(toX(one.time) - x) < 12);
+  const mark = violations.find((one) => y < 20 && one.group === view.group && Math.abs(toX(one.time) - x) < 12);
   if (drag && !drag.moved && x >= LEFT) mark ? jump(mark) : choose(toTime(x));
   drag = null;
 });
@@ -120,8 +120,8 @@ canvas.addEventListener(
 
 const showAll = () => frame(0, Infinity);
 canvas.addEventListener("keydown", (event) => {
-  /** @param {number} way */
-  const move = (way) => (event.shiftKey ? pan(way / 4) : choose(view.moment + (way * (view.to - view.from)) / 100));
+  /** @param {number} direction */
+  const move = (direction) => (event.shiftKey ? pan(direction / 4) : choose(view.moment + (direction * (view.to - view.from)) / 100));
   /** @type {Record<string, () => void>} */
   const keys = {
     ArrowLeft: () => move(-1), ArrowRight: () => move(1), "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2),
@@ -148,7 +148,7 @@ groupChoice.addEventListener("change", () => {
   choose(view.moment);
 });
 byId("group-choice").hidden = run.groups.length < 2;
-byId("previous").hidden = byId("next").hidden = accusations.length < 1;
+byId("previous").hidden = byId("next").hidden = violations.length < 1;
 
 function repaint() {
   drawTimeline();
@@ -158,7 +158,7 @@ addEventListener("resize", repaint);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
 
 // The page opens on the whole run, at its first violation or else in its first fault. A long run would hide the violation.
-if (accusations.length) jump(accusations[0]);
+if (violations.length) jump(violations[0]);
 else choose(bands.length ? (bands[0].start + bands[0].end) / 2 : run.start);
-if (!accusations.length || run.end - run.start < 20 * (view.to - view.from)) showAll();
+if (!violations.length || run.end - run.start < 20 * (view.to - view.from)) showAll();
 drawLegend();

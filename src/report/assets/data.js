@@ -1,14 +1,14 @@
-// The run as the page knows it, and the questions that the other scripts ask of it. `chart/` writes the same types.
-// Times are in microseconds. A number where text is expected is a place in `texts`.
+// The run's data, and the queries that the other scripts make on it. `chart/` writes the same types.
+// Times are in microseconds. A number where text is expected is an index into `texts`.
 "use strict";
 
 /**
  * @typedef {{number: number, property: string, matters: boolean, time: number, until: number, group: number,
  *   lines: number[]}} Mark
  * @typedef {{line: number, sent: number, ended: number, node: number, group: number, kind: number, outcome: number,
- *   epoch: string, deed: string, request: string, reply: string}} Operation
+ *   epoch: string, label: string, request: string, reply: string}} Operation
  * @typedef {{node: number, group: number, start: number, end: number, state: number, epoch: string}} Span
- * @typedef {{node: number, start: number, end: number, words: string}} Band
+ * @typedef {{node: number, start: number, end: number, text: string}} Band
  * @typedef {{start: number, end: number, nodes: string[], candidates: boolean[], groups: string[], marks: Mark[],
  *   focus: number[], operation_reach: ?number, log_reach: ?number, fault_reach: ?number, operations: number[][],
  *   logs: number[][], spans: number[][], tallies: number[][], tally_width: number, load: number[][],
@@ -30,14 +30,14 @@ const State = { follows: 0, leads: 1, silent: 2, mixed: 3 };
  * In order of completion.
  * @type {Operation[]}
  */
-const operations = run.operations.map(([line, sent, ended, node, group, kind, outcome, ...places]) => {
-  const [epoch, deed, request, reply] = places.map((place) => texts[place]);
-  return { line, sent, ended, node, group, kind, outcome, epoch, deed, request, reply };
+const operations = run.operations.map(([line, sent, ended, node, group, kind, outcome, ...indexes]) => {
+  const [epoch, label, request, reply] = indexes.map((index) => texts[index]);
+  return { line, sent, ended, node, group, kind, outcome, epoch, label, request, reply };
 });
 /** @type {Span[]} */
 const spans = run.spans.map(([node, group, start, end, state, epoch]) => ({ node, group, start, end, state, epoch: texts[epoch] }));
 /** @type {Band[]} */
-const bands = run.bands.map(([node, start, end, words]) => ({ node, start, end, words: texts[words] }));
+const bands = run.bands.map(([node, start, end, text]) => ({ node, start, end, text: texts[text] }));
 bands.sort((a, b) => a.start - b.start);
 const hasWrites = run.tallies.length > 0 || operations.some((operation) => operation.kind === Kind.write);
 
@@ -48,14 +48,14 @@ const view = { from: run.start, to: run.end, moment: run.start, group: 0, mark: 
 const seconds = (time) => `${(time / 1e6).toFixed(3)} s`;
 
 /** @param {number} time */
-const lasting = (time) => (time >= 1e6 ? `${(time / 1e6).toFixed(2)} s` : `${(time / 1e3).toFixed(time < 1e4 ? 1 : 0)} ms`);
+const duration = (time) => (time >= 1e6 ? `${(time / 1e6).toFixed(2)} s` : `${(time / 1e3).toFixed(time < 1e4 ? 1 : 0)} ms`);
 
 /** The operations that prove the chosen violation. */
 const proof = () => operations.filter((operation) => view.mark?.lines.includes(operation.line));
 
 /** @param {number} node @param {number} time */
-const ailmentsAt = (node, time) =>
-  bands.filter((band) => band.node === node && band.start <= time && time < band.end).map((band) => band.words);
+const faultsAt = (node, time) =>
+  bands.filter((band) => band.node === node && band.start <= time && time < band.end).map((band) => band.text);
 
 /**
  * What a node last said of itself in the chosen group.
@@ -70,13 +70,13 @@ function stateAt(node, time) {
 }
 
 /** @param {Operation} operation */
-function inWords({ kind, outcome, epoch, deed }) {
+function describe({ kind, outcome, epoch, label }) {
   const inEpoch = epoch ? `, epoch ${epoch}` : "";
   if (kind === Kind.probe) {
     return `probe: ${outcome === Outcome.claim ? "leads" : outcome === Outcome.ok ? "does not lead" : "no answer"}${inEpoch}`;
   }
   const ending = [kind === Kind.write ? "acknowledged" : "answered", "failed", "unknown", "acknowledged, then LOST"][outcome];
-  return `${deed}: ${ending}${inEpoch}`;
+  return `${label}: ${ending}${inEpoch}`;
 }
 
 /**
@@ -89,7 +89,7 @@ const isKept = (reach, time) => reach === null || run.focus.some((moment) => Mat
  * Names as a short list, in which a run of neighbours is a range.
  * @param {number[]} nodes
  */
-function named(nodes) {
+function nodeList(nodes) {
   const parts = [];
   for (let first = 0, last = 0; first < nodes.length; first = ++last) {
     while (nodes[last + 1] === nodes[last] + 1) last++;

@@ -2,7 +2,7 @@
 // Whatever comes from the run goes into the page as a text node, never as markup.
 
 /** How many rows are listed on each side of the moment. */
-const AROUND = 150;
+const CONTEXT_ROWS = 150;
 
 /** @param {string} tag @param {string} className @param {(string | Node)[]} content */
 function element(tag, className, ...content) {
@@ -13,18 +13,18 @@ function element(tag, className, ...content) {
 }
 
 /**
- * Whom a node cannot hear, or hears badly, in words.
+ * Describes the links to a node that are cut or disturbed.
  * @param {number} node @param {string} matrix
  */
-function hearing(node, matrix) {
+function describeLinks(node, matrix) {
   const count = Math.floor(Math.sqrt(matrix.length));
   const row = matrix.slice(node * (count + 1), (node + 1) * (count + 1));
   /** @param {string} digit */
-  const those = (digit) => [...row.slice(0, count)].flatMap((one, other) => (one === digit ? [other] : []));
-  const [unheard, faint] = [those("2"), those("1")];
+  const senders = (digit) => [...row.slice(0, count)].flatMap((one, other) => (one === digit ? [other] : []));
+  const [cut, disturbed] = [senders("2"), senders("1")];
   const parts = [
-    unheard.length === count - 1 && count > 2 ? "hears no other node" : unheard.length ? `cannot hear ${named(unheard)}` : "",
-    faint.length ? `has a disturbed link from ${named(faint)}` : "",
+    cut.length === count - 1 && count > 2 ? "hears no other node" : cut.length ? `cannot hear ${nodeList(cut)}` : "",
+    disturbed.length ? `has a disturbed link from ${nodeList(disturbed)}` : "",
     row[count] === "1" ? "has a disturbed link to the clients" : "",
   ];
   return parts.filter(Boolean).join("; ") || "all intact";
@@ -40,13 +40,13 @@ function showNodes() {
    */
   const alike = new Map();
   run.nodes.forEach((_, node) => {
-    const faults = ailmentsAt(node, view.moment).join(", ") || (isKnown ? "none" : "not kept");
-    const links = network ? hearing(node, texts[network[2]]) : isKnown ? "all intact" : "not kept";
+    const faults = faultsAt(node, view.moment).join(", ") || (isKnown ? "none" : "not kept");
+    const links = network ? describeLinks(node, texts[network[2]]) : isKnown ? "all intact" : "not kept";
     const key = JSON.stringify([stateAt(node, view.moment), ...(isRecorded ? [faults, links] : [])]);
     alike.set(key, [...(alike.get(key) ?? []), node]);
   });
   const head = ["Node", "What its probes show", ...(isRecorded ? ["Faults in force", "Its links"] : [])];
-  const body = [...alike].map(([key, nodes]) => element("tr", "", ...[named(nodes), ...JSON.parse(key)].map((cell) => element("td", "", cell))));
+  const body = [...alike].map(([key, nodes]) => element("tr", "", ...[nodeList(nodes), ...JSON.parse(key)].map((cell) => element("td", "", cell))));
   byId("nodes").replaceChildren(element("tr", "", ...head.map((cell) => element("th", "", cell))), ...body);
 }
 
@@ -57,7 +57,7 @@ function showNodes() {
  */
 function showAround(id, items, timeOf, pinned, cells) {
   const passed = items.filter((item) => timeOf(item) <= view.moment).length;
-  const shown = items.filter((item, at) => (at >= passed - AROUND && at < passed + AROUND) || pinned.includes(item));
+  const shown = items.filter((item, at) => (at >= passed - CONTEXT_ROWS && at < passed + CONTEXT_ROWS) || pinned.includes(item));
   const lines = shown.map((item) => {
     const row = element("tr", pinned.includes(item) ? "proof" : "", element("td", "time", seconds(timeOf(item))));
     row.append(...cells(item).map((cell, column) => element("td", column ? "" : "time", ...cell)));
@@ -72,38 +72,38 @@ function showAround(id, items, timeOf, pinned, cells) {
 }
 
 /** @param {?number} reach @param {string} what @param {string} where */
-const lackOf = (reach, what, where) =>
+const omissionNote = (reach, what, where) =>
   isKept(reach, view.moment) ? "" : `To stay small, this page lacks the ${what} of this moment, and lists the nearest. All are in ${where}.`;
 
 function showOperations() {
   const pinned = proof();
   /**
-   * A probe that says what the last did, or a write refused again, is no news.
+   * The last result of each kind of operation. Repeated probes and repeated failures are hidden.
    * @type {Map<string, string>}
    */
   const last = new Map();
-  const news = operations.filter((one) => {
-    const [key, gist] = [`${one.node} ${one.group} ${one.kind}`, `${one.outcome} ${one.epoch}`];
-    const isNews = last.get(key) !== gist || (one.kind !== Kind.probe && one.outcome !== Outcome.failed);
-    last.set(key, gist);
-    return one.group === view.group && (isNews || everything.checked || pinned.includes(one));
+  const shown = operations.filter((one) => {
+    const [key, result] = [`${one.node} ${one.group} ${one.kind}`, `${one.outcome} ${one.epoch}`];
+    const isNew = last.get(key) !== result || (one.kind !== Kind.probe && one.outcome !== Outcome.failed);
+    last.set(key, result);
+    return one.group === view.group && (isNew || everything.checked || pinned.includes(one));
   });
-  showAround("operations", news, (one) => one.ended, pinned, (one) => [
+  showAround("operations", shown, (one) => one.ended, pinned, (one) => [
     [run.nodes[one.node]],
     [
-      inWords(one),
+      describe(one),
       ...(pinned.includes(one) ? [element("small", "", "proof")] : []),
-      element("span", "quiet", ` (took ${lasting(one.ended - one.sent)}; line ${one.line})`),
+      element("span", "quiet", ` (took ${duration(one.ended - one.sent)}; line ${one.line})`),
       ...(one.request ? [element("pre", "", `→ ${one.request}`)] : []),
       ...(one.reply ? [element("pre", "", one.request ? `← ${one.reply}` : one.reply)] : []),
     ],
   ]);
-  byId("operations-note").textContent = lackOf(run.operation_reach, "operations", "the history");
+  byId("operations-note").textContent = omissionNote(run.operation_reach, "operations", "the history");
 }
 
 function showLogs() {
   showAround("logs", run.logs, ([time]) => time, [], ([, node, text]) => [[texts[node]], [element("pre", "", texts[text])]]);
-  byId("logs-note").textContent = run.logs.length ? lackOf(run.log_reach, "lines", "the run's logs") : "There are none.";
+  byId("logs-note").textContent = run.logs.length ? omissionNote(run.log_reach, "lines", "the run's logs") : "There are none.";
 }
 
 const everything = /** @type {HTMLInputElement} */ (byId("everything"));

@@ -22,7 +22,7 @@ for (const span of spans.filter((one) => one.state === State.leads).sort((a, b) 
 }
 
 /** @type {Record<string, string>} */
-let tone = {};
+let palette = {};
 
 const plotWidth = () => Math.max(1, canvas.clientWidth - LEFT - RIGHT);
 /** @param {number} time */
@@ -30,7 +30,7 @@ const toX = (time) => LEFT + ((time - view.from) / (view.to - view.from)) * plot
 /** @param {number} x */
 const toTime = (x) => view.from + ((x - LEFT) / plotWidth()) * (view.to - view.from);
 /**
- * The part of a stretch that is in view, as its left end and its width.
+ * The part of an interval that is in view, as its left end and its width.
  * @param {number} start @param {number} end
  */
 function extent(start, end) {
@@ -76,12 +76,12 @@ function label(pen, colour, x, y, room, ...choices) {
 /** @param {Pen} pen @param {Span} span @param {number} x @param {number} width @param {number} y */
 function drawState(pen, span, x, width, y) {
   const height = isCrowded ? LANE * 0.6 : 18;
-  if (span.state === State.follows) return stroke(pen, tone.quiet, 2, [], x, y, x + width, y);
-  if (span.state === State.silent) return stroke(pen, tone.quiet, 2, [2, 5], x, y, x + width, y);
-  if (span.state === State.mixed) return stroke(pen, tone.quiet, height / 2, [1, 1], x, y, x + width, y);
+  if (span.state === State.follows) return stroke(pen, palette.quiet, 2, [], x, y, x + width, y);
+  if (span.state === State.silent) return stroke(pen, palette.quiet, 2, [2, 5], x, y, x + width, y);
+  if (span.state === State.mixed) return stroke(pen, palette.quiet, height / 2, [1, 1], x, y, x + width, y);
   pen.fillStyle = reignColours.get(reignOf(span)) ?? EPOCH_COLOURS[0];
   pen.fillRect(x, y - height / 2, width, height);
-  [pen.strokeStyle, pen.lineWidth] = [tone.ink, 0.75];
+  [pen.strokeStyle, pen.lineWidth] = [palette.ink, 0.75];
   pen.strokeRect(x, y - height / 2, width, height);
   label(pen, "#111", x + 4, y + 1, width - 6, ...(span.epoch ? [`leads, epoch ${span.epoch}`, `epoch ${span.epoch}`, span.epoch] : ["leads"]));
 }
@@ -89,24 +89,24 @@ function drawState(pen, span, x, width, y) {
 /** @param {Pen} pen @param {number} outcome @param {number} x @param {number} y */
 function drawWrite(pen, outcome, x, y) {
   const size = isCrowded ? 2.5 : 4.5;
-  if (outcome === Outcome.ok) stroke(pen, tone.write, 1.5, [], x, y - size, x, y + size);
-  if (outcome === Outcome.failed) stroke(pen, tone.quiet, 1, [], x, y - 0.75, x, y + 0.75);
-  if (outcome === Outcome.unknown) stroke(pen, tone.unknown, 1, [], x - size * 0.7, y, x, y - size * 0.7, x + size * 0.7, y, x, y + size * 0.7, x - size * 0.7, y);
+  if (outcome === Outcome.ok) stroke(pen, palette.write, 1.5, [], x, y - size, x, y + size);
+  if (outcome === Outcome.failed) stroke(pen, palette.quiet, 1, [], x, y - 0.75, x, y + 0.75);
+  if (outcome === Outcome.unknown) stroke(pen, palette.unknown, 1, [], x - size * 0.7, y, x, y - size * 0.7, x + size * 0.7, y, x, y + size * 0.7, x - size * 0.7, y);
   if (outcome === Outcome.lost) {
-    for (const side of [-size, size]) stroke(pen, tone.violated, 1.5, [], x - side, y - size, x + side, y + size);
+    for (const side of [-size, size]) stroke(pen, palette.violated, 1.5, [], x - side, y - size, x + side, y + size);
   }
 }
 
 /** @param {Pen} pen @param {number} x @param {number} y @param {number} width @param {number} height */
 function drawBand(pen, x, y, width, height) {
-  pen.fillStyle = tone.band;
+  pen.fillStyle = palette.band;
   pen.fillRect(x, y, width, height);
-  stroke(pen, tone.fault, 1, [], x, y + height, x, y + 0.5, x + width, y + 0.5, x + width, y + height);
+  stroke(pen, palette.fault, 1, [], x, y + height, x, y + 0.5, x + width, y + 0.5, x + width, y + height);
 }
 
 /** @param {Pen} pen @param {number} x @param {number} y @param {number} radius */
 function drawRing(pen, x, y, radius) {
-  [pen.strokeStyle, pen.lineWidth] = [tone.violated, 2.5];
+  [pen.strokeStyle, pen.lineWidth] = [palette.violated, 2.5];
   pen.beginPath();
   pen.arc(x, y, radius, 0, 2 * Math.PI);
   pen.stroke();
@@ -119,15 +119,15 @@ function drawAxis(pen) {
   const step = power * ([1, 2, 5].find((factor) => power * factor >= rough) ?? 10);
   const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
   for (let time = Math.ceil(view.from / step) * step; time <= view.to; time += step) {
-    stroke(pen, tone.rule, 0.5, [], toX(time), TOP - 18, toX(time), chartHeight);
-    label(pen, tone.quiet, toX(time) + 3, TOP - 12, 120, `${(time / 1e6).toFixed(digits)} s`);
+    stroke(pen, palette.rule, 0.5, [], toX(time), TOP - 18, toX(time), chartHeight);
+    label(pen, palette.quiet, toX(time) + 3, TOP - 12, 120, `${(time / 1e6).toFixed(digits)} s`);
   }
-  for (const [time] of run.notes) stroke(pen, tone.fault, 1.5, [], toX(time) - 4, TOP - 6, toX(time), TOP, toX(time) + 4, TOP - 6);
+  for (const [time] of run.notes) stroke(pen, palette.fault, 1.5, [], toX(time) - 4, TOP - 6, toX(time), TOP, toX(time) + 4, TOP - 6);
 }
 
 /** @param {Pen} pen */
 function drawLanes(pen) {
-  /** @param {{start: number, end: number}} stretch */
+  /** @param {{start: number, end: number}} interval */
   const shows = ({ start, end }) => end >= view.from && start <= view.to;
   /**
    * Where the last label of a fault in each lane ends.
@@ -140,8 +140,8 @@ function drawLanes(pen) {
     drawBand(pen, x, top + 1, width, LANE - 2);
     const left = Math.max(x + 4, taken[band.node] ?? 0);
     if (!isCrowded && left < x + width + 4) {
-      label(pen, tone.fault, left, top + 9, x + width + 50 - left, band.words, band.words.split(/[ :]/)[0]);
-      taken[band.node] = left + Math.min(pen.measureText(band.words).width + 10, x + width + 50 - left);
+      label(pen, palette.fault, left, top + 9, x + width + 50 - left, band.text, band.text.split(/[ :]/)[0]);
+      taken[band.node] = left + Math.min(pen.measureText(band.text).width + 10, x + width + 50 - left);
     }
   }
   for (const span of spans.filter((one) => one.group === view.group && shows(one))) {
@@ -149,7 +149,7 @@ function drawLanes(pen) {
     drawState(pen, span, x, width, rows(span.node)[0]);
   }
   const writes = operations.filter((one) => one.kind === Kind.write && one.group === view.group && shows({ start: one.ended, end: one.ended }));
-  // The gravest outcome goes on top. Marks that would fall on one pixel are drawn once.
+  // The most serious outcome goes on top. Marks that would fall on one pixel are drawn once.
   for (const outcome of [Outcome.failed, Outcome.ok, Outcome.unknown, Outcome.lost]) {
     const places = new Set(writes.filter((one) => one.outcome === outcome).map((one) => one.node * 1e5 + Math.round(toX(one.ended))));
     for (const [node, group, bin, bits] of run.tallies) {
@@ -167,7 +167,7 @@ const binsInView = () =>
     .filter(({ start }) => start + run.load_width >= view.from && start <= view.to);
 
 /**
- * Returns the words for the two graphs' scales.
+ * Returns the labels of the two graphs' scales.
  * @param {Pen} pen
  */
 function drawGraphs(pen) {
@@ -176,7 +176,7 @@ function drawGraphs(pen) {
     const [x, width] = extent(band.start, band.end);
     pen.rect(x, lanesEnd, width, 2 * GRAPH);
   }
-  pen.fillStyle = tone.band;
+  pen.fillStyle = palette.band;
   pen.fill();
   const bins = binsInView();
   const [fastest, slowest] = [Math.max(1, ...bins.map((bin) => bin.rate)), Math.max(1000, ...bins.map((bin) => bin.longest))];
@@ -189,20 +189,20 @@ function drawGraphs(pen) {
   for (const bin of bins.filter((one) => one.rate > 0)) {
     const [x, width] = extent(bin.start, bin.start + run.load_width);
     const floor = lanesEnd + 2 * GRAPH;
-    pen.fillStyle = tone.write;
+    pen.fillStyle = palette.write;
     pen.fillRect(x, lanesEnd + GRAPH, Math.max(1, width - 1), (-room * bin.rate) / fastest);
-    stroke(pen, tone.quiet, 1, [], x + width / 2, floor - rise(bin.median), x + width / 2, floor - rise(bin.longest));
-    stroke(pen, tone.ink, 2, [], x, floor - rise(bin.median), x + width, floor - rise(bin.median));
+    stroke(pen, palette.quiet, 1, [], x + width / 2, floor - rise(bin.median), x + width / 2, floor - rise(bin.longest));
+    stroke(pen, palette.ink, 2, [], x, floor - rise(bin.median), x + width, floor - rise(bin.median));
   }
-  return [[run.groups.length > 1 ? "All groups' writes" : "Writes taken", `0 to ${fastest.toFixed(0)} a second`], ["Write latency", `up to ${lasting(slowest)}`]];
+  return [[run.groups.length > 1 ? "All groups' writes" : "Writes taken", `0 to ${fastest.toFixed(0)} a second`], ["Write latency", `up to ${duration(slowest)}`]];
 }
 
 /** @param {Pen} pen */
 function drawMarks(pen) {
   for (const mark of run.marks.filter((one) => one === view.mark || (one.matters && one.group === view.group))) {
     const x = toX(mark.time);
-    stroke(pen, tone.violated, mark === view.mark ? 2 : 1, [], x, 18, x, chartHeight);
-    stroke(pen, tone.violated, 3, [], x, 20, toX(Math.min(mark.until, view.to)), 20);
+    stroke(pen, palette.violated, mark === view.mark ? 2 : 1, [], x, 18, x, chartHeight);
+    stroke(pen, palette.violated, 3, [], x, 20, toX(Math.min(mark.until, view.to)), 20);
   }
   /**
    * Where the last label in each lane ends.
@@ -214,31 +214,31 @@ function drawMarks(pen) {
     drawRing(pen, x, y, isCrowded ? 7 : 10);
     // Where the order of operations is the point, each shows what it was, and from when it was in flight.
     if (view.mark?.property !== "linearizable") continue;
-    stroke(pen, tone.violated, 3, [], toX(operation.sent), y, x, y);
-    const [width, top] = [pen.measureText(operation.deed).width, y - (isCrowded ? 14 : 19)];
+    stroke(pen, palette.violated, 3, [], toX(operation.sent), y, x, y);
+    const [width, top] = [pen.measureText(operation.label).width, y - (isCrowded ? 14 : 19)];
     const left = Math.max(LEFT, Math.min(x - width / 2, LEFT + plotWidth() - width), taken[operation.node] ?? 0);
     taken[operation.node] = left + width + 10;
-    pen.fillStyle = tone.paper;
+    pen.fillStyle = palette.paper;
     pen.fillRect(left - 3, top - 7, width + 6, 14);
-    label(pen, tone.violated, left, top, Infinity, operation.deed);
+    label(pen, palette.violated, left, top, Infinity, operation.label);
   }
-  stroke(pen, tone.ink, 1, [4, 3], toX(view.moment), TOP - 4, toX(view.moment), chartHeight);
+  stroke(pen, palette.ink, 1, [4, 3], toX(view.moment), TOP - 4, toX(view.moment), chartHeight);
   // The chosen one comes last, so that no neighbour hides its name.
   for (const mark of [...run.marks.filter((one) => one !== view.mark && one.matters && one.group === view.group), view.mark]) {
     if (!mark || mark.time < view.from || mark.time > view.to) continue;
-    const words = mark === view.mark ? `${mark.number}: ${mark.property}` : `${mark.number}`;
-    const width = pen.measureText(words).width + 12;
+    const text = mark === view.mark ? `${mark.number}: ${mark.property}` : `${mark.number}`;
+    const width = pen.measureText(text).width + 12;
     const x = Math.max(LEFT, Math.min(toX(mark.time) - 9, LEFT + plotWidth() - width));
-    pen.fillStyle = tone.violated;
+    pen.fillStyle = palette.violated;
     pen.fillRect(x, 1, width, 18);
-    label(pen, tone.paper, x + 6, 11, width, words);
+    label(pen, palette.paper, x + 6, 11, width, text);
   }
 }
 
 function drawTimeline() {
   const style = getComputedStyle(canvas);
   const names = ["paper", "ink", "quiet", "rule", "violated", "fault", "band", "write", "unknown"];
-  tone = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
+  palette = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
   canvas.style.height = `${chartHeight}px`;
   const pen = penFor(canvas, canvas.clientWidth, chartHeight);
   pen.save();
@@ -253,16 +253,16 @@ function drawTimeline() {
 
   scales.forEach(([name, scale], row) => {
     const top = lanesEnd + row * GRAPH;
-    label(pen, tone.ink, 0, top + 22, LEFT + 8, name);
-    label(pen, tone.quiet, 0, top + 38, LEFT + 8, scale, scale.replace(" a second", "/s"));
-    stroke(pen, tone.rule, 1, [], 0, top + GRAPH, canvas.clientWidth, top + GRAPH);
+    label(pen, palette.ink, 0, top + 22, LEFT + 8, name);
+    label(pen, palette.quiet, 0, top + 38, LEFT + 8, scale, scale.replace(" a second", "/s"));
+    stroke(pen, palette.rule, 1, [], 0, top + GRAPH, canvas.clientWidth, top + GRAPH);
   });
   const involved = proof().map((operation) => operation.node);
   run.nodes.forEach((name, node) => {
     const top = TOP + LANE * node;
     pen.font = `${involved.includes(node) ? "bold " : ""}${Math.min(13, LANE)}px system-ui, sans-serif`;
-    label(pen, involved.includes(node) ? tone.violated : tone.ink, 0, top + LANE / 2, LEFT - 6, name, `${name.slice(0, 14)}…`, `${name.slice(0, 4)}…`);
-    stroke(pen, tone.rule, 1, [], 0, top + LANE, canvas.clientWidth, top + LANE);
+    label(pen, involved.includes(node) ? palette.violated : palette.ink, 0, top + LANE / 2, LEFT - 6, name, `${name.slice(0, 14)}…`, `${name.slice(0, 4)}…`);
+    stroke(pen, palette.rule, 1, [], 0, top + LANE, canvas.clientWidth, top + LANE);
   });
 }
 
@@ -285,19 +285,19 @@ function drawLegend() {
     ["no answer", ...ofState(State.silent)],
     ["changes too often to show", ...ofState(State.mixed)],
     ["fault", bands.length > 0, (pen) => drawBand(pen, 1, 1, 24, 14)],
-    ["a round or a note; point at it", run.notes.length > 0, (pen) => stroke(pen, tone.fault, 1.5, [], 9, 5, 13, 11, 17, 5)],
+    ["a round or a note; point at it", run.notes.length > 0, (pen) => stroke(pen, palette.fault, 1.5, [], 9, 5, 13, 11, 17, 5)],
     ["write acknowledged", ...ofWrite(Outcome.ok)],
     ["write failed", ...ofWrite(Outcome.failed)],
     ["write's outcome unknown", ...ofWrite(Outcome.unknown)],
     ["acknowledged, then lost", ...ofWrite(Outcome.lost)],
     ["proof", run.marks.length > 0, (pen) => drawRing(pen, 13, 8, 6)],
-    ["median and longest latency, on a log scale", hasWrites, (pen) => stroke(pen, tone.ink, 1.5, [], 7, 13, 19, 13, 13, 13, 13, 2)],
-    ["the chosen moment", true, (pen) => stroke(pen, tone.ink, 1, [4, 3], 13, 0, 13, 16)],
+    ["median and longest latency, on a log scale", hasWrites, (pen) => stroke(pen, palette.ink, 1.5, [], 7, 13, 19, 13, 13, 13, 13, 2)],
+    ["the chosen moment", true, (pen) => stroke(pen, palette.ink, 1, [4, 3], 13, 0, 13, 16)],
   ];
-  const items = entries.filter(([, occurs]) => occurs).map(([words, , draw]) => {
+  const items = entries.filter(([, occurs]) => occurs).map(([text, , draw]) => {
     const [item, sample] = [document.createElement("li"), document.createElement("canvas")];
     draw(penFor(sample, 26, 16));
-    item.append(sample, words);
+    item.append(sample, text);
     return item;
   });
   byId("legend").replaceChildren(...items);

@@ -1,11 +1,11 @@
-//! The faults as intervals on each node, and who could hear whom.
+//! The faults as intervals on each node, and the state of the network over time.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
+use super::encoding::{Texts, micros, reach, size};
 use super::focus::{Focus, Nearest};
-use super::{Texts, micros, weight};
 use crate::fault::clock::ClockFault;
 use crate::fault::network::Connectivity;
 use crate::fault::{ChangeId, Fault};
@@ -22,10 +22,11 @@ const NOTE_BYTES: usize = 100_000;
 pub struct Faults {
     /// Node, start, end, and the fault as a text.
     bands: Vec<(usize, u64, u64, usize)>,
-    /// Start, end, and a text with a row for each node and a last digit in it for the clients. A digit says how the
-    /// row's node hears that one: 0 well, 1 badly, 2 not at all. Where none is listed the network is whole.
+    /// Start, end, and a matrix as a text. It has a row for each receiving node, with a digit for each sender and a
+    /// last digit for the clients: 0 if the link is intact, 1 if it is disturbed, 2 if it is cut. At times that are
+    /// not listed, all links are intact.
     networks: Vec<(u64, u64, usize)>,
-    /// How far from the focus both of those are complete, if not everywhere.
+    /// How far from the focus the bands and the networks are complete, if not everywhere.
     fault_reach: Option<u64>,
     /// Time and text: the rounds of the plan, and whatever else the nemesis noted.
     notes: Vec<(u64, usize)>,
@@ -34,31 +35,27 @@ pub struct Faults {
 impl Faults {
     pub(super) fn new(history: &History, focus: &Focus, texts: &mut Texts) -> Self {
         let (nodes, nemesis, end) = (&history.setup.nodes, &history.nemesis, history.extent().1);
-        let mut bands = Nearest::new(BAND_BYTES);
-        let mut paid = HashSet::new();
+        let (mut bands, mut stored) = (Nearest::new(BAND_BYTES), HashSet::new());
         each_band(history, end, |change, node, end| {
             let Some(number) = nodes.iter().position(|known| known == node) else { return };
-            let words = label(history, change, node);
-            let cost = 30 + if paid.insert(words.clone()) { weight(&words) } else { 0 };
-            bands.offer(focus.distance(change.began, end), || ((number, change.began, end, words), cost));
+            let text = label(history, change, node);
+            let cost = 30 + if stored.insert(text.clone()) { size(&text) } else { 0 };
+            bands.offer(focus.distance(change.began, end), || ((number, change.began, end, text), cost));
         });
 
         let mut networks = Nearest::new(NETWORK_BYTES);
-        let states = Vec::from_iter(
-            nemesis.changes.iter().filter_map(|change| Some((change.began, change.network.as_ref()?))),
-        );
-        for (index, &(began, network)) in states.iter().enumerate() {
-            let until = states.get(index + 1).map_or(end, |(next, _)| *next);
+        let changes = nemesis.changes.iter();
+        let mut states = changes.filter_map(|change| Some((change.began, change.network.as_ref()?))).peekable();
+        while let Some((began, network)) = states.next() {
+            let until = states.peek().map_or(end, |(next, _)| *next);
             networks.offer(focus.distance(began, until), || {
-                let matrix =
-                    Some(matrix(network, nodes)).filter(|matrix| matrix.bytes().any(|digit| digit != b'0'));
-                let cost = matrix.as_ref().map_or(0, |matrix| 25 + matrix.len());
-                (matrix.map(|matrix| (began, until, matrix)), cost)
+                let matrix = matrix(network, nodes);
+                let (is_intact, cost) = (matrix.bytes().all(|digit| digit == b'0'), 25 + matrix.len());
+                if is_intact { (None, 0) } else { (Some((began, until, matrix)), cost) }
             });
         }
 
-        let mut all =
-            Vec::from_iter(nemesis.foreign.iter().map(|note| (note.time, String::new(), &note.text)));
+        let mut all = Vec::from_iter(nemesis.foreign.iter().map(|it| (it.time, String::new(), &it.text)));
         all.extend(nemesis.rounds.iter().map(|round| (round.time, "round: ".to_owned(), &round.note)));
         all.extend(nemesis.unmet.iter().map(|wait| (wait.time, "in vain, ".to_owned(), &wait.note)));
         let exits = nemesis.exits.iter().chain(&nemesis.respawns);
@@ -67,26 +64,17 @@ impl Faults {
         let mut notes = Nearest::new(NOTE_BYTES);
         for (time, prefix, text) in all {
             let text = prefix + &excerpt(text, 200);
-            let cost = 15 + weight(&text);
+            let cost = 15 + size(&text);
             notes.offer(focus.distance(time, time), || ((time, text), cost));
         }
-        let reach = bands.reach.min(networks.reach);
-        let networks = networks.into_items().into_iter().flatten();
+        let fault_reach = reach(bands.reach.min(networks.reach));
+        let (bands, networks) = (bands.into_items(), networks.into_items().flatten());
+        let bands = bands.map(|(node, from, to, text)| (node, micros(from), micros(to), texts.intern(&text)));
         Self {
-            fault_reach: (reach < u64::MAX).then_some(micros(reach)),
-            bands: bands
-                .into_items()
-                .into_iter()
-                .map(|(node, start, end, words)| (node, micros(start), micros(end), texts.place(&words)))
-                .collect(),
-            networks: networks
-                .map(|(start, end, matrix)| (micros(start), micros(end), texts.place(&matrix)))
-                .collect(),
-            notes: notes
-                .into_items()
-                .into_iter()
-                .map(|(time, text)| (micros(time), texts.place(&text)))
-                .collect(),
+            bands: bands.collect(),
+            networks: networks.map(|(from, to, it)| (micros(from), micros(to), texts.intern(&it))).collect(),
+            fault_reach,
+            notes: notes.into_items().map(|(time, text)| (micros(time), texts.intern(&text))).collect(),
         }
     }
 }
@@ -123,7 +111,7 @@ fn each_band(history: &History, end: u64, mut draw: impl FnMut(&RecordedChange, 
 
 fn label(history: &History, change: &RecordedChange, node: &Node) -> String {
     let label = match (change.fault(), change.completion.readings.get(node)) {
-        // Steps add up, so what the clock read says more than the last step does.
+        // Steps add up, so the clock's reading says more than the last step.
         (Some(Fault::Clock(ClockFault::StepClock { .. })), Some(reading)) => {
             let direction = if reading.offset_ns < 0 { "behind" } else { "ahead" };
             format!("clock {} {direction}", length(reading.offset_ns.unsigned_abs()))

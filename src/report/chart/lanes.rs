@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
+use super::encoding::{Layout, Texts, micros, outcome};
 use super::focus::Focus;
-use super::{Cast, Texts, micros, outcome};
 use crate::history::{Call, History, Kind};
 use crate::model::Epoch;
 use crate::model::duration::nanoseconds;
-use crate::model::text::excerpt;
 
-const MOST_SPANS: usize = 15_000;
-const MOST_TALLIES: u64 = 20_000;
-const MOST_BINS: u64 = 600;
-const SLOWEST_ANSWER_NANOS: u64 = 120_000_000;
-const NARROWEST_BIN_NANOS: u64 = 100_000_000;
+const MAX_SPANS: usize = 15_000;
+const MAX_TALLIES: u64 = 20_000;
+const MAX_BINS: u64 = 600;
+const SLOW_ANSWER_NANOS: u64 = 120_000_000;
+const MIN_BIN_NANOS: u64 = 100_000_000;
 
 #[derive(Serialize)]
 pub struct Lanes {
@@ -34,7 +33,7 @@ enum State<'h> {
     Follows,
     Leads(Option<&'h Epoch>),
     Silent,
-    /// Several of those, too short to keep apart.
+    /// Several states, each too short to show.
     Mixed,
 }
 
@@ -45,44 +44,45 @@ struct Span<'h> {
 }
 
 impl Lanes {
-    /// `detailed` and `lost` are sets of lines.
+    /// `detailed` has the lines of the operations that are shown one by one, and `lost` those of the lost writes.
     pub(super) fn new(
         history: &History,
-        cast: &Cast,
+        layout: &Layout,
         focus: &Focus,
         detailed: &HashSet<usize>,
         lost: &HashSet<usize>,
         texts: &mut Texts,
     ) -> Self {
         let ((start, end), silence) = (history.extent(), nanoseconds(history.setup.silence));
-        let bins = (MOST_TALLIES / (cast.nodes.len() * cast.groups.len()).max(1) as u64).clamp(1, MOST_BINS);
+        let bins = (MAX_TALLIES / (layout.nodes.len() * layout.groups.len()).max(1) as u64).clamp(1, MAX_BINS);
         let width =
-            |bins: u64, narrowest: u64| (end - start).div_ceil(bins).max(narrowest).next_multiple_of(1000);
-        let (tally_width, load_width) = (width(bins, 1000), width(MOST_BINS, NARROWEST_BIN_NANOS));
+            |bins: u64, min: u64| (end - start).div_ceil(bins).max(min).next_multiple_of(1000);
+        let (tally_width, load_width) = (width(bins, 1000), width(MAX_BINS, MIN_BIN_NANOS));
 
         let mut lanes: BTreeMap<(usize, usize), Vec<Span>> = BTreeMap::new();
         let mut tallies: BTreeMap<_, u8> = BTreeMap::new();
         let mut latencies = vec![Vec::new(); ((end - start) / load_width + 1) as usize];
         for call in &history.clients.calls {
             if call.kind == Kind::Probe {
-                extend(lanes.entry(cast.lane(call)).or_default(), call, silence);
+                add_probe(lanes.entry(layout.lane(call)).or_default(), call, silence);
             } else if call.is_write() {
                 if !detailed.contains(&call.line) {
-                    *tallies.entry((cast.lane(call), (call.completed - start) / tally_width)).or_default() |=
-                        1 << outcome(call, lost);
+                    let bin = (call.completed - start) / tally_width;
+                    *tallies.entry((layout.lane(call), bin)).or_default() |= 1 << outcome(call, lost);
                 }
                 let bin = &mut latencies[((call.completed - start) / load_width) as usize];
                 bin.extend(call.is_ok().then_some(micros(call.completed - call.invoked)));
             }
         }
-        let mut grain = silence.max(1);
-        while lanes.values().map(Vec::len).sum::<usize>() > MOST_SPANS && grain < u64::MAX {
-            // The coarser the grain must be, the nearer to the focus it comes.
-            let spared = (end - start).saturating_mul(64) / (grain / silence.max(1)).saturating_pow(2) / 1024;
-            lanes
-                .values_mut()
-                .for_each(|spans| blur(spans, grain, |span| focus.distance(span.start, span.end) < spared));
-            grain = grain.saturating_mul(2);
+        let mut resolution = silence.max(1);
+        while lanes.values().map(Vec::len).sum::<usize>() > MAX_SPANS && resolution < u64::MAX {
+            // Spans near the focus stay exact, but that zone shrinks as the resolution gets coarser.
+            let coarseness = resolution / silence.max(1);
+            let zone = (end - start).saturating_mul(64) / coarseness.saturating_pow(2) / 1024;
+            for spans in lanes.values_mut() {
+                merge_short(spans, resolution, |span| focus.distance(span.start, span.end) < zone);
+            }
+            resolution = resolution.saturating_mul(2);
         }
 
         let mut spans = Vec::new();
@@ -94,8 +94,7 @@ impl Lanes {
                     State::Silent => (2, None),
                     State::Mixed => (3, None),
                 };
-                let epoch = epoch.map_or(0, |epoch| texts.place(&excerpt(&epoch.to_string(), 60)));
-                spans.push((node, group, micros(start), micros(end), state, epoch));
+                spans.push((node, group, micros(start), micros(end), state, texts.intern_epoch(epoch)));
             }
         }
         let load = latencies.into_iter().map(|mut bin| {
@@ -104,10 +103,7 @@ impl Lanes {
         });
         Self {
             spans,
-            tallies: tallies
-                .into_iter()
-                .map(|(((node, group), bin), bits)| (node, group, bin, bits))
-                .collect(),
+            tallies: tallies.iter().map(|(&((node, group), bin), &bits)| (node, group, bin, bits)).collect(),
             tally_width: micros(tally_width),
             load: load.collect(),
             load_width: micros(load_width),
@@ -115,12 +111,11 @@ impl Lanes {
     }
 }
 
-/// Adds a probe to its lane. An answer that was long in coming is silence until it came.
-fn extend<'h>(spans: &mut Vec<Span<'h>>, probe: &'h Call, silence: u64) {
+/// Adds a probe to its lane. A slow answer counts as silence until it arrives.
+fn add_probe<'h>(spans: &mut Vec<Span<'h>>, probe: &'h Call, silence: u64) {
     let mut add = |start: u64, state| {
-        let (start, end) = spans
-            .last()
-            .map_or((start, probe.completed), |last| (start.max(last.end), probe.completed.max(last.end)));
+        let last_end = spans.last().map_or(0, |last| last.end);
+        let (start, end) = (start.max(last_end), probe.completed.max(last_end));
         match spans.last_mut().filter(|last| start - last.end <= silence) {
             Some(last) if last.state == state => last.end = end,
             last => {
@@ -129,7 +124,7 @@ fn extend<'h>(spans: &mut Vec<Span<'h>>, probe: &'h Call, silence: u64) {
             }
         }
     };
-    if !probe.is_ok() || probe.completed - probe.invoked > silence.min(SLOWEST_ANSWER_NANOS) {
+    if !probe.is_ok() || probe.completed - probe.invoked > silence.min(SLOW_ANSWER_NANOS) {
         add(probe.invoked, State::Silent);
     }
     if probe.is_ok() {
@@ -137,15 +132,14 @@ fn extend<'h>(spans: &mut Vec<Span<'h>>, probe: &'h Call, silence: u64) {
     }
 }
 
-/// Joins neighbours that are each shorter than `grain`.
-fn blur(spans: &mut Vec<Span>, grain: u64, is_spared: impl Fn(&Span) -> bool) {
-    let is_fine =
-        |span: &Span| span.state == State::Mixed || (span.end - span.start < grain && !is_spared(span));
+/// Merges neighbouring spans that are each shorter than `resolution`, unless they are in focus.
+fn merge_short(spans: &mut Vec<Span>, resolution: u64, in_focus: impl Fn(&Span) -> bool) {
+    let is_short = |it: &Span| it.state == State::Mixed || (it.end - it.start < resolution && !in_focus(it));
     spans.dedup_by(|next, last| {
-        let joins = is_fine(last) && is_fine(next);
-        if joins {
+        let merges = is_short(last) && is_short(next);
+        if merges {
             (last.end, last.state) = (next.end, State::Mixed);
         }
-        joins
+        merges
     });
 }

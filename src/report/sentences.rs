@@ -1,43 +1,44 @@
-//! The sentences that every form of the report shares. They may hold text from the history.
+//! The sentences that all report formats share. They may contain text from the history.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::fmt::Display;
 
 use crate::check::{Findings, Measures, Verdict};
-use crate::fault::FaultKind;
 use crate::history::{Call, History, Kind, Phase};
 use crate::model::duration::{exact, length};
-use crate::model::text::{self, counted, listed};
+use crate::model::text::{self, counted, excerpt, listed};
 use crate::model::{Promises, Property};
+
+/// The value after a prefix, or an empty string if there is no value.
+pub fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!("{prefix}{value}")).unwrap_or_default()
+}
 
 pub fn title(history: &History) -> String {
     let Some(run) = &history.setup.run else { return history.path.display().to_string() };
-    let subject = text::title(&run.workload, run.variant.as_deref());
+    let workload = text::title(&run.workload, run.variant.as_deref());
     let nodes = counted(history.setup.nodes.len(), "node");
-    let speed =
-        run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)")).unwrap_or_default();
-    format!("{subject} on {nodes}, nemesis {}, seed {}{speed}", run.plan, run.seed)
+    let speed = run.speed.map(|speed| format!(", speed {speed} (times are the cluster's)"));
+    format!("{workload} on {nodes}, nemesis {}, seed {}{}", run.plan, run.seed, speed.unwrap_or_default())
 }
 
-/// What follows the overall verdict.
+/// The explanation that follows the overall verdict.
 pub fn conclusion(findings: &Findings) -> String {
     let verdict = findings.verdict();
     let reason = reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref());
-    // Kinds with the same reason are named together. A violation stands whatever else went untested.
-    let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
-    for left_out in findings.left_out.iter().filter(|_| verdict != Verdict::Violated) {
-        match reasons.iter_mut().find(|(why, _)| *why == left_out.why) {
-            Some((_, kinds)) => kinds.push(&left_out.kind),
-            None => reasons.push((&left_out.why, vec![&left_out.kind])),
-        }
+    // A violation stands whatever else went untested.
+    if verdict == Verdict::Violated || findings.left_out.is_empty() {
+        return reason;
     }
-    let left_out = Vec::from_iter(
-        reasons.iter().map(|(why, kinds)| format!("{} ({})", kinds.join(", "), text::excerpt(why, 200))),
-    );
-    if left_out.is_empty() { reason } else { format!("{reason}. Left out: {}", left_out.join("; ")) }
+    let (all, mut seen) = (&findings.left_out, HashSet::new());
+    let by_reason = all.iter().filter(|first| seen.insert(&first.why)).map(|first| {
+        let kinds = all.iter().filter(|other| other.why == first.why).map(|other| other.kind.as_str());
+        format!("{} ({})", Vec::from_iter(kinds).join(", "), excerpt(&first.why, 200))
+    });
+    format!("{reason}. Left out: {}", Vec::from_iter(by_reason).join("; "))
 }
 
-/// `names` are those of the promises that got the verdict.
+/// Explains a verdict. `names` lists the promises that got it.
 pub fn reason_for(verdict: Verdict, names: &[&str], doubt: Option<&String>) -> String {
     match (verdict, doubt) {
         (Verdict::Passed, _) if names.len() == 1 => "the promise held".to_owned(),
@@ -49,22 +50,18 @@ pub fn reason_for(verdict: Verdict, names: &[&str], doubt: Option<&String>) -> S
     }
 }
 
+/// A property's name with its promised bound. The bound is exact and has one unit: `1.5s`, not `1s 500ms`.
 pub fn with_terms(property: Property, promises: &Promises) -> String {
-    match promises.bound(property) {
-        Some(bound) => format!("{} = {}", property.name(), as_written(bound)),
-        None if promises.covers_all(property) => format!("{} = all", property.name()),
-        None => property.name().to_owned(),
-    }
+    let terms = match promises.bound(property) {
+        Some(bound) if bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60) => Some(exact(bound)),
+        Some(bound) => Some(format!("{bound:?}")),
+        None => promises.covers_all(property).then(|| "all".to_owned()),
+    };
+    property.name().to_owned() + &prefixed(" = ", terms)
 }
 
-/// A bound without loss, and in one unit where one would use one: `1.5s`, not `1s 500ms`.
-fn as_written(bound: Duration) -> String {
-    let is_whole_minutes = bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60);
-    if is_whole_minutes { exact(bound) } else { format!("{bound:?}") }
-}
-
-/// What to bear in mind when a property that nobody promised did not hold.
-pub fn aside(property: Property) -> Option<&'static str> {
+/// A caveat to show when a property that nobody promised did not hold.
+pub fn caveat(property: Property) -> Option<&'static str> {
     (property == Property::OneLeaderAtATime)
         .then_some("normal in most systems: a deposed leader takes a while to find out")
 }
@@ -73,7 +70,7 @@ pub fn aside(property: Property) -> Option<&'static str> {
 pub fn reasoning(property: Property) -> &'static str {
     match property {
         Property::OneLeaderPerEpoch => {
-            "An epoch belongs to one leader for good. Each claim has its leader and its epoch from one reply, so timing plays no part."
+            "An epoch belongs to one leader forever. Each claim has its leader and its epoch from one reply, so timing plays no part."
         }
         Property::OneLeaderAtATime => {
             "One node said that it led both before and after, without a break, and the other's claim was asked for and answered in between. No slow reply can explain that."
@@ -91,10 +88,10 @@ pub fn reasoning(property: Property) -> &'static str {
             "Each operation takes effect at one instant between its request and its reply. No choice of instants explains these. Operations that failed do not count, and one with an unknown outcome may take effect at any later time, or never."
         }
         Property::ElectsWithin => {
-            "Every node that could have led was tried throughout, and still in vain after the bound. Time in which a fault left no quorum, or the harness starved, is not counted."
+            "Every node that could have led was tried throughout, and none had succeeded when the bound ran out. Time in which a fault left no quorum, or the harness starved, is not counted."
         }
         Property::ConvergesWithin => {
-            "The nodes' own answers rule out every stretch in which one led and all others said no. Time in which the harness starved is not counted."
+            "The nodes' own answers rule out every interval in which one led and all others said no. Time in which the harness starved is not counted."
         }
         Property::Recovers => {
             "No fault was in force for longer than the bound, the nodes were asked throughout, and each process that ended was started again. Time in which the harness starved is not counted."
@@ -116,7 +113,7 @@ pub fn reasoning(property: Property) -> &'static str {
 
 pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     if history.import.is_some() {
-        return vec![operations(history, "operation", |_| true)];
+        return vec![outcome_counts(history, "operation", |_| true)];
     }
     let mut times = measures.failover_times();
     times.sort_unstable();
@@ -128,34 +125,28 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
             format!(" (median {}, longest {})", length(times[(times.len() - 1) / 2]), length(longest))
         }
     };
-    let (elections, failovers) =
-        (counted(measures.elections.len(), "election"), counted(measures.failovers(), "failover"));
-    let burnt = measures.burnt_epochs.map(|count| format!(", {} burnt", counted(count, "epoch")));
-    let gap = measures
-        .longest_write_gap
-        .map(|gap| format!("; the longest time with no successful write was {}", length(gap)));
+    let elections = counted(measures.elections.len(), "election");
+    let failovers = counted(measures.failovers(), "failover");
+    let burnt = prefixed(", ", measures.burnt_epochs.map(|count| counted(count, "epoch") + " burnt"));
+    let gap = measures.longest_write_gap.map(length);
+    let gap = prefixed("; the longest time with no successful write was ", gap);
     let mut lines = vec![
         format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
-        format!("{elections}, {failovers}{took}{}{}", burnt.unwrap_or_default(), gap.unwrap_or_default()),
+        format!("{elections}, {failovers}{took}{burnt}{gap}"),
     ];
     if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
         let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
         lines.push(format!("{none} without a leader, {two} with two"));
     }
     if history.setup.run.is_some() {
-        let mut by_kind = BTreeMap::<FaultKind, usize>::new();
-        history
-            .nemesis
-            .landed_faults()
-            .filter_map(|fault| fault.kind())
-            .for_each(|kind| *by_kind.entry(kind).or_default() += 1);
+        let mut by_kind = BTreeMap::new();
+        for kind in history.nemesis.landed_faults().filter_map(|fault| fault.kind()) {
+            *by_kind.entry(kind).or_insert(0) += 1;
+        }
         let kinds = Vec::from_iter(by_kind.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");
         let kinds = if kinds.is_empty() { kinds } else { format!("; those that did were {kinds}") };
-        lines.push(format!(
-            "{} landed, {} did not{kinds}",
-            counted(measures.faults_landed, "fault"),
-            measures.faults_not_landed
-        ));
+        let landed = counted(measures.faults_landed, "fault");
+        lines.push(format!("{landed} landed, {} did not{kinds}", measures.faults_not_landed));
     }
     if let Some(packets) = &measures.packets {
         let lost = (packets.lost > 0).then(|| format!(", {} lost by the harness", packets.lost));
@@ -164,21 +155,17 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     }
     let writes = &measures.writes;
     if writes.acknowledged + writes.failed + writes.unknown > 0 {
-        // Without a final read nobody has looked.
-        let lost = if history.clients.final_reads.is_empty() {
-            String::new()
-        } else {
-            format!(", {} lost, {} duplicated", writes.lost, writes.duplicated)
-        };
-        let acknowledged = counted(writes.acknowledged, "write");
-        lines.push(format!(
-            "{acknowledged} acknowledged, {} failed, {} unknown{lost}",
-            writes.failed, writes.unknown
-        ));
+        let (ok, failed, unknown) = (counted(writes.acknowledged, "write"), writes.failed, writes.unknown);
+        let mut line = format!("{ok} acknowledged, {failed} failed, {unknown} unknown");
+        // Only a final read can show that writes were lost or duplicated.
+        if !history.clients.final_reads.is_empty() {
+            line += &format!(", {} lost, {} duplicated", writes.lost, writes.duplicated);
+        }
+        lines.push(line);
     }
     let is_read = |call: &Call| call.kind == Kind::Read && !call.is_blank && !call.is_final;
     if history.clients.calls.iter().any(|call| is_read(call) && call.is_ok()) {
-        lines.push(operations(history, "read", is_read));
+        lines.push(outcome_counts(history, "read", is_read));
     }
     if !measures.redirects.is_empty() {
         let counts = measures.redirects.iter().map(|(kind, count)| format!("{count} {}", kind.name()));
@@ -187,22 +174,13 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     lines
 }
 
-/// How many calls fit, and what came of them.
-fn operations(history: &History, noun: &str, fits: impl Fn(&Call) -> bool) -> String {
-    let calls = || history.clients.calls.iter().filter(|call| fits(call));
-    let [ok, failed] =
-        [Phase::Ok, Phase::Fail].map(|outcome| calls().filter(|call| call.outcome == outcome).count());
-    let (all, keys) = (calls().count(), HashSet::<_>::from_iter(calls().filter_map(|call| call.key)).len());
-    let keys = if keys > 0 { format!(" of {}", counted(keys, "key")) } else { String::new() };
-    let model = history
-        .import
-        .as_ref()
-        .and(history.setup.model)
-        .map(|model| format!(", in the model `{}`", model.name()));
-    format!(
-        "{}{keys}{}: {ok} ok, {failed} failed, {} unknown",
-        counted(all, noun),
-        model.unwrap_or_default(),
-        all - ok - failed
-    )
+fn outcome_counts(history: &History, noun: &str, is_counted: impl Fn(&Call) -> bool) -> String {
+    let calls = || history.clients.calls.iter().filter(|call| is_counted(call));
+    let count = |outcome| calls().filter(|call| call.outcome == outcome).count();
+    let (all, ok, failed) = (calls().count(), count(Phase::Ok), count(Phase::Fail));
+    let keys = HashSet::<_>::from_iter(calls().filter_map(|call| call.key)).len();
+    let keys = prefixed(" of ", (keys > 0).then(|| counted(keys, "key")));
+    let model = history.import.as_ref().and(history.setup.model);
+    let model = model.map(|model| format!(", in the model `{}`", model.name())).unwrap_or_default();
+    format!("{}{keys}{model}: {ok} ok, {failed} failed, {} unknown", counted(all, noun), all - ok - failed)
 }
