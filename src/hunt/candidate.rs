@@ -15,17 +15,17 @@ use crate::source::Source;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CandidatePlan {
-    /// The plan that it is or comes from.
+    /// The name of the plan that the round comes from.
     pub name: String,
     pub description: String,
-    /// Whether its plan may begin with it.
+    /// Whether the round may be the first of that plan.
     pub opens: bool,
     pub steps: Vec<Step>,
     /// The size of the main pool.
     pub nodes: usize,
-    /// For how long the round is played again and again.
+    /// How long a run repeats the round.
     pub duration: Duration,
-    /// Its index on a hunt's agenda, if it is played for that.
+    /// Its index among the required rounds, if it is played as one of them.
     pub round: Option<usize>,
 }
 
@@ -47,21 +47,18 @@ impl CandidatePlan {
         self.steps.iter().filter_map(Step::fault).map(Fault::kind).collect()
     }
 
-    /// Several rounds as one, with what a run does between rounds.
+    /// Joins several rounds into one, with the steps that a run takes between rounds.
     pub fn joined(rounds: &[Self]) -> Self {
         let between = [Step::heal("all"), Step::wait_for(Event::Converged, None)];
         let steps = Vec::from_iter(rounds.iter().map(|round| &round.steps[..])).join(&between[..]);
         Self { steps, duration: Duration::ZERO, ..rounds[0].clone() }
     }
 
-    /// Its plan file.
+    /// The text of its plan file.
     pub fn text(&self) -> String {
         let steps = self.steps.iter().map(|step| format!("\n[[step]]\n{}\n", step.text("\n")));
-        format!(
-            "description = {}\n{}",
-            toml::Value::from(self.description.as_str()),
-            String::from_iter(steps)
-        )
+        let description = toml::Value::from(self.description.as_str());
+        format!("description = {description}\n{}", String::from_iter(steps))
     }
 
     /// A line for each step.
@@ -69,18 +66,18 @@ impl CandidatePlan {
         self.steps.iter().map(|step| step.text(", ")).collect()
     }
 
-    /// What two candidates share if they do the same.
+    /// A key that is equal for candidates that do the same.
     pub fn identity(&self) -> (Vec<String>, usize, Duration) {
         (self.lines(), self.nodes, self.duration)
     }
 
-    /// Its run, unless it does not suit the workload.
+    /// Makes a run of the plan, unless the plan does not suit the workload.
     pub fn run(&self, config: &Arc<TestConfig>, seed: u64, expect: Option<Property>) -> Option<Run> {
         let source = Source::made(&self.name, self.text());
         Run::new(resized(config, self.nodes)?, source, self.duration, seed, expect).ok()
     }
 
-    /// The plan without some steps, and without those that need a name which only they gave.
+    /// The plan without some steps, and without those that refer to a name which only they defined.
     pub fn without(&self, range: Range<usize>) -> Self {
         let (mut steps, mut lost) = (Vec::<Step>::new(), Vec::new());
         for (index, step) in self.steps.iter().enumerate() {
@@ -97,17 +94,15 @@ impl CandidatePlan {
     pub fn without_unused_names(mut self) -> Self {
         for index in 0..self.steps.len() {
             let (earlier, later) = self.steps.split_at_mut(index + 1);
-            earlier[index]
-                .name
-                .take_if(|name| !later.iter().flat_map(Step::references).any(|word| word == name));
+            earlier[index].name.take_if(|name| later.iter().flat_map(Step::references).all(|it| it != name));
         }
         self
     }
 }
 
 /// The workload on a cluster of another size. A file may fix a quorum that holds only for its own size, and then the
-/// checks would accuse the system of our error. So the quorum must be seen to follow a rule, and nodes that
-/// count votes must be seen to be told of each other.
+/// checks would accuse the system of our error. So the quorum must be a majority or 1 at both sizes. With a
+/// majority, the nodes' start-up must also change with the size, which shows that they are told about each other.
 pub fn resized(config: &Arc<TestConfig>, nodes: usize) -> Option<Arc<TestConfig>> {
     if nodes == config.size() {
         return Some(config.clone());

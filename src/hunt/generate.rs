@@ -1,5 +1,6 @@
-//! Makes plans at random, and mutates those that there are. It knows nothing of a system but the kinds of fault that it
-//! tolerates. A plan that does not suit the cluster is drawn again. Pure.
+//! Generates and mutates plans at random, from the kinds of fault that the workload tolerates. Pure.
+//!
+//! A plan may not suit the cluster. The search then draws another.
 
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
@@ -10,17 +11,17 @@ use crate::fault::network::{NetworkFault, SlowOptions};
 use crate::fault::{Aim, Fault, FaultKind, Impact, Length, Sampler};
 use crate::plan::{Action, Await, Control, Event, Step};
 
-const MOST_STEPS: usize = 16;
+const MAX_STEPS: usize = 16;
 
-/// Each method takes the steps `before` the one that it makes, whose names that one may use.
+/// A method that makes a step takes the steps `before` it, since the new step may refer to their names.
 pub struct Generator<'a> {
     pub random: &'a mut ChaCha8Rng,
     pub kinds: &'a [FaultKind],
-    pub sizes: &'a [usize],
+    pub sizes: Vec<usize>,
 }
 
 impl Generator<'_> {
-    /// A few faults, each followed by a wait more often than not.
+    /// A few faults, most of them followed by a wait.
     pub fn fresh(&mut self) -> CandidatePlan {
         let nodes = *self.sizes.choose(self.random).expect("there is a size");
         let mut steps = Vec::new();
@@ -48,88 +49,69 @@ impl Generator<'_> {
             0 | 1 => parent.nodes = *self.sizes.choose(self.random).expect("there is a size"),
             2 => drop(steps.splice(index..index, self.fault(&steps[..index]))),
             3 if !steps.is_empty() => {
-                let step = if self.random.random() {
-                    self.wait(&steps[..=index])
-                } else {
-                    self.heal(&steps[..=index])
-                };
+                let before = &steps[..=index];
+                let step = if self.random.random() { self.wait(before) } else { self.heal(before) };
                 steps.insert(index + 1, step);
             }
             4 if steps.len() > 1 => return parent.without(index..index + 1),
             5 if index + 1 < steps.len() => steps.swap(index, index + 1),
             6 if self.kinds.contains(&FaultKind::Network) => {
-                let slow =
-                    SlowOptions { delay: Some(self.sampler(&[]).short_time()), ..SlowOptions::default() };
+                let slow = SlowOptions { delay: Some(self.sampler(&[]).short_time()), ..Default::default() };
                 let action = Action::Fault(Fault::Network(NetworkFault::Slow(slow)));
                 steps.insert(0, Step { action, targets: "all".into(), name: None });
             }
             7 => {
                 steps.truncate(index + 1);
-                steps
-                    .extend(other.steps.iter().skip(self.random.random_range(0..other.steps.len())).cloned());
+                steps.extend_from_slice(&other.steps[self.random.random_range(0..other.steps.len())..]);
             }
             8 => self.redraw_options(steps),
             _ => self.retarget(steps, index),
         }
-        parent.steps.truncate(MOST_STEPS);
+        parent.steps.truncate(MAX_STEPS);
         parent
     }
 
     fn sampler<'s>(&'s mut self, before: &'s [Step]) -> Sampler<'s> {
-        Sampler {
-            random: self.random,
-            names: before.iter().filter_map(|step| step.name.as_deref()).collect(),
-        }
+        let names = before.iter().filter_map(|step| step.name.as_deref()).collect();
+        Sampler { random: self.random, names }
     }
 
     /// The samples of every fault that is tolerated.
     fn faults(&mut self, before: &[Step]) -> Vec<Step> {
         let samples = Fault::samples(&mut self.sampler(before)).into_iter();
         let tolerated = samples.filter(|(_, fault)| self.kinds.contains(&fault.kind()));
-        tolerated
-            .map(|(targets, fault)| Step { action: Action::Fault(fault), targets, name: free_name(before) })
-            .collect()
+        let step = |(targets, fault)| Step { action: Action::Fault(fault), targets, name: free_name(before) };
+        tolerated.map(step).collect()
     }
 
     fn fault(&mut self, before: &[Step]) -> Option<Step> {
         self.faults(before).choose(self.random).cloned()
     }
 
-    /// Most waits end early if nothing comes, since a random plan often waits for what cannot happen.
+    /// Most waits have a short timeout, since a random plan often waits for what cannot happen.
     fn wait(&mut self, before: &[Step]) -> Step {
         let (mut sampler, within) = (self.sampler(before), |count| Some(Length::Failovers(count)));
         let (from, to) = (Some("candidates".into()), Some(sampler.targets(Aim::One)));
+        let events = [Event::NewLeader, Event::NewEpoch, Event::Write, Event::Converged];
+        let packet = Await { event: Event::Packet, within: within(2.0), from, to, ..Await::default() };
         let wait = match sampler.random.random_range(0..5) {
             0 | 1 => return self.sleep(),
-            2 => Step::wait_for(
-                sampler.pick(&[Event::NewLeader, Event::NewEpoch, Event::Write, Event::Converged]),
-                within(3.0),
-            ),
+            2 => Step::wait_for(sampler.pick(&events), within(3.0)),
             3 => Step::wait_for(Event::WriteByNewLeader, within(3.0)),
-            _ => Control::Await(Await {
-                event: Event::Packet,
-                within: within(2.0),
-                from,
-                to,
-                ..Await::default()
-            })
-            .into(),
+            _ => Control::Await(packet).into(),
         };
         Step { name: free_name(before), ..wait }
     }
 
     fn sleep(&mut self) -> Step {
         let mut sampler = self.sampler(&[]);
-        Control::Sleep {
-            sleep: if sampler.random.random() { sampler.short_time() } else { sampler.long_time() },
-        }
-        .into()
+        let sleep = if sampler.random.random() { sampler.short_time() } else { sampler.long_time() };
+        Control::Sleep { sleep }.into()
     }
 
     /// Heals an earlier fault, or all of them.
     fn heal(&mut self, before: &[Step]) -> Step {
-        let faults =
-            before.iter().filter(|step| step.fault().is_some()).filter_map(|step| step.name.as_deref());
+        let faults = before.iter().filter_map(|step| step.fault().and(step.name.as_deref()));
         Step::heal(faults.chain(["all"]).choose(self.random).unwrap_or_default())
     }
 

@@ -1,4 +1,4 @@
-//! A hunt: runs what the search proposes until something is found or the time is up, then looks into each find.
+//! Runs the plans that the search proposes until a violation is found or the time is up, then shrinks each find.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -7,34 +7,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::agenda::Try;
 use super::candidate::CandidatePlan;
-use super::results::{self, Find, Hunt};
+use super::required::{Attempt, Status};
+use super::results::{self, Broken, Find, Hunt, Rounds, Unsettled};
 use super::states::states;
 use super::{Search, Shard, Shrinker, outcome};
-use crate::check::Finding;
+use crate::check::Violation;
 use crate::history::Ending;
 use crate::launcher::{self, FinishedRun, RunDir, TestConfig, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::{nanoseconds, rounded};
 use crate::model::text::{self, counted};
-use crate::report::Digest;
+use crate::report::{self, Digest};
 
 /// How many runs are kept of each kind of violation, of those that broke, and of those that did not settle.
-const MOST_KEPT: usize = 3;
+const MAX_KEPT: usize = 3;
 
-/// A hunt ends if this many clusters fail to start before any has, or this many runs in a row break.
-const MOST_FALSE_STARTS: usize = 2;
-const MOST_BROKEN_IN_A_ROW: usize = 10;
+/// A hunt fails if this many clusters fail to start before any has started, or this many runs in a row break.
+const MAX_FAILED_STARTS: usize = 2;
+const MAX_BROKEN_IN_A_ROW: usize = 10;
 
-/// How often a find is tried at real speed, and each smaller plan.
+/// How many times a find is tried at real speed, and how many times each smaller plan is tried.
 const TRIES: usize = 5;
 
-/// The time that the rounds need is estimated this generously, since some will be tried again.
+/// The estimate of the time that the open rounds need is multiplied by this, since some will be tried again.
 const MARGIN: f64 = 1.5;
 
 pub struct HuntOptions {
-    /// With none, the hunt takes [`Self::USUAL_BUDGET`], or as long as the rounds that it owes need.
+    /// Without a budget, the hunt takes [`Self::USUAL_BUDGET`], or longer if its required rounds need that.
     pub budget: Option<Duration>,
     pub seed: u64,
     pub shard: Shard,
@@ -56,23 +56,23 @@ pub struct Hunter {
     began: Instant,
     /// The time to search and to shrink.
     budget: Duration,
-    /// The plans that are being played, by tag, and since when.
+    /// The plans that are being played, by tag, each with its start time.
     playing: HashMap<usize, (CandidatePlan, Instant)>,
     /// How long the runs so far have taken, added up.
     busy: Duration,
-    /// The plan behind each of the account's finds.
-    culprits: Vec<(Property, CandidatePlan)>,
+    /// The property and the plan of each find.
+    found: Vec<(Property, CandidatePlan)>,
     /// The sizes at which a cluster has started.
-    started: BTreeSet<usize>,
+    started_sizes: BTreeSet<usize>,
     broken_in_a_row: usize,
-    /// Why the last run that broke did.
-    trouble: String,
+    /// The error of the latest run that broke.
+    last_error: String,
     pub dir: PathBuf,
     pub account: Hunt,
 }
 
 impl Hunter {
-    /// Makes the hunt's directory. `account` says what is hunted.
+    /// Creates the hunt's directory.
     pub fn new(
         config: Arc<TestConfig>,
         mut search: Search,
@@ -80,8 +80,8 @@ impl Hunter {
         mut account: Hunt,
     ) -> Result<Self> {
         search.begin(options.seed, options.shard);
-        account.covered.ready_made_offered = search.agenda.offered();
-        account.set_rounds(search.agenda.account());
+        account.covered.ready_made_offered = search.required.count(|_| true);
+        account.shards[0].rounds = Some(search.required.report());
         let dir = RunDir::reserve(&config.home(), &format!("{}-hunt", options.seed))?;
         launcher::link_latest(&config.options.results, &dir);
         Ok(Self {
@@ -93,28 +93,26 @@ impl Hunter {
             options,
             began: Instant::now(),
             playing: HashMap::new(),
-            culprits: Vec::new(),
-            started: BTreeSet::new(),
+            found: Vec::new(),
+            started_sizes: BTreeSet::new(),
             broken_in_a_row: 0,
-            trouble: String::new(),
+            last_error: String::new(),
             dir,
             account,
         })
     }
 
-    /// Whatever goes wrong, what was found until then is in the account and on disk.
+    /// Even after an error, the results so far are recorded and saved.
     pub fn hunt(&mut self) -> Result<()> {
         let searched = self.save().and_then(|()| self.search());
         self.count_rounds();
-        let hunted = searched.and_then(|()| self.look_into_finds());
+        let hunted = searched.and_then(|()| self.confirm_and_shrink());
         self.workers.clear();
         self.workers.display = launcher::Display::Hidden;
-        let ending = match &hunted {
-            _ if self.workers.is_interrupted => Ending::Interrupted,
-            Ok(()) => Ending::Finished,
-            Err(_) => Ending::Failed,
-        };
-        self.account.end(ending, hunted.as_ref().err().map(|error| format!("{error:#}")));
+        let ending = if hunted.is_ok() { Ending::Finished } else { Ending::Failed };
+        let shard = &mut self.account.shards[0];
+        shard.ending = Some(if self.workers.is_interrupted { Ending::Interrupted } else { ending });
+        shard.failure = hunted.as_ref().err().map(|error| format!("{error:#}"));
         hunted.and(self.save())
     }
 
@@ -124,195 +122,171 @@ impl Hunter {
     }
 
     fn search(&mut self) -> Result<()> {
-        let mut tags = 0..;
+        let mut launched = 0;
         loop {
-            let (budget, spent) = (self.budget, self.began.elapsed());
-            let has_found = !self.culprits.is_empty();
-            // Shrinking needs its share of the time.
+            let (budget, spent, required) = (self.budget, self.began.elapsed(), &self.search.required);
+            let has_found = !self.found.is_empty();
+            // A third of the budget is left for shrinking.
             let end = if has_found && self.options.shrinks { budget * 2 / 3 } else { budget };
             let is_done = has_found && !self.options.keeps_going || self.workers.is_interrupted;
-            let seems_unable = self.started.is_empty() && self.broken_in_a_row >= MOST_FALSE_STARTS;
-            let is_late = spent >= end && tags.start > 0;
-            let is_over =
-                is_done || is_late && (self.options.budget.is_some() || self.search.agenda.open() == 0);
-            // Runs that have begun get a little longer, and the first all that it takes. A hunt that may pass waits
-            // for them all, since the run that takes longest is the one whose cluster does not come back.
-            let may_pass = !has_found && self.search.agenda.is_within_reach();
-            let is_overdue =
-                is_over && !may_pass && spent > end + budget / 10 && self.account.covered.runs > 0;
-            if is_done || seems_unable || is_overdue {
+            let is_late = spent >= end && launched > 0;
+            let may_overrun = self.options.budget.is_none() && required.count(Status::is_open) > 0;
+            let is_over = is_done || is_late && !may_overrun;
+            let failed_starts = if self.started_sizes.is_empty() { self.broken_in_a_row } else { 0 };
+            let cannot_start = failed_starts >= MAX_FAILED_STARTS;
+            let keeps_breaking = self.broken_in_a_row >= MAX_BROKEN_IN_A_ROW;
+            // Runs in progress get a little longer, and the first run gets as long as it takes. A hunt that may pass
+            // waits for all of them, since the slowest run is the one whose cluster does not recover.
+            let cannot_pass = required.count(|it| matches!(it, Status::Waiting | Status::GivenUp(_))) > 0;
+            let is_overdue = is_over && spent > end + budget / 10 && self.account.covered.runs > 0;
+            if is_done || cannot_start || is_overdue && (has_found || cannot_pass) {
                 self.workers.abandon(|_| true);
             }
             if self.workers.running() == 0 {
-                let has_failed =
-                    self.started.is_empty() && self.broken_in_a_row > 0 && (is_over || seems_unable);
-                if !has_found && has_failed || self.broken_in_a_row >= MOST_BROKEN_IN_A_ROW {
-                    bail!("{}", self.trouble);
+                if keeps_breaking || !has_found && (cannot_start || is_over && failed_starts > 0) {
+                    bail!("{}", self.last_error);
                 }
                 if is_over {
                     return Ok(());
                 }
             }
-            if !is_over
-                && !seems_unable
-                && self.broken_in_a_row < MOST_BROKEN_IN_A_ROW
-                && self.workers.has_room()
-            {
+            if !is_over && !cannot_start && !keeps_breaking && self.workers.has_room() {
                 self.search.time_left = end.saturating_sub(spent);
-                let next = match is_late && self.options.budget.is_none() {
-                    true => self.search.next_owed(),
+                let next = match is_late {
+                    true => self.search.next_required(),
                     false => Some(self.search.next().context("no plan suits this workload any more")?),
                 };
-                if let Some((draft, run)) = next {
-                    let tag = tags.next().expect("there is no end of numbers");
-                    self.workers.start(&run, tag)?;
-                    self.playing.insert(tag, (draft, Instant::now()));
+                if let Some((plan, run)) = next {
+                    self.workers.start(&run, launched)?;
+                    self.playing.insert(launched, (plan, Instant::now()));
+                    launched += 1;
                 }
             }
             if let Some(finished) = self.workers.next()? {
-                self.enter(finished)?;
+                self.record(finished)?;
             }
             self.account.covered.time_ns = nanoseconds(self.began.elapsed());
-            self.show();
+            self.show_progress();
         }
     }
 
-    /// Enters in the account what became of the rounds, and how long those that are still open would take.
+    /// Records the status of the required rounds, and how long a hunt would need to play the open ones too.
     fn count_rounds(&mut self) {
-        let (agenda, covered, spent) = (&self.search.agenda, &mut self.account.covered, self.began.elapsed());
-        covered.ready_made = agenda.played();
-        // Runs that were abandoned took their time too, which errs on the safe side.
+        let (required, spent) = (&self.search.required, self.began.elapsed());
+        let open = required.count(Status::is_open);
+        // The time of abandoned runs is counted too, so the estimate errs on the safe side.
         let at_once = self.busy.div_duration_f64(spent).max(1.0);
-        let each = self.busy.checked_div(covered.runs as u32).filter(|_| agenda.open() > 0);
-        let needs = each.map(|each| spent + each.mul_f64((agenda.open() as f64 / at_once).max(1.0) * MARGIN));
-        self.account.set_rounds(results::Rounds { needs_ns: needs.map(nanoseconds), ..agenda.account() });
+        let each = self.busy.checked_div(self.account.covered.runs as u32).filter(|_| open > 0);
+        let needs = each.map(|each| spent + each.mul_f64((open as f64 / at_once).max(1.0) * MARGIN));
+        self.account.shards[0].rounds = Some(Rounds { needs_ns: needs.map(nanoseconds), ..required.report() });
+        self.account.covered.ready_made = required.count(|status| *status == Status::Played);
         if self.options.budget.is_none() {
-            // A late find still gets its third for shrinking.
+            // A late find still gets its third of the time for shrinking.
             self.budget = self.budget.max(spent * 3 / 2);
         }
     }
 
-    fn enter(&mut self, mut finished: FinishedRun) -> Result<()> {
-        let (draft, began) = self.playing.remove(&finished.tag).expect("each run has a plan");
+    fn record(&mut self, mut finished: FinishedRun) -> Result<()> {
+        let (plan, began) = self.playing.remove(&finished.tag).expect("each run has a plan");
         self.busy += began.elapsed();
+        let FinishedRun { history, findings, is_abandoned, .. } = &finished;
         let expect = self.options.expect;
-        let is_sought =
-            |finding: &Finding| expect.map_or(finding.promised, |expect| expect == finding.property);
-        let found =
-            finished.findings.earliest(is_sought).map(|(property, first)| (property, first.summary.clone()));
-        let has_begun = finished.history.nemesis.faults().next().is_some();
-        if has_begun {
-            self.started.insert(draft.nodes);
+        let found = findings.earliest(|it| expect.map_or(it.promised, |expect| expect == it.property));
+        let has_begun = history.nemesis.faults().next().is_some();
+        let error = finished.false_start().or(finished.failure.clone());
+        if has_begun || error.is_none() && !is_abandoned {
+            self.started_sizes.insert(plan.nodes);
         }
-        let trouble = finished.false_start().or(finished.failure.clone());
-        let cause = trouble.as_ref().map(|why| why.lines().next().unwrap_or_default().to_owned());
-        let (outcome, landed) = match &cause {
-            _ if finished.is_abandoned => (Try::Abandoned, BTreeSet::new()),
-            Some(cause) if found.is_none() && self.search.is_tentative(&draft) => {
+        let cause = error.as_ref().map(|why| why.lines().next().unwrap_or_default().to_owned());
+        let (attempt, landed) = match &cause {
+            _ if *is_abandoned => (Attempt::Abandoned, BTreeSet::new()),
+            Some(cause) if found.is_none() && self.search.is_tentative(&plan) => {
                 let why = format!("the run broke once the nodes had clocks or disks of their own: {cause}");
-                self.search.enter(&draft, Try::Missed(why), BTreeSet::new());
+                self.search.record(&plan, Attempt::Missed(why), BTreeSet::new());
                 return Ok(());
             }
-            Some(cause) => (Try::Spoiled(format!("the run broke: {cause}")), BTreeSet::new()),
-            None => outcome::judge(&finished.history, &finished.findings, &draft.kinds()),
+            Some(cause) => (Attempt::Invalid(format!("the run broke: {cause}")), BTreeSet::new()),
+            None => outcome::judge(history, findings, &plan.kinds()),
         };
-        self.search.enter(&draft, outcome, landed);
-        // A size of our own choosing says nothing about the workload.
-        if !finished.is_abandoned && (draft.nodes == self.config.size() || trouble.is_none() || has_begun) {
-            self.broken_in_a_row = if trouble.is_some() { self.broken_in_a_row + 1 } else { 0 };
+        self.search.record(&plan, attempt, landed);
+        // If a cluster does not start at a size that the search chose, that is not the workload's fault.
+        if !is_abandoned && (plan.nodes == self.config.size() || error.is_none() || has_begun) {
+            self.broken_in_a_row = if error.is_some() { self.broken_in_a_row + 1 } else { 0 };
         }
-        if trouble.is_none() && !finished.is_abandoned {
-            self.started.insert(draft.nodes);
-        } else if trouble.is_some() && !self.started.contains(&draft.nodes) {
-            self.search.give_up(draft.nodes);
+        if error.is_some() && !self.started_sizes.contains(&plan.nodes) {
+            self.search.drop_size(plan.nodes);
         }
-        if finished.is_abandoned && found.is_none() {
+        if *is_abandoned && found.is_none() {
             return Ok(());
         }
-        self.account.count(&finished.history, &finished.findings, draft.nodes);
-        self.account.covered.generated += usize::from(draft.name == Search::GENERATED);
-        if let Some(round) = finished.history.nemesis.rounds.first() {
-            self.search.time_start(Duration::from_nanos(round.time));
+        if let Some(round) = history.nemesis.rounds.first() {
+            self.search.record_start_up(Duration::from_nanos(round.time));
         }
-        self.search.learn(draft.clone(), states(&finished.history));
-        self.account.covered.states = self.search.states();
-        match (found, trouble) {
-            (Some((property, summary)), _) => self.enter_find(property, summary, draft, finished)?,
-            (None, Some(trouble)) => {
-                self.account.covered.broken += 1;
-                self.trouble = trouble;
-                if self.account.broken.len() < MOST_KEPT {
-                    let why = cause.unwrap_or_default();
-                    self.account.broken.push(results::Broken { why, run: finished.keep()? });
-                }
+        self.search.learn(plan.clone(), states(history));
+        self.account.count(history, findings, plan.nodes);
+        let Hunt { covered, broken, unsettled, .. } = &mut self.account;
+        covered.generated += usize::from(plan.name == Search::GENERATED);
+        covered.states = self.search.visits.len();
+        if let Some((property, first)) = found {
+            self.record_find(property, first.clone(), plan, finished)?;
+        } else if let Some((error, why)) = error.zip(cause) {
+            covered.broken += 1;
+            self.last_error = error;
+            if broken.len() < MAX_KEPT {
+                broken.push(Broken { why, run: finished.keep()? });
             }
-            (None, None) => self.enter_unrest(finished)?,
+        } else if let Some((why, came_back)) = outcome::unsettled(history, findings) {
+            covered.unsettled += 1;
+            if unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MAX_KEPT {
+                unsettled.push(Unsettled { why, came_back, run: finished.keep()? });
+            }
         }
         Ok(())
     }
 
-    /// Counts a run whose cluster did not settle, and keeps the first few.
-    fn enter_unrest(&mut self, mut finished: FinishedRun) -> Result<()> {
-        let Some(outcome::Unrest { why, came_back }) = outcome::unrest(&finished.history, &finished.findings)
-        else {
-            return Ok(());
-        };
-        self.account.covered.unsettled += 1;
-        if self.account.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MOST_KEPT {
-            self.account.unsettled.push(results::Unsettled { why, came_back, run: finished.keep()? });
-        }
-        Ok(())
-    }
-
-    /// Violations are of one kind if the same property was the first to break.
-    fn enter_find(
+    /// Runs belong to the same find if the same property was the first to be violated in them.
+    fn record_find(
         &mut self,
         property: Property,
-        summary: String,
-        draft: CandidatePlan,
+        first: Violation,
+        plan: CandidatePlan,
         mut finished: FinishedRun,
     ) -> Result<()> {
         if let Some(find) = self.account.finds.iter_mut().find(|find| find.property == property.name()) {
             find.count += 1;
-            if find.runs.len() < MOST_KEPT {
+            if find.runs.len() < MAX_KEPT {
                 find.runs.push(finished.keep()?);
             }
             return Ok(());
         }
         let (run, spent) = (finished.keep()?, self.began.elapsed());
-        if self.culprits.is_empty() {
+        if self.found.is_empty() {
             launcher::link_latest(&self.config.options.results, &run);
         }
-        let news = format!("Found after {}: {}: {summary}", rounded(spent), property.name());
-        self.workers.display.say(&text::printable(&text::excerpt(&news, 500)));
-        let first = finished.findings.earliest(|finding| finding.property == property);
-        let logs = first
-            .iter()
-            .flat_map(|(_, first)| crate::report::last_log_lines(&finished.history, first))
-            .collect();
+        let message = format!("Found after {}: {}: {}", rounded(spent), property.name(), first.summary);
+        self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
         self.account.finds.push(Find {
-            logs,
             property: property.name().to_owned(),
-            summary,
+            logs: report::last_log_lines(&finished.history, &first).into_iter().collect(),
+            summary: first.summary,
             after_ns: nanoseconds(spent),
             count: 1,
             runs: vec![run],
             at_real_speed: None,
             shrunk: None,
         });
-        self.culprits.push((property, draft));
+        self.found.push((property, plan));
         self.save()
     }
 
-    fn show(&mut self) {
-        let (covered, found) = (&self.account.covered, counted(self.culprits.len(), "kind"));
-        let found =
-            if self.culprits.is_empty() { "nothing".to_owned() } else { format!("{found} of violation") };
+    fn show_progress(&mut self) {
+        let (covered, kinds) = (&self.account.covered, self.found.len());
+        let found = if kinds == 0 { "nothing".to_owned() } else { counted(kinds, "kind") + " of violation" };
         let line = format!(
             "{:.0} of {:.0} s | {} to play | {}, {} at once | {}, {} | {found} found",
             self.began.elapsed().as_secs_f64(),
             self.budget.as_secs_f64(),
-            counted(self.search.agenda.open(), "round"),
+            counted(self.search.required.count(Status::is_open), "round"),
             counted(covered.runs, "run"),
             self.workers.running(),
             counted(covered.failovers, "failover"),
@@ -321,33 +295,32 @@ impl Hunter {
         self.workers.display.update("hunting", &line);
     }
 
-    /// Tries each find at real speed, whatever time is left, and shrinks it in its share of that.
-    fn look_into_finds(&mut self) -> Result<()> {
-        for (place, (property, draft)) in self.culprits.clone().into_iter().enumerate() {
+    /// Tries each find at real speed, even if the budget is used up, and shrinks it in its share of the time left.
+    fn confirm_and_shrink(&mut self) -> Result<()> {
+        for (index, (property, plan)) in self.found.iter().enumerate() {
             let mut shrinker = Shrinker {
                 workers: &mut self.workers,
                 config: self.config.clone(),
-                property,
+                property: *property,
                 expects: self.options.expect.is_some(),
                 keeps_nodes: self.config.options.choices.nodes.is_some(),
                 tries: TRIES,
                 deadline: None,
             };
-            let find = &mut self.account.finds[place];
+            let find = &mut self.account.finds[index];
             if self.config.workload.speed != 1.0 {
                 shrinker.config = Arc::new(self.config.with(|choices| choices.speed = None)?);
-                let (rate, evidence) = shrinker.measure(&draft, TRIES, "trying the find at real speed")?;
-                find.at_real_speed = Some(rate).filter(|rate| rate.tried > 0);
-                match evidence {
+                let sample = shrinker.measure(plan, TRIES, "trying the find at real speed")?;
+                find.at_real_speed = Some(sample.rate).filter(|rate| rate.tried > 0);
+                match sample.evidence {
                     Some(mut finished) => find.runs.push(finished.keep()?),
                     None => shrinker.config = self.config.clone(),
                 }
             }
             if self.options.shrinks {
-                let share =
-                    self.budget.saturating_sub(self.began.elapsed()) / (self.culprits.len() - place) as u32;
-                shrinker.deadline = Some(Instant::now() + share);
-                find.shrunk = shrinker.shrink(vec![draft], &find.runs[0].join(results::SHRUNK))?;
+                let left = self.budget.saturating_sub(self.began.elapsed());
+                shrinker.deadline = Some(Instant::now() + left / (self.found.len() - index) as u32);
+                find.shrunk = shrinker.shrink(vec![plan.clone()], &find.runs[0].join(results::SHRUNK))?;
             }
             self.save()?;
         }

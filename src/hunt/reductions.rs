@@ -1,4 +1,4 @@
-//! The ways to make a plan smaller, each with the boldest first. Pure.
+//! The ways to make a plan smaller. Each lists its biggest reductions first. Pure.
 
 use std::time::Duration;
 
@@ -8,44 +8,37 @@ use crate::plan::{Action, Control};
 
 pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
-/// In the order in which they are tried. Each takes the workload's failover.
+/// The reductions in the order in which they are tried. Each also takes the workload's failover time.
 pub const REDUCTIONS: [Reduction; 3] = [fewer_steps, fewer_nodes, simpler];
 
-/// Without each half, each quarter, and so on down to each step.
-pub fn fewer_steps(draft: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
-    let count = draft.steps.len();
-    let lengths =
-        std::iter::successors(Some(count.div_ceil(2)), |length| (*length > 1).then(|| length.div_ceil(2)));
-    let cuts = lengths
-        .flat_map(|length| (0..count).step_by(length.max(1)).rev().map(move |start| start..start + length));
-    cuts.map(|cut| draft.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
+/// Removes each half of the steps, then each quarter, and so on down to each single step.
+pub fn fewer_steps(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
+    let count = plan.steps.len();
+    let lengths = std::iter::successors(Some(count.div_ceil(2)), |it| (*it > 1).then(|| it.div_ceil(2)));
+    let cuts = lengths.flat_map(|length| (0..count).step_by(length.max(1)).rev().map(move |it| it..it + length));
+    cuts.map(|cut| plan.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
 }
 
-pub fn fewer_nodes(draft: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
-    let sizes =
-        [2, 3, draft.nodes / 2, draft.nodes - 1].into_iter().filter(|nodes| (2..draft.nodes).contains(nodes));
-    sizes.map(|nodes| CandidatePlan { nodes, ..draft.clone() }).collect()
+fn fewer_nodes(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
+    let sizes = [2, 3, plan.nodes / 2, plan.nodes - 1].into_iter().filter(|it| (2..plan.nodes).contains(it));
+    sizes.map(|nodes| CandidatePlan { nodes, ..plan.clone() }).collect()
 }
 
-/// Played once, without an option, or with a sleep half as long. A sleep keeps half a failover: one cut to the brink
-/// would fail on a slower machine.
-pub fn simpler(draft: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
-    let mut drafts = Vec::from_iter(
-        (!draft.duration.is_zero()).then(|| CandidatePlan { duration: Duration::ZERO, ..draft.clone() }),
-    );
-    for (index, step) in draft.steps.iter().enumerate() {
-        let mut simpler_steps = step.without_each_option();
+/// Plays the round only once, removes an option, or halves a sleep. A sleep keeps at least half a failover, since one
+/// that is only just long enough would be too short on a slower machine.
+pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
+    let once = CandidatePlan { duration: Duration::ZERO, ..plan.clone() };
+    let mut plans = if plan.duration.is_zero() { Vec::new() } else { vec![once] };
+    for (index, step) in plan.steps.iter().enumerate() {
+        let mut steps = step.without_each_option();
         if let Action::Control(Control::Sleep { sleep }) = step.action
             && let failovers @ 1.0.. = sleep.duration(failover).div_duration_f64(failover)
         {
-            simpler_steps
-                .push(Control::Sleep { sleep: Length::Failovers((failovers * 5.0).round() / 10.0) }.into());
+            steps.push(Control::Sleep { sleep: Length::Failovers((failovers * 5.0).round() / 10.0) }.into());
         }
-        drafts.extend(simpler_steps.into_iter().map(|simpler_step| {
-            let mut simpler = draft.clone();
-            simpler.steps[index] = simpler_step;
-            simpler
-        }));
+        for step in steps {
+            plans.push_mut(plan.clone()).steps[index] = step;
+        }
     }
-    drafts
+    plans
 }

@@ -1,7 +1,7 @@
-//! The states that a cluster went through, so coarse that two runs can be said to have reached the same one. Pure.
+//! The search's measure of coverage: the states that a cluster went through, coarse enough to recur in other runs. Pure.
 //!
-//! A state says what kinds of node there are, not which node is which: for each, whether it runs, whom it hears and
-//! reaches, what it says, and how its epoch compares with that of the newest leader.
+//! A state says what kinds of node there are, not which node is which: for each, whether it runs, which links it
+//! has, whether it claims to lead, and how its epoch compares with that of the newest leader.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,43 +17,43 @@ pub type State = u64;
 struct Condition {
     is_paused: bool,
     is_down: bool,
-    /// It was started again after the last fault.
-    is_fresh: bool,
+    /// The node was restarted after the last fault.
+    is_restarted: bool,
     is_skewed: bool,
     /// Its disk, or one of its processes, has a fault.
     is_degraded: bool,
-    /// Of the nodes that it hears and that hear it: none, less than a quorum, a quorum, all.
+    /// How many nodes it can receive from and send to: 0 for none, 1 for less than a quorum, 2 for a quorum, 3 for all.
     reach: [u8; 2],
     is_slowed: bool,
 }
 
-/// What a node last said of one group.
+/// A node's last answer to a probe, in one group.
 #[derive(Clone, Default, PartialEq)]
-struct Word<'h> {
+struct Answer<'h> {
     leads: bool,
     epoch: Option<&'h Epoch>,
-    /// Whether it has taken a write since it began to say this.
+    /// Whether the node has accepted a write since it first gave this answer.
     has_written: bool,
 }
 
 #[derive(Default)]
 struct Group<'h> {
-    words: HashMap<usize, Word<'h>>,
-    /// The highest that was claimed.
+    answers: HashMap<usize, Answer<'h>>,
+    /// The highest epoch that a leader has claimed.
     epoch: Option<&'h Epoch>,
 }
 
 pub fn states(history: &History) -> BTreeSet<State> {
     let nodes = &history.setup.nodes;
-    let place = |(place, node): (usize, &Node)| Some((history.symbols.find(node.as_str())?, place));
-    let places: HashMap<Symbol, usize> = nodes.iter().enumerate().filter_map(place).collect();
+    let index = |(index, node): (usize, &Node)| Some((history.symbols.find(node.as_str())?, index));
+    let indexes: HashMap<Symbol, usize> = nodes.iter().enumerate().filter_map(index).collect();
     let (mut cluster, mut restarted) = (history.initial_state(), BTreeSet::new());
     let mut conditions = conditions(&cluster, &restarted);
     let mut groups: BTreeMap<Option<Symbol>, Group> = BTreeMap::new();
     let mut events = history.nemesis.events().into_iter().peekable();
     let mut states = BTreeSet::new();
     for call in history.clients.calls.iter().filter(|call| call.is_ok()) {
-        let mut is_news = false;
+        let mut has_changed = false;
         while let Some((_, event)) = events.next_if(|(time, _)| *time < call.invoked) {
             cluster.apply(event);
             match event {
@@ -63,12 +63,12 @@ pub fn states(history: &History) -> BTreeSet<State> {
                 }
                 Event::Began(_) | Event::Ended { .. } | Event::Exited { .. } => {}
             }
-            (conditions, is_news) = (self::conditions(&cluster, &restarted), true);
+            (conditions, has_changed) = (self::conditions(&cluster, &restarted), true);
         }
-        let (group, Some(&node)) = (groups.entry(call.group).or_default(), places.get(&call.node)) else {
+        let (group, Some(&node)) = (groups.entry(call.group).or_default(), indexes.get(&call.node)) else {
             continue;
         };
-        if group.hear(node, call) | is_news {
+        if group.observe(node, call) | has_changed {
             states.insert(group.state(&conditions));
         }
     }
@@ -87,7 +87,7 @@ fn conditions(cluster: &ClusterState, restarted: &BTreeSet<&Node>) -> Vec<Condit
     let condition = |node| Condition {
         is_paused: cluster.has(node, &Impact::Paused(None)),
         is_down: cluster.has(node, &Impact::Down(None)),
-        is_fresh: restarted.contains(node),
+        is_restarted: restarted.contains(node),
         is_skewed: cluster.has(node, &Impact::WallClock) || cluster.has(node, &Impact::ClockRate),
         is_degraded: degraded.contains(node),
         reach: [
@@ -100,26 +100,26 @@ fn conditions(cluster: &ClusterState, restarted: &BTreeSet<&Node>) -> Vec<Condit
 }
 
 impl<'h> Group<'h> {
-    /// Says whether that is news.
-    fn hear(&mut self, node: usize, call: &'h Call) -> bool {
-        let (word, epoch) = (self.words.entry(node).or_default(), call.epoch.as_deref());
-        let before = word.clone();
-        if call.kind == Kind::Probe && (call.leads, epoch) != (word.leads, word.epoch) {
-            *word = Word { leads: call.leads, epoch, has_written: false };
+    /// Records a successful call, and returns whether it changed the node's answer.
+    fn observe(&mut self, node: usize, call: &'h Call) -> bool {
+        let (answer, epoch) = (self.answers.entry(node).or_default(), call.epoch.as_deref());
+        let before = answer.clone();
+        if call.kind == Kind::Probe && (call.leads, epoch) != (answer.leads, answer.epoch) {
+            *answer = Answer { leads: call.leads, epoch, has_written: false };
             self.epoch = self.epoch.max(epoch.filter(|_| call.leads));
         }
-        word.has_written |= call.is_write() && word.leads;
-        *word != before
+        answer.has_written |= call.is_write() && answer.leads;
+        *answer != before
     }
 
     fn state(&self, conditions: &[Condition]) -> State {
         let kinds = conditions.iter().enumerate().map(|(node, condition)| {
-            let word = self.words.get(&node).filter(|_| !condition.is_down);
-            (*condition, word.map(|word| (word.leads, word.has_written, word.epoch.cmp(&self.epoch))))
+            let answer = self.answers.get(&node).filter(|_| !condition.is_down);
+            (*condition, answer.map(|answer| (answer.leads, answer.has_written, answer.epoch.cmp(&self.epoch))))
         });
-        // Two leaders are not one, but three followers are much like four.
+        // The number of leaders matters, but three followers are much like four.
         let leaders =
-            self.words.iter().filter(|(node, word)| word.leads && !conditions[**node].is_down).count();
+            self.answers.iter().filter(|(node, answer)| answer.leads && !conditions[**node].is_down).count();
         let mut hasher = DefaultHasher::new();
         (BTreeSet::from_iter(kinds), leaders).hash(&mut hasher);
         hasher.finish()

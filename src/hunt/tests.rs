@@ -1,10 +1,10 @@
-//! The pure parts of a campaign: what the search draws, how shards share it out, and how plans are made smaller.
+//! The pure parts of a hunt: what the search draws, how shards share it out, and how plans are made smaller.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::agenda::{Agenda, Try};
+use super::required::{Attempt, RequiredRounds, Status};
 use super::candidate::{self, CandidatePlan};
 use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
@@ -29,7 +29,7 @@ fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
     Arc::new(TestConfig::load(options).unwrap())
 }
 
-/// A workload's text with this list in place of its own `tolerates`.
+/// A workload's text with this list in index of its own `tolerates`.
 fn tolerating(list: &str, text: &str) -> String {
     let rest = text.lines().filter(|line| !line.starts_with("tolerates ="));
     format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))
@@ -41,7 +41,7 @@ fn begun(config: &Arc<TestConfig>, strategy: Strategy, seed: u64, shard: Shard) 
     search
 }
 
-fn draft(steps: &[&str]) -> CandidatePlan {
+fn round_of(steps: &[&str]) -> CandidatePlan {
     CandidatePlan {
         steps: steps
             .iter()
@@ -71,11 +71,11 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
             let (mut search, mut drawn) = (begun(&config, strategy, 1, Shard::WHOLE), BTreeSet::new());
             let (mut sizes, mut plans) = (BTreeSet::new(), BTreeSet::new());
             for state in 0..200 {
-                let (draft, run) = search.next().unwrap();
+                let (candidate, run) = search.next().unwrap();
                 drawn.extend(run.plan.rounds[0].kinds());
                 sizes.insert(run.config.size());
-                plans.insert(draft.lines());
-                search.learn(draft, [state].into());
+                plans.insert(candidate.lines());
+                search.learn(candidate, [state].into());
             }
             assert_eq!(Vec::from_iter(drawn), kinds);
             assert_eq!(sizes, [3, 4, 5].into());
@@ -87,8 +87,8 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
 #[test]
 fn plans_that_reached_rare_states_are_varied_more_often() {
     let mut search = begun(&config("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
-    while search.next_owed().is_some() {}
-    let marked = |mark: &str| draft(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
+    while search.next_required().is_some() {}
+    let marked = |mark: &str| round_of(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
     search.learn(marked("rare"), [1].into());
     (0..100).for_each(|_| search.learn(marked("common"), [2].into()));
     let texts = Vec::from_iter((0..200).map(|_| search.next().unwrap().0.text()));
@@ -101,17 +101,17 @@ fn plans_that_reached_rare_states_are_varied_more_often() {
 fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
     let mut search = begun(&config("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
     for (start_up, length) in [(10, 30), (20, 30), (0, 2)] {
-        search.time_start(Duration::from_secs(start_up));
+        search.record_start_up(Duration::from_secs(start_up));
         assert_eq!(search.next().unwrap().1.duration, Duration::from_secs(length));
     }
 }
 
 #[test]
-fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_part_ways() {
+fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_draw_different_plans() {
     let config = config("bully", str::to_owned);
     let share = |seed, shard: &str| {
         let mut search = begun(&config, Strategy::Guided, seed, shard.parse().unwrap());
-        let ready_made = Vec::from_iter(std::iter::from_fn(|| Some(search.next_owed()?.0.lines())));
+        let ready_made = Vec::from_iter(std::iter::from_fn(|| Some(search.next_required()?.0.lines())));
         (ready_made, Vec::from_iter((0..5).map(|_| search.next().unwrap().0)))
     };
     let mut whole = share(1, "1/1").0;
@@ -135,8 +135,8 @@ fn a_cluster_is_resized_only_where_its_quorum_follows() {
 }
 
 #[test]
-fn a_step_takes_with_it_those_that_need_its_name() {
-    let plan = draft(&[
+fn removing_a_step_removes_those_that_refer_to_its_name() {
+    let plan = round_of(&[
         "crash = 'leader', name = 'a'",
         "cut = { from = 'a', to = 'all' }, name = 'b'",
         "sleep = '1s'",
@@ -148,7 +148,7 @@ fn a_step_takes_with_it_those_that_need_its_name() {
 
 #[test]
 fn every_reduction_is_smaller_and_every_step_can_go() {
-    let plan = draft(&[
+    let plan = round_of(&[
         "isolate = 'leader', how = 'reset'",
         "sleep = '1500ms'",
         "pause = 'any'",
@@ -158,7 +158,7 @@ fn every_reduction_is_smaller_and_every_step_can_go() {
     let failover = Duration::from_millis(500);
     let fewer = reductions::fewer_steps(&plan, failover);
     assert!(fewer.iter().all(|smaller| smaller.steps.len() < 5));
-    assert!((0..5).all(|place| fewer.contains(&plan.without(place..place + 1))));
+    assert!((0..5).all(|index| fewer.contains(&plan.without(index..index + 1))));
     let simpler =
         Vec::from_iter(reductions::simpler(&plan, failover).iter().map(|plan| plan.lines()[..2].join("; ")));
     assert_eq!(
@@ -208,24 +208,24 @@ fn no_mutation_aims_a_wipe_at_more_than_one_node() {
 }
 
 #[test]
-fn a_round_that_misses_three_times_is_listed_and_one_that_is_spoiled_three_times_is_still_owed() {
-    let rounds = ["pause", "crash", "isolate"].map(|verb| (draft(&[&format!("{verb} = 'leader'")]), None));
-    let mut agenda = Agenda::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
+fn a_round_that_misses_three_times_is_listed_and_one_that_is_invalid_three_times_is_still_owed() {
+    let rounds = ["pause", "crash", "isolate"].map(|verb| (round_of(&[&format!("{verb} = 'leader'")]), Status::Waiting));
+    let mut required = RequiredRounds::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
     let mut tries = [0; 3];
-    while let Some(draft) = agenda.next() {
-        let place = draft.round.unwrap();
-        tries[place] += 1;
-        match (place, tries[place]) {
-            (0, _) => agenda.enter(&draft, Try::Missed("it missed".into()), [].into()),
-            (1, _) | (2, 1) => agenda.enter(&draft, Try::Spoiled("it starved".into()), [].into()),
-            _ => agenda.enter(&draft, Try::Played, draft.kinds()),
+    while let Some(candidate) = required.next() {
+        let index = candidate.round.unwrap();
+        tries[index] += 1;
+        match (index, tries[index]) {
+            (0, _) => required.record(&candidate, Attempt::Missed("it missed".into()), [].into()),
+            (1, _) | (2, 1) => required.record(&candidate, Attempt::Invalid("it starved".into()), [].into()),
+            _ => required.record(&candidate, Attempt::Played, candidate.kinds()),
         }
     }
-    let account = agenda.account();
-    assert_eq!((tries, agenda.played()), ([3, 3, 2], 1));
-    assert!(matches!(&account.unplayable[..], [round] if round.why.as_ref().unwrap().contains("it missed")));
-    assert!(matches!(&account.owed[..], [round] if round.why.as_ref().unwrap().contains("it starved")));
-    assert_eq!(Vec::from_iter(account.not_landed.keys()), ["pause"]);
+    let report = required.report();
+    assert_eq!((tries, required.count(|status| *status == Status::Played)), ([3, 3, 2], 1));
+    assert!(matches!(&report.unplayable[..], [round] if round.why.as_ref().unwrap().contains("it missed")));
+    assert!(matches!(&report.owed[..], [round] if round.why.as_ref().unwrap().contains("it starved")));
+    assert_eq!(Vec::from_iter(report.not_landed.keys()), ["pause"]);
 }
 
 #[test]
@@ -233,15 +233,15 @@ fn a_round_that_does_not_suit_the_workload_is_listed_and_its_kind_is_owed_if_it_
     let config = config("lease", |text| tolerating("['pause', 'command']", text));
     let mut search = Search::new(config, None, Strategy::Guided, &[FaultKind::Command]).unwrap();
     search.begin(1, Shard::WHOLE);
-    let account = search.agenda.account();
+    let report = search.required.report();
     let why = "the workload has no commands; give it a [command.NAME]";
-    assert!(matches!(&account.unplayable[..], [round] if round.why.as_deref() == Some(why)), "{account:?}");
-    assert_eq!(account.not_landed["command"].as_deref(), Some(why));
+    assert!(matches!(&report.unplayable[..], [round] if round.why.as_deref() == Some(why)), "{report:?}");
+    assert_eq!(report.not_landed["command"].as_deref(), Some(why));
 }
 
 #[test]
 fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by() {
-    let mut plan = draft(&[
+    let mut plan = round_of(&[
         "pause = 'support', name = 'a'",
         "crash = 'a', name = 'b'",
         "isolate = 'leader', name = 'c'",
@@ -256,9 +256,9 @@ fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by()
 }
 
 #[test]
-fn a_discarded_run_takes_only_its_own_files_with_it() {
+fn discarding_a_run_removes_only_its_own_files() {
     let (config, home) = (config("bully", str::to_owned), tempfile::tempdir().unwrap());
-    let run = draft(&["pause = 'leader'"]).run(&config, 1, None).unwrap();
+    let run = round_of(&["pause = 'leader'"]).run(&config, 1, None).unwrap();
     for foreign in [&[][..], &["logs/notes.log", "summary.md"]] {
         let mut dir = run.begin(home.path(), None).unwrap();
         let scratch = Scratch::new(&dir.path, &config.workload);
@@ -277,22 +277,22 @@ fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owe
     let config = config("lease", |text| text.replace("\ntolerates =", "\n# "));
     let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
     for state in 0..300 {
-        let (draft, _) = search.next().unwrap();
-        for jump in draft.lines().iter().filter(|line| line.contains("-clock = ")) {
+        let (candidate, _) = search.next().unwrap();
+        for jump in candidate.lines().iter().filter(|line| line.contains("-clock = ")) {
             assert!(["all", "others", "support"].iter().all(|wide| !jump.contains(wide)), "{jump}");
         }
-        search.learn(draft, [state].into());
+        search.learn(candidate, [state].into());
     }
 
     let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
-    while let Some((draft, _)) = search.next_owed() {
-        match search.is_tentative(&draft) {
-            true => search.enter(&draft, Try::Missed("it escaped".into()), [].into()),
-            false => search.enter(&draft, Try::Played, draft.kinds()),
+    while let Some((candidate, _)) = search.next_required() {
+        match search.is_tentative(&candidate) {
+            true => search.record(&candidate, Attempt::Missed("it escaped".into()), [].into()),
+            false => search.record(&candidate, Attempt::Played, candidate.kinds()),
         }
     }
-    let account = search.agenda.account();
-    assert!(account.owed.is_empty() && account.not_landed.is_empty(), "{account:?}");
-    assert!(account.unplayable.iter().any(|round| round.plan == "clock-jump"));
+    let report = search.required.report();
+    assert!(report.owed.is_empty() && report.not_landed.is_empty(), "{report:?}");
+    assert!(report.unplayable.iter().any(|round| round.plan == "clock-jump"));
     assert!((0..100).all(|_| !search.next().unwrap().0.kinds().contains(&FaultKind::ClockJump)));
 }

@@ -1,11 +1,10 @@
-//! The account of a hunt, as `hunt.json` holds it: what was sought, what was covered and what was found.
+//! The result of a hunt, as `hunt.json` holds it: what it searched for, what it covered and what it found.
 //!
 //! Outside scripts depend on it: add fields, and never change one.
 
-mod digest;
-mod rounds;
 mod saved;
 mod summary;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -14,39 +13,37 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::check::{Findings, NOTHING_PROMISED, Outcome, Verdict};
+use crate::check::{Findings, Outcome, Verdict};
 use crate::history::{Ending, History};
-use crate::model::text;
 
-pub use rounds::{Rounds, Unplayed};
 pub use summary::shrunk_lines;
 
 pub const FILE: &str = "hunt.json";
 
-/// The smaller plan, in the directory of the run that it comes from.
+/// The file of a shrunk plan, in the directory of the run that the plan comes from.
 pub const SHRUNK: &str = "shrunk.toml";
 
 const FORMAT: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Hunt {
     format: u32,
-    /// Where it was read from.
+    /// The directory that it was read from.
     #[serde(skip)]
     pub dir: PathBuf,
     pub sought: Sought,
     /// The arguments of `dethrone` that began it.
     pub command: Vec<String>,
-    /// One, unless several were joined.
-    shards: Vec<Part>,
-    /// Whether it speaks for the whole search, and so needs every shard.
+    /// There is one shard, unless several were joined.
+    pub(super) shards: Vec<ShardResult>,
+    /// Whether this is the result of the whole search, and so needs every shard.
     #[serde(default)]
     is_joined: bool,
-    /// Each promise, and what was expected.
-    pub(super) properties: BTreeMap<String, Tally>,
+    /// Each promise, and the expected property.
+    properties: BTreeMap<String, Tally>,
     pub covered: Coverage,
     pub finds: Vec<Find>,
-    /// The first few runs that the tool, the machine or the cluster's start-up failed.
+    /// The first few runs that broke because of the tool, the machine or the cluster's start-up.
     pub broken: Vec<Broken>,
     /// The first few runs whose cluster did not settle after the last heal, though they violated nothing.
     #[serde(default)]
@@ -75,24 +72,48 @@ pub struct Sought {
     pub shards: usize,
     /// A hash of what else must be the same: the files, the runtime, the image and the kinds of fault.
     pub fingerprint: String,
-    /// What tells this hunt from an earlier one of the same search.
+    /// The id that distinguishes this hunt from an earlier one of the same search.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Part {
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct ShardResult {
     number: usize,
     seed: u64,
-    /// `None` while it goes on, or if it was killed.
-    ending: Option<Ending>,
-    failure: Option<String>,
+    /// `None` while the shard runs, or if it was killed.
+    pub ending: Option<Ending>,
+    pub failure: Option<String>,
     /// When it began, in RFC 3339. The first release did not record this.
     #[serde(skip_serializing_if = "Option::is_none")]
     began: Option<String>,
-    /// A hunt of the first release has none, and owes nothing.
+    /// The first release did not record this, and required no rounds.
     #[serde(skip_serializing_if = "Option::is_none")]
-    rounds: Option<Rounds>,
+    pub rounds: Option<Rounds>,
+}
+
+/// The status of the rounds that a shard must play before the hunt can pass.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rounds {
+    /// The rounds that are still to be played.
+    pub owed: Vec<Unplayed>,
+    /// The rounds that do not fit the system or the machine.
+    pub unplayable: Vec<Unplayed>,
+    /// The kinds of fault that landed in a run which finished and did not starve.
+    pub landed: BTreeSet<String>,
+    /// The kinds that the user asked for and that did not land, each with the reason if it is known.
+    pub not_landed: BTreeMap<String, Option<String>>,
+    /// If the budget was too short, an estimate of the time needed to play every round.
+    pub needs_ns: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unplayed {
+    pub plan: String,
+    /// The round's description.
+    pub round: String,
+    /// `None` if there was just no time for it.
+    pub why: Option<String>,
 }
 
 /// How many runs gave a property each verdict.
@@ -103,14 +124,14 @@ pub struct Tally {
     pub passed: usize,
     pub violated: usize,
     pub inconclusive: usize,
-    /// Why the last inconclusive run was so.
+    /// The reason of the last inconclusive run.
     pub reason: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Coverage {
-    /// Of the search alone, summed over the shards.
+    /// The time of the search without shrinking, summed over the shards.
     pub time_ns: u64,
     pub runs: usize,
     pub broken: usize,
@@ -121,11 +142,11 @@ pub struct Coverage {
     pub ready_made_offered: usize,
     pub generated: usize,
     pub failovers: usize,
-    /// Those that landed, by kind.
+    /// The number of faults that landed, by kind.
     pub faults: BTreeMap<String, usize>,
-    /// Runs, by the size of the main pool.
+    /// The number of runs, by the size of the main pool.
     pub sizes: BTreeMap<usize, usize>,
-    /// Of several shards, the most that one reached.
+    /// The number of distinct states. For joined shards, it is the highest number that one of them reached.
     pub states: usize,
 }
 
@@ -159,7 +180,7 @@ pub struct Broken {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unsettled {
     pub why: String,
-    /// Whether the cluster served again all the same. If not, the hunt cannot pass.
+    /// Whether the cluster served clients again anyway. If not, the hunt cannot pass.
     pub came_back: bool,
     pub run: PathBuf,
 }
@@ -198,136 +219,35 @@ impl Tally {
 
 impl Hunt {
     pub fn new(sought: Sought, command: Vec<String>, shard: usize, seed: u64) -> Self {
-        let tally = |name: &String| {
-            (name.clone(), Tally { promised: sought.promises.contains_key(name), ..Tally::default() })
-        };
+        let tally = |name| Tally { promised: sought.promises.contains_key(name), ..Tally::default() };
+        let properties = sought.promises.keys().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();
         let began = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
-        Self {
-            format: FORMAT,
-            dir: PathBuf::new(),
-            properties: sought.promises.keys().chain(&sought.expect).map(tally).collect(),
-            sought,
-            command,
-            shards: vec![Part { number: shard, seed, ending: None, failure: None, began, rounds: None }],
-            is_joined: false,
-            covered: Coverage::default(),
-            finds: Vec::new(),
-            broken: Vec::new(),
-            unsettled: Vec::new(),
-            lacking_id: None,
-        }
+        let shards = vec![ShardResult { number: shard, seed, began, ..ShardResult::default() }];
+        Self { format: FORMAT, properties, sought, command, shards, ..Self::default() }
     }
 
-    /// Enters a run on a main pool of `size`.
+    /// Counts a run on a main pool of `size` nodes.
     pub fn count(&mut self, history: &History, findings: &Findings, size: usize) {
-        let covered = &mut self.covered;
-        covered.runs += 1;
-        covered.failovers += findings.measures.failovers();
-        *covered.sizes.entry(size).or_default() += 1;
+        self.covered.runs += 1;
+        self.covered.failovers += findings.measures.failovers();
+        *self.covered.sizes.entry(size).or_default() += 1;
         for fault in history.nemesis.landed_faults() {
-            *covered.faults.entry(history.describe(fault).f.to_owned()).or_default() += 1;
+            *self.covered.faults.entry(history.describe(fault).f.to_owned()).or_default() += 1;
         }
         for (name, tally) in &mut self.properties {
             let finding = findings.properties.iter().find(|finding| finding.property.name() == name);
             let unchecked = findings.unchecked.iter().find(|(property, _)| property.name() == name);
+            let mut inconclusive = |why| (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, why);
             match finding.map(|finding| &finding.outcome) {
                 Some(Outcome::Passed) => tally.passed += 1,
                 Some(Outcome::Violated(_)) => tally.violated += 1,
-                Some(Outcome::Inconclusive(why)) => {
-                    (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, Some(why.clone()))
-                }
-                None => {
-                    (tally.inconclusive, tally.reason) =
-                        (tally.inconclusive + 1, unchecked.map(|(_, why)| why.clone()))
-                }
+                Some(Outcome::Inconclusive(why)) => inconclusive(Some(why.clone())),
+                None => inconclusive(unchecked.map(|(_, why)| why.clone())),
             }
         }
-    }
-
-    pub fn set_rounds(&mut self, rounds: Rounds) {
-        self.shards[0].rounds = Some(rounds);
-    }
-
-    pub fn end(&mut self, ending: Ending, failure: Option<String>) {
-        (self.shards[0].ending, self.shards[0].failure) = (Some(ending), failure);
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.shards.iter().any(|part| part.ending == Some(Ending::Interrupted))
-    }
-
-    /// Why the search is not whole. A shard that was begun again counts once it has finished.
-    fn unfinished(&self) -> Option<String> {
-        let finished = self.shards.iter().filter(|part| part.ending == Some(Ending::Finished));
-        let finished = BTreeSet::from_iter(finished.map(|part| part.number));
-        if self.is_joined {
-            let mut missing =
-                (1..=self.sought.shards.min(1 << 20)).filter(|number| !finished.contains(number)).peekable();
-            missing.peek()?;
-            let (missing, count) = (text::listed(missing, 8), self.sought.shards);
-            let advice = match &self.sought.id {
-                Some(id) => format!("run them again with the id {id}"),
-                None => {
-                    "run them again; to join shards whenever they ran, give them one --hunt-id".to_owned()
-                }
-            };
-            return Some(format!(
-                "of {count} shards, these are missing or did not finish: {missing}; {advice}"
-            ));
-        }
-        Some(match self.shards.first().map(|part| (part.ending, part.failure.as_deref())) {
-            Some((Some(Ending::Finished), _)) => return None,
-            Some((Some(Ending::Interrupted), _)) => {
-                "the hunt was interrupted; let it use up its budget".to_owned()
-            }
-            Some((_, Some(why))) => {
-                format!("the hunt failed ({}); mend that", why.lines().next().unwrap_or_default())
-            }
-            _ => "the hunt has not ended, or was killed; let it use up its budget".to_owned(),
-        })
-    }
-
-    /// Why the search says nothing of today's system, even by what it found.
-    pub(super) fn staleness(&self) -> Option<String> {
-        let (wanted, own) = (self.lacking_id.as_ref()?, self.sought.id.as_deref().unwrap_or("none"));
-        Some(format!(
-            "no shard of this hunt has the id {wanted}, and these have {own}; run its shards, or name their id with --hunt-id"
-        ))
-    }
-
-    /// Why it shows too little that the search found nothing.
-    pub(super) fn shortfall(&self) -> Option<String> {
-        let lost = self.unsettled.iter().find(|run| !run.came_back).map(|run| {
-            format!("a cluster never came back ({}); see {}", text::excerpt(&run.why, 300), run.run.display())
-        });
-        self.staleness().or_else(|| self.unfinished()).or(lost).or_else(|| self.owed())
-    }
-
-    /// Why it cannot pass, whatever its runs showed.
-    pub(super) fn doubt(&self) -> Option<String> {
-        let promises_nothing = self.sought.promises.is_empty() || self.sought.promises_by_default;
-        self.shortfall().or(promises_nothing.then(|| NOTHING_PROMISED.to_owned()))
-    }
-
-    pub(super) fn promised_with(&self, verdict: Verdict) -> Vec<&str> {
-        let matching =
-            self.properties.iter().filter(|(_, tally)| tally.promised && tally.verdict() == verdict);
-        matching.map(|(name, _)| name.as_str()).collect()
-    }
-
-    pub fn verdict(&self) -> Verdict {
-        Verdict::of_promises(|verdict| !self.promised_with(verdict).is_empty(), self.doubt().is_some())
-    }
-
-    pub fn json(&self) -> Value {
-        let mut json = serde_json::to_value(self).unwrap_or_default();
-        json["verdict"] = self.verdict().name().into();
-        if self.verdict() == Verdict::Inconclusive {
-            json["reason"] = self.conclusion().into();
-        }
-        for (name, tally) in &self.properties {
-            json["properties"][name]["verdict"] = tally.verdict().name().into();
-        }
-        json
+        self.shards.iter().any(|shard| shard.ending == Some(Ending::Interrupted))
     }
 }

@@ -1,56 +1,43 @@
-//! Saved accounts: read back wherever they now are, and joined where they are shards of one hunt.
+//! Reads saved `hunt.json` files, and joins those that are shards of one hunt.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{FORMAT, Hunt, Part, SHRUNK, Sought};
+use super::{FORMAT, Hunt, ShardResult, SHRUNK, Sought};
 use crate::history::Ending;
 
 /// Shards with no id are not joined if they began further apart than this.
-const LONGEST_SPREAD: Duration = Duration::from_secs(6 * 3600);
+const MAX_SPREAD: Duration = Duration::from_secs(6 * 3600);
 
-impl Part {
+impl ShardResult {
     fn began(&self) -> Option<SystemTime> {
         humantime::parse_rfc3339(self.began.as_ref()?).ok()
     }
 
-    /// Whether it did all that a shard must, so that nobody would begin it again for the same hunt.
-    fn is_complete(&self) -> bool {
-        self.ending == Some(Ending::Finished)
-            && self.rounds.as_ref().is_none_or(|rounds| rounds.owed.is_empty())
-    }
-
-    /// Whether two shards with no id can be of one hunt. `later` did not begin before this one.
+    /// Whether two shards with no id can belong to one hunt. `later` did not begin before this one.
     fn goes_with(&self, later: &Self) -> bool {
-        match (self.began(), later.began()) {
-            (Some(first), Some(second)) => {
-                let is_repeated = self.number == later.number && self.is_complete();
-                !is_repeated && second.duration_since(first).unwrap_or_default() <= LONGEST_SPREAD
-            }
-            (first, second) => first == second,
-        }
+        let (Some(first), Some(second)) = (self.began(), later.began()) else { return self.began() == later.began() };
+        // Nobody runs a shard again for the same hunt once it has played all its rounds.
+        let has_played_all = self.rounds.as_ref().is_none_or(|rounds| rounds.owed.is_empty());
+        let is_repeated = self.number == later.number && self.ending == Some(Ending::Finished) && has_played_all;
+        !is_repeated && second.duration_since(first).unwrap_or_default() <= MAX_SPREAD
     }
 }
 
 impl Hunt {
-    /// Reads the text of a saved one. Its runs are in `dir`, wherever that was then.
+    /// Parses a `hunt.json`. The paths of its runs are changed to `dir`, since the directory may have moved.
     pub fn parse(text: &str, dir: &Path) -> Result<Self, String> {
-        let refuse = |error| format!("{error}; use the file as the hunt wrote it");
-        let saved: Value = serde_json::from_str(text).map_err(refuse)?;
-        if saved["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
-            return Err(format!(
-                "it has format {}, and this dethrone reads {FORMAT}; upgrade dethrone",
-                saved["format"]
-            ));
+        let refuse = |why: &dyn Display| format!("{why}; use the file as the hunt wrote it");
+        let saved: Value = serde_json::from_str(text).map_err(|error| refuse(&error))?;
+        if let Some(format) = saved["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+            return Err(format!("it has format {format}, and this dethrone reads {FORMAT}; upgrade dethrone"));
         }
-        let mut hunt: Self = serde_json::from_value(saved).map_err(refuse)?;
-        if !hunt.adds_up() {
-            return Err(
-                "its `properties` do not fit its promises and finds; use the file as the hunt wrote it"
-                    .to_owned(),
-            );
+        let mut hunt: Self = serde_json::from_value(saved).map_err(|error| refuse(&error))?;
+        if !hunt.is_consistent() {
+            return Err(refuse(&"its `properties` do not fit its promises and finds"));
         }
         let moved = |run: &mut PathBuf| *run = dir.join(run.file_name().unwrap_or_default());
         hunt.broken.iter_mut().for_each(|broken| moved(&mut broken.run));
@@ -67,19 +54,19 @@ impl Hunt {
         Ok(Self { dir: dir.to_owned(), ..hunt })
     }
 
-    fn adds_up(&self) -> bool {
+    fn is_consistent(&self) -> bool {
         let tally = |name: &String| self.properties.get(name);
         self.sought.promises.keys().all(|name| tally(name).is_some_and(|tally| tally.promised))
             && self.finds.iter().all(|find| tally(&find.property).is_some_and(|tally| tally.violated > 0))
     }
 
-    /// Makes one account of the shards of each hunt.
+    /// Joins the shards of each hunt into one result.
     pub fn join(mut hunts: Vec<Self>) -> Vec<Self> {
-        hunts.sort_by_key(|hunt| hunt.shards.first().and_then(Part::began));
+        hunts.sort_by_key(|hunt| hunt.shards.first().and_then(ShardResult::began));
         let mut joined: Vec<Self> = Vec::new();
         for hunt in hunts {
             match joined.iter_mut().rfind(|other| other.is_joined && other.sought == hunt.sought) {
-                Some(other) if hunt.sought.id.is_some() || other.goes_with(&hunt) => other.absorb(hunt),
+                Some(other) if hunt.sought.id.is_some() || other.goes_with(&hunt) => other.merge(hunt),
                 _ => joined.push(Self { is_joined: hunt.sought.shards > 1, ..hunt }),
             }
         }
@@ -87,29 +74,29 @@ impl Hunt {
     }
 
     fn goes_with(&self, later: &Self) -> bool {
-        self.shards.iter().all(|part| later.shards.iter().all(|later| part.goes_with(later)))
+        self.shards.iter().all(|shard| later.shards.iter().all(|later| shard.goes_with(later)))
     }
 
-    /// Keeps the hunts of an earlier day from passing for a search of which no shard has the `wanted` id.
+    /// Marks the hunts of a search as stale if no shard of that search has the `wanted` id.
     ///
-    /// Unless the user gave it, that id is a CI run's `VARIABLE=VALUE`. It then says nothing of shards with ids of
-    /// the user's own.
+    /// Unless the user gave it, the id is a CI run's `VARIABLE=VALUE`. It then does not apply to shards whose ids the
+    /// user chose.
     pub fn demand_id(hunts: &mut [Self], wanted: &str, is_given: bool) {
         let search = |hunt: &Self| Sought { id: None, ..hunt.sought.clone() };
         let current = hunts.iter().filter(|hunt| hunt.sought.id.as_deref() == Some(wanted));
         let current = Vec::from_iter(current.map(search));
         for hunt in hunts {
-            let is_meant = match &hunt.sought.id {
+            let applies = match &hunt.sought.id {
                 Some(id) => is_given || id.split('=').next() == wanted.split('=').next(),
                 None => is_given && hunt.is_joined,
             };
-            if is_meant && !current.contains(&search(hunt)) {
+            if applies && !current.contains(&search(hunt)) {
                 hunt.lacking_id = Some(wanted.to_owned());
             }
         }
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         let add = |sum: &mut usize, more| *sum = sum.saturating_add(more);
         self.shards.extend(other.shards);
         self.broken.extend(other.broken);
@@ -138,18 +125,11 @@ impl Hunt {
                 Some(known) => {
                     add(&mut known.count, find.count);
                     known.runs.extend(find.runs);
-                    known.at_real_speed = known
-                        .at_real_speed
-                        .into_iter()
-                        .chain(find.at_real_speed)
-                        .max_by_key(|rate| rate.shown);
+                    let rates = known.at_real_speed.into_iter().chain(find.at_real_speed);
+                    known.at_real_speed = rates.max_by_key(|rate| rate.shown);
                     known.after_ns = known.after_ns.min(find.after_ns);
-                    known.shrunk = known
-                        .shrunk
-                        .take()
-                        .into_iter()
-                        .chain(find.shrunk)
-                        .min_by_key(|shrunk| shrunk.steps.len());
+                    let shrunk = known.shrunk.take().into_iter().chain(find.shrunk);
+                    known.shrunk = shrunk.min_by_key(|shrunk| shrunk.steps.len());
                 }
                 None => self.finds.push(find),
             }

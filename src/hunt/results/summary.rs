@@ -1,13 +1,17 @@
-//! A hunt's account in sentences, and laid out for a terminal. They may hold text from a history.
+//! A hunt's result as a terminal summary, as JSON and as a digest for the templates.
+//!
+//! The sentences may contain text from a history. The stories of violations are in the reports of the kept runs.
 
 use std::fmt;
 use std::path::Path;
 
-use super::{Find, Hunt, Rate, Shrunk, Tally};
+use super::{Find, Hunt, Rate, Shrunk, Tally, Unplayed};
 use crate::check::Verdict;
+use crate::model::Property;
 use crate::model::duration::length;
 use crate::model::text::{self, counted, excerpt, listed, printable};
-use crate::report::{summary, words};
+use crate::report::sentences::{prefixed, reason_for};
+use crate::report::{Digest, Entry, Expectation, summary};
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -16,8 +20,7 @@ impl fmt::Display for Rate {
 }
 
 impl Tally {
-    /// How its verdict came about.
-    pub(super) fn words(&self) -> String {
+    fn explanation(&self) -> String {
         match (self.verdict(), &self.reason) {
             (Verdict::Violated, _) => format!("shown in {}", counted(self.violated, "run")),
             (Verdict::Passed, _) => format!("on evidence from {}", counted(self.passed, "run")),
@@ -28,103 +31,144 @@ impl Tally {
 }
 
 impl Hunt {
-    pub(super) fn title(&self) -> String {
-        let (sought, seeds) = (&self.sought, listed(self.shards.iter().map(|part| part.seed), 3));
-        let part = match &self.shards[..] {
+    fn title(&self) -> String {
+        let (sought, seeds) = (&self.sought, listed(self.shards.iter().map(|shard| shard.seed), 3));
+        let shards = match &self.shards[..] {
             _ if self.is_joined => format!(" in {} shards", sought.shards),
-            [part] if sought.shards > 1 => {
-                format!(", shard {} of {}, seed {seeds}", part.number, sought.shards)
-            }
+            [it] if sought.shards > 1 => format!(", shard {} of {}, seed {seeds}", it.number, sought.shards),
             _ => format!(", seed {seeds}"),
         };
-        let speed = sought.speed.map(|speed| format!(", speed {speed}")).unwrap_or_default();
-        let id = sought.id.as_ref().map(|id| format!(", id {id}")).unwrap_or_default();
-        format!("Hunt of {}{part}{speed}{id}", text::title(&sought.workload, sought.variant.as_deref()))
+        let (speed, id) = (prefixed(", speed ", sought.speed), prefixed(", id ", sought.id.as_ref()));
+        format!("Hunt of {}{shards}{speed}{id}", text::title(&sought.workload, sought.variant.as_deref()))
     }
 
-    pub(super) fn conclusion(&self) -> String {
+    fn conclusion(&self) -> String {
         let verdict = self.verdict();
-        let reason = words::reason_for(verdict, &self.promised_with(verdict), self.doubt().as_ref());
-        match verdict {
-            Verdict::Passed => {
-                let (runs, failovers) =
-                    (counted(self.covered.runs, "run"), counted(self.covered.failovers, "failover"));
-                format!("{reason} through {runs} and {failovers}")
-            }
-            _ => reason,
-        }
+        let reason = reason_for(verdict, &self.promised_with(verdict), self.doubt().as_ref());
+        let (runs, failovers) = (counted(self.covered.runs, "run"), counted(self.covered.failovers, "failover"));
+        if verdict == Verdict::Passed { format!("{reason} through {runs} and {failovers}") } else { reason }
     }
 
-    /// How hard it tried.
-    pub(super) fn counts(&self) -> Vec<String> {
-        let covered = &self.covered;
-        let (time, broken) = (length(covered.time_ns), covered.broken);
-        let broken = match (broken, covered.unsettled) {
+    fn faults(&self) -> usize {
+        self.covered.faults.values().copied().fold(0, usize::saturating_add)
+    }
+
+    fn counts(&self) -> Vec<String> {
+        let (covered, search) = (&self.covered, &self.sought.search);
+        let problems = match (covered.broken, covered.unsettled) {
             (0, 0) => String::new(),
-            (_, 0) => format!(", of which {broken} broke"),
+            (broken, 0) => format!(", of which {broken} broke"),
             (0, unsettled) => format!(", of which {unsettled} did not settle"),
-            (_, unsettled) => format!(", of which {broken} broke and {unsettled} did not settle"),
+            (broken, unsettled) => format!(", of which {broken} broke and {unsettled} did not settle"),
         };
+        let runs = format!("{} in {}{problems}", counted(covered.runs, "run"), length(covered.time_ns));
         let sizes = covered.sizes.iter().map(|(size, runs)| format!("{runs} on {}", counted(*size, "node")));
         let faults = covered.faults.iter().map(|(kind, count)| format!("{count} {kind}"));
-        let detailed =
-            |head: String, parts: String| if parts.is_empty() { head } else { format!("{head}: {parts}") };
-        let total = covered.faults.values().fold(0, |sum: usize, count| sum.saturating_add(*count));
+        let detailed = |head, parts: String| if parts.is_empty() { head } else { format!("{head}: {parts}") };
+        let rounds = format!("{} of {} ready-made rounds", covered.ready_made, covered.ready_made_offered);
         let at_least = if self.is_joined { "at least " } else { "" };
+        let (failovers, states) = (counted(covered.failovers, "failover"), counted(covered.states, "state"));
         vec![
-            detailed(format!("{} in {time}{broken}", counted(covered.runs, "run")), listed(sizes, 9)),
-            format!(
-                "search: {}; {} of {} ready-made rounds, and {}",
-                self.sought.search,
-                covered.ready_made,
-                covered.ready_made_offered,
-                counted(covered.generated, "generated plan")
-            ),
-            detailed(format!("{} landed", counted(total, "fault")), listed(faults, 9)),
-            format!(
-                "{}, {at_least}{} of the cluster",
-                counted(covered.failovers, "failover"),
-                counted(covered.states, "state")
-            ),
+            detailed(runs, listed(sizes, 9)),
+            format!("search: {search}; {rounds}, and {}", counted(covered.generated, "generated plan")),
+            detailed(counted(self.faults(), "fault") + " landed", listed(faults, 9)),
+            format!("{failovers}, {at_least}{states} of the cluster"),
         ]
     }
 
-    /// The runs that were kept though they violated nothing, and the rounds that could not be played.
-    pub(super) fn notes(&self) -> Vec<String> {
-        let line = |what, why: &str, run: &Path| {
-            format!("a run {what}: {}; see {}", excerpt(why, 300), run.display())
+    /// Lists the runs that were kept without a violation, and the rounds that were not played although there was time.
+    fn notes(&self) -> Vec<String> {
+        let run = |what, why, dir: &Path| format!("a run {what}: {}; see {}", excerpt(why, 300), dir.display());
+        let round = |what, it: &Unplayed| {
+            let (round, why) = (excerpt(&it.round, 200), excerpt(it.why.as_ref()?, 500));
+            Some(format!("the round \"{round}\" of {} {what}: {why}", it.plan))
         };
-        let broken = self.broken.iter().map(|broken| line("broke", &broken.why, &broken.run));
-        let unsettled = self.unsettled.iter().map(|kept| line("did not settle", &kept.why, &kept.run));
-        broken.chain(unsettled).chain(self.round_lines()).collect()
+        let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
+        notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
+        notes.extend(self.rounds().flat_map(|it| &it.unplayable).filter_map(|it| round("cannot be played", it)));
+        // A random search plays no required round, and its verdict already says so.
+        if self.sought.search != "random" {
+            notes.extend(self.rounds().flat_map(|it| &it.owed).filter_map(|it| round("was not played", it)));
+        }
+        notes
     }
 
-    /// The result for people, ending with the verdict and a newline.
+    /// The summary ends with the verdict and a newline.
     pub fn summary(&self) -> String {
         let line = |(name, tally): (&String, &Tally)| {
-            format!(
-                "{} {}",
-                summary::badge(tally.verdict()),
-                printable(&format!("{name}, {}", tally.words()))
-            )
+            summary::badge(tally.verdict()) + &printable(&format!(" {name}, {}", tally.explanation()))
         };
-        let tallies = |promised| {
-            self.properties.iter().filter(|(_, tally)| tally.promised == promised).map(line).collect()
-        };
+        let tallies = |promised| self.properties.iter().filter(move |(_, tally)| tally.promised == promised);
         let safe = |lines: Vec<String>| Vec::from_iter(lines.iter().map(|line| printable(line)));
         let sections = [
-            ("Promised", tallies(true)),
-            ("Not promised, but expected to be violated", tallies(false)),
+            ("Promised", tallies(true).map(line).collect()),
+            ("Not promised, but expected to be violated", tallies(false).map(line).collect()),
             ("Found", safe(self.finds.iter().flat_map(Find::lines).collect())),
             ("Covered", safe(self.counts())),
             ("Notes", safe(self.notes())),
         ];
-        summary::lay_out(&self.title(), sections, self.verdict(), &self.conclusion())
+        summary::lay_out(&self.title(), &sections, self.verdict(), &self.conclusion())
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        let mut json = serde_json::to_value(self).unwrap_or_default();
+        json["verdict"] = self.verdict().name().into();
+        if self.verdict() == Verdict::Inconclusive {
+            json["reason"] = self.conclusion().into();
+        }
+        for (name, tally) in &self.properties {
+            json["properties"][name]["verdict"] = tally.verdict().name().into();
+        }
+        json
+    }
+}
+
+impl Digest {
+    pub fn of_hunt(hunt: &Hunt) -> Self {
+        let sought = &hunt.sought;
+        let entry = |(name, tally): (&String, &Tally)| {
+            let property: Property = name.parse().ok()?;
+            let find = hunt.finds.iter().find(|find| find.property == *name);
+            Some(Entry {
+                name: property.name(),
+                terms: name.clone(),
+                promised: tally.promised,
+                verdict: tally.verdict().name(),
+                reason: Some(find.map_or_else(|| tally.explanation(), |find| excerpt(&find.summary, 1000))),
+                ..Entry::default()
+            })
+        };
+        let expectation = sought.expect.as_ref().and_then(|name| {
+            let verdict = hunt.properties.get(name)?.verdict();
+            // What one shard has found stands, even if the other shards are incomplete.
+            let doubt = if verdict == Verdict::Violated { hunt.why_stale() } else { hunt.why_incomplete() };
+            Some(Expectation::of(name.parse().ok()?, verdict, doubt.as_deref()))
+        });
+        let finds = hunt.finds.iter().flat_map(Find::lines).map(|line| line.trim().to_owned());
+        Self {
+            title: excerpt(&hunt.title(), 300),
+            class: format!("{}{}.hunt", sought.workload, prefixed(".", sought.variant.as_ref())),
+            verdict: hunt.verdict().name(),
+            conclusion: hunt.conclusion(),
+            outcome: expectation.as_ref().map_or(hunt.verdict(), |expectation| expectation.outcome),
+            expectation,
+            doubt: hunt.doubt(),
+            command: text::command(&hunt.command),
+            is_run: true,
+            is_hunt: true,
+            properties: hunt.properties.iter().filter_map(entry).collect(),
+            unchecked: Vec::new(),
+            counts: hunt.counts(),
+            notes: finds.chain(hunt.notes()).collect(),
+            seconds: hunt.covered.time_ns as f64 / 1e9,
+            failovers: hunt.covered.failovers,
+            faults: hunt.faults(),
+        }
     }
 }
 
 impl Find {
-    pub(super) fn lines(&self) -> Vec<String> {
+    fn lines(&self) -> Vec<String> {
         let mut details = vec![excerpt(&self.summary, 1000)];
         for (node, log) in &self.logs {
             details.push(format!("The last lines from {node}:"));
@@ -141,8 +185,7 @@ impl Find {
             details.push(format!("Replay: {}", text::command(&["replay", &run.to_string_lossy()])));
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
-        let head =
-            format!("{}, after {}, in {}", self.property, length(self.after_ns), counted(self.count, "run"));
+        let head = format!("{}, after {}, in {}", self.property, length(self.after_ns), counted(self.count, "run"));
         [head].into_iter().chain(details.into_iter().map(|line| format!("  {line}"))).collect()
     }
 }
@@ -152,13 +195,11 @@ pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
     let (from, to) = (size(shrunk.from_steps, shrunk.from_nodes), size(shrunk.steps.len(), shrunk.nodes));
     let change = if from == to { format!("Still {to}") } else { format!("Shrunk from {from} to {to}") };
     let stop = if shrunk.is_finished { "" } else { " when shrinking had to stop" };
-    let head = format!("{change}{stop}, which showed it in {}:", shrunk.rate);
-    let steps = shrunk.steps.iter().map(|step| format!("    {step}"));
-    let ways = [
-        format!("Its report: {}", page(&shrunk.run)),
-        format!("As a test: {}", text::command(&shrunk.command)),
-    ];
-    [head].into_iter().chain(steps).chain(ways).collect()
+    let mut lines = vec![format!("{change}{stop}, which showed it in {}:", shrunk.rate)];
+    lines.extend(shrunk.steps.iter().map(|step| format!("    {step}")));
+    lines.push(format!("Its report: {}", page(&shrunk.run)));
+    lines.push(format!("As a test: {}", text::command(&shrunk.command)));
+    lines
 }
 
 fn page(run: &Path) -> String {

@@ -1,4 +1,4 @@
-//! A run's directory, read back as the run that it was.
+//! Rebuilds a run from its directory, so that it can be replayed or shrunk.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::results;
 use crate::check::{self, Finding, Findings};
 use crate::history::{History, RunInfo};
 use crate::launcher::{Run, RunDir, Runtime, TestConfig, TestOptions};
-use crate::model::{Property, duration, text};
+use crate::model::{Property, duration, speed, text};
 use crate::plan;
 use crate::source::{ConfigError, Source};
 use crate::workload::{self, Choices, Secrets};
@@ -30,23 +30,15 @@ impl RecordedRun {
         results: PathBuf,
         secrets: &[(String, String)],
     ) -> Result<Self, ConfigError> {
-        let refuse = |why: &str| ConfigError(text::printable(&format!("{}: {why}", dir.display())));
-        if dir.join(results::FILE).is_file() {
-            return Err(refuse(
-                "this is a hunt's directory; name one of the runs in it, if it found something",
-            ));
-        }
-        if !dir.join(History::FILE).is_file() {
-            return Err(refuse(
-                "there is no history.jsonl in it; name a run's directory, such as results/latest",
-            ));
-        }
+        let refuse = |why: &str| error(format!("{}: {why}", dir.display()));
+        let require = |holds: bool, why: &str| if holds { Ok(()) } else { Err(refuse(why)) };
+        let why = "this is a hunt's directory; name one of the runs in it, if it found something";
+        require(!dir.join(results::FILE).is_file(), why)?;
+        let why = "there is no history.jsonl in it; name a run's directory, such as results/latest";
+        require(dir.join(History::FILE).is_file(), why)?;
         let history = History::open(dir).map_err(|error| ConfigError(error.to_string()))?;
-        let Some(info) = history.setup.run.as_ref().filter(|_| dir.join(RunDir::PLAN).is_file()) else {
-            return Err(refuse(
-                "it has no saved plan; name a directory that `run`, `hunt` or `replay` has made",
-            ));
-        };
+        let why = "it has no saved plan; name a directory that `run`, `hunt` or `replay` has made";
+        let info = history.setup.run.as_ref().filter(|_| dir.join(RunDir::PLAN).is_file()).ok_or(refuse(why))?;
         let (name, source) = workload_source(dir, info, programs)?;
         let runtime = clap::ValueEnum::from_str(&info.runtime, false)
             .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
@@ -57,9 +49,8 @@ impl RecordedRun {
             speed: info.speed,
             ..Choices::default()
         };
-        if choices.speed.is_some_and(|speed| crate::model::speed::parse(&speed.to_string()).is_err()) {
-            return Err(refuse("its speed is not from 1 to 100; use the history as the run wrote it"));
-        }
+        let why = "its speed is not from 1 to 100; use the history as the run wrote it";
+        require(info.speed.is_none_or(|speed| speed::parse(&speed.to_string()).is_ok()), why)?;
         let known = Secrets::of(&source, &choices);
         if let Some((key, _)) = secrets.iter().find(|(key, _)| !known.include(key)) {
             return Err(refuse(&format!(
@@ -72,8 +63,7 @@ impl RecordedRun {
         let mut plan = plan::BUILT_IN.find(&dir.join(RunDir::PLAN).to_string_lossy())?;
         plan.name = info.plan.clone();
         let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
-        let expect =
-            info.expect.as_deref().map(str::parse).transpose().map_err(|why: String| refuse(&why))?;
+        let expect = info.expect.as_deref().map(str::parse::<Property>).transpose().map_err(|it| refuse(&it))?;
         let run = match info.tries_each_kind {
             true => Run::of_each_kind(Arc::new(config), plan, info.seed, expect)?,
             false => Run::new(Arc::new(config), plan, length, info.seed, expect)?,
@@ -86,38 +76,37 @@ impl RecordedRun {
         finding.promised || Some(finding.property) == self.run.expect
     }
 
-    /// What the run expected if it found that, or else the promise that it first saw broken.
+    /// The expected property if it was violated, or else the promise that was violated first.
     pub fn violated(&self) -> Option<Property> {
         let expected = self.findings.earliest(|finding| Some(finding.property) == self.run.expect);
         Some(expected.or(self.findings.earliest(|finding| finding.promised))?.0)
     }
 
-    /// What to begin shrinking with: each round that was played before the violation, the latest first, and at
-    /// the end all of them as one.
+    /// The plans to begin shrinking with: each round that was played before the violation, the latest first, and then
+    /// all of them joined into one.
     pub fn starts(&self, property: Property) -> Vec<CandidatePlan> {
         let Run { config, source, plan, duration, seed, .. } = &self.run;
         let rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
-        let until = self
-            .findings
-            .earliest(|finding| finding.property == property)
-            .map_or(u64::MAX, |(_, first)| first.time);
         if let [only] = &rounds[..] {
             return vec![CandidatePlan { duration: *duration, ..only.clone() }];
         }
-        // A history that does not number its rounds played them in the seed's order.
+        let until = self.findings.earliest(|it| it.property == property).map_or(u64::MAX, |(_, it)| it.time);
         let begun = self.history.nemesis.rounds.iter().filter(|round| round.time <= until);
-        let mut places =
-            Vec::from_iter(begun.zip(plan.order(*seed)).map(|(note, drawn)| note.index.unwrap_or(drawn)));
-        places.retain(|place| *place < rounds.len());
-        if places.is_empty() {
-            places.extend(plan.order(*seed).next());
+        // A history that does not number its rounds played them in the seed's order.
+        let indexes = begun.zip(plan.order(*seed)).map(|(note, drawn)| note.index.unwrap_or(drawn));
+        let mut played = Vec::from_iter(indexes.filter_map(|index| rounds.get(index).cloned()));
+        if played.is_empty() {
+            played.extend(plan.order(*seed).next().map(|index| rounds[index].clone()));
         }
-        let played = Vec::from_iter(places.into_iter().map(|place| rounds[place].clone()));
         played.iter().rev().cloned().chain([CandidatePlan::joined(&played)]).collect()
     }
 }
 
-/// What to type for the workload, and its saved file beside the programs that it ran.
+fn error(message: String) -> ConfigError {
+    ConfigError(text::printable(&message))
+}
+
+/// The workload's name on a command line, and its saved file, placed in the directory of the programs that it ran.
 fn workload_source(
     dir: &Path,
     info: &RunInfo,
@@ -135,45 +124,41 @@ fn workload_source(
         (source.dir, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
         return Ok((workload::BUILT_IN.name_of_built_in(&typed), source));
     }
-    let today = workload::BUILT_IN.find(&typed).ok();
+    let current = workload::BUILT_IN.find(&typed).ok();
     let recorded = info.dir.as_ref().map(PathBuf::from).filter(|recorded| recorded.is_dir());
-    match programs.map(Path::to_owned).or(recorded).or(today.and_then(|today| today.dir)) {
+    match programs.map(Path::to_owned).or(recorded).or(current.and_then(|it| it.dir)) {
         Some(place) => {
             let real = place.canonicalize().ok().filter(|place| place.is_dir());
-            let refusal = || {
-                ConfigError(text::printable(&format!("--workload-dir: {} is no directory", place.display())))
-            };
+            let refusal = || error(format!("--workload-dir: {} is no directory", place.display()));
             source.dir = Some(real.ok_or_else(refusal)?);
         }
         None if source.text.contains("workload.dir") => {
             let was = info.dir.as_deref().unwrap_or(&typed);
-            let message = format!(
-                "the workload's programs are no longer at {was}; name their directory with --workload-dir"
-            );
-            return Err(ConfigError(text::printable(&message)));
+            let advice = "name their directory with --workload-dir";
+            return Err(error(format!("the workload's programs are no longer at {was}; {advice}")));
         }
         None => return Ok((dir.to_string_lossy().into_owned(), source)),
     }
     Ok((typed, source))
 }
 
-/// The subject as the history's header has it, with only those flags that it takes to get there.
+/// The configuration that the history's header describes. Only the options that differ from the defaults are set.
 fn config(mut options: TestOptions, history: &History, info: &RunInfo) -> Result<TestConfig, ConfigError> {
-    let plain = workload::Workload::load(&options.source, &options.choices).ok();
+    let defaults = workload::Workload::load(&options.source, &options.choices).ok();
     let is_main = |name: &str| name.strip_prefix('n').is_some_and(|number| number.parse::<u8>().is_ok());
     let nodes = history.setup.nodes.iter().filter(|node| is_main(node.as_str())).count();
-    if plain.as_ref().is_none_or(|plain| plain.nodes() != history.setup.nodes) {
+    if defaults.as_ref().is_none_or(|it| it.nodes() != history.setup.nodes) {
         options.choices.nodes = Some(nodes as i64);
     }
     for (key, value) in &info.params {
-        let (value, is_given) =
-            (with_plain_dates(value), options.choices.settings.iter().any(|(set, _)| set == key));
-        if !is_given && plain.as_ref().is_none_or(|plain| plain.params.get(key) != Some(&value)) {
+        let value = with_plain_dates(value);
+        let is_given = options.choices.settings.iter().any(|(set, _)| set == key);
+        if !is_given && defaults.as_ref().is_none_or(|it| it.params.get(key) != Some(&value)) {
             options.choices.settings.push((key.clone(), as_typed(&value)));
         }
     }
     let promised = serde_json::json!(history.setup.promises);
-    let written = plain.as_ref().map(|plain| serde_json::json!(plain.promises));
+    let written = defaults.as_ref().map(|it| serde_json::json!(it.promises));
     for name in Property::ALL.map(Property::name) {
         if written.as_ref().is_none_or(|written| written[name] != promised[name]) {
             options.choices.promises.push(match &promised[name] {
@@ -183,16 +168,13 @@ fn config(mut options: TestOptions, history: &History, info: &RunInfo) -> Result
             });
         }
     }
-    let default = plain.and_then(|plain| Runtime::choose(None, &plain, &options.source).ok());
+    let default = defaults.and_then(|it| Runtime::choose(None, &it, &options.source).ok());
     options.runtime = options.runtime.filter(|runtime| Some(*runtime) != default);
     TestConfig::load(options)
 }
 
 fn as_typed(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        other => workload::as_toml(other),
-    }
+    value.as_str().map_or_else(|| workload::as_toml(value), str::to_owned)
 }
 
 /// Version 0.1.0 saved a date as an object with one key, which is private to the TOML library.
