@@ -178,7 +178,8 @@ impl Hunter {
         let at_once = self.busy.div_duration_f64(spent).max(1.0);
         let each = self.busy.checked_div(self.account.covered.runs as u32).filter(|_| open > 0);
         let needs = each.map(|each| spent + each.mul_f64((open as f64 / at_once).max(1.0) * MARGIN));
-        self.account.shards[0].rounds = Some(Rounds { needs_ns: needs.map(nanoseconds), ..required.report() });
+        self.account.shards[0].rounds =
+            Some(Rounds { needs_ns: needs.map(nanoseconds), ..required.report() });
         self.account.covered.ready_made = required.count(|status| *status == Status::Played);
         if self.options.budget.is_none() {
             // A late find still gets its third of the time for shrinking.

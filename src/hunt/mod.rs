@@ -17,8 +17,8 @@ mod states;
 mod tests;
 
 pub use hunter::{HuntOptions, Hunter};
-pub use results::{FILE, Hunt, SHRUNK, Sought, shrunk_lines};
 pub use recorded_run::RecordedRun;
+pub use results::{FILE, Hunt, SHRUNK, Sought, shrunk_lines};
 pub use search::{Search, Strategy};
 pub use shard::{Shard, ci_run};
 pub use shrink::Shrinker;

@@ -24,7 +24,8 @@ pub fn judge(
     }
     if measures.is_starved() {
         let (starved, all) = (length(measures.starved), length(measures.duration));
-        let why = format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");
+        let why =
+            format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");
         return (Attempt::Invalid(why), BTreeSet::new());
     }
     // A run may play its round several times, and once is enough.

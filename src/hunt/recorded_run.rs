@@ -38,7 +38,8 @@ impl RecordedRun {
         require(dir.join(History::FILE).is_file(), why)?;
         let history = History::open(dir).map_err(|error| ConfigError(error.to_string()))?;
         let why = "it has no saved plan; name a directory that `run`, `hunt` or `replay` has made";
-        let info = history.setup.run.as_ref().filter(|_| dir.join(RunDir::PLAN).is_file()).ok_or(refuse(why))?;
+        let info =
+            history.setup.run.as_ref().filter(|_| dir.join(RunDir::PLAN).is_file()).ok_or(refuse(why))?;
         let (name, source) = workload_source(dir, info, programs)?;
         let runtime = clap::ValueEnum::from_str(&info.runtime, false)
             .map_err(|_| refuse("its runtime is unknown; upgrade dethrone"))?;
@@ -63,7 +64,8 @@ impl RecordedRun {
         let mut plan = plan::BUILT_IN.find(&dir.join(RunDir::PLAN).to_string_lossy())?;
         plan.name = info.plan.clone();
         let length = duration::parse(&info.duration).map_err(|why| refuse(&why))?;
-        let expect = info.expect.as_deref().map(str::parse::<Property>).transpose().map_err(|it| refuse(&it))?;
+        let expect =
+            info.expect.as_deref().map(str::parse::<Property>).transpose().map_err(|it| refuse(&it))?;
         let run = match info.tries_each_kind {
             true => Run::of_each_kind(Arc::new(config), plan, info.seed, expect)?,
             false => Run::new(Arc::new(config), plan, length, info.seed, expect)?,

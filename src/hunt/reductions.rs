@@ -15,7 +15,8 @@ pub const REDUCTIONS: [Reduction; 3] = [fewer_steps, fewer_nodes, simpler];
 pub fn fewer_steps(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     let count = plan.steps.len();
     let lengths = std::iter::successors(Some(count.div_ceil(2)), |it| (*it > 1).then(|| it.div_ceil(2)));
-    let cuts = lengths.flat_map(|length| (0..count).step_by(length.max(1)).rev().map(move |it| it..it + length));
+    let cuts =
+        lengths.flat_map(|length| (0..count).step_by(length.max(1)).rev().map(move |it| it..it + length));
     cuts.map(|cut| plan.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
 }
 

@@ -59,8 +59,11 @@ pub struct RequiredRounds {
 
 impl RequiredRounds {
     pub fn new(plans: Vec<(CandidatePlan, Status)>, asked: BTreeSet<FaultKind>) -> Self {
-        let rounds = Vec::from_iter(plans.into_iter().enumerate().map(|(index, (plan, status))| {
-            Round { plan: CandidatePlan { round: Some(index), ..plan }, status, missed: 0, invalid: 0 }
+        let rounds = Vec::from_iter(plans.into_iter().enumerate().map(|(index, (plan, status))| Round {
+            plan: CandidatePlan { round: Some(index), ..plan },
+            status,
+            missed: 0,
+            invalid: 0,
         }));
         Self { queue: (0..rounds.len()).collect(), rounds, asked, landed: BTreeSet::new() }
     }
@@ -128,7 +131,8 @@ impl RequiredRounds {
         }
         for kind in self.asked.difference(&self.landed) {
             let mut with_kind = self.rounds.iter().filter(|round| round.plan.kinds().contains(kind));
-            report.not_landed.insert(kind.to_string(), with_kind.find_map(|it| self.why_unplayable(&it.plan)));
+            let why = with_kind.find_map(|round| self.why_unplayable(&round.plan));
+            report.not_landed.insert(kind.to_string(), why);
         }
         report
     }

@@ -138,13 +138,15 @@ impl Search {
     }
 
     fn set_rounds(&mut self, rounds: Vec<CandidatePlan>) {
-        self.rounds = rounds.into_iter().map(|it| built_in::fit(self.spare_clocks(it), &self.sizes)).collect();
+        self.rounds =
+            rounds.into_iter().map(|it| built_in::fit(self.spare_clocks(it), &self.sizes)).collect();
     }
 
     /// Whether a plan needs virtual clocks or disks, for a kind of fault that nobody asked for and that has not landed
     /// yet. Its run may then break only because the system does not work with them.
     pub fn is_tentative(&self, plan: &CandidatePlan) -> bool {
-        let is_unproven = |kind: &FaultKind| !self.asked.contains(kind) && !self.required.landed.contains(kind);
+        let is_unproven =
+            |kind: &FaultKind| !self.asked.contains(kind) && !self.required.landed.contains(kind);
         plan.kinds().into_iter().filter(is_unproven).any(|kind| kind.needs_clocks() || kind.needs_syncs())
     }
 
@@ -163,7 +165,8 @@ impl Search {
     pub fn begin(&mut self, seed: u64, shard: Shard) {
         self.random = ChaCha8Rng::seed_from_u64(seed);
         self.random.set_stream(shard.number as u64);
-        let mut share = Vec::from_iter(self.rounds.iter().skip(shard.number - 1).step_by(shard.count).cloned());
+        let mut share =
+            Vec::from_iter(self.rounds.iter().skip(shard.number - 1).step_by(shard.count).cloned());
         share.shuffle(&mut self.random);
         share.sort_by_key(|(plan, _)| (!plan.opens, self.is_tentative(plan)));
         // A shard must land the kinds in the rounds that it can play, and the kinds that no shard can play.
@@ -249,9 +252,11 @@ impl Search {
             return None;
         }
         let workload = &self.config.workload;
-        let start_ups = Duration::from_secs((self.start_up.unwrap_or_default() * START_UPS_PER_RUN).as_secs());
+        let start_ups =
+            Duration::from_secs((self.start_up.unwrap_or_default() * START_UPS_PER_RUN).as_secs());
         let left = Duration::from_secs((self.time_left.as_secs_f64() * workload.speed) as u64);
-        let duration = self.duration.unwrap_or(start_ups.max(workload.failover * FAILOVERS_PER_RUN)).min(left);
+        let duration =
+            self.duration.unwrap_or(start_ups.max(workload.failover * FAILOVERS_PER_RUN)).min(left);
         let mut plan = CandidatePlan { round: None, duration, ..self.spare_clocks(plan) };
         if plan.name.is_empty() {
             (plan.name, plan.description) = (Self::GENERATED.into(), "A plan that a hunt made".into());

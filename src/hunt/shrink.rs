@@ -135,14 +135,19 @@ impl Shrinker<'_> {
     }
 
     /// Measures a plan's rate, and plays the plan for longer if the rate is too low.
-    fn make_reliable(&mut self, mut best: Sample, times: usize, suffices: fn(Rate) -> bool) -> Result<Sample> {
+    fn make_reliable(
+        &mut self,
+        mut best: Sample,
+        times: usize,
+        is_enough: fn(Rate) -> bool,
+    ) -> Result<Sample> {
         let mut plan = best.plan.clone();
         for extensions in 0..=MAX_EXTENSIONS {
             let sample = self.measure(&plan, times, "measuring how often the plan shows it")?;
             if sample.rate.tried == times && (extensions == 0 || sample.rate.shown > best.rate.shown) {
                 best = Sample { evidence: sample.evidence.or(best.evidence), ..sample };
             }
-            if suffices(best.rate) || self.is_over() {
+            if is_enough(best.rate) || self.is_over() {
                 break;
             }
             self.extend(&mut plan);

@@ -115,7 +115,7 @@ impl<'h> Group<'h> {
     fn state(&self, conditions: &[Condition]) -> State {
         let kinds = conditions.iter().enumerate().map(|(node, condition)| {
             let answer = self.answers.get(&node).filter(|_| !condition.is_down);
-            (*condition, answer.map(|answer| (answer.leads, answer.has_written, answer.epoch.cmp(&self.epoch))))
+            (*condition, answer.map(|it| (it.leads, it.has_written, it.epoch.cmp(&self.epoch))))
         });
         // The number of leaders matters, but three followers are much like four.
         let leaders =

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::required::{Attempt, RequiredRounds, Status};
 use super::candidate::{self, CandidatePlan};
+use super::required::{Attempt, RequiredRounds, Status};
 use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
 use crate::fault::FaultKind;
@@ -209,7 +209,8 @@ fn no_mutation_aims_a_wipe_at_more_than_one_node() {
 
 #[test]
 fn a_round_that_misses_three_times_is_listed_and_one_that_is_invalid_three_times_is_still_owed() {
-    let rounds = ["pause", "crash", "isolate"].map(|verb| (round_of(&[&format!("{verb} = 'leader'")]), Status::Waiting));
+    let rounds = ["pause", "crash", "isolate"]
+        .map(|verb| (round_of(&[&format!("{verb} = 'leader'")]), Status::Waiting));
     let mut required = RequiredRounds::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
     let mut tries = [0; 3];
     while let Some(candidate) = required.next() {

@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Serialize;
 use serde_json::json;
 
+use super::notes::{abridge, notes};
 use super::sentences::{self, prefixed};
 use super::sources::{self, Raw};
 use super::story::{self, Sentence};
-use super::notes::{abridge, notes};
 use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
 use crate::history::{Call, Ending, History, RunInfo};
 use crate::model::Property;
@@ -74,7 +74,8 @@ impl Expectation {
             (None, Verdict::Inconclusive) => (Verdict::Inconclusive, Some("it is inconclusive")),
         };
         let unmet = objection.map(|objection| format!("expected to be violated, but {objection}"));
-        let words = format!("{} was {}", property.name(), unmet.as_deref().unwrap_or("violated, as expected"));
+        let words =
+            format!("{} was {}", property.name(), unmet.as_deref().unwrap_or("violated, as expected"));
         Self { name: property.name(), words, outcome }
     }
 }
@@ -154,8 +155,10 @@ impl Digest {
         let expected: Option<Property> = same_run.and_then(|run| run.expect.as_ref()?.parse().ok());
         let doubt = (history.nemesis.ending() != Some(Ending::Finished)).then_some("the run did not finish");
         let expectation = expected.map(|it| Expectation::of(it, findings.verdict_of(it), doubt));
-        let class = run.map(|run| format!("{}{}.{}", run.workload, prefixed(".", run.variant.as_ref()), run.plan));
-        let unchecked = findings.unchecked.iter().map(|(property, why)| (property.name(), excerpt(why, 1000)));
+        let class =
+            run.map(|run| format!("{}{}.{}", run.workload, prefixed(".", run.variant.as_ref()), run.plan));
+        let unchecked =
+            findings.unchecked.iter().map(|(property, why)| (property.name(), excerpt(why, 1000)));
         Self {
             title: excerpt(&sentences::title(history), 300),
             class: class.unwrap_or("history".to_owned()),
@@ -170,7 +173,9 @@ impl Digest {
             properties: entries(history, findings, expected),
             unchecked: unchecked.collect(),
             counts: sentences::counts(history, &findings.measures),
-            notes: abridge(&notes(history, findings), MAX_NOTES_PER_KIND, "", |note| excerpt(&note.text, 600)),
+            notes: abridge(&notes(history, findings), MAX_NOTES_PER_KIND, "", |note| {
+                excerpt(&note.text, 600)
+            }),
             seconds: findings.measures.duration as f64 / 1e9,
             failovers: findings.measures.failovers(),
             faults: findings.measures.faults_landed,

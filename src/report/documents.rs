@@ -103,7 +103,8 @@ impl Listed {
     /// `page` is the path of its page, from the directory of the index.
     pub fn new(digest: Digest, page: &Path) -> Self {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte);
-        let encode = |&byte: &u8| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
+        let encode =
+            |&byte: &u8| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
         let link = page.as_os_str().as_encoded_bytes().iter().map(encode).collect();
         Self { digest, dir: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
     }

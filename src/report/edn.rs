@@ -15,7 +15,8 @@ enum Event {
 
 /// The calls that belong to a model. In a history with a set and a register, the set has only the final reads.
 pub fn calls(history: &History, model: Model) -> Vec<&Call> {
-    let has_model = history.setup.model.map_or(matches!(model, Model::Set | Model::Register), |it| it == model);
+    let has_model =
+        history.setup.model.map_or(matches!(model, Model::Set | Model::Register), |it| it == model);
     let belongs = |call: &&Call| match call.kind {
         Kind::Read if model == Model::Set => call.is_final,
         Kind::Read if history.setup.model.is_none() && history.setup.run.is_some() => call.key.is_some(),
@@ -46,7 +47,9 @@ pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
     let mut events = Vec::new();
     for (id, call) in calls.iter().enumerate() {
         events.push((call.invoked, Event::Call(id, Phase::Invoke)));
-        events.extend((call.outcome != Phase::Invoke).then_some((call.completed, Event::Call(id, call.outcome))));
+        if call.outcome != Phase::Invoke {
+            events.push((call.completed, Event::Call(id, call.outcome)));
+        }
     }
     for change in &history.nemesis.changes {
         let Description { f, summary, .. } = history.describe(change);

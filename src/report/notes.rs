@@ -52,7 +52,8 @@ pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
         add("skip", Some(skip.line), describe("a step was skipped", &skip.nodes, skip.time, &skip.note));
     }
     for wait in &nemesis.unmet {
-        add("unmet", Some(wait.line), describe("a wait reached its limit", &wait.nodes, wait.time, &wait.note));
+        let text = describe("a wait reached its limit", &wait.nodes, wait.time, &wait.note);
+        add("unmet", Some(wait.line), text);
     }
     for exit in &nemesis.exits {
         let mut text = describe("a process ended by itself", &exit.nodes, exit.time, &exit.note);
@@ -94,7 +95,8 @@ pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
             add("no-times", None, "events have no times, so each counts as 1 ms after the last".into());
         }
         if import.is_numbered {
-            add("numbered", None, "events share lines, so a \"line\" here is an event's number, from 1".into());
+            let text = "events share lines, so a \"line\" here is an event's number, from 1";
+            add("numbered", None, text.into());
         }
         if let Some(line) = import.first_bystander {
             add("bystander", Some(line), "events whose process is not an integer are left out".into());

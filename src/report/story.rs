@@ -53,7 +53,8 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     let actors = Vec::from_iter(proof.iter().map(|call| &history.symbols[call.node]));
     let leaders = elections.iter().map(|election| &history.symbols[election.node]);
     let involved: HashSet<&str> = leaders.chain(actors.iter().copied()).collect();
-    let is_relevant = |node: &Node| involved.contains(node.as_str()) || !history.setup.candidates.contains(node);
+    let is_relevant =
+        |node: &Node| involved.contains(node.as_str()) || !history.setup.candidates.contains(node);
     let mut story = Vec::new();
     for change in nemesis.changes.iter().filter(|change| period.contains(&change.began) && change.landed()) {
         if change.action != Action::Start && (group.is_none() || change.nodes.iter().any(is_relevant)) {
@@ -74,7 +75,8 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     story.drain(..before.saturating_sub(EVENTS_BEFORE));
 
     // A node's first claim appears only once if it is also part of the proof.
-    let is_proof = |first: &Election| proof.iter().any(|it| (it.completed, it.node) == (first.time, first.node));
+    let is_proof =
+        |first: &Election| proof.iter().any(|it| (it.completed, it.node) == (first.time, first.node));
     story.extend(main.into_iter().filter(|election| !is_proof(election)).map(took_the_lead));
     for (index, call) in proof.iter().enumerate().take(MAX_OPERATIONS) {
         let relation = prefixed(", ", relation(history, call, &proof[..index]));
@@ -103,7 +105,8 @@ fn relation(history: &History, call: &Call, earlier: &[&Call]) -> Option<String>
         let was = if values.contains(&value) { "was" } else { "was not" };
         return Some(format!("and {} {was} among them", excerpt(&history.symbols[value], 40)));
     }
-    let first = earlier.iter().find(|it| call.leads && it.leads && it.node == call.node && it.epoch == call.epoch)?;
+    let first =
+        earlier.iter().find(|it| call.leads && it.leads && it.node == call.node && it.epoch == call.epoch)?;
     Some(format!("as at every probe since {}", moment(first.completed)))
 }
 

@@ -101,7 +101,8 @@ fn evidence(finding: &Finding, history: &History, limit: usize) -> Vec<String> {
 
 /// The last operations on these sorted lines, each with the time for which it was in flight.
 fn last_operations(history: &History, lines: &[usize]) -> Vec<String> {
-    let calls = Vec::from_iter(history.clients.calls.iter().filter(|it| lines.binary_search(&it.line).is_ok()));
+    let calls =
+        Vec::from_iter(history.clients.calls.iter().filter(|it| lines.binary_search(&it.line).is_ok()));
     let rows = calls[calls.len().saturating_sub(MAX_OPERATIONS)..].iter().map(|call| {
         let (sent, ended) = (moment(call.invoked), moment(call.completed));
         let text = printable(&story::operation(history, call));

@@ -220,7 +220,8 @@ impl Tally {
 impl Hunt {
     pub fn new(sought: Sought, command: Vec<String>, shard: usize, seed: u64) -> Self {
         let tally = |name| Tally { promised: sought.promises.contains_key(name), ..Tally::default() };
-        let properties = sought.promises.keys().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();
+        let properties =
+            sought.promises.keys().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();
         let began = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         let shards = vec![ShardResult { number: shard, seed, began, ..ShardResult::default() }];
         Self { format: FORMAT, properties, sought, command, shards, ..Self::default() }

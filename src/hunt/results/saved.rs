@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{FORMAT, Hunt, ShardResult, SHRUNK, Sought};
+use super::{FORMAT, Hunt, SHRUNK, ShardResult, Sought};
 use crate::history::Ending;
 
 /// Shards with no id are not joined if they began further apart than this.
@@ -19,10 +19,13 @@ impl ShardResult {
 
     /// Whether two shards with no id can belong to one hunt. `later` did not begin before this one.
     fn goes_with(&self, later: &Self) -> bool {
-        let (Some(first), Some(second)) = (self.began(), later.began()) else { return self.began() == later.began() };
+        let (Some(first), Some(second)) = (self.began(), later.began()) else {
+            return self.began() == later.began();
+        };
         // Nobody runs a shard again for the same hunt once it has played all its rounds.
         let has_played_all = self.rounds.as_ref().is_none_or(|rounds| rounds.owed.is_empty());
-        let is_repeated = self.number == later.number && self.ending == Some(Ending::Finished) && has_played_all;
+        let is_repeated =
+            self.number == later.number && self.ending == Some(Ending::Finished) && has_played_all;
         !is_repeated && second.duration_since(first).unwrap_or_default() <= MAX_SPREAD
     }
 }
@@ -33,7 +36,9 @@ impl Hunt {
         let refuse = |why: &dyn Display| format!("{why}; use the file as the hunt wrote it");
         let saved: Value = serde_json::from_str(text).map_err(|error| refuse(&error))?;
         if let Some(format) = saved["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            return Err(format!("it has format {format}, and this dethrone reads {FORMAT}; upgrade dethrone"));
+            return Err(format!(
+                "it has format {format}, and this dethrone reads {FORMAT}; upgrade dethrone"
+            ));
         }
         let mut hunt: Self = serde_json::from_value(saved).map_err(|error| refuse(&error))?;
         if !hunt.is_consistent() {

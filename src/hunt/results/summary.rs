@@ -45,7 +45,8 @@ impl Hunt {
     fn conclusion(&self) -> String {
         let verdict = self.verdict();
         let reason = reason_for(verdict, &self.promised_with(verdict), self.doubt().as_ref());
-        let (runs, failovers) = (counted(self.covered.runs, "run"), counted(self.covered.failovers, "failover"));
+        let (runs, failovers) =
+            (counted(self.covered.runs, "run"), counted(self.covered.failovers, "failover"));
         if verdict == Verdict::Passed { format!("{reason} through {runs} and {failovers}") } else { reason }
     }
 
@@ -78,14 +79,16 @@ impl Hunt {
 
     /// Lists the runs that were kept without a violation, and the rounds that were not played although there was time.
     fn notes(&self) -> Vec<String> {
-        let run = |what, why, dir: &Path| format!("a run {what}: {}; see {}", excerpt(why, 300), dir.display());
+        let run =
+            |what, why, dir: &Path| format!("a run {what}: {}; see {}", excerpt(why, 300), dir.display());
         let round = |what, it: &Unplayed| {
             let (round, why) = (excerpt(&it.round, 200), excerpt(it.why.as_ref()?, 500));
             Some(format!("the round \"{round}\" of {} {what}: {why}", it.plan))
         };
         let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
         notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
-        notes.extend(self.rounds().flat_map(|it| &it.unplayable).filter_map(|it| round("cannot be played", it)));
+        let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
+        notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
         // A random search plays no required round, and its verdict already says so.
         if self.sought.search != "random" {
             notes.extend(self.rounds().flat_map(|it| &it.owed).filter_map(|it| round("was not played", it)));
@@ -185,7 +188,8 @@ impl Find {
             details.push(format!("Replay: {}", text::command(&["replay", &run.to_string_lossy()])));
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
-        let head = format!("{}, after {}, in {}", self.property, length(self.after_ns), counted(self.count, "run"));
+        let head =
+            format!("{}, after {}, in {}", self.property, length(self.after_ns), counted(self.count, "run"));
         [head].into_iter().chain(details.into_iter().map(|line| format!("  {line}"))).collect()
     }
 }

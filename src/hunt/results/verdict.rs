@@ -65,7 +65,8 @@ impl Hunt {
     pub(super) fn rounds(&self) -> impl Iterator<Item = &Rounds> {
         let mut shards = Vec::from_iter(&self.shards);
         let owed = |rounds: &Rounds| rounds.owed.len();
-        shards.sort_by_key(|it| (it.number, it.ending != Some(Ending::Finished), it.rounds.as_ref().map(owed)));
+        shards
+            .sort_by_key(|it| (it.number, it.ending != Some(Ending::Finished), it.rounds.as_ref().map(owed)));
         shards.dedup_by_key(|shard| shard.number);
         shards.into_iter().filter_map(|shard| shard.rounds.as_ref())
     }

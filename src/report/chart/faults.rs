@@ -45,7 +45,8 @@ impl Faults {
 
         let mut networks = Nearest::new(NETWORK_BYTES);
         let changes = nemesis.changes.iter();
-        let mut states = changes.filter_map(|change| Some((change.began, change.network.as_ref()?))).peekable();
+        let mut states =
+            changes.filter_map(|change| Some((change.began, change.network.as_ref()?))).peekable();
         while let Some((began, network)) = states.next() {
             let until = states.peek().map_or(end, |(next, _)| *next);
             networks.offer(focus.distance(began, until), || {

@@ -54,9 +54,9 @@ impl Lanes {
         texts: &mut Texts,
     ) -> Self {
         let ((start, end), silence) = (history.extent(), nanoseconds(history.setup.silence));
-        let bins = (MAX_TALLIES / (layout.nodes.len() * layout.groups.len()).max(1) as u64).clamp(1, MAX_BINS);
-        let width =
-            |bins: u64, min: u64| (end - start).div_ceil(bins).max(min).next_multiple_of(1000);
+        let bins =
+            (MAX_TALLIES / (layout.nodes.len() * layout.groups.len()).max(1) as u64).clamp(1, MAX_BINS);
+        let width = |bins: u64, min: u64| (end - start).div_ceil(bins).max(min).next_multiple_of(1000);
         let (tally_width, load_width) = (width(bins, 1000), width(MAX_BINS, MIN_BIN_NANOS));
 
         let mut lanes: BTreeMap<(usize, usize), Vec<Span>> = BTreeMap::new();
