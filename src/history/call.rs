@@ -1,5 +1,6 @@
 //! The clients' operations: what was asked of whom, when, and what came of it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,23 +8,25 @@ use serde::{Deserialize, Serialize};
 use super::Symbol;
 use crate::model::Epoch;
 
-/// Where an operation stands: begun, or ended in one of three ways.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The `type` of a line: an invocation, or one of three outcomes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
+    #[default]
     Invoke,
-    /// It happened.
+    /// The operation took effect.
     Ok,
-    /// It certainly did not happen.
+    /// The operation certainly did not take effect.
     Fail,
-    /// Nobody knows.
+    /// The outcome is unknown.
     Info,
 }
 
-/// What a client asked. Other harnesses may ask more than a run's [`super::Function`]s.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// The `f` of a client's line. Appends and locks occur only in the histories of other harnesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
+    #[default]
     Probe,
     Add,
     #[serde(alias = "get")]
@@ -40,13 +43,17 @@ impl Kind {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
+
+    pub fn is_write(self) -> bool {
+        !matches!(self, Self::Probe | Self::Read)
+    }
 }
 
 /// One operation, from its invocation to its completion.
 #[derive(Debug)]
 pub struct Call {
     pub invoked: u64,
-    /// When the reply came, or the client gave up. The same as `invoked` if no line says.
+    /// When the reply came, or the client gave up. It equals `invoked` if the call never completed.
     pub completed: u64,
     /// The completion's line, or the invocation's if there is none.
     pub line: usize,
@@ -60,9 +67,9 @@ pub struct Call {
     pub value: Option<Symbol>,
     /// What a cas expects.
     pub expected: Option<Symbol>,
-    /// Whether the history leaves out those two where they matter, so that `None` does not mean nil.
+    /// Whether the history omits a `value` or `expected` that the call needs, so that `None` does not mean nil.
     pub is_blank: bool,
-    /// Shared with its neighbours, which mostly have the same.
+    /// Neighbouring calls usually have the same epoch, so they share it.
     pub epoch: Option<Arc<Epoch>>,
     /// The node that accepted an `ok` write as leader.
     pub leader: Option<Symbol>,
@@ -73,7 +80,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// One of no length, of which nothing more is known.
+    /// A call that completes as it is invoked, with no optional field set.
     pub(super) fn new(time: u64, line: usize, outcome: Phase, kind: Kind, node: Symbol) -> Self {
         Self {
             invoked: time,
@@ -100,7 +107,24 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.kind, Kind::Probe | Kind::Read)
+        self.kind.is_write()
+    }
+
+    pub fn is_ok_write(&self) -> bool {
+        self.is_write() && self.is_ok()
+    }
+
+    pub fn is_probe(&self) -> bool {
+        self.kind == Kind::Probe
+    }
+
+    /// Whether this call shows if the cluster accepts writes. A failed cas does not, since the value may have changed.
+    pub fn tests_availability(&self) -> bool {
+        self.is_write() && (self.kind, self.outcome) != (Kind::Cas, Phase::Fail)
+    }
+
+    pub fn interval(&self) -> Range<u64> {
+        self.invoked..self.completed
     }
 
     /// Whether this completed strictly before `other` was invoked. Equal times are concurrent, since a
@@ -109,7 +133,7 @@ impl Call {
         self.completed < other.invoked
     }
 
-    /// The node whose claim to lead this is.
+    /// The node that claims to lead in this call, if any does.
     pub fn claimant(&self) -> Option<Symbol> {
         if self.leads { Some(self.node) } else { self.leader }
     }

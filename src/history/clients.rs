@@ -25,22 +25,22 @@ pub struct Clients {
     pub first_unreadable: Option<(usize, String)>,
     /// The line and the `leader` of the first write whose leader is none of the header's nodes.
     pub first_stranger: Option<(usize, String)>,
-    /// How often routed clients were sent away for each reason, and the first such line.
+    /// How often routed clients were redirected for each reason, and the first such line.
     pub redirects: BTreeMap<Redirect, (usize, usize)>,
 }
 
 /// The clients' lines so far, in the file's order.
 #[derive(Default)]
 pub struct ClientLines {
-    /// Each line as a call of no length.
+    /// Each line, as a call that completes as it is invoked.
     calls: Vec<Call>,
     /// The process of each of `calls`, and whether the line is an invocation.
     roles: Vec<(Process, bool)>,
-    /// The symbol of each of the header's nodes that has appeared, by its place there.
+    /// The symbol of each of the header's nodes that has appeared, by its index in the header.
     nodes: Vec<Option<Symbol>>,
-    /// The latest `epoch`, as it was spelt and as it was read.
+    /// The latest `epoch`, as JSON text and parsed.
     latest_epoch: Option<(String, Arc<Epoch>)>,
-    /// The values of `ok` reads, by line. It may be only the invocation that calls a read final.
+    /// The values of `ok` reads, by line. They are kept because only the invocation may say that a read is final.
     reads: HashMap<usize, Box<RawValue>>,
     clients: Clients,
 }
@@ -55,7 +55,7 @@ impl ClientLines {
     ) -> Result<(), String> {
         let &Line { time, phase: outcome, f: kind, ref node, .. } = fields;
         let listed = self.node(node, setup, symbols);
-        // A node under two names would be accused of leading beside itself.
+        // A node under two names would look like two leaders.
         if kind == Kind::Probe && listed.is_none() {
             let known = text::listed(&setup.nodes, 9);
             return Err(format!(
@@ -76,11 +76,9 @@ impl ClientLines {
             kind == Kind::Read
                 && setup.model.map_or(is_final || raw.get().starts_with('['), |model| model == Model::Set)
         };
+        let intern = |raw: Field| fields::unless_null(raw).map(|raw| symbols.intern(&fields::as_text(raw)));
         match values(&call, fields.value.filter(|raw| !is_of_set(raw))) {
-            Some(values) => {
-                [call.expected, call.value] = values
-                    .map(|raw| fields::unless_null(raw).map(|raw| symbols.intern(&fields::as_text(raw))));
-            }
+            Some(values) => [call.expected, call.value] = values.map(intern),
             None => call.is_blank = true,
         }
         if call.unreadable && self.clients.first_unreadable.is_none() {
@@ -136,6 +134,7 @@ impl ClientLines {
         // The calls are large, so they stay where they are. Equal times keep the file's order.
         let mut order: Vec<(u64, usize)> = calls.iter().map(|call| call.invoked).zip(0..).collect();
         order.sort_by_key(|&(time, _)| time);
+        let may_have_sets = !setup.model.is_some_and(Model::has_order);
         let mut open: HashMap<Process, usize> = HashMap::default();
         for (_, index) in order {
             let (line, (process, invokes)) = (calls[index].line, roles[index]);
@@ -159,15 +158,11 @@ impl ClientLines {
             };
             let [call, completion] = calls.get_disjoint_mut([invocation, index]).expect("they are two lines");
             complete(call, completion).map_err(damage)?;
-            if call.kind == Kind::Read
-                && call.is_ok()
-                && call.is_final
-                && !setup.model.is_some_and(Model::has_order)
-            {
+            if call.kind == Kind::Read && call.is_ok() && call.is_final && may_have_sets {
                 let value = reads.remove(&line);
+                let wanted = "a list of all that the final read returned";
                 let values: Vec<&RawValue> =
-                    fields::required(value.as_deref(), "value", "a list of all that the final read returned")
-                        .map_err(damage)?;
+                    fields::required(value.as_deref(), "value", wanted).map_err(damage)?;
                 let values = values.into_iter().map(|raw| symbols.intern(&fields::as_text(raw)));
                 clients.final_reads.insert(line, values.collect());
             }
@@ -180,7 +175,7 @@ impl ClientLines {
     }
 }
 
-/// What a line says that its operation expects, and what it writes or returns. `None` if it should and does not.
+/// The value that an operation expects, and the one that it writes or returns. `None` if the line lacks one it needs.
 fn values<'a>(call: &Call, value: Field<'a>) -> Option<[Field<'a>; 2]> {
     match call.kind {
         Kind::Cas => serde_json::from_str(value?.get()).ok(),
@@ -203,8 +198,7 @@ fn epoch(raw: &RawValue) -> Result<Epoch, String> {
 
 /// Adds what a completion says to its invocation. It may leave a field out, but not contradict it.
 fn complete(call: &mut Call, completion: &mut Call) -> Result<(), String> {
-    let differs =
-        |asked: Option<Symbol>, answered: Option<Symbol>| asked.zip(answered).is_some_and(|(a, b)| a != b);
+    let differs = |a: Option<Symbol>, b: Option<Symbol>| a.zip(b).is_some_and(|(a, b)| a != b);
     let contradictions = [
         ("f", call.kind != completion.kind),
         ("node", call.node != completion.node),
@@ -219,15 +213,13 @@ fn complete(call: &mut Call, completion: &mut Call) -> Result<(), String> {
             call.line
         ));
     }
-    // The arguments are the invocation's, since an error may stand in their place at the end. But a client may choose
-    // them late, and if an `ok` names others, nobody knows what was written.
-    let names_own = |line: &Call| line.value.is_some();
-    let is_late = completion.is_ok() && names_own(completion) && !names_own(call);
+    // The arguments come from the invocation, since a completion may hold an error in their place. But a client may
+    // choose them after it has invoked. If an `ok` has different arguments, what was written is unknown.
+    let is_ok_with_value = completion.is_ok() && completion.value.is_some();
+    let is_late = is_ok_with_value && call.value.is_none();
     let source = if call.is_write() && !call.is_blank && !is_late { &*call } else { &*completion };
     let Call { value, expected, mut is_blank, .. } = *source;
-    is_blank |= completion.is_ok()
-        && names_own(completion)
-        && (completion.expected, completion.value) != (expected, value);
+    is_blank |= is_ok_with_value && (completion.expected, completion.value) != (expected, value);
     *call = Call {
         invoked: call.invoked,
         group: call.group.or(completion.group),

@@ -5,3 +5,9 @@ pub struct Damage {
     pub line: usize,
     pub message: String,
 }
+
+impl Damage {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line, message: message.into() }
+    }
+}

@@ -1,13 +1,16 @@
 //! The header and the clients' lines of a history, as a run writes them.
 
+use std::ops::Not;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::IntoStaticStr;
 
-use super::call::Phase;
-use super::{Model, Redirect};
+use super::call::{Kind, Phase};
+use super::model::Model;
 use crate::model::{Epoch, Node, Process, Promises};
 
-/// The first line.
+/// The first line of a history.
 #[derive(Clone, Debug, Serialize)]
 pub struct Header {
     pub format: u32,
@@ -21,21 +24,21 @@ pub struct Header {
     pub failover: String,
     /// The nodes that may lead.
     pub candidates: Vec<Node>,
-    /// How many candidates it takes to elect one.
+    /// How many candidates it takes to elect a leader.
     pub quorum: usize,
     /// Whether the writes are those that the nodes chose to send to a witness.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub witness: bool,
     pub run: RunInfo,
 }
 
-/// How a run was started. Its presence marks a history as one of ours, which must end properly.
+/// How a run was started. Only `dethrone run` writes this, and such a history must have an `end` note.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunInfo {
     pub version: String,
     pub workload: String,
-    /// Where the workload's file was, with its programs. Absent for a built-in one.
+    /// The directory of the workload's file and programs. A built-in workload has none.
     #[serde(rename = "folder", skip_serializing_if = "Option::is_none")]
     pub dir: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,7 +47,7 @@ pub struct RunInfo {
     pub plan: String,
     pub duration: String,
     /// Whether the run went on, past `duration` if need be, until it had tried each kind of fault.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub tries_each_kind: bool,
     /// How long the cluster was given to start.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,7 +57,7 @@ pub struct RunInfo {
     pub default_promises: Vec<String>,
     pub seed: u64,
     pub runtime: String,
-    /// Absent in real time. With it, all times are the cluster's.
+    /// A run in real time has no speed. In any other, all times are on the cluster's clocks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,
     /// An image that was named on the command line.
@@ -66,45 +69,48 @@ pub struct RunInfo {
     /// The property that `--expect` named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<String>,
-    /// When it began, by the wall clock, and on which kernel.
+    /// When the run began, by the wall clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub began: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
 }
 
-/// What a client asks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why a node redirected or refused a routed client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
-pub enum Function {
-    Probe,
-    Add,
-    Read,
-    Write,
-    Cas,
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Redirect {
+    Moved,
+    Ask,
+    TryAgain,
+    ClusterDown,
+    /// One more `MOVED` or `ASK` at the limit of hops, which was not followed.
+    #[strum(serialize = "at the limit of hops")]
+    Loop,
 }
 
-impl Function {
-    pub fn is_write(self) -> bool {
-        !matches!(self, Self::Probe | Self::Read)
+impl Redirect {
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 
 /// A client's line: an invocation or a completion.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Operation {
     /// Nanoseconds since the run began.
     pub time: u64,
     pub process: Process,
     #[serde(rename = "type")]
     pub phase: Phase,
-    pub f: Function,
+    pub f: Kind,
     pub node: Node,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    #[serde(rename = "final", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "final", skip_serializing_if = "Not::not")]
     pub is_final: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Value>,
@@ -114,10 +120,10 @@ pub struct Operation {
     pub epoch: Option<Epoch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader: Option<Node>,
-    /// Why the node sent a routed client away.
+    /// Why the node redirected a routed client.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<Redirect>,
-    /// On a completion, for a person: what was sent, and the gist of what came back.
+    /// On a completion, summaries of the request and the reply for people to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,31 +132,13 @@ pub struct Operation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// A reply came, but one of the workload's expressions could not be evaluated on it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub unreadable: bool,
 }
 
 impl Operation {
     /// An invocation with no argument.
-    pub fn invocation(time: u64, process: Process, f: Function, node: Node) -> Self {
-        Self {
-            time,
-            process,
-            phase: Phase::Invoke,
-            f,
-            node,
-            group: None,
-            key: None,
-            redirect: None,
-            request: None,
-            reply: None,
-            is_final: false,
-            value: None,
-            leads: None,
-            epoch: None,
-            leader: None,
-            error: None,
-            unreadable: false,
-        }
+    pub fn invocation(time: u64, process: Process, f: Kind, node: Node) -> Self {
+        Self { time, process, f, node, ..Self::default() }
     }
 }

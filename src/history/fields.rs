@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::de::value::{BorrowedStrDeserializer, Error, U64Deserializer};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, Value};
 
 use crate::model::text;
 
@@ -47,7 +47,7 @@ impl Fields<'_> {
     }
 }
 
-/// For a field in which `null` means something.
+/// Deserializes a field in which `null` is a value, as opposed to an absence.
 pub fn even_null<'a, D: Deserializer<'a>>(field: D) -> Result<Field<'a>, D::Error> {
     Deserialize::deserialize(field).map(Some)
 }
@@ -58,14 +58,14 @@ pub fn unless_null(field: Field) -> Field {
 
 /// Converts a field if it is there. `wanted` describes what belongs in it.
 pub fn optional<'a, T: Deserialize<'a>>(
-    field: Field<'a>,
+    raw: Field<'a>,
     name: &str,
     wanted: &str,
 ) -> Result<Option<T>, String> {
-    field.map(|raw| convert(raw.get()).ok_or_else(|| wrong(raw, name, wanted))).transpose()
+    raw.map(|raw| convert(raw.get()).ok_or_else(|| wrong(raw, name, wanted))).transpose()
 }
 
-/// Nearly every field is a plain word or number, which needs no second pass through the JSON parser.
+/// Nearly every field is a plain string or number, which needs no second pass through the JSON parser.
 fn convert<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
     if let Some(word) = plain_string(json) {
         T::deserialize(BorrowedStrDeserializer::<Error>::new(word)).ok()
@@ -81,12 +81,10 @@ fn plain_string(json: &str) -> Option<&str> {
     json.strip_prefix('"')?.strip_suffix('"').filter(|content| content.bytes().all(|byte| byte != b'\\'))
 }
 
-/// Converts a field that must be there.
 pub fn required<'a, T: Deserialize<'a>>(field: Field<'a>, name: &str, wanted: &str) -> Result<T, String> {
     optional(field, name, wanted)?.ok_or_else(|| format!("`{name}` is missing; add it, as {wanted}"))
 }
 
-/// Converts a field that is true or false.
 pub fn flag(field: Field, name: &str) -> Result<Option<bool>, String> {
     optional(field, name, "true or false")
 }
@@ -105,26 +103,24 @@ pub fn as_text(raw: &RawValue) -> Cow<'_, str> {
     if let Some(content) = plain_string(json) {
         return content.into();
     }
-    let respelt = match json.as_bytes().first() {
+    let canonical = match json.as_bytes().first() {
         Some(b'"') => serde_json::from_str(json).ok(),
-        // Spacing and the order of keys are no part of a value.
-        Some(b'[' | b'{') => {
-            serde_json::from_str(json).ok().map(|value: serde_json::Value| value.to_string())
-        }
+        // Spacing and the order of keys are not part of a value.
+        Some(b'[' | b'{') => serde_json::from_str(json).ok().map(|value: Value| value.to_string()),
         Some(b'-' | b'0'..=b'9') if json.contains(['.', 'e', 'E']) => whole_number(json),
         _ => None,
     };
-    respelt.map_or(json.into(), Cow::Owned)
+    canonical.map_or(json.into(), Cow::Owned)
 }
 
 /// A system whose only numbers are floats gives 17 back as `17.0`, and has lost nothing.
 fn whole_number(json: &str) -> Option<String> {
-    let is_exact =
-        |number: &f64| number.fract() == 0.0 && number.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
-    json.parse().ok().filter(is_exact).map(|number| number.to_string())
+    let number: f64 = json.parse().ok()?;
+    (number.fract() == 0.0 && number.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64)
+        .then(|| number.to_string())
 }
 
-/// What a JSON error says, without its position, which counts within the text that was parsed.
+/// A JSON error's message without its position, which refers to the parsed text rather than to the file.
 pub fn cause(error: &serde_json::Error) -> String {
     let message = error.to_string();
     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()

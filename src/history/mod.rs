@@ -1,4 +1,4 @@
-//! The history: the one interface between a run and everything that judges it.
+//! The history: the one interface between a run and everything that checks or reports it.
 
 mod call;
 mod clients;
@@ -16,13 +16,12 @@ mod note;
 mod parsed;
 mod reader;
 mod record;
-mod redirect;
 mod setup;
 mod symbol;
 mod traffic;
 
-pub use call::{Call, Kind, Phase};
-pub use event::{Function, Header, Operation, RunInfo};
+pub use call::{Call, Kind, Kind as Function, Phase};
+pub use event::{Header, Operation, Redirect, RunInfo};
 pub use file::as_text;
 pub use model::Model;
 pub use nemesis::{Noted, RecordedChange};
@@ -30,6 +29,5 @@ pub use note::{Ending, Exit, Note, Omission, Remark, RoundStart, RunEnd, Starvat
 pub use parsed::History;
 pub use reader::ReadError;
 pub use record::{Completion, Record};
-pub use redirect::Redirect;
 pub use symbol::Symbol;
 pub use traffic::{Carried, Traffic};

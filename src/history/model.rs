@@ -19,14 +19,14 @@ pub enum Model {
 }
 
 impl Model {
-    /// In the order in which one is guessed from a history's operations.
+    /// The models, in the order in which they are tried when guessing one from a history's operations.
     pub const ALL: [Self; 4] = [Self::Register, Self::Set, Self::Kv, Self::Mutex];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
-    /// Its operations, by their names in Jepsen.
+    /// The model's operations, by their names in Jepsen.
     pub fn operations(self) -> &'static [(&'static str, Kind)] {
         match self {
             Self::Set => &[("add", Kind::Add), ("read", Kind::Read)],
@@ -36,23 +36,23 @@ impl Model {
         }
     }
 
-    /// What it calls an operation, if it has it.
+    /// The model's name for an operation, if it has that operation.
     pub fn name_of(self, kind: Kind) -> Option<&'static str> {
         self.operations().iter().find(|(_, known)| *known == kind).map(|(name, _)| *name)
     }
 
-    /// The message for an operation that it does not have.
+    /// The message for an operation that the model does not have.
     pub fn lacks(self, name: &str) -> String {
         let known = Vec::from_iter(self.operations().iter().map(|(name, _)| *name)).join(", ");
         format!("the model `{}` has no `{name}`, only {known}", self.name())
     }
 
-    /// Whether it is judged by the order of its operations.
+    /// Whether the model is checked for linearizability.
     pub fn has_order(self) -> bool {
         self != Self::Set
     }
 
-    /// What a history of this model is expected to keep.
+    /// The property that a history of this model must satisfy.
     pub fn property(self) -> Property {
         if self.has_order() { Property::Linearizable } else { Property::NoLostWrites }
     }

@@ -24,6 +24,10 @@ impl RecordedChange {
     pub fn landed(&self) -> bool {
         self.completion.landed
     }
+
+    pub fn affects(&self, node: &str) -> bool {
+        self.nodes.iter().any(|own| own.as_str() == node)
+    }
 }
 
 impl Deref for RecordedChange {
@@ -75,15 +79,12 @@ impl Nemesis {
         let mut events = Vec::new();
         for recorded in &self.changes {
             events.push((recorded.began, Event::Began(&recorded.change)));
-            events.extend(
-                recorded
-                    .ended
-                    .map(|time| (time, Event::Ended { change: recorded, landed: recorded.landed() })),
-            );
+            let end = Event::Ended { change: recorded, landed: recorded.landed() };
+            events.extend(recorded.ended.map(|time| (time, end)));
         }
-        events.extend(
-            self.exits.iter().map(|exit| (exit.time, Event::Exited { nodes: &exit.nodes, how: &exit.note })),
-        );
+        for exit in &self.exits {
+            events.push((exit.time, Event::Exited { nodes: &exit.nodes, how: &exit.note }));
+        }
         events.sort_by_key(|(time, _)| *time);
         events
     }
@@ -96,16 +97,14 @@ impl Nemesis {
         self.faults().filter(|fault| fault.landed())
     }
 
-    /// When the last fault began that surely is one, so that evidence must come after it. Of another harness's notes
+    /// When the last certain fault began. Evidence for a pass must come after it. Of another harness's notes,
     /// only the first counts, since any later one may be a heal.
     pub fn last_sure_fault(&self) -> Option<u64> {
-        self.landed_faults()
-            .next_back()
-            .map(|fault| fault.began)
-            .or(self.foreign.first().map(|note| note.time))
+        let last = self.landed_faults().next_back().map(|fault| fault.began);
+        last.or(self.foreign.first().map(|note| note.time))
     }
 
-    /// How the run ended, if it lived to say so.
+    /// How the run ended, if it recorded its end.
     pub fn ending(&self) -> Option<Ending> {
         self.end.as_ref()?.ending
     }

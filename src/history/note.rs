@@ -17,9 +17,9 @@ pub enum Note {
     Omit(Omission),
     /// A process ended by itself, so its node may be down.
     Exit(Exit),
-    /// A process ended with an exit code that is by design, and is started again.
+    /// A process ended with an exit code that the workload expects, and is restarted.
     Respawn(Exit),
-    /// A step was left out. With `nodes`, it would have changed nothing on them. With none, it had nobody to aim at.
+    /// A step was left out. With `nodes`, it would have changed nothing on them. Without `nodes`, it had no target.
     Skip(Remark),
     /// A wait reached its limit.
     Unmet(Remark),
@@ -85,7 +85,7 @@ pub struct Starvation {
     pub since: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Node>,
-    /// With a note, the network lost frames or was late with them.
+    /// There is a note if the network lost or delayed frames.
     pub note: Option<String>,
 }
 
@@ -105,11 +105,11 @@ pub struct TrialEnd {
 #[serde(default)]
 pub struct TrialMark {
     pub group: Option<String>,
-    /// When the probe completed from which one survivor led and the others said no.
+    /// The completion time of the first probe from which one survivor led and the others said no.
     pub agreed: Option<u64>,
     /// How many packets the nodes sent to each other until then.
     pub packets: u64,
-    /// Their rate a second at the busiest moment.
+    /// The highest rate of those packets, per second.
     pub peak: u64,
 }
 

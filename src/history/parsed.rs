@@ -10,16 +10,16 @@ use super::setup::Setup;
 use super::symbol::Symbols;
 use crate::fault::{Change, ClusterState, Description};
 
-/// What clients asked and were told, and which faults struck, in one run.
+/// What clients asked and were told, and which faults were injected, in one run.
 pub struct History {
     pub(crate) path: PathBuf,
     pub(crate) setup: Setup,
     pub(crate) symbols: Symbols,
     pub(crate) clients: Clients,
     pub(crate) nemesis: Nemesis,
-    /// The last line, if it was cut off and so left out.
+    /// The number of the last line, if that line was truncated and therefore ignored.
     pub(crate) cut_off: Option<usize>,
-    /// Present if it is one of Jepsen's.
+    /// Present if the history is in one of Jepsen's formats.
     pub(crate) import: Option<Import>,
 }
 
@@ -30,13 +30,13 @@ impl fmt::Debug for History {
 }
 
 impl History {
-    /// Says what its registers hold at first.
+    /// Sets the initial value of the registers.
     pub(crate) fn beginning_with(mut self, value: Option<&str>) -> Self {
         self.setup.initial = value.filter(|value| *value != "nil").map(|value| self.symbols.intern(value));
         self
     }
 
-    /// Whether a path names its file.
+    /// Whether `path` names this history's file.
     pub(crate) fn is_at(&self, path: &Path) -> bool {
         path.canonicalize().is_ok_and(|path| self.path.canonicalize().is_ok_and(|own| own == path))
     }
@@ -47,7 +47,7 @@ impl History {
         calls.chain(self.nemesis.extent).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 0))
     }
 
-    /// The cluster before anything has happened to it. [`Nemesis::events`] lead on from there.
+    /// The cluster before anything has happened to it. [`Nemesis::events`] gives the events that follow.
     pub(crate) fn initial_state(&self) -> ClusterState {
         ClusterState::new(self.setup.nodes.clone(), self.setup.candidates.clone(), self.setup.quorum)
     }

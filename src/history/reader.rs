@@ -1,13 +1,15 @@
-//! Reads a history's file. Only a last line that was cut off is forgiven; all other damage is an error.
+//! Reads a history's file. A truncated last line is ignored, and any other invalid line is an error.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
+use serde::de::IgnoredAny;
+
 use super::clients::ClientLines;
 use super::damage::Damage;
 use super::fields::{self, Fields};
-use super::jepsen::{self, Form};
+use super::jepsen::{self, Format};
 use super::line::Line;
 use super::nemesis_lines::NemesisLines;
 use super::parsed::History;
@@ -16,8 +18,8 @@ use super::symbol::Symbols;
 use super::{Model, file};
 use crate::model::text;
 
-/// How much of a file's beginning may be needed to tell its form.
-const TELLING_BYTES: u64 = 256 << 10;
+/// How much of the start of a file may be needed to detect its format.
+const DETECTION_BYTES: u64 = 256 << 10;
 
 /// Why a history could not be read. Its message gives the file, the line, the cause and the next step.
 #[derive(Debug, thiserror::Error)]
@@ -25,17 +27,17 @@ const TELLING_BYTES: u64 = 256 << 10;
 pub struct ReadError(String);
 
 impl History {
-    /// Its name in a run's directory.
+    /// The history's file name in a run's directory.
     pub(crate) const FILE: &str = "history.jsonl";
     pub(crate) const JEPSEN_FILE: &str = "history.edn";
 
-    /// Reads a history: in JSON Lines or any of Jepsen's forms, packed by gzip or not. A run's directory stands for its
-    /// `history.jsonl`, and a test of Jepsen's for its `history.edn`.
+    /// Reads a history in JSON Lines or any of Jepsen's formats, gzipped or not. If `path` is a directory, this reads
+    /// the `history.jsonl` or `history.edn` in it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
         Self::open_as(path.as_ref(), None)
     }
 
-    /// The same, with the model of a history that does not name its own.
+    /// Like [`Self::open`], with a model to use if the history does not name one.
     pub(crate) fn open_as(path: &Path, model: Option<Model>) -> Result<Self, ReadError> {
         let mut inside = [Self::FILE, Self::JEPSEN_FILE].into_iter().map(|name| path.join(name));
         let path = match path.is_dir() {
@@ -50,24 +52,21 @@ impl History {
 
     /// Reads a history from `source`, calling it `path`.
     pub(crate) fn read(path: &Path, source: impl Read, model: Option<Model>) -> Result<Self, ReadError> {
-        let mut start = Vec::new();
-        let rest = file::as_text(source)
-            .and_then(|mut text| text.by_ref().take(TELLING_BYTES).read_to_end(&mut start).map(|_| text))
-            .map_err(|error| Damage {
-                line: start.split(|byte| *byte == b'\n').count(),
-                message: file::unreadable(error),
-            });
-        let history = rest.and_then(|rest| {
-            let (form, source) =
-                (Form::of(&start), BufReader::with_capacity(1 << 16, Cursor::new(&start).chain(rest)));
-            match form {
-                Some(form) => jepsen::parse(path, source, form, model),
-                None => parse(path, source, model),
-            }
-        });
-        history.map_err(|Damage { line, message }| {
+        detect_and_parse(path, source, model).map_err(|Damage { line, message }| {
             ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 500)))
         })
+    }
+}
+
+fn detect_and_parse(path: &Path, source: impl Read, model: Option<Model>) -> Result<History, Damage> {
+    let mut start = Vec::new();
+    let rest = file::as_text(source)
+        .and_then(|mut text| text.by_ref().take(DETECTION_BYTES).read_to_end(&mut start).map(|_| text))
+        .map_err(|error| Damage::new(start.split(|byte| *byte == b'\n').count(), file::unreadable(error)))?;
+    let source = BufReader::with_capacity(1 << 16, Cursor::new(&start).chain(rest));
+    match Format::of(&start) {
+        Some(format) => jepsen::parse(path, source, format, model),
+        None => parse(path, source, model),
     }
 }
 
@@ -86,8 +85,8 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
         if bytes.trim_ascii().is_empty() {
             continue;
         }
-        let mended = mend_remarks(&bytes);
-        let json = object(mended.as_ref().map_or(&bytes, String::as_bytes));
+        let repaired = repair_utf8(&bytes);
+        let json = object(repaired.as_ref().map_or(&bytes, String::as_bytes));
         if let Some(operation) = json.as_ref().ok().and_then(|json| Line::parse(json, &setup)) {
             clients.push(line, &operation, &setup, &mut symbols).map_err(damage)?;
             is_first = false;
@@ -95,7 +94,7 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
         }
         let (json, fields) = match json.and_then(split) {
             Ok(parsed) => parsed,
-            Err(_) if !is_first && is_cut_off(&bytes) => {
+            Err(_) if !is_first && is_truncated(&bytes) => {
                 cut_off = Some(line);
                 break;
             }
@@ -122,10 +121,7 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
         is_first = false;
     }
     if is_first {
-        return Err(Damage {
-            line: 1,
-            message: "the file is empty; name a history that a run has written".into(),
-        });
+        return Err(Damage::new(1, "the file is empty; name a history that a run has written"));
     }
     let clients = clients.join(&setup, &mut symbols)?;
     let nemesis = nemesis.join(&setup)?;
@@ -134,24 +130,22 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
 
 const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";
 
-/// A line whose only bytes that are not UTF-8 are in what no check reads, such as a reply that was copied raw. To
-/// replace such bytes in a name or a value could make two of them equal.
-fn mend_remarks(bytes: &[u8]) -> Option<String> {
+/// Replaces a line's invalid UTF-8, if it occurs only in fields that no check reads, such as a raw reply. Replacing it
+/// in a name or a value could make two of them equal.
+fn repair_utf8(bytes: &[u8]) -> Option<String> {
     str::from_utf8(bytes).err()?;
     let text = String::from_utf8_lossy(bytes).into_owned();
     let Fields { node, value, leader, group, key, format, .. } = serde_json::from_str(&text).ok()?;
-    let is_marred = [node, value, leader, group, key]
-        .into_iter()
-        .flatten()
-        .any(|raw| raw.get().contains(char::REPLACEMENT_CHARACTER));
-    (format.is_none() && !is_marred).then_some(text)
+    let checked = [node, value, leader, group, key];
+    let is_corrupt = checked.iter().flatten().any(|raw| raw.get().contains(char::REPLACEMENT_CHARACTER));
+    (format.is_none() && !is_corrupt).then_some(text)
 }
 
 /// The text of a line that begins as a JSON object.
 fn object(bytes: &[u8]) -> Result<&str, String> {
     let json = str::from_utf8(bytes.trim_ascii_end())
         .map_err(|_| "the line is not UTF-8 text; unpack the file, or save it as UTF-8")?;
-    // Serde would take a list for the fields in their order.
+    // Serde would also accept a list, and read it as the fields in order.
     if !json.trim_ascii_start().starts_with('{') {
         return Err(format!("`{}` is not a JSON object; {ONE_PER_LINE}", text::excerpt(json, 40)));
     }
@@ -166,10 +160,8 @@ fn split(json: &str) -> Result<(&str, Fields<'_>), String> {
 }
 
 /// Whether a line that does not parse is the start of one that would, and the file ends there.
-fn is_cut_off(bytes: &[u8]) -> bool {
-    let ends_early = |json: &[u8]| {
-        serde_json::from_slice::<serde::de::IgnoredAny>(json).is_err_and(|error| error.is_eof())
-    };
+fn is_truncated(bytes: &[u8]) -> bool {
+    let ends_early = |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).is_err_and(|it| it.is_eof());
     // A number that stops after its sign or its point counts as invalid, not as unfinished.
     !bytes.ends_with(b"\n")
         && bytes.trim_ascii_start().starts_with(b"{")

@@ -36,7 +36,7 @@ pub struct Completion {
     pub readings: BTreeMap<Node, ClockReading>,
 }
 
-/// From what showed that a change landed, or why it did not.
+/// `Ok` holds the evidence that a change landed, and `Err` the reason why it did not.
 impl From<Result<String, String>> for Completion {
     fn from(seen: Result<String, String>) -> Self {
         Self { landed: seen.is_ok(), note: Some(seen.unwrap_or_else(|why| why)), readings: BTreeMap::new() }
@@ -44,7 +44,7 @@ impl From<Result<String, String>> for Completion {
 }
 
 impl Record {
-    /// The invocation of a change, or else its `completion`. `state` has already taken that in.
+    /// The invocation of a change, or else its `completion`. `state` must already include that event.
     pub fn of_change(
         time: u64,
         change: &Change,
@@ -77,9 +77,6 @@ pub fn overlay(object: &mut Value, more: Value) {
 /// In a history, a field that is `null` is absent.
 pub fn without_nulls(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
-    fields
-        .into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(key, value)| (key, without_nulls(value)))
-        .collect()
+    let present = fields.into_iter().filter(|(_, value)| !value.is_null());
+    present.map(|(key, value)| (key, without_nulls(value))).collect()
 }

@@ -13,6 +13,7 @@ use crate::model::{Node, Promise, Promises, Property, duration};
 
 /// The newest format that this version reads.
 const FORMAT: u64 = 1;
+const DEFAULT_SILENCE: Duration = Duration::from_millis(500);
 
 /// What a history says about itself.
 #[derive(Debug)]
@@ -20,38 +21,26 @@ pub struct Setup {
     /// Empty if the history does not say.
     pub nodes: Vec<Node>,
     pub model: Option<Model>,
-    /// What registers hold at first, if not nil.
+    /// The initial value of the registers, if it is not nil.
     pub initial: Option<Symbol>,
     pub promises: Promises,
     /// For each promise that this version cannot check, why not.
     pub unknown_promises: Vec<String>,
     pub silence: Duration,
     pub torn: bool,
-    /// Whether the writes are those that the nodes chose to send to a witness, and so no attempts of clients.
+    /// Whether the writes are those that the nodes chose to send to a witness, rather than attempts by clients.
     pub witness: bool,
     pub failover: Option<Duration>,
     pub candidates: Vec<Node>,
     pub quorum: usize,
-    /// Present in a run of ours, and only there.
+    /// Present if and only if `dethrone run` wrote the history.
     pub run: Option<RunInfo>,
 }
 
+/// A history without a header is read as if its header were empty.
 impl Default for Setup {
     fn default() -> Self {
-        Self {
-            nodes: Vec::new(),
-            model: None,
-            initial: None,
-            promises: Promises::default(),
-            unknown_promises: Vec::new(),
-            silence: Duration::from_millis(500),
-            torn: false,
-            witness: false,
-            failover: None,
-            candidates: Vec::new(),
-            quorum: 1,
-            run: None,
-        }
+        Self::parse(r#"{"format":1}"#).expect("an empty header is valid")
     }
 }
 
@@ -83,10 +72,9 @@ impl Setup {
         recorded.unwrap_or(duration::default_ready_within(self.failover.unwrap_or_default()))
     }
 
-    /// Reads a header line.
     pub fn parse(line: &str) -> Result<Self, String> {
         let header: HeaderFields = serde_json::from_str(line)
-            .map_err(|error| format!("{}; mend the header", fields::cause(&error)))?;
+            .map_err(|error| format!("{}; fix the header", fields::cause(&error)))?;
         match fields::required(header.format, "format", "the number 1")? {
             FORMAT => {}
             0 => return Err("there is no format 0; write `\"format\":1`".into()),
@@ -98,8 +86,8 @@ impl Setup {
         }
         let nodes = names(header.nodes, "nodes")?.unwrap_or_default();
         let candidates = names(header.candidates, "candidates")?.unwrap_or_else(|| nodes.clone());
-        if let Some(stranger) = candidates.iter().find(|candidate| !nodes.contains(candidate)) {
-            return Err(format!("the candidate `{stranger}` is not in `nodes`; add it there"));
+        if let Some(unknown) = candidates.iter().find(|candidate| !nodes.contains(candidate)) {
+            return Err(format!("the candidate `{unknown}` is not in `nodes`; add it there"));
         }
         let quorum = optional(header.quorum, "quorum", "a whole number")?.unwrap_or(candidates.len() / 2 + 1);
         if !(1..=candidates.len().max(1)).contains(&quorum) {
@@ -114,19 +102,21 @@ impl Setup {
             witness: header.witness.is_some_and(|flag| flag.get() == "true"),
             failover: length(header.failover, "failover")?,
             run: optional(header.run, "run", "`dethrone run` does, or leave it out")?,
-            ..Self::default()
+            silence: length(header.silence, "silence")?.unwrap_or(DEFAULT_SILENCE),
+            initial: None,
+            promises: Promises::default(),
+            unknown_promises: Vec::new(),
         };
-        setup.silence = length(header.silence, "silence")?.unwrap_or(setup.silence);
         let promises: Option<Entries> =
             optional(header.promises, "promises", r#"an object, such as {"one-leader-per-epoch":true}"#)?;
         let mut seen = BTreeSet::new();
-        for (name, terms) in promises.unwrap_or_default().0 {
+        for (name, value) in promises.unwrap_or_default().0 {
             if !seen.insert(name.clone()) {
                 return Err(format!("`promises` gives `{name}` twice; remove one"));
             }
             match name.parse::<Property>() {
-                Ok(_) => setup.promises.apply(Promise::new(&name, &terms)?),
-                Err(_) if terms == false => {}
+                Ok(_) => setup.promises.apply(Promise::new(&name, &value)?),
+                Err(_) if value == false => {}
                 Err(unknown) => setup.unknown_promises.push(unknown),
             }
         }

@@ -1,4 +1,4 @@
-//! Names and values stored once, so that an operation is small and compares in one instruction.
+//! Interns names and values, so that an operation is small and compares in one instruction.
 
 use std::hash::BuildHasher;
 use std::num::NonZeroU32;
@@ -14,7 +14,7 @@ pub struct Symbol(NonZeroU32);
 /// The text of every symbol. Symbols are ordered by first appearance.
 #[derive(Debug, Default)]
 pub struct Symbols {
-    /// All texts, end to end: every add has a value of its own, too many to allocate one by one.
+    /// All texts, concatenated. Every add has its own value, so there are too many to allocate one by one.
     texts: String,
     ends: Vec<usize>,
     known: HashTable<Symbol>,
@@ -24,7 +24,7 @@ pub struct Symbols {
 impl Symbols {
     pub fn intern(&mut self, text: &str) -> Symbol {
         self.find(text).unwrap_or_else(|| {
-            let index = u32::try_from(self.ends.len()).expect("memory ends before 2^32 texts");
+            let index = u32::try_from(self.ends.len()).expect("memory runs out before 2^32 texts");
             let symbol = Symbol(NonZeroU32::MIN.saturating_add(index));
             self.texts.push_str(text);
             self.ends.push(self.texts.len());

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Traffic {
     /// By sender, then by receiver: a node's name, or [`Self::CLIENTS`]. Silent links are left out.
     pub links: BTreeMap<String, BTreeMap<String, Carried>>,
-    /// The frames that the harness lost for lack of room.
+    /// The frames that the harness lost because its buffers were full.
     pub lost: u64,
 }
 
@@ -18,7 +18,7 @@ pub struct Traffic {
 #[serde(default)]
 pub struct Carried {
     pub forwarded: u64,
-    /// By a fault.
+    /// The packets that a fault dropped.
     pub dropped: u64,
 }
 

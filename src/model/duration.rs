@@ -35,7 +35,7 @@ pub fn rounded(duration: Duration) -> String {
     }
 }
 
-/// [`rounded`], for a length of a history's time.
+/// Like [`rounded`], for a duration in nanoseconds.
 pub fn length(nanoseconds: u64) -> String {
     rounded(Duration::from_nanos(nanoseconds))
 }
@@ -45,12 +45,11 @@ pub fn moment(nanoseconds: u64) -> String {
     format!("{:.3} s", nanoseconds as f64 / 1e9)
 }
 
-/// A duration in a history's unit.
 pub fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// How long a cluster gets to start, unless its workload says.
+/// How long a cluster gets to start, unless its workload sets `ready_within`.
 pub fn default_ready_within(failover: Duration) -> Duration {
     failover.saturating_mul(10).max(Duration::from_secs(20))
 }

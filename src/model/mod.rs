@@ -1,4 +1,4 @@
-//! The shared words as types. Nothing here knows of tokio or Linux.
+//! The basic types that every layer shares. Nothing here depends on tokio or Linux.
 
 pub mod duration;
 mod epoch;

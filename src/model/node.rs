@@ -1,4 +1,4 @@
-//! Who takes part: the nodes under test, and the client processes that ask them.
+//! The nodes under test, and the client processes that call them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// A node, by name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Node(Arc<str>);
 
@@ -27,6 +27,6 @@ impl fmt::Display for Node {
 }
 
 /// A client. It has one operation open at a time, and is retired after an unknown outcome.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(transparent)]
 pub struct Process(pub u64);

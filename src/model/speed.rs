@@ -7,10 +7,8 @@ pub const TCP_RETRY: Duration = Duration::from_secs(1);
 
 /// Reads the value of `--speed`.
 pub fn parse(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|speed| (1.0..=100.0).contains(speed))
-        .ok_or("a speed is a number from 1 to 100".to_owned())
+    let speed = text.parse().ok().filter(|speed| (1.0..=100.0).contains(speed));
+    speed.ok_or("a speed is a number from 1 to 100".to_owned())
 }
 
 /// The extra time, on the cluster's clocks, that a recovery may take because TCP's retries are not sped up.

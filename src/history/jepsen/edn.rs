@@ -63,7 +63,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Like [`Self::peek`], but consumes the byte.
-    pub fn next_sign(&mut self) -> Option<u8> {
+    pub fn next_byte(&mut self) -> Option<u8> {
         self.peek(0).ok().inspect(|_| self.at += 1)
     }
 

@@ -71,28 +71,26 @@ pub fn read(
             done = scanner.at;
         };
         let last = buffer.trim_ascii_end().len().max(done);
-        let (offset, message) = match (error, read, stage) {
-            (ScanError::Invalid(cause), ..) => (begun.unwrap_or(scanner.at), format!("{cause}; {ADVICE}")),
-            (_, Err(error), _) => (last, unreadable(error)),
-            _ if buffer.len() - done >= LONGEST_LINE_BYTES => (
-                begun.unwrap_or(done),
-                format!("no event ends within {} MiB; {ADVICE}", LONGEST_LINE_BYTES >> 20),
-            ),
+        let (offset, cause) = match (error, read, stage) {
+            (ScanError::Invalid(cause), ..) => (begun.unwrap_or(scanner.at), cause),
+            (_, Err(error), _) => return Err(Damage::new(line_of(last), unreadable(error))),
+            _ if buffer.len() - done >= LONGEST_LINE_BYTES => {
+                (begun.unwrap_or(done), format!("no event ends within {} MiB", LONGEST_LINE_BYTES >> 20))
+            }
             (_, Ok(1..), _) => {
                 line_of(done);
                 buffer.drain(..done);
                 continue;
             }
-            _ if begun.is_some() => (
-                begun.unwrap_or(done),
-                format!("a bracket or a quote of this event is never closed; {ADVICE}"),
-            ),
+            _ if begun.is_some() => {
+                (begun.unwrap_or(done), "a bracket or a quote of this event is never closed".into())
+            }
             (_, _, Stage::Within(Some(_))) => {
-                (last, format!("the file ends before its first bracket is closed; {ADVICE}"))
+                (last, "the file ends before its first bracket is closed".into())
             }
             _ => return Ok(()),
         };
-        return Err(Damage { line: line_of(offset), message });
+        return Err(Damage::new(line_of(offset), format!("{cause}; {ADVICE}")));
     }
 }
 
@@ -128,10 +126,8 @@ fn map<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
             _ => continue,
         };
         if field.replace(value).is_some() {
-            return Err(ScanError::Invalid(format!(
-                "the event has `{}` twice",
-                String::from_utf8_lossy(name)
-            )));
+            let name = String::from_utf8_lossy(name);
+            return Err(ScanError::Invalid(format!("the event has `{name}` twice")));
         }
     }
     Ok(entry)
@@ -155,10 +151,9 @@ fn object<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
     if !form.starts_with(b"{") {
         return Err(not_an_event(form, "an object"));
     }
-    let object: Object =
+    let Object { process, phase, f, value, key, time } =
         serde_json::from_slice(form).map_err(|error| ScanError::Invalid(fields::cause(&error)))?;
     let [process, phase, f, value, key, time] =
-        [object.process, object.phase, object.f, object.value, object.key, object.time]
-            .map(|field| field.map(|raw| raw.get().as_bytes()));
+        [process, phase, f, value, key, time].map(|field| field.map(|raw| raw.get().as_bytes()));
     Ok(Entry { process, phase, f, value, key, time, ends_file: false })
 }

@@ -9,14 +9,14 @@ pub struct Entry<'a> {
     pub value: Option<&'a [u8]>,
     pub key: Option<&'a [u8]>,
     pub time: Option<&'a [u8]>,
-    /// Whether the file ends with the value, so that nothing shows it to be whole.
+    /// Whether the file ends with the value, so that it may be truncated.
     pub ends_file: bool,
 }
 
-/// What there is to know about a history that came from Jepsen.
+/// How a Jepsen history was read.
 #[derive(Debug, Default)]
 pub struct Import {
-    /// Without them, each event is a millisecond after the last.
+    /// Whether every event has a time. If not, an event without one is a millisecond after the last.
     pub has_times: bool,
     /// Whether several events share a line, so that their numbers stand in for lines.
     pub is_numbered: bool,

@@ -76,15 +76,9 @@ fn event(text: &[u8]) -> Result<(Entry<'_>, bool), String> {
     let (process, rest) = word(text);
     let (phase, rest) = word(rest);
     let (f, rest) = word(rest);
-    let entry = Entry {
-        process: Some(process),
-        phase: Some(phase),
-        f: Some(f),
-        value: Some(rest),
-        ..Entry::default()
-    };
+    let entry = Entry { process: Some(process), phase: Some(phase), f: Some(f), ..Entry::default() };
     if !is_number(process) {
-        return Ok((entry, true));
+        return Ok((Entry { value: Some(rest), ..entry }, true));
     }
     let mut scanner = Scanner::new(rest, false);
     match scanner.form(0) {

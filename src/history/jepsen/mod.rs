@@ -19,23 +19,23 @@ use operations::Operations;
 pub use entry::Import;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum Format {
     /// Maps, one after the other or in a vector or a list.
     Edn,
     /// An array of objects.
     Json,
     /// `history.txt`: process, type, f and value on each line.
     Table,
-    /// Such lines among other logging.
+    /// The lines of a table among other log output.
     Log,
 }
 
-impl Form {
-    /// The form of a file that begins so, if it is one of Jepsen's.
+impl Format {
+    /// Detects the format from the start of a file, if it is one of Jepsen's.
     pub fn of(start: &[u8]) -> Option<Self> {
         let mut scanner = Scanner::new(start, false);
-        let signs = Vec::from_iter((0..3).map_while(|_| scanner.next_sign()));
-        match signs[..] {
+        let first_bytes = Vec::from_iter((0..3).map_while(|_| scanner.next_byte()));
+        match first_bytes[..] {
             [b'[', b'{', b'"' | b'}'] => Some(Self::Json),
             [b'{', b':', ..] | [b'#', b'a'..=b'z' | b'A'..=b'Z', ..] => Some(Self::Edn),
             [b'[' | b'('] | [b'[' | b'(', b'{' | b'#' | b'[' | b'(' | b']' | b')', ..] => Some(Self::Edn),
@@ -46,13 +46,18 @@ impl Form {
     }
 }
 
-/// Without a `model`, the operations tell which it is.
-pub fn parse(path: &Path, source: impl BufRead, form: Form, model: Option<Model>) -> Result<History, Damage> {
-    let mut operations = Operations::new(form == Form::Json, model);
+/// If no `model` is given, it is inferred from the operations.
+pub fn parse(
+    path: &Path,
+    source: impl BufRead,
+    format: Format,
+    model: Option<Model>,
+) -> Result<History, Damage> {
+    let mut operations = Operations::new(format == Format::Json, model);
     let push = |line, entry: &Entry| operations.push(line, entry);
-    match form {
-        Form::Edn | Form::Json => entries::read(source, form == Form::Json, push)?,
-        Form::Table | Form::Log => lines::read(source, form == Form::Log, push)?,
+    match format {
+        Format::Edn | Format::Json => entries::read(source, format == Format::Json, push)?,
+        Format::Table | Format::Log => lines::read(source, format == Format::Log, push)?,
     }
     operations.into_history(path)
 }

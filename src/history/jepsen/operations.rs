@@ -1,6 +1,5 @@
-//! Joins Jepsen's events to operations, and, once the whole file is known, reads those as calls of one model.
+//! Pairs Jepsen's events into operations. Once the whole file has been read, they become the calls of one model.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -16,14 +15,15 @@ use crate::history::{Call, History, Kind, Model, Phase, Symbol};
 use crate::model::Promise;
 use crate::model::text::{excerpt, excerpt_of_bytes};
 
-/// How far apart events are that have no time.
+/// The interval between events that have no time.
 const TICK_NANOS: u64 = 1_000_000;
+const ADVICE: &str = "see that the history is whole, and of one test";
 
 struct Operation {
     invoked: u64,
     completed: u64,
-    /// The invocation's line, and that of its last event, which also has a number among all events.
     first_line: usize,
+    /// The line of the operation's last event, and that event's position among all events.
     line: usize,
     number: usize,
     outcome: Phase,
@@ -35,24 +35,25 @@ struct Operation {
     result: Option<Value>,
 }
 
+#[derive(Default)]
 pub struct Operations {
-    /// Those that have every operation so far.
+    /// The models that support every operation so far.
     models: Vec<Model>,
     values: Values,
     /// In order of invocation.
     all: Vec<Operation>,
     /// Each client's name, and its open operation.
     clients: HashMap<i64, (Symbol, Option<usize>)>,
-    /// Each with its event's number.
+    /// The nemesis's events, each with its position among all events.
     notes: Vec<(usize, Noted<ForeignNote>)>,
     import: Import,
-    /// Of the last event.
+    /// The time, line and position of the latest event.
     time: u64,
     line: usize,
     number: usize,
 }
 
-/// A keyword or a string, without its marks.
+/// A keyword or a string, without its colon or quotes.
 fn bare(form: &[u8]) -> &[u8] {
     match form {
         [b':', name @ ..] | [b'"', name @ .., b'"'] => name,
@@ -77,18 +78,13 @@ impl Operations {
         Self {
             models: model.map_or(Model::ALL.into(), |model| vec![model]),
             values: Values::new(is_json),
-            all: Vec::new(),
-            clients: HashMap::default(),
-            notes: Vec::new(),
             import: Import { has_times: true, ..Import::default() },
-            time: 0,
-            line: 0,
-            number: 0,
+            ..Self::default()
         }
     }
 
     pub(super) fn push(&mut self, line: usize, entry: &Entry) -> Result<(), String> {
-        // Position decides the order, so a time counts only as far as it keeps to that.
+        // Position decides the order, so a time is raised if it would contradict that order.
         let time = entry.time.and_then(integer).and_then(|time| u64::try_from(time).ok());
         self.time = time.map_or(self.time + TICK_NANOS, |time| time.max(self.time + 1));
         self.import.has_times &= time.is_some();
@@ -112,7 +108,7 @@ impl Operations {
         };
         let kind = self.kind(bare(required(entry.f, "f")?))?;
         let key = self.values.read(entry.key).map(|key| self.values.symbol(key))?;
-        self.refuse_if_cut(entry)?;
+        self.reject_truncated(entry)?;
         let client = self.clients.entry(process);
         let (name, open) =
             client.or_insert_with(|| (self.values.symbols.intern(&format!("process {process}")), None));
@@ -136,19 +132,19 @@ impl Operations {
             }
             (None, _) => {
                 return Err(format!(
-                    "process {process} completes an operation that it has not invoked; {WHOLE}"
+                    "process {process} completes an operation that it has not invoked; {ADVICE}"
                 ));
             }
             (Some(open), Phase::Invoke) => {
                 let earlier = open.line;
                 return Err(format!(
-                    "process {process} invokes while its operation of line {earlier} is open; {WHOLE}"
+                    "process {process} invokes while its operation of line {earlier} is open; {ADVICE}"
                 ));
             }
             (Some(open), _) if open.kind != kind || key.is_some_and(|key| open.key != Some(key)) => {
+                let line = open.line;
                 return Err(format!(
-                    "`f` or `key` differs from that of the invocation on line {}; {WHOLE}",
-                    open.line
+                    "`f` or `key` differs from that of the invocation on line {line}; {ADVICE}"
                 ));
             }
             (Some(open), _) => {
@@ -161,18 +157,14 @@ impl Operations {
         Ok(())
     }
 
-    /// What is left of a value that was cut short would be taken for another, and held against the system.
-    fn refuse_if_cut(&self, entry: &Entry) -> Result<(), String> {
+    /// A truncated value would be read as a different value, which could cause a false violation.
+    fn reject_truncated(&self, entry: &Entry) -> Result<(), String> {
         let Some(value) = entry.value.filter(|_| entry.ends_file) else { return Ok(()) };
         let mut known = self.values.symbols.texts().chain(["nil"]);
-        match known.find(|whole| whole.len() > value.len() && whole.as_bytes().starts_with(value)) {
-            None => Ok(()),
-            Some(whole) => Err(format!(
-                "the file ends at `{}`, which may be what is left of `{}`; end the line if it is whole, or else remove it",
-                shown(value),
-                excerpt(whole, 40)
-            )),
-        }
+        let longer = known.find(|whole| whole.len() > value.len() && whole.as_bytes().starts_with(value));
+        let Some(whole) = longer.map(|whole| excerpt(whole, 40)) else { return Ok(()) };
+        let advice = "end the line if it is whole, or else remove it";
+        Err(format!("the file ends at `{}`, which may be what is left of `{whole}`; {advice}", shown(value)))
     }
 
     fn note(&mut self, process: &[u8], entry: &Entry) {
@@ -180,15 +172,15 @@ impl Operations {
             self.import.first_bystander.get_or_insert(self.line);
             return;
         }
-        let mut words = shown(bare(entry.f.unwrap_or_default()));
+        let mut text = shown(bare(entry.f.unwrap_or_default()));
         if let Some(value) = entry.value.filter(|value| *value != b"nil") {
-            _ = write!(words, " {}", shown(value));
+            text = format!("{text} {}", shown(value));
         }
-        let value = ForeignNote { text: words, ..ForeignNote::default() };
+        let value = ForeignNote { text, ..ForeignNote::default() };
         self.notes.push((self.number, Noted { time: self.time, line: self.line, value }));
     }
 
-    /// Also rules out the models that lack it.
+    /// Looks up an operation's name, and rules out the models that lack it.
     fn kind(&mut self, name: &[u8]) -> Result<Kind, String> {
         let of = |model: &Model| model.operations().iter().find(|(known, _)| known.as_bytes() == name);
         let Some(&(_, kind)) = self.models.iter().find_map(of) else {
@@ -209,23 +201,19 @@ impl Operations {
             inner(one).is_some_and(|inner| one.kind != Kind::Cas || self.values.pair(inner).is_some())
         };
         let Some(odd) = self.all.iter().find(|one| !fits(one)) else { return Ok(true) };
-        match self.all.iter().find(|one| one.kind == Kind::Read && matches!(inner(one), Some(Value::Nil))) {
-            None => Ok(false),
-            Some(read) => Err(Damage {
-                line: odd.first_line,
-                message: format!(
-                    "`{}` has no key, though the read on line {} has one; write every value as [key value], and a cas as [key [old new]]",
-                    excerpt(&self.values.text(odd.argument), 60),
-                    read.first_line
-                ),
-            }),
-        }
+        let is_keyed_read =
+            |one: &&Operation| one.kind == Kind::Read && matches!(inner(one), Some(Value::Nil));
+        let Some(read) = self.all.iter().find(is_keyed_read) else { return Ok(false) };
+        let (value, line) = (excerpt(&self.values.text(odd.argument), 60), read.first_line);
+        let advice = "write every value as [key value], and a cas as [key [old new]]";
+        let message = format!("`{value}` has no key, though the read on line {line} has one; {advice}");
+        Err(Damage::new(odd.first_line, message))
     }
 
     pub fn into_history(mut self, path: &Path) -> Result<History, Damage> {
         if self.all.is_empty() && (self.notes.is_empty() || self.import.first_bystander.is_some()) {
             let message = "there is no operation of a client, whose process is an integer; name a history that has some";
-            return Err(Damage { line: self.import.first_bystander.unwrap_or(1), message: message.into() });
+            return Err(Damage::new(self.import.first_bystander.unwrap_or(1), message));
         }
         let (model, is_keyed) = (self.models[0], self.has_independent_keys()?);
         let (mut clients, mut last_reads) = (Clients::default(), HashMap::default());
@@ -246,24 +234,21 @@ impl Operations {
         }
         let mut setup = Setup { model: Some(model), ..Setup::default() };
         setup.promises.apply(Promise::plain(model.property()));
-        let renumber = |(number, note): (usize, Noted<ForeignNote>)| {
-            if self.import.is_numbered { Noted { line: number, ..note } } else { note }
-        };
-        let foreign = Vec::from_iter(self.notes.into_iter().map(renumber));
-        let extent =
-            foreign.iter().map(|note| note.time).min().zip(foreign.iter().map(|note| note.time).max());
+        let renumber = |(line, note)| if self.import.is_numbered { Noted { line, ..note } } else { note };
+        let foreign: Vec<Noted<ForeignNote>> = self.notes.into_iter().map(renumber).collect();
+        let extent = foreign.first().zip(foreign.last()).map(|(first, last)| (first.time, last.time));
         let nemesis = Nemesis { foreign, extent, ..Nemesis::default() };
         let (path, symbols, import) = (path.to_owned(), self.values.symbols, Some(self.import));
         Ok(History { path, setup, symbols, clients, nemesis, cut_off: None, import })
     }
 
-    /// Also gives what it returned, without its key.
+    /// Converts an operation to a call. Also returns its result, without the key.
     fn call(&mut self, operation: &Operation, model: Model, is_keyed: bool) -> Result<(Call, Value), Damage> {
         let Operation { invoked, completed, outcome, kind, mut key, mut argument, first_line, line, .. } =
             *operation;
         let (values, mut result) = (&mut self.values, operation.result.unwrap_or(Value::Nil));
         let differs =
-            |what| Damage { line, message: format!("the {what} is not that of line {first_line}; {WHOLE}") };
+            |what| Damage::new(line, format!("the {what} is not that of line {first_line}; {ADVICE}"));
         if let Some([outer, inner]) = values.pair(argument).filter(|_| is_keyed) {
             (key, argument) = (Some(values.name(outer)), inner);
             if !matches!(result, Value::Nil) || (kind == Kind::Read && operation.result.is_some()) {
@@ -281,11 +266,9 @@ impl Operations {
         }
         let (expected, value) = match kind {
             Kind::Cas => {
-                let message = || "the value of a cas is not a pair; write it as [old new]".into();
-                let pair = values
-                    .pair(argument)
-                    .ok_or_else(|| Damage { line: operation.first_line, message: message() });
-                pair?.map(|value| values.symbol(value)).into()
+                let error =
+                    || Damage::new(first_line, "the value of a cas is not a pair; write it as [old new]");
+                values.pair(argument).ok_or_else(error)?.map(|value| values.symbol(value)).into()
             }
             Kind::Add => (None, Some(values.name(argument))),
             Kind::Write | Kind::Append => (None, values.symbol(argument)),
@@ -294,18 +277,7 @@ impl Operations {
         };
         let is_blank = (kind, outcome) == (Kind::Read, Phase::Ok) && operation.result.is_none();
         let line = if self.import.is_numbered { operation.number } else { line };
-        Ok((
-            Call {
-                completed,
-                key,
-                value,
-                expected,
-                is_blank,
-                ..Call::new(invoked, line, outcome, kind, operation.process)
-            },
-            result,
-        ))
+        let call = Call::new(invoked, line, outcome, kind, operation.process);
+        Ok((Call { completed, key, value, expected, is_blank, ..call }, result))
     }
 }
-
-const WHOLE: &str = "see that the history is whole, and of one test";

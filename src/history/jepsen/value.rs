@@ -18,6 +18,7 @@ pub enum Value {
     },
 }
 
+#[derive(Default)]
 pub struct Values {
     pub symbols: Symbols,
     items: Vec<Value>,
@@ -28,7 +29,7 @@ pub struct Values {
 
 impl Values {
     pub fn new(is_json: bool) -> Self {
-        Self { symbols: Symbols::default(), items: Vec::new(), stack: Vec::new(), is_json }
+        Self { is_json, ..Self::default() }
     }
 
     /// Reads a form that a scanner has already validated. A missing form is nil.
@@ -64,10 +65,12 @@ impl Values {
     fn collect(&mut self, bottom: usize, is_ordered: bool) -> Result<Value, ScanError> {
         let (start, length) = (self.items.len() as u32, (self.stack.len() - bottom) as u32);
         self.items.extend(self.stack.drain(bottom..));
-        let fits = u32::try_from(self.items.len()).is_ok();
-        let full =
-            || ScanError::Invalid("the values have more than 2^32 parts; check a shorter history".into());
-        fits.then_some(Value::Collection { start, length, is_ordered }).ok_or_else(full)
+        if u32::try_from(self.items.len()).is_err() {
+            return Err(ScanError::Invalid(
+                "the values have more than 2^32 parts; check a shorter history".into(),
+            ));
+        }
+        Ok(Value::Collection { start, length, is_ordered })
     }
 
     /// Values are compared as text, so a string loses its quotes, and a big integer its `N` suffix.
@@ -95,19 +98,13 @@ impl Values {
     }
 
     pub fn pair(&self, value: Value) -> Option<[Value; 2]> {
-        self.items(value)
-            .filter(|_| matches!(value, Value::Collection { is_ordered: true, .. }))?
-            .try_into()
-            .ok()
+        let Value::Collection { is_ordered: true, .. } = value else { return None };
+        self.items(value)?.try_into().ok()
     }
 
     /// The symbol of a value, or `None` for nil.
     pub fn symbol(&mut self, value: Value) -> Option<Symbol> {
-        match value {
-            Value::Nil => None,
-            Value::Atom(symbol) => Some(symbol),
-            Value::Collection { .. } => Some(self.name(value)),
-        }
+        (!matches!(value, Value::Nil)).then(|| self.name(value))
     }
 
     /// The symbol of a value, where nil is the ordinary symbol `nil`.
