@@ -40,7 +40,7 @@ fn one_heal_is_one_violation_proved_by_each_nodes_answer() {
 }
 
 #[test]
-fn no_leader_and_a_lead_that_never_rests_are_violations() {
+fn no_leader_and_a_lead_that_keeps_moving_are_violations() {
     assert_eq!(verdict(healed(1, |_, _| Some(false))), Violated);
     assert_eq!(
         verdict(healed(1, |time, node| Some(node == ["n1", "n2"][time as usize / 200 % 2]))),
@@ -78,6 +78,6 @@ fn starved_time_and_what_tcp_costs_a_fast_run_do_not_count() {
 }
 
 #[test]
-fn a_run_in_doubt_proves_nothing() {
+fn an_unfinished_run_is_inconclusive() {
     stubborn(1, END).assert_inconclusive(PROMISE, "cut short");
 }

@@ -12,10 +12,10 @@ fn isolated() -> Value {
     json!({"links": between("n3", &["n1", "n2"])})
 }
 
-/// n3 claims from `usurped` on.
-fn usurper(mut script: Script, state: Value, usurped: u64) -> Script {
+/// n3 claims from `since` on.
+fn n3_claims(mut script: Script, state: Value, since: u64) -> Script {
     cut(&mut script, 5000..8000, state);
-    probe_all(&mut script, |time, node| Some((node == "n1" || (node == "n3" && time >= usurped), 1)));
+    probe_all(&mut script, |time, node| Some((node == "n1" || (node == "n3" && time >= since), 1)));
     script
 }
 
@@ -25,9 +25,9 @@ fn verdict(script: Script) -> Verdict {
 
 #[test]
 fn a_claim_counts_only_after_a_failover_and_a_no_and_before_the_heal() {
-    let verdicts = [0, 5300, 6000, 8000, END].map(|usurped| verdict(usurper(started(), isolated(), usurped)));
+    let verdicts = [0, 5300, 6000, 8000, END].map(|since| verdict(n3_claims(started(), isolated(), since)));
     assert_eq!(verdicts, [Inconclusive, Inconclusive, Violated, Passed, Passed]);
-    let outcome = finished(usurper(started(), isolated(), 6000)).outcome(PROMISE);
+    let outcome = finished(n3_claims(started(), isolated(), 6000)).outcome(PROMISE);
     let [violation] = outcome.violations() else { panic!("{outcome:?}") };
     assert_eq!((violation.lines.len(), violation.instances.len()), (2, 40));
 }
@@ -41,7 +41,7 @@ fn a_node_is_cut_off_only_if_nothing_from_a_quorum_can_reach_it() {
         (json!({"links": {"n3": ["n1"]}, "disturbed": {"n3": ["n2"]}}), Inconclusive),
         (json!({"links": {"n3": ["n1", "n2"]}, "unreachable": ["n3"]}), Inconclusive),
     ] {
-        assert_eq!(verdict(usurper(started(), state.clone(), 6000)), expected, "{state}");
+        assert_eq!(verdict(n3_claims(started(), state.clone(), 6000)), expected, "{state}");
     }
 }
 
@@ -58,7 +58,7 @@ fn the_header_says_what_a_quorum_is() {
         let mut script = Script::new(header);
         change(&mut script, 0..10, "start", json!({"nodes": NODES}));
         assert_eq!(
-            verdict(usurper(script, json!({"links": links}), 6000)),
+            verdict(n3_claims(script, json!({"links": links}), 6000)),
             expected,
             "{candidates} {quorum}"
         );
@@ -70,24 +70,24 @@ fn a_frame_that_was_delayed_before_the_cut_may_still_arrive() {
     for (until, expected) in [(4900, Inconclusive), (1000, Violated)] {
         let mut script = started();
         cut(&mut script, 500..until, json!({"links": {}, "disturbed": {"n3": ["n2"]}}));
-        assert_eq!(verdict(usurper(script, isolated(), 6000)), expected);
+        assert_eq!(verdict(n3_claims(script, isolated(), 6000)), expected);
     }
 }
 
 #[test]
 fn time_in_which_the_node_did_not_run_does_not_count() {
-    let mut paused = usurper(started(), isolated(), 6000);
+    let mut paused = n3_claims(started(), isolated(), 6000);
     change(&mut paused, 5100..5110, "pause", json!({"nodes": ["n3"]}));
     change(&mut paused, 5800..5810, "resume", json!({"nodes": ["n3"]}));
-    let mut starved = usurper(started(), isolated(), 6000);
+    let mut starved = n3_claims(started(), isolated(), 6000);
     starved.record(5900, "info", "starved", &json!({"since": 5100 * MS}));
-    assert_eq!([paused, starved, usurper(started_at(2), isolated(), 6000)].map(verdict), [Inconclusive; 3]);
+    assert_eq!([paused, starved, n3_claims(started_at(2), isolated(), 6000)].map(verdict), [Inconclusive; 3]);
 }
 
 #[test]
 fn a_restart_after_the_no_gives_no_right_to_lead() {
     for (crashed, expected) in [(5800, Violated), (5200, Inconclusive)] {
-        let mut script = usurper(started(), isolated(), 6000);
+        let mut script = n3_claims(started(), isolated(), 6000);
         change(&mut script, crashed..crashed + 10, "crash", json!({"nodes": ["n3"]}));
         change(&mut script, 5900..5910, "restart", json!({"nodes": ["n3"]}));
         assert_eq!(verdict(script), expected);
@@ -96,12 +96,12 @@ fn a_restart_after_the_no_gives_no_right_to_lead() {
 
 #[test]
 fn a_command_may_force_a_promotion() {
-    let mut script = usurper(started(), isolated(), 6000);
+    let mut script = n3_claims(started(), isolated(), 6000);
     change(&mut script, 5100..5110, "command", json!({"nodes": ["n3"], "what": "promote"}));
     assert_eq!(verdict(script), Inconclusive);
 }
 
 #[test]
-fn a_run_in_doubt_proves_nothing() {
-    usurper(started(), isolated(), 6000).assert_inconclusive(PROMISE, "cut short");
+fn an_unfinished_run_is_inconclusive() {
+    n3_claims(started(), isolated(), 6000).assert_inconclusive(PROMISE, "cut short");
 }

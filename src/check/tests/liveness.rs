@@ -150,11 +150,11 @@ fn an_isolated_leader_does_not_count_even_if_cut_one_way() {
 
 #[test]
 fn time_without_a_quorum_does_not_count() {
-    for (harm, mend) in [("crash", "restart"), ("stop", "restart"), ("pause", "resume")] {
+    for (fault, heal) in [("crash", "restart"), ("stop", "restart"), ("pause", "resume")] {
         let mut script = crashed(7000, honest);
-        change(&mut script, 1020..1030, harm, json!({"nodes": ["n3"]}));
-        change(&mut script, 6000..6010, mend, json!({"nodes": ["n3"]}));
-        assert_eq!(finished(script).outcome(PROMISE).verdict(), Passed, "{harm}");
+        change(&mut script, 1020..1030, fault, json!({"nodes": ["n3"]}));
+        change(&mut script, 6000..6010, heal, json!({"nodes": ["n3"]}));
+        assert_eq!(finished(script).outcome(PROMISE).verdict(), Passed, "{fault}");
     }
     let mut script = crashed(7000, honest);
     change(&mut script, 1020..1030, "partition", json!({"links": {"n2": ["n3"]}}));
@@ -179,7 +179,7 @@ fn a_node_that_exits_may_be_down_even_if_its_restart_lands_later() {
 }
 
 #[test]
-fn writes_that_never_worked_accuse_nobody() {
+fn writes_that_never_worked_are_not_a_violation() {
     let script = finished(crashed(1550, |_, _, _| Some(json!({"type": "fail"}))));
     script.assert_inconclusive(PROMISE, "no write ever succeeded");
 }
@@ -198,7 +198,7 @@ fn a_slow_clock_excuses_a_late_election_and_a_stepped_one_does_not() {
 }
 
 #[test]
-fn a_fast_run_accuses_only_past_what_tcp_could_have_cost() {
+fn a_fast_run_is_violated_only_past_the_allowance_for_tcp() {
     for (elected, verdict) in [(2550, Passed), (5050, Inconclusive), (8050, Violated)] {
         let mut script = started_at(5);
         change(&mut script, 1000..1010, "crash", json!({"nodes": ["n1"]}));
@@ -224,8 +224,8 @@ fn a_fast_run_does_not_charge_a_support_nodes_start_up_to_the_bound() {
 }
 
 #[test]
-fn what_may_or_may_not_work_neither_accuses_nor_excuses() {
-    let troubles = [
+fn a_fault_with_an_uncertain_effect_proves_neither_verdict() {
+    let cases = [
         ("partition", json!({"links": {}, "disturbed": {"n2": ["n3"]}}), "heal", json!({"links": {}})),
         ("partition", json!({"links": {}, "unreachable": ["n3"]}), "heal", json!({"links": {}})),
         (
@@ -241,12 +241,12 @@ fn what_may_or_may_not_work_neither_accuses_nor_excuses() {
             json!({"nodes": ["n3"], "process": "a", "ailing": []}),
         ),
     ];
-    for (harm, harmed, mend, mended) in troubles {
+    for (fault, fault_value, heal, heal_value) in cases {
         for (until, verdict) in [(6000, Inconclusive), (2000, Violated)] {
             let mut script = crashed(7000, honest);
-            change(&mut script, 1020..1030, harm, harmed.clone());
-            change(&mut script, until..until + 10, mend, mended.clone());
-            assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{harmed}");
+            change(&mut script, 1020..1030, fault, fault_value.clone());
+            change(&mut script, until..until + 10, heal, heal_value.clone());
+            assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{fault_value}");
         }
     }
 }
@@ -262,7 +262,7 @@ fn a_command_that_is_left_running_excuses_the_time_until_it_is_seen_out() {
 }
 
 #[test]
-fn writes_that_timeout_behind_a_slow_link_accuse_nobody() {
+fn writes_that_time_out_behind_a_slow_link_are_not_a_violation() {
     for (outcome, verdict) in [("info", Inconclusive), ("fail", Violated)] {
         let mut script = started();
         let slow = json!({"nodes": ["n1"], "links": {}, "disturbed": {"n1": ["n2"]}});
@@ -276,7 +276,7 @@ fn writes_that_timeout_behind_a_slow_link_accuse_nobody() {
 }
 
 #[test]
-fn a_mend_does_not_start_the_clock_again() {
+fn a_heal_does_not_start_the_clock_again() {
     let mut script = crashed(4000, honest);
     change(&mut script, 2500..2510, "restart", json!({"nodes": ["n1"]}));
     assert_eq!(finished(script).outcome(PROMISE).verdict(), Violated);
@@ -305,8 +305,8 @@ fn another_harnesss_history_is_judged_on_safety_alone() {
     script.assert_inconclusive(PROMISE, "who was up and linked");
 }
 
-/// Runs whose clients saw a failover, each with the words that say why it is no fair test.
-fn unfair_runs(elected: u64) -> Vec<(Script, &'static str)> {
+/// Runs whose clients saw a failover, each with part of the reason why it is not a valid test.
+fn invalid_runs(elected: u64) -> Vec<(Script, &'static str)> {
     let ended = |ending| {
         let mut script = crashed(elected, honest);
         script.record(END, "info", "end", &json!({"ending": ending, "note": "no space left"}));
@@ -328,18 +328,18 @@ fn unfair_runs(elected: u64) -> Vec<(Script, &'static str)> {
 }
 
 #[test]
-fn an_unfair_run_passes_nothing_but_its_safety_violations_stand() {
-    for (mut script, words) in unfair_runs(1550) {
-        script.assert_inconclusive("one-leader-per-epoch", words);
-        assert!(script.findings(&["one-leader-per-epoch"]).reason().unwrap().contains(words));
+fn an_invalid_run_passes_nothing_but_its_safety_violations_stand() {
+    for (mut script, expected) in invalid_runs(1550) {
+        script.assert_inconclusive("one-leader-per-epoch", expected);
+        assert!(script.findings(&["one-leader-per-epoch"]).reason().unwrap().contains(expected));
         script.probe((20, 21), "n3", true, 1);
-        assert_eq!(script.findings(&["one-leader-per-epoch"]).verdict(), Violated, "{words}");
+        assert_eq!(script.findings(&["one-leader-per-epoch"]).verdict(), Violated, "{expected}");
     }
 }
 
 #[test]
-fn an_unfair_run_proves_no_violation_of_liveness() {
-    for (script, words) in unfair_runs(6000) {
-        script.assert_inconclusive(PROMISE, words);
+fn an_invalid_run_proves_no_violation_of_liveness() {
+    for (script, expected) in invalid_runs(6000) {
+        script.assert_inconclusive(PROMISE, expected);
     }
 }

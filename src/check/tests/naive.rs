@@ -91,8 +91,9 @@ fn claims(ops: &[Op], rules: Rules) -> Vec<Claim<'_>> {
             let epoch = probes[from].epoch;
             let rose = from > 0 && probes[from - 1].ok() && lower(probes[from - 1].epoch, epoch);
             let unwatched = rose && probes[from].completed > probes[from - 1].invoked + rules.silence;
-            let mended = probes.get(to + 1).is_some_and(|next| next.says(true) && lower(epoch, next.epoch));
-            let counts = !rules.torn || (rose && !(unwatched && mended));
+            let rose_again =
+                probes.get(to + 1).is_some_and(|next| next.says(true) && lower(epoch, next.epoch));
+            let counts = !rules.torn || (rose && !(unwatched && rose_again));
             claims.extend(probes[from..=to].iter().map(|&probe| (node, probe, epoch.filter(|_| counts))));
         }
     }
@@ -188,10 +189,11 @@ fn unobserved(ops: &[Op], tolerated: u64) -> Vec<Span> {
 }
 
 pub fn epochs_never_regress(ops: &[Op], rules: Rules, all: bool) -> Judgement {
-    let mut words = claims(ops, rules);
-    let evidence = in_two_epochs(&words);
-    words.extend(ops.iter().filter(|op| all && op.says(false)).map(|op| (op.node, op, op.epoch)));
-    let regress = pairs(&words).filter(|(a, b)| a.0 == b.0 && a.1.completed < b.1.invoked && lower(b.2, a.2));
+    let mut reports = claims(ops, rules);
+    let evidence = in_two_epochs(&reports);
+    reports.extend(ops.iter().filter(|op| all && op.says(false)).map(|op| (op.node, op, op.epoch)));
+    let regress =
+        pairs(&reports).filter(|(a, b)| a.0 == b.0 && a.1.completed < b.1.invoked && lower(b.2, a.2));
     (regress.map(|(_, b)| b.1.line).collect(), evidence)
 }
 

@@ -39,9 +39,12 @@ fn exit(script: &mut Script, time: u64, node: &str, cause: Value) {
 }
 
 #[track_caller]
-fn assert_violated(script: &Script, promise: &str, words: &str) {
+fn assert_violated(script: &Script, promise: &str, expected: &str) {
     let outcome = script.outcome(promise);
-    assert!(outcome.violations().first().is_some_and(|first| first.summary.contains(words)), "{outcome:?}");
+    assert!(
+        outcome.violations().first().is_some_and(|first| first.summary.contains(expected)),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -106,7 +109,7 @@ fn a_command_may_explain_an_exit_or_a_signal_but_no_crash() {
 }
 
 #[test]
-fn nodes_that_never_agreed_are_not_accused() {
+fn nodes_that_never_agreed_are_not_a_violation() {
     let mut script = started();
     change(&mut script, 1000..1010, "pause", json!({"nodes": ["n1"]}));
     change(&mut script, 2000..HEALED, "resume", json!({"nodes": ["n1"]}));
@@ -125,7 +128,7 @@ fn a_crash_loop_violates_it_though_the_node_answers_in_between() {
 }
 
 #[test]
-fn a_wiped_or_removed_node_is_exempt_and_one_that_may_have_been_removed_is_not_accused() {
+fn a_wiped_or_removed_node_is_exempt_and_one_that_may_have_been_removed_is_not_a_violation() {
     let command = |removes: Value| {
         ("command", json!({"nodes": ["n2"], "what": "x", "subject": "n1", "removes": removes}))
     };
@@ -154,7 +157,7 @@ fn starvation_and_the_back_off_after_a_cut_do_not_count() {
 }
 
 #[test]
-fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_in_peace() {
+fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_without_faults() {
     let verdict = |time, cause: Value| -> Verdict {
         let mut script = healthy();
         exit(&mut script, time, "n3", cause);

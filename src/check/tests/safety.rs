@@ -71,7 +71,7 @@ fn failed_probes_cannot_hide_a_long_overlap() {
 }
 
 #[test]
-fn a_tear_after_a_long_silence_accuses_nobody() {
+fn a_torn_reply_after_a_long_silence_is_not_a_violation() {
     let mut script = Script::new(json!({"torn": true}));
     script.probe((0, 1), "n1", false, 2);
     script.probe((0, 1), "n2", false, 2);
@@ -113,7 +113,7 @@ fn a_value_that_several_replicas_lack_is_lost_once() {
 }
 
 #[test]
-fn a_read_that_leaves_out_the_key_accuses_nobody() {
+fn a_read_that_leaves_out_the_key_is_not_a_violation() {
     let mut script = Script::new(json!({}));
     script.call((0, 1), json!({"f": "add", "node": "n1", "key": "a", "value": 1}), json!({}));
     script.final_read((10, 11), "n1", json!([1]));

@@ -74,11 +74,14 @@ impl Script {
         found.find(|finding| finding.property == property).unwrap().outcome
     }
 
-    /// Asserts that a promise is inconclusive, for a reason that holds these words.
+    /// Asserts that a promise is inconclusive, for a reason that contains `expected`.
     #[track_caller]
-    pub fn assert_inconclusive(&self, promise: &str, words: &str) {
+    pub fn assert_inconclusive(&self, promise: &str, expected: &str) {
         let outcome = self.outcome(promise);
-        assert!(matches!(&outcome, Outcome::Inconclusive(reason) if reason.contains(words)), "{outcome:?}");
+        assert!(
+            matches!(&outcome, Outcome::Inconclusive(reason) if reason.contains(expected)),
+            "{outcome:?}"
+        );
     }
 }
 

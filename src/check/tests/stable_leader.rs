@@ -41,7 +41,7 @@ fn a_cut_too_short_to_time_anyone_out_is_no_evidence() {
 
 #[test]
 fn a_no_or_anyones_higher_claim_is_a_violation_even_after_the_heal() {
-    for (script, words) in [
+    for (script, expected) in [
         (deposed(started()), "it said no at 7.230 s"),
         (flapped(started(), |time, node| (node == "n1", 1 + u64::from(time > 7200))), "n1 claimed epoch 2"),
         (
@@ -54,7 +54,7 @@ fn a_no_or_anyones_higher_claim_is_a_violation_even_after_the_heal() {
     ] {
         let outcome = finished(script).outcome(PROMISE);
         let [violation] = outcome.violations() else { panic!("{outcome:?}") };
-        assert!(violation.summary.contains(words) && violation.lines.len() == 2, "{violation:?}");
+        assert!(violation.summary.contains(expected) && violation.lines.len() == 2, "{violation:?}");
     }
 }
 
@@ -85,7 +85,7 @@ fn whatever_touches_the_leader_or_its_quorum_excuses_it() {
 }
 
 #[test]
-fn more_harm_outside_its_quorum_is_no_excuse() {
+fn another_fault_outside_its_quorum_is_no_excuse() {
     let mut script = deposed(started());
     change(&mut script, 6500..6510, "crash", json!({"nodes": ["n2"]}));
     assert_eq!(verdict(script), Violated);
@@ -148,7 +148,7 @@ fn a_stall_just_before_leaves_a_deposal_unproven() {
 }
 
 #[test]
-fn a_deposal_with_no_fault_is_neither_accused_nor_passed_over() {
+fn a_deposal_with_no_fault_is_inconclusive() {
     let script = flapped(started(), |time, node| (node == "n1", 1 + u64::from(time > 2000)));
     finished(script).assert_inconclusive(PROMISE, "no fault since");
 }
@@ -170,6 +170,6 @@ fn a_leader_needs_its_support_nodes() {
 }
 
 #[test]
-fn a_run_in_doubt_proves_nothing() {
+fn an_unfinished_run_is_inconclusive() {
     deposed(started()).assert_inconclusive(PROMISE, "cut short");
 }

@@ -73,7 +73,7 @@ fn with_no_fault_each_new_tenure_is_a_needless_election() {
 }
 
 #[test]
-fn a_cluster_that_loses_its_leader_for_good_has_no_election_but_is_not_calm() {
+fn a_cluster_that_loses_its_leader_for_good_has_no_election_but_has_leaderless_time() {
     let mut script = Script::new(json!({"nodes": ["n1"], "run": {}}));
     script.probe((10, 11), "n1", true, 1);
     for (time, epoch) in [(19, 1), (50, 2), (2000, 3), (3000, 3)] {

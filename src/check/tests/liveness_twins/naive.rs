@@ -22,9 +22,9 @@ const MARGIN: usize = 2;
 
 /// What a twin knows about one property in one run.
 pub struct Expectation {
-    /// The property is violated. Otherwise the check must not accuse.
+    /// The property is violated. Otherwise the check must not report a violation.
     pub is_violated: bool,
-    /// The violation does not depend on the tick at either end, which probes can miss. The check must accuse.
+    /// The violation does not depend on the tick at either end, which probes can miss. The check must report it.
     pub is_clearly_violated: bool,
     /// The run put the property to the test. Otherwise the check must not pass.
     pub has_evidence: bool,
@@ -112,7 +112,7 @@ pub fn elects_within(run: &Run) -> Option<Expectation> {
     let has_leader =
         |tick: &Tick| tick.all().any(|node| acts_as_leader(run, tick, node) && tick.has_quorum_behind(node));
     let owes_leader = |tick: &Tick| !has_leader(tick) && has_linked_quorum(tick);
-    // For an accusation, each new fault starts the clock again. For a pass, it does not.
+    // For a violation, each new fault starts the clock again. For a pass, it does not.
     let between_faults = || ticks.chunk_by(|_, next| next.new_faults == 0);
     let longest_wait =
         longest(ticks, |tick| !has_leader(tick) && tick.all().any(|node| tick.has_quorum_behind(node)));
@@ -141,7 +141,7 @@ pub fn converges_within(run: &Run) -> Option<Expectation> {
     let converges = |healed: &[Tick], length: usize| {
         healed.windows(length).take(CONVERGENCE_BOUND + 1).any(all_agree_on_one_leader)
     };
-    // Only answers accuse, so a silent node is assumed to agree.
+    // Only answers prove a violation, so a silent node is assumed to agree.
     let may_converge = |healed: &[Tick], length: usize, latest_start: usize| {
         let may_agree_on =
             |tick: &Tick, leader| tick.all().all(|node| tick.answer(node) != Some(node != leader));
