@@ -2,9 +2,9 @@
 
 use super::measures::Measures;
 use super::outcome::{Outcome, Verdict, Violation};
+use crate::history::Omission;
 use crate::model::{Promises, Property};
 
-/// What was found about one property.
 #[derive(Debug)]
 pub struct Finding {
     pub property: Property,
@@ -15,11 +15,21 @@ pub struct Finding {
 /// A kind of fault that a run did not test.
 #[derive(Clone, Debug)]
 pub struct LeftOut {
-    /// As `tolerates` names it.
+    /// The kind's name in `tolerates`.
     pub kind: String,
     pub why: String,
     /// Whether the user asked for it, so that the run cannot pass without it.
     pub was_asked_for: bool,
+}
+
+impl LeftOut {
+    pub(super) fn of(omission: &Omission) -> Self {
+        Self {
+            kind: omission.kind.to_string(),
+            why: omission.why.clone(),
+            was_asked_for: omission.is_asked_for,
+        }
+    }
 }
 
 /// The verdicts on one history.
@@ -28,11 +38,11 @@ pub struct Findings {
     pub(crate) promises: Promises,
     /// Every promise, then each other property for which there is evidence.
     pub(crate) properties: Vec<Finding>,
-    /// The rest, each with why nothing can be said of it.
+    /// The other properties, each with the reason why it could not be checked.
     pub(crate) unchecked: Vec<(Property, String)>,
     /// Why the history as a whole cannot pass.
     pub(crate) doubt: Option<String>,
-    /// Why some promise may have been broken unseen.
+    /// Why a violation of some promise may have gone unobserved.
     pub(crate) blind_spot: Option<String>,
     pub(crate) left_out: Vec<LeftOut>,
     pub(crate) measures: Measures,
@@ -44,11 +54,10 @@ impl Findings {
         Verdict::of_promises(|verdict| !self.promised_with(verdict).is_empty(), self.doubt.is_some())
     }
 
-    /// The first violation among the findings that `matter`.
-    pub(crate) fn earliest(&self, matter: impl Fn(&Finding) -> bool) -> Option<(Property, &Violation)> {
-        let found = self.properties.iter().filter(|finding| matter(finding));
-        let firsts =
-            found.filter_map(|finding| Some((finding.property, finding.outcome.violations().first()?)));
+    /// The first violation among the selected findings.
+    pub(crate) fn earliest(&self, select: impl Fn(&Finding) -> bool) -> Option<(Property, &Violation)> {
+        let selected = self.properties.iter().filter(|finding| select(finding));
+        let firsts = selected.filter_map(|found| Some((found.property, found.outcome.violations().first()?)));
         firsts.min_by_key(|(_, first)| first.time)
     }
 
@@ -60,9 +69,8 @@ impl Findings {
 
     /// The names of the promises that got this verdict.
     pub(crate) fn promised_with(&self, verdict: Verdict) -> Vec<&'static str> {
-        let matching =
-            self.properties.iter().filter(|found| found.promised && found.outcome.verdict() == verdict);
-        matching.map(|finding| finding.property.name()).collect()
+        let matches = |finding: &&Finding| finding.promised && finding.outcome.verdict() == verdict;
+        self.properties.iter().filter(matches).map(|finding| finding.property.name()).collect()
     }
 
     /// Why the overall verdict is inconclusive, if it is, and what to change.

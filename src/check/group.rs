@@ -1,27 +1,40 @@
-//! One group's share of a history, with the views of it that several properties need.
+//! One group's part of a history, with the indexes that several checks need.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::Outcome;
+use super::intervals::IntervalSet;
 use super::reign::{self, Reign, Tenure};
 use crate::fault::Impact;
 use crate::history::{Call, History, Kind, Symbol};
 use crate::model::Epoch;
 use crate::model::duration::nanoseconds;
 
-/// A node's word that it leads: an `ok` probe that says yes, or an `ok` write that names it.
+pub const NO_CLAIMS: &str = "no node ever claimed to lead; check what the probe reads as `leads`";
+/// The advice for a history with too few changes of leader.
+pub const DEPOSE: &str = "depose the leader with a fault, and let a successor act";
+/// An answer stays fresh for this many failovers, which leaves room for the next probe to time out.
+const FRESH_FAILOVERS: u64 = 3;
+
+/// A node's statement that it leads: an `ok` probe that says yes, or an `ok` write that names it as leader.
 #[derive(Clone, Copy)]
 pub struct Claim<'h> {
     pub node: Symbol,
     pub call: &'h Call,
-    /// `None` also where the reply may have been torn.
+    /// `None` if the call has no epoch, or if its reply may have been torn.
     pub epoch: Option<&'h Epoch>,
 }
 
-/// What is led, and so checked alone. Most histories have one, without a name.
+/// A group has its own leader, so it is checked by itself. Most histories have one group, which has no name.
 pub struct Group<'h> {
     pub history: &'h History,
     pub name: Option<Symbol>,
+    /// The header's `silence` and `failover`, in nanoseconds. The failover is zero if the header has none.
+    pub silence: u64,
+    pub failover: u64,
+    /// When the harness did not get to run.
+    pub starved: IntervalSet,
     /// In order of invocation, as are each node's probes.
     pub calls: Vec<&'h Call>,
     pub probes: BTreeMap<Symbol, Vec<&'h Call>>,
@@ -30,124 +43,131 @@ pub struct Group<'h> {
     pub claims: Vec<Claim<'h>>,
     /// In order of their first claims.
     pub tenures: Vec<Tenure<'h>>,
-    /// Whether any add of the history, in whichever group, names a group, and whether any names a key.
-    pub adds_name: (bool, bool),
+    /// Whether any add in the whole history names a group, and whether any names a key.
+    pub add_labels: (bool, bool),
 }
 
 impl<'h> Group<'h> {
-    /// Every group of a history; at least one.
+    /// The groups of a history. There is always at least one.
     pub fn all(history: &'h History) -> Vec<Self> {
         let calls = &history.clients.calls;
         let adds = || calls.iter().filter(|call| call.kind == Kind::Add);
-        let adds_name = (adds().any(|add| add.group.is_some()), adds().any(|add| add.key.is_some()));
+        let labels = (adds().any(|add| add.group.is_some()), adds().any(|add| add.key.is_some()));
         let mut groups = split_by(calls, |call| call.group);
         if groups.is_empty() {
             groups.insert(None, Vec::new());
         }
-        groups.into_iter().map(|(name, calls)| Self::new(history, name, calls, adds_name)).collect()
+        groups.into_iter().map(|(name, calls)| Self::new(history, name, calls, labels)).collect()
     }
 
     fn new(
         history: &'h History,
         name: Option<Symbol>,
         calls: Vec<&'h Call>,
-        adds_name: (bool, bool),
+        add_labels: (bool, bool),
     ) -> Self {
         let (silence, torn) = (nanoseconds(history.setup.silence), history.setup.torn);
-        let probes =
-            split_by(calls.iter().copied().filter(|call| call.kind == Kind::Probe), |call| call.node);
+        let probes = split_by(calls.iter().copied().filter(|call| call.is_probe()), |call| call.node);
         let (mut reigns, mut claims, mut tenures) = (Vec::new(), Vec::new(), Vec::new());
         for (&node, probes) in &probes {
-            for run in reign::runs(probes, silence) {
-                let trusted = !torn || reign::is_whole(probes, &run, silence);
+            for run in reign::ranges(probes, silence) {
+                let is_trusted = !torn || reign::has_trusted_epoch(probes, &run, silence);
                 let run = &probes[run];
-                let epoch = run[0].epoch.as_deref().filter(|_| trusted);
+                let epoch = run[0].epoch.as_deref().filter(|_| is_trusted);
                 claims.extend(run.iter().map(|&call| Claim { node, call, epoch }));
                 reigns.push(Reign::new(run));
             }
-            let deaths = deaths(history, node);
+            let crashes = crash_times(history, node);
+            let is_rival = |call: &&Call| call.leads && call.node != node;
             tenures.extend(reign::tenures(probes, torn, |last, next| {
-                let death = deaths.get(deaths.partition_point(|death| *death < last.invoked));
-                death.is_some_and(|death| {
-                    let since = calls[calls.partition_point(|call| call.invoked < *death)..].iter();
-                    since
-                        .take_while(|call| call.invoked < next.invoked)
-                        .any(|call| call.leads && call.node != node)
-                })
+                let crash = crashes.get(crashes.partition_point(|crash| *crash < last.invoked));
+                crash.is_some_and(|&crash| invoked_in(&calls, crash..next.invoked).iter().any(is_rival))
             }));
         }
-        let by_write =
+        let of_write =
             |&call: &&'h Call| Some(Claim { node: call.leader?, call, epoch: call.epoch.as_deref() });
-        claims.extend(calls.iter().filter_map(by_write));
+        claims.extend(calls.iter().filter_map(of_write));
         claims.sort_by_key(|claim| (claim.call.completed, claim.call.line));
         tenures.sort_by_key(|tenure| tenure.first.completed);
-        Self { history, name, calls, probes, reigns, claims, tenures, adds_name }
+        let failover = history.setup.failover.map_or(0, nanoseconds);
+        let starved = history.nemesis.starved.iter().map(|note| note.since..note.time).collect();
+        Self { history, name, silence, failover, starved, calls, probes, reigns, claims, tenures, add_labels }
     }
 
     pub fn text(&self, symbol: Symbol) -> &'h str {
         &self.history.symbols[symbol]
     }
 
-    pub fn silence(&self) -> u64 {
-        nanoseconds(self.history.setup.silence)
+    /// The words that name a key in a message, if there is a key.
+    pub fn of_key(&self, key: Option<Symbol>) -> String {
+        key.map(|key| format!(" of key {}", self.text(key))).unwrap_or_default()
     }
 
-    /// Says in which group an outcome was found, where groups have names.
+    pub fn probes_of(&self, node: &str) -> &[&'h Call] {
+        self.history.symbols.find(node).and_then(|node| self.probes.get(&node)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The length of an interval, not counting the time in which the harness was starved.
+    pub fn elapsed(&self, interval: &Range<u64>) -> u64 {
+        self.starved.length_outside(interval)
+    }
+
+    /// Whether an answer from the start of an interval is too old to count at its end.
+    pub fn is_stale(&self, interval: &Range<u64>) -> bool {
+        self.elapsed(interval) > self.failover.saturating_mul(FRESH_FAILOVERS)
+    }
+
+    /// Adds the group's name, if it has one, to the messages of an outcome.
     pub fn label(&self, mut outcome: Outcome) -> Outcome {
         let Some(name) = self.name else { return outcome };
         let prefix = format!("in group {}, ", self.text(name));
         match &mut outcome {
             Outcome::Passed => {}
-            Outcome::Violated(all) => {
-                all.iter_mut().for_each(|violation| violation.summary.insert_str(0, &prefix))
-            }
+            Outcome::Violated(all) => all.iter_mut().for_each(|one| one.summary.insert_str(0, &prefix)),
             Outcome::Inconclusive(reason) => reason.insert_str(0, &prefix),
         }
         outcome
     }
 
-    /// What keeps the claims from being in two epochs, if anything does.
+    /// Explains why the claims do not cover two epochs, if they do not.
     pub fn lacks_two_epochs(&self) -> Option<String> {
         let mut epochs = self.claims.iter().filter_map(|claim| claim.epoch);
         let first = epochs.next();
         if epochs.any(|epoch| Some(epoch) != first) {
             return None;
         }
-        let distrusted = self.claims.iter().any(|claim| claim.epoch != claim.call.epoch.as_deref());
+        let torn = "with `torn`, an epoch counts only if the node reported a lower one just before, and fewer than two \
+                    did; depose more leaders";
         Some(match first {
-            _ if self.claims.is_empty() => {
-                "no node ever claimed to lead; check what the probe reads as `leads`".into()
-            }
-            _ if distrusted => {
-                "with `torn`, an epoch counts only if the node reported a lower one just before, \
-                                and fewer than two did; depose more leaders"
-                    .into()
-            }
+            _ if self.claims.is_empty() => NO_CLAIMS.into(),
+            _ if self.claims.iter().any(|claim| claim.epoch != claim.call.epoch.as_deref()) => torn.into(),
             None => "no claim has an epoch; have the probe read one, or withdraw this promise".into(),
             Some(only) => format!("every claim is in epoch {only}; {DEPOSE}"),
         })
     }
 }
 
-/// When all of a node's processes were ended.
-fn deaths(history: &History, node: Symbol) -> Vec<u64> {
-    let ends = history.nemesis.landed_faults().filter(|fault| fault.impact() == Some(Impact::Down(None)));
-    let own = ends.filter(|change| change.nodes.iter().any(|hit| hit.as_str() == &history.symbols[node]));
-    own.filter_map(|change| change.ended).collect()
+/// The times at which a fault had ended all of a node's processes.
+fn crash_times(history: &History, node: Symbol) -> Vec<u64> {
+    let crashes = history.nemesis.landed_faults().filter(|fault| fault.impact() == Some(Impact::Down(None)));
+    crashes.filter(|crash| crash.affects(&history.symbols[node])).filter_map(|crash| crash.ended).collect()
 }
 
-/// What to do about a history in which too little happened.
-pub const DEPOSE: &str = "depose the leader with a fault, and let a successor act";
+/// The calls that were invoked in `window`. `calls` must be in order of invocation.
+pub fn invoked_in<'c, 'h>(calls: &'c [&'h Call], window: Range<u64>) -> &'c [&'h Call] {
+    let until = |time| calls.partition_point(|call| call.invoked < time);
+    &calls[until(window.start)..until(window.end.max(window.start))]
+}
 
-/// Sorts items into piles, keeping their order within each.
+/// Groups items by a key, keeping their order.
 pub fn split_by<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> BTreeMap<K, Vec<T>> {
-    let mut piles: BTreeMap<K, Vec<T>> = BTreeMap::new();
-    // Neighbours mostly go on the same pile.
+    let mut lists: BTreeMap<K, Vec<T>> = BTreeMap::new();
+    // Neighbours usually share a key, so one look-up serves them all.
     let mut items = items.into_iter().peekable();
     while let Some(first) = items.next() {
-        let (own, pile) = (key(&first), piles.entry(key(&first)).or_default());
-        pile.push(first);
-        pile.extend(std::iter::from_fn(|| items.next_if(|item| key(item) == own)));
+        let (own, list) = (key(&first), lists.entry(key(&first)).or_default());
+        list.push(first);
+        list.extend(std::iter::from_fn(|| items.next_if(|item| key(item) == own)));
     }
-    piles
+    lists
 }

@@ -1,21 +1,19 @@
-//! Sets of stretches of time.
+//! Sets of time intervals.
 
 use std::ops::Range;
 
-use crate::history::History;
-
-/// Stretches that neither overlap nor touch, in order. One of no length still divides the time around it.
+/// Sorted intervals that neither overlap nor touch. An empty interval still splits the time around it.
 pub struct IntervalSet {
-    stretches: Vec<Range<u64>>,
-    /// The total length of those before each index.
+    intervals: Vec<Range<u64>>,
+    /// The total length of the intervals before each index.
     before: Vec<u64>,
 }
 
 impl FromIterator<Range<u64>> for IntervalSet {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(all: I) -> Self {
-        let mut stretches: Vec<Range<u64>> = all.into_iter().collect();
-        stretches.sort_unstable_by_key(|stretch| stretch.start);
-        stretches.dedup_by(|next, kept| {
+        let mut intervals: Vec<Range<u64>> = all.into_iter().collect();
+        intervals.sort_unstable_by_key(|interval| interval.start);
+        intervals.dedup_by(|next, kept| {
             let joins = next.start <= kept.end;
             if joins {
                 kept.end = kept.end.max(next.end);
@@ -23,60 +21,59 @@ impl FromIterator<Range<u64>> for IntervalSet {
             joins
         });
         let mut before = vec![0];
-        for stretch in &stretches {
-            before.push(before[before.len() - 1] + (stretch.end - stretch.start));
+        for interval in &intervals {
+            before.push(before[before.len() - 1] + (interval.end - interval.start));
         }
-        Self { stretches, before }
+        Self { intervals, before }
     }
 }
 
 impl IntervalSet {
-    /// When the harness did not get to run.
-    pub fn starved(history: &History) -> Self {
-        history.nemesis.starved.iter().map(|note| note.since..note.time).collect()
-    }
-
     pub fn total(&self) -> u64 {
-        self.before[self.stretches.len()]
+        self.before[self.intervals.len()]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
-        self.stretches.iter().cloned()
+        self.intervals.iter().cloned()
     }
 
-    /// Whether any of these stretches shares an instant with `window`, ends included.
+    /// Whether any of these intervals shares an instant with `window`, ends included.
     pub fn touches(&self, window: &Range<u64>) -> bool {
-        let passed = self.stretches.partition_point(|stretch| stretch.end < window.start);
-        self.stretches.get(passed).is_some_and(|stretch| stretch.start <= window.end)
+        let passed = self.intervals.partition_point(|interval| interval.end < window.start);
+        self.intervals.get(passed).is_some_and(|interval| interval.start <= window.end)
     }
 
-    /// Where the last stretch that began before `time` ends.
+    /// The end of the last interval that began before `time`.
     pub fn last_end_before(&self, time: u64) -> Option<u64> {
-        self.stretches[..self.stretches.partition_point(|stretch| stretch.start < time)]
-            .last()
-            .map(|last| last.end)
+        let begun = self.intervals.partition_point(|interval| interval.start < time);
+        self.intervals[..begun].last().map(|last| last.end)
     }
 
-    /// How much of `window` lies outside these stretches.
+    /// How much of `window` lies outside these intervals.
     pub fn length_outside(&self, window: &Range<u64>) -> u64 {
         let outside_until = |time: u64| {
-            let begun = self.stretches.partition_point(|stretch| stretch.start < time);
-            let unspent = self.stretches[..begun].last().map_or(0, |last| last.end.saturating_sub(time));
-            time - (self.before[begun] - unspent)
+            let begun = self.intervals.partition_point(|interval| interval.start < time);
+            let overhang = self.intervals[..begun].last().map_or(0, |last| last.end.saturating_sub(time));
+            time - (self.before[begun] - overhang)
         };
         outside_until(window.end).saturating_sub(outside_until(window.start))
     }
 
-    /// The pieces into which these stretches cut `window`.
+    /// The pieces into which these intervals cut `window`.
     pub fn gaps(&self, window: Range<u64>) -> Vec<Range<u64>> {
-        let passed = self.stretches.partition_point(|stretch| stretch.end < window.start);
+        let passed = self.intervals.partition_point(|interval| interval.end < window.start);
         let (mut gaps, mut start) = (Vec::new(), window.start);
-        for stretch in self.stretches[passed..].iter().take_while(|stretch| stretch.start < window.end) {
-            gaps.push(start..stretch.start);
-            start = stretch.end;
+        for interval in self.intervals[passed..].iter().take_while(|interval| interval.start < window.end) {
+            gaps.push(start..interval.start);
+            start = interval.end;
         }
         gaps.push(start..window.end);
         gaps.retain(|gap| !gap.is_empty());
         gaps
     }
+}
+
+/// The part that two intervals share. It may be empty.
+pub fn intersection(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
 }

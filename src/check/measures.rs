@@ -1,20 +1,15 @@
-//! What is counted and timed in every history. No verdict on a property rests on it.
+//! The counts and timings that are reported for every history. No property's check depends on them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::group::Group;
-use super::intervals::IntervalSet;
+use super::group::{Group, invoked_in};
 use super::leaderless;
 use super::reign::Tenure;
-use super::run::invoked_in;
 use super::safety::one_leader_at_a_time;
-use crate::fault::{Change, Fault, Heal};
-use crate::history::{Call, History, Kind, Phase, Redirect, Symbol, Traffic};
+use crate::fault::{Fault, Heal};
+use crate::history::{Call, History, Kind, Phase, RecordedChange, Redirect, Symbol, Traffic};
 use crate::model::Epoch;
-
-/// A run proves too little if the harness starved for more than one part in this many.
-const STARVED_PARTS: u64 = 4;
 
 /// Times are in nanoseconds.
 #[derive(Debug, Default)]
@@ -23,7 +18,7 @@ pub struct Measures {
     pub starved: u64,
     /// In order of time.
     pub elections: Vec<Election>,
-    /// This and the next two are summed over the groups, and `None` where no group shows them.
+    /// `leaderless`, `contested` and `burnt_epochs` are sums over the groups, and `None` if no group has evidence.
     pub leaderless: Option<u64>,
     /// The time with two leaders or more.
     pub contested: Option<u64>,
@@ -35,7 +30,7 @@ pub struct Measures {
     pub probes: usize,
     pub writes: Writes,
     pub unreadable: usize,
-    /// How often routed clients were sent away, for each reason that occurred.
+    /// How often routed clients were redirected, for each reason that occurred.
     pub redirects: BTreeMap<Redirect, usize>,
     /// `None` unless the history has a run's counts.
     pub packets: Option<Packets>,
@@ -44,11 +39,11 @@ pub struct Measures {
 #[derive(Debug)]
 pub struct Packets {
     pub forwarded: u64,
-    /// By faults.
+    /// The packets that faults dropped.
     pub dropped: u64,
-    /// By the harness, for lack of room.
+    /// The packets that the harness lost because its buffers were full.
     pub lost: u64,
-    /// All that was forwarded between nodes, heartbeats and writes too, over the number of elections.
+    /// All packets forwarded between nodes, including heartbeats and writes, divided by the number of elections.
     pub per_election: Option<u64>,
 }
 
@@ -68,27 +63,24 @@ pub struct Election {
     pub node: Symbol,
     pub group: Option<Symbol>,
     pub epoch: Option<Epoch>,
-    /// When it next said no.
+    /// When the node next said no.
     pub resigned: Option<u64>,
     /// Whether its group had had a leader before.
     pub is_failover: bool,
-    /// How long after that leader was lost, if the history shows when it was.
+    /// The time since the previous leader was lost, if the history shows when that was.
     pub took: Option<u64>,
 }
 
 impl Measures {
-    /// Everything but the lost and the duplicated writes, which take a check to find.
+    /// Measures everything but lost and duplicated writes, which their checks count.
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
         let faults = || history.nemesis.faults();
-        let starved = IntervalSet::starved(history);
+        let leaderless = groups.iter().filter_map(|group| leaderless::duration(group, 0..u64::MAX));
         let mut measures = Self {
             duration: end - start,
-            starved: starved.total(),
-            leaderless: groups
-                .iter()
-                .filter_map(|group| leaderless::leaderless(group, &starved))
-                .reduce(u64::saturating_add),
+            starved: groups[0].starved.total(),
+            leaderless: leaderless.reduce(u64::saturating_add),
             contested: groups.iter().filter_map(one_leader_at_a_time::contested).reduce(u64::saturating_add),
             burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
             longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
@@ -117,9 +109,9 @@ impl Measures {
         measures
     }
 
-    /// Whether the harness starved for so much of the run that it was no fair test.
+    /// Whether the harness was starved for more than a quarter of the run, which makes the run invalid.
     pub fn is_starved(&self) -> bool {
-        self.starved > self.duration / STARVED_PARTS
+        self.starved > self.duration / 4
     }
 
     pub fn failovers(&self) -> usize {
@@ -132,12 +124,12 @@ impl Measures {
     }
 }
 
-/// From one write's acknowledgement to the next, or after the last one to the last attempt.
+/// The longest time from one acknowledged write to the next, or from the last one to the last attempt.
 fn longest_write_gap(group: &Group) -> Option<u64> {
     let writes = || group.calls.iter().filter(|call| call.is_write());
     let mut times = Vec::from_iter(writes().filter(|write| write.is_ok()).map(|write| write.completed));
     times.sort_unstable();
-    // A witness is not tried, so its last gap lasts for as long as the nodes were watched.
+    // Clients do not write to a witness, so its last gap lasts for as long as the nodes were probed.
     let last_try = if group.history.setup.witness { group.calls.last() } else { writes().next_back() };
     times.push(last_try?.invoked.max(*times.last()?));
     times.windows(2).map(|pair| pair[1] - pair[0]).max()
@@ -159,36 +151,30 @@ fn elections<'g>(group: &'g Group) -> impl Iterator<Item = Election> + 'g {
     })
 }
 
-/// When a leader that was replaced at `replaced` had been lost: at the fault that hit it, or else at its
-/// last claim. An isolated leader goes on claiming, so the fault is the better mark.
+/// When the `old` leader was lost: at the fault that hit it, or else at its last claim. The fault is preferred, because
+/// an isolated leader keeps claiming.
 fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
     let changes = &group.history.nemesis.changes;
     let begun = |time| changes.partition_point(|change| change.began < time);
     let in_tenure = &changes[begun(old.first.completed)..begun(replaced)];
-    let hits = |change: &Change| change.nodes.iter().any(|node| node.as_str() == group.text(old.first.node));
-    let wrote_in = |stretch: Range<u64>| {
-        let mut calls = invoked_in(&group.calls, stretch.clone()).iter();
-        // Only the later half counts, since the fault took a moment to land.
-        let is_late =
-            |call: &Call| call.invoked > stretch.start.midpoint(stretch.end) && call.completed < stretch.end;
-        calls.any(|call| {
-            call.is_write()
-                && call.is_ok()
-                && call.leader.unwrap_or(call.node) == old.first.node
-                && is_late(call)
-        })
+    let hits = |change: &RecordedChange| change.affects(group.text(old.first.node));
+    let is_own_write = |call: &Call| call.is_ok_write() && call.leader.unwrap_or(call.node) == old.first.node;
+    // Only the later half of the interval counts, since the fault took a moment to land.
+    let wrote_in = |Range { start, end }: Range<u64>| {
+        let later_half = invoked_in(&group.calls, start.midpoint(end).saturating_add(1)..end);
+        later_half.iter().any(|call| is_own_write(call) && call.completed < end)
     };
-    let is_about_clocks = |change: &Change| {
+    let is_about_clocks = |change: &RecordedChange| {
         matches!(change.fault(), Some(Fault::Clock(_))) || matches!(change.heal(), Some(Heal::Clock(_)))
     };
     let mut fault = None;
-    // A clock fault alone deposes a leader only once its timers are due, and a reset mends nothing else.
+    // A clock fault alone deposes a leader only once its timers are due, and a clock reset heals no other fault.
     for change in in_tenure.iter().filter(|change| !is_about_clocks(change)) {
         if change.is_fault() && change.landed() && hits(change) {
             // A leader that went on taking writes had outlasted the earlier fault.
             fault = fault.filter(|earlier| !wrote_in(*earlier..change.began)).or(Some(change.began));
         } else if change.began < old.last.invoked && (change.heal() == Some(&Heal::LINKS) || hits(change)) {
-            // It still led after the fault was mended.
+            // The leader still led after the fault was healed.
             fault = None;
         }
     }

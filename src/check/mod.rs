@@ -1,4 +1,4 @@
-//! Pure functions from a history to verdicts, a file per property.
+//! Pure functions from a history to verdicts. Each property has its own file.
 
 mod doubts;
 mod findings;
@@ -29,29 +29,25 @@ use crate::model::duration::nanoseconds;
 use crate::model::{Promise, Promises, Property};
 use group::Group;
 use linearizable::Budget;
-use liveness::{
-    converges_within, election_needs_quorum, elects_within, no_unplanned_exits, recovers, stable_leader,
-};
+use liveness::*;
+use measures::Writes;
 use run::Run;
-use safety::{
-    epochs_never_regress, no_lost_writes, no_stale_writes, one_leader_at_a_time, one_leader_per_epoch,
-};
+use safety::*;
 
-/// Judges a history by the promises in its header, as `overrides` add to them, change or withdraw them.
+/// Checks a history against the promises in its header. `overrides` add, change or withdraw promises.
 pub fn check(history: &History, overrides: &[Promise]) -> Findings {
     check_within(history, overrides, Limits::default())
 }
 
-/// The same, with other limits for a search.
+/// Like [`check`], with the given limits on the search for a linearization.
 pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) -> Findings {
     let mut promises = history.setup.promises.clone();
     overrides.iter().for_each(|promise| promises.apply(*promise));
     let groups = Group::all(history);
     let runs = Vec::from_iter(groups.iter().map(Run::of));
     let mut measures = Measures::of(history, &groups);
-    let left_out = left_out(history);
-    let unfair = doubts::about_fairness(history, &measures);
-    let doubt = unfair.clone().or_else(|| doubts::about_evidence(history, &groups, &left_out));
+    let invalid = doubts::about_validity(history, &measures);
+    let doubt = invalid.clone().or_else(|| doubts::about_evidence(history, &groups));
     // A run that failed may have taken the nodes' processes with it.
     let has_failed = history.nemesis.ending() == Some(Ending::Failed);
 
@@ -59,17 +55,17 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     for property in Property::ALL {
         let promised = promises.contains(property);
         let budget = Budget::new(limits, promised);
-        let mut judge =
-            |at: usize| judge(property, &promises, &groups[at], &runs[at], &budget, &mut measures);
+        let writes = &mut measures.writes;
+        let mut check = |at: usize| check_group(property, &promises, &groups[at], &runs[at], &budget, writes);
         let outcome = match property {
             // An exit belongs to no group.
-            Property::NoUnplannedExits => judge(0),
-            _ => Outcome::of_all(groups.iter().enumerate().map(|(at, group)| group.label(judge(at)))),
+            Property::NoUnplannedExits => check(0),
+            _ => Outcome::of_all(groups.iter().enumerate().map(|(at, group)| group.label(check(at)))),
         };
-        let needs_fair_run = property.is_liveness() || (property == Property::NoUnplannedExits && has_failed);
-        let outcome = match (outcome, &doubt, &unfair) {
+        let needs_validity = property.is_liveness() || (property == Property::NoUnplannedExits && has_failed);
+        let outcome = match (outcome, &doubt, &invalid) {
             (Outcome::Passed, Some(doubt), _) => Outcome::Inconclusive(doubt.clone()),
-            (Outcome::Violated(violations), _, Some(doubt)) if needs_fair_run => {
+            (Outcome::Violated(violations), _, Some(doubt)) if needs_validity => {
                 Outcome::Inconclusive(format!("{}, but {doubt}", violations[0].summary))
             }
             (outcome, ..) => outcome,
@@ -82,17 +78,18 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubts::about_promises(history, overrides, &properties));
     let blind_spot = properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups));
+    let left_out = history.nemesis.omissions.iter().map(LeftOut::of).collect();
     Findings { blind_spot, promises, properties, unchecked, doubt, left_out, measures }
 }
 
-/// Also adds to `measures` what only a check can count.
-fn judge(
+/// Checks one property in one group, and adds any lost or duplicated writes to the counts in `writes`.
+fn check_group(
     property: Property,
     promises: &Promises,
     group: &Group,
     run: &Result<Run, Outcome>,
     budget: &Budget,
-    measures: &mut Measures,
+    writes: &mut Writes,
 ) -> Outcome {
     let (bound, setup) = (promises.bound(property).map(nanoseconds), &group.history.setup);
     let of_run = |check: &dyn Fn(&Run) -> Outcome| run.as_ref().map_or_else(Outcome::clone, check);
@@ -105,16 +102,8 @@ fn judge(
         Property::OneLeaderAtATime => one_leader_at_a_time::check(group, bound),
         Property::EpochsNeverRegress => epochs_never_regress::check(group, promises.covers_all(property)),
         Property::NoStaleWrites => no_stale_writes::check(group),
-        Property::NoLostWrites => {
-            let (outcome, lost) = no_lost_writes::check(group);
-            measures.writes.lost += lost;
-            outcome
-        }
-        Property::NoDuplicateWrites => {
-            let (outcome, duplicated) = no_lost_writes::check_duplicates(group);
-            measures.writes.duplicated += duplicated;
-            outcome
-        }
+        Property::NoLostWrites => no_lost_writes::check(group, &mut writes.lost),
+        Property::NoDuplicateWrites => no_lost_writes::check_duplicates(group, &mut writes.duplicated),
         Property::Recovers => {
             of_run(&|run| recovers::check(run, nanoseconds(promises.recovery_bound(setup.ready_within()))))
         }
@@ -123,7 +112,7 @@ fn judge(
         Property::ElectsWithin => within(elects_within::check),
         Property::ConvergesWithin => within(converges_within::check),
         Property::StableLeader => of_run(&stable_leader::check),
-        // Such a quorum says only when an election can be demanded, not that it takes every node.
+        // A quorum of all candidates says when an election is required. It does not say that one needs every node.
         Property::ElectionNeedsQuorum
             if !promises.contains(property) && setup.quorum > 2 && setup.quorum == setup.candidates.len() =>
         {
@@ -133,7 +122,7 @@ fn judge(
     }
 }
 
-/// Why a promise may have been broken unseen. A promise that the faults merely did not put to the test has none.
+/// Why a violation of a promise may have gone unobserved. It is `None` if the faults just did not test the promise.
 fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Option<String> {
     let (Outcome::Inconclusive(reason), true) = (&finding.outcome, finding.promised) else { return None };
     let why = match finding.property {
@@ -141,7 +130,7 @@ fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Optio
             let bound = promises.bound(finding.property).map(nanoseconds);
             groups.iter().find_map(|group| one_leader_at_a_time::blind_spot(group, bound))?
         }
-        // Any fault is a test of these, so what they lack is answers.
+        // Any fault tests these properties, so they are inconclusive only when answers are missing.
         Property::NoLostWrites
         | Property::NoDuplicateWrites
         | Property::Linearizable
@@ -156,12 +145,4 @@ fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Optio
         | Property::ElectionNeedsQuorum => return None,
     };
     Some(format!("{} was inconclusive: {why}", finding.property.name()))
-}
-
-/// The kinds of fault that a run says it did not test.
-fn left_out(history: &History) -> Vec<LeftOut> {
-    let omissions = history.nemesis.omissions.iter();
-    omissions
-        .map(|it| LeftOut { kind: it.kind.to_string(), why: it.why.clone(), was_asked_for: it.is_asked_for })
-        .collect()
 }

@@ -1,12 +1,13 @@
-//! The outcome of one check, and how the outcomes of parts add up to that of the whole.
+//! The outcome of one check, and how outcomes are combined.
 
 use crate::history::Call;
 use crate::model::Node;
 
 /// The answer to whether a property, or every promise, held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
-    /// It held, and the history put it to the test.
+    /// It held, and the history has enough evidence to say so.
     Passed,
     /// The history proves that it did not hold.
     Violated,
@@ -15,7 +16,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// The verdict on a whole, from which verdicts its promises have.
+    /// The overall verdict. `any_has` says whether any promise has a given verdict.
     pub(crate) fn of_promises(any_has: impl Fn(Self) -> bool, is_in_doubt: bool) -> Self {
         if any_has(Self::Violated) {
             Self::Violated
@@ -27,11 +28,7 @@ impl Verdict {
     }
 
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Passed => "passed",
-            Self::Violated => "violated",
-            Self::Inconclusive => "inconclusive",
-        }
+        self.into()
     }
 }
 
@@ -40,9 +37,9 @@ impl Verdict {
 pub struct Violation {
     /// One sentence, which may hold text from the history.
     pub summary: String,
-    /// When it first showed.
+    /// When the violation first appeared.
     pub time: u64,
-    /// The fewest completions that prove it, in ascending order.
+    /// The lines of the fewest completions that prove the violation, in ascending order.
     pub lines: Vec<usize>,
     /// The lines of all operations that show it, in ascending order. Never empty.
     pub instances: Vec<usize>,
@@ -57,26 +54,23 @@ impl Violation {
         summary: String,
         time: u64,
         proof: &[&Call],
-        instances: impl IntoIterator<Item = usize>,
+        all: impl IntoIterator<Item = usize>,
     ) -> Self {
-        let ascending = |mut lines: Vec<usize>| {
-            lines.sort_unstable();
-            lines.dedup();
-            lines
-        };
-        let lines = ascending(proof.iter().map(|call| call.line).collect());
-        Self {
-            summary,
-            time,
-            lines,
-            instances: ascending(instances.into_iter().collect()),
-            duration: None,
-            logs_of: Vec::new(),
+        let (mut lines, mut instances) =
+            (Vec::from_iter(proof.iter().map(|call| call.line)), Vec::from_iter(all));
+        for list in [&mut lines, &mut instances] {
+            list.sort_unstable();
+            list.dedup();
         }
+        Self { summary, time, lines, instances, duration: None, logs_of: Vec::new() }
+    }
+
+    pub(super) fn lasting(self, duration: u64) -> Self {
+        Self { duration: Some(duration), ..self }
     }
 }
 
-/// A verdict with what stands behind it.
+/// A verdict with its violations or its reason.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Passed,
@@ -91,27 +85,27 @@ impl Outcome {
         Self::Inconclusive(reason.to_owned())
     }
 
-    /// Violated if there is proof; otherwise passed, unless evidence is `lacking`.
-    pub(super) fn of(mut violations: Vec<Violation>, lacking: Option<String>) -> Self {
+    /// Any violation decides the outcome. Without one, the check passes unless evidence is missing.
+    pub(super) fn of(mut violations: Vec<Violation>, missing_evidence: Option<String>) -> Self {
         violations.sort_by_key(|violation| violation.time);
-        match lacking {
+        match missing_evidence {
             _ if !violations.is_empty() => Self::Violated(violations),
             Some(reason) => Self::Inconclusive(reason),
             None => Self::Passed,
         }
     }
 
-    /// One violated part violates the whole; otherwise one inconclusive part makes it inconclusive.
+    /// Combines the outcomes of several groups. A violation takes precedence over an inconclusive outcome.
     pub(super) fn of_all(parts: impl IntoIterator<Item = Self>) -> Self {
-        let (mut violations, mut lacking) = (Vec::new(), None);
+        let (mut violations, mut missing_evidence) = (Vec::new(), None);
         for part in parts {
             match part {
                 Self::Passed => {}
                 Self::Violated(more) => violations.extend(more),
-                Self::Inconclusive(reason) => lacking = lacking.or(Some(reason)),
+                Self::Inconclusive(reason) => missing_evidence = missing_evidence.or(Some(reason)),
             }
         }
-        Self::of(violations, lacking)
+        Self::of(violations, missing_evidence)
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -1,4 +1,4 @@
-//! A run as a list of periods, each with what the checks of liveness may assume during it.
+//! A run as a list of periods, each with what the liveness checks may assume during it.
 
 use std::ops::Range;
 
@@ -11,27 +11,27 @@ pub struct Period {
     pub during: Range<u64>,
     pub worst: View,
     pub best: View,
-    /// Whether an election can be demanded: a quorum is surely up and linked, each to each, and no fault is being
-    /// injected. A fault counts even if a quorum outlasts it, since it may hit the winner. So does a
-    /// clock that drifts, and a node that could lead where clients cannot see it.
-    pub is_fair: bool,
-    /// Whether every node is surely up and linked to every other.
-    pub is_whole: bool,
+    /// Whether the cluster must elect a leader: a quorum is certainly up and fully linked, and no fault is being
+    /// injected. It is false during any injection, since the fault may hit the winner. It is also false while a clock
+    /// drifts, or while a node could lead where clients cannot see it.
+    pub must_elect: bool,
+    /// Whether every node is certainly up and linked to every other.
+    pub is_connected: bool,
     /// Whether no fault of any kind can be in force.
     pub is_healed: bool,
     /// Whether no fault of the nemesis can be in force. Unlike `is_healed`, this holds though a process has exited.
-    pub is_calm: bool,
+    pub is_fault_free: bool,
     /// Whether a command, a wrong clock or a change of members may move the lead, though every node is up and linked.
     pub may_move_lead: bool,
     /// Whether one of the workload's commands may be running.
     pub runs_command: bool,
     /// Whether frames may be held or delayed.
-    pub is_disturbed: bool,
+    pub delays_frames: bool,
     /// Whether some node may be degraded, as by a slow disk.
     pub is_degraded: bool,
-    /// Whether the members and the quorum are surely those of the header.
+    /// Whether the members and the quorum are certainly those of the header.
     pub has_first_membership: bool,
-    /// Whether surely nothing reaches each node from a quorum, not even by way of others.
+    /// Whether certainly nothing reaches each node from a quorum, not even by way of others.
     pub cut_off: Vec<bool>,
     /// Whether each node's syncs may stall or fail.
     pub failing_disks: Vec<bool>,
@@ -46,7 +46,7 @@ pub fn periods(history: &History) -> Vec<Period> {
         if let Event::Exited { .. } = event {
             // An exit restarts the clock of an election as a fault does, but it is no fault of the nemesis.
             periods.push(Period {
-                is_fair: false,
+                must_elect: false,
                 is_healed: false,
                 ..Period::of(history, &state, time..time)
             });
@@ -59,6 +59,11 @@ pub fn periods(history: &History) -> Vec<Period> {
 }
 
 impl Period {
+    /// Whether the node is certainly up, and clients can certainly reach it.
+    pub fn is_observable(&self, node: usize) -> bool {
+        self.worst.up[node] && self.worst.reachable[node]
+    }
+
     fn of(history: &History, state: &ClusterState, during: Range<u64>) -> Self {
         let (worst, best) = (state.view(Assume::Worst), state.view(Assume::Best));
         let all = || 0..state.nodes.len();
@@ -75,8 +80,8 @@ impl Period {
         let is_hidden =
             all().any(|node| state.is_candidate(node) && !worst.reachable[node] && best.can_lead(node));
         let is_linked = taking_part.iter().all(|&a| taking_part.iter().all(|&b| worst.is_linked(a, b)));
-        let is_whole = is_linked && taking_part.iter().all(|&node| worst.up[node]);
-        let is_left_alone = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
+        let is_connected = is_linked && taking_part.iter().all(|&node| worst.up[node]);
+        let is_undisturbed = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
         let has_failing_disk = |node: &Node| {
             let mut own = state.faults.iter().filter(|active| active.node == *node);
             own.any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
@@ -84,15 +89,18 @@ impl Period {
         let (setup, memberships) = (&history.setup, &state.memberships);
         Self {
             during,
-            is_fair: !is_changing && !is_hidden && !may_have(Impact::ClockRate) && state.has_quorum(&worst),
-            is_whole,
-            is_healed: is_left_alone && is_whole,
-            is_calm: is_left_alone
+            must_elect: !is_changing
+                && !is_hidden
+                && !may_have(Impact::ClockRate)
+                && state.has_quorum(&worst),
+            is_connected,
+            is_healed: is_undisturbed && is_connected,
+            is_fault_free: is_undisturbed
                 && is_linked
                 && !taking_part.iter().any(|&node| state.may_be_stopped(node)),
             may_move_lead,
             runs_command: may_have(Impact::Command),
-            is_disturbed: state.networks().any(|network| network.disturbed.cuts().next().is_some()),
+            delays_frames: state.networks().any(|network| network.disturbed.cuts().next().is_some()),
             is_degraded: state.faults.iter().any(|active| active.impact.is_partial()),
             has_first_membership: memberships
                 .iter()

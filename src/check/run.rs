@@ -1,18 +1,17 @@
-//! What the checks of liveness need to know of a run, beside what its clients saw.
+//! What the liveness checks need to know about a run, besides what its clients saw.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::Outcome;
-use super::group::Group;
-use super::intervals::IntervalSet;
+use super::group::{Group, invoked_in};
 use super::period::{Period, periods};
 use crate::fault::Heal;
 use crate::fault::process::ProcessHeal;
-use crate::history::{Call, Symbol};
+use crate::history::{Call, History, Symbol};
 use crate::model::duration::nanoseconds;
-use crate::model::speed;
+use crate::model::{Node, speed};
 
 /// For how many failovers a command, a clock fault or a delayed frame may still have effects once it is over.
 const LINGERING_FAILOVERS: u64 = 10;
@@ -20,53 +19,56 @@ const LINGERING_FAILOVERS: u64 = 10;
 /// One group's run. Nodes are numbered as in the header's `nodes`.
 pub struct Run<'g, 'h> {
     pub group: &'g Group<'h>,
-    pub failover: u64,
-    /// How much longer a recovery may take for no other reason than the run's speed.
+    pub history: &'h History,
+    /// The extra time that a recovery may take because the run is sped up.
     pub allowance: u64,
     pub candidates: Vec<usize>,
     pub numbers: HashMap<Symbol, usize>,
     pub periods: Vec<Period>,
-    pub starved: IntervalSet,
-    /// Whether clients try writes. Those to a witness come only when a node sees fit, so they test no node.
+    /// Whether clients attempt writes. Writes to a witness come only when a node chooses, so they test no node.
     pub tries_writes: bool,
 }
 
 impl<'g, 'h> Run<'g, 'h> {
-    /// Fails with the outcome for a history that is not a run's.
+    /// If the history is not from `dethrone run`, the error is the outcome of every liveness check.
     pub fn of(group: &'g Group<'h>) -> Result<Self, Outcome> {
         let (history, setup) = (group.history, &group.history.setup);
-        let Some(failover) = setup.failover.filter(|_| setup.run.is_some() && !setup.candidates.is_empty())
-        else {
+        if setup.failover.is_none() || setup.run.is_none() || setup.candidates.is_empty() {
             return Err(Outcome::inconclusive(
                 "the history does not record who was up and linked when; use one from `dethrone run`, or withdraw \
                  this promise",
             ));
-        };
-        let numbered = setup.nodes.iter().enumerate();
+        }
+        let nodes = || setup.nodes.iter().zip(0..);
         Ok(Self {
             group,
-            failover: nanoseconds(failover),
+            history,
             allowance: nanoseconds(speed::allowance(setup.speed())),
-            candidates: (0..setup.nodes.len())
-                .filter(|&node| setup.candidates.contains(&setup.nodes[node]))
+            candidates: nodes()
+                .filter(|(node, _)| setup.candidates.contains(node))
+                .map(|(_, at)| at)
                 .collect(),
-            numbers: numbered
-                .filter_map(|(at, node)| Some((history.symbols.find(node.as_str())?, at)))
+            numbers: nodes()
+                .filter_map(|(node, at)| Some((history.symbols.find(node.as_str())?, at)))
                 .collect(),
             periods: periods(history),
-            starved: IntervalSet::starved(history),
             tries_writes: !setup.witness && group.calls.iter().any(|call| call.is_write()),
         })
     }
 
-    pub fn name(&self, node: usize) -> &'h str {
-        self.group.history.setup.nodes[node].as_str()
+    pub fn node(&self, number: usize) -> &'h Node {
+        &self.history.setup.nodes[number]
     }
 
     /// A node's probes, in order of invocation.
     pub fn probes(&self, node: usize) -> &'g [&'h Call] {
-        let symbol = self.group.history.symbols.find(self.name(node));
-        symbol.and_then(|symbol| self.group.probes.get(&symbol)).map_or(&[], Vec::as_slice)
+        self.group.probes_of(self.node(node).as_str())
+    }
+
+    /// A node's answers to the probes that began and ended in `window`.
+    pub fn answers(&self, node: usize, window: &Range<u64>) -> impl DoubleEndedIterator<Item = &'h Call> {
+        let probes = invoked_in(self.probes(node), window.clone()).iter().copied();
+        probes.filter(|probe| probe.is_ok() && probe.completed < window.end)
     }
 
     /// The periods that `start..=end` touches.
@@ -75,58 +77,66 @@ impl<'g, 'h> Run<'g, 'h> {
         self.periods[passed..].iter().take_while(move |period| period.during.start <= end)
     }
 
-    /// The period in which `time` lies, or of several the last.
+    /// The last period that contains `time`.
     pub fn period_at(&self, time: u64) -> &Period {
         &self.periods[self.periods.partition_point(|period| period.during.start <= time) - 1]
     }
 
-    /// The periods that are `chosen`.
+    /// The intervals of the periods that are `chosen`.
     pub fn when(&self, chosen: impl Fn(&Period) -> bool) -> impl Iterator<Item = Range<u64>> {
         self.periods.iter().filter(move |period| chosen(period)).map(|period| period.during.clone())
     }
 
-    /// The same, each with the time after it in which its effects may linger.
+    /// Like [`Self::when`], but each interval is extended by [`Self::lingering`].
     pub fn during_and_after(&self, chosen: impl Fn(&Period) -> bool) -> impl Iterator<Item = Range<u64>> {
         self.when(chosen).map(|during| self.lingering(during))
     }
 
-    /// A stretch, with the time after it in which its effects may linger.
+    /// Extends a fault's interval by the time for which its effects may linger.
     pub fn lingering(&self, during: Range<u64>) -> Range<u64> {
-        let lingering = self.failover.saturating_mul(LINGERING_FAILOVERS).saturating_add(self.allowance);
+        let lingering =
+            self.group.failover.saturating_mul(LINGERING_FAILOVERS).saturating_add(self.allowance);
         during.start..during.end.saturating_add(lingering)
     }
 
-    /// In a fast run, the stretches from a node's restart to its first answer: computing is no faster there.
+    /// In a sped-up run, the intervals from a node's restart to its first answer. A program starts no faster there.
     pub fn start_ups(&self) -> Vec<Range<u64>> {
-        let (history, mut stretches) = (self.group.history, Vec::new());
-        let restarts = history
-            .nemesis
-            .changes
-            .iter()
-            .filter(|change| matches!(change.heal(), Some(Heal::Process(ProcessHeal::Restart { .. }))));
-        for restart in restarts.filter(|_| history.setup.speed() > 1.0) {
-            let later = invoked_in(&self.group.calls, restart.began..u64::MAX);
+        let is_restart =
+            |heal: Option<&Heal>| matches!(heal, Some(Heal::Process(ProcessHeal::Restart { .. })));
+        let restarts = self.history.nemesis.changes.iter().filter(|change| is_restart(change.heal()));
+        let shows_leader = |call: &Call| if self.tries_writes { call.is_ok_write() } else { call.leads };
+        let mut intervals = Vec::new();
+        for restart in restarts.filter(|_| self.history.setup.speed() > 1.0) {
             for node in &restart.nodes {
-                let (is_candidate, node) =
-                    (history.setup.candidates.contains(node), history.symbols.find(node.as_str()));
-                // Nobody asks a support node, so only a leader shows that it is back.
-                let answer = later.iter().find(|call| match is_candidate {
-                    true => Some(call.node) == node && call.is_ok(),
-                    false if self.tries_writes => call.is_write() && call.is_ok(),
-                    false => call.leads,
-                });
-                stretches.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
+                let answer = self.first_sign_of(node, restart.began..u64::MAX, shows_leader);
+                intervals.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
             }
         }
-        stretches
+        intervals
     }
 
-    /// The stretches in which one candidate surely claimed and all others surely said no, in order, each
-    /// with that candidate. A probe without an answer ends one, and so does a failover without a probe.
+    /// The first call in `window` that shows a node to be running. Clients never ask a support node, so the only sign
+    /// of one is that the cluster has a leader.
+    pub fn first_sign_of(
+        &self,
+        node: &Node,
+        window: Range<u64>,
+        shows_leader: impl Fn(&Call) -> bool,
+    ) -> Option<&'h Call> {
+        let is_candidate = self.history.setup.candidates.contains(node);
+        let node = self.history.symbols.find(node.as_str());
+        let mut calls = invoked_in(&self.group.calls, window).iter().copied();
+        calls.find(
+            |call| if is_candidate { Some(call.node) == node && call.is_ok() } else { shows_leader(call) },
+        )
+    }
+
+    /// The intervals in which one candidate certainly claimed and all others certainly said no, in order, each with
+    /// that candidate. An unanswered probe ends an interval, and so does a failover's time without a probe.
     pub fn agreements(&self) -> Vec<(Range<u64>, usize)> {
         let continues = |a: &&Call, b: &&Call| {
             let same = a.leads == b.leads && (!a.leads || a.epoch == b.epoch);
-            a.is_ok() && b.is_ok() && same && b.completed.saturating_sub(a.completed) <= self.failover
+            a.is_ok() && b.is_ok() && same && b.completed.saturating_sub(a.completed) <= self.group.failover
         };
         let mut edges = Vec::new();
         for &node in &self.candidates {
@@ -154,10 +164,4 @@ impl<'g, 'h> Run<'g, 'h> {
         }
         agreements
     }
-}
-
-/// Those of some calls, in order of invocation, that were invoked in `window`.
-pub fn invoked_in<'c, 'h>(calls: &'c [&'h Call], window: Range<u64>) -> &'c [&'h Call] {
-    let until = |time| calls.partition_point(|call| call.invoked < time);
-    &calls[until(window.start)..until(window.end.max(window.start))]
 }

@@ -1,135 +1,99 @@
-//! What each trial of a measurement came to, from its history. Times are in nanoseconds.
+//! The result of each trial of a measurement, from its history. Times are in nanoseconds.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::group::Group;
-use super::intervals::IntervalSet;
-use super::leaderless::vacancies;
-use super::run::invoked_in;
-use crate::history::{Call, History, Kind, Noted, Symbol, TrialEnd};
+use super::group::{Group, invoked_in};
+use super::leaderless;
+use crate::history::{Call, History, Noted, TrialEnd};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trial {
-    /// From the fault until another node led. This and the next two are `None` if that did not happen within the limit.
+    /// The time from the fault until another node led. Each of the three times is `None` if it exceeded the limit.
     pub leader: Option<u64>,
-    /// Until one node led and all the others said no, to last.
+    /// The time until one node led and all the others said no, and kept doing so.
     pub agreed: Option<u64>,
-    /// Until a write was acknowledged that the old leader had no part in.
+    /// The time until a write was acknowledged without the old leader.
     pub write: Option<u64>,
-    /// The width of the stretch in which the new leader took over. `leader` is its middle.
+    /// The width of the interval in which the new leader took over. `leader` is its midpoint.
     pub resolution: Option<u64>,
     /// With no fault, how often a node was seen to take the lead.
     pub elections: usize,
     /// With no fault, for how long nodes said no and none was seen to lead.
     pub leaderless: u64,
-    /// The new epochs that nobody was seen to lead. `None` where probes have none.
+    /// How many new epochs had no observed leader. `None` if probes report no epochs.
     pub burnt_epochs: Option<usize>,
     pub packets: u64,
     pub peak: u64,
-    /// Whether the harness fell behind during it.
+    /// Whether the harness fell behind during the trial.
     pub is_starved: bool,
 }
 
-/// The trials that were seen to their end, but for those whose fault did not land.
+/// The trials that ran to their end, except those whose fault did not land.
 pub fn trials(history: &History, limit: u64) -> Vec<Trial> {
-    let (groups, starved) = (Group::all(history), IntervalSet::starved(history));
+    let groups = Group::all(history);
     let of_note = |note: &Noted<TrialEnd>| {
-        let (mark, since) = (&note.trial, note.since);
-        let name = mark.group.as_deref().and_then(|name| history.symbols.find(name));
-        let group = groups.iter().find(|group| group.name == name)?;
-        let trial = match note.nodes.first() {
-            None => undisturbed(group, since, note.time, &starved),
-            Some(old) => {
-                let fault = history.nemesis.changes.iter().find(|change| change.began >= since)?;
-                let (old, landed) =
-                    (history.symbols.find(old.as_str())?, fault.ended.filter(|_| fault.landed())?);
-                Failover { group, old, began: fault.began, landed, ended: note.time, limit }
-                    .trial(mark.agreed)
-            }
-        };
-        let is_starved = starved.length_outside(&(since..note.time)) < note.time.saturating_sub(since);
-        Some(Trial { packets: mark.packets, peak: mark.peak, is_starved, ..trial })
+        let name = note.trial.group.as_deref().and_then(|name| history.symbols.find(name));
+        let (group, window) = (groups.iter().find(|group| group.name == name)?, note.since..note.time);
+        let is_starved = group.elapsed(&window) < note.time.saturating_sub(note.since);
+        let trial =
+            if note.nodes.is_empty() { without_fault(group, window) } else { failover(group, note, limit)? };
+        Some(Trial { packets: note.trial.packets, peak: note.trial.peak, is_starved, ..trial })
     };
     history.nemesis.trials.iter().filter_map(of_note).collect()
 }
 
-fn undisturbed(group: &Group, began: u64, ended: u64, starved: &IntervalSet) -> Trial {
-    let won = group.tenures.iter().filter(|tenure| (began..ended).contains(&tenure.first.completed));
-    let within = |vacancy: Range<u64>| vacancy.start.max(began)..vacancy.end.min(ended);
-    let leaderless =
-        vacancies(group).into_iter().flatten().map(|it| starved.length_outside(&within(it))).sum();
+fn without_fault(group: &Group, window: Range<u64>) -> Trial {
     Trial {
-        elections: won.count(),
-        leaderless,
-        burnt_epochs: burnt_epochs(group, began, ended),
+        elections: group.tenures.iter().filter(|tenure| window.contains(&tenure.first.completed)).count(),
+        leaderless: leaderless::duration(group, window.clone()).unwrap_or(0),
+        burnt_epochs: burnt_epochs(group, window),
         ..Trial::default()
     }
 }
 
-/// The epochs that probes first reported in a stretch, and that nobody is ever seen to lead. The highest of all may
-/// yet be won.
-fn burnt_epochs(group: &Group, began: u64, ended: u64) -> Option<usize> {
+/// Measures a trial whose fault hit the leader, unless that fault did not land.
+fn failover(group: &Group, note: &Noted<TrialEnd>, limit: u64) -> Option<Trial> {
+    let old = group.history.symbols.find(note.nodes[0].as_str())?;
+    let fault = group.history.nemesis.changes.iter().find(|change| change.began >= note.since)?;
+    let (began, landed) = (fault.began, fault.ended.filter(|_| fault.landed())?);
+    let took = |until: u64| Some(until.saturating_sub(began)).filter(|took| *took <= limit);
+    // The answer may have changed at any time since the previous probe was sent, because the node may have answered
+    // that one at once. An unanswered probe counts too, since some nodes do not answer during an election.
+    let previous = |probe: &Call| {
+        let before = invoked_in(&group.probes[&probe.node], 0..probe.invoked).last();
+        before.map_or(began, |before| before.invoked.max(began))
+    };
+    let midpoint = |probe: &Call| took(previous(probe).midpoint(probe.completed));
+
+    let survivors = group.probes.iter().filter(|(node, _)| **node != old);
+    let probes = survivors.flat_map(|(_, probes)| probes).copied();
+    let mut answers = probes.filter(|probe| probe.is_ok() && (began..=note.time).contains(&probe.completed));
+    let first = answers.clone().filter(|answer| answer.leads).min_by_key(|claim| claim.completed);
+    let first = first.filter(|claim| took(claim.completed).is_some());
+    let last = answers.find(|answer| Some(answer.completed) == note.trial.agreed);
+    let writes = invoked_in(&group.calls, landed..note.time).iter().filter(|call| call.is_ok_write());
+    let writes = writes.filter(|write| write.node != old && write.leader != Some(old));
+    let leader = first.and_then(midpoint);
+    Some(Trial {
+        leader,
+        agreed: last.and_then(midpoint).zip(leader).map(|(agreed, leader)| agreed.max(leader)),
+        write: writes.map(|write| write.completed).min().and_then(took),
+        resolution: first.map(|claim| claim.completed - previous(claim)),
+        burnt_epochs: burnt_epochs(group, began..first.map_or(began + limit, |claim| claim.completed)),
+        ..Trial::default()
+    })
+}
+
+/// Counts the epochs that probes first reported in `window`, and that nobody is ever seen to lead. The highest epoch of
+/// the history does not count, since it may yet be won.
+fn burnt_epochs(group: &Group, window: Range<u64>) -> Option<usize> {
     let reported = |window| {
-        let probes = invoked_in(&group.calls, window).iter().filter(|call| call.kind == Kind::Probe);
+        let probes = invoked_in(&group.calls, window).iter().filter(|call| call.is_probe());
         probes.filter_map(|probe| probe.epoch.as_deref())
     };
-    let (before, highest) = (reported(0..began).max()?, reported(0..u64::MAX).max()?);
-    let mut new =
-        BTreeSet::from_iter(reported(began..ended).filter(|&epoch| before < epoch && epoch < highest));
-    for tenure in &group.tenures {
-        tenure.epoch.inspect(|epoch| _ = new.remove(epoch));
-    }
+    let (before, highest) = (reported(0..window.start).max()?, reported(0..u64::MAX).max()?);
+    let mut new = BTreeSet::from_iter(reported(window).filter(|&epoch| before < epoch && epoch < highest));
+    group.tenures.iter().filter_map(|tenure| tenure.epoch).for_each(|epoch| _ = new.remove(epoch));
     Some(new.len())
-}
-
-struct Failover<'g, 'h> {
-    group: &'g Group<'h>,
-    old: Symbol,
-    /// When the fault began, and when it had been seen to land.
-    began: u64,
-    landed: u64,
-    ended: u64,
-    limit: u64,
-}
-
-impl Failover<'_, '_> {
-    fn trial(&self, agreed: Option<u64>) -> Trial {
-        let theirs = |call: &&&Call| call.node != self.old && call.leader != Some(self.old) && call.is_ok();
-        let writes = invoked_in(&self.group.calls, self.landed..self.ended).iter().filter(theirs);
-        let written = writes.filter(|call| call.is_write()).map(|write| write.completed).min();
-        let claims = self.answers().filter(|probe| probe.leads);
-        let first =
-            claims.min_by_key(|claim| claim.completed).filter(|claim| self.took(claim.completed).is_some());
-        let last = self.answers().find(|probe| Some(probe.completed) == agreed);
-        let middle = |probe: &Call| self.took(self.unchanged_at(probe).midpoint(probe.completed));
-        let leader = first.and_then(middle);
-        let until = first.map_or(self.began + self.limit, |claim| claim.completed);
-        Trial {
-            leader,
-            agreed: last.and_then(middle).zip(leader).map(|(agreed, leader)| agreed.max(leader)),
-            write: written.and_then(|time| self.took(time)),
-            resolution: first.map(|claim| claim.completed - self.unchanged_at(claim)),
-            burnt_epochs: burnt_epochs(self.group, self.began, until),
-            ..Trial::default()
-        }
-    }
-
-    /// What the survivors said during the trial.
-    fn answers(&self) -> impl Iterator<Item = &Call> {
-        let survivors = self.group.probes.iter().filter(|(node, _)| **node != self.old);
-        let probes = survivors.flat_map(|(_, probes)| probes).copied();
-        probes.filter(|probe| probe.is_ok() && (self.began..=self.ended).contains(&probe.completed))
-    }
-
-    /// When the probe before this one was sent, for the node may have answered that at once. One that got no answer
-    /// counts too: some nodes give none during an election.
-    fn unchanged_at(&self, probe: &Call) -> u64 {
-        let before = invoked_in(&self.group.probes[&probe.node], 0..probe.invoked).last();
-        before.map_or(self.began, |before| before.invoked.max(self.began))
-    }
-
-    fn took(&self, until: u64) -> Option<u64> {
-        Some(until.saturating_sub(self.began)).filter(|took| *took <= self.limit)
-    }
 }

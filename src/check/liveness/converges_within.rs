@@ -1,46 +1,42 @@
 //! `converges-within`: soon after a full heal, one node claims and all others say no, for a whole failover.
 //!
-//! An accusation needs answers that rule out every such stretch; a pass needs answers that show one. A heal
-//! that the next fault or the end overtakes before the bound counts for neither.
+//! A violation needs answers that rule out every such interval, and a pass needs answers that show one. A heal is
+//! ignored if the next fault or the end of the run comes before the bound.
 
 use std::ops::Range;
 
-use crate::check::intervals::IntervalSet;
-use crate::check::run::{Run, invoked_in};
+use crate::check::group::NO_CLAIMS;
+use crate::check::intervals::{IntervalSet, intersection};
+use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::fault::Change;
 use crate::history::Call;
 use crate::model::duration::{length, moment};
 
-/// A time without any fault, after one.
-struct Peace {
-    /// When the last mending began, which is as early as the cluster can have been whole.
-    earliest: u64,
-    /// When it surely was.
-    during: Range<u64>,
-}
-
 pub fn check(run: &Run, bound: u64) -> Outcome {
     if run.group.claims.is_empty() {
-        return Outcome::inconclusive("no node ever claimed to lead; check what the probe reads as `leads`");
+        return Outcome::inconclusive(NO_CLAIMS);
     }
+    let changes = &run.history.nemesis.changes;
     let (agreements, start_ups) = (run.agreements(), run.start_ups());
     let (mut violations, mut converged, mut unproven) = (Vec::new(), false, None);
-    for Peace { earliest, during } in peaces(run) {
-        let is_in_time = |time| run.starved.length_outside(&(earliest..time)) <= bound;
-        let shared =
-            agreements.iter().map(|(agreed, _)| agreed.start.max(during.start)..agreed.end.min(during.end));
-        let first = shared.into_iter().find(|shared| shared.end.saturating_sub(shared.start) >= run.failover);
+    for during in healed_intervals(run) {
+        // The cluster may have been healed as early as the start of the last change.
+        let last_change = changes[..changes.partition_point(|change| change.began < during.start)].last();
+        let earliest = last_change.map_or(during.start, |change| change.began);
+        let is_in_time = |time| run.group.elapsed(&(earliest..time)) <= bound;
+        let mut shared = agreements.iter().map(|(agreed, _)| intersection(agreed, &during));
+        let first = shared.find(|shared| shared.end.saturating_sub(shared.start) >= run.group.failover);
         if first.is_some_and(|first| is_in_time(first.start)) {
             converged = true;
-        } else if !is_in_time(during.end.saturating_sub(run.failover)) {
+        } else if !is_in_time(during.end.saturating_sub(run.group.failover)) {
             let starting = start_ups.iter().filter(|start_up| start_up.start < during.start);
             let start = starting.map(|start_up| start_up.end).fold(during.start, u64::max);
             violations.extend(violation(run, start..during.end, bound));
             unproven = unproven.or(Some(during.start));
         }
     }
-    let lacking = match unproven {
+    let missing_evidence = match unproven {
         Some(healed) => Some(format!(
             "the nodes were not seen to agree on a leader in time after the heal at {}, but too few answers leave \
              it unproven; read the logs of those that were silent, or raise the bound",
@@ -48,39 +44,30 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
         )),
         None if converged => None,
         None => Some(
-            "no full heal was followed by a failover's worth of peace; heal every fault, and wait".into(),
+            "no full heal was followed by a failover's time without faults; heal every fault, and wait"
+                .into(),
         ),
     };
-    Outcome::of(violations, lacking)
+    Outcome::of(violations, missing_evidence)
 }
 
-fn peaces(run: &Run) -> Vec<Peace> {
-    let changes = &run.group.history.nemesis.changes;
+/// The intervals after the first fault in which the cluster was certainly healed.
+fn healed_intervals(run: &Run) -> Vec<Range<u64>> {
     // A cut from the clients alone gives the nodes nothing to recover from.
-    let spares_nodes =
-        |fault: &Change| fault.network.as_ref().is_some_and(|network| !network.has_bad_links());
-    let Some(fault) = run.group.history.nemesis.landed_faults().find(|fault| !spares_nodes(fault)) else {
+    let hits_nodes = |fault: &Change| fault.network.as_ref().is_none_or(|network| network.has_bad_links());
+    let Some(fault) = run.history.nemesis.landed_faults().find(|fault| hits_nodes(fault)) else {
         return Vec::new();
     };
     let end = run.group.calls.last().map_or(0, |call| call.invoked);
-    let troubled: IntervalSet = run.when(|period| !period.is_healed).collect();
-    let peace = |during: Range<u64>| {
-        let mending = changes[..changes.partition_point(|change| change.began < during.start)].last();
-        Peace { earliest: mending.map_or(during.start, |change| change.began), during }
-    };
-    troubled.gaps(fault.began..end).into_iter().map(peace).collect()
+    IntervalSet::from_iter(run.when(|period| !period.is_healed)).gaps(fault.began..end)
 }
 
-/// Proof that no stretch of agreement began in the first `bound` of `peace`.
-fn violation(run: &Run, peace: Range<u64>, bound: u64) -> Option<Violation> {
-    let answers = |node| {
-        let probes = invoked_in(run.probes(node), peace.clone()).iter().copied();
-        probes.filter(|probe| probe.is_ok() && probe.completed < peace.end)
-    };
-    let yeses: Vec<(usize, &Call)> = (run.candidates.iter())
-        .flat_map(|&node| answers(node).filter(|answer| answer.leads).map(move |yes| (node, yes)))
-        .collect();
-    // For each node, the answers that rule out its being the one, and the last of an unbroken chain of them.
+/// Proves, if the answers can, that no interval of agreement began within `bound` of the start of `healed`.
+fn violation(run: &Run, healed: Range<u64>, bound: u64) -> Option<Violation> {
+    let answers = |node| run.answers(node, &healed);
+    let yeses_of = |&node: &usize| answers(node).filter(|answer| answer.leads).map(move |yes| (node, yes));
+    let yeses = Vec::from_iter(run.candidates.iter().flat_map(yeses_of));
+    // For each node, find the unbroken chain of answers that rule out an agreement on that node.
     let (mut proof, mut instances) = (Vec::new(), Vec::new());
     for &node in &run.candidates {
         let rivals = yeses.iter().filter(|(other, _)| *other != node).map(|&(_, yes)| yes);
@@ -88,9 +75,9 @@ fn violation(run: &Run, peace: Range<u64>, bound: u64) -> Option<Violation> {
         against.sort_by_key(|answer| answer.completed);
         let mut last: Option<&Call> = None;
         for answer in against {
-            // An answer rules out each stretch that it lies wholly within.
-            let ruled_out_until = last.map_or(peace.start, |last| last.invoked);
-            if answer.completed > ruled_out_until.saturating_add(run.failover) {
+            // An answer rules out each interval that it lies wholly within.
+            let ruled_out_until = last.map_or(healed.start, |last| last.invoked);
+            if answer.completed > ruled_out_until.saturating_add(run.group.failover) {
                 break;
             }
             if answer.invoked >= ruled_out_until {
@@ -101,18 +88,15 @@ fn violation(run: &Run, peace: Range<u64>, bound: u64) -> Option<Violation> {
         proof.push(last?);
     }
     let end = proof.iter().map(|answer| answer.invoked).min()?;
-    let duration = run.starved.length_outside(&(peace.start..end));
+    let duration = run.group.elapsed(&(healed.start..end));
     let summary = format!(
         "every fault was healed at {}, yet for {}, until {}, the nodes did not settle on one leader",
-        moment(peace.start),
+        moment(healed.start),
         length(duration),
         moment(end),
     );
     let instances = instances.iter().filter(|answer| answer.invoked <= end).map(|answer| answer.line);
-    let last: Vec<&Call> = (run.candidates.iter())
-        .filter_map(|&node| answers(node).rfind(|answer| answer.invoked <= end))
-        .collect();
-    let violation =
-        Violation { duration: Some(duration), ..Violation::new(summary, peace.start, &last, instances) };
-    (duration > bound.saturating_add(run.allowance)).then_some(violation)
+    let last = run.candidates.iter().filter_map(|&node| answers(node).rfind(|answer| answer.invoked <= end));
+    let violation = Violation::new(summary, healed.start, &Vec::from_iter(last), instances);
+    (duration > bound.saturating_add(run.allowance)).then_some(violation.lasting(duration))
 }

@@ -1,61 +1,48 @@
 //! `elects-within`: a quorum that is up and linked does not go without a leader for longer than a bound.
 //!
-//! Where the workload writes, to lead is to have a write succeed; elsewhere it is to claim. An accusation
-//! takes every doubt in the system's favour, and a pass takes every doubt against it. Time in which the
-//! harness starved counts for neither.
+//! If the workload writes, a node leads when a write through it succeeds. Otherwise it leads when it claims to. A
+//! violation resolves all uncertainty in the system's favour, and a pass resolves it against the system. Time in which
+//! the harness was starved is not counted.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::check::group::{DEPOSE, split_by};
+use crate::check::group::{DEPOSE, invoked_in, split_by};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
-use crate::history::{Call, Kind, Phase};
+use crate::fault::View;
+use crate::history::{Call, Phase};
 use crate::model::duration::{length, moment};
 
-/// A node that goes untried for this many failovers may have led unseen. It allows for a probe's time-out.
-const PATIENCE_FAILOVERS: u64 = 3;
-
 pub fn check(run: &Run, bound: u64) -> Outcome {
-    let group = run.group;
     let writes = run.tries_writes;
-    // A cas also fails where the value has changed.
-    let is_telling = |call: &Call| call.is_write() && (call.kind, call.outcome) != (Kind::Cas, Phase::Fail);
-    let is_attempt = |call: &&Call| if writes { is_telling(call) } else { call.kind == Kind::Probe };
-    let trial = Trial {
-        run,
-        bound,
-        writes,
-        patience: PATIENCE_FAILOVERS * run.failover,
-        attempts: group.calls.iter().copied().filter(is_attempt).collect(),
-    };
-    let (Some(first), Some(last)) = (trial.attempts.first(), trial.attempts.last()) else {
+    let is_attempt = |call: &&Call| if writes { call.tests_availability() } else { call.is_probe() };
+    let attempts = run.group.calls.iter().copied().filter(is_attempt).collect();
+    let checker = Checker { run, bound, attempts };
+    let (Some(first), Some(last)) = (checker.attempts.first(), checker.attempts.last()) else {
         return Outcome::inconclusive("no node was asked anything; check the workload's probe");
     };
-    // Otherwise a mistake in how the system is asked would pass for its failure to elect.
-    if !trial.attempts.iter().any(|attempt| trial.succeeded(attempt)) {
+    // Otherwise a mistake in how the system is asked would look like a failure to elect.
+    if !checker.attempts.iter().any(|attempt| checker.succeeded(attempt)) {
         let never = if writes { "no write ever succeeded" } else { "no node ever claimed to lead" };
-        return Outcome::Inconclusive(format!(
-            "{never}, even before a fault; check the workload against the replies"
-        ));
+        let reason = format!("{never}, even before a fault; check the workload against the replies");
+        return Outcome::Inconclusive(reason);
     }
     let watched = first.invoked..last.invoked;
-    Outcome::of(trial.violations(watched.clone()), trial.lacking(watched))
+    Outcome::of(checker.violations(watched.clone()), checker.missing_evidence(watched))
 }
 
-struct Trial<'g, 'h> {
+struct Checker<'g, 'h> {
     run: &'g Run<'g, 'h>,
     bound: u64,
-    writes: bool,
-    patience: u64,
     /// The operations that could show a leader, in order of invocation.
     attempts: Vec<&'h Call>,
 }
 
-impl<'h> Trial<'_, 'h> {
+impl<'h> Checker<'_, 'h> {
     fn succeeded(&self, attempt: &Call) -> bool {
-        if self.writes { attempt.is_ok() } else { attempt.leads }
+        if self.run.tries_writes { attempt.is_ok() } else { attempt.leads }
     }
 
     /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes,
@@ -63,9 +50,9 @@ impl<'h> Trial<'_, 'h> {
     fn may_show_leader(&self, attempt: &Call) -> bool {
         let claimant = attempt.claimant();
         let mut periods = self.run.periods_of(attempt.invoked, attempt.invoked);
-        let may_be_late = self.writes
+        let may_be_late = self.run.tries_writes
             && attempt.outcome == Phase::Info
-            && periods.any(|period| period.is_disturbed || period.is_degraded);
+            && periods.any(|period| period.delays_frames || period.is_degraded);
         (self.succeeded(attempt) || attempt.unreadable || may_be_late)
             && self.run.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
                 self.run.periods_of(attempt.invoked, attempt.completed).any(|period| {
@@ -74,119 +61,87 @@ impl<'h> Trial<'_, 'h> {
             })
     }
 
-    /// A node that takes a write does its job, even with a stalled disk or one process down.
-    fn surely_shows_leader(&self, attempt: &Call) -> bool {
+    /// A node that accepts a write counts as leading, even with a stalled disk or one process down.
+    fn proves_leader(&self, attempt: &Call) -> bool {
         self.succeeded(attempt)
             && self.run.numbers.get(&attempt.claimant().unwrap_or(attempt.node)).is_some_and(|&node| {
                 self.run.periods_of(attempt.invoked, attempt.completed).all(|period| {
-                    period.worst.backed[node]
-                        && if self.writes { period.best.up[node] } else { period.worst.up[node] }
+                    let view = if self.run.tries_writes { &period.best } else { &period.worst };
+                    period.worst.backed[node] && view.up[node]
                 })
             })
     }
 
-    /// Each candidate's attempts that show it not leading. A probe without an answer shows nothing.
-    fn refusals(&self) -> BTreeMap<usize, Vec<&'h Call>> {
-        let refused = self.attempts.iter().copied().filter(|attempt| self.writes || attempt.is_ok());
-        let mut by_node = split_by(refused, |attempt| self.run.numbers.get(&attempt.node).copied());
-        self.run
-            .candidates
-            .iter()
-            .map(|&node| (node, by_node.remove(&Some(node)).unwrap_or_default()))
-            .collect()
+    /// Each candidate's attempts that could show that it did not lead. An unanswered probe shows nothing.
+    fn attempts_by_node(&self) -> BTreeMap<usize, Vec<&'h Call>> {
+        let run = self.run;
+        let attempts = self.attempts.iter().copied().filter(|attempt| run.tries_writes || attempt.is_ok());
+        let mut by_node = split_by(attempts, |attempt| run.numbers.get(&attempt.node).copied());
+        run.candidates.iter().map(|&node| (node, by_node.remove(&Some(node)).unwrap_or_default())).collect()
     }
 
-    /// The stretches in which a node that might have led was not tried often enough.
+    /// The intervals in which a node may have led unseen, because it could lead and was not tried often enough.
     fn untried(&self, node: usize, attempts: &[&Call]) -> Vec<Range<u64>> {
-        let out = self.run.periods.iter().filter(|period| !period.best.can_lead(node));
-        let down = out.map(|period| period.during.clone());
-        let covered: IntervalSet =
-            down.chain(attempts.iter().map(|call| call.invoked..call.invoked)).collect();
-        let mut gaps = covered.gaps(0..u64::MAX);
-        gaps.retain(|gap| self.run.starved.length_outside(gap) > self.patience);
-        gaps
+        let unable = self.run.when(|period| !period.best.can_lead(node));
+        let covered: IntervalSet = unable.chain(attempts.iter().map(|it| it.invoked..it.invoked)).collect();
+        covered.gaps(0..u64::MAX).into_iter().filter(|gap| self.run.group.is_stale(gap)).collect()
     }
 
     fn violations(&self, watched: Range<u64>) -> Vec<Violation> {
-        let refusals = self.refusals();
-        let unfair = self.run.periods.iter().filter(|period| !period.is_fair);
-        let unfair = unfair.map(|period| period.during.clone());
-        let led = self.attempts.iter().filter(|attempt| self.may_show_leader(attempt));
-        let untried = refusals.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
-        let excused: IntervalSet = unfair
-            .chain(led.map(|call| call.invoked..call.completed))
-            .chain(untried)
-            .chain(self.run.start_ups())
-            .collect();
-        let mut gaps = excused.gaps(watched);
-        gaps.retain(|gap| self.run.starved.length_outside(gap) > self.bound);
-        gaps.into_iter().filter_map(|gap| self.violation(gap, &refusals)).collect()
+        let (run, by_node) = (self.run, self.attempts_by_node());
+        let led = self.attempts.iter().filter(|call| self.may_show_leader(call)).map(|call| call.interval());
+        let untried = by_node.iter().flat_map(|(&node, attempts)| self.untried(node, attempts));
+        let excuses = run.when(|period| !period.must_elect).chain(led).chain(untried).chain(run.start_ups());
+        let gaps = IntervalSet::from_iter(excuses).gaps(watched).into_iter();
+        let too_long = gaps.filter(|gap| run.group.elapsed(gap) > self.bound);
+        too_long.filter_map(|gap| self.violation(gap, &by_node)).collect()
     }
 
-    /// Proof that nobody led in `gap`: every node that might have was still tried in vain after the bound.
-    fn violation(&self, gap: Range<u64>, refusals: &BTreeMap<usize, Vec<&'h Call>>) -> Option<Violation> {
-        let (mut proof, mut instances) = (Vec::new(), Vec::new());
-        for (&node, attempts) in refusals {
-            let until = |time| attempts.partition_point(|attempt| attempt.invoked < time);
-            let within = &attempts[until(gap.start)..until(gap.end)];
+    /// Proves that nobody led in `gap`, if attempts on every node that could have led still failed after the bound.
+    fn violation(&self, gap: Range<u64>, by_node: &BTreeMap<usize, Vec<&'h Call>>) -> Option<Violation> {
+        let (run, mut proof, mut instances) = (self.run, Vec::new(), Vec::new());
+        // An attempt that the next fault or the end of the run interrupted might have succeeded.
+        let is_uninterrupted = |call: &&&Call| {
+            call.outcome != Phase::Invoke
+                && run.periods_of(call.invoked, call.completed).all(|it| it.must_elect)
+        };
+        for (&node, attempts) in by_node {
+            let within = invoked_in(attempts, gap.clone());
             instances.extend(within.iter().map(|attempt| attempt.line));
-            if self.run.periods_of(gap.start + 1, gap.end - 1).all(|period| period.best.can_lead(node)) {
-                // An attempt that the next fault or the end overtook might have succeeded.
-                let ran_its_course = |attempt: &&&Call| {
-                    attempt.outcome != Phase::Invoke
-                        && self
-                            .run
-                            .periods_of(attempt.invoked, attempt.completed)
-                            .all(|period| period.is_fair)
-                };
-                proof.push(*within.iter().rfind(ran_its_course)?);
+            if run.periods_of(gap.start + 1, gap.end - 1).all(|period| period.best.can_lead(node)) {
+                proof.push(*within.iter().rfind(is_uninterrupted)?);
             }
         }
         let end = proof.iter().map(|attempt| attempt.invoked).min()?;
-        let duration = self.run.starved.length_outside(&(gap.start..end));
-        let summary = format!(
-            "a quorum was up and linked for {}, from {} to {}, yet {}",
-            length(duration),
-            moment(gap.start),
-            moment(end),
-            if self.writes {
-                "no write through it succeeded"
-            } else {
-                "no node linked to it claimed to lead"
-            },
-        );
-        let violation =
-            Violation { duration: Some(duration), ..Violation::new(summary, gap.start, &proof, instances) };
-        (duration > self.bound + self.run.allowance).then_some(violation)
+        let duration = run.group.elapsed(&(gap.start..end));
+        let what =
+            if run.tries_writes { "write through it succeeded" } else { "node linked to it claimed to lead" };
+        let (lasted, from, to) = (length(duration), moment(gap.start), moment(end));
+        let summary = format!("a quorum was up and linked for {lasted}, from {from} to {to}, yet no {what}");
+        let violation = Violation::new(summary, gap.start, &proof, instances).lasting(duration);
+        (duration > self.bound + run.allowance).then_some(violation)
     }
 
-    fn lacking(&self, watched: Range<u64>) -> Option<String> {
-        let mut led: Vec<&Call> =
-            self.attempts.iter().copied().filter(|call| self.surely_shows_leader(call)).collect();
+    fn missing_evidence(&self, watched: Range<u64>) -> Option<String> {
+        let mut led = Vec::from_iter(self.attempts.iter().filter(|call| self.proves_leader(call)));
         led.sort_by_key(|call| call.completed);
-        let hopeless = self
-            .run
-            .periods
-            .iter()
-            .filter(|period| !(0..period.best.up.len()).any(|node| period.best.can_lead(node)));
-        let hopeless: IntervalSet = hopeless.map(|period| period.during.clone()).collect();
+        let may_have_leader = |view: &View| (0..view.up.len()).any(|node| view.can_lead(node));
+        let no_quorum: IntervalSet = self.run.when(|period| !may_have_leader(&period.best)).collect();
 
         // A leader may have been lost as soon as one success was sent, and found as late as the next came back.
         let mut since = watched.start;
-        for (invoked, completed) in
-            led.iter().map(|call| (call.invoked, call.completed)).chain([(0, watched.end)])
-        {
-            let mut gaps = hopeless.gaps(since..completed).into_iter();
-            if let Some(gap) = gaps.find(|gap| self.run.starved.length_outside(gap) > self.bound) {
-                let speed = if self.run.group.history.setup.speed() > 1.0 { "lower --speed, " } else { "" };
+        for success in led.iter().map(|call| call.interval()).chain(std::iter::once(0..watched.end)) {
+            let mut gaps = no_quorum.gaps(since..success.end).into_iter();
+            if let Some(gap) = gaps.find(|gap| self.run.group.elapsed(gap) > self.bound) {
+                let speed = if self.run.history.setup.speed() > 1.0 { "lower --speed, " } else { "" };
                 return Some(format!(
                     "no leader was seen from {} to {}, but faults or too few answers in that time leave it \
-                     unproven; {speed}leave the cluster in peace for longer between faults, or raise the bound",
+                     unproven; {speed}wait longer between faults, or raise the bound",
                     moment(gap.start),
                     moment(gap.end),
                 ));
             }
-            since = since.max(invoked);
+            since = since.max(success.start);
         }
         match self.run.group.tenures.get(1) {
             None => Some(format!("no leader was lost and replaced; {DEPOSE}")),

@@ -3,7 +3,7 @@
 pub mod converges_within;
 pub mod election_needs_quorum;
 pub mod elects_within;
+mod leader_links;
 pub mod no_unplanned_exits;
-mod position;
 pub mod recovers;
 pub mod stable_leader;

@@ -1,15 +1,16 @@
-//! `stable-leader`: a leader that keeps its links to a quorum, and that nothing touches, keeps the lead.
+//! `stable-leader`: a leader that keeps its links to a quorum, and that no fault hits, keeps the lead.
 //!
-//! A leader answers for this only once it is established: the cluster was whole and at rest under it, with
-//! nothing left of earlier faults. It then does so through later faults and their heals, until it is exposed.
+//! This applies only once the leader is settled: the cluster was fully healed and agreed on it, and the effects of
+//! earlier faults were over. It then applies through later faults and heals, until it has a reason to step down.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::position::Position;
-use crate::check::intervals::IntervalSet;
+use super::leader_links::LeaderLinks;
+use crate::check::group::invoked_in;
+use crate::check::intervals::{IntervalSet, intersection};
 use crate::check::reign::Tenure;
-use crate::check::run::{Run, invoked_in};
+use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::history::{Call, RecordedChange};
 use crate::model::duration::moment;
@@ -18,48 +19,43 @@ use crate::model::duration::moment;
 const STALL_FAILOVERS: u64 = 3;
 
 pub fn check(run: &Run) -> Outcome {
-    let (agreements, mut positions) = (run.agreements(), BTreeMap::new());
-    let troubled: IntervalSet = run.when(|period| !period.is_healed).collect();
+    let (agreements, mut by_leader) = (run.agreements(), BTreeMap::new());
+    let unhealed: IntervalSet = run.when(|period| !period.is_healed).collect();
     let (mut violations, mut tested, mut unproven) = (Vec::new(), false, None);
     for tenure in &run.group.tenures {
         let Some(&leader) = run.numbers.get(&tenure.first.node) else { continue };
-        let position = &*positions.entry(leader).or_insert_with(|| Position::of(run, leader));
-        let trial = Trial { run, tenure, leader, position, agreements: &agreements, troubled: &troubled };
-        let deposal = trial.deposal();
+        let links = &*by_leader.entry(leader).or_insert_with(|| LeaderLinks::of(run, leader));
+        let checker = Checker { run, tenure, leader, links, agreements: &agreements, unhealed: &unhealed };
+        let deposal = checker.deposal();
         let end = deposal.map_or(tenure.last.invoked, |deposal| deposal.completed);
-        for safe in position.exposed.gaps(tenure.first.completed..end) {
-            let Some(since) = trial.rest_in(safe.clone(), Some(&position.incomplete)) else { continue };
-            let faults = faults_in(run, since..safe.end);
-            tested |= faults.iter().any(|fault| trial.has_outlasted(fault, safe.end));
-            match deposal
-                .filter(|_| safe.end == end)
-                .map(|deposal| trial.violation(deposal, since, faults.last()))
-            {
-                Some(Ok(violation)) => violations.push(violation),
-                Some(Err(doubt)) => unproven = unproven.or(Some(doubt)),
-                None => {}
+        for safe in links.exposed.gaps(tenure.first.completed..end) {
+            let Some(since) = checker.settled_in(safe.clone(), Some(&links.any_severed)) else { continue };
+            let faults =
+                || run.history.nemesis.faults().filter(|fault| (since..safe.end).contains(&fault.began));
+            tested |= faults().any(|fault| checker.has_outlasted(fault, safe.end));
+            let Some(deposal) = deposal.filter(|_| safe.end == end) else { continue };
+            match checker.violation(deposal, since, faults().next_back()) {
+                Ok(violation) => violations.push(violation),
+                Err(reason) => unproven = unproven.or(Some(reason)),
             }
         }
     }
-    let untested = "no settled leader kept its links to a quorum through a fault as long as a failover, and its heal; use a plan that \
-                    spares the leader, such as `flap`";
+    let untested = "no settled leader kept its links to a quorum through a fault as long as a failover, and its \
+                    heal; use a plan that spares the leader, such as `flap`";
     Outcome::of(violations, unproven.or((!tested).then(|| untested.into())))
 }
 
-fn faults_in<'h>(run: &Run<'_, 'h>, window: Range<u64>) -> Vec<&'h RecordedChange> {
-    run.group.history.nemesis.faults().filter(|fault| window.contains(&fault.began)).collect()
-}
-
-struct Trial<'t, 'g, 'h> {
+/// Checks one tenure.
+struct Checker<'t, 'g, 'h> {
     run: &'t Run<'g, 'h>,
     tenure: &'t Tenure<'h>,
     leader: usize,
-    position: &'t Position,
+    links: &'t LeaderLinks,
     agreements: &'t [(Range<u64>, usize)],
-    troubled: &'t IntervalSet,
+    unhealed: &'t IntervalSet,
 }
 
-impl<'h> Trial<'_, '_, 'h> {
+impl<'h> Checker<'_, '_, 'h> {
     /// The first sign that the tenure was over: the leader's no, or anyone's claim of a higher epoch.
     fn deposal(&self) -> Option<&'h Call> {
         let Tenure { first, epoch, resigned, .. } = *self.tenure;
@@ -71,68 +67,63 @@ impl<'h> Trial<'_, '_, 'h> {
         later.find(|claim| claim.epoch > epoch).map(|claim| claim.call).or(resigned)
     }
 
-    /// The first time in `window`, and not in `except`, at which the cluster had been whole and agreed on the
+    /// The first time in `window`, and not in `except`, at which the cluster had been healed and agreed on the
     /// leader for half a failover, and no node reported an epoch with which it could yet depose it.
-    fn rest_in(&self, window: Range<u64>, except: Option<&IntervalSet>) -> Option<u64> {
+    fn settled_in(&self, window: Range<u64>, except: Option<&IntervalSet>) -> Option<u64> {
+        let delay = self.run.group.failover / 2;
         let passed = self.agreements.partition_point(|(agreed, _)| agreed.end < window.start);
         let within = self.agreements[passed..].iter().take_while(|(agreed, _)| agreed.start < window.end);
         within
             .filter(|(_, leader)| *leader == self.leader)
-            .flat_map(|(agreed, _)| self.troubled.gaps(agreed.clone()))
-            .map(|calm| {
-                calm.start.saturating_add(self.run.failover / 2).max(window.start)..calm.end.min(window.end)
-            })
-            .flat_map(|rest| except.map_or_else(|| vec![rest.clone()], |except| except.gaps(rest.clone())))
-            .find(|rest| !rest.is_empty() && !self.is_outranked(rest.start))
-            .map(|rest| rest.start)
+            .flat_map(|(agreed, _)| self.unhealed.gaps(agreed.clone()))
+            .map(|healed| intersection(&(healed.start.saturating_add(delay)..healed.end), &window))
+            .flat_map(|it| except.map_or_else(|| vec![it.clone()], |except| except.gaps(it.clone())))
+            .find(|it| !it.is_empty() && !self.has_higher_epoch(it.start))
+            .map(|it| it.start)
     }
 
-    fn is_outranked(&self, time: u64) -> bool {
-        let latest =
-            self.run.candidates.iter().filter_map(|&node| invoked_in(self.run.probes(node), 0..time).last());
-        self.tenure.epoch.is_some()
-            && latest.into_iter().any(|probe| probe.epoch.as_deref() > self.tenure.epoch)
+    /// Whether any node's latest probe before `time` reported a higher epoch than the leader's.
+    fn has_higher_epoch(&self, time: u64) -> bool {
+        let (run, epoch) = (self.run, self.tenure.epoch);
+        let mut latest =
+            run.candidates.iter().filter_map(|&node| invoked_in(run.probes(node), 0..time).last());
+        epoch.is_some() && latest.any(|probe| probe.epoch.as_deref() > epoch)
     }
 
-    /// Whether a fault harmed the cluster for long enough to time a node out, and the leader saw it come to rest again before `end`.
+    /// Whether a fault lasted long enough to time a node out, and the leader was settled again before `end`.
     fn has_outlasted(&self, fault: &RecordedChange, end: u64) -> bool {
         let Some(landed) = fault.ended.filter(|_| fault.landed()) else { return false };
-        let least = fault.began.saturating_add(self.run.failover).max(landed);
-        self.run.periods_of(landed, least).all(|period| !period.is_whole)
-            && self.rest_in(landed..end, None).is_some()
+        let timed_out = fault.began.saturating_add(self.run.group.failover).max(landed);
+        self.run.periods_of(landed, timed_out).all(|period| !period.is_connected)
+            && self.settled_in(landed..end, None).is_some()
     }
 
-    /// The violation by a leader that was established `since`, or why its deposal proves none.
+    /// The violation by a leader that had been settled `since`, or the reason why its deposal does not prove one.
     fn violation(
         &self,
         deposal: &Call,
         since: u64,
-        fault: Option<&&RecordedChange>,
+        fault: Option<&RecordedChange>,
     ) -> Result<Violation, String> {
-        let (name, time) = (self.run.name(self.leader), moment(deposal.completed));
+        let (name, time) = (self.run.node(self.leader), moment(deposal.completed));
+        let unproven = |why: &str| format!("{name} lost the lead at {time}, {why}");
         let earlier = invoked_in(self.run.probes(self.leader), 0..deposal.invoked).iter();
-        let claim = earlier
-            .copied()
-            .rfind(|probe| probe.leads && probe.precedes(deposal))
-            .unwrap_or(self.tenure.first);
+        let claim = earlier.copied().rfind(|probe| probe.leads && probe.precedes(deposal));
+        let claim = claim.unwrap_or(self.tenure.first);
         if self.has_stalled(claim, deposal) {
-            return Err(format!(
-                "{name} lost the lead at {time}, but the harness or a node had just stalled; run it on a less busy machine"
+            return Err(unproven(
+                "but the harness or a node had just stalled; run it on a less busy machine",
             ));
         }
-        let Some(fault) = fault else {
-            return Err(format!(
-                "{name} lost the lead at {time}, with no fault since it had settled; read its log"
-            ));
-        };
+        let fault = fault.ok_or_else(|| unproven("with no fault since it had settled; read its log"))?;
         let what = match (deposal.claimant(), &deposal.epoch) {
             (Some(node), Some(epoch)) => format!("{} claimed epoch {epoch}", self.run.group.text(node)),
             _ => "it said no".to_owned(),
         };
+        let (since, fault) = (moment(since), moment(fault.began));
         let summary = format!(
-            "{name} had led with a quorum behind it since {}, and the fault at {} left it that quorum, yet {what} at {time}",
-            moment(since),
-            moment(fault.began),
+            "{name} had led with a quorum behind it since {since}, and the fault at {fault} left it that quorum, yet \
+             {what} at {time}"
         );
         Ok(Violation::new(summary, deposal.completed, &[claim, deposal], [deposal.line]))
     }
@@ -141,17 +132,17 @@ impl<'h> Trial<'_, '_, 'h> {
     /// machine can hold up a node, or its disk, and leave the harness running.
     fn has_stalled(&self, claim: &Call, deposal: &Call) -> bool {
         let run = self.run;
-        let window =
-            claim.invoked.saturating_sub(run.failover.saturating_mul(STALL_FAILOVERS))..deposal.completed;
+        let lead_time = run.group.failover.saturating_mul(STALL_FAILOVERS);
+        let window = claim.invoked.saturating_sub(lead_time)..deposal.completed;
         let is_slow = |call: &&Call| {
-            // Writes wait out an election, so they tell only as long as the leader led.
+            // Writes wait out an election, so their latency counts only while the leader led.
             let end = if call.is_write() { call.completed.min(claim.invoked) } else { call.completed };
-            let is_telling = !call.is_write() || call.node == claim.node;
-            let is_untouched = |&node: &usize| !self.position.severed[node].touches(&(call.invoked..end));
-            is_telling
-                && end.saturating_sub(call.invoked) > run.failover / 4
+            let is_relevant = !call.is_write() || call.node == claim.node;
+            let is_untouched = |&node: &usize| !self.links.severed[node].touches(&(call.invoked..end));
+            is_relevant
+                && end.saturating_sub(call.invoked) > run.group.failover / 4
                 && run.numbers.get(&call.node).is_some_and(is_untouched)
         };
-        run.starved.touches(&window) || invoked_in(&run.group.calls, window).iter().any(is_slow)
+        run.group.starved.touches(&window) || invoked_in(&run.group.calls, window).iter().any(is_slow)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Nodes are never compared with each other: a paused candidate may rightly win an epoch late.
 
-use super::regression::{self, Regression};
+use super::regression;
 use crate::check::Outcome;
 use crate::check::group::{Group, split_by};
 use crate::model::duration::moment;
@@ -16,15 +16,10 @@ pub fn check(group: &Group, all: bool) -> Outcome {
     let mut violations = Vec::new();
     for (node, reports) in split_by(claims.chain(noes), |(node, _)| *node) {
         let regressions = regression::find(reports.into_iter().map(|(_, report)| report).collect());
-        violations.extend(regression::violations(regressions, |Regression { high, low }| {
-            format!(
-                "{} {verb} epoch {} at {}, after it had {verb} epoch {} at {}",
-                group.text(node),
-                low.1,
-                moment(low.0.completed),
-                high.1,
-                moment(high.0.completed),
-            )
+        violations.extend(regression::violations(regressions, |(earlier, high), (later, low)| {
+            let (node, earlier, later) =
+                (group.text(node), moment(earlier.completed), moment(later.completed));
+            format!("{node} {verb} epoch {low} at {later}, after it had {verb} epoch {high} at {earlier}")
         }));
     }
     Outcome::of(violations, group.lacks_two_epochs())

@@ -1,4 +1,4 @@
-//! The safety properties, which are judged from the clients' operations alone.
+//! The safety properties, whose violations the clients' operations alone can prove.
 
 pub mod epochs_never_regress;
 pub mod no_lost_writes;

@@ -1,7 +1,7 @@
 //! `no-lost-writes`: each node's last final read holds every value that was acknowledged before it, and
 //! none that cannot have been added. Each key is a set of its own.
 //!
-//! `no-duplicate-writes` goes by the same reads: none holds a value more often than it can have been added.
+//! `no-duplicate-writes` uses the same reads: none holds a value more often than it can have been added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,37 +13,32 @@ use crate::history::{Call, Kind, Phase, Symbol};
 use crate::model::duration::moment;
 use crate::model::text::{counted, excerpt, listed};
 
-/// The outcome, and how many acknowledged values some final read lacks.
-pub fn check(group: &Group) -> (Outcome, usize) {
-    let sets = Set::all(group);
-    let (mut violations, mut count) = (Vec::new(), 0);
+/// Also adds to `count` the number of acknowledged values that some final read lacks.
+pub fn check(group: &Group, count: &mut usize) -> Outcome {
+    let (sets, mut violations) = (Set::all(group), Vec::new());
     for set in &sets {
-        let missing = set.missing();
-        count += missing.0.len();
-        if set.unjudgeable().is_none() {
-            violations.extend(set.lost(missing).into_iter().chain(set.unexpected()));
+        let lost = set.lost(count);
+        if set.uncheckable().is_none() {
+            violations.extend(lost.into_iter().chain(set.unexpected()));
         }
     }
-    (Outcome::of(violations, lacking(&sets)), count)
+    Outcome::of(violations, missing_evidence(&sets))
 }
 
-/// The outcome of `no-duplicate-writes`, and how many values some final read holds too often.
-pub fn check_duplicates(group: &Group) -> (Outcome, usize) {
+/// Checks `no-duplicate-writes`, and adds to `count` the number of values that some final read holds too often.
+pub fn check_duplicates(group: &Group, count: &mut usize) -> Outcome {
     let sets = Set::all(group);
-    let judged = sets.iter().filter(|set| set.unjudgeable().is_none());
-    let (violations, counts): (Vec<_>, Vec<_>) = judged.filter_map(Set::duplicated).unzip();
-    (Outcome::of(violations, lacking(&sets)), counts.into_iter().sum())
+    let checkable = sets.iter().filter(|set| set.uncheckable().is_none());
+    Outcome::of(checkable.filter_map(|set| set.duplicated(count)).collect(), missing_evidence(&sets))
 }
 
-fn lacking(sets: &[Set]) -> Option<String> {
-    sets.iter().find_map(Set::lacking).or_else(|| {
-        let advice = "no add was acknowledged; check that the workload writes, and what it reads as `ok`";
-        (!sets.iter().any(|set| set.acknowledged().next().is_some())).then(|| advice.into())
-    })
+fn missing_evidence(sets: &[Set]) -> Option<String> {
+    if let Some(reason) = sets.iter().find_map(|set| set.uncheckable().or_else(|| set.unverified())) {
+        return Some(reason);
+    }
+    let advice = "no add was acknowledged; check that the workload writes, and what it reads as `ok`";
+    sets.iter().all(|set| set.acknowledged().next().is_none()).then(|| advice.into())
 }
-
-/// For each lost value, its add and a read that lacks it; and the nodes whose reads lack any.
-type Missing<'h> = (HashMap<Symbol, (&'h Call, &'h Call)>, BTreeSet<Symbol>);
 
 struct Set<'g, 'h> {
     group: &'g Group<'h>,
@@ -61,9 +56,8 @@ impl<'g, 'h> Set<'g, 'h> {
             let (adds, others): (Vec<_>, Vec<_>) = calls.into_iter().partition(|call| call.kind == Kind::Add);
             let mut reads = BTreeMap::new();
             for read in others {
-                if let Some(values) = group.history.clients.final_reads.get(&read.line) {
-                    reads.insert(read.node, (read, values.as_slice()));
-                }
+                let values = group.history.clients.final_reads.get(&read.line);
+                reads.extend(values.map(|values| (read.node, (read, values.as_slice()))));
             }
             Self { group, key, adds, reads: reads.into_values().collect() }
         };
@@ -74,11 +68,11 @@ impl<'g, 'h> Set<'g, 'h> {
         self.adds.iter().copied().filter(|add| add.is_ok())
     }
 
-    /// Why the reads cannot be held against the adds: the history leaves out what would match them.
-    fn unjudgeable(&self) -> Option<String> {
-        let (grouped, keyed) = self.group.adds_name;
-        let unnamed = (grouped && self.group.name.is_none()) || (keyed && self.key.is_none());
-        if unnamed && self.adds.is_empty() {
+    /// Why the reads cannot be compared with the adds, if the history lacks a field that would match them up.
+    fn uncheckable(&self) -> Option<String> {
+        let (has_groups, has_keys) = self.group.add_labels;
+        let is_unnamed = (has_groups && self.group.name.is_none()) || (has_keys && self.key.is_none());
+        if is_unnamed && self.adds.is_empty() {
             return Some(
                 "a final read names no `group` or `key`, though the adds do; record one for each".into(),
             );
@@ -87,42 +81,43 @@ impl<'g, 'h> Set<'g, 'h> {
         Some(format!("the add on line {} has no `value`; record what each add adds", blank.line))
     }
 
-    fn lacking(&self) -> Option<String> {
-        self.unjudgeable().or_else(|| {
-            self.acknowledged().next()?;
-            let of_key = self.of_key();
-            if self.reads.is_empty() && self.group.history.import.is_some() {
-                return Some(format!("no last read{of_key} returned the set; end the test with one"));
-            }
-            if self.reads.is_empty() {
-                return Some(format!(
+    /// Why the final reads do not verify every acknowledged add, if they do not.
+    fn unverified(&self) -> Option<String> {
+        self.acknowledged().next()?;
+        let (history, of_key) = (self.group.history, self.group.of_key(self.key));
+        let Some((read, values)) = self.reads.iter().max_by_key(|(read, _)| read.invoked) else {
+            return Some(match history.import {
+                Some(_) => format!("no last read{of_key} returned the set; end the test with one"),
+                None => format!(
                     "no final read{of_key} succeeded; the cluster must agree on a leader after the last heal, \
                      and answer a read that is marked `final`"
-                ));
-            }
-            let (read, values) = self.reads.iter().max_by_key(|(read, _)| read.invoked)?;
-            if let Some(fault) = self.group.history.nemesis.last_sure_fault().filter(|fault| read.invoked < *fault) {
-                return Some(format!("the final read{of_key} came before the fault at {}; read after the faults", moment(fault)));
-            }
-            // An add that overlaps the read is vouched for only if the read holds its value.
-            let late = Vec::from_iter(self.acknowledged().filter(|add| !add.precedes(read)));
-            let held: HashSet<Symbol> = values.iter().copied().filter(|_| !late.is_empty()).collect();
-            let unverified = late.iter().filter(|add| !add.value.is_some_and(|value| held.contains(&value))).count();
-            let all = self.acknowledged().count();
-            match (late.len() == all, unverified) {
-                (true, _) => Some(format!("no acknowledged add precedes the final read{of_key}; read after the writes")),
-                (false, 0) => None,
-                (false, _) => Some(format!(
-                    "the last final read{of_key} that succeeded covers only {} of {}; read after the writes",
-                    all - unverified,
-                    counted(all, "acknowledged write"),
-                )),
-            }
+                ),
+            });
+        };
+        if let Some(time) = history.nemesis.last_sure_fault().filter(|time| read.invoked < *time).map(moment)
+        {
+            return Some(format!(
+                "the final read{of_key} came before the fault at {time}; read after the faults"
+            ));
+        }
+        let late = Vec::from_iter(self.acknowledged().filter(|add| !add.precedes(read)));
+        let all = self.acknowledged().count();
+        if late.len() == all {
+            return Some(format!(
+                "no acknowledged add precedes the final read{of_key}; read after the writes"
+            ));
+        }
+        // An add that overlaps the read is verified only if the read holds its value.
+        let held: HashSet<Symbol> = values.iter().copied().filter(|_| !late.is_empty()).collect();
+        let covered = all - late.iter().filter(|add| !add.value.is_some_and(|it| held.contains(&it))).count();
+        let writes = counted(all, "acknowledged write");
+        (covered < all).then(|| {
+            format!("the last final read{of_key} that succeeded covers only {covered} of {writes}; read after the writes")
         })
     }
 
-    /// The instances are the reads that hold a value too often. Also gives the number of such values.
-    fn duplicated(&self) -> Option<(Violation, usize)> {
+    /// The instances are the reads that hold a value too often. Adds the number of such values to `count`.
+    fn duplicated(&self, count: &mut usize) -> Option<Violation> {
         let mut repeats = Vec::new();
         for &(read, values) in &self.reads {
             let mut sorted = values.to_vec();
@@ -131,34 +126,28 @@ impl<'g, 'h> Set<'g, 'h> {
             repeats.extend(runs.map(|run| (read, run[0], run.len())));
         }
         repeats.first()?;
-        // A client that adds a value again after a time-out may rightly find it twice.
-        let adds =
-            split_by(self.adds.iter().copied().filter(|add| add.outcome != Phase::Fail), |add| add.value);
+        // A client that adds a value again after a timeout may correctly find it twice.
+        let possible = self.adds.iter().copied().filter(|add| add.outcome != Phase::Fail);
+        let adds = split_by(possible, |add| add.value);
         let adds_of = |value: Symbol| adds.get(&Some(value)).map_or(&[][..], Vec::as_slice);
         repeats.retain(|(_, value, times)| *times > adds_of(*value).len());
         let &(read, value, times) = repeats.first()?;
-        let count = repeats.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len();
-        let more = if count > 1 {
-            format!(", and {} too often", counted(count - 1, "more value"))
-        } else {
-            String::new()
+        let values = repeats.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len();
+        *count += values;
+        let more = match values - 1 {
+            0 => String::new(),
+            others => format!(", and {} too often", counted(others, "more value")),
         };
-        let summary = format!(
-            "the final read{} on {} holds {} {times} times, after {} of it{more}",
-            self.of_key(),
-            self.group.text(read.node),
-            self.value(value),
-            counted(adds_of(value).len(), "add"),
-        );
+        let (holds, added) = (self.describe(read, value), counted(adds_of(value).len(), "add"));
+        let summary = format!("{holds} {times} times, after {added} of it{more}");
         let proof = [adds_of(value), &[read]].concat();
-        Some((
-            Violation::new(summary, read.completed, &proof, repeats.iter().map(|(read, ..)| read.line)),
-            count,
-        ))
+        Some(Violation::new(summary, read.completed, &proof, repeats.iter().map(|(read, ..)| read.line)))
     }
 
-    fn missing(&self) -> Missing<'h> {
-        let (mut lost, mut nodes) = (HashMap::default(), BTreeSet::new());
+    /// The instances are the lost adds. Adds their number to `count`.
+    fn lost(&self, count: &mut usize) -> Option<Violation> {
+        // `lost` has each lost value's add and a read that lacks it. `nodes` are those whose reads lack any.
+        let (mut lost, mut nodes) = (HashMap::new(), BTreeSet::new());
         for &(read, values) in &self.reads {
             let held: HashSet<Symbol> = values.iter().copied().collect();
             for add in self.acknowledged().filter(|add| add.precedes(read)) {
@@ -168,28 +157,24 @@ impl<'g, 'h> Set<'g, 'h> {
                 }
             }
         }
-        (lost, nodes)
-    }
-
-    /// The instances are the lost adds.
-    fn lost(&self, (lost, nodes): Missing<'h>) -> Option<Violation> {
+        *count += lost.len();
         let (&value, &(add, read)) = lost.iter().min_by_key(|(_, (add, _))| (add.completed, add.line))?;
         let summary = format!(
-            "the final read{} on {} lacks {}{} {}, which {} acknowledged at {}",
-            self.of_key(),
+            "the final read{} on {} lacks {}{} the value {}, which {} acknowledged at {}",
+            self.group.of_key(self.key),
             listed(nodes.iter().map(|&node| self.group.text(node)), 5),
             counted(lost.len(), "acknowledged write"),
             if lost.len() == 1 { ":" } else { "; the first is" },
-            self.value(value),
+            excerpt(self.group.text(value), 40),
             self.group.text(add.node),
             moment(add.completed),
         );
         Some(Violation::new(summary, add.completed, &[add, read], lost.values().map(|(add, _)| add.line)))
     }
 
-    /// The instances are the reads that hold what they should not.
+    /// The instances are the reads that hold a value that cannot have been added.
     fn unexpected(&self) -> Option<Violation> {
-        // A value may be tried again after a failure. The first add that may have happened speaks for it.
+        // A value may be retried after a failure, so each value maps to its first add that may have happened.
         let mut best: HashMap<Option<Symbol>, &Call> = HashMap::with_capacity(self.adds.len());
         for &add in &self.adds {
             let known = best.entry(add.value).or_insert(add);
@@ -197,14 +182,14 @@ impl<'g, 'h> Set<'g, 'h> {
                 *known = add;
             }
         }
-        let mut strays = Vec::new();
+        let mut unexpected = Vec::new();
         for &(read, values) in &self.reads {
             let held = values.iter().map(|&value| (read, value, best.get(&Some(value)).copied()));
-            strays.extend(held.filter(|(_, _, add)| {
+            unexpected.extend(held.filter(|(_, _, add)| {
                 add.is_none_or(|add| add.outcome == Phase::Fail || read.precedes(add))
             }));
         }
-        let &(read, value, add) = strays.first()?;
+        let &(read, value, add) = unexpected.first()?;
         let why = match add {
             None => "which nobody added".to_owned(),
             Some(add) if add.outcome == Phase::Fail => {
@@ -212,21 +197,17 @@ impl<'g, 'h> Set<'g, 'h> {
             }
             Some(add) => format!("whose add was not sent until {}", moment(add.invoked)),
         };
-        let more = match strays.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len() - 1 {
+        let more = match unexpected.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len() - 1 {
             0 => String::new(),
             others => format!(", and {}", counted(others, "more such value")),
         };
-        let (node, value) = (self.group.text(read.node), self.value(value));
-        let summary = format!("the final read{} on {node} holds {value}, {why}{more}", self.of_key());
+        let summary = format!("{}, {why}{more}", self.describe(read, value));
         let proof = [read, add.unwrap_or(read)];
-        Some(Violation::new(summary, read.completed, &proof, strays.iter().map(|(read, ..)| read.line)))
+        Some(Violation::new(summary, read.completed, &proof, unexpected.iter().map(|(read, ..)| read.line)))
     }
 
-    fn of_key(&self) -> String {
-        self.key.map(|key| format!(" of key {}", self.group.text(key))).unwrap_or_default()
-    }
-
-    fn value(&self, value: Symbol) -> String {
-        format!("the value {}", excerpt(self.group.text(value), 40))
+    fn describe(&self, read: &Call, value: Symbol) -> String {
+        let (node, value) = (self.group.text(read.node), excerpt(self.group.text(value), 40));
+        format!("the final read{} on {node} holds the value {value}", self.group.of_key(self.key))
     }
 }

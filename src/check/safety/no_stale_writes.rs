@@ -3,18 +3,21 @@
 //! A newer leader's mere claim makes no write stale: a fenced resource may accept the old token until it
 //! has seen the new one.
 
-use super::regression::{self, Regression};
+use super::regression;
 use crate::check::Outcome;
 use crate::check::group::{DEPOSE, Group, split_by};
 use crate::history::Call;
 use crate::model::duration::moment;
 
 pub fn check(group: &Group) -> Outcome {
-    let accepted = || group.calls.iter().copied().filter(|call| call.is_write() && call.is_ok());
+    let accepted = || group.calls.iter().copied().filter(|call| call.is_ok_write());
     let keys =
         split_by(accepted().filter_map(|call| Some((call, call.epoch.as_deref()?))), |(call, _)| call.key);
-    // Writes of different keys are never compared, so they are no evidence either.
-    let lacking = if keys.values().any(|writes| writes.iter().any(|(_, epoch)| *epoch != writes[0].1)) {
+    // Writes of different keys are never compared, so their epochs are not evidence either.
+    let missing_evidence = if keys
+        .values()
+        .any(|writes| writes.iter().any(|(_, epoch)| *epoch != writes[0].1))
+    {
         None
     } else if accepted().next().is_none() {
         Some("no write was acknowledged; check that the workload writes, and what it reads as `ok`".into())
@@ -31,16 +34,13 @@ pub fn check(group: &Group) -> Outcome {
         None => (group.text(write.node), "acknowledged"),
     };
     let regressions = keys.into_values().flat_map(regression::find).collect();
-    let violations = regression::violations(regressions, |Regression { high, low }| {
-        let ((old, did), (new, had_done)) = (actor(low.0), actor(high.0));
-        let of_key = low.0.key.map(|key| format!(" of key {}", group.text(key))).unwrap_or_default();
+    let violations = regression::violations(regressions, |(earlier, high), (later, low)| {
+        let ((old, did), (new, had_done), of_key) = (actor(later), actor(earlier), group.of_key(later.key));
+        let (sent, completed) = (moment(later.invoked), moment(earlier.completed));
         format!(
-            "{old} {did} a write{of_key} in epoch {}, sent at {}, after {new} had {had_done} one in epoch {} at {}",
-            low.1,
-            moment(low.0.invoked),
-            high.1,
-            moment(high.0.completed),
+            "{old} {did} a write{of_key} in epoch {low}, sent at {sent}, after {new} had {had_done} one in epoch \
+             {high} at {completed}"
         )
     });
-    Outcome::of(violations, lacking)
+    Outcome::of(violations, missing_evidence)
 }

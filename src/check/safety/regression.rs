@@ -11,36 +11,36 @@ pub type Stamped<'h> = (&'h Call, &'h Epoch);
 
 /// An operation that went back to a lower epoch.
 pub struct Regression<'h> {
-    /// The first to complete of those that precede `low` with the highest epoch.
-    pub high: Stamped<'h>,
-    pub low: Stamped<'h>,
+    /// The operation with the highest epoch among those that precede `low`. Of several, it is the first to complete.
+    high: Stamped<'h>,
+    low: Stamped<'h>,
 }
 
 /// Every operation that regresses, in order of completion.
 pub fn find(mut operations: Vec<Stamped<'_>>) -> Vec<Regression<'_>> {
     operations.sort_by_key(|(call, _)| call.completed);
-    // Each new record so far. Whatever precedes an operation has completed before it, so is seen by then.
-    let mut records: Vec<Stamped> = Vec::new();
+    // Each operation that set a new highest epoch. Whatever precedes an operation completed first, so it has been seen.
+    let mut maxima: Vec<Stamped> = Vec::new();
     let mut regressions = Vec::new();
     for (call, epoch) in operations {
-        let preceding = records.partition_point(|(record, _)| record.precedes(call));
-        if let Some(&high) = records[..preceding].last().filter(|(_, highest)| *highest > epoch) {
+        let preceding = maxima.partition_point(|(earlier, _)| earlier.precedes(call));
+        if let Some(&high) = maxima[..preceding].last().filter(|(_, highest)| *highest > epoch) {
             regressions.push(Regression { high, low: (call, epoch) });
         }
-        if records.last().is_none_or(|(_, highest)| *highest < epoch) {
-            records.push((call, epoch));
+        if maxima.last().is_none_or(|(_, highest)| *highest < epoch) {
+            maxima.push((call, epoch));
         }
     }
     regressions
 }
 
-/// One violation for each episode, in the words that `describe` finds for its first regression.
+/// Makes one violation of each episode. `describe` gets the high and the low operation of its first regression.
 ///
 /// Regressions are one episode if they share the low epoch (a deposed leader goes on while its successors
 /// advance) or the high one (a counter that was reset climbs back).
 pub fn violations(
     mut regressions: Vec<Regression>,
-    describe: impl Fn(&Regression) -> String,
+    describe: impl Fn(Stamped, Stamped) -> String,
 ) -> Vec<Violation> {
     regressions.sort_by_key(|regression| regression.low.0.completed);
     let mut episodes: Vec<Vec<&Regression>> = Vec::new();
@@ -56,9 +56,9 @@ pub fn violations(
         by_high.insert(high, episode);
     }
     let violation = |episode: Vec<&Regression>| {
-        let (high, low) = (episode[0].high.0, episode[0].low.0);
+        let Regression { high, low } = *episode[0];
         let instances = episode.iter().map(|regression| regression.low.0.line);
-        Violation::new(describe(episode[0]), low.completed, &[high, low], instances)
+        Violation::new(describe(high, low), low.0.completed, &[high.0, low.0], instances)
     };
     episodes.into_iter().map(violation).collect()
 }
