@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::fault::ClockReading;
 use crate::model::ExitCause;
+use crate::transport::LogMatches;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
@@ -14,45 +16,33 @@ pub enum Event {
     /// The node's programs have been held up for this long, in real time.
     Late(Duration),
     /// The node has too many processes and threads, and all are about to be killed.
-    Crowded,
+    TooManyThreads,
     /// A line of a program's output.
-    Log {
-        program: String,
-        text: String,
-    },
+    Log { program: String, text: String },
     /// A program exited without being killed by a fault. If that is `expected`, it is started again.
-    Exit {
-        program: String,
-        how: String,
-        expected: bool,
-        cause: ExitCause,
-    },
-    Answer {
-        id: u64,
-        answer: Answer,
-    },
+    Exit { program: String, how: String, expected: bool, cause: ExitCause },
+    /// The command of a `Request::Exec` has ended.
+    ExecDone { id: u64, result: ExecResult },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
-    Printed {
+pub enum ExecResult {
+    Exited {
         status: i32,
-        stdout_base64: String,
+        #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+        stdout: Vec<u8>,
         stderr: String,
     },
-    /// The command printed more than its limit.
-    Flood,
+    TooMuchOutput,
     Killed,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LogMatches {
-    /// How many lines have matched in all.
-    pub count: u64,
-    /// The new matching lines, apart from the one in `present`.
-    pub passed: Vec<String>,
-    /// The last matching line, or why it may no longer describe the program.
-    pub present: Result<String, String>,
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

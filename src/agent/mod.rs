@@ -28,7 +28,7 @@ use process::Processes;
 use process::spawn::SpawnConfig;
 use process::thread_limit::{self, ThreadLimit};
 
-pub use process::thread_limit::MOST_THREADS;
+pub use process::thread_limit::MAX_THREADS;
 
 /// Runs the agent of the node at `position`, until the controller closes the socket.
 pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Result<()> {
@@ -57,7 +57,7 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
             return Ok(());
         }
         // The event is sent first, so that the node does not count as healthy while it is being killed.
-        if thread_limit.is_exceeded() && send(&control, [&Event::Crowded])? {
+        if thread_limit.is_exceeded() && send(&control, [&Event::TooManyThreads])? {
             processes.crash(None)?;
         }
     }

@@ -17,6 +17,11 @@ pub fn numbered(dir: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBu
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))))
 }
 
+/// Lists the id and the directory of each process.
+pub fn processes() -> std::io::Result<impl Iterator<Item = (i32, PathBuf)>> {
+    numbered(Path::new("/proc"))
+}
+
 /// Reads the `stat` of a process, unless the process has gone.
 pub fn stat(pid: i32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()

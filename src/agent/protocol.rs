@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
-pub use super::event::{Answer, Event, Response};
-pub use super::process::{DRIVER_SOCKET, Question};
+pub use super::event::{Event, ExecResult, Response};
+pub use super::process::{DRIVER_SOCKET, ExecRequest};
 pub use super::request::Request;
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

@@ -13,11 +13,12 @@ use super::clock::Origin;
 use super::disk::{Disk, DiskRequest};
 use super::event::Response;
 use super::power::Power;
-use super::process::{Processes, Question};
+use super::process::{ExecRequest, Processes};
 use crate::fault::ClockChange;
 use crate::network::DISCARD_PORT;
 use crate::network::wiring::Wiring;
-use crate::workload::{Program, Watch};
+use crate::transport::Watch;
+use crate::workload::Program;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -47,8 +48,8 @@ pub enum Request {
     CutPower,
     /// Start a program that runs once.
     Run(Program),
-    /// Start a command for a client. An `Event::Answer` follows when it ends.
-    Ask(Question),
+    /// Start a command for a client. An `Event::ExecDone` follows when it ends.
+    Exec(ExecRequest),
     /// Read a program's pending output, and return the lines that an installed watch has matched, after the first
     /// `known`.
     LogQuery {
@@ -91,7 +92,7 @@ pub fn handle(
         Request::Terminate(name) => response.processes = processes.terminate(name.as_deref()),
         Request::Count(name) => (response.processes, response.ending) = processes.count(name.as_deref()),
         Request::Run(program) => processes.run(program)?,
-        Request::Ask(question) => processes.ask(&question)?,
+        Request::Exec(request) => processes.exec(&request)?,
         Request::LogQuery { watch, known, grace } => {
             response.log_matches = Some(processes.query(&watch, known, grace)?)
         }

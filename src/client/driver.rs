@@ -4,10 +4,8 @@
 //! counts against no node.
 
 use std::collections::HashMap;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -15,7 +13,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::agent::protocol::{DRIVER_SOCKET, Request};
 use crate::model::{duration, text};
@@ -37,38 +35,26 @@ enum Message {
     Close { client: u64 },
 }
 
+/// The clients' handle to the task that supervises the driver.
 pub struct Driver {
     sender: mpsc::UnboundedSender<Message>,
     next_client: AtomicU64,
-    startup: Arc<Startup>,
-}
-
-/// A driver may be slow to start, so timeouts are extended until its first answer.
-struct Startup {
-    is_over: AtomicBool,
-    limit: Duration,
-}
-
-impl Startup {
-    /// How much longer than usual an answer may take now.
-    fn extra_time(&self) -> Duration {
-        if self.is_over.load(Ordering::Relaxed) { Duration::ZERO } else { self.limit }
-    }
+    /// A driver may be slow to start, so timeouts are extended by this much until its first answer.
+    extra_time: watch::Receiver<Duration>,
 }
 
 pub struct Client {
     number: u64,
-    sender: mpsc::UnboundedSender<Message>,
-    startup: Arc<Startup>,
+    driver: Arc<Driver>,
 }
 
 impl DriverClient for Client {
     fn ask(&self, mut request: Value, timeout: Duration) -> BoxFuture<'_, Answer> {
         request["client"] = self.number.into();
         let (answer, answered) = oneshot::channel();
-        _ = self.sender.send(Message::Ask { request, timeout, answer });
+        _ = self.driver.sender.send(Message::Ask { request, timeout, answer });
         // The wait outlasts the timeout, so that the driver can report the timeout itself.
-        let wait = timeout + (timeout / 2).max(Duration::from_millis(500)) + self.startup.extra_time();
+        let wait = timeout + (timeout / 2).max(Duration::from_millis(500)) + *self.driver.extra_time.borrow();
         Box::pin(async move {
             let answered = tokio::time::timeout(wait, answered).await.ok().and_then(Result::ok);
             let overdue = "the driver did not answer a request within its `timeout_ms`; have it flush each line, and report an `error` by then";
@@ -79,34 +65,26 @@ impl DriverClient for Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        _ = self.sender.send(Message::Close { client: self.number });
+        _ = self.driver.sender.send(Message::Close { client: self.number });
     }
 }
 
 impl Driver {
-    /// Starts the driver in the container of `remote`. Its first answer may take up to `limit`.
-    pub async fn start(remote: Arc<Remote>, limit: Duration) -> Result<Self> {
+    /// Starts the driver in the container of `remote`. Its first answer may take up to `startup_timeout`.
+    pub async fn start(remote: Arc<Remote>, startup_timeout: Duration) -> Result<Arc<Self>> {
+        // A leading zero byte makes the address abstract.
         let listener =
-            std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
-                .context("cannot listen for the driver")?;
-        listener.set_nonblocking(true)?;
-        let (sender, queue) = mpsc::unbounded_channel();
-        let startup = Arc::new(Startup { is_over: AtomicBool::new(false), limit });
-        let supervisor = Supervisor {
-            startup: startup.clone(),
-            remote,
-            listener: UnixListener::from_std(listener)?,
-            queue,
-            next_id: 0,
-        };
+            UnixListener::bind(format!("\0{DRIVER_SOCKET}")).context("cannot listen for the driver")?;
+        let ((sender, queue), extra_time) = (mpsc::unbounded_channel(), watch::Sender::default());
+        let driver = Self { sender, next_client: AtomicU64::new(0), extra_time: extra_time.subscribe() };
+        let supervisor = Supervisor { remote, listener, queue, next_id: 0, extra_time, startup_timeout };
         let socket = supervisor.launch().await?;
         tokio::spawn(supervisor.run(socket));
-        Ok(Self { sender, next_client: AtomicU64::new(0), startup })
+        Ok(Arc::new(driver))
     }
 
-    pub fn connect(&self) -> Client {
-        let number = self.next_client.fetch_add(1, Ordering::Relaxed);
-        Client { number, sender: self.sender.clone(), startup: self.startup.clone() }
+    pub fn connect(self: &Arc<Self>) -> Client {
+        Client { number: self.next_client.fetch_add(1, Ordering::Relaxed), driver: self.clone() }
     }
 }
 
@@ -116,15 +94,16 @@ struct Supervisor {
     listener: UnixListener,
     queue: mpsc::UnboundedReceiver<Message>,
     next_id: u64,
-    startup: Arc<Startup>,
+    extra_time: watch::Sender<Duration>,
+    startup_timeout: Duration,
 }
 
 type Pending = HashMap<u64, oneshot::Sender<Answer>>;
 
 impl Supervisor {
     async fn launch(&self) -> Result<UnixStream> {
-        self.startup.is_over.store(false, Ordering::Relaxed);
-        if let Err(error) = self.remote.order(&Request::Start(None)).await {
+        self.extra_time.send_replace(self.startup_timeout);
+        if let Err(error) = self.remote.request(&Request::Start(None)).await {
             // The agent connects before it starts the program. Discard that connection, or the next launch would
             // accept it.
             _ = tokio::time::timeout(RESTART_DELAY, self.listener.accept()).await;
@@ -133,18 +112,16 @@ impl Supervisor {
         Ok(self.listener.accept().await?.0)
     }
 
-    async fn run(mut self, first: UnixStream) {
+    /// Returns once the clients have gone.
+    async fn run(mut self, first: UnixStream) -> Option<()> {
         let mut socket = Ok(first);
         loop {
             let mut pending = Pending::new();
             let mut why = match socket {
-                Ok(socket) => {
-                    let Some(why) = self.serve(socket, &mut pending).await else { return };
-                    why
-                }
+                Ok(socket) => self.serve(socket, &mut pending).await?,
                 Err(error) => format!("{error:#}"),
             };
-            _ = self.remote.order(&Request::Crash(None)).await;
+            _ = self.remote.request(&Request::Crash(None)).await;
             if let Some(line) = self.remote.last_lines().pop() {
                 why += &format!("; the last line of its log is: {}", text::excerpt(&line, 200));
             }
@@ -157,7 +134,7 @@ impl Supervisor {
                 }
             };
             if tokio::time::timeout(RESTART_DELAY, refuse).await.is_ok() {
-                return;
+                return None;
             }
             socket = self.launch().await;
         }
@@ -177,7 +154,7 @@ impl Supervisor {
                     if let Err(why) = deliver(&line, reader.limit() == 0, pending) {
                         return Some(why);
                     }
-                    self.startup.is_over.store(true, Ordering::Relaxed);
+                    self.extra_time.send_replace(Duration::ZERO);
                     reader.set_limit(MAX_LINE_BYTES);
                     (line, waiting_since) = (Vec::new(), None);
                     tokio::task::consume_budget().await;
@@ -190,7 +167,7 @@ impl Supervisor {
                             self.next_id += 1;
                             request["id"] = self.next_id.into();
                             pending.insert(self.next_id, answer);
-                            waiting_since.get_or_insert((Instant::now(), timeout + HANG_TIMEOUT + self.startup.extra_time()));
+                            waiting_since.get_or_insert((Instant::now(), timeout + HANG_TIMEOUT + *self.extra_time.borrow()));
                             request
                         }
                     };

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::future::BoxFuture;
 
 use super::driver::Driver;
-use crate::agent::protocol::{Answer, Request};
+use crate::agent::protocol::{ExecResult, Request};
 use crate::runtime::{Cluster, Remote};
-use crate::transport::{Call, DriverClient, Helpers, LogLines, NoReply, Reply, exec};
-use crate::workload::{Watch, Workload};
+use crate::transport::{Call, DriverClient, Helpers, LogMatches, NoReply, Pending, Reply, Watch, exec};
+use crate::workload::Workload;
 
 pub struct ClusterHelpers {
     workload: Arc<Workload>,
     agents: Vec<Arc<Remote>>,
-    driver: Option<Driver>,
+    driver: Option<Arc<Driver>>,
 }
 
 impl ClusterHelpers {
@@ -31,36 +29,24 @@ impl ClusterHelpers {
 }
 
 impl Helpers for ClusterHelpers {
-    fn exec<'a>(&'a self, words: Vec<String>, call: &'a Call) -> BoxFuture<'a, Result<Reply, NoReply>> {
+    fn exec<'a>(&'a self, argv: Vec<String>, call: &'a Call) -> Pending<'a, Reply> {
         Box::pin(async move {
-            let program = self.workload.members[call.position].errand(call.purpose.name(), words);
-            let answer = self.agents[call.position].ask(program, call.timeout, call.max_reply_bytes).await;
-            match answer.map_err(NoReply::helper_failed)? {
-                Answer::Printed { status, stdout_base64, stderr } => {
-                    let stdout = BASE64_STANDARD.decode(stdout_base64).map_err(NoReply::unreadable)?;
-                    Ok(exec::reply(status, &stdout, &stderr))
-                }
-                Answer::Flood => Err(NoReply::too_large(call.max_reply_bytes)),
-                Answer::Killed => Err(NoReply::lost("the command was killed before it ended")),
+            let program = self.workload.members[call.position].one_shot(call.purpose.into_str(), argv);
+            let result = self.agents[call.position].exec(program, call.timeout, call.max_reply_bytes).await;
+            match result.map_err(NoReply::helper_failed)? {
+                ExecResult::Exited { status, stdout, stderr } => Ok(exec::reply(status, &stdout, &stderr)),
+                ExecResult::TooMuchOutput => Err(NoReply::too_large(call.max_reply_bytes)),
+                ExecResult::Killed => Err(NoReply::lost("the command was killed before it ended")),
             }
         })
     }
 
-    fn search_log<'a>(
-        &'a self,
-        process: &'a str,
-        pattern: &'a str,
-        known: Option<u64>,
-        call: &'a Call,
-    ) -> BoxFuture<'a, Result<LogLines, NoReply>> {
+    fn search_log(&self, position: usize, watch: Watch, known: Option<u64>) -> Pending<'_, LogMatches> {
         Box::pin(async move {
-            let watch = Watch { process: process.to_owned(), pattern: pattern.to_owned() };
             let grace = self.workload.silence().div_f64(self.workload.speed);
-            let request = Request::LogQuery { watch, known, grace };
-            let response = self.agents[call.position].order_for_client(request).await;
-            let matches = response.map_err(NoReply::helper_failed)?.log_matches;
-            let matches = matches.ok_or_else(|| NoReply::unreadable("the agent did not search the log"))?;
-            Ok(LogLines { count: matches.count, superseded: matches.passed, last: matches.present })
+            let response = self.agents[position].request_detached(Request::LogQuery { watch, known, grace });
+            let matches = response.await.map_err(NoReply::helper_failed)?.log_matches;
+            matches.ok_or_else(|| NoReply::unreadable("the agent did not search the log"))
         })
     }
 

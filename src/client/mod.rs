@@ -24,12 +24,13 @@ use crate::history::Phase;
 use crate::journal::{self, Journal};
 use crate::model::Node;
 use crate::runtime::Cluster;
-use crate::workload::{Request, Workload};
+use crate::workload::{Member, Request, Workload};
 use context::RunContext;
+use helpers::ClusterHelpers;
 use op::OpKind;
 use probe_rate::ProbeRate;
 use session::Session;
-use streams::{Command, Stream};
+use streams::{Burst, Stream};
 
 /// All clients of a run. Dropping this value stops them.
 pub struct Clients {
@@ -37,7 +38,7 @@ pub struct Clients {
     probers: JoinSet<()>,
     writers: JoinSet<()>,
     /// The channel to each stream of operations, with the node that it sends to. A routed client has no such node.
-    commands: Vec<(Option<Node>, mpsc::UnboundedSender<Command>)>,
+    commands: Vec<(Option<Node>, mpsc::UnboundedSender<Burst>)>,
 }
 
 impl Clients {
@@ -50,7 +51,17 @@ impl Clients {
     ) -> Result<Self> {
         // The agents run already, so no node inherits this limit.
         journal::allow_open_files(u64::MAX);
-        let context = Arc::new(RunContext::new(workload, cluster, journal, shows_exchanges).await?);
+        let context = Arc::new(RunContext {
+            addresses: workload.members.iter().map(Member::address).collect(),
+            helpers: ClusterHelpers::start(workload.clone(), cluster).await?,
+            workload,
+            journal,
+            shows_exchanges,
+            last_seen: Default::default(),
+            probe_rate: Default::default(),
+            next_process: 0.into(),
+            next_value: 1.into(),
+        });
         if let Some(config) = context.workload.witness {
             witness::serve(context.clone(), config).await?;
         }
@@ -107,9 +118,7 @@ impl Clients {
     pub fn offer_write(&self, node: Node, group: usize) -> JoinHandle<()> {
         let context = self.context.clone();
         tokio::spawn(async move {
-            let write = [Stream::Adds, Stream::Puts]
-                .into_iter()
-                .find_map(|stream| stream.operation(&context, group, 0));
+            let write = [Stream::Adds, Stream::Puts].iter().find_map(|it| it.operation(&context, group, 0));
             if let Some(((kind, request), position)) = write.zip(context.workload.position(&node)) {
                 Session::new(&context, position, group).perform(kind, request).await;
             }
@@ -134,11 +143,9 @@ impl Clients {
 
     /// Sends writes, and reads of registers, to some nodes at once, on connections that were opened earlier.
     pub fn queue_writes(&self, nodes: &[Node]) {
-        for (_, commands) in
-            self.commands.iter().filter(|(node, _)| node.as_ref().is_some_and(|node| nodes.contains(node)))
-        {
+        for (_, commands) in self.commands.iter().filter(|(to, _)| to.iter().any(|to| nodes.contains(to))) {
             // A stream that the workload does not have has ended.
-            let _ = commands.send(Command::Burst);
+            _ = commands.send(Burst);
         }
     }
 

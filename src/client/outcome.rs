@@ -10,7 +10,7 @@ use crate::workload::{Reading, Request, Scope};
 const SHOWN_CHARS: usize = 1000;
 
 /// How much of a request or a reply the history keeps.
-const RECORDED_CHARS: usize = 400;
+pub const RECORDED_CHARS: usize = 400;
 
 pub struct Outcome {
     pub reading: Reading,
@@ -53,13 +53,8 @@ impl Outcome {
         }
     }
 
-    /// The request and the reply, as the history keeps them.
-    pub fn record(&self, request: &Request) -> (Option<String>, Option<String>) {
-        let (sent, reply) = self.describe(request, RECORDED_CHARS);
-        (Some(sent), reply)
-    }
-
-    fn describe(&self, request: &Request, limit: usize) -> (String, Option<String>) {
+    /// The request and the reply, each in about `limit` characters.
+    pub fn describe(&self, request: &Request, limit: usize) -> (String, Option<String>) {
         let reply = self.reply.as_ref().map(|reply| reply.summary(&request.rules_as_written(), limit));
         (text::excerpt(&self.query.describe(), limit), reply)
     }
@@ -74,14 +69,7 @@ impl Outcome {
             _ => Fate::Unmatched,
         };
         let (sent, reply) = self.describe(request, SHOWN_CHARS);
-        Exchange {
-            purpose: request.purpose.name().to_owned(),
-            node,
-            group,
-            sent,
-            reply,
-            fate,
-            reading: self.problem.clone().unwrap_or_else(|| self.reading.to_string()),
-        }
+        let reading = self.problem.clone().unwrap_or_else(|| self.reading.to_string());
+        Exchange { purpose: request.purpose.to_string(), node, group, sent, reply, fate, reading }
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::context::RunContext;
 use super::op::OpKind;
 use super::session::Session;
-use super::streams::Command;
+use super::streams::Burst;
 use crate::history::{Phase, Redirect};
 use crate::transport::redis::{Refusal, slot};
 use crate::transport::{Arguments, Query};
@@ -34,12 +34,8 @@ impl<'a> SlotMap<'a> {
 
     /// The node that an address in a reply from `sender` refers to. Only candidates are written to.
     fn node(&self, sender: usize, host: &str, port: u16) -> Option<usize> {
-        let node = if host.is_empty() {
-            Some(sender)
-        } else {
-            self.workload.position(self.workload.identify(host)?)
-        };
-        node.filter(|_| port == self.port)
+        let named = || self.workload.position(self.workload.identify(host)?);
+        if host.is_empty() { Some(sender) } else { named() }.filter(|_| port == self.port)
     }
 
     /// Updates the map from a reply to `CLUSTER SLOTS`.
@@ -48,12 +44,8 @@ impl<'a> SlotMap<'a> {
             let number = |value: &Value| value.as_u64().and_then(|number| u16::try_from(number).ok());
             let owner = number(&range[2][1])
                 .and_then(|port| self.node(sender, range[2][0].as_str().unwrap_or_default(), port));
-            let slots = number(&range[0]).zip(number(&range[1]));
-            if let Some(slots) =
-                slots.and_then(|(first, last)| self.owners.get_mut(first.into()..=last.into()))
-            {
-                slots.fill(owner);
-            }
+            let (Some(first), Some(last)) = (number(&range[0]), number(&range[1])) else { continue };
+            self.owners.get_mut(first.into()..=last.into()).unwrap_or_default().fill(owner);
         }
     }
 
@@ -77,7 +69,7 @@ struct Router<'a> {
 }
 
 /// Writes until `commands` closes, if the workload's writes have a route.
-pub async fn run(context: Arc<RunContext>, group: usize, mut commands: mpsc::UnboundedReceiver<Command>) {
+pub async fn run(context: Arc<RunContext>, group: usize, mut commands: mpsc::UnboundedReceiver<Burst>) {
     let workload = &*context.workload;
     let Some(request @ Request { query: Query::Redis(redis), .. }) = &workload.write else { return };
     if redis.route.is_none() {
@@ -108,9 +100,8 @@ impl Router<'_> {
     /// Adds one value, and says whether that was acknowledged.
     async fn write(&mut self, seed_node: usize, needs_map: bool) -> Option<()> {
         let (request, workload, value) = (self.request, &self.context.workload, self.context.new_value());
-        let scope = workload.members[seed_node]
-            .scope_in(workload.groups.get(self.group))
-            .with(json!({"value": value}));
+        let scope = workload.members[seed_node].scope_in(workload.groups.get(self.group));
+        let scope = scope.with(json!({"value": value}));
         let Ok(Query::Redis(redis)) = scope.render_query(&request.query) else { return None };
         let slot = slot::of(redis.route.as_ref()?.as_str().as_bytes());
         if needs_map {

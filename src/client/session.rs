@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::context::RunContext;
 use super::op::OpKind;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, RECORDED_CHARS};
 use crate::history::{Function, Operation, Phase, Redirect};
-use crate::journal::Shortage;
+use crate::journal::Message;
 use crate::model::{Process, duration, text};
 use crate::transport::redis::Refusal;
-use crate::transport::{Arguments, Call, Cause, Connections, NoReply, Purpose, Query, Reply};
+use crate::transport::{Arguments, Call, Connections, NoReply, Purpose, Query, Reply};
 use crate::workload::{Member, Reading, Request, Scope};
 
 pub struct Session {
@@ -90,11 +90,8 @@ impl Session {
             let invocation =
                 self.invocation(self.invoked + offset, self.context.new_process(), Function::Probe);
             self.context.journal.invoke(&invocation);
-            self.complete(
-                invocation,
-                request,
-                Outcome::of(request, current.query.clone(), &self.scope, Ok(reply)),
-            );
+            let outcome = Outcome::of(request, current.query.clone(), &self.scope, Ok(reply));
+            self.complete(invocation, request, outcome);
         }
     }
 
@@ -108,7 +105,7 @@ impl Session {
         }
         let time = journal.clock.now();
         self.show(request, &outcome);
-        let (request, reply) = outcome.record(request);
+        let (request, reply) = outcome.describe(request, RECORDED_CHARS);
         let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.explanation());
         let (invoked, Reading { phase, leads, epoch, value, .. }) = (invocation.time, outcome.reading);
         let completion = Operation {
@@ -118,7 +115,7 @@ impl Session {
             leads,
             epoch,
             leader: leader.cloned(),
-            request,
+            request: Some(request),
             reply,
             error,
             unreadable: outcome.unreadable,
@@ -131,7 +128,8 @@ impl Session {
     fn show(&self, request: &Request, outcome: &Outcome) {
         if self.context.shows_exchanges {
             let group = self.context.workload.groups.get(self.group).cloned();
-            self.context.journal.show(outcome.exchange(request, self.member().name.clone(), group));
+            let exchange = outcome.exchange(request, self.member().name.clone(), group);
+            self.context.journal.send(Message::Exchange(exchange));
         }
     }
 
@@ -192,7 +190,7 @@ impl Session {
             })
         };
         let node = &call.node().name;
-        let mut reply = tokio::select! {
+        let reply = tokio::select! {
             biased;
             reply = reply => reply,
             // A node without power closes no connection. Waiting for the timeout would leave it unprobed after its restart.
@@ -200,20 +198,10 @@ impl Session {
                 Err(NoReply::lost("the node lost power"))
             }
         };
-        if let Err(NoReply { cause: Some(cause), why, unreadable, .. }) = &mut reply
-            && let Some(shortage) = shortage_behind(cause)
-        {
-            *unreadable = true;
-            let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose.name()));
+        if let Err(NoReply { shortage: Some(shortage), why, .. }) = &reply {
+            let error = text::printable(&format!("[{}] could not ask {node}: {why}", request.purpose));
             journal.fail(shortage.explain(&error));
         }
         reply
-    }
-}
-
-fn shortage_behind(cause: &Cause) -> Option<Shortage> {
-    match cause {
-        Cause::Error(error) => Shortage::behind(&**error),
-        Cause::Message(message) => Shortage::named_in(message),
     }
 }

@@ -9,12 +9,14 @@ use tokio::task::JoinSet;
 use super::context::RunContext;
 use super::op::OpKind;
 use super::session::Session;
+use crate::history::Phase;
+use crate::transport::Arguments;
 use crate::workload::{Request, Workload};
 
 /// The number of clients in a stream, including the reserve. Each has at most one open operation.
 const CLIENTS: usize = 16;
 
-/// The number of clients that keep an open connection for [`Command::Burst`]. After a long pause of the node the
+/// The number of clients that keep an open connection for [`Burst`]. After a long pause of the node the
 /// other clients have timed out, and a request on a new connection would arrive only after the node has learnt that
 /// it was deposed.
 const RESERVE: usize = 4;
@@ -50,22 +52,17 @@ impl Stream {
             Self::Adds => (OpKind::Add(context.new_value()), request),
             Self::Gets => (OpKind::Get { key }, request),
             Self::Puts => {
-                let cas = register?.cas.as_ref().filter(|_| is_odd).zip(context.last_seen.get(group, key));
-                let put = OpKind::Put {
-                    key,
-                    expected: cas.map(|(_, expected)| expected),
-                    value: context.new_value(),
-                };
-                (put, cas.map_or(request, |(cas, _)| cas))
+                let last_seen = context.last_seen.lock().ok()?.get(&(group, key)).copied();
+                let cas = register?.cas.as_ref().filter(|_| is_odd).zip(last_seen);
+                let (expected, value) = (cas.map(|(_, expected)| expected), context.new_value());
+                (OpKind::Put { key, expected, value }, cas.map_or(request, |(cas, _)| cas))
             }
         })
     }
 }
 
-pub enum Command {
-    /// Send now, on every connection in reserve.
-    Burst,
-}
+/// Tells a stream to send now, on every connection in reserve.
+pub struct Burst;
 
 /// Sends to the node at `position` until `commands` closes, then waits for the open operations.
 pub async fn run(
@@ -73,7 +70,7 @@ pub async fn run(
     stream: Stream,
     position: usize,
     group: usize,
-    mut commands: mpsc::UnboundedReceiver<Command>,
+    mut commands: mpsc::UnboundedReceiver<Burst>,
 ) {
     let Some(request) = stream.request(&context.workload) else { return };
     let clock = context.journal.clock;
@@ -87,7 +84,12 @@ pub async fn run(
         let context = context.clone();
         async move {
             if let Some((kind, request)) = stream.operation(&context, group, sequence) {
-                context.last_seen.update(group, kind, &session.perform(kind, request).await.0);
+                let (completion, _) = session.perform(kind, request).await;
+                let Arguments { key, value, .. } = kind.arguments();
+                let seen = value.or_else(|| completion.value?.as_u64());
+                if let (Phase::Ok, Some(key), Some(seen)) = (completion.phase, key, seen) {
+                    context.last_seen.lock().expect("no holder panics").insert((group, key), seen);
+                }
             }
             session
         }
@@ -99,7 +101,7 @@ pub async fn run(
         let pause = if open.len() > 1 { request.every.max(spacing) } else { request.every };
         tokio::select! {
             command = commands.recv() => match command {
-                Some(Command::Burst) => {
+                Some(Burst) => {
                     for session in idle.split_off(idle.len().saturating_sub(RESERVE)) {
                         open.spawn(send(session));
                     }

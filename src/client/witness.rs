@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::context::RunContext;
 use crate::history::{Function, Operation, Phase};
-use crate::journal::{Exchange, Fate, Journal, Shortage};
+use crate::journal::{Exchange, Fate, Journal, Message, Shortage};
 use crate::model::{Epoch, text};
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
@@ -49,9 +49,9 @@ impl Listener for Acceptor {
                 Err(error) => error,
             };
             // Any other error concerns only the one connection.
-            if let Some(shortage) = Shortage::behind(&error) {
-                self.journal
-                    .fail(shortage.explain(&format!("the witness could not accept a connection: {error}")));
+            if let Some(shortage) = Shortage::causing(&error) {
+                let error = format!("the witness could not accept a connection: {error}");
+                self.journal.fail(shortage.explain(&error));
                 return std::future::pending().await;
             }
         }
@@ -73,9 +73,8 @@ pub async fn serve(context: Arc<RunContext>, Witness { fences }: Witness) -> Res
         resource.write(peer.ip(), &body)
     };
     let service = Router::new().fallback(write).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
-    tokio::spawn(
-        axum::serve(listener, service.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
-    );
+    let service = service.into_make_service_with_connect_info::<SocketAddr>();
+    tokio::spawn(axum::serve(listener, service).into_future());
     Ok(())
 }
 
@@ -87,59 +86,33 @@ impl Resource {
         };
         let parsed = parse(body, &workload.groups);
         let group = parsed.as_ref().map_or(workload.groups.first().cloned(), |(_, group)| group.clone());
-        let invocation = Operation {
-            value: Some(self.context.new_value().into()),
-            group: group.clone(),
-            ..Operation::invocation(
-                journal.clock.now(),
-                self.context.new_process(),
-                Function::Add,
-                member.name.clone(),
-            )
-        };
-        journal.invoke(&invocation);
+        let (invoked, process, node) = (journal.clock.now(), self.context.new_process(), member.name.clone());
+        let mut operation = Operation::invocation(invoked, process, Function::Add, node.clone());
+        (operation.value, operation.group) = (Some(self.context.new_value().into()), group.clone());
+        journal.invoke(&operation);
         let mut highest = self.highest.lock().expect("no holder panics");
-        let (phase, fate, status, message, epoch) = match (parsed, highest.get(&group)) {
-            (Err(why), _) => (Phase::Fail, Fate::Unreadable, StatusCode::BAD_REQUEST, why, None),
-            (Ok((token, _)), Some(high)) if self.fences && token < *high => (
-                Phase::Fail,
-                Fate::Fail,
-                StatusCode::CONFLICT,
-                format!("token {token} is lower than {high}"),
-                None,
-            ),
+        let (fate, status, message) = match (parsed, highest.get(&group)) {
+            (Err(why), _) => (Fate::Unreadable, StatusCode::BAD_REQUEST, why),
+            (Ok((token, _)), Some(high)) if self.fences && token < *high => {
+                (Fate::Fail, StatusCode::CONFLICT, format!("token {token} is lower than {high}"))
+            }
             (Ok((token, _)), high) => {
                 let high = high.unwrap_or(&token).max(&token).clone();
                 highest.insert(group.clone(), high);
-                (Phase::Ok, Fate::Ok, StatusCode::OK, format!("token {token} is taken"), Some(token))
+                (Fate::Ok, StatusCode::OK, format!("token {} is taken", operation.epoch.insert(token)))
             }
         };
-        let request = Some(format!("to the witness: {}", text::excerpt_of_bytes(body, 200)));
-        let reply = Some(format!("{} {message}", status.as_u16()));
-        let (error, unreadable) = ((phase != Phase::Ok).then(|| message.clone()), fate == Fate::Unreadable);
-        journal.complete(
-            invocation.time,
-            &Operation {
-                time: journal.clock.now(),
-                phase,
-                epoch,
-                request,
-                reply,
-                error,
-                unreadable,
-                ..invocation
-            },
-        );
+        operation.time = journal.clock.now();
+        operation.phase = if fate == Fate::Ok { Phase::Ok } else { Phase::Fail };
+        operation.request = Some(format!("to the witness: {}", text::excerpt_of_bytes(body, 200)));
+        operation.reply = Some(format!("{} {message}", status.as_u16()));
+        operation.error = (fate != Fate::Ok).then(|| message.clone());
+        operation.unreadable = fate == Fate::Unreadable;
+        journal.complete(invoked, &operation);
         if self.context.shows_exchanges {
-            journal.show(Exchange {
-                purpose: "witness".to_owned(),
-                node: member.name.clone(),
-                group,
-                sent: text::excerpt_of_bytes(body, 300),
-                reply: Some(status.as_u16().to_string()),
-                fate,
-                reading: message.clone(),
-            });
+            let (sent, reply) = (text::excerpt_of_bytes(body, 300), Some(status.as_u16().to_string()));
+            let (purpose, reading) = ("witness".to_owned(), message.clone());
+            journal.send(Message::Exchange(Exchange { purpose, node, group, sent, reply, fate, reading }));
         }
         (status, format!("{message}\n"))
     }

@@ -1,6 +1,6 @@
 //! Ends a run whose nodes' directories are about to use up the machine's memory.
 //!
-//! Each directory has a limit, but together they may exceed all that there is, and the kernel cannot get files back
+//! Each directory has a limit, but together they may exceed the machine's memory, and the kernel cannot free files
 //! by killing a process. A tighter limit would fail the writes of a correct system on a small machine.
 
 use std::time::Duration;
@@ -20,6 +20,7 @@ pub struct Memory {
     pub total: u64,
     pub available: u64,
     free_swap: u64,
+    /// The memory that in-memory files take.
     in_files: u64,
 }
 
@@ -28,12 +29,8 @@ impl Memory {
         let info = Meminfo::current().ok()?;
         // Even an empty file takes some of the kernel's own memory.
         let in_files = info.shmem? + info.s_unreclaim?;
-        Some(Self {
-            total: info.mem_total,
-            available: info.mem_available?,
-            free_swap: info.swap_free,
-            in_files,
-        })
+        let (total, available) = (info.mem_total, info.mem_available?);
+        Some(Self { total, available, free_swap: info.swap_free, in_files })
     }
 
     /// Returns how much files have grown since `before`, if memory is low and the growth is more than what is left.

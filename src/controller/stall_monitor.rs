@@ -10,9 +10,9 @@ use crate::model::{Node, duration};
 use crate::network::Network;
 use crate::observer::Observer;
 
-/// In real time.
-const BEAT: Duration = Duration::from_millis(20);
-const BEATS_PER_REPORT: u64 = 5;
+/// How often the monitor wakes, in real time.
+const TICK: Duration = Duration::from_millis(20);
+const TICKS_PER_REPORT: u64 = 5;
 
 /// How late a timer may be, in the run's time, before the machine counts as overloaded. Some lateness is
 /// normal on a busy machine, whatever the system's time scale.
@@ -20,28 +20,27 @@ pub fn tolerated_lateness(failover: Duration) -> Duration {
     (failover / 4).max(Duration::from_millis(50))
 }
 
-/// Beats for ever.
-pub async fn beat(journal: Journal, network: Network, failover: Duration) {
-    let beat = journal.clock.lasting(BEAT);
+pub async fn run(journal: Journal, network: Network, failover: Duration) {
+    let tick = journal.clock.lasting(TICK);
     let tolerated = tolerated_lateness(failover);
     for count in 0.. {
         let since = journal.clock.now();
-        if count % BEATS_PER_REPORT == 0 {
+        if count % TICKS_PER_REPORT == 0 {
             journal.send(Message::Progress(journal.look(progress)));
         }
-        journal.clock.sleep(beat).await;
-        if journal.clock.since(since) > beat + tolerated {
+        journal.clock.sleep(tick).await;
+        if journal.clock.since(since) > tick + tolerated {
             journal.note(Note::Starved(Starvation { since, ..Starvation::default() }));
         }
-        record_shortfall(&journal, &network, since, tolerated);
+        record_overload(&journal, &network, since, tolerated);
     }
 }
 
-/// Records it if the network, since the beat that began at `since`, lost frames or was too late with one.
-fn record_shortfall(journal: &Journal, network: &Network, since: u64, tolerated: Duration) {
-    let shortfall = network.take_shortfall();
-    let lateness = journal.clock.lasting(shortfall.lateness);
-    let note = match shortfall.lost {
+/// Records a starvation if the network has lost or delayed frames by itself since the time `since`.
+fn record_overload(journal: &Journal, network: &Network, since: u64, tolerated: Duration) {
+    let overload = network.take_overload();
+    let lateness = journal.clock.lasting(overload.lateness);
+    let note = match overload.lost {
         0 if lateness <= tolerated => return,
         0 => format!("a frame was forwarded {} late", duration::rounded(lateness)),
         lost => format!("{} lost for lack of room", counted(lost as usize, "frame")),
@@ -52,20 +51,17 @@ fn record_shortfall(journal: &Journal, network: &Network, since: u64, tolerated:
 
 fn progress(observer: &Observer, time: u64) -> Progress {
     let mut by_label = BTreeMap::<String, BTreeSet<&Node>>::new();
-    let labelled = observer
-        .state
-        .visible()
-        .map(|active| (&active.node, active.change.describe(observer.failover).label));
-    for (node, label) in labelled.chain(observer.state.exited().map(|(node, _)| (node, "exited".to_owned())))
-    {
+    let Observer { state, counts, failover, .. } = observer;
+    let active = state.visible().map(|active| (&active.node, active.change.describe(*failover).label));
+    for (node, label) in active.chain(state.exited().map(|(node, _)| (node, "exited".to_owned()))) {
         by_label.entry(label).or_default().insert(node);
     }
     let faults = by_label.into_iter().map(|(label, nodes)| match nodes.len() {
         ..=3 => format!("{} {label}", Vec::from_iter(nodes.into_iter().map(Node::as_str)).join(" ")),
         count => format!("{count} nodes {label}"),
     });
-    let leaders = observer.groups().flat_map(|standing| {
-        standing.claimants(time).map(move |(node, view)| match (&standing.group.name, &view.epoch) {
+    let leaders = observer.groups().flat_map(|group| {
+        group.claimants(time).map(move |(node, view)| match (&group.group.name, &view.epoch) {
             (None, Some(epoch)) => format!("{node} leads epoch {epoch}"),
             (None, None) => format!("{node} leads"),
             (Some(group), Some(epoch)) => format!("{node} leads {group} in epoch {epoch}"),
@@ -74,16 +70,8 @@ fn progress(observer: &Observer, time: u64) -> Progress {
     });
     let listed =
         |items: Vec<String>, none: &str| if items.is_empty() { none.to_owned() } else { items.join(", ") };
-    let started = observer.silent().is_none();
-    let counts = &observer.counts;
-    Progress {
-        time,
-        doing: listed(faults.collect(), if started { "no fault" } else { "starting" }),
-        leaders: listed(leaders.take(4).collect(), "no leader"),
-        counts: format!(
-            "{}, {}",
-            counted(counts.faults, "fault"),
-            counted(counts.acknowledged_writes, "write")
-        ),
-    }
+    let started = observer.unanswered_probe().is_none();
+    let doing = listed(faults.collect(), if started { "no fault" } else { "starting" });
+    let counts = [counted(counts.faults, "fault"), counted(counts.acknowledged_writes, "write")].join(", ");
+    Progress { time, doing, leaders: listed(leaders.take(4).collect(), "no leader"), counts }
 }

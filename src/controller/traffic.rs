@@ -1,4 +1,4 @@
-//! What a run keeps of its traffic: counts for the history, and on request the frames themselves.
+//! Records a run's network traffic: counts for the history, and with `--pcap` the frames themselves.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -8,20 +8,20 @@ use crate::journal::{Journal, Message};
 use crate::network::Network;
 use crate::workload::Workload;
 
-const MOST_CAPTURED_MEGABYTES: usize = 100;
-/// What a capture file adds to each frame.
-const RECORD_BYTES: usize = 16;
+const MAX_CAPTURE_MB: usize = 100;
+/// The size of the header that a capture file adds to each frame.
+const FRAME_HEADER_BYTES: usize = 16;
 
 /// Sends the launcher each frame that is delivered, until the capture is full.
 pub fn capture(network: &Network, journal: Journal) {
-    let mut room = Some(MOST_CAPTURED_MEGABYTES * 1_000_000);
+    let mut bytes_left = Some(MAX_CAPTURE_MB * 1_000_000);
     network.tap(move |frame| {
-        let Some(before) = room else { return };
-        room = before.checked_sub(RECORD_BYTES + frame.len());
-        journal.send(match room {
+        let Some(before) = bytes_left else { return };
+        bytes_left = before.checked_sub(FRAME_HEADER_BYTES + frame.len());
+        journal.send(match bytes_left {
             Some(_) => Message::Frame { time: journal.clock.now(), base64: BASE64_STANDARD.encode(frame) },
             None => Message::Warning(format!(
-                "frames.pcap has reached {MOST_CAPTURED_MEGABYTES} MB; later frames are left out"
+                "frames.pcap has reached {MAX_CAPTURE_MB} MB; later frames are left out"
             )),
         });
     });

@@ -1,6 +1,6 @@
-//! Lets the undisturbed cluster elect a leader and take writes.
+//! Waits, before any fault, until the cluster has elected a leader and acknowledged a write.
 //!
-//! What does not work before any fault is far more likely a mistake in the workload than a finding.
+//! A failure at this point is far more likely a mistake in the workload than a bug in the system.
 
 use anyhow::Result;
 
@@ -11,11 +11,11 @@ use crate::nemesis::Nemesis;
 use crate::observer::Observer;
 use crate::runtime::Cluster;
 
-/// Says whether the plan can begin.
+/// Returns whether the plan can begin.
 pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients) -> Result<bool> {
     let workload = nemesis.workload;
     for group in workload.group_numbers() {
-        if !works(nemesis, cluster, clients, group).await? {
+        if !warm_up_group(nemesis, cluster, clients, group).await? {
             return Ok(false);
         }
     }
@@ -23,13 +23,17 @@ pub async fn warm_up(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients
     Ok(!nemesis.journal.is_stopping())
 }
 
-async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients, group: usize) -> Result<bool> {
+async fn warm_up_group(
+    nemesis: &Nemesis<'_>,
+    cluster: &Cluster,
+    clients: &Clients,
+    group: usize,
+) -> Result<bool> {
     let Nemesis { workload, journal, .. } = nemesis;
     let limit = workload.ready_within;
     let of_group = workload.groups.get(group).map(|name| format!(" of group {name}")).unwrap_or_default();
-    let Some(leader) =
-        journal.wait_for(limit, |observer, now| observer.group(group).leader(now).cloned()).await
-    else {
+    let leader = journal.wait_for(limit, |observer, now| observer.group(group).leader(now).cloned());
+    let Some(leader) = leader.await else {
         if let Some((node, how)) = journal.look(|observer, _| observer.first_exit()) {
             return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
         }
@@ -46,8 +50,8 @@ async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients, grou
     if journal.wait_for(limit, has_written).await.is_some() || journal.is_stopping() {
         return Ok(true);
     }
-    let why = journal.look(|observer, _| observer.group(group).group.views[&leader].write_trouble.clone());
-    let (nothing, advice) = match workload.witness {
+    let why = journal.look(|observer, _| observer.group(group).group.views[&leader].write_error.clone());
+    let (default_why, advice) = match workload.witness {
         Some(_) => ("the witness heard nothing", "the leader posts its token to {{ witness.url }}"),
         None if workload.write.is_none() => {
             ("no reply", "the request and `ok` under [register.write] fit the program")
@@ -57,7 +61,7 @@ async fn works(nemesis: &Nemesis<'_>, cluster: &Cluster, clients: &Clients, grou
     let message = format!(
         "no write{of_group} was acknowledged within {}, though {leader} led; its last outcome was: {}",
         duration::rounded(limit),
-        why.as_deref().unwrap_or(nothing)
+        why.as_deref().unwrap_or(default_why)
     );
     Err(with_log(format!("{}\nSee that {advice}.", text::printable(&message)), &leader, cluster))
 }

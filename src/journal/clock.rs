@@ -1,4 +1,4 @@
-//! The run's time: one monotonic clock that no fault touches, going at the run's speed.
+//! The run's clock. It is monotonic, runs at the run's speed, and no fault affects it.
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ impl Clock {
         self.lasting(self.origin.elapsed()).as_nanos() as u64
     }
 
-    /// How much of the run's time passes in some real time.
+    /// Converts a duration in real time to the run's time.
     pub fn lasting(&self, real: Duration) -> Duration {
         real.mul_f64(self.speed)
     }
 
-    /// The time since an earlier [`Self::now`].
+    /// The time that has passed since an earlier result of [`Self::now`].
     pub fn since(&self, then: u64) -> Duration {
         Duration::from_nanos(self.now().saturating_sub(then))
     }

@@ -1,4 +1,4 @@
-//! What a controller tells its launcher: JSON lines on its standard output.
+//! The messages from a controller to its launcher: JSON lines on its standard output.
 //!
 //! The launcher writes all files, so they belong to the user wherever the controller runs.
 
@@ -28,21 +28,21 @@ pub enum Message {
         time: u64,
         base64: String,
     },
-    /// A request and its reply, for a person.
+    /// A request and its reply, for `dethrone try` to show.
     Exchange(Exchange),
-    /// The command that enters the node in which a shell is wanted. A program's words follow it.
+    /// The command that enters the node in which a shell is wanted. The program to run is appended to it.
     Entrance(Vec<String>),
-    /// A trial is over, and the cluster stays up until the controller is told to stop. `env` is for the shell.
+    /// `dethrone try` has finished, and the cluster stays up for a shell with `env` until the controller is stopped.
     Held {
         env: BTreeMap<String, String>,
         failure: Option<String>,
     },
-    /// Something that the user should know, and that does not bear on the verdict.
+    /// Something that the user should know, and that does not affect the verdict.
     Warning(String),
-    /// A stage of the work before the run can begin, and how such a stage is going.
+    /// A step of the preparation has begun, such as the build of an image.
     Milestone(String),
+    /// The progress of the current step of the preparation.
     Preparing(String),
-    /// How the run stands.
     Progress(Progress),
     /// The last message, with the reason if the run could not go on.
     Over {
@@ -69,16 +69,16 @@ pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
             }
         }
         out.flush()?;
-        // Batches spare the machine a wake-up of two threads for every event.
+        // Writing in batches avoids waking two threads for every event.
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// What a person who watches a run wants to know.
+/// The contents of the live status line.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub time: u64,
-    /// The faults in force, or what else is going on.
+    /// The faults in force, or else "starting" or "no fault".
     pub doing: String,
     pub leaders: String,
     pub counts: String,
@@ -86,7 +86,7 @@ pub struct Progress {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exchange {
-    /// The workload's table that it comes from.
+    /// The name of the workload's table that defines the request.
     pub purpose: String,
     pub node: Node,
     pub group: Option<String>,
@@ -97,9 +97,10 @@ pub struct Exchange {
     pub reading: String,
 }
 
-/// What the workload's rules made of an exchange.
+/// How the workload's rules classified a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fate {
+    /// The node says that it leads.
     Claim,
     Ok,
     Fail,

@@ -1,4 +1,4 @@
-//! A run's one stream of events. It stamps each, shows it to the observer, and sends it to the launcher.
+//! The journal timestamps a run's events, applies them to the observer, and sends them to the launcher.
 
 mod clock;
 mod message;
@@ -13,19 +13,19 @@ use tokio::sync::{broadcast, watch};
 use crate::fault::{Change, Event, FaultKind};
 use crate::history::{Completion, Note, Operation, Record, Remark};
 use crate::model::Node;
-use crate::observer::{Line, Observer};
+use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
 pub use message::{Exchange, Fate, Message, Progress, print_messages};
 pub use shortage::{Shortage, allow_open_files};
 
-/// A handle to the stream.
+/// A handle that every part of the controller clones.
 #[derive(Clone, Debug)]
 pub struct Journal {
     pub clock: Clock,
     observer: watch::Sender<Observer>,
     stopping: watch::Sender<bool>,
-    /// The nodes of each power loss.
+    /// Announces the nodes of each power loss.
     power_losses: broadcast::Sender<Vec<Node>>,
     failure: Arc<OnceLock<String>>,
     messages: mpsc::Sender<Message>,
@@ -47,7 +47,7 @@ impl Journal {
     }
 
     pub fn send(&self, message: Message) {
-        // The writer stops early only when the launcher has gone, and that ends the controller.
+        // The writer stops early only when the launcher has exited, which also ends the controller.
         let _ = self.messages.send(message);
     }
 
@@ -55,7 +55,6 @@ impl Journal {
         self.send(Message::Event(serde_json::value::to_raw_value(event).expect("events are plain data")));
     }
 
-    /// Records an invocation.
     pub fn invoke(&self, invocation: &Operation) {
         self.append(invocation);
     }
@@ -63,11 +62,7 @@ impl Journal {
     /// Records the completion of an operation that was invoked at `invoked`.
     pub fn complete(&self, invoked: u64, completion: &Operation) {
         self.append(completion);
-        self.observer.send_modify(|observer| observer.see(invoked, completion));
-    }
-
-    pub fn show(&self, exchange: Exchange) {
-        self.send(Message::Exchange(exchange));
+        self.observer.send_modify(|observer| observer.on_completion(invoked, completion));
     }
 
     /// Records that a change begins, and gives it its id.
@@ -77,7 +72,7 @@ impl Journal {
         change
     }
 
-    /// Records how a change went.
+    /// Records the outcome of a change.
     pub fn end(&self, change: &Change, completion: impl Into<Completion>) {
         let completion = completion.into();
         self.record(Event::Ended { change, landed: completion.landed }, change, Some(&completion));
@@ -88,9 +83,8 @@ impl Journal {
 
     fn record(&self, event: Event, change: &Change, completion: Option<&Completion>) {
         self.observer.send_modify(|observer| observer.apply(event));
-        self.append(
-            &self.look(|seen, now| Record::of_change(now, change, completion, &seen.state, seen.failover)),
-        );
+        let record = self.look(|it, now| Record::of_change(now, change, completion, &it.state, it.failover));
+        self.append(&record);
     }
 
     /// Waits for the node's next power loss.
@@ -102,10 +96,10 @@ impl Journal {
     pub fn note(&self, note: Note) {
         let time = self.clock.now();
         self.append(&Record::of_note(time, &note));
-        self.observer.send_modify(|observer| observer.take_note(time, &note));
+        self.observer.send_modify(|observer| observer.on_note(time, &note));
     }
 
-    /// Records that a wait has reached its limit.
+    /// Records that a wait has timed out.
     pub fn unmet(&self, note: String) {
         self.note(Note::Unmet(Remark::new(Vec::new(), note)));
     }
@@ -113,43 +107,42 @@ impl Journal {
     /// Records a line of a program's output.
     pub fn log(&self, node: Node, program: String, text: String) {
         let time = self.clock.now();
-        self.observer.send_modify(|observer| {
-            observer.see_log_line(Line { time, node: node.clone(), text: text.clone() })
-        });
+        let line = LogLine { time, node: node.clone(), text: text.clone() };
+        self.observer.send_modify(|observer| observer.on_log_line(line));
         self.send(Message::Log { time, node, program, text });
     }
 
-    /// What the observer sees now.
-    pub fn look<T>(&self, at: impl FnOnce(&Observer, u64) -> T) -> T {
-        at(&self.observer.borrow(), self.clock.now())
+    /// Calls `read` with the observer and the current time.
+    pub fn look<T>(&self, read: impl FnOnce(&Observer, u64) -> T) -> T {
+        read(&self.observer.borrow(), self.clock.now())
     }
 
-    /// Waits until the observer sees something.
-    pub async fn until<T>(&self, seen: impl Fn(&Observer, u64) -> Option<T>) -> T {
+    /// Waits until `condition` returns a value, given the observer and the current time.
+    pub async fn until<T>(&self, condition: impl Fn(&Observer, u64) -> Option<T>) -> T {
         let mut changes = self.observer.subscribe();
         loop {
-            if let Some(found) = self.look(&seen) {
+            if let Some(found) = self.look(&condition) {
                 return found;
             }
             let _ = changes.changed().await;
         }
     }
 
-    /// Waits until the observer sees something, but for at most `limit`, and not once the run is stopping.
+    /// Like [`Self::until`], but gives up after `limit`, or when the run is asked to stop.
     pub async fn wait_for<T>(
         &self,
         limit: Duration,
-        seen: impl Fn(&Observer, u64) -> Option<T>,
+        condition: impl Fn(&Observer, u64) -> Option<T>,
     ) -> Option<T> {
-        self.unless_stopped(self.clock.within(limit, self.until(seen))).await.flatten()
+        self.unless_stopped(self.clock.within(limit, self.until(condition))).await.flatten()
     }
 
-    /// Asks the run to stop. Waits end at once; a change to the cluster is finished first.
+    /// Asks the run to stop. Waits end at once, but a change to the cluster that has begun is completed.
     pub fn stop(&self) {
         self.stopping.send_replace(true);
     }
 
-    /// Stops the run because it cannot go on. The first reason is the one that is kept.
+    /// Stops the run because it cannot go on. Only the first reason is kept.
     pub fn fail(&self, why: String) {
         _ = self.failure.set(why);
         self.stop();

@@ -34,8 +34,8 @@ const CAUSES: [(Errno, Shortage); 6] = [
 ];
 
 impl Shortage {
-    /// The shortage behind the error of a call in this process, if there is one.
-    pub fn behind(error: &(dyn Error + 'static)) -> Option<Self> {
+    /// The shortage that caused an error in this process, if any did.
+    pub fn causing(error: &(dyn Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| (*error).source()).find_map(|cause| {
             match Errno::from_raw(cause.downcast_ref::<io::Error>()?.raw_os_error()?) {
                 // A socket that is given no port fails in this way when none is free.
@@ -47,7 +47,7 @@ impl Shortage {
         })
     }
 
-    /// Finds a shortage in an error from an agent or a driver, of which only the text reaches us.
+    /// Finds a shortage in an error from an agent or a driver, of which we have only the text.
     pub fn named_in(message: &str) -> Option<Self> {
         let lower = message.to_lowercase();
         let is_named = |errno: &Errno| {
@@ -62,14 +62,9 @@ impl Shortage {
 
     /// Explains why the run ends, given the error that showed the shortage.
     pub fn explain(self, error: &str) -> String {
-        let hint = self.hint();
-        format!("dethrone ran out of {self}, which says nothing of the system under test: {error}\n{hint}")
-    }
-
-    fn hint(self) -> String {
         let fewer = "or use fewer nodes, groups or jobs";
         let files = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
-        match self {
+        let hint = match self {
             Self::OwnFiles => format!("Raise the hard limit, which `ulimit -Hn` gives as {files}, {fewer}."),
             Self::MachineFiles => format!("Raise the machine's fs.file-max, {fewer}."),
             // A descriptor that does not fit when it is passed to us shows in this way too.
@@ -79,7 +74,8 @@ impl Shortage {
                 "Lengthen `every` in the requests that open a connection each, or lower --speed.".into()
             }
             Self::Processes => format!("Raise `ulimit -u` or the container's limit on processes, {fewer}."),
-        }
+        };
+        format!("dethrone ran out of {self}, which says nothing of the system under test: {error}\n{hint}")
     }
 }
 

@@ -28,9 +28,7 @@ impl Backlog {
 
     /// Takes out the frames that may pass now.
     pub fn release(&mut self, passes: impl Fn(Link, &[u8]) -> bool) -> Vec<(Link, Vec<u8>)> {
-        self.frames
-            .extract_if(.., |(link, _), frame| passes(*link, frame))
-            .map(|((link, _), frame)| (link, frame))
-            .collect()
+        let released = self.frames.extract_if(.., |(link, _), frame| passes(*link, frame));
+        released.map(|((link, _), frame)| (link, frame)).collect()
     }
 }

@@ -27,9 +27,9 @@ pub struct Network {
     state: Arc<Mutex<State>>,
 }
 
-/// The loss and the delay that no rule asked for.
+/// The loss and the delay that the forwarder itself has caused, because it could not keep up.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Shortfall {
+pub struct Overload {
     /// Frames that were lost for lack of room.
     pub lost: u64,
     /// The longest that a frame waited for the forwarder, in real time.
@@ -39,7 +39,6 @@ pub struct Shortfall {
 struct State {
     switch: Switch,
     outlet: Outlet,
-    /// The total of the losses that [`Network::take_shortfall`] has returned.
     lost: u64,
     lateness: Duration,
 }
@@ -69,7 +68,7 @@ impl Network {
         let (opened, opening) = oneshot::channel();
         std::thread::Builder::new().name("network".into()).spawn(move || match Ring::open(ports.len()) {
             Ok(ring) => {
-                let outlet = Outlet { socket: ring.socket(), unsent: 0, watches: Vec::new(), tap: None };
+                let outlet = Outlet { socket: ring.socket.clone(), unsent: 0, watches: vec![], tap: None };
                 let state = State { switch, outlet, lost: 0, lateness: Duration::ZERO };
                 let network = Self { ports, origin: Instant::now(), state: Arc::new(Mutex::new(state)) };
                 _ = opened.send(Ok(network.clone()));
@@ -144,17 +143,17 @@ impl Network {
         meter.map_or((0, 0), |meter| meter.read(interval))
     }
 
-    /// The shortfall since the last call.
-    pub fn take_shortfall(&self) -> Shortfall {
+    /// The overload since the last call.
+    pub fn take_overload(&self) -> Overload {
         let State { switch, outlet, lost: total, lateness } = &mut *self.state();
         let lost = outlet.socket.take_drops()
             + std::mem::take(&mut outlet.unsent)
             + std::mem::take(&mut switch.overflowed);
         *total += lost;
-        Shortfall { lost, lateness: std::mem::take(lateness) }
+        Overload { lost, lateness: std::mem::take(lateness) }
     }
 
-    /// The frames lost in all the shortfalls that have been taken.
+    /// The total of the lost frames that [`Self::take_overload`] has returned.
     pub fn lost(&self) -> u64 {
         self.state().lost
     }

@@ -2,7 +2,7 @@
 
 use etherparse::{Ethernet2Slice, IpNumber, Ipv4Slice, PacketBuilder, TcpSlice, UdpHeaderSlice};
 
-/// The port to which an agent sends a knock: an empty datagram that tests a healed link.
+/// The port to which an agent sends a ping, which here is an empty UDP datagram that tests a healed link.
 pub const DISCARD_PORT: u16 = 9;
 const ICMP_UNREACHABLE: u8 = 3;
 /// Where an ICMP error quotes the closed port: after its own header, the IPv4 header and the source port.
@@ -20,10 +20,10 @@ pub struct Packet {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     Tcp,
-    /// An agent's own datagram, which is no evidence of what the system does.
-    Knock,
-    /// The ICMP "port unreachable" with which a kernel answers a knock.
-    KnockReply,
+    /// An agent's ping, which is no evidence of what the system does.
+    Ping,
+    /// The ICMP "port unreachable" with which a kernel answers a ping.
+    PingReply,
     #[default]
     Other,
 }
@@ -42,13 +42,13 @@ impl Packet {
                 IpNumber::UDP => {
                     let udp = UdpHeaderSlice::from_slice(content).ok()?;
                     let has_payload = content.len() > udp.slice().len();
-                    let is_knock = !has_payload && udp.destination_port() == DISCARD_PORT;
-                    let kind = if is_knock { Kind::Knock } else { Kind::Other };
+                    let is_ping = !has_payload && udp.destination_port() == DISCARD_PORT;
+                    let kind = if is_ping { Kind::Ping } else { Kind::Other };
                     Some(Self { kind, ports: Some([udp.source_port(), udp.destination_port()]), has_payload })
                 }
                 IpNumber::ICMP => (content.get(QUOTED_PORT)? == DISCARD_PORT.to_be_bytes()
                     && content[0] == ICMP_UNREACHABLE)
-                    .then_some(Self { kind: Kind::KnockReply, ..Self::default() }),
+                    .then_some(Self { kind: Kind::PingReply, ..Self::default() }),
                 _ => None,
             }
         };

@@ -13,7 +13,8 @@ use std::time::{Duration, SystemTime};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use nix::sys::socket::{AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::{SockaddrLike, sendto, socket};
 
 const SLOT_BYTES: usize = 2048;
 const BLOCK_BYTES: usize = 1 << 16;
@@ -34,7 +35,7 @@ pub struct Socket(Arc<OwnedFd>);
 
 /// The socket and its ring. The mapping lasts as long as the process, which is one run.
 pub struct Ring {
-    socket: Socket,
+    pub socket: Socket,
     memory: NonNull<u8>,
     slots: usize,
     next: usize,
@@ -102,10 +103,6 @@ impl Ring {
         self.next = (self.next + 1) % self.slots;
         Ok(())
     }
-
-    pub fn socket(&self) -> Socket {
-        self.socket.clone()
-    }
 }
 
 impl Socket {
@@ -126,18 +123,10 @@ impl Socket {
         // SAFETY: it is all integers.
         let mut address: libc::sockaddr_ll = unsafe { std::mem::zeroed() };
         (address.sll_family, address.sll_ifindex) = (libc::AF_PACKET as u16, interface as i32);
-        // SAFETY: both pointers are valid for the lengths given with them.
-        let sent = unsafe {
-            libc::sendto(
-                self.0.as_raw_fd(),
-                frame.as_ptr().cast(),
-                frame.len(),
-                libc::MSG_DONTWAIT,
-                (&raw const address).cast(),
-                size_of_val(&address) as libc::socklen_t,
-            )
-        };
-        Errno::result(sent).map(drop)
+        // SAFETY: `address` is a whole `sockaddr_ll`.
+        let address =
+            unsafe { LinkAddr::from_raw((&raw const address).cast(), None) }.ok_or(Errno::EINVAL)?;
+        sendto(self.0.as_raw_fd(), frame, &address, MsgFlags::MSG_DONTWAIT).map(drop)
     }
 }
 

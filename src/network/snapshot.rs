@@ -53,10 +53,8 @@ impl Snapshot {
         let mut entries = Vec::new();
         for table in TABLES {
             // A kernel may be built without rules.
-            let listed = table
-                .list(&netlink)
-                .or_else(|error| if table == Table::Rules { Ok(Vec::new()) } else { Err(error) });
-            for mut entry in listed? {
+            let listed = table.list(&netlink);
+            for mut entry in if table == Table::Rules { listed.unwrap_or_default() } else { listed? } {
                 match table {
                     Table::Neighbours if entry[STATE_AT] & libc::NUD_PERMANENT as u8 == 0 => continue,
                     // The kernel refuses a new route that says whether its link is down.
@@ -79,9 +77,8 @@ impl Snapshot {
                 _ = netlink.change(table as u16 + 1, 0, &entry);
             }
         }
-        for link in
-            links(&netlink)?.iter().filter(|link| self.links.iter().all(|kept| index(kept) != index(link)))
-        {
+        let is_new = |link: &&Vec<u8>| self.links.iter().all(|kept| index(kept) != index(link));
+        for link in links(&netlink)?.iter().filter(is_new) {
             _ = netlink.change(libc::RTM_DELLINK, 0, link);
         }
         Ok(())
@@ -99,17 +96,8 @@ impl Snapshot {
         };
         // A route by way of a gateway may be listed before the route to that gateway.
         let refused = Vec::from_iter(self.entries.iter().filter(|entry| add(entry).is_err()));
-        for entry @ (_, payload) in refused {
-            match add(&entry) {
-                Err(error)
-                    if payload[0] == libc::AF_INET as u8 && error.kind() != ErrorKind::AlreadyExists =>
-                {
-                    return Err(error);
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        let errors = refused.iter().filter_map(|it| add(it).err().filter(|_| it.1[0] == libc::AF_INET as u8));
+        errors.filter(|error| error.kind() != ErrorKind::AlreadyExists).try_for_each(Err)
     }
 }
 

@@ -29,7 +29,7 @@ pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
     [0x02, 0x44, a, b, c, d]
 }
 
-/// What one direction of one link has carried. A knock is counted only in `knocks`.
+/// What one direction of one link has carried. A ping is counted only in `knocks`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub forwarded: u64,
@@ -170,15 +170,15 @@ impl Switch {
             match ([header[12], header[13]], packet.kind) {
                 // Without ARP a one-way cut would become two-way, and senders would get errors, not silence.
                 (ARP, _) => deliver(link, frame),
-                (IPV4, Kind::Knock) => self.knock(link, frame, deliver),
+                (IPV4, Kind::Ping) => self.ping(link, frame, deliver),
                 (IPV4, Kind::Tcp | Kind::Other) => self.depart(now, link, packet, frame, deliver),
                 _ => {}
             }
         }
     }
 
-    /// A knock asks whether a link is wholly cut, so no other rule applies to it.
-    fn knock(&mut self, link: Link, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
+    /// A ping asks whether a link is wholly cut, so no other rule applies to it.
+    fn ping(&mut self, link: Link, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
         if self.rules.iter().all(|rule| rule.cut(link, Packet::default()).is_none()) {
             self.traffic[link.0][link.1].knocks += 1;
             deliver(link, frame);

@@ -145,15 +145,15 @@ fn a_rule_with_ports_matches_either_end_and_spares_the_rest() {
 }
 
 #[test]
-fn a_knock_is_no_evidence_and_only_a_whole_cut_stops_it() {
+fn a_ping_is_no_evidence_and_only_a_whole_cut_stops_it() {
     let (mut bench, lossy) = Bench::degraded(Degradation { loss: 1.0, ..Degradation::default() });
-    let knock = udp(LINK, 9, &[]);
-    bench.send(0, &knock);
+    let ping = udp(LINK, 9, &[]);
+    bench.send(0, &ping);
     let cut = bench.switch.add([LINK], &[], DROP);
-    bench.send(0, &knock);
+    bench.send(0, &ping);
     assert_eq!(bench.switch.traffic[0][1], Traffic { knocks: 1, ..Traffic::default() });
     assert_eq!([lossy, cut].map(|rule| bench.switch.affected(rule)), [0, 0]);
-    assert!(!Packet::read(&knock).has_payload && !Packet::read(&tcp(LINK, 80, &[])).has_payload);
+    assert!(!Packet::read(&ping).has_payload && !Packet::read(&tcp(LINK, 80, &[])).has_payload);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Who leads one group now.
+//! The current leader of one group, according to the latest probes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -7,83 +7,77 @@ use crate::fault::ClusterState;
 use crate::history::{Function, Operation, Phase};
 use crate::model::{Epoch, Node};
 
-/// What is known of one node that may lead.
+/// What the clients have observed of one candidate.
 #[derive(Debug, Default)]
 pub struct View {
-    /// The answer to the latest probe, if that was answered.
+    /// Whether the node said that it leads in the latest probe. `None` if that probe was not answered.
     leads: Option<bool>,
     pub epoch: Option<Epoch>,
     /// When the latest answered probe was sent.
     pub asked: u64,
     /// When the latest answer arrived.
-    answered: u64,
-    /// When the latest yes arrived.
+    pub(super) answered: u64,
+    /// When the node last claimed to lead.
     claimed: u64,
-    /// When the node began to give its present answer, with no probe unanswered since.
+    /// Since when the node has given the same answer to every probe.
     steady_since: u64,
-    /// When its latest reign was first seen. Silence does not end one here: a leader that wakes
-    /// from a pause is not a new leader.
+    /// When the node's current reign was first seen. Unanswered probes do not end a reign here, since a leader that
+    /// resumes after a pause is not a new leader.
     pub reign_since: Option<u64>,
-    /// When the latest write that it accepted was sent.
+    /// When the latest write that the node acknowledged was sent.
     pub wrote: u64,
     /// Why the latest probe was not answered.
-    pub trouble: Option<String>,
-    /// Why the latest write that was not acknowledged was not.
-    pub write_trouble: Option<String>,
-}
-
-impl View {
-    pub fn has_answered(&self) -> bool {
-        self.answered > 0
-    }
+    pub probe_error: Option<String>,
+    /// The error of the latest write that was not acknowledged.
+    pub write_error: Option<String>,
 }
 
 #[derive(Debug)]
 pub struct Group {
     pub name: Option<String>,
     pub views: BTreeMap<Node, View>,
-    /// The last two nodes to have begun a reign, the later first, and the highest epoch claimed.
+    /// The last two nodes to have begun a reign, the later first.
     last_leaders: VecDeque<Node>,
-    claimed: Option<Epoch>,
-    /// Plans then wait for adds alone: the loss of one shows in the final read, where that of a register's write may not.
+    highest_claim: Option<Epoch>,
+    /// Whether clients add to a set. If so, only adds count as writes: the final read shows any lost add, but a lost
+    /// write of a register may go unseen.
     has_adds: bool,
 }
 
 impl Group {
     pub(super) fn new(name: Option<String>, candidates: &[Node]) -> Self {
         let views = candidates.iter().map(|node| (node.clone(), View::default())).collect();
-        Self { name, views, last_leaders: VecDeque::new(), claimed: None, has_adds: false }
+        Self { name, views, last_leaders: VecDeque::new(), highest_claim: None, has_adds: false }
     }
 
-    /// An answer that is older than `fresh_nanos` says nothing of the present.
-    pub(super) fn see(&mut self, invoked: u64, completion: &Operation, fresh_nanos: u64) {
+    pub(super) fn on_completion(&mut self, invoked: u64, completion: &Operation, max_age: u64) {
         self.has_adds |= completion.f == Function::Add;
         match (completion.f, completion.phase) {
             (Function::Write | Function::Cas, _) if self.has_adds => {}
-            (Function::Probe, _) => self.see_probe(invoked, completion, fresh_nanos),
+            (Function::Probe, _) => self.on_probe(invoked, completion, max_age),
             (f, Phase::Ok) if f.is_write() => {
-                if let Some(view) = self.views.get_mut(completion.leader.as_ref().unwrap_or(&completion.node))
-                {
+                let leader = completion.leader.as_ref().unwrap_or(&completion.node);
+                if let Some(view) = self.views.get_mut(leader) {
                     view.wrote = view.wrote.max(invoked);
                 }
             }
             (Function::Add | Function::Write, _) => {
                 if let Some(view) = self.views.get_mut(&completion.node) {
-                    view.write_trouble.clone_from(&completion.error);
+                    view.write_error.clone_from(&completion.error);
                 }
             }
             _ => {}
         }
     }
 
-    fn see_probe(&mut self, invoked: u64, probe: &Operation, fresh_nanos: u64) {
+    fn on_probe(&mut self, invoked: u64, probe: &Operation, max_age: u64) {
         let Some(view) = self.views.get_mut(&probe.node) else { return };
-        view.trouble.clone_from(&probe.error);
+        view.probe_error.clone_from(&probe.error);
         let before = std::mem::replace(&mut view.leads, probe.leads);
         let Some(leads) = probe.leads else { return };
         let new_reign = leads && (view.reign_since.is_none() || view.epoch != probe.epoch);
         if new_reign {
-            self.claimed = self.claimed.take().max(probe.epoch.clone());
+            self.highest_claim = self.highest_claim.take().max(probe.epoch.clone());
             self.last_leaders.retain(|node| *node != probe.node);
             self.last_leaders.push_front(probe.node.clone());
             self.last_leaders.truncate(2);
@@ -91,7 +85,7 @@ impl Group {
         if new_reign || !leads {
             view.reign_since = leads.then_some(probe.time);
         }
-        if new_reign || before != probe.leads || probe.time - view.answered > fresh_nanos {
+        if new_reign || before != probe.leads || probe.time - view.answered > max_age {
             view.steady_since = probe.time;
         }
         if leads {
@@ -101,42 +95,40 @@ impl Group {
     }
 }
 
-/// A group, among the faults in force.
+/// A group, together with the faults in force.
 #[derive(Clone, Copy)]
 pub struct GroupView<'a> {
     pub(super) state: &'a ClusterState,
-    /// An answer that is older than this says nothing of the present.
-    pub(super) fresh_nanos: u64,
+    /// An answer that is older than this many nanoseconds is ignored.
+    pub(super) max_age: u64,
     pub group: &'a Group,
 }
 
 impl<'a> GroupView<'a> {
     fn answer(self, view: &View, now: u64) -> Option<bool> {
-        view.leads.filter(|_| now.saturating_sub(view.answered) <= self.fresh_nanos)
+        view.leads.filter(|_| now.saturating_sub(view.answered) <= self.max_age)
     }
 
-    /// The nodes that run and say they lead.
+    /// The running nodes that say that they lead.
     pub fn claimants(self, now: u64) -> impl Iterator<Item = (&'a Node, &'a View)> {
-        self.group
-            .views
-            .iter()
-            .filter(move |(node, view)| self.answer(view, now) == Some(true) && self.state.runs(node))
+        let claims = self.group.views.iter().filter(move |(_, view)| self.answer(view, now) == Some(true));
+        claims.filter(move |(node, _)| self.state.runs(node))
     }
 
-    /// The claimant with the highest epoch, or among equals the newest.
+    /// The claimant with the highest epoch, or with the newest reign if epochs are equal.
     pub fn leader(self, now: u64) -> Option<&'a Node> {
         self.claimants(now).max_by_key(|(_, view)| (&view.epoch, view.reign_since)).map(|(node, _)| node)
     }
 
-    /// The last node to have led, other than the leader.
+    /// The most recent leader other than the current one.
     pub fn old_leader(self, now: u64) -> Option<&'a Node> {
         self.group.last_leaders.iter().find(|node| Some(*node) != self.leader(now))
     }
 
-    /// The nodes that say no in an epoch in which nobody has led yet.
+    /// The nodes that do not lead, and report an epoch higher than any leader has had.
     pub fn campaigning(self, now: u64) -> impl Iterator<Item = &'a Node> {
         let campaigns =
-            move |view: &View| self.answer(view, now) == Some(false) && view.epoch > self.group.claimed;
+            move |view: &View| self.answer(view, now) == Some(false) && view.epoch > self.group.highest_claim;
         self.group.views.iter().filter(move |(_, view)| campaigns(view)).map(|(node, _)| node)
     }
 
@@ -144,22 +136,22 @@ impl<'a> GroupView<'a> {
         self.group.views.values().filter_map(|view| view.epoch.as_ref()).max()
     }
 
-    /// The leader, if it alone has claimed and all others have said no for `stretch`, all after `since`.
-    pub fn agreed_leader(self, now: u64, since: u64, stretch: Duration) -> Option<(&'a Node, &'a View)> {
-        self.agreement(now, since, stretch, None).map(|(leader, view, _)| (leader, view))
+    /// The leader, if for `duration` after `since` it has claimed to lead and every other node has said that it does not.
+    pub fn agreed_leader(self, now: u64, since: u64, duration: Duration) -> Option<(&'a Node, &'a View)> {
+        self.agreement(now, since, duration, None).map(|(leader, view, _)| (leader, view))
     }
 
-    /// The node that has claimed for `stretch` while no other has. Unlike for an agreement, the others may be silent.
-    pub fn unrivalled_leader(self, now: u64, stretch: Duration) -> Option<&'a Node> {
+    /// The only node to have claimed to lead for the last `duration`. The other nodes need not have answered.
+    pub fn sole_leader(self, now: u64, duration: Duration) -> Option<&'a Node> {
         let (leader, own) = self.claimants(now).next()?;
         let rivals =
             self.group.views.iter().filter(|(node, _)| *node != leader).map(|(_, view)| view.claimed);
         let began = rivals.fold(own.steady_since, u64::max);
-        (own.asked >= began + stretch.as_nanos() as u64).then_some(leader)
+        (own.asked >= began + duration.as_nanos() as u64).then_some(leader)
     }
 
-    /// Since when the group has lacked what `recovers` asks of it after the heal at `healed`, if it does now: an answer
-    /// from each member, exactly one leader, and a write if it `writes`. Of several lacks the oldest counts.
+    /// Since when the group has failed a condition of `recovers` after the heal at `healed`, or `None` if it meets all.
+    /// The conditions are an answer from each member, exactly one leader, and a write if `writes` is true.
     pub fn lacking_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
         let views = || self.group.views.values();
         let members = self.group.views.iter().filter(|(node, _)| !self.state.is_exempt(node));
@@ -169,22 +161,22 @@ impl<'a> GroupView<'a> {
         let leadership =
             if reigns.is_empty() { views().map(|view| view.claimed).max() } else { reigns.get(1).copied() };
         let unwritten = (writes && views().all(|view| view.wrote < healed)).then_some(healed);
-        let lacks = silent.map(|(_, view)| view.answered).chain(leadership).chain(unwritten);
-        lacks.min().map(|since| since.max(healed))
+        let failing = silent.map(|(_, view)| view.answered).chain(leadership).chain(unwritten);
+        failing.min().map(|since| since.max(healed))
     }
 
-    /// The same as [`Self::agreed_leader`] among all nodes but one, and with the time of the answer that completed the agreement.
+    /// Like [`Self::agreed_leader`], but ignores the node `absent`, and also returns when the agreement began.
     pub fn agreement(
         self,
         now: u64,
         since: u64,
-        stretch: Duration,
+        duration: Duration,
         absent: Option<&Node>,
     ) -> Option<(&'a Node, &'a View, u64)> {
         let views =
             || self.group.views.iter().filter(|(node, _)| Some(*node) != absent).map(|(_, view)| view);
         let began = views().map(|view| view.steady_since).fold(since, u64::max);
-        let until = began + stretch.as_nanos() as u64;
+        let until = began + duration.as_nanos() as u64;
         let steady = views().all(|view| self.answer(view, now).is_some() && view.asked >= until);
         let mut claimants = self.claimants(now).filter(|(node, _)| Some(*node) != absent);
         let (leader, view) = claimants.next().filter(|_| steady && claimants.next().is_none())?;
@@ -207,7 +199,7 @@ mod tests {
         let mut probe = Operation::invocation(time, Process(0), Function::Probe, Node::new(node));
         probe.leads = answer.map(|(leads, _)| leads);
         probe.epoch = answer.and_then(|(_, epoch)| Epoch::from_json(&epoch.into()).ok());
-        observer.see(time - 1, &probe);
+        observer.on_completion(time - 1, &probe);
     }
 
     #[test]
@@ -221,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn a_leader_that_wakes_from_silence_has_no_new_reign() {
+    fn a_leader_that_answers_again_after_a_gap_has_no_new_reign() {
         let mut observer = observer();
         probe(&mut observer, 10, "n1", Some((true, 3)));
         probe(&mut observer, 500, "n1", None);
@@ -230,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn agreement_needs_a_no_from_every_other_node_for_the_whole_stretch() {
+    fn agreement_needs_a_no_from_every_other_node_for_the_whole_duration() {
         let mut observer = observer();
         let agreed = |observer: &Observer, now| {
             observer.group(0).agreed_leader(now, 0, Duration::from_nanos(30)).is_some()

@@ -1,4 +1,4 @@
-//! Who leads now, from the events so far. It aims the nemesis; verdicts never rest on it.
+//! The live state of a run, such as who leads now. The nemesis picks its targets from it. Verdicts never depend on it.
 
 mod group;
 
@@ -13,7 +13,6 @@ use group::Group;
 
 pub use group::{GroupView, View};
 
-/// What has happened so far.
 #[derive(Debug, Default)]
 pub struct Counts {
     pub acknowledged_writes: usize,
@@ -25,28 +24,28 @@ pub struct Counts {
 
 /// A line that a node has printed.
 #[derive(Debug)]
-pub struct Line {
+pub struct LogLine {
     pub time: u64,
     pub node: Node,
     pub text: String,
 }
 
-/// How many lines a wait for one can look back over.
-const LINES: usize = 2000;
+/// How many log lines are kept for the steps that wait for one.
+const MAX_LOG_LINES: usize = 2000;
 
-/// The live view of a run. Times are nanoseconds since it began.
+/// All times are nanoseconds since the run began.
 #[derive(Debug)]
 pub struct Observer {
-    /// An answer that is older than this says nothing of the present.
+    /// The workload's failover time. An answer that is older than this is ignored.
     pub failover: Duration,
     groups: Vec<Group>,
     pub counts: Counts,
-    lines: VecDeque<Line>,
+    lines: VecDeque<LogLine>,
     pub state: ClusterState,
     pub last_change: ChangeId,
     /// The kinds of fault that have landed.
     pub landed: BTreeSet<FaultKind>,
-    /// For about how long the harness has starved.
+    /// The approximate total time for which the harness has starved.
     pub starved: Duration,
 }
 
@@ -65,21 +64,21 @@ impl Observer {
         }
     }
 
-    /// Takes in the completion of an operation that was invoked at `invoked`.
-    pub fn see(&mut self, invoked: u64, completion: &Operation) {
+    /// Applies the completion of an operation that was invoked at `invoked`.
+    pub fn on_completion(&mut self, invoked: u64, completion: &Operation) {
         self.counts.acknowledged_writes +=
             usize::from(completion.f.is_write() && completion.phase == Phase::Ok);
         if let Some(group) = self.groups.iter_mut().find(|group| group.name == completion.group) {
-            group.see(invoked, completion, nanoseconds(self.failover));
+            group.on_completion(invoked, completion, nanoseconds(self.failover));
         }
     }
 
-    pub fn see_log_line(&mut self, line: Line) {
+    pub fn on_log_line(&mut self, line: LogLine) {
         self.lines.push_back(line);
-        self.lines.drain(..self.lines.len().saturating_sub(LINES));
+        self.lines.drain(..self.lines.len().saturating_sub(MAX_LOG_LINES));
     }
 
-    pub fn lines_since(&self, time: u64) -> impl Iterator<Item = &Line> {
+    pub fn lines_since(&self, time: u64) -> impl Iterator<Item = &LogLine> {
         self.lines.range(self.lines.partition_point(|line| line.time < time)..)
     }
 
@@ -89,7 +88,7 @@ impl Observer {
             Event::Ended { change, landed: true } => {
                 self.counts.faults += usize::from(change.is_fault());
                 self.landed.extend(change.kind());
-                // This ends a node even if its processes had already exited, which leaves a crash nothing to kill.
+                // A data loss counts as a crash too, even if the processes had already exited and none was killed.
                 if let Some(Impact::DataLoss { .. }) = change.impact() {
                     self.landed.insert(FaultKind::Crash);
                 }
@@ -102,7 +101,7 @@ impl Observer {
         self.state.apply(event);
     }
 
-    pub fn take_note(&mut self, time: u64, note: &Note) {
+    pub fn on_note(&mut self, time: u64, note: &Note) {
         if let Note::Exit(exit) = note {
             self.apply(Event::Exited { nodes: &exit.nodes, how: &exit.note });
         } else if let Note::Starved(starvation) = note {
@@ -110,14 +109,13 @@ impl Observer {
         }
     }
 
-    /// The first node in which a process has ended by itself and that has not been restarted, and how it ended.
+    /// The first node whose process has exited by itself and has not been restarted, with a description of the exit.
     pub fn first_exit(&self) -> Option<(Node, String)> {
         self.state.exited().next().map(|(node, how)| (node.clone(), how.to_owned()))
     }
 
-    /// Who leads the group of this number.
     pub fn group(&self, number: usize) -> GroupView<'_> {
-        GroupView { state: &self.state, fresh_nanos: nanoseconds(self.failover), group: &self.groups[number] }
+        GroupView { state: &self.state, max_age: nanoseconds(self.failover), group: &self.groups[number] }
     }
 
     pub fn groups(&self) -> impl Iterator<Item = GroupView<'_>> {
@@ -125,7 +123,7 @@ impl Observer {
     }
 
     /// A candidate that has not yet answered the probe of every group.
-    pub fn silent(&self) -> Option<(&Node, &View)> {
-        self.groups.iter().flat_map(|group| &group.views).find(|(_, view)| !view.has_answered())
+    pub fn unanswered_probe(&self) -> Option<(&Node, &View)> {
+        self.groups.iter().flat_map(|group| &group.views).find(|(_, view)| view.answered == 0)
     }
 }

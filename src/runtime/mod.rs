@@ -1,7 +1,7 @@
-//! The nodes of a run, as the controller holds them: an agent and a link each.
+//! The controller's handle to the nodes of a run. Each node has an agent and a network link.
 //!
-//! This is the seam between runtimes. One only makes a container for each node, starts the agent in
-//! it, and hands over the agent's control socket. Everything after that is the same for all.
+//! A runtime only makes a container for each node, starts the agent in it, and hands over the agent's control socket.
+//! Everything after that is the same for all runtimes.
 
 pub mod account;
 pub mod docker;
@@ -26,10 +26,10 @@ use crate::workload::{CLIENTS_IP, Workload};
 
 pub use remote::Remote;
 
-/// Containers that are up and linked.
+/// The running containers, and the network between them.
 pub struct Cluster {
     pub network: Network,
-    /// In the order of [`Workload::containers`].
+    /// The agents, in the order of [`Workload::containers`].
     pub remotes: Vec<Arc<Remote>>,
 }
 
@@ -47,22 +47,21 @@ impl Cluster {
         let wiring = Wiring::open()?;
         let join = async |control| {
             let (control, position, namespace) = remote::greeting(control).await?;
-            let member = workload.containers().nth(position).context("an agent of no node greeted")?;
-            let remote = Remote::new(control, member, journal.clone());
+            let member = workload.containers().nth(position).context("an agent gave an unknown position")?;
+            let remote = Remote::start(control, member, journal.clone());
             // The driver is a client, with the clients' link and clock.
             if !member.is_driver() {
                 wiring.add_link(position, member.ip, Some(namespace.as_fd())).await?;
-                remote.order(&Request::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
+                remote.request(&Request::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
             }
-            remote
-                .order(&Request::Install {
-                    programs: member.programs.clone(),
-                    files: member.files.clone(),
-                    watches: member.watches.clone(),
-                    clock: origin.clone().filter(|_| !member.is_driver()),
-                })
-                .await?;
-            anyhow::Ok((position, Arc::new(remote)))
+            let install = Request::Install {
+                programs: member.programs.clone(),
+                files: member.files.clone(),
+                watches: member.watches.clone(),
+                clock: origin.clone().filter(|_| !member.is_driver()),
+            };
+            remote.request(&install).await?;
+            anyhow::Ok((position, remote))
         };
         let link_clients = async {
             wiring.add_link(members.len(), CLIENTS_IP, None).await?;
@@ -78,16 +77,13 @@ impl Cluster {
     }
 
     fn remote(&self, node: &Node) -> Result<&Remote> {
-        self.remotes
-            .iter()
-            .find(|remote| remote.node == *node)
-            .map(Arc::as_ref)
-            .with_context(|| format!("there is no node {node}"))
+        let remote = self.remotes.iter().find(|remote| remote.node == *node);
+        remote.map(Arc::as_ref).with_context(|| format!("there is no node {node}"))
     }
 
-    /// Gives one order to several nodes at once. Returns its effect in each.
-    pub async fn order(&self, nodes: &[Node], order: &Request) -> Result<Vec<Response>> {
-        try_join_all(nodes.iter().map(async |node| self.remote(node)?.order(order).await)).await
+    /// Sends one request to several nodes at once, and returns the response of each.
+    pub async fn order(&self, nodes: &[Node], request: &Request) -> Result<Vec<Response>> {
+        try_join_all(nodes.iter().map(async |node| self.remote(node)?.request(request).await)).await
     }
 
     /// The last lines that a node's programs wrote.

@@ -28,12 +28,8 @@ impl Builtins {
                     (path.strip_suffix(".toml")?, file.contents_utf8()?.to_owned(), BTreeMap::new())
                 }
                 DirEntry::Dir(dir) => {
-                    let named = |file: &File| {
-                        Some((
-                            file.path().file_name()?.to_str()?.to_owned(),
-                            file.contents_utf8()?.to_owned(),
-                        ))
-                    };
+                    let name = |file: &File| Some(file.path().file_name()?.to_str()?.to_owned());
+                    let named = |file: &File| name(file).zip(file.contents_utf8().map(str::to_owned));
                     let mut files: BTreeMap<_, _> = dir.files().filter_map(named).collect();
                     (path, files.remove(&format!("{}.toml", self.kind))?, files)
                 }
@@ -63,11 +59,8 @@ impl Builtins {
     /// The argument that selects the local file at this path.
     pub fn name_of_path(&self, path: &Path) -> String {
         let name = path.to_string_lossy();
-        if self.built_in(&name).is_ok() || name.starts_with(PREFIX) {
-            format!("./{name}")
-        } else {
-            name.into()
-        }
+        let looks_built_in = self.built_in(&name).is_ok() || name.starts_with(PREFIX);
+        if looks_built_in { format!("./{name}") } else { name.into() }
     }
 
     /// Whether a name belongs both to a built-in file and to a local file of this kind. A program or a data directory
@@ -101,9 +94,8 @@ impl Builtins {
         let file = if path.is_dir() { path.join(format!("{kind}.toml")) } else { path.to_owned() };
         Source::read(&file, kind).map_err(|error| {
             let file = text::printable(&file.to_string_lossy());
-            ConfigError(format!(
-                "cannot read the {kind} {file}: {error}; `dethrone list` shows the built-in ones"
-            ))
+            let hint = "`dethrone list` shows the built-in ones";
+            ConfigError(format!("cannot read the {kind} {file}: {error}; {hint}"))
         })
     }
 }

@@ -78,28 +78,23 @@ impl Source {
         let message = error.message();
         // Serde words these as: unknown field `x`, expected one of `a`, `b`.
         let mut quoted = message.split('`').skip(1).step_by(2);
-        match quoted.next() {
+        let message: &str = match quoted.next() {
             Some(word) if message.starts_with("unknown ") => {
                 let what = if message.starts_with("unknown field") { "key" } else { "value" };
-                self.error_at(span, &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted)))
+                &format!("unknown {what} `{word}`; {}", text::suggest(word, quoted))
             }
             Some(key) if message.starts_with("missing field") => {
-                self.error_at(span, &format!("the key `{key}` is missing; add it to this table"))
+                &format!("the key `{key}` is missing; add it to this table")
             }
-            _ if message.ends_with("expected a string") => {
-                self.error_at(span, &format!("{message}; write it in quotes, and a duration with its unit"))
-            }
-            _ if message.ends_with("expected i64") => {
-                self.error_at(span, "write a whole number, with no quotes")
-            }
-            _ if message.ends_with("expected f64") => {
-                self.error_at(span, "write a number such as 0.5, with no quotes")
-            }
-            _ if message.ends_with("expected a sequence") => {
-                self.error_at(span, &format!("{message}; write a list, as in [\"one\", \"two\"]"))
-            }
-            _ => self.error_at(span, message),
-        }
+            _ => match message.rsplit("expected ").next() {
+                Some("a string") => &format!("{message}; write it in quotes, and a duration with its unit"),
+                Some("i64") => "write a whole number, with no quotes",
+                Some("f64") => "write a number such as 0.5, with no quotes",
+                Some("a sequence") => &format!("{message}; write a list, as in [\"one\", \"two\"]"),
+                _ => message,
+            },
+        };
+        self.error_at(span, message)
     }
 
     /// An error that quotes the line at `span`.
@@ -112,10 +107,9 @@ impl Source {
         // The parser may stop just before a character that it does not know, or some way past it.
         let line_start = self.text[..span.start].rfind('\n').map_or(0, |end| end + 1);
         let near = &self.text[line_start..self.text.ceil_char_boundary(span.end + 1).min(line_end)];
-        let note = look_alike::describe_last(near)
-            .map(|words| format!(" (this line has {words})"))
-            .unwrap_or_default();
-        let title = Level::ERROR.no_name().primary_title(text::printable(message) + &note);
+        let note = look_alike::describe_last(near).map(|character| format!(" (this line has {character})"));
+        let title =
+            Level::ERROR.no_name().primary_title(text::printable(message) + &note.unwrap_or_default());
         // The renderer replaces only some control characters.
         ConfigError(text::printable_lines(&Renderer::plain().render(&[title.element(snippet)])))
     }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::interface::{Call, DriverClient, Transport};
-use super::reply::{Cause, NoReply, Reply};
+use super::reply::{NoReply, Reply};
+use crate::journal::Shortage;
 use crate::model::text;
 use crate::source::Text;
 
@@ -36,7 +37,7 @@ impl Transport for Driver {
     async fn exchange(&self, kept: &mut Self::Connection, call: &Call<'_>) -> Result<Reply, NoReply> {
         let client = kept.get_or_insert_with(|| call.helpers.connect_to_driver());
         let mut request = json!({
-            "f": call.purpose.name(),
+            "f": call.purpose.into_str(),
             "node": call.node(),
             "group": call.group,
             "value": call.arguments.value,
@@ -57,7 +58,7 @@ impl Transport for Driver {
         };
         // Once a request has been sent, an error such as "too many open files" may be the node's and not the driver's.
         Err(if answer["sent"] == false {
-            NoReply::unsent(&why).caused_by(Cause::Message(why))
+            NoReply::unsent(&why).with_shortage(Shortage::named_in(&why))
         } else {
             NoReply::lost(why)
         })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::reply::{NoReply, Reply};
@@ -45,6 +45,7 @@ pub trait Transport {
     }
 
     /// Sends a rendered copy once, with no retry, and reads at most `call.max_reply_bytes`.
+    #[allow(async_fn_in_trait, reason = "only concrete types are awaited, so their futures are known to be Send")]
     async fn exchange(&self, kept: &mut Self::Connection, call: &Call<'_>) -> Result<Reply, NoReply>;
 }
 
@@ -112,19 +113,15 @@ pub struct Arguments {
     pub expected: Option<u64>,
 }
 
+pub type Pending<'a, T> = BoxFuture<'a, Result<T, NoReply>>;
+
 /// The work that only a node's agent or the driver can do. The clients implement it, since they have the cluster.
 pub trait Helpers: Sync {
     /// Runs a command inside the node.
-    fn exec<'a>(&'a self, words: Vec<String>, call: &'a Call) -> BoxFuture<'a, Result<Reply, NoReply>>;
+    fn exec<'a>(&'a self, argv: Vec<String>, call: &'a Call) -> Pending<'a, Reply>;
 
-    /// Finds the lines that a process has printed and that match `pattern`, apart from the first `known`.
-    fn search_log<'a>(
-        &'a self,
-        process: &'a str,
-        pattern: &'a str,
-        known: Option<u64>,
-        call: &'a Call,
-    ) -> BoxFuture<'a, Result<LogLines, NoReply>>;
+    /// Finds the lines that a node has printed and that match `watch`, apart from the first `known`.
+    fn search_log(&self, position: usize, watch: Watch, known: Option<u64>) -> Pending<'_, LogMatches>;
 
     /// Registers a new client with the workload's driver.
     fn connect_to_driver(&self) -> Box<dyn DriverClient>;
@@ -136,7 +133,15 @@ pub trait DriverClient: Send + Sync {
     fn ask(&self, request: Value, timeout: Duration) -> BoxFuture<'_, Result<(Value, usize), String>>;
 }
 
-pub struct LogLines {
+/// A regular expression that an agent looks for in the output of one process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watch {
+    pub process: String,
+    pub pattern: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogMatches {
     /// How many lines have matched so far.
     pub count: u64,
     /// The new lines that a later line has already replaced.
@@ -146,32 +151,23 @@ pub struct LogLines {
 }
 
 /// The table of the workload file that a request comes from.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum Purpose {
     Probe,
     Write,
     Read,
     Ready,
     Setup,
+    #[strum(to_string = "register.read")]
     RegisterRead,
+    #[strum(to_string = "register.write")]
     RegisterWrite,
+    #[strum(to_string = "register.cas")]
     RegisterCas,
 }
 
 impl Purpose {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Probe => "probe",
-            Self::Write => "write",
-            Self::Read => "read",
-            Self::Ready => "ready",
-            Self::Setup => "setup",
-            Self::RegisterRead => "register.read",
-            Self::RegisterWrite => "register.write",
-            Self::RegisterCas => "register.cas",
-        }
-    }
-
     /// The variables that the request's templates see, besides those of the node.
     pub fn arguments(self) -> &'static [&'static str] {
         match self {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::interface::{Call, Invalid, Purpose, Transport, parse};
+use super::interface::{Call, Invalid, Purpose, Transport, Watch, parse};
 use super::pattern::with_pattern;
 use super::reply::{NoReply, Reply};
 use crate::source::{Text, text_or};
@@ -32,6 +32,10 @@ impl Log {
         text_or(&self.process, "main")
     }
 
+    pub fn watch(&self) -> Watch {
+        Watch { process: self.process().to_owned(), pattern: self.matching.to_string() }
+    }
+
     /// The line is empty if the process has printed none that matches since it started.
     fn reply(&self, line: &str) -> Reply {
         let captures = with_pattern(self.matching.as_str(), |pattern| {
@@ -41,10 +45,7 @@ impl Log {
         });
         let raw =
             if line.is_empty() { "no such line since it started, or none that it has flushed" } else { line };
-        Reply {
-            variables: json!({"text": line, "captures": captures.unwrap_or_default()}),
-            raw: raw.to_owned(),
-        }
+        Reply { variables: json!({"text": line, "captures": captures.unwrap_or_default()}), raw: raw.into() }
     }
 }
 
@@ -61,8 +62,8 @@ impl Transport for Log {
         if matches!(purpose, Purpose::Probe | Purpose::Ready) {
             return Ok(());
         }
-        let name = purpose.name();
-        Err(Invalid::table(&format!("a log can only answer [probe] and [ready]; send [{name}] another way")))
+        let message = format!("a log can only answer [probe] and [ready]; send [{purpose}] another way");
+        Err(Invalid::table(&message))
     }
 
     fn sample_reply(&self) -> Reply {
@@ -74,8 +75,7 @@ impl Transport for Log {
     }
 
     async fn exchange(&self, cursor: &mut Self::Connection, call: &Call<'_>) -> Result<Reply, NoReply> {
-        let known = cursor.known_lines.take();
-        let lines = call.helpers.search_log(self.process(), self.matching.as_str(), known, call).await?;
+        let lines = call.helpers.search_log(call.position, self.watch(), cursor.known_lines.take()).await?;
         cursor.known_lines = Some(lines.count);
         cursor.missed_replies.extend(lines.superseded.iter().map(|line| self.reply(line)));
         lines.last.map(|line| self.reply(&line)).map_err(NoReply::unsent)

@@ -7,9 +7,11 @@ pub mod pattern;
 mod query;
 mod reply;
 
-pub use interface::{Address, Arguments, Call, DriverClient, Helpers, Invalid, LogLines, Purpose};
+pub use interface::{
+    Address, Arguments, Call, DriverClient, Helpers, Invalid, LogMatches, Pending, Purpose, Watch,
+};
 pub use query::{Connections, Query};
-pub use reply::{Cause, NoReply, Reply, is_parsable};
+pub use reply::{NoReply, Reply, is_parsable};
 
 pub mod driver;
 pub mod exec;

@@ -81,10 +81,8 @@ impl Transport for Postgres {
             Err(error) => {
                 let Some(error) = error.as_db_error() else { return Err(NoReply::disconnected(error)) };
                 let (code, error) = (error.code().code(), error.message());
-                Reply {
-                    raw: format!("{code} {error}"),
-                    variables: json!({"rows": [], "error": error, "code": code}),
-                }
+                let variables = json!({"rows": [], "error": error, "code": code});
+                Reply { variables, raw: format!("{code} {error}") }
             }
         };
         // After an error the status is yet to come, unless the server closes the connection.
@@ -153,16 +151,12 @@ impl StatusTracker {
 }
 
 impl AsyncRead for LimitedReader {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let (before, bytes_left) = (buffer.filled().len(), self.bytes_left.load(Ordering::Relaxed));
         if bytes_left == 0 {
             return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
         }
-        ready!(Pin::new(&mut self.source).poll_read(context, buffer))?;
+        ready!(Pin::new(&mut self.source).poll_read(cx, buffer))?;
         self.bytes_left.store(bytes_left.saturating_sub(buffer.filled().len() - before), Ordering::Relaxed);
         self.tracker.feed(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 
 use crate::history::Phase;
+use crate::journal::Shortage;
 use crate::model::text;
 
 /// Parsed JSON takes far more memory than its text. A value costs 1, and a list or an object costs more.
@@ -39,10 +40,8 @@ impl Reply {
         };
         let mut variables = json!({"text": text});
         if !is_parsable(bytes) {
-            return Self {
-                variables,
-                raw: format!("{} bytes with too many values to read as JSON", bytes.len()),
-            };
+            let raw = format!("{} bytes with too many values to read as JSON", bytes.len());
+            return Self { variables, raw };
         }
         if let Ok(json) = serde_json::from_str(text) {
             variables["json"] = json;
@@ -61,22 +60,16 @@ impl Reply {
                 Vec::from_iter(fields.map(|(key, value)| format!("{}: {value}", json!(key))))
             }
             (None, text) => {
-                let words = Vec::from_iter(
-                    rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.len() > 3),
-                );
-                let longest = words.iter().max_by_key(|word| word.len()).copied().unwrap_or_default();
+                let words = rules.split(|c: char| !c.is_alphanumeric() && c != '_');
+                let words = Vec::from_iter(words.filter(|word| word.len() > 3));
+                let longest = words.iter().max_by_key(|word| word.len());
                 // Text inside a list of replies has its line ends escaped.
-                let lines = text
-                    .unwrap_or(&self.raw)
-                    .lines()
-                    .flat_map(|line| line.split("\\n"))
-                    .map(|line| line.trim_end_matches("\\r"));
-                let mut lines = Vec::from_iter(
-                    lines.filter(|line| !longest.is_empty() && line.contains(longest)).take(limit),
-                );
-                lines.sort_by_cached_key(|line| {
-                    Reverse(words.iter().filter(|word| line.contains(**word)).count())
-                });
+                let lines = text.unwrap_or(&self.raw).lines().flat_map(|line| line.split("\\n"));
+                let lines = lines.map(|line| line.trim_end_matches("\\r"));
+                let lines = lines.filter(|line| longest.is_some_and(|longest| line.contains(longest)));
+                let mut lines = Vec::from_iter(lines.take(limit));
+                let relevance = |line: &str| words.iter().filter(|word| line.contains(**word)).count();
+                lines.sort_by_cached_key(|line| Reverse(relevance(line)));
                 lines.into_iter().map(|line| text::excerpt(line, limit)).collect()
             }
         };
@@ -97,15 +90,8 @@ pub struct NoReply {
     pub why: String,
     /// Whether the node may have answered, and we could not read it. No check holds that against the node.
     pub unreadable: bool,
-    pub cause: Option<Cause>,
-}
-
-/// An error that may show that dethrone itself has run out of something, such as open files.
-#[derive(Debug)]
-pub enum Cause {
-    Error(Box<dyn Error + Send + Sync>),
-    /// An error of which we have only the text, as from an agent or the driver.
-    Message(String),
+    /// What dethrone itself has run out of, if that is the cause. The run then ends.
+    pub shortage: Option<Shortage>,
 }
 
 impl NoReply {
@@ -114,29 +100,30 @@ impl NoReply {
     }
 
     pub fn lost(why: impl Display) -> Self {
-        Self { phase: Phase::Info, why: why.to_string(), unreadable: false, cause: None }
+        Self { phase: Phase::Info, why: why.to_string(), unreadable: false, shortage: None }
     }
 
     pub fn unreadable(why: impl Display) -> Self {
         Self { unreadable: true, ..Self::lost(why) }
     }
 
-    pub fn caused_by(self, cause: Cause) -> Self {
-        Self { cause: Some(cause), ..self }
+    /// Blames dethrone instead of the node, if there is a shortage.
+    pub fn with_shortage(self, shortage: Option<Shortage>) -> Self {
+        Self { unreadable: self.unreadable || shortage.is_some(), shortage, ..self }
     }
 
-    pub fn connect_failed(error: impl Error + Send + Sync + 'static) -> Self {
+    pub fn connect_failed(error: impl Error + 'static) -> Self {
         Self { phase: Phase::Fail, ..Self::disconnected(error) }
     }
 
     /// A connection failed after something may have been sent on it.
-    pub fn disconnected(error: impl Error + Send + Sync + 'static) -> Self {
-        Self::lost(root_cause(&error)).caused_by(Cause::Error(Box::new(error)))
+    pub fn disconnected(error: impl Error + 'static) -> Self {
+        Self::lost(root_cause(&error)).with_shortage(Shortage::causing(&error))
     }
 
     /// An agent or the driver could not do its part.
     pub fn helper_failed(why: impl Display) -> Self {
-        Self::unreadable(&why).caused_by(Cause::Message(why.to_string()))
+        Self::unreadable(&why).with_shortage(Shortage::named_in(&why.to_string()))
     }
 
     /// A write stopped inside a transaction. Its reply may look like an acknowledgement, but closing undoes it.

@@ -56,23 +56,9 @@ impl Transport for Tcp {
         stream.write_all(text_or(&self.send, "").as_bytes()).await.map_err(NoReply::disconnected)?;
         let end = text_or(&self.until, "").as_bytes();
         let mut bytes = Vec::with_capacity(4 << 10);
-        loop {
-            let known = bytes.len();
-            if stream.read_buf(&mut bytes).await.map_err(NoReply::disconnected)? == 0 {
-                let received = Reply::from_bytes(&bytes);
-                return match &self.until {
-                    _ if bytes.is_empty() => Err(NoReply::lost("the connection was closed with no reply")),
-                    Some(_) => {
-                        let received = text::excerpt(&received.raw, 80);
-                        Err(NoReply::lost(format!(
-                            "the connection was closed before the text of `until`, after: {received}"
-                        )))
-                    }
-                    None => Ok(received),
-                };
-            }
+        while let count @ 1.. = stream.read_buf(&mut bytes).await.map_err(NoReply::disconnected)? {
             if !end.is_empty() {
-                let from = known.saturating_sub(end.len());
+                let from = (bytes.len() - count).saturating_sub(end.len());
                 if let Some(at) = bytes[from..].windows(end.len()).position(|window| window == end) {
                     return Ok(Reply::from_bytes(&bytes[..from + at]));
                 }
@@ -81,6 +67,13 @@ impl Transport for Tcp {
                 return Err(NoReply::too_large(call.max_reply_bytes));
             }
         }
+        let received = Reply::from_bytes(&bytes);
+        let how = match &self.until {
+            _ if bytes.is_empty() => "with no reply".to_owned(),
+            Some(_) => format!("before the text of `until`, after: {}", text::excerpt(&received.raw, 80)),
+            None => return Ok(received),
+        };
+        Err(NoReply::lost(format!("the connection was closed {how}")))
     }
 }
 

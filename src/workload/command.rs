@@ -28,12 +28,8 @@ pub struct Command {
 
 impl Command {
     /// Validates a command by rendering it for each node.
-    pub(super) fn new(
-        name: &str,
-        file: &file::Command,
-        all_nodes: &RequestBuilder,
-    ) -> Result<Self, ConfigError> {
-        let RequestBuilder { source, failover, groups, members, .. } = all_nodes;
+    pub(super) fn new(name: &str, file: &file::Command, nodes: &RequestBuilder) -> Result<Self, ConfigError> {
+        let RequestBuilder { source, failover, groups, members, .. } = nodes;
         if file.run.get_ref().is_empty() {
             return Err(source.error_at(file.run.span(), EMPTY_COMMAND));
         }
@@ -58,15 +54,12 @@ impl Command {
         group: usize,
     ) -> Result<Program, String> {
         let member = |name: &Node| {
-            workload
-                .position(name)
-                .map(|index| &workload.members[index])
-                .ok_or(format!("there is no node {name}"))
+            workload.members.iter().find(|it| it.name == *name).ok_or(format!("there is no node {name}"))
         };
         let node = member(node)?;
         let scope = scope(node, member(target)?, workload.groups.get(group));
         let words = self.words.iter().map(|word| render(word, &scope)).collect::<Result<_, _>>()?;
-        Ok(node.errand(&format!("command.{}", self.name), words))
+        Ok(node.one_shot(&format!("command.{}", self.name), words))
     }
 }
 

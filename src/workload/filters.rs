@@ -39,10 +39,6 @@ fn find(text: &str, pattern: &str) -> Result<Value, Error> {
 fn is_within(number: u64, ranges: &str) -> bool {
     ranges.split([' ', ',']).any(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        first
-            .parse()
-            .ok()
-            .zip(last.parse().ok())
-            .is_some_and(|(first, last)| (first..=last).contains(&number))
+        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&number))
     })
 }

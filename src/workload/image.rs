@@ -50,9 +50,8 @@ impl Image {
         if source.dir_in_nodes.is_none() && !dockerfile.is_file() {
             let span = build.dockerfile.as_ref().unwrap_or(&build.context).span();
             let advice = "`context` is relative to the workload's directory, and `dockerfile` to the context";
-            return Err(
-                source.error_at(span, &format!("there is no file {}; {advice}", dockerfile.display()))
-            );
+            let message = format!("there is no file {}; {advice}", dockerfile.display());
+            return Err(source.error_at(span, &message));
         }
         let arguments = build.args.iter().map(|(name, value)| {
             Ok((name.get_ref().clone(), source.take(value, |value| render(value, scope))?))

@@ -95,12 +95,10 @@ impl Workload {
         let quorum = source.take_optional(written, |count| quorum(count, &shared, candidates.len()))?;
         let quorum = quorum.unwrap_or(candidates.len() / 2 + 1);
         let requests = RequestBuilder { members: candidates, ..all_nodes };
-        let commands = file
-            .command
-            .iter()
-            .map(|(name, command)| Ok((name.clone(), Command::new(name, command, &all_nodes)?)));
+        let commands = file.command.iter();
+        let commands = commands.map(|(name, it)| Ok((name.clone(), Command::new(name, it, &all_nodes)?)));
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
-        let workload = Self {
+        let mut workload = Self {
             failover,
             speed: 1.0,
             params: secrets.public(&params),
@@ -117,11 +115,7 @@ impl Workload {
                 || source.text.contains("workload.dir"),
             commands: commands.collect::<Result<BTreeMap<_, _>, ConfigError>>()?,
             probe: requests.build(Purpose::Probe, (&file.probe).into())?,
-            write: file
-                .write
-                .as_ref()
-                .map(|write| requests.build(Purpose::Write, write.into()))
-                .transpose()?,
+            write: file.write.as_ref().map(|it| requests.build(Purpose::Write, it.into())).transpose()?,
             read: file.read.as_ref().map(|read| requests.build(Purpose::Read, read.into())).transpose()?,
             register: file.register.as_ref().map(|table| Register::new(table, &requests)).transpose()?,
             reads_all: file.read.as_ref().is_some_and(|read| read.get_ref().from == ReadFrom::All),
@@ -133,18 +127,14 @@ impl Workload {
             groups,
             members,
         };
-        Ok(workload.with_watches().at_speed(choices.speed.unwrap_or(1.0)))
-    }
-
-    fn with_watches(mut self) -> Self {
-        for stage in &self.stages {
-            for member in &mut self.members[stage.members.clone()] {
-                for request in stage.ready.iter().chain(member.is_candidate.then_some(&self.probe)) {
-                    member.watch_log(&request.query, &self.groups);
+        for stage in &workload.stages {
+            for member in &mut workload.members[stage.members.clone()] {
+                for request in stage.ready.iter().chain(member.is_candidate.then_some(&workload.probe)) {
+                    member.watch_log(&request.query, &workload.groups);
                 }
             }
         }
-        self
+        Ok(workload.at_speed(choices.speed.unwrap_or(1.0)))
     }
 }
 

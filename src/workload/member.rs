@@ -15,7 +15,7 @@ use super::template::{Scope, render};
 use crate::model::Node;
 use crate::source::{ConfigError, Source, Table, Text, TextList};
 use crate::transport::exec::EMPTY_COMMAND;
-use crate::transport::{Address, Query};
+use crate::transport::{Address, Query, Watch};
 
 /// Where every node finds its data directory: `node.dir`.
 pub const DATA_DIR: &str = "/run/node";
@@ -63,10 +63,10 @@ impl Member {
 
     /// Has the node's agent collect the lines that a query asks about, if the query reads a log.
     pub(super) fn watch_log(&mut self, query: &Query, groups: &[String]) {
-        let Query::Log(log) = query else { return };
-        let patterns =
-            self.scopes(groups).into_iter().filter_map(|scope| render(log.matching.as_str(), &scope).ok());
-        self.watches.extend(patterns.map(|pattern| Watch { process: log.process().to_owned(), pattern }));
+        for scope in self.scopes(groups) {
+            let Ok(Query::Log(log)) = scope.render_query(query) else { return };
+            self.watches.push(log.watch());
+        }
     }
 
     pub fn is_in_main_pool(&self) -> bool {
@@ -83,8 +83,8 @@ impl Member {
     }
 
     /// A command that runs once, with the environment of the node's first process.
-    pub fn errand(&self, name: &str, words: Vec<String>) -> Program {
-        Program::new(name, Start::Command(words), self.programs[0].env.clone())
+    pub fn one_shot(&self, name: &str, argv: Vec<String>) -> Program {
+        Program::new(name, Start::Command(argv), self.programs[0].env.clone())
     }
 
     /// The driver's container, which shares the clients' address. `main` is a node of the main pool.
@@ -130,13 +130,6 @@ impl Member {
     }
 }
 
-/// A regular expression that an agent looks for in the output of one process.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Watch {
-    pub process: String,
-    pub pattern: String,
-}
-
 /// One process of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
@@ -160,14 +153,8 @@ pub enum Start {
 
 impl Program {
     pub fn new(name: &str, start: Start, env: BTreeMap<String, String>) -> Self {
-        Self {
-            name: name.to_owned(),
-            start,
-            env,
-            exits: Vec::new(),
-            restart_after: Duration::ZERO,
-            is_driver: false,
-        }
+        let name = name.to_owned();
+        Self { name, start, env, exits: Vec::new(), restart_after: Duration::ZERO, is_driver: false }
     }
 
     /// The first word of the command, unless the program is an image's entry point.
@@ -268,21 +255,18 @@ fn programs(
     let programs = pool.table.process.iter().map(|(name, process)| {
         let start = match (&process.command, &process.args) {
             (Some(_), Some(args)) => {
-                return Err(source
-                    .error_at(args.span(), "`args` is for an image's entry point; put these in `command`"));
+                let message = "`args` is for an image's entry point; put these in `command`";
+                return Err(source.error_at(args.span(), message));
             }
             (Some(written), None) => Start::Command(render_command(source, written, scope)?),
-            (None, args) => from_image(
-                name.span(),
-                args.as_ref().map(|args| render_words(source, args, scope)).transpose()?,
-            )?,
+            (None, Some(args)) => from_image(name.span(), Some(render_words(source, args, scope)?))?,
+            (None, None) => from_image(name.span(), None)?,
         };
         let mut env = shared_env.clone();
         env.extend(render_table(source, &process.env, scope, variable_name)?);
         if let (Some(delay), None) = (&process.restart_after, &process.exits) {
-            return Err(
-                source.error_at(delay.span(), "say which exit codes to restart on, as in exits = [1]")
-            );
+            let message = "say which exit codes to restart on, as in exits = [1]";
+            return Err(source.error_at(delay.span(), message));
         }
         Ok(Program {
             exits: process.exits.as_ref().map(|codes| codes.get_ref().clone()).unwrap_or_default(),
@@ -309,26 +293,23 @@ fn render_table(
     source: &Source,
     table: &Table<Text>,
     scope: &Scope,
-    check_key: fn(&str) -> Result<String, String>,
+    check_key: fn(&str) -> Result<(), String>,
 ) -> Result<BTreeMap<String, String>, ConfigError> {
     let entries = table.iter().map(|(key, value)| {
-        Ok((source.take(key, |key| check_key(key))?, source.take(value, |value| render(value, scope))?))
+        source.take(key, |key| check_key(key))?;
+        Ok((key.to_string(), source.take(value, |value| render(value, scope))?))
     });
     entries.collect()
 }
 
-fn variable_name(name: &str) -> Result<String, String> {
-    if name.is_empty() || name.contains(['=', '\0']) {
-        return Err(format!("`{name}` cannot name a variable; write NAME = \"value\""));
-    }
-    Ok(name.to_owned())
+fn variable_name(name: &str) -> Result<(), String> {
+    let is_valid = !name.is_empty() && !name.contains(['=', '\0']);
+    is_valid.then_some(()).ok_or_else(|| format!("`{name}` cannot name a variable; write NAME = \"value\""))
 }
 
-fn inside_data_dir(path: &str) -> Result<String, String> {
-    if path.is_empty() || !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
-        return Err(format!(
-            "`{path}` is not inside the node's data directory; use a path such as \"conf/app.yml\""
-        ));
+fn inside_data_dir(path: &str) -> Result<(), String> {
+    if !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
+        return Ok(());
     }
-    Ok(path.to_owned())
+    Err(format!("`{path}` is not inside the node's data directory; use a path such as \"conf/app.yml\""))
 }

@@ -34,7 +34,7 @@ pub use command::Command;
 pub use file::Witness;
 pub use image::{Build, Image};
 pub use load::Outline;
-pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start, Watch};
+pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
 pub use needs::{Need, search_path};
 pub use params::as_toml;
 pub use register::Register;

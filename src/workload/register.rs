@@ -20,9 +20,9 @@ pub struct Register {
 
 impl Register {
     /// The names of the register's request tables.
-    pub const READ: &str = Purpose::RegisterRead.name();
-    pub const WRITE: &str = Purpose::RegisterWrite.name();
-    pub const CAS: &str = Purpose::RegisterCas.name();
+    pub const READ: &str = Purpose::RegisterRead.into_str();
+    pub const WRITE: &str = Purpose::RegisterWrite.into_str();
+    pub const CAS: &str = Purpose::RegisterCas.into_str();
 
     pub(super) fn new(table: &file::Register, requests: &RequestBuilder) -> Result<Self, ConfigError> {
         let keys = requests.source.take_optional(&table.keys, |keys| {
@@ -34,15 +34,7 @@ impl Register {
             keys: requests.keys,
             read: requests.build(Purpose::RegisterRead, (&table.read).into())?,
             write: requests.build(Purpose::RegisterWrite, (&table.write).into())?,
-            cas: table
-                .cas
-                .as_ref()
-                .map(|cas| requests.build(Purpose::RegisterCas, cas.into()))
-                .transpose()?,
+            cas: table.cas.as_ref().map(|it| requests.build(Purpose::RegisterCas, it.into())).transpose()?,
         })
-    }
-
-    pub(super) fn requests_mut(&mut self) -> impl Iterator<Item = &mut Request> {
-        [&mut self.read, &mut self.write].into_iter().chain(&mut self.cas)
     }
 }

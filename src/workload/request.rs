@@ -131,26 +131,17 @@ fn as_number(value: &Value) -> Option<u64> {
 
 /// Written values begin at 1. A 0 is refused, since the `int` filter turns any other text into 0.
 fn register_value(value: Value) -> Result<Value, String> {
+    let expected = "a number that was written, or `none` for an empty register";
     match as_number(&value) {
         Some(number @ 1..) => Ok(number.into()),
         _ if value.is_null() => Ok(value),
-        _ => {
-            let wrong = text::excerpt(&value.to_string(), 60);
-            Err(format!(
-                "it must be a number that was written, or `none` for an empty register, but is {wrong}"
-            ))
-        }
+        _ => Err(format!("it must be {expected}, but is {}", text::excerpt(&value.to_string(), 60))),
     }
 }
 
 fn set_values(value: Value) -> Result<Value, String> {
     let wrong =
         value.as_array().map_or(Some(&value), |items| items.iter().find(|item| as_number(item).is_none()));
-    match wrong {
-        Some(wrong) => {
-            let wrong = text::excerpt(&wrong.to_string(), 60);
-            Err(format!("it must be a list of the numbers that were written, but has {wrong}"))
-        }
-        None => Ok(value),
-    }
+    let Some(wrong) = wrong.map(|wrong| text::excerpt(&wrong.to_string(), 60)) else { return Ok(value) };
+    Err(format!("it must be a list of the numbers that were written, but has {wrong}"))
 }

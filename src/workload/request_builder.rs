@@ -54,7 +54,21 @@ impl RequestBuilder<'_> {
 
     pub fn build(&self, purpose: Purpose, keys: RequestKeys) -> Result<Request, ConfigError> {
         let (source, scopes) = (self.source, self.scopes(purpose));
-        let (query, sample) = self.query(purpose, &keys, &scopes)?;
+        let at_table = |message: String| source.error_at(keys.span.clone(), &message);
+        let [query] = &keys.queries[..] else {
+            let transports = Query::KEYS.join(", ");
+            return Err(at_table(match keys.queries.len() {
+                0 => format!("[{purpose}] does not say what to send; give it one of {transports}"),
+                _ => format!("a request uses one transport; keep only one of {transports}"),
+            }));
+        };
+        let explain = |Invalid { span, message }| source.error_at(span.unwrap_or(query.span()), &message);
+        let query = query.get_ref();
+        for scope in &scopes {
+            scope.render_query(query).and_then(|query| query.validate(purpose)).map_err(explain)?;
+        }
+        self.check_can_be_answered(query).map_err(at_table)?;
+        let sample = scopes[0].render_query(query).map_err(explain)?;
         let limit_mib = source.take_optional(keys.limit_mib, |mib| {
             let valid = usize::try_from(*mib).ok().filter(|mib| (1..=MAX_REPLY_MIB).contains(mib));
             valid.ok_or(format!("use from 1 to {MAX_REPLY_MIB}"))
@@ -79,7 +93,7 @@ impl RequestBuilder<'_> {
         };
         let request = Request {
             purpose,
-            query,
+            query: query.clone(),
             every: parse_duration(source, &keys.get("every").cloned())?.unwrap_or(every),
             timeout: parse_duration(source, keys.timeout)?.unwrap_or(timeout),
             max_reply_bytes: limit_mib << 20,
@@ -93,10 +107,9 @@ impl RequestBuilder<'_> {
             },
         };
         // A driver is told the group and the arguments with every request.
-        if !matches!(request.query, Query::Driver(_)) {
-            self.check_uses_group(&request, &scopes)
-                .map_err(|why| source.error_at(keys.span.clone(), &why))?;
-            let span = if let Query::Http(http) = &request.query { http.url.span() } else { keys.span };
+        if !matches!(query, Query::Driver(_)) {
+            self.check_uses_group(&request, &scopes).map_err(at_table)?;
+            let span = if let Query::Http(http) = query { http.url.span() } else { keys.span.clone() };
             self.check_sends_arguments(&request, &scopes[0]).map_err(|why| source.error_at(span, &why))?;
         }
         Ok(request)
@@ -109,33 +122,6 @@ impl RequestBuilder<'_> {
         scopes.map(|scope| scope.with(&samples)).collect()
     }
 
-    /// The table's one query, which is valid in every scope, and a copy of it that is rendered in the first scope.
-    fn query(
-        &self,
-        purpose: Purpose,
-        keys: &RequestKeys,
-        scopes: &[Scope],
-    ) -> Result<(Query, Query), ConfigError> {
-        let [query] = &keys.queries[..] else {
-            let (name, transports) = (purpose.name(), Query::KEYS.join(", "));
-            let message = if keys.queries.is_empty() {
-                format!("[{name}] does not say what to send; give it one of {transports}")
-            } else {
-                format!("a request uses one transport; keep only one of {transports}")
-            };
-            return Err(self.source.error_at(keys.span.clone(), &message));
-        };
-        let explain =
-            |Invalid { span, message }| self.source.error_at(span.unwrap_or(query.span()), &message);
-        let render = |scope: &Scope| scope.render_query(query.get_ref()).map_err(explain);
-        for scope in scopes {
-            render(scope)?.validate(purpose).map_err(explain)?;
-        }
-        self.check_can_be_answered(query.get_ref())
-            .map_err(|why| self.source.error_at(keys.span.clone(), &why))?;
-        Ok((query.get_ref().clone(), render(&scopes[0])?))
-    }
-
     /// Checks that the workload has the driver or the process that a query relies on.
     fn check_can_be_answered(&self, query: &Query) -> Result<(), String> {
         if matches!(query, Query::Driver(_)) && !self.has_driver {
@@ -145,10 +131,8 @@ impl RequestBuilder<'_> {
         for Member { name, programs, .. } in &self.members {
             let (process, known) = (log.process(), programs.iter().map(|program| program.name.as_str()));
             if known.clone().all(|known| known != process) {
-                let hint = text::suggest(process, known);
-                return Err(format!(
-                    "{name} has no process `{process}` for `log` to follow; set its `process`: {hint}"
-                ));
+                let advice = format!("set its `process`: {}", text::suggest(process, known));
+                return Err(format!("{name} has no process `{process}` for `log` to follow; {advice}"));
             }
         }
         Ok(())
@@ -170,10 +154,7 @@ impl RequestBuilder<'_> {
         {
             return Ok(());
         }
-        Err(format!(
-            "[{}] is the same for all `groups`; use `group` in what it sends{advice}",
-            purpose.name()
-        ))
+        Err(format!("[{purpose}] is the same for all `groups`; use `group` in what it sends{advice}"))
     }
 
     /// A write that does not send its value could never be read back, and would look lost. The system would also be
@@ -183,12 +164,11 @@ impl RequestBuilder<'_> {
         let needs_key = self.keys > 1 && !rules.value.iter().any(|rule| rule.uses("key"));
         for &name in purpose.arguments().iter().filter(|name| **name != "key" || needs_key) {
             if scope.with(json!({ name: 0 })).render_query(query).ok() == scope.render_query(query).ok() {
-                let operation = purpose.name().trim_start_matches("register.");
+                let operation = purpose.into_str().trim_start_matches("register.");
                 let what =
                     if name == "expected" { "what it expects".to_owned() } else { format!("its {name}") };
-                return Err(format!(
-                    "this {operation} never sends {what}; put {{{{ {name} }}}} in what it sends"
-                ));
+                let advice = format!("put {{{{ {name} }}}} in what it sends");
+                return Err(format!("this {operation} never sends {what}; {advice}"));
             }
         }
         Ok(())

@@ -5,7 +5,6 @@
 use std::time::Duration;
 
 use super::Workload;
-use super::register::Register;
 
 /// Clients that asked more often than this, in real time, would take the processor from the nodes.
 const MIN_REAL_INTERVAL: Duration = Duration::from_millis(10);
@@ -19,7 +18,8 @@ impl Workload {
         if speed > 1.0 {
             // Claims must still come well within `silence` of each other, or there would be no reigns.
             let shortest = MIN_REAL_INTERVAL.mul_f64(speed).min(self.silence() / 3);
-            let register = self.register.iter_mut().flat_map(Register::requests_mut);
+            let register = self.register.iter_mut();
+            let register = register.flat_map(|it| it.cas.iter_mut().chain([&mut it.read, &mut it.write]));
             for request in self.write.iter_mut().chain(register).chain([&mut self.probe]) {
                 request.every = request.every.max(shortest);
                 request.timeout = request.timeout.max(MIN_REAL_TIMEOUT.mul_f64(speed));

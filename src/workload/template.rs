@@ -115,10 +115,8 @@ pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
     }
     let template = ENVIRONMENT.template_from_str(template).map_err(|error| describe(&error))?;
     template.render(scope.0.clone()).map_err(|error| {
-        let undefined = error.kind() == ErrorKind::UndefinedError;
-        let undefined_path =
-            undefined.then(|| scope.undefined_path(template.undeclared_variables(true))).flatten();
-        undefined_path.unwrap_or_else(|| describe(&error))
+        let paths = (error.kind() == ErrorKind::UndefinedError).then(|| template.undeclared_variables(true));
+        paths.and_then(|paths| scope.undefined_path(paths)).unwrap_or_else(|| describe(&error))
     })
 }
 
@@ -150,15 +148,13 @@ impl Expression {
 
     /// Evaluates the expression. An undefined result is an error.
     pub fn value(&self, scope: &Scope) -> Result<serde_json::Value, String> {
-        let outcome = match self.compiled.eval(scope.0.clone()) {
-            Ok(value) if value.is_undefined() => Err(Error::from(ErrorKind::UndefinedError)),
-            outcome => outcome,
+        let error = match self.compiled.eval(scope.0.clone()) {
+            Ok(value) if value.is_undefined() => Error::from(ErrorKind::UndefinedError),
+            Ok(value) => return serde_json::to_value(&value).map_err(|error| self.error(&error.to_string())),
+            Err(error) => error,
         };
-        let value = outcome.map_err(|error| {
-            let undefined_path = scope.undefined_path(self.compiled.undeclared_variables(true));
-            self.error(&undefined_path.unwrap_or_else(|| describe(&error)))
-        })?;
-        serde_json::to_value(&value).map_err(|error| self.error(&error.to_string()))
+        let undefined_path = scope.undefined_path(self.compiled.undeclared_variables(true));
+        Err(self.error(&undefined_path.unwrap_or_else(|| describe(&error))))
     }
 
     /// Evaluates the expression as a boolean. Any other result is an error, even the text `"false"`.

@@ -102,7 +102,7 @@ fn a_date_or_a_time_renders_as_it_was_typed() {
         assert!(rendered(&format!("[{{ on = {typed} }}]"), None, None).unwrap().contains(typed));
     }
     assert_eq!(rendered("1999-01-01", Some("late"), None).unwrap(), "2031-01-02t03:04:05z");
-    assert!(rendered("1999-01-01", None, Some("soon")).unwrap_err().0.contains("parse_setting 1999-01-01"));
+    assert!(rendered("1999-01-01", None, Some("soon")).unwrap_err().0.contains("like 1999-01-01"));
     for (written, number) in [("0x1f", "31"), ("-1_000", "-1000"), ("+1_0.5", "10.5"), ("true", "true")] {
         assert_eq!(rendered(written, None, None).unwrap(), number);
     }

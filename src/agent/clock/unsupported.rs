@@ -11,51 +11,31 @@ use crate::fault::{ClockChange, ClockReading};
 
 pub enum NodeClock {}
 
+/// Defines methods that can never be called, since no `NodeClock` exists.
+macro_rules! unreachable_methods {
+    ($(fn $name:ident($receiver:ty $(, $argument:ty)*) $(-> $result:ty)?;)*) => {
+        $(pub fn $name(self: $receiver $(, _: $argument)*) $(-> $result)? { match *self {} })*
+    };
+}
+
 impl NodeClock {
     pub fn new(_: Origin) -> Result<Self> {
         Err(anyhow!(super::unsupported().unwrap_or_default()))
     }
 
-    pub fn spawn(&mut self, _: &str, _: Command) -> std::io::Result<Pid> {
-        match *self {}
-    }
-
-    pub fn handle(&mut self, _: Pid, _: i32) {}
-
-    pub fn is_paused(&self, _: Pid) -> bool {
-        match *self {}
-    }
-
-    pub fn is_busy(&self) -> bool {
-        match *self {}
-    }
-
-    pub fn apply(&mut self, _: ClockChange) {}
-
-    pub fn tick(&mut self) -> Option<Duration> {
-        match *self {}
-    }
-
-    pub fn check_in(&mut self) {}
-
-    pub fn take_lateness(&mut self) -> Option<Duration> {
-        match *self {}
-    }
-
-    pub fn reader_argument(&self) -> String {
-        match *self {}
-    }
-
-    pub fn escape(&self, _: ClockChange) -> Option<String> {
-        match *self {}
-    }
-
-    pub fn lagging_timer(&self) -> Option<String> {
-        match *self {}
-    }
-
-    pub fn verify(&self, _: &str) -> Result<ClockReading> {
-        match *self {}
+    unreachable_methods! {
+        fn spawn(&mut Self, &str, Command) -> std::io::Result<Pid>;
+        fn handle(&mut Self, Pid, i32);
+        fn is_paused(&Self, Pid) -> bool;
+        fn is_busy(&Self) -> bool;
+        fn apply(&mut Self, ClockChange);
+        fn tick(&mut Self) -> Option<Duration>;
+        fn check_in(&mut Self);
+        fn take_lateness(&mut Self) -> Option<Duration>;
+        fn reader_argument(&Self) -> String;
+        fn escape(&Self, ClockChange) -> Option<String>;
+        fn lagging_timer(&Self) -> Option<String>;
+        fn verify(&Self, &str) -> Result<ClockReading>;
     }
 }
 

@@ -89,10 +89,8 @@ impl Caller<'_> {
                 continue;
             };
             // The path is marked as deleted if the file has lost that name, though it may have another.
-            let file = match unless_gone(fs::metadata(path))?.filter(fs::Metadata::is_file) {
-                Some(_) => unless_gone(open(path))?,
-                None => None,
-            };
+            let is_file = unless_gone(fs::metadata(path))?.is_some_and(|found| found.is_file());
+            let file = if is_file { unless_gone(open(path))? } else { None };
             let file = if file.is_some() { file } else { self.stores.get(id).find(mapping.inode)? };
             let offset = mapping.offset + (start - mapping.addresses.start);
             ranges.extend(file.map(|file| (id, file, offset..offset + (end - start))));

@@ -44,7 +44,7 @@ impl Entry {
 }
 
 pub struct Durable {
-    root: PathBuf,
+    pub root: PathBuf,
     /// What is mounted inside the directory is no part of it.
     mounts: Mounts,
     names: Names,
@@ -68,10 +68,6 @@ impl Durable {
         };
         durable.sync_all()?;
         Ok(durable)
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 
     pub fn sync_all(&mut self) -> Result<()> {

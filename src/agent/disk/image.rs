@@ -116,10 +116,8 @@ impl Store for Image {
         if self.syncs.is_multiple_of(SYNCS_BETWEEN_CLEANUPS) {
             // A file that has never had a name may be about to get one.
             let before = std::mem::replace(&mut self.unlinked, self.copies.unlinked());
-            before
-                .into_iter()
-                .filter(|inode| self.unlinked.contains(inode))
-                .for_each(|inode| self.copies.forget(inode));
+            let still_unlinked = before.into_iter().filter(|inode| self.unlinked.contains(inode));
+            still_unlinked.for_each(|inode| self.copies.forget(inode));
         }
         self.copies.find_expected()
     }
@@ -155,10 +153,8 @@ fn list(root: &Path) -> Result<BTreeMap<PathBuf, Metadata>> {
     let walk = WalkDir::new(root).into_iter().filter_entry(|found| !mounts.is_boundary(found.path(), root));
     for found in walk.flatten() {
         if began.elapsed() > LISTING_TIMEOUT {
-            return Err(Error::other(format!(
-                "they cannot be listed within {} s",
-                LISTING_TIMEOUT.as_secs()
-            )));
+            let seconds = LISTING_TIMEOUT.as_secs();
+            return Err(Error::other(format!("they cannot be listed within {seconds} s")));
         }
         let metadata = unless_gone(fs::symlink_metadata(found.path()))?;
         listing.extend(metadata.map(|metadata| (found.into_path(), metadata)));

@@ -4,7 +4,6 @@ mod call;
 mod content;
 mod copies;
 mod durable;
-
 mod image;
 mod mounts;
 mod store;
@@ -91,12 +90,10 @@ impl Disk {
             DiskRequest::LosePower => {
                 // The node may have been down already, but a client's command may be using its files.
                 power.cut(processes)?;
-                match &syncs?.tracking_error {
-                    Some(error) => response.missed = Some(format!("nothing was taken away, since {error}")),
-                    None => {
-                        response =
-                            stores.revert(|store| store.catch_up().and_then(|()| store.lose_power()))?
-                    }
+                if let Some(error) = &syncs?.tracking_error {
+                    response.missed = Some(format!("nothing was taken away, since {error}"));
+                } else {
+                    response = stores.revert(|store| store.catch_up().and_then(|()| store.lose_power()))?;
                 }
             }
             DiskRequest::Wipe => {

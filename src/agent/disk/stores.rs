@@ -41,19 +41,19 @@ impl Store for Copied {
 
     fn lose_power(&mut self) -> Result<DiskResponse> {
         // `/dev/shm` is memory on every machine, so no sync saves what it holds.
-        if self.durable.root().starts_with("/dev") {
+        if self.durable.root.starts_with("/dev") {
             return self.wipe();
         }
         self.durable.catch_up_on_modes()?;
         self.durable.forget_volatile_files();
         let reverted = self.durable.restore()?;
-        self.durable = Durable::of(self.durable.root())?;
+        self.durable = Durable::of(&self.durable.root)?;
         Ok(DiskResponse { reverted, ..DiskResponse::default() })
     }
 
     fn wipe(&mut self) -> Result<DiskResponse> {
         let reverted = self.installed.restore()?;
-        self.durable = Durable::of(self.durable.root())?;
+        self.durable = Durable::of(&self.durable.root)?;
         Ok(DiskResponse { reverted, ..DiskResponse::default() })
     }
 }

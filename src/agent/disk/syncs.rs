@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -73,20 +72,16 @@ impl Syncs {
             Ok(Call::Sync(scope)) => {
                 self.affected += 1;
                 self.has_opened_synced |= matches!(scope, Scope::OpenSynced(..));
-                return self.held.push_back(PendingSync {
-                    id: notification.id,
-                    scope,
-                    since: Instant::now(),
-                });
+                let sync = PendingSync { id: notification.id, scope, since: Instant::now() };
+                return self.held.push_back(sync);
             }
             Ok(Call::RenameOrLink) => stores.each(|store| store.catch_up()),
             Ok(Call::Other) => Ok(()),
             Err(error) => Err(error),
         };
         // A thread that is being killed cannot be inspected, but its sync never returns, so nothing is missed.
-        if let Some(error) = outcome
-            .err()
-            .filter(|_| self.tracking_error.is_none() && self.listener.is_waiting(notification.id))
+        if let (Err(error), None) = (outcome, &self.tracking_error)
+            && self.listener.is_waiting(notification.id)
         {
             let name = proc::text(notification.pid, "comm");
             self.tracking_error = Some(format!("the syncs of `{}` cannot be followed: {error}", name.trim()));
@@ -116,16 +111,14 @@ impl Syncs {
 
     /// Returns why a stalled or failing disk misses a program, if it does. No filter can pick out synchronous writes.
     pub fn untracked_writer(&self, stores: &Stores) -> Option<String> {
-        let mut processes = numbered(Path::new("/proc")).ok().filter(|_| self.has_opened_synced)?;
+        let mut processes = proc::processes().ok().filter(|_| self.has_opened_synced)?;
         processes.find_map(|(pid, process)| {
             let path = numbered(&process.join("fd")).ok()?.find_map(|(fd, link)| {
-                let flags =
-                    i32::from_str_radix(field(&proc::text(pid, &format!("fdinfo/{fd}")), "flags:")?, 8)
-                        .ok()?;
+                let info = proc::text(pid, &format!("fdinfo/{fd}"));
+                let flags = i32::from_str_radix(field(&info, "flags:")?, 8).ok()?;
                 let syncs = flags & libc::O_DSYNC != 0 && flags & libc::O_ACCMODE != libc::O_RDONLY;
-                std::fs::read_link(&link)
-                    .ok()
-                    .filter(|path| syncs && link.is_file() && stores.locate(None, path).is_some())
+                let path = std::fs::read_link(&link).ok()?;
+                (syncs && link.is_file() && stores.locate(None, &path).is_some()).then_some(path)
             })?;
             let (name, path) = (proc::text(pid, "comm"), path.display());
             Some(format!(

@@ -107,14 +107,6 @@ impl Child {
         };
         events.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
     }
-
-    /// Why the program's last output may no longer describe it.
-    pub fn unavailable_reason(&self) -> Option<&'static str> {
-        match self.pid {
-            None => Some("the process is not running"),
-            Some(_) => self.is_paused.then_some("the process is paused"),
-        }
-    }
 }
 
 pub fn describe(status: ExitStatus) -> String {

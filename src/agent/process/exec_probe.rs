@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::Result;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -15,18 +15,18 @@ use serde::{Deserialize, Serialize};
 use super::output::pipe;
 use super::spawn::{SpawnConfig, Streams};
 use crate::agent::clock::NodeClock;
-use crate::agent::event::{Answer, Event};
+use crate::agent::event::{Event, ExecResult};
 use crate::workload::Program;
 
 const MAX_STDERR_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Question {
+pub struct ExecRequest {
     pub id: u64,
     pub program: Program,
     /// The command's timeout, in real time.
-    pub limit: Duration,
-    pub most_bytes: usize,
+    pub timeout: Duration,
+    pub max_bytes: usize,
 }
 
 pub struct ExecProbe {
@@ -60,15 +60,11 @@ impl Capture {
 }
 
 impl ExecProbe {
-    pub fn begin(
-        question: &Question,
-        spawn_config: &SpawnConfig,
-        clock: Option<&mut NodeClock>,
-    ) -> anyhow::Result<Self> {
-        let (stdout, stderr) = (Capture::new(question.most_bytes)?, Capture::new(MAX_STDERR_BYTES)?);
+    pub fn begin(request: &ExecRequest, config: &SpawnConfig, clock: Option<&mut NodeClock>) -> Result<Self> {
+        let (stdout, stderr) = (Capture::new(request.max_bytes)?, Capture::new(MAX_STDERR_BYTES)?);
         let streams = Streams::without_input(&stdout.writer, &stderr.writer)?;
-        let pid = spawn_config.spawn(&question.program, streams, clock)?;
-        Ok(Self { id: question.id, pid, deadline: Instant::now() + question.limit, stdout, stderr })
+        let pid = config.spawn(&request.program, streams, clock)?;
+        Ok(Self { id: request.id, pid, deadline: Instant::now() + request.timeout, stdout, stderr })
     }
 
     pub fn sources(&self) -> [BorrowedFd<'_>; 2] {
@@ -89,20 +85,20 @@ impl ExecProbe {
         self.stdout.bytes.len() > self.stdout.limit
     }
 
-    /// Returns the command's answer. If there is no exit `status`, its process group is killed first.
+    /// Returns the command's result. If there is no exit `status`, its process group is killed first.
     pub fn end(mut self, status: Option<ExitStatus>) -> Event {
         if status.is_none() {
             _ = killpg(self.pid, Signal::SIGKILL);
         }
         self.drain();
-        let answer = match status.and_then(|status| status.code()) {
-            _ if self.has_overflowed() => Answer::Flood,
+        let result = match status.and_then(|status| status.code()) {
+            _ if self.has_overflowed() => ExecResult::TooMuchOutput,
             Some(status) => {
                 let stderr = String::from_utf8_lossy(&self.stderr.bytes).into_owned();
-                Answer::Printed { status, stdout_base64: BASE64_STANDARD.encode(&self.stdout.bytes), stderr }
+                ExecResult::Exited { status, stdout: self.stdout.bytes, stderr }
             }
-            None => Answer::Killed,
+            None => ExecResult::Killed,
         };
-        Event::Answer { id: self.id, answer }
+        Event::ExecDone { id: self.id, result }
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use regex::Regex;
 
-use crate::agent::event::LogMatches;
 use crate::model::text;
+use crate::transport::LogMatches;
 
 /// How many matching lines are kept between two queries.
 const MAX_LINES: usize = 64;
@@ -24,12 +24,8 @@ pub struct LogWatcher {
 
 impl LogWatcher {
     pub fn new(pattern: &str) -> Result<Self> {
-        Ok(Self {
-            pattern: text::pattern(pattern).map_err(|why| anyhow!(why))?,
-            lines: VecDeque::new(),
-            count: 0,
-            resumed_at: None,
-        })
+        let pattern = text::pattern(pattern).map_err(|why| anyhow!(why))?;
+        Ok(Self { pattern, lines: VecDeque::new(), count: 0, resumed_at: None })
     }
 
     pub fn on_line(&mut self, line: &str) {
@@ -60,15 +56,15 @@ impl LogWatcher {
         let just_resumed = self.resumed_at.is_some_and(|resumed_at| resumed_at.elapsed() < grace);
         let unavailable = unavailable.or(just_resumed.then_some("the process has only just been resumed"));
         let new_lines = known.map_or(0, |known| (self.count - known).min(self.lines.len() as u64) as usize);
-        let mut passed = Vec::from_iter(self.lines.range(self.lines.len() - new_lines..).cloned());
-        let present = match unavailable {
+        let mut superseded = Vec::from_iter(self.lines.range(self.lines.len() - new_lines..).cloned());
+        let last = match unavailable {
             Some(why) => Err(why.to_owned()),
             None => {
-                passed.pop();
+                superseded.pop();
                 Ok(self.lines.back().cloned().unwrap_or_default())
             }
         };
-        LogMatches { count: self.count, passed, present }
+        LogMatches { count: self.count, superseded, last }
     }
 }
 
@@ -79,21 +75,21 @@ mod tests {
     const GRACE: Duration = Duration::from_secs(600);
 
     #[test]
-    fn lines_between_two_questions_are_told_once_and_a_start_forgets_the_last() {
+    fn lines_between_two_queries_are_returned_once_and_a_start_forgets_the_last() {
         let mut watcher = LogWatcher::new("won|lost").unwrap();
         watcher.on_start();
         let known = Some(watcher.query(None, None, GRACE).count);
         ["won 1", "noise", "lost 1"].into_iter().for_each(|line| watcher.on_line(line));
         let matches = watcher.query(known, None, GRACE);
-        assert_eq!((matches.passed, matches.present), (vec!["won 1".to_owned()], Ok("lost 1".to_owned())));
+        assert_eq!((matches.superseded, matches.last), (vec!["won 1".to_owned()], Ok("lost 1".to_owned())));
 
         watcher.on_line("won 2");
         let matches = watcher.query(Some(matches.count), Some("paused"), GRACE);
-        assert_eq!((matches.passed, matches.present), (vec!["won 2".to_owned()], Err("paused".to_owned())));
+        assert_eq!((matches.superseded, matches.last), (vec!["won 2".to_owned()], Err("paused".to_owned())));
 
         watcher.on_start();
         let matches = watcher.query(Some(matches.count), None, GRACE);
-        assert_eq!((matches.passed, matches.present), (Vec::new(), Ok(String::new())));
+        assert_eq!((matches.superseded, matches.last), (Vec::new(), Ok(String::new())));
     }
 
     #[test]
@@ -101,9 +97,9 @@ mod tests {
         let mut watcher = LogWatcher::new("won|lost").unwrap();
         watcher.on_line("won");
         watcher.on_resume();
-        assert!(watcher.query(None, None, GRACE).present.is_err());
-        assert_eq!(watcher.query(None, None, Duration::ZERO).present, Ok("won".to_owned()));
+        assert!(watcher.query(None, None, GRACE).last.is_err());
+        assert_eq!(watcher.query(None, None, Duration::ZERO).last, Ok("won".to_owned()));
         watcher.on_line("lost");
-        assert_eq!(watcher.query(None, None, GRACE).present, Ok("lost".to_owned()));
+        assert_eq!(watcher.query(None, None, GRACE).last, Ok("lost".to_owned()));
     }
 }

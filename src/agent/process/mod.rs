@@ -24,10 +24,11 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::clock::{NodeClock, Origin, READER_COMMAND};
-use super::event::{Event, LogMatches};
+use super::event::Event;
 use crate::fault::{ClockChange, ClockReading};
 use crate::model::ExitCause;
-use crate::workload::{DATA_DIR, Program, Start, Watch};
+use crate::transport::{LogMatches, Watch};
+use crate::workload::{DATA_DIR, Program, Start};
 use child::{Child, describe};
 use exec_probe::ExecProbe;
 use log_watcher::LogWatcher;
@@ -37,7 +38,7 @@ use spawn::SpawnConfig;
 use targets::Targets;
 
 pub use child::DRIVER_SOCKET;
-pub use exec_probe::Question;
+pub use exec_probe::ExecRequest;
 
 /// How long the kernel gets to stop, continue or kill everything, on however busy a machine.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -68,15 +69,8 @@ impl Processes {
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
         let changes = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self {
-            spawn_config,
-            children: Vec::new(),
-            probes: Vec::new(),
-            clock: None,
-            changes,
-            has_backlog: false,
-            events: Vec::new(),
-        })
+        let (children, probes, events) = Default::default();
+        Ok(Self { spawn_config, children, probes, clock: None, changes, has_backlog: false, events })
     }
 
     pub fn install(
@@ -172,8 +166,8 @@ impl Processes {
         self.start(Some(&name)).map(drop)
     }
 
-    pub fn ask(&mut self, question: &Question) -> Result<()> {
-        self.probes.push(ExecProbe::begin(question, &self.spawn_config, self.clock.as_mut())?);
+    pub fn exec(&mut self, request: &ExecRequest) -> Result<()> {
+        self.probes.push(ExecProbe::begin(request, &self.spawn_config, self.clock.as_mut())?);
         Ok(())
     }
 
@@ -184,7 +178,9 @@ impl Processes {
         let child = child.context("there is no such process")?;
         child.output.drain(&mut self.events);
         let watcher = child.output.watchers.iter().find(|watcher| watcher.pattern.as_str() == watch.pattern);
-        Ok(watcher.context("no such watch was installed")?.query(known, child.unavailable_reason(), grace))
+        let stopped = child.pid.is_none().then_some("the process is not running");
+        let unavailable = stopped.or(child.is_paused.then_some("the process is paused"));
+        Ok(watcher.context("no such watch was installed")?.query(known, unavailable, grace))
     }
 
     /// Ends the exec probes before a fault of the whole node, which would otherwise count their processes. Returns how
@@ -337,10 +333,8 @@ impl Processes {
                 return Ok(found);
             }
             if Instant::now() > deadline {
-                bail!(
-                    "a process did not {task} within {} s; see whether the machine is overloaded",
-                    WAIT_TIMEOUT.as_secs()
-                );
+                let seconds = WAIT_TIMEOUT.as_secs();
+                bail!("a process did not {task} within {seconds} s; see whether the machine is overloaded");
             }
             let timeout = if self.has_backlog { Duration::ZERO } else { POLL_INTERVAL };
             _ = ppoll(&mut [PollFd::new(self.changes(), PollFlags::POLLIN)], Some(timeout.into()), None);

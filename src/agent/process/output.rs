@@ -11,7 +11,8 @@ use super::spawn::Streams;
 use crate::agent::event::Event;
 
 const MAX_LINE_BYTES: usize = 16 << 10;
-const MAX_OUTPUT_BYTES: usize = 32 << 20;
+const MAX_MIB: usize = 32;
+const MAX_OUTPUT_BYTES: usize = MAX_MIB << 20;
 
 /// What a line costs besides its text, so that a flood of empty lines is bounded too.
 const LINE_OVERHEAD_BYTES: usize = 32;
@@ -86,10 +87,7 @@ impl Output {
             self.kept_bytes += self.partial.len() + LINE_OVERHEAD_BYTES;
             let text = match self.kept_bytes {
                 0..=MAX_OUTPUT_BYTES => line.to_owned(),
-                _ => format!(
-                    "[dethrone keeps {} MiB of a program's output, and drops the rest]",
-                    MAX_OUTPUT_BYTES >> 20
-                ),
+                _ => format!("[dethrone keeps {MAX_MIB} MiB of a program's output, and drops the rest]"),
             };
             events.push(Event::Log { program: self.program.clone(), text });
         }

@@ -1,9 +1,7 @@
 //! Counts the node's running and stopped threads, as evidence that a fault has landed.
 
-use std::path::Path;
-
 use super::targets::Targets;
-use crate::agent::proc::{numbered, threads};
+use crate::agent::proc::{self, threads};
 
 #[derive(Debug, Default)]
 pub struct ProcessSnapshot {
@@ -22,7 +20,7 @@ impl ProcessSnapshot {
     /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
     pub fn take(targets: &Targets, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
         let mut snapshot = Self::default();
-        for (pid, _) in numbered(Path::new("/proc"))?.filter(|(pid, _)| targets.has(*pid)) {
+        for (pid, _) in proc::processes()?.filter(|(pid, _)| targets.has(*pid)) {
             let mut is_alive = false;
             for thread in threads(pid) {
                 match thread.state {

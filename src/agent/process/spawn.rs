@@ -102,10 +102,8 @@ impl SpawnConfig {
             fchown(&streams.stdout, Some(user.uid), Some(user.gid))?;
             fchown(&streams.stderr, Some(user.uid), Some(user.gid))?;
         }
-        command
-            .stdin(streams.stdin.map_or(Stdio::null(), Into::into))
-            .stdout(streams.stdout)
-            .stderr(streams.stderr);
+        command.stdin(streams.stdin.map_or(Stdio::null(), Into::into));
+        command.stdout(streams.stdout).stderr(streams.stderr);
         let user = self.user.clone();
         // SAFETY: the agent has one thread, so its child may do anything between fork and exec.
         unsafe { command.pre_exec(move || prepare(user.as_ref())) };

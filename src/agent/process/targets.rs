@@ -1,13 +1,12 @@
 //! The processes that a fault targets: all of the node's, or one program's.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::agent::proc::{numbered, stat};
+use crate::agent::proc::{self, stat};
 
 #[derive(Debug)]
 pub enum Targets {
@@ -30,8 +29,7 @@ impl Targets {
         let pids = match self {
             Self::Node => vec![-1],
             Self::Tree(pids) => {
-                let processes =
-                    numbered(Path::new("/proc"))?.filter_map(|(pid, _)| Some((pid, stat(pid)?.ppid)));
+                let processes = proc::processes()?.filter_map(|(pid, _)| Some((pid, stat(pid)?.ppid)));
                 let processes = Vec::from_iter(processes);
                 while let Some((child, _)) =
                     processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))

@@ -3,14 +3,13 @@
 //! The kernel's own limit does not bind root, and a fork that failed because of us could make a correct system miss
 //! a promise. So nothing is refused: the agent counts, and the run ends.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs::{Current, LoadAverage};
 
-use crate::agent::proc::numbered;
+use crate::agent::proc::{self, numbered};
 
-pub const MOST_THREADS: usize = 4096;
+pub const MAX_THREADS: usize = 4096;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -33,13 +32,12 @@ impl ThreadLimit {
         self.checked_at = Instant::now();
         let id = LoadAverage::current().ok().map(|load| load.latest_pid as usize);
         let (threads, id_then) = self.last_count;
-        if id.and_then(|id| id.checked_sub(id_then)).is_some_and(|created| threads + created <= MOST_THREADS)
-        {
+        if id.and_then(|id| id.checked_sub(id_then)).is_some_and(|created| threads + created <= MAX_THREADS) {
             return false;
         }
-        let processes = numbered(Path::new("/proc")).into_iter().flatten().filter(|(pid, _)| *pid != 1);
+        let processes = proc::processes().into_iter().flatten().filter(|(pid, _)| *pid != 1);
         let threads = processes.flat_map(|(_, process)| numbered(&process.join("task"))).flatten();
-        self.last_count = (threads.take(MOST_THREADS + 1).count(), id.unwrap_or(0));
-        self.last_count.0 > MOST_THREADS
+        self.last_count = (threads.take(MAX_THREADS + 1).count(), id.unwrap_or(0));
+        self.last_count.0 > MAX_THREADS
     }
 }

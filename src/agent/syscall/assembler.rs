@@ -76,11 +76,8 @@ fn allow_unless(condition: &Condition) -> Vec<sock_filter> {
         Condition::OneOf(index, mask, lists) => {
             let values = lists.concat();
             let tests = (0..values.len()).map(|i| jump(BPF_JEQ, values[i] as u32, values.len() - i, 0));
-            [low(index), statement(BPF_ALU | BPF_AND, mask as u32)]
-                .into_iter()
-                .chain(tests)
-                .chain([ALLOW])
-                .collect()
+            let masked = [low(index), statement(BPF_ALU | BPF_AND, mask as u32)];
+            masked.into_iter().chain(tests).chain([ALLOW]).collect()
         }
     }
 }

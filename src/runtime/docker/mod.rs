@@ -31,27 +31,22 @@ const SOCKET: &str = "/.dethrone/control.sock";
 /// How long the engine may take to start one more container.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The socket to which agents connect.
-pub struct Door(UnixListener);
+/// Opens the socket to which agents connect.
+pub fn listen() -> Result<UnixListener> {
+    let listener = UnixListener::bind(SOCKET).context("cannot listen in the run's volume")?;
+    std::fs::set_permissions(SOCKET, PermissionsExt::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
 
-impl Door {
-    pub fn open() -> Result<Self> {
-        let listener = UnixListener::bind(SOCKET).context("cannot listen in the run's volume")?;
-        std::fs::set_permissions(SOCKET, PermissionsExt::from_mode(0o600))?;
-        listener.set_nonblocking(true)?;
-        Ok(Self(listener))
+/// Returns the control sockets of `count` agents. The listener is closed before any program of a node runs.
+pub async fn accept_agents(listener: UnixListener, count: usize) -> Result<Vec<UnixStream>> {
+    let (listener, mut controls) = (tokio::net::UnixListener::from_std(listener)?, Vec::new());
+    while controls.len() < count {
+        let accepted = tokio::time::timeout(START_TIMEOUT, listener.accept()).await;
+        controls.push(accepted.context("a node's container never connected")??.0.into_std()?);
     }
-
-    /// Returns the control sockets of `count` agents, and closes before any program of a node runs.
-    pub async fn admit(self, count: usize) -> Result<Vec<UnixStream>> {
-        let listener = tokio::net::UnixListener::from_std(self.0)?;
-        let mut controls = Vec::new();
-        while controls.len() < count {
-            let accepted = tokio::time::timeout(START_TIMEOUT, listener.accept()).await;
-            controls.push(accepted.context("a node's container never connected")??.0.into_std()?);
-        }
-        Ok(controls)
-    }
+    Ok(controls)
 }
 
 /// Explains a failure to link containers that the engine has started.

@@ -62,6 +62,7 @@ impl Sandbox {
         for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
             self.agents.push(spawn_agent(&theirs).context("cannot make a process namespace")?);
+            let programs = member.programs.iter().filter_map(|program| program.executable());
             let spec = NodeSpec {
                 position,
                 name: member.name.to_string(),
@@ -70,12 +71,7 @@ impl Sandbox {
                 is_client: member.is_driver(),
                 dir: source.dir.clone(),
                 helpers: source.helpers.clone(),
-                programs: member
-                    .programs
-                    .iter()
-                    .filter_map(|program| Some(program.executable()?.into()))
-                    .chain(workload.needs.iter().map(|need| need.what.clone().into()))
-                    .collect(),
+                programs: programs.chain(workload.needs.iter().map(|it| &*it.what)).map(Into::into).collect(),
                 host_sockets: host_sockets.clone(),
             };
             ours.write_all(format!("{}\n", serde_json::to_string(&spec)?).as_bytes())?;
@@ -85,7 +81,7 @@ impl Sandbox {
     }
 
     /// Returns the command that enters the node at `position` from outside. The program to run is appended to it.
-    pub fn entrance(&self, position: usize) -> Vec<String> {
+    pub fn shell_command(&self, position: usize) -> Vec<String> {
         vec!["/proc/self/exe".to_owned(), SHELL_COMMAND.to_owned(), self.agents[position].to_string()]
     }
 }
@@ -93,12 +89,8 @@ impl Sandbox {
 impl Drop for Sandbox {
     /// Process 1 is reaped only once all others in its node are gone, so nothing outlives this.
     fn drop(&mut self) {
-        for agent in &self.agents {
-            let _ = kill(*agent, Signal::SIGKILL);
-        }
-        for agent in &self.agents {
-            let _ = waitpid(*agent, None);
-        }
+        self.agents.iter().for_each(|agent| _ = kill(*agent, Signal::SIGKILL));
+        self.agents.iter().for_each(|agent| _ = waitpid(*agent, None));
     }
 }
 

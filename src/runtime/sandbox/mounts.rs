@@ -48,11 +48,8 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
     let exposed = (tops.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).map(|path| (path, path)))
         .chain(moved.map(|dir| (dir, dir_in_nodes(Some(dir)))));
     // Open the paths now, before the private directories hide them.
-    let exposed: Vec<(OwnedFd, &Path)> = exposed
-        .filter_map(|(from, to)| {
-            Some((open(from, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?, to))
-        })
-        .collect();
+    let hold = |path: &Path| open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok();
+    let exposed = Vec::from_iter(exposed.filter_map(|(from, to)| Some((hold(from)?, to))));
 
     let locked = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
     set_attributes(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
@@ -115,11 +112,7 @@ fn mount_kernel_views() -> Result<()> {
 /// Mounts a file or directory of the host inside a private directory. It stays read-only.
 fn expose(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
     let source = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
-    if source.is_dir() {
-        fs::create_dir_all(path)?
-    } else {
-        drop(File::create(path)?)
-    }
+    if source.is_dir() { fs::create_dir_all(path) } else { File::create(path).map(drop) }?;
     Ok(bind(&source, path)?)
 }
 

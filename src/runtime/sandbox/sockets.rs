@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 use walkdir::os::unix::FileTypeExt as _;
 
 use crate::agent::disk::Mounts;
-use crate::agent::proc::numbered;
+use crate::agent::proc;
 use crate::network::netlink::{Netlink, SOCK_DIAG_BY_FAMILY, find_attribute, number};
 
 /// How long the search may delay a run.
@@ -33,7 +33,7 @@ impl HostSockets {
         let table = fs::read("/proc/net/unix").unwrap_or_default();
         let names = BTreeSet::from_iter(table.split(|byte| *byte == b'\n').skip(1).filter_map(name_in));
         let (relative, absolute): (Vec<&Path>, _) = names.into_iter().partition(|name| is_relative(name));
-        let processes = numbered(Path::new("/proc")).into_iter().flatten().filter(|_| !relative.is_empty());
+        let processes = proc::processes().into_iter().flatten().filter(|_| !relative.is_empty());
         let directories =
             BTreeSet::from_iter(processes.filter_map(|(_, process)| fs::read_link(process.join("cwd")).ok()));
         let guesses =

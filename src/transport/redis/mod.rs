@@ -10,9 +10,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::interface::{Call, Invalid, Purpose, Transport, parse};
-use super::reply::{Cause, NoReply, Reply};
+use super::reply::{NoReply, Reply};
 use super::tcp;
 use crate::history::Redirect;
+use crate::journal::Shortage;
 use crate::model::text;
 use crate::source::{Text, TextList};
 
@@ -46,9 +47,7 @@ impl Redis {
     /// The request for the cluster's slot map, which authenticates as this request does.
     pub fn slot_map_request(&self) -> Self {
         let mut commands = self.commands.clone();
-        commands
-            .get_mut()
-            .retain(|command| split(command.as_str()).is_ok_and(|words| is_named(&words, "AUTH")));
+        commands.get_mut().retain(|it| split(it.as_str()).is_ok_and(|words| is_named(&words, "AUTH")));
         commands.get_mut().push(Text::new(0..0, "CLUSTER SLOTS".to_owned()));
         Self { commands, port: self.port, route: None }
     }
@@ -121,10 +120,8 @@ impl Transport for Redis {
 pub fn reply(replies: Vec<Value>, error: Option<&str>) -> Reply {
     let code = error.and_then(|error| error.split(' ').next());
     let raw = Vec::from_iter(replies.iter().map(Value::to_string)).join("; ");
-    Reply {
-        variables: json!({"reply": replies.last(), "replies": replies, "error": error, "code": code}),
-        raw,
-    }
+    let variables = json!({"reply": replies.last(), "replies": replies, "error": error, "code": code});
+    Reply { variables, raw }
 }
 
 /// Splits a command into words, as a shell would.
@@ -165,10 +162,8 @@ impl Refusal {
         let mut on_key =
             commands.iter().zip(replies).filter(|(words, _)| words.contains(key) || is_named(words, "EXEC"));
         let is_undone = |reply: &Value| reply["error"].is_string() || reply == "QUEUED";
-        on_key
-            .clone()
-            .all(|(_, reply)| is_undone(reply))
-            .then(|| on_key.find_map(|(_, reply)| Self::parse(reply["error"].as_str()?)))?
+        let did_nothing = on_key.clone().all(|(_, reply)| is_undone(reply));
+        did_nothing.then(|| on_key.find_map(|(_, reply)| Self::parse(reply["error"].as_str()?)))?
     }
 }
 
@@ -242,7 +237,7 @@ impl Replies {
                     let reason =
                         first_error.map(|reason| format!(", after: {}", text::excerpt(&reason, 200)));
                     let lost = NoReply::lost(format!("{error}{}", reason.unwrap_or_default()));
-                    return Err(lost.caused_by(Cause::Message(error.to_string())));
+                    return Err(lost.with_shortage(Shortage::named_in(&error.to_string())));
                 }
                 Err(_) => return Err(NoReply::unreadable("the reply is not in Redis's protocol")),
             }
@@ -274,17 +269,12 @@ fn to_json(reply: redis::Value, first_error: &mut Option<String>) -> Result<Valu
             items.into_iter().map(|item| to_json(item, first_error)).collect::<Result<_, _>>()?
         }
         Redis::ServerError(error) => {
-            let text = error
-                .details()
-                .map_or(error.code().to_owned(), |details| format!("{} {details}", error.code()));
+            let code = error.code();
+            let text = error.details().map_or(code.to_owned(), |details| format!("{code} {details}"));
             first_error.get_or_insert_with(|| text.clone());
             json!({"error": text})
         }
-        _ => {
-            return Err(NoReply::unreadable(
-                "the reply is in version 3 of Redis's protocol; leave out HELLO",
-            ));
-        }
+        _ => Err(NoReply::unreadable("the reply is in version 3 of Redis's protocol; leave out HELLO"))?,
     })
 }
 

@@ -183,10 +183,8 @@ impl Secrets {
         let mut changes = Vec::<(Range<usize>, String)>::new();
         for scalar in tables.all().flat_map(|(name, param)| self.secret_parts(name, param)) {
             let is_string = scalar.is_string && scalar.text != HIDDEN_LITERAL;
-            changes.push((
-                scalar.span.clone(),
-                format!("{:?}", if is_string { HIDDEN } else { HIDDEN_LITERAL }),
-            ));
+            let placeholder = if is_string { HIDDEN } else { HIDDEN_LITERAL };
+            changes.push((scalar.span.clone(), format!("{placeholder:?}")));
         }
         let values = BTreeSet::from_iter(changes.iter().map(|(span, _)| span.start));
         for token in toml_parser::Source::new(file).lex() {
@@ -207,17 +205,12 @@ impl Secrets {
         loop {
             let next = |(name, value): &(String, String)| {
                 // An existing placeholder is left intact, even if the secret is the word `hidden`.
-                let is_free = |at: &usize| {
-                    !COPY_PLACEHOLDER.find_iter(rest).any(|placeholder| placeholder.range().contains(at))
-                };
+                let is_free = |at: &_| !COPY_PLACEHOLDER.find_iter(rest).any(|it| it.range().contains(at));
                 let at = rest.match_indices(value).map(|(at, _)| at).find(is_free)?;
                 Some((at, value.len(), copy_placeholder(name)))
             };
-            let Some((at, length, placeholder)) =
-                self.originals.iter().filter_map(next).min_by_key(|(at, ..)| *at)
-            else {
-                return replaced + rest;
-            };
+            let first = self.originals.iter().filter_map(next).min_by_key(|(at, ..)| *at);
+            let Some((at, length, placeholder)) = first else { return replaced + rest };
             replaced += &(rest[..at].to_owned() + &placeholder);
             rest = &rest[at + length..];
         }
@@ -246,9 +239,8 @@ impl Secrets {
         }
         let names = Vec::from_iter(missing.iter().map(|name| format!("`{name}`"))).join(" and ");
         let flags = Vec::from_iter(missing.iter().map(|name| format!("--set {name}=VALUE"))).join(" ");
-        Err(ConfigError(text::printable(&format!(
-            "the value of {names} is secret, so it was not saved; give it with {flags}"
-        ))))
+        let message = format!("the value of {names} is secret, so it was not saved; give it with {flags}");
+        Err(ConfigError(text::printable(&message)))
     }
 }
 
@@ -265,10 +257,8 @@ pub(super) fn restored(source: &Source, choices: &Choices) -> (Source, Choices) 
     let restore = |text: &str| {
         let value = |placeholder: &Captures| {
             let setting = choices.settings.iter().rfind(|(name, _)| *name == placeholder[1]);
-            setting
-                .filter(|(_, value)| value != HIDDEN)
-                .map_or(&placeholder[0], |(_, value)| value)
-                .to_owned()
+            let value = setting.map(|(_, value)| value.as_str()).filter(|value| *value != HIDDEN);
+            value.unwrap_or(&placeholder[0]).to_owned()
         };
         COPY_PLACEHOLDER.replace_all(text, value).into_owned()
     };

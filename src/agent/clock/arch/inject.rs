@@ -155,15 +155,8 @@ impl Injection {
             [stat.arg_start, stat.arg_end, stat.env_start, stat.env_end].map(Option::unwrap_or_default);
         // This is a `prctl_mm_map`. A new process's heap ends where it begins.
         let mut layout = [0; 13];
-        layout[..7].copy_from_slice(&[
-            stat.startcode,
-            stat.endcode,
-            data_start,
-            data_end,
-            heap,
-            heap,
-            stat.startstack,
-        ]);
+        layout[..4].copy_from_slice(&[stat.startcode, stat.endcode, data_start, data_end]);
+        layout[4..7].copy_from_slice(&[heap, heap, stat.startstack]);
         layout[7..11].copy_from_slice(&strings);
         // The last word's upper half is the descriptor of a new executable, or -1.
         layout[11..].copy_from_slice(&[auxv.start, u64::MAX << 32 | (auxv.end - auxv.start)]);

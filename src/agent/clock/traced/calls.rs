@@ -29,10 +29,8 @@ impl Unit {
 
     /// Rounds up, so that no wait ends early.
     pub fn encode(self, nanos: i64) -> [i64; 2] {
-        let (ticks, per_second) = (
-            (nanos.max(0) as u64).div_ceil(self.nanos_per_tick() as u64) as i64,
-            SECOND / self.nanos_per_tick(),
-        );
+        let ticks = (nanos.max(0) as u64).div_ceil(self.nanos_per_tick() as u64) as i64;
+        let per_second = SECOND / self.nanos_per_tick();
         [ticks / per_second, ticks % per_second]
     }
 }
@@ -76,10 +74,8 @@ pub fn sets_signal_timer(number: i64) -> bool {
 pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
     let relative = |argument, unit, remainder| Some(Timeout { argument, unit, deadline_on: None, remainder });
     let absolute = |argument, clock_id| {
-        Some(Timeout {
-            deadline_on: Some(clock_id),
-            ..relative(argument, Unit::Timespec, Remainder::Nowhere)?
-        })
+        let deadline_on = Some(clock_id);
+        Some(Timeout { argument, unit: Unit::Timespec, deadline_on, remainder: Remainder::Nowhere })
     };
     let int = |index: usize| arguments[index] as i32;
     match number {

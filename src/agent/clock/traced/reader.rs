@@ -32,10 +32,8 @@ pub fn argument(clock: &VirtualClock, host_vdso: &HostVdso) -> String {
 
 /// Runs in a node, as any of its programs does, and prints two samples.
 pub fn reader_main() -> Result<()> {
-    let (wait, offset): (i64, u64) = std::env::args()
-        .nth(2)
-        .and_then(|argument| serde_json::from_str(&argument).ok())
-        .context("only an agent can ask for this")?;
+    let argument = std::env::args().nth(2).and_then(|argument| serde_json::from_str(&argument).ok());
+    let (wait, offset): (i64, u64) = argument.context("only an agent can ask for this")?;
     let vdso = HostVdso::find(VDSO)?.address;
     // SAFETY: that is the address of the kernel's `clock_gettime`.
     let kernel = unsafe { std::mem::transmute::<usize, KernelClock>((vdso + offset) as usize) };
@@ -68,17 +66,12 @@ pub fn verify(clock: &VirtualClock, printed: &str) -> Result<ClockReading> {
     for sample in samples {
         for (clock_id, seen) in [(WALL, sample.wall), (MONOTONIC, sample.monotonic)] {
             let expected = clock.at(clock_id, sample.before)..=clock.at(clock_id, sample.after);
-            ensure!(
-                expected.contains(&seen),
-                "a process read {seen} ns on clock {clock_id}, which was set to {} ns",
-                expected.start()
-            );
+            let (is_right, set) = (expected.contains(&seen), expected.start());
+            ensure!(is_right, "a process read {seen} ns on clock {clock_id}, which was set to {set} ns");
         }
     }
-    ensure!(
-        last.wall - first.wall >= clock.to_node(WAIT_NANOS),
-        "a timed wait ended early on the node's clock"
-    );
+    let waited = last.wall - first.wall;
+    ensure!(waited >= clock.to_node(WAIT_NANOS), "a timed wait ended early on the node's clock");
     let rate = (last.monotonic - first.monotonic) as f64 / (last.after - first.after) as f64 / clock.speed();
     Ok(ClockReading {
         wall_ns: last.wall,

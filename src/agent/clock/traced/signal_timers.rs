@@ -42,15 +42,11 @@ struct Armed {
 #[derive(Default)]
 pub struct SignalTimers {
     /// The clock of each POSIX timer, unless it counts processor time.
-    clocks: BTreeMap<(Pid, TimerId), usize>,
+    pub clocks: BTreeMap<(Pid, TimerId), usize>,
     armed: BTreeMap<(Pid, TimerId), Armed>,
 }
 
 impl SignalTimers {
-    pub fn create(&mut self, process: Pid, id: TimerId, clock_id: usize) {
-        self.clocks.insert((process, id), clock_id);
-    }
-
     pub fn clock_id(&self, process: Pid, id: TimerId) -> Option<usize> {
         if id == TimerId::Interval { Some(MONOTONIC) } else { self.clocks.get(&(process, id)).copied() }
     }

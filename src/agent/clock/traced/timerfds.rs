@@ -41,7 +41,7 @@ pub struct RunningTimer {
 /// Every timerfd that is running in the node.
 pub fn running(clock: &VirtualClock, escapes: &mut Escapes) -> Vec<RunningTimer> {
     let mut running = Vec::new();
-    for (pid, _) in numbered("/proc".as_ref()).into_iter().flatten().filter(|(pid, _)| *pid > 1) {
+    for (pid, _) in proc::processes().into_iter().flatten().filter(|(pid, _)| *pid > 1) {
         // A first thread that has ended shows no descriptors, though its process lives on.
         let Some(thread) = proc::threads(pid).find(|stat| stat.state != 'Z').map(|stat| stat.pid) else {
             continue;
@@ -82,13 +82,10 @@ fn is_timerfd(thread: i32, fd: i32) -> bool {
 /// Duplicates a thread's descriptor. Before Linux 6.9 this works only for a process's first thread.
 fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
     let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
-    from(descriptor(libc::SYS_pidfd_open, process, 0)).or_else(|error| {
-        if thread == process {
-            Err(error)
-        } else {
-            from(descriptor(libc::SYS_pidfd_open, thread, PIDFD_THREAD))
-        }
-    })
+    match from(descriptor(libc::SYS_pidfd_open, process, 0)) {
+        Err(_) if thread != process => from(descriptor(libc::SYS_pidfd_open, thread, PIDFD_THREAD)),
+        outcome => outcome,
+    }
 }
 
 /// Sets timers again for the same deadlines, after a step or a change of rate.

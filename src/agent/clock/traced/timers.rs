@@ -159,7 +159,7 @@ impl Caller<'_> {
             }
             Reply::NewTimer(address, clock_id) => {
                 let id = tracee.bytes(address, size_of::<i32>()).try_into().map_or(0, i32::from_ne_bytes);
-                self.timers.create(self.process, TimerId::Posix(id), clock_id);
+                self.timers.clocks.insert((self.process, TimerId::Posix(id)), clock_id);
             }
             Reply::Ticks => registers.set_result(clock.now(MONOTONIC) / CLOCK_TICK),
             Reply::Uptime(address) => {

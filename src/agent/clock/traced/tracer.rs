@@ -187,15 +187,13 @@ impl NodeClock {
 
     /// Whether a timer is being set or read just now. The clock must not be changed until that has finished.
     pub fn is_busy(&self) -> bool {
-        self.threads
-            .values()
-            .any(|thread| matches!(thread.state, State::Calling { wait: None, .. } | State::Rearming(_)))
+        let mut states = self.threads.values().map(|thread| &thread.state);
+        states.any(|state| matches!(state, State::Calling { wait: None, .. } | State::Rearming(_)))
     }
 
     fn is_rearming(&self, process: Pid) -> bool {
-        self.threads
-            .values()
-            .any(|thread| matches!(&thread.state, State::Rearming(it) if it.process == process))
+        let mut states = self.threads.values().map(|thread| &thread.state);
+        states.any(|state| matches!(state, State::Rearming(it) if it.process == process))
     }
 
     /// Handles a thread's status from `waitpid`, and resumes the thread.
@@ -217,13 +215,10 @@ impl NodeClock {
         let handled = match (event, signal) {
             (libc::PTRACE_EVENT_EXEC, _) => {
                 // A thread that calls `exec` takes over the id of its process's first thread.
-                let former = ptrace::getevent(id)
-                    .ok()
-                    .and_then(|former| self.threads.remove(&Pid::from_raw(former as i32)));
-                former
-                    .into_iter()
-                    .chain([std::mem::take(&mut thread)])
-                    .for_each(|thread| self.free_slot(thread));
+                let former = ptrace::getevent(id).ok().map(|former| Pid::from_raw(former as i32));
+                let former = former.and_then(|former| self.threads.remove(&former));
+                self.free_slot(former.unwrap_or_default());
+                self.free_slot(std::mem::take(&mut thread));
                 thread.state = State::LeavingExec;
                 self.timers.forget(id, |timer| timer != TimerId::Interval);
                 Ok(())
@@ -242,15 +237,11 @@ impl NodeClock {
                 registers => registers.and_then(|registers| self.enter(tracee, registers, &mut thread)),
             },
             (0 | libc::PTRACE_EVENT_STOP, _) => tracee.registers().and_then(|mut registers| {
-                thread
-                    .interrupted
-                    .take_if(|wait| event == 0 && wait.is_returning(&registers) && tracee.catches(signal));
+                let interrupted = &mut thread.interrupted;
+                interrupted.take_if(|it| event == 0 && it.is_returning(&registers) && tracee.catches(signal));
                 // Without the slots its waits are not converted, so a timed wait would restart from the beginning.
-                if thread.slots == Some(None) {
-                    Ok(())
-                } else {
-                    waits::restart_if_woken(tracee, &mut registers)
-                }
+                let lacks_slots = thread.slots == Some(None);
+                if lacks_slots { Ok(()) } else { waits::restart_if_woken(tracee, &mut registers) }
             }),
             _ => Ok(()),
         };

@@ -64,13 +64,8 @@ impl Wait {
             None if nanos == 0 => return None,
             None => clock.now(MONOTONIC).saturating_add(nanos),
         };
-        Some(Self {
-            timeout,
-            site: registers.site(),
-            clock_id: timeout.deadline_on.unwrap_or(MONOTONIC),
-            deadline,
-            due: 0,
-        })
+        let clock_id = timeout.deadline_on.unwrap_or(MONOTONIC);
+        Some(Self { timeout, site: registers.site(), clock_id, deadline, due: 0 })
     }
 
     /// Whether a call is this wait, starting again.
@@ -116,11 +111,9 @@ impl Wait {
             _ => 0,
         };
         if address != 0 {
+            let left = self.deadline.saturating_sub(clock.now(self.clock_id));
             // Like the kernel, ignore an address that cannot be written.
-            _ = tracee.write(
-                address,
-                self.timeout.unit.encode(self.deadline.saturating_sub(clock.now(self.clock_id))),
-            );
+            _ = tracee.write(address, self.timeout.unit.encode(left));
         }
         interrupted
     }

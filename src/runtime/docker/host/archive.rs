@@ -1,7 +1,7 @@
 //! Packs files for the engine, leaving out what a `.dockerignore` names.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, read_to_string};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::model::text;
 
 /// An archive is held in memory.
-const MAX_BYTES: u64 = 2 << 30;
+const MAX_GIB: u64 = 2;
 
 const IGNORE_LIST: &str = ".dockerignore";
 
@@ -54,12 +54,10 @@ impl Archive {
         let ignored = ignored.with_context(|| format!("fix {}", dir.join(IGNORE_LIST).display()))?;
         let relative = |path: &Path| path.strip_prefix(dir).unwrap_or(path).to_owned();
         let entries = WalkDir::new(dir).min_depth(1).sort_by_file_name().into_iter();
-        for entry in
-            entries.filter_entry(|entry| entry.path() != results && !ignored.prunes(&relative(entry.path())))
+        let advice =
+            || format!("cannot send {} to Docker (a .dockerignore there leaves files out)", dir.display());
+        for entry in entries.filter_entry(|it| it.path() != results && !ignored.prunes(&relative(it.path())))
         {
-            let advice = || {
-                format!("cannot send {} to Docker (a .dockerignore there leaves files out)", dir.display())
-            };
             let entry = match entry {
                 // A directory that is left out is entered only in case an exception lies in it.
                 Err(error) if error.path().is_some_and(|path| ignored.has(&relative(path))) => continue,
@@ -68,12 +66,7 @@ impl Archive {
             let (name, kind) = (relative(entry.path()), entry.file_type());
             if !ignored.has(&name) && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 let size = self.0.get_ref().len() as u64 + entry.metadata().with_context(advice)?.len();
-                ensure!(
-                    size <= MAX_BYTES,
-                    "{}: it is larger than the limit of {} GiB",
-                    advice(),
-                    MAX_BYTES >> 30
-                );
+                ensure!(size <= MAX_GIB << 30, "{}: it is larger than the limit of {MAX_GIB} GiB", advice());
                 let added = self.add_entry(&Path::new(prefix).join(&name), entry.path(), mode);
                 added.with_context(|| name.display().to_string()).with_context(advice)?;
             }
@@ -100,12 +93,9 @@ impl Archive {
 }
 
 fn read_list(dir: &Path) -> Result<Option<String>> {
-    let (path, mut list) = (dir.join(IGNORE_LIST), String::new());
+    let path = dir.join(IGNORE_LIST);
     let Ok(file) = File::open(&path) else { return Ok(None) };
-    text::decoded(file)
-        .read_to_string(&mut list)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(Some(list))
+    read_to_string(text::decoded(file)).map(Some).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Removes `.`, `..` and extra slashes from a path, which is taken to start at the root.
@@ -131,10 +121,8 @@ impl Ignored {
                 .split('/')
                 .map(|part| if part == "**" { part.to_owned() } else { part.replace("**", "{*,*/**/*}") });
             let pattern = Vec::from_iter(parts).join("/");
-            Ok((
-                GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher(),
-                !line.starts_with('!'),
-            ))
+            let glob = GlobBuilder::new(&pattern).literal_separator(true).build()?;
+            Ok((glob.compile_matcher(), !line.starts_with('!')))
         });
         patterns.collect::<Result<_>>().map(Self)
     }

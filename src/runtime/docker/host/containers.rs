@@ -20,7 +20,7 @@ use super::archive::normalize;
 use super::engine::error_message;
 use super::images::LocalImage;
 use super::{BEGAN_LABEL, RUN_LABEL};
-use crate::agent::MOST_THREADS;
+use crate::agent::MAX_THREADS;
 use crate::agent::process::spawn::ImageCommand;
 use crate::model::Node;
 use crate::network::sysctls;
@@ -41,9 +41,8 @@ pub struct Containers<'a> {
 impl Containers<'_> {
     /// Makes the controller's container, and fills the shared volume through it.
     pub async fn create_controller(&self, image: &LocalImage, volume: Bytes) -> Result<String> {
-        let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], |host| {
-            host.mounts = Some(vec![self.volume(VOLUME)]);
-        });
+        let host = HostConfig { mounts: Some(vec![self.volume(VOLUME)]), ..host_config() };
+        let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], host);
         // When the supervisor exits, the engine closes the controller's input, and that ends the run.
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
         body.env = std::env::var("RUST_LOG").ok().map(|filter| vec![format!("RUST_LOG={filter}")]);
@@ -77,29 +76,24 @@ impl Containers<'_> {
             user: member.user.clone().or(config.user).unwrap_or_default(),
             env: config.env.unwrap_or_default(),
         };
-        let mut body =
-            self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&spec)?], |host| {
-                // The agent must be able to trace programs of the image's user too.
-                host.cap_add
-                    .get_or_insert_default()
-                    .extend(self.inspects_programs.then(|| "SYS_PTRACE".to_owned()));
-                host.volumes_from = Some(vec![format!("{controller}:ro")]);
-                // The engine would make the image's volumes anyway, but with no label.
-                let paths = BTreeSet::from_iter(
-                    config.volumes.iter().flatten().map(|path| format!("/{}", normalize(path))),
-                );
-                host.mounts = Some(paths.iter().map(|path| self.volume(path)).collect());
-                host.tmpfs =
-                    Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())]));
-                if member.is_driver() {
-                    (host.network_mode, host.cap_add) = (Some(format!("container:{controller}")), None);
-                    host.sysctls = None;
-                    return;
-                }
-                host.extra_hosts = Some(
-                    workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip)).collect(),
-                );
-            });
+        // The engine would make the image's volumes anyway, but with no label.
+        let volumes = BTreeSet::from_iter(config.volumes.iter().flatten().map(|path| normalize(path)));
+        let mut host = HostConfig {
+            volumes_from: Some(vec![format!("{controller}:ro")]),
+            mounts: Some(volumes.iter().map(|path| self.volume(&format!("/{path}"))).collect()),
+            tmpfs: Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())])),
+            ..host_config()
+        };
+        if member.is_driver() {
+            host.network_mode = Some(format!("container:{controller}"));
+            (host.cap_add, host.sysctls) = (None, None);
+        } else {
+            // The agent must be able to trace programs of the image's user too.
+            host.cap_add.get_or_insert_default().extend(self.inspects_programs.then(|| "SYS_PTRACE".into()));
+            let hosts = workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip));
+            host.extra_hosts = Some(hosts.collect());
+        }
+        let mut body = self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&spec)?], host);
         body.hostname = (!member.is_driver()).then(|| node.to_string());
         // The image's values for these variables are meant for its programs, which get them from the agent.
         body.env = Some(vec!["LD_PRELOAD=".to_owned(), "RUST_LOG=warn".to_owned()]);
@@ -109,9 +103,8 @@ impl Containers<'_> {
     /// Returns the command that enters a node. The program to run is appended to it.
     pub fn shell_command(&self, node: &Node) -> Vec<String> {
         let streams = if std::io::stderr().is_terminal() { "-it" } else { "-i" };
-        ["docker", "exec", streams, "--workdir", DATA_DIR, &format!("{}-{node}", self.prefix)]
-            .map(Into::into)
-            .into()
+        let container = format!("{}-{node}", self.prefix);
+        ["docker", "exec", streams, "--workdir", DATA_DIR, &container].map(Into::into).into()
     }
 
     /// Starts a container, with its streams attached from the first byte.
@@ -130,35 +123,11 @@ impl Containers<'_> {
 
     /// A volume with no name, which the engine removes along with the last container that has it.
     fn volume(&self, path: &str) -> Mount {
-        let options = MountVolumeOptions { labels: self.labels(), ..Default::default() };
-        Mount {
-            target: Some(path.to_owned()),
-            typ: Some(MountType::VOLUME),
-            volume_options: Some(options),
-            ..Default::default()
-        }
+        let volume_options = Some(MountVolumeOptions { labels: self.labels(), ..Default::default() });
+        Mount { target: Some(path.into()), typ: Some(MountType::VOLUME), volume_options, ..Mount::default() }
     }
 
-    fn body(
-        &self,
-        image: &LocalImage,
-        arguments: Vec<String>,
-        adjust: impl FnOnce(&mut HostConfig),
-    ) -> ContainerCreateBody {
-        let mut host = HostConfig {
-            network_mode: Some("none".to_owned()),
-            cap_add: Some(vec!["NET_ADMIN".to_owned(), "NET_RAW".to_owned()]),
-            // A container cannot set them itself, since its /proc/sys is read-only.
-            sysctls: Some(sysctls::fixed(&["all", "default", "lo"]).collect()),
-            auto_remove: Some(true),
-            // This only holds back a fork bomb until the agent has noticed it.
-            pids_limit: Some(2 * MOST_THREADS as i64),
-            // The agent must be process 1, whatever the engine's default.
-            init: Some(false),
-            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
-            ..Default::default()
-        };
-        adjust(&mut host);
+    fn body(&self, image: &LocalImage, arguments: Vec<String>, host: HostConfig) -> ContainerCreateBody {
         ContainerCreateBody {
             image: Some(image.id.clone()),
             entrypoint: Some(self.own_command.clone()),
@@ -177,6 +146,23 @@ impl Containers<'_> {
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
         self.docker.create_container(Some(options), body).await.map_err(cannot("make a container"))?;
         Ok(name)
+    }
+}
+
+/// The settings that all containers start from.
+fn host_config() -> HostConfig {
+    HostConfig {
+        network_mode: Some("none".to_owned()),
+        cap_add: Some(vec!["NET_ADMIN".to_owned(), "NET_RAW".to_owned()]),
+        // A container cannot set them itself, since its /proc/sys is read-only.
+        sysctls: Some(sysctls::fixed(&["all", "default", "lo"]).collect()),
+        auto_remove: Some(true),
+        // This only holds back a fork bomb until the agent has noticed it.
+        pids_limit: Some(2 * MAX_THREADS as i64),
+        // The agent must be process 1, whatever the engine's default.
+        init: Some(false),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+        ..Default::default()
     }
 }
 

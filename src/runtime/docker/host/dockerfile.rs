@@ -37,10 +37,8 @@ impl Labelled {
         let renumbered = error.split_once("line ").and_then(|(before, rest)| {
             let (number, after) = rest.split_once(':')?;
             let number: usize = number.parse().ok().filter(|_| before.contains("parse error"))?;
-            Some(format!(
-                "{before}line {}:{after}",
-                number - self.added.partition_point(|added| *added < number)
-            ))
+            let original = number - self.added.partition_point(|added| *added < number);
+            Some(format!("{before}line {original}:{after}"))
         });
         renumbered.unwrap_or_else(|| error.to_owned())
     }

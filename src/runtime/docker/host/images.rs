@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Read;
+use std::io::read_to_string;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -60,10 +60,8 @@ impl Images<'_> {
         let label = vec![format!("LABEL {IMAGE_LABEL}=empty")];
         let options = CreateImageOptionsBuilder::new().from_src("-").repo(&name).changes(label).build();
         let import = self.docker.create_image(Some(options), Some(body_full(Archive::new().finish()?)), None);
-        import
-            .try_collect::<Vec<_>>()
-            .await
-            .map_err(|error| anyhow!("Docker cannot make an empty image: {}", error_message(&error)))?;
+        let imported = import.try_collect::<Vec<_>>().await;
+        imported.map_err(|error| anyhow!("Docker cannot make an empty image: {}", error_message(&error)))?;
         self.find(&name).await?.context("the empty image was removed meanwhile; run again")
     }
 
@@ -95,12 +93,8 @@ impl Images<'_> {
                     layers.iter().filter(|((stage, _), _)| *stage == activity).map(|(_, bytes)| bytes);
                 let (done, all) =
                     alike.fold((0, 0), |sum, bytes| (sum.0 + bytes.0 as u64, sum.1 + bytes.1 as u64));
-                (self.send)(Message::Preparing(format!(
-                    "Pulling {name}: {} {} of {}",
-                    activity.to_lowercase(),
-                    HumanBytes(done),
-                    HumanBytes(all)
-                )));
+                let (activity, done, all) = (activity.to_lowercase(), HumanBytes(done), HumanBytes(all));
+                (self.send)(Message::Preparing(format!("Pulling {name}: {activity} {done} of {all}")));
             }
             std::future::ready(Ok(()))
         });
@@ -115,12 +109,10 @@ impl Images<'_> {
 
     /// Returns the id of the image. Its name may by then be that of another build with the same paths.
     async fn build(&self, build: &Build) -> Result<String> {
-        let (path, mut original) = (build.dockerfile.display(), String::new());
+        let path = build.dockerfile.display();
         (self.send)(Message::Milestone(format!("Building {path}")));
-        let file = std::fs::File::open(&build.dockerfile);
-        file.and_then(|file| text::decoded(file).read_to_string(&mut original))
-            .with_context(|| format!("cannot read {path}"))?;
-        let dockerfile = Labelled::new(&original);
+        let original = std::fs::File::open(&build.dockerfile).map(text::decoded).and_then(read_to_string);
+        let dockerfile = Labelled::new(&original.with_context(|| format!("cannot read {path}"))?);
         let mut context = Archive::new();
         context.add_context(&build.context, self.results, DOCKERFILE, &dockerfile.text)?;
 
@@ -129,23 +121,16 @@ impl Images<'_> {
         let name = format!("{IMAGE_PREFIX}node:{:016x}", hasher.finish());
         let arguments = HashMap::from_iter(build.arguments.clone());
         let options = BuildImageOptionsBuilder::new().dockerfile(DOCKERFILE).t(&name).buildargs(&arguments);
-        let stream = self.docker.build_image(
-            options.rm(true).forcerm(true).build(),
-            None,
-            Some(body_full(context.finish()?)),
-        );
+        let options = options.rm(true).forcerm(true).build();
+        let stream = self.docker.build_image(options, None, Some(body_full(context.finish()?)));
         let (mut last_lines, mut id) = (VecDeque::new(), None);
         let built = stream.try_for_each(|progress| {
             id = progress.aux.and_then(|built| built.id).or(id.take());
             // The engine colours what a step writes to its standard error.
             let output = console::strip_ansi_codes(progress.stream.as_deref().unwrap_or_default());
             for line in output.lines().filter(|line| !line.trim().is_empty() && !is_engine_noise(line)) {
-                let activity = format!("Building {path}: {line}");
-                (self.send)(if line.starts_with("Step ") {
-                    Message::Milestone(activity)
-                } else {
-                    Message::Preparing(activity)
-                });
+                let message = if line.starts_with("Step ") { Message::Milestone } else { Message::Preparing };
+                (self.send)(message(format!("Building {path}: {line}")));
                 last_lines.push_back(format!("\n  | {}", text::printable(&text::excerpt(line, 400))));
                 last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
             }

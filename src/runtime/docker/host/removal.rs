@@ -28,10 +28,8 @@ pub async fn remove_run(docker: &Docker, owner: &str) -> Result<(usize, usize)> 
 
     let volumes = list_volumes(docker, &label).await?;
     for volume in &volumes {
-        retry_removal("volume", REMOVAL_TIMEOUT, || {
-            docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>)
-        })
-        .await?;
+        let remove = || docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
+        retry_removal("volume", REMOVAL_TIMEOUT, remove).await?;
     }
     Ok((containers.len(), volumes.len()))
 }

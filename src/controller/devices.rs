@@ -1,0 +1,119 @@
+//! Gives the nodes clocks and disks of their own, and finds the kinds of fault that the run must leave out.
+
+use anyhow::{Result, bail};
+use futures_util::TryFutureExt;
+
+use super::spec::RunSpec;
+use crate::agent::clock::Origin;
+use crate::agent::disk::DiskRequest;
+use crate::agent::protocol::{Request, Response};
+use crate::fault::{ClockChange, FaultKind};
+use crate::history::{Note, Omission};
+use crate::journal::Journal;
+use crate::plan::Plan;
+use crate::runtime::Cluster;
+use crate::workload::Workload;
+
+pub struct Devices<'a> {
+    workload: &'a Workload,
+    cluster: &'a Cluster,
+    plan: Option<&'a Plan>,
+    has_clocks: bool,
+    /// The kinds of fault in the plan that cannot be injected.
+    pub omissions: Vec<Omission>,
+}
+
+impl<'a> Devices<'a> {
+    /// `optional_clocks` is the origin of the nodes' clocks, if they have none yet because the plan can do without.
+    pub async fn set_up(
+        spec: &RunSpec,
+        workload: &'a Workload,
+        plan: Option<&'a Plan>,
+        cluster: &'a Cluster,
+        optional_clocks: Option<Origin>,
+    ) -> Result<Self> {
+        let mut this = Self { workload, cluster, plan, has_clocks: spec.has_clocks, omissions: Vec::new() };
+        if !spec.has_clocks {
+            this.omit(FaultKind::needs_clocks, "the programs did not start while they were traced");
+        }
+        if let Some(origin) = optional_clocks {
+            let created = this.send(Request::OwnClock(Some(origin)));
+            let tested = created.and_then(|_| this.clock_escape(ClockChange::Reset)).await;
+            if let Err(error) = tested {
+                this.send(Request::OwnClock(None)).await?;
+                let why = format!("this machine cannot skew a clock: {}", error.root_cause());
+                this.omit(FaultKind::needs_clocks, &why);
+            }
+        }
+        if spec.has_disks {
+            match this.send(Request::Disk(DiskRequest::Intercept)).await {
+                Err(error) if plan.is_some_and(|plan| plan.is_flexible) => {
+                    let why = format!("this machine cannot intercept syncs: {}", error.root_cause());
+                    this.omit(FaultKind::needs_syncs, &why);
+                }
+                outcome => drop(outcome?),
+            }
+        }
+        Ok(this)
+    }
+
+    /// Fails unless the nodes' clocks, if they have any, can be stepped, skewed and reset.
+    pub async fn test_clocks(&self) -> Result<()> {
+        let (step, drift) = (ClockChange::Step { by_ns: -1 << 50 }, ClockChange::Drift { rate: 0.5 });
+        for change in [step, drift, ClockChange::Reset].into_iter().filter(|_| self.has_clocks) {
+            if let Some(escape) = self.clock_escape(change).await? {
+                bail!("{escape}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the clock faults out of a flexible plan if a program does not follow its node's clock.
+    pub async fn check_clocks_at_start(&mut self) -> Result<()> {
+        if self.has_clocks
+            && let Some(why) = self.clock_escape(ClockChange::Reset).await?
+            && self.plan.is_some_and(|plan| plan.is_flexible)
+        {
+            self.omit(FaultKind::needs_clocks, &why);
+            self.has_clocks = false;
+        }
+        Ok(())
+    }
+
+    /// Records the clock faults that seemed to land, but missed a program whose escape showed only later.
+    pub async fn check_clocks_at_end(&self, journal: &Journal) -> Result<()> {
+        // Neither change moves the clock.
+        let drift = (FaultKind::ClockDrift, ClockChange::Drift { rate: 1.0 });
+        let jump = (FaultKind::ClockJump, ClockChange::Reset);
+        for (kind, change) in [drift, jump].into_iter().filter(|_| self.has_clocks) {
+            let escape = self.clock_escape(change).await?;
+            let has_landed = journal.look(|observer, _| observer.landed.contains(&kind));
+            if let Some((why, plan)) = escape.zip(self.plan).filter(|_| has_landed) {
+                journal.note(Note::Omit(Omission { kind, why, is_asked_for: !plan.is_flexible }));
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes every node's clock. Returns why a program does not follow it, if one does not. With `--speed` that is an
+    /// error, since every timeout of that program would be wrong.
+    async fn clock_escape(&self, change: ClockChange) -> Result<Option<String>> {
+        match self.send(Request::Clock(change)).await?.into_iter().find_map(|it| it.clock_escape) {
+            Some(escape) if self.workload.speed != 1.0 && change == ClockChange::Reset => {
+                bail!("{escape}; run it without --speed")
+            }
+            escape => Ok(escape),
+        }
+    }
+
+    async fn send(&self, request: Request) -> Result<Vec<Response>> {
+        self.cluster.order(&self.workload.nodes(), &request).await
+    }
+
+    fn omit(&mut self, needs: fn(FaultKind) -> bool, why: &str) {
+        for kind in self.plan.iter().flat_map(|plan| plan.kinds()).filter(|kind| needs(*kind)) {
+            self.has_clocks &= !kind.needs_clocks();
+            self.omissions.push(Omission { kind, why: why.to_owned(), is_asked_for: false });
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the launcher asks a controller to do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::model::Node;
+use crate::nemesis::TrialSpec;
+use crate::source::Source;
+use crate::workload::Choices;
+
+/// The specification of one run. The launcher has already validated it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub workload: Source,
+    pub choices: Choices,
+    pub task: Task,
+    /// Whether each node has a clock of its own, for which its processes are traced.
+    pub has_clocks: bool,
+    /// Whether each node's syncs are intercepted by its agent.
+    pub has_disks: bool,
+    /// Whether to send the launcher every frame, for `--pcap`.
+    pub captures: bool,
+    pub seed: u64,
+    pub duration: Duration,
+    /// Whether the plan goes on past `duration` until each kind of fault has been tried.
+    pub tries_each_kind: bool,
+    /// The results directory, which is never sent to Docker along with the files around it.
+    pub results: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Task {
+    /// Create the containers, test their clocks and remove them, to check that this machine can do so.
+    Rehearse,
+    /// Start the cluster, write and read with no fault, and show every exchange. If a shell is wanted in a node,
+    /// keep the cluster up afterwards until told to stop.
+    Try { shell: Option<Node> },
+    /// Execute this plan.
+    Run(Source),
+    /// Measure up to `trials` failovers.
+    Measure { protocol: TrialSpec, trials: usize },
+}
+
+impl Task {
+    pub fn shell(&self) -> Option<&Node> {
+        if let Self::Try { shell } = self { shell.as_ref() } else { None }
+    }
+}
+
+impl RunSpec {
+    /// A run of the workload with no options, and with the host's clock and disk.
+    pub fn new(workload: Source, task: Task) -> Self {
+        Self {
+            workload,
+            choices: Choices::default(),
+            task,
+            has_clocks: false,
+            has_disks: false,
+            captures: false,
+            seed: 0,
+            duration: Duration::ZERO,
+            tries_each_kind: false,
+            results: PathBuf::new(),
+        }
+    }
+
+    /// Reads the first line of standard input. Returns `None` if the launcher has exited.
+    pub fn read() -> Result<Option<Self>> {
+        let line = std::io::stdin().lines().next().transpose()?;
+        line.map(|line| serde_json::from_str(&line).context("cannot parse the run spec")).transpose()
+    }
+}
