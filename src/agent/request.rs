@@ -64,7 +64,7 @@ pub enum Request {
     Clock(ClockChange),
     Disk(DiskRequest),
     /// Send an empty datagram to the discard port of each address, to show that a healed link carries traffic.
-    Knock(Vec<Ipv4Addr>),
+    Ping(Vec<Ipv4Addr>),
 }
 
 pub fn handle(
@@ -90,7 +90,7 @@ pub fn handle(
         Request::Crash(name) => response.processes = processes.crash(name.as_deref())?,
         Request::CutPower => response.processes = power.cut(processes)?,
         Request::Terminate(name) => response.processes = processes.terminate(name.as_deref()),
-        Request::Count(name) => (response.processes, response.ending) = processes.count(name.as_deref()),
+        Request::Count(name) => (response.processes, response.exit) = processes.count(name.as_deref()),
         Request::Run(program) => processes.run(program)?,
         Request::Exec(request) => processes.exec(&request)?,
         Request::LogQuery { watch, known, grace } => {
@@ -99,7 +99,7 @@ pub fn handle(
         Request::OwnClock(origin) => processes.own_clock(origin)?,
         Request::Clock(fault) => (response.clock, response.clock_escape) = processes.set_clock(fault)?,
         Request::Disk(request) => response.disk = disk.handle(request, processes, power)?,
-        Request::Knock(addresses) => {
+        Request::Ping(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             for address in addresses {
                 // The switch records whether the datagram arrives.

@@ -19,7 +19,7 @@ mod trials;
 
 pub use doubts::NOTHING_PROMISED;
 pub use findings::{Finding, Findings, LeftOut};
-pub use linearizable::{Limits, noun};
+pub use linearizable::{Limits, describe_call};
 pub use measures::{Election, Measures};
 pub use outcome::{Outcome, Verdict, Violation};
 pub use trials::{Trial, trials};

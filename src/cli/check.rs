@@ -51,7 +51,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let (mut exits, mut separator) = (Vec::new(), "");
     for path in &arguments.histories {
         let history = match History::open_as(path, arguments.model) {
-            Ok(history) => history.beginning_with(arguments.initial.as_deref()),
+            Ok(history) => history.with_initial_value(arguments.initial.as_deref()),
             Err(error) => {
                 status!("error: {error}");
                 exits.push(Exit::BadInput);

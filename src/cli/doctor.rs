@@ -17,7 +17,7 @@ pub fn main() -> Result<Exit, Failure> {
     print_line(format!("dethrone {version} on {kernel}, {}, as user {user}", std::env::consts::ARCH))?;
 
     // This task makes a cluster's containers and removes them again, without starting its programs.
-    let spec = RunSpec::new(workload::BUILT_IN.find("builtin:raft")?, Task::Rehearse);
+    let spec = RunSpec::new(workload::BUILT_IN.find("builtin:raft")?, Task::SelfTest);
     let mut working = None;
     for runtime in [Runtime::Sandbox, Runtime::Docker] {
         let began = Instant::now();

@@ -28,7 +28,7 @@ impl Exit {
         if let Some(message) = failure {
             return Err(Failure::broken(message).outranked_by(violated));
         }
-        digest.expectation.as_ref().inspect(|expectation| print_stderr(&expectation.words));
+        digest.expectation.as_ref().inspect(|expectation| print_stderr(&expectation.message));
         Ok(digest.outcome.into())
     }
 }

@@ -13,7 +13,7 @@ use super::{Exit, Failure, command_line};
 use crate::agent::clock;
 use crate::check::Verdict;
 use crate::fault::FaultKind;
-use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, Shard, Sought, Strategy};
+use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
 use crate::launcher::{Run, TestConfig, TestOptions};
 use crate::model::{Property, duration};
 use crate::plan;
@@ -85,24 +85,24 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 
     let options = HuntOptions {
         budget: arguments.budget,
-        seed: arguments.seed.unwrap_or_else(Run::any_seed),
+        seed: arguments.seed.unwrap_or_else(Run::random_seed),
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
         jobs: arguments.jobs.count,
         expect,
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
     };
-    let default = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::USUAL_BUDGET));
+    let default = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::DEFAULT_BUDGET));
     let (budget, seed) = (options.budget.map_or(default, duration::exact), options.seed);
     let id = if arguments.shard.is_some() { arguments.id.or_default() } else { arguments.id.given };
-    let sought = Sought { id, ..identify(&config, &options, strategy, &scope) };
+    let sought = SearchSpec { id, ..identify(&config, &options, strategy, &scope) };
     let results = Hunt::new(sought, command_line::arguments(), options.shard.number, seed);
     let mut hunter = Hunter::new(config.clone(), search, options, results)?;
     status!("Hunting in {} for {budget}, seed {seed}", config.title());
     options::warn_of_untestable_promises(&config);
     let failure = hunter.hunt().err();
 
-    let (results, digest) = (&hunter.account, Digest::of_hunt(&hunter.account));
+    let (results, digest) = (&hunter.result, Digest::of_hunt(&hunter.result));
     add_job_summary(|| report::markdown(&digest));
     if arguments.json {
         print_line(results.json())?;
@@ -119,13 +119,13 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
 
 /// Collects what the shards of one hunt must have in common. `scope` is the text of the plan that limits the search,
 /// or the kinds of fault that were added to it.
-fn identify(config: &TestConfig, options: &HuntOptions, search: String, scope: &str) -> Sought {
+fn identify(config: &TestConfig, options: &HuntOptions, search: String, scope: &str) -> SearchSpec {
     let (workload, TestOptions { source, choices, .. }) = (&config.workload, &config.options);
     // A hash of the text with its secrets in it would let a reader guess them.
     let text = source.saved_text.as_ref().unwrap_or(&source.text);
     let rest = serde_json::json!([text, source.helpers, config.runtime.name(), choices.image, scope]);
     let mut promised = Property::ALL.into_iter().filter(|property| workload.promises.contains(*property));
-    Sought {
+    SearchSpec {
         fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
         workload: source.name.clone(),
         variant: choices.variant.clone(),

@@ -93,7 +93,7 @@ impl Arguments {
             let mut choices = options.choices.clone();
             // An empty parameter does not count as secret, so it is given a value first.
             choices.settings.push((name.to_owned(), "any".to_owned()));
-            if Secrets::of(&options.source, &choices).include(name) {
+            if Secrets::of(&options.source, &choices).contains(name) {
                 let advice = format!("if it is no secret, write `{name} = false` under [secrets]");
                 reject!("--sweep: `{name}` is secret, and a sweep shows its values; {advice}");
             }
@@ -107,7 +107,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     rows.iter().try_for_each(|row| row.config.check_needs())?;
     let mut results = Measurement {
         command: command_line::arguments(),
-        seed: arguments.seed.unwrap_or_else(Run::any_seed),
+        seed: arguments.seed.unwrap_or_else(Run::random_seed),
         trials_per_row: arguments.trials,
         axes: arguments.axes.into_iter().map(|axis| axis.name).collect(),
         rows,

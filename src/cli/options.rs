@@ -110,7 +110,7 @@ pub struct HuntId {
 
 impl HuntId {
     pub fn or_default(&self) -> Option<String> {
-        self.given.clone().or_else(hunt::ci_run)
+        self.given.clone().or_else(hunt::ci_run_id)
     }
 }
 
@@ -125,7 +125,7 @@ fn setting(argument: &str) -> Result<(String, String), &'static str> {
 
 /// Explains each promise that the workload gives no means to test.
 pub fn untestable_promises(config: &TestConfig) -> impl Iterator<Item = String> {
-    let promises = config.workload.hopeless_promises();
+    let promises = config.workload.uncheckable_promises();
     promises.map(|(it, missing)| format!("{} cannot pass, since the workload has no {missing}", it.name()))
 }
 
@@ -163,7 +163,7 @@ pub fn suggest_docker(config: &TestConfig, failure: String) -> String {
         Some(_) => (" --image IMAGE", ", and an image with the workload's programs"),
         None => ("", ""),
     };
-    let command = text::printable(&text::command(&words));
+    let command = text::printable(&text::shell_command(&words));
     format!(
         "{failure}\nOr use the Docker engine that is here{requirement}:\n  {command} --runtime docker{image}"
     )

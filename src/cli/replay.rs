@@ -40,7 +40,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let saved = arguments.saved.open()?;
     let (run, property) = (&saved.run, saved.violated());
     status!("Replaying {}", run.describe());
-    let mut workers = WorkerPool::new(run.config.home(), arguments.jobs.count)?;
+    let mut workers = WorkerPool::new(run.config.runs_dir(), arguments.jobs.count)?;
     // For each ending, the number of replays that had it. Only the first of them is kept, with its directory.
     let (mut endings, mut tried, mut shown) = (BTreeMap::<_, (usize, _, _)>::new(), 0, 0);
     let runs = std::iter::repeat_n(run, arguments.times as usize);

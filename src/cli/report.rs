@@ -127,7 +127,7 @@ impl Listing {
         let is_in_measurement = dir.with_file_name(measure::FILE).exists();
         let has_parent = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
         let is_counted_by_parent = has_parent && digest.outcome == Verdict::Inconclusive;
-        if digest.outcome == Verdict::Passed && history.cut_off.is_some() {
+        if digest.outcome == Verdict::Passed && history.truncated_line.is_some() {
             self.add_incomplete(dir, file, "its last line was cut off; restore the whole history");
         } else if !is_counted_by_parent {
             self.digests.push((digest, dir.join(reports::PAGE)));
@@ -184,7 +184,7 @@ impl Listing {
         }
         let mut hunts = Hunt::join(hunts);
         if let Some(wanted) = id.or_default() {
-            Hunt::demand_id(&mut hunts, &wanted, id.given.is_some());
+            Hunt::mark_stale(&mut hunts, &wanted, id.given.is_some());
         }
         for hunt in &hunts {
             print_stderr(hunt.summary());

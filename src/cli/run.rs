@@ -41,14 +41,14 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let (config, expect) = (Arc::new(arguments.workload.load(&arguments.verdict)?), arguments.verdict.expect);
     let plan = plan::BUILT_IN.find(&arguments.nemesis)?;
-    let seed = arguments.seed.unwrap_or_else(Run::any_seed);
+    let seed = arguments.seed.unwrap_or_else(Run::random_seed);
     let run = match arguments.duration {
         Some(duration) => Run::new(config.clone(), plan, duration, seed, expect)?,
         None => Run::of_each_kind(config.clone(), plan, seed, expect)?,
     };
     run.check_needs()?;
     let begin = || {
-        let mut dir = run.begin(&config.home(), Some(&arguments.nemesis))?;
+        let mut dir = run.begin(&config.runs_dir(), Some(&arguments.nemesis))?;
         if arguments.pcap {
             dir.begin_capture()?;
         }

@@ -51,7 +51,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     status!("Shrinking for {} in {}", property.name(), saved.run.describe());
 
     let config = saved.run.config.clone();
-    let mut workers = WorkerPool::new(config.home(), arguments.jobs.count)?;
+    let mut workers = WorkerPool::new(config.runs_dir(), arguments.jobs.count)?;
     let mut shrinker = Shrinker {
         workers: &mut workers,
         expects: saved.run.expect.is_some() || !config.workload.promises.contains(property),
@@ -61,7 +61,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         tries: arguments.tries,
         deadline: Some(Instant::now() + arguments.budget),
     };
-    let shrunk = shrinker.shrink(saved.starts(property), &file)?;
+    let shrunk = shrinker.shrink(saved.plans_to_shrink(property), &file)?;
     let is_interrupted = workers.finish();
 
     match &shrunk {

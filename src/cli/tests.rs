@@ -49,7 +49,7 @@ fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
     let raft = Workload::load(&workload::BUILT_IN.find("raft").unwrap(), &Choices::default()).unwrap();
     let (mut workloads, mut plans) = (0, 0);
     for block in blocks("toml") {
-        let source = Source::made("example", block);
+        let source = Source::from_text("example", block);
         let keys: toml::Table = source.parse().unwrap();
         if keys.contains_key("failover") && keys.contains_key("probe") {
             Workload::load(&source, &Choices::default()).unwrap();

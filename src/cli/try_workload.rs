@@ -8,7 +8,7 @@ use super::{Exit, Failure, command_line};
 use crate::check::{self, Verdict};
 use crate::controller::Task;
 use crate::history::History;
-use crate::journal::Fate;
+use crate::journal::ReplyKind;
 use crate::launcher::{RunDir, TestConfig, TryOutput};
 use crate::model::{Node, text};
 use crate::workload::{Register, Workload};
@@ -28,7 +28,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let mut header = config.header("none", Duration::ZERO, 0);
     header.run.command = command_line::arguments();
     config.check_needs()?;
-    let mut dir = RunDir::begin(RunDir::reserve(&config.home(), "0")?, &header, &config.options.source)?;
+    let mut dir = RunDir::begin(RunDir::reserve(&config.runs_dir(), "0")?, &header, &config.options.source)?;
     let (name, runtime) = (&header.run.workload, &header.run.runtime);
     let nodes = text::counted(header.nodes.len(), "node");
     status!("Trying {name}: {nodes}, runtime {runtime}, no faults. Each kind of reply is shown a few times.");
@@ -68,7 +68,7 @@ fn assess(config: &TestConfig, output: &TryOutput, history: &History) -> (Exit, 
     }
     let unreadable = ["probe", "write", "read", Register::READ, Register::WRITE, Register::CAS, "witness"]
         .into_iter()
-        .find(|purpose| output.has_seen(purpose, Fate::Unreadable))
+        .find(|purpose| output.has_seen(purpose, ReplyKind::Unreadable))
         .map(|purpose| format!("some replies to [{purpose}] could not be read, as shown above"));
     let unmet = history.nemesis.unmet.first().map(|wait| wait.note.clone());
     let fits = "The file fits the system. To test its promises, use `dethrone run` in place of `try`.";

@@ -37,7 +37,7 @@ impl RunContext {
         self.next_value.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub fn probe_pause(&self, group: usize) -> Duration {
+    pub fn probe_interval(&self, group: usize) -> Duration {
         self.probe_rate.borrow().interval(group, self.journal.clock.now(), self.workload.probe.every)
     }
 

@@ -91,7 +91,7 @@ impl Clients {
                 loop {
                     let began = clock.now();
                     session.perform(OpKind::Probe, probe).await;
-                    let left = || context.probe_pause(group).saturating_sub(clock.since(began));
+                    let left = || context.probe_interval(group).saturating_sub(clock.since(began));
                     while clock.within(left(), probe_rate.changed()).await.is_some() {}
                 }
             });
@@ -106,12 +106,12 @@ impl Clients {
 
     /// Probes a group more often, given its index and the time when its failover began. `None` restores the usual
     /// rate.
-    pub fn hasten(&self, failover: Option<(usize, u64)>) {
+    pub fn probe_faster(&self, failover: Option<(usize, u64)>) {
         self.context.probe_rate.send_modify(|probe_rate| probe_rate.timed_failover = failover);
     }
 
-    pub fn probe_pause(&self, group: usize) -> Duration {
-        self.context.probe_pause(group)
+    pub fn probe_interval(&self, group: usize) -> Duration {
+        self.context.probe_interval(group)
     }
 
     /// Sends a node one extra write, if the workload has clients that write.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::history::Function;
+use crate::history::Kind;
 use crate::transport::Arguments;
 
 #[derive(Clone, Copy)]
@@ -31,13 +31,13 @@ pub enum OpKind {
 }
 
 impl OpKind {
-    pub fn function(self) -> Function {
+    pub fn function(self) -> Kind {
         match self {
-            Self::Probe => Function::Probe,
-            Self::Add(_) | Self::Hop { .. } => Function::Add,
-            Self::Read { .. } | Self::Get { .. } => Function::Read,
-            Self::Put { expected: None, .. } => Function::Write,
-            Self::Put { .. } => Function::Cas,
+            Self::Probe => Kind::Probe,
+            Self::Add(_) | Self::Hop { .. } => Kind::Add,
+            Self::Read { .. } | Self::Get { .. } => Kind::Read,
+            Self::Put { expected: None, .. } => Kind::Write,
+            Self::Put { .. } => Kind::Cas,
         }
     }
 

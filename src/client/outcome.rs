@@ -1,7 +1,7 @@
 //! The outcome of one request: what the rules read from the reply, and a description for people.
 
 use crate::history::Phase;
-use crate::journal::{Exchange, Fate};
+use crate::journal::{Exchange, ReplyKind};
 use crate::model::{Node, text};
 use crate::transport::{NoReply, Query, Reply};
 use crate::workload::{Reading, Request, Scope};
@@ -60,16 +60,16 @@ impl Outcome {
     }
 
     pub fn exchange(&self, request: &Request, node: Node, group: Option<String>) -> Exchange {
-        let fate = match (self.reading.phase, self.reading.leads, &self.reply) {
-            _ if self.unreadable => Fate::Unreadable,
-            (Phase::Ok, Some(true), _) => Fate::Claim,
-            (Phase::Ok, ..) => Fate::Ok,
-            (_, _, None) => Fate::NoReply,
-            (Phase::Fail, ..) => Fate::Fail,
-            _ => Fate::Unmatched,
+        let reply_kind = match (self.reading.phase, self.reading.leads, &self.reply) {
+            _ if self.unreadable => ReplyKind::Unreadable,
+            (Phase::Ok, Some(true), _) => ReplyKind::Claim,
+            (Phase::Ok, ..) => ReplyKind::Ok,
+            (_, _, None) => ReplyKind::NoReply,
+            (Phase::Fail, ..) => ReplyKind::Fail,
+            _ => ReplyKind::Unmatched,
         };
         let (sent, reply) = self.describe(request, SHOWN_CHARS);
         let reading = self.problem.clone().unwrap_or_else(|| self.reading.to_string());
-        Exchange { purpose: request.purpose.to_string(), node, group, sent, reply, fate, reading }
+        Exchange { purpose: request.purpose.to_string(), node, group, sent, reply, reply_kind, reading }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::RunContext;
 use super::op::OpKind;
 use super::outcome::{Outcome, RECORDED_CHARS};
-use crate::history::{Function, Operation, Phase, Redirect};
+use crate::history::{Kind, Operation, Phase, Redirect};
 use crate::journal::Message;
 use crate::model::{Process, duration, text};
 use crate::transport::redis::Refusal;
@@ -44,7 +44,7 @@ impl Session {
         &self.context.workload.members[self.position]
     }
 
-    fn invocation(&self, time: u64, process: Process, f: Function) -> Operation {
+    fn invocation(&self, time: u64, process: Process, f: Kind) -> Operation {
         let group = self.context.workload.groups.get(self.group).cloned();
         Operation { group, ..Operation::invocation(time, process, f, self.member().name.clone()) }
     }
@@ -87,8 +87,7 @@ impl Session {
     /// that the state held at some instant since that probe was invoked, so the invocation is backdated to then.
     fn record_missed_replies(&mut self, request: &Request, current: &Outcome) {
         for (reply, offset) in std::mem::take(&mut self.connections.log.missed_replies).into_iter().zip(1..) {
-            let invocation =
-                self.invocation(self.invoked + offset, self.context.new_process(), Function::Probe);
+            let invocation = self.invocation(self.invoked + offset, self.context.new_process(), Kind::Probe);
             self.context.journal.invoke(&invocation);
             let outcome = Outcome::of(request, current.query.clone(), &self.scope, Ok(reply));
             self.complete(invocation, request, outcome);

@@ -17,8 +17,8 @@ use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::context::RunContext;
-use crate::history::{Function, Operation, Phase};
-use crate::journal::{Exchange, Fate, Journal, Message, Shortage};
+use crate::history::{Kind, Operation, Phase};
+use crate::journal::{Exchange, Journal, Message, ReplyKind, Shortage};
 use crate::model::{Epoch, text};
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
@@ -87,32 +87,40 @@ impl Resource {
         let parsed = parse(body, &workload.groups);
         let group = parsed.as_ref().map_or(workload.groups.first().cloned(), |(_, group)| group.clone());
         let (invoked, process, node) = (journal.clock.now(), self.context.new_process(), member.name.clone());
-        let mut operation = Operation::invocation(invoked, process, Function::Add, node.clone());
+        let mut operation = Operation::invocation(invoked, process, Kind::Add, node.clone());
         (operation.value, operation.group) = (Some(self.context.new_value().into()), group.clone());
         journal.invoke(&operation);
         let mut highest = self.highest.lock().expect("no holder panics");
-        let (fate, status, message) = match (parsed, highest.get(&group)) {
-            (Err(why), _) => (Fate::Unreadable, StatusCode::BAD_REQUEST, why),
+        let (reply_kind, status, message) = match (parsed, highest.get(&group)) {
+            (Err(why), _) => (ReplyKind::Unreadable, StatusCode::BAD_REQUEST, why),
             (Ok((token, _)), Some(high)) if self.fences && token < *high => {
-                (Fate::Fail, StatusCode::CONFLICT, format!("token {token} is lower than {high}"))
+                (ReplyKind::Fail, StatusCode::CONFLICT, format!("token {token} is lower than {high}"))
             }
             (Ok((token, _)), high) => {
                 let high = high.unwrap_or(&token).max(&token).clone();
                 highest.insert(group.clone(), high);
-                (Fate::Ok, StatusCode::OK, format!("token {} is taken", operation.epoch.insert(token)))
+                (ReplyKind::Ok, StatusCode::OK, format!("token {} is taken", operation.epoch.insert(token)))
             }
         };
         operation.time = journal.clock.now();
-        operation.phase = if fate == Fate::Ok { Phase::Ok } else { Phase::Fail };
+        operation.phase = if reply_kind == ReplyKind::Ok { Phase::Ok } else { Phase::Fail };
         operation.request = Some(format!("to the witness: {}", text::excerpt_of_bytes(body, 200)));
         operation.reply = Some(format!("{} {message}", status.as_u16()));
-        operation.error = (fate != Fate::Ok).then(|| message.clone());
-        operation.unreadable = fate == Fate::Unreadable;
+        operation.error = (reply_kind != ReplyKind::Ok).then(|| message.clone());
+        operation.unreadable = reply_kind == ReplyKind::Unreadable;
         journal.complete(invoked, &operation);
         if self.context.shows_exchanges {
             let (sent, reply) = (text::excerpt_of_bytes(body, 300), Some(status.as_u16().to_string()));
             let (purpose, reading) = ("witness".to_owned(), message.clone());
-            journal.send(Message::Exchange(Exchange { purpose, node, group, sent, reply, fate, reading }));
+            journal.send(Message::Exchange(Exchange {
+                purpose,
+                node,
+                group,
+                sent,
+                reply,
+                reply_kind,
+                reading,
+            }));
         }
         (status, format!("{message}\n"))
     }

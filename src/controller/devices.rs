@@ -107,7 +107,7 @@ impl<'a> Devices<'a> {
     }
 
     async fn send(&self, request: Request) -> Result<Vec<Response>> {
-        self.cluster.order(&self.workload.nodes(), &request).await
+        self.cluster.request(&self.workload.nodes(), &request).await
     }
 
     fn omit(&mut self, needs: fn(FaultKind) -> bool, why: &str) {

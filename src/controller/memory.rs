@@ -16,7 +16,7 @@ const LOW_MEMORY_DIVISOR: u64 = 10;
 
 /// The machine's memory, in bytes.
 #[derive(Clone, Copy)]
-pub struct Memory {
+pub struct HostMemory {
     pub total: u64,
     pub available: u64,
     free_swap: u64,
@@ -24,7 +24,7 @@ pub struct Memory {
     in_files: u64,
 }
 
-impl Memory {
+impl HostMemory {
     pub fn read() -> Option<Self> {
         let info = Meminfo::current().ok()?;
         // Even an empty file takes some of the kernel's own memory.
@@ -41,10 +41,10 @@ impl Memory {
 }
 
 pub async fn watch(journal: Journal) -> Option<()> {
-    let before = Memory::read()?;
+    let before = HostMemory::read()?;
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        if let Some(taken) = Memory::read().and_then(|now| now.excess(before)) {
+        if let Some(taken) = HostMemory::read().and_then(|now| now.excess(before)) {
             journal.fail(format!(
                 "the machine's memory is running out: files that are kept in it, such as the nodes', have grown by {} MiB; \
                  make the nodes write less, run fewer at once, or free some memory",
@@ -57,11 +57,12 @@ pub async fn watch(journal: Journal) -> Option<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::Memory;
+    use super::HostMemory;
 
     #[test]
     fn only_files_that_have_grown_until_little_is_left_end_a_run() {
-        let memory = |available, free_swap, in_files| Memory { total: 1000, available, free_swap, in_files };
+        let memory =
+            |available, free_swap, in_files| HostMemory { total: 1000, available, free_swap, in_files };
         let before = memory(800, 0, 100);
         assert_eq!(memory(99, 0, 800).excess(before), Some(700));
         for harmless in [memory(100, 0, 800), memory(50, 500, 800), memory(50, 0, 120), memory(50, 0, 0)] {

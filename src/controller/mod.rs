@@ -33,7 +33,7 @@ use crate::runtime::{Cluster, docker};
 use crate::workload::Workload;
 use devices::Devices;
 
-pub use memory::Memory;
+pub use memory::HostMemory;
 pub use spec::{RunSpec, Task};
 
 /// The hidden command that makes a process into the controller of a sandbox.
@@ -52,7 +52,7 @@ pub fn sandbox_main() -> Result<()> {
     let launch = async |workload: &Workload, journal: &Journal| {
         let controls = sandbox.launch(workload, &spec.workload)?;
         if let Some(position) = spec.task.shell().and_then(|node| workload.position(node)) {
-            journal.send(Message::Entrance(sandbox.shell_command(position)));
+            journal.send(Message::ShellCommand(sandbox.shell_command(position)));
         }
         Ok((controls, sandbox))
     };
@@ -102,7 +102,7 @@ fn control<Guard>(
         let plan = match &spec.task {
             Task::Run(plan) if spec.tries_each_kind => Some(Plan::load_whole(plan, &workload)?),
             Task::Run(plan) => Some(Plan::load(plan, &workload, spec.seed)?),
-            Task::Rehearse | Task::Try { .. } | Task::Measure { .. } => None,
+            Task::SelfTest | Task::Try { .. } | Task::Measure { .. } => None,
         };
         let explain = |error: anyhow::Error| anyhow!(explain(&format!("{error:#}")));
         let (controls, _guard) = launch(&workload, &journal).await.map_err(explain)?;
@@ -115,7 +115,7 @@ fn control<Guard>(
         let cluster = Cluster::assemble(controls, &workload, origin, &journal).await.map_err(explain)?;
         let devices = Devices::set_up(spec, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
         match spec.task {
-            Task::Rehearse => return devices.test_clocks().await,
+            Task::SelfTest => return devices.test_clocks().await,
             Task::Run(_) | Task::Measure { .. } => cluster.network.seed(spec.seed),
             Task::Try { .. } => {}
         }
@@ -129,7 +129,7 @@ fn control<Guard>(
         if let Some(position) = spec.task.shell().and_then(|node| workload.position(node)) {
             let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
             let env = workload.members[position].programs[0].env.clone();
-            journal.send(Message::Held { env, failure });
+            journal.send(Message::ReadyForShell { env, failure });
             journal.unless_stopped(std::future::pending::<()>()).await;
         }
         outcome

@@ -34,7 +34,7 @@ pub struct RunSpec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {
     /// Create the containers, test their clocks and remove them, to check that this machine can do so.
-    Rehearse,
+    SelfTest,
     /// Start the cluster, write and read with no fault, and show every exchange. If a shell is wanted in a node,
     /// keep the cluster up afterwards until told to stop.
     Try { shell: Option<Node> },

@@ -21,7 +21,7 @@ pub fn tolerated_lateness(failover: Duration) -> Duration {
 }
 
 pub async fn run(journal: Journal, network: Network, failover: Duration) {
-    let tick = journal.clock.lasting(TICK);
+    let tick = journal.clock.to_run_time(TICK);
     let tolerated = tolerated_lateness(failover);
     for count in 0.. {
         let since = journal.clock.now();
@@ -39,7 +39,7 @@ pub async fn run(journal: Journal, network: Network, failover: Duration) {
 /// Records a starvation if the network has lost or delayed frames by itself since the time `since`.
 fn record_overload(journal: &Journal, network: &Network, since: u64, tolerated: Duration) {
     let overload = network.take_overload();
-    let lateness = journal.clock.lasting(overload.lateness);
+    let lateness = journal.clock.to_run_time(overload.lateness);
     let note = match overload.lost {
         0 if lateness <= tolerated => return,
         0 => format!("a frame was forwarded {} late", duration::rounded(lateness)),
@@ -71,7 +71,7 @@ fn progress(observer: &Observer, time: u64) -> Progress {
     let listed =
         |items: Vec<String>, none: &str| if items.is_empty() { none.to_owned() } else { items.join(", ") };
     let started = observer.unanswered_probe().is_none();
-    let doing = listed(faults.collect(), if started { "no fault" } else { "starting" });
+    let faults = listed(faults.collect(), if started { "no fault" } else { "starting" });
     let counts = [counted(counts.faults, "fault"), counted(counts.acknowledged_writes, "write")].join(", ");
-    Progress { time, doing, leaders: listed(leaders.take(4).collect(), "no leader"), counts }
+    Progress { time, faults, leaders: listed(leaders.take(4).collect(), "no leader"), counts }
 }

@@ -62,7 +62,7 @@ impl Startup<'_> {
         let Stage { members, after, setup, ready } = &self.workload.stages[number];
         try_join_all(members.clone().map(|position| self.prepare(position))).await?;
         _ = self.finished.subscribe().wait_for(|finished| after.iter().all(|other| finished[*other])).await;
-        self.cluster.order(&self.workload.nodes()[members.clone()], &Request::Start(None)).await?;
+        self.cluster.request(&self.workload.nodes()[members.clone()], &Request::Start(None)).await?;
         for step in setup {
             self.retry(members.clone(), "take its [[setup]]", step, clients).await;
         }

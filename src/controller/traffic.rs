@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::fault::network::End;
-use crate::history::{Carried, Note, Traffic};
+use crate::history::{Note, PacketCounts, Traffic};
 use crate::journal::{Journal, Message};
 use crate::network::Network;
 use crate::workload::Workload;
@@ -34,8 +34,8 @@ pub fn record(network: &Network, workload: &Workload, journal: &Journal) {
     let mut traffic = Traffic { lost: network.lost(), ..Traffic::default() };
     for (from, to) in ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))) {
         let counts = network.traffic(from, to);
-        let carried = Carried { forwarded: counts.forwarded, dropped: counts.dropped };
-        if carried != Carried::default() {
+        let carried = PacketCounts { forwarded: counts.forwarded, dropped: counts.dropped };
+        if carried != PacketCounts::default() {
             traffic.links.entry(name(from)).or_default().insert(name(to), carried);
         }
     }

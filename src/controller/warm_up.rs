@@ -44,7 +44,7 @@ async fn warm_up_group(
         return Ok(false);
     };
     let has_written = |observer: &Observer, _| {
-        (!workload.has_writes() || observer.group(group).group.views.values().any(|view| view.wrote > 0))
+        (!workload.has_writes() || observer.group(group).group.views.values().any(|view| view.written_at > 0))
             .then_some(())
     };
     if journal.wait_for(limit, has_written).await.is_some() || journal.is_stopping() {

@@ -52,7 +52,7 @@ fn history(bytes: &[u8]) {
 }
 
 fn source(bytes: &[u8]) -> Source {
-    Source::made("unsaved", String::from_utf8_lossy(bytes).into_owned())
+    Source::from_text("unsaved", String::from_utf8_lossy(bytes).into_owned())
 }
 
 fn workload(bytes: &[u8]) {

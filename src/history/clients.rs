@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
-use super::damage::Damage;
 use super::fields::{self, Field};
 use super::line::Line;
+use super::line_error::LineError;
 use super::setup::Setup;
 use super::symbol::Symbols;
 use super::{Call, Kind, Model, Phase, Redirect, Symbol};
@@ -24,7 +24,7 @@ pub struct Clients {
     /// The line and the `error` of the first reply that could not be read.
     pub first_unreadable: Option<(usize, String)>,
     /// The line and the `leader` of the first write whose leader is none of the header's nodes.
-    pub first_stranger: Option<(usize, String)>,
+    pub first_unknown_leader: Option<(usize, String)>,
     /// How often routed clients were redirected for each reason, and the first such line.
     pub redirects: BTreeMap<Redirect, (usize, usize)>,
 }
@@ -101,7 +101,7 @@ impl ClientLines {
                     if let Some(leader) = fields::name(fields.leader, "leader")? {
                         call.leader = self.node(&leader, setup, symbols);
                         if call.leader.is_none() {
-                            self.clients.first_stranger.get_or_insert((line, leader.into()));
+                            self.clients.first_unknown_leader.get_or_insert((line, leader.into()));
                         }
                     }
                 }
@@ -129,7 +129,7 @@ impl ClientLines {
         }
     }
 
-    pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<Clients, Damage> {
+    pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<Clients, LineError> {
         let Self { mut calls, roles, mut reads, mut clients, .. } = self;
         // The calls are large, so they stay where they are. Equal times keep the file's order.
         let mut order: Vec<(u64, usize)> = calls.iter().map(|call| call.invoked).zip(0..).collect();
@@ -138,10 +138,10 @@ impl ClientLines {
         let mut open: HashMap<Process, usize> = HashMap::default();
         for (_, index) in order {
             let (line, (process, invokes)) = (calls[index].line, roles[index]);
-            let damage = |message| Damage { line, message };
+            let at_line = |message| LineError { line, message };
             if invokes {
                 if let Some(earlier) = open.insert(process, index) {
-                    return Err(damage(format!(
+                    return Err(at_line(format!(
                         "process {} invokes while its operation of line {} is open; complete that one first, \
                          or give this one a new process",
                         process.0, calls[earlier].line
@@ -150,19 +150,19 @@ impl ClientLines {
                 continue;
             }
             let Some(invocation) = open.remove(&process) else {
-                return Err(damage(format!(
+                return Err(at_line(format!(
                     "process {} completes an operation that it has not invoked; record an `invoke` with an \
                      earlier `time`",
                     process.0
                 )));
             };
             let [call, completion] = calls.get_disjoint_mut([invocation, index]).expect("they are two lines");
-            complete(call, completion).map_err(damage)?;
+            complete(call, completion).map_err(at_line)?;
             if call.kind == Kind::Read && call.is_ok() && call.is_final && may_have_sets {
                 let value = reads.remove(&line);
                 let wanted = "a list of all that the final read returned";
                 let values: Vec<&RawValue> =
-                    fields::required(value.as_deref(), "value", wanted).map_err(damage)?;
+                    fields::required(value.as_deref(), "value", wanted).map_err(at_line)?;
                 let values = values.into_iter().map(|raw| symbols.intern(&fields::as_text(raw)));
                 clients.final_reads.insert(line, values.collect());
             }

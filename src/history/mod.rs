@@ -2,12 +2,12 @@
 
 mod call;
 mod clients;
-mod damage;
 mod event;
 mod fields;
 mod file;
 mod jepsen;
 mod line;
+mod line_error;
 mod migrate;
 mod model;
 mod nemesis;
@@ -20,7 +20,7 @@ mod setup;
 mod symbol;
 mod traffic;
 
-pub use call::{Call, Kind, Kind as Function, Phase};
+pub use call::{Call, Kind, Phase};
 pub use event::{Header, Operation, Redirect, RunInfo};
 pub use file::as_text;
 pub use model::Model;
@@ -30,4 +30,4 @@ pub use parsed::History;
 pub use reader::ReadError;
 pub use record::{Completion, Record};
 pub use symbol::Symbol;
-pub use traffic::{Carried, Traffic};
+pub use traffic::{PacketCounts, Traffic};

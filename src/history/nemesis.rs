@@ -99,7 +99,7 @@ impl Nemesis {
 
     /// When the last certain fault began. Evidence for a pass must come after it. Of another harness's notes,
     /// only the first counts, since any later one may be a heal.
-    pub fn last_sure_fault(&self) -> Option<u64> {
+    pub fn last_certain_fault(&self) -> Option<u64> {
         let last = self.landed_faults().next_back().map(|fault| fault.began);
         last.or(self.foreign.first().map(|note| note.time))
     }

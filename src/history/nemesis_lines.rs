@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 
 use super::call::Phase;
-use super::damage::Damage;
 use super::fields::{self, Fields};
+use super::line_error::LineError;
 use super::migrate::{self, Migration};
 use super::nemesis::{Nemesis, Noted, RecordedChange};
 use super::note::{ForeignNote, Note};
@@ -48,20 +48,20 @@ impl NemesisLines {
         Ok(())
     }
 
-    pub fn join(mut self, setup: &Setup) -> Result<Nemesis, Damage> {
+    pub fn join(mut self, setup: &Setup) -> Result<Nemesis, LineError> {
         self.0.sort_by_key(|line| line.time);
         let extent = self.0.first().zip(self.0.last()).map(|(first, last)| (first.time, last.time));
         let mut nemesis = Nemesis { extent, ..Nemesis::default() };
         // By id, the index of each change that is under way. Changes with no id cannot overlap.
         let (mut changes, mut open) = (Vec::<Joined>::new(), BTreeMap::new());
         for Noted { time, line, value } in self.0 {
-            let damage = |cause: &str| Damage { line, message: format!("{cause}; {RESTORE}") };
+            let at_line = |cause: &str| LineError { line, message: format!("{cause}; {RESTORE}") };
             match value {
                 Line::Foreign(value) => nemesis.foreign.push(Noted { time, line, value }),
                 Line::Note(note) => add_note(&mut nemesis, time, line, note),
                 Line::Change { phase: Phase::Invoke, f, value } => {
                     if open.insert(value["id"].as_u64(), changes.len()).is_some() {
-                        return Err(damage("a change begins before the last one has ended"));
+                        return Err(at_line("a change begins before the last one has ended"));
                     }
                     changes.push(Joined { f, value, began: time, ended: None, line });
                 }
@@ -69,7 +69,7 @@ impl NemesisLines {
                     let begun = open.remove(&value["id"].as_u64()).map(|index| &mut changes[index]);
                     let change = begun
                         .filter(|begun| begun.f == f)
-                        .ok_or_else(|| damage("a change ends that has not begun"))?;
+                        .ok_or_else(|| at_line("a change ends that has not begun"))?;
                     overlay(&mut change.value, value);
                     (change.ended, change.line) = (Some((time, phase)), line);
                 }
@@ -77,18 +77,18 @@ impl NemesisLines {
         }
         let mut migration = Migration::default();
         for Joined { f, value, began, ended, line } in changes {
-            let damage = |message| Damage { line, message };
+            let at_line = |message| LineError { line, message };
             let change = match value.get("change") {
-                None => parse(&value).map(|old| migration.change(&f, old)).map_err(damage)?,
+                None => parse(&value).map(|old| migration.change(&f, old)).map_err(at_line)?,
                 Some(_) => Change::deserialize(&value).ok(),
             };
             // To skip a fault would be to judge the cluster as if it had been left in peace.
             let unknown =
                 || format!("this dethrone does not know this change `{f}`; upgrade dethrone, or {RESTORE}");
             let change =
-                change.ok_or_else(unknown).and_then(|change| validated(change, setup)).map_err(damage)?;
+                change.ok_or_else(unknown).and_then(|change| validated(change, setup)).map_err(at_line)?;
             let landed = ended.is_some_and(|(_, phase)| phase == Phase::Ok);
-            let completion = Completion { landed, ..parse(&value).map_err(damage)? };
+            let completion = Completion { landed, ..parse(&value).map_err(at_line)? };
             let ended = ended.map(|(time, _)| time);
             nemesis.changes.push(RecordedChange { change: change.into(), began, ended, completion, line });
         }

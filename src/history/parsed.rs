@@ -18,7 +18,7 @@ pub struct History {
     pub(crate) clients: Clients,
     pub(crate) nemesis: Nemesis,
     /// The number of the last line, if that line was truncated and therefore ignored.
-    pub(crate) cut_off: Option<usize>,
+    pub(crate) truncated_line: Option<usize>,
     /// Present if the history is in one of Jepsen's formats.
     pub(crate) import: Option<Import>,
 }
@@ -31,7 +31,7 @@ impl fmt::Debug for History {
 
 impl History {
     /// Sets the initial value of the registers.
-    pub(crate) fn beginning_with(mut self, value: Option<&str>) -> Self {
+    pub(crate) fn with_initial_value(mut self, value: Option<&str>) -> Self {
         self.setup.initial = value.filter(|value| *value != "nil").map(|value| self.symbols.intern(value));
         self
     }

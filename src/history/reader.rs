@@ -7,10 +7,10 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 
 use super::clients::ClientLines;
-use super::damage::Damage;
 use super::fields::{self, Fields};
 use super::jepsen::{self, Format};
 use super::line::Line;
+use super::line_error::LineError;
 use super::nemesis_lines::NemesisLines;
 use super::parsed::History;
 use super::setup::Setup;
@@ -52,17 +52,19 @@ impl History {
 
     /// Reads a history from `source`, calling it `path`.
     pub(crate) fn read(path: &Path, source: impl Read, model: Option<Model>) -> Result<Self, ReadError> {
-        detect_and_parse(path, source, model).map_err(|Damage { line, message }| {
+        detect_and_parse(path, source, model).map_err(|LineError { line, message }| {
             ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 500)))
         })
     }
 }
 
-fn detect_and_parse(path: &Path, source: impl Read, model: Option<Model>) -> Result<History, Damage> {
+fn detect_and_parse(path: &Path, source: impl Read, model: Option<Model>) -> Result<History, LineError> {
     let mut start = Vec::new();
     let rest = file::as_text(source)
         .and_then(|mut text| text.by_ref().take(DETECTION_BYTES).read_to_end(&mut start).map(|_| text))
-        .map_err(|error| Damage::new(start.split(|byte| *byte == b'\n').count(), file::unreadable(error)))?;
+        .map_err(|error| {
+            LineError::new(start.split(|byte| *byte == b'\n').count(), file::unreadable(error))
+        })?;
     let source = BufReader::with_capacity(1 << 16, Cursor::new(&start).chain(rest));
     match Format::of(&start) {
         Some(format) => jepsen::parse(path, source, format, model),
@@ -70,16 +72,16 @@ fn detect_and_parse(path: &Path, source: impl Read, model: Option<Model>) -> Res
     }
 }
 
-fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<History, Damage> {
+fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<History, LineError> {
     // A set's operations need no model, and may stand beside a register's.
     let model = model.filter(|model| model.has_order());
     let (mut setup, mut symbols) = (Setup { model, ..Setup::default() }, Symbols::default());
     let (mut clients, mut nemesis) = (ClientLines::default(), NemesisLines::default());
-    let (mut is_first, mut cut_off) = (true, None);
+    let (mut is_first, mut truncated_line) = (true, None);
     let mut bytes = Vec::new();
     for line in 1.. {
-        let damage = |message| Damage { line, message };
-        if !file::next_line(&mut source, &mut bytes, ONE_PER_LINE).map_err(damage)? {
+        let at_line = |message| LineError { line, message };
+        if !file::next_line(&mut source, &mut bytes, ONE_PER_LINE).map_err(at_line)? {
             break;
         }
         if bytes.trim_ascii().is_empty() {
@@ -88,20 +90,20 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
         let repaired = repair_utf8(&bytes);
         let json = object(repaired.as_ref().map_or(&bytes, String::as_bytes));
         if let Some(operation) = json.as_ref().ok().and_then(|json| Line::parse(json, &setup)) {
-            clients.push(line, &operation, &setup, &mut symbols).map_err(damage)?;
+            clients.push(line, &operation, &setup, &mut symbols).map_err(at_line)?;
             is_first = false;
             continue;
         }
         let (json, fields) = match json.and_then(split) {
             Ok(parsed) => parsed,
             Err(_) if !is_first && is_truncated(&bytes) => {
-                cut_off = Some(line);
+                truncated_line = Some(line);
                 break;
             }
             Err(message) if is_first => {
-                return Err(damage(format!("{message}, or has one of Jepsen's forms")));
+                return Err(at_line(format!("{message}, or has one of Jepsen's forms")));
             }
-            Err(message) => return Err(damage(message)),
+            Err(message) => return Err(at_line(message)),
         };
         match fields.process {
             Some(process) if process.get() == r#""nemesis""# => nemesis.push(line, &fields, &setup),
@@ -117,15 +119,15 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
             _ => Line::from_fields(&fields, &setup)
                 .and_then(|operation| clients.push(line, &operation, &setup, &mut symbols)),
         }
-        .map_err(damage)?;
+        .map_err(at_line)?;
         is_first = false;
     }
     if is_first {
-        return Err(Damage::new(1, "the file is empty; name a history that a run has written"));
+        return Err(LineError::new(1, "the file is empty; name a history that a run has written"));
     }
     let clients = clients.join(&setup, &mut symbols)?;
     let nemesis = nemesis.join(&setup)?;
-    Ok(History { path: path.to_owned(), setup, symbols, clients, nemesis, cut_off, import: None })
+    Ok(History { path: path.to_owned(), setup, symbols, clients, nemesis, truncated_line, import: None })
 }
 
 const ONE_PER_LINE: &str = "a history is JSON Lines, with one whole object on each line";

@@ -26,7 +26,7 @@ pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
 
 /// Gives a round the size of the first of `configs` that it fits. The status says whether it can be played.
 pub fn fit(mut round: CandidatePlan, configs: &[Arc<TestConfig>]) -> (CandidatePlan, Status) {
-    let source = Source::made(&round.name, round.text());
+    let source = Source::from_text(&round.name, round.text());
     let error = |config: &Arc<TestConfig>| Plan::load_whole(&source, &config.workload).err();
     let config = configs.iter().find(|config| error(config).is_none()).unwrap_or(&configs[0]);
     round.nodes = config.size();

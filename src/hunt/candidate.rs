@@ -73,7 +73,7 @@ impl CandidatePlan {
 
     /// Makes a run of the plan, unless the plan does not suit the workload.
     pub fn run(&self, config: &Arc<TestConfig>, seed: u64, expect: Option<Property>) -> Option<Run> {
-        let source = Source::made(&self.name, self.text());
+        let source = Source::from_text(&self.name, self.text());
         Run::new(resized(config, self.nodes)?, source, self.duration, seed, expect).ok()
     }
 

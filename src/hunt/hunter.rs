@@ -34,7 +34,7 @@ const TRIES: usize = 5;
 const MARGIN: f64 = 1.5;
 
 pub struct HuntOptions {
-    /// Without a budget, the hunt takes [`Self::USUAL_BUDGET`], or longer if its required rounds need that.
+    /// Without a budget, the hunt takes [`Self::DEFAULT_BUDGET`], or longer if its required rounds need that.
     pub budget: Option<Duration>,
     pub seed: u64,
     pub shard: Shard,
@@ -45,7 +45,7 @@ pub struct HuntOptions {
 }
 
 impl HuntOptions {
-    pub const USUAL_BUDGET: Duration = Duration::from_secs(5 * 60);
+    pub const DEFAULT_BUDGET: Duration = Duration::from_secs(5 * 60);
 }
 
 pub struct Hunter {
@@ -68,7 +68,7 @@ pub struct Hunter {
     /// The error of the latest run that broke.
     last_error: String,
     pub dir: PathBuf,
-    pub account: Hunt,
+    pub result: Hunt,
 }
 
 impl Hunter {
@@ -77,18 +77,18 @@ impl Hunter {
         config: Arc<TestConfig>,
         mut search: Search,
         options: HuntOptions,
-        mut account: Hunt,
+        mut result: Hunt,
     ) -> Result<Self> {
         search.begin(options.seed, options.shard);
-        account.covered.ready_made_offered = search.required.count(|_| true);
-        account.shards[0].rounds = Some(search.required.report());
-        let dir = RunDir::reserve(&config.home(), &format!("{}-hunt", options.seed))?;
+        result.covered.ready_made_offered = search.required.count(|_| true);
+        result.shards[0].rounds = Some(search.required.report());
+        let dir = RunDir::reserve(&config.runs_dir(), &format!("{}-hunt", options.seed))?;
         launcher::link_latest(&config.options.results, &dir);
         Ok(Self {
             config,
             search,
             workers: WorkerPool::new(dir.clone(), options.jobs)?,
-            budget: options.budget.unwrap_or(HuntOptions::USUAL_BUDGET),
+            budget: options.budget.unwrap_or(HuntOptions::DEFAULT_BUDGET),
             busy: Duration::ZERO,
             options,
             began: Instant::now(),
@@ -98,7 +98,7 @@ impl Hunter {
             broken_in_a_row: 0,
             last_error: String::new(),
             dir,
-            account,
+            result,
         })
     }
 
@@ -108,17 +108,17 @@ impl Hunter {
         self.count_rounds();
         let hunted = searched.and_then(|()| self.confirm_and_shrink());
         self.workers.clear();
-        self.workers.display = launcher::Display::Hidden;
+        self.workers.display = launcher::ProgressDisplay::Hidden;
         let ending = if hunted.is_ok() { Ending::Finished } else { Ending::Failed };
-        let shard = &mut self.account.shards[0];
+        let shard = &mut self.result.shards[0];
         shard.ending = Some(if self.workers.is_interrupted { Ending::Interrupted } else { ending });
         shard.failure = hunted.as_ref().err().map(|error| format!("{error:#}"));
         hunted.and(self.save())
     }
 
     fn save(&self) -> Result<()> {
-        reports::write(&self.dir.join(results::FILE), &format!("{:#}\n", self.account.json()))?;
-        reports::write_digest(&self.dir, &Digest::of_hunt(&self.account))
+        reports::write(&self.dir.join(results::FILE), &format!("{:#}\n", self.result.json()))?;
+        reports::write_digest(&self.dir, &Digest::of_hunt(&self.result))
     }
 
     fn search(&mut self) -> Result<()> {
@@ -138,7 +138,7 @@ impl Hunter {
             // Runs in progress get a little longer, and the first run gets as long as it takes. A hunt that may pass
             // waits for all of them, since the slowest run is the one whose cluster does not recover.
             let cannot_pass = required.count(|it| matches!(it, Status::Waiting | Status::GivenUp(_))) > 0;
-            let is_overdue = is_over && spent > end + budget / 10 && self.account.covered.runs > 0;
+            let is_overdue = is_over && spent > end + budget / 10 && self.result.covered.runs > 0;
             if is_done || cannot_start || is_overdue && (has_found || cannot_pass) {
                 self.workers.abandon(|_| true);
             }
@@ -165,7 +165,7 @@ impl Hunter {
             if let Some(finished) = self.workers.next()? {
                 self.record(finished)?;
             }
-            self.account.covered.time_ns = nanoseconds(self.began.elapsed());
+            self.result.covered.time_ns = nanoseconds(self.began.elapsed());
             self.show_progress();
         }
     }
@@ -176,11 +176,10 @@ impl Hunter {
         let open = required.count(Status::is_open);
         // The time of abandoned runs is counted too, so the estimate errs on the safe side.
         let at_once = self.busy.div_duration_f64(spent).max(1.0);
-        let each = self.busy.checked_div(self.account.covered.runs as u32).filter(|_| open > 0);
+        let each = self.busy.checked_div(self.result.covered.runs as u32).filter(|_| open > 0);
         let needs = each.map(|each| spent + each.mul_f64((open as f64 / at_once).max(1.0) * MARGIN));
-        self.account.shards[0].rounds =
-            Some(Rounds { needs_ns: needs.map(nanoseconds), ..required.report() });
-        self.account.covered.ready_made = required.count(|status| *status == Status::Played);
+        self.result.shards[0].rounds = Some(Rounds { needs_ns: needs.map(nanoseconds), ..required.report() });
+        self.result.covered.ready_made = required.count(|status| *status == Status::Played);
         if self.options.budget.is_none() {
             // A late find still gets its third of the time for shrinking.
             self.budget = self.budget.max(spent * 3 / 2);
@@ -194,7 +193,7 @@ impl Hunter {
         let expect = self.options.expect;
         let found = findings.earliest(|it| expect.map_or(it.promised, |expect| expect == it.property));
         let has_begun = history.nemesis.faults().next().is_some();
-        let error = finished.false_start().or(finished.failure.clone());
+        let error = finished.startup_failure().or(finished.failure.clone());
         if has_begun || error.is_none() && !is_abandoned {
             self.started_sizes.insert(plan.nodes);
         }
@@ -224,8 +223,8 @@ impl Hunter {
             self.search.record_start_up(Duration::from_nanos(round.time));
         }
         self.search.learn(plan.clone(), states(history));
-        self.account.count(history, findings, plan.nodes);
-        let Hunt { covered, broken, unsettled, .. } = &mut self.account;
+        self.result.count(history, findings, plan.nodes);
+        let Hunt { covered, broken, unsettled, .. } = &mut self.result;
         covered.generated += usize::from(plan.name == Search::GENERATED);
         covered.states = self.search.visits.len();
         if let Some((property, first)) = found {
@@ -253,7 +252,7 @@ impl Hunter {
         plan: CandidatePlan,
         mut finished: FinishedRun,
     ) -> Result<()> {
-        if let Some(find) = self.account.finds.iter_mut().find(|find| find.property == property.name()) {
+        if let Some(find) = self.result.finds.iter_mut().find(|find| find.property == property.name()) {
             find.count += 1;
             if find.runs.len() < MAX_KEPT {
                 find.runs.push(finished.keep()?);
@@ -266,7 +265,7 @@ impl Hunter {
         }
         let message = format!("Found after {}: {}: {}", rounded(spent), property.name(), first.summary);
         self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
-        self.account.finds.push(Find {
+        self.result.finds.push(Find {
             property: property.name().to_owned(),
             logs: report::last_log_lines(&finished.history, &first).into_iter().collect(),
             summary: first.summary,
@@ -281,7 +280,7 @@ impl Hunter {
     }
 
     fn show_progress(&mut self) {
-        let (covered, kinds) = (&self.account.covered, self.found.len());
+        let (covered, kinds) = (&self.result.covered, self.found.len());
         let found = if kinds == 0 { "nothing".to_owned() } else { counted(kinds, "kind") + " of violation" };
         let line = format!(
             "{:.0} of {:.0} s | {} to play | {}, {} at once | {}, {} | {found} found",
@@ -308,7 +307,7 @@ impl Hunter {
                 tries: TRIES,
                 deadline: None,
             };
-            let find = &mut self.account.finds[index];
+            let find = &mut self.result.finds[index];
             if self.config.workload.speed != 1.0 {
                 shrinker.config = Arc::new(self.config.with(|choices| choices.speed = None)?);
                 let sample = shrinker.measure(plan, TRIES, "trying the find at real speed")?;

@@ -18,7 +18,7 @@ mod tests;
 
 pub use hunter::{HuntOptions, Hunter};
 pub use recorded_run::RecordedRun;
-pub use results::{FILE, Hunt, SHRUNK, Sought, shrunk_lines};
+pub use results::{FILE, Hunt, SHRUNK, SearchSpec, shrunk_lines};
 pub use search::{Search, Strategy};
-pub use shard::{Shard, ci_run};
+pub use shard::{Shard, ci_run_id};
 pub use shrink::Shrinker;

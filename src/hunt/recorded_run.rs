@@ -53,7 +53,7 @@ impl RecordedRun {
         let why = "its speed is not from 1 to 100; use the history as the run wrote it";
         require(info.speed.is_none_or(|speed| speed::parse(&speed.to_string()).is_ok()), why)?;
         let known = Secrets::of(&source, &choices);
-        if let Some((key, _)) = secrets.iter().find(|(key, _)| !known.include(key)) {
+        if let Some((key, _)) = secrets.iter().find(|(key, _)| !known.contains(key)) {
             return Err(refuse(&format!(
                 "`{key}` is no secret parameter of this run, and --set gives only those here; to change another, \
                  use `dethrone run`"
@@ -86,7 +86,7 @@ impl RecordedRun {
 
     /// The plans to begin shrinking with: each round that was played before the violation, the latest first, and then
     /// all of them joined into one.
-    pub fn starts(&self, property: Property) -> Vec<CandidatePlan> {
+    pub fn plans_to_shrink(&self, property: Property) -> Vec<CandidatePlan> {
         let Run { config, source, plan, duration, seed, .. } = &self.run;
         let rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
         if let [only] = &rounds[..] {

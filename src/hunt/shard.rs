@@ -54,7 +54,7 @@ const RUN_VARIABLES: [&str; 12] = [
 const JENKINS_VARIABLE: &str = "BUILD_TAG";
 
 /// The id of the CI run that this process is part of, as `VARIABLE=VALUE`.
-pub fn ci_run() -> Option<String> {
+pub fn ci_run_id() -> Option<String> {
     // Outside Jenkins, people use that name for an image's tag, which may be the same every day.
     let is_jenkins = std::env::var_os("JENKINS_URL").is_some();
     RUN_VARIABLES.iter().filter(|name| **name != JENKINS_VARIABLE || is_jenkins).find_map(|name| {

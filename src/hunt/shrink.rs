@@ -116,7 +116,11 @@ impl Shrinker<'_> {
     fn run(&self, plan: &CandidatePlan) -> Option<Run> {
         let description = format!("Shows a violation of {}", self.property.name());
         let plan = CandidatePlan { name: "shrunk".to_owned(), description, ..plan.clone() };
-        plan.without_unused_names().run(&self.config, Run::any_seed(), self.expects.then_some(self.property))
+        plan.without_unused_names().run(
+            &self.config,
+            Run::random_seed(),
+            self.expects.then_some(self.property),
+        )
     }
 
     fn extend(&self, plan: &mut CandidatePlan) {
@@ -208,7 +212,7 @@ impl Shrinker<'_> {
         if !self.config.workload.promises.contains(self.property) {
             command.extend(["--promise", self.property.name()].map(Into::into));
         }
-        let comment = text::printable(&text::command(&command));
+        let comment = text::printable(&text::shell_command(&command));
         write!(output, "# {comment}\n{}", run.source.text).context(text::printable(&cannot_write))?;
         Ok(Shrunk {
             plan: path,

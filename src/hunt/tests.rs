@@ -10,7 +10,7 @@ use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
 use crate::fault::FaultKind;
 use crate::history::History;
-use crate::launcher::scratch::Scratch;
+use crate::launcher::scratch::TempRunDir;
 use crate::launcher::{TestConfig, TestOptions};
 use crate::model::Property;
 use crate::plan::{self, Step};
@@ -191,7 +191,7 @@ fn a_run_in_the_first_format_can_be_played_again() {
     .unwrap();
     let (config, property) = (&saved.run.config, Property::OneLeaderAtATime);
     assert_eq!((config.size(), config.workload.params["flaw"].as_str()), (3, Some("acks-before-commit")));
-    assert!(saved.starts(property).iter().all(|start| start.run(config, 1, None).is_some()));
+    assert!(saved.plans_to_shrink(property).iter().all(|start| start.run(config, 1, None).is_some()));
 }
 
 #[test]
@@ -262,7 +262,7 @@ fn discarding_a_run_removes_only_its_own_files() {
     let run = round_of(&["pause = 'leader'"]).run(&config, 1, None).unwrap();
     for foreign in [&[][..], &["logs/notes.log", "summary.md"]] {
         let mut dir = run.begin(home.path(), None).unwrap();
-        let scratch = Scratch::new(&dir.path, &config.workload);
+        let scratch = TempRunDir::new(&dir.path, &config.workload);
         dir.log(0, &config.workload.nodes()[0], "main", "hello").unwrap();
         foreign.iter().for_each(|name| dir.save(name, "mine").unwrap());
         drop(scratch);

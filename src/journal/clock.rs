@@ -17,11 +17,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> u64 {
-        self.lasting(self.origin.elapsed()).as_nanos() as u64
+        self.to_run_time(self.origin.elapsed()).as_nanos() as u64
     }
 
     /// Converts a duration in real time to the run's time.
-    pub fn lasting(&self, real: Duration) -> Duration {
+    pub fn to_run_time(&self, real: Duration) -> Duration {
         real.mul_f64(self.speed)
     }
 

@@ -31,9 +31,9 @@ pub enum Message {
     /// A request and its reply, for `dethrone try` to show.
     Exchange(Exchange),
     /// The command that enters the node in which a shell is wanted. The program to run is appended to it.
-    Entrance(Vec<String>),
+    ShellCommand(Vec<String>),
     /// `dethrone try` has finished, and the cluster stays up for a shell with `env` until the controller is stopped.
-    Held {
+    ReadyForShell {
         env: BTreeMap<String, String>,
         failure: Option<String>,
     },
@@ -79,7 +79,7 @@ pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
 pub struct Progress {
     pub time: u64,
     /// The faults in force, or else "starting" or "no fault".
-    pub doing: String,
+    pub faults: String,
     pub leaders: String,
     pub counts: String,
 }
@@ -92,14 +92,14 @@ pub struct Exchange {
     pub group: Option<String>,
     pub sent: String,
     pub reply: Option<String>,
-    pub fate: Fate,
+    pub reply_kind: ReplyKind,
     /// What was read from the reply, or why nothing was.
     pub reading: String,
 }
 
 /// How the workload's rules classified a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Fate {
+pub enum ReplyKind {
     /// The node says that it leads.
     Claim,
     Ok,

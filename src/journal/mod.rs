@@ -16,7 +16,7 @@ use crate::model::Node;
 use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
-pub use message::{Exchange, Fate, Message, Progress, print_messages};
+pub use message::{Exchange, Message, Progress, ReplyKind, print_messages};
 pub use shortage::{Shortage, allow_open_files};
 
 /// A handle that every part of the controller clones.

@@ -101,7 +101,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
 
     let members = Vec::from_iter(workload.containers());
     if let Some(node) = spec.task.shell() {
-        send(Message::Entrance(containers.shell_command(node)));
+        send(Message::ShellCommand(containers.shell_command(node)));
     }
     let start = async |(position, image)| {
         if input.is_closed() {

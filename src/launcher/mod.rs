@@ -27,7 +27,7 @@ use crate::runtime::sandbox;
 use runtime::Controller;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
-pub use progress::Display;
+pub use progress::ProgressDisplay;
 pub use run::Run;
 pub use run_dir::{RunDir, link_latest};
 pub use runtime::Runtime;
@@ -132,7 +132,7 @@ async fn follow(
 ) -> Result<Option<String>> {
     let mut interruptions = interruptions()?;
     controller.send_spec().await?;
-    let mut display = if controller.dir.is_some() { Display::new() } else { Display::Hidden };
+    let mut display = if controller.dir.is_some() { ProgressDisplay::new() } else { ProgressDisplay::Hidden };
     let mut shell: Option<Child> = None;
     loop {
         let message = tokio::select! {
@@ -162,13 +162,13 @@ async fn follow(
             (Message::Warning(warning), _) => display.say(&format!("warning: {warning}")),
             (Message::Progress(progress), None) => display.show(&progress),
             (Message::Exchange(exchange), Some(output)) => {
-                display = Display::Hidden;
+                display = ProgressDisplay::Hidden;
                 output.show(&exchange);
             }
-            (Message::Entrance(command), Some(output)) => output.enter_node = command,
-            (Message::Held { env, failure }, Some(output)) if !*interrupted => {
+            (Message::ShellCommand(command), Some(output)) => output.enter_node = command,
+            (Message::ReadyForShell { env, failure }, Some(output)) if !*interrupted => {
                 let Some(node) = controller.spec.task.shell() else { continue };
-                display = Display::Hidden;
+                display = ProgressDisplay::Hidden;
                 output.print_totals();
                 failure.inspect(|failure| display.say(&format!("error: {failure}")));
                 display

@@ -13,7 +13,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// The time after which an unchanged state is printed again, to show that the run is alive.
 const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
-pub enum Display {
+pub enum ProgressDisplay {
     /// The bar clears its line when it is dropped.
     Live(ProgressBar),
     Plain {
@@ -23,7 +23,7 @@ pub enum Display {
     Hidden,
 }
 
-impl Display {
+impl ProgressDisplay {
     pub fn new() -> Self {
         if !std::io::stderr().is_terminal() || !std::env::var("TERM").is_ok_and(|term| term != "dumb") {
             return Self::Plain { last_state: String::new(), last_printed: None };
@@ -41,7 +41,7 @@ impl Display {
     }
 
     pub fn show(&mut self, progress: &Progress) {
-        let state = format!("{} | {}", progress.doing, progress.leaders);
+        let state = format!("{} | {}", progress.faults, progress.leaders);
         self.update(&state, &format!("{:5.1} s  {state} | {}", progress.time as f64 / 1e9, progress.counts));
     }
 

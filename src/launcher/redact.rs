@@ -52,9 +52,9 @@ pub fn message(secrets: &Secrets, message: &mut Message) -> Result<()> {
         | Message::Milestone(text)
         | Message::Preparing(text) => vec![text],
         // The environment goes to a shell, and is not shown.
-        Message::Held { env: _, failure } | Message::Over { failure } => Vec::from_iter(failure),
-        Message::Progress(progress) => vec![&mut progress.doing],
-        Message::Entrance(_) => Vec::new(),
+        Message::ReadyForShell { env: _, failure } | Message::Over { failure } => Vec::from_iter(failure),
+        Message::Progress(progress) => vec![&mut progress.faults],
+        Message::ShellCommand(_) => Vec::new(),
     };
     texts.into_iter().for_each(|text| *text = secrets.hide(text).into_owned());
     Ok(())

@@ -30,7 +30,7 @@ impl Run {
     const DEFAULT_DURATION: Duration = Duration::from_secs(15);
 
     /// A random seed that is short enough to type, and small enough for any JSON reader.
-    pub fn any_seed() -> u64 {
+    pub fn random_seed() -> u64 {
         rand::random::<u32>().into()
     }
 
@@ -79,7 +79,11 @@ impl Run {
     pub fn command(&self, nemesis: &str) -> Vec<String> {
         let length = (!self.tries_each_kind).then(|| duration::exact(self.duration));
         let flags = [("--nemesis", Some(nemesis.to_owned())), ("--duration", length)];
-        ["run".to_owned()].into_iter().chain(self.config.arguments()).chain(text::flags(flags)).collect()
+        ["run".to_owned()]
+            .into_iter()
+            .chain(self.config.arguments())
+            .chain(text::flag_arguments(flags))
+            .collect()
     }
 
     /// Makes the run's directory in `home`. The saved command names the plan as `nemesis`, or else by its saved copy.
@@ -90,7 +94,7 @@ impl Run {
         header.run.expect = self.expect.map(|property| property.name().to_owned());
         header.run.command = self.command(nemesis.unwrap_or(&path.join(RunDir::PLAN).to_string_lossy()));
         let flags = [("--expect", header.run.expect.clone()), ("--seed", Some(self.seed.to_string()))];
-        header.run.command.extend(text::flags(flags));
+        header.run.command.extend(text::flag_arguments(flags));
         let dir = RunDir::begin(path, &header, &self.config.options.source)?;
         dir.save(RunDir::PLAN, &self.plan.to_string())?;
         Ok(dir)

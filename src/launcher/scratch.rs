@@ -9,14 +9,14 @@ use crate::workload::Workload;
 
 const LOGS: &str = "logs";
 
-pub struct Scratch {
+pub struct TempRunDir {
     /// `None` once the directory is kept.
     dir: Option<PathBuf>,
     /// The files that the run wrote.
     files: Vec<PathBuf>,
 }
 
-impl Scratch {
+impl TempRunDir {
     /// Takes a directory that has just been begun, so that every file in it is the run's. Only logs are added later.
     pub fn new(dir: &Path, workload: &Workload) -> Self {
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
@@ -31,7 +31,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TempRunDir {
     fn drop(&mut self) {
         let Some(dir) = &self.dir else { return };
         // `dethrone report` may have written reports for the run.

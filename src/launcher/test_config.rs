@@ -70,7 +70,7 @@ impl TestConfig {
         let promises = choices.promises.iter().map(|promise| ("--promise", Some(promise.clone())));
         let speed = ("--speed", choices.speed.map(|speed| speed.to_string()));
         let flags = flags.into_iter().chain(settings).chain(promises).chain([speed]);
-        [name.clone()].into_iter().chain(text::flags(flags)).collect()
+        [name.clone()].into_iter().chain(text::flag_arguments(flags)).collect()
     }
 
     /// A property that needs a bound can be expected only if a promise gives it one.
@@ -100,7 +100,7 @@ impl TestConfig {
     }
 
     /// The directory that holds this workload's runs.
-    pub fn home(&self) -> PathBuf {
+    pub fn runs_dir(&self) -> PathBuf {
         self.options.results.join(&self.options.source.name)
     }
 

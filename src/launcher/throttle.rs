@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use procfs::{CurrentSI, KernelStats};
 
 use crate::check::Measures;
-use crate::controller::Memory;
+use crate::controller::HostMemory;
 
 /// A run's start must show in the load before the next is let in.
 const POLL_INTERVAL: Duration = Duration::from_millis(60);
@@ -53,8 +53,8 @@ impl Throttle {
             self.load += (1.0 - idle - self.load) / 3.0;
         }
         self.last = (Instant::now(), now);
-        let is_free = |memory: Memory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY;
-        running < self.ceiling && self.load < MAX_LOAD && Memory::read().is_none_or(is_free)
+        let is_free = |memory: HostMemory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY;
+        running < self.ceiling && self.load < MAX_LOAD && HostMemory::read().is_none_or(is_free)
     }
 
     /// Adjusts the ceiling after a run has ended, while `running` others continue.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use console::style;
 use tokio::process::{Child, Command};
 
-use crate::journal::{Exchange, Fate};
+use crate::journal::{Exchange, ReplyKind};
 use crate::model::Node;
 use crate::model::text::{listed, printable};
 
@@ -23,7 +23,7 @@ const SHELL: [&str; 3] = ["sh", "-c", "command -v bash >/dev/null && exec bash -
 #[derive(Default)]
 pub struct TryOutput {
     /// The replies for each purpose, such as `probe`, in the order in which the purposes first appeared.
-    purposes: Vec<(String, BTreeMap<Fate, Replies>)>,
+    purposes: Vec<(String, BTreeMap<ReplyKind, Replies>)>,
     /// The command prefix that runs a program inside the node.
     pub enter_node: Vec<String>,
     /// Whether the totals have been printed. Nothing is shown after them.
@@ -38,38 +38,40 @@ struct Replies {
 }
 
 impl TryOutput {
-    pub fn has_seen(&self, purpose: &str, fate: Fate) -> bool {
-        self.purposes.iter().any(|(known, fates)| known == purpose && fates.contains_key(&fate))
+    pub fn has_seen(&self, purpose: &str, reply_kind: ReplyKind) -> bool {
+        self.purposes.iter().any(|(known, by_kind)| known == purpose && by_kind.contains_key(&reply_kind))
     }
 
     pub fn show(&mut self, exchange: &Exchange) {
         if self.is_finished {
             return;
         }
-        let Exchange { purpose, node, group, sent, reply, fate, reading } = exchange;
+        let Exchange { purpose, node, group, sent, reply, reply_kind, reading } = exchange;
         let at = self.purposes.iter().position(|(known, _)| known == purpose).unwrap_or_else(|| {
             self.purposes.push((purpose.clone(), BTreeMap::new()));
             self.purposes.len() - 1
         });
-        let replies = self.purposes[at].1.entry(*fate).or_default();
+        let replies = self.purposes[at].1.entry(*reply_kind).or_default();
         replies.count += 1;
         let group = group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
         let without_numbers = |text: &str| text.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let (key, limit) = match fate {
-            Fate::Claim | Fate::Ok => (format!("{node}{group}"), MAX_SUCCESSES),
-            Fate::Fail | Fate::Unmatched => (without_numbers(reply.as_deref().unwrap_or("")), MAX_ERRORS),
-            Fate::Unreadable | Fate::NoReply => (without_numbers(reading), MAX_ERRORS),
+        let (key, limit) = match reply_kind {
+            ReplyKind::Claim | ReplyKind::Ok => (format!("{node}{group}"), MAX_SUCCESSES),
+            ReplyKind::Fail | ReplyKind::Unmatched => {
+                (without_numbers(reply.as_deref().unwrap_or("")), MAX_ERRORS)
+            }
+            ReplyKind::Unreadable | ReplyKind::NoReply => (without_numbers(reading), MAX_ERRORS),
         };
         if replies.shown.len() == limit || replies.shown.contains(&key) {
             return;
         }
         replies.shown.push(key);
         let lines = |text: &str| Vec::from_iter(text.lines().map(printable)).join("\n          ");
-        let (label, reading) = match fate {
-            Fate::Claim | Fate::Ok | Fate::Fail => ("read", style(lines(reading)).green()),
-            Fate::Unmatched => ("read", style(lines(reading)).yellow()),
-            Fate::Unreadable => ("error", style(lines(reading)).red()),
-            Fate::NoReply => ("reply", style(format!("none: {}", lines(reading))).dim()),
+        let (label, reading) = match reply_kind {
+            ReplyKind::Claim | ReplyKind::Ok | ReplyKind::Fail => ("read", style(lines(reading)).green()),
+            ReplyKind::Unmatched => ("read", style(lines(reading)).yellow()),
+            ReplyKind::Unreadable => ("error", style(lines(reading)).red()),
+            ReplyKind::NoReply => ("reply", style(format!("none: {}", lines(reading))).dim()),
         };
         let reply = reply.as_ref().map(|reply| format!("  reply   {}\n", lines(reply))).unwrap_or_default();
         let title = style(printable(&format!("{purpose}, {node}{group}"))).bold();
@@ -83,16 +85,16 @@ impl TryOutput {
             return;
         }
         let width = self.purposes.iter().map(|(purpose, _)| purpose.len()).fold(8, usize::max);
-        for (purpose, fates) in &self.purposes {
-            let counts = fates.iter().map(|(fate, replies)| {
-                let label = match fate {
-                    Fate::Claim => "yes",
-                    Fate::Ok if purpose == "probe" => "no",
-                    Fate::Ok => "ok",
-                    Fate::Fail => "failed",
-                    Fate::Unmatched => "matched no rule",
-                    Fate::Unreadable => "unreadable",
-                    Fate::NoReply => "without a reply",
+        for (purpose, by_kind) in &self.purposes {
+            let counts = by_kind.iter().map(|(reply_kind, replies)| {
+                let label = match reply_kind {
+                    ReplyKind::Claim => "yes",
+                    ReplyKind::Ok if purpose == "probe" => "no",
+                    ReplyKind::Ok => "ok",
+                    ReplyKind::Fail => "failed",
+                    ReplyKind::Unmatched => "matched no rule",
+                    ReplyKind::Unreadable => "unreadable",
+                    ReplyKind::NoReply => "without a reply",
                 };
                 format!("{} {label}", replies.count)
             });

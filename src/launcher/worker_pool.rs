@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 
-use super::scratch::Scratch;
+use super::scratch::TempRunDir;
 use super::throttle::Throttle;
-use super::{Display, Mode, Outcome, Run, RunDir, TestConfig, reports};
+use super::{Mode, Outcome, ProgressDisplay, Run, RunDir, TestConfig, reports};
 use crate::check::{self, Findings};
 use crate::controller::RunSpec;
 use crate::history::History;
@@ -30,7 +30,7 @@ pub struct FinishedRun {
     pub failure: Option<String>,
     /// Whether it was ended early, so that only a safety violation in it counts.
     pub is_abandoned: bool,
-    dir: Scratch,
+    dir: TempRunDir,
 }
 
 impl FinishedRun {
@@ -42,7 +42,7 @@ impl FinishedRun {
     }
 
     /// Why the cluster never got as far as its first fault, if it did not.
-    pub fn false_start(&self) -> Option<String> {
+    pub fn startup_failure(&self) -> Option<String> {
         let nemesis = &self.history.nemesis;
         if self.is_abandoned || !nemesis.rounds.is_empty() {
             return None;
@@ -68,7 +68,7 @@ pub struct WorkerPool {
     events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
     /// The notices that have been shown.
     notices: HashSet<String>,
-    pub display: Display,
+    pub display: ProgressDisplay,
     pub is_interrupted: bool,
 }
 
@@ -85,7 +85,7 @@ impl WorkerPool {
             started: 0,
             events,
             notices: HashSet::new(),
-            display: Display::new(),
+            display: ProgressDisplay::new(),
             is_interrupted: false,
         })
     }
@@ -106,7 +106,7 @@ impl WorkerPool {
     pub fn start_in(&mut self, dir: RunDir, config: &TestConfig, spec: RunSpec, tag: usize) -> Result<()> {
         let (abandon, cancelled) = oneshot::channel();
         let (number, events) = (self.started, self.events.0.clone());
-        let (runtime, scratch) = (config.runtime, Scratch::new(&dir.path, &config.workload));
+        let (runtime, scratch) = (config.runtime, TempRunDir::new(&dir.path, &config.workload));
         let work = move |mut dir: RunDir, events: &mpsc::Sender<Event>| {
             let notify = &|notice| drop(events.send(Event::Notice(notice)));
             let mode = Mode::Background { notify, cancelled };
@@ -168,7 +168,7 @@ impl WorkerPool {
     /// Ends every run and removes the progress line. Returns whether the user has interrupted.
     pub fn finish(&mut self) -> bool {
         self.clear();
-        self.display = Display::Hidden;
+        self.display = ProgressDisplay::Hidden;
         self.is_interrupted
     }
 }

@@ -46,7 +46,7 @@ pub struct Measurer<'a> {
 impl<'a> Measurer<'a> {
     pub fn new(results: &'a mut Measurement, jobs: usize) -> Result<Self> {
         let config = &results.rows[0].config;
-        let dir = RunDir::reserve(&config.home(), &format!("measure-{}", results.seed))?;
+        let dir = RunDir::reserve(&config.runs_dir(), &format!("measure-{}", results.seed))?;
         launcher::link_latest(&config.options.results, &dir);
         let workers = WorkerPool::new(dir.clone(), Some(jobs))?;
         let progress = vec![RowProgress::default(); results.rows.len()];

@@ -10,8 +10,8 @@ use super::plots::Plot;
 use super::results::{Figures, Measurement};
 use super::statistics::{Distribution, Estimate};
 use crate::model::duration::length;
-use crate::model::text::{command, printable};
-use crate::report::fill;
+use crate::model::text::{printable, shell_command};
+use crate::report::render;
 
 const MILLISECOND: f64 = 1e6;
 
@@ -124,12 +124,12 @@ impl Measurement {
             plots.iter().map(|it| json!({"title": it.title, "base64": BASE64_STANDARD.encode(&it.svg)}));
         let context = minijinja::context! {
             title => self.title(),
-            command => command(&self.command),
+            command => shell_command(&self.command),
             notes => Serde(self.notes()),
             tables => Serde(self.tables()),
             legend => LEGEND,
             plots => Serde(Vec::from_iter(plots)),
         };
-        fill("measurement.html", context)
+        render("measurement.html", context)
     }
 }

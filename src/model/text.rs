@@ -68,20 +68,22 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> S
 }
 
 /// Compiles a regular expression that a person wrote.
-pub fn pattern(text: &str) -> Result<regex::Regex, String> {
+pub fn compile_regex(text: &str) -> Result<regex::Regex, String> {
     regex::Regex::new(text).map_err(|error| {
         let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        format!("this is no regular expression: {cause}")
+        format!("this is not a valid regular expression: {cause}")
     })
 }
 
 /// The command-line arguments for the flags that have a value.
-pub fn flags<'a>(flags: impl IntoIterator<Item = (&'a str, Option<String>)>) -> impl Iterator<Item = String> {
+pub fn flag_arguments<'a>(
+    flags: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> impl Iterator<Item = String> {
     flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten()
 }
 
 /// A `dethrone` command with these arguments, quoted for a shell.
-pub fn command(arguments: &[impl AsRef<str>]) -> String {
+pub fn shell_command(arguments: &[impl AsRef<str>]) -> String {
     shlex::try_join(["dethrone"].into_iter().chain(arguments.iter().map(AsRef::as_ref))).unwrap_or_default()
 }
 

@@ -44,7 +44,7 @@ impl Agents for Cluster {
         nodes: &'a [Node],
         request: &'a Request,
     ) -> LocalBoxFuture<'a, Result<Vec<Response>>> {
-        self.order(nodes, request).boxed_local()
+        Cluster::request(self, nodes, request).boxed_local()
     }
 }
 
@@ -59,11 +59,11 @@ impl NetworkControl for Network {
 
     fn lift_links(&self, lifted: &[(RuleId, (End, End))]) -> Duration {
         self.lift(lifted);
-        self.aftermath()
+        self.drain_time()
     }
 
     fn test_datagrams(&self, from: &End, to: &End) -> u64 {
-        self.traffic(from, to).knocks
+        self.traffic(from, to).pings
     }
 
     fn next_sender(

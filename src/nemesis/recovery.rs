@@ -114,7 +114,7 @@ impl Nemesis<'_> {
             let timeout = bound + wait.fault_time + margin + observer.starved.min(bound);
             let lacks = observer
                 .groups()
-                .filter_map(|group| group.lacking_since(now, progress.healed, workload.has_writes()));
+                .filter_map(|group| group.unrecovered_since(now, progress.healed, workload.has_writes()));
             let has_had_its_time = match lacks.min() {
                 None if !is_unsteady => return Some(Next::GoOn),
                 None => false,

@@ -231,8 +231,8 @@ impl<'r> Player<'r, '_> {
         let taking_writes = self.nemesis.taking_writes();
         let what = match wait.event {
             Event::Log => {
-                let pattern =
-                    text::pattern(wait.matching.as_deref().unwrap_or_default()).expect("the plan is valid");
+                let pattern = text::compile_regex(wait.matching.as_deref().unwrap_or_default())
+                    .expect("the plan is valid");
                 let (nodes, since) = (self.watched(&wait.on).await?, Cell::new(self.last_action.0));
                 let line = journal.until(|observer, now| {
                     let mut lines = observer.lines_since(since.replace(now));
@@ -274,13 +274,13 @@ impl<'r> Player<'r, '_> {
             let group = observer.group(self.group);
             let mut claimants = group.claimants(now);
             let found = match event {
-                Event::Leader => claimants.find(|(_, view)| view.asked > began),
+                Event::Leader => claimants.find(|(_, view)| view.probed_at > began),
                 Event::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
                 Event::WriteByNewLeader => {
                     claimants.find(|(node, view)| is_new(node, view) && nemesis.has_written(view, *since))
                 }
                 Event::Write => {
-                    claimants.find(|(_, view)| view.asked > began && nemesis.has_written(view, began))
+                    claimants.find(|(_, view)| view.probed_at > began && nemesis.has_written(view, began))
                 }
                 Event::NewEpoch => group.group.views.iter().find(|(_, view)| view.epoch > self.last_action.1),
                 Event::Converged => group.agreed_leader(now, began, nemesis.workload.failover / 2),

@@ -137,7 +137,7 @@ impl Trials<'_> {
         };
 
         let (since, victims) = (journal.clock.now(), Victims::of(vec![old.clone()]));
-        self.clients.hasten(Some((group, since)));
+        self.clients.probe_faster(Some((group, since)));
         self.network.start_meter();
         let change = self.nemesis.inject(fault, &victims).await?;
         let left = || self.spec.limit.saturating_sub(journal.clock.since(since));
@@ -150,7 +150,7 @@ impl Trials<'_> {
                 Some(observer.group(group).agreement(now, since, failover / 4, Some(&old))?.2)
             });
         let agreed = agreed.await;
-        self.clients.hasten(None);
+        self.clients.probe_faster(None);
         let length = agreed.map_or(self.spec.limit, |agreed| Duration::from_nanos(agreed - since));
         let (packets, peak) = self.network.read_meter(length);
         let mark = TrialMark { agreed, packets, peak, ..TrialMark::default() };
@@ -181,14 +181,14 @@ impl Trials<'_> {
             journal.clock.sleep(extra).await;
             // The last answers may be a whole pause old.
             let asked = journal.clock.now();
-            self.clients.hasten(Some((group, asked)));
+            self.clients.probe_faster(Some((group, asked)));
             let answered = |observer: &Observer, _| {
-                observer.group(group).group.views.values().all(|view| view.asked >= asked).then_some(())
+                observer.group(group).group.views.values().all(|view| view.probed_at >= asked).then_some(())
             };
             journal.clock.within(failover, journal.until(answered)).await;
             match journal.look(agreed(since, failover / 2)) {
                 Some(leader) => return leader,
-                None => self.clients.hasten(None),
+                None => self.clients.probe_faster(None),
             }
         }
     }
@@ -212,7 +212,7 @@ impl Trials<'_> {
                 if open.len() == OPEN_WRITES {
                     open.next().await;
                 }
-                journal.clock.sleep(self.clients.probe_pause(group)).await;
+                journal.clock.sleep(self.clients.probe_interval(group)).await;
             }
         };
         tokio::select! {

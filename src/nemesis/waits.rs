@@ -29,7 +29,7 @@ impl Nemesis<'_> {
     }
 
     pub(super) fn has_written(&self, view: &View, since: u64) -> bool {
-        !self.workload.has_writes() || view.wrote > since
+        !self.workload.has_writes() || view.written_at > since
     }
 
     pub(super) fn taking_writes(&self) -> &'static str {

@@ -111,7 +111,7 @@ impl Network {
     }
 
     /// Returns how much longer, in real time, frames will be delayed by rules that have been lifted.
-    pub fn aftermath(&self) -> Duration {
+    pub fn drain_time(&self) -> Duration {
         self.state().switch.drained_at().unwrap_or_default().saturating_sub(self.origin.elapsed())
     }
 

@@ -29,12 +29,12 @@ pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
     [0x02, 0x44, a, b, c, d]
 }
 
-/// What one direction of one link has carried. A ping is counted only in `knocks`.
+/// What one direction of one link has carried. A ping is counted only in `pings`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub forwarded: u64,
     pub dropped: u64,
-    pub knocks: u64,
+    pub pings: u64,
 }
 
 #[derive(Debug)]
@@ -180,7 +180,7 @@ impl Switch {
     /// A ping asks whether a link is wholly cut, so no other rule applies to it.
     fn ping(&mut self, link: Link, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
         if self.rules.iter().all(|rule| rule.cut(link, Packet::default()).is_none()) {
-            self.traffic[link.0][link.1].knocks += 1;
+            self.traffic[link.0][link.1].pings += 1;
             deliver(link, frame);
         }
     }

@@ -151,7 +151,7 @@ fn a_ping_is_no_evidence_and_only_a_whole_cut_stops_it() {
     bench.send(0, &ping);
     let cut = bench.switch.add([LINK], &[], DROP);
     bench.send(0, &ping);
-    assert_eq!(bench.switch.traffic[0][1], Traffic { knocks: 1, ..Traffic::default() });
+    assert_eq!(bench.switch.traffic[0][1], Traffic { pings: 1, ..Traffic::default() });
     assert_eq!([lossy, cut].map(|rule| bench.switch.affected(rule)), [0, 0]);
     assert!(!Packet::read(&ping).has_payload && !Packet::read(&tcp(LINK, 80, &[])).has_payload);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::fault::ClusterState;
-use crate::history::{Function, Operation, Phase};
+use crate::history::{Kind, Operation, Phase};
 use crate::model::{Epoch, Node};
 
 /// What the clients have observed of one candidate.
@@ -14,7 +14,7 @@ pub struct View {
     leads: Option<bool>,
     pub epoch: Option<Epoch>,
     /// When the latest answered probe was sent.
-    pub asked: u64,
+    pub probed_at: u64,
     /// When the latest answer arrived.
     pub(super) answered: u64,
     /// When the node last claimed to lead.
@@ -25,7 +25,7 @@ pub struct View {
     /// resumes after a pause is not a new leader.
     pub reign_since: Option<u64>,
     /// When the latest write that the node acknowledged was sent.
-    pub wrote: u64,
+    pub written_at: u64,
     /// Why the latest probe was not answered.
     pub probe_error: Option<String>,
     /// The error of the latest write that was not acknowledged.
@@ -51,17 +51,17 @@ impl Group {
     }
 
     pub(super) fn on_completion(&mut self, invoked: u64, completion: &Operation, max_age: u64) {
-        self.has_adds |= completion.f == Function::Add;
+        self.has_adds |= completion.f == Kind::Add;
         match (completion.f, completion.phase) {
-            (Function::Write | Function::Cas, _) if self.has_adds => {}
-            (Function::Probe, _) => self.on_probe(invoked, completion, max_age),
+            (Kind::Write | Kind::Cas, _) if self.has_adds => {}
+            (Kind::Probe, _) => self.on_probe(invoked, completion, max_age),
             (f, Phase::Ok) if f.is_write() => {
                 let leader = completion.leader.as_ref().unwrap_or(&completion.node);
                 if let Some(view) = self.views.get_mut(leader) {
-                    view.wrote = view.wrote.max(invoked);
+                    view.written_at = view.written_at.max(invoked);
                 }
             }
-            (Function::Add | Function::Write, _) => {
+            (Kind::Add | Kind::Write, _) => {
                 if let Some(view) = self.views.get_mut(&completion.node) {
                     view.write_error.clone_from(&completion.error);
                 }
@@ -91,7 +91,7 @@ impl Group {
         if leads {
             view.claimed = probe.time;
         }
-        (view.asked, view.answered, view.epoch) = (invoked, probe.time, probe.epoch.clone());
+        (view.probed_at, view.answered, view.epoch) = (invoked, probe.time, probe.epoch.clone());
     }
 }
 
@@ -147,20 +147,20 @@ impl<'a> GroupView<'a> {
         let rivals =
             self.group.views.iter().filter(|(node, _)| *node != leader).map(|(_, view)| view.claimed);
         let began = rivals.fold(own.steady_since, u64::max);
-        (own.asked >= began + duration.as_nanos() as u64).then_some(leader)
+        (own.probed_at >= began + duration.as_nanos() as u64).then_some(leader)
     }
 
     /// Since when the group has failed a condition of `recovers` after the heal at `healed`, or `None` if it meets all.
     /// The conditions are an answer from each member, exactly one leader, and a write if `writes` is true.
-    pub fn lacking_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
+    pub fn unrecovered_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
         let views = || self.group.views.values();
         let members = self.group.views.iter().filter(|(node, _)| !self.state.is_exempt(node));
-        let silent = members.filter(|(_, view)| view.asked < healed || self.answer(view, now).is_none());
+        let silent = members.filter(|(_, view)| view.probed_at < healed || self.answer(view, now).is_none());
         let mut reigns = Vec::from_iter(self.claimants(now).map(|(_, view)| view.steady_since));
         reigns.sort_unstable();
         let leadership =
             if reigns.is_empty() { views().map(|view| view.claimed).max() } else { reigns.get(1).copied() };
-        let unwritten = (writes && views().all(|view| view.wrote < healed)).then_some(healed);
+        let unwritten = (writes && views().all(|view| view.written_at < healed)).then_some(healed);
         let failing = silent.map(|(_, view)| view.answered).chain(leadership).chain(unwritten);
         failing.min().map(|since| since.max(healed))
     }
@@ -177,7 +177,7 @@ impl<'a> GroupView<'a> {
             || self.group.views.iter().filter(|(node, _)| Some(*node) != absent).map(|(_, view)| view);
         let began = views().map(|view| view.steady_since).fold(since, u64::max);
         let until = began + duration.as_nanos() as u64;
-        let steady = views().all(|view| self.answer(view, now).is_some() && view.asked >= until);
+        let steady = views().all(|view| self.answer(view, now).is_some() && view.probed_at >= until);
         let mut claimants = self.claimants(now).filter(|(node, _)| Some(*node) != absent);
         let (leader, view) = claimants.next().filter(|_| steady && claimants.next().is_none())?;
         Some((leader, view, began))
@@ -196,7 +196,7 @@ mod tests {
     }
 
     fn probe(observer: &mut Observer, time: u64, node: &str, answer: Option<(bool, u64)>) {
-        let mut probe = Operation::invocation(time, Process(0), Function::Probe, Node::new(node));
+        let mut probe = Operation::invocation(time, Process(0), Kind::Probe, Node::new(node));
         probe.leads = answer.map(|(leads, _)| leads);
         probe.epoch = answer.and_then(|(_, epoch)| Epoch::from_json(&epoch.into()).ok());
         observer.on_completion(time - 1, &probe);

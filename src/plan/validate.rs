@@ -166,7 +166,7 @@ impl<'a> Validator<'a> {
         }
         if wait.event == Event::Log {
             let lack = || StepError::whole("this step must also say for what, as in matching = \"elected\"");
-            text::pattern(wait.matching.as_ref().ok_or_else(lack)?)
+            text::compile_regex(wait.matching.as_ref().ok_or_else(lack)?)
                 .map_err(|why| StepError::at("matching", why))?;
         }
         for (key, words) in [("on", &wait.on), ("from", &wait.from), ("to", &wait.to)] {

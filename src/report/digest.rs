@@ -54,7 +54,7 @@ pub struct Digest {
 #[derive(Serialize)]
 pub struct Expectation {
     pub name: &'static str,
-    pub words: String,
+    pub message: String,
     /// `Passed` if the bug showed.
     #[serde(skip)]
     pub outcome: Verdict,
@@ -74,9 +74,9 @@ impl Expectation {
             (None, Verdict::Inconclusive) => (Verdict::Inconclusive, Some("it is inconclusive")),
         };
         let unmet = objection.map(|objection| format!("expected to be violated, but {objection}"));
-        let words =
+        let message =
             format!("{} was {}", property.name(), unmet.as_deref().unwrap_or("violated, as expected"));
-        Self { name: property.name(), words, outcome }
+        Self { name: property.name(), message, outcome }
     }
 }
 
@@ -134,7 +134,7 @@ impl Digest {
             outcome: Verdict::Inconclusive,
             expectation: None,
             doubt: Some(why),
-            command: text::command(&["check", dir]),
+            command: text::shell_command(&["check", dir]),
             is_run: false,
             is_hunt: false,
             properties: Vec::new(),
@@ -167,7 +167,7 @@ impl Digest {
             outcome: expectation.as_ref().map_or(findings.verdict(), |expectation| expectation.outcome),
             expectation,
             doubt: findings.doubt.clone(),
-            command: text::command(&same_run.map_or(arguments.to_vec(), run_arguments)),
+            command: text::shell_command(&same_run.map_or(arguments.to_vec(), run_arguments)),
             is_run: same_run.is_some(),
             is_hunt: false,
             properties: entries(history, findings, expected),
@@ -195,7 +195,7 @@ fn run_arguments(run: &RunInfo) -> Vec<String> {
         ("--speed", run.speed.map(|speed| speed.to_string())),
         ("--seed", Some(run.seed.to_string())),
     ];
-    ["run".to_owned(), run.workload.clone()].into_iter().chain(text::flags(flags)).collect()
+    ["run".to_owned(), run.workload.clone()].into_iter().chain(text::flag_arguments(flags)).collect()
 }
 
 /// An entry for each checked property. Those that are promised or expected come first.

@@ -85,21 +85,21 @@ fn fence(language: &str, lines: &[impl AsRef<str>]) -> String {
     format!("{fence}{language}\n{code}\n{fence}")
 }
 
-pub fn fill(name: &str, values: Value) -> String {
+pub fn render(name: &str, values: Value) -> String {
     let filled = TEMPLATES.get_template(name).and_then(|template| template.render(values));
     filled.expect("the templates fit their values")
 }
 
 /// A row of the index of several runs.
 #[derive(Serialize)]
-pub struct Listed {
+pub struct IndexRow {
     pub digest: Digest,
     dir: String,
     /// The run's page, as a relative URL.
     link: String,
 }
 
-impl Listed {
+impl IndexRow {
     /// `page` is the path of its page, from the directory of the index.
     pub fn new(digest: Digest, page: &Path) -> Self {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte);
@@ -110,13 +110,13 @@ impl Listed {
     }
 }
 
-pub fn index(runs: &[Listed]) -> String {
-    fill("index.html", context! { runs => Serde(runs) })
+pub fn index(runs: &[IndexRow]) -> String {
+    render("index.html", context! { runs => Serde(runs) })
 }
 
 /// The index, in Markdown.
-pub fn overview(runs: &[Listed]) -> String {
-    fill("overview.md", context! { runs => Serde(runs) })
+pub fn overview(runs: &[IndexRow]) -> String {
+    render("overview.md", context! { runs => Serde(runs) })
 }
 
 pub fn junit(digests: &[&Digest]) -> String {
@@ -127,11 +127,11 @@ pub fn junit(digests: &[&Digest]) -> String {
             earlier => format!("{}.{}", digest.class, earlier + 1),
         }
     });
-    fill("junit.xml", context! { digests => Serde(digests), classes => Serde(Vec::from_iter(classes)) })
+    render("junit.xml", context! { digests => Serde(digests), classes => Serde(Vec::from_iter(classes)) })
 }
 
 pub fn markdown(digest: &Digest) -> String {
-    fill("summary.md", context! { digest => Serde(digest) })
+    render("summary.md", context! { digest => Serde(digest) })
 }
 
 /// `report.html`: a single file that loads no other.
@@ -166,7 +166,7 @@ pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
         script => Value::from_safe_string(SCRIPT.to_owned()),
         script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
     };
-    fill("page.html", values)
+    render("page.html", values)
 }
 
 #[cfg(test)]

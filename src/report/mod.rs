@@ -13,7 +13,7 @@ pub mod summary;
 mod timeline;
 
 pub use digest::{Digest, Entry, Expectation};
-pub use documents::{Listed, fill, index, junit, markdown, overview, page};
+pub use documents::{IndexRow, index, junit, markdown, overview, page, render};
 pub use json::json;
 pub use sources::last_log_lines;
 pub use summary::summary;

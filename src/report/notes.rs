@@ -80,7 +80,7 @@ pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
         let text = counted(count, "routed write") + " went round a loop of redirects until the limit of hops";
         add("redirect-loop", Some(line), text);
     }
-    if let Some((line, name)) = &clients.first_stranger {
+    if let Some((line, name)) = &clients.first_unknown_leader {
         let text = format!(
             "a write names `{}` as its leader, which is not among the header's `nodes`; such writes are nobody's claim",
             excerpt(name, 60)
@@ -98,11 +98,11 @@ pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
             let text = "events share lines, so a \"line\" here is an event's number, from 1";
             add("numbered", None, text.into());
         }
-        if let Some(line) = import.first_bystander {
+        if let Some(line) = import.first_unknown_process {
             add("bystander", Some(line), "events whose process is not an integer are left out".into());
         }
     }
-    if let Some(line) = history.cut_off {
+    if let Some(line) = history.truncated_line {
         add("cut-off", Some(line), "the last line was cut off, and is left out".into());
     }
     notes

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::sentences::prefixed;
-use crate::check::{Election, Measures, Violation, noun};
+use crate::check::{Election, Measures, Violation, describe_call};
 use crate::fault::{Action, Change};
 use crate::history::{Call, History, Kind, Model, Phase};
 use crate::model::Node;
@@ -133,7 +133,7 @@ pub fn operation(history: &History, call: &Call) -> String {
     let short = |symbol| excerpt(&history.symbols[symbol], 40);
     let is_on_set = history.setup.model == Some(Model::Set) || call.kind == Kind::Add || call.is_final;
     if !is_on_set && call.kind != Kind::Probe {
-        let noun = noun(history, call) + &prefixed(" at key ", call.key.map(short));
+        let noun = describe_call(history, call) + &prefixed(" at key ", call.key.map(short));
         return match call.outcome {
             Phase::Ok => format!("{node} completed the {noun}{epoch}"),
             Phase::Fail => format!("{node} failed the {noun}"),

@@ -82,7 +82,7 @@ impl Cluster {
     }
 
     /// Sends one request to several nodes at once, and returns the response of each.
-    pub async fn order(&self, nodes: &[Node], request: &Request) -> Result<Vec<Response>> {
+    pub async fn request(&self, nodes: &[Node], request: &Request) -> Result<Vec<Response>> {
         try_join_all(nodes.iter().map(async |node| self.remote(node)?.request(request).await)).await
     }
 

@@ -118,7 +118,8 @@ impl Remote {
         match event {
             Event::Done(response) => return Some(response),
             Event::Late(by) => {
-                let since = journal.clock.now().saturating_sub(journal.clock.lasting(by).as_nanos() as u64);
+                let since =
+                    journal.clock.now().saturating_sub(journal.clock.to_run_time(by).as_nanos() as u64);
                 journal.note(Note::Starved(Starvation { since, nodes: nodes(), note: None }));
             }
             Event::TooManyThreads => {

@@ -34,7 +34,7 @@ impl Builtins {
                     (path, files.remove(&format!("{}.toml", self.kind))?, files)
                 }
             };
-            Some(Source { label: format!("{name} (built in)"), helpers, ..Source::made(name, text) })
+            Some(Source { label: format!("{name} (built in)"), helpers, ..Source::from_text(name, text) })
         };
         let mut sources = Vec::from_iter(self.files.entries().iter().filter_map(source));
         sources.sort_by(|a, b| a.name.cmp(&b.name));

@@ -42,7 +42,7 @@ pub struct Source {
 
 impl Source {
     /// A source whose text does not come from a file.
-    pub fn made(name: &str, text: String) -> Self {
+    pub fn from_text(name: &str, text: String) -> Self {
         let (name, label) = (name.to_owned(), name.to_owned());
         Self { name, label, dir: None, dir_in_nodes: None, text, saved_text: None, helpers: BTreeMap::new() }
     }
@@ -63,7 +63,7 @@ impl Source {
         let named =
             path.file_stem().filter(|stem| *stem != kind).or(dir.as_deref().and_then(Path::file_name));
         let name = named.map_or(kind.into(), |name| name.to_string_lossy());
-        let source = Self::made(&name, text.replace("\r\n", "\n"));
+        let source = Self::from_text(&name, text.replace("\r\n", "\n"));
         Ok(Self { label: path.display().to_string(), dir, ..source })
     }
 
@@ -169,7 +169,7 @@ mod tests {
             ("list = 'a'", r#"write a list, as in ["one", "two"]"#),
             ("flag = 1", "expected a boolean"),
         ] {
-            let error = Source::made("w", text.to_owned()).parse::<Example>().unwrap_err().0;
+            let error = Source::from_text("w", text.to_owned()).parse::<Example>().unwrap_err().0;
             assert!(error.lines().next().unwrap().ends_with(advice) && error.contains("w:1:"), "{error}");
         }
     }

@@ -21,7 +21,7 @@ mod tests {
     use crate::source::Source;
 
     fn error(text: &str) -> String {
-        Source::made("w", text.to_owned()).parse::<BTreeMap<String, i64>>().unwrap_err().to_string()
+        Source::from_text("w", text.to_owned()).parse::<BTreeMap<String, i64>>().unwrap_err().to_string()
     }
 
     #[test]

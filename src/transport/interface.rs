@@ -45,7 +45,10 @@ pub trait Transport {
     }
 
     /// Sends a rendered copy once, with no retry, and reads at most `call.max_reply_bytes`.
-    #[allow(async_fn_in_trait, reason = "only concrete types are awaited, so their futures are known to be Send")]
+    #[allow(
+        async_fn_in_trait,
+        reason = "only concrete types are awaited, so their futures are known to be Send"
+    )]
     async fn exchange(&self, kept: &mut Self::Connection, call: &Call<'_>) -> Result<Reply, NoReply>;
 }
 

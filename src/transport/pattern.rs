@@ -18,7 +18,7 @@ pub fn with_pattern<T>(pattern: &str, work: impl FnOnce(&Regex) -> T) -> Result<
             if patterns.len() == MAX_CACHED {
                 patterns.clear();
             }
-            patterns.insert(pattern.to_owned(), text::pattern(pattern)?);
+            patterns.insert(pattern.to_owned(), text::compile_regex(pattern)?);
         }
         Ok(work(&patterns[pattern]))
     })

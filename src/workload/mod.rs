@@ -147,7 +147,7 @@ impl Workload {
     }
 
     /// The promises that no run could give evidence for, each with what the file lacks.
-    pub fn hopeless_promises(&self) -> impl Iterator<Item = (Property, &str)> {
+    pub fn uncheckable_promises(&self) -> impl Iterator<Item = (Property, &str)> {
         let register = self.register.iter().flat_map(|register| register.cas.iter().chain([&register.write]));
         let mut with_epochs =
             self.write.iter().chain(register).map(|write| &write.rules).filter(|rules| rules.epoch.is_some());

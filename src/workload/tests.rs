@@ -34,7 +34,11 @@ pub fn pooled(from: &str, to: &str) -> Result<Workload, ConfigError> {
 }
 
 pub fn source(text: &str) -> Source {
-    Source { label: "test.toml".into(), dir: Some("/project".into()), ..Source::made("test", text.into()) }
+    Source {
+        label: "test.toml".into(),
+        dir: Some("/project".into()),
+        ..Source::from_text("test", text.into())
+    }
 }
 
 /// The example with one piece of text replaced.
@@ -320,7 +324,7 @@ fn an_error_in_a_request_or_a_start_names_the_fix() {
         (http, "tcp.port = 70000, leads = 'true'", "70000"),
         (http, "tcp.port = 1, leads = 'status == 200'", "`status` is undefined"),
         (http, "driver = {}, leads = 'true'", "give [driver] a `command`"),
-        (http, "log.matching = '(', leads = 'true'", "no regular expression"),
+        (http, "log.matching = '(', leads = 'true'", "not a valid regular expression"),
         (http, "log.matching = '(?<term>.)', leads = 'captures.tern'", "did you mean `term`?"),
         (http, "log = { matching = '.', process = 'mian' }, leads = 'true'", "did you mean `main`?"),
         (http, "redis.commands = ['GET \"k'], leads = 'true'", "not closed"),

@@ -222,7 +222,7 @@ fn damage_is_refused_with_its_line_and_cause() {
     let cases = [
         (after(&edn("0 invoke txn 1")), 3, "the model `register` has no `txn`"),
         (after(&edn("0 invoke add 1")), 3, "has no `add`"),
-        (after(&edn("0 done write 1")), 3, "`done` is no type"),
+        (after(&edn("0 done write 1")), 3, "`done` is not a valid type"),
         (after(&edn("0 ok write 1")), 3, "has not invoked"),
         (after(&edn("0 invoke write 1; 0 invoke write 2")), 4, "line 3 is open"),
         (after(&edn("0 invoke write 1; 0 ok read 1")), 4, "differs"),

@@ -16,7 +16,7 @@ use crate::agent::syscall::disk_filter::{Listener, Reply};
 /// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Health {
-    Sound,
+    Healthy,
     /// Each sync takes this long, in real time.
     Slow(Duration),
     Stalled,
@@ -46,7 +46,7 @@ impl Syncs {
     pub fn intercept() -> Result<Self> {
         Ok(Self {
             listener: Listener::install()?,
-            health: Health::Sound,
+            health: Health::Healthy,
             held: VecDeque::new(),
             affected: 0,
             tracking_error: None,
@@ -92,7 +92,7 @@ impl Syncs {
     /// Answers the syncs that are due. Returns how soon the next will be.
     pub fn tick(&mut self, stores: &mut Stores) -> Option<Duration> {
         let delay = match self.health {
-            Health::Sound | Health::Failing => Duration::ZERO,
+            Health::Healthy | Health::Failing => Duration::ZERO,
             Health::Slow(delay) => delay,
             Health::Stalled => return None,
         };

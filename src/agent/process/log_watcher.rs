@@ -24,7 +24,7 @@ pub struct LogWatcher {
 
 impl LogWatcher {
     pub fn new(pattern: &str) -> Result<Self> {
-        let pattern = text::pattern(pattern).map_err(|why| anyhow!(why))?;
+        let pattern = text::compile_regex(pattern).map_err(|why| anyhow!(why))?;
         Ok(Self { pattern, lines: VecDeque::new(), count: 0, resumed_at: None })
     }
 

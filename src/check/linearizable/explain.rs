@@ -29,7 +29,7 @@ fn needed(call: &Call) -> Value {
 }
 
 /// An operation in a few words: `write of 9`.
-pub fn noun(history: &History, call: &Call) -> String {
+pub fn describe_call(history: &History, call: &Call) -> String {
     let own = value(history, call.value);
     match call.kind {
         Kind::Read if call.is_ok() && !call.is_blank => format!("read of {own}"),
@@ -58,7 +58,7 @@ impl Object<'_> {
     }
 
     fn describe(&self, call: &Call) -> String {
-        format!("the {} {}", noun(self.history, call), self.origin(call))
+        format!("the {} {}", describe_call(self.history, call), self.origin(call))
     }
 
     /// Says what an operation observed, as the first clause of a message.

@@ -26,7 +26,7 @@ use object::Object;
 use search::Decision;
 
 pub use budget::{Budget, Limits};
-pub use explain::noun;
+pub use explain::describe_call;
 
 pub fn check(group: &Group, budget: &Budget) -> Outcome {
     let objects = Object::all(group);
@@ -96,7 +96,7 @@ fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
         }
         None => "no read or cas succeeded, so any order fits; record some that do",
         Some(last) => {
-            let fault = history.nemesis.last_sure_fault().filter(|fault| last < *fault)?;
+            let fault = history.nemesis.last_certain_fault().filter(|fault| last < *fault)?;
             return Some(format!(
                 "no read or cas succeeded after the fault at {}; go on reading after the faults",
                 moment(fault)

@@ -94,7 +94,8 @@ impl<'g, 'h> Set<'g, 'h> {
                 ),
             });
         };
-        if let Some(time) = history.nemesis.last_sure_fault().filter(|time| read.invoked < *time).map(moment)
+        if let Some(time) =
+            history.nemesis.last_certain_fault().filter(|time| read.invoked < *time).map(moment)
         {
             return Some(format!(
                 "the final read{of_key} came before the fault at {time}; read after the faults"

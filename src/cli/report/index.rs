@@ -11,7 +11,7 @@ use crate::history::History;
 use crate::hunt::{self, Hunt};
 use crate::launcher::reports::{self, Document, JUNIT, MARKDOWN};
 use crate::model::text::counted;
-use crate::report::{self, Digest, Listed};
+use crate::report::{self, Digest, IndexRow};
 
 const PAGE: &str = "index.html";
 const HUNTS: &str = "hunts.json";
@@ -29,7 +29,7 @@ pub fn write(mut digests: Vec<(Digest, PathBuf)>, hunts: &[Hunt], dir: &Path) ->
     reports::check_overwrites(dir, &files, ADVICE)?;
 
     digests.sort_by_key(|(it, _)| (it.outcome != Verdict::Violated, it.outcome == Verdict::Passed));
-    let runs = digests.into_iter().map(|(digest, page)| Listed::new(digest, &relative(&page, &base)));
+    let runs = digests.into_iter().map(|(digest, page)| IndexRow::new(digest, &relative(&page, &base)));
     let runs = Vec::from_iter(runs);
     let overview = report::overview(&runs);
     reports::write(&dir.join(JUNIT), &report::junit(&Vec::from_iter(runs.iter().map(|run| &run.digest))))?;

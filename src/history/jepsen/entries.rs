@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::Entry;
 use super::edn::{ScanError, Scanner, closing_bracket};
-use crate::history::damage::Damage;
 use crate::history::fields::{self, Field};
 use crate::history::file::{LONGEST_LINE_BYTES, unreadable};
+use crate::history::line_error::LineError;
 use crate::model::text::excerpt_of_bytes;
 
 const READ_BYTES_MIN: usize = 1 << 18;
@@ -29,7 +29,7 @@ pub fn read(
     mut source: impl Read,
     is_json: bool,
     mut push: impl FnMut(usize, &Entry) -> Result<(), String>,
-) -> Result<(), Damage> {
+) -> Result<(), LineError> {
     let (mut buffer, mut stage, mut line) = (Vec::new(), Stage::Start, 1);
     loop {
         // An entry that did not fit is scanned again, so the buffer doubles.
@@ -59,7 +59,7 @@ pub fn read(
                 {
                     Ok(entry) => {
                         let line = line_of(start);
-                        push(line, &entry).map_err(|message| Damage { line, message })?;
+                        push(line, &entry).map_err(|message| LineError { line, message })?;
                     }
                     Err(error) => break (error, Some(start)),
                 },
@@ -73,7 +73,7 @@ pub fn read(
         let last = buffer.trim_ascii_end().len().max(done);
         let (offset, cause) = match (error, read, stage) {
             (ScanError::Invalid(cause), ..) => (begun.unwrap_or(scanner.at), cause),
-            (_, Err(error), _) => return Err(Damage::new(line_of(last), unreadable(error))),
+            (_, Err(error), _) => return Err(LineError::new(line_of(last), unreadable(error))),
             _ if buffer.len() - done >= LONGEST_LINE_BYTES => {
                 (begun.unwrap_or(done), format!("no event ends within {} MiB", LONGEST_LINE_BYTES >> 20))
             }
@@ -90,7 +90,7 @@ pub fn read(
             }
             _ => return Ok(()),
         };
-        return Err(Damage::new(line_of(offset), format!("{cause}; {ADVICE}")));
+        return Err(LineError::new(line_of(offset), format!("{cause}; {ADVICE}")));
     }
 }
 

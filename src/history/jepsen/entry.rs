@@ -21,5 +21,5 @@ pub struct Import {
     /// Whether several events share a line, so that their numbers stand in for lines.
     pub is_numbered: bool,
     /// The first line whose process is neither a client nor the nemesis.
-    pub first_bystander: Option<usize>,
+    pub first_unknown_process: Option<usize>,
 }

@@ -6,8 +6,8 @@ use memchr::memmem;
 
 use super::Entry;
 use super::edn::{ScanError, Scanner};
-use crate::history::damage::Damage;
 use crate::history::file;
+use crate::history::line_error::LineError;
 use crate::model::text::excerpt_of_bytes;
 
 const EXPECTED: &str = "an event is a process, a type, an f and a value, as in `3 :ok :read 7`";
@@ -41,19 +41,19 @@ pub fn read(
     mut source: impl BufRead,
     is_log: bool,
     mut push: impl FnMut(usize, &Entry) -> Result<(), String>,
-) -> Result<(), Damage> {
+) -> Result<(), LineError> {
     let loggers = LOGGERS.map(memmem::Finder::new);
     // Jepsen prints an error unescaped, so it may continue for several lines.
     let (mut bytes, mut may_continue) = (Vec::new(), false);
     for line in 1.. {
-        let damage = |message| Damage { line, message };
-        if !file::next_line(&mut source, &mut bytes, EXPECTED).map_err(damage)? {
+        let at_line = |message| LineError { line, message };
+        if !file::next_line(&mut source, &mut bytes, EXPECTED).map_err(at_line)? {
             break;
         }
         let has_event =
             |part: &[u8]| is_event(part) || loggers.iter().any(|logger| logger.find(part).is_some());
         if bytes.split(|byte| *byte == b'\r').skip(1).any(has_event) {
-            return Err(damage("lines end with CR alone; save the file with LF or CRLF".into()));
+            return Err(at_line("lines end with CR alone; save the file with LF or CRLF".into()));
         }
         let logged =
             || loggers.iter().filter_map(|logger| Some(logger.find(&bytes)? + logger.needle().len())).min();
@@ -61,11 +61,11 @@ pub fn read(
         let text = bytes[start..].trim_ascii();
         if is_event(text) {
             let entry;
-            (entry, may_continue) = event(text).map_err(|cause| damage(format!("{cause}; {EXPECTED}")))?;
+            (entry, may_continue) = event(text).map_err(|cause| at_line(format!("{cause}; {EXPECTED}")))?;
             let ends_file = !may_continue && bytes.last().is_some_and(u8::is_ascii_alphanumeric);
-            push(line, &Entry { ends_file, ..entry }).map_err(damage)?;
+            push(line, &Entry { ends_file, ..entry }).map_err(at_line)?;
         } else if !(is_log || may_continue || text.is_empty()) {
-            return Err(damage(format!("`{}` is not an event; {EXPECTED}", excerpt_of_bytes(text, 40))));
+            return Err(at_line(format!("`{}` is not an event; {EXPECTED}", excerpt_of_bytes(text, 40))));
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ mod value;
 use std::io::BufRead;
 use std::path::Path;
 
-use super::damage::Damage;
+use super::line_error::LineError;
 use super::{History, Model};
 use edn::Scanner;
 use entry::Entry;
@@ -52,7 +52,7 @@ pub fn parse(
     source: impl BufRead,
     format: Format,
     model: Option<Model>,
-) -> Result<History, Damage> {
+) -> Result<History, LineError> {
     let mut operations = Operations::new(format == Format::Json, model);
     let push = |line, entry: &Entry| operations.push(line, entry);
     match format {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::value::{Value, Values};
 use super::{Entry, Import};
 use crate::history::clients::Clients;
-use crate::history::damage::Damage;
+use crate::history::line_error::LineError;
 use crate::history::nemesis::{Nemesis, Noted};
 use crate::history::note::ForeignNote;
 use crate::history::setup::Setup;
@@ -104,7 +104,9 @@ impl Operations {
             b"ok" => Phase::Ok,
             b"fail" => Phase::Fail,
             b"info" => Phase::Info,
-            other => return Err(format!("`{}` is no type; use invoke, ok, fail or info", shown(other))),
+            other => {
+                return Err(format!("`{}` is not a valid type; use invoke, ok, fail or info", shown(other)));
+            }
         };
         let kind = self.kind(bare(required(entry.f, "f")?))?;
         let key = self.values.read(entry.key).map(|key| self.values.symbol(key))?;
@@ -169,7 +171,7 @@ impl Operations {
 
     fn note(&mut self, process: &[u8], entry: &Entry) {
         if bare(process) != b"nemesis" {
-            self.import.first_bystander.get_or_insert(self.line);
+            self.import.first_unknown_process.get_or_insert(self.line);
             return;
         }
         let mut text = shown(bare(entry.f.unwrap_or_default()));
@@ -193,7 +195,7 @@ impl Operations {
 
     /// Whether each value is a pair of a key and the rest. A cas without a key is a pair too, and a register may
     /// hold pairs, so only all operations together can tell.
-    fn has_independent_keys(&self) -> Result<bool, Damage> {
+    fn has_independent_keys(&self) -> Result<bool, LineError> {
         let inner = |one: &Operation| {
             self.values.pair(one.argument).filter(|_| one.key.is_none()).map(|[_, inner]| inner)
         };
@@ -207,13 +209,13 @@ impl Operations {
         let (value, line) = (excerpt(&self.values.text(odd.argument), 60), read.first_line);
         let advice = "write every value as [key value], and a cas as [key [old new]]";
         let message = format!("`{value}` has no key, though the read on line {line} has one; {advice}");
-        Err(Damage::new(odd.first_line, message))
+        Err(LineError::new(odd.first_line, message))
     }
 
-    pub fn into_history(mut self, path: &Path) -> Result<History, Damage> {
-        if self.all.is_empty() && (self.notes.is_empty() || self.import.first_bystander.is_some()) {
+    pub fn into_history(mut self, path: &Path) -> Result<History, LineError> {
+        if self.all.is_empty() && (self.notes.is_empty() || self.import.first_unknown_process.is_some()) {
             let message = "there is no operation of a client, whose process is an integer; name a history that has some";
-            return Err(Damage::new(self.import.first_bystander.unwrap_or(1), message));
+            return Err(LineError::new(self.import.first_unknown_process.unwrap_or(1), message));
         }
         let (model, is_keyed) = (self.models[0], self.has_independent_keys()?);
         let (mut clients, mut last_reads) = (Clients::default(), HashMap::default());
@@ -227,7 +229,7 @@ impl Operations {
         }
         for (place, line, result) in last_reads.into_values().filter(|read| !matches!(read.2, Value::Nil)) {
             let message = "the last read of the set did not return a collection; name another --model".into();
-            let items = self.values.items(result).ok_or(Damage { line, message })?.to_vec();
+            let items = self.values.items(result).ok_or(LineError { line, message })?.to_vec();
             clients.calls[place].is_final = true;
             let items = items.into_iter().map(|item| self.values.name(item));
             clients.final_reads.insert(clients.calls[place].line, items.collect());
@@ -239,16 +241,21 @@ impl Operations {
         let extent = foreign.first().zip(foreign.last()).map(|(first, last)| (first.time, last.time));
         let nemesis = Nemesis { foreign, extent, ..Nemesis::default() };
         let (path, symbols, import) = (path.to_owned(), self.values.symbols, Some(self.import));
-        Ok(History { path, setup, symbols, clients, nemesis, cut_off: None, import })
+        Ok(History { path, setup, symbols, clients, nemesis, truncated_line: None, import })
     }
 
     /// Converts an operation to a call. Also returns its result, without the key.
-    fn call(&mut self, operation: &Operation, model: Model, is_keyed: bool) -> Result<(Call, Value), Damage> {
+    fn call(
+        &mut self,
+        operation: &Operation,
+        model: Model,
+        is_keyed: bool,
+    ) -> Result<(Call, Value), LineError> {
         let Operation { invoked, completed, outcome, kind, mut key, mut argument, first_line, line, .. } =
             *operation;
         let (values, mut result) = (&mut self.values, operation.result.unwrap_or(Value::Nil));
         let differs =
-            |what| Damage::new(line, format!("the {what} is not that of line {first_line}; {ADVICE}"));
+            |what| LineError::new(line, format!("the {what} is not that of line {first_line}; {ADVICE}"));
         if let Some([outer, inner]) = values.pair(argument).filter(|_| is_keyed) {
             (key, argument) = (Some(values.name(outer)), inner);
             if !matches!(result, Value::Nil) || (kind == Kind::Read && operation.result.is_some()) {
@@ -267,7 +274,7 @@ impl Operations {
         let (expected, value) = match kind {
             Kind::Cas => {
                 let error =
-                    || Damage::new(first_line, "the value of a cas is not a pair; write it as [old new]");
+                    || LineError::new(first_line, "the value of a cas is not a pair; write it as [old new]");
                 values.pair(argument).ok_or_else(error)?.map(|value| values.symbol(value)).into()
             }
             Kind::Add => (None, Some(values.name(argument))),

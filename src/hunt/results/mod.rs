@@ -31,7 +31,7 @@ pub struct Hunt {
     /// The directory that it was read from.
     #[serde(skip)]
     pub dir: PathBuf,
-    pub sought: Sought,
+    pub sought: SearchSpec,
     /// The arguments of `dethrone` that began it.
     pub command: Vec<String>,
     /// There is one shard, unless several were joined.
@@ -56,7 +56,7 @@ pub struct Hunt {
 /// What the shards of one hunt have in common.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sought {
+pub struct SearchSpec {
     pub workload: String,
     pub variant: Option<String>,
     pub params: Map<String, Value>,
@@ -218,7 +218,7 @@ impl Tally {
 }
 
 impl Hunt {
-    pub fn new(sought: Sought, command: Vec<String>, shard: usize, seed: u64) -> Self {
+    pub fn new(sought: SearchSpec, command: Vec<String>, shard: usize, seed: u64) -> Self {
         let tally = |name| Tally { promised: sought.promises.contains_key(name), ..Tally::default() };
         let properties =
             sought.promises.keys().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{FORMAT, Hunt, SHRUNK, ShardResult, Sought};
+use super::{FORMAT, Hunt, SHRUNK, SearchSpec, ShardResult};
 use crate::history::Ending;
 
 /// Shards with no id are not joined if they began further apart than this.
@@ -86,8 +86,8 @@ impl Hunt {
     ///
     /// Unless the user gave it, the id is a CI run's `VARIABLE=VALUE`. It then does not apply to shards whose ids the
     /// user chose.
-    pub fn demand_id(hunts: &mut [Self], wanted: &str, is_given: bool) {
-        let search = |hunt: &Self| Sought { id: None, ..hunt.sought.clone() };
+    pub fn mark_stale(hunts: &mut [Self], wanted: &str, is_given: bool) {
+        let search = |hunt: &Self| SearchSpec { id: None, ..hunt.sought.clone() };
         let current = hunts.iter().filter(|hunt| hunt.sought.id.as_deref() == Some(wanted));
         let current = Vec::from_iter(current.map(search));
         for hunt in hunts {

@@ -156,7 +156,7 @@ impl Digest {
             outcome: expectation.as_ref().map_or(hunt.verdict(), |expectation| expectation.outcome),
             expectation,
             doubt: hunt.doubt(),
-            command: text::command(&hunt.command),
+            command: text::shell_command(&hunt.command),
             is_run: true,
             is_hunt: true,
             properties: hunt.properties.iter().filter_map(entry).collect(),
@@ -185,7 +185,7 @@ impl Find {
         }));
         if let Some(run) = self.runs.first() {
             details.push(format!("Report: {}", page(run)));
-            details.push(format!("Replay: {}", text::command(&["replay", &run.to_string_lossy()])));
+            details.push(format!("Replay: {}", text::shell_command(&["replay", &run.to_string_lossy()])));
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
         let head =
@@ -202,7 +202,7 @@ pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
     let mut lines = vec![format!("{change}{stop}, which showed it in {}:", shrunk.rate)];
     lines.extend(shrunk.steps.iter().map(|step| format!("    {step}")));
     lines.push(format!("Its report: {}", page(&shrunk.run)));
-    lines.push(format!("As a test: {}", text::command(&shrunk.command)));
+    lines.push(format!("As a test: {}", text::shell_command(&shrunk.command)));
     lines
 }
 

@@ -56,7 +56,7 @@ impl Hunt {
         Some(match self.shards.first().map_or((None, None), |it| (it.ending, it.failure.as_deref())) {
             (Some(Ending::Finished), _) => return None,
             (Some(Ending::Interrupted), _) => "the hunt was interrupted; let it use up its budget".to_owned(),
-            (_, Some(why)) => format!("the hunt failed ({}); mend that", why.lines().next().unwrap_or("")),
+            (_, Some(why)) => format!("the hunt failed ({}); fix that", why.lines().next().unwrap_or("")),
             (_, None) => "the hunt has not ended, or was killed; let it use up its budget".to_owned(),
         })
     }

@@ -79,7 +79,7 @@ async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Res
     loop {
         let response = send(nemesis, &command.node, Request::Count(program.clone())).await?;
         let took = nemesis.journal.clock.since(command.began);
-        match response.ending {
+        match response.exit {
             Some(Ok(())) => return Ok(Ok(format!("it succeeded within {}", duration::rounded(took)))),
             Some(Err(how)) => return Ok(Err(format!("it {how}; its output is in the node's log"))),
             None if response.processes == 0 => return Ok(Err("it was killed with its node".to_owned())),

@@ -46,7 +46,7 @@ pub async fn inject(nemesis: &Nemesis<'_>, fault: &DiskFault, nodes: Vec<Node>) 
 pub async fn heal(nemesis: &Nemesis<'_>, heal: &DiskHeal, nodes: Vec<Node>) -> Result<Option<ChangeId>> {
     let change = nemesis.journal.begin(Change::new(Action::Heal(Heal::Disk(heal.clone())), nodes));
     let (request, seen) = match heal {
-        DiskHeal::RestoreSyncs => (DiskRequest::Set(Health::Sound), "syncs work again"),
+        DiskHeal::RestoreSyncs => (DiskRequest::Set(Health::Healthy), "syncs work again"),
     };
     send(nemesis, &change.nodes, request).await?;
     nemesis.journal.end(&change, Ok(seen.to_owned()));

@@ -75,7 +75,7 @@ pub async fn heal(nemesis: &mut Nemesis<'_>, scope: Scope<'_>) -> Result<Option<
     // A link is not whole while its frames still queue behind those that were delayed.
     let delayed_for = nemesis.network.lift_links(&lifted);
     if !delayed_for.is_zero() {
-        nemesis.sleep(nemesis.journal.clock.lasting(delayed_for)).await;
+        nemesis.sleep(nemesis.journal.clock.to_run_time(delayed_for)).await;
     }
     let is_open =
         |link: &&(End, End)| rules().all(|rule| !rule.stops_everything() || !rule.links.contains(link));
@@ -98,11 +98,11 @@ async fn test_links(nemesis: &Nemesis<'_>, mut links: BTreeSet<&(End, End)>) -> 
         members.find(|member| Some(&member.name) == end.node()).map_or(CLIENTS_IP, |member| member.ip)
     };
     for row in Vec::from_iter(&links).chunk_by(|a, b| a.0 == b.0) {
-        let request = Request::Knock(row.iter().map(|(_, to)| address(to)).collect());
+        let request = Request::Ping(row.iter().map(|(_, to)| address(to)).collect());
         nemesis.agents.request(row[0].0.node().cloned().as_slice(), &request).await?;
     }
     let all_crossed = || counts().zip(&before).all(|(now, before)| now > *before);
-    Ok(poll(nemesis, nemesis.journal.clock.lasting(DATAGRAM_TIMEOUT), all_crossed).await)
+    Ok(poll(nemesis, nemesis.journal.clock.to_run_time(DATAGRAM_TIMEOUT), all_crossed).await)
 }
 
 /// Says whether something became true within `limit`.

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::agent::protocol::{Request, Response};
 use crate::fault::network::{End, Rule};
-use crate::history::{Function, Operation, Phase};
+use crate::history::{Kind, Operation, Phase};
 use crate::journal::Journal;
 use crate::model::{Epoch, Node, Process};
 use crate::nemesis::backend::{Agents, NetworkControl};
@@ -62,10 +62,10 @@ impl Simulation {
             for node in all.iter().filter(|node| self.runs(node)) {
                 journal.complete(
                     now,
-                    &Operation { leads: Some(leader == Some(node)), ..done(Function::Probe, node) },
+                    &Operation { leads: Some(leader == Some(node)), ..done(Kind::Probe, node) },
                 );
             }
-            leader.inspect(|leader| journal.complete(now, &done(Function::Add, leader)));
+            leader.inspect(|leader| journal.complete(now, &done(Kind::Add, leader)));
         }
     }
 
@@ -80,7 +80,7 @@ impl Simulation {
                 down.insert(node.clone())
             }
             Request::Start(_) => down.remove(node),
-            Request::Knock(_) => {
+            Request::Ping(_) => {
                 self.datagrams.update(|count| count + 1);
                 false
             }

@@ -5,7 +5,7 @@
 {% set suite = namespace(cases=[]) %}
 {% set elements = {"passed": none, "violated": "failure", "inconclusive": "error"} %}
 {% if digest.expectation %}
-{% set suite.cases = [[digest.expectation.name ~ " is violated", elements[digest.outcome], digest.expectation.words, none]] %}
+{% set suite.cases = [[digest.expectation.name ~ " is violated", elements[digest.outcome], digest.expectation.message, none]] %}
 {% endif %}
 {% for entry in digest.properties if entry.promised and not (digest.expectation and digest.expectation.name == entry.name) %}
 {% set element = "skipped" if digest.expectation and entry.verdict != "passed" else elements[entry.verdict] %}

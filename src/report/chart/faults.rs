@@ -58,7 +58,7 @@ impl Faults {
 
         let mut all = Vec::from_iter(nemesis.foreign.iter().map(|it| (it.time, String::new(), &it.text)));
         all.extend(nemesis.rounds.iter().map(|round| (round.time, "round: ".to_owned(), &round.note)));
-        all.extend(nemesis.unmet.iter().map(|wait| (wait.time, "in vain, ".to_owned(), &wait.note)));
+        all.extend(nemesis.unmet.iter().map(|wait| (wait.time, "timed out: ".to_owned(), &wait.note)));
         let exits = nemesis.exits.iter().chain(&nemesis.respawns);
         all.extend(exits.map(|exit| (exit.time, format!("on {}, ", listed(&exit.nodes, 5)), &exit.note)));
         all.sort_by_key(|(time, ..)| *time);

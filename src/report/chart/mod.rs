@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::digest::{Digest, MAX_PROOF_LINES};
 use super::sentences::prefixed;
 use super::sources;
-use crate::check::{Findings, noun};
+use crate::check::{Findings, describe_call};
 use crate::history::{Call, History, Kind, Model};
 use crate::model::Property;
 use crate::model::text::{excerpt, printable_lines};
@@ -133,7 +133,7 @@ fn label(history: &History, call: &Call) -> String {
         Kind::Probe => String::new(),
         Kind::Add => "write".to_owned() + &prefixed(" ", value),
         Kind::Read if history.setup.model == Some(Model::Set) => call.kind.name(),
-        _ => noun(history, call),
+        _ => describe_call(history, call),
     };
     action + &prefixed(" at key ", key)
 }

@@ -129,7 +129,7 @@ impl Secrets {
     }
 
     /// Whether a parameter holds a secret.
-    pub fn include(&self, name: &str) -> bool {
+    pub fn contains(&self, name: &str) -> bool {
         self.names.contains(name)
     }
 
@@ -153,7 +153,7 @@ impl Secrets {
 
     /// The argument of `--set` in a command that is saved or printed.
     pub fn setting(&self, name: &str, value: &str) -> String {
-        match self.include(name) && !value.is_empty() {
+        match self.contains(name) && !value.is_empty() {
             true => format!("{name}={HIDDEN}"),
             false => format!("{name}={}", self.replace_copies(value)),
         }
