@@ -79,9 +79,13 @@ def flaws() -> list[str]:
 class Log:
     """The hunts so far, and the way to add one."""
 
-    def __init__(self, binary: Path, folder: Path) -> None:
-        self.binary, self.folder, self.file = binary, folder, folder / "hunts.jsonl"
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, binary: Path, directory: Path) -> None:
+        self.binary, self.directory, self.file = (
+            binary,
+            directory,
+            directory / "hunts.jsonl",
+        )
+        directory.mkdir(parents=True, exist_ok=True)
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         self.hunts = [Hunt(**json.loads(line)) for line in lines]
 
@@ -108,7 +112,7 @@ class Log:
         command += ["--search", search, "--seed", str(seed), "--budget", f"{budget}s"]
         tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}"
         ran = subprocess.run(
-            [*command, "--results", str(self.folder)],
+            [*command, "--results", str(self.directory)],
             capture_output=True,
             text=True,
             env={**os.environ, "PATH": tools},

@@ -82,7 +82,7 @@ impl NemesisLines {
                 None => parse(&value).map(|old| migration.change(&f, old)).map_err(at_line)?,
                 Some(_) => Change::deserialize(&value).ok(),
             };
-            // To skip a fault would be to judge the cluster as if it had been left in peace.
+            // To skip a fault would be to judge the cluster as if there had been none.
             let unknown =
                 || format!("this dethrone does not know this change `{f}`; upgrade dethrone, or {RESTORE}");
             let change =

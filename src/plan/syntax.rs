@@ -174,7 +174,9 @@ impl Step {
 
     /// The keys from which [`Self::read`] gives this step, with the verb first and the name last.
     pub fn keys(&self) -> Vec<(String, Value)> {
-        let tagged = Table::try_from(&self.action).ok().and_then(|tagged| tagged.into_iter().next());
+        let tagged = Value::try_from(&self.action)
+            .ok()
+            .and_then(|tagged| tagged.as_table()?.clone().into_iter().next());
         let Some((verb, Value::Table(mut options))) = tagged else {
             unreachable!("a verb's options are a table")
         };

@@ -52,11 +52,11 @@ fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() 
     let again = format!("replay {} --times 3 --json {JOBS}", shrunk["run"].as_str().unwrap());
     let replayed = printed(&work_dir.dethrone(&again).exits(1));
     assert!(replayed["tried"] == 3 && replayed["shown"] != 0, "{replayed}");
-    let mut mended = work_dir.command(DETHRONE, "");
-    let mended = CommandOutput::from(
-        mended.args(words(&shrunk["command"])).args(["--set", "flaw=none"]).output().unwrap(),
+    let mut fixed = work_dir.command(DETHRONE, "");
+    let fixed = CommandOutput::from(
+        fixed.args(words(&shrunk["command"])).args(["--set", "flaw=none"]).output().unwrap(),
     );
-    assert!(matches!(mended.code, Some(0 | 3)), "{mended:?}");
+    assert!(matches!(fixed.code, Some(0 | 3)), "{fixed:?}");
 }
 
 #[test]

@@ -30,9 +30,9 @@ on_every_runtime!(
 /// Plays one round on beacons, which promise nothing. Every fault and heal must land.
 fn play(runtime: &str, flags: &str, steps: &str) -> WorkDir {
     let work_dir = WorkDir::with_beacon(WATCH);
-    let peace = "{ heal = 'network' }, { sleep = '500ms' }";
+    let heal = "{ heal = 'network' }, { sleep = '500ms' }";
     // A gap shows only between two messages, so some must arrive before the fault and some after.
-    work_dir.write("plan.toml", &format!("step = [{steps}, {{ sleep = '1s' }}, {peace}]"));
+    work_dir.write("plan.toml", &format!("step = [{steps}, {{ sleep = '1s' }}, {heal}]"));
     work_dir
         .dethrone(&format!("run beacon.toml --nemesis plan.toml --duration 0s --runtime {runtime} {flags}"))
         .exits(3);
