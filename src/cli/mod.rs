@@ -99,7 +99,7 @@ fn parse() -> Cli {
 
 /// The whole `dethrone` program. It is not part of the library's interface.
 pub fn main() -> ExitCode {
-    journal::allow_open_files(OPEN_FILES);
+    crate::transport::allow_open_files(OPEN_FILES);
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logger.with_ansi(console::colors_enabled_stderr()).init();

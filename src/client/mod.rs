@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::history::Phase;
-use crate::journal::{self, Journal};
+use crate::journal::Journal;
 use crate::model::Node;
 use crate::runtime::Cluster;
 use crate::workload::{Member, Request, Workload};
@@ -50,7 +50,7 @@ impl Clients {
         shows_exchanges: bool,
     ) -> Result<Self> {
         // The agents run already, so no node inherits this limit.
-        journal::allow_open_files(u64::MAX);
+        crate::transport::allow_open_files(u64::MAX);
         let context = Arc::new(RunContext {
             addresses: workload.members.iter().map(Member::address).collect(),
             helpers: ClusterHelpers::start(workload.clone(), cluster).await?,

@@ -18,8 +18,9 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::context::RunContext;
 use crate::history::{Kind, Operation, Phase};
-use crate::journal::{Exchange, Journal, Message, ReplyKind, Shortage};
+use crate::journal::{Exchange, Journal, Message, ReplyKind};
 use crate::model::{Epoch, text};
+use crate::transport::Shortage;
 use crate::workload::{CLIENTS_IP, WITNESS_PORT, Witness};
 
 const MAX_BODY_BYTES: usize = 1 << 20;

@@ -2,7 +2,6 @@
 
 mod clock;
 mod message;
-mod shortage;
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
@@ -17,7 +16,6 @@ use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
 pub use message::{Exchange, Message, Progress, ReplyKind, print_messages};
-pub use shortage::{Shortage, allow_open_files};
 
 /// A handle that every part of the controller clones.
 #[derive(Clone, Debug)]

@@ -22,8 +22,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::controller::RunSpec;
-use crate::journal::{Message, Shortage};
+use crate::journal::Message;
 use crate::runtime::sandbox;
+use crate::transport::Shortage;
 use runtime::Controller;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};

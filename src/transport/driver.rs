@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::interface::{Call, DriverClient, Transport};
 use super::reply::{NoReply, Reply};
-use crate::journal::Shortage;
+use super::shortage::Shortage;
 use crate::model::text;
 use crate::source::Text;
 

@@ -6,12 +6,14 @@ mod interface;
 pub mod pattern;
 mod query;
 mod reply;
+mod shortage;
 
 pub use interface::{
     Address, Arguments, Call, DriverClient, Helpers, Invalid, LogMatches, Pending, Purpose, Watch,
 };
 pub use query::{Connections, Query};
 pub use reply::{NoReply, Reply, is_parsable};
+pub use shortage::{Shortage, allow_open_files};
 
 pub mod driver;
 pub mod exec;

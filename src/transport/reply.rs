@@ -6,8 +6,8 @@ use std::fmt::Display;
 
 use serde_json::{Value, json};
 
+use super::shortage::Shortage;
 use crate::history::Phase;
-use crate::journal::Shortage;
 use crate::model::text;
 
 /// Parsed JSON takes far more memory than its text. A value costs 1, and a list or an object costs more.

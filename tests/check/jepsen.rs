@@ -241,7 +241,7 @@ fn damage_is_refused_with_its_line_and_cause() {
         ),
         ("0 :invoke :read nil\n0 :ok :read ni".into(), 2, "left of `nil`"),
         ("0 :invoke :read nil\r0 :ok :read 1\r".into(), 1, "CR alone"),
-        ("0 :invoke :read nil\n:nemesis :info :start nil\n0 o :read 1\n".into(), 3, "no type"),
+        ("0 :invoke :read nil\n:nemesis :info :start nil\n0 o :read 1\n".into(), 3, "not a valid type"),
         (after("{:type :ok}"), 3, "no `process`"),
         (after("{:process 0 :process 1}"), 3, "twice"),
         (after("{:process 0 :type}"), 3, "without a value"),
@@ -259,7 +259,11 @@ fn damage_is_refused_with_its_line_and_cause() {
         ("[{\"process\":0,\"type\":\"invoke\",\"f\":\"read\"},\n{\"process\" 0}]".into(), 2, "expected `:`"),
         ("0\t:invoke\t:write\t1\n0\t:ok\t:write\t[1\n".into(), 2, "ends before its value"),
         ("0\t:invoke\t:write\t1\nnonsense\n".into(), 2, "`nonsense` is not an event"),
-        ("INFO jepsen.core - begun\nINFO jepsen.util - 0\t:invok\t:read\tnil\n".into(), 2, "no type"),
+        (
+            "INFO jepsen.core - begun\nINFO jepsen.util - 0\t:invok\t:read\tnil\n".into(),
+            2,
+            "not a valid type",
+        ),
     ];
     let long = gzip(&write.repeat(20_000));
     let cut = (long[..long.len() - 4].to_vec(), 40_000, "is whole");

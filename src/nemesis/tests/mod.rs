@@ -1,5 +1,6 @@
 mod simulation;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use crate::history::History;
 use crate::journal::{Journal, Message};
 use crate::observer::Observer;
 use crate::plan::{self, Plan, Step};
+use crate::source::ConfigError;
 use crate::workload::tests::{example, source};
 use simulation::Simulation;
 
@@ -90,7 +92,7 @@ async fn a_named_heal_leaves_a_link_cut_that_another_fault_covers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_step_that_would_change_nothing_is_skipped() {
-    let steps = "crash = 'n1' \n pause = 'n1'";
+    let steps = "crash = 'n1' \n crash = 'n1'";
     assert_eq!(play(&Simulation::default(), steps).await, ["crash n1", "skip n1", "restart n1"]);
 }
 
@@ -125,15 +127,16 @@ async fn a_lost_agent_ends_the_plan_with_its_error() {
 #[tokio::test(start_paused = true)]
 async fn every_sampled_fault_is_injected_healed_and_read_back_from_the_history() {
     let random = &mut ChaCha8Rng::seed_from_u64(0);
-    for (_, fault) in Fault::samples(&mut Sampler { random, names: Vec::new() }) {
-        let targets = match fault.peers().map(|peers| peers.0 == ["all"]) {
-            Some(true) => "n1".into(),
-            _ => crate::fault::Targets(["n1", "n2", "n3"].map(String::from).into()),
-        };
+    let (mut sampled, mut recorded) = (BTreeSet::new(), BTreeSet::new());
+    for (targets, fault) in (0..4).flat_map(|_| Fault::samples(&mut Sampler { random, names: Vec::new() })) {
         let step = Step { action: plan::Action::Fault(fault.clone()), targets, name: None };
-        let step = if step.verb() == "ring" { Step { targets: "all".into(), ..step } } else { step };
         let (simulation, text) = (Simulation::default(), step.text(", "));
-        let lines = try_play(&simulation, &text).await.unwrap_or_else(|error| panic!("{text}: {error}"));
+        sampled.insert(step.verb());
+        let lines = match try_play(&simulation, &text).await {
+            // A sample may not suit the cluster, as one that is aimed at support nodes.
+            Err(error) if error.is::<ConfigError>() => continue,
+            played => played.unwrap(),
+        };
         assert!(simulation.paused.borrow().is_empty() && simulation.down.borrow().is_empty(), "{text}");
         assert!(simulation.rules.borrow().iter().all(|rule| rule.links.is_empty()), "{text}");
 
@@ -143,9 +146,11 @@ async fn every_sampled_fault_is_injected_healed_and_read_back_from_the_history()
         let mut saved = tempfile::NamedTempFile::new().unwrap();
         std::io::Write::write_all(&mut saved, file.as_bytes()).unwrap();
         let history = History::open(&saved).unwrap();
-        assert!(history.nemesis.faults().any(|change| change.kind() == Some(fault.kind())), "{text}");
+        let is_recorded = history.nemesis.faults().any(|change| change.kind() == Some(fault.kind()));
+        recorded.extend(is_recorded.then(|| step.verb()));
         let mut state = history.initial_state();
         history.nemesis.events().into_iter().for_each(|(_, event)| state.apply(event));
         assert!(state.faults.is_empty(), "{text}");
     }
+    assert_eq!(recorded, sampled);
 }

@@ -13,9 +13,9 @@ use super::interface::{Call, Invalid, Purpose, Transport, parse};
 use super::reply::{NoReply, Reply};
 use super::tcp;
 use crate::history::Redirect;
-use crate::journal::Shortage;
 use crate::model::text;
 use crate::source::{Text, TextList};
+use crate::transport::Shortage;
 
 /// An error or a list takes a few bytes on the wire, and hundreds in memory.
 const MAX_ERRORS_AND_LISTS: usize = 100_000;
