@@ -30,7 +30,7 @@ use tracing_subscriber::EnvFilter;
 use crate::agent::clock;
 use crate::runtime::{docker, sandbox};
 use crate::specimen::{self, Specimen};
-use crate::{controller, journal, launcher};
+use crate::{controller, launcher};
 use exit::{Exit, Failure};
 
 /// The limit on open files that every dethrone process asks for. Nodes inherit it, and some programs are slow to

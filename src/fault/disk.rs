@@ -91,7 +91,11 @@ impl Family for DiskFault {
     fn samples(verb: Verb, sampler: &mut Sampler) -> Vec<(Targets, Self)> {
         match verb {
             Verb::PowerLoss => sampler.aimed(&[One, Several], Self::PowerLoss {}),
-            Verb::StallDisk => sampler.aimed(&[One], Self::StallDisk { delay: None }),
+            Verb::StallDisk => {
+                let delays = [None, None, Some(sampler.short_time())];
+                let delay = sampler.pick(&delays);
+                sampler.aimed(&[One], Self::StallDisk { delay })
+            }
             Verb::FailDisk => sampler.aimed(&[One], Self::FailDisk {}),
             // No system survives the loss of all its copies, and a name may stand for all nodes.
             Verb::Wipe => vec![("any".into(), Self::Wipe {})],

@@ -44,6 +44,7 @@ pub struct Migration {
     bad_links: BTreeSet<BadLink>,
     /// The network faults in force, each with the bad links that it added.
     network_faults: Vec<(ChangeId, Vec<BadLink>)>,
+    running_commands: Vec<ChangeId>,
 }
 
 impl Migration {
@@ -71,7 +72,12 @@ impl Migration {
             _ => return None,
         };
         self.last_id += 1;
-        let ends = network.as_ref().map(|network| self.ended_by(network)).unwrap_or_default();
+        let mut ends = network.as_ref().map(|network| self.ended_by(network)).unwrap_or_default();
+        // `busy` is about the whole cluster, whichever nodes the line names.
+        self.running_commands.extend(busy.then_some(self.last_id));
+        if matches!(action, Action::Heal(Heal::Command(_))) {
+            ends.append(&mut self.running_commands);
+        }
         Some(Change { id: self.last_id, action, nodes, ends, network, subject, removes })
     }
 

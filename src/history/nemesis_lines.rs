@@ -85,8 +85,8 @@ impl NemesisLines {
             // To skip a fault would be to judge the cluster as if there had been none.
             let unknown =
                 || format!("this dethrone does not know this change `{f}`; upgrade dethrone, or {RESTORE}");
-            let change =
-                change.ok_or_else(unknown).and_then(|change| validated(change, setup)).map_err(at_line)?;
+            let change = change.ok_or_else(unknown).map_err(at_line)?;
+            validate(&change, ended.is_some(), setup).map_err(at_line)?;
             let landed = ended.is_some_and(|(_, phase)| phase == Phase::Ok);
             let completion = Completion { landed, ..parse(&value).map_err(at_line)? };
             let ended = ended.map(|(time, _)| time);
@@ -134,12 +134,12 @@ fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     T::deserialize(value).map_err(|error| format!("in `value`, {error}; {RESTORE}"))
 }
 
-fn validated(change: Change, setup: &Setup) -> Result<Change, String> {
+fn validate(change: &Change, has_ended: bool, setup: &Setup) -> Result<(), String> {
     among(&change.nodes, &setup.nodes, "nodes")?;
     if let Some(network) = &change.network {
         let linked = network.links.cuts().chain(network.disturbed.cuts()).flat_map(|(from, to)| [from, to]);
         among(linked.chain(&network.unreachable), &setup.nodes, "nodes")?;
-    } else if change.impact() == Some(Impact::Links) || change.heal() == Some(&Heal::LINKS) {
+    } else if has_ended && (change.impact() == Some(Impact::Links) || change.heal() == Some(&Heal::LINKS)) {
         return Err(format!("a change of the network has no valid `links`; {RESTORE}"));
     }
     if let Action::Reconfigure(membership) = &change.action {
@@ -151,7 +151,7 @@ fn validated(change: Change, setup: &Setup) -> Result<Change, String> {
             ));
         }
     }
-    Ok(change)
+    Ok(())
 }
 
 fn among<'n>(nodes: impl IntoIterator<Item = &'n Node>, known: &[Node], field: &str) -> Result<(), String> {

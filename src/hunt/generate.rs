@@ -131,17 +131,20 @@ impl Generator<'_> {
         }
     }
 
-    /// Gives a sleep another length, or a fault the options of another sample of its verb.
+    /// Gives a sleep another length, or a fault one or all of the options of another sample of its verb.
     fn redraw_options(&mut self, steps: &mut [Step]) {
         let mut samples = self.faults(&[]);
         samples.retain(|sample| sample.fault().is_some_and(|fault| fault.peers().is_none()));
         samples.push(self.sleep());
-        let pairs = (0..steps.len()).flat_map(|index| samples.iter().map(move |sample| (index, sample)));
-        let changes = pairs.filter(|(index, sample)| {
-            sample.action != steps[*index].action && sample.verb() == steps[*index].verb()
-        });
-        if let Some((index, sample)) = changes.choose(self.random) {
-            steps[index].action = sample.action.clone();
+        let mut changes = Vec::new();
+        for (index, step) in steps.iter().enumerate() {
+            for sample in samples.iter().filter(|sample| sample.verb() == step.verb()) {
+                let varied = step.with_each_option_of(sample).into_iter().chain([sample.clone()]);
+                changes.extend(varied.filter(|new| new.action != step.action).map(|new| (index, new.action)));
+            }
+        }
+        if let Some((index, action)) = changes.into_iter().choose(self.random) {
+            steps[index].action = action;
         }
     }
 }

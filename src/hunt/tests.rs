@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+
 use super::candidate::{self, CandidatePlan};
+use super::generate::Generator;
 use super::required::{Attempt, RequiredRounds, Status};
 use super::states::states;
 use super::{RecordedRun, Search, Shard, Strategy, reductions};
@@ -195,6 +199,21 @@ fn a_run_in_the_first_format_can_be_played_again() {
 }
 
 #[test]
+fn a_mutation_can_change_one_delay_and_keep_the_other_options() {
+    for (step, kept) in [
+        ("stall-disk = 'all', delay = '77ms'", "stall-disk = \"all\", delay = "),
+        ("slow = 'all', delay = '77ms', ports = [7]", "ports = [7]"),
+    ] {
+        let (parent, mut random) = (round_of(&[step]), ChaCha8Rng::seed_from_u64(1));
+        let kinds = [FaultKind::DiskStall, FaultKind::Network];
+        let mut generator = Generator { random: &mut random, kinds: &kinds, sizes: vec![3] };
+        let children = (0..300).map(|_| generator.mutate(parent.clone(), &parent).steps);
+        let mut texts = children.filter(|steps| steps.len() == 1).map(|steps| steps[0].text(", "));
+        assert!(texts.any(|text| text.contains(kept) && !text.contains("77ms")), "{step}");
+    }
+}
+
+#[test]
 fn no_mutation_aims_a_wipe_at_more_than_one_node() {
     let config = config("viewstamped", |text| tolerating("['wipe', 'crash']", text));
     let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
@@ -245,15 +264,19 @@ fn a_jump_of_the_clock_can_be_kept_from_support_nodes_whatever_name_they_go_by()
     let mut plan = round_of(&[
         "pause = 'support', name = 'a'",
         "crash = 'a', name = 'b'",
-        "isolate = 'leader', name = 'c'",
+        "cut = { from = 'leader', to = 'all' }, name = 'c'",
+        "await = 'log', matching = 'won', name = 'd'",
+        "await = 'packet', from = 'leader', to = 'support', name = 'e'",
+        "step-clock = 'd', by = '1s'",
+        "step-clock = 'e', by = '1s'",
         "step-clock = 'b', by = '1s'",
         "step-clock = 'c', by = '1s'",
         "strobe-clock = 'others', by = '1s', every = '1s'",
         "step-clock = 'all', by = '1s'",
     ]);
     plan::spare_support_clocks(&mut plan.steps, &config("lease", str::to_owned).workload);
-    let targets = Vec::from_iter(plan.steps.into_iter().skip(3).flat_map(|step| step.targets.0));
-    assert_eq!(targets, ["candidates", "c", "followers", "candidates"]);
+    let targets = Vec::from_iter(plan.steps.into_iter().skip(5).flat_map(|step| step.targets.0));
+    assert_eq!(targets, ["candidates", "e", "candidates", "c", "followers", "candidates"]);
 }
 
 #[test]

@@ -149,7 +149,7 @@ impl<'r> Player<'r, '_> {
                 for step in nemesis.state(|state| self.faults.take(name, state)) {
                     last = nemesis.heal(&step.heal, Scope::Fault(&step.nodes, step.change)).await?.or(last);
                 }
-                last.ok_or_else(|| Skip::NoChange(self.named[name].clone()))?;
+                last.ok_or(Skip::NoChange(Vec::new()))?;
             }
         }
         Ok(())

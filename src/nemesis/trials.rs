@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS, Victims};
@@ -127,12 +128,12 @@ impl Trials<'_> {
     async fn depose(&mut self, fault: &Fault, group: usize) -> Result<bool> {
         let (journal, failover) = (self.nemesis.journal, self.nemesis.workload.failover);
         let timeout = self.spec.limit + failover * TIMEOUT_FAILOVERS;
-        let extra = failover.mul_f64(self.nemesis.random.random());
+        let random = ChaCha8Rng::from_rng(&mut self.nemesis.random);
         let what = format!(
             "one leader{} to last a moment, with every other node saying no",
             self.nemesis.taking_writes()
         );
-        let Some(old) = self.nemesis.expect(&what, timeout, self.steady_leader(group, extra)).await else {
+        let Some(old) = self.nemesis.expect(&what, timeout, self.steady_leader(group, random)).await else {
             return Ok(false);
         };
 
@@ -165,8 +166,8 @@ impl Trials<'_> {
         Ok(true)
     }
 
-    /// Waits for a settled cluster, and then for a random `extra` time, so that the fault falls anywhere between two heartbeats.
-    async fn steady_leader(&self, group: usize, extra: Duration) -> Node {
+    /// Waits for a settled cluster, and then for a random time, so that the fault falls anywhere between two heartbeats.
+    async fn steady_leader(&self, group: usize, mut random: ChaCha8Rng) -> Node {
         let (journal, failover) = (self.nemesis.journal, self.nemesis.workload.failover);
         let agreed = |since, length| {
             move |observer: &Observer, now| {
@@ -178,7 +179,7 @@ impl Trials<'_> {
             self.write_to_leader(group, None).await;
             let since = journal.clock.now();
             journal.until(agreed(since, failover / 2)).await;
-            journal.clock.sleep(extra).await;
+            journal.clock.sleep(failover.mul_f64(random.random())).await;
             // The last answers may be a whole pause old.
             let asked = journal.clock.now();
             self.clients.probe_faster(Some((group, asked)));

@@ -117,7 +117,7 @@ pub fn spare_support_clocks(steps: &mut [Step], workload: &Workload) {
             for word in step.targets.0.iter_mut().filter(|word| wide.contains(word)) {
                 *word = if word == "others" { "followers" } else { "candidates" }.to_owned();
             }
-        } else if has_support && step.references().any(|word| wide.contains(word)) {
+        } else if has_support && step.named_targets().0.iter().any(|word| wide.contains(word)) {
             wide.extend(step.name.clone());
         }
     }

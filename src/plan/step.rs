@@ -113,6 +113,16 @@ impl Step {
         if let Action::Fault(fault) = &self.action { Some(fault) } else { None }
     }
 
+    /// The targets among which the nodes that get the step's name are found.
+    pub fn named_targets(&self) -> Targets {
+        match &self.action {
+            Action::Control(Control::Await(Await { on, from, .. })) => {
+                on.clone().or(from.clone()).unwrap_or("all".into())
+            }
+            Action::Control(_) | Action::Fault(_) => self.targets.clone(),
+        }
+    }
+
     /// Every word by which the step refers to nodes or to an earlier step.
     pub fn references(&self) -> impl Iterator<Item = &String> {
         let (lists, healed) = match &self.action {

@@ -210,6 +210,12 @@ impl Step {
         Vec::from_iter(self.keys().iter().map(|(key, value)| format!("{key} = {value}"))).join(separator)
     }
 
+    /// The step with each of the options of `other` in turn, which has the same verb.
+    pub fn with_each_option_of(&self, other: &Self) -> Vec<Self> {
+        let with = |option| Self::read(self.keys().into_iter().chain([option]).collect()).ok();
+        other.keys().into_iter().skip(1).filter_map(with).collect()
+    }
+
     /// The step without each of the options that it can do without.
     pub fn without_each_option(&self) -> Vec<Self> {
         let keys = self.keys();

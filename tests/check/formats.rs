@@ -126,6 +126,15 @@ fn the_band_of_a_pause_that_did_not_land_ends_at_its_resume() {
 }
 
 #[test]
+fn a_partition_needs_its_links_only_once_it_has_ended() {
+    let line = |phase| json!({"time": 1, "process": "nemesis", "type": phase, "f": "partition"});
+    let begun = format!("{}\n{}\n", json!({"format": 1, "nodes": ["n1"], "run": {}}), line("invoke"));
+    assert_eq!(crate::check_content(&begun, &[]).code, 3);
+    let ended = crate::check_content(format!("{begun}{}\n", line("ok")), &[]);
+    assert!(ended.code == 2 && ended.stderr.contains("no valid `links`"), "{ended:?}");
+}
+
+#[test]
 fn a_saved_workload_and_plan_are_still_valid() {
     for sample in &runs() {
         // Both are validated in full before the results directory is made, which here cannot be.

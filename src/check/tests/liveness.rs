@@ -253,10 +253,13 @@ fn a_fault_with_an_uncertain_effect_proves_neither_verdict() {
 
 #[test]
 fn a_command_that_is_left_running_excuses_the_time_until_it_is_seen_out() {
-    for (until, verdict) in [(6000, Inconclusive), (2000, Violated)] {
+    let (named, unnamed) = (json!({"nodes": ["n2"], "busy": false}), json!({"busy": false}));
+    for (until, end, verdict) in
+        [(6000, &named, Inconclusive), (2000, &named, Violated), (2000, &unnamed, Violated)]
+    {
         let mut script = crashed(7000, honest);
         change(&mut script, 1020..1030, "command", json!({"nodes": ["n2"], "what": "drain", "busy": true}));
-        change(&mut script, until..until + 10, "command", json!({"nodes": ["n2"], "busy": false}));
+        change(&mut script, until..until + 10, "command", end.clone());
         assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{until}");
     }
 }

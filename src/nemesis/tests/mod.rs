@@ -96,6 +96,13 @@ async fn a_step_that_would_change_nothing_is_skipped() {
     assert_eq!(play(&Simulation::default(), steps).await, ["crash n1", "skip n1", "restart n1"]);
 }
 
+/// A hunt does not count a round as played if it has a skip with no nodes.
+#[tokio::test(start_paused = true)]
+async fn a_named_heal_with_nothing_to_heal_is_skipped_with_no_nodes() {
+    let steps = "crash = 'n1', name = 'a' \n heal = 'all' \n heal = 'a'";
+    assert_eq!(play(&Simulation::default(), steps).await, ["crash n1", "restart n1", "skip"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_round_is_given_up_when_nobody_has_the_role_that_it_aims_at() {
     let leaderless = Simulation { never_elects: true, ..Simulation::default() };
