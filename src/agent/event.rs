@@ -10,7 +10,7 @@ use crate::model::ExitCause;
 use crate::transport::LogMatches;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
+pub enum AgentEvent {
     /// The response to a request, or why the request failed.
     Done(Result<Response, String>),
     /// The node's programs have been held up for this long, in real time.
@@ -20,7 +20,7 @@ pub enum Event {
     /// A line of a program's output.
     Log { program: String, text: String },
     /// A program exited without being killed by a fault. If that is `expected`, it is started again.
-    Exit { program: String, how: String, expected: bool, cause: ExitCause },
+    Exit { program: String, description: String, expected: bool, cause: ExitCause },
     /// The command of a `Request::Exec` has ended.
     ExecDone { id: u64, result: ExecResult },
 }

@@ -22,7 +22,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use disk::Disk;
-use event::Event;
+use event::AgentEvent;
 use power::Power;
 use process::Processes;
 use process::spawn::SpawnConfig;
@@ -51,20 +51,20 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
             }
             let outcome =
                 request::handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
-            done = Some(Event::Done(outcome.map_err(|error| format!("{error:#}"))));
+            done = Some(AgentEvent::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
-        if !send(&control, processes.collect(has_output)?.iter().chain(&done))? {
+        if !send(&control, processes.poll_events(has_output)?.iter().chain(&done))? {
             return Ok(());
         }
         // The event is sent first, so that the node does not count as healthy while it is being killed.
-        if thread_limit.is_exceeded() && send(&control, [&Event::TooManyThreads])? {
+        if thread_limit.is_exceeded() && send(&control, [&AgentEvent::TooManyThreads])? {
             processes.crash(None)?;
         }
     }
 }
 
 /// Returns whether the controller is still there.
-fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a Event>) -> Result<bool> {
+fn send<'a>(mut control: &UnixStream, events: impl IntoIterator<Item = &'a AgentEvent>) -> Result<bool> {
     let mut lines = Vec::new();
     for event in events {
         serde_json::to_writer(&mut lines, event)?;
@@ -84,7 +84,7 @@ struct Ready {
 fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<Ready> {
     let limit = processes.tick().into_iter().chain(disk.tick()).fold(thread_limit::POLL_INTERVAL, Ord::min);
     let sources =
-        [control.as_fd(), processes.changes()].into_iter().chain(disk.source()).chain(processes.outputs());
+        [control.as_fd(), processes.sigchld_fd()].into_iter().chain(disk.source()).chain(processes.outputs());
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
     if let Err(error) = ppoll(&mut sources, Some(limit.into()), None) {
         ensure!(error == Errno::EINTR, error);

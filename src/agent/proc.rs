@@ -77,9 +77,9 @@ mod tests {
         for name in [&b"a) T (b"[..], b"\xff\xfe) Z 9 ", b"a\nTgid: 1"] {
             fs::write("/proc/thread-self/comm", name).unwrap();
             let id = nix::unistd::gettid().as_raw();
-            let own = threads(pid).find(|thread| thread.pid == id).unwrap();
-            assert_eq!((own.state, own.ppid), ('R', nix::unistd::getppid().as_raw()));
-            assert!(own.starttime >= stat(pid).unwrap().starttime);
+            let this_thread = threads(pid).find(|thread| thread.pid == id).unwrap();
+            assert_eq!((this_thread.state, this_thread.ppid), ('R', nix::unistd::getppid().as_raw()));
+            assert!(this_thread.starttime >= stat(pid).unwrap().starttime);
             assert_eq!(field(&text(id, "status"), "Tgid:"), Some(&*pid.to_string()));
         }
     }

@@ -1,6 +1,6 @@
 //! The protocol between the controller and an agent: JSON lines on a Unix socket.
 //!
-//! The agent speaks first, with its greeting. Every [`Request`] then gets one [`Event::Done`], in order.
+//! The agent speaks first, with its greeting. Every [`Request`] then gets one [`AgentEvent::Done`], in order.
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
@@ -8,7 +8,8 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
-pub use super::event::{Event, ExecResult, Response};
+pub use super::event::{AgentEvent, ExecResult, Response};
+pub use super::process::faults::ProcessRequest;
 pub use super::process::{DRIVER_SOCKET, ExecRequest};
 pub use super::request::Request;
 

@@ -1,6 +1,6 @@
 //! What the controller can ask of an agent, and the code that does it.
 //!
-//! A new process fault is a variant of [`Request`] and an arm of [`handle`]. A new disk fault goes in [`DiskRequest`].
+//! A new process fault goes in [`ProcessRequest`] and a new disk fault in [`DiskRequest`], each beside its code.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::clock::Origin;
+use super::clock::ClockOrigin;
 use super::disk::{Disk, DiskRequest};
 use super::event::Response;
 use super::power::Power;
+use super::process::faults::ProcessRequest;
 use super::process::{ExecRequest, Processes};
 use crate::fault::ClockChange;
 use crate::network::DISCARD_PORT;
@@ -32,18 +33,10 @@ pub enum Request {
         programs: Vec<Program>,
         files: BTreeMap<String, String>,
         watches: Vec<Watch>,
-        clock: Option<Origin>,
+        clock: Option<ClockOrigin>,
     },
-    /// Start the programs that are not running. In each variant that takes an optional name, the name selects one
-    /// program with its descendants, and `None` selects the whole node.
-    Start(Option<String>),
-    Pause(Option<String>),
-    Resume(Option<String>),
-    Crash(Option<String>),
-    /// Send SIGTERM, or the image's stop signal, to each program's first process.
-    Terminate(Option<String>),
-    /// Count the programs that still run.
-    Count(Option<String>),
+    /// The name selects one program with its descendants, and `None` selects the whole node.
+    Process(ProcessRequest, Option<String>),
     /// Crash the whole node without closing its connections, and clear its network and its shared memory.
     CutPower,
     /// Start a program that runs once.
@@ -59,8 +52,8 @@ pub enum Request {
         grace: Duration,
     },
     /// Give the node a clock of its own, or take it away, before any program has started.
-    OwnClock(Option<Origin>),
-    /// Change the node's clock, and have a process read it.
+    SetVirtualClock(Option<ClockOrigin>),
+    /// Change the node's clock, and read it from a new process.
     Clock(ClockChange),
     Disk(DiskRequest),
     /// Send an empty datagram to the discard port of each address, to show that a healed link carries traffic.
@@ -84,20 +77,15 @@ pub fn handle(
             processes.install(programs, &files, &watches, clock)?;
             disk.save_installed()?;
         }
-        Request::Start(name) => response.processes = processes.start(name.as_deref())?,
-        Request::Pause(name) => response.processes = processes.pause(name.as_deref())?,
-        Request::Resume(name) => response.processes = processes.resume(name.as_deref())?,
-        Request::Crash(name) => response.processes = processes.crash(name.as_deref())?,
+        Request::Process(request, name) => response = processes.handle(request, name.as_deref())?,
         Request::CutPower => response.processes = power.cut(processes)?,
-        Request::Terminate(name) => response.processes = processes.terminate(name.as_deref()),
-        Request::Count(name) => (response.processes, response.exit) = processes.count(name.as_deref()),
         Request::Run(program) => processes.run(program)?,
         Request::Exec(request) => processes.exec(&request)?,
         Request::LogQuery { watch, known, grace } => {
             response.log_matches = Some(processes.query(&watch, known, grace)?)
         }
-        Request::OwnClock(origin) => processes.own_clock(origin)?,
-        Request::Clock(fault) => (response.clock, response.clock_escape) = processes.set_clock(fault)?,
+        Request::SetVirtualClock(origin) => processes.set_virtual_clock(origin)?,
+        Request::Clock(change) => (response.clock, response.clock_escape) = processes.set_clock(change)?,
         Request::Disk(request) => response.disk = disk.handle(request, processes, power)?,
         Request::Ping(addresses) => {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;

@@ -3,7 +3,7 @@
 use super::group::Group;
 use super::{Finding, Measures};
 use crate::history::{Ending, History};
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 use crate::model::{Promise, Property};
 
 pub const NOTHING_PROMISED: &str =
@@ -13,7 +13,7 @@ pub const NOTHING_PROMISED: &str =
 pub fn about_validity(history: &History, measures: &Measures) -> Option<String> {
     history.setup.run.as_ref()?;
     let error = history.nemesis.end.as_ref().and_then(|end| end.note.as_ref()?.lines().next());
-    let starved = format!("for {} of {}", length(measures.starved), length(measures.duration));
+    let starved = format!("for {} of {}", format_length(measures.starved), format_length(measures.duration));
     let (speed, has_faults) = (history.setup.speed(), measures.faults_landed > 0);
     Some(match history.nemesis.ending() {
         None => "the run was cut short before it recorded its end; run it again and let it finish".into(),
@@ -47,7 +47,7 @@ pub fn about_evidence(history: &History, groups: &[Group]) -> Option<String> {
         let of_group = group.name.map(|name| format!(" in group {}", group.text(name))).unwrap_or_default();
         return Some(format!(
             "{what}{of_group} from {} to the end of the run, so the cluster was not seen to survive; read the logs",
-            moment(since)
+            format_moment(since)
         ));
     }
     let missed = history.nemesis.omissions.iter().find(|omission| omission.is_asked_for)?;

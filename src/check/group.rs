@@ -165,9 +165,9 @@ pub fn split_by<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) 
     // Neighbours usually share a key, so one look-up serves them all.
     let mut items = items.into_iter().peekable();
     while let Some(first) = items.next() {
-        let (own, list) = (key(&first), lists.entry(key(&first)).or_default());
+        let (first_key, list) = (key(&first), lists.entry(key(&first)).or_default());
         list.push(first);
-        list.extend(std::iter::from_fn(|| items.next_if(|item| key(item) == own)));
+        list.extend(std::iter::from_fn(|| items.next_if(|item| key(item) == first_key)));
     }
     lists
 }

@@ -37,7 +37,7 @@ fn claiming_intervals(group: &Group, probes: &[&Call]) -> Vec<Range<u64>> {
             && elections(a.completed.saturating_add(1)) < elections(b.completed)
     };
     let extent = |run: &[&Call]| run[0].invoked..run.iter().fold(0, |end, yes| end.max(yes.completed));
-    reign::map_runs(probes, |a, b| !replaced(a, b), extent)
+    reign::map_streaks(probes, |a, b| !replaced(a, b), extent)
 }
 
 /// When writes were being acknowledged under one leader. A write marks only its completion, since it may

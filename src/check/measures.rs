@@ -56,7 +56,7 @@ pub struct Writes {
     pub duplicated: usize,
 }
 
-/// A node was seen to take the lead.
+/// A node was seen to become leader.
 #[derive(Debug)]
 pub struct Election {
     pub time: u64,
@@ -151,7 +151,7 @@ fn elections<'g>(group: &'g Group) -> impl Iterator<Item = Election> + 'g {
     })
 }
 
-/// When the `old` leader was lost: at the fault that hit it, or else at its last claim. The fault is preferred, because
+/// When the `old` leader was lost: at the fault that hit it, or at its last claim if none did. The fault is preferred, because
 /// an isolated leader keeps claiming.
 fn lost_at(group: &Group, old: &Tenure, replaced: u64) -> Option<u64> {
     let changes = &group.history.nemesis.changes;

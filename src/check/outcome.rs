@@ -41,7 +41,7 @@ pub struct Violation {
     pub time: u64,
     /// The lines of the fewest completions that prove the violation, in ascending order.
     pub lines: Vec<usize>,
-    /// The lines of all operations that show it, in ascending order. Never empty.
+    /// All the history lines that show it, in ascending order. Never empty.
     pub instances: Vec<usize>,
     /// How long it provably lasted, where the property is about time.
     pub duration: Option<u64>,

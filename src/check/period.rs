@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use crate::fault::{Action, Assume, ClusterState, Event, Exemption, Fault, Impact, View};
+use crate::fault::{Action, Assume, ClusterState, ClusterView, Exemption, Fault, Impact, StateEvent};
 use crate::history::History;
 use crate::model::Node;
 
 /// An interval in which the cluster's state did not change. Nodes are numbered as in the header's `nodes`.
 pub struct Period {
     pub during: Range<u64>,
-    pub worst: View,
-    pub best: View,
+    pub worst: ClusterView,
+    pub best: ClusterView,
     /// Whether the cluster must elect a leader: a quorum is certainly up and fully linked, and no fault is being
     /// injected. It is false during any injection, since the fault may hit the winner. It is also false while a clock
     /// drifts, or while a node could lead where clients cannot see it.
@@ -21,7 +21,7 @@ pub struct Period {
     pub is_healed: bool,
     /// Whether no fault of the nemesis can be in force. Unlike `is_healed`, this holds though a process has exited.
     pub is_fault_free: bool,
-    /// Whether a command, a wrong clock or a change of members may move the lead, though every node is up and linked.
+    /// Whether a command, a wrong clock or a change of members may move leadership, though every node is up and linked.
     pub may_move_lead: bool,
     /// Whether one of the workload's commands may be running.
     pub runs_command: bool,
@@ -43,7 +43,7 @@ pub fn periods(history: &History) -> Vec<Period> {
     let (mut state, mut periods, mut start) = (history.initial_state(), Vec::new(), 0);
     for (time, event) in history.nemesis.events() {
         periods.push(Period::of(history, &state, start..time));
-        if let Event::Exited { .. } = event {
+        if let StateEvent::Exited { .. } = event {
             // An exit restarts the clock of an election as a fault does, but it is no fault of the nemesis.
             periods.push(Period {
                 must_elect: false,
@@ -70,7 +70,7 @@ impl Period {
         let taking_part = Vec::from_iter(all().filter(|&node| state.takes_part(node)));
         let may_have = |impact| state.faults.iter().any(|active| active.impact == impact);
         let is_changing = state
-            .under_way
+            .in_progress
             .iter()
             .any(|change| change.is_fault() || matches!(change.action, Action::Reconfigure(_)))
             || state.faults.iter().any(|active| active.is_armed())
@@ -83,8 +83,9 @@ impl Period {
         let is_connected = is_linked && taking_part.iter().all(|&node| worst.up[node]);
         let is_undisturbed = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
         let has_failing_disk = |node: &Node| {
-            let mut own = state.faults.iter().filter(|active| active.node == *node);
-            own.any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
+            let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
+            node_faults
+                .any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
         };
         let (setup, memberships) = (&history.setup, &state.memberships);
         Self {
@@ -100,7 +101,7 @@ impl Period {
                 && !taking_part.iter().any(|&node| state.may_be_stopped(node)),
             may_move_lead,
             runs_command: may_have(Impact::Command),
-            delays_frames: state.networks().any(|network| network.disturbed.cuts().next().is_some()),
+            delays_frames: state.link_states().any(|network| network.disturbed.cuts().next().is_some()),
             is_degraded: state.faults.iter().any(|active| active.impact.is_partial()),
             has_first_membership: memberships
                 .iter()

@@ -60,11 +60,11 @@ pub fn has_trusted_epoch(probes: &[&Call], run: &Range<usize>, silence: u64) -> 
 
 /// Reigns by a looser rule, under which only a no or `silence` between two answers ends one.
 pub fn loose<'h>(probes: &[&'h Call], silence: u64) -> Vec<Reign<'h>> {
-    map_runs(probes, |a, b| b.completed.saturating_sub(a.completed) <= silence, Reign::new)
+    map_streaks(probes, |a, b| b.completed.saturating_sub(a.completed) <= silence, Reign::new)
 }
 
 /// Maps each run of claims in which every claim `continues` the one before. Unanswered probes do not end a run.
-pub fn map_runs<'h, T>(
+pub fn map_streaks<'h, T>(
     probes: &[&'h Call],
     continues: impl Fn(&Call, &Call) -> bool,
     map: impl Fn(&[&'h Call]) -> T,

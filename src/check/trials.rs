@@ -17,7 +17,7 @@ pub struct Trial {
     pub write: Option<u64>,
     /// The width of the interval in which the new leader took over. `leader` is its midpoint.
     pub resolution: Option<u64>,
-    /// With no fault, how often a node was seen to take the lead.
+    /// With no fault, how often a node was seen to become leader.
     pub elections: usize,
     /// With no fault, for how long nodes said no and none was seen to lead.
     pub leaderless: u64,

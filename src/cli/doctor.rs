@@ -6,7 +6,7 @@ use super::output::print_line;
 use super::{Exit, Failure};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
-use crate::launcher::{self, Mode, Outcome, Runtime};
+use crate::launcher::{self, Mode, RunOutcome, Runtime};
 use crate::model::duration;
 use crate::workload;
 
@@ -38,7 +38,7 @@ pub fn main() -> Result<Exit, Failure> {
         ("disks", RunSpec { has_disks: true, ..spec }, disks),
     ] {
         let outcome = match clock::unsupported().filter(|_| spec.has_clocks) {
-            Some(why) => Outcome { failure: Some(why), interrupted: false },
+            Some(why) => RunOutcome { failure: Some(why), interrupted: false },
             None => launcher::launch(runtime, &spec, None, Mode::Foreground(None)),
         };
         if outcome.interrupted {
@@ -52,7 +52,7 @@ pub fn main() -> Result<Exit, Failure> {
     Ok(Exit::Passed)
 }
 
-fn report(name: &str, outcome: Outcome, success: &str) -> anyhow::Result<()> {
+fn report(name: &str, outcome: RunOutcome, success: &str) -> anyhow::Result<()> {
     print_line(match outcome.failure {
         Some(why) => format!("{name:<8} failed: {}", why.replace('\n', "\n         ")),
         None => format!("{name:<8} ok: {success}"),

@@ -8,7 +8,7 @@ use super::output::status;
 use super::{Failure, command_line};
 use crate::controller::RunSpec;
 use crate::hunt::{self, RecordedRun};
-use crate::launcher::{self, Mode, Outcome, RunDir, Runtime, TestConfig, TestOptions, TryOutput};
+use crate::launcher::{self, Mode, RunDir, RunOutcome, Runtime, TestConfig, TestOptions, TryOutput};
 use crate::model::{Property, speed, text};
 use crate::runtime::{docker, sandbox};
 use crate::workload::{self, Choices};
@@ -139,10 +139,10 @@ pub fn launch(
     spec: &RunSpec,
     dir: &mut RunDir,
     output: Option<&mut TryOutput>,
-) -> Outcome {
+) -> RunOutcome {
     launcher::link_latest(&config.options.results, &dir.path);
     let outcome = launcher::launch(config.runtime, spec, Some(dir), Mode::Foreground(output));
-    Outcome { failure: outcome.failure.map(|why| suggest_docker(config, why)), ..outcome }
+    RunOutcome { failure: outcome.failure.map(|why| suggest_docker(config, why)), ..outcome }
 }
 
 /// If the machine does not allow the sandbox but has Docker, adds the equivalent command for Docker to a failure.

@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Where the index of several runs is written
     #[arg(long, value_name = "DIR", default_value = "results")]
     results: PathBuf,
-    /// Exit with 1 if any run or hunt is violated, or else with 3 if any is inconclusive
+    /// Exit with 1 if any run or hunt is violated, and otherwise with 3 if any is inconclusive
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]

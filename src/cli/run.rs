@@ -67,7 +67,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         let nemesis = &history.nemesis;
         let died_at_start =
             !nemesis.exits.is_empty() && !nemesis.changes.iter().any(|change| change.landed());
-        // Some programs refuse to be traced. The run can do without tracing if nobody asked for clock faults.
+        // Some programs refuse to be traced. The run can do without tracing if the user did not request clock faults.
         if !(died_at_start && spec.has_clocks && run.has_optional_clocks()) || outcome.interrupted {
             break (outcome, flushed, history);
         }

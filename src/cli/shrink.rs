@@ -54,10 +54,10 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let mut workers = WorkerPool::new(config.runs_dir(), arguments.jobs.count)?;
     let mut shrinker = Shrinker {
         workers: &mut workers,
-        expects: saved.run.expect.is_some() || !config.workload.promises.contains(property),
+        expects_violation: saved.run.expect.is_some() || !config.workload.promises.contains(property),
         config,
         property,
-        keeps_nodes: arguments.keep_nodes,
+        keeps_cluster_size: arguments.keep_nodes,
         tries: arguments.tries,
         deadline: Some(Instant::now() + arguments.budget),
     };

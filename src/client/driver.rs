@@ -15,7 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::agent::protocol::{DRIVER_SOCKET, Request};
+use crate::agent::protocol::{DRIVER_SOCKET, ProcessRequest, Request};
 use crate::model::{duration, text};
 use crate::runtime::Remote;
 use crate::transport::{DriverClient, is_parsable};
@@ -36,7 +36,7 @@ enum Message {
 }
 
 /// The clients' handle to the task that supervises the driver.
-pub struct Driver {
+pub struct DriverHandle {
     sender: mpsc::UnboundedSender<Message>,
     next_client: AtomicU64,
     /// A driver may be slow to start, so timeouts are extended by this much until its first answer.
@@ -45,7 +45,7 @@ pub struct Driver {
 
 pub struct Client {
     number: u64,
-    driver: Arc<Driver>,
+    driver: Arc<DriverHandle>,
 }
 
 impl DriverClient for Client {
@@ -69,7 +69,7 @@ impl Drop for Client {
     }
 }
 
-impl Driver {
+impl DriverHandle {
     /// Starts the driver in the container of `remote`. Its first answer may take up to `startup_timeout`.
     pub async fn start(remote: Arc<Remote>, startup_timeout: Duration) -> Result<Arc<Self>> {
         // A leading zero byte makes the address abstract.
@@ -103,7 +103,7 @@ type Pending = HashMap<u64, oneshot::Sender<Answer>>;
 impl Supervisor {
     async fn launch(&self) -> Result<UnixStream> {
         self.extra_time.send_replace(self.startup_timeout);
-        if let Err(error) = self.remote.request(&Request::Start(None)).await {
+        if let Err(error) = self.remote.request(&Request::Process(ProcessRequest::Start, None)).await {
             // The agent connects before it starts the program. Discard that connection, or the next launch would
             // accept it.
             _ = tokio::time::timeout(RESTART_DELAY, self.listener.accept()).await;
@@ -121,7 +121,7 @@ impl Supervisor {
                 Ok(socket) => self.serve(socket, &mut pending).await?,
                 Err(error) => format!("{error:#}"),
             };
-            _ = self.remote.request(&Request::Crash(None)).await;
+            _ = self.remote.request(&Request::Process(ProcessRequest::Crash, None)).await;
             if let Some(line) = self.remote.last_lines().pop() {
                 why += &format!("; the last line of its log is: {}", text::excerpt(&line, 200));
             }

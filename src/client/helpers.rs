@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::driver::Driver;
+use super::driver::DriverHandle;
 use crate::agent::protocol::{ExecResult, Request};
 use crate::runtime::{Cluster, Remote};
 use crate::transport::{Call, DriverClient, Helpers, LogMatches, NoReply, Pending, Reply, Watch, exec};
@@ -13,7 +13,7 @@ use crate::workload::Workload;
 pub struct ClusterHelpers {
     workload: Arc<Workload>,
     agents: Vec<Arc<Remote>>,
-    driver: Option<Arc<Driver>>,
+    driver: Option<Arc<DriverHandle>>,
 }
 
 impl ClusterHelpers {
@@ -21,7 +21,7 @@ impl ClusterHelpers {
     pub async fn start(workload: Arc<Workload>, cluster: &Cluster) -> Result<Self> {
         let startup_timeout = workload.ready_within.div_f64(workload.speed * 2.0);
         let driver = match cluster.remotes.get(workload.members.len()) {
-            Some(remote) => Some(Driver::start(remote.clone(), startup_timeout).await?),
+            Some(remote) => Some(DriverHandle::start(remote.clone(), startup_timeout).await?),
             None => None,
         };
         Ok(Self { workload, agents: cluster.remotes.clone(), driver })

@@ -4,7 +4,7 @@ use crate::history::Phase;
 use crate::journal::{Exchange, ReplyKind};
 use crate::model::{Node, text};
 use crate::transport::{NoReply, Query, Reply};
-use crate::workload::{Reading, Request, Scope};
+use crate::workload::{Reading, Request, Variables};
 
 /// How much of a request or a reply `dethrone try` shows.
 const SHOWN_CHARS: usize = 1000;
@@ -12,7 +12,7 @@ const SHOWN_CHARS: usize = 1000;
 /// How much of a request or a reply the history keeps.
 pub const RECORDED_CHARS: usize = 400;
 
-pub struct Outcome {
+pub struct CallOutcome {
     pub reading: Reading,
     pub query: Query,
     reply: Option<Reply>,
@@ -21,8 +21,8 @@ pub struct Outcome {
     pub unreadable: bool,
 }
 
-impl Outcome {
-    pub fn of(request: &Request, query: Query, scope: &Scope, reply: Result<Reply, NoReply>) -> Self {
+impl CallOutcome {
+    pub fn of(request: &Request, query: Query, scope: &Variables, reply: Result<Reply, NoReply>) -> Self {
         let (reading, problem, unreadable) = match &reply {
             Err(NoReply { phase, why, unreadable, .. }) => {
                 (Reading::from_phase(*phase), Some(why.clone()), *unreadable)

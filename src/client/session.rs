@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use super::context::RunContext;
 use super::op::OpKind;
-use super::outcome::{Outcome, RECORDED_CHARS};
+use super::outcome::{CallOutcome, RECORDED_CHARS};
 use crate::history::{Kind, Operation, Phase, Redirect};
 use crate::journal::Message;
 use crate::model::{Process, duration, text};
 use crate::transport::redis::Refusal;
 use crate::transport::{Arguments, Call, Connections, NoReply, Purpose, Query, Reply};
-use crate::workload::{Member, Reading, Request, Scope};
+use crate::workload::{Member, Reading, Request, Variables};
 
 pub struct Session {
     context: Arc<RunContext>,
     position: usize,
     group: usize,
-    scope: Scope,
+    scope: Variables,
     process: Process,
     connections: Connections,
     /// When its last operation was invoked.
@@ -85,16 +85,16 @@ impl Session {
 
     /// Records a probe for each state that the log shows to have come and gone since the last probe. We know only
     /// that the state held at some instant since that probe was invoked, so the invocation is backdated to then.
-    fn record_missed_replies(&mut self, request: &Request, current: &Outcome) {
+    fn record_missed_replies(&mut self, request: &Request, current: &CallOutcome) {
         for (reply, offset) in std::mem::take(&mut self.connections.log.missed_replies).into_iter().zip(1..) {
             let invocation = self.invocation(self.invoked + offset, self.context.new_process(), Kind::Probe);
             self.context.journal.invoke(&invocation);
-            let outcome = Outcome::of(request, current.query.clone(), &self.scope, Ok(reply));
+            let outcome = CallOutcome::of(request, current.query.clone(), &self.scope, Ok(reply));
             self.complete(invocation, request, outcome);
         }
     }
 
-    fn complete(&self, invocation: Operation, request: &Request, mut outcome: Outcome) -> Operation {
+    fn complete(&self, invocation: Operation, request: &Request, mut outcome: CallOutcome) -> Operation {
         let RunContext { workload, journal, .. } = &*self.context;
         let leader = outcome.reading.leader.as_ref().and_then(|id| workload.identify(id));
         // The leader in a probe's reply is only informative, but the leader in a write's reply counts as a claim.
@@ -124,7 +124,7 @@ impl Session {
         completion
     }
 
-    fn show(&self, request: &Request, outcome: &Outcome) {
+    fn show(&self, request: &Request, outcome: &CallOutcome) {
         if self.context.shows_exchanges {
             let group = self.context.workload.groups.get(self.group).cloned();
             let exchange = outcome.exchange(request, self.member().name.clone(), group);
@@ -133,26 +133,26 @@ impl Session {
     }
 
     /// Sends a request and reads the reply, without recording either in the history.
-    pub async fn ask(&mut self, request: &Request) -> Outcome {
+    pub async fn ask(&mut self, request: &Request) -> CallOutcome {
         let outcome = self.attempt(request, Arguments::default(), false).await;
         self.show(request, &outcome);
         outcome
     }
 
-    async fn attempt(&mut self, request: &Request, arguments: Arguments, is_asking: bool) -> Outcome {
+    async fn attempt(&mut self, request: &Request, arguments: Arguments, is_asking: bool) -> CallOutcome {
         let scope = self.scope.with(arguments);
         let query = match scope.render_query(&request.query) {
             Ok(query) => query,
             Err(invalid) => {
                 let error = NoReply::unreadable(invalid.message);
-                return Outcome::of(request, request.query.clone(), &scope, Err(error));
+                return CallOutcome::of(request, request.query.clone(), &scope, Err(error));
             }
         };
         let reply = self.send(&query, request, arguments, is_asking).await;
         self.connected = reply.is_ok();
         match self.connections.redis.refusal {
-            Some(_) => Outcome::refused(query, reply.ok()),
-            None => Outcome::of(request, query, &scope, reply),
+            Some(_) => CallOutcome::refused(query, reply.ok()),
+            None => CallOutcome::of(request, query, &scope, reply),
         }
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use futures_util::TryFutureExt;
 
 use super::spec::RunSpec;
-use crate::agent::clock::Origin;
+use crate::agent::clock::ClockOrigin;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::{Request, Response};
 use crate::fault::{ClockChange, FaultKind};
@@ -30,17 +30,17 @@ impl<'a> Devices<'a> {
         workload: &'a Workload,
         plan: Option<&'a Plan>,
         cluster: &'a Cluster,
-        optional_clocks: Option<Origin>,
+        optional_clocks: Option<ClockOrigin>,
     ) -> Result<Self> {
         let mut this = Self { workload, cluster, plan, has_clocks: spec.has_clocks, omissions: Vec::new() };
         if !spec.has_clocks {
             this.omit(FaultKind::needs_clocks, "the programs did not start while they were traced");
         }
         if let Some(origin) = optional_clocks {
-            let created = this.send(Request::OwnClock(Some(origin)));
+            let created = this.send(Request::SetVirtualClock(Some(origin)));
             let tested = created.and_then(|_| this.clock_escape(ClockChange::Reset)).await;
             if let Err(error) = tested {
-                this.send(Request::OwnClock(None)).await?;
+                this.send(Request::SetVirtualClock(None)).await?;
                 let why = format!("this machine cannot skew a clock: {}", error.root_cause());
                 this.omit(FaultKind::needs_clocks, &why);
             }
@@ -87,7 +87,7 @@ impl<'a> Devices<'a> {
         let jump = (FaultKind::ClockJump, ClockChange::Reset);
         for (kind, change) in [drift, jump].into_iter().filter(|_| self.has_clocks) {
             let escape = self.clock_escape(change).await?;
-            let has_landed = journal.look(|observer, _| observer.landed.contains(&kind));
+            let has_landed = journal.with_observer(|observer, _| observer.landed.contains(&kind));
             if let Some((why, plan)) = escape.zip(self.plan).filter(|_| has_landed) {
                 journal.note(Note::Omit(Omission { kind, why, is_asked_for: !plan.is_flexible }));
             }

@@ -28,7 +28,7 @@ pub fn convergence_timeout(workload: &Workload) -> Duration {
 pub async fn run(workload: &Workload, clients: &mut Clients, journal: &Journal) {
     let has_leader = |observer: &Observer, now, group| observer.group(group).claimants(now).count() == 1;
     let mut groups = Vec::from_iter(workload.group_numbers());
-    journal.look(|observer, now| groups.retain(|group| has_leader(observer, now, *group)));
+    journal.with_observer(|observer, now| groups.retain(|group| has_leader(observer, now, *group)));
     clients.stop_writing().await;
     let to_read = groups.iter().filter(|_| workload.read.is_some());
     join_all(to_read.map(|group| read_group(workload, clients, journal, *group))).await;

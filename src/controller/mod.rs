@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use crate::agent::clock::Origin;
+use crate::agent::clock::ClockOrigin;
 use crate::client::Clients;
 use crate::fault::ClusterState;
 use crate::history::{Ending, Note, RunEnd};
@@ -109,7 +109,7 @@ fn control<Guard>(
         // At normal speed a node's timer would be just as late without the tracer, so that is no starvation.
         let tolerated = stall_monitor::tolerated_lateness(workload.failover).div_f64(workload.speed);
         let tolerated = (workload.speed > 1.0).then_some(tolerated);
-        let mut origin = spec.has_clocks.then(|| Origin::now(workload.speed, tolerated));
+        let mut origin = spec.has_clocks.then(|| ClockOrigin::now(workload.speed, tolerated));
         let is_flexible = plan.as_ref().is_some_and(|plan| plan.is_flexible);
         let optional_clocks = origin.take_if(|_| is_flexible && workload.speed == 1.0);
         let cluster = Cluster::assemble(controls, &workload, origin, &journal).await.map_err(explain)?;

@@ -26,7 +26,7 @@ pub async fn run(journal: Journal, network: Network, failover: Duration) {
     for count in 0.. {
         let since = journal.clock.now();
         if count % TICKS_PER_REPORT == 0 {
-            journal.send(Message::Progress(journal.look(progress)));
+            journal.send(Message::Progress(journal.with_observer(progress)));
         }
         journal.clock.sleep(tick).await;
         if journal.clock.since(since) > tick + tolerated {
@@ -61,7 +61,7 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         count => format!("{count} nodes {label}"),
     });
     let leaders = observer.groups().flat_map(|group| {
-        group.claimants(time).map(move |(node, view)| match (&group.group.name, &view.epoch) {
+        group.claimants(time).map(move |(node, view)| match (&group.state.name, &view.epoch) {
             (None, Some(epoch)) => format!("{node} leads epoch {epoch}"),
             (None, None) => format!("{node} leads"),
             (Some(group), Some(epoch)) => format!("{node} leads {group} in epoch {epoch}"),

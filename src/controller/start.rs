@@ -9,7 +9,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::watch;
 
 use crate::agent::disk::DiskRequest;
-use crate::agent::protocol::{ExecResult, Request};
+use crate::agent::protocol::{ExecResult, ProcessRequest, Request};
 use crate::client::Clients;
 use crate::fault::{Action, Change};
 use crate::history::Completion;
@@ -62,7 +62,9 @@ impl Startup<'_> {
         let Stage { members, after, setup, ready } = &self.workload.stages[number];
         try_join_all(members.clone().map(|position| self.prepare(position))).await?;
         _ = self.finished.subscribe().wait_for(|finished| after.iter().all(|other| finished[*other])).await;
-        self.cluster.request(&self.workload.nodes()[members.clone()], &Request::Start(None)).await?;
+        self.cluster
+            .request(&self.workload.nodes()[members.clone()], &Request::Process(ProcessRequest::Start, None))
+            .await?;
         for step in setup {
             self.retry(members.clone(), "take its [[setup]]", step, clients).await;
         }
@@ -122,7 +124,7 @@ impl Startup<'_> {
         let limit = duration::rounded(self.workload.ready_within);
         let pending = self.pending.borrow_mut().pop_first();
         let pending = pending.map(|(at, (task, why))| (self.workload.members[at].name.clone(), task, why));
-        let silent = self.journal.look(|observer, _| {
+        let silent = self.journal.with_observer(|observer, _| {
             let (node, view) = observer.unanswered_probe()?;
             Some((node.clone(), "answer a probe", view.probe_error.clone().unwrap_or("no reply".to_owned())))
         });

@@ -34,7 +34,7 @@ async fn warm_up_group(
     let of_group = workload.groups.get(group).map(|name| format!(" of group {name}")).unwrap_or_default();
     let leader = journal.wait_for(limit, |observer, now| observer.group(group).leader(now).cloned());
     let Some(leader) = leader.await else {
-        if let Some((node, how)) = journal.look(|observer, _| observer.first_exit()) {
+        if let Some((node, how)) = journal.with_observer(|observer, _| observer.first_exit()) {
             return Err(with_log(format!("no leader was elected, and on {node} {how}"), &node, cluster));
         }
         if let Some(sample) = journal.unless_stopped(clients.sample_probe(group)).await {
@@ -44,13 +44,14 @@ async fn warm_up_group(
         return Ok(false);
     };
     let has_written = |observer: &Observer, _| {
-        (!workload.has_writes() || observer.group(group).group.views.values().any(|view| view.written_at > 0))
+        (!workload.has_writes() || observer.group(group).state.views.values().any(|view| view.written_at > 0))
             .then_some(())
     };
     if journal.wait_for(limit, has_written).await.is_some() || journal.is_stopping() {
         return Ok(true);
     }
-    let why = journal.look(|observer, _| observer.group(group).group.views[&leader].write_error.clone());
+    let why =
+        journal.with_observer(|observer, _| observer.group(group).state.views[&leader].write_error.clone());
     let (default_why, advice) = match workload.witness {
         Some(_) => ("the witness heard nothing", "the leader posts its token to {{ witness.url }}"),
         None if workload.write.is_none() => {

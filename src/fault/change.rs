@@ -27,7 +27,7 @@ pub struct Change {
     /// After a change of the network, the state of every link.
     #[serde(flatten)]
     pub network: Option<Connectivity>,
-    /// The node that a command is about.
+    /// The node that a command acts on, which may not be the one that runs it.
     pub subject: Option<Node>,
     /// Whether that command removes its `subject` from the cluster, if the workload says.
     pub removes: Option<bool>,

@@ -122,13 +122,13 @@ impl ClockHeal {
     }
 }
 
-fn describe(Context { nodes, .. }: &Context, change: ClockChange, done: &str) -> Description {
+fn describe(Context { nodes, .. }: &Context, change: ClockChange, participle: &str) -> Description {
     Description {
         f: "clock",
         fields: json!({"clock": change}),
         label: format!("clock: {change}"),
         summary: format!("clock of {nodes}: {change}"),
-        sentence: format!("The time on {nodes} was {done}."),
+        sentence: format!("The time on {nodes} was {participle}."),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The workload's own commands, such as a transfer of the lead, run as faults.
+//! The workload's own commands, such as a transfer of leadership, run as faults.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub const ANY: &str = "any";
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum CommandFault {
-    /// Runs a command about one of `to`, or else about the node itself. With `wait = false` the plan goes on meanwhile.
+    /// Runs a command whose subject is one of `to`, by default the node itself. With `wait = false` the plan goes on meanwhile.
     Command { command: String, to: Option<Targets>, wait: Option<bool> },
 }
 
@@ -59,11 +59,11 @@ impl Family for CommandFault {
 
     fn describe(&self, Context { nodes, subject, .. }: &Context) -> Description {
         let Self::Command { command, .. } = self;
-        let what = subject.map_or(command.clone(), |subject| format!("{command} to {subject}"));
-        let short = excerpt(&what, 70);
+        let label = subject.map_or(command.clone(), |subject| format!("{command} to {subject}"));
+        let short = excerpt(&label, 70);
         Description {
             f: "command",
-            fields: json!({"what": what, "busy": self.heal().map(|_| true)}),
+            fields: json!({"what": label, "busy": self.heal().map(|_| true)}),
             label: format!("command: {short}"),
             summary: format!("command on {nodes}: {short}"),
             sentence: format!("{nodes} ran the command `{short}`."),

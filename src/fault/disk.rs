@@ -20,7 +20,7 @@ use crate::model::duration;
 pub enum DiskFault {
     /// Kills the node, and takes away what it had not synced.
     PowerLoss {},
-    /// Each sync takes `delay`, or else hangs until the heal.
+    /// Each sync takes `delay`. With no `delay`, it hangs until the heal.
     StallDisk { delay: Option<Length> },
     /// Each sync fails.
     FailDisk {},

@@ -30,7 +30,7 @@ pub trait Family: IntoDiscriminant + Sized {
     /// Validates the options, and lists what the fault needs of the workload.
     fn needs(&self, failover: Duration) -> Result<Vec<Need<'_>>, InvalidOption>;
 
-    /// The nodes that the fault is about besides those that its step is aimed at.
+    /// The nodes that the fault involves besides its step's targets, such as the far end of a cut.
     fn peers(&self) -> Option<&Targets> {
         None
     }
@@ -46,9 +46,9 @@ pub trait Family: IntoDiscriminant + Sized {
 pub enum Impact {
     /// Some links are cut or disturbed. The change's `network` says which.
     Links,
-    /// The process of this name is frozen, or else all of the node's are.
+    /// The process of this name is frozen. With `None`, all of the node's processes are.
     Paused(Option<String>),
-    /// The process of this name is not running, or else none of the node's is.
+    /// The process of this name is not running. With `None`, none of the node's processes is.
     Down(Option<String>),
     /// The node runs, but may not be able to do its job.
     Degraded,
@@ -58,14 +58,14 @@ pub enum Impact {
     ClockRate,
     /// A node that has just been killed loses some data, or all of it. The fault is over once it has been injected.
     DataLoss { is_total: bool },
-    /// One of the workload's commands runs, which may move the lead even if it fails.
+    /// One of the workload's commands runs, which may move leadership even if it fails.
     Command,
 }
 
 impl Impact {
     /// Whether it takes out only a part of a node, which may or may not go on doing its job.
     pub fn is_partial(&self) -> bool {
-        matches!(self, Self::Paused(Some(_)) | Self::Down(Some(_)) | Self::Degraded | Self::DataLoss { .. })
+        self.may_stop_a_node() && !matches!(self, Self::Paused(None) | Self::Down(None))
     }
 
     pub fn may_stop_a_node(&self) -> bool {
@@ -76,7 +76,7 @@ impl Impact {
     }
 }
 
-/// Something that a fault needs of the workload. `what` names the fault in an error.
+/// Something that a fault needs of the workload. `fault_name` is for the error.
 #[derive(Debug)]
 pub enum Need<'a> {
     /// The cluster has at least two nodes.
@@ -84,12 +84,12 @@ pub enum Need<'a> {
     /// The step's targets are at least `count` nodes.
     Targets {
         count: usize,
-        what: String,
+        fault_name: String,
     },
     /// The fault's peers are at least `count` nodes.
     Peers {
         count: usize,
-        what: String,
+        fault_name: String,
     },
     /// At least `count` nodes are not among the targets. `why` is the error if there are fewer.
     OtherNodes {

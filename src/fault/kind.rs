@@ -40,11 +40,25 @@ impl FaultKind {
 
     /// Whether the nodes need clocks of their own for it.
     pub fn needs_clocks(self) -> bool {
-        matches!(self, Self::ClockJump | Self::ClockDrift)
+        self.device() == Some(Device::Clock)
     }
 
     /// Whether the agents must see the nodes' syncs for it.
     pub fn needs_syncs(self) -> bool {
-        matches!(self, Self::PowerLoss | Self::DiskStall | Self::DiskErrors)
+        self.device() == Some(Device::Disk)
     }
+
+    fn device(self) -> Option<Device> {
+        match self {
+            Self::ClockJump | Self::ClockDrift => Some(Device::Clock),
+            Self::PowerLoss | Self::DiskStall | Self::DiskErrors => Some(Device::Disk),
+            Self::Network | Self::Pause | Self::Crash | Self::Wipe | Self::Command => None,
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Device {
+    Clock,
+    Disk,
 }

@@ -25,5 +25,5 @@ pub use family::{Description, Impact, Need};
 pub use kind::FaultKind;
 pub use options::{Length, Ports, Share, Targets};
 pub use sampler::{Aim, Sampler};
-pub use state::{ActiveFault, ClusterState, Event, Exemption};
-pub use view::{Assume, View};
+pub use state::{ActiveFault, ClusterState, Exemption, StateEvent};
+pub use view::{Assume, ClusterView};

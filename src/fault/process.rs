@@ -141,15 +141,15 @@ fn describe(
     process: &Option<String>,
     f: &'static str,
     label: &str,
-    done: &str,
+    participle: &str,
 ) -> Description {
     let Context { nodes, was, .. } = context;
     let (label, summary, sentence) = match process.as_ref().map(|name| excerpt(name, 40)) {
-        None => (label.to_owned(), format!("{f} {nodes}"), format!("{nodes} {was} {done}.")),
+        None => (label.to_owned(), format!("{f} {nodes}"), format!("{nodes} {was} {participle}.")),
         Some(name) => (
             format!("{name} {label}"),
             format!("{f} `{name}` on {nodes}"),
-            format!("The process `{name}` on {nodes} was {done}."),
+            format!("The process `{name}` on {nodes} was {participle}."),
         ),
     };
     Description { f, fields: json!({"process": process}), label, summary, sentence }

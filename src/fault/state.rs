@@ -1,7 +1,9 @@
 //! The state of a cluster, folded from the events of its history: its members, its quorum and the faults in force.
 //!
-//! A change takes effect at an unknown instant while it is under way, and one that did not land may have had any part
-//! of its effect. So the state keeps what is possible apart from what is certain. Changes may overlap.
+//! A change takes effect at an unknown instant while it is in progress, and changes may overlap. It has landed if its
+//! effect was observed, and may otherwise have had any part of its effect. So possible and confirmed effects are tracked
+//! separately. A fault is *active* while it may be in force, *unhealed* until its heal begins, and *confirmed* if it is
+//! unhealed and has landed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +15,7 @@ use super::network::Connectivity;
 use crate::model::Node;
 
 #[derive(Clone, Copy)]
-pub enum Event<'a> {
+pub enum StateEvent<'a> {
     Began(&'a Arc<Change>),
     Ended {
         change: &'a Change,
@@ -22,7 +24,7 @@ pub enum Event<'a> {
     /// A process of each of `nodes` ended by itself.
     Exited {
         nodes: &'a [Node],
-        how: &'a str,
+        exit_description: &'a str,
     },
 }
 
@@ -36,7 +38,7 @@ pub struct ActiveFault {
     pub node: Node,
     pub landed: bool,
     /// The change that has begun to end it.
-    ended_by: Option<ChangeId>,
+    heal_started_by: Option<ChangeId>,
 }
 
 impl ActiveFault {
@@ -44,18 +46,18 @@ impl ActiveFault {
         matches!(self.change.action, Action::Arm(_))
     }
 
-    pub fn is_certain(&self) -> bool {
-        self.landed && self.is_current()
+    pub fn is_confirmed(&self) -> bool {
+        self.landed && self.is_unhealed()
     }
 
-    fn is_current(&self) -> bool {
-        self.ended_by.is_none() && !self.is_armed()
+    fn is_unhealed(&self) -> bool {
+        self.heal_started_by.is_none() && !self.is_armed()
     }
 
-    /// Whether this fault takes the place of an `earlier` one, as a crash does of a pause.
+    /// Whether this fault replaces an `earlier` one. For example, a crash replaces a pause.
     fn replaces(&self, earlier: &Self) -> bool {
-        let same_node = self.node == earlier.node && self.is_current() && !earlier.is_armed();
-        same_node
+        let can_replace = self.node == earlier.node && self.is_unhealed() && !earlier.is_armed();
+        can_replace
             && match (&self.impact, &earlier.impact) {
                 (Impact::Down(scope), Impact::Paused(process) | Impact::Down(process)) => {
                     scope.is_none() || scope == process
@@ -66,24 +68,30 @@ impl ActiveFault {
     }
 }
 
-/// A node in which some process is not running, though no fault ended it.
+/// A node that has not been started yet, or in which a process has exited by itself.
 #[derive(Debug)]
-pub(super) struct Outage {
+pub(super) struct NotRunning {
     pub node: Node,
-    /// How the process ended. There is none before the node's first start.
+    /// How the process ended. It is `None` before the node's first start.
     pub exit: Option<String>,
-    /// The change that has begun to start it.
-    pub ended_by: Option<ChangeId>,
+    /// The change that is starting it.
+    pub started_by: Option<ChangeId>,
 }
 
 /// Why a node need not come back, from the weakest reason to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exemption {
-    /// A change that may remove the node is under way, or did not land, or was a command of which the workload does not
-    /// say whether it removes members. The node is not accused of staying away, but the run cannot pass without it.
+    /// The removal is unconfirmed, so the node's absence makes a check inconclusive. The change is in progress, or did
+    /// not land, or was a command without `removes`.
     PerhapsRemoved,
     Removed,
     Wiped,
+}
+
+impl Exemption {
+    pub fn is_certain(self) -> bool {
+        self != Self::PerhapsRemoved
+    }
 }
 
 #[derive(Debug)]
@@ -92,16 +100,16 @@ pub struct ClusterState {
     pub nodes: Vec<Node>,
     /// The nodes that may lead at some time. The others are support nodes.
     pub candidates: Vec<Node>,
-    /// Each membership that may be in force. There are several while a change of it is under way or in doubt.
+    /// Each membership that may be in force. There are several while a change of it is in progress or in doubt.
     pub memberships: Vec<Membership>,
     /// In the order in which they began.
     pub faults: Vec<ActiveFault>,
-    pub under_way: Vec<Arc<Change>>,
+    pub in_progress: Vec<Arc<Change>>,
     /// The state of the links after the last change of the network that has ended.
     pub(super) network: Connectivity,
     /// Earlier states of the links, which may still hold because their heal did not land.
     pub(super) unhealed_networks: Vec<Connectivity>,
-    pub(super) outages: Vec<Outage>,
+    pub(super) not_running: Vec<NotRunning>,
     exemptions: BTreeMap<Node, Exemption>,
 }
 
@@ -109,44 +117,50 @@ impl ClusterState {
     /// A cluster that has not been started, in which every candidate is a member.
     pub fn new(nodes: Vec<Node>, candidates: Vec<Node>, quorum: usize) -> Self {
         Self {
-            outages: nodes
+            not_running: nodes
                 .iter()
-                .map(|node| Outage { node: node.clone(), exit: None, ended_by: None })
+                .map(|node| NotRunning { node: node.clone(), exit: None, started_by: None })
                 .collect(),
             memberships: vec![Membership { members: candidates.clone(), quorum }],
             nodes,
             candidates,
             faults: Vec::new(),
-            under_way: Vec::new(),
+            in_progress: Vec::new(),
             network: Connectivity::default(),
             unhealed_networks: Vec::new(),
             exemptions: BTreeMap::new(),
         }
     }
 
-    pub fn apply(&mut self, event: Event) {
+    pub fn apply(&mut self, event: StateEvent) {
         match event {
-            Event::Began(change) => self.begin(change),
-            Event::Ended { change, landed } => self.end(change, landed),
-            Event::Exited { nodes, how } => {
-                let outage =
-                    |node: &Node| Outage { node: node.clone(), exit: Some(how.to_owned()), ended_by: None };
-                self.outages.retain(|outage| outage.exit.is_none() || !nodes.contains(&outage.node));
-                self.outages.extend(nodes.iter().map(outage));
+            StateEvent::Began(change) => self.begin(change),
+            StateEvent::Ended { change, landed } => self.end(change, landed),
+            StateEvent::Exited { nodes, exit_description } => {
+                let stopped = |node: &Node| NotRunning {
+                    node: node.clone(),
+                    exit: Some(exit_description.to_owned()),
+                    started_by: None,
+                };
+                self.not_running.retain(|stopped| stopped.exit.is_none() || !nodes.contains(&stopped.node));
+                self.not_running.extend(nodes.iter().map(stopped));
             }
         }
     }
 
     fn begin(&mut self, change: &Arc<Change>) {
-        self.under_way.push(change.clone());
+        self.in_progress.push(change.clone());
         for active in &mut self.faults {
-            let (is_named, is_reached) =
-                (change.ends.contains(&active.change.id), change.nodes.contains(&active.node));
+            let is_listed_in_ends = change.ends.contains(&active.change.id);
+            let targets_node = change.nodes.contains(&active.node);
             let ends = match active.is_armed() {
-                true => is_named && is_reached,
-                false => is_named || is_reached && change.heal().is_some_and(|heal| heal.ends(&active.fault)),
+                true => is_listed_in_ends && targets_node,
+                false => {
+                    is_listed_in_ends
+                        || targets_node && change.heal().is_some_and(|heal| heal.ends(&active.fault))
+                }
             };
-            active.ended_by = ends.then_some(change.id).or(active.ended_by);
+            active.heal_started_by = ends.then_some(change.id).or(active.heal_started_by);
         }
         match &change.action {
             Action::Inject(fault) | Action::Arm(fault) | Action::Fire(fault) => {
@@ -156,29 +170,30 @@ impl ClusterState {
                     impact: fault.impact(),
                     node: node.clone(),
                     landed: false,
-                    ended_by: None,
+                    heal_started_by: None,
                 }));
-                self.exempt(
-                    change.subject.iter().filter(|_| change.removes != Some(false)),
-                    Exemption::PerhapsRemoved,
-                );
+                let may_remove_subject = change.removes != Some(false);
+                if may_remove_subject {
+                    self.exempt(&change.subject, Exemption::PerhapsRemoved);
+                }
             }
             Action::Start | Action::Heal(Heal::RESTART) => {
-                let started = self.outages.iter_mut().filter(|outage| change.nodes.contains(&outage.node));
-                started.for_each(|outage| outage.ended_by = Some(change.id));
+                let started =
+                    self.not_running.iter_mut().filter(|stopped| change.nodes.contains(&stopped.node));
+                started.for_each(|stopped| stopped.started_by = Some(change.id));
             }
             Action::Reconfigure(membership) => {
                 self.memberships.push(membership.clone());
-                self.exempt(&self.outside(membership), Exemption::PerhapsRemoved);
+                self.exempt(&self.non_members(membership), Exemption::PerhapsRemoved);
             }
             Action::Heal(_) | Action::Disarm => {}
         }
     }
 
     fn end(&mut self, change: &Change, landed: bool) {
-        self.under_way.retain(|other| other.id != change.id);
+        self.in_progress.retain(|other| other.id != change.id);
         if let Some(network) = &change.network {
-            // A fault's rules are in force even if no frame has met them. A heal counts only once it has been seen.
+            // A fault's rules are in force even if no packet has matched them. A heal counts only once it has been seen.
             let before = std::mem::replace(&mut self.network, network.clone());
             if landed || change.is_fault() {
                 self.unhealed_networks.clear()
@@ -186,31 +201,36 @@ impl ClusterState {
                 self.unhealed_networks.push(before)
             }
         }
-        let own = self.faults.iter_mut().filter(|active| active.change.id == change.id);
-        let own = Vec::from_iter(own.map(|active| {
+        let faults_of_change = self.faults.iter_mut().filter(|active| active.change.id == change.id);
+        let faults_of_change = Vec::from_iter(faults_of_change.map(|active| {
             active.landed = landed;
             active.clone()
         }));
         self.faults.retain(|active| {
-            let is_healed = active.ended_by == Some(change.id) && (landed || active.impact == Impact::Links);
+            let is_healed =
+                active.heal_started_by == Some(change.id) && (landed || active.impact == Impact::Links);
             let is_over =
                 active.change.id == change.id && !active.is_armed() && active.fault.heal().is_none();
-            // Whether a crash killed a process or found none, none is paused afterwards.
+            // After a crash nothing is paused, even if the crash did not land.
             let was_killed = matches!(active.impact, Impact::Paused(_))
-                && own.iter().any(|crash| matches!(crash.impact, Impact::Down(_)) && crash.replaces(active));
+                && faults_of_change
+                    .iter()
+                    .any(|crash| matches!(crash.impact, Impact::Down(_)) && crash.replaces(active));
             !(is_healed || is_over || was_killed)
         });
         if !landed {
             return;
         }
-        self.outages.retain(|outage| outage.ended_by != Some(change.id));
-        self.exempt(change.subject.iter().filter(|_| change.removes == Some(true)), Exemption::Removed);
+        self.not_running.retain(|stopped| stopped.started_by != Some(change.id));
+        if change.removes == Some(true) {
+            self.exempt(&change.subject, Exemption::Removed);
+        }
         if change.impact() == Some(Impact::DataLoss { is_total: true }) {
             self.exempt(&change.nodes, Exemption::Wiped);
         }
         if let Action::Reconfigure(membership) = &change.action {
             let is_pending = |other: &Membership| {
-                self.under_way
+                self.in_progress
                     .iter()
                     .any(|later| matches!(&later.action, Action::Reconfigure(next) if next == other))
             };
@@ -223,11 +243,11 @@ impl ClusterState {
                 .collect();
             self.exemptions
                 .retain(|node, why| *why == Exemption::Wiped || !membership.members.contains(node));
-            self.exempt(&self.outside(membership), Exemption::Removed);
+            self.exempt(&self.non_members(membership), Exemption::Removed);
         }
     }
 
-    fn outside(&self, membership: &Membership) -> Vec<Node> {
+    fn non_members(&self, membership: &Membership) -> Vec<Node> {
         self.candidates.iter().filter(|node| !membership.members.contains(node)).cloned().collect()
     }
 
@@ -241,51 +261,53 @@ impl ClusterState {
         self.exemptions.get(node).copied()
     }
 
-    /// Whether the node has certainly been removed or wiped.
-    pub fn is_exempt(&self, node: &Node) -> bool {
-        self.exemption(node) > Some(Exemption::PerhapsRemoved)
+    pub fn is_removed_or_wiped(&self, node: &Node) -> bool {
+        self.exemption(node).is_some_and(Exemption::is_certain)
     }
 
-    /// The faults that have begun and whose heal has not. This is the state if every change takes effect as it begins.
-    pub fn current(&self) -> impl Iterator<Item = &ActiveFault> {
-        self.faults.iter().filter(|active| active.is_current())
+    /// The faults that have begun and are not yet being healed. This is the state if every change takes effect as it begins.
+    pub fn unhealed(&self) -> impl Iterator<Item = &ActiveFault> {
+        self.faults.iter().filter(|active| active.is_unhealed())
     }
 
     pub fn has(&self, node: &Node, impact: &Impact) -> bool {
-        self.current().any(|active| active.node == *node && active.impact == *impact)
+        self.unhealed().any(|active| active.node == *node && active.impact == *impact)
     }
 
     /// Whether the node as a whole is neither paused nor down.
-    pub fn runs(&self, node: &Node) -> bool {
+    pub fn is_running(&self, node: &Node) -> bool {
         !self.has(node, &Impact::Paused(None)) && !self.has(node, &Impact::Down(None))
     }
 
     /// The nodes with a degraded disk, or with a single process that is paused or down.
     pub fn degraded(&self) -> BTreeSet<&Node> {
-        self.current().filter(|active| active.impact.is_partial()).map(|active| &active.node).collect()
+        self.unhealed().filter(|active| active.impact.is_partial()).map(|active| &active.node).collect()
     }
 
-    /// The faults to show a person: those that are current or armed, and that no later one has replaced.
+    /// The faults to show a person: those that are unhealed or armed, and that no later one has replaced.
     pub fn visible(&self) -> impl Iterator<Item = &ActiveFault> {
         let shown = self.faults.iter().enumerate().filter(|(index, active)| {
-            active.ended_by.is_none() && !self.faults[index + 1..].iter().any(|later| later.replaces(active))
+            active.heal_started_by.is_none()
+                && !self.faults[index + 1..].iter().any(|later| later.replaces(active))
         });
         shown.map(|(_, active)| active)
     }
 
     /// The nodes in which a process has ended by itself and whose restart has not begun, each with how it ended.
     pub fn exited(&self) -> impl Iterator<Item = (&Node, &str)> {
-        let waiting = self.outages.iter().filter(|outage| outage.ended_by.is_none());
-        waiting.filter_map(|outage| Some((&outage.node, outage.exit.as_deref()?)))
+        let waiting = self.not_running.iter().filter(|stopped| stopped.started_by.is_none());
+        waiting.filter_map(|stopped| Some((&stopped.node, stopped.exit.as_deref()?)))
     }
 
     /// The state of the links if every change takes effect as it begins.
     pub fn latest_network(&self) -> &Connectivity {
-        self.networks().last().unwrap_or(&self.network)
+        self.link_states().last().unwrap_or(&self.network)
     }
 
-    /// The state of the links after the last change that has ended, and then after each that is under way.
-    pub fn networks(&self) -> impl Iterator<Item = &Connectivity> {
-        [&self.network].into_iter().chain(self.under_way.iter().filter_map(|change| change.network.as_ref()))
+    /// The state of the links after the last change that has ended, and then after each that is in progress.
+    pub fn link_states(&self) -> impl Iterator<Item = &Connectivity> {
+        [&self.network]
+            .into_iter()
+            .chain(self.in_progress.iter().filter_map(|change| change.network.as_ref()))
     }
 }

@@ -31,7 +31,7 @@ impl Cluster {
         self.last_id += 1;
         let change = Change::new(serde_json::from_value(action).unwrap(), nodes(names));
         let change = Arc::new(Change { id: self.last_id, ends: ends.to_vec(), ..change });
-        self.state.apply(Event::Began(&change));
+        self.state.apply(StateEvent::Began(&change));
         change
     }
 
@@ -40,7 +40,7 @@ impl Cluster {
     }
 
     fn end(&mut self, change: &Change, landed: bool) {
-        self.state.apply(Event::Ended { change, landed });
+        self.state.apply(StateEvent::Ended { change, landed });
     }
 
     fn land(&mut self, action: Value, names: &str) -> ChangeId {
@@ -149,7 +149,7 @@ fn an_armed_fault_is_possible_until_it_fires_or_is_disarmed() {
     let mut cluster = Cluster::of("n1 n2 n3");
     let armed = cluster.land(json!({"arm": {"crash": {}}}), "n1 n2");
     assert_eq!(cluster.up(), "??u");
-    assert!(cluster.state.runs(&Node::new("n1")));
+    assert!(cluster.state.is_running(&Node::new("n1")));
 
     // A restart has nothing to heal yet, and must not withdraw the fault.
     cluster.land(heal("restart"), "n1");
@@ -177,7 +177,7 @@ fn during_a_change_of_members_a_quorum_must_hold_under_both_memberships() {
 
     cluster.end(&shrink, true);
     assert!(cluster.has_quorum());
-    assert!(cluster.state.is_exempt(&Node::new("n5")) && !cluster.state.takes_part(4));
+    assert!(cluster.state.is_removed_or_wiped(&Node::new("n5")) && !cluster.state.takes_part(4));
 
     cluster.land(json!({"reconfigure": {"members": ["n1", "n4", "n5"], "quorum": 2}}), "");
     assert!(!cluster.has_quorum());

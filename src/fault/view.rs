@@ -5,7 +5,7 @@ use super::family::Impact;
 use super::state::ClusterState;
 use crate::model::Node;
 
-/// How a view decides doubt. A disturbed link or a degraded node may or may not do its job, a change that is under way
+/// How a view decides doubt. A disturbed link or a degraded node may or may not do its job, a change that is in progress
 /// may or may not have taken effect, and an armed fault may have fired.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Assume {
@@ -14,7 +14,7 @@ pub enum Assume {
 }
 
 /// Nodes are numbered as in [`ClusterState::nodes`].
-pub struct View {
+pub struct ClusterView {
     pub up: Vec<bool>,
     /// Whether the first node hears the second.
     hears: Vec<Vec<bool>>,
@@ -26,7 +26,7 @@ pub struct View {
     pub served: Vec<bool>,
 }
 
-impl View {
+impl ClusterView {
     /// Whether two nodes hear each other.
     pub fn is_linked(&self, a: usize, b: usize) -> bool {
         self.hears[a][b] && self.hears[b][a]
@@ -46,18 +46,18 @@ impl View {
 }
 
 impl ClusterState {
-    pub fn view(&self, assume: Assume) -> View {
+    pub fn view(&self, assume: Assume) -> ClusterView {
         let (count, is_worst) = (self.nodes.len(), assume == Assume::Worst);
-        let mut view = View {
+        let mut view = ClusterView {
             up: (0..count).map(|node| self.is_up(node, assume)).collect(),
             hears: vec![vec![true; count]; count],
             reachable: vec![true; count],
             backed: vec![is_worst; count],
             served: vec![is_worst; count],
         };
-        for network in self.networks().chain(self.unhealed_networks.iter().filter(|_| is_worst)) {
+        for network in self.link_states().chain(self.unhealed_networks.iter().filter(|_| is_worst)) {
             for (from, to) in network.links.cuts().chain(network.disturbed.cuts().filter(|_| is_worst)) {
-                if is_worst || self.networks().all(|other| !other.links.carries(from, to)) {
+                if is_worst || self.link_states().all(|other| !other.links.carries(from, to)) {
                     view.hears[self.number(to)][self.number(from)] = false;
                 }
             }
@@ -78,15 +78,15 @@ impl ClusterState {
     }
 
     fn is_up(&self, node: usize, assume: Assume) -> bool {
-        let mut outages = self.outages.iter().filter(|outage| outage.node == self.nodes[node]);
+        let mut not_running = self.not_running.iter().filter(|stopped| stopped.node == self.nodes[node]);
         let mut faults = self.faults.iter().filter(|active| active.node == self.nodes[node]);
         match assume {
-            Assume::Worst => outages.next().is_none() && !self.may_be_stopped(node),
+            Assume::Worst => not_running.next().is_none() && !self.may_be_stopped(node),
             // A node in which a process has exited may have others that do its job.
             Assume::Best => {
-                !outages.any(|outage| outage.exit.is_none() && outage.ended_by.is_none())
+                !not_running.any(|stopped| stopped.exit.is_none() && stopped.started_by.is_none())
                     && !faults.any(|active| {
-                        active.is_certain()
+                        active.is_confirmed()
                             && matches!(active.impact, Impact::Paused(None) | Impact::Down(None))
                     })
             }
@@ -98,7 +98,7 @@ impl ClusterState {
     pub fn may_be_stopped(&self, node: usize) -> bool {
         let node = &self.nodes[node];
         let mut faults = self.faults.iter().filter(|active| active.node == *node);
-        self.outages.iter().any(|outage| outage.node == *node && outage.exit.is_none())
+        self.not_running.iter().any(|stopped| stopped.node == *node && stopped.exit.is_none())
             || faults.any(|active| active.is_armed() || active.impact.may_stop_a_node())
     }
 
@@ -113,8 +113,8 @@ impl ClusterState {
 
     /// Whether a quorum is up and linked, each to each, under every membership that may be in force.
     ///
-    /// It looks greedily from each node. A quorum that it finds is real, and to miss one only spares the system an accusation.
-    pub fn has_quorum(&self, view: &View) -> bool {
+    /// It looks greedily from each node. A quorum that it finds is real, and missing one cannot cause a false violation.
+    pub fn has_quorum(&self, view: &ClusterView) -> bool {
         // Nothing says which support nodes an election needs, so all of them count.
         let support = Vec::from_iter((0..self.nodes.len()).filter(|&node| !self.is_candidate(node)));
         let is_fit = |&node: &usize| {
@@ -139,7 +139,7 @@ impl ClusterState {
     /// Whether nothing reaches a node from any quorum, not even by way of other nodes.
     ///
     /// It goes by links alone, since the kernel of a node that is paused or dead still sends what it was given.
-    pub fn is_cut_off(&self, view: &View, node: usize) -> bool {
+    pub fn is_cut_off(&self, view: &ClusterView, node: usize) -> bool {
         self.memberships.iter().all(|Membership { members, quorum }| {
             // Nothing says what a support node does. Any may have a vote, and where one member is a quorum, the
             // support nodes must be what elects it.

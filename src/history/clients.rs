@@ -16,7 +16,7 @@ use crate::model::{Epoch, Process, text};
 
 /// The clients' part of a history.
 #[derive(Debug, Default)]
-pub struct Clients {
+pub struct ClientRecords {
     /// In order of invocation.
     pub calls: Vec<Call>,
     /// What each `ok` final read of a set returned, by its line.
@@ -42,7 +42,7 @@ pub struct ClientLines {
     latest_epoch: Option<(String, Arc<Epoch>)>,
     /// The values of `ok` reads, by line. They are kept because only the invocation may say that a read is final.
     reads: HashMap<usize, Box<RawValue>>,
-    clients: Clients,
+    clients: ClientRecords,
 }
 
 impl ClientLines {
@@ -129,7 +129,7 @@ impl ClientLines {
         }
     }
 
-    pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<Clients, LineError> {
+    pub fn join(self, setup: &Setup, symbols: &mut Symbols) -> Result<ClientRecords, LineError> {
         let Self { mut calls, roles, mut reads, mut clients, .. } = self;
         // The calls are large, so they stay where they are. Equal times keep the file's order.
         let mut order: Vec<(u64, usize)> = calls.iter().map(|call| call.invoked).zip(0..).collect();
@@ -171,7 +171,7 @@ impl ClientLines {
         calls.retain(|_| invokes.next() == Some(true));
         calls.shrink_to_fit();
         calls.sort_by_key(|call| call.invoked);
-        Ok(Clients { calls, ..clients })
+        Ok(ClientRecords { calls, ..clients })
     }
 }
 

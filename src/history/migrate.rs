@@ -23,7 +23,7 @@ pub const CHANGES: [&str; 11] =
 /// The `value` of a change.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Value {
+pub struct UntypedChange {
     nodes: Vec<Node>,
     #[serde(flatten)]
     network: Option<Connectivity>,
@@ -35,7 +35,7 @@ pub struct Value {
     removes: Option<bool>,
 }
 
-/// A direction that is out of order: the sender or else the clients, the receiver, and whether it is wholly cut.
+/// A direction that is out of order: the sender (`None` for the clients), the receiver, and whether it is wholly cut.
 type BadLink = (Option<Node>, Node, bool);
 
 #[derive(Default)]
@@ -49,8 +49,8 @@ pub struct Migration {
 
 impl Migration {
     /// Takes the changes in order. Returns nothing for an `f` that it does not know.
-    pub fn change(&mut self, f: &str, value: Value) -> Option<Change> {
-        let Value { nodes, network, process, what, clock, busy, subject, removes } = value;
+    pub fn change(&mut self, f: &str, value: UntypedChange) -> Option<Change> {
+        let UntypedChange { nodes, network, process, what, clock, busy, subject, removes } = value;
         let action = match (f, what) {
             ("start", _) => Action::Start,
             ("partition", what) => Action::Inject(Fault::Network(network_fault(&what.unwrap_or_default()))),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::note::{Ending, Exit, ForeignNote, Omission, Remark, RoundStart, RunEnd, Starvation, TrialEnd};
 use super::record::Completion;
 use super::traffic::Traffic;
-use crate::fault::{Change, Event};
+use crate::fault::{Change, StateEvent};
 
 /// A change, from its invocation to its completion.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ impl RecordedChange {
     }
 
     pub fn affects(&self, node: &str) -> bool {
-        self.nodes.iter().any(|own| own.as_str() == node)
+        self.nodes.iter().any(|named| named.as_str() == node)
     }
 }
 
@@ -56,7 +56,7 @@ impl<T> Deref for Noted<T> {
 
 /// Each list is in order of time. Changes are in the order in which they began.
 #[derive(Debug, Default)]
-pub struct Nemesis {
+pub struct NemesisRecords {
     pub changes: Vec<RecordedChange>,
     pub rounds: Vec<Noted<RoundStart>>,
     pub omissions: Vec<Omission>,
@@ -73,17 +73,17 @@ pub struct Nemesis {
     pub extent: Option<(u64, u64)>,
 }
 
-impl Nemesis {
+impl NemesisRecords {
     /// Everything that changes the cluster's state, with its time, in order.
-    pub fn events(&self) -> Vec<(u64, Event<'_>)> {
+    pub fn events(&self) -> Vec<(u64, StateEvent<'_>)> {
         let mut events = Vec::new();
         for recorded in &self.changes {
-            events.push((recorded.began, Event::Began(&recorded.change)));
-            let end = Event::Ended { change: recorded, landed: recorded.landed() };
+            events.push((recorded.began, StateEvent::Began(&recorded.change)));
+            let end = StateEvent::Ended { change: recorded, landed: recorded.landed() };
             events.extend(recorded.ended.map(|time| (time, end)));
         }
         for exit in &self.exits {
-            events.push((exit.time, Event::Exited { nodes: &exit.nodes, how: &exit.note }));
+            events.push((exit.time, StateEvent::Exited { nodes: &exit.nodes, exit_description: &exit.note }));
         }
         events.sort_by_key(|(time, _)| *time);
         events

@@ -11,7 +11,7 @@ use super::call::Phase;
 use super::fields::{self, Fields};
 use super::line_error::LineError;
 use super::migrate::{self, Migration};
-use super::nemesis::{Nemesis, Noted, RecordedChange};
+use super::nemesis::{NemesisRecords, Noted, RecordedChange};
 use super::note::{ForeignNote, Note};
 use super::record::{Completion, overlay, without_nulls};
 use super::setup::Setup;
@@ -48,11 +48,11 @@ impl NemesisLines {
         Ok(())
     }
 
-    pub fn join(mut self, setup: &Setup) -> Result<Nemesis, LineError> {
+    pub fn join(mut self, setup: &Setup) -> Result<NemesisRecords, LineError> {
         self.0.sort_by_key(|line| line.time);
         let extent = self.0.first().zip(self.0.last()).map(|(first, last)| (first.time, last.time));
-        let mut nemesis = Nemesis { extent, ..Nemesis::default() };
-        // By id, the index of each change that is under way. Changes with no id cannot overlap.
+        let mut nemesis = NemesisRecords { extent, ..NemesisRecords::default() };
+        // By id, the index of each change that is in progress. Changes with no id cannot overlap.
         let (mut changes, mut open) = (Vec::<Joined>::new(), BTreeMap::new());
         for Noted { time, line, value } in self.0 {
             let at_line = |cause: &str| LineError { line, message: format!("{cause}; {RESTORE}") };
@@ -115,7 +115,7 @@ fn read_line(time: u64, fields: &Fields, setup: &Setup) -> Result<Line, String> 
     among(nodes.iter().flatten(), &setup.nodes, "nodes").map(|()| line)
 }
 
-fn add_note(nemesis: &mut Nemesis, time: u64, line: usize, note: Note) {
+fn add_note(nemesis: &mut NemesisRecords, time: u64, line: usize, note: Note) {
     match note {
         Note::Round(value) => nemesis.rounds.push(Noted { time, line, value }),
         Note::Omit(omission) => nemesis.omissions.push(omission),

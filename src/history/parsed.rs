@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::clients::Clients;
+use super::clients::ClientRecords;
 use super::jepsen::Import;
-use super::nemesis::Nemesis;
+use super::nemesis::NemesisRecords;
 use super::setup::Setup;
 use super::symbol::Symbols;
 use crate::fault::{Change, ClusterState, Description};
@@ -15,8 +15,8 @@ pub struct History {
     pub(crate) path: PathBuf,
     pub(crate) setup: Setup,
     pub(crate) symbols: Symbols,
-    pub(crate) clients: Clients,
-    pub(crate) nemesis: Nemesis,
+    pub(crate) clients: ClientRecords,
+    pub(crate) nemesis: NemesisRecords,
     /// The number of the last line, if that line was truncated and therefore ignored.
     pub(crate) truncated_line: Option<usize>,
     /// Present if the history is in one of Jepsen's formats.
@@ -38,7 +38,7 @@ impl History {
 
     /// Whether `path` names this history's file.
     pub(crate) fn is_at(&self, path: &Path) -> bool {
-        path.canonicalize().is_ok_and(|path| self.path.canonicalize().is_ok_and(|own| own == path))
+        path.canonicalize().is_ok_and(|path| self.path.canonicalize().is_ok_and(|own_path| own_path == path))
     }
 
     /// The times of the first and the last line.
@@ -47,7 +47,7 @@ impl History {
         calls.chain(self.nemesis.extent).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 0))
     }
 
-    /// The cluster before anything has happened to it. [`Nemesis::events`] gives the events that follow.
+    /// The cluster before anything has happened to it. [`NemesisRecords::events`] gives the events that follow.
     pub(crate) fn initial_state(&self) -> ClusterState {
         ClusterState::new(self.setup.nodes.clone(), self.setup.candidates.clone(), self.setup.quorum)
     }

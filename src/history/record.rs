@@ -44,7 +44,7 @@ impl From<Result<String, String>> for Completion {
 }
 
 impl Record {
-    /// The invocation of a change, or else its `completion`. `state` must already include that event.
+    /// The line of a change's `completion`, or with `None` that of its invocation. `state` must already include that event.
     pub fn of_change(
         time: u64,
         change: &Change,

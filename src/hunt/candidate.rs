@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::fault::{Fault, FaultKind};
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
-use crate::plan::{Event, Round, Step};
+use crate::plan::{AwaitEvent, Round, Step};
 use crate::source::Source;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +28,9 @@ pub struct CandidatePlan {
     /// Its index among the required rounds, if it is played as one of them.
     pub round: Option<usize>,
 }
+
+/// A plan's steps as text, its number of nodes and its duration.
+pub type PlanKey = (Vec<String>, usize, Duration);
 
 impl CandidatePlan {
     /// One candidate for each of the rounds of the plan `name`, played once.
@@ -49,7 +52,7 @@ impl CandidatePlan {
 
     /// Joins several rounds into one, with the steps that a run takes between rounds.
     pub fn joined(rounds: &[Self]) -> Self {
-        let between = [Step::heal("all"), Step::wait_for(Event::Converged, None)];
+        let between = [Step::heal("all"), Step::wait_for(AwaitEvent::Converged, None)];
         let steps = Vec::from_iter(rounds.iter().map(|round| &round.steps[..])).join(&between[..]);
         Self { steps, duration: Duration::ZERO, ..rounds[0].clone() }
     }
@@ -67,7 +70,7 @@ impl CandidatePlan {
     }
 
     /// A key that is equal for candidates that do the same.
-    pub fn identity(&self) -> (Vec<String>, usize, Duration) {
+    pub fn key(&self) -> PlanKey {
         (self.lines(), self.nodes, self.duration)
     }
 
@@ -101,7 +104,7 @@ impl CandidatePlan {
 }
 
 /// The workload on a cluster of another size. A file may fix a quorum that holds only for its own size, and then the
-/// checks would accuse the system of our error. So the quorum must be a majority or 1 at both sizes. With a
+/// checks would report a false violation. So the quorum must be a majority or 1 at both sizes. With a
 /// majority, the nodes' start-up must also change with the size, which shows that they are told about each other.
 pub fn resized(config: &Arc<TestConfig>, nodes: usize) -> Option<Arc<TestConfig>> {
     if nodes == config.size() {

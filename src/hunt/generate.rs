@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use super::candidate::CandidatePlan;
 use crate::fault::network::{NetworkFault, SlowOptions};
 use crate::fault::{Aim, Fault, FaultKind, Impact, Length, Sampler};
-use crate::plan::{Action, Await, Control, Event, Step};
+use crate::plan::{Await, AwaitEvent, Control, Step, StepAction};
 
 const MAX_STEPS: usize = 16;
 
@@ -36,7 +36,7 @@ impl Generator<'_> {
         }
         if self.random.random_ratio(1, 4) {
             // Only a wait that outlasts the promised bound can show that a quorum is stuck.
-            steps.extend([Step::heal("quorum"), Step::wait_for(Event::Write, None)]);
+            steps.extend([Step::heal("quorum"), Step::wait_for(AwaitEvent::Write, None)]);
         }
         CandidatePlan { nodes, steps, ..CandidatePlan::default() }
     }
@@ -57,7 +57,7 @@ impl Generator<'_> {
             5 if index + 1 < steps.len() => steps.swap(index, index + 1),
             6 if self.kinds.contains(&FaultKind::Network) => {
                 let slow = SlowOptions { delay: Some(self.sampler(&[]).short_time()), ..Default::default() };
-                let action = Action::Fault(Fault::Network(NetworkFault::Slow(slow)));
+                let action = StepAction::Fault(Fault::Network(NetworkFault::Slow(slow)));
                 steps.insert(0, Step { action, targets: "all".into(), name: None });
             }
             7 => {
@@ -80,7 +80,8 @@ impl Generator<'_> {
     fn faults(&mut self, before: &[Step]) -> Vec<Step> {
         let samples = Fault::samples(&mut self.sampler(before)).into_iter();
         let tolerated = samples.filter(|(_, fault)| self.kinds.contains(&fault.kind()));
-        let step = |(targets, fault)| Step { action: Action::Fault(fault), targets, name: free_name(before) };
+        let step =
+            |(targets, fault)| Step { action: StepAction::Fault(fault), targets, name: free_name(before) };
         tolerated.map(step).collect()
     }
 
@@ -92,12 +93,12 @@ impl Generator<'_> {
     fn wait(&mut self, before: &[Step]) -> Step {
         let (mut sampler, within) = (self.sampler(before), |count| Some(Length::Failovers(count)));
         let (from, to) = (Some("candidates".into()), Some(sampler.targets(Aim::One)));
-        let events = [Event::NewLeader, Event::NewEpoch, Event::Write, Event::Converged];
-        let packet = Await { event: Event::Packet, within: within(2.0), from, to, ..Await::default() };
+        let events = [AwaitEvent::NewLeader, AwaitEvent::NewEpoch, AwaitEvent::Write, AwaitEvent::Converged];
+        let packet = Await { event: AwaitEvent::Packet, within: within(2.0), from, to, ..Await::default() };
         let wait = match sampler.random.random_range(0..5) {
             0 | 1 => return self.sleep(),
             2 => Step::wait_for(sampler.pick(&events), within(3.0)),
-            3 => Step::wait_for(Event::WriteByNewLeader, within(3.0)),
+            3 => Step::wait_for(AwaitEvent::WriteByNewLeader, within(3.0)),
             _ => Control::Await(packet).into(),
         };
         Step { name: free_name(before), ..wait }
@@ -115,19 +116,19 @@ impl Generator<'_> {
         Step::heal(faults.chain(["all"]).choose(self.random).unwrap_or_default())
     }
 
-    /// Aims a step at other nodes, or has it wait for or heal something else.
+    /// Changes the nodes that a step targets, the event that it awaits, or the fault that it heals.
     fn retarget(&mut self, steps: &mut [Step], index: usize) {
         let (before, [step, ..]) = steps.split_at_mut(index) else { return };
         match &step.action {
-            Action::Control(Control::Await(_) | Control::Sleep { .. }) => *step = self.wait(before),
-            Action::Control(Control::Heal { .. }) => *step = self.heal(before),
+            StepAction::Control(Control::Await(_) | Control::Sleep { .. }) => *step = self.wait(before),
+            StepAction::Control(Control::Heal { .. }) => *step = self.heal(before),
             // No system survives the loss of all its copies. Peers were chosen to go with the targets.
-            Action::Fault(fault)
+            StepAction::Fault(fault)
                 if fault.impact() == (Impact::DataLoss { is_total: true }) || fault.peers().is_some() => {}
-            Action::Fault(_)
-            | Action::Control(Control::Resume { .. } | Control::ResetClock {} | Control::QueueWrites {}) => {
-                step.targets = self.sampler(before).targets(Aim::OneOrSeveral)
-            }
+            StepAction::Fault(_)
+            | StepAction::Control(
+                Control::Resume { .. } | Control::ResetClock {} | Control::QueueWrites {},
+            ) => step.targets = self.sampler(before).targets(Aim::OneOrSeveral),
         }
     }
 

@@ -302,8 +302,8 @@ impl Hunter {
                 workers: &mut self.workers,
                 config: self.config.clone(),
                 property: *property,
-                expects: self.options.expect.is_some(),
-                keeps_nodes: self.config.options.choices.nodes.is_some(),
+                expects_violation: self.options.expect.is_some(),
+                keeps_cluster_size: self.config.options.choices.nodes.is_some(),
                 tries: TRIES,
                 deadline: None,
             };

@@ -7,7 +7,7 @@ use crate::check::{Findings, Verdict};
 use crate::fault::{FaultKind, Heal};
 use crate::history::{Call, Ending, History, Kind, Phase};
 use crate::model::Property;
-use crate::model::duration::{length, nanoseconds};
+use crate::model::duration::{format_length, nanoseconds};
 
 /// A healthy cluster never goes this many failovers without a leader, or without a successful write.
 const OUTAGE_FAILOVERS: u64 = 10;
@@ -23,7 +23,7 @@ pub fn judge(
         return (Attempt::Invalid("the run did not finish".to_owned()), BTreeSet::new());
     }
     if measures.is_starved() {
-        let (starved, all) = (length(measures.starved), length(measures.duration));
+        let (starved, all) = (format_length(measures.starved), format_length(measures.duration));
         let why =
             format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");
         return (Attempt::Invalid(why), BTreeSet::new());

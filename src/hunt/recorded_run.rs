@@ -73,12 +73,12 @@ impl RecordedRun {
         Ok(Self { run, findings: check::check(&history, &[]), history })
     }
 
-    /// Whether a finding is about a promise, or about what the run expected.
+    /// Whether a finding's property was promised or expected.
     pub fn matters(&self, finding: &Finding) -> bool {
         finding.promised || Some(finding.property) == self.run.expect
     }
 
-    /// The expected property if it was violated, or else the promise that was violated first.
+    /// The expected property if it was violated, and otherwise the promise that was violated first.
     pub fn violated(&self) -> Option<Property> {
         let expected = self.findings.earliest(|finding| Some(finding.property) == self.run.expect);
         Some(expected.or(self.findings.earliest(|finding| finding.promised))?.0)

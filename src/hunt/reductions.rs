@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::candidate::CandidatePlan;
 use crate::fault::Length;
-use crate::plan::{Action, Control};
+use crate::plan::{Control, StepAction};
 
 pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
@@ -32,7 +32,7 @@ pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
     let mut plans = if plan.duration.is_zero() { Vec::new() } else { vec![once] };
     for (index, step) in plan.steps.iter().enumerate() {
         let mut steps = step.without_each_option();
-        if let Action::Control(Control::Sleep { sleep }) = step.action
+        if let StepAction::Control(Control::Sleep { sleep }) = step.action
             && let failovers @ 1.0.. = sleep.duration(failover).div_duration_f64(failover)
         {
             steps.push(Control::Sleep { sleep: Length::Failovers((failovers * 5.0).round() / 10.0) }.into());

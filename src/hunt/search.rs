@@ -52,7 +52,7 @@ pub struct Search {
     kinds: Vec<FaultKind>,
     /// The kinds that the user named. Any other is tolerated only by default or by a built-in workload.
     asked: BTreeSet<FaultKind>,
-    /// The kinds that nobody asked for, and that turned out not to work on this system.
+    /// The kinds that the user did not request, and that turned out not to work on this system.
     dropped: BTreeSet<FaultKind>,
     random: ChaCha8Rng,
     /// The rounds that the shards must play between them.
@@ -142,7 +142,7 @@ impl Search {
             rounds.into_iter().map(|it| built_in::fit(self.spare_clocks(it), &self.sizes)).collect();
     }
 
-    /// Whether a plan needs virtual clocks or disks, for a kind of fault that nobody asked for and that has not landed
+    /// Whether a plan needs virtual clocks or disks, for a kind of fault that the user did not request and that has not landed
     /// yet. Its run may then break only because the system does not work with them.
     pub fn is_tentative(&self, plan: &CandidatePlan) -> bool {
         let is_unproven =
@@ -170,9 +170,9 @@ impl Search {
         share.shuffle(&mut self.random);
         share.sort_by_key(|(plan, _)| (!plan.opens, self.is_tentative(plan)));
         // A shard must land the kinds in the rounds that it can play, and the kinds that no shard can play.
-        let [own, all] =
+        let [own_kinds, all] =
             [&share, &self.rounds].map(|it| BTreeSet::from_iter(playable(it).flat_map(CandidatePlan::kinds)));
-        let asked = self.asked.iter().copied().filter(|kind| own.contains(kind) || !all.contains(kind));
+        let asked = self.asked.iter().copied().filter(|kind| own_kinds.contains(kind) || !all.contains(kind));
         self.required = RequiredRounds::new(share, asked.collect());
         if self.strategy == Some(Strategy::Random) {
             let why = "a random search plays none, and so cannot pass; leave --search out";
@@ -205,7 +205,7 @@ impl Search {
         }
     }
 
-    /// The next required round, or else a plan of the search's own choice.
+    /// The next required round. If none is left, the search chooses a plan.
     pub fn next(&mut self) -> Option<(CandidatePlan, Run)> {
         let choose = |search: &mut Self| match (search.strategy, search.random.random_range(0..10)) {
             (Some(Strategy::Random), _) | (Some(_), 0) => search.random_plan(),

@@ -1,19 +1,19 @@
 //! Makes a plan smaller for as long as the same property is still violated.
 //!
-//! One run proves little, so a smaller plan must show the violation as often, in a few tries, as the first plan did.
-//! Each try has its own seed, so the result does not depend on a seed. The plan that wins was probably lucky, so the
-//! rate that is reported is measured in fresh runs.
+//! One run proves little, so each plan gets a few runs, each with a new seed. A smaller plan must reproduce the
+//! violation in as many of them as the original did. The chosen plan's rate is then biased upwards, so the rate that is
+//! reported is measured in fresh runs.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
-use super::candidate::CandidatePlan;
+use super::candidate::{CandidatePlan, PlanKey};
 use super::reductions::REDUCTIONS;
 use super::results::{Rate, Shrunk};
 use crate::check::Verdict;
@@ -25,16 +25,16 @@ use crate::plan;
 /// How many runs measure the rate of the result.
 const FINAL_TRIES: usize = 10;
 
-/// A plan that shows the violation too rarely is played for longer, at most this many times.
-const MAX_EXTENSIONS: usize = 2;
+/// How many times the duration of a plan is increased if it reproduces the violation too rarely.
+const MAX_DURATION_INCREASES: usize = 2;
 
 pub struct Shrinker<'a> {
     pub workers: &'a mut WorkerPool,
     pub config: Arc<TestConfig>,
     pub property: Property,
-    /// Whether its runs expect the property, as they must if it is not promised.
-    pub expects: bool,
-    pub keeps_nodes: bool,
+    /// Whether runs get `--expect`, which they need if the property is not promised.
+    pub expects_violation: bool,
+    pub keeps_cluster_size: bool,
     /// How many times each plan is tried.
     pub tries: usize,
     pub deadline: Option<Instant>,
@@ -42,15 +42,15 @@ pub struct Shrinker<'a> {
 
 /// A plan with the results of its runs.
 #[derive(Default)]
-pub struct Sample {
+pub struct PlanResults {
     plan: CandidatePlan,
-    started: usize,
+    runs_started: usize,
     pub rate: Rate,
-    /// The latest run that showed the violation.
+    /// The latest run that reproduced the violation.
     pub evidence: Option<FinishedRun>,
 }
 
-impl Sample {
+impl PlanResults {
     fn record(&mut self, property: Property, finished: FinishedRun) {
         self.rate.tried += 1;
         if finished.findings.verdict_of(property) == Verdict::Violated {
@@ -60,155 +60,168 @@ impl Sample {
     }
 }
 
-/// What earlier races have ruled out.
+/// What is remembered from one set of plans to the next.
 #[derive(Default)]
-struct Rejected {
-    /// The identity of each plan that can no longer win.
-    plans: HashSet<(Vec<String>, usize, Duration)>,
-    /// The error of the latest run that broke.
+struct ShrinkState {
+    /// The plans that reproduced the violation too rarely.
+    rejected: HashSet<PlanKey>,
+    /// The latest error of the harness.
     failure: Option<String>,
     any_run_finished: bool,
 }
 
 impl Shrinker<'_> {
-    /// Begins with the first of `starts` that shows the violation, and writes the result to `file`, or beside it if
-    /// that name is taken by then. Returns `None` if the violation did not show again.
-    pub fn shrink(&mut self, starts: Vec<CandidatePlan>, file: &Path) -> Result<Option<Shrunk>> {
-        let (from_steps, from_nodes) = starts.last().map_or((0, 0), |whole| (whole.steps.len(), whole.nodes));
-        let Some(found) = self.reproduce(starts)? else { return Ok(None) };
-        let mut best = self.make_reliable(found, self.tries, |rate| rate.shown * 2 > rate.tried)?;
-        let (needed, mut rejected, mut has_shrunk) = (best.rate.shown.max(1), Rejected::default(), true);
+    /// Begins with the first of `initial_plans` that reproduces the violation, and returns `None` if none does. The last of
+    /// them is the original plan. The result is written to `file`, with a number added if that exists.
+    pub fn shrink(&mut self, initial_plans: Vec<CandidatePlan>, file: &Path) -> Result<Option<Shrunk>> {
+        let (from_steps, from_nodes) =
+            initial_plans.last().map_or((0, 0), |original| (original.steps.len(), original.nodes));
+        let Some(found) = self.reproduce(initial_plans)? else { return Ok(None) };
+        let is_over_half = |rate: Rate| rate.shown * 2 > rate.tried;
+        let mut best = self.lengthen_until(found, self.tries, is_over_half)?;
+        let required_reproductions = best.rate.shown.max(1);
+        let (mut state, mut has_shrunk) = (ShrinkState::default(), true);
         while std::mem::take(&mut has_shrunk) {
             for reduce in REDUCTIONS {
                 loop {
                     let (steps, nodes) = (best.plan.steps.len(), best.plan.nodes);
                     let mut smaller = reduce(&best.plan, self.config.workload.failover);
-                    smaller.retain(|plan| plan.nodes == nodes || !self.keeps_nodes);
-                    let doing = format!("shrinking {} on {}", counted(steps, "step"), counted(nodes, "node"));
-                    let Some(winner) = self.race(&smaller, needed, &doing, &mut rejected)? else { break };
+                    smaller.retain(|plan| plan.nodes == nodes || !self.keeps_cluster_size);
+                    let activity =
+                        format!("shrinking {} on {}", counted(steps, "step"), counted(nodes, "node"));
+                    let Some(winner) =
+                        self.first_to_reproduce(&smaller, required_reproductions, &activity, &mut state)?
+                    else {
+                        break;
+                    };
                     (best, has_shrunk) = (winner, true);
                 }
             }
         }
-        best = self.make_reliable(best, FINAL_TRIES, |rate| rate.shown * 5 >= rate.tried * 4)?;
+        let is_80_percent = |rate: Rate| rate.shown * 5 >= rate.tried * 4;
+        best = self.lengthen_until(best, FINAL_TRIES, is_80_percent)?;
         self.save(best, file, from_steps, from_nodes).map(Some)
     }
 
-    /// The first of `plans` that shows the violation. If none does, they are played for longer.
-    fn reproduce(&mut self, mut plans: Vec<CandidatePlan>) -> Result<Option<Sample>> {
-        for _ in 0..=MAX_EXTENSIONS {
-            let mut rejected = Rejected::default();
-            if let Some(found) = self.race(&plans, 1, "looking for the violation again", &mut rejected)? {
+    /// The first of `plans` that reproduces the violation. If none does, they are played for longer.
+    fn reproduce(&mut self, mut plans: Vec<CandidatePlan>) -> Result<Option<PlanResults>> {
+        for _ in 0..=MAX_DURATION_INCREASES {
+            let mut state = ShrinkState::default();
+            if let Some(found) =
+                self.first_to_reproduce(&plans, 1, "looking for the violation again", &mut state)?
+            {
                 return Ok(Some(found));
             }
-            if let Some(why) = rejected.failure.filter(|_| !rejected.any_run_finished) {
+            if let Some(why) = state.failure.filter(|_| !state.any_run_finished) {
                 bail!("{why}");
             }
-            plans.iter_mut().for_each(|plan| self.extend(plan));
+            plans.iter_mut().for_each(|plan| self.lengthen(plan));
         }
         Ok(None)
     }
 
-    fn is_over(&self) -> bool {
+    fn should_stop(&self) -> bool {
         self.workers.is_interrupted || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    fn run(&self, plan: &CandidatePlan) -> Option<Run> {
+    fn build_run(&self, plan: &CandidatePlan) -> Option<Run> {
         let description = format!("Shows a violation of {}", self.property.name());
         let plan = CandidatePlan { name: "shrunk".to_owned(), description, ..plan.clone() };
         plan.without_unused_names().run(
             &self.config,
             Run::random_seed(),
-            self.expects.then_some(self.property),
+            self.expects_violation.then_some(self.property),
         )
     }
 
-    fn extend(&self, plan: &mut CandidatePlan) {
+    fn lengthen(&self, plan: &mut CandidatePlan) {
         plan.duration = (plan.duration * 3).max(self.config.workload.failover * 8);
     }
 
-    /// Measures how often a plan shows the violation in `times` fresh runs.
-    pub fn measure(&mut self, plan: &CandidatePlan, times: usize, doing: &str) -> Result<Sample> {
-        let runs = Vec::from_iter((0..times).filter_map(|_| self.run(plan)));
-        let mut sample = Sample { plan: plan.clone(), ..Sample::default() };
-        repeat(self.workers, &runs, self.deadline, doing, |finished| {
-            sample.record(self.property, finished);
-            Ok(format!("shown in {}", sample.rate))
+    /// Measures how often a plan reproduces the violation in `times` fresh runs.
+    pub fn measure(&mut self, plan: &CandidatePlan, times: usize, activity: &str) -> Result<PlanResults> {
+        let runs = Vec::from_iter((0..times).filter_map(|_| self.build_run(plan)));
+        let mut results = PlanResults { plan: plan.clone(), ..PlanResults::default() };
+        repeat(self.workers, &runs, self.deadline, activity, |finished| {
+            results.record(self.property, finished);
+            Ok(format!("reproduced in {}", results.rate))
         })?;
-        Ok(sample)
+        Ok(results)
     }
 
     /// Measures a plan's rate, and plays the plan for longer if the rate is too low.
-    fn make_reliable(
+    fn lengthen_until(
         &mut self,
-        mut best: Sample,
+        mut best: PlanResults,
         times: usize,
         is_enough: fn(Rate) -> bool,
-    ) -> Result<Sample> {
+    ) -> Result<PlanResults> {
         let mut plan = best.plan.clone();
-        for extensions in 0..=MAX_EXTENSIONS {
-            let sample = self.measure(&plan, times, "measuring how often the plan shows it")?;
-            if sample.rate.tried == times && (extensions == 0 || sample.rate.shown > best.rate.shown) {
-                best = Sample { evidence: sample.evidence.or(best.evidence), ..sample };
+        for increases in 0..=MAX_DURATION_INCREASES {
+            let results = self.measure(&plan, times, "measuring the reproduction rate")?;
+            if results.rate.tried == times && (increases == 0 || results.rate.shown > best.rate.shown) {
+                best = PlanResults { evidence: results.evidence.or(best.evidence), ..results };
             }
-            if is_enough(best.rate) || self.is_over() {
+            if is_enough(best.rate) || self.should_stop() {
                 break;
             }
-            self.extend(&mut plan);
+            self.lengthen(&mut plan);
         }
         Ok(best)
     }
 
-    /// Runs `plans` side by side, and returns the first that shows the violation `needed` times. A plan that can no
-    /// longer do so in its remaining tries is `rejected`, and is never tried again.
-    fn race(
+    /// Runs `plans` side by side, and returns the first that reproduces the violation `required_reproductions` times. A plan that can no
+    /// longer do so in its remaining tries is rejected, and is never tried again.
+    fn first_to_reproduce(
         &mut self,
         plans: &[CandidatePlan],
-        needed: usize,
-        doing: &str,
-        rejected: &mut Rejected,
-    ) -> Result<Option<Sample>> {
-        let mut seen = rejected.plans.clone();
-        let plans = plans.iter().filter(|plan| seen.insert(plan.identity()) && self.run(plan).is_some());
-        let mut samples = Vec::from_iter(plans.map(|it| Sample { plan: it.clone(), ..Sample::default() }));
-        let (tries, allowed_misses, mut winner) = (self.tries, self.tries - needed, None);
-        let can_win = |it: &Sample| it.rate.tried - it.rate.shown <= allowed_misses;
-        // Most plans never show the violation, so a plan gets all its tries only after it has shown it once.
-        let allowed_starts = |it: &Sample| if it.rate.shown > 0 { tries } else { allowed_misses + 1 };
-        while winner.is_none() && samples.iter().any(can_win) && !self.is_over() {
-            let ready = samples.iter_mut().enumerate();
-            let ready = ready.filter(|(_, it)| can_win(it) && it.started < allowed_starts(it));
-            let next = ready.min_by_key(|(_, it)| if it.rate.shown > 0 { 0 } else { 1 + it.started });
-            if let Some((index, sample)) = next.filter(|_| self.workers.has_room()) {
-                self.workers.start(&self.run(&sample.plan).expect("the plan is valid"), index)?;
-                sample.started += 1;
+        required_reproductions: usize,
+        activity: &str,
+        state: &mut ShrinkState,
+    ) -> Result<Option<PlanResults>> {
+        let mut seen = state.rejected.clone();
+        let plans = plans.iter().filter(|plan| seen.insert(plan.key()) && self.build_run(plan).is_some());
+        let mut contenders =
+            Vec::from_iter(plans.map(|it| PlanResults { plan: it.clone(), ..PlanResults::default() }));
+        let (tries, allowed_misses) = (self.tries, self.tries - required_reproductions);
+        let mut winner = None;
+        let can_qualify = |it: &PlanResults| it.rate.tried - it.rate.shown <= allowed_misses;
+        // Most plans never reproduce the violation, so a plan gets all its tries only after it has done so once.
+        let allowed_starts = |it: &PlanResults| if it.rate.shown > 0 { tries } else { allowed_misses + 1 };
+        while winner.is_none() && contenders.iter().any(can_qualify) && !self.should_stop() {
+            let ready = contenders.iter_mut().enumerate();
+            let ready = ready.filter(|(_, it)| can_qualify(it) && it.runs_started < allowed_starts(it));
+            let next = ready.min_by_key(|(_, it)| if it.rate.shown > 0 { 0 } else { 1 + it.runs_started });
+            if let Some((index, results)) = next.filter(|_| self.workers.has_room()) {
+                self.workers.start(&self.build_run(&results.plan).expect("the plan is valid"), index)?;
+                results.runs_started += 1;
             }
             if let Some(finished) = self.workers.next()?.filter(|finished| !finished.is_abandoned) {
-                let (index, sample) = (finished.tag, &mut samples[finished.tag]);
-                rejected.any_run_finished |= finished.failure.is_none();
-                rejected.failure = finished.failure.clone().or(rejected.failure.take());
-                sample.record(self.property, finished);
-                if !can_win(sample) {
-                    rejected.plans.insert(sample.plan.identity());
-                    sample.evidence = None;
+                let (index, results) = (finished.tag, &mut contenders[finished.tag]);
+                state.any_run_finished |= finished.failure.is_none();
+                state.failure = finished.failure.clone().or(state.failure.take());
+                results.record(self.property, finished);
+                if !can_qualify(results) {
+                    state.rejected.insert(results.plan.key());
+                    results.evidence = None;
                     self.workers.abandon(|tag| tag == index);
                 }
-                winner = (sample.rate.shown == needed).then_some(index);
+                winner = (results.rate.shown == required_reproductions).then_some(index);
             }
-            let left = counted(samples.iter().filter(|it| can_win(it)).count(), "plan");
-            let status = format!("{doing} | {left} in the race, {} at once", self.workers.running());
-            self.workers.display.update(doing, &status);
+            let left = counted(contenders.iter().filter(|it| can_qualify(it)).count(), "plan");
+            let status = format!("{activity} | {left} left, {} at once", self.workers.running());
+            self.workers.display.update(activity, &status);
         }
         self.workers.clear();
-        Ok(winner.map(|index| samples.swap_remove(index)))
+        Ok(winner.map(|index| contenders.swap_remove(index)))
     }
 
-    fn save(&self, best: Sample, file: &Path, from_steps: usize, from_nodes: usize) -> Result<Shrunk> {
-        let run = self.run(&best.plan).expect("the plan has been played");
+    fn save(&self, best: PlanResults, file: &Path, from_steps: usize, from_nodes: usize) -> Result<Shrunk> {
+        let run = self.build_run(&best.plan).expect("the plan has been played");
         let cannot_write = format!("cannot write {} (name another file with --output)", file.display());
-        let (path, mut output) = create_near(file).context(text::printable(&cannot_write))?;
+        let (path, mut output) = create_numbered(file).context(text::printable(&cannot_write))?;
         let mut command = run.command(&plan::BUILT_IN.name_of_path(&path));
-        // With the promise, the command fails while the bug is there and passes once it is fixed.
+        // Add `--promise`, so that the command fails while the bug is there and passes once it is fixed.
         if !self.config.workload.promises.contains(self.property) {
             command.extend(["--promise", self.property.name()].map(Into::into));
         }
@@ -221,7 +234,7 @@ impl Shrinker<'_> {
             from_steps,
             from_nodes,
             rate: best.rate,
-            is_finished: !self.is_over(),
+            is_finished: !self.should_stop(),
             command,
             run: best.evidence.expect("the plan has shown the violation").keep()?,
         })
@@ -229,12 +242,12 @@ impl Shrinker<'_> {
 }
 
 /// Creates a new file. If `shrunk.toml` exists, it tries `shrunk-2.toml`, `shrunk-3.toml` and so on.
-fn create_near(wanted: &Path) -> std::io::Result<(PathBuf, File)> {
+fn create_numbered(wanted: &Path) -> std::io::Result<(PathBuf, File)> {
     let (mut path, mut number) = (wanted.to_owned(), 1);
     loop {
         match File::create_new(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-            made => return Ok((path, made?)),
+            created => return Ok((path, created?)),
         }
         let mut name = wanted.file_stem().unwrap_or_default().to_owned();
         name.push(format!("-{number}"));

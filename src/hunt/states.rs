@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::fault::{ClusterState, Event, Heal, Impact};
+use crate::fault::{ClusterState, Heal, Impact, StateEvent};
 use crate::history::{Call, History, Kind, Symbol};
 use crate::model::{Epoch, Node};
 
@@ -57,11 +57,11 @@ pub fn states(history: &History) -> BTreeSet<State> {
         while let Some((_, event)) = events.next_if(|(time, _)| *time < call.invoked) {
             cluster.apply(event);
             match event {
-                Event::Began(change) if change.is_fault() => restarted.clear(),
-                Event::Began(change) if change.heal() == Some(&Heal::RESTART) => {
+                StateEvent::Began(change) if change.is_fault() => restarted.clear(),
+                StateEvent::Began(change) if change.heal() == Some(&Heal::RESTART) => {
                     restarted.extend(&change.nodes)
                 }
-                Event::Began(_) | Event::Ended { .. } | Event::Exited { .. } => {}
+                StateEvent::Began(_) | StateEvent::Ended { .. } | StateEvent::Exited { .. } => {}
             }
             (conditions, has_changed) = (self::conditions(&cluster, &restarted), true);
         }

@@ -21,7 +21,7 @@ impl Clock {
     }
 
     /// Converts a duration in real time to the run's time.
-    pub fn to_run_time(&self, real: Duration) -> Duration {
+    pub fn to_run_time(self, real: Duration) -> Duration {
         real.mul_f64(self.speed)
     }
 

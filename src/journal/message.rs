@@ -78,7 +78,7 @@ pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub time: u64,
-    /// The faults in force, or else "starting" or "no fault".
+    /// The faults in force. If there are none, it is "starting" or "no fault".
     pub faults: String,
     pub leaders: String,
     pub counts: String,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::sync::{broadcast, watch};
 
-use crate::fault::{Change, Event, FaultKind};
+use crate::fault::{Change, FaultKind, StateEvent};
 use crate::history::{Completion, Note, Operation, Record, Remark};
 use crate::model::Node;
 use crate::observer::{LogLine, Observer};
@@ -66,22 +66,23 @@ impl Journal {
     /// Records that a change begins, and gives it its id.
     pub fn begin(&self, change: Change) -> Arc<Change> {
         let change = Arc::new(Change { id: self.observer.borrow().last_change + 1, ..change });
-        self.record(Event::Began(&change), &change, None);
+        self.record(StateEvent::Began(&change), &change, None);
         change
     }
 
     /// Records the outcome of a change.
     pub fn end(&self, change: &Change, completion: impl Into<Completion>) {
         let completion = completion.into();
-        self.record(Event::Ended { change, landed: completion.landed }, change, Some(&completion));
+        self.record(StateEvent::Ended { change, landed: completion.landed }, change, Some(&completion));
         if change.kind() == Some(FaultKind::PowerLoss) {
             _ = self.power_losses.send(change.nodes.clone());
         }
     }
 
-    fn record(&self, event: Event, change: &Change, completion: Option<&Completion>) {
+    fn record(&self, event: StateEvent, change: &Change, completion: Option<&Completion>) {
         self.observer.send_modify(|observer| observer.apply(event));
-        let record = self.look(|it, now| Record::of_change(now, change, completion, &it.state, it.failover));
+        let record =
+            self.with_observer(|it, now| Record::of_change(now, change, completion, &it.state, it.failover));
         self.append(&record);
     }
 
@@ -111,7 +112,7 @@ impl Journal {
     }
 
     /// Calls `read` with the observer and the current time.
-    pub fn look<T>(&self, read: impl FnOnce(&Observer, u64) -> T) -> T {
+    pub fn with_observer<T>(&self, read: impl FnOnce(&Observer, u64) -> T) -> T {
         read(&self.observer.borrow(), self.clock.now())
     }
 
@@ -119,7 +120,7 @@ impl Journal {
     pub async fn until<T>(&self, condition: impl Fn(&Observer, u64) -> Option<T>) -> T {
         let mut changes = self.observer.subscribe();
         loop {
-            if let Some(found) = self.look(&condition) {
+            if let Some(found) = self.with_observer(&condition) {
                 return found;
             }
             let _ = changes.changed().await;

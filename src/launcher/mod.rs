@@ -38,7 +38,7 @@ pub use worker_pool::{FinishedRun, WorkerPool, repeat};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct RunOutcome {
     /// Why the run could not continue.
     pub failure: Option<String>,
     pub interrupted: bool,
@@ -54,7 +54,7 @@ pub enum Mode<'a> {
 }
 
 /// Executes a run to its end, and records it in `dir` if there is one.
-pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: Mode) -> Outcome {
+pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: Mode) -> RunOutcome {
     let mut interrupted = false;
     let run = async {
         let mut controller = Controller::start(runtime, spec, dir).await?;
@@ -77,7 +77,7 @@ pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: 
         Ok(failure) => failure,
         Err(error) => Some(explain_shortage(format!("{error:#}"))),
     };
-    Outcome { failure, interrupted }
+    RunOutcome { failure, interrupted }
 }
 
 /// If the harness failed for lack of a resource, replaces the failure's advice with the remedy for that.

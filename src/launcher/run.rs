@@ -86,7 +86,7 @@ impl Run {
             .collect()
     }
 
-    /// Makes the run's directory in `home`. The saved command names the plan as `nemesis`, or else by its saved copy.
+    /// Makes the run's directory in `home`. The saved command names the plan as `nemesis`, and otherwise by its saved copy.
     pub fn begin(&self, home: &Path, nemesis: Option<&str>) -> Result<RunDir> {
         let path = RunDir::reserve(home, &self.seed.to_string())?;
         let mut header = self.config.header(&self.source.name, self.duration, self.seed);

@@ -107,7 +107,7 @@ impl<'a> Controller<'a> {
         let log_relay = child.stderr.take().map(|log| tokio::spawn(redact::relay_log(secrets.clone(), log)));
         let mut output = BufReader::with_capacity(64 << 10, output);
         if runtime == Runtime::Sandbox {
-            // The controller prints an empty line once it is in its user namespace, or else an error.
+            // The controller prints an empty line once it is in its user namespace, or an error if it cannot get there.
             let mut error = String::new();
             output.read_line(&mut error).await?;
             let mapped = match (error.trim(), child.id()) {

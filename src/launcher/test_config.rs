@@ -87,7 +87,7 @@ impl TestConfig {
         }
         let (unmet, secrets) = (self.workload.unmet_needs(), &self.workload.secrets);
         if !unmet.is_empty() {
-            let lines = unmet.iter().map(|it| text::printable(&format!("{}, from {}", it.what, it.from)));
+            let lines = unmet.iter().map(|it| text::printable(&format!("{}, from {}", it.name, it.from)));
             let list = Vec::from_iter(lines).join("\n  ");
             let name = text::printable(&self.options.source.name);
             bail!("{name} needs what is not on this machine; install:\n  {}", secrets.hide(&list));

@@ -1,4 +1,4 @@
-//! Decides how many runs go in parallel: as many as were asked for, or else as many as the machine can handle.
+//! Decides how many runs go in parallel: `--jobs`, or by default as many as the machine can handle.
 //!
 //! Runs mostly wait, so there is room for several on a core. How many depends on the system and on what else the
 //! machine does. So a run starts only while the processors have time to spare, and a starved run lowers the ceiling.

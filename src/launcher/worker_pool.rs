@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::scratch::TempRunDir;
 use super::throttle::Throttle;
-use super::{Mode, Outcome, ProgressDisplay, Run, RunDir, TestConfig, reports};
+use super::{Mode, ProgressDisplay, Run, RunDir, RunOutcome, TestConfig, reports};
 use crate::check::{self, Findings};
 use crate::controller::RunSpec;
 use crate::history::History;
@@ -52,7 +52,7 @@ impl FinishedRun {
     }
 }
 
-enum Event {
+enum WorkerEvent {
     Ended(usize, Box<Result<FinishedRun>>),
     Notice(String),
     Interrupted,
@@ -65,7 +65,7 @@ pub struct WorkerPool {
     /// Each run's tag, and the sender whose drop abandons the run. The key counts the runs in the order of their start.
     running: HashMap<usize, (usize, Option<oneshot::Sender<()>>)>,
     started: usize,
-    events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
+    events: (mpsc::Sender<WorkerEvent>, mpsc::Receiver<WorkerEvent>),
     /// The notices that have been shown.
     notices: HashSet<String>,
     pub display: ProgressDisplay,
@@ -77,7 +77,7 @@ impl WorkerPool {
     pub fn new(home: PathBuf, jobs: Option<usize>) -> Result<Self> {
         let events = mpsc::channel();
         let sender = events.0.clone();
-        super::on_interruption(move || drop(sender.send(Event::Interrupted)))?;
+        super::on_interruption(move || drop(sender.send(WorkerEvent::Interrupted)))?;
         Ok(Self {
             home,
             throttle: Throttle::new(jobs),
@@ -107,10 +107,10 @@ impl WorkerPool {
         let (abandon, cancelled) = oneshot::channel();
         let (number, events) = (self.started, self.events.0.clone());
         let (runtime, scratch) = (config.runtime, TempRunDir::new(&dir.path, &config.workload));
-        let work = move |mut dir: RunDir, events: &mpsc::Sender<Event>| {
-            let notify = &|notice| drop(events.send(Event::Notice(notice)));
+        let work = move |mut dir: RunDir, events: &mpsc::Sender<WorkerEvent>| {
+            let notify = &|notice| drop(events.send(WorkerEvent::Notice(notice)));
             let mode = Mode::Background { notify, cancelled };
-            let Outcome { failure, interrupted } = super::launch(runtime, &spec, Some(&mut dir), mode);
+            let RunOutcome { failure, interrupted } = super::launch(runtime, &spec, Some(&mut dir), mode);
             dir.flush()?;
             let history = dir.read_history()?;
             let findings = check::check(&history, &[]);
@@ -120,7 +120,7 @@ impl WorkerPool {
             let finished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(dir, &events)));
             let finished =
                 finished.unwrap_or_else(|_| Err(anyhow!("a run's thread panicked, as shown above")));
-            _ = events.send(Event::Ended(number, Box::new(finished)));
+            _ = events.send(WorkerEvent::Ended(number, Box::new(finished)));
         });
         thread.context("cannot start a thread; lower --jobs")?;
         self.running.insert(number, (tag, Some(abandon)));
@@ -131,7 +131,7 @@ impl WorkerPool {
     /// Waits briefly for a run to end.
     pub fn next(&mut self) -> Result<Option<FinishedRun>> {
         match self.events.1.recv_timeout(POLL_INTERVAL) {
-            Ok(Event::Ended(number, finished)) => {
+            Ok(WorkerEvent::Ended(number, finished)) => {
                 self.running.remove(&number);
                 let finished = (*finished)?;
                 if !finished.is_abandoned {
@@ -140,14 +140,14 @@ impl WorkerPool {
                 return Ok(Some(finished));
             }
             // Every run sends the same notices, so each is shown once.
-            Ok(Event::Notice(notice)) if self.notices.insert(notice.clone()) => {
+            Ok(WorkerEvent::Notice(notice)) if self.notices.insert(notice.clone()) => {
                 self.display.say(&text::printable_lines(&notice));
             }
-            Ok(Event::Interrupted) => {
+            Ok(WorkerEvent::Interrupted) => {
                 self.is_interrupted = true;
                 self.abandon(|_| true);
             }
-            Ok(Event::Notice(_)) | Err(_) => {}
+            Ok(WorkerEvent::Notice(_)) | Err(_) => {}
         }
         Ok(None)
     }

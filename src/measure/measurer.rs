@@ -141,8 +141,8 @@ impl<'a> Measurer<'a> {
             let each = self.progress[index].spent.checked_div(row.trials.len() as u32).unwrap_or(mean);
             each * self.remaining(index) as u32
         });
-        let under_way = self.running.values().map(|(.., began)| began.elapsed()).sum();
-        let left = left.sum::<Duration>().saturating_sub(under_way) / self.jobs as u32;
+        let in_progress = self.running.values().map(|(.., began)| began.elapsed()).sum();
+        let left = left.sum::<Duration>().saturating_sub(in_progress) / self.jobs as u32;
         Some(Duration::from_secs(left.as_secs().max(1)))
     }
 

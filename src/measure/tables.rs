@@ -9,7 +9,7 @@ use serde_json::json;
 use super::plots::Plot;
 use super::results::{Figures, Measurement};
 use super::statistics::{Distribution, Estimate};
-use crate::model::duration::length;
+use crate::model::duration::format_length;
 use crate::model::text::{printable, shell_command};
 use crate::report::render;
 
@@ -55,14 +55,18 @@ fn epochs_burnt(figures: &Figures) -> String {
 
 fn cost_cells(figures: &Figures) -> Option<Vec<String>> {
     let resolution = figures.resolution_ns.as_ref().map_or("-".to_owned(), |width| {
-        format!("{}, at most {}", length(width.median.value as u64), length(width.max.value as u64))
+        format!(
+            "{}, at most {}",
+            format_length(width.median.value as u64),
+            format_length(width.max.value as u64)
+        )
     });
     let (packets, peak) = (figures.packets.as_ref()?, figures.peak_packets_per_second.as_ref()?);
     Some(vec![epochs_burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])
 }
 
 fn needless_cells(figures: &Figures) -> Option<Vec<String>> {
-    let (watched, count) = (length(figures.watched_ns?), figures.needless_elections?.to_string());
+    let (watched, count) = (format_length(figures.watched_ns?), figures.needless_elections?.to_string());
     let leaderless = format!("{}%", number(figures.leaderless_share? * 100.0));
     Some(vec![watched, count, cell(figures.needless_per_minute?, 1.0), leaderless, epochs_burnt(figures)])
 }

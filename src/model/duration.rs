@@ -36,12 +36,12 @@ pub fn rounded(duration: Duration) -> String {
 }
 
 /// Like [`rounded`], for a duration in nanoseconds.
-pub fn length(nanoseconds: u64) -> String {
+pub fn format_length(nanoseconds: u64) -> String {
     rounded(Duration::from_nanos(nanoseconds))
 }
 
 /// Writes a moment of a history for a reader: `4.107 s`.
-pub fn moment(nanoseconds: u64) -> String {
+pub fn format_moment(nanoseconds: u64) -> String {
     format!("{:.3} s", nanoseconds as f64 / 1e9)
 }
 

@@ -35,9 +35,9 @@ pub enum Property {
     ElectsWithin = 5,
     /// After a full heal, the nodes settle on one leader within a bound.
     ConvergesWithin = 6,
-    /// A leader that keeps its links to a quorum keeps the lead.
+    /// A leader that keeps its links to a quorum keeps leadership.
     StableLeader = 7,
-    /// A node that is cut off from every quorum does not take the lead.
+    /// A node that is cut off from every quorum does not become leader.
     ElectionNeedsQuorum = 8,
     /// After a full heal, every member answers again, one leads, and a write succeeds.
     Recovers = 10,
@@ -167,7 +167,7 @@ impl Promises {
         }
     }
 
-    /// The bound of `recovers`: the promised one, or else the largest of `ready_within` and the other promised bounds.
+    /// The bound of `recovers`. By default it is the largest of `ready_within` and the other promised bounds.
     pub fn recovery_bound(&self, ready_within: Duration) -> Duration {
         let bounds = self.0.keys().filter_map(|property| self.bound(*property));
         self.bound(Property::Recovers).unwrap_or_else(|| bounds.fold(ready_within, Duration::max))

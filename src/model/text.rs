@@ -41,7 +41,7 @@ pub fn excerpt_of_bytes(bytes: &[u8], limit: usize) -> String {
     excerpt(&String::from_utf8_lossy(&bytes[..bytes.len().min(enough)]), limit)
 }
 
-/// Advice for a user who wrote `word` instead of one of `known`: the closest match, or else the whole list.
+/// Advice for a user who wrote `word` instead of one of `known`: the closest match, or the whole list if none is close.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let similarity = |name: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), name);

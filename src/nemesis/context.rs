@@ -11,10 +11,10 @@ use crate::fault::{ChangeId, ClusterState};
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::network::RuleId;
-use crate::plan::schedule::{self, Purpose};
+use crate::plan::schedule::{self, RandomStream};
 use crate::workload::Workload;
 
-/// How many failovers a step waits for somebody to hold a role, and a healed cluster gets to settle.
+/// How many failovers a step waits for a node to hold a role, and a healed cluster gets to settle.
 pub const TIMEOUT_FAILOVERS: u32 = 10;
 
 /// The faults in force are in the journal's [`ClusterState`]. This keeps only the handles that it takes to end them.
@@ -23,7 +23,7 @@ pub struct Nemesis<'a> {
     pub journal: &'a Journal,
     pub(super) agents: &'a dyn Agents,
     pub(super) network: &'a dyn NetworkControl,
-    /// Has the clients write to some nodes on connections that are already open.
+    /// Makes the clients write to some nodes on connections that are already open.
     pub(super) queue_writes: &'a dyn Fn(&[Node]),
     /// Picks targets, and the shapes of partitions.
     pub(super) random: ChaCha8Rng,
@@ -43,21 +43,20 @@ pub struct RunningCommand {
 /// The nodes that a fault is aimed at.
 #[derive(Default)]
 pub struct Victims {
-    /// In the order in which the step lists them.
-    pub listed: Vec<Node>,
+    pub in_plan_order: Vec<Node>,
     /// The nodes of the fault's own `to`.
     pub peers: Vec<Node>,
-    /// The number of the group that the round is about.
+    /// The index of the group in which the targets were resolved.
     pub group: usize,
 }
 
 impl Victims {
     pub fn of(nodes: Vec<Node>) -> Self {
-        Self { listed: nodes, ..Self::default() }
+        Self { in_plan_order: nodes, ..Self::default() }
     }
 
     pub fn sorted(&self) -> Vec<Node> {
-        let mut nodes = self.listed.clone();
+        let mut nodes = self.in_plan_order.clone();
         nodes.sort();
         nodes
     }
@@ -81,7 +80,7 @@ impl<'a> Nemesis<'a> {
         queue_writes: &'a dyn Fn(&[Node]),
         seed: u64,
     ) -> Self {
-        let random = schedule::random(seed, Purpose::Targets);
+        let random = schedule::random(seed, RandomStream::Targets);
         Self {
             workload,
             journal,
@@ -95,7 +94,7 @@ impl<'a> Nemesis<'a> {
     }
 
     pub(super) fn state<T>(&self, look: impl FnOnce(&ClusterState) -> T) -> T {
-        self.journal.look(|observer, _| look(&observer.state))
+        self.journal.with_observer(|observer, _| look(&observer.state))
     }
 
     pub(super) async fn sleep(&self, duration: Duration) {

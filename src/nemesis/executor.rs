@@ -40,14 +40,14 @@ impl Nemesis<'_> {
             let round_began = clock.now();
             round::play(self, &plan.rounds[index], index, turn % groups).await?;
             self.heal_every_fault(Scope::All).await?;
-            self.journal.look(|observer, _| agenda.played(index, &observer.landed));
+            self.journal.with_observer(|observer, _| agenda.played(index, &observer.landed));
             (next, turn) = (agenda.next(clock.since(began) < time.duration), turn + 1);
             let fault_time = clock.since(round_began);
             let limit = failover * TIMEOUT_FAILOVERS + fault_time + speed::allowance(self.workload.speed);
             let wait = RecoveryWait { agreement: failover / 2, limit, fault_time, is_last: false };
             last_round = (next.is_none() || self.recover(wait).await?).then_some(fault_time);
         }
-        let landed = self.journal.look(|observer, _| observer.landed.clone());
+        let landed = self.journal.with_observer(|observer, _| observer.landed.clone());
         let untested =
             plan.kinds().into_iter().filter(|kind| !landed.contains(kind) && !skipped.contains(kind));
         let untested = untested.map(|kind| {

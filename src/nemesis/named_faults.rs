@@ -18,7 +18,7 @@ impl StepFault<'_> {
     /// Whether the fault is still in force on a node. One that was healed and then injected again is another step's.
     fn holds(&self, node: &Node, state: &ClusterState) -> bool {
         let mut faults =
-            state.current().filter(|active| active.node == *node && active.change.id <= self.last_change);
+            state.unhealed().filter(|active| active.node == *node && active.change.id <= self.last_change);
         self.nodes.contains(node) && faults.any(|active| active.fault.heal().as_ref() == Some(&self.heal))
     }
 }

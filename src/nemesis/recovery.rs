@@ -99,7 +99,7 @@ impl Nemesis<'_> {
             && observer.counts.exits > 0
             && !has_passed(watch, progress.restarted);
         let is_unsteady =
-            is_watching || observer.state.exited().any(|(node, _)| !observer.state.is_exempt(node));
+            is_watching || observer.state.exited().any(|(node, _)| !observer.state.is_removed_or_wiped(node));
         let is_settled = self.is_settled(observer, now, progress.restarted, wait.agreement);
         if is_settled && !is_unsteady {
             return Some(Next::GoOn);

@@ -1,4 +1,4 @@
-//! Plays the steps of one round, each aimed by what the observer sees.
+//! Plays the steps of one round, choosing each one's targets from the observed state.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -14,41 +14,53 @@ use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, Heal, Targets};
 use crate::history::{Note, Remark, RoundStart};
 use crate::model::{Epoch, Node, Property, speed, text};
-use crate::observer::{Observer, View};
-use crate::plan::{Action, Await, Control, Event, HealScope, Leaders, Round, Step, Target};
+use crate::observer::{NodeView, Observer};
+use crate::plan::{Await, AwaitEvent, Control, HealScope, Leaders, Round, Step, StepAction, Target};
 
-/// Why a step did nothing.
-enum Skip {
+/// Why a step was not completed.
+enum Incomplete {
     /// These nodes were already as the step would have left them.
     NoChange(Vec<Node>),
-    /// There was nobody to aim at, for this reason, so the round ends.
+    /// No node matched a target, so the round ends. The text says why.
     NoTarget(String),
-    Failed(anyhow::Error),
+    /// An error of the harness, which ends the run.
+    Fatal(anyhow::Error),
 }
 
-impl From<anyhow::Error> for Skip {
+impl From<anyhow::Error> for Incomplete {
     fn from(error: anyhow::Error) -> Self {
-        Self::Failed(error)
+        Self::Fatal(error)
     }
 }
 
 /// What a round remembers between its steps.
-struct Player<'r, 'a> {
+struct RoundExecutor<'r, 'a> {
     nemesis: &'r mut Nemesis<'a>,
-    /// The number of the group that roles and events are about.
+    /// The index of the group in which roles are resolved and events are awaited.
     group: usize,
-    named: BTreeMap<String, Vec<Node>>,
+    nodes_by_step_name: BTreeMap<String, Vec<Node>>,
     faults: NamedFaults<'r>,
-    /// The last leader that the round aimed at or waited for, and when. A "new" leader comes after this one.
-    incumbent: (Option<Node>, u64),
-    /// When the last step with targets began, and the highest epoch that had been seen by then.
-    last_action: (u64, Option<Epoch>),
-    /// Whether all that the round has done is a disk fault that did not land, so that the leader has no reason to go.
-    has_only_missed: bool,
-    landed_before: usize,
+    previous_leader: PreviousLeader,
+    last_action: LastAction,
+    /// Whether the round has so far only tried a disk fault that did not land, so that no failover is expected.
+    only_disk_fault_missed: bool,
+    faults_landed_at_start: usize,
 }
 
-/// Plays the round at `index` of its plan, about one group.
+/// The last leader that the round targeted or waited for. A "new" leader is one that comes after it.
+#[derive(Clone)]
+struct PreviousLeader {
+    node: Option<Node>,
+    seen_at: u64,
+}
+
+/// The last step that had targets.
+struct LastAction {
+    began: u64,
+    highest_epoch: Option<Epoch>,
+}
+
+/// Plays the round at `index` of its plan. Its roles, such as `leader`, are those of `group`.
 pub async fn play<'r>(
     nemesis: &'r mut Nemesis<'_>,
     round: &'r Round,
@@ -56,30 +68,34 @@ pub async fn play<'r>(
     group: usize,
 ) -> Result<()> {
     let journal = nemesis.journal;
-    let about = nemesis.workload.groups.get(group).filter(|_| round.is_for_any_group);
-    let about = about.map(|name| format!(" (group {name})")).unwrap_or_default();
-    journal
-        .note(Note::Round(RoundStart { index: Some(index), note: format!("{}{about}", round.description) }));
-    let mut player = journal.look(|observer, now| Player {
+    let group_suffix = nemesis.workload.groups.get(group).filter(|_| round.is_for_any_group);
+    let group_suffix = group_suffix.map(|name| format!(" (group {name})")).unwrap_or_default();
+    journal.note(Note::Round(RoundStart {
+        index: Some(index),
+        note: format!("{}{group_suffix}", round.description),
+    }));
+    let mut executor = journal.with_observer(|observer, now| RoundExecutor {
         nemesis,
         group,
-        named: BTreeMap::new(),
+        nodes_by_step_name: BTreeMap::new(),
         faults: NamedFaults::default(),
-        incumbent: (observer.group(group).leader(now).cloned(), now),
-        last_action: (now, observer.group(group).highest_epoch().cloned()),
-        has_only_missed: false,
-        landed_before: observer.counts.faults,
+        previous_leader: PreviousLeader { node: observer.group(group).leader(now).cloned(), seen_at: now },
+        last_action: LastAction { began: now, highest_epoch: observer.group(group).highest_epoch().cloned() },
+        only_disk_fault_missed: false,
+        faults_landed_at_start: observer.counts.faults,
     });
     for (number, step) in (1..).zip(&round.steps) {
-        let place = format!("step {number} of \"{}\"", round.description);
+        let step_label = format!("step {number} of \"{}\"", round.description);
         let skip = |nodes, note| journal.note(Note::Skip(Remark::new(nodes, note)));
-        match player.step(step).await {
-            Err(Skip::Failed(error)) => return Err(error),
+        match executor.step(step).await {
+            Err(Incomplete::Fatal(error)) => return Err(error),
             _ if journal.is_stopping() => break,
             Ok(()) => {}
-            Err(Skip::NoChange(nodes)) => skip(nodes, format!("{place}: it would have changed nothing")),
-            Err(Skip::NoTarget(why)) => {
-                skip(Vec::new(), format!("{place}, and the rest of that round: {why}"));
+            Err(Incomplete::NoChange(nodes)) => {
+                skip(nodes, format!("{step_label}: it would have changed nothing"))
+            }
+            Err(Incomplete::NoTarget(why)) => {
+                skip(Vec::new(), format!("{step_label} and the rest of that round: {why}"));
                 break;
             }
         }
@@ -87,153 +103,163 @@ pub async fn play<'r>(
     Ok(())
 }
 
-impl<'r> Player<'r, '_> {
-    async fn step(&mut self, step: &'r Step) -> Result<(), Skip> {
+impl<'r> RoundExecutor<'r, '_> {
+    async fn step(&mut self, step: &'r Step) -> Result<(), Incomplete> {
         let journal = self.nemesis.journal;
         let (nodes, change) = match &step.action {
-            Action::Control(Control::Heal { heal }) => return self.heal(HealScope::of(heal)).await,
-            Action::Control(Control::Sleep { sleep }) => {
+            StepAction::Control(Control::Heal { heal }) => return self.heal(HealScope::of(heal)).await,
+            StepAction::Control(Control::Sleep { sleep }) => {
                 self.nemesis.sleep(sleep.duration(self.nemesis.workload.failover)).await;
                 return Ok(());
             }
-            Action::Control(Control::Await(wait)) => {
+            StepAction::Control(Control::Await(wait)) => {
                 let found = self.wait(wait).await?;
-                self.named.extend(step.name.clone().map(|name| (name, Vec::from_iter(found))));
+                self.nodes_by_step_name.extend(step.name.clone().map(|name| (name, Vec::from_iter(found))));
                 return Ok(());
             }
-            Action::Control(Control::QueueWrites {}) => {
-                (self.nemesis.queue_writes)(&self.victims(step).await?.sorted());
-                self.has_only_missed = false;
+            StepAction::Control(Control::QueueWrites {}) => {
+                (self.nemesis.queue_writes)(&self.begin_action(step).await?.sorted());
+                self.only_disk_fault_missed = false;
                 return Ok(());
             }
-            Action::Control(Control::Resume { process }) => {
-                self.undo(step, Heal::Process(ProcessHeal::Resume { process: process.clone() })).await?
+            StepAction::Control(Control::Resume { process }) => {
+                self.heal_targets(step, Heal::Process(ProcessHeal::Resume { process: process.clone() }))
+                    .await?
             }
-            Action::Control(Control::ResetClock {}) => self.undo(step, Heal::Clock(ClockHeal::Reset)).await?,
-            Action::Fault(fault) => {
-                let victims = self.victims(step).await?;
+            StepAction::Control(Control::ResetClock {}) => {
+                self.heal_targets(step, Heal::Clock(ClockHeal::Reset)).await?
+            }
+            StepAction::Fault(fault) => {
+                let victims = self.begin_action(step).await?;
                 let change = self.nemesis.inject(fault, &victims).await?;
-                let last_change = journal.look(|observer, _| observer.last_change);
+                let last_change = journal.with_observer(|observer, _| observer.last_change);
                 self.faults.add(step.name.as_deref(), fault, victims.sorted(), change, last_change);
-                (victims.listed, change)
+                (victims.in_plan_order, change)
             }
         };
-        change.ok_or(Skip::NoChange(nodes))?;
-        let none_landed = journal.look(|observer, _| observer.counts.faults) == self.landed_before;
-        self.has_only_missed = none_landed && matches!(step.fault(), Some(Fault::Disk(_)));
+        change.ok_or(Incomplete::NoChange(nodes))?;
+        let none_landed =
+            journal.with_observer(|observer, _| observer.counts.faults) == self.faults_landed_at_start;
+        self.only_disk_fault_missed = none_landed && matches!(step.fault(), Some(Fault::Disk(_)));
         Ok(())
     }
 
     /// Applies a heal to the targets of a step. Returns them, and the change if there was any to make.
-    async fn undo(&mut self, step: &Step, heal: Heal) -> Result<(Vec<Node>, Option<ChangeId>), Skip> {
-        let victims = self.victims(step).await?;
+    async fn heal_targets(
+        &mut self,
+        step: &Step,
+        heal: Heal,
+    ) -> Result<(Vec<Node>, Option<ChangeId>), Incomplete> {
+        let victims = self.begin_action(step).await?;
         let change = self.nemesis.heal(&heal, Scope::Among(&victims.sorted())).await?;
-        Ok((victims.listed, change))
+        Ok((victims.in_plan_order, change))
     }
 
-    async fn heal(&mut self, scope: HealScope<'_>) -> Result<(), Skip> {
+    async fn heal(&mut self, scope: HealScope<'_>) -> Result<(), Incomplete> {
         let nemesis = &mut *self.nemesis;
         match scope {
             HealScope::Network => _ = nemesis.heal(&Heal::LINKS, Scope::All).await?,
             HealScope::All => nemesis.heal_every_fault(Scope::All).await?,
             HealScope::Quorum => {
-                let mut core = nemesis.workload.candidates();
-                core.shuffle(&mut nemesis.random);
-                core.truncate(nemesis.workload.quorum);
-                core.extend(nemesis.workload.nodes_where(|member| !member.is_candidate));
-                core.sort();
-                nemesis.heal_every_fault(Scope::Among(&core)).await?;
+                let mut quorum_nodes = nemesis.workload.candidates();
+                quorum_nodes.shuffle(&mut nemesis.random);
+                quorum_nodes.truncate(nemesis.workload.quorum);
+                quorum_nodes.extend(nemesis.workload.nodes_where(|member| !member.is_candidate));
+                quorum_nodes.sort();
+                nemesis.heal_every_fault(Scope::Among(&quorum_nodes)).await?;
             }
             HealScope::Named(name) => {
                 let mut last = None;
                 for step in nemesis.state(|state| self.faults.take(name, state)) {
                     last = nemesis.heal(&step.heal, Scope::Fault(&step.nodes, step.change)).await?.or(last);
                 }
-                last.ok_or(Skip::NoChange(Vec::new()))?;
+                last.ok_or(Incomplete::NoChange(Vec::new()))?;
             }
         }
         Ok(())
     }
 
-    /// Aims a step, and gives its nodes the step's name.
-    async fn victims(&mut self, step: &Step) -> Result<Victims, Skip> {
-        let listed = self.aim(&step.targets).await?;
-        let peers = self.aim(step.fault().and_then(Fault::peers).unwrap_or(&Targets::default())).await?;
-        self.named.extend(step.name.clone().map(|name| (name, listed.clone())));
-        self.last_action = self
-            .nemesis
-            .journal
-            .look(|observer, now| (now, observer.group(self.group).highest_epoch().cloned()));
-        Ok(Victims { listed, peers, group: self.group })
+    /// Resolves a step's targets, records them under the step's name, and makes it the last action.
+    async fn begin_action(&mut self, step: &Step) -> Result<Victims, Incomplete> {
+        let listed = self.resolve(&step.targets).await?;
+        let peers = self.resolve(step.fault().and_then(Fault::peers).unwrap_or(&Targets::default())).await?;
+        self.nodes_by_step_name.extend(step.name.clone().map(|name| (name, listed.clone())));
+        self.last_action = self.nemesis.journal.with_observer(|observer, now| LastAction {
+            began: now,
+            highest_epoch: observer.group(self.group).highest_epoch().cloned(),
+        });
+        Ok(Victims { in_plan_order: listed, peers, group: self.group })
     }
 
     /// The nodes that some targets stand for, in their order.
-    async fn aim(&mut self, words: &Targets) -> Result<Vec<Node>, Skip> {
-        let names = Vec::from_iter(self.named.keys().cloned());
+    async fn resolve(&mut self, written: &Targets) -> Result<Vec<Node>, Incomplete> {
+        let names = Vec::from_iter(self.nodes_by_step_name.keys().cloned());
         let parse =
             |word: &String| Target::parse(word, self.nemesis.workload, &names).expect("the plan is valid");
-        let (targets, mut nodes) = (Vec::from_iter(words.0.iter().map(parse)), Vec::new());
-        // Each of these parts is about one group.
+        let (targets, mut nodes) = (Vec::from_iter(written.0.iter().map(parse)), Vec::new());
+        // The targets of each part are resolved in one group.
         for part in targets.chunk_by(|_, next| !matches!(next, Target::LeaderOf(_))) {
             if let Target::LeaderOf(group) = part[0] {
                 self.group = group;
             }
-            let found = self.aim_in_group(part).await?;
+            let found = self.resolve_in_group(part).await?;
             nodes.extend(Vec::from_iter(found.into_iter().filter(|node| !nodes.contains(node))));
         }
         Ok(nodes)
     }
 
-    async fn aim_in_group(&mut self, targets: &[Target]) -> Result<Vec<Node>, Skip> {
+    async fn resolve_in_group(&mut self, targets: &[Target]) -> Result<Vec<Node>, Incomplete> {
         let (workload, journal) = (self.nemesis.workload, self.nemesis.journal);
-        let look = |observer: &Observer, now| {
+        let read_leaders = |observer: &Observer, now| {
             let group = observer.group(self.group);
             let (leader, old_leader) = (group.leader(now).cloned(), group.old_leader(now).cloned());
             Leaders { workload, leader, old_leader, campaigning: group.campaigning(now).cloned().collect() }
         };
-        let is_filled =
-            |observer: &Observer, now| look(observer, now).unfilled_role(targets).is_none().then_some(());
+        let is_filled = |observer: &Observer, now| {
+            read_leaders(observer, now).unfilled_role(targets).is_none().then_some(())
+        };
         journal.wait_for(workload.failover * TIMEOUT_FAILOVERS, is_filled).await;
-        let leaders = journal.look(look);
+        let leaders = journal.with_observer(read_leaders);
         if let Some(role) = leaders.unfilled_role(targets) {
-            return Err(Skip::NoTarget(format!("nobody was the {role}")));
+            return Err(Incomplete::NoTarget(format!("no node was the {role}")));
         }
         let is_used = |name: &String| targets.contains(&Target::Named(name.clone()));
-        if let Some((name, _)) = self.named.iter().find(|(name, nodes)| nodes.is_empty() && is_used(name)) {
-            return Err(Skip::NoTarget(format!("the wait for `{name}` ran out")));
+        if let Some((name, _)) =
+            self.nodes_by_step_name.iter().find(|(name, nodes)| nodes.is_empty() && is_used(name))
+        {
+            return Err(Incomplete::NoTarget(format!("the wait for `{name}` timed out")));
         }
-        let nodes = leaders.resolve(targets, &self.named, &mut self.nemesis.random);
+        let nodes = leaders.resolve(targets, &self.nodes_by_step_name, &mut self.nemesis.random);
         if targets.iter().any(Target::needs_leader)
             && leaders.leader.as_ref().is_some_and(|leader| nodes.contains(leader))
         {
-            self.incumbent = (leaders.leader, journal.clock.now());
+            self.previous_leader = PreviousLeader { node: leaders.leader, seen_at: journal.clock.now() };
         }
         Ok(nodes)
     }
 
-    /// The nodes that a wait watches, which are all unless it says. To watch the leader is not to aim at it.
-    async fn watched(&mut self, words: &Option<Targets>) -> Result<Vec<Node>, Skip> {
-        let (incumbent, group) = (self.incumbent.clone(), self.group);
-        let nodes = self.aim(words.as_ref().unwrap_or(&"all".into())).await;
-        (self.incumbent, self.group) = (incumbent, group);
+    /// Resolves the nodes that a wait watches, by default all. This changes neither the previous leader nor the group.
+    async fn watched(&mut self, written: &Option<Targets>) -> Result<Vec<Node>, Incomplete> {
+        let (previous_leader, group) = (self.previous_leader.clone(), self.group);
+        let nodes = self.resolve(written.as_ref().unwrap_or(&"all".into())).await;
+        (self.previous_leader, self.group) = (previous_leader, group);
         nodes
     }
 
     /// Returns the node at which the event happened, if it did.
-    async fn wait(&mut self, wait: &Await) -> Result<Option<Node>, Skip> {
+    async fn wait(&mut self, wait: &Await) -> Result<Option<Node>, Incomplete> {
         let (workload, journal) = (self.nemesis.workload, self.nemesis.journal);
-        // A wait outlasts a promised bound on elections, or the heal would rescue a stuck cluster before it could be
-        // shown to be stuck.
+        // Wait longer than `elects-within`, since an earlier heal would hide a violation of it.
         let bound = workload.promises.bound(Property::ElectsWithin).unwrap_or_default();
         let usual = (workload.failover * TIMEOUT_FAILOVERS).max(bound + workload.failover * 3)
             + speed::allowance(workload.speed);
         let limit = wait.within.map_or(usual, |within| within.duration(workload.failover));
-        let taking_writes = self.nemesis.taking_writes();
-        let what = match wait.event {
-            Event::Log => {
+        let writes_suffix = self.nemesis.writes_suffix();
+        let awaited = match wait.event {
+            AwaitEvent::Log => {
                 let pattern = text::compile_regex(wait.matching.as_deref().unwrap_or_default())
                     .expect("the plan is valid");
-                let (nodes, since) = (self.watched(&wait.on).await?, Cell::new(self.last_action.0));
+                let (nodes, since) = (self.watched(&wait.on).await?, Cell::new(self.last_action.began));
                 let line = journal.until(|observer, now| {
                     let mut lines = observer.lines_since(since.replace(now));
                     lines
@@ -242,56 +268,62 @@ impl<'r> Player<'r, '_> {
                 });
                 return Ok(self
                     .nemesis
-                    .expect(&format!("a log line that matches `{pattern}`"), limit, line)
+                    .wait_or_note_timeout(&format!("a log line that matches `{pattern}`"), limit, line)
                     .await);
             }
-            Event::Packet => {
+            AwaitEvent::Packet => {
                 let (from, to) = (self.watched(&wait.from).await?, self.watched(&wait.to).await?);
                 let packet =
                     self.nemesis.network.next_sender(&from, &to, &wait.ports.clone().unwrap_or_default().0);
-                return Ok(self.nemesis.expect("a packet", limit, packet).await.flatten());
+                return Ok(self.nemesis.wait_or_note_timeout("a packet", limit, packet).await.flatten());
             }
-            Event::NewLeader | Event::WriteByNewLeader if self.has_only_missed => {
-                return Err(Skip::NoTarget(
-                    "no successor is due, since the disk fault did not land".to_owned(),
+            AwaitEvent::NewLeader | AwaitEvent::WriteByNewLeader if self.only_disk_fault_missed => {
+                return Err(Incomplete::NoTarget(
+                    "no new leader is expected, since the disk fault did not land".to_owned(),
                 ));
             }
-            Event::Leader => "a leader",
-            Event::NewLeader => "a new leader",
-            Event::WriteByNewLeader => &format!("a new leader{taking_writes}"),
-            Event::Write => &format!("a leader{taking_writes}"),
-            Event::NewEpoch => "a new epoch",
-            Event::Converged => "one leader, with every other node saying no",
+            AwaitEvent::Leader => "a leader",
+            AwaitEvent::NewLeader => "a new leader",
+            AwaitEvent::WriteByNewLeader => &format!("a new leader{writes_suffix}"),
+            AwaitEvent::Write => &format!("a leader{writes_suffix}"),
+            AwaitEvent::NewEpoch => "a new epoch",
+            AwaitEvent::Converged => "one leader, with every other node reporting that it does not lead",
         };
-        Ok(self.wait_for_probes(wait.event, what, limit).await)
+        Ok(self.wait_for_probes(wait.event, awaited, limit).await)
     }
 
-    async fn wait_for_probes(&mut self, event: Event, what: &str, limit: Duration) -> Option<Node> {
-        let (nemesis, (old, since)) = (&*self.nemesis, &self.incumbent);
+    async fn wait_for_probes(&mut self, event: AwaitEvent, awaited: &str, limit: Duration) -> Option<Node> {
+        let nemesis = &*self.nemesis;
+        let PreviousLeader { node: old, seen_at: since } = &self.previous_leader;
         let began = nemesis.journal.clock.now();
-        let is_new = |node: &Node, view: &View| Some(node) != old.as_ref() && view.reign_since > Some(*since);
+        let is_new =
+            |node: &Node, view: &NodeView| Some(node) != old.as_ref() && view.reign_since > Some(*since);
         let seen = nemesis.journal.until(|observer, now| {
             let group = observer.group(self.group);
             let mut claimants = group.claimants(now);
             let found = match event {
-                Event::Leader => claimants.find(|(_, view)| view.probed_at > began),
-                Event::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
-                Event::WriteByNewLeader => {
+                AwaitEvent::Leader => claimants.find(|(_, view)| view.probed_at > began),
+                AwaitEvent::NewLeader => claimants.find(|(node, view)| is_new(node, view)),
+                AwaitEvent::WriteByNewLeader => {
                     claimants.find(|(node, view)| is_new(node, view) && nemesis.has_written(view, *since))
                 }
-                Event::Write => {
+                AwaitEvent::Write => {
                     claimants.find(|(_, view)| view.probed_at > began && nemesis.has_written(view, began))
                 }
-                Event::NewEpoch => group.group.views.iter().find(|(_, view)| view.epoch > self.last_action.1),
-                Event::Converged => group.agreed_leader(now, began, nemesis.workload.failover / 2),
-                Event::Log | Event::Packet => unreachable!("no probe shows these"),
+                AwaitEvent::NewEpoch => {
+                    group.state.views.iter().find(|(_, view)| view.epoch > self.last_action.highest_epoch)
+                }
+                AwaitEvent::Converged => group.agreed_leader(now, began, nemesis.workload.failover / 2),
+                AwaitEvent::Log | AwaitEvent::Packet => unreachable!("no probe shows these"),
             };
             found.map(|(node, _)| node.clone())
         });
-        let found = nemesis.expect(what, limit, seen).await;
-        // A new leader does not become the incumbent, so that a later step can still wait for its first write.
-        if found.is_some() && matches!(event, Event::Leader | Event::Write | Event::Converged) {
-            self.incumbent = (found.clone(), nemesis.journal.clock.now());
+        let found = nemesis.wait_or_note_timeout(awaited, limit, seen).await;
+        // A new leader does not replace the previous leader, so that a later step can still wait for its first write.
+        if found.is_some() && matches!(event, AwaitEvent::Leader | AwaitEvent::Write | AwaitEvent::Converged)
+        {
+            self.previous_leader =
+                PreviousLeader { node: found.clone(), seen_at: nemesis.journal.clock.now() };
         }
         found
     }

@@ -129,11 +129,13 @@ impl Trials<'_> {
         let (journal, failover) = (self.nemesis.journal, self.nemesis.workload.failover);
         let timeout = self.spec.limit + failover * TIMEOUT_FAILOVERS;
         let random = ChaCha8Rng::from_rng(&mut self.nemesis.random);
-        let what = format!(
-            "one leader{} to last a moment, with every other node saying no",
-            self.nemesis.taking_writes()
+        let awaited = format!(
+            "one leader{} to last a moment, with every other node reporting that it does not lead",
+            self.nemesis.writes_suffix()
         );
-        let Some(old) = self.nemesis.expect(&what, timeout, self.steady_leader(group, random)).await else {
+        let Some(old) =
+            self.nemesis.wait_or_note_timeout(&awaited, timeout, self.steady_leader(group, random)).await
+        else {
             return Ok(false);
         };
 
@@ -160,7 +162,7 @@ impl Trials<'_> {
         }
 
         if let Some(heal) = fault.heal() {
-            self.nemesis.heal(&heal, Scope::Fault(&victims.listed, change)).await?;
+            self.nemesis.heal(&heal, Scope::Fault(&victims.in_plan_order, change)).await?;
         }
         self.nemesis.heal(&Heal::RESTART, Scope::All).await?;
         Ok(true)
@@ -184,10 +186,10 @@ impl Trials<'_> {
             let asked = journal.clock.now();
             self.clients.probe_faster(Some((group, asked)));
             let answered = |observer: &Observer, _| {
-                observer.group(group).group.views.values().all(|view| view.probed_at >= asked).then_some(())
+                observer.group(group).state.views.values().all(|view| view.probed_at >= asked).then_some(())
             };
             journal.clock.within(failover, journal.until(answered)).await;
-            match journal.look(agreed(since, failover / 2)) {
+            match journal.with_observer(agreed(since, failover / 2)) {
                 Some(leader) => return leader,
                 None => self.clients.probe_faster(None),
             }
@@ -203,7 +205,7 @@ impl Trials<'_> {
         };
         journal.until(claimant).await;
         let written = journal.until(|observer, _| {
-            let mut views = observer.group(group).group.views.iter();
+            let mut views = observer.group(group).state.views.iter();
             views.any(|(node, view)| Some(node) != old && self.nemesis.has_written(view, since)).then_some(())
         });
         let offering = async {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::context::Nemesis;
 use crate::model::duration;
-use crate::observer::{Observer, View};
+use crate::observer::{NodeView, Observer};
 
 impl Nemesis<'_> {
     /// Waits until the cluster [is settled](Self::is_settled), from now on.
@@ -12,7 +12,7 @@ impl Nemesis<'_> {
         let since = self.journal.clock.now();
         let settled =
             self.journal.until(|observer, now| self.is_settled(observer, now, since, length).then_some(()));
-        self.expect(&self.settled_state(), limit, settled).await;
+        self.wait_or_note_timeout(&self.settled_state(), limit, settled).await;
     }
 
     /// Whether in each group one node has led and all the others have said no for `length`, and that leader has
@@ -25,27 +25,30 @@ impl Nemesis<'_> {
     /// A settled cluster, in words.
     pub(super) fn settled_state(&self) -> String {
         let each = if self.workload.groups.is_empty() { "" } else { " in each group" };
-        format!("one leader{each}{}, with every other node saying no", self.taking_writes())
+        format!(
+            "one leader{each}{}, with every other node reporting that it does not lead",
+            self.writes_suffix()
+        )
     }
 
-    pub(super) fn has_written(&self, view: &View, since: u64) -> bool {
+    pub(super) fn has_written(&self, view: &NodeView, since: u64) -> bool {
         !self.workload.has_writes() || view.written_at > since
     }
 
-    pub(super) fn taking_writes(&self) -> &'static str {
+    pub(super) fn writes_suffix(&self) -> &'static str {
         if self.workload.has_writes() { " that takes writes" } else { "" }
     }
 
-    /// Waits for `happening`, and records that it waited for `what` if the limit comes first.
-    pub(super) async fn expect<T>(
+    /// Waits for `future`. If the limit comes first, the history gets a note that names what was `awaited`.
+    pub(super) async fn wait_or_note_timeout<T>(
         &self,
-        what: &str,
+        awaited: &str,
         limit: Duration,
-        happening: impl Future<Output = T>,
+        future: impl Future<Output = T>,
     ) -> Option<T> {
-        let found = self.journal.unless_stopped(self.journal.clock.within(limit, happening)).await?;
+        let found = self.journal.unless_stopped(self.journal.clock.within(limit, future)).await?;
         if found.is_none() {
-            self.journal.unmet(format!("waited {} for {what}", duration::rounded(limit)));
+            self.journal.unmet(format!("waited {} for {awaited}", duration::rounded(limit)));
         }
         found
     }

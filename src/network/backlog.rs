@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Link;
-use super::packet::{Kind, Packet};
+use super::packet::{Packet, PacketKind};
 
 const MAX_FLOWS: usize = 4096;
 
@@ -18,7 +18,7 @@ pub struct Backlog {
 impl Backlog {
     /// Keeps a frame if it carries TCP.
     pub fn keep(&mut self, link: Link, packet: Packet, frame: &[u8]) {
-        if let Some(ports) = packet.ports.filter(|_| packet.kind == Kind::Tcp) {
+        if let Some(ports) = packet.ports.filter(|_| packet.kind == PacketKind::Tcp) {
             let flow = (link, ports);
             if self.frames.len() < MAX_FLOWS || self.frames.contains_key(&flow) {
                 self.frames.insert(flow, frame.to_vec());

@@ -13,7 +13,7 @@ use super::Link;
 use super::meter::Meter;
 use super::packet::Packet;
 use super::ring::{Ring, Socket};
-use super::switch::{RuleId, Switch, Traffic};
+use super::switch::{LinkCounters, RuleId, Switch};
 use super::wiring::FIRST_OUTER_INDEX;
 use crate::fault::network::{End, Rule};
 use crate::model::Node;
@@ -115,7 +115,7 @@ impl Network {
         self.state().switch.drained_at().unwrap_or_default().saturating_sub(self.origin.elapsed())
     }
 
-    pub fn traffic(&self, from: &End, to: &End) -> Traffic {
+    pub fn traffic(&self, from: &End, to: &End) -> LinkCounters {
         let (from, to) = self.link(from, to);
         self.state().switch.traffic[from][to]
     }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::switch::{Switch, mac};
-use crate::fault::network::{Cut, Effect};
+use crate::fault::network::{Cut, LinkEffect};
 
 /// Sends it as it is and to the other node's address, across each kind of cut. Only ARP may get through.
 pub fn frames(bytes: &[u8]) {
@@ -13,7 +13,7 @@ pub fn frames(bytes: &[u8]) {
     let addressed = [&mac(addresses[1]), bytes.get(6..).unwrap_or_default()].concat();
     for cut in [Cut::Drop, Cut::Reset, Cut::Hold] {
         let mut switch = Switch::new(&addresses, 2.0);
-        switch.add([(0, 1)], &[], Effect::Cut(cut));
+        switch.add([(0, 1)], &[], LinkEffect::Cut(cut));
         for frame in [bytes, &addressed] {
             switch.route(Duration::ZERO, 0, frame, &mut |(_, to), _| {
                 assert!(is_arp || (cut, to) == (Cut::Reset, 0))

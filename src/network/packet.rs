@@ -11,14 +11,14 @@ const QUOTED_PORT: std::ops::Range<usize> = 30..32;
 /// The fields of an IPv4 frame that rules look at. A damaged frame, or a later fragment, has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Packet {
-    pub kind: Kind,
+    pub kind: PacketKind,
     /// The source and destination ports, for TCP and UDP.
     pub ports: Option<[u16; 2]>,
     pub has_payload: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum PacketKind {
     Tcp,
     /// An agent's ping, which is no evidence of what the system does.
     Ping,
@@ -37,18 +37,18 @@ impl Packet {
                 IpNumber::TCP => {
                     let tcp = TcpSlice::from_slice(content).ok()?;
                     let ports = Some([tcp.source_port(), tcp.destination_port()]);
-                    Some(Self { kind: Kind::Tcp, ports, has_payload: !tcp.payload().is_empty() })
+                    Some(Self { kind: PacketKind::Tcp, ports, has_payload: !tcp.payload().is_empty() })
                 }
                 IpNumber::UDP => {
                     let udp = UdpHeaderSlice::from_slice(content).ok()?;
                     let has_payload = content.len() > udp.slice().len();
                     let is_ping = !has_payload && udp.destination_port() == DISCARD_PORT;
-                    let kind = if is_ping { Kind::Ping } else { Kind::Other };
+                    let kind = if is_ping { PacketKind::Ping } else { PacketKind::Other };
                     Some(Self { kind, ports: Some([udp.source_port(), udp.destination_port()]), has_payload })
                 }
                 IpNumber::ICMP => (content.get(QUOTED_PORT)? == DISCARD_PORT.to_be_bytes()
                     && content[0] == ICMP_UNREACHABLE)
-                    .then_some(Self { kind: Kind::PingReply, ..Self::default() }),
+                    .then_some(Self { kind: PacketKind::PingReply, ..Self::default() }),
                 _ => None,
             }
         };
@@ -69,7 +69,7 @@ fn layers(frame: &[u8]) -> Option<(Ethernet2Slice<'_>, Ipv4Slice<'_>)> {
 
 /// The reset with which a closed port would answer a TCP segment, by RFC 9293, section 3.10.7.1.
 pub fn reset(frame: &[u8]) -> Option<Vec<u8>> {
-    let (ethernet, ip) = layers(frame).filter(|_| Packet::read(frame).kind == Kind::Tcp)?;
+    let (ethernet, ip) = layers(frame).filter(|_| Packet::read(frame).kind == PacketKind::Tcp)?;
     let tcp = TcpSlice::from_slice(ip.payload().payload).ok().filter(|tcp| !tcp.rst())?;
     let sequence = if tcp.ack() { tcp.acknowledgment_number() } else { 0 };
     let mut reset = PacketBuilder::ethernet2(ethernet.destination(), ethernet.source())

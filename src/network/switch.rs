@@ -14,8 +14,8 @@ use super::Link;
 use super::backlog::Backlog;
 use super::delay::{DelayQueue, MAX_FRAMES};
 use super::meter::Meter;
-use super::packet::{self, Kind, Packet};
-use crate::fault::network::{Cut, Degradation, Effect};
+use super::packet::{self, Packet, PacketKind};
+use crate::fault::network::{Cut, Degradation, LinkEffect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RuleId(pub u64);
@@ -31,7 +31,7 @@ pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
 
 /// What one direction of one link has carried. A ping is counted only in `pings`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
+pub struct LinkCounters {
     pub forwarded: u64,
     pub dropped: u64,
     pub pings: u64,
@@ -43,13 +43,13 @@ struct ActiveRule {
     /// Each link has the deadline of the last frame that the rule delayed on it, which the next frame may not overtake.
     links: BTreeMap<Link, Duration>,
     ports: Vec<u16>,
-    effect: Effect,
+    effect: LinkEffect,
     affected: u64,
 }
 
 impl ActiveRule {
     fn cut(&self, link: Link, packet: Packet) -> Option<Cut> {
-        let Effect::Cut(cut) = self.effect else { return None };
+        let LinkEffect::Cut(cut) = self.effect else { return None };
         (self.links.contains_key(&link) && packet.uses(&self.ports)).then_some(cut)
     }
 }
@@ -68,7 +68,7 @@ pub struct Switch {
     held: Vec<(Link, Vec<u8>)>,
     backlog: Option<Backlog>,
     /// The counts, indexed by sending port and then by receiving port.
-    pub traffic: Vec<Vec<Traffic>>,
+    pub traffic: Vec<Vec<LinkCounters>>,
     /// The frames for which a queue had no room.
     pub overflowed: u64,
     pub meter: Option<Meter>,
@@ -86,7 +86,7 @@ impl Switch {
             delayed: DelayQueue::default(),
             held: Vec::new(),
             backlog: (speed > 1.0).then(Backlog::default),
-            traffic: vec![vec![Traffic::default(); addresses.len()]; addresses.len()],
+            traffic: vec![vec![LinkCounters::default(); addresses.len()]; addresses.len()],
             overflowed: 0,
             meter: None,
         }
@@ -96,7 +96,12 @@ impl Switch {
         self.random = ChaCha8Rng::seed_from_u64(seed);
     }
 
-    pub fn add(&mut self, links: impl IntoIterator<Item = Link>, ports: &[u16], effect: Effect) -> RuleId {
+    pub fn add(
+        &mut self,
+        links: impl IntoIterator<Item = Link>,
+        ports: &[u16],
+        effect: LinkEffect,
+    ) -> RuleId {
         self.rules_made += 1;
         let links = links.into_iter().map(|link| (link, Duration::ZERO)).collect();
         let id = RuleId(self.rules_made);
@@ -108,8 +113,8 @@ impl Switch {
     pub fn lift(&mut self, lifted: impl Fn(RuleId, Link) -> bool, deliver: &mut impl FnMut(Link, &[u8])) {
         for ActiveRule { id, links, ports, effect, .. } in &mut self.rules {
             let links = links.extract_if(.., |link, _| lifted(*id, *link)).collect();
-            if matches!(effect, Effect::Degrade(_)) {
-                let effect = Effect::Degrade(Degradation::default());
+            if matches!(effect, LinkEffect::Degrade(_)) {
+                let effect = LinkEffect::Degrade(Degradation::default());
                 self.draining.push(ActiveRule { id: *id, links, ports: ports.clone(), effect, affected: 0 });
             }
         }
@@ -170,8 +175,8 @@ impl Switch {
             match ([header[12], header[13]], packet.kind) {
                 // Without ARP a one-way cut would become two-way, and senders would get errors, not silence.
                 (ARP, _) => deliver(link, frame),
-                (IPV4, Kind::Ping) => self.ping(link, frame, deliver),
-                (IPV4, Kind::Tcp | Kind::Other) => self.depart(now, link, packet, frame, deliver),
+                (IPV4, PacketKind::Ping) => self.ping(link, frame, deliver),
+                (IPV4, PacketKind::Tcp | PacketKind::Other) => self.depart(now, link, packet, frame, deliver),
                 _ => {}
             }
         }
@@ -198,7 +203,7 @@ impl Switch {
         }
         let (mut deadline, mut detour, mut copies) = (now, Duration::ZERO, 1);
         for rule in self.rules.iter_mut().chain(&mut self.draining).filter(|rule| packet.uses(&rule.ports)) {
-            let (Effect::Degrade(how), Some(last)) = (rule.effect, rule.links.get_mut(&link)) else {
+            let (LinkEffect::Degrade(how), Some(last)) = (rule.effect, rule.links.get_mut(&link)) else {
                 continue;
             };
             let [lost, doubled, overtaken] =

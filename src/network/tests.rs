@@ -7,13 +7,13 @@ use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 
 use super::delay::MAX_FRAMES;
 use super::packet::{self, Packet};
-use super::switch::{Switch, Traffic, mac};
+use super::switch::{LinkCounters, Switch, mac};
 use super::{Link, RuleId};
-use crate::fault::network::{Cut, Degradation, Effect};
+use crate::fault::network::{Cut, Degradation, LinkEffect};
 
-const DROP: Effect = Effect::Cut(Cut::Drop);
-const HOLD: Effect = Effect::Cut(Cut::Hold);
-const RESET: Effect = Effect::Cut(Cut::Reset);
+const DROP: LinkEffect = LinkEffect::Cut(Cut::Drop);
+const HOLD: LinkEffect = LinkEffect::Cut(Cut::Hold);
+const RESET: LinkEffect = LinkEffect::Cut(Cut::Reset);
 const LINK: Link = (0, 1);
 
 fn ms(count: u64) -> Duration {
@@ -56,7 +56,7 @@ impl Bench {
 
     fn degraded(how: Degradation) -> (Self, RuleId) {
         let mut bench = Self::new(1.0);
-        let rule = bench.switch.add([LINK], &[], Effect::Degrade(how));
+        let rule = bench.switch.add([LINK], &[], LinkEffect::Degrade(how));
         (bench, rule)
     }
 
@@ -104,8 +104,8 @@ fn a_cut_drops_one_direction_and_counts_it() {
         bench.send(link.0, &udp(link, 7000, b"x"));
     }
     assert_eq!(bench.links(), [(1, 0), (3, 1)]);
-    assert_eq!(bench.switch.traffic[0][1], Traffic { dropped: 1, ..Traffic::default() });
-    assert_eq!(bench.switch.traffic[1][0], Traffic { forwarded: 1, ..Traffic::default() });
+    assert_eq!(bench.switch.traffic[0][1], LinkCounters { dropped: 1, ..LinkCounters::default() });
+    assert_eq!(bench.switch.traffic[1][0], LinkCounters { forwarded: 1, ..LinkCounters::default() });
     assert_eq!(bench.switch.affected(rule), 1);
 }
 
@@ -151,7 +151,7 @@ fn a_ping_is_no_evidence_and_only_a_whole_cut_stops_it() {
     bench.send(0, &ping);
     let cut = bench.switch.add([LINK], &[], DROP);
     bench.send(0, &ping);
-    assert_eq!(bench.switch.traffic[0][1], Traffic { pings: 1, ..Traffic::default() });
+    assert_eq!(bench.switch.traffic[0][1], LinkCounters { pings: 1, ..LinkCounters::default() });
     assert_eq!([lossy, cut].map(|rule| bench.switch.affected(rule)), [0, 0]);
     assert!(!Packet::read(&ping).has_payload && !Packet::read(&tcp(LINK, 80, &[])).has_payload);
 }
@@ -189,7 +189,7 @@ fn held_frames_come_in_order_when_the_last_hold_is_lifted() {
 
 #[test]
 fn a_full_queue_counts_what_it_cannot_take() {
-    for effect in [HOLD, Effect::Degrade(Degradation { delay: ms(1), ..Degradation::default() })] {
+    for effect in [HOLD, LinkEffect::Degrade(Degradation { delay: ms(1), ..Degradation::default() })] {
         let (mut bench, frame) = (Bench::new(1.0), udp(LINK, 7000, b"x"));
         bench.switch.add([LINK], &[], effect);
         (0..MAX_FRAMES + 2).for_each(|_| bench.send(0, &frame));
@@ -201,7 +201,7 @@ fn a_full_queue_counts_what_it_cannot_take() {
 fn delays_add_up_are_in_the_clusters_time_and_are_never_early() {
     let mut bench = Bench::new(5.0);
     for delay in [ms(20), ms(30)] {
-        bench.switch.add([LINK], &[], Effect::Degrade(Degradation { delay, ..Degradation::default() }));
+        bench.switch.add([LINK], &[], LinkEffect::Degrade(Degradation { delay, ..Degradation::default() }));
     }
     bench.count([1]);
     bench.wait(100);
@@ -225,7 +225,7 @@ fn a_cut_stops_what_was_already_on_its_way() {
     bench.count([1]);
     bench.switch.add([LINK], &[], DROP);
     bench.wait(100);
-    assert_eq!(bench.switch.traffic[0][1], Traffic { dropped: 1, ..Traffic::default() });
+    assert_eq!(bench.switch.traffic[0][1], LinkCounters { dropped: 1, ..LinkCounters::default() });
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::model::{Epoch, Node};
 
 /// What the clients have observed of one candidate.
 #[derive(Debug, Default)]
-pub struct View {
+pub struct NodeView {
     /// Whether the node said that it leads in the latest probe. `None` if that probe was not answered.
     leads: Option<bool>,
     pub epoch: Option<Epoch>,
@@ -33,9 +33,9 @@ pub struct View {
 }
 
 #[derive(Debug)]
-pub struct Group {
+pub struct GroupState {
     pub name: Option<String>,
-    pub views: BTreeMap<Node, View>,
+    pub views: BTreeMap<Node, NodeView>,
     /// The last two nodes to have begun a reign, the later first.
     last_leaders: VecDeque<Node>,
     highest_claim: Option<Epoch>,
@@ -44,9 +44,9 @@ pub struct Group {
     has_adds: bool,
 }
 
-impl Group {
+impl GroupState {
     pub(super) fn new(name: Option<String>, candidates: &[Node]) -> Self {
-        let views = candidates.iter().map(|node| (node.clone(), View::default())).collect();
+        let views = candidates.iter().map(|node| (node.clone(), NodeView::default())).collect();
         Self { name, views, last_leaders: VecDeque::new(), highest_claim: None, has_adds: false }
     }
 
@@ -98,21 +98,21 @@ impl Group {
 /// A group, together with the faults in force.
 #[derive(Clone, Copy)]
 pub struct GroupView<'a> {
-    pub(super) state: &'a ClusterState,
+    pub(super) cluster: &'a ClusterState,
     /// An answer that is older than this many nanoseconds is ignored.
     pub(super) max_age: u64,
-    pub group: &'a Group,
+    pub state: &'a GroupState,
 }
 
 impl<'a> GroupView<'a> {
-    fn answer(self, view: &View, now: u64) -> Option<bool> {
+    fn answer(self, view: &NodeView, now: u64) -> Option<bool> {
         view.leads.filter(|_| now.saturating_sub(view.answered) <= self.max_age)
     }
 
     /// The running nodes that say that they lead.
-    pub fn claimants(self, now: u64) -> impl Iterator<Item = (&'a Node, &'a View)> {
-        let claims = self.group.views.iter().filter(move |(_, view)| self.answer(view, now) == Some(true));
-        claims.filter(move |(node, _)| self.state.runs(node))
+    pub fn claimants(self, now: u64) -> impl Iterator<Item = (&'a Node, &'a NodeView)> {
+        let claims = self.state.views.iter().filter(move |(_, view)| self.answer(view, now) == Some(true));
+        claims.filter(move |(node, _)| self.cluster.is_running(node))
     }
 
     /// The claimant with the highest epoch, or with the newest reign if epochs are equal.
@@ -122,22 +122,23 @@ impl<'a> GroupView<'a> {
 
     /// The most recent leader other than the current one.
     pub fn old_leader(self, now: u64) -> Option<&'a Node> {
-        self.group.last_leaders.iter().find(|node| Some(*node) != self.leader(now))
+        self.state.last_leaders.iter().find(|node| Some(*node) != self.leader(now))
     }
 
     /// The nodes that do not lead, and report an epoch higher than any leader has had.
     pub fn campaigning(self, now: u64) -> impl Iterator<Item = &'a Node> {
-        let campaigns =
-            move |view: &View| self.answer(view, now) == Some(false) && view.epoch > self.group.highest_claim;
-        self.group.views.iter().filter(move |(_, view)| campaigns(view)).map(|(node, _)| node)
+        let campaigns = move |view: &NodeView| {
+            self.answer(view, now) == Some(false) && view.epoch > self.state.highest_claim
+        };
+        self.state.views.iter().filter(move |(_, view)| campaigns(view)).map(|(node, _)| node)
     }
 
     pub fn highest_epoch(self) -> Option<&'a Epoch> {
-        self.group.views.values().filter_map(|view| view.epoch.as_ref()).max()
+        self.state.views.values().filter_map(|view| view.epoch.as_ref()).max()
     }
 
     /// The leader, if for `duration` after `since` it has claimed to lead and every other node has said that it does not.
-    pub fn agreed_leader(self, now: u64, since: u64, duration: Duration) -> Option<(&'a Node, &'a View)> {
+    pub fn agreed_leader(self, now: u64, since: u64, duration: Duration) -> Option<(&'a Node, &'a NodeView)> {
         self.agreement(now, since, duration, None).map(|(leader, view, _)| (leader, view))
     }
 
@@ -145,7 +146,7 @@ impl<'a> GroupView<'a> {
     pub fn sole_leader(self, now: u64, duration: Duration) -> Option<&'a Node> {
         let (leader, own) = self.claimants(now).next()?;
         let rivals =
-            self.group.views.iter().filter(|(node, _)| *node != leader).map(|(_, view)| view.claimed);
+            self.state.views.iter().filter(|(node, _)| *node != leader).map(|(_, view)| view.claimed);
         let began = rivals.fold(own.steady_since, u64::max);
         (own.probed_at >= began + duration.as_nanos() as u64).then_some(leader)
     }
@@ -153,8 +154,8 @@ impl<'a> GroupView<'a> {
     /// Since when the group has failed a condition of `recovers` after the heal at `healed`, or `None` if it meets all.
     /// The conditions are an answer from each member, exactly one leader, and a write if `writes` is true.
     pub fn unrecovered_since(self, now: u64, healed: u64, writes: bool) -> Option<u64> {
-        let views = || self.group.views.values();
-        let members = self.group.views.iter().filter(|(node, _)| !self.state.is_exempt(node));
+        let views = || self.state.views.values();
+        let members = self.state.views.iter().filter(|(node, _)| !self.cluster.is_removed_or_wiped(node));
         let silent = members.filter(|(_, view)| view.probed_at < healed || self.answer(view, now).is_none());
         let mut reigns = Vec::from_iter(self.claimants(now).map(|(_, view)| view.steady_since));
         reigns.sort_unstable();
@@ -172,9 +173,9 @@ impl<'a> GroupView<'a> {
         since: u64,
         duration: Duration,
         absent: Option<&Node>,
-    ) -> Option<(&'a Node, &'a View, u64)> {
+    ) -> Option<(&'a Node, &'a NodeView, u64)> {
         let views =
-            || self.group.views.iter().filter(|(node, _)| Some(*node) != absent).map(|(_, view)| view);
+            || self.state.views.iter().filter(|(node, _)| Some(*node) != absent).map(|(_, view)| view);
         let began = views().map(|view| view.steady_since).fold(since, u64::max);
         let until = began + duration.as_nanos() as u64;
         let steady = views().all(|view| self.answer(view, now).is_some() && view.probed_at >= until);
@@ -218,7 +219,7 @@ mod tests {
         probe(&mut observer, 10, "n1", Some((true, 3)));
         probe(&mut observer, 500, "n1", None);
         probe(&mut observer, 900, "n1", Some((true, 3)));
-        assert_eq!(observer.group(0).group.views[&Node::new("n1")].reign_since, Some(10));
+        assert_eq!(observer.group(0).state.views[&Node::new("n1")].reign_since, Some(10));
     }
 
     #[test]

@@ -5,13 +5,13 @@ mod group;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use crate::fault::{ChangeId, ClusterState, Event, FaultKind, Impact};
+use crate::fault::{ChangeId, ClusterState, FaultKind, Impact, StateEvent};
 use crate::history::{Note, Operation, Phase};
 use crate::model::Node;
 use crate::model::duration::nanoseconds;
-use group::Group;
+use group::GroupState;
 
-pub use group::{GroupView, View};
+pub use group::{GroupView, NodeView};
 
 #[derive(Debug, Default)]
 pub struct Counts {
@@ -38,7 +38,7 @@ const MAX_LOG_LINES: usize = 2000;
 pub struct Observer {
     /// The workload's failover time. An answer that is older than this is ignored.
     pub failover: Duration,
-    groups: Vec<Group>,
+    groups: Vec<GroupState>,
     pub counts: Counts,
     lines: VecDeque<LogLine>,
     pub state: ClusterState,
@@ -54,7 +54,7 @@ impl Observer {
         let names = (0..groups.len().max(1)).map(|number| groups.get(number).cloned());
         Self {
             failover,
-            groups: names.map(|name| Group::new(name, &state.candidates)).collect(),
+            groups: names.map(|name| GroupState::new(name, &state.candidates)).collect(),
             counts: Counts::default(),
             lines: VecDeque::new(),
             state,
@@ -82,10 +82,10 @@ impl Observer {
         self.lines.range(self.lines.partition_point(|line| line.time < time)..)
     }
 
-    pub fn apply(&mut self, event: Event) {
+    pub fn apply(&mut self, event: StateEvent) {
         match event {
-            Event::Began(change) => self.last_change = change.id,
-            Event::Ended { change, landed: true } => {
+            StateEvent::Began(change) => self.last_change = change.id,
+            StateEvent::Ended { change, landed: true } => {
                 self.counts.faults += usize::from(change.is_fault());
                 self.landed.extend(change.kind());
                 // A data loss counts as a crash too, even if the processes had already exited and none was killed.
@@ -93,9 +93,10 @@ impl Observer {
                     self.landed.insert(FaultKind::Crash);
                 }
             }
-            Event::Ended { .. } => {}
-            Event::Exited { nodes, .. } => {
-                self.counts.exits += nodes.iter().filter(|node| !self.state.is_exempt(node)).count();
+            StateEvent::Ended { .. } => {}
+            StateEvent::Exited { nodes, .. } => {
+                self.counts.exits +=
+                    nodes.iter().filter(|node| !self.state.is_removed_or_wiped(node)).count();
             }
         }
         self.state.apply(event);
@@ -103,7 +104,7 @@ impl Observer {
 
     pub fn on_note(&mut self, time: u64, note: &Note) {
         if let Note::Exit(exit) = note {
-            self.apply(Event::Exited { nodes: &exit.nodes, how: &exit.note });
+            self.apply(StateEvent::Exited { nodes: &exit.nodes, exit_description: &exit.note });
         } else if let Note::Starved(starvation) = note {
             self.starved += Duration::from_nanos(time - starvation.since);
         }
@@ -115,7 +116,7 @@ impl Observer {
     }
 
     pub fn group(&self, number: usize) -> GroupView<'_> {
-        GroupView { state: &self.state, max_age: nanoseconds(self.failover), group: &self.groups[number] }
+        GroupView { cluster: &self.state, max_age: nanoseconds(self.failover), state: &self.groups[number] }
     }
 
     pub fn groups(&self) -> impl Iterator<Item = GroupView<'_>> {
@@ -123,7 +124,7 @@ impl Observer {
     }
 
     /// A candidate that has not yet answered the probe of every group.
-    pub fn unanswered_probe(&self) -> Option<(&Node, &View)> {
+    pub fn unanswered_probe(&self) -> Option<(&Node, &NodeView)> {
         self.groups.iter().flat_map(|group| &group.views).find(|(_, view)| view.answered == 0)
     }
 }

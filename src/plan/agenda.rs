@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rand::seq::SliceRandom;
 
 use super::rounds::Plan;
-use super::schedule::{self, Purpose};
+use super::schedule::{self, RandomStream};
 use crate::fault::FaultKind;
 
 /// How often a kind of fault is tried before the run gives up on seeing it land.
@@ -49,7 +49,7 @@ impl<'p> Agenda<'p> {
             examples.remove(&opener);
         }
         let mut shuffled = Vec::from_iter(examples.iter().copied());
-        shuffled.shuffle(&mut schedule::random(seed, Purpose::Kinds));
+        shuffled.shuffle(&mut schedule::random(seed, RandomStream::Kinds));
         owed.extend(shuffled);
         // Each round still comes once before any comes again.
         let draws = Box::new(draws.filter(move |index| !examples.remove(index)));

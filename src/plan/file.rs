@@ -39,12 +39,12 @@ struct WrittenRound {
 }
 
 /// Where the steps of a round are written.
-pub struct Origin {
+pub struct RoundSource {
     source: Source,
     steps: Vec<WrittenStep>,
 }
 
-impl Origin {
+impl RoundSource {
     /// Points at the place of an error in the step at `index`.
     pub fn locate(&self, index: usize, error: StepError) -> ConfigError {
         let keys = || self.steps[index].get_ref().iter();
@@ -65,7 +65,7 @@ impl Origin {
 
 impl File {
     /// The rounds of the file, with those of the plans that it names. `source` is the file's text.
-    pub fn rounds(&self, source: &Source) -> Result<Vec<(Round, Origin)>, ConfigError> {
+    pub fn rounds(&self, source: &Source) -> Result<Vec<(Round, RoundSource)>, ConfigError> {
         if self.round.is_empty() {
             let written = WrittenRound { step: self.step.clone(), ..WrittenRound::default() };
             return match self.step.is_empty() {
@@ -102,8 +102,8 @@ impl File {
         Ok(rounds)
     }
 
-    fn round(&self, source: &Source, written: &WrittenRound) -> Result<(Round, Origin), ConfigError> {
-        let origin = Origin { source: source.clone(), steps: written.step.clone() };
+    fn round(&self, source: &Source, written: &WrittenRound) -> Result<(Round, RoundSource), ConfigError> {
+        let origin = RoundSource { source: source.clone(), steps: written.step.clone() };
         let read = |(index, step): (usize, &WrittenStep)| {
             let keys =
                 step.get_ref().iter().map(|(key, value)| (key.get_ref().clone(), value.get_ref().clone()));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::file::{File, Origin};
+use super::file::{File, RoundSource};
 use super::rounds::{Plan, Round};
 use super::schedule;
 use super::step::Step;
@@ -90,7 +90,7 @@ impl Plan {
 /// Returns the first thing that the round needs and the workload lacks, in words and as an error in the file.
 fn validate(
     round: &mut Round,
-    origin: &Origin,
+    origin: &RoundSource,
     workload: &Workload,
 ) -> Result<Option<(String, ConfigError)>, ConfigError> {
     let (mut validator, mut unmet_need) = (Validator::new(workload), None);

@@ -16,5 +16,5 @@ pub use agenda::{Agenda, TRIES};
 pub use file::{BUILT_IN, own_rounds};
 pub use load::spare_support_clocks;
 pub use rounds::{Plan, Round};
-pub use step::{Action, Await, Control, Event, HealScope, Step};
+pub use step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
 pub use target::{Leaders, Target};

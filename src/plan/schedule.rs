@@ -12,13 +12,13 @@ use crate::model::{Promises, Property};
 
 /// What randomness is for. Each purpose has its own stream, so that one's draws never shift another's.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum RandomStream {
     Rounds,
     Targets,
     Kinds,
 }
 
-pub fn random(seed: u64, purpose: Purpose) -> ChaCha8Rng {
+pub fn random(seed: u64, purpose: RandomStream) -> ChaCha8Rng {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     random.set_stream(purpose as u64);
     random
@@ -28,7 +28,7 @@ impl Plan {
     /// The indexes of the rounds that a seed plays, without end. Each comes once before any comes again, and one that
     /// says `first` opens.
     pub fn order(&self, seed: u64) -> impl Iterator<Item = usize> {
-        let mut random = random(seed, Purpose::Rounds);
+        let mut random = random(seed, RandomStream::Rounds);
         (0..).flat_map(move |pass| {
             let mut order = Vec::from_iter(0..self.rounds.len());
             order.shuffle(&mut random);
@@ -45,7 +45,7 @@ impl Plan {
 /// The kinds of fault that a seed leaves out, about one in four. One kind can hide a bug by undoing what another has
 /// broken, and such a bug then shows. At least one round that may open the run always remains.
 pub fn kinds_off(rounds: &[Round], promises: &Promises, seed: u64) -> Vec<FaultKind> {
-    let mut random = random(seed, Purpose::Kinds);
+    let mut random = random(seed, RandomStream::Kinds);
     let mut kinds = BTreeSet::from_iter(rounds.iter().flat_map(Round::kinds));
     // Only a cut gives evidence for these.
     if [Property::ElectionNeedsQuorum, Property::StableLeader]

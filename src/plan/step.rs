@@ -7,7 +7,7 @@ use crate::fault::{Fault, Length, Ports, Targets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
-    pub action: Action,
+    pub action: StepAction,
     /// There are none for `heal`, `await` and `sleep`.
     pub targets: Targets,
     /// Later steps of the round may use this name for the step's nodes, and to heal this step alone.
@@ -16,7 +16,7 @@ pub struct Step {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub enum Action {
+pub enum StepAction {
     Fault(Fault),
     Control(Control),
 }
@@ -44,7 +44,7 @@ pub enum Control {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Await {
     #[serde(rename = "await")]
-    pub event: Event,
+    pub event: AwaitEvent,
     pub within: Option<Length>,
     /// For a log line, the nodes that may print it.
     pub on: Option<Targets>,
@@ -59,7 +59,7 @@ pub struct Await {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
+pub enum AwaitEvent {
     /// Any node claims to lead.
     #[default]
     Leader,
@@ -101,37 +101,37 @@ impl<'a> HealScope<'a> {
 }
 
 impl Step {
-    pub fn heal(what: &str) -> Self {
-        Control::Heal { heal: what.to_owned() }.into()
+    pub fn heal(scope: &str) -> Self {
+        Control::Heal { heal: scope.to_owned() }.into()
     }
 
-    pub fn wait_for(event: Event, within: Option<Length>) -> Self {
+    pub fn wait_for(event: AwaitEvent, within: Option<Length>) -> Self {
         Control::Await(Await { event, within, ..Await::default() }).into()
     }
 
     pub fn fault(&self) -> Option<&Fault> {
-        if let Action::Fault(fault) = &self.action { Some(fault) } else { None }
+        if let StepAction::Fault(fault) = &self.action { Some(fault) } else { None }
     }
 
     /// The targets among which the nodes that get the step's name are found.
     pub fn named_targets(&self) -> Targets {
         match &self.action {
-            Action::Control(Control::Await(Await { on, from, .. })) => {
+            StepAction::Control(Control::Await(Await { on, from, .. })) => {
                 on.clone().or(from.clone()).unwrap_or("all".into())
             }
-            Action::Control(_) | Action::Fault(_) => self.targets.clone(),
+            StepAction::Control(_) | StepAction::Fault(_) => self.targets.clone(),
         }
     }
 
     /// Every word by which the step refers to nodes or to an earlier step.
     pub fn references(&self) -> impl Iterator<Item = &String> {
         let (lists, healed) = match &self.action {
-            Action::Fault(fault) => (vec![fault.peers()], None),
-            Action::Control(Control::Await(Await { on, from, to, .. })) => {
+            StepAction::Fault(fault) => (vec![fault.peers()], None),
+            StepAction::Control(Control::Await(Await { on, from, to, .. })) => {
                 (vec![on.as_ref(), from.as_ref(), to.as_ref()], None)
             }
-            Action::Control(Control::Heal { heal }) => (Vec::new(), Some(heal)),
-            Action::Control(
+            StepAction::Control(Control::Heal { heal }) => (Vec::new(), Some(heal)),
+            StepAction::Control(
                 Control::Resume { .. }
                 | Control::ResetClock {}
                 | Control::QueueWrites {}
@@ -149,6 +149,6 @@ impl Step {
 /// A step with no targets and no name.
 impl From<Control> for Step {
     fn from(control: Control) -> Self {
-        Self { action: Action::Control(control), targets: Targets::default(), name: None }
+        Self { action: StepAction::Control(control), targets: Targets::default(), name: None }
     }
 }

@@ -14,7 +14,7 @@ use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use strum::IntoEnumIterator;
 use toml::{Table, Value};
 
-use super::step::{Action, Control, Step};
+use super::step::{Control, Step, StepAction};
 use crate::fault::{Fault, FaultFamily, Targets};
 use crate::model::text;
 
@@ -50,7 +50,7 @@ impl StepError {
 }
 
 type Options<'a> = &'a mut dyn Iterator<Item = (&'a str, Value)>;
-type Read = Box<dyn Fn(Options) -> Result<Action, toml::de::Error> + Send + Sync>;
+type Read = Box<dyn Fn(Options) -> Result<StepAction, toml::de::Error> + Send + Sync>;
 
 struct Verb {
     name: String,
@@ -65,17 +65,17 @@ struct Verb {
 
 static VERBS: LazyLock<Vec<Verb>> = LazyLock::new(|| {
     let of_family = |family| match family {
-        FaultFamily::Network => verbs_of(|fault| Action::Fault(Fault::Network(fault))),
-        FaultFamily::Process => verbs_of(|fault| Action::Fault(Fault::Process(fault))),
-        FaultFamily::Clock => verbs_of(|fault| Action::Fault(Fault::Clock(fault))),
-        FaultFamily::Disk => verbs_of(|fault| Action::Fault(Fault::Disk(fault))),
-        FaultFamily::Command => verbs_of(|fault| Action::Fault(Fault::Command(fault))),
+        FaultFamily::Network => verbs_of(|fault| StepAction::Fault(Fault::Network(fault))),
+        FaultFamily::Process => verbs_of(|fault| StepAction::Fault(Fault::Process(fault))),
+        FaultFamily::Clock => verbs_of(|fault| StepAction::Fault(Fault::Clock(fault))),
+        FaultFamily::Disk => verbs_of(|fault| StepAction::Fault(Fault::Disk(fault))),
+        FaultFamily::Command => verbs_of(|fault| StepAction::Fault(Fault::Command(fault))),
     };
-    FaultFamily::iter().flat_map(of_family).chain(verbs_of::<Control>(Action::Control)).collect()
+    FaultFamily::iter().flat_map(of_family).chain(verbs_of::<Control>(StepAction::Control)).collect()
 });
 
 /// A verb for each variant of an enum, as its JSON Schema lists them.
-fn verbs_of<T: JsonSchema + DeserializeOwned + 'static>(wrap: fn(T) -> Action) -> Vec<Verb> {
+fn verbs_of<T: JsonSchema + DeserializeOwned + 'static>(wrap: fn(T) -> StepAction) -> Vec<Verb> {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let schema = settings.into_generator().into_root_schema_for::<T>().to_value();
     let verb = |variant: &serde_json::Value| {

@@ -12,7 +12,7 @@ use crate::workload::Workload;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Role(Role),
-    /// The leader of the group of this number, which the rest of the round is then about.
+    /// The leader of the group with this index. The rest of the round resolves its roles in that group.
     LeaderOf(usize),
     Node(Node),
     /// The nodes of a pool.
@@ -149,7 +149,7 @@ pub struct Leaders<'a> {
 }
 
 impl Leaders<'_> {
-    /// The first role that some targets need and nobody holds.
+    /// The first role that some targets need and no node holds.
     pub fn unfilled_role(&self, targets: &[Target]) -> Option<&'static str> {
         targets.iter().find_map(|target| match target {
             Target::Role(Role::OldLeader) if self.old_leader.is_none() => Some("old leader"),

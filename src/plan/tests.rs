@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use strum::IntoEnumIterator;
 
 use super::agenda::Agenda;
-use super::schedule::{self, Purpose};
+use super::schedule::{self, RandomStream};
 use super::target::{Leaders, Role, Target};
 use super::*;
 use crate::fault::{Fault, FaultKind, Sampler};
@@ -93,7 +93,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
         old_leader: None,
         campaigning: Vec::new(),
     };
-    let mut random = schedule::random(1, Purpose::Targets);
+    let mut random = schedule::random(1, RandomStream::Targets);
     for (role, size, has_leader) in [
         (Role::Leader, 1, vec![true]),
         (Role::Follower, 1, vec![false]),
@@ -121,7 +121,7 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
         old_leader: None,
         campaigning: Vec::new(),
     };
-    let mut random = schedule::random(1, Purpose::Targets);
+    let mut random = schedule::random(1, RandomStream::Targets);
     for (word, size, reached) in [
         ("all", 6, "n1 n2 n3 spare1 store1 store2"),
         ("candidates", 4, "n1 n2 n3 spare1"),
@@ -265,10 +265,10 @@ fn with_no_duration_every_seed_restarts_all_nodes_stops_the_leader_and_hits_the_
 #[test]
 fn every_fault_that_a_hunt_draws_is_read_back_as_it_was_written_and_suits_a_cluster() {
     let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
-    let mut random = schedule::random(1, Purpose::Targets);
+    let mut random = schedule::random(1, RandomStream::Targets);
     for _ in 0..20 {
         for (targets, fault) in Fault::samples(&mut Sampler { random: &mut random, names: Vec::new() }) {
-            let step = Step { action: Action::Fault(fault.clone()), targets, name: None };
+            let step = Step { action: StepAction::Fault(fault.clone()), targets, name: None };
             let plan = Plan::load(&source(&format!("[[step]]\n{}", step.text("\n"))), &workload, 0).unwrap();
             assert_eq!(plan.rounds[0].steps, [step]);
             assert_eq!(serde_json::from_value::<Fault>(serde_json::json!(fault)).unwrap(), fault);

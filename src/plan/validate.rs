@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::step::{Action, Await, Control, Event, HealScope, Step};
+use super::step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
 use super::syntax::StepError;
 use super::target::{self, Role, Target};
 use crate::fault::{Need, Targets, command};
@@ -38,15 +38,15 @@ impl<'a> Validator<'a> {
         let peers = step.fault().and_then(|fault| fault.peers()).map(|peers| self.targets("to", peers));
         let peers = peers.transpose()?.unwrap_or_default();
         let needs = match &step.action {
-            Action::Fault(fault) => fault
+            StepAction::Fault(fault) => fault
                 .needs(self.workload.failover)
                 .map_err(|invalid| StepError::at(invalid.key, invalid.message))?,
-            Action::Control(Control::Resume { process }) => {
+            StepAction::Control(Control::Resume { process }) => {
                 Vec::from_iter(process.as_deref().map(Need::Process))
             }
-            Action::Control(Control::Await(wait)) => self.wait(wait).map(|()| Vec::new())?,
-            Action::Control(Control::Heal { heal }) => self.heal(heal).map(|()| Vec::new())?,
-            Action::Control(Control::ResetClock {} | Control::QueueWrites {} | Control::Sleep { .. }) => {
+            StepAction::Control(Control::Await(wait)) => self.wait(wait).map(|()| Vec::new())?,
+            StepAction::Control(Control::Heal { heal }) => self.heal(heal).map(|()| Vec::new())?,
+            StepAction::Control(Control::ResetClock {} | Control::QueueWrites {} | Control::Sleep { .. }) => {
                 Vec::new()
             }
         };
@@ -85,8 +85,8 @@ impl<'a> Validator<'a> {
         let workload = self.workload;
         let lack = match need {
             Need::TwoNodes => target::lack(workload, targets, 2),
-            Need::Targets { count, what } => self.too_few(targets, count, &what),
-            Need::Peers { count, what } => self.too_few(peers, count, &what),
+            Need::Targets { count, fault_name } => self.too_few(targets, count, &fault_name),
+            Need::Peers { count, fault_name } => self.too_few(peers, count, &fault_name),
             Need::OtherNodes { count, why } => {
                 let taken =
                     targets.iter().map(|target| target.size(workload).unwrap_or(1)).max().unwrap_or(1);
@@ -138,7 +138,7 @@ impl<'a> Validator<'a> {
     }
 
     /// What to say if some targets cannot stand for `fewest` nodes.
-    fn too_few(&self, targets: &[Target], fewest: usize, what: &str) -> Option<String> {
+    fn too_few(&self, targets: &[Target], fewest: usize, fault_name: &str) -> Option<String> {
         let (mut targets, nodes) = (targets.to_vec(), self.workload.members.len());
         targets.dedup_by(|a, b| a == b && matches!(a, Target::Node(_)));
         let most = nodes.min(targets.iter().map(|target| target.size(self.workload).unwrap_or(nodes)).sum());
@@ -147,16 +147,16 @@ impl<'a> Validator<'a> {
             true => target::add_nodes(self.workload, missing),
             false => "aim at more, such as \"all\"".to_owned(),
         };
-        Some(format!("{what} needs at least {fewest} nodes here, not {most}; {advice}"))
+        Some(format!("{fault_name} needs at least {fewest} nodes here, not {most}; {advice}"))
     }
 
     fn wait(&mut self, wait: &Await) -> Result<(), StepError> {
         let options = [
-            ("on", wait.on.is_some(), Event::Log),
-            ("matching", wait.matching.is_some(), Event::Log),
-            ("from", wait.from.is_some(), Event::Packet),
-            ("to", wait.to.is_some(), Event::Packet),
-            ("ports", wait.ports.is_some(), Event::Packet),
+            ("on", wait.on.is_some(), AwaitEvent::Log),
+            ("matching", wait.matching.is_some(), AwaitEvent::Log),
+            ("from", wait.from.is_some(), AwaitEvent::Packet),
+            ("to", wait.to.is_some(), AwaitEvent::Packet),
+            ("ports", wait.ports.is_some(), AwaitEvent::Packet),
         ];
         if let Some((stray, ..)) =
             options.iter().find(|(_, is_given, event)| *is_given && *event != wait.event)
@@ -164,7 +164,7 @@ impl<'a> Validator<'a> {
             let message = "`on` and `matching` go with await = \"log\", and `from`, `to` and `ports` with await = \"packet\"";
             return Err(StepError::at(stray, message));
         }
-        if wait.event == Event::Log {
+        if wait.event == AwaitEvent::Log {
             let lack = || StepError::whole("this step must also say for what, as in matching = \"elected\"");
             text::compile_regex(wait.matching.as_ref().ok_or_else(lack)?)
                 .map_err(|why| StepError::at("matching", why))?;
@@ -175,14 +175,14 @@ impl<'a> Validator<'a> {
         Ok(())
     }
 
-    fn heal(&self, what: &str) -> Result<(), StepError> {
+    fn heal(&self, scope: &str) -> Result<(), StepError> {
         let known = || {
             HealScope::WORDS.into_iter().map(|(word, _)| word).chain(self.names.iter().map(String::as_str))
         };
-        if known().any(|word| word == what) {
+        if known().any(|word| word == scope) {
             return Ok(());
         }
-        let hint = text::suggest(what, known());
+        let hint = text::suggest(scope, known());
         Err(StepError::at(
             "heal",
             format!("`heal` takes network, quorum, all, or the name of an earlier step; {hint}"),

@@ -14,7 +14,7 @@ use super::story::{self, Sentence};
 use crate::check::{Finding, Findings, Outcome, Verdict, Violation};
 use crate::history::{Call, Ending, History, RunInfo};
 use crate::model::Property;
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 use crate::model::text::{self, excerpt};
 
 /// How many episodes are shown of a property that is promised or expected, and of any other property.
@@ -30,7 +30,7 @@ pub struct Digest {
     pub class: String,
     pub verdict: &'static str,
     pub conclusion: String,
-    /// The verdict that decides the exit code: that of the expectation if there is one, or else that of the promises.
+    /// The verdict that decides the exit code: that of the expectation if there is one, and otherwise that of the promises.
     #[serde(serialize_with = "by_name")]
     pub outcome: Verdict,
     /// The result of `--expect`.
@@ -213,8 +213,8 @@ fn entries(history: &History, findings: &Findings, expected: Option<Property>) -
     let raw = sources::raw_lines(history, lines);
     let proof = |call: &&Call| Proof {
         line: call.line,
-        sent: moment(call.invoked),
-        answered: format!("{} later", length(call.completed - call.invoked)),
+        sent: format_moment(call.invoked),
+        answered: format!("{} later", format_length(call.completed - call.invoked)),
         text: excerpt(&story::operation(history, call), story::MAX_SENTENCE_CHARS),
         raw: raw.get(&call.line).cloned().unwrap_or_default(),
     };

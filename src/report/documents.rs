@@ -15,7 +15,7 @@ use super::chart::Chart;
 use super::{Digest, sources};
 use crate::check::Findings;
 use crate::history::History;
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 use crate::model::text::{excerpt, printable, printable_lines};
 
 const STYLE: &str = include_str!("assets/page.css");
@@ -139,17 +139,17 @@ pub fn page(history: &History, findings: &Findings, digest: &Digest) -> String {
     let faults = history.nemesis.faults().take(MAX_ROWS).map(|fault| {
         let what = excerpt(&history.describe(fault).summary, 200);
         let (time, seen) = (fault.began, fault.completion.note.as_deref().map(|note| excerpt(note, 200)));
-        json!({"time": time / 1000, "at": moment(time), "what": what, "landed": fault.landed(), "seen": seen})
+        json!({"time": time / 1000, "at": format_moment(time), "what": what, "landed": fault.landed(), "seen": seen})
     });
     let failovers = findings.measures.elections.iter().filter(|election| election.is_failover);
     let failovers = failovers.take(MAX_ROWS).map(|election| {
         json!({
             "time": election.time / 1000,
-            "at": moment(election.time),
+            "at": format_moment(election.time),
             "node": excerpt(&history.symbols[election.node], 60),
             "group": election.group.map(|group| excerpt(&history.symbols[group], 60)),
             "epoch": election.epoch.as_ref().map(|epoch| excerpt(&epoch.to_string(), 60)),
-            "took": election.took.map(length),
+            "took": election.took.map(format_length),
         })
     });
     let files = ["workload.toml", "plan.toml"].map(|name| Some((name, sources::saved_file(history, name)?)));

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use crate::fault::Description;
 use crate::history::{Call, History, Kind, Model, Phase, Symbol};
 
-enum Event {
+enum EdnEvent {
     /// The invocation or the completion of the call with this index.
     Call(usize, Phase),
     /// The `f` and the value of a nemesis operation.
@@ -46,19 +46,20 @@ pub fn by_key<'h>(history: &History, calls: &[&'h Call]) -> Vec<(String, Vec<&'h
 pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
     let mut events = Vec::new();
     for (id, call) in calls.iter().enumerate() {
-        events.push((call.invoked, Event::Call(id, Phase::Invoke)));
+        events.push((call.invoked, EdnEvent::Call(id, Phase::Invoke)));
         if call.outcome != Phase::Invoke {
-            events.push((call.completed, Event::Call(id, call.outcome)));
+            events.push((call.completed, EdnEvent::Call(id, call.outcome)));
         }
     }
     for change in &history.nemesis.changes {
         let Description { f, summary, .. } = history.describe(change);
         let result = if change.landed() { "landed" } else { "did not land" };
-        events.push((change.began, Event::Nemesis(f, summary)));
-        events.extend(change.ended.map(|time| (time, Event::Nemesis(f, result.to_owned()))));
+        events.push((change.began, EdnEvent::Nemesis(f, summary)));
+        events.extend(change.ended.map(|time| (time, EdnEvent::Nemesis(f, result.to_owned()))));
     }
     // Jepsen goes by position alone. Equal times are concurrent, so completions come last.
-    events.sort_by_key(|(time, event)| (*time, matches!(event, Event::Call(_, it) if *it != Phase::Invoke)));
+    events
+        .sort_by_key(|(time, event)| (*time, matches!(event, EdnEvent::Call(_, it) if *it != Phase::Invoke)));
 
     let has_keys = calls.iter().any(|call| (call.group, call.key) != (calls[0].group, calls[0].key));
     let (mut processes, mut free) = (vec![0; calls.len()], BTreeSet::<usize>::new());
@@ -66,8 +67,8 @@ pub fn edn(history: &History, model: Model, calls: &[&Call]) -> String {
     for (index, (time, event)) in events.into_iter().enumerate() {
         _ = write!(text, "{{:index {index}, :time {time}, ");
         let (id, phase) = match event {
-            Event::Call(id, phase) => (id, phase),
-            Event::Nemesis(f, value) => {
+            EdnEvent::Call(id, phase) => (id, phase),
+            EdnEvent::Nemesis(f, value) => {
                 _ = writeln!(text, ":type :info, :process :nemesis, :f :{f}, :value {}}}", string(&value));
                 continue;
             }

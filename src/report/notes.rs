@@ -5,12 +5,12 @@ use serde::Serialize;
 use super::sentences::prefixed;
 use crate::check::Findings;
 use crate::history::{History, Redirect};
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 use crate::model::text::{counted, excerpt, listed};
 use crate::model::{ExitCause, Node};
 
 #[derive(Serialize)]
-pub struct Note {
+pub struct ReportNote {
     kind: &'static str,
     /// May contain text from the history.
     pub text: String,
@@ -19,8 +19,13 @@ pub struct Note {
 }
 
 /// Formats the first `limit` notes of each kind. The line that counts the rest begins with `indent`.
-pub fn abridge(notes: &[Note], limit: usize, indent: &str, format: fn(&Note) -> String) -> Vec<String> {
-    let of_kind = |notes: &[Note]| {
+pub fn abridge(
+    notes: &[ReportNote],
+    limit: usize,
+    indent: &str,
+    format: fn(&ReportNote) -> String,
+) -> Vec<String> {
+    let of_kind = |notes: &[ReportNote]| {
         let rest = notes.len().saturating_sub(limit);
         let rest = (rest > 0).then(|| format!("{indent}and {rest} more like these"));
         Vec::from_iter(notes.iter().take(limit).map(format).chain(rest))
@@ -29,21 +34,21 @@ pub fn abridge(notes: &[Note], limit: usize, indent: &str, format: fn(&Note) -> 
 }
 
 /// All notes on a history, grouped by kind.
-pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
+pub fn notes(history: &History, findings: &Findings) -> Vec<ReportNote> {
     let mut notes = Vec::new();
-    let mut add = |kind, line, text| notes.push(Note { kind, text, line });
+    let mut add = |kind, line, text| notes.push(ReportNote { kind, text, line });
     let (nemesis, clients, measures) = (&history.nemesis, &history.clients, &findings.measures);
     let because = |note: &str| prefixed(": ", (!note.is_empty()).then(|| excerpt(note, 300)));
     let describe = |what, nodes: &[Node], time, note: &str| {
         let on = prefixed(" on ", (!nodes.is_empty()).then(|| listed(nodes, 5)));
-        format!("{what}{on} at {}{}", moment(time), because(note))
+        format!("{what}{on} at {}{}", format_moment(time), because(note))
     };
 
     for unknown in &history.setup.unknown_promises {
         add("unknown-promise", None, format!("a promise in the header was not checked: {unknown}"));
     }
     for change in nemesis.changes.iter().filter(|change| !change.landed()) {
-        let (what, at) = (history.describe(change).summary, moment(change.began));
+        let (what, at) = (history.describe(change).summary, format_moment(change.began));
         let result = if change.ended.is_some() { "did not land" } else { "was not seen to land" };
         let why = because(change.completion.note.as_deref().unwrap_or_default());
         add("not-landed", Some(change.line), format!("{what} at {at} {result}{why}"));
@@ -68,7 +73,7 @@ pub fn notes(history: &History, findings: &Findings) -> Vec<Note> {
             1.0 => "the harness starved".to_owned(),
             speed => format!("the machine did not keep up with --speed {speed}: timers were late"),
         };
-        let (times, total) = (counted(nemesis.starved.len(), "time"), length(measures.starved));
+        let (times, total) = (counted(nemesis.starved.len(), "time"), format_length(measures.starved));
         add("starved", Some(first.line), format!("{what} {times}, for {total} in all"));
     }
     if let Some((line, error)) = &clients.first_unreadable {

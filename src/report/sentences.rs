@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use crate::check::{Findings, Measures, Verdict};
 use crate::history::{Call, History, Kind, Phase};
-use crate::model::duration::{exact, length};
+use crate::model::duration::{exact, format_length};
 use crate::model::text::{self, counted, excerpt, listed};
 use crate::model::{Promises, Property};
 
@@ -119,23 +119,28 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     times.sort_unstable();
     let took = match times[..] {
         [] => String::new(),
-        [only] if measures.failovers() == 1 => format!(" ({})", length(only)),
-        [only] => format!(" (one was timed: {})", length(only)),
+        [only] if measures.failovers() == 1 => format!(" ({})", format_length(only)),
+        [only] => format!(" (one was timed: {})", format_length(only)),
         [.., longest] => {
-            format!(" (median {}, longest {})", length(times[(times.len() - 1) / 2]), length(longest))
+            format!(
+                " (median {}, longest {})",
+                format_length(times[(times.len() - 1) / 2]),
+                format_length(longest)
+            )
         }
     };
     let elections = counted(measures.elections.len(), "election");
     let failovers = counted(measures.failovers(), "failover");
     let burnt = prefixed(", ", measures.burnt_epochs.map(|count| counted(count, "epoch") + " burnt"));
-    let gap = measures.longest_write_gap.map(length);
+    let gap = measures.longest_write_gap.map(format_length);
     let gap = prefixed("; the longest time with no successful write was ", gap);
     let mut lines = vec![
-        format!("{} in {}", counted(measures.probes, "probe"), length(measures.duration)),
+        format!("{} in {}", counted(measures.probes, "probe"), format_length(measures.duration)),
         format!("{elections}, {failovers}{took}{burnt}{gap}"),
     ];
     if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
-        let [none, two] = [none, two].map(|time| if time == 0 { "no time".into() } else { length(time) });
+        let [none, two] =
+            [none, two].map(|time| if time == 0 { "no time".into() } else { format_length(time) });
         lines.push(format!("{none} without a leader, {two} with two"));
     }
     if history.setup.run.is_some() {
@@ -144,7 +149,7 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
             *by_kind.entry(kind).or_insert(0) += 1;
         }
         let kinds = Vec::from_iter(by_kind.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");
-        let kinds = if kinds.is_empty() { kinds } else { format!("; those that did were {kinds}") };
+        let kinds = if kinds.is_empty() { kinds } else { format!("; landed by kind: {kinds}") };
         let landed = counted(measures.faults_landed, "fault");
         lines.push(format!("{landed} landed, {} did not{kinds}", measures.faults_not_landed));
     }

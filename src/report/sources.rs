@@ -24,7 +24,7 @@ const MAX_FILE_BYTES: u64 = 64 << 10;
 #[derive(Clone, Default, Serialize)]
 pub struct Raw {
     pub request: Option<String>,
-    /// The reply, or else why there was none.
+    /// The reply, or the reason why there was none.
     pub reply: Option<String>,
     /// The whole line, if it has no request and no reply.
     pub line: Option<String>,
@@ -99,7 +99,8 @@ pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, 
     }
     // Times in a log are rounded to the microsecond.
     let end = violation.time.saturating_add(violation.duration.unwrap_or(0)).saturating_add(1000);
-    let named = logs(history).filter(|(node, _)| violation.logs_of.iter().any(|own| own.as_str() == node));
+    let named =
+        logs(history).filter(|(node, _)| violation.logs_of.iter().any(|wanted| wanted.as_str() == node));
     let tail = |(node, log): (String, PathBuf)| {
         let mut lines = VecDeque::<String>::new();
         each_log_line(&log, |time, text| {

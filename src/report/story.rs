@@ -9,7 +9,7 @@ use crate::check::{Election, Measures, Violation, describe_call};
 use crate::fault::{Action, Change};
 use crate::history::{Call, History, Kind, Model, Phase};
 use crate::model::Node;
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 use crate::model::text::{counted, excerpt, listed};
 
 /// How many faults and elections are shown before a violation begins, and from then until its proof is complete.
@@ -31,14 +31,14 @@ pub struct Sentence {
 }
 
 fn sentence(time: u64, text: &str, is_proof: bool) -> Sentence {
-    Sentence { time, at: moment(time), text: excerpt(text, MAX_SENTENCE_CHARS), is_proof }
+    Sentence { time, at: format_moment(time), text: excerpt(text, MAX_SENTENCE_CHARS), is_proof }
 }
 
 /// `proof` has the operations on the violation's lines.
 pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof: &[&Call]) -> Vec<Sentence> {
     let (nemesis, group) = (&history.nemesis, proof.first().and_then(|call| call.group));
     let elections = Vec::from_iter(measures.elections.iter().filter(|election| election.group == group));
-    // The story begins when the nodes in the proof took the lead. If none led, it begins at the last election.
+    // The story begins when the nodes in the proof became leader. If none led, it begins at the last election.
     let previous = elections.iter().copied().rfind(|election| election.time <= violation.time);
     let claims = proof.iter().filter(|call| call.is_ok() && (call.leads || call.kind != Kind::Probe));
     let mut main = Vec::from_iter(claims.filter_map(|call| election_behind(call, &elections)));
@@ -93,9 +93,12 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
 fn election_behind<'e>(call: &Call, elections: &[&'e Election]) -> Option<&'e Election> {
     let (node, epoch) = (call.leader.unwrap_or(call.node), call.epoch.as_deref());
     let is_own = |it: &&Election| it.node == node && (epoch.is_none() || it.epoch.as_ref() == epoch);
-    let mut own = elections.iter().copied().filter(is_own);
+    let mut own_elections = elections.iter().copied().filter(is_own);
     // A leader's first write in an epoch may come before a probe has seen it lead.
-    own.clone().rfind(|election| election.time <= call.completed).or(epoch.and(own.next()))
+    own_elections
+        .clone()
+        .rfind(|election| election.time <= call.completed)
+        .or(epoch.and(own_elections.next()))
 }
 
 /// A clause that relates an operation to the `earlier` operations of a proof.
@@ -107,7 +110,7 @@ fn relation(history: &History, call: &Call, earlier: &[&Call]) -> Option<String>
     }
     let first =
         earlier.iter().find(|it| call.leads && it.leads && it.node == call.node && it.epoch == call.epoch)?;
-    Some(format!("as at every probe since {}", moment(first.completed)))
+    Some(format!("as at every probe since {}", format_moment(first.completed)))
 }
 
 fn election_sentence(history: &History, election: &Election, proof: &[&Call]) -> Sentence {
@@ -116,7 +119,7 @@ fn election_sentence(history: &History, election: &Election, proof: &[&Call]) ->
     let writes = proof.iter().filter(|call| call.is_write() && call.leader.unwrap_or(call.node) == node);
     let in_epoch = writes.filter(|write| epoch.is_some() && write.epoch.as_deref() == epoch);
     let time = in_epoch.map(|write| write.completed).fold(election.time, u64::min);
-    let text = format!("{} took the lead{}.", &history.symbols[node], prefixed(" in epoch ", epoch));
+    let text = format!("{} became leader{}.", &history.symbols[node], prefixed(" in epoch ", epoch));
     sentence(time, &text, false)
 }
 

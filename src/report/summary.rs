@@ -2,13 +2,13 @@
 
 use console::{Style, style};
 
-use super::notes::{self, Note};
+use super::notes::{self, ReportNote};
 use super::timeline::{self, Actor};
 use super::{sentences, sources, story};
 use crate::check::{Finding, Findings, Outcome, Verdict};
 use crate::history::History;
 use crate::model::Property;
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 use crate::model::text::{counted, listed, printable};
 
 const MAX_VIOLATIONS: usize = 3;
@@ -85,7 +85,7 @@ fn evidence(finding: &Finding, history: &History, limit: usize) -> Vec<String> {
         }
         let mut proof = format!("proof: {}", line_numbers(&violation.lines));
         if let all @ [first, .., last] = &violation.instances[..] {
-            proof += &format!("; {} operations show it, from line {first} to {last}", all.len());
+            proof += &format!("; {} lines show it, from line {first} to {last}", all.len());
         }
         lines.push(format!("      {}", style(proof).dim()));
         for (node, log) in sources::last_log_lines(history, violation) {
@@ -104,7 +104,7 @@ fn last_operations(history: &History, lines: &[usize]) -> Vec<String> {
     let calls =
         Vec::from_iter(history.clients.calls.iter().filter(|it| lines.binary_search(&it.line).is_ok()));
     let rows = calls[calls.len().saturating_sub(MAX_OPERATIONS)..].iter().map(|call| {
-        let (sent, ended) = (moment(call.invoked), moment(call.completed));
+        let (sent, ended) = (format_moment(call.invoked), format_moment(call.completed));
         let text = printable(&story::operation(history, call));
         format!("      {sent:>9} to {ended:>9}  {text} {}", style(format!("(line {})", call.line)).dim())
     });
@@ -115,7 +115,7 @@ fn line_numbers(lines: &[usize]) -> String {
     format!("history line{} {}", if lines.len() == 1 { "" } else { "s" }, listed(lines, 9))
 }
 
-/// The part of the timeline that leads up to the first violation, or else its start.
+/// The part of the timeline that leads up to the first violation, or its start if there is none.
 fn timeline_excerpt(history: &History, findings: &Findings) -> Vec<String> {
     let events = timeline::events(history, findings);
     let focus = events.iter().position(|(_, actor, _)| *actor == Actor::Checker).unwrap_or(0);
@@ -129,13 +129,13 @@ fn timeline_excerpt(history: &History, findings: &Findings) -> Vec<String> {
             Actor::Cluster => ("  ", Style::new()),
             Actor::Checker => ("  ", colour(Verdict::Violated)),
         };
-        lines.push(format!("{:>9}  {indent}{}", moment(*time), style.apply_to(printable(text))));
+        lines.push(format!("{:>9}  {indent}{}", format_moment(*time), style.apply_to(printable(text))));
     }
     lines.extend(omitted(events.len() - end, "later event"));
     lines
 }
 
-fn note(note: &Note) -> String {
+fn note(note: &ReportNote) -> String {
     let line = note.line.map(|line| format!(" (history line {line})")).unwrap_or_default();
     format!("{}{}", printable(&note.text), style(line).dim())
 }

@@ -4,7 +4,7 @@ use super::sentences::prefixed;
 use crate::check::Findings;
 use crate::fault::Action;
 use crate::history::History;
-use crate::model::duration::length;
+use crate::model::duration::format_length;
 use crate::model::text::{excerpt, listed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub fn events(history: &History, findings: &Findings) -> Vec<(u64, Actor, String
         let node = &history.symbols[election.node];
         let group = prefixed(" group ", election.group.map(|group| &history.symbols[group]));
         let epoch = prefixed(" in epoch ", election.epoch.as_ref());
-        let took = prefixed(", after ", election.took.map(length));
+        let took = prefixed(", after ", election.took.map(format_length));
         add(election.time, Actor::Cluster, format!("{node} leads{group}{epoch}{took}"));
         if let Some(time) = election.resigned {
             add(time, Actor::Cluster, format!("{node} no longer leads{group}"));

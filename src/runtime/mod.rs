@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 
-use crate::agent::clock::Origin;
+use crate::agent::clock::ClockOrigin;
 use crate::agent::protocol::{Request, Response};
 use crate::journal::Journal;
 use crate::model::Node;
@@ -39,7 +39,7 @@ impl Cluster {
     pub async fn assemble(
         controls: Vec<UnixStream>,
         workload: &Workload,
-        origin: Option<Origin>,
+        origin: Option<ClockOrigin>,
         journal: &Journal,
     ) -> Result<Self> {
         let members = &workload.members;

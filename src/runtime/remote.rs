@@ -13,7 +13,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::agent::MAX_THREADS;
-use crate::agent::protocol::{self, Event, ExecRequest, ExecResult, Request, Response};
+use crate::agent::protocol::{self, AgentEvent, ExecRequest, ExecResult, Request, Response};
 use crate::history::{Exit, Note, Starvation};
 use crate::journal::Journal;
 use crate::model::{ExitCause, Node};
@@ -61,7 +61,9 @@ impl Remote {
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 match serde_json::from_str(&line) {
-                    Ok(event) => this.on_event(event, is_driver, &journal).map(|it| respond.send(it)),
+                    Ok(event) => {
+                        this.on_event(event, is_driver, &journal).map(|response| _ = respond.send(response))
+                    }
                     Err(error) => return tracing::error!(node = %this.node, %error, "cannot parse an event"),
                 };
                 // Lines that are already buffered would otherwise let a flood of output hold up the clients.
@@ -113,16 +115,21 @@ impl Remote {
     }
 
     /// Handles an event. If it is the response to a request, returns that.
-    fn on_event(&self, event: Event, is_driver: bool, journal: &Journal) -> Option<Result<Response, String>> {
+    fn on_event(
+        &self,
+        event: AgentEvent,
+        is_driver: bool,
+        journal: &Journal,
+    ) -> Option<Result<Response, String>> {
         let (node, nodes) = (&self.node, || vec![self.node.clone()]);
         match event {
-            Event::Done(response) => return Some(response),
-            Event::Late(by) => {
+            AgentEvent::Done(response) => return Some(response),
+            AgentEvent::Late(by) => {
                 let since =
                     journal.clock.now().saturating_sub(journal.clock.to_run_time(by).as_nanos() as u64);
                 journal.note(Note::Starved(Starvation { since, nodes: nodes(), note: None }));
             }
-            Event::TooManyThreads => {
+            AgentEvent::TooManyThreads => {
                 let excess = format!("had more than the limit of {MAX_THREADS} processes and threads");
                 if !is_driver {
                     let note = format!("it {excess}, and was killed");
@@ -130,23 +137,23 @@ impl Remote {
                 }
                 journal.fail(format!("{node} {excess}; see in its log what starts them"));
             }
-            Event::Exit { program, how, cause: ExitCause::OutOfMemory, .. } if is_driver => {
-                journal.fail(format!("the driver's process `{program}` {how}; {FREE_MEMORY}"))
+            AgentEvent::Exit { program, description, cause: ExitCause::OutOfMemory, .. } if is_driver => {
+                journal.fail(format!("the driver's process `{program}` {description}; {FREE_MEMORY}"))
             }
             // The clients notice the driver's exit by themselves.
-            Event::Exit { .. } if is_driver => {}
-            Event::Exit { program, how, expected, cause } => {
-                let note = format!("process `{program}` {how}");
+            AgentEvent::Exit { .. } if is_driver => {}
+            AgentEvent::Exit { program, description, expected, cause } => {
+                let note = format!("process `{program}` {description}");
                 if cause == ExitCause::OutOfMemory {
                     journal.fail(format!("on {node}, {note}; {FREE_MEMORY}"));
                 }
                 let exit = Exit { nodes: nodes(), process: Some(program), cause: Some(cause), note };
                 journal.note(if expected { Note::Respawn(exit) } else { Note::Exit(exit) });
             }
-            Event::ExecDone { id, result } => {
+            AgentEvent::ExecDone { id, result } => {
                 _ = self.running.lock().expect("no holder panics").remove(&id)?.send(result)
             }
-            Event::Log { program, text } => {
+            AgentEvent::Log { program, text } => {
                 let mut lines = self.last_lines.lock().expect("no holder panics");
                 if lines.len() == LAST_LINES {
                     lines.pop_front();

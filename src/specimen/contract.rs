@@ -50,14 +50,14 @@ impl fmt::Display for NodeId {
 /// A node's own number, and the size of its cluster.
 #[derive(Clone, Copy, Debug)]
 pub struct Roster {
-    pub own: NodeId,
+    pub own_id: NodeId,
     pub size: usize,
 }
 
 impl Roster {
     /// The other nodes, from the lowest to the highest.
     pub fn peers(self) -> impl DoubleEndedIterator<Item = NodeId> {
-        (1..=self.size).map(NodeId).filter(move |&node| node != self.own)
+        (1..=self.size).map(NodeId).filter(move |&node| node != self.own_id)
     }
 
     pub fn majority(self) -> usize {

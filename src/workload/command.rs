@@ -8,7 +8,7 @@ use super::Workload;
 use super::file::{self, parse_duration};
 use super::member::{Member, Program, render_words};
 use super::request_builder::RequestBuilder;
-use super::template::{Scope, render};
+use super::template::{Variables, render};
 use crate::model::Node;
 use crate::source::{ConfigError, Text};
 use crate::transport::exec::EMPTY_COMMAND;
@@ -63,6 +63,6 @@ impl Command {
     }
 }
 
-fn scope(node: &Member, target: &Member, group: Option<&String>) -> Scope {
+fn scope(node: &Member, target: &Member, group: Option<&String>) -> Variables {
     node.scope_in(group).with(json!({"target": target.address()}))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::file;
-use super::template::{Scope, render};
+use super::template::{Variables, render};
 use crate::source::{ConfigError, Source, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +34,7 @@ impl Image {
         source: &Source,
         name: &Option<Text>,
         build: &Option<file::Build>,
-        scope: &Scope,
+        scope: &Variables,
     ) -> Result<Option<Self>, ConfigError> {
         let Some(build) = build else {
             return source.take_optional(name, |name| Self::named(&render(name, scope)?));

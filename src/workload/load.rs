@@ -10,13 +10,13 @@ use super::command::Command;
 use super::file::{File, ReadFrom, Variant, Witness, parse_duration};
 use super::image::Image;
 use super::member::{self, CLIENTS_IP, Member};
-use super::needs::Need;
+use super::needs::HostNeed;
 use super::pool::{Pool, node_count};
 use super::register::Register;
 use super::request_builder::RequestBuilder;
 use super::secrets::{self, Secrets};
 use super::stage::Stage;
-use super::template::{Expression, Scope};
+use super::template::{Expression, Variables};
 use super::{WITNESS_PORT, Workload, params};
 use crate::fault::FaultKind;
 use crate::model::{Promise, Promises, Property, duration, text};
@@ -81,7 +81,7 @@ impl Workload {
         let image = choices.image.as_deref().map(Image::named).transpose();
         let image = image.map_err(|why| ConfigError(text::printable(&format!("--image: {why}"))))?;
         let pools = Pool::all(source, &file, count)?;
-        let shared = member::shared_scope(&pools, &Scope::new(base));
+        let shared = member::shared_scope(&pools, &Variables::new(base));
         params::require(source, &file, &shared)?;
         let members = member::build_members(source, &pools, &shared, image.as_ref(), failover)?;
         let driver = file.driver.as_ref().map(|driver| Member::driver(source, driver, &shared, &members[0]));
@@ -110,7 +110,7 @@ impl Workload {
             is_built_in: source.dir.is_none(),
             tolerated_delay: tolerated_delay(source, &file, failover)?,
             torn: file.torn,
-            needs: Need::all(source, &file.needs, &shared)?,
+            needs: HostNeed::all(source, &file.needs, &shared)?,
             uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
                 || source.text.contains("workload.dir"),
             commands: commands.collect::<Result<BTreeMap<_, _>, ConfigError>>()?,
@@ -191,7 +191,7 @@ fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<D
     Ok(delay?.unwrap_or_default())
 }
 
-fn quorum(written: &toml::Value, scope: &Scope, candidates: usize) -> Result<usize, String> {
+fn quorum(written: &toml::Value, scope: &Variables, candidates: usize) -> Result<usize, String> {
     let count = match written {
         toml::Value::String(source) => Expression::new("quorum", source, scope)?.value(scope)?,
         count => json!(count),

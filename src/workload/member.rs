@@ -11,7 +11,7 @@ use serde_json::json;
 use super::file::{self, parse_duration};
 use super::image::Image;
 use super::pool::{MAIN_POOL, Pool};
-use super::template::{Scope, render};
+use super::template::{Variables, render};
 use crate::model::Node;
 use crate::source::{ConfigError, Source, Table, Text, TextList};
 use crate::transport::exec::EMPTY_COMMAND;
@@ -48,7 +48,7 @@ pub struct Member {
     /// The patterns that `log` requests look for in the node's output.
     pub watches: Vec<Watch>,
     /// What this node's templates see.
-    pub scope: Scope,
+    pub scope: Variables,
 }
 
 impl Member {
@@ -61,7 +61,7 @@ impl Member {
         Address { name: self.name.clone(), index: self.index, ip: self.ip }
     }
 
-    /// Has the node's agent collect the lines that a query asks about, if the query reads a log.
+    /// If a query reads a log, tells the node's agent to collect the lines that match it.
     pub(super) fn watch_log(&mut self, query: &Query, groups: &[String]) {
         for scope in self.scopes(groups) {
             let Ok(Query::Log(log)) = scope.render_query(query) else { return };
@@ -74,11 +74,11 @@ impl Member {
     }
 
     /// The scopes of requests to this node: one for each of `groups`, or a single one if there are no groups.
-    pub fn scopes(&self, groups: &[String]) -> Vec<Scope> {
+    pub fn scopes(&self, groups: &[String]) -> Vec<Variables> {
         (0..groups.len().max(1)).map(|group| self.scope_in(groups.get(group))).collect()
     }
 
-    pub fn scope_in(&self, group: Option<&String>) -> Scope {
+    pub fn scope_in(&self, group: Option<&String>) -> Variables {
         group.map_or_else(|| self.scope.clone(), |group| self.scope.with(json!({"group": group})))
     }
 
@@ -91,7 +91,7 @@ impl Member {
     pub(super) fn driver(
         source: &Source,
         driver: &file::Driver,
-        shared: &Scope,
+        shared: &Variables,
         main: &Self,
     ) -> Result<Self, ConfigError> {
         let env = render_table(source, &driver.env, shared, variable_name)?;
@@ -147,7 +147,7 @@ pub struct Program {
 pub enum Start {
     /// A program and its arguments.
     Command(Vec<String>),
-    /// The image's entry point, with these arguments or else the image's.
+    /// The image's entry point, with these arguments. With `None`, it gets the image's.
     Image { arguments: Option<Vec<String>> },
 }
 
@@ -188,7 +188,7 @@ fn number_nodes(pools: &[Pool]) -> Vec<NodeInfo<'_>> {
 }
 
 /// The variables that every template sees: those of `base`, and the nodes of all pools.
-pub fn shared_scope(pools: &[Pool], base: &Scope) -> Scope {
+pub fn shared_scope(pools: &[Pool], base: &Variables) -> Variables {
     let nodes = number_nodes(pools);
     let by_pool = nodes.chunk_by(|a, b| a.pool == b.pool).map(|nodes| (nodes[0].pool, nodes));
     let candidates = Vec::from_iter(nodes.iter().filter(|node| node.owner.is_candidate()));
@@ -199,7 +199,7 @@ pub fn shared_scope(pools: &[Pool], base: &Scope) -> Scope {
 pub fn build_members(
     source: &Source,
     pools: &[Pool],
-    shared: &Scope,
+    shared: &Variables,
     main_image: Option<&Image>,
     failover: Duration,
 ) -> Result<Vec<Member>, ConfigError> {
@@ -235,7 +235,7 @@ pub fn build_members(
 fn programs(
     source: &Source,
     pool: &Pool,
-    scope: &Scope,
+    scope: &Variables,
     has_image: bool,
     failover: Duration,
 ) -> Result<Vec<Program>, ConfigError> {
@@ -277,11 +277,11 @@ fn programs(
     programs.collect()
 }
 
-pub fn render_words(source: &Source, list: &TextList, scope: &Scope) -> Result<Vec<String>, ConfigError> {
+pub fn render_words(source: &Source, list: &TextList, scope: &Variables) -> Result<Vec<String>, ConfigError> {
     list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
 }
 
-fn render_command(source: &Source, list: &TextList, scope: &Scope) -> Result<Vec<String>, ConfigError> {
+fn render_command(source: &Source, list: &TextList, scope: &Variables) -> Result<Vec<String>, ConfigError> {
     let words = render_words(source, list, scope)?;
     if words.first().is_none_or(String::is_empty) {
         return Err(source.error_at(list.span(), EMPTY_COMMAND));
@@ -292,7 +292,7 @@ fn render_command(source: &Source, list: &TextList, scope: &Scope) -> Result<Vec
 fn render_table(
     source: &Source,
     table: &Table<Text>,
-    scope: &Scope,
+    scope: &Variables,
     check_key: fn(&str) -> Result<(), String>,
 ) -> Result<BTreeMap<String, String>, ConfigError> {
     let entries = table.iter().map(|(key, value)| {

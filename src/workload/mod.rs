@@ -35,14 +35,14 @@ pub use file::Witness;
 pub use image::{Build, Image};
 pub use load::Outline;
 pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
-pub use needs::{Need, search_path};
+pub use needs::{HostNeed, search_path};
 pub use params::as_toml;
 pub use register::Register;
 pub use request::{Reading, Request};
 pub use schema::schema;
 pub use secrets::Secrets;
 pub use stage::Stage;
-pub use template::Scope;
+pub use template::Variables;
 
 /// The workloads inside the binary.
 pub static BUILT_IN: Builtins =
@@ -79,7 +79,7 @@ pub struct Workload {
     pub witness: Option<Witness>,
     /// The names of the groups. If it is empty, there is one unnamed group. Code refers to a group by its index.
     pub groups: Vec<String>,
-    pub needs: Vec<Need>,
+    pub needs: Vec<HostNeed>,
     /// How many candidates it takes to elect a leader.
     pub quorum: usize,
     /// Whether the nodes need the files beside the workload.
@@ -128,7 +128,7 @@ impl Workload {
     }
 
     /// The programs and paths that this machine lacks.
-    pub fn unmet_needs(&self) -> Vec<&Need> {
+    pub fn unmet_needs(&self) -> Vec<&HostNeed> {
         self.needs.iter().filter(|need| !need.is_met()).collect()
     }
 

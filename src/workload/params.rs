@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::choices::Choices;
 use super::file::File;
-use super::template::{Expression, Scope, render};
+use super::template::{Expression, Variables, render};
 use crate::model::text;
 use crate::source::{ConfigError, Source};
 
@@ -168,7 +168,7 @@ pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params
 }
 
 /// Fails with the message of the first `[[require]]` that does not hold.
-pub fn require(source: &Source, file: &File, scope: &Scope) -> Result<(), ConfigError> {
+pub fn require(source: &Source, file: &File, scope: &Variables) -> Result<(), ConfigError> {
     for requirement in &file.require {
         let why = source.take(&requirement.otherwise, |template| render(template, scope))?;
         source.take(&requirement.that, |that| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::template::{Expression, Scope};
+use super::template::{Expression, Variables};
 use crate::history::Phase;
 use crate::model::{Epoch, text};
 use crate::transport::{Purpose, Query};
@@ -21,12 +21,12 @@ pub struct Request {
     pub timeout: Duration,
     /// Many replies are in flight at once, so only the requests that may need it get a large limit.
     pub max_reply_bytes: usize,
-    pub(super) rules: Rules,
+    pub(super) rules: ReplyRules,
 }
 
 /// The expressions that read a reply. Without `ok`, every reply counts as a success.
 #[derive(Debug, Default)]
-pub(super) struct Rules {
+pub(super) struct ReplyRules {
     pub ok: Option<Expression>,
     pub fail: Option<Expression>,
     pub leads: Option<Expression>,
@@ -76,13 +76,13 @@ impl fmt::Display for Reading {
 impl Request {
     /// The text of all the request's expressions.
     pub fn rules_as_written(&self) -> String {
-        let Rules { ok, fail, leads, epoch, leader, value } = &self.rules;
+        let ReplyRules { ok, fail, leads, epoch, leader, value } = &self.rules;
         let rules = [ok, fail, leads, epoch, leader, value].into_iter().flatten();
         Vec::from_iter(rules.map(|rule| rule.source.as_str())).join(" ")
     }
 
     /// Applies the rules to a reply. An error means that an expression failed, so the outcome is unknown.
-    pub fn read(&self, reply: &Scope) -> Result<Reading, String> {
+    pub fn read(&self, reply: &Variables) -> Result<Reading, String> {
         let rules = &self.rules;
         let holds = |rule: &Option<Expression>| rule.as_ref().map(|rule| rule.holds(reply)).transpose();
         // A refusal often lacks the fields that `ok` looks at, so `fail` is evaluated even if `ok` has an error.
@@ -116,7 +116,7 @@ impl Request {
 
 fn extract<T>(
     rule: &Option<Expression>,
-    reply: &Scope,
+    reply: &Variables,
     convert: impl FnOnce(Value) -> Result<Option<T>, String>,
 ) -> Result<Option<T>, String> {
     let Some(rule) = rule else { return Ok(None) };

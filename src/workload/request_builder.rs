@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::file::{self, RequestKeys, parse_duration};
 use super::member::Member;
-use super::request::{Request, Rules};
-use super::template::{Expression, Scope};
+use super::request::{ReplyRules, Request};
+use super::template::{Expression, Variables};
 use crate::model::text;
 use crate::source::{ConfigError, Source, Spanned, Text};
 use crate::transport::{Invalid, Purpose, Query};
@@ -97,7 +97,7 @@ impl RequestBuilder<'_> {
             every: parse_duration(source, &keys.get("every").cloned())?.unwrap_or(every),
             timeout: parse_duration(source, keys.timeout)?.unwrap_or(timeout),
             max_reply_bytes: limit_mib << 20,
-            rules: Rules {
+            rules: ReplyRules {
                 ok: rule("ok")?,
                 fail: rule("fail")?,
                 leads: rule("leads")?,
@@ -116,7 +116,7 @@ impl RequestBuilder<'_> {
     }
 
     /// Every scope in which a request will be rendered, with sample values for its arguments.
-    fn scopes(&self, purpose: Purpose) -> Vec<Scope> {
+    fn scopes(&self, purpose: Purpose) -> Vec<Variables> {
         let scopes = self.members.iter().flat_map(|member| member.scopes(self.groups));
         let samples = BTreeMap::from_iter(purpose.arguments().iter().map(|name| (name, 1)));
         scopes.map(|scope| scope.with(&samples)).collect()
@@ -139,7 +139,7 @@ impl RequestBuilder<'_> {
     }
 
     /// If a request were the same for all groups, each group would be judged on the others' leaders and writes.
-    fn check_uses_group(&self, request: &Request, scopes: &[Scope]) -> Result<(), String> {
+    fn check_uses_group(&self, request: &Request, scopes: &[Variables]) -> Result<(), String> {
         let Request { purpose, query, rules, .. } = request;
         let advice = match purpose {
             Purpose::Ready | Purpose::Setup => return Ok(()),
@@ -147,7 +147,7 @@ impl RequestBuilder<'_> {
             Purpose::Read | Purpose::RegisterRead => ", or in `value`",
             Purpose::Write | Purpose::RegisterWrite | Purpose::RegisterCas => "",
         };
-        let sent = |scope: &Scope| scope.render_query(query).ok();
+        let sent = |scope: &Variables| scope.render_query(query).ok();
         if self.groups.len() < 2
             || scopes[1..self.groups.len()].iter().any(|scope| sent(scope) != sent(&scopes[0]))
             || rules.leads.iter().chain(&rules.value).any(|rule| rule.uses("group"))
@@ -159,7 +159,7 @@ impl RequestBuilder<'_> {
 
     /// A write that does not send its value could never be read back, and would look lost. The system would also be
     /// blamed wrongly if all registers were really one, or if a cas were really a write.
-    fn check_sends_arguments(&self, request: &Request, scope: &Scope) -> Result<(), String> {
+    fn check_sends_arguments(&self, request: &Request, scope: &Variables) -> Result<(), String> {
         let Request { purpose, query, rules, .. } = request;
         let needs_key = self.keys > 1 && !rules.value.iter().any(|rule| rule.uses("key"));
         for &name in purpose.arguments().iter().filter(|name| **name != "key" || needs_key) {

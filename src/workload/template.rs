@@ -37,9 +37,9 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
 
 /// The variables that a template or an expression can see.
 #[derive(Clone, Debug)]
-pub struct Scope(Value);
+pub struct Variables(Value);
 
-impl Scope {
+impl Variables {
     /// A scope whose variables are the fields of `variables`.
     pub fn new(variables: impl Serialize) -> Self {
         Self(Value::from(Serde(variables)))
@@ -105,7 +105,7 @@ fn check_size(template: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub fn render(template: &str, scope: &Scope) -> Result<String, String> {
+pub fn render(template: &str, scope: &Variables) -> Result<String, String> {
     if !template.contains('{') {
         return Ok(template.to_owned());
     }
@@ -130,7 +130,7 @@ pub struct Expression {
 
 impl Expression {
     /// Compiles the value of `key`. It may use what `scope` has, and any field of `json` or `reply`.
-    pub fn new(key: &'static str, source: &str, scope: &Scope) -> Result<Self, String> {
+    pub fn new(key: &'static str, source: &str, scope: &Variables) -> Result<Self, String> {
         if source.trim_start().starts_with("{{") {
             return Err(format!("`{key}` is an expression, not a template; leave out the braces"));
         }
@@ -147,7 +147,7 @@ impl Expression {
     }
 
     /// Evaluates the expression. An undefined result is an error.
-    pub fn value(&self, scope: &Scope) -> Result<serde_json::Value, String> {
+    pub fn value(&self, scope: &Variables) -> Result<serde_json::Value, String> {
         let error = match self.compiled.eval(scope.0.clone()) {
             Ok(value) if value.is_undefined() => Error::from(ErrorKind::UndefinedError),
             Ok(value) => return serde_json::to_value(&value).map_err(|error| self.error(&error.to_string())),
@@ -158,7 +158,7 @@ impl Expression {
     }
 
     /// Evaluates the expression as a boolean. Any other result is an error, even the text `"false"`.
-    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+    pub fn holds(&self, scope: &Variables) -> Result<bool, String> {
         let value = self.value(scope)?;
         value.as_bool().ok_or_else(|| self.error(&format!("it must be true or false, not {value}")))
     }
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_chain_is_read_up_to_the_limit_and_refused_past_it() {
-        let scope = Scope::new(serde_json::json!({"a": 1}));
+        let scope = Variables::new(serde_json::json!({"a": 1}));
         for (before, after) in [("-", ""), ("", "+a"), ("not ", "")] {
             let chain = |count| format!("{}a{}", before.repeat(count), after.repeat(count));
             let most = (MAX_EXPRESSION_BYTES - 1) / (before.len() + after.len());

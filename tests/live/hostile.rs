@@ -124,7 +124,7 @@ fn dirs_that_are_about_to_use_up_the_memory_end_the_run_and_nobody_is_accused() 
     // In a mount namespace of the test's own, the kernel's memory figures are replaced by those of a machine that is nearly full.
     let script = r#""$1" run raft --duration 1m &
         until grep -qs '"probe"' results/latest/history.jsonl; do kill -0 $! || exit 99; sleep 0.05; done
-        printf 'MemTotal: 9000000000 kB\nMemAvailable: 1000 kB\nSwapFree: 0 kB\nShmem: 8000000000 kB\nSUnreclaim: 0 kB\n' >full
+        sed -E 's/^(MemTotal|Shmem):.*/\1: 9000000000 kB/; s/^(MemAvailable|SwapFree):.*/\1: 1000 kB/' /proc/meminfo >full
         mount --bind full /proc/meminfo; wait $!"#;
     in_own_mounts(&work_dir, script).exits(4).prints("memory is running out");
     assert_eq!(work_dir.result()["verdict"], "inconclusive");

@@ -42,12 +42,12 @@ fn a_role_that_nobody_holds_and_a_wait_that_runs_out_are_recorded_skips() {
     need!("sandbox");
     let work_dir = WorkDir::with_beacon("[variant.quick]\nfailover = '200ms'");
     let output = play(&work_dir, "beacon.toml --variant quick", "{ crash = 'old-leader' }, { crash = 'n1' }");
-    output.exits(3).prints("nobody was the old leader");
+    output.exits(3).prints("no node was the old leader");
     let steps = "{ await = 'log', matching = 'never', within = '100ms', name = 'who' }, { crash = 'who' }";
     play(&work_dir, "beacon.toml", steps)
         .exits(3)
         .prints("a log line that matches `never`")
-        .prints("the wait for `who` ran out");
+        .prints("the wait for `who` timed out");
     assert!(landed(&work_dir, "crash").is_empty());
 }
 

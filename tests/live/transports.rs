@@ -99,7 +99,7 @@ fn a_reign_between_two_probes_of_a_log_is_not_missed() {
 #[test]
 fn lines_of_a_log_that_are_read_late_forge_no_overlap() {
     need!("sandbox", "python3");
-    // The nodes hand the lead back and forth over TCP, far faster than they are probed, behind a flood of noise.
+    // The nodes hand leadership back and forth over TCP, far faster than they are probed, behind a flood of noise.
     let relay = r#"
 import socket, sys, time
 if sys.argv[1] == "n1":

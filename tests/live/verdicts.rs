@@ -163,7 +163,7 @@ fn a_start_that_fails_only_now_and_then_is_not_put_down_to_tracing() {
 fn a_stall_that_misses_the_leader_waits_for_no_successor_and_is_tried_on_the_other_disks() {
     need!("sandbox", "disks");
     let work_dir = WorkDir::new();
-    work_dir.dethrone("run lease --nemesis disk-stall --duration 0s").prints("no successor is due");
+    work_dir.dethrone("run lease --nemesis disk-stall --duration 0s").prints("no new leader is expected");
     assert_eq!((work_dir.records("unmet", "info").len(), work_dir.records("disk", "fail").len()), (0, 1));
     assert_eq!(work_dir.result()["measures"]["faults"]["landed"], 1);
 }

@@ -29,7 +29,7 @@ pub fn unsupported() -> Option<String> {
 
 /// The cluster's time without faults. All nodes share it, or the gaps between their starts would become skew.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
+pub struct ClockOrigin {
     /// What each of the host's clocks read at one moment, in nanoseconds, by clock id.
     readings: Vec<i64>,
     speed: f64,
@@ -37,7 +37,7 @@ pub struct Origin {
     tolerated_lateness: Option<Duration>,
 }
 
-impl Origin {
+impl ClockOrigin {
     pub fn now(speed: f64, tolerated_lateness: Option<Duration>) -> Self {
         use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_TAI};
         let [wall, monotonic, raw, boot, tai] =

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use nix::unistd::Pid;
 
-use super::Origin;
+use super::ClockOrigin;
 use crate::fault::{ClockChange, ClockReading};
 
 pub enum NodeClock {}
@@ -19,7 +19,7 @@ macro_rules! unreachable_methods {
 }
 
 impl NodeClock {
-    pub fn new(_: Origin) -> Result<Self> {
+    pub fn new(_: ClockOrigin) -> Result<Self> {
         Err(anyhow!(super::unsupported().unwrap_or_default()))
     }
 
@@ -30,10 +30,10 @@ impl NodeClock {
         fn is_busy(&Self) -> bool;
         fn apply(&mut Self, ClockChange);
         fn tick(&mut Self) -> Option<Duration>;
-        fn check_in(&mut Self);
+        fn record_poll(&mut Self);
         fn take_lateness(&mut Self) -> Option<Duration>;
         fn reader_argument(&Self) -> String;
-        fn escape(&Self, ClockChange) -> Option<String>;
+        fn why_unaffected(&Self, ClockChange) -> Option<String>;
         fn lagging_timer(&Self) -> Option<String>;
         fn verify(&Self, &str) -> Result<ClockReading>;
     }

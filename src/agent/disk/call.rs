@@ -13,15 +13,15 @@ use super::stores::{StoreId, Stores};
 use crate::agent::proc::mappings;
 use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
 
-pub enum Call {
-    Sync(Scope),
+pub enum DiskCall {
+    Sync(SyncScope),
     RenameOrLink,
     /// The call does not concern the node's own files.
     Other,
 }
 
 /// What a sync covers.
-pub enum Scope {
+pub enum SyncScope {
     Ranges(Vec<(StoreId, File, Range<u64>)>),
     FileSystem(StoreId),
     Everything,
@@ -31,7 +31,7 @@ pub enum Scope {
     WriteSynced(StoreId, File),
 }
 
-impl Call {
+impl DiskCall {
     /// Looks into the calling thread. An error means that a sync may have gone unseen.
     pub fn read(notification: &libc::seccomp_notif, stores: &mut Stores) -> Result<Self> {
         let mut caller = Caller { proc: format!("/proc/{}", notification.pid).into(), stores };
@@ -41,19 +41,19 @@ impl Call {
         let [first, second, third, ..] = notification.data.args;
         let scope = match notification.data.nr.into() {
             libc::SYS_fsync | libc::SYS_fdatasync => {
-                caller.file(first, |id, file| Scope::Ranges(vec![(id, file, WHOLE)]))
+                caller.file(first, |id, file| SyncScope::Ranges(vec![(id, file, WHOLE)]))
             }
-            libc::SYS_syncfs => caller.file(first, |id, _| Scope::FileSystem(id)),
-            libc::SYS_sync => Ok(Some(Scope::Everything)),
+            libc::SYS_syncfs => caller.file(first, |id, _| SyncScope::FileSystem(id)),
+            libc::SYS_sync => Ok(Some(SyncScope::Everything)),
             libc::SYS_msync => {
                 caller.mapped(first..first.saturating_add(second.saturating_add(PAGE_MASK) & !PAGE_MASK))
             }
-            libc::SYS_pwritev2 => caller.file(first, Scope::WriteSynced),
+            libc::SYS_pwritev2 => caller.file(first, SyncScope::WriteSynced),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_open => caller.opening(libc::AT_FDCWD, first, second),
             libc::SYS_openat => caller.opening(first as i32, second, third),
-            libc::SYS_openat2 => caller.memory(third, size_of::<u64>()).and_then(|how| {
-                caller.opening(first as i32, second, how.try_into().map_or(0, u64::from_ne_bytes))
+            libc::SYS_openat2 => caller.memory(third, size_of::<u64>()).and_then(|description| {
+                caller.opening(first as i32, second, description.try_into().map_or(0, u64::from_ne_bytes))
             }),
             // The filter intercepts nothing else.
             _ => return Ok(Self::RenameOrLink),
@@ -71,7 +71,7 @@ struct Caller<'a> {
 
 impl Caller<'_> {
     /// The scope of the file or directory behind a descriptor, if it is one of the node's own.
-    fn file(&self, descriptor: u64, scope: fn(StoreId, File) -> Scope) -> Result<Option<Scope>> {
+    fn file(&self, descriptor: u64, scope: fn(StoreId, File) -> SyncScope) -> Result<Option<SyncScope>> {
         let link = self.proc.join(format!("fd/{}", descriptor as i32));
         let found = fs::metadata(&link)?;
         let store = self.stores.locate(Some(found.dev()), &fs::read_link(&link)?);
@@ -79,7 +79,7 @@ impl Caller<'_> {
     }
 
     /// The ranges of files that are mapped, shared, at some addresses.
-    fn mapped(&mut self, addresses: Range<u64>) -> Result<Option<Scope>> {
+    fn mapped(&mut self, addresses: Range<u64>) -> Result<Option<SyncScope>> {
         let (maps, mut ranges) = (fs::read(self.proc.join("maps"))?, Vec::new());
         for mapping in mappings(&maps, true) {
             let path = Path::new(OsStr::from_bytes(mapping.path));
@@ -95,10 +95,10 @@ impl Caller<'_> {
             let offset = mapping.offset + (start - mapping.addresses.start);
             ranges.extend(file.map(|file| (id, file, offset..offset + (end - start))));
         }
-        Ok((!ranges.is_empty()).then_some(Scope::Ranges(ranges)))
+        Ok((!ranges.is_empty()).then_some(SyncScope::Ranges(ranges)))
     }
 
-    fn opening(&self, dir: i32, name: u64, flags: u64) -> Result<Option<Scope>> {
+    fn opening(&self, dir: i32, name: u64, flags: u64) -> Result<Option<SyncScope>> {
         let flags = flags as i32;
         if flags & libc::O_DSYNC == 0 || flags & libc::O_ACCMODE == libc::O_RDONLY {
             return Ok(None);
@@ -123,7 +123,7 @@ impl Caller<'_> {
         if found.is_some() && flags & libc::O_TMPFILE == libc::O_TMPFILE {
             return Err(Error::other("it opens a file with both O_TMPFILE and O_SYNC"));
         }
-        Ok(found.map(|(id, path)| Scope::OpenSynced(id, path)))
+        Ok(found.map(|(id, path)| SyncScope::OpenSynced(id, path)))
     }
 
     /// Reads up to `length` bytes of the caller's memory.

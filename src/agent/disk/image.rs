@@ -34,7 +34,7 @@ fn stamp(metadata: &Metadata) -> Stamp {
     (!metadata.is_dir()).then(|| (metadata.len(), metadata.modified().ok()))
 }
 
-pub struct Image {
+pub struct DiskImage {
     root: PathBuf,
     /// Every path as it was installed, or why there is no such list.
     installed: std::result::Result<BTreeMap<PathBuf, Stamp>, String>,
@@ -44,7 +44,7 @@ pub struct Image {
     unlinked: Vec<u64>,
 }
 
-impl Image {
+impl DiskImage {
     pub fn of(root: &Path) -> Self {
         let stamps = |listing: BTreeMap<PathBuf, Metadata>| {
             listing.into_iter().map(|(path, metadata)| (path, stamp(&metadata))).collect()
@@ -67,7 +67,7 @@ impl Image {
         Ok((now, missing))
     }
 
-    /// Undoes what is not durable, or else changes nothing. With `keeps_names` false, nothing is durable.
+    /// Undoes what is not durable. On an error it changes nothing. With `keeps_names` false, nothing is durable.
     fn revert(&self, keeps_names: bool) -> Result<usize> {
         let (changed, missing) = self.changes()?;
         let installed = |path: &Path| self.installed.as_ref().ok()?.get(path).copied();
@@ -106,7 +106,7 @@ impl Image {
     }
 }
 
-impl Store for Image {
+impl Store for DiskImage {
     fn copies(&mut self) -> &mut Copies {
         &mut self.copies
     }

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::copies::Copies;
 use super::durable::Durable;
-use super::image::Image;
+use super::image::DiskImage;
 use super::mounts::Mounts;
 use super::store::Store;
 use crate::agent::event::DiskResponse;
@@ -87,7 +87,7 @@ impl Stores {
         for root in mounts.writable() {
             roots.push((root.to_owned(), root.metadata()?.dev()));
             stores.push(match is_too_large_to_copy(root)? {
-                true => Box::new(Image::of(root)),
+                true => Box::new(DiskImage::of(root)),
                 false => Box::new(Copied { installed: Durable::of(root)?, durable: Durable::of(root)? }),
             });
         }

@@ -8,10 +8,10 @@ use anyhow::Result;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Scope};
+use super::call::{DiskCall, SyncScope};
 use super::stores::Stores;
 use crate::agent::proc::{self, field, numbered};
-use crate::agent::syscall::disk_filter::{Listener, Reply};
+use crate::agent::syscall::disk_filter::{FilterReply, Listener};
 
 /// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub enum Health {
 /// A sync that has not been answered. It makes nothing durable until it is.
 struct PendingSync {
     id: u64,
-    scope: Scope,
+    scope: SyncScope,
     since: Instant,
 }
 
@@ -68,15 +68,15 @@ impl Syncs {
     /// Receives one intercepted call. The source must be readable.
     pub fn receive(&mut self, stores: &mut Stores) {
         let Some(notification) = self.listener.receive() else { return };
-        let outcome = match Call::read(&notification, stores) {
-            Ok(Call::Sync(scope)) => {
+        let outcome = match DiskCall::read(&notification, stores) {
+            Ok(DiskCall::Sync(scope)) => {
                 self.affected += 1;
-                self.has_opened_synced |= matches!(scope, Scope::OpenSynced(..));
+                self.has_opened_synced |= matches!(scope, SyncScope::OpenSynced(..));
                 let sync = PendingSync { id: notification.id, scope, since: Instant::now() };
                 return self.held.push_back(sync);
             }
-            Ok(Call::RenameOrLink) => stores.each(|store| store.catch_up()),
-            Ok(Call::Other) => Ok(()),
+            Ok(DiskCall::RenameOrLink) => stores.each(|store| store.catch_up()),
+            Ok(DiskCall::Other) => Ok(()),
             Err(error) => Err(error),
         };
         // A thread that is being killed cannot be inspected, but its sync never returns, so nothing is missed.
@@ -86,7 +86,7 @@ impl Syncs {
             let name = proc::text(notification.pid, "comm");
             self.tracking_error = Some(format!("the syncs of `{}` cannot be followed: {error}", name.trim()));
         }
-        self.listener.reply(notification.id, Reply::Proceed);
+        self.listener.reply(notification.id, FilterReply::Proceed);
     }
 
     /// Answers the syncs that are due. Returns how soon the next will be.
@@ -128,34 +128,34 @@ impl Syncs {
         })
     }
 
-    fn complete(&mut self, scope: Scope, stores: &mut Stores) -> Reply {
+    fn complete(&mut self, scope: SyncScope, stores: &mut Stores) -> FilterReply {
         // The kernel knows what else can be wrong with a call. A real `sync` would flush the host's disks.
-        let is_global = matches!(scope, Scope::Everything | Scope::FileSystem(_));
+        let is_global = matches!(scope, SyncScope::Everything | SyncScope::FileSystem(_));
         let outcome = match scope {
-            Scope::Ranges(ranges) => ranges.into_iter().try_for_each(|(id, file, range)| {
+            SyncScope::Ranges(ranges) => ranges.into_iter().try_for_each(|(id, file, range)| {
                 stores.get(id).copies().sync(&file, range).and_then(|()| stores.get(id).commit())
             }),
-            Scope::FileSystem(id) => stores.get(id).sync_all(),
-            Scope::Everything => stores.each(|store| store.sync_all()),
-            Scope::OpenSynced(id, path) => stores.get(id).copies().write_through(path),
-            Scope::WriteSynced(id, file) => stores.get(id).copies().write_through_file(file),
+            SyncScope::FileSystem(id) => stores.get(id).sync_all(),
+            SyncScope::Everything => stores.each(|store| store.sync_all()),
+            SyncScope::OpenSynced(id, path) => stores.get(id).copies().write_through(path),
+            SyncScope::WriteSynced(id, file) => stores.get(id).copies().write_through_file(file),
         };
         if let Err(error) = outcome {
             self.tracking_error
                 .get_or_insert(format!("the node's files could not be read at a sync: {error}"));
         }
-        if is_global { Reply::Succeed } else { Reply::Proceed }
+        if is_global { FilterReply::Succeed } else { FilterReply::Proceed }
     }
 }
 
 /// A failed sync of a file drops what it should have written. A failed sync of a whole file system drops nothing, since
 /// on Linux each file's next sync would then report the loss.
-fn fail(scope: Scope, stores: &mut Stores) -> Reply {
-    if let Scope::Ranges(ranges) = scope {
+fn fail(scope: SyncScope, stores: &mut Stores) -> FilterReply {
+    if let SyncScope::Ranges(ranges) = scope {
         for (id, file, range) in ranges {
             // The only file that cannot be written is a program that is running.
             _ = stores.get(id).copies().drop_unsynced(&file, range);
         }
     }
-    Reply::Fail(Errno::EIO)
+    FilterReply::Fail(Errno::EIO)
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::content::WHOLE;
 use super::durable::Durable;
-use super::image::Image;
+use super::image::DiskImage;
 use super::store::Store;
 
 struct Fixture {
@@ -171,7 +171,7 @@ fn a_sync_of_a_range_saves_nothing_outside_it() {
 #[test]
 fn in_an_image_new_files_lose_what_was_not_synced_and_a_changed_original_is_a_miss() {
     let fixture = Fixture::new();
-    let mut image = Image::of(fixture.dir.path());
+    let mut image = DiskImage::of(fixture.dir.path());
     fixture.write("new", "UNSYNCED");
     assert_eq!(
         (image.lose_power().unwrap().reverted, fixture.files()),

@@ -15,7 +15,7 @@ use super::log_watcher::LogWatcher;
 use super::output::Output;
 use super::spawn::SpawnConfig;
 use crate::agent::clock::NodeClock;
-use crate::agent::event::Event;
+use crate::agent::event::AgentEvent;
 use crate::model::{ExitCause, text};
 use crate::workload::Program;
 
@@ -28,6 +28,7 @@ pub struct Child {
     pub output: Output,
     pub pid: Option<Pid>,
     runs_once: bool,
+    /// Whether a fault has asked it to end, so that its exit is planned.
     pub is_terminating: bool,
     pub is_paused: bool,
     pub exit_status: Option<ExitStatus>,
@@ -75,7 +76,7 @@ impl Child {
     }
 
     /// Handles the exit of the program's first process.
-    pub fn on_exit(&mut self, status: ExitStatus, events: &mut Vec<Event>) {
+    pub fn on_exit(&mut self, status: ExitStatus, events: &mut Vec<AgentEvent>) {
         let group = self.pid.take();
         self.exit_status = Some(status);
         self.output.drain(events);
@@ -94,7 +95,7 @@ impl Child {
         // Leftover processes would hold its ports, and print into its output after the restart.
         _ = group.filter(|_| expected).map(|group| killpg(group, Signal::SIGKILL));
         self.restart_at = expected.then(|| Instant::now() + self.program.restart_after);
-        let how = match (cause, panic) {
+        let description = match (cause, panic) {
             (ExitCause::OutOfMemory, _) => "was killed by the kernel for lack of memory".to_owned(),
             (ExitCause::Harness, _) => {
                 format!("{} after it met a limit on its files or its processor time", describe(status))
@@ -105,7 +106,7 @@ impl Child {
             (_, Some(line)) => format!("{} after printing `{}`", describe(status), text::excerpt(line, 200)),
             (_, None) => describe(status),
         };
-        events.push(Event::Exit { program: self.program.name.clone(), how, expected, cause });
+        events.push(AgentEvent::Exit { program: self.program.name.clone(), description, expected, cause });
     }
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::output::pipe;
 use super::spawn::{SpawnConfig, Streams};
 use crate::agent::clock::NodeClock;
-use crate::agent::event::{Event, ExecResult};
+use crate::agent::event::{AgentEvent, ExecResult};
 use crate::workload::Program;
 
 const MAX_STDERR_BYTES: usize = 4 << 10;
@@ -86,7 +86,7 @@ impl ExecProbe {
     }
 
     /// Returns the command's result. If there is no exit `status`, its process group is killed first.
-    pub fn end(mut self, status: Option<ExitStatus>) -> Event {
+    pub fn end(mut self, status: Option<ExitStatus>) -> AgentEvent {
         if status.is_none() {
             _ = killpg(self.pid, Signal::SIGKILL);
         }
@@ -99,6 +99,6 @@ impl ExecProbe {
             }
             None => ExecResult::Killed,
         };
-        Event::ExecDone { id: self.id, result }
+        AgentEvent::ExecDone { id: self.id, result }
     }
 }

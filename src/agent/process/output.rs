@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use super::exit::ExitWatcher;
 use super::log_watcher::LogWatcher;
 use super::spawn::Streams;
-use crate::agent::event::Event;
+use crate::agent::event::AgentEvent;
 
 const MAX_LINE_BYTES: usize = 16 << 10;
 const MAX_MIB: usize = 32;
@@ -61,7 +61,7 @@ impl Output {
     }
 
     /// Reads at most one pipe's capacity, so that a flood of output cannot keep the agent from its requests.
-    pub fn drain(&mut self, events: &mut Vec<Event>) {
+    pub fn drain(&mut self, events: &mut Vec<AgentEvent>) {
         let mut bytes = Vec::new();
         let capacity = fcntl(&self.reader, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
         // An error means that the pipe is now empty. The bytes read before it are kept.
@@ -75,7 +75,7 @@ impl Output {
     }
 
     /// Reports the line so far, finished or not.
-    pub fn flush(&mut self, events: &mut Vec<Event>) {
+    pub fn flush(&mut self, events: &mut Vec<AgentEvent>) {
         if self.partial.is_empty() {
             return;
         }
@@ -89,7 +89,7 @@ impl Output {
                 0..=MAX_OUTPUT_BYTES => line.to_owned(),
                 _ => format!("[dethrone keeps {MAX_MIB} MiB of a program's output, and drops the rest]"),
             };
-            events.push(Event::Log { program: self.program.clone(), text });
+            events.push(AgentEvent::Log { program: self.program.clone(), text });
         }
         self.partial.clear();
     }

@@ -1,6 +1,6 @@
 //! Counts the node's running and stopped threads, as evidence that a fault has landed.
 
-use super::targets::Targets;
+use super::targets::ProcessSet;
 use crate::agent::proc::{self, threads};
 
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ impl ProcessSnapshot {
     /// Reads `/proc`. A process that ends meanwhile is simply not counted.
     ///
     /// `/proc` shows a traced thread the same whether it is paused or the tracer has it for a moment.
-    pub fn take(targets: &Targets, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
+    pub fn take(targets: &ProcessSet, is_paused: impl Fn(i32) -> bool) -> std::io::Result<Self> {
         let mut snapshot = Self::default();
         for (pid, _) in proc::processes()?.filter(|(pid, _)| targets.has(*pid)) {
             let mut is_alive = false;

@@ -9,14 +9,14 @@ use nix::unistd::Pid;
 use crate::agent::proc::{self, stat};
 
 #[derive(Debug)]
-pub enum Targets {
+pub enum ProcessSet {
     /// Every process but the agent, whatever its group or session.
     Node,
     /// Some processes and their descendants. A process that has daemonised is no longer a descendant.
     Tree(BTreeSet<i32>),
 }
 
-impl Targets {
+impl ProcessSet {
     pub fn has(&self, pid: i32) -> bool {
         match self {
             Self::Node => pid > 1,

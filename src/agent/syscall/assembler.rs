@@ -29,10 +29,10 @@ pub enum Condition {
 }
 
 /// A `SECCOMP_RET_*` action, and the calls that get it: each call's number, with the conditions that must all hold.
-pub type Rules<'a> = (u32, &'a [(libc::c_long, &'a [Condition])]);
+pub type FilterRules<'a> = (u32, &'a [(libc::c_long, &'a [Condition])]);
 
 /// A call of another architecture gets the action `foreign`. A call that matches no rule is allowed.
-pub fn assemble(architecture: u32, foreign: u32, rules: &[Rules]) -> Vec<sock_filter> {
+pub fn assemble(architecture: u32, foreign: u32, rules: &[FilterRules]) -> Vec<sock_filter> {
     let mut program = vec![
         load(ARCHITECTURE),
         jump(BPF_JEQ, architecture, 1, 0),

@@ -54,7 +54,7 @@ const DISABLED: &[(c_long, &[Condition])] = &[(libc::SYS_io_uring_setup, &[]), (
 
 /// The agent's reply to an intercepted call.
 #[derive(Clone, Copy)]
-pub enum Reply {
+pub enum FilterReply {
     /// The kernel executes the call.
     Proceed,
     Succeed,
@@ -109,11 +109,11 @@ impl Listener {
     }
 
     /// A thread that has been killed meanwhile needs no answer.
-    pub fn reply(&self, id: u64, reply: Reply) {
+    pub fn reply(&self, id: u64, reply: FilterReply) {
         let (error, flags) = match reply {
-            Reply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Reply::Succeed => (0, 0),
-            Reply::Fail(error) => (-(error as i32), 0),
+            FilterReply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            FilterReply::Succeed => (0, 0),
+            FilterReply::Fail(error) => (-(error as i32), 0),
         };
         let response = libc::seccomp_notif_resp { id, val: 0, error, flags };
         // SAFETY: `response` is what this request reads.

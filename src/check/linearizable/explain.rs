@@ -30,12 +30,12 @@ fn needed(call: &Call) -> Value {
 
 /// An operation in a few words: `write of 9`.
 pub fn describe_call(history: &History, call: &Call) -> String {
-    let own = value(history, call.value);
+    let own_text = value(history, call.value);
     match call.kind {
-        Kind::Read if call.is_ok() && !call.is_blank => format!("read of {own}"),
-        Kind::Write if !call.is_blank => format!("write of {own}"),
-        Kind::Append if !call.is_blank => format!("append of {own}"),
-        Kind::Cas if !call.is_blank => format!("cas from {} to {own}", value(history, call.expected)),
+        Kind::Read if call.is_ok() && !call.is_blank => format!("read of {own_text}"),
+        Kind::Write if !call.is_blank => format!("write of {own_text}"),
+        Kind::Append if !call.is_blank => format!("append of {own_text}"),
+        Kind::Cas if !call.is_blank => format!("cas from {} to {own_text}", value(history, call.expected)),
         kind => kind.name(),
     }
 }
@@ -171,9 +171,12 @@ pub fn no_order(object: &Object, proof: &[&Call]) -> Violation {
         [_, _, ..]
             if object.model == Model::Mutex && earlier.iter().all(|call| call.kind == culprit.kind) =>
         {
-            let (own, other) =
+            let (own_text, other) =
                 if culprit.kind == Kind::Acquire { ("acquire", "release") } else { ("release", "acquire") };
-            format!("though too few {other}s had begun to go between it and {} other {own}s", earlier.len())
+            format!(
+                "though too few {other}s had begun to go between it and {} other {own_text}s",
+                earlier.len()
+            )
         }
         _ if proof.iter().all(|call| call.kind == Kind::Read) => {
             format!("though too few writes had begun to explain both that and {} other reads", earlier.len())

@@ -31,7 +31,7 @@ pub struct IndeterminateOp<'h> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Event {
+pub enum SearchEvent {
     Invoke(usize),
     Complete(usize),
     InvokeIndeterminate(usize),
@@ -40,7 +40,7 @@ pub enum Event {
 pub struct SearchInput<'h> {
     pub states: States<'h>,
     pub initial: State,
-    pub events: Vec<Event>,
+    pub events: Vec<SearchEvent>,
     /// In order of invocation.
     pub operations: Vec<Operation<'h>>,
     pub indeterminate: Vec<IndeterminateOp<'h>>,
@@ -58,8 +58,8 @@ impl<'h> SearchInput<'h> {
         for call in object.operations() {
             match states.effect(object, call) {
                 effect if call.is_ok() => {
-                    timed.push((call.invoked, false, Event::Invoke(operations.len())));
-                    timed.push((call.completed, true, Event::Complete(operations.len())));
+                    timed.push((call.invoked, false, SearchEvent::Invoke(operations.len())));
+                    timed.push((call.completed, true, SearchEvent::Complete(operations.len())));
                     operations.push(Operation { call, effect, slot: 0, invocation: 0, completion: 0 });
                 }
                 // Any valid order stays valid without such an operation.
@@ -72,7 +72,7 @@ impl<'h> SearchInput<'h> {
                         indeterminate.push(IndeterminateOp { effect, since: usize::MAX, result_counter });
                         indeterminate.len() - 1
                     });
-                    timed.push((call.invoked, false, Event::InvokeIndeterminate(op)));
+                    timed.push((call.invoked, false, SearchEvent::InvokeIndeterminate(op)));
                 }
             }
         }
@@ -82,16 +82,16 @@ impl<'h> SearchInput<'h> {
         let (mut free, mut slots) = (BTreeSet::new(), 0);
         for (index, &event) in events.iter().enumerate() {
             match event {
-                Event::Invoke(number) => {
+                SearchEvent::Invoke(number) => {
                     let slot = free.pop_first().unwrap_or(slots);
                     (operations[number].slot, operations[number].invocation) = (slot, index);
                     slots = slots.max(slot + 1);
                 }
-                Event::Complete(number) => {
+                SearchEvent::Complete(number) => {
                     operations[number].completion = index;
                     free.insert(operations[number].slot);
                 }
-                Event::InvokeIndeterminate(op) => {
+                SearchEvent::InvokeIndeterminate(op) => {
                     indeterminate[op].since = indeterminate[op].since.min(index)
                 }
             }

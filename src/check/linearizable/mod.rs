@@ -21,7 +21,7 @@ use std::sync::Mutex;
 use super::Outcome;
 use super::group::Group;
 use crate::history::{Call, Kind};
-use crate::model::duration::{exact, moment};
+use crate::model::duration::{exact, format_moment};
 use object::Object;
 use search::Decision;
 
@@ -99,7 +99,7 @@ fn lacks_evidence(group: &Group, objects: &[Object]) -> Option<String> {
             let fault = history.nemesis.last_certain_fault().filter(|fault| last < *fault)?;
             return Some(format!(
                 "no read or cas succeeded after the fault at {}; go on reading after the faults",
-                moment(fault)
+                format_moment(fault)
             ));
         }
     };

@@ -8,7 +8,7 @@
 use super::budget::Budget;
 use super::explain;
 use super::frontier::Configuration;
-use super::input::{Event, SearchInput};
+use super::input::{SearchEvent, SearchInput};
 use super::object::Object;
 use super::traversal::{Counting, Halt, Pruning, Rules, Traversal, WORKING_FACTOR};
 use crate::check::Violation;
@@ -116,7 +116,7 @@ fn refute<const WORDS: usize>(rules: Rules, stuck: usize, is_certain: bool) -> R
     let (input, stuck) = (rules.input, &rules.input.operations[stuck]);
     let completed =
         Vec::from_iter(input.events[..=stuck.completion].iter().filter_map(|event| match event {
-            Event::Complete(number) => Some(*number),
+            SearchEvent::Complete(number) => Some(*number),
             _ => None,
         }));
     let loose = stuck.effect.needs().map(Counting::Only).into_iter().chain([Counting::ByResult]);

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use super::budget::Budget;
 use super::frontier::{Configuration, Frontier, Slots};
-use super::input::{Event, Operation, SearchInput};
+use super::input::{Operation, SearchEvent, SearchInput};
 use super::states::{Effect, State, UNOBSERVED};
 
 /// While a completion is processed, the number of configurations may exceed the width by this factor.
@@ -67,7 +67,7 @@ pub struct Traversal<const WORDS: usize> {
 struct Move<'a, const WORDS: usize> {
     effect: Effect<'a>,
     /// The operation's slot. An indeterminate operation has a counter instead.
-    own: Slots<WORDS>,
+    own_slot: Slots<WORDS>,
     counter: Option<u32>,
     /// Operations with the same effect that must complete sooner, and so are tried first.
     equivalents: Slots<WORDS>,
@@ -79,10 +79,10 @@ struct Move<'a, const WORDS: usize> {
 
 impl Rules<'_> {
     fn counter(&self, op: usize) -> Option<u32> {
-        let own = &self.input.indeterminate[op];
+        let indeterminate_op = &self.input.indeterminate[op];
         match self.counting {
-            Counting::Only(state) if own.effect.result() != Some(state) => None,
-            Counting::Only(_) | Counting::ByResult => Some(own.result_counter as u32),
+            Counting::Only(state) if indeterminate_op.effect.result() != Some(state) => None,
+            Counting::Only(_) | Counting::ByResult => Some(indeterminate_op.result_counter as u32),
             Counting::Exact => Some(op as u32),
         }
     }
@@ -109,12 +109,12 @@ impl<const WORDS: usize> Traversal<WORDS> {
     pub fn advance(&mut self, rules: &Rules, until: usize) -> Result<(), Halt> {
         while self.next_event < until {
             match rules.input.events[self.next_event] {
-                Event::Invoke(number) => self.invoke(rules, number),
-                Event::Complete(number) if self.in_flight.contains(&number) => {
+                SearchEvent::Invoke(number) => self.invoke(rules, number),
+                SearchEvent::Complete(number) if self.in_flight.contains(&number) => {
                     self.complete(rules, number)?
                 }
-                Event::Complete(_) => {}
-                Event::InvokeIndeterminate(op) => {
+                SearchEvent::Complete(_) => {}
+                SearchEvent::InvokeIndeterminate(op) => {
                     rules.counter(op).into_iter().for_each(|to| self.available[to as usize] += 1)
                 }
             }
@@ -125,7 +125,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
 
     fn invoke(&mut self, rules: &Rules, number: usize) {
         let Operation { effect, slot, .. } = rules.input.operations[number];
-        let (own, is_read, is_required) =
+        let (own_slot, is_read, is_required) =
             (Slots::of([slot]), matches!(effect, Effect::Read(_)), rules.required[number]);
         if is_read && !is_required {
             return;
@@ -133,10 +133,10 @@ impl<const WORDS: usize> Traversal<WORDS> {
         self.in_flight.push(number);
         for config in &mut self.configs {
             if is_required && rules.input.states.step(config.state, effect) != Some(config.state) {
-                config.pending = config.pending | own;
+                config.pending = config.pending | own_slot;
             }
             if !is_read {
-                config.usable = config.usable | own;
+                config.usable = config.usable | own_slot;
             }
         }
     }
@@ -146,12 +146,12 @@ impl<const WORDS: usize> Traversal<WORDS> {
             return Err(Halt::OutOfTime);
         }
         let target = &rules.input.operations[number];
-        let own = Slots::of([target.slot]);
+        let own_slot = Slots::of([target.slot]);
         let mut survivors = Frontier::new(rules.pruning.is_some_and(|pruning| pruning.is_approximate));
         let mut deferred = Vec::new();
         for config in std::mem::take(&mut self.configs) {
             if !config.pending.has(target.slot) {
-                survivors.add(Configuration { usable: config.usable - own, ..config.clone() });
+                survivors.add(Configuration { usable: config.usable - own_slot, ..config.clone() });
             }
             if (config.pending | config.usable).has(target.slot) {
                 deferred.push(config);
@@ -235,17 +235,20 @@ impl<const WORDS: usize> Traversal<WORDS> {
         target: &Operation,
     ) -> Option<Configuration<WORDS>> {
         let is_write = matches!(next.effect, Effect::Write(_));
-        let alternatives =
-            if is_write || !config.pending.intersects(next.own) { config.usable } else { config.pending };
+        let alternatives = if is_write || !config.pending.intersects(next.own_slot) {
+            config.usable
+        } else {
+            config.pending
+        };
         let is_needless = next.equivalents.intersects(alternatives)
             || next.needed_by.is_some_and(|readers| !readers.intersects(config.pending | config.usable));
-        if !(next.own - config.usable).is_empty() || is_needless {
+        if !(next.own_slot - config.usable).is_empty() || is_needless {
             return None;
         }
         let state = rules.input.states.step(config.state, next.effect)?;
-        let mut pending = config.pending - next.own - next.satisfies;
+        let mut pending = config.pending - next.own_slot - next.satisfies;
         if next.effect.result().is_none() {
-            if state == UNOBSERVED && !next.own.has(target.slot) {
+            if state == UNOBSERVED && !next.own_slot.has(target.slot) {
                 return None;
             }
             pending = pending - self.no_ops_in(rules, state);
@@ -258,7 +261,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
             }
             used.insert(used.partition_point(|used| *used < counter), counter);
         }
-        Some(Configuration { state, pending, usable: config.usable - next.own, used })
+        Some(Configuration { state, pending, usable: config.usable - next.own_slot, used })
     }
 
     fn slots(&self, rules: &Rules, fits: impl Fn(&Operation) -> bool) -> Slots<WORDS> {
@@ -291,7 +294,7 @@ impl<const WORDS: usize> Traversal<WORDS> {
             };
             Move {
                 effect,
-                own: Slots::of(operation.map(|operation| operation.slot)),
+                own_slot: Slots::of(operation.map(|operation| operation.slot)),
                 counter,
                 equivalents: self.slots(rules, |other| other.effect == effect && other.completion < deadline),
                 needed_by,

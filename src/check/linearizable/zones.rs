@@ -85,14 +85,14 @@ pub fn check<'h>(object: &Object<'h>) -> Option<Vec<Anomaly<'h>>> {
         let (start, mut next) = (order.len(), Some(root));
         let (mut soonest, mut latest, mut may_go_back) = (u64::MAX, 0, false);
         while let Some(index) = next {
-            let own = std::iter::successors(versions[index].last_read, |read| earlier[*read as usize]);
+            let own_calls = std::iter::successors(versions[index].last_read, |read| earlier[*read as usize]);
             let mut add = |call: &'h Call| {
                 may_go_back |= end(call) < latest;
                 (soonest, latest) = (soonest.min(end(call)), latest.max(call.invoked));
                 order.push(call);
             };
             versions[index].writer.into_iter().for_each(&mut add);
-            own.for_each(|read| add(reads[read as usize]));
+            own_calls.for_each(|read| add(reads[read as usize]));
             (versions[index].is_chained, next) = (true, versions[index].next());
         }
         if may_go_back {
@@ -192,13 +192,13 @@ fn check_chain_pairs<'h>(chains: Vec<Chain>, order: &[&'h Call], anomalies: &mut
         let Some((_, other)) = sorted.get(next).filter(|(soonest, _)| *soonest < chain.latest) else {
             continue;
         };
-        let (own, others) =
+        let (own_calls, others) =
             (&order[chain.operations.clone()], order[other.operations.clone()].iter().copied());
         let begun = others.clone().filter(|call| comes_after(call.invoked)).min_by_key(|call| end(call));
         let Some((begun, first)) = begun.zip(others.min_by_key(|call| end(call))) else { continue };
-        let old = own.iter().copied().rfind(|call| call.is_write() && end(call) < begun.invoked);
-        let old = old.or_else(|| own.iter().copied().find(|call| end(call) < begun.invoked));
-        for &culprit in own.iter().filter(|call| end(first) < call.invoked) {
+        let old = own_calls.iter().copied().rfind(|call| call.is_write() && end(call) < begun.invoked);
+        let old = old.or_else(|| own_calls.iter().copied().find(|call| end(call) < begun.invoked));
+        for &culprit in own_calls.iter().filter(|call| end(first) < call.invoked) {
             let done = if end(begun) < culprit.invoked { begun } else { first };
             let old = old.filter(|_| index > 0).unwrap_or(culprit);
             anomalies.push(Anomaly::Stale { old, begun, done, culprit });

@@ -11,7 +11,7 @@ use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::fault::Change;
 use crate::history::Call;
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 
 pub fn check(run: &Run, bound: u64) -> Outcome {
     if run.group.claims.is_empty() {
@@ -40,7 +40,7 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
         Some(healed) => Some(format!(
             "the nodes were not seen to agree on a leader in time after the heal at {}, but too few answers leave \
              it unproven; read the logs of those that were silent, or raise the bound",
-            moment(healed)
+            format_moment(healed)
         )),
         None if converged => None,
         None => Some(
@@ -91,9 +91,9 @@ fn violation(run: &Run, healed: Range<u64>, bound: u64) -> Option<Violation> {
     let duration = run.group.elapsed(&(healed.start..end));
     let summary = format!(
         "every fault was healed at {}, yet for {}, until {}, the nodes did not settle on one leader",
-        moment(healed.start),
-        length(duration),
-        moment(end),
+        format_moment(healed.start),
+        format_length(duration),
+        format_moment(end),
     );
     let instances = instances.iter().filter(|answer| answer.invoked <= end).map(|answer| answer.line);
     let last = run.candidates.iter().filter_map(|&node| answers(node).rfind(|answer| answer.invoked <= end));

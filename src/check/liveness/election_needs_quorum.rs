@@ -1,4 +1,4 @@
-//! `election-needs-quorum`: a node that is cut off from every quorum does not take the lead.
+//! `election-needs-quorum`: a node that is cut off from every quorum does not become leader.
 //!
 //! Votes that reached it before the cut may still elect it. So it must first have run, cut off, for a
 //! failover, and have said no after that. From then on, it must not lead, even after a pause or a restart.
@@ -10,7 +10,7 @@ use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::history::Call;
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 
 pub fn check(run: &Run) -> Outcome {
     // An operator may force a promotion, and a frame that was held or delayed may still bring a vote.
@@ -52,9 +52,9 @@ fn violation(run: &Run, node: usize, alone: &Range<u64>, answers: &[&Call]) -> O
     let summary = format!(
         "{} had been cut off from every quorum since {}, yet it said no at {} and claimed to lead at {}",
         run.node(node),
-        moment(alone.start),
-        moment(no.completed),
-        moment(claim.completed),
+        format_moment(alone.start),
+        format_moment(no.completed),
+        format_moment(claim.completed),
     );
     Some(Violation::new(summary, claim.completed, &[no, claim], claims.iter().map(|claim| claim.line)))
 }

@@ -11,9 +11,9 @@ use crate::check::group::{DEPOSE, invoked_in, split_by};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
-use crate::fault::View;
+use crate::fault::ClusterView;
 use crate::history::{Call, Phase};
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 
 pub fn check(run: &Run, bound: u64) -> Outcome {
     let writes = run.tries_writes;
@@ -116,7 +116,7 @@ impl<'h> Checker<'_, 'h> {
         let duration = run.group.elapsed(&(gap.start..end));
         let what =
             if run.tries_writes { "write through it succeeded" } else { "node linked to it claimed to lead" };
-        let (lasted, from, to) = (length(duration), moment(gap.start), moment(end));
+        let (lasted, from, to) = (format_length(duration), format_moment(gap.start), format_moment(end));
         let summary = format!("a quorum was up and linked for {lasted}, from {from} to {to}, yet no {what}");
         let violation = Violation::new(summary, gap.start, &proof, instances).lasting(duration);
         (duration > self.bound + run.allowance).then_some(violation)
@@ -125,7 +125,7 @@ impl<'h> Checker<'_, 'h> {
     fn missing_evidence(&self, watched: Range<u64>) -> Option<String> {
         let mut led = Vec::from_iter(self.attempts.iter().filter(|call| self.proves_leader(call)));
         led.sort_by_key(|call| call.completed);
-        let may_have_leader = |view: &View| (0..view.up.len()).any(|node| view.can_lead(node));
+        let may_have_leader = |view: &ClusterView| (0..view.up.len()).any(|node| view.can_lead(node));
         let no_quorum: IntervalSet = self.run.when(|period| !may_have_leader(&period.best)).collect();
 
         // A leader may have been lost as soon as one success was sent, and found as late as the next came back.
@@ -137,8 +137,8 @@ impl<'h> Checker<'_, 'h> {
                 return Some(format!(
                     "no leader was seen from {} to {}, but faults or too few answers in that time leave it \
                      unproven; {speed}wait longer between faults, or raise the bound",
-                    moment(gap.start),
-                    moment(gap.end),
+                    format_moment(gap.start),
+                    format_moment(gap.end),
                 ));
             }
             since = since.max(success.start);

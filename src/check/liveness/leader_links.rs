@@ -1,4 +1,4 @@
-//! Works out when a leader was certainly able to keep the lead: no fault hit it, and its links to a quorum worked.
+//! Works out when a leader was certainly able to keep leadership: no fault hit it, and its links to a quorum worked.
 //!
 //! A link does not work as soon as it is healed. TCP may back off for as long again as the outage lasted, and messages
 //! from an old leader or an isolated candidate arrive only then.
@@ -18,7 +18,7 @@ pub struct LeaderLinks {
     pub severed: Vec<IntervalSet>,
     /// When any of those links may not have worked.
     pub any_severed: IntervalSet,
-    /// When the leader may have had a reason to lose the lead, or clients may not have seen it.
+    /// When the leader may have had a reason to lose leadership, or clients may not have seen it.
     pub exposed: IntervalSet,
 }
 

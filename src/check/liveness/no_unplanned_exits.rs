@@ -8,7 +8,7 @@ use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::fault::{Action, Exemption, Impact};
 use crate::history::{Exit, Noted, RecordedChange};
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 use crate::model::{ExitCause, Node};
 
 pub fn check(run: &Run) -> Outcome {
@@ -55,7 +55,7 @@ pub fn check(run: &Run) -> Outcome {
         if matches!(cause, ExitCause::Code(_)) && exemption.is_some() {
             missing_evidence = Some(format!(
                 "{node} exited at {}, but a command may have removed it; set `removes` to true or false in that [command.NAME]",
-                moment(exit.time)
+                format_moment(exit.time)
             ));
             continue;
         }
@@ -81,7 +81,7 @@ fn may_have_been_signalled(run: &Run, node: &Node, time: u64) -> bool {
 fn violation(exit: &Noted<Exit>, node: &Node, cause: ExitCause) -> Violation {
     let why = if let ExitCause::Code(_) = cause { ", with no fault in force or just healed" } else { "" };
     let how = if exit.note.is_empty() { "a process ended" } else { &exit.note };
-    let summary = format!("on {node} at {}{why}, {how}", moment(exit.time));
+    let summary = format!("on {node} at {}{why}, {how}", format_moment(exit.time));
     let violation = Violation::new(summary, exit.time, &[], [exit.line]);
     Violation { lines: vec![exit.line], logs_of: vec![node.clone()], ..violation }
 }

@@ -1,4 +1,4 @@
-//! `stable-leader`: a leader that keeps its links to a quorum, and that no fault hits, keeps the lead.
+//! `stable-leader`: a leader that keeps its links to a quorum, and that no fault hits, keeps leadership.
 //!
 //! This applies only once the leader is settled: the cluster was fully healed and agreed on it, and the effects of
 //! earlier faults were over. It then applies through later faults and heals, until it has a reason to step down.
@@ -13,7 +13,7 @@ use crate::check::reign::Tenure;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::history::{Call, RecordedChange};
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 
 /// How many failovers before a leader's last claim a stall may have set off the election that deposed it.
 const STALL_FAILOVERS: u64 = 3;
@@ -105,8 +105,8 @@ impl<'h> Checker<'_, '_, 'h> {
         since: u64,
         fault: Option<&RecordedChange>,
     ) -> Result<Violation, String> {
-        let (name, time) = (self.run.node(self.leader), moment(deposal.completed));
-        let unproven = |why: &str| format!("{name} lost the lead at {time}, {why}");
+        let (name, time) = (self.run.node(self.leader), format_moment(deposal.completed));
+        let unproven = |why: &str| format!("{name} lost leadership at {time}, {why}");
         let earlier = invoked_in(self.run.probes(self.leader), 0..deposal.invoked).iter();
         let claim = earlier.copied().rfind(|probe| probe.leads && probe.precedes(deposal));
         let claim = claim.unwrap_or(self.tenure.first);
@@ -120,7 +120,7 @@ impl<'h> Checker<'_, '_, 'h> {
             (Some(node), Some(epoch)) => format!("{} claimed epoch {epoch}", self.run.group.text(node)),
             _ => "it said no".to_owned(),
         };
-        let (since, fault) = (moment(since), moment(fault.began));
+        let (since, fault) = (format_moment(since), format_moment(fault.began));
         let summary = format!(
             "{name} had led with a quorum behind it since {since}, and the fault at {fault} left it that quorum, yet \
              {what} at {time}"

@@ -5,7 +5,7 @@
 use super::regression;
 use crate::check::Outcome;
 use crate::check::group::{Group, split_by};
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 
 /// With `all`, the epoch in a no counts too.
 pub fn check(group: &Group, all: bool) -> Outcome {
@@ -18,7 +18,7 @@ pub fn check(group: &Group, all: bool) -> Outcome {
         let regressions = regression::find(reports.into_iter().map(|(_, report)| report).collect());
         violations.extend(regression::violations(regressions, |(earlier, high), (later, low)| {
             let (node, earlier, later) =
-                (group.text(node), moment(earlier.completed), moment(later.completed));
+                (group.text(node), format_moment(earlier.completed), format_moment(later.completed));
             format!("{node} {verb} epoch {low} at {later}, after it had {verb} epoch {high} at {earlier}")
         }));
     }

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use crate::check::group::{Group, split_by};
 use crate::check::{Outcome, Violation};
 use crate::history::{Call, Kind, Phase, Symbol};
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 use crate::model::text::{counted, excerpt, listed};
 
 /// Also adds to `count` the number of acknowledged values that some final read lacks.
@@ -95,7 +95,7 @@ impl<'g, 'h> Set<'g, 'h> {
             });
         };
         if let Some(time) =
-            history.nemesis.last_certain_fault().filter(|time| read.invoked < *time).map(moment)
+            history.nemesis.last_certain_fault().filter(|time| read.invoked < *time).map(format_moment)
         {
             return Some(format!(
                 "the final read{of_key} came before the fault at {time}; read after the faults"
@@ -168,7 +168,7 @@ impl<'g, 'h> Set<'g, 'h> {
             if lost.len() == 1 { ":" } else { "; the first is" },
             excerpt(self.group.text(value), 40),
             self.group.text(add.node),
-            moment(add.completed),
+            format_moment(add.completed),
         );
         Some(Violation::new(summary, add.completed, &[add, read], lost.values().map(|(add, _)| add.line)))
     }
@@ -194,9 +194,9 @@ impl<'g, 'h> Set<'g, 'h> {
         let why = match add {
             None => "which nobody added".to_owned(),
             Some(add) if add.outcome == Phase::Fail => {
-                format!("whose add failed at {}", moment(add.completed))
+                format!("whose add failed at {}", format_moment(add.completed))
             }
-            Some(add) => format!("whose add was not sent until {}", moment(add.invoked)),
+            Some(add) => format!("whose add was not sent until {}", format_moment(add.invoked)),
         };
         let more = match unexpected.iter().map(|(_, value, _)| value).collect::<HashSet<_>>().len() - 1 {
             0 => String::new(),

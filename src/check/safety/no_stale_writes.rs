@@ -7,7 +7,7 @@ use super::regression;
 use crate::check::Outcome;
 use crate::check::group::{DEPOSE, Group, split_by};
 use crate::history::Call;
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 
 pub fn check(group: &Group) -> Outcome {
     let accepted = || group.calls.iter().copied().filter(|call| call.is_ok_write());
@@ -36,7 +36,7 @@ pub fn check(group: &Group) -> Outcome {
     let regressions = keys.into_values().flat_map(regression::find).collect();
     let violations = regression::violations(regressions, |(earlier, high), (later, low)| {
         let ((old, did), (new, had_done), of_key) = (actor(later), actor(earlier), group.of_key(later.key));
-        let (sent, completed) = (moment(later.invoked), moment(earlier.completed));
+        let (sent, completed) = (format_moment(later.invoked), format_moment(earlier.completed));
         format!(
             "{old} {did} a write{of_key} in epoch {low}, sent at {sent}, after {new} had {had_done} one in epoch \
              {high} at {completed}"

@@ -7,7 +7,7 @@ use crate::check::group::{Claim, DEPOSE, Group, split_by};
 use crate::check::intervals::IntervalSet;
 use crate::check::reign::{self, Reign};
 use crate::check::{Outcome, Violation};
-use crate::model::duration::{length, moment};
+use crate::model::duration::{format_length, format_moment};
 
 pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
     let spans = with_spans(group.reigns.iter().copied());
@@ -23,7 +23,7 @@ pub fn check(group: &Group, bound: Option<u64>) -> Outcome {
         None => Some(format!(
             "no node claimed to lead twice in a row within {}; probe more often, and check what the probe reads \
              as `leads`",
-            length(group.silence)
+            format_length(group.silence)
         )),
     };
     Outcome::of(episodes(group, conflicts), missing_evidence)
@@ -112,8 +112,8 @@ fn fragmented_overlap(loose: &[Reign], bound: u64) -> Option<String> {
     Some(format!(
         "two nodes may have led for {} from {}, but failed or slow probes, or changing epochs, break up the \
          proof; make the probes reliable, or promise a longer bound",
-        length(conflict.duration()?),
-        moment(conflict.during.start),
+        format_length(conflict.duration()?),
+        format_moment(conflict.during.start),
     ))
 }
 
@@ -127,7 +127,7 @@ fn unobserved_overlap(group: &Group, loose: &[Reign], bound: u64) -> Option<Stri
         for Gap { pieces, tolerated, .. } in own {
             let overlap: u64 = pieces.iter().map(|it| it.end - it.start - contested.length_outside(it)).sum();
             if overlap > *tolerated {
-                let (overlap, start) = (length(overlap), moment(pieces[0].start));
+                let (overlap, start) = (format_length(overlap), format_moment(pieces[0].start));
                 return Some(format!(
                     "{node} ran but gave no answer for {overlap} from {start} while another node may have led, which \
                      could hide an overlap; make its probe answer during faults, or promise a longer bound"
@@ -158,24 +158,25 @@ fn violation(group: &Group, episode: &[Conflict]) -> Violation {
     let conflict =
         episode.iter().rev().max_by_key(|conflict| conflict.duration()).expect("an episode has a conflict");
     let Conflict { reign, during, .. } = conflict;
-    let (leader, start, end) = (group.text(reign.node()), moment(during.start), moment(during.end));
+    let (leader, start, end) =
+        (group.text(reign.node()), format_moment(during.start), format_moment(during.end));
     let (mut summary, proof, lacks_epoch) = match conflict.rival {
         Rival::Reign(rival) => {
-            let (other, overlap) = (group.text(rival.node()), length(during.end - during.start));
+            let (other, overlap) = (group.text(rival.node()), format_length(during.end - during.start));
             let summary =
                 format!("{leader} and {other} both claimed to lead for {overlap}, from {start} to {end}");
             (summary, vec![reign.first, reign.last, rival.first, rival.last], rival.first.epoch.is_none())
         }
         Rival::Claim(claim) => {
             let (other, from, to) =
-                (group.text(claim.node), moment(reign.span().start), moment(reign.span().end));
+                (group.text(claim.node), format_moment(reign.span().start), format_moment(reign.span().end));
             let summary = format!("{other} claimed to lead at {end}, while {leader} did from {from} to {to}");
             (summary, vec![reign.first, reign.last, claim.call], false)
         }
     };
     if lacks_epoch || reign.first.epoch.is_none() {
-        let silence = length(group.silence);
-        summary += &format!(", assuming that nobody can lose and regain the lead within {silence}");
+        let silence = format_length(group.silence);
+        summary += &format!(", assuming that nobody can lose and regain leadership within {silence}");
     }
     let instances = episode.iter().map(|conflict| match conflict.rival {
         Rival::Reign(rival) => rival.first.line,

@@ -2,7 +2,7 @@
 
 use crate::check::group::{Group, split_by};
 use crate::check::{Outcome, Violation};
-use crate::model::duration::moment;
+use crate::model::duration::format_moment;
 
 /// Each contested epoch is one violation. Its instances are the claims of all but the first claimant.
 pub fn check(group: &Group) -> Outcome {
@@ -12,8 +12,8 @@ pub fn check(group: &Group) -> Outcome {
         let first = claims[0];
         let rivals = || claims.iter().filter(|claim| claim.node != first.node);
         let Some(rival) = rivals().next() else { continue };
-        let (second, time) = (group.text(rival.node), moment(rival.call.completed));
-        let (owner, earlier) = (group.text(first.node), moment(first.call.completed));
+        let (second, time) = (group.text(rival.node), format_moment(rival.call.completed));
+        let (owner, earlier) = (group.text(first.node), format_moment(first.call.completed));
         let summary =
             format!("{second} claimed epoch {epoch} at {time}, which {owner} had claimed at {earlier}");
         let instances = rivals().map(|claim| claim.call.line);

@@ -33,7 +33,7 @@ pub fn gaps<'h>(group: &Group<'h>, bound: u64) -> Vec<Gap<'h>> {
         let answers = probes.iter().filter(|probe| probe.is_ok()).map(|probe| (probe.completed, probe.leads));
         let mut before = (start, false);
         for after in answers.chain([(end, false)]) {
-            // Between two noes a node would have to win the lead and lose it again, which takes a failover.
+            // Between two denials a node would have to gain leadership and lose it again, which takes a failover.
             let election = if before.1 || after.1 { 0 } else { group.failover };
             let (between, tolerated) = (before.0..after.0, bound.max(group.silence).max(election));
             if after.0.saturating_sub(before.0) > tolerated && excused.length_outside(&between) > tolerated {
@@ -72,7 +72,9 @@ fn absences(group: &Group, node: &str, probes: &[&Call]) -> Vec<Range<u64>> {
             Returns(absence, process) => {
                 // A process that was killed is no longer paused.
                 let ends = |earlier: Absence| earlier == absence || absence == Down;
-                reasons.retain(|(earlier, own)| !(ends(*earlier) && (process.is_none() || process == *own)));
+                reasons.retain(|(earlier, node_exits)| {
+                    !(ends(*earlier) && (process.is_none() || process == *node_exits))
+                });
                 let back = match absence {
                     Paused => time.saturating_add(group.silence),
                     Down => {
@@ -110,8 +112,8 @@ fn transitions(group: &Group, node: &str) -> Vec<(u64, Transition)> {
         });
     }
     for (exits, step) in [(&nemesis.exits, Leaves as fn(_, _) -> _), (&nemesis.respawns, Returns)] {
-        let own = exits.iter().filter(|exit| includes(&exit.nodes));
-        steps.extend(own.map(|exit| (exit.time, step(Down, exit.process.clone()))));
+        let node_exits = exits.iter().filter(|exit| includes(&exit.nodes));
+        steps.extend(node_exits.map(|exit| (exit.time, step(Down, exit.process.clone()))));
     }
     for note in nemesis.foreign.iter().filter(|note| includes(&note.nodes)) {
         let step = match note.f.as_str() {

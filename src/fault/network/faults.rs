@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use strum::{EnumDiscriminants, EnumIter};
 
-use super::rule::{Cut, Degradation, Effect, End, Rule};
+use super::rule::{Cut, Degradation, End, LinkEffect, Rule};
 use super::shape;
 use crate::fault::family::{Context, Description, Family, Impact, InvalidOption, Need};
 use crate::fault::kind::FaultKind;
@@ -114,7 +114,7 @@ impl NetworkFault {
         Rule { links: links.cuts().map(|(from, to)| (end(from), end(to))).collect(), ports, effect }
     }
 
-    fn ports_and_effect(&self, failover: Duration) -> (Vec<u16>, Effect) {
+    fn ports_and_effect(&self, failover: Duration) -> (Vec<u16>, LinkEffect) {
         let (ports, effect) = match self {
             Self::Cut { ports, how, .. }
             | Self::Isolate(CutOptions { ports, how })
@@ -122,8 +122,10 @@ impl NetworkFault {
             | Self::Bridge(CutOptions { ports, how })
             | Self::Ring(CutOptions { ports, how })
             | Self::Chain(CutOptions { ports, how })
-            | Self::CutClients(CutOptions { ports, how }) => (ports, Effect::Cut(how.unwrap_or_default())),
-            Self::Slow(options) => (&options.ports, Effect::Degrade(options.degradation(failover))),
+            | Self::CutClients(CutOptions { ports, how }) => {
+                (ports, LinkEffect::Cut(how.unwrap_or_default()))
+            }
+            Self::Slow(options) => (&options.ports, LinkEffect::Degrade(options.degradation(failover))),
         };
         (ports.clone().unwrap_or_default().0, effect)
     }
@@ -178,7 +180,7 @@ impl Family for NetworkFault {
             Self::Cut { spare: Some(spare @ 1..), .. } => {
                 vec![Need::Peers {
                     count: spare.saturating_add(1),
-                    what: format!("a cut that spares {spare}"),
+                    fault_name: format!("a cut that spares {spare}"),
                 }]
             }
             Self::Isolate(_) | Self::Cut { .. } => vec![Need::TwoNodes],
@@ -186,8 +188,10 @@ impl Family for NetworkFault {
             Self::Bridge(_) => {
                 vec![Need::OtherNodes { count: 2, why: "a bridge needs other nodes for its two sides" }]
             }
-            Self::Ring(_) => vec![Need::Targets { count: shape::SMALLEST_RING, what: "a ring".to_owned() }],
-            Self::Chain(_) => vec![Need::Targets { count: 3, what: "a chain".to_owned() }],
+            Self::Ring(_) => {
+                vec![Need::Targets { count: shape::SMALLEST_RING, fault_name: "a ring".to_owned() }]
+            }
+            Self::Chain(_) => vec![Need::Targets { count: 3, fault_name: "a chain".to_owned() }],
             Self::CutClients(_) => Vec::new(),
             Self::Slow(options) => options.validate(failover).map(|()| vec![Need::TwoNodes])?,
         })
@@ -216,12 +220,12 @@ impl Family for NetworkFault {
             Self::Slow(_) => ("slow", "had slow or unreliable links".to_owned()),
         };
         let (how, consequence) = match effect {
-            Effect::Cut(Cut::Reset) => (Some("reset"), " Connections were reset."),
-            Effect::Cut(Cut::Hold) => (Some("hold"), " Packets were held until the heal."),
-            Effect::Cut(Cut::Drop) | Effect::Degrade(_) => (None, ""),
+            LinkEffect::Cut(Cut::Reset) => (Some("reset"), " Connections were reset."),
+            LinkEffect::Cut(Cut::Hold) => (Some("hold"), " Packets were held until the heal."),
+            LinkEffect::Cut(Cut::Drop) | LinkEffect::Degrade(_) => (None, ""),
         };
         let terms = how.map(String::from).into_iter().chain(ports.iter().map(|port| format!("port {port}")));
-        let what = match (Vec::from_iter(terms).join(", "), self) {
+        let details = match (Vec::from_iter(terms).join(", "), self) {
             (terms, _) if !terms.is_empty() => Some(excerpt(&format!("{shape} ({terms})"), 70)),
             (_, Self::Isolate(_) | Self::Partition(_)) => None,
             _ => Some(shape.to_owned()),
@@ -232,11 +236,11 @@ impl Family for NetworkFault {
         };
         Description {
             f: "partition",
-            fields: json!({"what": what}),
-            summary: what
+            fields: json!({"what": details}),
+            summary: details
                 .as_ref()
-                .map_or(format!("partition {nodes}"), |what| format!("links of {nodes}: {what}")),
-            label: what.unwrap_or("cut off".to_owned()),
+                .map_or(format!("partition {nodes}"), |details| format!("links of {nodes}: {details}")),
+            label: details.unwrap_or("cut off".to_owned()),
             sentence: format!("{scope}{nodes} {happened}.{consequence}"),
         }
     }

@@ -6,4 +6,4 @@ mod rule;
 mod shape;
 
 pub use faults::{CutOptions, NetworkFault, NetworkHeal, SlowOptions};
-pub use rule::{Connectivity, Cut, Degradation, Effect, End, Rule};
+pub use rule::{Connectivity, Cut, Degradation, End, LinkEffect, Rule};

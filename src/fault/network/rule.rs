@@ -31,23 +31,23 @@ pub struct Rule {
     pub links: BTreeSet<(End, End)>,
     /// If there are any, only TCP and UDP packets from or to one of these ports are affected.
     pub ports: Vec<u16>,
-    pub effect: Effect,
+    pub effect: LinkEffect,
 }
 
 impl Rule {
     /// Whether nothing at all crosses its links.
     pub fn stops_everything(&self) -> bool {
-        self.ports.is_empty() && matches!(self.effect, Effect::Cut(_))
+        self.ports.is_empty() && matches!(self.effect, LinkEffect::Cut(_))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
+pub enum LinkEffect {
     Cut(Cut),
     Degrade(Degradation),
 }
 
-impl Effect {
+impl LinkEffect {
     /// The longest that a frame takes, if every one arrives, once and in order.
     pub fn mere_delay(self) -> Option<Duration> {
         match self {
@@ -109,7 +109,7 @@ impl Connectivity {
         let mut delays = BTreeMap::<_, Duration>::new();
         for rule in rules {
             // What is held does arrive in the end.
-            let cuts = rule.stops_everything() && rule.effect != Effect::Cut(Cut::Hold);
+            let cuts = rule.stops_everything() && rule.effect != LinkEffect::Cut(Cut::Hold);
             for (from, to) in &rule.links {
                 match from.node().zip(to.node()) {
                     Some(link) if cuts => cut.extend([link]),
@@ -142,17 +142,17 @@ mod tests {
     #[test]
     fn only_delays_that_add_up_to_what_is_tolerated_leave_a_link_sound() {
         let (from, to, milliseconds) = (Node::new("n1"), Node::new("n2"), Duration::from_millis);
-        let is_sound = |tolerated, effects: &[Effect]| {
+        let is_sound = |tolerated, effects: &[LinkEffect]| {
             let links = BTreeSet::from([(End::Node(from.clone()), End::Node(to.clone()))]);
             let rule = |&effect| Rule { links: links.clone(), ports: Vec::new(), effect };
             let rules = Vec::from_iter(effects.iter().map(rule));
             Connectivity::under(&rules, milliseconds(tolerated)).disturbed.carries(&from, &to)
         };
         let slow = Degradation { delay: milliseconds(15), jitter: milliseconds(5), ..Degradation::default() };
-        assert!(is_sound(20, &[Effect::Degrade(slow)]));
-        assert!(!is_sound(19, &[Effect::Degrade(slow)]));
-        assert!(!is_sound(39, &[Effect::Degrade(slow); 2]));
-        assert!(!is_sound(99, &[Effect::Degrade(Degradation { loss: 0.01, ..slow })]));
-        assert!(!is_sound(99, &[Effect::Degrade(slow), Effect::Cut(Cut::Hold)]));
+        assert!(is_sound(20, &[LinkEffect::Degrade(slow)]));
+        assert!(!is_sound(19, &[LinkEffect::Degrade(slow)]));
+        assert!(!is_sound(39, &[LinkEffect::Degrade(slow); 2]));
+        assert!(!is_sound(99, &[LinkEffect::Degrade(Degradation { loss: 0.01, ..slow })]));
+        assert!(!is_sound(99, &[LinkEffect::Degrade(slow), LinkEffect::Cut(Cut::Hold)]));
     }
 }

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::value::{Value, Values};
 use super::{Entry, Import};
-use crate::history::clients::Clients;
+use crate::history::clients::ClientRecords;
 use crate::history::line_error::LineError;
-use crate::history::nemesis::{Nemesis, Noted};
+use crate::history::nemesis::{NemesisRecords, Noted};
 use crate::history::note::ForeignNote;
 use crate::history::setup::Setup;
 use crate::history::{Call, History, Kind, Model, Phase, Symbol};
@@ -218,7 +218,7 @@ impl Operations {
             return Err(LineError::new(self.import.first_unknown_process.unwrap_or(1), message));
         }
         let (model, is_keyed) = (self.models[0], self.has_independent_keys()?);
-        let (mut clients, mut last_reads) = (Clients::default(), HashMap::default());
+        let (mut clients, mut last_reads) = (ClientRecords::default(), HashMap::default());
         clients.calls.reserve_exact(self.all.len());
         for operation in std::mem::take(&mut self.all) {
             let (call, result) = self.call(&operation, model, is_keyed)?;
@@ -239,7 +239,7 @@ impl Operations {
         let renumber = |(line, note)| if self.import.is_numbered { Noted { line, ..note } } else { note };
         let foreign: Vec<Noted<ForeignNote>> = self.notes.into_iter().map(renumber).collect();
         let extent = foreign.first().zip(foreign.last()).map(|(first, last)| (first.time, last.time));
-        let nemesis = Nemesis { foreign, extent, ..Nemesis::default() };
+        let nemesis = NemesisRecords { foreign, extent, ..NemesisRecords::default() };
         let (path, symbols, import) = (path.to_owned(), self.values.symbols, Some(self.import));
         Ok(History { path, setup, symbols, clients, nemesis, truncated_line: None, import })
     }
@@ -259,8 +259,8 @@ impl Operations {
         if let Some([outer, inner]) = values.pair(argument).filter(|_| is_keyed) {
             (key, argument) = (Some(values.name(outer)), inner);
             if !matches!(result, Value::Nil) || (kind == Kind::Read && operation.result.is_some()) {
-                let own = values.pair(result).filter(|[own, _]| values.are_equal(*own, outer));
-                result = own.ok_or_else(|| differs("key"))?[1];
+                let keyed = values.pair(result).filter(|[keyed, _]| values.are_equal(*keyed, outer));
+                result = keyed.ok_or_else(|| differs("key"))?[1];
             }
         }
         // A client may choose what to write only once it has been invoked.

@@ -185,6 +185,7 @@ pub struct Unsettled {
     pub run: PathBuf,
 }
 
+/// A plan reproduced the violation in `shown` of `tried` runs.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Rate {
     pub shown: usize,

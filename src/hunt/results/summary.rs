@@ -8,7 +8,7 @@ use std::path::Path;
 use super::{Find, Hunt, Rate, Shrunk, Tally, Unplayed};
 use crate::check::Verdict;
 use crate::model::Property;
-use crate::model::duration::length;
+use crate::model::duration::format_length;
 use crate::model::text::{self, counted, excerpt, listed, printable};
 use crate::report::sentences::{prefixed, reason_for};
 use crate::report::{Digest, Entry, Expectation, summary};
@@ -62,7 +62,8 @@ impl Hunt {
             (0, unsettled) => format!(", of which {unsettled} did not settle"),
             (broken, unsettled) => format!(", of which {broken} broke and {unsettled} did not settle"),
         };
-        let runs = format!("{} in {}{problems}", counted(covered.runs, "run"), length(covered.time_ns));
+        let runs =
+            format!("{} in {}{problems}", counted(covered.runs, "run"), format_length(covered.time_ns));
         let sizes = covered.sizes.iter().map(|(size, runs)| format!("{runs} on {}", counted(*size, "node")));
         let faults = covered.faults.iter().map(|(kind, count)| format!("{count} {kind}"));
         let detailed = |head, parts: String| if parts.is_empty() { head } else { format!("{head}: {parts}") };
@@ -188,8 +189,12 @@ impl Find {
             details.push(format!("Replay: {}", text::shell_command(&["replay", &run.to_string_lossy()])));
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
-        let head =
-            format!("{}, after {}, in {}", self.property, length(self.after_ns), counted(self.count, "run"));
+        let head = format!(
+            "{}, after {}, in {}",
+            self.property,
+            format_length(self.after_ns),
+            counted(self.count, "run")
+        );
         [head].into_iter().chain(details.into_iter().map(|line| format!("  {line}"))).collect()
     }
 }
@@ -198,8 +203,8 @@ pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
     let size = |steps, nodes| format!("{} on {}", counted(steps, "step"), counted(nodes, "node"));
     let (from, to) = (size(shrunk.from_steps, shrunk.from_nodes), size(shrunk.steps.len(), shrunk.nodes));
     let change = if from == to { format!("Still {to}") } else { format!("Shrunk from {from} to {to}") };
-    let stop = if shrunk.is_finished { "" } else { " when shrinking had to stop" };
-    let mut lines = vec![format!("{change}{stop}, which showed it in {}:", shrunk.rate)];
+    let stop = if shrunk.is_finished { "" } else { " before shrinking was stopped" };
+    let mut lines = vec![format!("{change}{stop}. This plan reproduced the violation in {}:", shrunk.rate)];
     lines.extend(shrunk.steps.iter().map(|step| format!("    {step}")));
     lines.push(format!("Its report: {}", page(&shrunk.run)));
     lines.push(format!("As a test: {}", text::shell_command(&shrunk.command)));

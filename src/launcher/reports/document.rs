@@ -87,7 +87,7 @@ impl Document {
         };
         let cause = match fs::metadata(path) {
             Err(error) if is_link && error.kind() == ErrorKind::NotFound => "is a link that leads nowhere",
-            // Nothing is there, or else the write fails too and says why.
+            // Either nothing is there, or the write will fail too and say why.
             Err(_) => return Ok(()),
             Ok(found) if is_blank(&found) && !is_link || self.is_at(path) => return Ok(()),
             Ok(found) if found.is_dir() => "is a directory",

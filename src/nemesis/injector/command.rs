@@ -5,13 +5,13 @@ use std::slice;
 use anyhow::{Result, anyhow};
 use rand::seq::IndexedRandom;
 
-use crate::agent::protocol::{Request, Response};
+use crate::agent::protocol::{ProcessRequest, Request, Response};
 use crate::fault::command::{self, CommandFault, CommandHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, Heal};
 use crate::model::{Node, duration};
 use crate::nemesis::context::{Nemesis, RunningCommand, Victims};
 
-/// Runs a command in each node that runs. It lands when it exits with 0, or else, if the plan does not wait for it,
+/// Runs a command in each node that runs. It lands when it exits with 0. If the plan does not wait for it, it lands
 /// when it has started.
 pub async fn inject(
     nemesis: &mut Nemesis<'_>,
@@ -23,10 +23,10 @@ pub async fn inject(
         workload.commands.iter().filter(|(name, _)| *name == wanted || wanted == command::ANY),
     );
     let mut last = None;
-    for node in &victims.listed {
+    for node in &victims.in_plan_order {
         let (name, command) = *choices.choose(&mut nemesis.random).expect("the plan is valid");
         let subject = victims.peers.choose(&mut nemesis.random).unwrap_or(node);
-        if !nemesis.state(|state| state.runs(node)) {
+        if !nemesis.state(|state| state.is_running(node)) {
             continue;
         }
         let program = command
@@ -77,14 +77,15 @@ pub async fn finish(nemesis: &mut Nemesis<'_>) -> Result<Option<ChangeId>> {
 async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Result<String, String>> {
     let program = Some(command.program.clone());
     loop {
-        let response = send(nemesis, &command.node, Request::Count(program.clone())).await?;
+        let response =
+            send(nemesis, &command.node, Request::Process(ProcessRequest::Status, program.clone())).await?;
         let took = nemesis.journal.clock.since(command.began);
         match response.exit {
             Some(Ok(())) => return Ok(Ok(format!("it succeeded within {}", duration::rounded(took)))),
             Some(Err(how)) => return Ok(Err(format!("it {how}; its output is in the node's log"))),
             None if response.processes == 0 => return Ok(Err("it was killed with its node".to_owned())),
             None if took > command.timeout || nemesis.journal.is_stopping() => {
-                send(nemesis, &command.node, Request::Crash(program)).await?;
+                send(nemesis, &command.node, Request::Process(ProcessRequest::Crash, program)).await?;
                 return Ok(Err(format!("it was killed after {}", duration::rounded(took))));
             }
             None => nemesis.pause_between_polls().await,

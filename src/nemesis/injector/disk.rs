@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::process;
 use crate::agent::disk::{DiskRequest, DiskResponse, Health};
-use crate::agent::protocol::Request;
+use crate::agent::protocol::{ProcessRequest, Request};
 use crate::fault::disk::{DiskFault, DiskHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, Heal, Length};
 use crate::model::text::counted;
@@ -21,7 +21,7 @@ pub async fn inject(nemesis: &Nemesis<'_>, fault: &DiskFault, nodes: Vec<Node>) 
     // Files are taken back only from nodes that are down, and that crash is a change of its own.
     let crash = match fault {
         DiskFault::PowerLoss {} => Some(Request::CutPower),
-        DiskFault::Wipe {} => Some(Request::Crash(None)),
+        DiskFault::Wipe {} => Some(Request::Process(ProcessRequest::Crash, None)),
         DiskFault::StallDisk { .. } | DiskFault::FailDisk {} => None,
     };
     if let Some(request) = crash {

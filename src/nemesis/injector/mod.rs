@@ -20,7 +20,7 @@ use crate::fault::{ChangeId, Fault, Heal};
 
 impl Nemesis<'_> {
     pub(super) async fn inject(&mut self, fault: &Fault, victims: &Victims) -> Result<Option<ChangeId>> {
-        if victims.listed.is_empty() {
+        if victims.in_plan_order.is_empty() {
             return Ok(None);
         }
         match fault {
@@ -38,7 +38,7 @@ impl Nemesis<'_> {
             Scope::Among(nodes) | Scope::Fault(nodes, _) => nodes.to_vec(),
         };
         let is_faulty = |node: &&_| {
-            self.state(|state| state.current().any(|it| it.node == **node && heal.ends(&it.fault)))
+            self.state(|state| state.unhealed().any(|it| it.node == **node && heal.ends(&it.fault)))
         };
         let faulty = Vec::from_iter(nodes.iter().filter(is_faulty).cloned());
         match heal {
@@ -55,8 +55,8 @@ impl Nemesis<'_> {
     /// Ends every fault in a scope, and restarts the processes that ended by themselves too. Commands that run in the
     /// background belong to no node, so only a heal of all waits for them.
     pub(super) async fn heal_every_fault(&mut self, scope: Scope<'_>) -> Result<()> {
-        let mut heals =
-            self.state(|state| BTreeSet::from_iter(state.current().filter_map(|active| active.fault.heal())));
+        let mut heals = self
+            .state(|state| BTreeSet::from_iter(state.unhealed().filter_map(|active| active.fault.heal())));
         heals.extend([Heal::LINKS, Heal::RESTART]);
         heals.retain(|heal| matches!(scope, Scope::All) || !matches!(heal, Heal::Command(_)));
         for heal in heals {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::agent::protocol::Request;
-use crate::fault::network::{Connectivity, Cut, Effect, End, NetworkFault};
+use crate::fault::network::{Connectivity, Cut, End, LinkEffect, NetworkFault};
 use crate::fault::{Action, ActiveFault, Change, ChangeId, Fault, Heal, Impact};
 use crate::model::duration;
 use crate::nemesis::context::{Nemesis, Scope, Victims};
 use crate::workload::CLIENTS_IP;
 
-/// How long a datagram gets to cross a healed link, in real time, on however busy a machine.
+/// How long a datagram gets to cross a healed link, in real time, even under heavy load.
 const DATAGRAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -30,11 +30,11 @@ pub async fn inject(nemesis: &mut Nemesis<'_>, fault: &NetworkFault, victims: &V
     let (id, limit) = (nemesis.network.add_rule(&rule), workload.failover * 2);
     let within = duration::rounded(limit);
     let seen = match (poll(nemesis, limit, || nemesis.network.has_affected(id)).await, rule.effect) {
-        (true, Effect::Cut(Cut::Drop | Cut::Reset)) => Ok("frames were dropped".to_owned()),
-        (true, Effect::Cut(Cut::Hold)) => Ok("frames were held".to_owned()),
-        (true, Effect::Degrade(_)) => Ok("frames were disturbed".to_owned()),
-        (false, Effect::Cut(_)) => Err(format!("the nodes sent nothing across it within {within}")),
-        (false, Effect::Degrade(_)) => Err(format!("it met no frame within {within}")),
+        (true, LinkEffect::Cut(Cut::Drop | Cut::Reset)) => Ok("frames were dropped".to_owned()),
+        (true, LinkEffect::Cut(Cut::Hold)) => Ok("frames were held".to_owned()),
+        (true, LinkEffect::Degrade(_)) => Ok("frames were disturbed".to_owned()),
+        (false, LinkEffect::Cut(_)) => Err(format!("the nodes sent nothing across it within {within}")),
+        (false, LinkEffect::Degrade(_)) => Err(format!("it met no frame within {within}")),
     };
     nemesis.rules.insert(change.id, (id, rule));
     nemesis.journal.end(&change, seen);
@@ -60,7 +60,7 @@ pub async fn heal(nemesis: &mut Nemesis<'_>, scope: Scope<'_>) -> Result<Option<
         nemesis.rules.extract_if(.., |_, (_, rule)| rule.links.is_empty()).map(|(fault, _)| fault),
     );
     let nodes = nemesis.state(|state| {
-        let targets = || state.current().filter(|active| active.impact == Impact::Links);
+        let targets = || state.unhealed().filter(|active| active.impact == Impact::Links);
         let lasts = |active: &&ActiveFault| {
             !ends.contains(&active.change.id)
                 && !matches!(scope, Scope::Among(nodes) if nodes.contains(&active.node))

@@ -1,4 +1,4 @@
-//! Freezes, ends and starts processes: the one that is named, or else all of a node's.
+//! Freezes, ends and starts processes: the one that a step names, or all of a node's if it names none.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rand::seq::SliceRandom;
 
-use crate::agent::protocol::Request;
+use crate::agent::protocol::{ProcessRequest, Request};
 use crate::fault::process::{ProcessFault, ProcessHeal, RestartOrder};
 use crate::fault::{Action, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
 use crate::model::{Node, duration};
@@ -38,24 +38,26 @@ pub async fn inject(
     match fault {
         ProcessFault::Pause { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Running, Status::Exited]);
-            finish(nemesis, change, Request::Pause(process.clone()), "stopped").await
+            send_and_end(nemesis, change, Request::Process(ProcessRequest::Pause, process.clone()), "stopped")
+                .await
         }
         ProcessFault::Crash { process } => {
-            crash(nemesis, nodes, process, Request::Crash(process.clone())).await
+            crash(nemesis, nodes, process, Request::Process(ProcessRequest::Crash, process.clone())).await
         }
         ProcessFault::Stop { process, within } => {
             let Some(change) = begin(nemesis, action, nodes, process, ALIVE) else { return Ok(None) };
             stop(nemesis, &change, process, within.unwrap_or(STOP_TIMEOUT).duration(failover)).await
         }
         ProcessFault::Restart { process, gap, order } => {
-            crash(nemesis, nodes.clone(), process, Request::Crash(process.clone())).await?;
+            crash(nemesis, nodes.clone(), process, Request::Process(ProcessRequest::Crash, process.clone()))
+                .await?;
             let restart = ProcessHeal::Restart { process: process.clone() };
             if gap.is_none() && order.is_none() {
                 return heal(nemesis, &restart, nodes).await;
             }
             nodes.shuffle(&mut nemesis.random);
             let mut last = None;
-            for node in if *order == Some(RestartOrder::Listed) { &victims.listed } else { &nodes } {
+            for node in if *order == Some(RestartOrder::Listed) { &victims.in_plan_order } else { &nodes } {
                 nemesis.sleep(gap.map_or(Duration::ZERO, |gap| gap.duration(failover))).await;
                 last = heal(nemesis, &restart, vec![node.clone()]).await?.or(last);
             }
@@ -69,11 +71,18 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &ProcessHeal, nodes: Vec<Node>) -
     match heal {
         ProcessHeal::Resume { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Paused]);
-            finish(nemesis, change, Request::Resume(process.clone()), "running again").await
+            send_and_end(
+                nemesis,
+                change,
+                Request::Process(ProcessRequest::Resume, process.clone()),
+                "running again",
+            )
+            .await
         }
         ProcessHeal::Restart { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited]);
-            finish(nemesis, change, Request::Start(process.clone()), "started").await
+            send_and_end(nemesis, change, Request::Process(ProcessRequest::Start, process.clone()), "started")
+                .await
         }
     }
 }
@@ -86,7 +95,7 @@ pub async fn crash(
     request: Request,
 ) -> Result<Option<ChangeId>> {
     let action = Action::Inject(Fault::Process(ProcessFault::Crash { process: process.clone() }));
-    finish(nemesis, begin(nemesis, action, nodes, process, ALIVE), request, "gone").await
+    send_and_end(nemesis, begin(nemesis, action, nodes, process, ALIVE), request, "gone").await
 }
 
 /// Sends SIGTERM or the image's stop signal, and kills what is left after `limit`, as a service manager does.
@@ -97,26 +106,27 @@ async fn stop(
     limit: Duration,
 ) -> Result<Option<ChangeId>> {
     let (journal, began) = (nemesis.journal, nemesis.journal.clock.now());
-    let asked = count(nemesis, change, Request::Terminate(process.clone())).await?;
+    let request = |request| Request::Process(request, process.clone());
+    let asked = send(nemesis, change, request(ProcessRequest::Terminate)).await?;
     let mut left = asked;
     while left > 0 && journal.clock.since(began) < limit && !journal.is_stopping() {
         nemesis.pause_between_polls().await;
-        left = count(nemesis, change, Request::Count(process.clone())).await?;
+        left = send(nemesis, change, request(ProcessRequest::Status)).await?;
     }
-    count(nemesis, change, Request::Crash(process.clone())).await?;
-    let seen = match (asked, left, duration::rounded(journal.clock.since(began))) {
+    send(nemesis, change, request(ProcessRequest::Crash)).await?;
+    let observed = match (asked, left, duration::rounded(journal.clock.since(began))) {
         (0, ..) => Err(NO_PROCESS.to_owned()),
         (_, 0, took) => Ok(format!("ended in {took}")),
         (.., took) => Ok(format!("killed after {took}")),
     };
-    journal.end(change, seen);
+    journal.end(change, observed);
     Ok(Some(change.id))
 }
 
-/// `None` where a single process is meant, and the node as a whole is paused or down.
+/// Returns `None` for a single process of a node that is paused or down as a whole.
 fn status(state: &ClusterState, node: &Node, process: &Option<String>) -> Option<Status> {
     Some(match () {
-        () if process.is_some() && !state.runs(node) => return None,
+        () if process.is_some() && !state.is_running(node) => return None,
         () if state.has(node, &Impact::Down(process.clone())) => Status::Down,
         () if state.has(node, &Impact::Paused(process.clone())) => Status::Paused,
         () if state.exited().any(|(exited, _)| exited == node) => Status::Exited,
@@ -143,25 +153,25 @@ fn begin(
     (!nodes.is_empty()).then(|| nemesis.journal.begin(Change::new(action, nodes)))
 }
 
-/// Sends the one request that a change takes, and records how many processes are now `done`.
-async fn finish(
+/// Sends the one request that a change takes, and ends the change with how many processes are now in `new_state`.
+async fn send_and_end(
     nemesis: &Nemesis<'_>,
     change: Option<Arc<Change>>,
     request: Request,
-    done: &str,
+    new_state: &str,
 ) -> Result<Option<ChangeId>> {
     let Some(change) = change else { return Ok(None) };
     // A node whose processes have ended by themselves has none for a fault to hit, and none left to heal.
-    let seen = match count(nemesis, &change, request).await? {
+    let observed = match send(nemesis, &change, request).await? {
         0 if change.is_fault() => Err(NO_PROCESS.to_owned()),
-        1 => Ok(format!("1 process {done}")),
-        count => Ok(format!("{count} processes {done}")),
+        1 => Ok(format!("1 process {new_state}")),
+        count => Ok(format!("{count} processes {new_state}")),
     };
-    nemesis.journal.end(&change, seen);
+    nemesis.journal.end(&change, observed);
     Ok(Some(change.id))
 }
 
 /// Sends a request to the nodes of a change, and returns how many processes it reached.
-async fn count(nemesis: &Nemesis<'_>, change: &Change, request: Request) -> Result<usize> {
+async fn send(nemesis: &Nemesis<'_>, change: &Change, request: Request) -> Result<usize> {
     Ok(nemesis.agents.request(&change.nodes, &request).await?.iter().map(|response| response.processes).sum())
 }

@@ -34,7 +34,10 @@ async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
         played = nemesis.play(&plan, 0, once, &[]) => played?,
         () = simulation.serve_clients(&journal, &nodes) => unreachable!(),
     };
-    assert!(journal.look(|observer, _| observer.state.faults.is_empty()), "a fault outlasts the plan");
+    assert!(
+        journal.with_observer(|observer, _| observer.state.faults.is_empty()),
+        "a fault outlasts the plan"
+    );
     let lines = messages.try_iter().filter_map(|message| match message {
         Message::Event(line) => serde_json::from_str::<Value>(line.get()).ok(),
         _ => None,
@@ -132,11 +135,11 @@ async fn a_lost_agent_ends_the_plan_with_its_error() {
 
 /// A new fault is covered by this test as soon as it has a sample.
 #[tokio::test(start_paused = true)]
-async fn every_sampled_fault_is_injected_healed_and_read_back_from_the_history() {
+async fn every_sampled_fault_lands_is_healed_and_is_read_back_from_the_history() {
     let random = &mut ChaCha8Rng::seed_from_u64(0);
     let (mut sampled, mut recorded) = (BTreeSet::new(), BTreeSet::new());
     for (targets, fault) in (0..4).flat_map(|_| Fault::samples(&mut Sampler { random, names: Vec::new() })) {
-        let step = Step { action: plan::Action::Fault(fault.clone()), targets, name: None };
+        let step = Step { action: plan::StepAction::Fault(fault.clone()), targets, name: None };
         let (simulation, text) = (Simulation::default(), step.text(", "));
         sampled.insert(step.verb());
         let lines = match try_play(&simulation, &text).await {
@@ -153,7 +156,7 @@ async fn every_sampled_fault_is_injected_healed_and_read_back_from_the_history()
         let mut saved = tempfile::NamedTempFile::new().unwrap();
         std::io::Write::write_all(&mut saved, file.as_bytes()).unwrap();
         let history = History::open(&saved).unwrap();
-        let is_recorded = history.nemesis.faults().any(|change| change.kind() == Some(fault.kind()));
+        let is_recorded = history.nemesis.landed_faults().any(|change| change.kind() == Some(fault.kind()));
         recorded.extend(is_recorded.then(|| step.verb()));
         let mut state = history.initial_state();
         history.nemesis.events().into_iter().for_each(|(_, event)| state.apply(event));

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use crate::agent::protocol::{Request, Response};
+use crate::agent::protocol::{ProcessRequest, Request, Response};
 use crate::fault::network::{End, Rule};
 use crate::history::{Kind, Operation, Phase};
 use crate::journal::Journal;
@@ -73,18 +73,23 @@ impl Simulation {
         let (mut paused, mut down) = (self.paused.borrow_mut(), self.down.borrow_mut());
         let mut response = Response::default();
         let has_changed = match request {
-            Request::Pause(_) => !down.contains(node) && paused.insert(node.clone()),
-            Request::Resume(_) => paused.remove(node),
-            Request::Crash(_) | Request::Terminate(_) | Request::CutPower => {
+            Request::Process(ProcessRequest::Pause, _) => !down.contains(node) && paused.insert(node.clone()),
+            Request::Process(ProcessRequest::Resume, _) => paused.remove(node),
+            Request::Process(ProcessRequest::Crash | ProcessRequest::Terminate, _) | Request::CutPower => {
                 paused.remove(node);
                 down.insert(node.clone())
             }
-            Request::Start(_) => down.remove(node),
+            Request::Process(ProcessRequest::Start, _) => down.remove(node),
             Request::Ping(_) => {
                 self.datagrams.update(|count| count + 1);
                 false
             }
-            _ => false,
+            Request::Process(ProcessRequest::Status, _) => {
+                response.exit = Some(Ok(()));
+                false
+            }
+            // Any other request, such as that of a new fault, is reported to have reached one process.
+            _ => true,
         };
         (response.processes, response.disk.syncs) = (has_changed.into(), 1);
         response

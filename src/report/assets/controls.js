@@ -157,7 +157,7 @@ function repaint() {
 addEventListener("resize", repaint);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
 
-// The page opens on the whole run, at its first violation or else in its first fault. A long run would hide the violation.
+// The page opens on the whole run, at its first violation if it has one, and otherwise in its first fault. A long run would hide the violation.
 if (violations.length) jump(violations[0]);
 else choose(bands.length ? (bands[0].start + bands[0].end) / 2 : run.start);
 if (!violations.length || run.end - run.start < 20 * (view.to - view.from)) showAll();

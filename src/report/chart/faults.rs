@@ -11,7 +11,7 @@ use crate::fault::network::Connectivity;
 use crate::fault::{ChangeId, Fault};
 use crate::history::{History, RecordedChange};
 use crate::model::Node;
-use crate::model::duration::length;
+use crate::model::duration::format_length;
 use crate::model::text::{excerpt, listed};
 
 const BAND_BYTES: usize = 300_000;
@@ -115,7 +115,7 @@ fn label(history: &History, change: &RecordedChange, node: &Node) -> String {
         // Steps add up, so the clock's reading says more than the last step.
         (Some(Fault::Clock(ClockFault::StepClock { .. })), Some(reading)) => {
             let direction = if reading.offset_ns < 0 { "behind" } else { "ahead" };
-            format!("clock {} {direction}", length(reading.offset_ns.unsigned_abs()))
+            format!("clock {} {direction}", format_length(reading.offset_ns.unsigned_abs()))
         }
         _ => history.describe(change).label,
     };

@@ -23,7 +23,7 @@ pub struct NodeSpec {
     pub name: String,
     pub own_command: Vec<String>,
     pub command: ImageCommand,
-    /// The workload's `user`, or else the image's `USER`, which may be empty.
+    /// The workload's `user`. The default is the image's `USER`, which may be empty.
     pub user: String,
     /// The image's `ENV`, as `NAME=value`.
     pub env: Vec<String>,

@@ -71,7 +71,7 @@ impl Sandbox {
                 is_client: member.is_driver(),
                 dir: source.dir.clone(),
                 helpers: source.helpers.clone(),
-                programs: programs.chain(workload.needs.iter().map(|it| &*it.what)).map(Into::into).collect(),
+                programs: programs.chain(workload.needs.iter().map(|it| &*it.name)).map(Into::into).collect(),
                 host_sockets: host_sockets.clone(),
             };
             ours.write_all(format!("{}\n", serde_json::to_string(&spec)?).as_bytes())?;

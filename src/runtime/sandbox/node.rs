@@ -52,9 +52,9 @@ pub fn main() -> Result<()> {
 
 fn isolate(spec: &NodeSpec) -> Result<()> {
     setsid().context("cannot leave the terminal")?;
-    let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
-    own.set(CloneFlags::CLONE_NEWNET, !spec.is_client);
-    unshare(own).context("cannot make a node's namespaces")?;
+    let mut namespaces = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
+    namespaces.set(CloneFlags::CLONE_NEWNET, !spec.is_client);
+    unshare(namespaces).context("cannot make a node's namespaces")?;
     sethostname(&spec.name).context("cannot set the host name")?;
     mounts::build(spec)?;
     drop_capabilities(spec.is_client)

@@ -2,7 +2,7 @@
 //!
 //! A node that misses its leader asks all nodes of higher rank. If none answers, it announces itself. Each node that
 //! answers takes the election over, and asks in turn. All nodes miss the leader at the same moment, so one failure
-//! costs about N² messages. And a node that comes back takes the lead from any lower one, so a highest node that keeps
+//! costs about N² messages. And a node that comes back takes leadership from any lower one, so a highest node that keeps
 //! crashing causes two elections each time.
 
 use serde::{Deserialize, Serialize};
@@ -32,12 +32,12 @@ pub enum Bully {
 // These methods accept any message type that includes Bully's, so that another algorithm can fall back on them.
 impl Bully {
     pub fn hold_election<M: Clone + From<Message>>(&mut self, state: &mut ElectionState<M>) {
-        let own = state.roster.own;
-        if own.0 == state.roster.size {
+        let own_id = state.roster.own_id;
+        if own_id.0 == state.roster.size {
             return self.win(state);
         }
         *self = Self::Asking;
-        state.send_all(state.roster.peers().filter(|&peer| peer > own), Message::Election);
+        state.send_all(state.roster.peers().filter(|&peer| peer > own_id), Message::Election);
         state.wait(state.reply_timeout());
     }
 
@@ -65,11 +65,11 @@ impl Bully {
                 *self = Self::Outranked;
                 state.wait(state.timeout());
             }
-            Message::Coordinator if from > state.roster.own => {
+            Message::Coordinator if from > state.roster.own_id => {
                 *self = Self::Settled;
                 state.follow(from);
             }
-            // A higher node takes the lead from a lower one, which gives the algorithm its name.
+            // A higher node takes leadership from a lower one, which gives the algorithm its name.
             Message::Coordinator if is_idle => self.hold_election(state),
             Message::Alive | Message::Coordinator => {}
         }

@@ -38,14 +38,14 @@ enum Phase {
 impl CandidateOrdinary {
     /// Zero `candidates` means half of the nodes. The highest ordinary node has no delay, and each lower one `delta`
     /// more.
-    pub fn new(Roster { own, size }: Roster, candidates: usize, delta: Duration) -> Result<Self> {
+    pub fn new(Roster { own_id, size }: Roster, candidates: usize, delta: Duration) -> Result<Self> {
         let candidates = if candidates == 0 { size.div_ceil(2) } else { candidates };
         ensure!(
             candidates < size,
             "{candidates} candidates among {size} leave no ordinary node to elect one: lower --candidates, or add nodes"
         );
         let last_ordinary = size - candidates;
-        let delay = last_ordinary.checked_sub(own.0).map(|above| delta * above as u32);
+        let delay = last_ordinary.checked_sub(own_id.0).map(|above| delta * above as u32);
         Ok(Self { last_ordinary, delay, phase: Phase::Settled })
     }
 }
@@ -67,7 +67,7 @@ impl Election for CandidateOrdinary {
 
     fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
         if state.leads() {
-            return state.heartbeat(Message::Leader(state.roster.own));
+            return state.heartbeat(Message::Leader(state.roster.own_id));
         }
         // A candidate can only wait to be picked.
         let Some(delay) = self.delay else { return state.wait(state.timeout()) };

@@ -41,7 +41,7 @@ impl<M: Clone> ElectionState<M> {
     }
 
     pub fn leads(&self) -> bool {
-        self.leader == Some(self.roster.own)
+        self.leader == Some(self.roster.own_id)
     }
 
     /// How long a leader may be silent.
@@ -54,9 +54,9 @@ impl<M: Clone> ElectionState<M> {
         self.detector.heartbeat_interval()
     }
 
-    /// Takes the lead. The first heartbeat is due at once.
+    /// Becomes leader. The first heartbeat is due at once.
     pub fn lead(&mut self) {
-        (self.leader, self.deadline) = (Some(self.roster.own), self.now);
+        (self.leader, self.deadline) = (Some(self.roster.own_id), self.now);
     }
 
     /// Follows `leader` until it has been silent for too long.
@@ -67,9 +67,9 @@ impl<M: Clone> ElectionState<M> {
 
     /// Accepts an announcement that `leader` leads. When two leaders meet, the higher one stays.
     pub fn recognise(&mut self, leader: NodeId) {
-        if leader == self.roster.own {
+        if leader == self.roster.own_id {
             self.lead();
-        } else if !self.leads() || leader > self.roster.own {
+        } else if !self.leads() || leader > self.roster.own_id {
             self.follow(leader);
         }
     }

@@ -46,10 +46,12 @@ impl Election for Invitation {
     }
 
     fn on_message(&mut self, state: &mut ElectionState<Message>, from: NodeId, message: Message) {
-        let (own, is_from_leader) = (state.roster.own, state.leader() == Some(from));
+        let (own_id, is_from_leader) = (state.roster.own_id, state.leader() == Some(from));
         match message {
             Message::Invite { .. } | Message::Heartbeat if is_from_leader => self.join(state, from),
-            Message::Invite { members } if state.leads() && (members, from) > (self.members.len(), own) => {
+            Message::Invite { members }
+                if state.leads() && (members, from) > (self.members.len(), own_id) =>
+            {
                 self.join(state, from)
             }
             Message::Join if state.leads() => _ = self.members.insert(from, state.now),
@@ -57,7 +59,7 @@ impl Election for Invitation {
                 state.leader().into_iter().for_each(|leader| state.send(from, Message::Move(leader)))
             }
             // Two leaders have joined each other, going by sizes that were out of date.
-            Message::Move(leader) if is_from_leader && leader == own => state.lead(),
+            Message::Move(leader) if is_from_leader && leader == own_id => state.lead(),
             Message::Move(leader) if is_from_leader => self.join(state, leader),
             // A member leaves invitations to its leader, who gets them too.
             Message::Invite { .. } | Message::Heartbeat | Message::Move(_) => {}

@@ -64,15 +64,15 @@ impl Election for NextInLine {
     }
 
     fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
-        let own = state.roster.own;
+        let own_id = state.roster.own_id;
         if state.leads() {
             // Whoever outranks a leader is dead, or about to depose it.
             let successors =
-                state.roster.peers().rev().filter(|&peer| peer < own).take(self.successors).collect();
+                state.roster.peers().rev().filter(|&peer| peer < own_id).take(self.successors).collect();
             return state.heartbeat(Message::Heartbeat { successors });
         }
         match self.untried.pop_front().filter(|_| self.bully == Bully::Settled) {
-            Some(next) if next == own => self.bully.win(state),
+            Some(next) if next == own_id => self.bully.win(state),
             Some(next) => {
                 state.send(next, Message::TakeOver);
                 state.wait(state.reply_timeout());

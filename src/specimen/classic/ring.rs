@@ -43,7 +43,7 @@ impl Ring {
     /// Passes a token to the node after `previous`.
     fn pass(&mut self, state: &mut ElectionState<Message>, previous: NodeId, token: Token) {
         let next = NodeId(previous.0 % state.roster.size + 1);
-        if next == state.roster.own {
+        if next == state.roster.own_id {
             return self.on_token(state, token);
         }
         state.send(next, Message::Token(token.clone()));
@@ -51,14 +51,14 @@ impl Ring {
     }
 
     fn on_token(&mut self, state: &mut ElectionState<Message>, mut token: Token) {
-        let (own, (start, count)) = (state.roster.own, token.serial);
-        if !token.alive.contains(&own) {
+        let (own_id, (start, count)) = (state.roster.own_id, token.serial);
+        if !token.alive.contains(&own_id) {
             if self.passed.insert(start, count) != Some(count) {
-                token.alive.push(own);
-                self.pass(state, own, token);
+                token.alive.push(own_id);
+                self.pass(state, own_id, token);
             }
-        } else if token.serial == (own, self.started) && state.leader().is_none() {
-            let highest = token.alive.into_iter().fold(own, NodeId::max);
+        } else if token.serial == (own_id, self.started) && state.leader().is_none() {
+            let highest = token.alive.into_iter().fold(own_id, NodeId::max);
             state.send_all(state.roster.peers(), Message::Leader(highest));
             state.recognise(highest);
         }
@@ -84,14 +84,14 @@ impl Election for Ring {
     }
 
     fn on_timeout(&mut self, state: &mut ElectionState<Message>) {
-        let own = state.roster.own;
+        let own_id = state.roster.own_id;
         if state.leads() {
-            return state.heartbeat(Message::Leader(own));
+            return state.heartbeat(Message::Leader(own_id));
         }
         self.started += 1;
         // The timeout allows for a lap on which every other node is dead.
         state.wait(state.timeout() + state.reply_timeout() * state.roster.size as u32);
-        self.pass(state, own, Token { serial: (own, self.started), alive: vec![own] });
+        self.pass(state, own_id, Token { serial: (own_id, self.started), alive: vec![own_id] });
     }
 
     fn alarm(&self) -> Option<Duration> {

@@ -18,9 +18,9 @@ fn cluster<E: Election + 'static>(
     seed: u64,
     election: impl Fn(Roster) -> E + 'static,
 ) -> Cluster<E> {
-    let boot: Boot<_, _> = Box::new(move |own, _, _, now| {
+    let boot: Boot<_, _> = Box::new(move |own_id, _, _, now| {
         let (roster, detector) =
-            (Roster { own, size }, Detector::new(detector_kind(seed), Duration::from_millis(150), 3));
+            (Roster { own_id, size }, Detector::new(detector_kind(seed), Duration::from_millis(150), 3));
         Box::new(Node::start(roster, detector, election(roster), now.monotonic))
     });
     let mut cluster = Simulation::new(size, seed, MonotonicTerms::Claimed, boot);
@@ -114,7 +114,7 @@ fn ordinary_nodes_never_lead_and_there_must_be_one() {
     cluster.run_ms(3000);
     assert_eq!(cluster.leader(), None);
     let refusal =
-        CandidateOrdinary::new(Roster { own: NodeId(1), size: 3 }, 3, Duration::ZERO).err().unwrap();
+        CandidateOrdinary::new(Roster { own_id: NodeId(1), size: 3 }, 3, Duration::ZERO).err().unwrap();
     assert!(refusal.to_string().contains("no ordinary node"));
 }
 

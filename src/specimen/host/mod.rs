@@ -49,7 +49,7 @@ pub struct NodeFlags {
 
 impl NodeFlags {
     pub fn roster(&self) -> Roster {
-        Roster { own: NodeId(self.id), size: self.cluster.len() }
+        Roster { own_id: NodeId(self.id), size: self.cluster.len() }
     }
 
     pub fn shard(&self, shard: u16) -> Self {

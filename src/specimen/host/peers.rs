@@ -24,10 +24,10 @@ pub struct Peers<M> {
 }
 
 impl<M: Serialize + DeserializeOwned> Peers<M> {
-    pub fn bind(own: IpAddr, cluster: &[IpAddr], port: u16) -> Result<Self> {
+    pub fn bind(own_address: IpAddr, cluster: &[IpAddr], port: u16) -> Result<Self> {
         let bind = |port| -> Result<UdpSocket> {
-            let socket = UdpSocket::bind((own, port))
-                .with_context(|| format!("cannot listen for peers on {own}, UDP port {port}"))?;
+            let socket = UdpSocket::bind((own_address, port))
+                .with_context(|| format!("cannot listen for peers on {own_address}, UDP port {port}"))?;
             socket.set_nonblocking(true)?;
             Ok(socket)
         };

@@ -36,14 +36,14 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { node_flags, lease_ms, flaw }: Arguments) -> Result<()> {
-    let Roster { own, size } = node_flags.roster();
+    let Roster { own_id, size } = node_flags.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the store");
     let config = Config { store: NodeId(size), lease: Duration::from_millis(lease_ms.into()), flaw };
     let (host, records) = Host::open(&node_flags, Durability::Synced)?;
     let now = host.now();
-    if own == config.store {
+    if own_id == config.store {
         host.run(Store::start(config.lease, flaw, records, now)).await
     } else {
-        host.run(Candidate::start(config, own, rand::make_rng(), now)).await
+        host.run(Candidate::start(config, own_id, rand::make_rng(), now)).await
     }
 }

@@ -144,7 +144,7 @@ impl Algorithm<Message, Record> for Node {
         let (role, leader) = match self.state {
             State::Follower { leader } => (Role::Follower, leader),
             State::Canvassing { .. } | State::Preparing(_) => (Role::Candidate, None),
-            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own)),
+            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own_id)),
         };
         Status { role, term: self.acceptor.promised, leader }
     }
@@ -156,7 +156,7 @@ impl Node {
         self.state = State::Canvassing { supporters: BTreeSet::new() };
         self.reset_timer(now);
         self.config.roster.peers().for_each(|peer| self.send(peer, Body::Canvass));
-        self.count_support(self.config.roster.own, now);
+        self.count_support(self.config.roster.own_id, now);
     }
 
     fn on_canvass(&mut self, from: NodeId, now: Duration) {
@@ -193,7 +193,7 @@ impl Node {
 impl Node {
     fn prepare(&mut self, now: Duration) {
         let (roster, after) = (self.config.roster, self.acceptor.chosen);
-        self.record(Record::Promised(self.acceptor.next_ballot(roster.own)));
+        self.record(Record::Promised(self.acceptor.next_ballot(roster.own_id)));
         // The proposer counts its own promise first.
         let highest = (1..).zip(self.acceptor.accepted.iter().copied()).skip(after).collect();
         let awaited = roster.peers().map(|peer| (peer, after)).collect();

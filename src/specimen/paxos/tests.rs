@@ -20,9 +20,9 @@ type Sizes = (usize, usize, usize);
 const PLAIN: Sizes = (5, 0, 0);
 
 fn cluster((size, q1, q2): Sizes, flaw: Flaw, seed: u64) -> Cluster {
-    let boot: Boot<_, _> = Box::new(move |own, disk, random, now| {
+    let boot: Boot<_, _> = Box::new(move |own_id, disk, random, now| {
         let (roster, timeouts) =
-            (Roster { own, size }, Timeouts::new(150, 300, 0, detector_kind(seed)).unwrap());
+            (Roster { own_id, size }, Timeouts::new(150, 300, 0, detector_kind(seed)).unwrap());
         let config = Config { roster, timeouts, quorums: Quorums::new(roster, q1, q2, flaw).unwrap() };
         Box::new(Node::start(config, disk, random, now.monotonic))
     });
@@ -111,7 +111,7 @@ fn only_disjoint_quorums_choose_two_values_in_one_slot() {
 
 #[test]
 fn quorums_must_fit_the_cluster_and_meet() {
-    let quorums = |q1, q2| Quorums::new(Roster { own: NodeId(1), size: 5 }, q1, q2, Flaw::None);
+    let quorums = |q1, q2| Quorums::new(Roster { own_id: NodeId(1), size: 5 }, q1, q2, Flaw::None);
     assert_eq!(quorums(4, 0).unwrap(), Quorums { promises: 4, acceptances: 3 });
     assert!(quorums(6, 1).unwrap_err().to_string().contains("larger than the cluster"));
     assert!(quorums(0, 2).unwrap_err().to_string().contains("need not meet"));

@@ -22,7 +22,7 @@ pub struct Ballot {
 pub struct Entry {
     /// The term of the leader that made it.
     pub term: Term,
-    /// The number to add to the set, or else a write of a register; neither in a no-op.
+    /// An entry holds a number to add to the set or a write of a register. A no-op holds neither.
     pub value: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<RegisterWrite>,

@@ -50,8 +50,8 @@ impl Flaw {
         }
     }
 
-    pub fn starts_as_leader(self, saved: Ballot, own: NodeId) -> bool {
-        self == Self::LeadsAfterRestart && saved.vote == Some(own)
+    pub fn starts_as_leader(self, saved: Ballot, own_id: NodeId) -> bool {
+        self == Self::LeadsAfterRestart && saved.vote == Some(own_id)
     }
 
     /// Whether a node may still vote for `candidate` in this term.

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Ask whether an election could be won before starting one
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pre_vote: bool,
-    /// Give up the lead when no majority answers
+    /// Give up leadership when no majority answers
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     check_quorum: bool,
     /// As leader, keep this many followers one entry behind, so that they cannot win the next election

@@ -24,7 +24,7 @@ const ROUNDS_PER_LEASE: u32 = 6;
 
 #[derive(Clone, Copy)]
 pub struct Config {
-    pub own: NodeId,
+    pub own_id: NodeId,
     pub log: NodeId,
     pub lease: Duration,
     pub backoff: Duration,
@@ -108,7 +108,7 @@ impl Candidate {
         self.work.answers.extend(requests.into_iter().map(|(ticket, request)| (ticket, answer(request))));
     }
 
-    /// Resends the entry in flight, or else sends a new one. An entry renews the lease even if it has no values.
+    /// Resends the entry in flight, or sends a new one if there is none. An entry renews the lease even if it has no values.
     fn renew(&mut self, now: Duration) {
         let (entry, _) = self.in_flight.get_or_insert_with(|| {
             let requests = Vec::from_iter(self.queue.drain(..self.queue.len().min(BATCH_MAX)));
@@ -184,7 +184,7 @@ impl Algorithm<Message, Entry> for Candidate {
 
     fn status(&self, Now { monotonic: now, .. }: Now) -> Status {
         let (role, leader) = match (self.leads(now), self.may_campaign(now)) {
-            (true, _) => (Role::Leader, Some(self.config.own)),
+            (true, _) => (Role::Leader, Some(self.config.own_id)),
             (false, true) => (Role::Candidate, None),
             (false, false) => (Role::Follower, None),
         };

@@ -33,16 +33,16 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { node_flags, lease_ms, backoff_ms, flaw }: Arguments) -> Result<()> {
-    let Roster { own, size } = node_flags.roster();
+    let Roster { own_id, size } = node_flags.roster();
     ensure!(size >= 2, "--cluster has one address: list the candidates, and then the log");
     ensure!(
         backoff_ms > lease_ms,
         "--backoff-ms {backoff_ms} would let a candidate compete during a lease: make it more than {lease_ms}"
     );
     let [lease, backoff] = [lease_ms, backoff_ms].map(|ms| Duration::from_millis(ms.into()));
-    let config = Config { own, log: NodeId(size), lease, backoff, flaw };
+    let config = Config { own_id, log: NodeId(size), lease, backoff, flaw };
     let (host, records) = Host::open(&node_flags, Durability::Synced)?;
-    if own == config.log {
+    if own_id == config.log {
         host.run(Log::start(records)).await
     } else {
         let candidate = Candidate::start(config, rand::make_rng(), host.now().monotonic);

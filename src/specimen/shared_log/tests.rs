@@ -15,11 +15,13 @@ const LOG: NodeId = NodeId(4);
 
 fn cluster(flaw: Flaw, seed: u64) -> Simulation<Message, Entry> {
     let [lease, backoff] = [300, 450].map(Duration::from_millis);
-    let boot: Boot<_, _> = Box::new(move |own, disk, random, now| match own {
+    let boot: Boot<_, _> = Box::new(move |own_id, disk, random, now| match own_id {
         LOG => Box::new(Log::start(disk)),
-        _ => {
-            Box::new(Candidate::start(Config { own, log: LOG, lease, backoff, flaw }, random, now.monotonic))
-        }
+        _ => Box::new(Candidate::start(
+            Config { own_id, log: LOG, lease, backoff, flaw },
+            random,
+            now.monotonic,
+        )),
     });
     Simulation::new(LOG.0, seed, MonotonicTerms::Claimed, boot)
 }

@@ -73,7 +73,7 @@ impl<M: Clone, R: Clone> Simulation<M, R> {
         self.recover();
     }
 
-    /// Whether any node takes the lead while `count` nodes, the leader among them, are down.
+    /// Whether any node becomes leader while `count` nodes, the leader among them, are down.
     pub fn elects_without(&mut self, count: usize) -> bool {
         self.recover();
         let reigns = self.checker.leaders.len();

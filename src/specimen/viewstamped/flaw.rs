@@ -15,11 +15,11 @@ pub enum Flaw {
 
 impl Flaw {
     /// The replica whose log starts the new view. In a tie the primary's own log wins, since it need not be fetched.
-    pub fn source(self, own: NodeId, offers: &BTreeMap<NodeId, Viewstamp>) -> NodeId {
+    pub fn source(self, own_id: NodeId, offers: &BTreeMap<NodeId, Viewstamp>) -> NodeId {
         match self {
-            Self::KeepsOwnLog => own,
+            Self::KeepsOwnLog => own_id,
             Self::None => {
-                offers.keys().copied().max_by_key(|node| (offers[node], *node == own)).unwrap_or(own)
+                offers.keys().copied().max_by_key(|node| (offers[node], *node == own_id)).unwrap_or(own_id)
             }
         }
     }

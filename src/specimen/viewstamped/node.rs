@@ -171,13 +171,13 @@ impl Node {
             self.voters.clear();
         }
         self.broadcast(Body::StartViewChange);
-        self.count_vote(self.roster.own, now);
+        self.count_vote(self.roster.own_id, now);
     }
 
     /// A view change needs a majority, or a replica that is merely cut off would depose a healthy primary.
     fn count_vote(&mut self, voter: NodeId, now: Duration) {
         self.voters.insert(voter);
-        if self.voters.contains(&self.roster.own) && self.voters.len() >= self.roster.majority() {
+        if self.voters.contains(&self.roster.own_id) && self.voters.len() >= self.roster.majority() {
             self.enter(self.durable.view + 1, now);
             // Every replica is told, since the others may not have received each other's votes.
             self.broadcast(Body::DoViewChange(self.durable.stamp()));
@@ -189,9 +189,9 @@ impl Node {
         self.incoming.clear();
         self.voters.clear();
         self.deadline = now + self.detector.timeout();
-        if self.primary() == self.roster.own {
+        if self.primary() == self.roster.own_id {
             self.change_state(State::Gathering { offers: BTreeMap::new() });
-            self.on_offer(self.roster.own, self.durable.stamp(), now);
+            self.on_offer(self.roster.own_id, self.durable.stamp(), now);
         } else {
             self.change_state(State::Backup);
             self.send(self.primary(), Body::DoViewChange(self.durable.stamp()));
@@ -204,8 +204,8 @@ impl Node {
         if offers.len() < self.roster.majority() {
             return;
         }
-        let source = self.flaw.source(self.roster.own, offers);
-        if source == self.roster.own {
+        let source = self.flaw.source(self.roster.own_id, offers);
+        if source == self.roster.own_id {
             return self.start_view(self.durable.log.len(), now);
         }
         self.state = State::Fetching { source, length: offers[&source].length };

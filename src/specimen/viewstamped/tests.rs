@@ -24,7 +24,7 @@ fn replica(roster: Roster, flaw: Flaw, seed: u64, disk: Vec<Record>) -> Node {
 
 fn cluster(size: usize, flaw: Flaw, seed: u64) -> Simulation<Message, Record> {
     let boot: Boot<_, _> =
-        Box::new(move |own, disk, _, _| Box::new(replica(Roster { own, size }, flaw, seed, disk)));
+        Box::new(move |own_id, disk, _, _| Box::new(replica(Roster { own_id, size }, flaw, seed, disk)));
     Simulation::new(size, seed, MonotonicTerms::All, boot)
 }
 
@@ -66,7 +66,7 @@ fn a_primary_that_is_behind_loses_writes_only_if_it_keeps_its_own_log() {
 #[test]
 fn a_backup_keeps_its_old_log_until_it_has_all_of_the_new() {
     let old = Record::Logged { after: 0, operations: vec![Some(1), Some(9)], committed: 0 };
-    let mut backup = replica(Roster { own: NodeId(1), size: 3 }, Flaw::None, 0, vec![old]);
+    let mut backup = replica(Roster { own_id: NodeId(1), size: 3 }, Flaw::None, 0, vec![old]);
     let mut logged = |after, value| {
         let body = Body::Prepare { inherited: 2, after, operations: vec![Some(value)], committed: 0 };
         backup.handle(Input::Message(NodeId(2), Message { view: 1, body }), Now::default());

@@ -28,7 +28,7 @@ pub struct Redis {
     commands: TextList,
     /// The default is 6379.
     port: Option<u16>,
-    /// The key that a write is about. With it, clients that follow a cluster's redirects write too.
+    /// The key that a write changes. With it, clients that follow a cluster's redirects write too.
     pub route: Option<Text>,
 }
 

@@ -22,7 +22,7 @@ use super::choices::Choices;
 use super::params::{HIDDEN, HIDDEN_LITERAL, Param, ParamTables, Params, Scalar};
 use crate::model::text;
 use crate::source::{ConfigError, Source, spliced};
-use search::{MIN_LENGTH, Search};
+use search::{MIN_LENGTH, SecretSearch};
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("it is a valid pattern")
@@ -49,7 +49,7 @@ pub struct Secrets {
     names: BTreeSet<String>,
     /// The name and value of each secret in use that is long enough for its copies to be recognised, longest first.
     originals: Vec<(String, String)>,
-    search: Search,
+    search: SecretSearch,
 }
 
 impl fmt::Debug for Secrets {
@@ -97,7 +97,7 @@ impl Secrets {
         });
         secrets.originals = originals.collect();
         secrets.originals.sort_by_key(|(_, value)| Reverse(value.len()));
-        Self { names, search: Search::new(values.iter().map(String::as_str)), ..secrets }
+        Self { names, search: SecretSearch::new(values.iter().map(String::as_str)), ..secrets }
     }
 
     /// The secret parts of a parameter. An empty string gives nothing away.

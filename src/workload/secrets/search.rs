@@ -29,11 +29,11 @@ const MAX_PARTIAL_ESCAPE: usize = 5;
 type Spellings = Vec<Vec<u8>>;
 
 #[derive(Clone, Default)]
-pub struct Search {
+pub struct SecretSearch {
     forms: Vec<Vec<Spellings>>,
 }
 
-impl Search {
+impl SecretSearch {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         let mut forms = Vec::from_iter(secrets.into_iter().flat_map(forms).filter(|form| !form.is_empty()));
         forms.sort();
@@ -150,8 +150,8 @@ fn forms(secret: &str) -> Vec<String> {
         // its edges also depend on its neighbours, and are left out.
         for before in 0..3_usize {
             let digits = BASE64_STANDARD_NO_PAD.encode(" ".repeat(before) + plain);
-            let own = digits.get((before * 8).div_ceil(6)..(before + plain.len()) * 8 / 6);
-            forms.extend(own.filter(|own| own.len() >= MIN_LENGTH).map(String::from));
+            let middle = digits.get((before * 8).div_ceil(6)..(before + plain.len()) * 8 / 6);
+            forms.extend(middle.filter(|middle| middle.len() >= MIN_LENGTH).map(String::from));
         }
     }
     forms

@@ -4,7 +4,7 @@ use serde_json::json;
 use super::*;
 use crate::transport::Reply;
 use crate::workload::Workload;
-use crate::workload::template::{Scope, render};
+use crate::workload::template::{Variables, render};
 use crate::workload::tests::source;
 
 const REST: &str = r#"
@@ -52,7 +52,7 @@ fn a_string_is_secret_by_its_name_and_any_parameter_by_its_mark() {
 #[test]
 fn a_secret_is_hidden_however_it_is_escaped_encoded_or_cut() {
     let password = "Zq7x p@<\"é\\'$/Kw9y";
-    let (secrets, scope) = (with_password(password), Scope::new(json!({"p": password})));
+    let (secrets, scope) = (with_password(password), Variables::new(json!({"p": password})));
     let mut url = reqwest::Url::parse("http://n1/").unwrap();
     url.set_password(Some(password)).unwrap();
     url.query_pairs_mut().append_pair("p", password);

@@ -36,7 +36,7 @@ pub struct Injection {
 }
 
 /// The state of an injection after a stop.
-pub enum Progress {
+pub enum InjectionState {
     Continues(Box<Injection>),
     Done,
     /// The process runs on, and may take its time from the host for this reason.
@@ -45,18 +45,22 @@ pub enum Progress {
 
 impl Injection {
     /// Begins at the exit of `exec`. Earlier, the kernel would still overwrite the registers.
-    pub fn begin(tracee: Tracee, memory: &SharedMemory, filters: &ProgramFilters) -> nix::Result<Progress> {
+    pub fn begin(
+        tracee: Tracee,
+        memory: &SharedMemory,
+        filters: &ProgramFilters,
+    ) -> nix::Result<InjectionState> {
         let registers = tracee.registers()?;
         if !registers.is_64_bit() {
-            return Ok(Progress::Failed("it is a 32-bit program"));
+            return Ok(InjectionState::Failed("it is a 32-bit program"));
         }
         // In another namespace our segments' ids may be those of somebody else's memory.
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
         if namespace(&tracee.0.to_string()).is_some_and(|its| Some(its) != namespace("self")) {
-            return Ok(Progress::Failed("it starts in an IPC namespace of its own"));
+            return Ok(InjectionState::Failed("it starts in an IPC namespace of its own"));
         }
         if filters.may_kill_for(tracee, &[libc::SYS_mmap, libc::SYS_shmat]) {
-            return Ok(Progress::Failed("its seccomp filter may kill it for calling mmap or shmat"));
+            return Ok(InjectionState::Failed("its seccomp filter may kill it for calling mmap or shmat"));
         }
         let skips_prctl = filters.may_kill_for(tracee, &[libc::SYS_prctl]);
         let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
@@ -66,13 +70,15 @@ impl Injection {
     }
 
     /// Continues from the entry or the exit of an injected call.
-    pub fn advance(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Progress> {
+    pub fn advance(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<InjectionState> {
         self.is_in_call = !self.is_in_call;
         match tracee.registers()?.result() {
-            _ if self.is_in_call => Ok(Progress::Continues(Box::new(self))),
+            _ if self.is_in_call => Ok(InjectionState::Continues(Box::new(self))),
             // A kernel or a filter may refuse the `prctl`. The kernel's own vDSO leads to the replacement anyway.
             _ if self.issued > PRCTL_STEP => self.finish(tracee),
-            ..0 => self.restore(tracee).map(|()| Progress::Failed("it cannot map 5 MB of shared memory")),
+            ..0 => {
+                self.restore(tracee).map(|()| InjectionState::Failed("it cannot map 5 MB of shared memory"))
+            }
             address => {
                 self.region = if self.issued == 1 { address as u64 } else { self.region };
                 self.issue(tracee, memory)
@@ -80,7 +86,7 @@ impl Injection {
         }
     }
 
-    fn issue(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Progress> {
+    fn issue(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<InjectionState> {
         let (access, private) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let attach = |id: i32, at, flags: i32| {
             [id as u64, self.region + at, (flags | libc::SHM_REMAP) as u64, 0, 0, 0]
@@ -93,7 +99,9 @@ impl Injection {
                 Ok(_) if self.skips_prctl => return self.finish(tracee),
                 Ok(arguments) => (libc::SYS_prctl, arguments),
                 Err(_) => {
-                    return self.restore(tracee).map(|()| Progress::Failed("it has no vDSO to replace"));
+                    return self
+                        .restore(tracee)
+                        .map(|()| InjectionState::Failed("it has no vDSO to replace"));
                 }
             },
         };
@@ -102,13 +110,13 @@ impl Injection {
         registers.set_arguments(&arguments);
         tracee.set_registers(&registers)?;
         self.issued += 1;
-        Ok(Progress::Continues(Box::new(self)))
+        Ok(InjectionState::Continues(Box::new(self)))
     }
 
-    fn finish(&self, tracee: Tracee) -> nix::Result<Progress> {
+    fn finish(&self, tracee: Tracee) -> nix::Result<InjectionState> {
         self.restore(tracee)?;
-        let failure = Progress::Failed("this kernel's vDSO cannot be redirected");
-        Ok(if self.is_redirected { Progress::Done } else { failure })
+        let failure = InjectionState::Failed("this kernel's vDSO cannot be redirected");
+        Ok(if self.is_redirected { InjectionState::Done } else { failure })
     }
 
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {

@@ -1,7 +1,7 @@
 //! The system calls that involve time, and the argument in which each has its timeout. Pure.
 
 use super::virtual_clock::{MONOTONIC, WALL};
-use crate::agent::clock::page::{SECOND, own_clock};
+use crate::agent::clock::page::{SECOND, set_virtual_clock};
 use crate::agent::syscall::clock_filter::{SYS_FUTEX_WAIT, SYS_IO_PGETEVENTS};
 
 /// How a call encodes a time.
@@ -88,7 +88,7 @@ pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
         libc::SYS_pselect6 => relative(4, Unit::Timespec, Remainder::InPlace),
         libc::SYS_select => relative(4, Unit::Timeval, Remainder::InPlace),
         libc::SYS_nanosleep => relative(0, Unit::Timespec, Remainder::At(arguments[1])),
-        libc::SYS_clock_nanosleep => match (own_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
+        libc::SYS_clock_nanosleep => match (set_virtual_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
             (_, 0) => relative(2, Unit::Timespec, Remainder::At(arguments[3])),
             (clock_id, _) => absolute(2, clock_id),
         },
@@ -97,8 +97,8 @@ pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
             libc::FUTEX_LOCK_PI => absolute(3, WALL),
             _ => absolute(3, if int(1) & libc::FUTEX_CLOCK_REALTIME == 0 { MONOTONIC } else { WALL }),
         },
-        libc::SYS_futex_waitv => absolute(3, own_clock(int(4))?),
-        SYS_FUTEX_WAIT => absolute(4, own_clock(int(5))?),
+        libc::SYS_futex_waitv => absolute(3, set_virtual_clock(int(4))?),
+        SYS_FUTEX_WAIT => absolute(4, set_virtual_clock(int(5))?),
         libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => absolute(4, WALL),
         _ => None,
     }

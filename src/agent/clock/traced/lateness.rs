@@ -26,12 +26,12 @@ impl Lateness {
         Self { tolerated, reported_until: 0, unreported: None, expected: now() }
     }
 
-    /// The longest time between two calls of [`Self::check_in`].
+    /// The longest time between two calls of [`Self::record_poll`].
     pub fn check_interval(&self) -> Option<Duration> {
         self.tolerated.map(|tolerated| tolerated.max(MIN_CHECK_INTERVAL))
     }
 
-    pub fn check_in(&mut self, has_threads: bool) {
+    pub fn record_poll(&mut self, has_threads: bool) {
         let Some(check_interval) = self.check_interval() else { return };
         if has_threads {
             self.note(self.expected);
@@ -61,9 +61,9 @@ mod tests {
     fn an_agent_that_stays_away_from_its_threads_is_late_though_no_wait_was_due() {
         for has_threads in [true, false] {
             let mut lateness = Lateness::new(Some(Duration::from_millis(1)));
-            lateness.check_in(false);
+            lateness.record_poll(false);
             std::thread::sleep(5 * MIN_CHECK_INTERVAL);
-            lateness.check_in(has_threads);
+            lateness.record_poll(has_threads);
             assert_eq!(lateness.take().is_some(), has_threads);
         }
     }

@@ -47,7 +47,7 @@ impl NodeClock {
         }
     }
 
-    /// Runs scheduled work. Returns how soon this and [`Self::check_in`] must be called again.
+    /// Runs scheduled work. Returns how soon this and [`Self::record_poll`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
         let (strobe, retry) =
             (self.advance_strobe(), self.stop_owners_of_stale_timers().map(|_| RETRY_INTERVAL));
@@ -86,9 +86,9 @@ impl NodeClock {
         reader::verify(&self.clock, printed)
     }
 
-    /// Why a change of this kind misses a program of the node, if it does.
-    pub fn escape(&self, fault: ClockChange) -> Option<String> {
-        self.escapes.of(fault, self.clock.speed())
+    /// The reason, if a program of the node is unaffected by a change of this kind.
+    pub fn why_unaffected(&self, change: ClockChange) -> Option<String> {
+        self.escapes.of(change, self.clock.speed())
     }
 
     /// Retries the timers that have yet to follow the last change. Returns a message that names the owner of one.
@@ -97,7 +97,7 @@ impl NodeClock {
         Some(format!("`{program}` has a running timer, and could not be stopped to set it again"))
     }
 
-    /// Changes the time, and brings the waits and timers that are under way into line with it.
+    /// Changes the time, and brings the waits and timers that are in progress into line with it.
     fn change(&mut self, change: impl FnOnce(&VirtualClock)) {
         let running = timerfds::running(&self.clock, &mut self.escapes);
         let host = host_time(libc::CLOCK_MONOTONIC);

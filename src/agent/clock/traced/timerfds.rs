@@ -10,7 +10,7 @@ use super::calls::Unit;
 use super::escapes::{Escapes, Missed};
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
-use crate::agent::clock::page::own_clock;
+use crate::agent::clock::page::set_virtual_clock;
 use crate::agent::proc::{self, field, numbered};
 
 const PIDFD_THREAD: i32 = libc::O_EXCL;
@@ -23,7 +23,7 @@ pub fn clock_of(tracee: Tracee, process: Pid, fd: i32) -> Option<usize> {
 }
 
 fn clock_in(info: &str) -> Option<usize> {
-    own_clock(field(info, "clockid:")?.parse().ok()?)
+    set_virtual_clock(field(info, "clockid:")?.parse().ok()?)
 }
 
 /// A timerfd that is running, in the node's time.

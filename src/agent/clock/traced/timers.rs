@@ -12,7 +12,7 @@ use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use super::waits::Replacement;
 use crate::agent::clock::arch::registers::Registers;
-use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, own_clock};
+use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, set_virtual_clock};
 use crate::agent::syscall::clock_filter::SOCKET_TIMEOUTS;
 
 /// The unit of `times`, in nanoseconds.
@@ -24,7 +24,7 @@ pub fn answer(tracee: Tracee, registers: &Registers, clock: &VirtualClock) -> Op
     let split = |now: i64, per_tick| [now / SECOND, now % SECOND / per_tick];
     match registers.number() {
         libc::SYS_clock_gettime if tracee.read(second).ok()? != HOST_TIME_WANTED => {
-            tracee.write(second, split(clock.now(own_clock(first as i32)?), 1)).ok().map(|()| 0)
+            tracee.write(second, split(clock.now(set_virtual_clock(first as i32)?), 1)).ok().map(|()| 0)
         }
         libc::SYS_gettimeofday => {
             (second != 0).then(|| tracee.write(second, [0])).transpose().ok()?;
@@ -43,12 +43,12 @@ pub fn answer(tracee: Tracee, registers: &Registers, clock: &VirtualClock) -> Op
 pub struct Conversion {
     /// The argument that the kernel must not see, and what it gets instead.
     pub replacement: Option<(usize, Replacement)>,
-    pub reply: Option<Reply>,
+    pub reply: Option<TimerOutput>,
 }
 
 /// What a call tells its caller that the tracer must convert or remember. Each number is an address.
 #[derive(Clone, Copy, Debug)]
-pub enum Reply {
+pub enum TimerOutput {
     /// A timer's period and the time that it has left.
     Setting(u64, Unit),
     /// The seconds that were left of an `alarm`. It is issued as a `setitimer`, which takes fractions of a second.
@@ -97,7 +97,7 @@ impl Caller<'_> {
                 let [seconds, micros] = Unit::Timeval.encode(clock.to_host(duration));
                 let replacement = Some((1, Replacement::PointerTo([0, 0, seconds, micros])));
                 return (clock.rate() != 1.0)
-                    .then_some(Conversion { replacement, reply: Some(Reply::Alarm) });
+                    .then_some(Conversion { replacement, reply: Some(TimerOutput::Alarm) });
             }
             libc::SYS_setsockopt if SOCKET_TIMEOUTS.contains(&(third as i32)) => {
                 let duration = Unit::Timeval.decode(self.tracee.read(fourth).ok()?)?;
@@ -105,20 +105,22 @@ impl Caller<'_> {
                 let replacement = Some((3, Replacement::PointerTo([seconds, micros, 0, 0])));
                 return Some(Conversion { replacement, reply: None });
             }
-            libc::SYS_timer_create => return only(Reply::NewTimer(third, own_clock(first as i32)?)),
+            libc::SYS_timer_create => {
+                return only(TimerOutput::NewTimer(third, set_virtual_clock(first as i32)?));
+            }
             libc::SYS_timer_delete => {
                 self.timers.forget(self.process, |id| id == posix);
                 return None;
             }
             libc::SYS_timer_gettime if self.timers.clock_id(self.process, posix).is_none() => return None,
             libc::SYS_timer_gettime | libc::SYS_timerfd_gettime => {
-                return only(Reply::Setting(second, Unit::Timespec));
+                return only(TimerOutput::Setting(second, Unit::Timespec));
             }
-            libc::SYS_getitimer => return only(Reply::Setting(second, Unit::Timeval)),
-            libc::SYS_times => return only(Reply::Ticks),
-            libc::SYS_sysinfo => return only(Reply::Uptime(first)),
-            libc::SYS_adjtimex => return only(Reply::Timex(first)),
-            libc::SYS_clock_adjtime if first as usize == WALL => return only(Reply::Timex(second)),
+            libc::SYS_getitimer => return only(TimerOutput::Setting(second, Unit::Timeval)),
+            libc::SYS_times => return only(TimerOutput::Ticks),
+            libc::SYS_sysinfo => return only(TimerOutput::Uptime(first)),
+            libc::SYS_adjtimex => return only(TimerOutput::Timex(first)),
+            libc::SYS_clock_adjtime if first as usize == WALL => return only(TimerOutput::Timex(second)),
             _ => return None,
         };
         // A period and a first expiry. A first expiry of zero disarms the timer.
@@ -130,7 +132,7 @@ impl Caller<'_> {
         let ([a, b], [c, d]) = (unit.encode(clock.to_host(period)), unit.encode(on_host));
         Some(Conversion {
             replacement: (expiry != 0).then_some((argument, Replacement::PointerTo([a, b, c, d]))),
-            reply: (old != 0).then_some(Reply::Setting(old, unit)),
+            reply: (old != 0).then_some(TimerOutput::Setting(old, unit)),
         })
     }
 
@@ -142,30 +144,30 @@ impl Caller<'_> {
     }
 
     /// Converts the reply at the exit of a successful call, while its arguments are still replaced.
-    pub fn finish(&mut self, reply: Reply, registers: &mut Registers) -> nix::Result<()> {
+    pub fn finish(&mut self, reply: TimerOutput, registers: &mut Registers) -> nix::Result<()> {
         let (tracee, clock) = (self.tracee, self.clock);
         let to_node = |unit: Unit, time| clock.to_node(unit.decode(time).unwrap_or(0));
         match reply {
-            Reply::Setting(address, unit) => {
+            TimerOutput::Setting(address, unit) => {
                 let [a, b, c, d] = tracee.read(address)?;
                 let [[a, b], [c, d]] = [[a, b], [c, d]].map(|time| unit.encode(to_node(unit, time)));
                 tracee.write(address, [a, b, c, d])?;
             }
-            Reply::Alarm => {
+            TimerOutput::Alarm => {
                 let [_, _, seconds, micros] = tracee.read(registers.arguments()[2])?;
                 let left = to_node(Unit::Timeval, [seconds, micros]);
                 // The kernel rounds to the nearest second, but never to zero for an alarm that was pending.
                 registers.set_result(((left + SECOND / 2) / SECOND).max(left.signum()));
             }
-            Reply::NewTimer(address, clock_id) => {
+            TimerOutput::NewTimer(address, clock_id) => {
                 let id = tracee.bytes(address, size_of::<i32>()).try_into().map_or(0, i32::from_ne_bytes);
                 self.timers.clocks.insert((self.process, TimerId::Posix(id)), clock_id);
             }
-            Reply::Ticks => registers.set_result(clock.now(MONOTONIC) / CLOCK_TICK),
-            Reply::Uptime(address) => {
+            TimerOutput::Ticks => registers.set_result(clock.now(MONOTONIC) / CLOCK_TICK),
+            TimerOutput::Uptime(address) => {
                 tracee.write(address, [clock.now(libc::CLOCK_BOOTTIME as usize) / SECOND])?
             }
-            Reply::Timex(address) => {
+            TimerOutput::Timex(address) => {
                 let [status] = tracee.read(address + std::mem::offset_of!(libc::timex, status) as u64)?;
                 let (now, per_tick) =
                     (clock.now(WALL), if status as i32 & libc::STA_NANO == 0 { 1000 } else { 1 });

@@ -17,12 +17,12 @@ use super::lateness::Lateness;
 use super::program_filters::ProgramFilters;
 use super::shared_memory::SharedMemory;
 use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
-use super::timers::{self, Caller, Conversion, Reply};
+use super::timers::{self, Caller, Conversion, TimerOutput};
 use super::tracee::Tracee;
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
-use crate::agent::clock::Origin;
-use crate::agent::clock::arch::inject::{Injection, Progress};
+use crate::agent::clock::ClockOrigin;
+use crate::agent::clock::arch::inject::{Injection, InjectionState};
 use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc;
 use crate::agent::syscall::clock_filter;
@@ -50,7 +50,7 @@ enum State {
         original: [u64; 6],
         slot: Option<usize>,
         wait: Option<Wait>,
-        reply: Option<Reply>,
+        reply: Option<TimerOutput>,
     },
 }
 
@@ -99,7 +99,7 @@ pub struct NodeClock {
 }
 
 impl NodeClock {
-    pub fn new(origin: Origin) -> anyhow::Result<Self> {
+    pub fn new(origin: ClockOrigin) -> anyhow::Result<Self> {
         let memory = SharedMemory::new()?;
         Ok(Self {
             lateness: Lateness::new(origin.tolerated_lateness),
@@ -116,8 +116,8 @@ impl NodeClock {
     }
 
     /// Records that the agent is about to handle its threads' stops.
-    pub fn check_in(&mut self) {
-        self.lateness.check_in(!self.threads.is_empty());
+    pub fn record_poll(&mut self) {
+        self.lateness.record_poll(!self.threads.is_empty());
     }
 
     /// Starts a program that is traced from before its first instruction. `Command::spawn` would not
@@ -350,7 +350,7 @@ impl NodeClock {
                 registers.set_argument(argument, SharedMemory::slot_address(slots, filled));
             }
         }
-        if matches!(conversion.reply, Some(Reply::Alarm)) {
+        if matches!(conversion.reply, Some(TimerOutput::Alarm)) {
             // The kernel reads the new setting from the slot before it writes the old one there.
             registers.0.orig_rax = libc::SYS_setitimer as u64;
             registers.set_argument(0, libc::ITIMER_REAL as u64);
@@ -395,9 +395,9 @@ impl NodeClock {
             }
         };
         match progress {
-            Progress::Continues(injection) => thread.state = State::Injecting(injection),
-            Progress::Done => {}
-            Progress::Failed(why) => {
+            InjectionState::Continues(injection) => thread.state = State::Injecting(injection),
+            InjectionState::Done => {}
+            InjectionState::Failed(why) => {
                 let what = format!("is on the host's clock, because {why}");
                 self.escapes.note(Missed::Everything, tracee, &what);
             }

@@ -5,7 +5,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use crate::agent::clock::page::{Page, RATE_SHIFT, SECOND};
-use crate::agent::clock::{Origin, host_time};
+use crate::agent::clock::{ClockOrigin, host_time};
 
 pub const WALL: usize = libc::CLOCK_REALTIME as usize;
 pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;
@@ -25,11 +25,11 @@ pub fn is_wall(clock_id: usize) -> bool {
 
 pub struct VirtualClock {
     page: &'static Page,
-    origin: Origin,
+    origin: ClockOrigin,
 }
 
 impl VirtualClock {
-    pub fn new(page: &'static Page, origin: Origin) -> Self {
+    pub fn new(page: &'static Page, origin: ClockOrigin) -> Self {
         page.anchor.store(origin.readings[MONOTONIC], Ordering::Relaxed);
         page.rate.store((origin.speed * ONE) as i64, Ordering::Relaxed);
         for (base, reading) in page.bases.iter().zip(&origin.readings) {
@@ -137,7 +137,7 @@ mod tests {
 
     fn clock(speed: f64) -> VirtualClock {
         let page = Page { sequence: 0.into(), anchor: 0.into(), rate: 0.into(), bases: Default::default() };
-        VirtualClock::new(Box::leak(Box::new(page)), Origin::now(speed, None))
+        VirtualClock::new(Box::leak(Box::new(page)), ClockOrigin::now(speed, None))
     }
 
     #[test]

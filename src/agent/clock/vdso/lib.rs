@@ -6,7 +6,7 @@
 
 mod page;
 
-use page::{HOST_TIME_WANTED, KernelClock, PAGE_BYTES, Page, SECOND, own_clock};
+use page::{HOST_TIME_WANTED, KernelClock, PAGE_BYTES, Page, SECOND, set_virtual_clock};
 
 const REALTIME: usize = 0;
 const MONOTONIC: i32 = 1;
@@ -39,7 +39,7 @@ fn now(clock: usize) -> i64 {
 pub unsafe extern "C" fn __vdso_clock_gettime(id: i32, time: *mut [i64; 2]) -> i32 {
     // SAFETY: the caller gives a `timespec`.
     unsafe {
-        let Some(clock) = own_clock(id) else { return shared_pages().0(id, time) };
+        let Some(clock) = set_virtual_clock(id) else { return shared_pages().0(id, time) };
         let now = now(clock);
         *time = [now / SECOND, now % SECOND];
     }

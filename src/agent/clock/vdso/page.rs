@@ -35,7 +35,7 @@ pub struct Page {
 }
 
 /// Returns the index of a clock that is virtual in a node. All are, except those that count processor time.
-pub fn own_clock(id: i32) -> Option<usize> {
+pub fn set_virtual_clock(id: i32) -> Option<usize> {
     matches!(id, 0 | 1 | 4..=9 | 11).then_some(id as usize)
 }
 

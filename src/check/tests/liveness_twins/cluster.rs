@@ -205,7 +205,7 @@ struct Cluster {
     rng: ChaCha8Rng,
     bugs: Bugs,
     now: Tick,
-    /// How many more ticks the election that is under way will take.
+    /// How many more ticks the election that is in progress will take.
     election_in: Option<usize>,
 }
 

@@ -57,7 +57,7 @@ pub fn clean() -> Result<Cleaned> {
                 cleaned.volumes += volumes;
             }
         }
-        // A build under way needs its earlier stages, though no container uses them.
+        // A build in progress needs its earlier stages, though no container uses them.
         if cleaned.runs_in_progress == 0 {
             cleaned.images = remove_images(&docker).await?;
         }

@@ -1,4 +1,4 @@
-//! How a Raft node stands for election, votes, takes the lead and gives it up.
+//! How a Raft node stands for election, votes, becomes leader and steps down.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,7 +21,7 @@ impl Node {
         self.state = State::PreCandidate { votes: BTreeSet::new() };
         self.reset_election_timer(now);
         self.broadcast(Body::RequestPreVote { last: self.durable.log.last() });
-        self.count_pre_vote(self.config.roster.own, now);
+        self.count_pre_vote(self.config.roster.own_id, now);
     }
 
     pub(super) fn on_request_pre_vote(&mut self, candidate: NodeId, last: Position, now: Duration) {
@@ -43,11 +43,11 @@ impl Node {
     }
 
     pub(super) fn campaign(&mut self, now: Duration) {
-        self.record(Record::Ballot(Ballot { term: self.term() + 1, vote: Some(self.config.roster.own) }));
+        self.record(Record::Ballot(Ballot { term: self.term() + 1, vote: Some(self.config.roster.own_id) }));
         self.state = State::Candidate { votes: BTreeSet::new() };
         self.reset_election_timer(now);
         self.broadcast(Body::RequestVote { last: self.durable.log.last() });
-        self.count_vote(self.config.roster.own, now);
+        self.count_vote(self.config.roster.own_id, now);
     }
 
     pub(super) fn on_request_vote(&mut self, candidate: NodeId, last: Position, now: Duration) {

@@ -81,7 +81,7 @@ impl Node {
             work: Work::default(),
         };
         node.reset_election_timer(now);
-        if config.flaw.starts_as_leader(node.durable.ballot, config.roster.own) {
+        if config.flaw.starts_as_leader(node.durable.ballot, config.roster.own_id) {
             node.lead(now);
         }
         node
@@ -93,7 +93,7 @@ impl Algorithm<Message, Record> for Node {
         let (role, leader) = match self.state {
             State::Follower { leader } => (Role::Follower, leader),
             State::PreCandidate { .. } | State::Candidate { .. } => (Role::Candidate, None),
-            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own)),
+            State::Leader { .. } => (Role::Leader, Some(self.config.roster.own_id)),
         };
         Status { role, term: self.term(), leader }
     }

@@ -23,10 +23,10 @@ mod registers;
 
 type Cluster = Simulation<Message, Record>;
 
-fn config(own: NodeId, size: usize, flaw: Flaw) -> Config {
+fn config(own_id: NodeId, size: usize, flaw: Flaw) -> Config {
     let timeouts = Timeouts::new(150, 300, 0, DetectorKind::Timeout).unwrap();
     let check_quorum = flaw != Flaw::AcksBeforeCommit;
-    Config { roster: Roster { own, size }, timeouts, pre_vote: true, check_quorum, laggards: 0, flaw }
+    Config { roster: Roster { own_id, size }, timeouts, pre_vote: true, check_quorum, laggards: 0, flaw }
 }
 
 fn cluster(size: usize, flaw: Flaw, seed: u64) -> Cluster {

@@ -1,0 +1,168 @@
+//! The process faults and their heals. Each returns only once the kernel shows that it has taken effect.
+//!
+//! A fault that ends a process must tell its [`Child`], or the exit is reported as the system's own failure.
+//! `terminate` and `crash` show the two ways to do so.
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::Processes;
+use super::child::{Child, describe};
+use super::snapshot::ProcessSnapshot;
+use super::targets::ProcessSet;
+use crate::agent::event::Response;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProcessRequest {
+    /// Start the programs that are not running.
+    Start,
+    Pause,
+    Resume,
+    Crash,
+    /// Send SIGTERM, or the image's stop signal, to each program's first process.
+    Terminate,
+    /// Count the programs that still run, and report how the first one that has exited did so.
+    Status,
+}
+
+impl Processes {
+    /// In every method here, `name` selects one program with its descendants, and `None` selects the whole node.
+    pub fn handle(&mut self, request: ProcessRequest, name: Option<&str>) -> Result<Response> {
+        let mut response = Response::default();
+        response.processes = match request {
+            ProcessRequest::Start => self.start(name)?,
+            ProcessRequest::Pause => self.pause(name)?,
+            ProcessRequest::Resume => self.resume(name)?,
+            ProcessRequest::Crash => self.crash(name)?,
+            ProcessRequest::Terminate => self.terminate(name, self.spawn_config.stop_signal()),
+            ProcessRequest::Status => {
+                response.exit = self.first_exit(name);
+                self.count_running(name)
+            }
+        };
+        Ok(response)
+    }
+
+    pub(super) fn start(&mut self, name: Option<&str>) -> Result<usize> {
+        self.reap()?;
+        let mut started = 0;
+        for child in self.children.iter_mut().filter(|child| child.is_selected(name) && child.pid.is_none()) {
+            child.start(&self.spawn_config, self.clock.as_mut())?;
+            started += 1;
+        }
+        Ok(started)
+    }
+
+    /// Ends the exec probes before a fault of the whole node, which would otherwise count their processes.
+    fn end_probes_before_fault(&mut self, name: Option<&str>) -> Result<()> {
+        if name.is_none() {
+            for probe in std::mem::take(&mut self.exec_probes) {
+                let pid = probe.pid;
+                self.events.push(probe.end(None));
+                self.wait_until("end a client's command", |_| Ok(kill(pid, None).err()))?;
+            }
+        }
+        self.reap()
+    }
+
+    /// A fault affects the programs that wait for a restart too, though they have no process.
+    fn count_awaiting_restart(&self, name: Option<&str>) -> usize {
+        self.selected(name).filter(|child| child.restart_at.is_some()).count()
+    }
+
+    fn selected(&self, name: Option<&str>) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(move |child| child.is_selected(name))
+    }
+
+    fn update_selected(&mut self, name: Option<&str>, change: fn(&mut Child)) {
+        self.children.iter_mut().filter(|child| child.is_selected(name)).for_each(change);
+    }
+
+    /// Signals each program's first process, and marks its exit as planned. Returns how many programs run.
+    fn terminate(&mut self, name: Option<&str>, signal: i32) -> usize {
+        for child in self.children.iter_mut().filter(|child| child.is_selected(name)) {
+            // SAFETY: this takes no pointers. The wrapper in nix knows no real-time signal.
+            child.is_terminating =
+                child.pid.is_some_and(|pid| unsafe { libc::kill(pid.as_raw(), signal) } == 0);
+        }
+        self.count_running(name)
+    }
+
+    fn count_running(&self, name: Option<&str>) -> usize {
+        self.selected(name).filter(|child| child.pid.is_some()).count()
+    }
+
+    fn first_exit(&self, name: Option<&str>) -> Option<Result<(), String>> {
+        let status = self.selected(name).find_map(|child| child.exit_status)?;
+        Some(if status.success() { Ok(()) } else { Err(describe(status)) })
+    }
+
+    pub fn pause(&mut self, name: Option<&str>) -> Result<usize> {
+        self.end_probes_before_fault(name)?;
+        let awaiting_restart = self.count_awaiting_restart(name);
+        self.update_selected(name, |child| child.is_paused = true);
+        let stopped = self.signal_until(self.targets(name), Signal::SIGSTOP, |snapshot| {
+            // The kernel delivers a process's signal to one thread, which may be blocked. So each thread gets its own
+            // signal: a blocked thread with a pending SIGSTOP is as good as stopped.
+            for (pid, tid) in &snapshot.unstopped {
+                // SAFETY: this takes no pointers.
+                unsafe { libc::syscall(libc::SYS_tgkill, *pid, *tid, libc::SIGSTOP) };
+            }
+            snapshot.running_threads == 0
+        })?;
+        Ok(stopped + awaiting_restart)
+    }
+
+    fn resume(&mut self, name: Option<&str>) -> Result<usize> {
+        self.update_selected(name, Child::on_resume);
+        self.signal_until(self.targets(name), Signal::SIGCONT, |snapshot| snapshot.stopped_threads == 0)
+    }
+
+    pub fn crash(&mut self, name: Option<&str>) -> Result<usize> {
+        self.end_probes_before_fault(name)?;
+        let awaiting_restart = self.count_awaiting_restart(name);
+        self.update_selected(name, |child| child.restart_at = None);
+        let mut targets = self.targets(name);
+        // Freeze first, or a child could see its parent die and hand over gracefully.
+        targets.signal(Signal::SIGSTOP)?;
+        let killed = self.snapshot(&targets)?.processes;
+        self.children.iter_mut().for_each(|child| _ = child.pid.take_if(|pid| targets.has(pid.as_raw())));
+        self.signal_until(targets, Signal::SIGKILL, |snapshot| snapshot.processes == 0)?;
+        for child in &mut self.children {
+            child.output.drain(&mut self.events);
+            child.output.flush(&mut self.events);
+        }
+        Ok(killed + awaiting_restart)
+    }
+
+    fn targets(&self, name: Option<&str>) -> ProcessSet {
+        let root_pids = self.selected(name).filter_map(|child| child.pid);
+        name.map_or(ProcessSet::Node, |_| ProcessSet::Tree(root_pids.map(Pid::as_raw).collect()))
+    }
+
+    fn snapshot(&self, targets: &ProcessSet) -> std::io::Result<ProcessSnapshot> {
+        ProcessSnapshot::take(targets, |thread| {
+            self.clock.as_ref().is_none_or(|clock| clock.is_paused(Pid::from_raw(thread)))
+        })
+    }
+
+    /// Sends a signal again and again until `landed` holds. Returns how many of the targets are alive then.
+    fn signal_until(
+        &mut self,
+        mut targets: ProcessSet,
+        signal: Signal,
+        landed: fn(&ProcessSnapshot) -> bool,
+    ) -> Result<usize> {
+        // A tree is counted twice, since a child that was being forked may be missing from the first count.
+        let mut previous = None;
+        self.wait_until(&format!("act on {signal}"), |this| {
+            targets.signal(signal)?;
+            this.reap()?;
+            let count = Some(this.snapshot(&targets)?).filter(landed).map(|snapshot| snapshot.processes);
+            let is_stable = |count: &usize| previous.replace(*count) == Some(*count);
+            Ok(if matches!(targets, ProcessSet::Node) { count } else { count.filter(is_stable) })
+        })
+    }
+}
