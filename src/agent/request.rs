@@ -41,7 +41,7 @@ pub enum Request {
     CutPower,
     /// Start a program that runs once.
     Run(Program),
-    /// Start a command for a client. An `Event::ExecDone` follows when it ends.
+    /// Start a command for a client. An `AgentEvent::ExecDone` follows when it ends.
     Exec(ExecRequest),
     /// Read a program's pending output, and return the lines that an installed watch has matched, after the first
     /// `known`.

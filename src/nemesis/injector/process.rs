@@ -38,19 +38,17 @@ pub async fn inject(
     match fault {
         ProcessFault::Pause { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Running, Status::Exited]);
-            send_and_end(nemesis, change, Request::Process(ProcessRequest::Pause, process.clone()), "stopped")
-                .await
+            send_and_end(nemesis, change, request(ProcessRequest::Pause, process), "stopped").await
         }
         ProcessFault::Crash { process } => {
-            crash(nemesis, nodes, process, Request::Process(ProcessRequest::Crash, process.clone())).await
+            crash(nemesis, nodes, process, request(ProcessRequest::Crash, process)).await
         }
         ProcessFault::Stop { process, within } => {
             let Some(change) = begin(nemesis, action, nodes, process, ALIVE) else { return Ok(None) };
             stop(nemesis, &change, process, within.unwrap_or(STOP_TIMEOUT).duration(failover)).await
         }
         ProcessFault::Restart { process, gap, order } => {
-            crash(nemesis, nodes.clone(), process, Request::Process(ProcessRequest::Crash, process.clone()))
-                .await?;
+            crash(nemesis, nodes.clone(), process, request(ProcessRequest::Crash, process)).await?;
             let restart = ProcessHeal::Restart { process: process.clone() };
             if gap.is_none() && order.is_none() {
                 return heal(nemesis, &restart, nodes).await;
@@ -71,18 +69,11 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &ProcessHeal, nodes: Vec<Node>) -
     match heal {
         ProcessHeal::Resume { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Paused]);
-            send_and_end(
-                nemesis,
-                change,
-                Request::Process(ProcessRequest::Resume, process.clone()),
-                "running again",
-            )
-            .await
+            send_and_end(nemesis, change, request(ProcessRequest::Resume, process), "running again").await
         }
         ProcessHeal::Restart { process } => {
             let change = begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited]);
-            send_and_end(nemesis, change, Request::Process(ProcessRequest::Start, process.clone()), "started")
-                .await
+            send_and_end(nemesis, change, request(ProcessRequest::Start, process), "started").await
         }
     }
 }
@@ -106,14 +97,13 @@ async fn stop(
     limit: Duration,
 ) -> Result<Option<ChangeId>> {
     let (journal, began) = (nemesis.journal, nemesis.journal.clock.now());
-    let request = |request| Request::Process(request, process.clone());
-    let asked = send(nemesis, change, request(ProcessRequest::Terminate)).await?;
+    let asked = send(nemesis, change, request(ProcessRequest::Terminate, process)).await?;
     let mut left = asked;
     while left > 0 && journal.clock.since(began) < limit && !journal.is_stopping() {
         nemesis.pause_between_polls().await;
-        left = send(nemesis, change, request(ProcessRequest::Status)).await?;
+        left = send(nemesis, change, request(ProcessRequest::Status, process)).await?;
     }
-    send(nemesis, change, request(ProcessRequest::Crash)).await?;
+    send(nemesis, change, request(ProcessRequest::Crash, process)).await?;
     let observed = match (asked, left, duration::rounded(journal.clock.since(began))) {
         (0, ..) => Err(NO_PROCESS.to_owned()),
         (_, 0, took) => Ok(format!("ended in {took}")),
@@ -169,6 +159,10 @@ async fn send_and_end(
     };
     nemesis.journal.end(&change, observed);
     Ok(Some(change.id))
+}
+
+fn request(request: ProcessRequest, process: &Option<String>) -> Request {
+    Request::Process(request, process.clone())
 }
 
 /// Sends a request to the nodes of a change, and returns how many processes it reached.
