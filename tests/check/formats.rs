@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
 
-/// A run with a violation, one for each family of faults, and the one that a hunt kept.
-const RUNS: [&str; 7] = [
+/// A run with a violation, one for each family of faults, the one that a hunt kept, and one whose nemesis lines have
+/// a typed `change`.
+const RUNS: [&str; 8] = [
     "1",
     "1-results/network",
     "1-results/process",
@@ -15,9 +16,10 @@ const RUNS: [&str; 7] = [
     "1-results/disk",
     "1-results/command",
     "1-results/hunt/20261230T024251.392Z-3658934869",
+    "1-results/typed",
 ];
 
-fn runs() -> [String; 7] {
+fn runs() -> [String; 8] {
     RUNS.map(|run| format!("{FORMATS}/{run}"))
 }
 
