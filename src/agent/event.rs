@@ -52,7 +52,7 @@ pub struct Response {
     pub clock: Option<ClockReading>,
     /// After a change of the clock: why a program of the node does not follow it, as a sentence that names the program.
     pub clock_escape: Option<String>,
-    /// After `Count`, for a program that runs once and has exited: success, or how it failed.
+    /// After `Status`, for a program that runs once and has exited: success, or how it failed.
     pub exit: Option<Result<(), String>>,
     pub disk: DiskResponse,
     pub log_matches: Option<LogMatches>,

@@ -26,7 +26,7 @@ pub struct Claim<'h> {
     pub epoch: Option<&'h Epoch>,
 }
 
-/// A group has its own leader, so it is checked by itself. Most histories have one group, which has no name.
+/// A group has its own leader, so it is checked separately. Most histories have one group, which has no name.
 pub struct Group<'h> {
     pub history: &'h History,
     pub name: Option<Symbol>,
@@ -44,7 +44,7 @@ pub struct Group<'h> {
     /// In order of their first claims.
     pub tenures: Vec<Tenure<'h>>,
     /// Whether any add in the whole history names a group, and whether any names a key.
-    pub add_labels: (bool, bool),
+    pub adds_have_group_and_key: (bool, bool),
 }
 
 impl<'h> Group<'h> {
@@ -64,7 +64,7 @@ impl<'h> Group<'h> {
         history: &'h History,
         name: Option<Symbol>,
         calls: Vec<&'h Call>,
-        add_labels: (bool, bool),
+        adds_have_group_and_key: (bool, bool),
     ) -> Self {
         let (silence, torn) = (nanoseconds(history.setup.silence), history.setup.torn);
         let probes = split_by(calls.iter().copied().filter(|call| call.is_probe()), |call| call.node);
@@ -91,7 +91,19 @@ impl<'h> Group<'h> {
         tenures.sort_by_key(|tenure| tenure.first.completed);
         let failover = history.setup.failover.map_or(0, nanoseconds);
         let starved = history.nemesis.starved.iter().map(|note| note.since..note.time).collect();
-        Self { history, name, silence, failover, starved, calls, probes, reigns, claims, tenures, add_labels }
+        Self {
+            history,
+            name,
+            silence,
+            failover,
+            starved,
+            calls,
+            probes,
+            reigns,
+            claims,
+            tenures,
+            adds_have_group_and_key,
+        }
     }
 
     pub fn text(&self, symbol: Symbol) -> &'h str {

@@ -1,4 +1,4 @@
-//! A client that finds its node as a Redis cluster's clients do: by a map of slots, and by following redirects.
+//! A Redis Cluster client: it routes by a slot map, and follows MOVED and ASK.
 //!
 //! Each hop is an operation of its own, with the same value.
 
@@ -68,7 +68,7 @@ struct Router<'a> {
     sessions: HashMap<usize, Session>,
 }
 
-/// Writes until `commands` closes, if the workload's writes have a route.
+/// Writes until `commands` closes, if the workload's writes have a route. Requests for bursts are ignored.
 pub async fn run(context: Arc<RunContext>, group: usize, mut commands: mpsc::UnboundedReceiver<Burst>) {
     let workload = &*context.workload;
     let Some(request @ Request { query: Query::Redis(redis), .. }) = &workload.write else { return };
@@ -97,7 +97,7 @@ impl Router<'_> {
         self.sessions.entry(position).or_insert_with(|| Session::new(self.context, position, self.group))
     }
 
-    /// Adds one value, and says whether that was acknowledged.
+    /// Adds one value. Returns `None` unless the write was acknowledged.
     async fn write(&mut self, seed_node: usize, needs_map: bool) -> Option<()> {
         let (request, workload, value) = (self.request, &self.context.workload, self.context.new_value());
         let scope = workload.members[seed_node].scope_in(workload.groups.get(self.group));

@@ -1,4 +1,4 @@
-//! Reports progress, and records the intervals in which the harness starved.
+//! Reports progress, and records the intervals in which the harness was starved of processor time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,14 +14,14 @@ use crate::observer::Observer;
 const TICK: Duration = Duration::from_millis(20);
 const TICKS_PER_REPORT: u64 = 5;
 
-/// How late a timer may be, in the run's time, before the machine counts as overloaded. Some lateness is
+/// How late a timer may be, in the cluster's time, before the machine counts as overloaded. Some lateness is
 /// normal on a busy machine, whatever the system's time scale.
 pub fn tolerated_lateness(failover: Duration) -> Duration {
     (failover / 4).max(Duration::from_millis(50))
 }
 
 pub async fn run(journal: Journal, network: Network, failover: Duration) {
-    let tick = journal.clock.to_run_time(TICK);
+    let tick = journal.clock.to_cluster_time(TICK);
     let tolerated = tolerated_lateness(failover);
     for count in 0.. {
         let since = journal.clock.now();
@@ -36,10 +36,10 @@ pub async fn run(journal: Journal, network: Network, failover: Duration) {
     }
 }
 
-/// Records a starvation if the network has lost or delayed frames by itself since the time `since`.
+/// Records a starvation if the network has dropped or delayed frames through overload since the time `since`.
 fn record_overload(journal: &Journal, network: &Network, since: u64, tolerated: Duration) {
     let overload = network.take_overload();
-    let lateness = journal.clock.to_run_time(overload.lateness);
+    let lateness = journal.clock.to_cluster_time(overload.lateness);
     let note = match overload.lost {
         0 if lateness <= tolerated => return,
         0 => format!("a frame was forwarded {} late", duration::rounded(lateness)),

@@ -17,7 +17,7 @@ pub enum Attempt {
     Missed(String),
     /// The run itself tried a kind of fault as often as a hunt would, and then left it out.
     LeftOut(String),
-    /// The run broke, starved or may have missed a violation, so it does not show that the system survives the round.
+    /// The run broke, was starved or may have missed a violation, so it does not show that the system survives the round.
     Invalid(String),
     /// The hunt ended the run early.
     Abandoned,

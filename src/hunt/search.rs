@@ -183,7 +183,7 @@ impl Search {
     /// Records whether a run played its round, and the kinds of fault that `landed` in it.
     pub fn record(&mut self, plan: &CandidatePlan, attempt: Attempt, landed: BTreeSet<FaultKind>) {
         self.required.record(plan, attempt, landed);
-        // If a clock fault does not work by itself, the other rounds that have it would fail in the same way.
+        // If a clock fault does not work alone, the other rounds that have it would fail in the same way.
         if let [kind] = Vec::from_iter(plan.kinds())[..]
             && kind.needs_clocks()
             && self.is_tentative(plan)

@@ -33,7 +33,7 @@ fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
     Arc::new(TestConfig::load(options).unwrap())
 }
 
-/// A workload's text with this list in index of its own `tolerates`.
+/// A workload's text with this list in place of its own `tolerates`.
 fn tolerating(list: &str, text: &str) -> String {
     let rest = text.lines().filter(|line| !line.starts_with("tolerates ="));
     format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))

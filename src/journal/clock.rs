@@ -17,11 +17,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> u64 {
-        self.to_run_time(self.origin.elapsed()).as_nanos() as u64
+        self.to_cluster_time(self.origin.elapsed()).as_nanos() as u64
     }
 
-    /// Converts a duration in real time to the run's time.
-    pub fn to_run_time(self, real: Duration) -> Duration {
+    /// Converts a duration in real time to the cluster's time, which `--speed` scales.
+    pub fn to_cluster_time(self, real: Duration) -> Duration {
         real.mul_f64(self.speed)
     }
 

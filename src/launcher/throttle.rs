@@ -18,7 +18,7 @@ const MIN_FREE_MEMORY: f64 = 0.2;
 const INITIAL_RUNS_PER_CORE: usize = 6;
 const MAX_RUNS_PER_CORE: usize = 16;
 
-/// A run counts as starved if it starved for longer than its duration divided by this.
+/// A run counts as starved if its harness was starved for longer than its duration divided by this.
 const STARVED_DIVISOR: u64 = 20;
 
 pub struct Throttle {

@@ -85,7 +85,7 @@ impl Measurement {
     fn cdf(&self, title: &str, select: Select<Distribution>) -> Option<String> {
         let rows = Vec::from_iter(self.begun().filter_map(|row| Some((row, select(row.figures())?))));
         let names = rows.iter().map(|(row, _)| self.line_name(&row.values));
-        let scale = Scale::of(rows.iter().flat_map(|(_, times)| &times.known).map(|time| time / 1e6));
+        let scale = Scale::of(rows.iter().flat_map(|(_, times)| &times.uncensored).map(|time| time / 1e6));
         with_legend(&self.axes.join(", "), names.collect(), |area| {
             let mut chart = frame(area, title).build_cartesian_2d(scale.min..scale.max, 0.0..100.0)?;
             let (time, share) = (|x: &f64| scale.label(*x), |y: &f64| format!("{y:.0}%"));
@@ -94,8 +94,9 @@ impl Measurement {
             mesh.x_desc("ms after the fault").y_desc("trials").draw()?;
             for ((row, times), colour) in rows.iter().zip(colours()) {
                 let step = 100.0 / row.trials.len() as f64;
-                let ranked = times.known.iter().enumerate().step_by(times.known.len().div_ceil(150).max(1));
-                let last = times.known.iter().enumerate().next_back();
+                let ranked =
+                    times.uncensored.iter().enumerate().step_by(times.uncensored.len().div_ceil(150).max(1));
+                let last = times.uncensored.iter().enumerate().next_back();
                 let corners = ranked.chain(last).flat_map(|(before, time)| {
                     [before, before + 1].map(|count| (scale.position(time / 1e6), count as f64 * step))
                 });

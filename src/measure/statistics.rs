@@ -24,7 +24,9 @@ impl Estimate {
 
     /// How often something happens in a unit of time, by the exact interval for a Poisson count.
     pub fn rate(count: usize, time: f64) -> Self {
-        let end = |shape: usize, share| Some(Gamma::new(shape as f64, 1.0).ok()?.inverse_cdf(share) / time);
+        let end = |shape: usize, probability| {
+            Some(Gamma::new(shape as f64, 1.0).ok()?.inverse_cdf(probability) / time)
+        };
         let (low, high) = (end(count, TAIL).or(Some(0.0)), end(count + 1, 1.0 - TAIL));
         Self { value: count as f64 / time, low, high, at_least: false }
     }
@@ -40,9 +42,9 @@ pub struct Distribution {
     pub p90: Estimate,
     pub p99: Estimate,
     pub max: Estimate,
-    /// The values below that of every trial that reached the limit, in ascending order.
+    /// The sorted values before the first censored one.
     #[serde(skip)]
-    pub known: Vec<f64>,
+    pub uncensored: Vec<f64>,
 }
 
 impl Distribution {
@@ -56,16 +58,16 @@ impl Distribution {
         let mut bounds = Vec::from_iter(values);
         bounds.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         let values = Vec::from_iter(bounds.iter().map(|(value, _)| *value));
-        let known = &values[..bounds.iter().take_while(|(_, is_censored)| !is_censored).count()];
+        let uncensored = &values[..bounds.iter().take_while(|(_, is_censored)| !is_censored).count()];
         (!values.is_empty()).then(|| Self {
             over_limit: bounds.iter().filter(|(_, is_censored)| *is_censored).count(),
-            min: Estimate::without_interval(values[0], known.is_empty()),
-            median: quantile(&values, known, 0.5),
-            mean: mean(&values, known),
-            p90: quantile(&values, known, 0.9),
-            p99: quantile(&values, known, 0.99),
-            max: Estimate::without_interval(values[values.len() - 1], known.len() < values.len()),
-            known: known.to_vec(),
+            min: Estimate::without_interval(values[0], uncensored.is_empty()),
+            median: quantile(&values, uncensored, 0.5),
+            mean: mean(&values, uncensored),
+            p90: quantile(&values, uncensored, 0.9),
+            p99: quantile(&values, uncensored, 0.99),
+            max: Estimate::without_interval(values[values.len() - 1], uncensored.len() < values.len()),
+            uncensored: uncensored.to_vec(),
         })
     }
 
@@ -77,24 +79,29 @@ impl Distribution {
     }
 }
 
-/// `values` is in ascending order, and `known` is its part before the first censored value.
+/// `values` is in ascending order, and `uncensored` is its part before the first censored value.
 ///
 /// The number of values below a quantile is binomial, whatever their distribution. That gives the indexes of two
 /// values between which the quantile lies.
-fn quantile(values: &[f64], known: &[f64], share: f64) -> Estimate {
-    let rank = share * (values.len() - 1) as f64;
+fn quantile(values: &[f64], uncensored: &[f64], probability: f64) -> Estimate {
+    let rank = probability * (values.len() - 1) as f64;
     let (below, above) = (rank.floor() as usize, rank.ceil() as usize);
-    let count = Binomial::new(share, values.len() as u64).expect("a share is a probability");
+    let binomial = Binomial::new(probability, values.len() as u64).expect("it is between 0 and 1");
     let indexes = Vec::from_iter(0..values.len());
-    let first_with = |tail| indexes.partition_point(|&index| count.cdf(index as u64) < tail);
+    let first_index_at = |tail| indexes.partition_point(|&index| binomial.cdf(index as u64) < tail);
     let value = values[below] + (values[above] - values[below]) * rank.fract();
-    let low = first_with(TAIL).checked_sub(1).map(|index| values[index].min(value));
-    Estimate { value, low, high: known.get(first_with(1.0 - TAIL)).copied(), at_least: above >= known.len() }
+    let low = first_index_at(TAIL).checked_sub(1).map(|index| values[index].min(value));
+    Estimate {
+        value,
+        low,
+        high: uncensored.get(first_index_at(1.0 - TAIL)).copied(),
+        at_least: above >= uncensored.len(),
+    }
 }
 
 /// The interval uses Student's t. There is none if all values are equal, since they say nothing of the spread.
-fn mean(values: &[f64], known: &[f64]) -> Estimate {
-    let (value, size, at_least) = (values.mean(), values.len() as f64, known.len() < values.len());
+fn mean(values: &[f64], uncensored: &[f64]) -> Estimate {
+    let (value, size, at_least) = (values.mean(), values.len() as f64, uncensored.len() < values.len());
     let t = StudentsT::new(0.0, 1.0, size - 1.0).ok().filter(|_| values.first() != values.last());
     let Some(t) = t else { return Estimate::without_interval(value, at_least) };
     let margin = t.inverse_cdf(1.0 - TAIL) * values.std_dev() / size.sqrt();

@@ -104,6 +104,6 @@ impl<'a> Nemesis<'a> {
     /// Waits a moment before an agent is asked again.
     pub(super) async fn pause_between_polls(&self) {
         let clock = self.journal.clock;
-        clock.sleep(clock.to_run_time(Duration::from_millis(5))).await;
+        clock.sleep(clock.to_cluster_time(Duration::from_millis(5))).await;
     }
 }

@@ -45,7 +45,7 @@ pub struct Observer {
     pub last_change: ChangeId,
     /// The kinds of fault that have landed.
     pub landed: BTreeSet<FaultKind>,
-    /// The approximate total time for which the harness has starved.
+    /// The approximate total time for which the harness has been starved.
     pub starved: Duration,
 }
 

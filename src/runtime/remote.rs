@@ -126,7 +126,7 @@ impl Remote {
             AgentEvent::Done(response) => return Some(response),
             AgentEvent::Late(by) => {
                 let since =
-                    journal.clock.now().saturating_sub(journal.clock.to_run_time(by).as_nanos() as u64);
+                    journal.clock.now().saturating_sub(journal.clock.to_cluster_time(by).as_nanos() as u64);
                 journal.note(Note::Starved(Starvation { since, nodes: nodes(), note: None }));
             }
             AgentEvent::TooManyThreads => {

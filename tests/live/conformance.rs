@@ -41,6 +41,7 @@ on_every_runtime!(
     writes_go_on_during_a_pause_and_use_connections_from_before_it,
     one_process_of_a_node_is_paused_killed_and_restarted_alone,
     a_stop_lets_a_program_say_goodbye_and_kills_one_that_will_not_go,
+    a_stop_of_one_program_kills_the_children_that_outlive_it,
     nodes_restart_in_the_order_listed,
     a_command_runs_in_its_node_and_lands_if_it_succeeds,
     a_normal_end_leaves_nothing,
@@ -208,6 +209,12 @@ fn a_stop_lets_a_program_say_goodbye_and_kills_one_that_will_not_go(runtime: &st
     assert_eq!(Vec::from_iter(notes), ["ended ", "killed"]);
     assert_eq!(NODES.map(|node| work_dir.log_lines(node, "helper is up").len()), [2, 2, 1]);
     assert!(work_dir.records("exit", "info").is_empty());
+}
+
+fn a_stop_of_one_program_kills_the_children_that_outlive_it(runtime: &str) {
+    // SIGTERM ends `main` but not its helper. The crash counts what is left, which should be the sidekick alone.
+    let work_dir = play(with_sidekick(), runtime, "{ stop = 'n2', process = 'main' }, { crash = 'n2' }");
+    assert_eq!(work_dir.records("crash", "ok")[0]["value"]["note"], "1 process gone");
 }
 
 fn nodes_restart_in_the_order_listed(runtime: &str) {

@@ -1,5 +1,6 @@
 //! One program of a node, across all its restarts.
 
+use std::collections::BTreeSet;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::os::unix::process::ExitStatusExt;
@@ -28,8 +29,8 @@ pub struct Child {
     pub output: Output,
     pub pid: Option<Pid>,
     runs_once: bool,
-    /// Whether a fault has asked it to end, so that its exit is planned.
-    pub is_terminating: bool,
+    /// The processes that it had when a fault asked it to end. If there are any, its exit is planned.
+    pub terminating: BTreeSet<i32>,
     pub is_paused: bool,
     pub exit_status: Option<ExitStatus>,
     /// When the program will be restarted, after an exit that the workload allows.
@@ -43,7 +44,7 @@ impl Child {
             program,
             pid: None,
             runs_once,
-            is_terminating: false,
+            terminating: BTreeSet::new(),
             is_paused: false,
             exit_status: None,
             restart_at: None,
@@ -56,7 +57,7 @@ impl Child {
     }
 
     pub fn start(&mut self, spawn_config: &SpawnConfig, clock: Option<&mut NodeClock>) -> Result<()> {
-        (self.is_terminating, self.is_paused, self.exit_status, self.restart_at) = (false, false, None, None);
+        (self.terminating, self.is_paused, self.exit_status, self.restart_at) = Default::default();
         let mut streams = self.output.streams()?;
         if self.program.is_driver {
             let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(DRIVER_SOCKET)?)
@@ -89,7 +90,7 @@ impl Child {
         let expected = cause != ExitCause::OutOfMemory
             && self.program.exits.iter().any(|allowed| code == Some((*allowed).into()));
         // A program that was asked to end may do so in any way but by crashing.
-        if self.is_terminating && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
+        if !self.terminating.is_empty() && (expected || (panic.is_none() && !exit::is_crash_signal(status))) {
             return;
         }
         // Leftover processes would hold its ports, and print into its output after the restart.

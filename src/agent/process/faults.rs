@@ -1,7 +1,7 @@
 //! The process faults and their heals. Each returns only once the kernel shows that it has taken effect.
 //!
-//! A fault that ends a process must tell its [`Child`], or the exit is reported as the system's own failure.
-//! `terminate` and `crash` show the two ways to do so.
+//! A fault that ends a process must tell its [`Child`], or the exit is reported as the system's own failure. `crash`
+//! excuses any exit, and `terminate` any but a panic or a fatal signal.
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Processes;
 use super::child::{Child, describe};
 use super::snapshot::ProcessSnapshot;
-use super::targets::ProcessSet;
+use super::targets::{ProcessSet, add_descendants};
 use crate::agent::event::Response;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Processes {
             ProcessRequest::Pause => self.pause(name)?,
             ProcessRequest::Resume => self.resume(name)?,
             ProcessRequest::Crash => self.crash(name)?,
-            ProcessRequest::Terminate => self.terminate(name, self.spawn_config.stop_signal()),
+            ProcessRequest::Terminate => self.terminate(name, self.spawn_config.stop_signal())?,
             ProcessRequest::Status => {
                 response.exit = self.first_exit(name);
                 self.count_running(name)
@@ -81,13 +81,16 @@ impl Processes {
     }
 
     /// Signals each program's first process, and marks its exit as planned. Returns how many programs run.
-    fn terminate(&mut self, name: Option<&str>, signal: i32) -> usize {
+    fn terminate(&mut self, name: Option<&str>, signal: i32) -> Result<usize> {
         for child in self.children.iter_mut().filter(|child| child.is_selected(name)) {
+            let Some(pid) = child.pid.map(Pid::as_raw) else { continue };
+            // Children that outlive the first process can no longer be found through it, and would hold its ports.
+            child.terminating.insert(pid);
+            add_descendants(&mut child.terminating)?;
             // SAFETY: this takes no pointers. The wrapper in nix knows no real-time signal.
-            child.is_terminating =
-                child.pid.is_some_and(|pid| unsafe { libc::kill(pid.as_raw(), signal) } == 0);
+            unsafe { libc::kill(pid, signal) };
         }
-        self.count_running(name)
+        Ok(self.count_running(name))
     }
 
     fn count_running(&self, name: Option<&str>) -> usize {
@@ -123,8 +126,8 @@ impl Processes {
     pub fn crash(&mut self, name: Option<&str>) -> Result<usize> {
         self.end_probes_before_fault(name)?;
         let awaiting_restart = self.count_awaiting_restart(name);
-        self.update_selected(name, |child| child.restart_at = None);
         let mut targets = self.targets(name);
+        self.update_selected(name, |child| (child.restart_at, child.terminating) = Default::default());
         // Freeze first, or a child could see its parent die and hand over gracefully.
         targets.signal(Signal::SIGSTOP)?;
         let killed = self.snapshot(&targets)?.processes;
@@ -138,8 +141,8 @@ impl Processes {
     }
 
     fn targets(&self, name: Option<&str>) -> ProcessSet {
-        let root_pids = self.selected(name).filter_map(|child| child.pid);
-        name.map_or(ProcessSet::Node, |_| ProcessSet::Tree(root_pids.map(Pid::as_raw).collect()))
+        let roots = |child: &Child| child.terminating.clone().into_iter().chain(child.pid.map(Pid::as_raw));
+        name.map_or(ProcessSet::Node, |_| ProcessSet::Tree(self.selected(name).flat_map(roots).collect()))
     }
 
     fn snapshot(&self, targets: &ProcessSet) -> std::io::Result<ProcessSnapshot> {

@@ -24,22 +24,27 @@ impl ProcessSet {
         }
     }
 
-    /// Signals every target. A tree first adds its new children, and keeps the members whose parents have died.
+    /// Signals every target. A tree first adds its new members, and keeps those whose parents have died.
     pub fn signal(&mut self, signal: Signal) -> std::io::Result<()> {
         let pids = match self {
             Self::Node => vec![-1],
             Self::Tree(pids) => {
-                let processes = proc::processes()?.filter_map(|(pid, _)| Some((pid, stat(pid)?.ppid)));
-                let processes = Vec::from_iter(processes);
-                while let Some((child, _)) =
-                    processes.iter().find(|(pid, parent)| pids.contains(parent) && !pids.contains(pid))
-                {
-                    pids.insert(*child);
-                }
+                add_descendants(pids)?;
                 pids.iter().copied().collect()
             }
         };
         let outcomes = pids.into_iter().map(|pid| kill(Pid::from_raw(pid), signal));
         Ok(outcomes.filter(|outcome| *outcome != Err(Errno::ESRCH)).collect::<nix::Result<()>>()?)
     }
+}
+
+/// Adds each process whose parent or process group's leader is among `pids`, until there is none left to add.
+pub fn add_descendants(pids: &mut BTreeSet<i32>) -> std::io::Result<()> {
+    let processes = Vec::from_iter(proc::processes()?.filter_map(|(pid, _)| stat(pid)));
+    while let Some(descendant) = processes.iter().find(|process| {
+        !pids.contains(&process.pid) && (pids.contains(&process.ppid) || pids.contains(&process.pgrp))
+    }) {
+        pids.insert(descendant.pid);
+    }
+    Ok(())
 }

@@ -128,7 +128,7 @@ impl<'h> Checker<'_, '_, 'h> {
         Ok(Violation::new(summary, deposal.completed, &[claim, deposal], [deposal.line]))
     }
 
-    /// Whether the harness starved shortly before a deposal, or a node that no fault touched was slow. A busy
+    /// Whether the harness was starved shortly before a deposal, or a node that no fault touched was slow. A busy
     /// machine can hold up a node, or its disk, and leave the harness running.
     fn has_stalled(&self, claim: &Call, deposal: &Call) -> bool {
         let run = self.run;

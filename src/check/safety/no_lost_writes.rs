@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use crate::check::group::{Group, split_by};
 use crate::check::{Outcome, Violation};
@@ -70,7 +70,7 @@ impl<'g, 'h> Set<'g, 'h> {
 
     /// Why the reads cannot be compared with the adds, if the history lacks a field that would match them up.
     fn uncheckable(&self) -> Option<String> {
-        let (has_groups, has_keys) = self.group.add_labels;
+        let (has_groups, has_keys) = self.group.adds_have_group_and_key;
         let is_unnamed = (has_groups && self.group.name.is_none()) || (has_keys && self.key.is_none());
         if is_unnamed && self.adds.is_empty() {
             return Some(
@@ -109,7 +109,7 @@ impl<'g, 'h> Set<'g, 'h> {
             ));
         }
         // An add that overlaps the read is verified only if the read holds its value.
-        let held: HashSet<Symbol> = values.iter().copied().filter(|_| !late.is_empty()).collect();
+        let held: HashSet<_> = if late.is_empty() { HashSet::new() } else { values.iter().collect() };
         let covered = all - late.iter().filter(|add| !add.value.is_some_and(|it| held.contains(&it))).count();
         let writes = counted(all, "acknowledged write");
         (covered < all).then(|| {
@@ -117,7 +117,7 @@ impl<'g, 'h> Set<'g, 'h> {
         })
     }
 
-    /// The instances are the reads that hold a value too often. Adds the number of such values to `count`.
+    /// Reports the reads that hold a value too often. Adds the number of such values to `count`.
     fn duplicated(&self, count: &mut usize) -> Option<Violation> {
         let mut repeats = Vec::new();
         for &(read, values) in &self.reads {
@@ -145,7 +145,7 @@ impl<'g, 'h> Set<'g, 'h> {
         Some(Violation::new(summary, read.completed, &proof, repeats.iter().map(|(read, ..)| read.line)))
     }
 
-    /// The instances are the lost adds. Adds their number to `count`.
+    /// Reports the lost adds. Adds their number to `count`.
     fn lost(&self, count: &mut usize) -> Option<Violation> {
         // `lost` has each lost value's add and a read that lacks it. `nodes` are those whose reads lack any.
         let (mut lost, mut nodes) = (HashMap::new(), BTreeSet::new());
@@ -173,19 +173,19 @@ impl<'g, 'h> Set<'g, 'h> {
         Some(Violation::new(summary, add.completed, &[add, read], lost.values().map(|(add, _)| add.line)))
     }
 
-    /// The instances are the reads that hold a value that cannot have been added.
+    /// Reports the reads that hold a value that cannot have been added.
     fn unexpected(&self) -> Option<Violation> {
         // A value may be retried after a failure, so each value maps to its first add that may have happened.
-        let mut best: HashMap<Option<Symbol>, &Call> = HashMap::with_capacity(self.adds.len());
+        let mut add_of_value: HashMap<Option<Symbol>, &Call> = HashMap::with_capacity(self.adds.len());
         for &add in &self.adds {
-            let known = best.entry(add.value).or_insert(add);
+            let known = add_of_value.entry(add.value).or_insert(add);
             if known.outcome == Phase::Fail {
                 *known = add;
             }
         }
         let mut unexpected = Vec::new();
         for &(read, values) in &self.reads {
-            let held = values.iter().map(|&value| (read, value, best.get(&Some(value)).copied()));
+            let held = values.iter().map(|&value| (read, value, add_of_value.get(&Some(value)).copied()));
             unexpected.extend(held.filter(|(_, _, add)| {
                 add.is_none_or(|add| add.outcome == Phase::Fail || read.precedes(add))
             }));

@@ -4,7 +4,7 @@ use crate::check::group::{Group, split_by};
 use crate::check::{Outcome, Violation};
 use crate::model::duration::format_moment;
 
-/// Each contested epoch is one violation. Its instances are the claims of all but the first claimant.
+/// Each contested epoch is one violation. It lists the claims of all but the first claimant.
 pub fn check(group: &Group) -> Outcome {
     let mut violations = Vec::new();
     for (epoch, claims) in split_by(&group.claims, |claim| claim.epoch) {

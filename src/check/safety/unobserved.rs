@@ -72,8 +72,8 @@ fn absences(group: &Group, node: &str, probes: &[&Call]) -> Vec<Range<u64>> {
             Returns(absence, process) => {
                 // A process that was killed is no longer paused.
                 let ends = |earlier: Absence| earlier == absence || absence == Down;
-                reasons.retain(|(earlier, node_exits)| {
-                    !(ends(*earlier) && (process.is_none() || process == *node_exits))
+                reasons.retain(|(earlier, earlier_process)| {
+                    !(ends(*earlier) && (process.is_none() || process == *earlier_process))
                 });
                 let back = match absence {
                     Paused => time.saturating_add(group.silence),

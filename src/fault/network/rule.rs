@@ -1,4 +1,4 @@
-//! Rules: which frames are disturbed, and how. They overlap, and each is lifted by itself.
+//! Rules: which frames are disturbed, and how. They overlap, and each is lifted separately.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -62,7 +62,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Like [`Self::peek`], but consumes the byte.
+    /// Like [`Self::peek`], but consumes the byte. Returns `None` on any error, incomplete input included.
     pub fn next_byte(&mut self) -> Option<u8> {
         self.peek(0).ok().inspect(|_| self.at += 1)
     }
@@ -85,7 +85,7 @@ impl<'a> Scanner<'a> {
             b'"' => self.string()?,
             b'(' | b'[' | b'{' => {
                 self.at += 1;
-                while self.has_more(first, depth)? {
+                while self.next_item_or_close(first, depth)? {
                     self.form(depth + 1)?;
                 }
             }
@@ -107,7 +107,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Whether the collection that began with `opener` has another item. If not, consumes its closing bracket.
-    pub fn has_more(&mut self, opener: u8, depth: usize) -> Result<bool, ScanError> {
+    pub fn next_item_or_close(&mut self, opener: u8, depth: usize) -> Result<bool, ScanError> {
         let is_over = Some(self.peek(depth)?) == closing_bracket(opener);
         self.at += usize::from(is_over);
         Ok(!is_over)

@@ -107,7 +107,7 @@ fn map<'a>(scanner: &mut Scanner<'a>) -> Result<Entry<'a>, ScanError> {
     }
     scanner.at += 1;
     let mut entry = Entry::default();
-    while scanner.has_more(b'{', 0)? {
+    while scanner.next_item_or_close(b'{', 0)? {
         let name = scanner.form(1)?;
         if scanner.peek(1)? == b'}' {
             return Err(ScanError::Invalid("the event has a key without a value".into()));

@@ -49,7 +49,7 @@ impl Values {
         }
         scanner.at += 1 + usize::from(is_set);
         let bottom = self.stack.len();
-        while scanner.has_more(if is_set { b'{' } else { first }, 0)? {
+        while scanner.next_item_or_close(if is_set { b'{' } else { first }, 0)? {
             let mut item = self.next(scanner)?;
             if first == b'{' {
                 let pair = [item, self.next(scanner)?];

@@ -75,7 +75,7 @@ pub async fn heal(nemesis: &mut Nemesis<'_>, scope: Scope<'_>) -> Result<Option<
     // A link is not whole while its frames still queue behind those that were delayed.
     let delayed_for = nemesis.network.lift_links(&lifted);
     if !delayed_for.is_zero() {
-        nemesis.sleep(nemesis.journal.clock.to_run_time(delayed_for)).await;
+        nemesis.sleep(nemesis.journal.clock.to_cluster_time(delayed_for)).await;
     }
     let is_open =
         |link: &&(End, End)| rules().all(|rule| !rule.stops_everything() || !rule.links.contains(link));
@@ -102,7 +102,7 @@ async fn test_links(nemesis: &Nemesis<'_>, mut links: BTreeSet<&(End, End)>) -> 
         nemesis.agents.request(row[0].0.node().cloned().as_slice(), &request).await?;
     }
     let all_crossed = || counts().zip(&before).all(|(now, before)| now > *before);
-    Ok(poll(nemesis, nemesis.journal.clock.to_run_time(DATAGRAM_TIMEOUT), all_crossed).await)
+    Ok(poll(nemesis, nemesis.journal.clock.to_cluster_time(DATAGRAM_TIMEOUT), all_crossed).await)
 }
 
 /// Says whether something became true within `limit`.
