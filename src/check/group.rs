@@ -44,7 +44,13 @@ pub struct Group<'h> {
     /// In order of their first claims.
     pub tenures: Vec<Tenure<'h>>,
     /// Whether any add in the whole history names a group, and whether any names a key.
-    pub adds_have_group_and_key: (bool, bool),
+    pub adds_name: Labels,
+}
+
+#[derive(Clone, Copy)]
+pub struct Labels {
+    pub group: bool,
+    pub key: bool,
 }
 
 impl<'h> Group<'h> {
@@ -52,7 +58,8 @@ impl<'h> Group<'h> {
     pub fn all(history: &'h History) -> Vec<Self> {
         let calls = &history.clients.calls;
         let adds = || calls.iter().filter(|call| call.kind == Kind::Add);
-        let labels = (adds().any(|add| add.group.is_some()), adds().any(|add| add.key.is_some()));
+        let labels =
+            Labels { group: adds().any(|add| add.group.is_some()), key: adds().any(|add| add.key.is_some()) };
         let mut groups = split_by(calls, |call| call.group);
         if groups.is_empty() {
             groups.insert(None, Vec::new());
@@ -60,12 +67,7 @@ impl<'h> Group<'h> {
         groups.into_iter().map(|(name, calls)| Self::new(history, name, calls, labels)).collect()
     }
 
-    fn new(
-        history: &'h History,
-        name: Option<Symbol>,
-        calls: Vec<&'h Call>,
-        adds_have_group_and_key: (bool, bool),
-    ) -> Self {
+    fn new(history: &'h History, name: Option<Symbol>, calls: Vec<&'h Call>, adds_name: Labels) -> Self {
         let (silence, torn) = (nanoseconds(history.setup.silence), history.setup.torn);
         let probes = split_by(calls.iter().copied().filter(|call| call.is_probe()), |call| call.node);
         let (mut reigns, mut claims, mut tenures) = (Vec::new(), Vec::new(), Vec::new());
@@ -91,19 +93,7 @@ impl<'h> Group<'h> {
         tenures.sort_by_key(|tenure| tenure.first.completed);
         let failover = history.setup.failover.map_or(0, nanoseconds);
         let starved = history.nemesis.starved.iter().map(|note| note.since..note.time).collect();
-        Self {
-            history,
-            name,
-            silence,
-            failover,
-            starved,
-            calls,
-            probes,
-            reigns,
-            claims,
-            tenures,
-            adds_have_group_and_key,
-        }
+        Self { history, name, silence, failover, starved, calls, probes, reigns, claims, tenures, adds_name }
     }
 
     pub fn text(&self, symbol: Symbol) -> &'h str {

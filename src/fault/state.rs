@@ -24,7 +24,7 @@ pub enum StateEvent<'a> {
     /// A process of each of `nodes` ended by itself.
     Exited {
         nodes: &'a [Node],
-        exit_description: &'a str,
+        description: &'a str,
     },
 }
 
@@ -136,10 +136,10 @@ impl ClusterState {
         match event {
             StateEvent::Began(change) => self.begin(change),
             StateEvent::Ended { change, landed } => self.end(change, landed),
-            StateEvent::Exited { nodes, exit_description } => {
+            StateEvent::Exited { nodes, description } => {
                 let stopped = |node: &Node| NotRunning {
                     node: node.clone(),
-                    exit: Some(exit_description.to_owned()),
+                    exit: Some(description.to_owned()),
                     started_by: None,
                 };
                 self.not_running.retain(|stopped| stopped.exit.is_none() || !nodes.contains(&stopped.node));
@@ -153,12 +153,11 @@ impl ClusterState {
         for active in &mut self.faults {
             let is_listed_in_ends = change.ends.contains(&active.change.id);
             let targets_node = change.nodes.contains(&active.node);
-            let ends = match active.is_armed() {
-                true => is_listed_in_ends && targets_node,
-                false => {
-                    is_listed_in_ends
-                        || targets_node && change.heal().is_some_and(|heal| heal.ends(&active.fault))
-                }
+            let is_healed = targets_node && change.heal().is_some_and(|heal| heal.ends(&active.fault));
+            let ends = if active.is_armed() {
+                is_listed_in_ends && targets_node
+            } else {
+                is_listed_in_ends || is_healed
             };
             active.heal_started_by = ends.then_some(change.id).or(active.heal_started_by);
         }
@@ -172,8 +171,7 @@ impl ClusterState {
                     landed: false,
                     heal_started_by: None,
                 }));
-                let may_remove_subject = change.removes != Some(false);
-                if may_remove_subject {
+                if change.removes != Some(false) {
                     self.exempt(&change.subject, Exemption::PerhapsRemoved);
                 }
             }
@@ -306,8 +304,7 @@ impl ClusterState {
 
     /// The state of the links after the last change that has ended, and then after each that is in progress.
     pub fn link_states(&self) -> impl Iterator<Item = &Connectivity> {
-        [&self.network]
-            .into_iter()
-            .chain(self.in_progress.iter().filter_map(|change| change.network.as_ref()))
+        let later = self.in_progress.iter().filter_map(|change| change.network.as_ref());
+        std::iter::once(&self.network).chain(later)
     }
 }

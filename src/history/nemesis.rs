@@ -83,7 +83,7 @@ impl NemesisRecords {
             events.extend(recorded.ended.map(|time| (time, end)));
         }
         for exit in &self.exits {
-            events.push((exit.time, StateEvent::Exited { nodes: &exit.nodes, exit_description: &exit.note }));
+            events.push((exit.time, StateEvent::Exited { nodes: &exit.nodes, description: &exit.note }));
         }
         events.sort_by_key(|(time, _)| *time);
         events

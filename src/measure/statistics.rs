@@ -91,12 +91,8 @@ fn quantile(values: &[f64], uncensored: &[f64], probability: f64) -> Estimate {
     let first_index_at = |tail| indexes.partition_point(|&index| binomial.cdf(index as u64) < tail);
     let value = values[below] + (values[above] - values[below]) * rank.fract();
     let low = first_index_at(TAIL).checked_sub(1).map(|index| values[index].min(value));
-    Estimate {
-        value,
-        low,
-        high: uncensored.get(first_index_at(1.0 - TAIL)).copied(),
-        at_least: above >= uncensored.len(),
-    }
+    let high = uncensored.get(first_index_at(1.0 - TAIL)).copied();
+    Estimate { value, low, high, at_least: above >= uncensored.len() }
 }
 
 /// The interval uses Student's t. There is none if all values are equal, since they say nothing of the spread.

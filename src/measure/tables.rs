@@ -55,11 +55,8 @@ fn epochs_burnt(figures: &Figures) -> String {
 
 fn cost_cells(figures: &Figures) -> Option<Vec<String>> {
     let resolution = figures.resolution_ns.as_ref().map_or("-".to_owned(), |width| {
-        format!(
-            "{}, at most {}",
-            format_length(width.median.value as u64),
-            format_length(width.max.value as u64)
-        )
+        let [median, max] = [width.median, width.max].map(|width| format_length(width.value as u64));
+        format!("{median}, at most {max}")
     });
     let (packets, peak) = (figures.packets.as_ref()?, figures.peak_packets_per_second.as_ref()?);
     Some(vec![epochs_burnt(figures), cell(packets.median, 1.0), cell(peak.median, 1.0), resolution])

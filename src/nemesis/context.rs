@@ -81,20 +81,12 @@ impl<'a> Nemesis<'a> {
         seed: u64,
     ) -> Self {
         let random = schedule::random(seed, RandomStream::Targets);
-        Self {
-            workload,
-            journal,
-            agents,
-            network,
-            queue_writes,
-            random,
-            rules: BTreeMap::new(),
-            commands: Vec::new(),
-        }
+        let (rules, commands) = Default::default();
+        Self { workload, journal, agents, network, queue_writes, random, rules, commands }
     }
 
-    pub(super) fn state<T>(&self, look: impl FnOnce(&ClusterState) -> T) -> T {
-        self.journal.with_observer(|observer, _| look(&observer.state))
+    pub(super) fn state<T>(&self, read: impl FnOnce(&ClusterState) -> T) -> T {
+        self.journal.with_observer(|observer, _| read(&observer.state))
     }
 
     pub(super) async fn sleep(&self, duration: Duration) {

@@ -104,7 +104,7 @@ impl Observer {
 
     pub fn on_note(&mut self, time: u64, note: &Note) {
         if let Note::Exit(exit) = note {
-            self.apply(StateEvent::Exited { nodes: &exit.nodes, exit_description: &exit.note });
+            self.apply(StateEvent::Exited { nodes: &exit.nodes, description: &exit.note });
         } else if let Note::Starved(starvation) = note {
             self.starved += Duration::from_nanos(time - starvation.since);
         }

@@ -64,17 +64,12 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         let network_fault_starts: IntervalSet =
             network_faults.map(|fault| fault.began..fault.began).collect();
         let mut faults_began = first.began;
-        let period = |during: Range<u64>| {
-            let faults = std::mem::replace(&mut faults_began, during.end)..during.start;
+        let period = |interval: Range<u64>| {
+            let faults = std::mem::replace(&mut faults_began, interval.end)..interval.start;
             // TCP may back off by up to the length of a partition, and the system is not to blame for that.
             let back_off = if network_fault_starts.touches(&faults) { faults.end - faults.start } else { 0 };
             let adjusted_bound = bound.saturating_add(back_off).saturating_add(run.allowance);
-            Self {
-                run,
-                adjusted_bound,
-                exemptions: &run.period_at(during.start).exemptions,
-                interval: during,
-            }
+            Self { run, adjusted_bound, exemptions: &run.period_at(interval.start).exemptions, interval }
         };
         faulty.gaps(first.began..u64::MAX).into_iter().map(period).collect()
     }
@@ -184,12 +179,8 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             }
         }
         let names = listed(nodes.iter().map(|&node| self.run.node(node)), 5);
-        (!nodes.is_empty()).then(|| Unavailability {
-            symptom: format!("{names} answered no probe"),
-            during,
-            calls,
-            nodes,
-        })
+        let symptom = format!("{names} answered no probe");
+        (!nodes.is_empty()).then_some(Unavailability { symptom, during, calls, nodes })
     }
 
     /// Looks for no leader, no successful write, or two leaders. A cluster is excused if it has permanently lost its
@@ -290,20 +281,18 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             let mut calls = self.calls_in_period(&self.run.group.calls);
             calls.any(|call| is_write(call) && call.is_ok() && !self.is_after_deadline(call.completed))
         });
-        let missing = match self
-            .must_recover()
-            .find(|&node| self.run.answers(node, &self.interval).next().is_none())
-        {
+        let silent =
+            self.must_recover().find(|&node| self.run.answers(node, &self.interval).next().is_none());
+        let has_agreed =
+            || self.agreed_after(self.interval.start).is_some_and(|time| !self.is_after_deadline(time));
+        let missing = match silent {
             Some(node) if self.exemptions[node].is_some() => format!(
                 "{} did not answer, but a command may have removed it; set `removes` to true or false in that \
                  [command.NAME]",
                 self.run.node(node)
             ),
             Some(node) => format!("{} gave no readable answer; read its log", self.run.node(node)),
-            None if self
-                .agreed_after(self.interval.start)
-                .is_none_or(|time| self.is_after_deadline(time)) =>
-            {
+            None if !has_agreed() => {
                 "the members were not seen to agree on one leader in time; read their logs".to_owned()
             }
             None if !has_written => "no write was seen to succeed in time; read the logs".to_owned(),
@@ -330,9 +319,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             return Some("more than one node claimed to lead at the end; read their logs".to_owned());
         }
         let given_up = self.run.history.nemesis.unmet.iter().find(|wait| wait.gave_up)?;
-        Some(format!(
-            "the run gave up waiting for the cluster at {}; read the logs",
-            format_moment(given_up.time)
-        ))
+        let time = format_moment(given_up.time);
+        Some(format!("the run gave up waiting for the cluster at {time}; read the logs"))
     }
 }

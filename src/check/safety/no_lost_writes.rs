@@ -70,8 +70,8 @@ impl<'g, 'h> Set<'g, 'h> {
 
     /// Why the reads cannot be compared with the adds, if the history lacks a field that would match them up.
     fn uncheckable(&self) -> Option<String> {
-        let (has_groups, has_keys) = self.group.adds_have_group_and_key;
-        let is_unnamed = (has_groups && self.group.name.is_none()) || (has_keys && self.key.is_none());
+        let Group { adds_name, name, .. } = self.group;
+        let is_unnamed = (adds_name.group && name.is_none()) || (adds_name.key && self.key.is_none());
         if is_unnamed && self.adds.is_empty() {
             return Some(
                 "a final read names no `group` or `key`, though the adds do; record one for each".into(),

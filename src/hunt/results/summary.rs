@@ -189,12 +189,8 @@ impl Find {
             details.push(format!("Replay: {}", text::shell_command(&["replay", &run.to_string_lossy()])));
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
-        let head = format!(
-            "{}, after {}, in {}",
-            self.property,
-            format_length(self.after_ns),
-            counted(self.count, "run")
-        );
+        let (after, runs) = (format_length(self.after_ns), counted(self.count, "run"));
+        let head = format!("{}, after {after}, in {runs}", self.property);
         [head].into_iter().chain(details.into_iter().map(|line| format!("  {line}"))).collect()
     }
 }

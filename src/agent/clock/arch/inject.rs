@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use InjectionState::{Continues, Done, Failed};
 use nix::errno::Errno;
 
 use super::registers::Registers;
@@ -52,15 +53,15 @@ impl Injection {
     ) -> nix::Result<InjectionState> {
         let registers = tracee.registers()?;
         if !registers.is_64_bit() {
-            return Ok(InjectionState::Failed("it is a 32-bit program"));
+            return Ok(Failed("it is a 32-bit program"));
         }
         // In another namespace our segments' ids may be those of somebody else's memory.
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
         if namespace(&tracee.0.to_string()).is_some_and(|its| Some(its) != namespace("self")) {
-            return Ok(InjectionState::Failed("it starts in an IPC namespace of its own"));
+            return Ok(Failed("it starts in an IPC namespace of its own"));
         }
         if filters.may_kill_for(tracee, &[libc::SYS_mmap, libc::SYS_shmat]) {
-            return Ok(InjectionState::Failed("its seccomp filter may kill it for calling mmap or shmat"));
+            return Ok(Failed("its seccomp filter may kill it for calling mmap or shmat"));
         }
         let skips_prctl = filters.may_kill_for(tracee, &[libc::SYS_prctl]);
         let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
@@ -73,12 +74,10 @@ impl Injection {
     pub fn advance(mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<InjectionState> {
         self.is_in_call = !self.is_in_call;
         match tracee.registers()?.result() {
-            _ if self.is_in_call => Ok(InjectionState::Continues(Box::new(self))),
+            _ if self.is_in_call => Ok(Continues(Box::new(self))),
             // A kernel or a filter may refuse the `prctl`. The kernel's own vDSO leads to the replacement anyway.
             _ if self.issued > PRCTL_STEP => self.finish(tracee),
-            ..0 => {
-                self.restore(tracee).map(|()| InjectionState::Failed("it cannot map 5 MB of shared memory"))
-            }
+            ..0 => self.restore(tracee).map(|()| Failed("it cannot map 5 MB of shared memory")),
             address => {
                 self.region = if self.issued == 1 { address as u64 } else { self.region };
                 self.issue(tracee, memory)
@@ -99,9 +98,7 @@ impl Injection {
                 Ok(_) if self.skips_prctl => return self.finish(tracee),
                 Ok(arguments) => (libc::SYS_prctl, arguments),
                 Err(_) => {
-                    return self
-                        .restore(tracee)
-                        .map(|()| InjectionState::Failed("it has no vDSO to replace"));
+                    return self.restore(tracee).map(|()| Failed("it has no vDSO to replace"));
                 }
             },
         };
@@ -110,13 +107,13 @@ impl Injection {
         registers.set_arguments(&arguments);
         tracee.set_registers(&registers)?;
         self.issued += 1;
-        Ok(InjectionState::Continues(Box::new(self)))
+        Ok(Continues(Box::new(self)))
     }
 
     fn finish(&self, tracee: Tracee) -> nix::Result<InjectionState> {
         self.restore(tracee)?;
-        let failure = InjectionState::Failed("this kernel's vDSO cannot be redirected");
-        Ok(if self.is_redirected { InjectionState::Done } else { failure })
+        let failure = Failed("this kernel's vDSO cannot be redirected");
+        Ok(if self.is_redirected { Done } else { failure })
     }
 
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {
