@@ -56,16 +56,17 @@ pub fn write(path: &Path, stale: bool) -> Result<usize> {
         tick += 1;
         let (time, epoch, age) = (tick * TICK_NS, tick / TICKS_PER_EPOCH + 5, tick % TICKS_PER_EPOCH);
         let (leader, deposed) = (NODES[epoch as usize % 5], NODES[(epoch as usize - 1) % 5]);
+        let has_deposed = tick >= TICKS_PER_EPOCH;
         match age {
             0 => out.change(time, "pause", &[deposed])?,
-            100 => out.change(time, "resume", &[deposed])?,
+            100 if has_deposed => out.change(time, "resume", &[deposed])?,
             _ => {}
         }
         for (node, process) in NODES.into_iter().zip(0..) {
             let (time, value) = (time + 1_000_000 + process * 100_000, tick * 5 + process);
             let unknown = json!({"type": "info", "error": "timed out"});
             let (answer, outcome) = match age >= LEADERLESS_TICKS {
-                _ if node == deposed && age < 100 => (unknown.clone(), unknown),
+                _ if has_deposed && node == deposed && age < 100 => (unknown.clone(), unknown),
                 false => {
                     (json!({"leads": false, "epoch": epoch}), json!({"type": "fail", "error": "status 409"}))
                 }

@@ -54,8 +54,16 @@ impl Run {
         expect: Option<Property>,
     ) -> Result<Self, ConfigError> {
         let plan = Plan::load_whole(&source, &config.workload)?;
-        let run = Self::new(config, source, Self::DEFAULT_DURATION, seed, expect)?;
-        Ok(Self { plan, tries_each_kind: true, ..run })
+        config.check_expectation(expect)?;
+        Ok(Self {
+            config,
+            source,
+            plan,
+            duration: Self::DEFAULT_DURATION,
+            tries_each_kind: true,
+            seed,
+            expect,
+        })
     }
 
     /// Whether the nodes are traced only for faults that the run may do without.
