@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 /// Sorted intervals that neither overlap nor touch. An empty interval still splits the time around it.
+#[derive(Clone, Debug, Default)]
 pub struct IntervalSet {
     intervals: Vec<Range<u64>>,
     /// The total length of the intervals before each index.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::group::{Group, invoked_in};
+use super::intervals::IntervalSet;
 use super::leaderless;
 use super::reign::Tenure;
 use super::safety::one_leader_at_a_time;
@@ -16,6 +17,7 @@ use crate::model::Epoch;
 pub struct Measures {
     pub duration: u64,
     pub starved: u64,
+    starvation: IntervalSet,
     /// In order of time.
     pub elections: Vec<Election>,
     /// `leaderless`, `contested` and `burnt_epochs` are sums over the groups, and `None` if no group has evidence.
@@ -80,6 +82,7 @@ impl Measures {
         let mut measures = Self {
             duration: end - start,
             starved: groups[0].starved.total(),
+            starvation: groups[0].starved.clone(),
             leaderless: leaderless.reduce(u64::saturating_add),
             contested: groups.iter().filter_map(one_leader_at_a_time::contested).reduce(u64::saturating_add),
             burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
@@ -112,6 +115,11 @@ impl Measures {
     /// Whether the harness was starved for more than a quarter of the run, which makes the run invalid.
     pub fn is_starved(&self) -> bool {
         self.starved > self.duration / 4
+    }
+
+    /// For how long the harness was starved between two times.
+    pub fn starved_during(&self, span: &Range<u64>) -> u64 {
+        span.end - span.start - self.starvation.length_outside(span)
     }
 
     pub fn failovers(&self) -> usize {

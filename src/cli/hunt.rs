@@ -15,18 +15,19 @@ use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
 use crate::launcher::{Run, TestConfig, TestOptions};
-use crate::model::{Property, duration};
+use crate::model::{Property, duration, speed};
 use crate::plan;
 use crate::report::{self, Digest};
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("speed", |flag| flag.value_name("N|auto").value_parser(speed_or_auto).help(SPEED_HELP)))]
 pub struct Arguments {
     #[command(flatten)]
     workload: WorkloadFlags,
     /// Real time to search and to shrink [default: 5m, or as long as it takes to play each built-in round]
     #[arg(long, value_parser = duration::parse)]
     budget: Option<Duration>,
-    /// How long each run plays its plan again, after the ready-made ones [default: a few failovers]
+    /// Give each plan after the ready-made ones a cluster of its own, and repeat it there for this long
     #[arg(long, value_parser = duration::parse)]
     duration: Option<Duration>,
     /// Keep searching after the first violation
@@ -61,7 +62,18 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
+const SPEED_HELP: &str =
+    "Run all clocks N times faster, or as fast as the machine keeps up with [default: auto]";
+
+/// `auto` is the same as no speed, which the flag's type has no value for.
+const AUTO: f64 = 0.0;
+
+fn speed_or_auto(text: &str) -> Result<f64, String> {
+    if text == "auto" { Ok(AUTO) } else { speed::parse(text).map_err(|why| format!("{why}, or `auto`")) }
+}
+
+pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
+    arguments.verdict.speed.take_if(|speed| *speed == AUTO);
     let (config, expect) = (Arc::new(arguments.workload.load(&arguments.verdict)?), arguments.verdict.expect);
     config.check_expectation(expect)?;
     let (mut search, strategy, scope) = match &arguments.nemesis {
@@ -89,6 +101,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
         jobs: arguments.jobs.count,
         expect,
+        chooses_speed: arguments.verdict.speed.is_none() && clock::unsupported().is_none(),
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
     };

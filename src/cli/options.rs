@@ -43,7 +43,7 @@ pub struct WorkloadFlags {
 pub struct VerdictFlags {
     /// Run all clocks N times faster; durations of faults are then in the cluster's time
     #[arg(long, value_name = "N", value_parser = speed::parse, allow_negative_numbers = true)]
-    speed: Option<f64>,
+    pub speed: Option<f64>,
     /// Add or change a promise; NAME=false withdraws it
     #[arg(long = "promise", value_name = "NAME[=VALUE]")]
     promises: Vec<String>,

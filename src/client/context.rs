@@ -9,10 +9,14 @@ use tokio::sync::watch;
 
 use super::helpers::ClusterHelpers;
 use super::probe_rate::ProbeRate;
+use crate::fault::Impact;
 use crate::journal::Journal;
 use crate::model::Process;
 use crate::transport::Address;
 use crate::workload::{Member, Workload};
+
+/// How many times less often a node is probed where nothing is expected to happen.
+const SPARSE_FACTOR: u32 = 4;
 
 pub struct RunContext {
     pub workload: Arc<Workload>,
@@ -39,6 +43,37 @@ impl RunContext {
 
     pub fn probe_interval(&self, group: usize) -> Duration {
         self.probe_rate.borrow().interval(group, self.journal.clock.now(), self.workload.probe.every)
+    }
+
+    /// How long the prober of the node at `position` waits, if its last probe began at `last`.
+    pub fn time_to_next_probe(&self, position: usize, group: usize, last: u64) -> Duration {
+        let (clock, usual) = (self.journal.clock, self.probe_interval(group));
+        if self.probe_rate.borrow().is_measuring {
+            return usual.saturating_sub(clock.since(last));
+        }
+        self.journal.with_observer(|observer, now| {
+            // If a new leader overlaps with the old one, only a prompt answer of that can prove it.
+            if observer.group(group).state.newest_reign > last {
+                return (usual / SPARSE_FACTOR).saturating_sub(clock.since(last));
+            }
+            let is_dead = observer.state.has(&self.workload.members[position].name, &Impact::Down(None));
+            clock.until_tick(
+                last,
+                if is_dead || observer.is_quiet(group, now) { self.sparse(usual) } else { usual },
+            )
+        })
+    }
+
+    /// Whether the node at `position` has made no claim to lead, and has not changed its answer, since `time`.
+    pub fn has_followed_since(&self, position: usize, group: usize, time: u64) -> bool {
+        let node = &self.workload.members[position].name;
+        self.journal
+            .with_observer(|observer, _| observer.group(group).state.views[node].has_followed_since(time))
+    }
+
+    /// The interval for a probe that is expected to show nothing new. Claims still come well within `silence`.
+    fn sparse(&self, usual: Duration) -> Duration {
+        usual * ((self.workload.silence() / 3).div_duration_f64(usual) as u32).clamp(1, SPARSE_FACTOR)
     }
 
     /// Every pair of a candidate's position and a group.

@@ -86,13 +86,18 @@ impl Clients {
             let context = self.context.clone();
             self.probers.spawn(async move {
                 let (probe, clock) = (&context.workload.probe, context.journal.clock);
-                let (mut session, mut probe_rate) =
-                    (Session::new(&context, position, group), context.probe_rate.subscribe());
+                let mut session = Session::new(&context, position, group);
+                let mut probe_rate = context.probe_rate.subscribe();
                 loop {
                     let began = clock.now();
                     session.perform(OpKind::Probe, probe).await;
-                    let left = || context.probe_interval(group).saturating_sub(clock.since(began));
-                    while clock.within(left(), probe_rate.changed()).await.is_some() {}
+                    let left = || context.time_to_next_probe(position, group, began);
+                    loop {
+                        tokio::select! {
+                            () = context.journal.sleep_while_undisturbed(left) => break,
+                            _ = probe_rate.changed() => {}
+                        }
+                    }
                 }
             });
         }

@@ -55,7 +55,10 @@ impl CallOutcome {
 
     /// The request and the reply, each in about `limit` characters.
     pub fn describe(&self, request: &Request, limit: usize) -> (String, Option<String>) {
-        let reply = self.reply.as_ref().map(|reply| reply.summary(&request.rules_as_written(), limit));
+        let reply = self.reply.as_ref().map(|reply| match reply.raw.len() <= limit {
+            true => reply.raw.clone(),
+            false => reply.summary(&request.rules_as_written(), limit),
+        });
         (text::excerpt(&self.query.describe(), limit), reply)
     }
 

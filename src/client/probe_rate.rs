@@ -13,6 +13,7 @@ const PRECISION: u32 = 50;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProbeRate {
     shortest: Duration,
+    pub is_measuring: bool,
     /// The interval during a failover, if the user has chosen one.
     resolution: Option<Duration>,
     /// The group whose failover is being timed, and since when.
@@ -24,6 +25,7 @@ impl ProbeRate {
     pub fn new(probers: usize, failover: Duration, resolution: Option<Duration>) -> Self {
         Self {
             shortest: (INTERVAL_PER_PROBER * probers.saturating_sub(FREE_PROBERS) as u32).min(failover / 4),
+            is_measuring: true,
             resolution,
             timed_failover: None,
         }

@@ -19,6 +19,8 @@ pub struct Session {
     scope: Variables,
     process: Process,
     connections: Connections,
+    /// A probe has no arguments, so it is rendered only once.
+    probe: Option<Query>,
     /// When its last operation was invoked.
     invoked: u64,
     /// Whether the last request was answered, so that the connection is probably still open.
@@ -35,6 +37,7 @@ impl Session {
             scope: context.workload.members[position].scope_in(context.workload.groups.get(group)),
             process: context.new_process(),
             connections: Connections::default(),
+            probe: None,
             invoked: 0,
             connected: false,
         }
@@ -140,14 +143,23 @@ impl Session {
     }
 
     async fn attempt(&mut self, request: &Request, arguments: Arguments, is_asking: bool) -> CallOutcome {
-        let scope = self.scope.with(arguments);
-        let query = match scope.render_query(&request.query) {
+        let is_probe = request.purpose == Purpose::Probe;
+        let scope = if is_probe { self.scope.clone() } else { self.scope.with(arguments) };
+        let query = match self
+            .probe
+            .clone()
+            .filter(|_| is_probe)
+            .map_or_else(|| scope.render_query(&request.query), Ok)
+        {
             Ok(query) => query,
             Err(invalid) => {
                 let error = NoReply::unreadable(invalid.message);
                 return CallOutcome::of(request, request.query.clone(), &scope, Err(error));
             }
         };
+        if is_probe {
+            self.probe.get_or_insert_with(|| query.clone());
+        }
         let reply = self.send(&query, request, arguments, is_asking).await;
         self.connected = reply.is_ok();
         match self.connections.redis.refusal {

@@ -21,6 +21,11 @@ const CLIENTS: usize = 16;
 /// it was deposed.
 const RESERVE: usize = 4;
 
+/// A node that has refused this many operations in a row is asked less often, but once in each failover at least.
+/// That ends when it takes one, says that it leads, or changes its answer to the probe.
+const REFUSALS: usize = 2;
+const REFUSED_FACTOR: u32 = 8;
+
 /// A sequence of operations that runs beside the others. Reads have their own stream, so that they continue at a node
 /// where writes hang.
 #[derive(Clone, Copy)]
@@ -83,6 +88,7 @@ pub async fn run(
         sequence += 1;
         let context = context.clone();
         async move {
+            let mut was_refused = false;
             if let Some((kind, request)) = stream.operation(&context, group, sequence) {
                 let (completion, _) = session.perform(kind, request).await;
                 let Arguments { key, value, .. } = kind.arguments();
@@ -90,15 +96,24 @@ pub async fn run(
                 if let (Phase::Ok, Some(key), Some(seen)) = (completion.phase, key, seen) {
                     context.last_seen.lock().expect("no holder panics").insert((group, key), seen);
                 }
+                was_refused = completion.phase == Phase::Fail;
             }
-            session
+            (session, was_refused)
         }
     };
-    let mut sent = 0;
+    let (mut sent, mut refusals) = (0, 0);
     loop {
         // While operations hang, space the next ones so that the clients last until the first times out.
         let spacing = request.timeout / (CLIENTS - RESERVE) as u32;
-        let pause = if open.len() > 1 { request.every.max(spacing) } else { request.every };
+        let is_hanging = open.len() > 1;
+        let time_left = || match () {
+            () if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
+            () if refusals >= REFUSALS && context.has_followed_since(position, group, sent) => {
+                let factor = context.workload.failover.div_duration_f64(request.every) as u32;
+                clock.until_tick(sent, request.every * factor.clamp(1, REFUSED_FACTOR))
+            }
+            () => clock.until_tick(sent, request.every),
+        };
         tokio::select! {
             command = commands.recv() => match command {
                 Some(Burst) => {
@@ -108,12 +123,14 @@ pub async fn run(
                 }
                 None => break,
             },
-            Some(Ok(session)) = open.join_next() => {
+            Some(Ok((session, was_refused))) = open.join_next() => {
+                refusals = if was_refused { refusals + 1 } else { 0 };
                 if session.connected { idle.push_back(session) } else { idle.push_front(session) }
             }
-            () = clock.sleep(pause.saturating_sub(clock.since(sent))), if idle.len() > RESERVE => {
+            () = context.journal.sleep_while_undisturbed(time_left), if idle.len() > RESERVE => {
                 sent = clock.now();
-                open.extend(idle.pop_front().map(&mut send));
+                // The reserve takes turns with one more client, so that no more connections are open than it needs.
+                open.extend(idle.remove(idle.len() - RESERVE - 1).map(&mut send));
             }
         }
     }

@@ -14,6 +14,9 @@ use crate::plan::Plan;
 use crate::runtime::Cluster;
 use crate::workload::Workload;
 
+/// The end of the error of a fast run in which a program did not follow its node's clock.
+pub const CLOCK_ESCAPE_ADVICE: &str = "; run it without --speed";
+
 pub struct Devices<'a> {
     workload: &'a Workload,
     cluster: &'a Cluster,
@@ -100,7 +103,7 @@ impl<'a> Devices<'a> {
     async fn clock_escape(&self, change: ClockChange) -> Result<Option<String>> {
         match self.send(Request::Clock(change)).await?.into_iter().find_map(|it| it.clock_escape) {
             Some(escape) if self.workload.speed != 1.0 && change == ClockChange::Reset => {
-                bail!("{escape}; run it without --speed")
+                bail!("{escape}{CLOCK_ESCAPE_ADVICE}")
             }
             escape => Ok(escape),
         }

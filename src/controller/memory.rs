@@ -16,16 +16,16 @@ const LOW_MEMORY_DIVISOR: u64 = 10;
 
 /// The machine's memory, in bytes.
 #[derive(Clone, Copy)]
-pub struct HostMemory {
-    pub total: u64,
-    pub available: u64,
+struct HostMemory {
+    total: u64,
+    available: u64,
     free_swap: u64,
     /// The memory that in-memory files take.
     in_files: u64,
 }
 
 impl HostMemory {
-    pub fn read() -> Option<Self> {
+    fn read() -> Option<Self> {
         let info = Meminfo::current().ok()?;
         // Even an empty file takes some of the kernel's own memory.
         let in_files = info.shmem? + info.s_unreclaim?;

@@ -1,7 +1,7 @@
 //! The controller: the process that carries out one run, from start to teardown.
 //!
-//! It reads a [`RunSpec`] from standard input and writes messages to standard output. One more line of input asks it
-//! to heal and stop. At the end of its input it exits at once, and the nodes exit with it.
+//! It reads a [`RunSpec`] from standard input and writes messages to standard output. Each further line of input is an
+//! [`Instruction`]. At the end of its input it exits at once, and the nodes exit with it.
 
 mod devices;
 mod final_read;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tokio::sync::mpsc;
 
 use crate::agent::clock::ClockOrigin;
 use crate::client::Clients;
@@ -30,11 +31,12 @@ use crate::observer::Observer;
 use crate::plan::Plan;
 use crate::runtime::sandbox::{self, Sandbox};
 use crate::runtime::{Cluster, docker};
+use crate::source::Source;
 use crate::workload::Workload;
 use devices::Devices;
 
-pub use memory::HostMemory;
-pub use spec::{RunSpec, Task};
+pub use devices::CLOCK_ESCAPE_ADVICE;
+pub use spec::{Instruction, RunSpec, Task};
 
 /// The hidden command that makes a process into the controller of a sandbox.
 pub const SANDBOX_COMMAND: &str = "__sandbox-controller";
@@ -86,8 +88,14 @@ fn control<Guard>(
     let (journal, messages) = Journal::start(observer, workload.speed);
     let writer = std::thread::spawn(move || print_messages(messages));
     let launcher_input = journal.clone();
+    let (round_sender, rounds) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        std::io::stdin().lines().map_while(Result::ok).for_each(|_| launcher_input.stop());
+        for line in std::io::stdin().lines().map_while(Result::ok) {
+            match serde_json::from_str(&line) {
+                Ok(Instruction::Play(round)) => _ = round_sender.send(round),
+                Ok(Instruction::Stop) | Err(_) => launcher_input.stop(),
+            }
+        }
         std::process::exit(0);
     });
     // Exit on any panic. A client that died unnoticed would look like a node that does not answer.
@@ -122,7 +130,7 @@ fn control<Guard>(
         if spec.captures {
             traffic::capture(&cluster.network, journal.clone());
         }
-        let outcome = run(spec, &workload, plan.as_ref(), devices, &cluster, &journal).await;
+        let outcome = run(spec, &workload, plan.as_ref(), rounds, devices, &cluster, &journal).await;
         if plan.is_some() {
             traffic::record(&cluster.network, &workload, &journal);
         }
@@ -152,6 +160,7 @@ async fn run(
     spec: &RunSpec,
     workload: &Arc<Workload>,
     plan: Option<&Plan>,
+    mut rounds: mpsc::UnboundedReceiver<Option<Box<Source>>>,
     mut devices: Devices<'_>,
     cluster: &Cluster,
     journal: &Journal,
@@ -174,6 +183,7 @@ async fn run(
     if !warm_up::warm_up(&nemesis, cluster, &clients).await? {
         return Ok(());
     }
+    journal.send(Message::Started);
     if let Task::Measure { protocol, trials } = &spec.task {
         let mut nemesis = Nemesis::new(workload, journal, (cluster, &cluster.network), &|_| {}, spec.seed);
         nemesis.set_conditions(protocol).await?;
@@ -186,11 +196,22 @@ async fn run(
     let mut last_round = Some(Duration::ZERO);
     if let Some(plan) = plan {
         let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
-        last_round = nemesis.play(plan, spec.seed, time, &devices.omissions).await?;
+        let another_round = async || {
+            if !spec.is_open_ended {
+                return Ok(None);
+            }
+            journal.send(Message::OutOfRounds);
+            let Some(Some(Some(source))) = journal.unless_stopped(rounds.recv()).await else {
+                return Ok(None);
+            };
+            Ok(Plan::load_whole(&source, workload)?.rounds.pop())
+        };
+        last_round = nemesis.play(plan, spec.seed, time, &devices.omissions, another_round).await?;
     }
     devices.check_clocks_at_end(journal).await?;
     if let Some(fault_time) = last_round {
-        let (agreement, limit) = (workload.failover, final_read::convergence_timeout(workload));
+        let (agreement, limit) =
+            (workload.failover, final_read::convergence_timeout(workload) + nemesis.speed_allowance());
         nemesis.recover(RecoveryWait { agreement, limit, fault_time, is_last: true }).await?;
     }
     journal.unless_stopped(final_read::run(workload, &mut clients, journal)).await;

@@ -27,6 +27,8 @@ pub struct RunSpec {
     pub duration: Duration,
     /// Whether the plan goes on past `duration` until each kind of fault has been tried.
     pub tries_each_kind: bool,
+    /// Whether the launcher is asked for another round whenever the plan has been played.
+    pub is_open_ended: bool,
     /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
 }
@@ -42,6 +44,15 @@ pub enum Task {
     Run(Source),
     /// Measure up to `trials` failovers.
     Measure { protocol: TrialSpec, trials: usize },
+}
+
+/// A line of the controller's input after the specification.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Instruction {
+    /// Heal and stop.
+    Stop,
+    /// The answer to [`crate::journal::Message::OutOfRounds`]: a plan of one round, or `None` to end the run as usual.
+    Play(Option<Box<Source>>),
 }
 
 impl Task {
@@ -63,6 +74,7 @@ impl RunSpec {
             seed: 0,
             duration: Duration::ZERO,
             tries_each_kind: false,
+            is_open_ended: false,
             results: PathBuf::new(),
         }
     }

@@ -28,8 +28,9 @@ pub async fn run(journal: Journal, network: Network, failover: Duration) {
         if count % TICKS_PER_REPORT == 0 {
             journal.send(Message::Progress(journal.with_observer(progress)));
         }
-        journal.clock.sleep(tick).await;
-        if journal.clock.since(since) > tick + tolerated {
+        let pause = journal.clock.until_tick(since, tick);
+        journal.clock.sleep(pause).await;
+        if journal.clock.since(since) > pause + tolerated {
             journal.note(Note::Starved(Starvation { since, ..Starvation::default() }));
         }
         record_overload(&journal, &network, since, tolerated);

@@ -102,6 +102,15 @@ impl ClusterState {
             || faults.any(|active| active.is_armed() || active.impact.may_stop_a_node())
     }
 
+    /// Whether a candidate certainly runs on a steady clock, and is linked to a quorum and to every support node.
+    pub fn is_unharmed(&self, node: &Node) -> bool {
+        let (view, number) = (self.view(Assume::Worst), self.number(node));
+        let mut support = (0..self.nodes.len()).filter(|other| !self.is_candidate(*other));
+        view.can_lead(number)
+            && support.all(|other| view.up[other] && view.is_linked(number, other))
+            && self.faults.iter().all(|active| active.impact != Impact::ClockRate)
+    }
+
     /// Whether a node takes part now. A candidate that is certainly no member does not.
     pub fn takes_part(&self, node: usize) -> bool {
         !self.is_candidate(node) || self.memberships.iter().any(|it| it.members.contains(&self.nodes[node]))

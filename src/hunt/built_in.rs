@@ -11,6 +11,9 @@ use crate::launcher::TestConfig;
 use crate::plan::{self, Plan};
 use crate::source::Source;
 
+/// The descriptions of the built-in rounds that have found a known bug, the most finds a second first.
+pub const RANKED: &str = include_str!("round_order.txt");
+
 /// Each distinct round that has only these `kinds` of fault. The list is the same on every machine, so that shards
 /// can divide it.
 pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
@@ -22,6 +25,11 @@ pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
     plans.sort_by_key(Vec::len);
     let mut seen = HashSet::new();
     plans.into_iter().flatten().filter(|it| it.kinds().is_subset(kinds) && seen.insert(it.lines())).collect()
+}
+
+/// A round's place in the order that `scripts/scorecard.py --rank` has measured. Those that found nothing come last.
+pub fn rank(round: &CandidatePlan) -> usize {
+    RANKED.lines().position(|description| description == round.description).unwrap_or(usize::MAX)
 }
 
 /// Gives a round the size of the first of `configs` that it fits. The status says whether it can be played.

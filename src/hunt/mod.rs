@@ -1,10 +1,13 @@
-//! A hunt: many runs on fresh clusters, in search of a violation, and the shrinking of the plans that find one.
+//! A hunt: many rounds on many clusters, in search of a violation, and the shrinking of the plans that find one.
 
 mod built_in;
 mod candidate;
+mod cluster;
+mod finds;
 mod generate;
 mod hunter;
 mod outcome;
+mod record;
 mod recorded_run;
 mod reductions;
 mod required;
@@ -12,7 +15,9 @@ mod results;
 mod search;
 mod shard;
 mod shrink;
+mod speed;
 mod states;
+mod suspects;
 #[cfg(test)]
 mod tests;
 

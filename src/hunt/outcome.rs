@@ -1,54 +1,77 @@
-//! What a hunt needs to know of a run besides its verdicts: whether it played its round, and whether the cluster settled.
+//! What a hunt needs to know of a run besides its verdicts: whether it played each round, and whether the cluster settled.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::required::Attempt;
 use crate::check::{Findings, Verdict};
 use crate::fault::{FaultKind, Heal};
-use crate::history::{Call, Ending, History, Kind, Phase};
+use crate::history::{Call, Ending, History, Kind, Noted, Phase, RoundStart};
 use crate::model::Property;
 use crate::model::duration::{format_length, nanoseconds};
 
 /// A healthy cluster never goes this many failovers without a leader, or without a successful write.
 const OUTAGE_FAILOVERS: u64 = 10;
 
-/// Judges a run that was not abandoned, of a round with these `kinds` of fault. Also returns the kinds that landed.
+/// Judges the round at `index` of a run that was not abandoned. Adds those of its `kinds` that landed to `landed`.
 pub fn judge(
     history: &History,
     findings: &Findings,
+    index: usize,
     kinds: &BTreeSet<FaultKind>,
-) -> (Attempt, BTreeSet<FaultKind>) {
+    landed: &mut BTreeSet<FaultKind>,
+) -> Attempt {
     let (nemesis, measures) = (&history.nemesis, &findings.measures);
     if nemesis.ending() != Some(Ending::Finished) {
-        return (Attempt::Invalid("the run did not finish".to_owned()), BTreeSet::new());
+        return Attempt::Invalid("the run did not finish".to_owned());
     }
-    if measures.is_starved() {
-        let (starved, all) = (format_length(measures.starved), format_length(measures.duration));
-        let why =
-            format!("the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine");
-        return (Attempt::Invalid(why), BTreeSet::new());
+    let own = spans(history, index).map(|span| (measures.starved_during(&span), span.end - span.start));
+    let own = own.fold((0, 0), |sum, part| (sum.0 + part.0, sum.1 + part.1));
+    let mut shares = [(measures.starved, measures.duration), own].into_iter();
+    if let Some((starved, all)) = shares.find(|(starved, all)| *starved > all / 4) {
+        let (starved, all) = (format_length(starved), format_length(all));
+        return Attempt::Invalid(format!(
+            "the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine"
+        ));
     }
+    let left_out = |kind: &FaultKind| findings.left_out.iter().find(|it| it.kind == kind.to_string());
+    // A power loss is recorded as a crash too, which the plan did not ask for.
+    let in_run = nemesis.landed_faults().filter_map(|fault| fault.kind());
+    landed.extend(in_run.filter(|kind| kinds.contains(kind) && left_out(kind).is_none()));
     // A run may play its round several times, and once is enough.
-    let begins = Vec::from_iter(nemesis.rounds.iter().map(|round| round.line));
-    let ends = begins.iter().skip(1).copied().chain([usize::MAX]);
-    let misses = begins.iter().zip(ends).map(|(begin, end)| miss(history, kinds, *begin..end));
-    let left_out = findings.left_out.iter().find(|kind| kind.was_asked_for).map(|kind| kind.why.clone());
-    let outcome = match (misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()), left_out) {
+    let misses =
+        plays(history, index, |round| round.line, usize::MAX).map(|lines| miss(history, kinds, lines));
+    let left_out = kinds.iter().filter_map(left_out).find(|it| it.was_asked_for).map(|it| it.why.clone());
+    match (misses.collect::<Option<Vec<_>>>().map(|mut misses| misses.pop()), left_out) {
         (None, None) => findings.blind_spot.clone().map_or(Attempt::Played, Attempt::Invalid),
         // A program may turn out to have ignored a fault that seemed to land.
         (None, Some(why)) => Attempt::Missed(why),
         (Some(Some(seen)), Some(why)) => Attempt::LeftOut(format!("{why}; in the last, {seen}")),
         (Some(Some(seen)), None) => Attempt::Missed(seen),
         (Some(None), _) => Attempt::Invalid("the run never began its round".to_owned()),
-    };
-    let is_left_out = |kind: &FaultKind| findings.left_out.iter().any(|it| it.kind == kind.to_string());
-    let landed = nemesis.landed_faults().filter_map(|fault| fault.kind());
-    // A power loss is recorded as a crash too, which the plan did not ask for.
-    (outcome, landed.filter(|kind| kinds.contains(kind) && !is_left_out(kind)).collect())
+    }
+}
+
+/// When the round at `index` was played, each time up to the next round or the end.
+pub fn spans(history: &History, index: usize) -> impl Iterator<Item = Range<u64>> {
+    plays(history, index, |round| round.time, history.extent().1)
+}
+
+/// The same by any measure of a round's `start`.
+fn plays<T: Copy>(
+    history: &History,
+    index: usize,
+    start: fn(&Noted<RoundStart>) -> T,
+    end: T,
+) -> impl Iterator<Item = Range<T>> {
+    let rounds = &history.nemesis.rounds;
+    let ends = rounds.iter().skip(1).map(start).chain([end]);
+    let own = rounds.iter().zip(ends).filter(move |(round, _)| round.index == Some(index));
+    own.map(move |(round, end)| start(round)..end)
 }
 
 /// Why the round that was played on these lines of the history does not count, if it does not.
-fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: std::ops::Range<usize>) -> Option<String> {
+fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: Range<usize>) -> Option<String> {
     let changes = history.nemesis.changes.iter().filter(|change| lines.contains(&change.line));
     let faults = Vec::from_iter(changes.filter_map(|change| Some((change.kind()?, change))));
     if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed()) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::candidate::CandidatePlan;
-use super::results;
+use super::{results, suspects};
 use crate::check::{self, Finding, Findings};
 use crate::history::{History, RunInfo};
 use crate::launcher::{Run, RunDir, Runtime, TestConfig, TestOptions};
@@ -84,23 +84,22 @@ impl RecordedRun {
         Some(expected.or(self.findings.earliest(|finding| finding.promised))?.0)
     }
 
-    /// The plans to begin shrinking with: each round that was played before the violation, the latest first, and then
-    /// all of them joined into one.
+    /// The plans to begin shrinking with, the likeliest first.
     pub fn plans_to_shrink(&self, property: Property) -> Vec<CandidatePlan> {
         let Run { config, source, plan, duration, seed, .. } = &self.run;
-        let rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
-        if let [only] = &rounds[..] {
-            return vec![CandidatePlan { duration: *duration, ..only.clone() }];
+        let mut rounds = CandidatePlan::of_rounds(&source.name, &plan.rounds, config.size());
+        if let ([only], false) = (&mut rounds[..], plan.in_order) {
+            only.duration = *duration;
         }
-        let until = self.findings.earliest(|it| it.property == property).map_or(u64::MAX, |(_, it)| it.time);
-        let begun = self.history.nemesis.rounds.iter().filter(|round| round.time <= until);
+        let time = self.findings.earliest(|it| it.property == property).map_or(u64::MAX, |(_, it)| it.time);
         // A history that does not number its rounds played them in the seed's order.
-        let indexes = begun.zip(plan.order(*seed)).map(|(note, drawn)| note.index.unwrap_or(drawn));
-        let mut played = Vec::from_iter(indexes.filter_map(|index| rounds.get(index).cloned()));
-        if played.is_empty() {
-            played.extend(plan.order(*seed).next().map(|index| rounds[index].clone()));
-        }
-        played.iter().rev().cloned().chain([CandidatePlan::joined(&played)]).collect()
+        let played = self.history.nemesis.rounds.iter().zip(plan.order(*seed));
+        suspects::among(
+            &rounds,
+            played.map(|(note, drawn)| (note.time, note.index.unwrap_or(drawn))),
+            property,
+            time,
+        )
     }
 }
 

@@ -19,7 +19,9 @@ pub enum Attempt {
     LeftOut(String),
     /// The run broke, was starved or may have missed a violation, so it does not show that the system survives the round.
     Invalid(String),
-    /// The hunt ended the run early.
+    /// The run was invalid, but it played other rounds too or had fast clocks, which may be why.
+    Excused,
+    /// The hunt ended the run early, or the run did not get to the round.
     Abandoned,
 }
 
@@ -45,6 +47,7 @@ struct Round {
     status: Status,
     missed: usize,
     invalid: usize,
+    excused: usize,
 }
 
 #[derive(Default)]
@@ -64,14 +67,22 @@ impl RequiredRounds {
             status,
             missed: 0,
             invalid: 0,
+            excused: 0,
         }));
         Self { queue: (0..rounds.len()).collect(), rounds, asked, landed: BTreeSet::new() }
     }
 
-    /// Takes the next round that is waiting.
-    pub fn next(&mut self) -> Option<CandidatePlan> {
-        let mut queued = std::iter::from_fn(|| self.queue.pop_front());
-        let index = queued.find(|index| self.rounds[*index].status == Status::Waiting)?;
+    /// Whether a round has failed so often that it now gets a cluster of its own, at the speed that the user gave.
+    pub fn needs_fair_try(&self, plan: &CandidatePlan) -> bool {
+        let failures = |round: &Round| round.missed + round.invalid + round.excused;
+        plan.round.is_some_and(|index| failures(&self.rounds[index]) >= MAX_TRIES - 1)
+    }
+
+    /// Takes the next round that is waiting and that `fits`.
+    pub fn next(&mut self, fits: impl Fn(&Self, &CandidatePlan) -> bool) -> Option<CandidatePlan> {
+        self.queue.retain(|index| self.rounds[*index].status == Status::Waiting);
+        let position = self.queue.iter().position(|index| fits(self, &self.rounds[*index].plan))?;
+        let index = self.queue.remove(position)?;
         self.rounds[index].status = Status::Playing;
         Some(self.rounds[index].plan.clone())
     }
@@ -88,13 +99,14 @@ impl RequiredRounds {
         let round = &mut self.rounds[index];
         round.missed += usize::from(matches!(attempt, Attempt::Missed(_)));
         round.invalid += usize::from(matches!(attempt, Attempt::Invalid(_)));
+        round.excused += usize::from(attempt == Attempt::Excused);
         let at_last = |why| format!("in the last of {MAX_TRIES} tries, {why}");
         round.status = match attempt {
             Attempt::Played => Status::Played,
             Attempt::LeftOut(why) => Status::Unplayable(why),
             Attempt::Missed(why) if round.missed == MAX_TRIES => Status::Unplayable(at_last(why)),
             Attempt::Invalid(why) if round.invalid == MAX_TRIES => Status::GivenUp(at_last(why)),
-            Attempt::Missed(_) | Attempt::Invalid(_) | Attempt::Abandoned => {
+            Attempt::Missed(_) | Attempt::Invalid(_) | Attempt::Excused | Attempt::Abandoned => {
                 self.queue.push_back(index);
                 Status::Waiting
             }

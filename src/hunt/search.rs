@@ -24,11 +24,6 @@ use crate::source::{ConfigError, Source};
 /// The cluster sizes that are tried besides the workload's own.
 const SIZES: [usize; 3] = [3, 4, 5];
 
-/// A round costs less than starting a cluster. So a run repeats its round for this many failovers, or for this many
-/// times the start-up time, whichever is longer.
-const FAILOVERS_PER_RUN: u32 = 4;
-const START_UPS_PER_RUN: u32 = 3;
-
 const MAX_CORPUS: usize = 1000;
 
 /// How many plans are drawn before the search gives up on finding one that suits the cluster.
@@ -63,8 +58,6 @@ pub struct Search {
     corpus: Vec<(CandidatePlan, BTreeSet<State>)>,
     /// How many runs have reached each state.
     pub visits: HashMap<State, u32>,
-    /// The shortest time that a cluster has taken to be ready for its first fault.
-    start_up: Option<Duration>,
     /// How long a run repeats its round, if the user says.
     pub duration: Option<Duration>,
     /// The real time that the hunt has left. No run repeats its round for longer.
@@ -131,7 +124,6 @@ impl Search {
             required: RequiredRounds::default(),
             corpus: Vec::new(),
             visits: HashMap::new(),
-            start_up: None,
             duration: None,
             time_left: Duration::MAX,
         }
@@ -160,15 +152,15 @@ impl Search {
         plan
     }
 
-    /// Takes this shard's share of the rounds, and gives it a random stream of its own. Rounds that open a plan find
-    /// the most bugs, so they come first.
+    /// Takes this shard's share of the rounds, and gives it a random stream of its own. The rounds that have
+    /// found the most for their time come first, and then those that open a plan.
     pub fn begin(&mut self, seed: u64, shard: Shard) {
         self.random = ChaCha8Rng::seed_from_u64(seed);
         self.random.set_stream(shard.number as u64);
         let mut share =
             Vec::from_iter(self.rounds.iter().skip(shard.number - 1).step_by(shard.count).cloned());
         share.shuffle(&mut self.random);
-        share.sort_by_key(|(plan, _)| (!plan.opens, self.is_tentative(plan)));
+        share.sort_by_key(|(plan, _)| (built_in::rank(plan), !plan.opens, self.is_tentative(plan)));
         // A shard must land the kinds in the rounds that it can play, and the kinds that no shard can play.
         let [own_kinds, all] =
             [&share, &self.rounds].map(|it| BTreeSet::from_iter(playable(it).flat_map(CandidatePlan::kinds)));
@@ -194,9 +186,28 @@ impl Search {
         }
     }
 
+    /// The next required round, for a new cluster.
     pub fn next_required(&mut self) -> Option<(CandidatePlan, Run)> {
+        self.take_required(&|_, _| true)
+    }
+
+    /// The next required round that a running cluster of this many `nodes` can take.
+    pub fn next_required_for(
+        &mut self,
+        nodes: usize,
+        suits: impl Fn(&CandidatePlan) -> bool,
+    ) -> Option<(CandidatePlan, Run)> {
+        self.take_required(&|required, plan| {
+            plan.nodes == nodes && suits(plan) && !required.needs_fair_try(plan)
+        })
+    }
+
+    fn take_required(
+        &mut self,
+        fits: &dyn Fn(&RequiredRounds, &CandidatePlan) -> bool,
+    ) -> Option<(CandidatePlan, Run)> {
         loop {
-            let plan = self.required.next()?;
+            let plan = self.required.next(fits)?;
             if let Some(run) = self.run(&plan) {
                 return Some((plan, run));
             }
@@ -205,22 +216,37 @@ impl Search {
         }
     }
 
-    /// The next required round. If none is left, the search chooses a plan.
+    /// The next required round for a new cluster. If none is left, the search chooses a plan.
     pub fn next(&mut self) -> Option<(CandidatePlan, Run)> {
-        let choose = |search: &mut Self| match (search.strategy, search.random.random_range(0..10)) {
-            (Some(Strategy::Random), _) | (Some(_), 0) => search.random_plan(),
+        self.next_required().or_else(|| self.draw(Self::choose))
+    }
+
+    /// Chooses a plan for a running cluster of this many `nodes`. With `--duration`, each plan has a cluster of its own.
+    pub fn draw_for(
+        &mut self,
+        nodes: usize,
+        suits: impl Fn(&CandidatePlan) -> bool,
+    ) -> Option<(CandidatePlan, Run)> {
+        if self.duration.is_some_and(|duration| !duration.is_zero()) {
+            return None;
+        }
+        self.draw(|search| search.choose().filter(&suits).map(|plan| CandidatePlan { nodes, ..plan }))
+    }
+
+    fn choose(&mut self) -> Option<CandidatePlan> {
+        match (self.strategy, self.random.random_range(0..10)) {
+            (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan(),
             // A bug that depends on timing needs more tries of the same round, also at other sizes.
             (None, _) | (_, 1..=3) => {
-                let nodes = search.sizes.choose(&mut search.random)?.size();
-                Some(CandidatePlan { nodes, ..playable(&search.rounds).choose(&mut search.random)?.clone() })
+                let nodes = self.sizes.choose(&mut self.random)?.size();
+                Some(CandidatePlan { nodes, ..playable(&self.rounds).choose(&mut self.random)?.clone() })
             }
-            _ => search.mutation(),
-        };
-        self.next_required().or_else(|| self.draw(choose))
+            _ => self.mutation(),
+        }
     }
 
     /// Draws plans until one suits the cluster.
-    fn draw(&mut self, make: fn(&mut Self) -> Option<CandidatePlan>) -> Option<(CandidatePlan, Run)> {
+    fn draw(&mut self, make: impl Fn(&mut Self) -> Option<CandidatePlan>) -> Option<(CandidatePlan, Run)> {
         (0..MAX_DRAWS).find_map(|_| make(self).and_then(|plan| self.prepare(plan)))
     }
 
@@ -251,12 +277,8 @@ impl Search {
         if !self.dropped.is_disjoint(&plan.kinds()) {
             return None;
         }
-        let workload = &self.config.workload;
-        let start_ups =
-            Duration::from_secs((self.start_up.unwrap_or_default() * START_UPS_PER_RUN).as_secs());
-        let left = Duration::from_secs((self.time_left.as_secs_f64() * workload.speed) as u64);
-        let duration =
-            self.duration.unwrap_or(start_ups.max(workload.failover * FAILOVERS_PER_RUN)).min(left);
+        let left = Duration::from_secs((self.time_left.as_secs_f64() * self.config.workload.speed) as u64);
+        let duration = self.duration.unwrap_or_default().min(left);
         let mut plan = CandidatePlan { round: None, duration, ..self.spare_clocks(plan) };
         if plan.name.is_empty() {
             (plan.name, plan.description) = (Self::GENERATED.into(), "A plan that a hunt made".into());
@@ -280,11 +302,6 @@ impl Search {
         } else if is_new {
             self.corpus[self.random.random_range(0..MAX_CORPUS)] = (plan, states);
         }
-    }
-
-    /// Records how long a cluster took to be ready for its first fault.
-    pub fn record_start_up(&mut self, took: Duration) {
-        self.start_up = Some(self.start_up.map_or(took, |shortest| shortest.min(took)));
     }
 
     /// Stops trying a size at which the cluster does not start, unless it is the workload's own.

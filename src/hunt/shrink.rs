@@ -103,6 +103,13 @@ impl Shrinker<'_> {
         self.save(best, file, from_steps, from_nodes).map(Some)
     }
 
+    /// The first of some rounds that shows the violation on a fresh cluster.
+    pub fn find_culprit(&mut self, plans: &[CandidatePlan]) -> Result<Option<CandidatePlan>> {
+        let found =
+            self.first_to_reproduce(plans, 1, "looking for the round at fault", &mut ShrinkState::default())?;
+        Ok(found.map(|found| found.plan))
+    }
+
     /// The first of `plans` that reproduces the violation. If none does, they are played for longer.
     fn reproduce(&mut self, mut plans: Vec<CandidatePlan>) -> Result<Option<PlanResults>> {
         for _ in 0..=MAX_DURATION_INCREASES {
@@ -193,10 +200,15 @@ impl Shrinker<'_> {
             let ready = ready.filter(|(_, it)| can_qualify(it) && it.runs_started < allowed_starts(it));
             let next = ready.min_by_key(|(_, it)| if it.rate.shown > 0 { 0 } else { 1 + it.runs_started });
             if let Some((index, results)) = next.filter(|_| self.workers.has_room()) {
-                self.workers.start(&self.build_run(&results.plan).expect("the plan is valid"), index)?;
+                let run = self.build_run(&results.plan).expect("the plan is valid");
+                self.workers.start_until(&run, index, self.property)?;
                 results.runs_started += 1;
             }
-            if let Some(finished) = self.workers.next()?.filter(|finished| !finished.is_abandoned) {
+            let finished = self.workers.next()?;
+            if let Some(evicted) = finished.as_ref().filter(|finished| finished.is_evicted) {
+                contenders[evicted.tag].runs_started -= 1;
+            }
+            if let Some(finished) = finished.filter(|finished| !finished.is_abandoned) {
                 let (index, results) = (finished.tag, &mut contenders[finished.tag]);
                 state.any_run_finished |= finished.failure.is_none();
                 state.failure = finished.failure.clone().or(state.failure.take());

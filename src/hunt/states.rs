@@ -43,7 +43,8 @@ struct Group<'h> {
     epoch: Option<&'h Epoch>,
 }
 
-pub fn states(history: &History) -> BTreeSet<State> {
+/// The states that each round reached, by its index in the plan. Those of the start-up go with the first that was played.
+pub fn states_by_round(history: &History) -> BTreeMap<usize, BTreeSet<State>> {
     let nodes = &history.setup.nodes;
     let index = |(index, node): (usize, &Node)| Some((history.symbols.find(node.as_str())?, index));
     let indexes: HashMap<Symbol, usize> = nodes.iter().enumerate().filter_map(index).collect();
@@ -51,7 +52,7 @@ pub fn states(history: &History) -> BTreeSet<State> {
     let mut conditions = conditions(&cluster, &restarted);
     let mut groups: BTreeMap<Option<Symbol>, Group> = BTreeMap::new();
     let mut events = history.nemesis.events().into_iter().peekable();
-    let mut states = BTreeSet::new();
+    let (rounds, mut states) = (&history.nemesis.rounds, BTreeMap::<_, BTreeSet<_>>::new());
     for call in history.clients.calls.iter().filter(|call| call.is_ok()) {
         let mut has_changed = false;
         while let Some((_, event)) = events.next_if(|(time, _)| *time < call.invoked) {
@@ -69,7 +70,12 @@ pub fn states(history: &History) -> BTreeSet<State> {
             continue;
         };
         if group.observe(node, call) | has_changed {
-            states.insert(group.state(&conditions));
+            let round =
+                rounds.get(rounds.partition_point(|round| round.time <= call.invoked).saturating_sub(1));
+            states
+                .entry(round.and_then(|it| it.index).unwrap_or(0))
+                .or_default()
+                .insert(group.state(&conditions));
         }
     }
     states

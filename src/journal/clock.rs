@@ -34,6 +34,13 @@ impl Clock {
         tokio::time::sleep(duration.div_f64(self.speed)).await;
     }
 
+    /// How long it is until the first multiple of `interval` after the time `last`. Tasks that wait for such ticks wake
+    /// together, which costs far less than waking one by one.
+    pub fn until_tick(&self, last: u64, interval: Duration) -> Duration {
+        let tick = (last + 1).checked_next_multiple_of(interval.as_nanos() as u64).unwrap_or(last);
+        Duration::from_nanos(tick.saturating_sub(self.now()))
+    }
+
     /// Runs `work` for at most `limit`.
     pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         tokio::time::timeout(limit.div_f64(self.speed), work).await.ok()

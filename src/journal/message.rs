@@ -44,6 +44,10 @@ pub enum Message {
     /// The progress of the current step of the preparation.
     Preparing(String),
     Progress(Progress),
+    /// The cluster is ready for its first fault.
+    Started,
+    /// An open-ended run has played every round that it has, and waits to be told of the next.
+    OutOfRounds,
     /// The last message, with the reason if the run could not go on.
     Over {
         failure: Option<String>,
@@ -70,7 +74,7 @@ pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
         }
         out.flush()?;
         // Writing in batches avoids waking two threads for every event.
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

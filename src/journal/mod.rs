@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
 use crate::fault::{Change, FaultKind, StateEvent};
 use crate::history::{Completion, Note, Operation, Record, Remark};
@@ -23,6 +23,8 @@ pub struct Journal {
     pub clock: Clock,
     observer: watch::Sender<Observer>,
     stopping: watch::Sender<bool>,
+    /// Wakes those that wait for [`Observer::disturbed_at`] to change.
+    disturbances: Arc<Notify>,
     /// Announces the nodes of each power loss.
     power_losses: broadcast::Sender<Vec<Node>>,
     failure: Arc<OnceLock<String>>,
@@ -37,6 +39,7 @@ impl Journal {
             clock: Clock::start(speed),
             observer: watch::Sender::new(observer),
             stopping: watch::Sender::new(false),
+            disturbances: Arc::default(),
             power_losses: broadcast::Sender::new(16),
             failure: Arc::default(),
             messages,
@@ -60,7 +63,25 @@ impl Journal {
     /// Records the completion of an operation that was invoked at `invoked`.
     pub fn complete(&self, invoked: u64, completion: &Operation) {
         self.append(completion);
-        self.observer.send_modify(|observer| observer.on_completion(invoked, completion));
+        self.observe(|observer| observer.on_completion(invoked, completion));
+    }
+
+    fn observe(&self, update: impl FnOnce(&mut Observer)) {
+        let before = self.observer.borrow().disturbed_at;
+        self.observer.send_modify(update);
+        if self.observer.borrow().disturbed_at != before {
+            self.disturbances.notify_waiters();
+        }
+    }
+
+    /// Sleeps for as long as `time_left` says. It is asked again after each change of the cluster or of an answer.
+    pub async fn sleep_while_undisturbed(&self, time_left: impl Fn() -> Duration) {
+        loop {
+            let left = time_left();
+            if left.is_zero() || self.clock.within(left, self.disturbances.notified()).await.is_none() {
+                return;
+            }
+        }
     }
 
     /// Records that a change begins, and gives it its id.
@@ -80,7 +101,7 @@ impl Journal {
     }
 
     fn record(&self, event: StateEvent, change: &Change, completion: Option<&Completion>) {
-        self.observer.send_modify(|observer| observer.apply(event));
+        self.observe(|observer| observer.apply(self.clock.now(), event));
         let record =
             self.with_observer(|it, now| Record::of_change(now, change, completion, &it.state, it.failover));
         self.append(&record);
@@ -95,7 +116,7 @@ impl Journal {
     pub fn note(&self, note: Note) {
         let time = self.clock.now();
         self.append(&Record::of_note(time, &note));
-        self.observer.send_modify(|observer| observer.on_note(time, &note));
+        self.observe(|observer| observer.on_note(time, &note));
     }
 
     /// Records that a wait has timed out.

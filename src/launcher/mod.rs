@@ -1,6 +1,7 @@
 //! The launcher: starts a controller, saves what it reports, and shows the progress of the run.
 
 mod docker_supervisor;
+mod machine;
 mod progress;
 mod redact;
 pub mod reports;
@@ -11,6 +12,7 @@ pub mod scratch;
 mod test_config;
 mod throttle;
 mod try_output;
+mod worker;
 mod worker_pool;
 
 use std::io::IsTerminal;
@@ -21,11 +23,12 @@ use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::controller::RunSpec;
+use crate::controller::{Instruction, RunSpec};
 use crate::journal::Message;
 use crate::runtime::sandbox;
 use crate::transport::Shortage;
 use runtime::Controller;
+use worker::Worker;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
 pub use progress::ProgressDisplay;
@@ -34,7 +37,8 @@ pub use run_dir::{RunDir, link_latest};
 pub use runtime::Runtime;
 pub use test_config::{TestConfig, TestOptions, kernel};
 pub use try_output::TryOutput;
-pub use worker_pool::{FinishedRun, WorkerPool, repeat};
+pub use worker::{FinishedRun, Interlude};
+pub use worker_pool::{WorkerPool, repeat};
 
 /// How a run ended, apart from its verdict.
 #[derive(Debug)]
@@ -49,8 +53,8 @@ pub enum Mode<'a> {
     /// Shows the run's progress, or its requests and replies if there is a [`TryOutput`]. The first interruption asks the
     /// controller to heal and stop, and the second ends it at once.
     Foreground(Option<&'a mut TryOutput>),
-    /// Passes only milestones and warnings to `notify`. The run ends at once when the sender of `cancelled` is dropped.
-    Background { notify: &'a dyn Fn(String), cancelled: oneshot::Receiver<()> },
+    /// Reports to a pool through `worker`. The run ends at once when the sender of `cancelled` is dropped.
+    Background { worker: &'a mut Worker, cancelled: oneshot::Receiver<()> },
 }
 
 /// Executes a run to its end, and records it in `dir` if there is one.
@@ -60,8 +64,8 @@ pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: 
         let mut controller = Controller::start(runtime, spec, dir).await?;
         let result = match mode {
             Mode::Foreground(output) => follow(&mut controller, output, &mut interrupted).await,
-            Mode::Background { notify, cancelled } => tokio::select! {
-                result = follow_in_background(&mut controller, notify) => result,
+            Mode::Background { worker, cancelled } => tokio::select! {
+                result = worker.follow(&mut controller) => result,
                 _ = cancelled => {
                     interrupted = true;
                     Ok(None)
@@ -110,22 +114,6 @@ fn on_interruption(mut react: impl FnMut() + Send + 'static) -> Result<()> {
 }
 
 /// Returns the failure that the controller reports at the end, if any.
-async fn follow_in_background(
-    controller: &mut Controller<'_>,
-    notify: &dyn Fn(String),
-) -> Result<Option<String>> {
-    controller.send_spec().await?;
-    loop {
-        match controller.receive().await? {
-            Message::Over { failure } => return Ok(failure),
-            Message::Milestone(step) => notify(step),
-            Message::Warning(warning) => notify(format!("warning: {warning}")),
-            _ => {}
-        }
-    }
-}
-
-/// Returns the failure that the controller reports at the end, if any.
 async fn follow(
     controller: &mut Controller<'_>,
     mut output: Option<&mut TryOutput>,
@@ -140,7 +128,7 @@ async fn follow(
             message = controller.receive() => message?,
             Some(_) = async { Some(shell.as_mut()?.wait().await) } => {
                 shell = None;
-                controller.stop().await;
+                controller.instruct(Instruction::Stop).await;
                 continue;
             }
             Some(kind) = interruptions.next() => {
@@ -152,7 +140,7 @@ async fn follow(
                     return Ok(None);
                 }
                 display.say("Interrupted: healing and stopping. Interrupt again to stop at once.");
-                controller.stop().await;
+                controller.instruct(Instruction::Stop).await;
                 continue;
             }
         };

@@ -54,7 +54,7 @@ pub fn message(secrets: &Secrets, message: &mut Message) -> Result<()> {
         // The environment goes to a shell, and is not shown.
         Message::ReadyForShell { env: _, failure } | Message::Over { failure } => Vec::from_iter(failure),
         Message::Progress(progress) => vec![&mut progress.faults],
-        Message::ShellCommand(_) => Vec::new(),
+        Message::ShellCommand(_) | Message::Started | Message::OutOfRounds => Vec::new(),
     };
     texts.into_iter().for_each(|text| *text = secrets.hide(text).into_owned());
     Ok(())

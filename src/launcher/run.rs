@@ -21,6 +21,8 @@ pub struct Run {
     pub duration: Duration,
     /// Whether the run continues past `duration` until it has tried each kind of fault in the plan.
     pub tries_each_kind: bool,
+    /// Whether more rounds are added to the plan while it is played.
+    is_open_ended: bool,
     pub seed: u64,
     pub expect: Option<Property>,
 }
@@ -43,7 +45,16 @@ impl Run {
     ) -> Result<Self, ConfigError> {
         let plan = Plan::load(&source, &config.workload, seed)?;
         config.check_expectation(expect)?;
-        Ok(Self { config, source, plan, duration, tries_each_kind: false, seed, expect })
+        Ok(Self {
+            config,
+            source,
+            plan,
+            duration,
+            tries_each_kind: false,
+            is_open_ended: false,
+            seed,
+            expect,
+        })
     }
 
     /// A run with no `--duration`. It tries each kind of fault in the plan, whatever the seed.
@@ -61,9 +72,17 @@ impl Run {
             plan,
             duration: Self::DEFAULT_DURATION,
             tries_each_kind: true,
+            is_open_ended: false,
             seed,
             expect,
         })
+    }
+
+    /// The same run, which asks for another round after each [`Interlude`](super::Interlude).
+    pub fn open_ended(self) -> Self {
+        let description = "The rounds that a hunt played on one cluster".to_owned();
+        let plan = Plan { description, in_order: true, ..self.plan };
+        Self { source: Source::from_text("hunt", plan.to_string()), plan, is_open_ended: true, ..self }
     }
 
     /// Whether the nodes are traced only for faults that the run may do without.
@@ -126,6 +145,7 @@ impl Run {
             seed: self.seed,
             duration: self.duration,
             tries_each_kind: self.tries_each_kind,
+            is_open_ended: self.is_open_ended,
             ..self.config.spec(Task::Run(self.source.clone()))
         }
     }

@@ -15,6 +15,7 @@ use regex::Regex;
 use crate::history::{Header, History};
 use crate::journal::Message;
 use crate::model::{Node, text};
+use crate::plan::Round;
 use crate::source::Source;
 
 pub struct RunDir {
@@ -64,6 +65,12 @@ impl RunDir {
 
     pub fn save(&self, name: &str, text: &str) -> Result<()> {
         written(&self.path, fs::write(self.path.join(name), text))
+    }
+
+    /// Adds a round to the saved plan.
+    pub fn save_round(&self, round: &Round) -> Result<()> {
+        let plan = File::options().append(true).open(self.path.join(Self::PLAN));
+        written(&self.path, plan.and_then(|mut plan| plan.write_all(round.to_string().as_bytes())))
     }
 
     /// Saves a message if it is an event of the history, a line of a log or a captured frame.

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::docker_supervisor::SUPERVISOR_COMMAND;
 use super::{RunDir, redact};
-use crate::controller::{RunSpec, SANDBOX_COMMAND};
+use crate::controller::{Instruction, RunSpec, SANDBOX_COMMAND};
 use crate::journal::Message;
 use crate::model::text;
 use crate::runtime::sandbox;
@@ -144,9 +144,10 @@ impl<'a> Controller<'a> {
         Ok(message)
     }
 
-    /// Asks the controller to heal and stop. The write fails only if it has already finished.
-    pub async fn stop(&mut self) {
-        _ = self.input.write_all(b"stop\n").await;
+    /// The write fails only if the controller has already finished.
+    pub async fn instruct(&mut self, instruction: Instruction) {
+        let line = serde_json::to_string(&instruction).expect("instructions are plain data") + "\n";
+        _ = self.input.write_all(line.as_bytes()).await;
     }
 
     /// Closes the controller's pipes and waits for it to exit. One that has finished removes its nodes first.

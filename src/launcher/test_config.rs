@@ -45,6 +45,11 @@ impl TestConfig {
         Self::load(options)
     }
 
+    /// The same configuration with its clocks at another speed.
+    pub fn at_speed(&self, speed: f64) -> Result<Self, ConfigError> {
+        self.with(|choices| choices.speed = Some(speed).filter(|speed| *speed != 1.0))
+    }
+
     /// The workload's name, with the variant's.
     pub fn title(&self) -> String {
         text::title(&self.options.source.name, self.options.choices.variant.as_deref())

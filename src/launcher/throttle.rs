@@ -1,79 +1,284 @@
-//! Decides how many runs go in parallel: `--jobs`, or by default as many as the machine can handle.
+//! Decides how many clusters run at once, from what the first one cost and from what the machine has left. Pure.
 //!
-//! Runs mostly wait, so there is room for several on a core. How many depends on the system and on what else the
-//! machine does. So a run starts only while the processors have time to spare, and a starved run lowers the ceiling.
+//! The first cluster starts alone. Another is let in only if the machine has room for one more of the same. A start
+//! can cost far more than a running cluster does, so starts are staggered.
 
 use std::time::{Duration, Instant};
 
-use procfs::{CurrentSI, KernelStats};
+use super::machine::{Reading, Supply};
+use crate::model::duration::rounded;
 
-use crate::check::Measures;
-use crate::controller::HostMemory;
+/// The share of the processors' time that is given out. A cgroup that uses up its quota is frozen until the next
+/// period, so it is left more to spare.
+const MAX_LOAD: f64 = 0.97;
+const MAX_LOAD_OF_QUOTA: f64 = 0.85;
 
-/// A run's start must show in the load before the next is let in.
-const POLL_INTERVAL: Duration = Duration::from_millis(60);
-/// A busier processor does more with each wake-up, so the last fifth of its time carries half of the runs.
-const MAX_LOAD: f64 = 0.95;
-const MIN_FREE_MEMORY: f64 = 0.2;
-const INITIAL_RUNS_PER_CORE: usize = 6;
-const MAX_RUNS_PER_CORE: usize = 16;
+const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 
-/// A run counts as starved if its harness was starved for longer than its duration divided by this.
-const STARVED_DIVISOR: u64 = 20;
+/// With more threads than this waiting for each processor, the machine is crowded.
+const MAX_QUEUE: f64 = 3.5;
+
+/// A later cluster may have more nodes than the first, and grows as it runs.
+const GROWTH: u64 = 2;
+
+/// The shares of the memory and of the processes that must be free: after a cluster is let in, for the running ones
+/// to go on, and for none to be ended at once.
+const FREE_TO_START: f64 = 0.15;
+const FREE_TO_GO_ON: f64 = 0.1;
+const FREE_TO_SURVIVE: f64 = 0.05;
+
+/// The averages cover about as long as a start takes, since a fault that restarts a node costs as much.
+const MIN_WINDOW: Duration = Duration::from_millis(300);
+const MAX_WINDOW: Duration = Duration::from_secs(10);
+
+/// The clusters at one moment.
+#[derive(Clone, Copy)]
+pub struct Clusters {
+    pub running: usize,
+    /// How many of them are not yet ready for their first fault.
+    pub starting: usize,
+}
+
+/// What one cluster has cost while it ran alone.
+#[derive(Default)]
+struct Cost {
+    start_time: Duration,
+    /// Processor-seconds.
+    start_work: f64,
+    /// Whether the figures of the start are complete.
+    has_started: bool,
+    memory: u64,
+    tasks: u64,
+}
 
 pub struct Throttle {
-    is_fixed: bool,
-    cores: usize,
+    processors: f64,
+    quota: Option<f64>,
     ceiling: usize,
-    /// The share of the processors' time that has lately been used.
+    /// The last reading with no cluster running.
+    empty: Reading,
+    last: Reading,
+    /// How many cores other programs use. It is `None` until there are two readings.
+    background: Option<f64>,
+    /// Recent averages: the cores in use, the number of clusters, and the threads that wait for each processor.
     load: f64,
-    /// When [`cpu_ticks`] was last read, and what it returned.
-    last: (Instant, Option<(u64, u64)>),
+    clusters: f64,
+    queue: f64,
+    cost: Cost,
+    /// Whether a second cluster has been seen, after which nothing more is learnt about a single one.
+    is_shared: bool,
+    relieved: Instant,
 }
 
 impl Throttle {
-    pub fn new(jobs: Option<usize>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let ceiling = jobs.unwrap_or(cores * INITIAL_RUNS_PER_CORE);
-        Self { is_fixed: jobs.is_some(), cores, ceiling, load: 0.0, last: (Instant::now(), cpu_ticks()) }
+    pub fn new(processors: f64, quota: Option<f64>, reading: Reading) -> Self {
+        Self {
+            processors,
+            quota,
+            ceiling: (quota.unwrap_or(processors) * MAX_CLUSTERS_PER_CORE).ceil() as usize,
+            empty: reading,
+            last: reading,
+            background: None,
+            load: 0.0,
+            clusters: 0.0,
+            queue: 0.0,
+            cost: Cost::default(),
+            is_shared: false,
+            relieved: reading.at,
+        }
     }
 
-    /// Whether one more may start beside those that are `running`.
-    pub fn admits(&mut self, running: usize) -> bool {
-        if self.is_fixed || running < self.cores {
-            return running < self.ceiling;
-        }
-        if self.last.0.elapsed() < POLL_INTERVAL {
-            return false;
-        }
-        let now = cpu_ticks();
-        if let Some(((idle_before, before), (idle, total))) = self.last.1.zip(now).filter(|(a, b)| b.1 > a.1)
-        {
-            let idle = idle.saturating_sub(idle_before) as f64 / (total - before) as f64;
-            self.load += (1.0 - idle - self.load) / 3.0;
-        }
-        self.last = (Instant::now(), now);
-        let is_free = |memory: HostMemory| memory.available as f64 / memory.total as f64 > MIN_FREE_MEMORY;
-        running < self.ceiling && self.load < MAX_LOAD && HostMemory::read().is_none_or(is_free)
+    fn cores(&self) -> f64 {
+        self.quota.unwrap_or(self.processors)
     }
 
-    /// Adjusts the ceiling after a run has ended, while `running` others continue.
-    pub fn adjust(&mut self, measures: &Measures, running: usize) {
-        if self.is_fixed {
-            return;
+    fn window(&self) -> Duration {
+        self.cost.start_time.clamp(MIN_WINDOW, MAX_WINDOW)
+    }
+
+    /// Takes a new reading, and the clusters that have run since the last.
+    pub fn observe(&mut self, reading: Reading, Clusters { running, starting }: Clusters) {
+        let last = std::mem::replace(&mut self.last, reading);
+        let interval = reading.at - last.at;
+        let rate = |now: f64, before: f64| (now - before) / interval.as_secs_f64();
+        let charged = reading.charged.zip(last.charged).map_or(0.0, |(now, before)| rate(now, before));
+        // What others take of the processors counts only where it leaves us less than the quota.
+        let load = (rate(reading.busy, last.busy) - (self.processors - self.cores())).max(charged);
+        let weight = if self.background.is_some() { interval.div_duration_f64(self.window()) } else { 1.0 };
+        let average = |old: &mut f64, new: f64| *old += (new - *old) * weight.min(1.0);
+        average(&mut self.load, load);
+        average(&mut self.clusters, running as f64);
+        average(&mut self.queue, reading.queue);
+        let background = self.background.map_or(load, |background| background.min(self.load));
+        self.background = Some(background);
+
+        self.is_shared |= running > 1;
+        if running == 0 {
+            self.empty = reading;
+        } else if !self.is_shared {
+            let cost = &mut self.cost;
+            cost.memory = cost.memory.max(self.empty.memory.free.saturating_sub(reading.memory.free));
+            cost.tasks = cost.tasks.max(self.empty.tasks.free.saturating_sub(reading.tasks.free));
+            if !cost.has_started {
+                cost.start_time += interval;
+                cost.start_work += (load - background).max(0.0) * interval.as_secs_f64();
+            }
         }
-        if measures.starved > measures.duration / STARVED_DIVISOR {
+        self.cost.has_started |= running > starting;
+    }
+
+    /// How many cores each cluster has lately used.
+    fn load_of_each(&self) -> f64 {
+        (self.load - self.background.unwrap_or(0.0)) / self.clusters.max(f64::EPSILON)
+    }
+
+    /// Whether one more cluster may start.
+    pub fn admits(&self, Clusters { running, starting }: Clusters) -> bool {
+        let Some(background) = self.background else { return false };
+        if running == 0 || !self.cost.has_started {
+            return running == 0;
+        }
+        let usable = self.cores() * if self.quota.is_some() { MAX_LOAD_OF_QUOTA } else { MAX_LOAD };
+        let load_of_start = self.cost.start_work / self.cost.start_time.as_secs_f64();
+        // The clusters that are still starting have not yet taken their part.
+        let has_room = |supply: Supply, each: u64| {
+            is_above(supply, each * GROWTH * (starting as u64 + 1), FREE_TO_START)
+        };
+        running < self.ceiling
+            && background + self.load_of_each() * (running + 1) as f64 <= usable
+            && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
+            && self.queue < MAX_QUEUE
+            && has_room(self.last.memory, self.cost.memory)
+            && has_room(self.last.tasks, self.cost.tasks)
+    }
+
+    /// Adjusts the ceiling after a run has ended, while `running` others go on.
+    pub fn adjust(&mut self, was_starved: bool, running: usize) {
+        if was_starved {
             self.ceiling = self.ceiling.min(running).max(1);
         } else if running + 1 >= self.ceiling {
-            self.ceiling = (self.ceiling + 1).min(self.cores * MAX_RUNS_PER_CORE);
+            self.ceiling = (self.ceiling + 1).min((self.cores() * MAX_CLUSTERS_PER_CORE).ceil() as usize);
         }
+    }
+
+    fn has_free(&self, share: f64) -> bool {
+        is_above(self.last.memory, 0, share) && is_above(self.last.tasks, 0, share)
+    }
+
+    /// Whether a cluster should end after its round. It says so only once in a while, so that the effect can show.
+    pub fn wants_fewer(&mut self, running: usize) -> bool {
+        let is_crowded = self.queue > MAX_QUEUE * 1.25 || !self.has_free(FREE_TO_GO_ON);
+        let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window();
+        if is_due {
+            self.relieved = self.last.at;
+        }
+        is_due
+    }
+
+    /// Whether a cluster must end now, before the kernel kills a process or refuses a new one. What other programs
+    /// have taken is no reason to end the only cluster.
+    pub fn is_exhausted(&self, running: usize) -> bool {
+        let is_short = |now: Supply, empty: Supply| {
+            !is_above(now, 0, FREE_TO_SURVIVE) && (running > 1 || empty.free > now.free.saturating_mul(2))
+        };
+        is_short(self.last.memory, self.empty.memory) || is_short(self.last.tasks, self.empty.tasks)
+    }
+
+    /// Whether one cluster has lately taken nearly all the processor time that there is. A moment's use says nothing.
+    pub fn is_saturated_by_one(&self) -> bool {
+        self.clusters > 0.5 && self.load_of_each() > self.cores() * 0.8
+    }
+
+    /// Says that one cluster is too much, with what it took and what there is.
+    pub fn too_heavy(&self) -> String {
+        let (Cost { start_time, start_work, .. }, Reading { memory, tasks, .. }) = (&self.cost, self.empty);
+        let taken = |empty: Supply, now: Supply, cost: u64| empty.free.saturating_sub(now.free).max(cost);
+        let tasks = match tasks.limit {
+            u64::MAX => String::new(),
+            _ => {
+                let taken = taken(tasks, self.last.tasks, self.cost.tasks);
+                format!(", and {taken} of the {} processes and threads that its cgroup had left", tasks.free)
+            }
+        };
+        format!(
+            "this system is too heavy for this machine: one cluster took {:.1} of {:.1} cores, {} MiB of the {} MiB of \
+             memory that were free{tasks}. Its start took {start_work:.1} s of processor time in {}. Use fewer \
+             --nodes, give the programs smaller heaps and caches, or use a larger machine",
+            self.load_of_each().min(self.cores()),
+            self.cores(),
+            taken(memory, self.last.memory, self.cost.memory) >> 20,
+            memory.free >> 20,
+            rounded(*start_time),
+        )
     }
 }
 
-/// The idle time and the total time of all processors since the machine started.
-fn cpu_ticks() -> Option<(u64, u64)> {
-    let cpu = KernelStats::current().ok()?.total;
-    let idle = cpu.idle + cpu.iowait?;
-    // The time of guests is already part of `user` and `nice`.
-    Some((idle, idle + cpu.user + cpu.nice + cpu.system + cpu.irq? + cpu.softirq? + cpu.steal?))
+/// Whether more than `share` of a supply would be free once `more` of it has been taken.
+fn is_above(supply: Supply, more: u64, share: f64) -> bool {
+    supply.free.saturating_sub(more) as f64 > supply.limit as f64 * share
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What each cluster of a simulated system takes. A start lasts for two seconds.
+    #[derive(Clone, Copy)]
+    struct System {
+        starting_cores: f64,
+        cores: f64,
+        mebibytes: u64,
+        tasks: u64,
+    }
+
+    const LIGHT: System = System { starting_cores: 0.2, cores: 0.2, mebibytes: 1, tasks: 1 };
+
+    /// Lets clusters in for a minute on two cores, 1000 MiB and 1000 tasks. Returns the most that ran and that started.
+    fn simulate(system: System, quota: Option<f64>, background: f64) -> (usize, usize, Throttle) {
+        let (step, full) = (Duration::from_millis(50), Supply { limit: 1000, free: 1000 });
+        let memory = Supply { limit: 1000 << 20, free: 1000 << 20 };
+        let charged = quota.map(|_| 0.0);
+        let mut reading = Reading { at: Instant::now(), busy: 0.0, charged, queue: 0.0, memory, tasks: full };
+        let (mut throttle, mut began, mut most_starting) =
+            (Throttle::new(2.0, quota, reading), Vec::new(), 0);
+        for tick in 0..1200 {
+            let (running, starting) = (began.len(), began.iter().filter(|at| tick - **at < 40).count());
+            let load = starting as f64 * system.starting_cores + (running - starting) as f64 * system.cores;
+            reading.at += step;
+            reading.busy += (load + background).min(2.0) * step.as_secs_f64();
+            reading.charged = reading.charged.map(|charged| charged + load * step.as_secs_f64());
+            reading.memory.free = memory.free.saturating_sub((running as u64 * system.mebibytes) << 20);
+            reading.tasks.free = full.free.saturating_sub(running as u64 * system.tasks);
+            throttle.observe(reading, Clusters { running, starting });
+            if throttle.admits(Clusters { running, starting }) {
+                assert!(running == 0 || tick > 40, "the first cluster starts alone");
+                began.push(tick);
+            }
+            most_starting = most_starting.max(starting);
+        }
+        (began.len(), most_starting, throttle)
+    }
+
+    #[test]
+    fn clusters_are_let_in_until_one_more_would_not_fit() {
+        let most = |system, quota, background| simulate(system, quota, background).0;
+        assert_eq!(most(LIGHT, None, 0.0), 9);
+        assert_eq!(most(LIGHT, None, 1.0), 4);
+        assert_eq!(most(LIGHT, Some(1.0), 0.5), 4);
+        assert_eq!(most(System { mebibytes: 200, ..LIGHT }, None, 0.0), 3);
+        assert_eq!(most(System { tasks: 300, ..LIGHT }, None, 0.0), 1);
+    }
+
+    #[test]
+    fn costly_starts_take_turns() {
+        let (running, starting, _) = simulate(System { starting_cores: 1.2, cores: 0.4, ..LIGHT }, None, 0.0);
+        assert_eq!((running, starting), (4, 1));
+    }
+
+    #[test]
+    fn a_cluster_that_leaves_nothing_is_too_heavy() {
+        let (running, _, throttle) = simulate(System { cores: 2.0, mebibytes: 980, ..LIGHT }, None, 0.0);
+        assert!(throttle.is_exhausted(running) && !simulate(LIGHT, None, 0.0).2.is_exhausted(9));
+        assert!(throttle.too_heavy().contains("980 MiB of the 1000 MiB"), "{}", throttle.too_heavy());
+    }
 }

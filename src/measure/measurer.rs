@@ -102,7 +102,7 @@ impl<'a> Measurer<'a> {
         let dir = RunDir::begin(path, &header, &config.options.source)?;
         let task = Task::Measure { protocol: *spec, trials };
         let spec = RunSpec { has_disks: !spec.sync.is_zero(), seed, ..config.spec(task) };
-        self.workers.start_in(dir, config, spec, self.started)?;
+        self.workers.start_in(dir, config, spec, self.started, None)?;
         self.running.insert(self.started, (row, trials, Instant::now()));
         self.progress[row].pending += trials;
         self.started += 1;

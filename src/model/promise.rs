@@ -61,6 +61,12 @@ impl Property {
         self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
     }
 
+    /// Whether a violation with fast clocks stands without being seen at real speed. A program may rightly exit
+    /// because its work outlasted a timeout that the speed had shortened.
+    pub(crate) fn is_speed_independent(self) -> bool {
+        !self.is_liveness() && self != Self::NoUnplannedExits
+    }
+
     /// The name in files, flags and reports, such as `one-leader-per-epoch`.
     pub fn name(self) -> &'static str {
         self.into()

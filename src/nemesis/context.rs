@@ -9,7 +9,7 @@ use super::backend::{Agents, NetworkControl};
 use crate::fault::network::Rule;
 use crate::fault::{ChangeId, ClusterState};
 use crate::journal::Journal;
-use crate::model::Node;
+use crate::model::{Node, speed};
 use crate::network::RuleId;
 use crate::plan::schedule::{self, RandomStream};
 use crate::workload::Workload;
@@ -31,6 +31,8 @@ pub struct Nemesis<'a> {
     pub(super) rules: BTreeMap<ChangeId, (RuleId, Rule)>,
     /// The commands that the plan did not wait for.
     pub(super) commands: Vec<RunningCommand>,
+    /// How long the nodes took to start, in the cluster's time.
+    start_up: Duration,
 }
 
 pub struct RunningCommand {
@@ -81,8 +83,13 @@ impl<'a> Nemesis<'a> {
         seed: u64,
     ) -> Self {
         let random = schedule::random(seed, RandomStream::Targets);
-        let (rules, commands) = Default::default();
-        Self { workload, journal, agents, network, queue_writes, random, rules, commands }
+        let ((rules, commands), start_up) = (Default::default(), journal.clock.since(0));
+        Self { workload, journal, agents, network, queue_writes, random, rules, commands, start_up }
+    }
+
+    /// How much longer a wait must be when clocks run fast, since TCP's retries and a program's start take real time.
+    pub fn speed_allowance(&self) -> Duration {
+        speed::allowance(self.workload.speed) + self.start_up.mul_f64(1.0 - 1.0 / self.workload.speed)
     }
 
     pub(super) fn state<T>(&self, read: impl FnOnce(&ClusterState) -> T) -> T {

@@ -1,15 +1,15 @@
 //! Plays a plan round after round, with a full heal after each.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS};
-use super::recovery::RecoveryWait;
+use super::recovery::{Recovery, RecoveryWait};
 use super::round;
 use crate::history::{Note, Omission};
-use crate::model::speed;
-use crate::plan::{Agenda, Plan, TRIES};
+use crate::plan::{Agenda, Plan, Round, TRIES};
 
 /// How long a plan is played.
 #[derive(Clone, Copy)]
@@ -23,40 +23,55 @@ impl Nemesis<'_> {
     /// Plays a plan without the kinds of fault that are `unavailable`, and records which kinds went untested. Leaves
     /// the cluster healed. Returns how long the last round took, or nothing if the cluster did not recover from one.
     ///
-    /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own.
+    /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own. When no round
+    /// is left, `another_round` may supply one more.
     pub async fn play(
         &mut self,
         plan: &Plan,
         seed: u64,
         time: PlayTime,
         unavailable: &[Omission],
+        mut another_round: impl AsyncFnMut() -> Result<Option<Round>>,
     ) -> Result<Option<Duration>> {
         let (clock, failover, groups) =
             (self.journal.clock, self.workload.failover, self.workload.group_numbers().len());
         let (began, skipped) = (clock.now(), Vec::from_iter(unavailable.iter().map(|it| it.kind)));
         let mut agenda = Agenda::new(plan, seed, groups, time.tries_each_kind, &skipped);
         let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
+        let mut rounds = plan.rounds.clone();
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
             let round_began = clock.now();
-            round::play(self, &plan.rounds[index], index, turn % groups).await?;
+            round::play(self, &rounds[index], index, turn % groups).await?;
             self.heal_every_fault(Scope::All).await?;
             self.journal.with_observer(|observer, _| agenda.played(index, &observer.landed));
             (next, turn) = (agenda.next(clock.since(began) < time.duration), turn + 1);
             let fault_time = clock.since(round_began);
-            let limit = failover * TIMEOUT_FAILOVERS + fault_time + speed::allowance(self.workload.speed);
+            if next.is_none()
+                && let Some(round) = another_round().await?
+            {
+                agenda.append(rounds.len(), &round, groups);
+                rounds.push(round);
+                next = agenda.next(false);
+            }
+            let limit = failover * TIMEOUT_FAILOVERS + fault_time + self.speed_allowance();
             let wait = RecoveryWait { agreement: failover / 2, limit, fault_time, is_last: false };
-            last_round = (next.is_none() || self.recover(wait).await?).then_some(fault_time);
+            let recovery = if next.is_some() { self.recover(wait).await? } else { Recovery::Settled };
+            last_round = (recovery != Recovery::GivenUp).then_some(fault_time);
+            // A round that is played only once must meet a healthy cluster.
+            next = next.filter(|_| recovery == Recovery::Settled || !plan.in_order);
         }
         let landed = self.journal.with_observer(|observer, _| observer.landed.clone());
-        let untested =
-            plan.kinds().into_iter().filter(|kind| !landed.contains(kind) && !skipped.contains(kind));
+        let kinds = BTreeSet::from_iter(rounds.iter().flat_map(Round::kinds));
+        let untested = kinds.into_iter().filter(|kind| !landed.contains(kind) && !skipped.contains(kind));
         let untested = untested.map(|kind| {
             let (why, is_asked_for) = match agenda.misses(kind) {
                 _ if self.journal.is_stopping() => ("the run was stopped first".to_owned(), false),
                 misses if misses >= TRIES => {
                     (format!("it did not land in {misses} tries"), !plan.is_flexible)
                 }
-                _ if last_round.is_none() => ("the cluster had stopped recovering".to_owned(), false),
+                _ if last_round.is_none() || plan.in_order => {
+                    ("the cluster had stopped recovering".to_owned(), false)
+                }
                 _ => ("--duration was over first".to_owned(), false),
             };
             Omission { kind, why, is_asked_for }

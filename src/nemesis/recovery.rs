@@ -34,6 +34,15 @@ pub struct RecoveryWait {
     pub is_last: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    Settled,
+    /// The nodes did not agree on a leader in time, but the run may go on.
+    Unsettled,
+    /// `recovers` is promised, and the cluster did not come back.
+    GivenUp,
+}
+
 enum Next {
     Restart,
     /// The wait has reached its limit.
@@ -51,20 +60,21 @@ struct Progress {
 }
 
 impl Nemesis<'_> {
-    /// Waits for a healed cluster. Returns false if `recovers` is promised and the cluster did not come back.
-    pub async fn recover(&mut self, wait: RecoveryWait) -> Result<bool> {
+    /// Waits for a healed cluster.
+    pub async fn recover(&mut self, wait: RecoveryWait) -> Result<Recovery> {
         let healed = self.journal.clock.now();
         let mut progress = Progress { healed, restarted: healed, restarts: 0, is_overdue: false };
         loop {
             let next =
                 self.journal.until(|observer, now| self.next_in_recovery(wait, &progress, observer, now));
             match self.journal.unless_stopped(next).await {
-                None | Some(Next::GoOn) => return Ok(true),
+                Some(Next::GoOn) if progress.is_overdue => return Ok(Recovery::Unsettled),
+                None | Some(Next::GoOn) => return Ok(Recovery::Settled),
                 Some(Next::GiveUp) => {
                     let waited = duration::rounded(self.journal.clock.since(healed));
                     let note = format!("waited {waited} for the cluster to recover, and gave up");
                     self.journal.note(Note::Unmet(Remark { note, gave_up: true, ..Remark::default() }));
-                    return Ok(false);
+                    return Ok(Recovery::GivenUp);
                 }
                 Some(Next::Restart) => {
                     self.heal_every_fault(Scope::All).await?;

@@ -11,9 +11,9 @@ use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS, Victims};
 use super::named_faults::NamedFaults;
 use crate::fault::clock::ClockHeal;
 use crate::fault::process::ProcessHeal;
-use crate::fault::{ChangeId, Fault, Heal, Targets};
+use crate::fault::{ChangeId, Fault, FaultKind, Heal, Targets};
 use crate::history::{Note, Remark, RoundStart};
-use crate::model::{Epoch, Node, Property, speed, text};
+use crate::model::{Epoch, Node, Property, text};
 use crate::observer::{NodeView, Observer};
 use crate::plan::{Await, AwaitEvent, Control, HealScope, Leaders, Round, Step, StepAction, Target};
 
@@ -45,6 +45,7 @@ struct RoundExecutor<'r, 'a> {
     /// Whether the round has so far only tried a disk fault that did not land, so that no failover is expected.
     only_disk_fault_missed: bool,
     faults_landed_at_start: usize,
+    has_run_command: bool,
 }
 
 /// The last leader that the round targeted or waited for. A "new" leader is one that comes after it.
@@ -83,6 +84,7 @@ pub async fn play<'r>(
         last_action: LastAction { began: now, highest_epoch: observer.group(group).highest_epoch().cloned() },
         only_disk_fault_missed: false,
         faults_landed_at_start: observer.counts.faults,
+        has_run_command: false,
     });
     for (number, step) in (1..).zip(&round.steps) {
         let step_label = format!("step {number} of \"{}\"", round.description);
@@ -132,6 +134,7 @@ impl<'r> RoundExecutor<'r, '_> {
             StepAction::Fault(fault) => {
                 let victims = self.begin_action(step).await?;
                 let change = self.nemesis.inject(fault, &victims).await?;
+                self.has_run_command |= fault.kind() == FaultKind::Command;
                 let last_change = journal.with_observer(|observer, _| observer.last_change);
                 self.faults.add(step.name.as_deref(), fault, victims.sorted(), change, last_change);
                 (victims.in_plan_order, change)
@@ -218,7 +221,8 @@ impl<'r> RoundExecutor<'r, '_> {
         let is_filled = |observer: &Observer, now| {
             read_leaders(observer, now).unfilled_role(targets).is_none().then_some(())
         };
-        journal.wait_for(workload.failover * TIMEOUT_FAILOVERS, is_filled).await;
+        let limit = self.nemesis.limit_for_leader(workload.failover * TIMEOUT_FAILOVERS);
+        journal.wait_for(limit, is_filled).await;
         let leaders = journal.with_observer(read_leaders);
         if let Some(role) = leaders.unfilled_role(targets) {
             return Err(Incomplete::NoTarget(format!("no node was the {role}")));
@@ -251,9 +255,12 @@ impl<'r> RoundExecutor<'r, '_> {
         let (workload, journal) = (self.nemesis.workload, self.nemesis.journal);
         // Wait longer than `elects-within`, since an earlier heal would hide a violation of it.
         let bound = workload.promises.bound(Property::ElectsWithin).unwrap_or_default();
-        let usual = (workload.failover * TIMEOUT_FAILOVERS).max(bound + workload.failover * 3)
-            + speed::allowance(workload.speed);
-        let limit = wait.within.map_or(usual, |within| within.duration(workload.failover));
+        let usual = (workload.failover * TIMEOUT_FAILOVERS).max(bound + workload.failover * 3);
+        let limit = match (wait.within, wait.event) {
+            (Some(within), _) => within.duration(workload.failover),
+            (None, AwaitEvent::Log | AwaitEvent::Packet) => usual + self.nemesis.speed_allowance(),
+            (None, _) => self.nemesis.limit_for_leader(usual),
+        };
         let writes_suffix = self.nemesis.writes_suffix();
         let awaited = match wait.event {
             AwaitEvent::Log => {
@@ -289,11 +296,11 @@ impl<'r> RoundExecutor<'r, '_> {
             AwaitEvent::NewEpoch => "a new epoch",
             AwaitEvent::Converged => "one leader, with every other node reporting that it does not lead",
         };
-        Ok(self.wait_for_probes(wait.event, awaited, limit).await)
+        Ok(self.wait_for_probes(wait, awaited, limit).await)
     }
 
-    async fn wait_for_probes(&mut self, event: AwaitEvent, awaited: &str, limit: Duration) -> Option<Node> {
-        let nemesis = &*self.nemesis;
+    async fn wait_for_probes(&mut self, wait: &Await, awaited: &str, limit: Duration) -> Option<Node> {
+        let (nemesis, event) = (&*self.nemesis, wait.event);
         let PreviousLeader { node: old, seen_at: since } = &self.previous_leader;
         let began = nemesis.journal.clock.now();
         let is_new =
@@ -318,7 +325,14 @@ impl<'r> RoundExecutor<'r, '_> {
             };
             found.map(|(node, _)| node.clone())
         });
-        let found = nemesis.wait_or_note_timeout(awaited, limit, seen).await;
+        let needs_successor = matches!(event, AwaitEvent::NewLeader | AwaitEvent::WriteByNewLeader);
+        // An operator's command may hand leadership over at any time.
+        let may_give_up = needs_successor && wait.within.is_none() && !self.has_run_command;
+        let found = tokio::select! {
+            biased;
+            found = nemesis.wait_or_note_timeout(awaited, limit, seen) => found,
+            () = nemesis.note_unharmed_leader(self.group, old.as_ref(), awaited), if may_give_up => None,
+        };
         // A new leader does not replace the previous leader, so that a later step can still wait for its first write.
         if found.is_some() && matches!(event, AwaitEvent::Leader | AwaitEvent::Write | AwaitEvent::Converged)
         {

@@ -3,10 +3,46 @@
 use std::time::Duration;
 
 use super::context::Nemesis;
-use crate::model::duration;
+use crate::fault::Assume;
+use crate::model::Node;
+use crate::model::duration::{self, nanoseconds};
 use crate::observer::{NodeView, Observer};
 
+/// A wait for what should not happen lasts for this many failovers, which is enough for a flawed system to do it anyway.
+const UNEXPECTED_FAILOVERS: u32 = 3;
+
 impl Nemesis<'_> {
+    /// How long to wait for a leader: `usual`, unless the faults in force leave no candidate a quorum.
+    pub(super) fn limit_for_leader(&self, usual: Duration) -> Duration {
+        let has_quorum = self.state(|state| {
+            let view = state.view(Assume::Best);
+            (0..state.nodes.len()).any(|node| state.is_candidate(node) && view.can_lead(node))
+        });
+        if has_quorum {
+            usual + self.speed_allowance()
+        } else {
+            self.workload.failover * UNEXPECTED_FAILOVERS
+        }
+    }
+
+    /// Returns once `leader` has gone on serving for a while with a quorum that no fault affects, so that nobody has a
+    /// reason to replace it. The history gets a note that names what was `awaited` in vain.
+    pub(super) async fn note_unharmed_leader(&self, group: usize, leader: Option<&Node>, awaited: &str) {
+        let length = self.workload.failover * UNEXPECTED_FAILOVERS;
+        let (began, end) = (self.journal.clock.now(), self.journal.clock.now() + nanoseconds(length));
+        let unharmed = leader.filter(|leader| self.state(|state| state.is_unharmed(leader)));
+        let serves = |observer: &Observer, now| {
+            let group = observer.group(group);
+            let leader = group.sole_leader(now, length).filter(|leader| Some(*leader) == unharmed)?;
+            let view = &group.state.views[leader];
+            (view.probed_at > end && self.has_written(view, end)).then(|| leader.clone())
+        };
+        let leader = self.journal.until(serves).await;
+        let waited = duration::rounded(self.journal.clock.since(began));
+        self.journal
+            .unmet(format!("waited {waited} for {awaited}, but {leader} kept its quorum and still led"));
+    }
+
     /// Waits until the cluster [is settled](Self::is_settled), from now on.
     pub async fn settle(&self, length: Duration, limit: Duration) {
         let since = self.journal.clock.now();

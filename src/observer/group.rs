@@ -32,6 +32,12 @@ pub struct NodeView {
     pub write_error: Option<String>,
 }
 
+impl NodeView {
+    pub fn has_followed_since(&self, time: u64) -> bool {
+        self.leads != Some(true) && self.steady_since <= time
+    }
+}
+
 #[derive(Debug)]
 pub struct GroupState {
     pub name: Option<String>,
@@ -39,6 +45,9 @@ pub struct GroupState {
     /// The last two nodes to have begun a reign, the later first.
     last_leaders: VecDeque<Node>,
     highest_claim: Option<Epoch>,
+    /// When a node last changed its answer, and when one last began a reign.
+    pub(super) changed_at: u64,
+    pub newest_reign: u64,
     /// Whether clients add to a set. If so, only adds count as writes: the final read shows any lost add, but a lost
     /// write of a register may go unseen.
     has_adds: bool,
@@ -47,7 +56,15 @@ pub struct GroupState {
 impl GroupState {
     pub(super) fn new(name: Option<String>, candidates: &[Node]) -> Self {
         let views = candidates.iter().map(|node| (node.clone(), NodeView::default())).collect();
-        Self { name, views, last_leaders: VecDeque::new(), highest_claim: None, has_adds: false }
+        Self {
+            name,
+            views,
+            last_leaders: VecDeque::new(),
+            highest_claim: None,
+            changed_at: 0,
+            newest_reign: 0,
+            has_adds: false,
+        }
     }
 
     pub(super) fn on_completion(&mut self, invoked: u64, completion: &Operation, max_age: u64) {
@@ -74,9 +91,13 @@ impl GroupState {
         let Some(view) = self.views.get_mut(&probe.node) else { return };
         view.probe_error.clone_from(&probe.error);
         let before = std::mem::replace(&mut view.leads, probe.leads);
+        if before != probe.leads {
+            self.changed_at = probe.time;
+        }
         let Some(leads) = probe.leads else { return };
         let new_reign = leads && (view.reign_since.is_none() || view.epoch != probe.epoch);
         if new_reign {
+            (self.changed_at, self.newest_reign) = (probe.time, probe.time);
             self.highest_claim = self.highest_claim.take().max(probe.epoch.clone());
             self.last_leaders.retain(|node| *node != probe.node);
             self.last_leaders.push_front(probe.node.clone());

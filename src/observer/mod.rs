@@ -47,6 +47,8 @@ pub struct Observer {
     pub landed: BTreeSet<FaultKind>,
     /// The approximate total time for which the harness has been starved.
     pub starved: Duration,
+    /// When the state of the cluster or a node's answer last changed.
+    pub disturbed_at: u64,
 }
 
 impl Observer {
@@ -61,6 +63,7 @@ impl Observer {
             last_change: 0,
             landed: BTreeSet::new(),
             starved: Duration::ZERO,
+            disturbed_at: 0,
         }
     }
 
@@ -70,6 +73,7 @@ impl Observer {
             usize::from(completion.f.is_write() && completion.phase == Phase::Ok);
         if let Some(group) = self.groups.iter_mut().find(|group| group.name == completion.group) {
             group.on_completion(invoked, completion, nanoseconds(self.failover));
+            self.disturbed_at = self.disturbed_at.max(group.changed_at);
         }
     }
 
@@ -82,7 +86,14 @@ impl Observer {
         self.lines.range(self.lines.partition_point(|line| line.time < time)..)
     }
 
-    pub fn apply(&mut self, event: StateEvent) {
+    /// Whether no fault is in force, and the group has agreed on its leader since well after the last disturbance.
+    pub fn is_quiet(&self, group: usize, now: u64) -> bool {
+        let is_healed = self.state.faults.is_empty() && self.state.exited().next().is_none();
+        is_healed && self.group(group).agreed_leader(now, self.disturbed_at, self.failover / 8).is_some()
+    }
+
+    pub fn apply(&mut self, time: u64, event: StateEvent) {
+        self.disturbed_at = time;
         match event {
             StateEvent::Began(change) => self.last_change = change.id,
             StateEvent::Ended { change, landed: true } => {
@@ -104,7 +115,7 @@ impl Observer {
 
     pub fn on_note(&mut self, time: u64, note: &Note) {
         if let Note::Exit(exit) = note {
-            self.apply(StateEvent::Exited { nodes: &exit.nodes, description: &exit.note });
+            self.apply(time, StateEvent::Exited { nodes: &exit.nodes, description: &exit.note });
         } else if let Note::Starved(starvation) = note {
             self.starved += Duration::from_nanos(time - starvation.since);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::seq::SliceRandom;
 
-use super::rounds::Plan;
+use super::rounds::{Plan, Round};
 use super::schedule::{self, RandomStream};
 use crate::fault::FaultKind;
 
@@ -26,34 +26,52 @@ pub struct Agenda<'p> {
 impl<'p> Agenda<'p> {
     /// Owes the opening round, once for each of `groups` if it aims at their leaders. With `each_kind` it also owes the
     /// first round in the plan that has each kind of fault, and those that say `always`. It never plays a kind that is `unavailable`.
+    ///
+    /// A plan that is played in order owes each of its rounds as it would the opening one, and draws none.
     pub fn new(plan: &'p Plan, seed: u64, groups: usize, each_kind: bool, unavailable: &[FaultKind]) -> Self {
         let is_playable =
             |index: &usize| !plan.rounds[*index].kinds().any(|kind| unavailable.contains(&kind));
         let playable = Vec::from_iter((0..plan.rounds.len()).filter(is_playable));
-        let mut rounds_with = BTreeMap::<FaultKind, Vec<usize>>::new();
-        for &index in &playable {
-            for kind in BTreeSet::from_iter(plan.rounds[index].kinds()) {
-                rounds_with.entry(kind).or_default().push(index);
-            }
+        let draws = Box::new(std::iter::empty());
+        let mut agenda =
+            Self { rounds_with: BTreeMap::new(), owed: VecDeque::new(), draws, misses: BTreeMap::new() };
+        if plan.in_order {
+            playable.into_iter().for_each(|index| agenda.append(index, &plan.rounds[index], groups));
+            return agenda;
         }
+        playable.iter().for_each(|&index| agenda.register(index, &plan.rounds[index]));
         let always = playable.iter().copied().filter(|&index| plan.rounds[index].always);
-        let examples = rounds_with.values().map(|indexes| indexes[0]).chain(always);
+        let examples = agenda.rounds_with.values().map(|indexes| indexes[0]).chain(always);
         let mut examples = BTreeSet::from_iter(examples.filter(|_| each_kind));
 
         let passes = if playable.is_empty() { 0 } else { usize::MAX };
         let mut draws = plan.order(seed).take(passes).filter(move |index| playable.contains(index));
-        let mut owed = VecDeque::new();
         if let Some(opener) = draws.next() {
-            let openings = if plan.rounds[opener].is_for_any_group { groups } else { 1 };
-            owed.extend(std::iter::repeat_n(opener, openings));
+            agenda.owe(opener, &plan.rounds[opener], groups);
             examples.remove(&opener);
         }
         let mut shuffled = Vec::from_iter(examples.iter().copied());
         shuffled.shuffle(&mut schedule::random(seed, RandomStream::Kinds));
-        owed.extend(shuffled);
+        agenda.owed.extend(shuffled);
         // Each round still comes once before any comes again.
-        let draws = Box::new(draws.filter(move |index| !examples.remove(index)));
-        Self { rounds_with, owed, draws, misses: BTreeMap::new() }
+        agenda.draws = Box::new(draws.filter(move |index| !examples.remove(index)));
+        agenda
+    }
+
+    /// Owes one more round of a plan that is played in order.
+    pub fn append(&mut self, index: usize, round: &Round, groups: usize) {
+        self.register(index, round);
+        self.owe(index, round, groups);
+    }
+
+    fn register(&mut self, index: usize, round: &Round) {
+        for kind in BTreeSet::from_iter(round.kinds()) {
+            self.rounds_with.entry(kind).or_default().push(index);
+        }
+    }
+
+    fn owe(&mut self, index: usize, round: &Round, groups: usize) {
+        self.owed.extend(std::iter::repeat_n(index, if round.is_for_any_group { groups } else { 1 }));
     }
 
     pub fn next(&mut self, has_time: bool) -> Option<usize> {

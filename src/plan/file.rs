@@ -23,6 +23,8 @@ pub struct File {
     pub only_tolerated: bool,
     /// Let the seed leave out whole kinds of fault.
     pub vary_kinds: bool,
+    /// Play each round once, in the order of the file.
+    pub in_order: bool,
     step: Vec<WrittenStep>,
     round: Vec<Spanned<WrittenRound>>,
 }

@@ -83,7 +83,8 @@ impl Plan {
             return Err(ConfigError(format!("no round of {} suits this workload; {advice}", source.label)));
         }
         let omissions = omissions.into_values().collect();
-        Ok(Self { description: file.description, rounds, only_tolerated, omissions, is_flexible })
+        let File { description, in_order, .. } = file;
+        Ok(Self { description, rounds, only_tolerated, in_order, omissions, is_flexible })
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Plan {
     pub rounds: Vec<Round>,
     /// Whether its file leaves out the rounds that the workload does not tolerate.
     pub only_tolerated: bool,
+    /// Whether each round is played once, in order, however long that takes.
+    pub in_order: bool,
     /// The kinds of fault that the file has and `rounds` lack.
     pub omissions: Vec<Omission>,
     /// Whether its kinds of fault come from the default `tolerates`, or from a built-in workload's. The run then does
@@ -60,14 +62,22 @@ impl Round {
 /// A plan file with just these rounds, which names no other plan.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let flag = |key, is_set| if is_set { format!("{key} = true\n") } else { String::new() };
-        let description = |text: &str| format!("description = {}\n", Value::from(text));
-        write!(f, "{}{}", description(&self.description), flag("only-tolerated", self.only_tolerated))?;
-        for round in &self.rounds {
-            let (first, always) = (flag("first", round.first), flag("always", round.always));
-            write!(f, "\n[[round]]\n{}{first}{always}", description(&round.description))?;
-            round.steps.iter().try_for_each(|step| write!(f, "\n[[round.step]]\n{}\n", step.text("\n")))?;
-        }
-        Ok(())
+        let flags = [("only-tolerated", self.only_tolerated), ("in-order", self.in_order)];
+        write_keys(f, &self.description, flags)?;
+        self.rounds.iter().try_for_each(|round| round.fmt(f))
     }
+}
+
+/// The round as a part of a plan file.
+impl fmt::Display for Round {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\n[[round]]")?;
+        write_keys(f, &self.description, [("first", self.first), ("always", self.always)])?;
+        self.steps.iter().try_for_each(|step| write!(f, "\n[[round.step]]\n{}\n", step.text("\n")))
+    }
+}
+
+fn write_keys(f: &mut fmt::Formatter<'_>, description: &str, flags: [(&str, bool); 2]) -> fmt::Result {
+    writeln!(f, "description = {}", Value::from(description))?;
+    flags.iter().filter(|(_, is_set)| *is_set).try_for_each(|(key, _)| writeln!(f, "{key} = true"))
 }

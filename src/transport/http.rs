@@ -35,8 +35,11 @@ impl Http {
         }
     }
 
-    fn request(&self) -> Result<reqwest::Request, Invalid> {
-        let mut request = reqwest::Request::new(self.method()?, parse(&self.url, url)?);
+    /// `last_url` saves parsing the same one again.
+    fn request(&self, last_url: &mut Option<Url>) -> Result<reqwest::Request, Invalid> {
+        let known = last_url.take().filter(|last| last.as_str() == self.url.as_str());
+        let url = last_url.insert(known.map_or_else(|| parse(&self.url, url), Ok)?);
+        let mut request = reqwest::Request::new(self.method()?, url.clone());
         for (name, value) in &self.headers {
             request.headers_mut().insert(parse(name, header_name)?, parse(value, header_value)?);
         }
@@ -46,7 +49,7 @@ impl Http {
 }
 
 impl Transport for Http {
-    type Connection = Option<Client>;
+    type Connection = (Option<Client>, Option<Url>);
     const DEFAULT_OK: &str = "status >= 200 and status < 300";
 
     fn templates(&mut self) -> Vec<&mut Text> {
@@ -54,7 +57,7 @@ impl Transport for Http {
     }
 
     fn validate(&self, _: Purpose) -> Result<(), Invalid> {
-        self.request().map(drop)
+        self.request(&mut None).map(drop)
     }
 
     fn sample_reply(&self) -> Reply {
@@ -66,9 +69,13 @@ impl Transport for Http {
         format!("{} {}{body}", self.method().unwrap_or_default(), self.url)
     }
 
-    async fn exchange(&self, kept: &mut Self::Connection, call: &Call<'_>) -> Result<Reply, NoReply> {
+    async fn exchange(
+        &self,
+        (kept, last_url): &mut Self::Connection,
+        call: &Call<'_>,
+    ) -> Result<Reply, NoReply> {
         let client = kept.get_or_insert_with(|| client(Resolver(call.nodes.clone())));
-        let request = self.request().map_err(|invalid| NoReply::unsent(invalid.message))?;
+        let request = self.request(last_url).map_err(|invalid| NoReply::unsent(invalid.message))?;
         let mut response = client.execute(request).await?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {

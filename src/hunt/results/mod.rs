@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::check::{Findings, Outcome, Verdict};
 use crate::history::{Ending, History};
+use crate::model::Property;
 
 pub use summary::shrunk_lines;
 
@@ -22,6 +23,9 @@ pub const FILE: &str = "hunt.json";
 
 /// The file of a shrunk plan, in the directory of the run that the plan comes from.
 pub const SHRUNK: &str = "shrunk.toml";
+
+/// How many runs are kept of each kind of violation, of those that broke, and of those that did not settle.
+pub const MAX_KEPT: usize = 3;
 
 const FORMAT: u32 = 1;
 
@@ -105,6 +109,9 @@ pub struct Rounds {
     pub not_landed: BTreeMap<String, Option<String>>,
     /// If the budget was too short, an estimate of the time needed to play every round.
     pub needs_ns: Option<u64>,
+    /// How long the hunt took until no round was left to play.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub played_after_ns: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -123,6 +130,9 @@ pub struct Tally {
     pub promised: bool,
     pub passed: usize,
     pub violated: usize,
+    /// How many of the violations may be due to fast clocks, since none has been seen at real speed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unconfirmed: usize,
     pub inconclusive: usize,
     /// The reason of the last inconclusive run.
     pub reason: Option<String>,
@@ -146,8 +156,23 @@ pub struct Coverage {
     pub faults: BTreeMap<String, usize>,
     /// The number of runs, by the size of the main pool.
     pub sizes: BTreeMap<usize, usize>,
+    /// The number of runs whose clocks were fast, and the highest speed among them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub fast_runs: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_speed: Option<f64>,
+    /// How often each ready-made round was played, by its description.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rounds: BTreeMap<String, Plays>,
     /// The number of distinct states. For joined shards, it is the highest number that one of them reached.
     pub states: usize,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Plays {
+    pub count: usize,
+    /// In the cluster's time, with the recovery after each.
+    pub time_ns: u64,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -155,7 +180,7 @@ fn is_zero(count: &usize) -> bool {
 }
 
 /// One kind of violation.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Find {
     pub property: String,
     pub summary: String,
@@ -167,6 +192,12 @@ pub struct Find {
     /// How many runs showed it, and the directories of the first few.
     pub count: usize,
     pub runs: Vec<PathBuf>,
+    /// In how many of those runs it showed during each ready-made round, by its description.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rounds: BTreeMap<String, usize>,
+    /// The speed of the first of `runs`, if its clocks were fast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<f64>,
     pub at_real_speed: Option<Rate>,
     pub shrunk: Option<Shrunk>,
 }
@@ -211,9 +242,9 @@ pub struct Shrunk {
 impl Tally {
     pub fn verdict(&self) -> Verdict {
         match (self.violated, self.passed) {
-            (1.., _) => Verdict::Violated,
+            (violated, _) if violated > self.unconfirmed => Verdict::Violated,
             (0, 1..) => Verdict::Passed,
-            (0, 0) => Verdict::Inconclusive,
+            _ => Verdict::Inconclusive,
         }
     }
 }
@@ -230,7 +261,12 @@ impl Hunt {
 
     /// Counts a run on a main pool of `size` nodes.
     pub fn count(&mut self, history: &History, findings: &Findings, size: usize) {
+        let speed = history.setup.speed();
         self.covered.runs += 1;
+        if speed > 1.0 {
+            self.covered.fast_runs += 1;
+            self.covered.top_speed = Some(speed.max(self.covered.top_speed.unwrap_or(speed)));
+        }
         self.covered.failovers += findings.measures.failovers();
         *self.covered.sizes.entry(size).or_default() += 1;
         for fault in history.nemesis.landed_faults() {
@@ -242,11 +278,20 @@ impl Hunt {
             let mut inconclusive = |why| (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, why);
             match finding.map(|finding| &finding.outcome) {
                 Some(Outcome::Passed) => tally.passed += 1,
-                Some(Outcome::Violated(_)) => tally.violated += 1,
+                Some(Outcome::Violated(_)) => {
+                    let stands = speed == 1.0 || finding.is_some_and(|it| it.property.is_speed_independent());
+                    (tally.violated, tally.unconfirmed) =
+                        (tally.violated + 1, tally.unconfirmed + usize::from(!stands));
+                }
                 Some(Outcome::Inconclusive(why)) => inconclusive(Some(why.clone())),
                 None => inconclusive(unchecked.map(|(_, why)| why.clone())),
             }
         }
+    }
+
+    /// Records that the violations of a property do not depend on fast clocks.
+    pub fn confirm(&mut self, property: Property) {
+        self.properties.entry(property.name().to_owned()).and_modify(|tally| tally.unconfirmed = 0);
     }
 
     pub fn is_interrupted(&self) -> bool {

@@ -110,6 +110,7 @@ impl Hunt {
             let tally = self.properties.entry(name).or_default();
             add(&mut tally.passed, more.passed);
             add(&mut tally.violated, more.violated);
+            add(&mut tally.unconfirmed, more.unconfirmed);
             add(&mut tally.inconclusive, more.inconclusive);
             tally.reason = more.reason.or(tally.reason.take());
         }
@@ -117,6 +118,13 @@ impl Hunt {
         covered.time_ns = covered.time_ns.saturating_add(more.time_ns);
         covered.states = covered.states.max(more.states);
         add(&mut covered.runs, more.runs);
+        add(&mut covered.fast_runs, more.fast_runs);
+        covered.top_speed = covered.top_speed.into_iter().chain(more.top_speed).reduce(f64::max);
+        for (round, more) in more.rounds {
+            let plays = covered.rounds.entry(round).or_default();
+            add(&mut plays.count, more.count);
+            plays.time_ns = plays.time_ns.saturating_add(more.time_ns);
+        }
         add(&mut covered.broken, more.broken);
         add(&mut covered.unsettled, more.unsettled);
         add(&mut covered.ready_made, more.ready_made);
@@ -129,6 +137,9 @@ impl Hunt {
             match self.finds.iter_mut().find(|known| known.property == find.property) {
                 Some(known) => {
                     add(&mut known.count, find.count);
+                    find.rounds
+                        .into_iter()
+                        .for_each(|(round, count)| add(known.rounds.entry(round).or_default(), count));
                     known.runs.extend(find.runs);
                     let rates = known.at_real_speed.into_iter().chain(find.at_real_speed);
                     known.at_real_speed = rates.max_by_key(|rate| rate.shown);

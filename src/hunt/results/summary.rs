@@ -24,6 +24,9 @@ impl Tally {
         match (self.verdict(), &self.reason) {
             (Verdict::Violated, _) => format!("shown in {}", counted(self.violated, "run")),
             (Verdict::Passed, _) => format!("on evidence from {}", counted(self.passed, "run")),
+            _ if self.violated > 0 => {
+                format!("violated only with fast clocks, in {}", counted(self.violated, "run"))
+            }
             (_, Some(reason)) => format!("no run gave evidence; in the last, {}", excerpt(reason, 500)),
             (_, None) => "no run gave evidence".to_owned(),
         }
@@ -70,8 +73,9 @@ impl Hunt {
         let rounds = format!("{} of {} ready-made rounds", covered.ready_made, covered.ready_made_offered);
         let at_least = if self.is_joined { "at least " } else { "" };
         let (failovers, states) = (counted(covered.failovers, "failover"), counted(covered.states, "state"));
+        let fast = prefixed(&format!("; {} at speeds up to ", covered.fast_runs), covered.top_speed);
         vec![
-            detailed(runs, listed(sizes, 9)),
+            detailed(runs, listed(sizes, 9)) + &fast,
             format!("search: {search}; {rounds}, and {}", counted(covered.generated, "generated plan")),
             detailed(counted(self.faults(), "fault") + " landed", listed(faults, 9)),
             format!("{failovers}, {at_least}{states} of the cluster"),
@@ -190,7 +194,8 @@ impl Find {
         }
         details.extend(self.shrunk.iter().flat_map(shrunk_lines));
         let (after, runs) = (format_length(self.after_ns), counted(self.count, "run"));
-        let head = format!("{}, after {after}, in {runs}", self.property);
+        let head =
+            format!("{}, after {after}{}, in {runs}", self.property, prefixed(" at speed ", self.speed));
         [head].into_iter().chain(details.into_iter().map(|line| format!("  {line}"))).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Hunt, Rounds};
+use super::{Hunt, Rounds, Tally};
 use crate::check::{NOTHING_PROMISED, Verdict};
 use crate::history::Ending;
 use crate::model::text::{counted, excerpt, listed};
@@ -29,7 +29,16 @@ impl Hunt {
             format!("a cluster never came back ({}); see {}", excerpt(&run.why, 300), run.run.display())
         });
         let unfinished = if self.is_joined { self.missing_shards() } else { self.why_unfinished() };
-        self.why_stale().or(unfinished).or(lost).or_else(|| self.unplayed()).or_else(|| self.not_landed())
+        let doubt = self.why_stale().or(unfinished).or_else(|| self.unconfirmed()).or(lost);
+        doubt.or_else(|| self.unplayed()).or_else(|| self.not_landed())
+    }
+
+    fn unconfirmed(&self) -> Option<String> {
+        let is_unconfirmed = |tally: &Tally| tally.violated > 0 && tally.verdict() != Verdict::Violated;
+        let (name, _) = self.properties.iter().find(|(_, tally)| is_unconfirmed(tally))?;
+        Some(format!(
+            "{name} was violated with fast clocks, but not at real speed; read that run's report, or hunt with --speed 1"
+        ))
     }
 
     /// Why even the hunt's finds say nothing about the current system.

@@ -1,0 +1,49 @@
+//! One running cluster of a hunt: the rounds that it has been given, and which it can still take. Pure.
+
+use std::time::Duration;
+
+use super::candidate::CandidatePlan;
+use crate::fault::FaultKind;
+
+/// A cluster plays rounds for a multiple of the time that it took to start. A lost write shows only at its end, so the
+/// multiple is low early in a hunt, when a find is likeliest.
+const MIN_LIFE_IN_START_UPS: u32 = 4;
+const MAX_LIFE_IN_START_UPS: u32 = 20;
+
+/// This bounds the history, and the number of rounds among which the cause of a find is sought.
+const MAX_ROUNDS: usize = 30;
+
+pub struct Cluster {
+    /// In the order of the run's plan. There is at least one.
+    pub rounds: Vec<CandidatePlan>,
+    pub speed: f64,
+    /// How long the hunt had run when the cluster was started.
+    pub born: Duration,
+    /// How many failovers it had at its last check.
+    pub failovers: usize,
+}
+
+impl Cluster {
+    /// How much of its life has passed by the hunt's time `now`. At 1 it takes no more rounds.
+    pub fn age(&self, now: Duration, start_up: Duration) -> f64 {
+        if self.rounds.len() >= MAX_ROUNDS || self.rounds.iter().any(changes_members) {
+            return 1.0;
+        }
+        let life = (self.born * 2).clamp(start_up * MIN_LIFE_IN_START_UPS, start_up * MAX_LIFE_IN_START_UPS);
+        now.saturating_sub(self.born + start_up).div_duration_f64(life)
+    }
+
+    /// Whether its nodes have the clocks and the disks that a round needs, and no others. Fast nodes always have clocks.
+    pub fn suits(&self, round: &CandidatePlan) -> bool {
+        let devices = |plan: &CandidatePlan| {
+            let needs = |device: fn(FaultKind) -> bool| plan.kinds().into_iter().any(device);
+            (self.speed > 1.0 || needs(FaultKind::needs_clocks), needs(FaultKind::needs_syncs))
+        };
+        devices(round) == devices(&self.rounds[0])
+    }
+}
+
+/// Whether a round may leave the cluster with other members, so that no later round would be a fair test.
+pub fn changes_members(round: &CandidatePlan) -> bool {
+    round.kinds().iter().any(|kind| matches!(kind, FaultKind::Command | FaultKind::Wipe))
+}

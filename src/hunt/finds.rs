@@ -1,0 +1,158 @@
+//! What a hunt does with a violation: it keeps the run, tries the round again at real speed, and shrinks it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::candidate::CandidatePlan;
+use super::cluster::Cluster;
+use super::results::{self, Find, MAX_KEPT};
+use super::{Hunter, Search, Shrinker, suspects};
+use crate::check::{Finding, Findings, Violation};
+use crate::launcher::{self, FinishedRun};
+use crate::model::duration::{nanoseconds, rounded};
+use crate::model::{Property, text};
+use crate::report;
+
+/// How many times a find is tried at real speed, and how many times each smaller plan is tried.
+const TRIES: usize = 5;
+
+/// A find that has not been refuted, and is still to be shrunk.
+pub struct OpenFind {
+    property: Property,
+    /// Its place among the finds of the result.
+    index: usize,
+    /// The plans that may show it again, the likeliest first.
+    suspects: Vec<CandidatePlan>,
+    /// The lowest speed at which it has shown.
+    speed: f64,
+}
+
+impl Hunter {
+    /// The first violation in a run that the hunt looks for. One that stands whatever the speed goes first.
+    pub(super) fn sought_violation<'f>(
+        &self,
+        findings: &'f Findings,
+        speed: f64,
+    ) -> Option<(Property, &'f Violation)> {
+        let is_sought =
+            |it: &Finding| self.options.expect.map_or(it.promised, |expect| expect == it.property);
+        let stands = |it: &Finding| is_sought(it) && (speed == 1.0 || it.property.is_speed_independent());
+        findings.earliest(stands).or_else(|| findings.earliest(is_sought))
+    }
+
+    /// Runs belong to the same find if the same property was the first to be violated in them.
+    pub(super) fn record_find(
+        &mut self,
+        property: Property,
+        first: Violation,
+        cluster: &Cluster,
+        mut finished: FinishedRun,
+    ) -> Result<()> {
+        let suspects = suspects::of(&cluster.rounds, &finished.history, property, first.time);
+        let known = self.result.finds.iter().position(|find| find.property == property.name());
+        let index = known.unwrap_or(self.result.finds.len());
+        if known.is_none() {
+            self.result.finds.push(Find { property: property.name().to_owned(), ..Find::default() });
+        }
+        let find = &mut self.result.finds[index];
+        find.count += 1;
+        if suspects[0].name != Search::GENERATED {
+            *find.rounds.entry(suspects[0].description.clone()).or_default() += 1;
+        }
+        // A run at real speed is better evidence than a fast one, and takes its place.
+        if known.is_some() && !(find.speed.is_some() && cluster.speed == 1.0) {
+            if find.runs.len() < MAX_KEPT {
+                find.runs.push(finished.keep()?);
+            }
+            return Ok(());
+        }
+        let (run, spent) = (finished.keep()?, self.began.elapsed());
+        if self.finds.iter().all(|open| open.index == index) {
+            launcher::link_latest(&self.config.options.results, &run);
+        }
+        if known.is_none() {
+            find.after_ns = nanoseconds(spent);
+            let message = format!("Found after {}: {}: {}", rounded(spent), property.name(), first.summary);
+            self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
+        }
+        find.logs = report::last_log_lines(&finished.history, &first).into_iter().collect();
+        (find.summary, find.at_real_speed) = (first.summary, None);
+        find.speed = Some(cluster.speed).filter(|speed| *speed > 1.0);
+        find.runs.insert(0, run);
+        self.finds.retain(|open| open.index != index);
+        self.finds.push(OpenFind { property, index, suspects, speed: cluster.speed });
+        self.save()
+    }
+
+    /// Tries each fast find at real speed, even if the budget is used up. One that depends on the speed and does not
+    /// show there is no longer open.
+    pub(super) fn confirm_finds(&mut self) -> Result<()> {
+        for mut open in std::mem::take(&mut self.finds) {
+            let fast = open.speed;
+            if fast > 1.0 {
+                self.confirm(&mut open)?;
+            }
+            if open.speed == 1.0 || open.property.is_speed_independent() {
+                self.result.confirm(open.property);
+                self.finds.push(open);
+            } else if let Some(auto) = &mut self.auto_speed {
+                auto.rule_out(fast);
+            }
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    fn confirm(&mut self, open: &mut OpenFind) -> Result<()> {
+        if open.suspects.len() > 1 {
+            let deadline = Some(Instant::now() + self.budget / 5);
+            let mut shrinker = self.shrinker(open.property, open.speed, deadline)?;
+            if let Some(culprit) = shrinker.find_culprit(&open.suspects)? {
+                open.suspects = vec![culprit];
+            }
+        }
+        let mut shrinker = self.shrinker(open.property, 1.0, None)?;
+        let sample = shrinker.measure(&open.suspects[0], TRIES, "trying the find at real speed")?;
+        let find = &mut self.result.finds[open.index];
+        find.at_real_speed = Some(sample.rate).filter(|rate| rate.tried > 0);
+        if let Some(mut finished) = sample.evidence {
+            find.runs.push(finished.keep()?);
+            open.suspects.truncate(1);
+            open.speed = 1.0;
+        }
+        Ok(())
+    }
+
+    /// Shrinks each find in its share of the time left.
+    pub(super) fn shrink_finds(&mut self) -> Result<()> {
+        let finds = if self.options.shrinks { std::mem::take(&mut self.finds) } else { Vec::new() };
+        for (remaining, open) in (1..=finds.len() as u32).rev().zip(finds) {
+            let deadline = Instant::now() + self.budget.saturating_sub(self.began.elapsed()) / remaining;
+            let file = self.result.finds[open.index].runs[0].join(results::SHRUNK);
+            let shrunk =
+                self.shrinker(open.property, open.speed, Some(deadline))?.shrink(open.suspects, &file)?;
+            self.result.finds[open.index].shrunk = shrunk;
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    fn shrinker(
+        &mut self,
+        property: Property,
+        speed: f64,
+        deadline: Option<Instant>,
+    ) -> Result<Shrinker<'_>> {
+        Ok(Shrinker {
+            workers: &mut self.workers,
+            config: Arc::new(self.config.at_speed(speed)?),
+            property,
+            expects_violation: self.options.expect.is_some(),
+            keeps_cluster_size: self.config.options.choices.nodes.is_some(),
+            tries: TRIES,
+            deadline,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Records what a finished run tells a hunt: about its rounds, about the speed, and about the system.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::cluster::Cluster;
+use super::required::{Attempt, Status};
+use super::results::{Broken, MAX_KEPT, Unsettled};
+use super::states::states_by_round;
+use super::{Hunter, Search, outcome};
+use crate::controller::CLOCK_ESCAPE_ADVICE;
+use crate::launcher::FinishedRun;
+use crate::model::text;
+
+/// The machine has kept up with a fast run if its harness was starved for less than its duration divided by the first
+/// number, and has fallen behind if it was for more than its duration divided by the second.
+const KEPT_UP_DIVISOR: u64 = 50;
+const FELL_BEHIND_DIVISOR: u64 = 8;
+
+impl Hunter {
+    pub(super) fn record(&mut self, mut finished: FinishedRun) -> Result<()> {
+        let cluster = self.clusters.remove(&finished.tag).expect("each run has a cluster");
+        let error =
+            finished.startup_failure().or(finished.failure.clone()).filter(|_| !finished.is_abandoned);
+        if self.is_spoilt_by_speed(&cluster, &finished, error.as_deref()) || finished.is_evicted {
+            let attempt = || if error.is_some() { Attempt::Excused } else { Attempt::Abandoned };
+            cluster.rounds.iter().for_each(|round| self.search.record(round, attempt(), BTreeSet::new()));
+            return Ok(());
+        }
+        let FinishedRun { history, findings, is_abandoned, .. } = &finished;
+        let (nodes, found) = (cluster.rounds[0].nodes, self.sought_violation(findings, cluster.speed));
+        let has_begun = history.nemesis.faults().next().is_some();
+        if has_begun || error.is_none() && !is_abandoned {
+            self.started_sizes.insert(nodes);
+        }
+        let cause = error.as_ref().map(|why| why.lines().next().unwrap_or_default().to_owned());
+        let is_tentative = |round| self.search.is_tentative(round);
+        let blames_devices = cause.is_some() && found.is_none() && cluster.rounds.iter().any(is_tentative);
+        self.record_rounds(&cluster, &finished, cause.as_deref(), blames_devices);
+        if blames_devices || *is_abandoned && found.is_none() {
+            return Ok(());
+        }
+        // If a cluster does not start at a size that the search chose, that is not the workload's fault.
+        if !is_abandoned && (nodes == self.config.size() || error.is_none() || has_begun) {
+            self.broken_in_a_row = if error.is_some() { self.broken_in_a_row + 1 } else { 0 };
+        }
+        if error.is_some() && !self.started_sizes.contains(&nodes) {
+            self.search.drop_size(nodes);
+        }
+        self.record_coverage(&cluster, &finished);
+        let results = &mut self.result;
+        if let Some((property, first)) = found {
+            self.record_find(property, first.clone(), &cluster, finished)?;
+        } else if let Some((error, why)) = error.zip(cause) {
+            results.covered.broken += 1;
+            self.last_error = error;
+            if results.broken.len() < MAX_KEPT {
+                results.broken.push(Broken { why, run: finished.keep()? });
+            }
+        } else if let Some((why, came_back)) = outcome::unsettled(history, findings) {
+            results.covered.unsettled += 1;
+            if results.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MAX_KEPT {
+                results.unsettled.push(Unsettled { why, came_back, run: finished.keep()? });
+            }
+        }
+        Ok(())
+    }
+
+    /// Adjusts `--speed auto` to a run. Returns whether the run must be disregarded, with any violation in it. That is so
+    /// if it was fast and did not reach its end, where it would have shown that every program followed its clock.
+    fn is_spoilt_by_speed(&mut self, cluster: &Cluster, finished: &FinishedRun, error: Option<&str>) -> bool {
+        let Some(auto) = &mut self.auto_speed else { return false };
+        let (speed, measures) = (cluster.speed, &finished.findings.measures);
+        match error {
+            Some(error) if speed > 1.0 => {
+                let notice = match error.strip_suffix(CLOCK_ESCAPE_ADVICE) {
+                    Some(escape) => {
+                        auto.rule_out(1.0);
+                        format!("The hunt goes on at real speed: {escape}")
+                    }
+                    None => {
+                        auto.rule_out(speed);
+                        let cause = text::excerpt(error.lines().next().unwrap_or_default(), 300);
+                        format!("The hunt slows down, since a run at speed {speed} broke: {cause}")
+                    }
+                };
+                self.workers.notify(notice);
+            }
+            _ if finished.is_abandoned || error.is_some() => {}
+            _ if measures.starved > measures.duration / FELL_BEHIND_DIVISOR && speed > 1.0 => {
+                auto.fell_behind(speed)
+            }
+            _ if measures.starved < measures.duration / KEPT_UP_DIVISOR => auto.kept_up(speed),
+            _ => {}
+        }
+        speed > 1.0 && (error.is_some() || finished.is_abandoned)
+    }
+
+    /// Tells the search whether each round was played. `cause` is why the run broke, if it did.
+    fn record_rounds(
+        &mut self,
+        cluster: &Cluster,
+        finished: &FinishedRun,
+        cause: Option<&str>,
+        blames_devices: bool,
+    ) {
+        let FinishedRun { history, findings, is_abandoned, .. } = finished;
+        let last_begun = history.nemesis.rounds.iter().filter_map(|round| round.index).max().unwrap_or(0);
+        let is_fair = last_begun == 0 && cluster.speed == self.config.workload.speed;
+        for (index, round) in cluster.rounds.iter().enumerate() {
+            let mut landed = BTreeSet::new();
+            let attempt = match cause {
+                _ if *is_abandoned || index > last_begun => Attempt::Abandoned,
+                Some(cause) if blames_devices && index == last_begun => Attempt::Missed(format!(
+                    "the run broke once the nodes had clocks or disks of their own: {cause}"
+                )),
+                Some(cause) => Attempt::Invalid(format!("the run broke: {cause}")),
+                None => outcome::judge(history, findings, index, &round.kinds(), &mut landed),
+            };
+            // Another round, or a speed that the user did not ask for, may be what spoilt the run.
+            let is_excused = !is_fair && matches!(attempt, Attempt::Invalid(_) | Attempt::LeftOut(_));
+            self.search.record(round, if is_excused { Attempt::Excused } else { attempt }, landed);
+        }
+        if self.search.required.count(Status::is_open) == 0 {
+            self.first_pass.get_or_insert(self.began.elapsed());
+        }
+    }
+
+    fn record_coverage(&mut self, cluster: &Cluster, finished: &FinishedRun) {
+        let FinishedRun { history, findings, .. } = finished;
+        self.result.count(history, findings, cluster.rounds[0].nodes);
+        for (index, states) in states_by_round(history) {
+            let (round, covered) = (&cluster.rounds[index], &mut self.result.covered);
+            if round.name == Search::GENERATED {
+                covered.generated += 1;
+            } else {
+                let plays = covered.rounds.entry(round.description.clone()).or_default();
+                for span in outcome::spans(history, index) {
+                    (plays.count, plays.time_ns) = (plays.count + 1, plays.time_ns + span.end - span.start);
+                }
+            }
+            self.search.learn(round.clone(), states);
+        }
+        self.result.covered.states = self.search.visits.len();
+    }
+}

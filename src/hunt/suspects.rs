@@ -1,0 +1,41 @@
+//! Which of the rounds that a run played may have caused its violation. Pure.
+
+use std::collections::HashSet;
+
+use super::candidate::CandidatePlan;
+use crate::history::History;
+use crate::model::Property;
+
+/// The plans to try on fresh clusters for a violation at `time`, in a run whose plan has these `rounds`.
+pub fn of(rounds: &[CandidatePlan], history: &History, property: Property, time: u64) -> Vec<CandidatePlan> {
+    let played = history.nemesis.rounds.iter().filter_map(|note| Some((note.time, note.index?)));
+    among(rounds, played, property, time)
+}
+
+/// Like [`of`], given when each round began and its index. The round of that time comes first, then the others by
+/// their distance from it, and last all of them joined into one.
+pub fn among(
+    rounds: &[CandidatePlan],
+    played: impl Iterator<Item = (u64, usize)>,
+    property: Property,
+    time: u64,
+) -> Vec<CandidatePlan> {
+    if let [only] = rounds {
+        return vec![only.clone()];
+    }
+    let mut played = Vec::from_iter(played.filter_map(|(began, index)| Some((began, rounds.get(index)?))));
+    let current = played.iter().rposition(|(began, _)| *began <= time).unwrap_or(0);
+    // The time of a lost write is when it was acknowledged, and any later round may have lost it.
+    if property != Property::NoLostWrites {
+        played.truncate(current + 1);
+    }
+    let played = Vec::from_iter(played.into_iter().map(|(_, round)| round.clone()));
+    if played.is_empty() {
+        return rounds[..1].to_vec();
+    }
+    let mut order = Vec::from_iter(0..played.len());
+    order.sort_by_key(|position| (position.abs_diff(current), *position < current));
+    let mut seen = HashSet::new();
+    let each = order.into_iter().map(|position| played[position].clone());
+    each.chain([CandidatePlan::joined(&played)]).filter(|plan| seen.insert(plan.key())).collect()
+}
