@@ -12,7 +12,8 @@ import statistics
 import subprocess
 import sys
 import tomllib
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,6 +65,8 @@ class Hunt:
     seconds: float
     failovers: int
     broken: int
+    # For each built-in round, how often it was played, for how many of the cluster's seconds, and how often it found something.
+    rounds: dict[str, tuple[int, float, int]] = field(default_factory=dict)
 
 
 def flaws() -> list[str]:
@@ -109,7 +112,8 @@ class Log:
             "--json",
             *flags,
         ]
-        command += ["--search", search, "--seed", str(seed), "--budget", f"{budget}s"]
+        strategy = "random" if search == "random" else "guided"
+        command += ["--search", strategy, "--seed", str(seed), "--budget", f"{budget}s"]
         tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}"
         ran = subprocess.run(
             [*command, "--results", str(self.directory)],
@@ -129,10 +133,13 @@ class Log:
         hunt = Hunt(
             subject, search, seed, budget, ran.returncode, found_after, *figures
         )
+        for name, plays in covered.get("rounds", {}).items():
+            finds = sum(find.get("rounds", {}).get(name, 0) for find in result["finds"])
+            hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, finds)
         self.hunts.append(hunt)
         with self.file.open("a") as file:
             print(json.dumps(asdict(hunt)), file=file)
-        print(hunt, file=sys.stderr)
+        print(replace(hunt, rounds={}), file=sys.stderr)
         return hunt
 
 
@@ -149,6 +156,36 @@ def score(seconds: list[float]) -> str:
     median = statistics.median(seconds)
     found = sum(map(math.isfinite, seconds))
     return f"{found} of {len(seconds)} | {f'{median:.1f} s' if math.isfinite(median) else 'a miss'}"
+
+
+def ranked_rounds(log: Log) -> list[str]:
+    """Takes again and again the round that finds the most a second, of the bugs that the earlier ones would miss."""
+    chances: dict[str, dict[str, float]] = defaultdict(dict)
+    lengths: dict[str, list[float]] = defaultdict(list)
+    for subject in flaws() + BUGS:
+        totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
+        for hunt in log.of(subject, "order"):
+            for name, row in hunt.rounds.items():
+                totals[name] = [a + b for a, b in zip(totals[name], row, strict=True)]
+        # Systems differ in their time scale, so a round's length is taken relative to the system's mean.
+        each = {name: seconds / plays for name, (plays, seconds, _) in totals.items()}
+        for name, (plays, _, finds) in totals.items():
+            lengths[name].append(each[name] / statistics.mean(each.values()))
+            if finds:
+                # One find in one play is no certainty.
+                chances[name][subject] = finds / (plays + 1)
+    unfound: dict[str, float] = defaultdict(lambda: 1)
+
+    def value(name: str) -> float:
+        finds = sum(unfound[bug] * chance for bug, chance in chances[name].items())
+        return finds / statistics.mean(lengths[name])
+
+    order: list[str] = []
+    while chances:
+        order.append(max(sorted(chances), key=value))
+        for bug, chance in chances.pop(order[-1]).items():
+            unfound[bug] *= 1 - chance
+    return order
 
 
 def print_tables(log: Log) -> None:
@@ -195,7 +232,11 @@ def main() -> None:
     parts = ["flaws", "random", "bugs", "correct"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--parts", nargs="*", choices=parts, default=parts, help="with none, only print"
+        "--parts",
+        nargs="*",
+        choices=[*parts, "order"],
+        default=parts,
+        help="with none, only print; `order` rewrites the order of a hunt's rounds",
     )
     parser.add_argument(
         "--match", default="", help="only the systems whose arguments hold this text"
@@ -228,6 +269,12 @@ def main() -> None:
             for subject in subjects:
                 if arguments.match in subject and len(log.of(subject, search)) <= turn:
                     log.add(subject, search, arguments.budget)
+    if "order" in arguments.parts:
+        for subject in flaws() + BUGS:
+            if arguments.match in subject and not log.of(subject, "order"):
+                log.add(subject, "order", arguments.budget, "--keep-going")
+        lines = "".join(f"{name}\n" for name in ranked_rounds(log))
+        (ROOT / "src/hunt/round_order.txt").write_text(lines)
     wanted = {
         system: count for system, count in CORRECT.items() if arguments.match in system
     }

@@ -105,11 +105,16 @@ impl<'g, 'h> Run<'g, 'h> {
             |heal: Option<&Heal>| matches!(heal, Some(Heal::Process(ProcessHeal::Restart { .. })));
         let restarts = self.history.nemesis.changes.iter().filter(|change| is_restart(change.heal()));
         let shows_leader = |call: &Call| if self.tries_writes { call.is_ok_write() } else { call.leads };
+        let respawns = self.history.nemesis.respawns.iter().map(|respawn| (respawn.time, &respawn.nodes));
+        let starts = restarts.map(|restart| (restart.began, &restart.nodes)).chain(respawns);
         let mut intervals = Vec::new();
-        for restart in restarts.filter(|_| self.history.setup.speed() > 1.0) {
-            for node in &restart.nodes {
-                let answer = self.first_sign_of(node, restart.began..u64::MAX, shows_leader);
-                intervals.push(restart.began..answer.map_or(u64::MAX, |answer| answer.completed));
+        for (began, nodes) in starts.filter(|_| self.history.setup.speed() > 1.0) {
+            for node in nodes {
+                // A leader goes on claiming until its lease has run out, which says nothing of the store.
+                let goes_by_claim = !self.tries_writes && !self.history.setup.candidates.contains(node);
+                let from = began.saturating_add(if goes_by_claim { self.group.failover } else { 0 });
+                let answer = self.first_sign_of(node, from..u64::MAX, shows_leader);
+                intervals.push(began..answer.map_or(u64::MAX, |answer| answer.completed));
             }
         }
         intervals

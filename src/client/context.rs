@@ -71,6 +71,13 @@ impl RunContext {
             .with_observer(|observer, _| observer.group(group).state.views[node].has_followed_since(time))
     }
 
+    /// Whether the node at `position` has begun a reign since `time`.
+    pub fn has_won_since(&self, position: usize, group: usize, time: u64) -> bool {
+        let node = &self.workload.members[position].name;
+        self.journal
+            .with_observer(|observer, _| observer.group(group).state.views[node].reign_since > Some(time))
+    }
+
     /// The interval for a probe that is expected to show nothing new. Claims still come well within `silence`.
     fn sparse(&self, usual: Duration) -> Duration {
         usual * ((self.workload.silence() / 3).div_duration_f64(usual) as u32).clamp(1, SPARSE_FACTOR)

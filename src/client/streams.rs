@@ -108,6 +108,9 @@ pub async fn run(
         let is_hanging = open.len() > 1;
         let time_left = || match () {
             () if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
+            () if context.has_won_since(position, group, sent) => {
+                (request.every / 4).saturating_sub(clock.since(sent))
+            }
             () if refusals >= REFUSALS && context.has_followed_since(position, group, sent) => {
                 let factor = context.workload.failover.div_duration_f64(request.every) as u32;
                 clock.until_tick(sent, request.every * factor.clamp(1, REFUSED_FACTOR))

@@ -27,7 +27,7 @@ pub fn rounds(kinds: &BTreeSet<FaultKind>) -> Vec<CandidatePlan> {
     plans.into_iter().flatten().filter(|it| it.kinds().is_subset(kinds) && seen.insert(it.lines())).collect()
 }
 
-/// A round's place in the order that `scripts/scorecard.py --rank` has measured. Those that found nothing come last.
+/// A round's place in the order that `scripts/scorecard.py --parts order` has measured. Those that found nothing come last.
 pub fn rank(round: &CandidatePlan) -> usize {
     RANKED.lines().position(|description| description == round.description).unwrap_or(usize::MAX)
 }

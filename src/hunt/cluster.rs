@@ -7,11 +7,11 @@ use crate::fault::FaultKind;
 
 /// A cluster plays rounds for a multiple of the time that it took to start. A lost write shows only at its end, so the
 /// multiple is low early in a hunt, when a find is likeliest.
-const MIN_LIFE_IN_START_UPS: u32 = 4;
-const MAX_LIFE_IN_START_UPS: u32 = 20;
+const MIN_LIFE_IN_START_UPS: u32 = 6;
+const MAX_LIFE_IN_START_UPS: u32 = 30;
 
 /// This bounds the history, and the number of rounds among which the cause of a find is sought.
-const MAX_ROUNDS: usize = 30;
+const MAX_ROUNDS: usize = 40;
 
 pub struct Cluster {
     /// In the order of the run's plan. There is at least one.
@@ -29,7 +29,7 @@ impl Cluster {
         if self.rounds.len() >= MAX_ROUNDS || self.rounds.iter().any(changes_members) {
             return 1.0;
         }
-        let life = (self.born * 2).clamp(start_up * MIN_LIFE_IN_START_UPS, start_up * MAX_LIFE_IN_START_UPS);
+        let life = (self.born * 3).clamp(start_up * MIN_LIFE_IN_START_UPS, start_up * MAX_LIFE_IN_START_UPS);
         now.saturating_sub(self.born + start_up).div_duration_f64(life)
     }
 

@@ -16,7 +16,7 @@ use super::{Search, Shard};
 use crate::history::Ending;
 use crate::launcher::{self, Interlude, RunDir, TestConfig, WorkerPool, reports};
 use crate::model::Property;
-use crate::model::duration::{nanoseconds, rounded};
+use crate::model::duration::nanoseconds;
 use crate::model::text::counted;
 use crate::report::Digest;
 
@@ -65,6 +65,8 @@ pub struct Hunter {
     pub(super) finds: Vec<OpenFind>,
     /// The sizes at which a cluster has started.
     pub(super) started_sizes: BTreeSet<usize>,
+    /// The other sizes at which a fast cluster has failed to start, for which the size or the speed may be to blame.
+    pub(super) doubted_sizes: BTreeSet<usize>,
     pub(super) broken_in_a_row: usize,
     /// The error of the latest run that broke.
     pub(super) last_error: String,
@@ -100,6 +102,7 @@ impl Hunter {
             rounds_played: 0,
             finds: Vec::new(),
             started_sizes: BTreeSet::new(),
+            doubted_sizes: BTreeSet::new(),
             broken_in_a_row: 0,
             last_error: String::new(),
             first_pass: None,
@@ -201,7 +204,8 @@ impl Hunter {
         let may_be_slow = self.has_time_for_round(1.0);
         if !needs_fair_try && let Some(auto) = &mut self.auto_speed {
             // Until a cluster has started, a mistake in the workload must show as such.
-            let speed = if self.workers.start_up().is_zero() { 1.0 } else { auto.next(may_be_slow) };
+            let may_not_start = self.workers.start_up().is_zero() || self.doubted_sizes.contains(&plan.nodes);
+            let speed = if may_not_start { 1.0 } else { auto.next(may_be_slow) };
             run.config = Arc::new(run.config.at_speed(speed)?);
         }
         if !needs_fair_try && plan.duration.is_zero() {
@@ -276,19 +280,18 @@ impl Hunter {
         let overrun = self.time_for_open_rounds().filter(|_| self.options.budget.is_none());
         let left = match self.end().saturating_sub(spent).max(overrun.unwrap_or_default()).as_secs() {
             0 => "finishing".to_owned(),
-            seconds => format!("{} left", rounded(Duration::from_secs(seconds))),
+            seconds => format!("{}:{:02} left", seconds / 60, seconds % 60),
         };
         let fastest = self.clusters.values().map(|cluster| cluster.speed).fold(1.0, f64::max);
-        let speed = if fastest > 1.0 { format!(" at speeds up to {fastest}") } else { String::new() };
+        let speed = if fastest > 1.0 { format!(", top speed {fastest}") } else { String::new() };
         let failovers = covered.failovers + self.clusters.values().map(|it| it.failovers).sum::<usize>();
         let kinds = self.result.finds.len();
         let line = format!(
-            "{} of {} played | {}{speed} | {:.0} failovers a minute, {} | {} found | {left}",
+            "{} of {} | {}{speed} | {:.0} failovers a minute | {left} | {} found",
             required.count(|status| *status == Status::Played),
             counted(required.count(|status| !matches!(status, Status::Unplayable(_))), "round"),
             counted(self.workers.running(), "cluster"),
             failovers as f64 * 60.0 / spent.as_secs_f64(),
-            counted(covered.states, "state"),
             if kinds == 0 { "nothing".to_owned() } else { counted(kinds, "kind") + " of violation" },
         );
         self.workers.display.update("hunting", &line);

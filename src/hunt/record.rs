@@ -72,7 +72,10 @@ impl Hunter {
     fn is_spoilt_by_speed(&mut self, cluster: &Cluster, finished: &FinishedRun, error: Option<&str>) -> bool {
         let Some(auto) = &mut self.auto_speed else { return false };
         let (speed, measures) = (cluster.speed, &finished.findings.measures);
+        let nodes = cluster.rounds[0].nodes;
+        let is_new_size = nodes != self.config.size() && !self.started_sizes.contains(&nodes);
         match error {
+            Some(_) if speed > 1.0 && is_new_size => _ = self.doubted_sizes.insert(nodes),
             Some(error) if speed > 1.0 => {
                 let notice = match error.strip_suffix(CLOCK_ESCAPE_ADVICE) {
                     Some(escape) => {

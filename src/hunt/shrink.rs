@@ -76,9 +76,17 @@ impl Shrinker<'_> {
     pub fn shrink(&mut self, initial_plans: Vec<CandidatePlan>, file: &Path) -> Result<Option<Shrunk>> {
         let (from_steps, from_nodes) =
             initial_plans.last().map_or((0, 0), |original| (original.steps.len(), original.nodes));
-        let Some(found) = self.reproduce(initial_plans)? else { return Ok(None) };
         let is_over_half = |rate: Rate| rate.shown * 2 > rate.tried;
-        let mut best = self.lengthen_until(found, self.tries, is_over_half)?;
+        // A single plan needs no search, so its rate is measured at once.
+        let mut best = match &initial_plans[..] {
+            [only] => self.measure(only, self.tries, "looking for the violation again")?,
+            _ => PlanResults::default(),
+        };
+        if !is_over_half(best.rate) {
+            let found = if best.rate.shown > 0 { Some(best) } else { self.reproduce(initial_plans)? };
+            let Some(found) = found else { return Ok(None) };
+            best = self.lengthen_until(found, self.tries, is_over_half)?;
+        }
         let required_reproductions = best.rate.shown.max(1);
         let (mut state, mut has_shrunk) = (ShrinkState::default(), true);
         while std::mem::take(&mut has_shrunk) {

@@ -8,10 +8,11 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use super::candidate::{self, CandidatePlan};
+use super::cluster::Cluster;
 use super::generate::Generator;
 use super::required::{Attempt, RequiredRounds, Status};
-use super::states::states;
-use super::{RecordedRun, Search, Shard, Strategy, reductions};
+use super::states::states_by_round;
+use super::{RecordedRun, Search, Shard, Strategy, built_in, reductions, suspects};
 use crate::fault::FaultKind;
 use crate::history::History;
 use crate::launcher::scratch::TempRunDir;
@@ -102,12 +103,74 @@ fn plans_that_reached_rare_states_are_varied_more_often() {
 }
 
 #[test]
-fn a_cluster_that_is_slow_to_start_is_used_for_longer() {
-    let mut search = begun(&config("bully", str::to_owned), Strategy::Random, 1, Shard::WHOLE);
-    for (start_up, length) in [(10, 30), (20, 30), (0, 2)] {
-        search.record_start_up(Duration::from_secs(start_up));
-        assert_eq!(search.next().unwrap().1.duration, Duration::from_secs(length));
+fn a_cluster_lives_longer_if_it_was_slow_to_start_and_no_longer_than_its_members() {
+    let seconds = Duration::from_secs;
+    let cluster = |step, born| Cluster {
+        rounds: vec![round_of(&[step])],
+        speed: 1.0,
+        born: seconds(born),
+        failovers: 0,
+    };
+    let is_spent =
+        |cluster: Cluster, start_up, age| cluster.age(cluster.born + seconds(age), seconds(start_up)) >= 1.0;
+    assert!(
+        is_spent(cluster("pause = 'leader'", 0), 1, 10) && !is_spent(cluster("pause = 'leader'", 0), 5, 10)
+    );
+    assert!(!is_spent(cluster("pause = 'leader'", 60), 1, 10) && is_spent(cluster("wipe = 'any'", 60), 1, 2));
+}
+
+#[test]
+fn a_running_cluster_gets_only_rounds_of_its_own_size_that_need_the_same_devices() {
+    let mut search = begun(&config("raft", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
+    for (speed, has_clocks) in [(1.0, false), (5.0, true)] {
+        let rounds = vec![round_of(&["pause = 'leader'"])];
+        let cluster = Cluster { rounds, speed, born: Duration::ZERO, failovers: 0 };
+        let runs = Vec::from_iter((0..100).map(|_| search.draw_for(3, |it| cluster.suits(it)).unwrap().1));
+        assert!(runs.iter().all(|run| run.config.size() == 3 && !run.plan.touches_syncs()));
+        assert_eq!(runs.iter().any(|run| run.plan.touches_clocks()), has_clocks);
     }
+}
+
+#[test]
+fn a_round_whose_shared_clusters_were_spoilt_gets_its_three_tries_alone() {
+    let mut required =
+        RequiredRounds::new(vec![(round_of(&["pause = 'leader'"]), Status::Waiting)], [].into());
+    let mut alone = Vec::new();
+    while let Some(plan) = required.next(|_, _| true) {
+        let is_alone = *alone.push_mut(required.needs_fair_try(&plan));
+        required.record(
+            &plan,
+            if is_alone { Attempt::Invalid("it starved".into()) } else { Attempt::Excused },
+            [].into(),
+        );
+    }
+    assert_eq!((alone, required.report().owed.len()), (vec![false, false, true, true, true], 1));
+}
+
+#[test]
+fn the_round_of_a_violation_is_suspected_first_and_later_ones_only_of_a_lost_write() {
+    let rounds = ["pause", "crash", "isolate", "stop"].map(|verb| round_of(&[&format!("{verb} = 'leader'")]));
+    let verbs = |property| {
+        let plans = suspects::among(&rounds, [(10, 0), (20, 1), (30, 2), (40, 3)].into_iter(), property, 25);
+        let faults = |plan: &CandidatePlan| {
+            Vec::from_iter(plan.steps.iter().filter(|step| step.fault().is_some()).map(Step::verb)).join("+")
+        };
+        Vec::from_iter(plans.iter().map(faults)).join(" ")
+    };
+    assert_eq!(verbs(Property::OneLeaderPerEpoch), "crash pause pause+crash");
+    assert_eq!(verbs(Property::NoLostWrites), "crash isolate pause stop pause+crash+isolate+stop");
+}
+
+#[test]
+fn the_ranked_rounds_exist_and_are_played_first_in_their_order() {
+    let all = built_in::rounds(&<FaultKind as clap::ValueEnum>::value_variants().iter().copied().collect());
+    let descriptions = BTreeSet::from_iter(all.iter().map(|round| round.description.as_str()));
+    assert_eq!(descriptions.len(), all.len(), "two rounds have the same description");
+    assert!(built_in::RANKED.lines().all(|line| descriptions.contains(line)));
+
+    let mut search = begun(&config("raft", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
+    let ranks = Vec::from_iter(std::iter::from_fn(|| Some(built_in::rank(&search.next_required()?.0))));
+    assert!(ranks.is_sorted() && ranks[5] < usize::MAX, "{ranks:?}");
 }
 
 #[test]
@@ -177,7 +240,10 @@ fn every_reduction_is_smaller_and_every_step_can_go() {
 #[test]
 fn states_do_not_depend_on_which_node_is_which() {
     let text = include_str!("../../tests/formats/1/history.jsonl");
-    let read = |text: &str| states(&History::read("sample".as_ref(), text.as_bytes(), None).unwrap());
+    let read = |text: &str| {
+        let history = History::read("sample".as_ref(), text.as_bytes(), None).unwrap();
+        BTreeSet::from_iter(states_by_round(&history).into_values().flatten())
+    };
     let swapped = text.replace("\"n1\"", "\"nx\"").replace("\"n2\"", "\"n1\"").replace("\"nx\"", "\"n2\"");
     assert_eq!(read(text), read(&swapped));
     let calm = Vec::from_iter(text.lines().take_while(|line| !line.contains("\"round\""))).join("\n");
@@ -232,7 +298,7 @@ fn a_round_that_misses_three_times_is_listed_and_one_that_is_invalid_three_times
         .map(|verb| (round_of(&[&format!("{verb} = 'leader'")]), Status::Waiting));
     let mut required = RequiredRounds::new(rounds.into(), [FaultKind::Pause, FaultKind::Network].into());
     let mut tries = [0; 3];
-    while let Some(candidate) = required.next() {
+    while let Some(candidate) = required.next(|_, _| true) {
         let index = candidate.round.unwrap();
         tries[index] += 1;
         match (index, tries[index]) {

@@ -18,6 +18,10 @@ const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 /// With more threads than this waiting for each processor, the machine is crowded.
 const MAX_QUEUE: f64 = 3.5;
 
+/// A start that takes more processor-seconds than this is counted at its peak, as so many cores, and not at its average.
+const HEAVY_START: f64 = 1.5;
+const BURST_CORES: f64 = 2.0;
+
 /// A later cluster may have more nodes than the first, and grows as it runs.
 const GROWTH: u64 = 2;
 
@@ -37,6 +41,13 @@ pub struct Clusters {
     pub running: usize,
     /// How many of them are not yet ready for their first fault.
     pub starting: usize,
+    /// The sum of their [`weight`]s.
+    pub weight: f64,
+}
+
+/// About how many clusters at real speed load the machine as much as one at this speed does.
+pub fn weight(speed: f64) -> f64 {
+    speed.powf(0.7)
 }
 
 /// What one cluster has cost while it ran alone.
@@ -60,9 +71,9 @@ pub struct Throttle {
     last: Reading,
     /// How many cores other programs use. It is `None` until there are two readings.
     background: Option<f64>,
-    /// Recent averages: the cores in use, the number of clusters, and the threads that wait for each processor.
+    /// Recent averages: the cores in use, the clusters' weight, and the threads that wait for each processor.
     load: f64,
-    clusters: f64,
+    weight: f64,
     queue: f64,
     cost: Cost,
     /// Whether a second cluster has been seen, after which nothing more is learnt about a single one.
@@ -80,7 +91,7 @@ impl Throttle {
             last: reading,
             background: None,
             load: 0.0,
-            clusters: 0.0,
+            weight: 0.0,
             queue: 0.0,
             cost: Cost::default(),
             is_shared: false,
@@ -97,17 +108,17 @@ impl Throttle {
     }
 
     /// Takes a new reading, and the clusters that have run since the last.
-    pub fn observe(&mut self, reading: Reading, Clusters { running, starting }: Clusters) {
+    pub fn observe(&mut self, reading: Reading, Clusters { running, starting, weight }: Clusters) {
         let last = std::mem::replace(&mut self.last, reading);
         let interval = reading.at - last.at;
         let rate = |now: f64, before: f64| (now - before) / interval.as_secs_f64();
         let charged = reading.charged.zip(last.charged).map_or(0.0, |(now, before)| rate(now, before));
         // What others take of the processors counts only where it leaves us less than the quota.
         let load = (rate(reading.busy, last.busy) - (self.processors - self.cores())).max(charged);
-        let weight = if self.background.is_some() { interval.div_duration_f64(self.window()) } else { 1.0 };
-        let average = |old: &mut f64, new: f64| *old += (new - *old) * weight.min(1.0);
+        let part = if self.background.is_some() { interval.div_duration_f64(self.window()) } else { 1.0 };
+        let average = |old: &mut f64, new: f64| *old += (new - *old) * part.min(1.0);
         average(&mut self.load, load);
-        average(&mut self.clusters, running as f64);
+        average(&mut self.weight, weight);
         average(&mut self.queue, reading.queue);
         let background = self.background.map_or(load, |background| background.min(self.load));
         self.background = Some(background);
@@ -127,25 +138,29 @@ impl Throttle {
         self.cost.has_started |= running > starting;
     }
 
-    /// How many cores each cluster has lately used.
+    /// How many cores each cluster at real speed has lately used.
     fn load_of_each(&self) -> f64 {
-        (self.load - self.background.unwrap_or(0.0)) / self.clusters.max(f64::EPSILON)
+        (self.load - self.background.unwrap_or(0.0)) / self.weight.max(f64::EPSILON)
     }
 
     /// Whether one more cluster may start.
-    pub fn admits(&self, Clusters { running, starting }: Clusters) -> bool {
+    pub fn admits(&self, Clusters { running, starting, weight }: Clusters) -> bool {
         let Some(background) = self.background else { return false };
         if running == 0 || !self.cost.has_started {
             return running == 0;
         }
         let usable = self.cores() * if self.quota.is_some() { MAX_LOAD_OF_QUOTA } else { MAX_LOAD };
-        let load_of_start = self.cost.start_work / self.cost.start_time.as_secs_f64();
+        let Cost { start_work, start_time, .. } = self.cost;
+        let load_of_start =
+            if start_work > HEAVY_START { BURST_CORES } else { start_work / start_time.as_secs_f64() };
+        // Busy processors do more with each wake-up, so half of a cluster's load is room enough. A quota is exact.
+        let share_of_next = if self.quota.is_some() { 1.0 } else { 0.5 };
         // The clusters that are still starting have not yet taken their part.
         let has_room = |supply: Supply, each: u64| {
             is_above(supply, each * GROWTH * (starting as u64 + 1), FREE_TO_START)
         };
         running < self.ceiling
-            && background + self.load_of_each() * (running + 1) as f64 <= usable
+            && background + self.load_of_each() * weight * (1.0 + share_of_next / running as f64) <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
             && self.queue < MAX_QUEUE
             && has_room(self.last.memory, self.cost.memory)
@@ -186,7 +201,7 @@ impl Throttle {
 
     /// Whether one cluster has lately taken nearly all the processor time that there is. A moment's use says nothing.
     pub fn is_saturated_by_one(&self) -> bool {
-        self.clusters > 0.5 && self.load_of_each() > self.cores() * 0.8
+        self.weight > 0.5 && self.load_of_each() > self.cores() * 0.8
     }
 
     /// Says that one cluster is too much, with what it took and what there is.
@@ -249,8 +264,9 @@ mod tests {
             reading.charged = reading.charged.map(|charged| charged + load * step.as_secs_f64());
             reading.memory.free = memory.free.saturating_sub((running as u64 * system.mebibytes) << 20);
             reading.tasks.free = full.free.saturating_sub(running as u64 * system.tasks);
-            throttle.observe(reading, Clusters { running, starting });
-            if throttle.admits(Clusters { running, starting }) {
+            let clusters = Clusters { running, starting, weight: running as f64 };
+            throttle.observe(reading, clusters);
+            if throttle.admits(clusters) {
                 assert!(running == 0 || tick > 40, "the first cluster starts alone");
                 began.push(tick);
             }
@@ -262,8 +278,8 @@ mod tests {
     #[test]
     fn clusters_are_let_in_until_one_more_would_not_fit() {
         let most = |system, quota, background| simulate(system, quota, background).0;
-        assert_eq!(most(LIGHT, None, 0.0), 9);
-        assert_eq!(most(LIGHT, None, 1.0), 4);
+        assert_eq!(most(LIGHT, None, 0.0), 10);
+        assert_eq!(most(LIGHT, None, 1.0), 5);
         assert_eq!(most(LIGHT, Some(1.0), 0.5), 4);
         assert_eq!(most(System { mebibytes: 200, ..LIGHT }, None, 0.0), 3);
         assert_eq!(most(System { tasks: 300, ..LIGHT }, None, 0.0), 1);
@@ -272,7 +288,7 @@ mod tests {
     #[test]
     fn costly_starts_take_turns() {
         let (running, starting, _) = simulate(System { starting_cores: 1.2, cores: 0.4, ..LIGHT }, None, 0.0);
-        assert_eq!((running, starting), (4, 1));
+        assert_eq!((running, starting), (5, 1));
     }
 
     #[test]

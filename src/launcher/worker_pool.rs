@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::machine::Machine;
 use super::scratch::TempRunDir;
-use super::throttle::{Clusters, Throttle};
+use super::throttle::{self, Clusters, Throttle};
 use super::worker::{Worker, WorkerEvent};
 use super::{FinishedRun, Interlude, ProgressDisplay, Run, RunDir, TestConfig};
 use crate::controller::RunSpec;
@@ -27,6 +27,7 @@ const MAX_STARVED_ALONE: usize = 3;
 
 struct Running {
     tag: usize,
+    speed: f64,
     /// Dropping it abandons the run.
     abandon: Option<oneshot::Sender<()>>,
     has_started: bool,
@@ -94,6 +95,7 @@ impl WorkerPool {
         Clusters {
             running: self.running(),
             starting: self.running.values().filter(|it| !it.has_started).count(),
+            weight: self.running.values().map(|it| throttle::weight(it.speed)).sum(),
         }
     }
 
@@ -147,8 +149,17 @@ impl WorkerPool {
         thread.context("cannot start a thread; lower --jobs")?;
         self.running.values_mut().for_each(|other| other.has_had_company = true);
         let (abandon, has_had_company) = (Some(abandon), !self.running.is_empty());
-        self.running
-            .insert(number, Running { tag, abandon, has_started: false, has_had_company, is_evicted: false });
+        self.running.insert(
+            number,
+            Running {
+                tag,
+                speed: config.workload.speed,
+                abandon,
+                has_started: false,
+                has_had_company,
+                is_evicted: false,
+            },
+        );
         self.started += 1;
         Ok(())
     }
@@ -210,7 +221,7 @@ impl WorkerPool {
         }
         let measures = &finished.findings.measures;
         // Fast clocks may starve a run on any machine.
-        let is_real = finished.history.setup.speed() == 1.0;
+        let is_real = running.speed == 1.0;
         let was_starved = is_real && measures.starved > measures.duration / STARVED_DIVISOR;
         self.throttle.adjust(was_starved || finished.is_evicted, self.running());
 

@@ -275,3 +275,14 @@ fn every_fault_that_a_hunt_draws_is_read_back_as_it_was_written_and_suits_a_clus
         }
     }
 }
+
+#[test]
+fn a_plan_in_order_plays_each_round_once_whatever_the_seed_and_the_time() {
+    let text = "in-order = true\nround = [{ plan = 'split' }, { plan = 'pause-leader' }, { plan = 'split' }]";
+    for seed in 0..5 {
+        let saved = Plan::load(&source(text), &example(3, ""), seed).unwrap().to_string();
+        let plan = Plan::load(&source(&saved), &example(3, ""), seed).unwrap();
+        let mut agenda = Agenda::new(&plan, seed, 1, false, &[]);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| agenda.next(seed == 0))), [0, 1, 2, 3, 4]);
+    }
+}

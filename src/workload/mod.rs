@@ -143,7 +143,9 @@ impl Workload {
 
     /// The longest gap between two claims that still joins them into one reign.
     pub fn silence(&self) -> Duration {
-        (self.failover / 2).min(Duration::from_millis(500))
+        let usual = Duration::from_millis(500);
+        // Probes take real time, so fast clocks stretch the limit, though never beyond a quarter of a failover.
+        (self.failover / 2).min(usual).max(usual.mul_f64(self.speed).min(self.failover / 4))
     }
 
     /// The promises that no run could give evidence for, each with what the file lacks.

@@ -1,13 +1,11 @@
 //! What a workload's times become when the cluster's clocks run fast.
 //!
-//! Waiting speeds up, but computing does not: a program takes as long as ever to start or to answer.
+//! Waiting speeds up, but computing does not: a program takes as long as ever to start or to answer. So
+//! clients ask no more often in real time than they do at real speed, as far as the checks allow.
 
 use std::time::Duration;
 
 use super::Workload;
-
-/// Clients that asked more often than this, in real time, would take the processor from the nodes.
-const MIN_REAL_INTERVAL: Duration = Duration::from_millis(10);
 
 const MIN_REAL_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -15,13 +13,16 @@ impl Workload {
     /// Sets the speed of the cluster's clocks.
     pub(super) fn at_speed(mut self, speed: f64) -> Self {
         self.speed = speed;
+        let silence = self.silence();
         if speed > 1.0 {
             // Claims must still come well within `silence` of each other, or there would be no reigns.
-            let shortest = MIN_REAL_INTERVAL.mul_f64(speed).min(self.silence() / 3);
+            let probe = [(&mut self.probe, silence / 3)];
             let register = self.register.iter_mut();
             let register = register.flat_map(|it| it.cas.iter_mut().chain([&mut it.read, &mut it.write]));
-            for request in self.write.iter_mut().chain(register).chain([&mut self.probe]) {
-                request.every = request.every.max(shortest);
+            let operations =
+                self.write.iter_mut().chain(register).map(|request| (request, self.failover / 4));
+            for (request, longest) in operations.chain(probe) {
+                request.every = request.every.mul_f64(speed).min(longest).max(request.every);
                 request.timeout = request.timeout.max(MIN_REAL_TIMEOUT.mul_f64(speed));
             }
             let programs = self.members.iter_mut().flat_map(|member| &mut member.programs);

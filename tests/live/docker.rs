@@ -315,6 +315,29 @@ pub fn own_image(work_dir: &WorkDir, name: &str) -> Tag {
 }
 
 #[test]
+fn a_hunt_keeps_within_its_containers_memory_or_says_that_one_cluster_is_too_much() {
+    need!("sandbox", "docker", "dethrone-test/debian");
+    let work_dir = WorkDir::new();
+    let _image = own_image(&work_dir, "dethrone-test/limited");
+    let raft = include_str!("../../workloads/raft.toml");
+    // Each node slowly fills its directory, which is in memory.
+    let ballast =
+        "for i in $(seq {{ params.mib }}); do head -c 1M /dev/zero >> ballast; done; exec sleep 1000";
+    let raft = raft.replace("[params]", "[params]\nmib = 0");
+    work_dir.write("w.toml", &format!("{raft}\n[process.ballast]\ncommand = ['sh', '-c', '{ballast}']\n"));
+    let hunt = |mib: u32| {
+        let limits = "--memory 400m --memory-swap 400m";
+        let mut command =
+            work_dir.command("docker", &format!("run --rm --network none {SANDBOX_RIGHTS} {limits} -v"));
+        command.arg(format!("{}:/work", work_dir.path("").display())).arg("dethrone-test/limited");
+        let hunt = format!("hunt w.toml --nodes 3 --nemesis isolate-leader --budget 10s --set mib={mib}");
+        CommandOutput::from(command.args(hunt.split(' ')).output().unwrap())
+    };
+    assert!(!hunt(40).exits(0).stdout.contains("broke"));
+    hunt(140).exits(4).prints("too heavy for this machine").prints("MiB of memory that were free");
+}
+
+#[test]
 fn the_tools_own_image_runs_a_whole_test_on_both_runtimes() {
     need!("sandbox", "docker", "docker-compose", "dethrone-test/debian");
     let work_dir = WorkDir::new();

@@ -166,6 +166,56 @@ fn a_find_at_speed_is_tried_again_at_real_speed() {
 }
 
 #[test]
+fn a_hunt_speeds_up_by_default_and_plays_many_rounds_on_a_cluster() {
+    need!("sandbox", "clocks", "python3");
+    let hunt =
+        format!("hunt {PROJECT}/tests/fixtures/python --nemesis crash-leader --budget 15s --jobs 2 --json");
+    let output = WorkDir::new().dethrone(&hunt).exits(0).prints("failovers a minute");
+    let covered = &printed(&output)["covered"];
+    let count = |value: &Value| value.as_u64().unwrap();
+    let (runs, rounds) = (count(&covered["runs"]), covered["rounds"].as_object().unwrap().values());
+    assert!((1..runs).contains(&count(&covered["fast_runs"])), "{covered:#}");
+    assert!(rounds.map(|round| count(&round["count"])).sum::<u64>() > runs, "{covered:#}");
+}
+
+#[test]
+fn a_find_in_a_later_round_of_a_cluster_is_replayed_with_the_rounds_before_it() {
+    need!("sandbox");
+    let work_dir = WorkDir::new();
+    let raft = include_str!("../../workloads/raft.toml");
+    // Each round restarts n1 once, and only its second restart goes wrong.
+    let frail = "echo >> starts; [ $(wc -l < starts) = 3 ] && kill -SEGV $$; exec sleep 1000";
+    work_dir.write("w.toml", &format!("{raft}\n[process.frail]\ncommand = ['sh', '-c', '{frail}']\n"));
+    work_dir.write(
+        "plan.toml",
+        "round = [{ step = [{ restart = 'n1' }] }, { step = [{ restart = 'n1' }, { sleep = '1ms' }] }]",
+    );
+    let output = work_dir.dethrone("hunt w.toml --nemesis plan.toml --nodes 3 --no-shrink --jobs 1").exits(1);
+    output.prints("no-unplanned-exits");
+    assert!(work_dir.saved("plan.toml").contains("in-order = true"));
+    work_dir.dethrone("replay results/latest").exits(1).prints("violated again in 1 of 1");
+}
+
+#[test]
+fn an_exit_that_only_fast_clocks_cause_makes_a_hunt_inconclusive() {
+    need!("sandbox", "clocks");
+    let work_dir = WorkDir::new();
+    let raft = include_str!("../../workloads/raft.toml");
+    // A file's time is the host's. The program crashes at its second start if its own clock is well ahead of that.
+    let frail = "echo >> starts; [ $(wc -l < starts) = 2 ] && [ $(date +%s) -gt $(($(stat -c %Y starts) + 1)) ] \
+                 && kill -SEGV $$; exec sleep 1000";
+    let slow = raft.replace("failover = \"500ms\"", "failover = \"2s\"");
+    work_dir.write("w.toml", &format!("{slow}\n[process.frail]\ncommand = ['sh', '-c', '{frail}']\n"));
+    work_dir.write("plan.toml", "step = [{ sleep = '4s' }, { restart = 'n1' }, { sleep = '1s' }]");
+    let flags = "--set timeout_min_ms=600 --set timeout_max_ms=1200 --nodes 3 --speed 2 --budget 0s --jobs 5";
+    work_dir
+        .dethrone(&format!("hunt w.toml --nemesis plan.toml {flags}"))
+        .exits(3)
+        .prints("no-unplanned-exits was violated with fast clocks, but not at real speed");
+    work_dir.dethrone("report results --exit-code").exits(3);
+}
+
+#[test]
 fn a_workload_that_cannot_start_ends_the_hunt() {
     need!("sandbox");
     let work_dir = WorkDir::new();
@@ -257,6 +307,7 @@ fn errors_are_refused_before_anything_starts() {
         ("hunt raft --shard 1", "write I/N"),
         ("hunt raft --jobs 0", "1..=1000"),
         ("hunt raft --budget 5", "no unit"),
+        ("hunt raft --speed fast", "or `auto`"),
         ("hunt raft --tolerate clocks", "clock-jump"),
         ("hunt lease --expect converges-within", "needs a bound"),
         ("hunt frail.toml", "no fault suits this workload"),

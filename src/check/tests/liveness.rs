@@ -208,6 +208,21 @@ fn a_fast_run_is_violated_only_past_the_allowance_for_tcp() {
 }
 
 #[test]
+fn a_claim_from_before_a_store_restarted_does_not_show_that_it_is_back() {
+    for (speed, verdict) in [(1, Violated), (2, Inconclusive)] {
+        let (nodes, run) = (["n1", "n2", "n3", "store1"], json!({"speed": speed}));
+        let mut script = Script::new(
+            json!({"nodes": nodes, "candidates": NODES, "failover": "300ms", "quorum": 1, "run": run}),
+        );
+        change(&mut script, 0..10, "start", json!({"nodes": nodes}));
+        change(&mut script, 1000..1010, "crash", json!({"nodes": ["store1"]}));
+        change(&mut script, 1020..1030, "restart", json!({"nodes": ["store1"]}));
+        watch(&mut script, 1200, 8050, |_, _, _| None);
+        assert_eq!(finished(script).findings(&[PROMISE]).verdict(), verdict, "{speed}");
+    }
+}
+
+#[test]
 fn a_fast_run_does_not_charge_a_support_nodes_start_up_to_the_bound() {
     for (speed, verdict) in [(1, Violated), (2, Inconclusive)] {
         let nodes = ["n1", "n2", "n3", "store1"];

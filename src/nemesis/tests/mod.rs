@@ -120,6 +120,22 @@ async fn a_wait_that_reaches_its_limit_is_recorded_and_the_round_goes_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wait_for_a_new_leader_is_short_only_if_none_can_come() {
+    let leaderless = Simulation { never_elects: true, ..Simulation::default() };
+    for (simulation, fault, failovers) in [
+        (Simulation::default(), "crash = 'majority'", 3),
+        (Simulation::default(), "isolate = 'all'", 3),
+        (Simulation::default(), "await = 'leader' \n crash = 'follower'", 3),
+        (leaderless, "crash = 'n1'", 10),
+    ] {
+        let lines = try_play(&simulation, &format!("{fault} \n await = 'new-leader'")).await.unwrap();
+        let unmet = lines.iter().position(|line| line["f"] == "unmet").unwrap();
+        let waited = lines[unmet]["time"].as_u64().unwrap() - lines[unmet - 1]["time"].as_u64().unwrap();
+        assert_eq!(waited / example(5, "").failover.as_nanos() as u64, failovers, "{fault}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fault_that_does_not_land_is_healed_tried_three_times_and_reported() {
     let silent = Simulation { is_silent: true, ..Simulation::default() };
     let lines = play(&silent, "isolate = 'n2'").await;

@@ -14,6 +14,10 @@ const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_FROM_KERNEL_STATE: i64 = -516;
 const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
+/// A wait this short, in nanoseconds, is left as it is unless it would end early. Converting it takes about as long as
+/// it lasts, and Go's runtime makes thousands of them a second.
+const BRIEF_WAIT: i64 = 200_000;
+
 const MILLISECOND: i64 = 1_000_000;
 
 /// A traced thread is woken even for a signal that it ignores. This makes an untimed wait that was ended so
@@ -61,7 +65,7 @@ impl Wait {
         };
         let deadline = match timeout.deadline_on {
             Some(_) => nanos,
-            None if nanos == 0 => return None,
+            None if nanos == 0 || nanos <= BRIEF_WAIT && clock.rate() >= 1.0 => return None,
             None => clock.now(MONOTONIC).saturating_add(nanos),
         };
         let clock_id = timeout.deadline_on.unwrap_or(MONOTONIC);
