@@ -50,6 +50,11 @@ impl Hunter {
         cluster: &Cluster,
         mut finished: FinishedRun,
     ) -> Result<()> {
+        if let Some(auto) =
+            self.auto_speed.as_mut().filter(|_| cluster.speed > 1.0 && !property.is_speed_independent())
+        {
+            auto.fell_behind(cluster.speed);
+        }
         let suspects = suspects::of(&cluster.rounds, &finished.history, property, first.time);
         let known = self.result.finds.iter().position(|find| find.property == property.name());
         let index = known.unwrap_or(self.result.finds.len());
@@ -128,6 +133,10 @@ impl Hunter {
     /// Shrinks each find in its share of the time left.
     pub(super) fn shrink_finds(&mut self) -> Result<()> {
         let finds = if self.options.shrinks { std::mem::take(&mut self.finds) } else { Vec::new() };
+        if self.options.budget.is_none() {
+            // A late find still gets its third of the time for shrinking.
+            self.budget = self.budget.max(self.began.elapsed() * 3 / 2);
+        }
         for (remaining, open) in (1..=finds.len() as u32).rev().zip(finds) {
             let deadline = Instant::now() + self.budget.saturating_sub(self.began.elapsed()) / remaining;
             let file = self.result.finds[open.index].runs[0].join(results::SHRUNK);

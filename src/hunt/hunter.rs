@@ -192,20 +192,15 @@ impl Hunter {
 
     fn start_cluster(&mut self, is_late: bool) -> Result<()> {
         // A cluster that could only just start is not worth its cost.
-        let is_worthwhile =
-            self.search.time_left > self.workers.start_up() * 2 || self.workers.running() == 0;
+        let is_worthwhile = self.search.time_left > self.workers.start_up().unwrap_or_default() * 2
+            || self.workers.running() == 0;
         let next = match is_late || !is_worthwhile {
             true => self.search.next_required(),
             false => Some(self.search.next().context("no plan suits this workload any more")?),
         };
         let Some((plan, mut run)) = next else { return Ok(()) };
         let needs_fair_try = self.search.required.needs_fair_try(&plan);
-        // Near the end, a cluster at real speed would keep the hunt waiting.
-        let may_be_slow = self.has_time_for_round(1.0);
-        if !needs_fair_try && let Some(auto) = &mut self.auto_speed {
-            // Until a cluster has started, a mistake in the workload must show as such.
-            let may_not_start = self.workers.start_up().is_zero() || self.doubted_sizes.contains(&plan.nodes);
-            let speed = if may_not_start { 1.0 } else { auto.next(may_be_slow) };
+        if !needs_fair_try && let Some(speed) = self.choose_speed(plan.nodes) {
             run.config = Arc::new(run.config.at_speed(speed)?);
         }
         if !needs_fair_try && plan.duration.is_zero() {
@@ -216,6 +211,20 @@ impl Hunter {
         self.clusters.insert(self.launched, Cluster { rounds: vec![plan], speed, born, failovers: 0 });
         self.launched += 1;
         Ok(())
+    }
+
+    /// The speed that `--speed auto` gives a new cluster. Until one has started, a failure to start must be the workload's.
+    fn choose_speed(&mut self, nodes: usize) -> Option<f64> {
+        let start_up = self.workers.start_up().filter(|_| !self.doubted_sizes.contains(&nodes))?;
+        // Computing gets no faster, so a promised bound must stay long enough in real time for a program to start.
+        let bounds = [Property::ElectsWithin, Property::ConvergesWithin, Property::Recovers];
+        let bounds = bounds.into_iter().filter_map(|property| self.config.workload.promises.bound(property));
+        let limit = bounds
+            .map(|bound| bound.div_duration_f64(start_up))
+            .fold(self.workers.affordable_speed(), f64::min);
+        // Near the end, a cluster at real speed would keep the hunt waiting.
+        let may_be_slow = self.has_time_for_round(1.0);
+        Some(self.auto_speed.as_mut()?.next(limit, may_be_slow))
     }
 
     fn has_time_for_round(&self, speed: f64) -> bool {
@@ -269,10 +278,6 @@ impl Hunter {
         let played_after_ns = self.first_pass.map(nanoseconds);
         self.result.shards[0].rounds = Some(Rounds { needs_ns, played_after_ns, ..required.report() });
         self.result.covered.ready_made = required.count(|status| *status == Status::Played);
-        if self.options.budget.is_none() && !self.finds.is_empty() {
-            // A late find still gets its third of the time for shrinking.
-            self.budget = self.budget.max(spent * 3 / 2);
-        }
     }
 
     fn show_progress(&mut self) {

@@ -29,10 +29,11 @@ impl AutoSpeed {
         (current >= MIN_FIRST_SPEED).then_some(Self { current, ceiling, clusters: 0 })
     }
 
-    /// The speed of the next cluster.
-    pub fn next(&mut self, may_be_slow: bool) -> f64 {
+    /// The speed of the next cluster, which is at most `limit`.
+    pub fn next(&mut self, limit: f64, may_be_slow: bool) -> f64 {
         self.clusters += 1;
-        if may_be_slow && self.clusters.is_multiple_of(REAL_SPEED_EVERY) { 1.0 } else { self.current.into() }
+        let speed = self.current.min(limit.round() as u32).max(1);
+        if may_be_slow && self.clusters.is_multiple_of(REAL_SPEED_EVERY) { 1.0 } else { speed.into() }
     }
 
     /// Whether a running cluster is so much too fast that it should make room for a slower one.
@@ -65,7 +66,7 @@ mod tests {
     /// The speeds of 60 clusters on a machine that keeps up with `limit`.
     fn speeds(mut auto: AutoSpeed, limit: f64) -> Vec<f64> {
         let cluster = |_| {
-            let speed = auto.next(true);
+            let speed = auto.next(f64::MAX, true);
             if speed <= limit {
                 auto.kept_up(speed)
             } else {

@@ -15,12 +15,21 @@ const MAX_LOAD_OF_QUOTA: f64 = 0.85;
 
 const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 
-/// With more threads than this waiting for each processor, the machine is crowded.
-const MAX_QUEUE: f64 = 3.5;
+/// With more threads than this wanting each processor, the machine is crowded.
+const MAX_QUEUE: f64 = 4.0;
+
+/// The threads are averaged over this many windows, since every start makes a burst of them.
+const QUEUE_WINDOWS: u32 = 4;
 
 /// A start that takes more processor-seconds than this is counted at its peak, as so many cores, and not at its average.
 const HEAVY_START: f64 = 1.5;
 const BURST_CORES: f64 = 2.0;
+
+/// A cluster's load grows more slowly than its speed, since clients ask it less often in its own time.
+const WEIGHT_EXPONENT: f64 = 0.7;
+
+/// The share of the processors that one fast cluster may take on average. Its bursts take far more.
+const MAX_LOAD_OF_ONE: f64 = 0.6;
 
 /// A later cluster may have more nodes than the first, and grows as it runs.
 const GROWTH: u64 = 2;
@@ -47,7 +56,7 @@ pub struct Clusters {
 
 /// About how many clusters at real speed load the machine as much as one at this speed does.
 pub fn weight(speed: f64) -> f64 {
-    speed.powf(0.7)
+    speed.powf(WEIGHT_EXPONENT)
 }
 
 /// What one cluster has cost while it ran alone.
@@ -119,7 +128,7 @@ impl Throttle {
         let average = |old: &mut f64, new: f64| *old += (new - *old) * part.min(1.0);
         average(&mut self.load, load);
         average(&mut self.weight, weight);
-        average(&mut self.queue, reading.queue);
+        self.queue += (reading.queue - self.queue) * (part / f64::from(QUEUE_WINDOWS)).min(1.0);
         let background = self.background.map_or(load, |background| background.min(self.load));
         self.background = Some(background);
 
@@ -162,7 +171,7 @@ impl Throttle {
         running < self.ceiling
             && background + self.load_of_each() * weight * (1.0 + share_of_next / running as f64) <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
-            && self.queue < MAX_QUEUE
+            && self.queue * (running + 1) as f64 / (running as f64) < MAX_QUEUE
             && has_room(self.last.memory, self.cost.memory)
             && has_room(self.last.tasks, self.cost.tasks)
     }
@@ -176,14 +185,19 @@ impl Throttle {
         }
     }
 
+    /// The highest speed at which one cluster would leave the processors room for its bursts.
+    pub fn affordable_speed(&self) -> f64 {
+        (self.cores() * MAX_LOAD_OF_ONE / self.load_of_each().max(f64::EPSILON)).powf(1.0 / WEIGHT_EXPONENT)
+    }
+
     fn has_free(&self, share: f64) -> bool {
         is_above(self.last.memory, 0, share) && is_above(self.last.tasks, 0, share)
     }
 
     /// Whether a cluster should end after its round. It says so only once in a while, so that the effect can show.
     pub fn wants_fewer(&mut self, running: usize) -> bool {
-        let is_crowded = self.queue > MAX_QUEUE * 1.25 || !self.has_free(FREE_TO_GO_ON);
-        let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window();
+        let is_crowded = self.queue > MAX_QUEUE || !self.has_free(FREE_TO_GO_ON);
+        let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window() * 2;
         if is_due {
             self.relieved = self.last.at;
         }

@@ -46,7 +46,7 @@ pub struct WorkerPool {
     /// The key counts the runs in the order of their start.
     running: BTreeMap<usize, Running>,
     started: usize,
-    start_up: Duration,
+    start_up: Option<Duration>,
     starved_alone: usize,
     events: (mpsc::Sender<WorkerEvent>, mpsc::Receiver<WorkerEvent>),
     /// The notices that have been shown.
@@ -72,7 +72,7 @@ impl WorkerPool {
             read_at: reading.at,
             running: BTreeMap::new(),
             started: 0,
-            start_up: Duration::ZERO,
+            start_up: None,
             starved_alone: 0,
             events,
             notices: HashSet::new(),
@@ -86,9 +86,14 @@ impl WorkerPool {
         self.running.len()
     }
 
-    /// How long the latest cluster took to be ready for its first fault. It is zero until one has been.
-    pub fn start_up(&self) -> Duration {
+    /// The shortest time in which a cluster has been ready for its first fault.
+    pub fn start_up(&self) -> Option<Duration> {
         self.start_up
+    }
+
+    /// The highest speed that the processors allow a cluster, going by what the running ones take.
+    pub fn affordable_speed(&self) -> f64 {
+        self.throttle.affordable_speed()
     }
 
     fn clusters(&self) -> Clusters {
@@ -174,7 +179,7 @@ impl WorkerPool {
             }
             Ok(WorkerEvent::Started(number, took)) => {
                 self.running.entry(number).and_modify(|it| it.has_started = true);
-                self.start_up = took;
+                self.start_up = Some(self.start_up.map_or(took, |shortest| shortest.min(took)));
             }
             Ok(WorkerEvent::Interlude(interlude)) => self.interludes.push(*interlude),
             Ok(WorkerEvent::Notice(notice)) => self.notify(notice),
