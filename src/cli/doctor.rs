@@ -6,7 +6,7 @@ use super::output::print_line;
 use super::{Exit, Failure};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
-use crate::launcher::{self, Mode, RunOutcome, Runtime};
+use crate::launcher::{self, RunOutcome, Runtime};
 use crate::model::duration;
 use crate::workload;
 
@@ -21,7 +21,7 @@ pub fn main() -> Result<Exit, Failure> {
     let mut working = None;
     for runtime in [Runtime::Sandbox, Runtime::Docker] {
         let began = Instant::now();
-        let outcome = launcher::launch(runtime, &spec, None, Mode::Foreground(None));
+        let outcome = launcher::launch(runtime, &spec, None, None);
         if outcome.interrupted {
             return Ok(Exit::Interrupted);
         }
@@ -39,7 +39,7 @@ pub fn main() -> Result<Exit, Failure> {
     ] {
         let outcome = match clock::unsupported().filter(|_| spec.has_clocks) {
             Some(why) => RunOutcome { failure: Some(why), interrupted: false },
-            None => launcher::launch(runtime, &spec, None, Mode::Foreground(None)),
+            None => launcher::launch(runtime, &spec, None, None),
         };
         if outcome.interrupted {
             return Ok(Exit::Interrupted);

@@ -8,7 +8,7 @@ use super::output::status;
 use super::{Failure, command_line};
 use crate::controller::RunSpec;
 use crate::hunt::{self, RecordedRun};
-use crate::launcher::{self, Mode, RunDir, RunOutcome, Runtime, TestConfig, TestOptions, TryOutput};
+use crate::launcher::{self, RunDir, RunOutcome, Runtime, TestConfig, TestOptions, TryOutput};
 use crate::model::{Property, speed, text};
 use crate::runtime::{docker, sandbox};
 use crate::workload::{self, Choices};
@@ -141,7 +141,7 @@ pub fn launch(
     output: Option<&mut TryOutput>,
 ) -> RunOutcome {
     launcher::link_latest(&config.options.results, &dir.path);
-    let outcome = launcher::launch(config.runtime, spec, Some(dir), Mode::Foreground(output));
+    let outcome = launcher::launch(config.runtime, spec, Some(dir), output);
     RunOutcome { failure: outcome.failure.map(|why| suggest_docker(config, why)), ..outcome }
 }
 

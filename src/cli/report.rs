@@ -126,7 +126,12 @@ impl Listing {
         // A hunt or a measurement counts its own inconclusive runs, so they are not listed separately.
         let is_in_measurement = dir.with_file_name(measure::FILE).exists();
         let has_parent = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
-        let is_counted_by_parent = has_parent && digest.outcome == Verdict::Inconclusive;
+        // Only a hunt knows whether a violation that fast clocks may have caused has held at real speed.
+        let stands = findings.earliest(|it| it.promised && it.property.is_speed_independent()).is_some();
+        let may_be_due_to_speed =
+            history.setup.speed() > 1.0 && !stands && digest.outcome == Verdict::Violated;
+        let is_counted_by_parent =
+            has_parent && (digest.outcome == Verdict::Inconclusive || may_be_due_to_speed);
         if digest.outcome == Verdict::Passed && history.truncated_line.is_some() {
             self.add_incomplete(dir, file, "its last line was cut off; restore the whole history");
         } else if !is_counted_by_parent {

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::candidate::CandidatePlan;
 use super::cluster::Cluster;
 use super::results::{self, Find, MAX_KEPT};
-use super::{Hunter, Search, Shrinker, suspects};
+use super::suspects::{self, OpenFind};
+use super::{Hunter, Search, Shrinker};
 use crate::check::{Finding, Findings, Violation};
 use crate::launcher::{self, FinishedRun};
 use crate::model::duration::{nanoseconds, rounded};
@@ -17,17 +17,6 @@ use crate::report;
 
 /// How many times a find is tried at real speed, and how many times each smaller plan is tried.
 const TRIES: usize = 5;
-
-/// A find that has not been refuted, and is still to be shrunk.
-pub struct OpenFind {
-    property: Property,
-    /// Its place among the finds of the result.
-    index: usize,
-    /// The plans that may show it again, the likeliest first.
-    suspects: Vec<CandidatePlan>,
-    /// The lowest speed at which it has shown.
-    speed: f64,
-}
 
 impl Hunter {
     /// The first violation in a run that the hunt looks for. One that stands whatever the speed goes first.

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::cluster::{self, Cluster};
-use super::finds::OpenFind;
 use super::required::Status;
 use super::results::{self, Hunt, Rounds};
 use super::speed::AutoSpeed;
+use super::suspects::OpenFind;
 use super::{Search, Shard};
 use crate::history::Ending;
 use crate::launcher::{self, Interlude, RunDir, TestConfig, WorkerPool, reports};

@@ -6,6 +6,17 @@ use super::candidate::CandidatePlan;
 use crate::history::History;
 use crate::model::Property;
 
+/// A find that has not been refuted, and is still to be shrunk.
+pub struct OpenFind {
+    pub property: Property,
+    /// Its place among the finds of the result.
+    pub index: usize,
+    /// The plans that may show it again, the likeliest first.
+    pub suspects: Vec<CandidatePlan>,
+    /// The lowest speed at which it has shown.
+    pub speed: f64,
+}
+
 /// The plans to try on fresh clusters for a violation at `time`, in a run whose plan has these `rounds`.
 pub fn of(rounds: &[CandidatePlan], history: &History, property: Property, time: u64) -> Vec<CandidatePlan> {
     let played = history.nemesis.rounds.iter().filter_map(|note| Some((note.time, note.index?)));

@@ -21,14 +21,12 @@ use anyhow::{Result, anyhow};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 
 use crate::controller::{Instruction, RunSpec};
 use crate::journal::Message;
 use crate::runtime::sandbox;
 use crate::transport::Shortage;
 use runtime::Controller;
-use worker::Worker;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
 pub use progress::ProgressDisplay;
@@ -48,40 +46,41 @@ pub struct RunOutcome {
     pub interrupted: bool,
 }
 
-/// How a run is watched and stopped.
-pub enum Mode<'a> {
-    /// Shows the run's progress, or its requests and replies if there is a [`TryOutput`]. The first interruption asks the
-    /// controller to heal and stop, and the second ends it at once.
-    Foreground(Option<&'a mut TryOutput>),
-    /// Reports to a pool through `worker`. The run ends at once when the sender of `cancelled` is dropped.
-    Background { worker: &'a mut Worker, cancelled: oneshot::Receiver<()> },
+/// Executes a run to its end, and records it in `dir` if there is one.
+///
+/// It shows the run's progress, or its requests and replies if there is an `output`. The first interruption asks the
+/// controller to heal and stop, and the second ends it at once.
+pub fn launch(
+    runtime: Runtime,
+    spec: &RunSpec,
+    dir: Option<&mut RunDir>,
+    output: Option<&mut TryOutput>,
+) -> RunOutcome {
+    let mut interrupted = false;
+    let failure =
+        execute(runtime, spec, dir, async |controller| follow(controller, output, &mut interrupted).await);
+    RunOutcome { failure, interrupted }
 }
 
-/// Executes a run to its end, and records it in `dir` if there is one.
-pub fn launch(runtime: Runtime, spec: &RunSpec, dir: Option<&mut RunDir>, mode: Mode) -> RunOutcome {
-    let mut interrupted = false;
+/// Starts a controller, lets `follow` talk to it, and closes it. Returns why the run could not continue, if it could not.
+fn execute(
+    runtime: Runtime,
+    spec: &RunSpec,
+    dir: Option<&mut RunDir>,
+    follow: impl AsyncFnOnce(&mut Controller<'_>) -> Result<Option<String>>,
+) -> Option<String> {
     let run = async {
         let mut controller = Controller::start(runtime, spec, dir).await?;
-        let result = match mode {
-            Mode::Foreground(output) => follow(&mut controller, output, &mut interrupted).await,
-            Mode::Background { worker, cancelled } => tokio::select! {
-                result = worker.follow(&mut controller) => result,
-                _ = cancelled => {
-                    interrupted = true;
-                    Ok(None)
-                }
-            },
-        };
+        let result = follow(&mut controller).await;
         controller.close().await;
         result
     };
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let failure = match executor.map_err(Into::into).and_then(|executor| executor.block_on(run)) {
+    match executor.map_err(Into::into).and_then(|executor| executor.block_on(run)) {
         Ok(Some(failure)) if sandbox::is_refusal(&failure) => Some(explain_shortage(failure)),
         Ok(failure) => failure,
         Err(error) => Some(explain_shortage(format!("{error:#}"))),
-    };
-    RunOutcome { failure, interrupted }
+    }
 }
 
 /// If the harness failed for lack of a resource, replaces the failure's advice with the remedy for that.

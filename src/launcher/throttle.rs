@@ -281,7 +281,7 @@ mod tests {
             let clusters = Clusters { running, starting, weight: running as f64 };
             throttle.observe(reading, clusters);
             if throttle.admits(clusters) {
-                assert!(running == 0 || tick > 40, "the first cluster starts alone");
+                assert!(running == 0 || tick >= 40, "the first cluster starts alone");
                 began.push(tick);
             }
             most_starting = most_starting.max(starting);

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::runtime::Controller;
 use super::scratch::TempRunDir;
-use super::{Mode, Run, RunDir, RunOutcome, Runtime, reports};
+use super::{Run, RunDir, Runtime, reports};
 use crate::check::{self, Findings, Verdict};
 use crate::controller::{Instruction, RunSpec};
 use crate::history::{Ending, History, RunEnd};
@@ -101,6 +101,7 @@ impl Worker {
         Self { number, tag, events, stop_on, start_up: None, lines: 0, checked_lines: 0 }
     }
 
+    /// Executes the run. It ends at once when the sender of `cancelled` is dropped.
     pub(super) fn run(
         mut self,
         runtime: Runtime,
@@ -108,17 +109,26 @@ impl Worker {
         (mut dir, scratch): (RunDir, TempRunDir),
         cancelled: oneshot::Receiver<()>,
     ) -> Result<FinishedRun> {
-        let mode = Mode::Background { worker: &mut self, cancelled };
-        let RunOutcome { failure, interrupted } = super::launch(runtime, spec, Some(&mut dir), mode);
+        let mut is_abandoned = false;
+        let follow = async |controller: &mut Controller<'_>| {
+            tokio::select! {
+                result = self.follow(controller) => result,
+                _ = cancelled => {
+                    is_abandoned = true;
+                    Ok(None)
+                }
+            }
+        };
+        let failure = super::execute(runtime, spec, Some(&mut dir), follow);
         dir.flush()?;
         let history = dir.read_history()?;
         let findings = check::check(&history, &[]);
-        let (tag, is_abandoned) = (self.tag, interrupted);
+        let tag = self.tag;
         Ok(FinishedRun { tag, history, findings, failure, is_abandoned, is_evicted: false, dir: scratch })
     }
 
     /// Returns the failure that the controller reports at the end, if any.
-    pub(super) async fn follow(&mut self, controller: &mut Controller<'_>) -> Result<Option<String>> {
+    async fn follow(&mut self, controller: &mut Controller<'_>) -> Result<Option<String>> {
         let began = Instant::now();
         controller.send_spec().await?;
         loop {

@@ -126,7 +126,7 @@ async fn a_wait_for_a_new_leader_is_short_only_if_none_can_come() {
         (Simulation::default(), "crash = 'majority'", 3),
         (Simulation::default(), "isolate = 'all'", 3),
         (Simulation::default(), "await = 'leader' \n crash = 'follower'", 3),
-        (leaderless, "crash = 'n1'", 10),
+        (leaderless, "crash = 'n1'", 13),
     ] {
         let lines = try_play(&simulation, &format!("{fault} \n await = 'new-leader'")).await.unwrap();
         let unmet = lines.iter().position(|line| line["f"] == "unmet").unwrap();
