@@ -67,6 +67,12 @@ impl Findings {
         finding.map_or(Verdict::Inconclusive, |finding| finding.outcome.verdict())
     }
 
+    /// Whether a violation stands even if the clocks were fast. Computing gets no faster, so it may then rightly outlast
+    /// a bound, or a timeout on which a program exits.
+    pub(crate) fn stands_at_any_speed(&self, property: Property) -> bool {
+        property.is_safety() && self.promises.bound(property).is_none()
+    }
+
     /// The names of the promises that got this verdict.
     pub(crate) fn promised_with(&self, verdict: Verdict) -> Vec<&'static str> {
         let matches = |finding: &&Finding| finding.promised && finding.outcome.verdict() == verdict;

@@ -127,7 +127,8 @@ impl Listing {
         let is_in_measurement = dir.with_file_name(measure::FILE).exists();
         let has_parent = !is_single && (is_in_measurement || dir.with_file_name(hunt::FILE).exists());
         // Only a hunt knows whether a violation that fast clocks may have caused has held at real speed.
-        let stands = findings.earliest(|it| it.promised && it.property.is_speed_independent()).is_some();
+        let stands =
+            findings.earliest(|it| it.promised && findings.stands_at_any_speed(it.property)).is_some();
         let may_be_due_to_speed =
             history.setup.speed() > 1.0 && !stands && digest.outcome == Verdict::Violated;
         let is_counted_by_parent =

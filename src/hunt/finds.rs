@@ -27,7 +27,8 @@ impl Hunter {
     ) -> Option<(Property, &'f Violation)> {
         let is_sought =
             |it: &Finding| self.options.expect.map_or(it.promised, |expect| expect == it.property);
-        let stands = |it: &Finding| is_sought(it) && (speed == 1.0 || it.property.is_speed_independent());
+        let stands =
+            |it: &Finding| is_sought(it) && (speed == 1.0 || findings.stands_at_any_speed(it.property));
         findings.earliest(stands).or_else(|| findings.earliest(is_sought))
     }
 
@@ -36,12 +37,11 @@ impl Hunter {
         &mut self,
         property: Property,
         first: Violation,
+        stands: bool,
         cluster: &Cluster,
         mut finished: FinishedRun,
     ) -> Result<()> {
-        if let Some(auto) =
-            self.auto_speed.as_mut().filter(|_| cluster.speed > 1.0 && !property.is_speed_independent())
-        {
+        if let Some(auto) = self.auto_speed.as_mut().filter(|_| !stands) {
             auto.fell_behind(cluster.speed);
         }
         let suspects = suspects::of(&cluster.rounds, &finished.history, property, first.time);
@@ -55,8 +55,12 @@ impl Hunter {
         if suspects[0].name != Search::GENERATED {
             *find.rounds.entry(suspects[0].description.clone()).or_default() += 1;
         }
-        // A run at real speed is better evidence than a fast one, and takes its place.
-        if known.is_some() && !(find.speed.is_some() && cluster.speed == 1.0) {
+        // Better evidence takes the place of the find's run. So does any new run of a find that did not hold.
+        let takes_over = match self.finds.iter().find(|open| open.index == index) {
+            Some(open) => open.speed > 1.0 && cluster.speed == 1.0 || stands && !open.stands,
+            None => stands || find.runs.len() < MAX_KEPT,
+        };
+        if !takes_over {
             if find.runs.len() < MAX_KEPT {
                 find.runs.push(finished.keep()?);
             }
@@ -76,7 +80,7 @@ impl Hunter {
         find.speed = Some(cluster.speed).filter(|speed| *speed > 1.0);
         find.runs.insert(0, run);
         self.finds.retain(|open| open.index != index);
-        self.finds.push(OpenFind { property, index, suspects, speed: cluster.speed });
+        self.finds.push(OpenFind { property, index, suspects, speed: cluster.speed, stands });
         self.save()
     }
 
@@ -88,7 +92,7 @@ impl Hunter {
             if fast > 1.0 {
                 self.confirm(&mut open)?;
             }
-            if open.speed == 1.0 || open.property.is_speed_independent() {
+            if open.speed == 1.0 || open.stands {
                 self.result.confirm(open.property);
                 self.finds.push(open);
             } else if let Some(auto) = &mut self.auto_speed {

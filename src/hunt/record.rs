@@ -10,8 +10,10 @@ use super::results::{Broken, MAX_KEPT, Unsettled};
 use super::states::states_by_round;
 use super::{Hunter, Search, outcome};
 use crate::controller::CLOCK_ESCAPE_ADVICE;
+use crate::history::History;
 use crate::launcher::FinishedRun;
 use crate::model::text;
+use crate::report::sentences::prefixed;
 
 /// The machine has kept up with a fast run if its harness was starved for less than its duration divided by the first
 /// number, and has fallen behind if it was for more than its duration divided by the second.
@@ -23,13 +25,19 @@ impl Hunter {
         let cluster = self.clusters.remove(&finished.tag).expect("each run has a cluster");
         let error =
             finished.startup_failure().or(finished.failure.clone()).filter(|_| !finished.is_abandoned);
-        if self.is_spoilt_by_speed(&cluster, &finished, error.as_deref()) || finished.is_evicted {
-            let attempt = || if error.is_some() { Attempt::Excused } else { Attempt::Abandoned };
+        let FinishedRun { history, findings, is_abandoned, is_evicted, .. } = &finished;
+        let (nodes, is_spoilt) =
+            (cluster.rounds[0].nodes, self.is_spoilt_by_speed(&cluster, &finished, error.as_deref()));
+        // A program that missed the speed had wrong timeouts, and one that lacked memory could not keep a bound.
+        let has_escaped =
+            is_spoilt && error.as_ref().is_some_and(|error| error.ends_with(CLOCK_ESCAPE_ADVICE));
+        let found = self.sought_violation(findings, cluster.speed);
+        let found = found.filter(|(property, _)| !has_escaped && (!is_evicted || property.is_safety()));
+        if is_spoilt && found.is_none() {
+            let attempt = || if *is_abandoned { Attempt::Abandoned } else { Attempt::Excused };
             cluster.rounds.iter().for_each(|round| self.search.record(round, attempt(), BTreeSet::new()));
             return Ok(());
         }
-        let FinishedRun { history, findings, is_abandoned, .. } = &finished;
-        let (nodes, found) = (cluster.rounds[0].nodes, self.sought_violation(findings, cluster.speed));
         let has_begun = history.nemesis.faults().next().is_some();
         if has_begun || error.is_none() && !is_abandoned {
             self.started_sizes.insert(nodes);
@@ -48,10 +56,13 @@ impl Hunter {
         if error.is_some() && !self.started_sizes.contains(&nodes) {
             self.search.drop_size(nodes);
         }
-        self.record_coverage(&cluster, &finished);
+        let stands = |property| cluster.speed == 1.0 || !is_spoilt && findings.stands_at_any_speed(property);
+        self.result.count(history, findings, nodes, stands);
+        self.record_coverage(&cluster, history);
         let results = &mut self.result;
         if let Some((property, first)) = found {
-            self.record_find(property, first.clone(), &cluster, finished)?;
+            let (first, stands) = (first.clone(), stands(property));
+            self.record_find(property, first, stands, &cluster, finished)?;
         } else if let Some((error, why)) = error.zip(cause) {
             results.covered.broken += 1;
             self.last_error = error;
@@ -61,19 +72,21 @@ impl Hunter {
         } else if let Some((why, came_back)) = outcome::unsettled(history, findings) {
             results.covered.unsettled += 1;
             if results.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MAX_KEPT {
+                let why = why + &prefixed(", at speed ", Some(cluster.speed).filter(|speed| *speed > 1.0));
                 results.unsettled.push(Unsettled { why, came_back, run: finished.keep()? });
             }
         }
         Ok(())
     }
 
-    /// Adjusts `--speed auto` to a run. Returns whether the run must be disregarded, with any violation in it. That is so
-    /// if it was fast and did not reach its end, where it would have shown that every program followed its clock.
+    /// Adjusts `--speed auto` to a run. Returns whether the speed has spoilt it, so that nothing in it counts unless it
+    /// shows again at real speed. Only the end of a fast run shows that every program has followed its clock.
     fn is_spoilt_by_speed(&mut self, cluster: &Cluster, finished: &FinishedRun, error: Option<&str>) -> bool {
         let Some(auto) = &mut self.auto_speed else { return false };
         let (speed, measures) = (cluster.speed, &finished.findings.measures);
         let nodes = cluster.rounds[0].nodes;
         let is_new_size = nodes != self.config.size() && !self.started_sizes.contains(&nodes);
+        let fell_behind = measures.starved > measures.duration / FELL_BEHIND_DIVISOR;
         match error {
             Some(_) if speed > 1.0 && is_new_size => _ = self.doubted_sizes.insert(nodes),
             Some(error) if speed > 1.0 => {
@@ -91,13 +104,12 @@ impl Hunter {
                 self.workers.notify(notice);
             }
             _ if finished.is_abandoned || error.is_some() => {}
-            _ if measures.starved > measures.duration / FELL_BEHIND_DIVISOR && speed > 1.0 => {
-                auto.fell_behind(speed)
-            }
+            _ if fell_behind && speed > 1.0 => auto.fell_behind(speed),
             _ if measures.starved < measures.duration / KEPT_UP_DIVISOR => auto.kept_up(speed),
             _ => {}
         }
-        speed > 1.0 && (error.is_some() || finished.is_abandoned)
+        let is_unsettled = || outcome::unsettled(&finished.history, &finished.findings).is_some();
+        speed > 1.0 && (error.is_some() || finished.is_abandoned || fell_behind && is_unsettled())
     }
 
     /// Tells the search whether each round was played. `cause` is why the run broke, if it did.
@@ -130,9 +142,7 @@ impl Hunter {
         }
     }
 
-    fn record_coverage(&mut self, cluster: &Cluster, finished: &FinishedRun) {
-        let FinishedRun { history, findings, .. } = finished;
-        self.result.count(history, findings, cluster.rounds[0].nodes);
+    fn record_coverage(&mut self, cluster: &Cluster, history: &History) {
         for (index, states) in states_by_round(history) {
             let (round, covered) = (&cluster.rounds[index], &mut self.result.covered);
             if round.name == Search::GENERATED {

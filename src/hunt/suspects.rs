@@ -15,6 +15,8 @@ pub struct OpenFind {
     pub suspects: Vec<CandidatePlan>,
     /// The lowest speed at which it has shown.
     pub speed: f64,
+    /// Whether it is a violation even if it does not show at real speed.
+    pub stands: bool,
 }
 
 /// The plans to try on fresh clusters for a violation at `time`, in a run whose plan has these `rounds`.

@@ -121,7 +121,7 @@ impl WorkerPool {
 
     /// Starts a run that is stopped as soon as it shows a violation of `property`, if that stands in a stopped run.
     pub fn start_until(&mut self, run: &Run, tag: usize, property: Property) -> Result<()> {
-        let stop_on = Some(property).filter(|property| property.is_speed_independent());
+        let stop_on = Some(property).filter(|property| property.is_safety());
         self.start_in(run.begin(&self.home, None)?, &run.config, run.spec(), tag, stop_on)
     }
 
@@ -233,7 +233,8 @@ impl WorkerPool {
         let is_overloaded = !running.has_had_company && is_real && self.throttle.is_saturated_by_one();
         self.starved_alone = if is_overloaded && measures.is_starved() { self.starved_alone + 1 } else { 0 };
         if finished.is_evicted && !running.has_had_company || self.starved_alone >= MAX_STARVED_ALONE {
-            bail!(self.throttle.too_heavy());
+            let run = text::printable(&finished.keep()?.to_string_lossy());
+            bail!("{}. The run is in {run}", self.throttle.too_heavy());
         }
         if let Some(why) = finished.startup_failure().filter(|_| is_overloaded) {
             finished.failure = Some(format!("{why}\nIt may be that {}.", self.throttle.too_heavy()));

@@ -61,9 +61,8 @@ impl Property {
         self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
     }
 
-    /// Whether a violation with fast clocks stands without being seen at real speed. A program may rightly exit
-    /// because its work outlasted a timeout that the speed had shortened.
-    pub(crate) fn is_speed_independent(self) -> bool {
+    /// Whether a part of any history can prove a violation, however the run ended.
+    pub(crate) fn is_safety(self) -> bool {
         !self.is_liveness() && self != Self::NoUnplannedExits
     }
 

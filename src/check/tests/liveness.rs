@@ -208,6 +208,14 @@ fn a_fast_run_is_violated_only_past_the_allowance_for_tcp() {
 }
 
 #[test]
+fn fast_clocks_may_be_to_blame_for_an_overlap_only_if_it_has_a_bound() {
+    let stands = |promise| {
+        started().findings(&[promise]).stands_at_any_speed(crate::model::Property::OneLeaderAtATime)
+    };
+    assert!(stands("one-leader-at-a-time") && !stands("one-leader-at-a-time=500ms"));
+}
+
+#[test]
 fn a_claim_from_before_a_store_restarted_does_not_show_that_it_is_back() {
     for (speed, verdict) in [(1, Violated), (2, Inconclusive)] {
         let (nodes, run) = (["n1", "n2", "n3", "store1"], json!({"speed": speed}));

@@ -259,8 +259,14 @@ impl Hunt {
         Self { format: FORMAT, properties, sought, command, shards, ..Self::default() }
     }
 
-    /// Counts a run on a main pool of `size` nodes.
-    pub fn count(&mut self, history: &History, findings: &Findings, size: usize) {
+    /// Counts a run on a main pool of `size` nodes. A violation is unconfirmed unless its property `stands`.
+    pub fn count(
+        &mut self,
+        history: &History,
+        findings: &Findings,
+        size: usize,
+        stands: impl Fn(Property) -> bool,
+    ) {
         let speed = history.setup.speed();
         self.covered.runs += 1;
         if speed > 1.0 {
@@ -279,9 +285,8 @@ impl Hunt {
             match finding.map(|finding| &finding.outcome) {
                 Some(Outcome::Passed) => tally.passed += 1,
                 Some(Outcome::Violated(_)) => {
-                    let stands = speed == 1.0 || finding.is_some_and(|it| it.property.is_speed_independent());
-                    (tally.violated, tally.unconfirmed) =
-                        (tally.violated + 1, tally.unconfirmed + usize::from(!stands));
+                    tally.violated += 1;
+                    tally.unconfirmed += usize::from(!finding.is_some_and(|it| stands(it.property)));
                 }
                 Some(Outcome::Inconclusive(why)) => inconclusive(Some(why.clone())),
                 None => inconclusive(unchecked.map(|(_, why)| why.clone())),
