@@ -15,13 +15,16 @@ const MAX_LOAD_OF_QUOTA: f64 = 0.85;
 
 const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 
-/// With more threads than this wanting each processor, the machine is crowded.
-const MAX_QUEUE: f64 = 4.0;
+/// With more threads than this wanting each processor, the machine is crowded. The threads of a light system wake
+/// together for a moment and are soon done, so more of them may.
+const MAX_QUEUE_IF_HEAVY: f64 = 4.0;
+const MAX_QUEUE_IF_LIGHT: f64 = 16.0;
 
 /// The threads are averaged over this many windows, since every start makes a burst of them.
 const QUEUE_WINDOWS: u32 = 4;
 
-/// A start that takes more processor-seconds than this is counted at its peak, as so many cores, and not at its average.
+/// A system is heavy if its start takes more processor-seconds than this. Such a start is counted at its peak, as so
+/// many cores, and not at its average.
 const HEAVY_START: f64 = 1.5;
 const BURST_CORES: f64 = 2.0;
 
@@ -112,6 +115,10 @@ impl Throttle {
         self.quota.unwrap_or(self.processors)
     }
 
+    fn max_queue(&self) -> f64 {
+        if self.cost.start_work > HEAVY_START { MAX_QUEUE_IF_HEAVY } else { MAX_QUEUE_IF_LIGHT }
+    }
+
     fn window(&self) -> Duration {
         self.cost.start_time.clamp(MIN_WINDOW, MAX_WINDOW)
     }
@@ -171,7 +178,7 @@ impl Throttle {
         running < self.ceiling
             && background + self.load_of_each() * weight * (1.0 + share_of_next / running as f64) <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
-            && self.queue * (running + 1) as f64 / (running as f64) < MAX_QUEUE
+            && self.queue * (running + 1) as f64 / (running as f64) < self.max_queue()
             && has_room(self.last.memory, self.cost.memory)
             && has_room(self.last.tasks, self.cost.tasks)
     }
@@ -196,7 +203,7 @@ impl Throttle {
 
     /// Whether a cluster should end after its round. It says so only once in a while, so that the effect can show.
     pub fn wants_fewer(&mut self, running: usize) -> bool {
-        let is_crowded = self.queue > MAX_QUEUE || !self.has_free(FREE_TO_GO_ON);
+        let is_crowded = self.queue > self.max_queue() || !self.has_free(FREE_TO_GO_ON);
         let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window() * 2;
         if is_due {
             self.relieved = self.last.at;

@@ -318,7 +318,7 @@ pub fn own_image(work_dir: &WorkDir, name: &str) -> Tag {
 fn a_hunt_keeps_within_its_containers_memory_or_says_that_one_cluster_is_too_much() {
     need!("sandbox", "docker", "dethrone-test/debian");
     let work_dir = WorkDir::new();
-    let _image = own_image(&work_dir, "dethrone-test/limited");
+    let image = own_image(&work_dir, "dethrone-test/limited");
     let raft = include_str!("../../workloads/raft.toml");
     // Each node slowly fills its directory, which is in memory.
     let ballast =
@@ -329,7 +329,7 @@ fn a_hunt_keeps_within_its_containers_memory_or_says_that_one_cluster_is_too_muc
         let limits = "--memory 400m --memory-swap 400m";
         let mut command =
             work_dir.command("docker", &format!("run --rm --network none {SANDBOX_RIGHTS} {limits} -v"));
-        command.arg(format!("{}:/work", work_dir.path("").display())).arg("dethrone-test/limited");
+        command.arg(format!("{}:/work", work_dir.path("").display())).arg(&image.0);
         let hunt = format!("hunt w.toml --nodes 3 --nemesis isolate-leader --budget 10s --set mib={mib}");
         CommandOutput::from(command.args(hunt.split(' ')).output().unwrap())
     };
