@@ -114,7 +114,12 @@ impl Measures {
 
     /// Whether the harness was starved for more than a quarter of the run, which makes the run invalid.
     pub fn is_starved(&self) -> bool {
-        self.starved > self.duration / 4
+        Self::is_too_starved(self.starved, self.duration)
+    }
+
+    /// The same test for any span of this `length`.
+    pub fn is_too_starved(starved: u64, length: u64) -> bool {
+        starved > length / 4
     }
 
     /// For how long the harness was starved between two times.

@@ -15,7 +15,12 @@ use crate::runtime::Cluster;
 use crate::workload::Workload;
 
 /// The end of the error of a fast run in which a program did not follow its node's clock.
-pub const CLOCK_ESCAPE_ADVICE: &str = "; run it without --speed";
+const CLOCK_ESCAPE_ADVICE: &str = "; run it without --speed";
+
+/// If a run failed because a program did not follow its fast clock, returns why it did not.
+pub fn clock_escape_in(failure: &str) -> Option<&str> {
+    failure.strip_suffix(CLOCK_ESCAPE_ADVICE)
+}
 
 pub struct Devices<'a> {
     workload: &'a Workload,

@@ -35,7 +35,7 @@ use crate::source::Source;
 use crate::workload::Workload;
 use devices::Devices;
 
-pub use devices::CLOCK_ESCAPE_ADVICE;
+pub use devices::clock_escape_in;
 pub use spec::{Instruction, RunSpec, Task};
 
 /// The hidden command that makes a process into the controller of a sandbox.
@@ -211,7 +211,7 @@ async fn run(
     devices.check_clocks_at_end(journal).await?;
     if let Some(fault_time) = last_round {
         let (agreement, limit) =
-            (workload.failover, final_read::convergence_timeout(workload) + nemesis.speed_allowance());
+            (workload.failover, final_read::convergence_timeout(workload) + nemesis.start_up_allowance());
         nemesis.recover(RecoveryWait { agreement, limit, fault_time, is_last: true }).await?;
     }
     journal.unless_stopped(final_read::run(workload, &mut clients, journal)).await;

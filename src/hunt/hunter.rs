@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use super::candidate::CandidatePlan;
 use super::cluster::{self, Cluster};
 use super::required::Status;
 use super::results::{self, Hunt, Rounds};
@@ -14,7 +15,7 @@ use super::speed::AutoSpeed;
 use super::suspects::OpenFind;
 use super::{Search, Shard};
 use crate::history::Ending;
-use crate::launcher::{self, Interlude, RunDir, TestConfig, WorkerPool, reports};
+use crate::launcher::{self, Interlude, Run, RunDir, TestConfig, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::nanoseconds;
 use crate::model::text::counted;
@@ -63,6 +64,8 @@ pub struct Hunter {
     /// How many rounds have been played to their end, on any cluster.
     rounds_played: usize,
     pub(super) finds: Vec<OpenFind>,
+    /// The plans in which a fast run went wrong without a violation. Each gets a cluster at real speed.
+    pub(super) retries: Vec<CandidatePlan>,
     /// The sizes at which a cluster has started.
     pub(super) started_sizes: BTreeSet<usize>,
     /// The other sizes at which a fast cluster has failed to start, for which the size or the speed may be to blame.
@@ -101,6 +104,7 @@ impl Hunter {
             launched: 0,
             rounds_played: 0,
             finds: Vec::new(),
+            retries: Vec::new(),
             started_sizes: BTreeSet::new(),
             doubted_sizes: BTreeSet::new(),
             broken_in_a_row: 0,
@@ -163,7 +167,10 @@ impl Hunter {
             if is_done || cannot_start || is_overdue && (has_found || cannot_pass) {
                 self.workers.abandon(|_| true);
             }
-            if self.workers.running() == 0 {
+            // A hunt that may pass makes its retries even if the budget is used up.
+            let is_cut_short = is_done || keeps_breaking || is_over && (has_found || cannot_pass);
+            let must_retry = !self.retries.is_empty() && !is_cut_short;
+            if self.workers.running() == 0 && !must_retry {
                 if keeps_breaking || !has_found && (cannot_start || is_over && failed_starts > 0) {
                     bail!("{}", self.last_error);
                 }
@@ -179,7 +186,9 @@ impl Hunter {
                     self.give_next_round(interlude);
                 }
             }
-            if goes_on && self.workers.has_room() {
+            if must_retry && self.workers.has_room() {
+                self.retry()?;
+            } else if goes_on && self.workers.has_room() {
                 self.start_cluster(is_late)?;
             }
             if let Some(finished) = self.workers.next()? {
@@ -206,7 +215,19 @@ impl Hunter {
         if !needs_fair_try && plan.duration.is_zero() {
             run = run.open_ended();
         }
-        self.workers.start(&run, self.launched)?;
+        self.launch(plan, &run)
+    }
+
+    fn retry(&mut self) -> Result<()> {
+        let Some(plan) = self.retries.pop() else { return Ok(()) };
+        self.workers
+            .notify("A plan is played again at real speed, since a fast run went wrong in it".to_owned());
+        let run = self.search.run(&plan.clone().without_unused_names());
+        run.map_or(Ok(()), |run| self.launch(plan, &run))
+    }
+
+    fn launch(&mut self, plan: CandidatePlan, run: &Run) -> Result<()> {
+        self.workers.start(run, self.launched)?;
         let (speed, born) = (run.config.workload.speed, self.began.elapsed());
         self.clusters.insert(self.launched, Cluster { rounds: vec![plan], speed, born, failovers: 0 });
         self.launched += 1;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::required::Attempt;
-use crate::check::{Findings, Verdict};
+use crate::check::{Findings, Measures, Verdict};
 use crate::fault::{FaultKind, Heal};
 use crate::history::{Call, Ending, History, Kind, Noted, Phase, RoundStart};
 use crate::model::Property;
@@ -28,7 +28,7 @@ pub fn judge(
     let own = spans(history, index).map(|span| (measures.starved_during(&span), span.end - span.start));
     let own = own.fold((0, 0), |sum, part| (sum.0 + part.0, sum.1 + part.1));
     let mut shares = [(measures.starved, measures.duration), own].into_iter();
-    if let Some((starved, all)) = shares.find(|(starved, all)| *starved > all / 4) {
+    if let Some((starved, all)) = shares.find(|(starved, all)| Measures::is_too_starved(*starved, *all)) {
         let (starved, all) = (format_length(starved), format_length(all));
         return Attempt::Invalid(format!(
             "the harness starved for {starved} of {all}; lower --jobs, or use a less busy machine"

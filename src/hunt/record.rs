@@ -9,7 +9,8 @@ use super::required::{Attempt, Status};
 use super::results::{Broken, MAX_KEPT, Unsettled};
 use super::states::states_by_round;
 use super::{Hunter, Search, outcome};
-use crate::controller::CLOCK_ESCAPE_ADVICE;
+use crate::check::Findings;
+use crate::controller::clock_escape_in;
 use crate::history::History;
 use crate::launcher::FinishedRun;
 use crate::model::text;
@@ -26,16 +27,21 @@ impl Hunter {
         let error =
             finished.startup_failure().or(finished.failure.clone()).filter(|_| !finished.is_abandoned);
         let FinishedRun { history, findings, is_abandoned, is_evicted, .. } = &finished;
-        let (nodes, is_spoilt) =
-            (cluster.rounds[0].nodes, self.is_spoilt_by_speed(&cluster, &finished, error.as_deref()));
+        let nodes = cluster.rounds[0].nodes;
+        self.adjust_speed(&cluster, &finished, error.as_deref());
+        // Nothing in a spoilt run counts unless it shows again at real speed. Only the end of a fast run shows that
+        // every program has followed its clock.
+        let is_spoilt = self.auto_speed.is_some()
+            && cluster.speed > 1.0
+            && (error.is_some()
+                || *is_abandoned
+                || fell_behind(findings) && outcome::unsettled(history, findings).is_some());
         // A program that missed the speed had wrong timeouts, and one that lacked memory could not keep a bound.
-        let has_escaped =
-            is_spoilt && error.as_ref().is_some_and(|error| error.ends_with(CLOCK_ESCAPE_ADVICE));
+        let has_escaped = is_spoilt && error.as_deref().and_then(clock_escape_in).is_some();
         let found = self.sought_violation(findings, cluster.speed);
         let found = found.filter(|(property, _)| !has_escaped && (!is_evicted || property.is_safety()));
         if is_spoilt && found.is_none() {
-            let attempt = || if *is_abandoned { Attempt::Abandoned } else { Attempt::Excused };
-            cluster.rounds.iter().for_each(|round| self.search.record(round, attempt(), BTreeSet::new()));
+            self.discard(&cluster, &finished);
             return Ok(());
         }
         let has_begun = history.nemesis.faults().next().is_some();
@@ -79,18 +85,28 @@ impl Hunter {
         Ok(())
     }
 
-    /// Adjusts `--speed auto` to a run. Returns whether the speed has spoilt it, so that nothing in it counts unless it
-    /// shows again at real speed. Only the end of a fast run shows that every program has followed its clock.
-    fn is_spoilt_by_speed(&mut self, cluster: &Cluster, finished: &FinishedRun, error: Option<&str>) -> bool {
-        let Some(auto) = &mut self.auto_speed else { return false };
+    /// Counts nothing of a spoilt run, and has its rounds played again. The system may be what went wrong, so even a
+    /// round that the hunt does not owe is played again if the run ended in it.
+    fn discard(&mut self, cluster: &Cluster, finished: &FinishedRun) {
+        let attempt = || if finished.is_abandoned { Attempt::Abandoned } else { Attempt::Excused };
+        cluster.rounds.iter().for_each(|round| self.search.record(round, attempt(), BTreeSet::new()));
+        if !finished.is_abandoned {
+            self.result.covered.discarded += 1;
+            let last = &cluster.rounds[last_begun(&finished.history)];
+            self.retries.extend(last.round.is_none().then(|| last.clone()));
+        }
+    }
+
+    /// Adjusts `--speed auto` to a run.
+    fn adjust_speed(&mut self, cluster: &Cluster, finished: &FinishedRun, error: Option<&str>) {
+        let Some(auto) = &mut self.auto_speed else { return };
         let (speed, measures) = (cluster.speed, &finished.findings.measures);
         let nodes = cluster.rounds[0].nodes;
         let is_new_size = nodes != self.config.size() && !self.started_sizes.contains(&nodes);
-        let fell_behind = measures.starved > measures.duration / FELL_BEHIND_DIVISOR;
         match error {
             Some(_) if speed > 1.0 && is_new_size => _ = self.doubted_sizes.insert(nodes),
             Some(error) if speed > 1.0 => {
-                let notice = match error.strip_suffix(CLOCK_ESCAPE_ADVICE) {
+                let notice = match clock_escape_in(error) {
                     Some(escape) => {
                         auto.rule_out(1.0);
                         format!("The hunt goes on at real speed: {escape}")
@@ -104,12 +120,10 @@ impl Hunter {
                 self.workers.notify(notice);
             }
             _ if finished.is_abandoned || error.is_some() => {}
-            _ if fell_behind && speed > 1.0 => auto.fell_behind(speed),
+            _ if fell_behind(&finished.findings) && speed > 1.0 => auto.fell_behind(speed),
             _ if measures.starved < measures.duration / KEPT_UP_DIVISOR => auto.kept_up(speed),
             _ => {}
         }
-        let is_unsettled = || outcome::unsettled(&finished.history, &finished.findings).is_some();
-        speed > 1.0 && (error.is_some() || finished.is_abandoned || fell_behind && is_unsettled())
     }
 
     /// Tells the search whether each round was played. `cause` is why the run broke, if it did.
@@ -121,7 +135,7 @@ impl Hunter {
         blames_devices: bool,
     ) {
         let FinishedRun { history, findings, is_abandoned, .. } = finished;
-        let last_begun = history.nemesis.rounds.iter().filter_map(|round| round.index).max().unwrap_or(0);
+        let last_begun = last_begun(history);
         let is_fair = last_begun == 0 && cluster.speed == self.config.workload.speed;
         for (index, round) in cluster.rounds.iter().enumerate() {
             let mut landed = BTreeSet::new();
@@ -157,4 +171,13 @@ impl Hunter {
         }
         self.result.covered.states = self.search.visits.len();
     }
+}
+
+fn fell_behind(findings: &Findings) -> bool {
+    findings.measures.starved > findings.measures.duration / FELL_BEHIND_DIVISOR
+}
+
+/// The index of the last round that a run began, or of its first if it began none.
+fn last_begun(history: &History) -> usize {
+    history.nemesis.rounds.iter().filter_map(|round| round.index).max().unwrap_or(0)
 }

@@ -288,7 +288,8 @@ impl Search {
         has_fault.then_some((plan, run))
     }
 
-    fn run(&mut self, plan: &CandidatePlan) -> Option<Run> {
+    /// The run of a plan with a new seed, unless the plan does not suit the cluster.
+    pub fn run(&mut self, plan: &CandidatePlan) -> Option<Run> {
         let seed = self.random.random::<u32>().into();
         plan.run(self.sizes.iter().find(|config| config.size() == plan.nodes)?, seed, self.expect)
     }

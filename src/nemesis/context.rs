@@ -89,7 +89,12 @@ impl<'a> Nemesis<'a> {
 
     /// How much longer a wait must be when clocks run fast, since TCP's retries and a program's start take real time.
     pub fn speed_allowance(&self) -> Duration {
-        speed::allowance(self.workload.speed) + self.start_up.mul_f64(1.0 - 1.0 / self.workload.speed)
+        speed::allowance(self.workload.speed) + self.start_up_allowance()
+    }
+
+    /// How much longer a program takes to start, in the cluster's time, than it would at real speed.
+    pub fn start_up_allowance(&self) -> Duration {
+        self.start_up.mul_f64(1.0 - 1.0 / self.workload.speed)
     }
 
     pub(super) fn state<T>(&self, read: impl FnOnce(&ClusterState) -> T) -> T {

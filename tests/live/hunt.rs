@@ -216,6 +216,20 @@ fn an_exit_that_only_fast_clocks_cause_makes_a_hunt_inconclusive() {
 }
 
 #[test]
+fn a_plan_that_breaks_a_fast_run_is_played_again_at_real_speed() {
+    need!("sandbox", "clocks");
+    let work_dir = WorkDir::new();
+    let raft = include_str!("../../workloads/raft.toml").replace("failover = \"500ms\"", "failover = \"1s\"");
+    // This program fails to start whenever it is traced, as it is in a fast run.
+    let frail = "grep -q \"TracerPid:.0\" /proc/self/status && exec sleep 1000";
+    work_dir.write("w.toml", &format!("{raft}\n[process.frail]\ncommand = ['sh', '-c', '{frail}']\n"));
+    work_dir.write("plan.toml", "step = [{ crash = 'leader' }, { await = 'new-leader' }]");
+    let hunt = "hunt w.toml --nemesis plan.toml --nodes 3 --budget 15s --jobs 1 --json";
+    let output = work_dir.dethrone(hunt).exits(0).prints("at real speed, since a fast run went wrong in it");
+    assert!(printed(&output)["covered"]["discarded"].as_u64() > Some(0), "{output:?}");
+}
+
+#[test]
 fn a_workload_that_cannot_start_ends_the_hunt() {
     need!("sandbox");
     let work_dir = WorkDir::new();

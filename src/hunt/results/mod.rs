@@ -147,6 +147,9 @@ pub struct Coverage {
     pub broken: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub unsettled: usize,
+    /// The fast runs that broke, or fell behind and did not settle. Nothing else counts them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub discarded: usize,
     /// How many ready-made rounds were played, and how many there were.
     pub ready_made: usize,
     pub ready_made_offered: usize,

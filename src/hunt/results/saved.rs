@@ -125,6 +125,7 @@ impl Hunt {
             add(&mut plays.count, more.count);
             plays.time_ns = plays.time_ns.saturating_add(more.time_ns);
         }
+        add(&mut covered.discarded, more.discarded);
         add(&mut covered.broken, more.broken);
         add(&mut covered.unsettled, more.unsettled);
         add(&mut covered.ready_made, more.ready_made);

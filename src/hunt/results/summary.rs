@@ -74,8 +74,10 @@ impl Hunt {
         let at_least = if self.is_joined { "at least " } else { "" };
         let (failovers, states) = (counted(covered.failovers, "failover"), counted(covered.states, "state"));
         let fast = prefixed(&format!("; {} at speeds up to ", covered.fast_runs), covered.top_speed);
+        let discarded = Some(covered.discarded).filter(|count| *count > 0);
+        let discarded = prefixed("; discarded at too high a speed: ", discarded);
         vec![
-            detailed(runs, listed(sizes, 9)) + &fast,
+            detailed(runs, listed(sizes, 9)) + &fast + &discarded,
             format!("search: {search}; {rounds}, and {}", counted(covered.generated, "generated plan")),
             detailed(counted(self.faults(), "fault") + " landed", listed(faults, 9)),
             format!("{failovers}, {at_least}{states} of the cluster"),
