@@ -1,6 +1,6 @@
 //! The exit codes, and the failures that lead to them.
 
-use super::output::print_stderr;
+use super::output::status;
 use crate::check::Verdict;
 use crate::model::text::printable;
 use crate::report::Digest;
@@ -28,7 +28,7 @@ impl Exit {
         if let Some(message) = failure {
             return Err(Failure::broken(message).outranked_by(violated));
         }
-        digest.expectation.as_ref().inspect(|expectation| print_stderr(&expectation.message));
+        digest.expectation.as_ref().inspect(|expectation| status!("{}", expectation.message));
         Ok(digest.outcome.into())
     }
 }

@@ -154,7 +154,12 @@ impl Digest {
         let same_run = run.filter(|_| json!(findings.promises) == json!(history.setup.promises));
         let expected: Option<Property> = same_run.and_then(|run| run.expect.as_ref()?.parse().ok());
         let doubt = (history.nemesis.ending() != Some(Ending::Finished)).then_some("the run did not finish");
-        let expectation = expected.map(|it| Expectation::of(it, findings.verdict_of(it), doubt));
+        let expectation = expected.map(|property| {
+            let mut expectation = Expectation::of(property, findings.verdict_of(property), doubt);
+            let unchecked = findings.unchecked.iter().find(|(it, _)| *it == property && doubt.is_none());
+            expectation.message += &prefixed(": ", unchecked.map(|(_, why)| excerpt(why, 1000)));
+            expectation
+        });
         let class =
             run.map(|run| format!("{}{}.{}", run.workload, prefixed(".", run.variant.as_ref()), run.plan));
         let unchecked =

@@ -114,6 +114,8 @@ fn expect_turns_a_known_bug_into_a_test() {
     let output = work_dir.dethrone(&format!("{command} --variant acks-before-commit")).exits(0);
     assert_eq!(serde_json::from_str::<Value>(&output.stdout).unwrap(), work_dir.result());
     work_dir.dethrone(command).exits(1).prints("was expected to be violated");
+    let untested = "run raft --nemesis crash-leader --duration 0s --expect stable-leader";
+    work_dir.dethrone(untested).exits(3).prints("but it is inconclusive: no settled leader");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::check::intervals::{IntervalSet, intersection};
 use crate::check::reign::Tenure;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
-use crate::history::{Call, RecordedChange};
+use crate::history::{Call, Kind, RecordedChange};
 use crate::model::duration::format_moment;
 
 /// How many failovers before a leader's last claim a stall may have set off the election that deposed it.
@@ -135,8 +135,9 @@ impl<'h> Checker<'_, '_, 'h> {
         let lead_time = run.group.failover.saturating_mul(STALL_FAILOVERS);
         let window = claim.invoked.saturating_sub(lead_time)..deposal.completed;
         let is_slow = |call: &&Call| {
-            // Writes wait out an election, so their latency counts only while the leader led.
-            let end = if call.is_write() { call.completed.min(claim.invoked) } else { call.completed };
+            // Reads and writes wait out an election, so their latency counts only while the leader led.
+            let end =
+                if call.kind == Kind::Probe { call.completed } else { call.completed.min(claim.invoked) };
             let is_relevant = !call.is_write() || call.node == claim.node;
             let is_untouched = |&node: &usize| !self.links.severed[node].touches(&(call.invoked..end));
             is_relevant

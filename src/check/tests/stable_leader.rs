@@ -148,6 +148,17 @@ fn a_stall_just_before_leaves_a_deposal_unproven() {
 }
 
 #[test]
+fn a_read_that_waits_out_the_election_is_no_stall() {
+    let with_read = |during| {
+        let mut script = deposed(started());
+        script.call(during, json!({"f": "read", "node": "n3", "key": 0}), json!({"value": null}));
+        verdict(script)
+    };
+    assert_eq!(with_read((7210, 9000)), Violated);
+    assert_eq!(with_read((6800, 7100)), Inconclusive);
+}
+
+#[test]
 fn a_deposal_with_no_fault_is_inconclusive() {
     let script = flapped(started(), |time, node| (node == "n1", 1 + u64::from(time > 2000)));
     finished(script).assert_inconclusive(PROMISE, "no fault since");
