@@ -36,18 +36,17 @@ BUGS = [
 # With the failovers that each must survive.
 CORRECT = {
     "raft": 3000,
-    "raft --tolerate power-loss": 500,
-    "paxos": 1500,
-    "viewstamped": 1500,
-    "lease --tolerate clock-jump": 750,
-    "shared-log": 750,
+    "paxos": 2500,
+    "viewstamped": 2500,
+    "lease": 1000,
+    "shared-log": 1000,
     "bully": 400,
     "next-in-line": 400,
     "candidate-ordinary": 400,
     "invitation": 400,
     "ring": 400,
-    "etcd --duration 20s": 1000,
-    "zookeeper --duration 1m": 1000,
+    "etcd": 1000,
+    "zookeeper": 1000,
     "openraft": 100,
 }
 

@@ -21,6 +21,8 @@ pub struct Cluster {
     pub born: Duration,
     /// How many failovers it had at its last check.
     pub failovers: usize,
+    /// How many more clusters its only round may get, if this one shows nothing of the system.
+    pub retries_left: usize,
 }
 
 impl Cluster {

@@ -64,8 +64,9 @@ pub struct Hunter {
     /// How many rounds have been played to their end, on any cluster.
     rounds_played: usize,
     pub(super) finds: Vec<OpenFind>,
-    /// The plans in which a fast run went wrong without a violation. Each gets a cluster at real speed.
-    pub(super) retries: Vec<CandidatePlan>,
+    /// The plans in which a fast run went wrong without a violation. Each gets a cluster at real speed, and has the
+    /// number of further tries that it may get.
+    pub(super) retries: Vec<(CandidatePlan, usize)>,
     /// The sizes at which a cluster has started.
     pub(super) started_sizes: BTreeSet<usize>,
     /// The other sizes at which a fast cluster has failed to start, for which the size or the speed may be to blame.
@@ -215,21 +216,22 @@ impl Hunter {
         if !needs_fair_try && plan.duration.is_zero() {
             run = run.open_ended();
         }
-        self.launch(plan, &run)
+        self.launch(plan, &run, 0)
     }
 
     fn retry(&mut self) -> Result<()> {
-        let Some(plan) = self.retries.pop() else { return Ok(()) };
+        let Some((plan, retries_left)) = self.retries.pop() else { return Ok(()) };
         self.workers
             .notify("A plan is played again at real speed, since a fast run went wrong in it".to_owned());
         let run = self.search.run(&plan.clone().without_unused_names());
-        run.map_or(Ok(()), |run| self.launch(plan, &run))
+        run.map_or(Ok(()), |run| self.launch(plan, &run, retries_left))
     }
 
-    fn launch(&mut self, plan: CandidatePlan, run: &Run) -> Result<()> {
+    fn launch(&mut self, plan: CandidatePlan, run: &Run, retries_left: usize) -> Result<()> {
         self.workers.start(run, self.launched)?;
         let (speed, born) = (run.config.workload.speed, self.began.elapsed());
-        self.clusters.insert(self.launched, Cluster { rounds: vec![plan], speed, born, failovers: 0 });
+        self.clusters
+            .insert(self.launched, Cluster { rounds: vec![plan], speed, born, failovers: 0, retries_left });
         self.launched += 1;
         Ok(())
     }

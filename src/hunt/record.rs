@@ -21,6 +21,9 @@ use crate::report::sentences::prefixed;
 const KEPT_UP_DIVISOR: u64 = 50;
 const FELL_BEHIND_DIVISOR: u64 = 8;
 
+/// How often a plan is played at real speed after a spoilt run, if those runs starve or are evicted.
+const MAX_RETRIES: usize = 3;
+
 impl Hunter {
     pub(super) fn record(&mut self, mut finished: FinishedRun) -> Result<()> {
         let cluster = self.clusters.remove(&finished.tag).expect("each run has a cluster");
@@ -39,9 +42,12 @@ impl Hunter {
         // A program that missed the speed had wrong timeouts, and one that lacked memory could not keep a bound.
         let has_escaped = is_spoilt && error.as_deref().and_then(clock_escape_in).is_some();
         let found = self.sought_violation(findings, cluster.speed);
-        let found = found.filter(|(property, _)| !has_escaped && (!is_evicted || property.is_safety()));
+        let found = found.filter(|(property, _)| property.is_safety() || !has_escaped && !is_evicted);
         if is_spoilt && found.is_none() {
-            self.discard(&cluster, &finished);
+            return self.discard(&cluster, finished, error);
+        }
+        if cluster.retries_left > 0 && found.is_none() && (*is_evicted || findings.measures.is_starved()) {
+            self.retries.push((cluster.rounds[0].clone(), cluster.retries_left - 1));
             return Ok(());
         }
         let has_begun = history.nemesis.faults().next().is_some();
@@ -87,14 +93,22 @@ impl Hunter {
 
     /// Counts nothing of a spoilt run, and has its rounds played again. The system may be what went wrong, so even a
     /// round that the hunt does not owe is played again if the run ended in it.
-    fn discard(&mut self, cluster: &Cluster, finished: &FinishedRun) {
+    fn discard(&mut self, cluster: &Cluster, mut finished: FinishedRun, error: Option<String>) -> Result<()> {
         let attempt = || if finished.is_abandoned { Attempt::Abandoned } else { Attempt::Excused };
         cluster.rounds.iter().for_each(|round| self.search.record(round, attempt(), BTreeSet::new()));
-        if !finished.is_abandoned {
-            self.result.covered.discarded += 1;
-            let last = &cluster.rounds[last_begun(&finished.history)];
-            self.retries.extend(last.round.is_none().then(|| last.clone()));
+        if finished.is_abandoned {
+            return Ok(());
         }
+        let last = &cluster.rounds[last_begun(&finished.history)];
+        self.retries.extend(last.round.is_none().then(|| (last.clone(), MAX_RETRIES - 1)));
+        self.result.covered.discarded += 1;
+        if self.result.discarded.len() < MAX_KEPT {
+            let why = error.as_deref().and_then(|error| error.lines().next());
+            let why = why.unwrap_or("the machine fell behind, and the cluster did not settle");
+            let why = format!("at speed {}, {why}", cluster.speed);
+            self.result.discarded.push(Broken { why, run: finished.keep()? });
+        }
+        Ok(())
     }
 
     /// Adjusts `--speed auto` to a run.

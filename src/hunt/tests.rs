@@ -110,6 +110,7 @@ fn a_cluster_lives_longer_if_it_was_slow_to_start_and_no_longer_than_its_members
         speed: 1.0,
         born: seconds(born),
         failovers: 0,
+        retries_left: 0,
     };
     let is_spent =
         |cluster: Cluster, start_up, age| cluster.age(cluster.born + seconds(age), seconds(start_up)) >= 1.0;
@@ -124,7 +125,7 @@ fn a_running_cluster_gets_only_rounds_of_its_own_size_that_need_the_same_devices
     let mut search = begun(&config("raft", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
     for (speed, has_clocks) in [(1.0, false), (5.0, true)] {
         let rounds = vec![round_of(&["pause = 'leader'"])];
-        let cluster = Cluster { rounds, speed, born: Duration::ZERO, failovers: 0 };
+        let cluster = Cluster { rounds, speed, born: Duration::ZERO, failovers: 0, retries_left: 0 };
         let runs = Vec::from_iter((0..100).map(|_| search.draw_for(3, |it| cluster.suits(it)).unwrap().1));
         assert!(runs.iter().all(|run| run.config.size() == 3 && !run.plan.touches_syncs()));
         assert_eq!(runs.iter().any(|run| run.plan.touches_clocks()), has_clocks);

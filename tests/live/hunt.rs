@@ -226,7 +226,8 @@ fn a_plan_that_breaks_a_fast_run_is_played_again_at_real_speed() {
     work_dir.write("plan.toml", "step = [{ crash = 'leader' }, { await = 'new-leader' }]");
     let hunt = "hunt w.toml --nemesis plan.toml --nodes 3 --budget 15s --jobs 1 --json";
     let output = work_dir.dethrone(hunt).exits(0).prints("at real speed, since a fast run went wrong in it");
-    assert!(printed(&output)["covered"]["discarded"].as_u64() > Some(0), "{output:?}");
+    let kept = printed(&output)["discarded"][0]["run"].as_str().map(|run| work_dir.path(run));
+    assert!(kept.is_some_and(|run| run.join("history.jsonl").exists()), "{output:?}");
 }
 
 #[test]

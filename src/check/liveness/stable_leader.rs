@@ -135,9 +135,12 @@ impl<'h> Checker<'_, '_, 'h> {
         let lead_time = run.group.failover.saturating_mul(STALL_FAILOVERS);
         let window = claim.invoked.saturating_sub(lead_time)..deposal.completed;
         let is_slow = |call: &&Call| {
-            // Reads and writes wait out an election, so their latency counts only while the leader led.
-            let end =
-                if call.kind == Kind::Probe { call.completed } else { call.completed.min(claim.invoked) };
+            // Writes and reads wait out an election, so their latency counts only while the leader may have led.
+            let end = match call.kind {
+                Kind::Probe => call.completed,
+                _ if call.is_write() => call.completed.min(claim.invoked),
+                _ => call.completed.min(deposal.invoked),
+            };
             let is_relevant = !call.is_write() || call.node == claim.node;
             let is_untouched = |&node: &usize| !self.links.severed[node].touches(&(call.invoked..end));
             is_relevant

@@ -155,7 +155,7 @@ fn a_read_that_waits_out_the_election_is_no_stall() {
         verdict(script)
     };
     assert_eq!(with_read((7210, 9000)), Violated);
-    assert_eq!(with_read((6800, 7100)), Inconclusive);
+    assert_eq!(with_read((7080, 9000)), Inconclusive);
 }
 
 #[test]

@@ -49,6 +49,9 @@ pub struct Hunt {
     pub finds: Vec<Find>,
     /// The first few runs that broke because of the tool, the machine or the cluster's start-up.
     pub broken: Vec<Broken>,
+    /// The first few fast runs that were discarded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discarded: Vec<Broken>,
     /// The first few runs whose cluster did not settle after the last heal, though they violated nothing.
     #[serde(default)]
     pub unsettled: Vec<Unsettled>,

@@ -45,7 +45,7 @@ impl Hunt {
             return Err(refuse(&"its `properties` do not fit its promises and finds"));
         }
         let moved = |run: &mut PathBuf| *run = dir.join(run.file_name().unwrap_or_default());
-        hunt.broken.iter_mut().for_each(|broken| moved(&mut broken.run));
+        hunt.broken.iter_mut().chain(&mut hunt.discarded).for_each(|broken| moved(&mut broken.run));
         hunt.unsettled.iter_mut().for_each(|unsettled| moved(&mut unsettled.run));
         for find in &mut hunt.finds {
             find.runs.iter_mut().for_each(moved);
@@ -105,6 +105,7 @@ impl Hunt {
         let add = |sum: &mut usize, more| *sum = sum.saturating_add(more);
         self.shards.extend(other.shards);
         self.broken.extend(other.broken);
+        self.discarded.extend(other.discarded);
         self.unsettled.extend(other.unsettled);
         for (name, more) in other.properties {
             let tally = self.properties.entry(name).or_default();

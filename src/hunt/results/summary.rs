@@ -75,7 +75,7 @@ impl Hunt {
         let (failovers, states) = (counted(covered.failovers, "failover"), counted(covered.states, "state"));
         let fast = prefixed(&format!("; {} at speeds up to ", covered.fast_runs), covered.top_speed);
         let discarded = Some(covered.discarded).filter(|count| *count > 0);
-        let discarded = prefixed("; discarded at too high a speed: ", discarded);
+        let discarded = prefixed("; fast runs discarded: ", discarded);
         vec![
             detailed(runs, listed(sizes, 9)) + &fast + &discarded,
             format!("search: {search}; {rounds}, and {}", counted(covered.generated, "generated plan")),
@@ -94,6 +94,7 @@ impl Hunt {
         };
         let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
         notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
+        notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
         let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
         notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
         // A random search plays no required round, and its verdict already says so.
