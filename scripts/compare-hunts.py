@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures how fast two builds hunt and shrink, taking turns, and prints the table of docs/performance.md.
 
-Each measurement is added to a log as it ends, so a second call goes on where the first was stopped.
+Each measurement is added to a log as it ends, so a second call goes on where the first was stopped. What the
+hunts keep is in directories beside the log.
 """
 
 import argparse
@@ -146,8 +147,9 @@ def main() -> None:
                 samples = log.setdefault(f"{name} {build}", [])
                 if len(samples) <= turn:
                     binary = getattr(arguments, build).resolve()
-                    with tempfile.TemporaryDirectory() as directory:
-                        samples.append(measure(binary, Path(directory), flags))
+                    home = arguments.log.parent.resolve()
+                    directory = tempfile.mkdtemp(prefix=f"{name}-{build}-", dir=home)
+                    samples.append(measure(binary, Path(directory), flags))
                     arguments.log.write_text(json.dumps(log))
         old, new = (medians(log[f"{name} {build}"]) for build in ("old", "new"))
         cells = [

@@ -35,9 +35,9 @@ BUGS = [
 
 # With the failovers that each must survive.
 CORRECT = {
-    "raft": 3000,
-    "paxos": 2500,
-    "viewstamped": 2500,
+    "raft": 2500,
+    "paxos": 3000,
+    "viewstamped": 3000,
     "lease": 1000,
     "shared-log": 1000,
     "bully": 400,
@@ -45,8 +45,8 @@ CORRECT = {
     "candidate-ordinary": 400,
     "invitation": 400,
     "ring": 400,
-    "etcd": 1000,
-    "zookeeper": 1000,
+    "etcd": 1500,
+    "zookeeper": 500,
     "openraft": 100,
 }
 

@@ -52,6 +52,14 @@ pub fn judge(
     }
 }
 
+/// Whether some faults of the round at `index` did not land, and all of those were network faults.
+pub fn met_no_traffic(history: &History, index: usize) -> bool {
+    let lines = Vec::from_iter(plays(history, index, |round| round.line, usize::MAX));
+    let own = history.nemesis.faults().filter(|fault| lines.iter().any(|lines| lines.contains(&fault.line)));
+    let mut missed = own.filter(|fault| !fault.landed()).peekable();
+    missed.peek().is_some() && missed.all(|fault| fault.kind() == Some(FaultKind::Network))
+}
+
 /// When the round at `index` was played, each time up to the next round or the end.
 pub fn spans(history: &History, index: usize) -> impl Iterator<Item = Range<u64>> {
     plays(history, index, |round| round.time, history.extent().1)

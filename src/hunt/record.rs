@@ -161,9 +161,16 @@ impl Hunter {
                 Some(cause) => Attempt::Invalid(format!("the run broke: {cause}")),
                 None => outcome::judge(history, findings, index, &round.kinds(), &mut landed),
             };
-            // Another round, or a speed that the user did not ask for, may be what spoilt the run.
-            let is_excused = !is_fair && matches!(attempt, Attempt::Invalid(_) | Attempt::LeftOut(_));
-            self.search.record(round, if is_excused { Attempt::Excused } else { attempt }, landed);
+            let attempt = match attempt {
+                attempt if is_fair => attempt,
+                Attempt::Missed(why) | Attempt::LeftOut(why) if outcome::met_no_traffic(history, index) => {
+                    Attempt::MetNoTraffic(why)
+                }
+                // Another round, or a speed that the user did not ask for, may be what spoilt the run.
+                Attempt::Invalid(_) | Attempt::LeftOut(_) => Attempt::Excused,
+                attempt => attempt,
+            };
+            self.search.record(round, attempt, landed);
         }
         if self.search.required.count(Status::is_open) == 0 {
             self.first_pass.get_or_insert(self.began.elapsed());

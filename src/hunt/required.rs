@@ -15,6 +15,8 @@ pub enum Attempt {
     Played,
     /// The run was a fair test, but a fault did not land.
     Missed(String),
+    /// A network fault did not land, since its links carried nothing. They would carry no more at another speed.
+    MetNoTraffic(String),
     /// The run itself tried a kind of fault as often as a hunt would, and then left it out.
     LeftOut(String),
     /// The run broke, was starved or may have missed a violation, so it does not show that the system survives the round.
@@ -46,6 +48,8 @@ struct Round {
     plan: CandidatePlan,
     status: Status,
     missed: usize,
+    /// How many of its misses were for lack of traffic.
+    idle: usize,
     invalid: usize,
     excused: usize,
 }
@@ -66,6 +70,7 @@ impl RequiredRounds {
             plan: CandidatePlan { round: Some(index), ..plan },
             status,
             missed: 0,
+            idle: 0,
             invalid: 0,
             excused: 0,
         }));
@@ -74,7 +79,7 @@ impl RequiredRounds {
 
     /// Whether a round has failed so often that it now gets a cluster of its own, at the speed that the user gave.
     pub fn needs_fair_try(&self, plan: &CandidatePlan) -> bool {
-        let failures = |round: &Round| round.missed + round.invalid + round.excused;
+        let failures = |round: &Round| round.missed - round.idle + round.invalid + round.excused;
         plan.round.is_some_and(|index| failures(&self.rounds[index]) >= MAX_TRIES - 1)
     }
 
@@ -97,16 +102,19 @@ impl RequiredRounds {
         }
         let Some(index) = plan.round.filter(|it| self.rounds[*it].status == Status::Playing) else { return };
         let round = &mut self.rounds[index];
-        round.missed += usize::from(matches!(attempt, Attempt::Missed(_)));
+        round.missed += usize::from(matches!(attempt, Attempt::Missed(_) | Attempt::MetNoTraffic(_)));
+        round.idle += usize::from(matches!(attempt, Attempt::MetNoTraffic(_)));
         round.invalid += usize::from(matches!(attempt, Attempt::Invalid(_)));
         round.excused += usize::from(attempt == Attempt::Excused);
         let at_last = |why| format!("in the last of {MAX_TRIES} tries, {why}");
         round.status = match attempt {
             Attempt::Played => Status::Played,
             Attempt::LeftOut(why) => Status::Unplayable(why),
-            Attempt::Missed(why) if round.missed == MAX_TRIES => Status::Unplayable(at_last(why)),
+            Attempt::Missed(why) | Attempt::MetNoTraffic(why) if round.missed == MAX_TRIES => {
+                Status::Unplayable(at_last(why))
+            }
             Attempt::Invalid(why) if round.invalid == MAX_TRIES => Status::GivenUp(at_last(why)),
-            Attempt::Missed(_) | Attempt::Invalid(_) | Attempt::Excused | Attempt::Abandoned => {
+            _ => {
                 self.queue.push_back(index);
                 Status::Waiting
             }

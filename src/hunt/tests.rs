@@ -149,6 +149,18 @@ fn a_round_whose_shared_clusters_were_spoilt_gets_its_three_tries_alone() {
 }
 
 #[test]
+fn a_round_that_cuts_only_idle_links_is_given_up_without_a_try_at_real_speed() {
+    let mut required =
+        RequiredRounds::new(vec![(round_of(&["isolate = 'leader'"]), Status::Waiting)], [].into());
+    let mut alone = Vec::new();
+    while let Some(plan) = required.next(|_, _| true) {
+        alone.push(required.needs_fair_try(&plan));
+        required.record(&plan, Attempt::MetNoTraffic("it did not land".into()), [].into());
+    }
+    assert_eq!((alone, required.report().unplayable.len()), (vec![false; 3], 1));
+}
+
+#[test]
 fn the_round_of_a_violation_is_suspected_first_and_later_ones_only_of_a_lost_write() {
     let rounds = ["pause", "crash", "isolate", "stop"].map(|verb| round_of(&[&format!("{verb} = 'leader'")]));
     let verbs = |property| {
