@@ -35,7 +35,7 @@ BUGS = [
 
 # With the failovers that each must survive.
 CORRECT = {
-    "raft": 2500,
+    "raft": 3500,
     "paxos": 3000,
     "viewstamped": 3000,
     "lease": 1000,
@@ -46,7 +46,7 @@ CORRECT = {
     "invitation": 400,
     "ring": 400,
     "etcd": 1500,
-    "zookeeper": 500,
+    "zookeeper": 1000,
     "openraft": 100,
 }
 
