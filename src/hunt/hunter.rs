@@ -213,8 +213,8 @@ impl Hunter {
         if !needs_fair_try && let Some(speed) = self.choose_speed(plan.nodes) {
             run.config = Arc::new(run.config.at_speed(speed)?);
         }
-        if !needs_fair_try && plan.duration.is_zero() {
-            run = run.open_ended();
+        if plan.duration.is_zero() {
+            run = run.in_order(!needs_fair_try);
         }
         self.launch(plan, &run, 0)
     }
@@ -313,11 +313,15 @@ impl Hunter {
         let fastest = self.clusters.values().map(|cluster| cluster.speed).fold(1.0, f64::max);
         let speed = if fastest > 1.0 { format!(", top speed {fastest}") } else { String::new() };
         let failovers = covered.failovers + self.clusters.values().map(|it| it.failovers).sum::<usize>();
+        let unplayable = match required.count(|status| matches!(status, Status::Unplayable(_))) {
+            0 => String::new(),
+            count => format!(", {count} not playable"),
+        };
         let kinds = self.result.finds.len();
         let line = format!(
-            "{} of {} | {}{speed} | {:.0} failovers a minute | {left} | {} found",
+            "{} of {}{unplayable} | {}{speed} | {:.0} failovers a minute | {left} | {} found",
             required.count(|status| *status == Status::Played),
-            counted(required.count(|status| !matches!(status, Status::Unplayable(_))), "round"),
+            counted(covered.ready_made_offered, "round"),
             counted(self.workers.running(), "cluster"),
             failovers as f64 * 60.0 / spent.as_secs_f64(),
             if kinds == 0 { "nothing".to_owned() } else { counted(kinds, "kind") + " of violation" },

@@ -46,18 +46,9 @@ pub fn judge(
         (None, None) => findings.blind_spot.clone().map_or(Attempt::Played, Attempt::Invalid),
         // A program may turn out to have ignored a fault that seemed to land.
         (None, Some(why)) => Attempt::Missed(why),
-        (Some(Some(seen)), Some(why)) => Attempt::LeftOut(format!("{why}; in the last, {seen}")),
-        (Some(Some(seen)), None) => Attempt::Missed(seen),
+        (Some(Some(miss)), _) => miss,
         (Some(None), _) => Attempt::Invalid("the run never began its round".to_owned()),
     }
-}
-
-/// Whether some faults of the round at `index` did not land, and all of those were network faults.
-pub fn met_no_traffic(history: &History, index: usize) -> bool {
-    let lines = Vec::from_iter(plays(history, index, |round| round.line, usize::MAX));
-    let own = history.nemesis.faults().filter(|fault| lines.iter().any(|lines| lines.contains(&fault.line)));
-    let mut missed = own.filter(|fault| !fault.landed()).peekable();
-    missed.peek().is_some() && missed.all(|fault| fault.kind() == Some(FaultKind::Network))
 }
 
 /// When the round at `index` was played, each time up to the next round or the end.
@@ -79,20 +70,25 @@ fn plays<T: Copy>(
 }
 
 /// Why the round that was played on these lines of the history does not count, if it does not.
-fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: Range<usize>) -> Option<String> {
+fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: Range<usize>) -> Option<Attempt> {
     let changes = history.nemesis.changes.iter().filter(|change| lines.contains(&change.line));
     let faults = Vec::from_iter(changes.filter_map(|change| Some((change.kind()?, change))));
-    if let Some((kind, fault)) = faults.iter().find(|(_, fault)| !fault.landed()) {
-        let seen = fault.completion.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-        return Some(format!("a fault of the kind `{kind}` did not land{seen}"));
-    }
     // A skip that names nodes found them already in the step's end state. Any other skip had no target.
-    let mut skips = history.nemesis.skips.iter();
-    if let Some(skip) = skips.find(|skip| lines.contains(&skip.line) && skip.nodes.is_empty()) {
-        return Some(format!("the run skipped {}", skip.note));
+    let skip = history.nemesis.skips.iter().find(|skip| lines.contains(&skip.line) && skip.nodes.is_empty());
+    // Whichever went wrong first may have caused the rest.
+    let mut earlier = faults.iter().filter(|(_, fault)| skip.is_none_or(|skip| fault.line < skip.line));
+    if let Some((kind, fault)) = earlier.find(|(_, fault)| !fault.landed()) {
+        let seen = fault.completion.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        let why = format!("a fault of the kind `{kind}` did not land{seen}");
+        let needs_activity =
+            matches!(kind, FaultKind::Network | FaultKind::DiskStall | FaultKind::DiskErrors);
+        return Some(if needs_activity { Attempt::Idle(why) } else { Attempt::Missed(why) });
+    }
+    if let Some(skip) = skip {
+        return Some(Attempt::Missed(format!("the run skipped {}", skip.note)));
     }
     let absent = kinds.iter().find(|kind| faults.iter().all(|(applied, _)| applied != *kind))?;
-    Some(format!("no fault of the kind `{absent}` could be applied"))
+    Some(Attempt::Missed(format!("no fault of the kind `{absent}` could be applied")))
 }
 
 /// What was still wrong at the end of a finished run, if anything, and whether the cluster served clients anyway.

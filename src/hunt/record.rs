@@ -162,12 +162,8 @@ impl Hunter {
                 None => outcome::judge(history, findings, index, &round.kinds(), &mut landed),
             };
             let attempt = match attempt {
-                attempt if is_fair => attempt,
-                Attempt::Missed(why) | Attempt::LeftOut(why) if outcome::met_no_traffic(history, index) => {
-                    Attempt::MetNoTraffic(why)
-                }
                 // Another round, or a speed that the user did not ask for, may be what spoilt the run.
-                Attempt::Invalid(_) | Attempt::LeftOut(_) => Attempt::Excused,
+                Attempt::Invalid(_) if !is_fair => Attempt::Excused,
                 attempt => attempt,
             };
             self.search.record(round, attempt, landed);

@@ -1,6 +1,6 @@
 //! The rounds that a hunt must play before it can pass, and the status of each. Pure.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use super::candidate::CandidatePlan;
 use super::results::{Rounds, Unplayed};
@@ -15,10 +15,8 @@ pub enum Attempt {
     Played,
     /// The run was a fair test, but a fault did not land.
     Missed(String),
-    /// A network fault did not land, since its links carried nothing. They would carry no more at another speed.
-    MetNoTraffic(String),
-    /// The run itself tried a kind of fault as often as a hunt would, and then left it out.
-    LeftOut(String),
+    /// A fault did not land, since its links or its disk were idle. They would be no busier at another speed.
+    Idle(String),
     /// The run broke, was starved or may have missed a violation, so it does not show that the system survives the round.
     Invalid(String),
     /// The run was invalid, but it played other rounds too or had fast clocks, which may be why.
@@ -48,7 +46,7 @@ struct Round {
     plan: CandidatePlan,
     status: Status,
     missed: usize,
-    /// How many of its misses were for lack of traffic.
+    /// How many of its misses were for idle links or disks.
     idle: usize,
     invalid: usize,
     excused: usize,
@@ -57,8 +55,6 @@ struct Round {
 #[derive(Default)]
 pub struct RequiredRounds {
     rounds: Vec<Round>,
-    /// The indexes of the rounds to play next, in order.
-    queue: VecDeque<usize>,
     /// The kinds of fault that the user asked for. Each must land in some run.
     asked: BTreeSet<FaultKind>,
     pub landed: BTreeSet<FaultKind>,
@@ -74,7 +70,7 @@ impl RequiredRounds {
             invalid: 0,
             excused: 0,
         }));
-        Self { queue: (0..rounds.len()).collect(), rounds, asked, landed: BTreeSet::new() }
+        Self { rounds, asked, landed: BTreeSet::new() }
     }
 
     /// Whether a round has failed so often that it now gets a cluster of its own, at the speed that the user gave.
@@ -83,11 +79,10 @@ impl RequiredRounds {
         plan.round.is_some_and(|index| failures(&self.rounds[index]) >= MAX_TRIES - 1)
     }
 
-    /// Takes the next round that is waiting and that `fits`.
+    /// Takes the first round that is waiting and that `fits`. So a round that is tried again keeps its place, and a slow
+    /// try at real speed does not begin when all else is done.
     pub fn next(&mut self, fits: impl Fn(&Self, &CandidatePlan) -> bool) -> Option<CandidatePlan> {
-        self.queue.retain(|index| self.rounds[*index].status == Status::Waiting);
-        let position = self.queue.iter().position(|index| fits(self, &self.rounds[*index].plan))?;
-        let index = self.queue.remove(position)?;
+        let index = self.rounds.iter().position(|it| it.status == Status::Waiting && fits(self, &it.plan))?;
         self.rounds[index].status = Status::Playing;
         Some(self.rounds[index].plan.clone())
     }
@@ -102,22 +97,18 @@ impl RequiredRounds {
         }
         let Some(index) = plan.round.filter(|it| self.rounds[*it].status == Status::Playing) else { return };
         let round = &mut self.rounds[index];
-        round.missed += usize::from(matches!(attempt, Attempt::Missed(_) | Attempt::MetNoTraffic(_)));
-        round.idle += usize::from(matches!(attempt, Attempt::MetNoTraffic(_)));
+        round.missed += usize::from(matches!(attempt, Attempt::Missed(_) | Attempt::Idle(_)));
+        round.idle += usize::from(matches!(attempt, Attempt::Idle(_)));
         round.invalid += usize::from(matches!(attempt, Attempt::Invalid(_)));
         round.excused += usize::from(attempt == Attempt::Excused);
         let at_last = |why| format!("in the last of {MAX_TRIES} tries, {why}");
         round.status = match attempt {
             Attempt::Played => Status::Played,
-            Attempt::LeftOut(why) => Status::Unplayable(why),
-            Attempt::Missed(why) | Attempt::MetNoTraffic(why) if round.missed == MAX_TRIES => {
+            Attempt::Missed(why) | Attempt::Idle(why) if round.missed == MAX_TRIES => {
                 Status::Unplayable(at_last(why))
             }
             Attempt::Invalid(why) if round.invalid == MAX_TRIES => Status::GivenUp(at_last(why)),
-            _ => {
-                self.queue.push_back(index);
-                Status::Waiting
-            }
+            _ => Status::Waiting,
         };
     }
 

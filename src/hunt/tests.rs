@@ -149,13 +149,22 @@ fn a_round_whose_shared_clusters_were_spoilt_gets_its_three_tries_alone() {
 }
 
 #[test]
+fn a_round_that_missed_is_tried_again_before_those_that_have_not_begun() {
+    let rounds = ["pause", "crash"].map(|verb| (round_of(&[&format!("{verb} = 'leader'")]), Status::Waiting));
+    let mut required = RequiredRounds::new(rounds.into(), [].into());
+    let missed = required.next(|_, _| true).unwrap();
+    required.record(&missed, Attempt::Missed("it did not land".into()), [].into());
+    assert_eq!(required.next(|_, _| true), Some(missed));
+}
+
+#[test]
 fn a_round_that_cuts_only_idle_links_is_given_up_without_a_try_at_real_speed() {
     let mut required =
         RequiredRounds::new(vec![(round_of(&["isolate = 'leader'"]), Status::Waiting)], [].into());
     let mut alone = Vec::new();
     while let Some(plan) = required.next(|_, _| true) {
         alone.push(required.needs_fair_try(&plan));
-        required.record(&plan, Attempt::MetNoTraffic("it did not land".into()), [].into());
+        required.record(&plan, Attempt::Idle("it did not land".into()), [].into());
     }
     assert_eq!((alone, required.report().unplayable.len()), (vec![false; 3], 1));
 }

@@ -24,7 +24,7 @@ pub struct Reading {
     pub busy: f64,
     /// How many seconds have been charged to the cgroup's quota, if there is one.
     pub charged: Option<f64>,
-    /// How many threads want to run, for each processor of the machine.
+    /// How many threads want to run besides the one that reads this, for each processor of the machine.
     pub queue: f64,
     pub memory: Supply,
     pub tasks: Supply,
@@ -68,7 +68,7 @@ impl Machine {
             at: Instant::now(),
             busy: ticks.flatten().sum::<u64>() as f64 / procfs::ticks_per_second() as f64,
             charged: self.quota.and_then(|_| self.charged()),
-            queue: f64::from(kernel.procs_running?) / kernel.cpu_time.len() as f64,
+            queue: f64::from(kernel.procs_running?.saturating_sub(1)) / kernel.cpu_time.len() as f64,
             memory: scarcest(memory, Supply { limit: info.mem_total, free: info.mem_available? }),
             tasks: scarcest(tasks, Supply { limit: u64::MAX, free: u64::MAX }),
         })

@@ -78,11 +78,12 @@ impl Run {
         })
     }
 
-    /// The same run, which asks for another round after each [`Interlude`](super::Interlude).
-    pub fn open_ended(self) -> Self {
+    /// The same run, which plays its round once. An open-ended one asks for another after each
+    /// [`Interlude`](super::Interlude).
+    pub fn in_order(self, is_open_ended: bool) -> Self {
         let description = "The rounds that a hunt played on one cluster".to_owned();
         let plan = Plan { description, in_order: true, ..self.plan };
-        Self { source: Source::from_text("hunt", plan.to_string()), plan, is_open_ended: true, ..self }
+        Self { source: Source::from_text("hunt", plan.to_string()), plan, is_open_ended, ..self }
     }
 
     /// Whether the nodes are traced only for faults that the run may do without.

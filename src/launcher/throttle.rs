@@ -20,8 +20,8 @@ const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 const MAX_QUEUE_IF_HEAVY: f64 = 4.0;
 const MAX_QUEUE_IF_LIGHT: f64 = 16.0;
 
-/// The threads are averaged over this many windows, since every start makes a burst of them.
-const QUEUE_WINDOWS: u32 = 4;
+/// The threads, and the load that limits the speed, are averaged over this many windows, since starts come in bursts.
+const LONG_WINDOWS: u32 = 4;
 
 /// A system is heavy if its start takes more processor-seconds than this. Such a start is counted at its peak, as so
 /// many cores, and not at its average.
@@ -74,6 +74,26 @@ struct Cost {
     tasks: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Average {
+    /// The cores in use.
+    load: f64,
+    /// The sum of the clusters' weights.
+    weight: f64,
+    /// The threads that want each processor.
+    queue: f64,
+}
+
+impl Average {
+    /// Takes in a sample that covers this `part` of the time that is averaged over.
+    fn add(&mut self, sample: Self, part: f64) {
+        let toward = |old: &mut f64, new: f64| *old += (new - *old) * part.min(1.0);
+        toward(&mut self.load, sample.load);
+        toward(&mut self.weight, sample.weight);
+        toward(&mut self.queue, sample.queue);
+    }
+}
+
 pub struct Throttle {
     processors: f64,
     quota: Option<f64>,
@@ -83,10 +103,9 @@ pub struct Throttle {
     last: Reading,
     /// How many cores other programs use. It is `None` until there are two readings.
     background: Option<f64>,
-    /// Recent averages: the cores in use, the clusters' weight, and the threads that wait for each processor.
-    load: f64,
-    weight: f64,
-    queue: f64,
+    /// Averages over one window, and over [`LONG_WINDOWS`].
+    recent: Average,
+    long: Average,
     cost: Cost,
     /// Whether a second cluster has been seen, after which nothing more is learnt about a single one.
     is_shared: bool,
@@ -102,9 +121,8 @@ impl Throttle {
             empty: reading,
             last: reading,
             background: None,
-            load: 0.0,
-            weight: 0.0,
-            queue: 0.0,
+            recent: Average::default(),
+            long: Average::default(),
             cost: Cost::default(),
             is_shared: false,
             relieved: reading.at,
@@ -132,11 +150,10 @@ impl Throttle {
         // What others take of the processors counts only where it leaves us less than the quota.
         let load = (rate(reading.busy, last.busy) - (self.processors - self.cores())).max(charged);
         let part = if self.background.is_some() { interval.div_duration_f64(self.window()) } else { 1.0 };
-        let average = |old: &mut f64, new: f64| *old += (new - *old) * part.min(1.0);
-        average(&mut self.load, load);
-        average(&mut self.weight, weight);
-        self.queue += (reading.queue - self.queue) * (part / f64::from(QUEUE_WINDOWS)).min(1.0);
-        let background = self.background.map_or(load, |background| background.min(self.load));
+        let sample = Average { load, weight, queue: reading.queue };
+        self.recent.add(sample, part);
+        self.long.add(sample, if self.background.is_some() { part / f64::from(LONG_WINDOWS) } else { 1.0 });
+        let background = self.background.map_or(load, |background| background.min(self.recent.load));
         self.background = Some(background);
 
         self.is_shared |= running > 1;
@@ -154,9 +171,14 @@ impl Throttle {
         self.cost.has_started |= running > starting;
     }
 
-    /// How many cores each cluster at real speed has lately used.
-    fn load_of_each(&self) -> f64 {
-        (self.load - self.background.unwrap_or(0.0)) / self.weight.max(f64::EPSILON)
+    /// How many cores each cluster at real speed has used.
+    fn load_of_each(&self, average: Average) -> f64 {
+        (average.load - self.background.unwrap_or(0.0)) / average.weight.max(f64::EPSILON)
+    }
+
+    /// How many threads want each processor, without those of clusters that have ended and left this `weight`.
+    fn queue(&self, weight: f64) -> f64 {
+        self.long.queue * (weight / self.long.weight).min(1.0)
     }
 
     /// Whether one more cluster may start.
@@ -176,9 +198,10 @@ impl Throttle {
             is_above(supply, each * GROWTH * (starting as u64 + 1), FREE_TO_START)
         };
         running < self.ceiling
-            && background + self.load_of_each() * weight * (1.0 + share_of_next / running as f64) <= usable
+            && background + self.load_of_each(self.recent) * weight * (1.0 + share_of_next / running as f64)
+                <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
-            && self.queue * (running + 1) as f64 / (running as f64) < self.max_queue()
+            && self.queue(weight) * (running + 1) as f64 / (running as f64) < self.max_queue()
             && has_room(self.last.memory, self.cost.memory)
             && has_room(self.last.tasks, self.cost.tasks)
     }
@@ -194,7 +217,8 @@ impl Throttle {
 
     /// The highest speed at which one cluster would leave the processors room for its bursts.
     pub fn affordable_speed(&self) -> f64 {
-        (self.cores() * MAX_LOAD_OF_ONE / self.load_of_each().max(f64::EPSILON)).powf(1.0 / WEIGHT_EXPONENT)
+        (self.cores() * MAX_LOAD_OF_ONE / self.load_of_each(self.long).max(f64::EPSILON))
+            .powf(1.0 / WEIGHT_EXPONENT)
     }
 
     fn has_free(&self, share: f64) -> bool {
@@ -202,8 +226,8 @@ impl Throttle {
     }
 
     /// Whether a cluster should end after its round. It says so only once in a while, so that the effect can show.
-    pub fn wants_fewer(&mut self, running: usize) -> bool {
-        let is_crowded = self.queue > self.max_queue() || !self.has_free(FREE_TO_GO_ON);
+    pub fn wants_fewer(&mut self, Clusters { running, weight, .. }: Clusters) -> bool {
+        let is_crowded = self.queue(weight) > self.max_queue() || !self.has_free(FREE_TO_GO_ON);
         let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window() * 2;
         if is_due {
             self.relieved = self.last.at;
@@ -222,7 +246,7 @@ impl Throttle {
 
     /// Whether one cluster has lately taken nearly all the processor time that there is. A moment's use says nothing.
     pub fn is_saturated_by_one(&self) -> bool {
-        self.weight > 0.5 && self.load_of_each() > self.cores() * 0.8
+        self.recent.weight > 0.5 && self.load_of_each(self.recent) > self.cores() * 0.8
     }
 
     /// Says that one cluster is too much, with what it took and what there is.
@@ -240,7 +264,7 @@ impl Throttle {
             "this system is too heavy for this machine: one cluster took {:.1} of {:.1} cores, {} MiB of the {} MiB of \
              memory that were free{tasks}. Its start took {start_work:.1} s of processor time in {}. Use fewer \
              --nodes, give the programs smaller heaps and caches, or use a larger machine",
-            self.load_of_each().min(self.cores()),
+            self.load_of_each(self.recent).min(self.cores()),
             self.cores(),
             taken(memory, self.last.memory, self.cost.memory) >> 20,
             memory.free >> 20,
@@ -310,6 +334,18 @@ mod tests {
     fn costly_starts_take_turns() {
         let (running, starting, _) = simulate(System { starting_cores: 1.2, cores: 0.4, ..LIGHT }, None, 0.0);
         assert_eq!((running, starting), (5, 1));
+    }
+
+    #[test]
+    fn the_threads_of_clusters_that_have_ended_keep_no_other_from_starting() {
+        let (.., mut throttle) = simulate(System { starting_cores: 1.2, cores: 0.3, ..LIGHT }, None, 0.0);
+        let clusters = |running: usize| Clusters { running, starting: 0, weight: running as f64 };
+        let mut reading = Reading { queue: 4.0, ..throttle.last };
+        for _ in 0..1200 {
+            (reading.at, reading.busy) = (reading.at + Duration::from_millis(50), reading.busy + 0.05);
+            throttle.observe(reading, clusters(4));
+        }
+        assert!(!throttle.admits(clusters(4)) && throttle.admits(clusters(2)));
     }
 
     #[test]

@@ -112,7 +112,7 @@ impl WorkerPool {
 
     /// Whether the machine is under pressure, so that a cluster that could go on should finish.
     pub fn wants_fewer(&mut self) -> bool {
-        self.jobs.is_none() && self.throttle.wants_fewer(self.running.len())
+        self.jobs.is_none() && self.throttle.wants_fewer(self.clusters())
     }
 
     pub fn start(&mut self, run: &Run, tag: usize) -> Result<()> {

@@ -9,7 +9,7 @@ use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS};
 use super::recovery::{Recovery, RecoveryWait};
 use super::round;
 use crate::history::{Note, Omission};
-use crate::plan::{Agenda, Plan, Round, TRIES};
+use crate::plan::{Agenda, Plan, Round};
 
 /// How long a plan is played.
 #[derive(Clone, Copy)]
@@ -66,8 +66,10 @@ impl Nemesis<'_> {
         let untested = untested.map(|kind| {
             let (why, is_asked_for) = match agenda.misses(kind) {
                 _ if self.journal.is_stopping() => ("the run was stopped first".to_owned(), false),
-                misses if misses >= TRIES => {
-                    (format!("it did not land in {misses} tries"), !plan.is_flexible)
+                misses if misses >= agenda.tries => {
+                    let tries =
+                        if misses == 1 { "its only try".to_owned() } else { format!("{misses} tries") };
+                    (format!("it did not land in {tries}"), !plan.is_flexible)
                 }
                 _ if last_round.is_none() || plan.in_order => {
                     ("the cluster had stopped recovering".to_owned(), false)

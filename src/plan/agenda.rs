@@ -9,7 +9,7 @@ use super::schedule::{self, RandomStream};
 use crate::fault::FaultKind;
 
 /// How often a kind of fault is tried before the run gives up on seeing it land.
-pub const TRIES: u32 = 3;
+const TRIES: u32 = 3;
 
 /// The rounds that a run has still to play, by their indexes in the plan.
 pub struct Agenda<'p> {
@@ -21,6 +21,8 @@ pub struct Agenda<'p> {
     draws: Box<dyn Iterator<Item = usize> + 'p>,
     /// For each kind that has been tried, how often it missed before it first landed.
     misses: BTreeMap<FaultKind, u32>,
+    /// After this many misses, a kind is not tried again.
+    pub tries: u32,
 }
 
 impl<'p> Agenda<'p> {
@@ -33,8 +35,14 @@ impl<'p> Agenda<'p> {
             |index: &usize| !plan.rounds[*index].kinds().any(|kind| unavailable.contains(&kind));
         let playable = Vec::from_iter((0..plan.rounds.len()).filter(is_playable));
         let draws = Box::new(std::iter::empty());
-        let mut agenda =
-            Self { rounds_with: BTreeMap::new(), owed: VecDeque::new(), draws, misses: BTreeMap::new() };
+        let tries = if plan.in_order { 1 } else { TRIES };
+        let mut agenda = Self {
+            rounds_with: BTreeMap::new(),
+            owed: VecDeque::new(),
+            draws,
+            misses: BTreeMap::new(),
+            tries,
+        };
         if plan.in_order {
             playable.into_iter().for_each(|index| agenda.append(index, &plan.rounds[index], groups));
             return agenda;
@@ -85,7 +93,7 @@ impl<'p> Agenda<'p> {
             let misses = self.misses.entry(*kind).or_default();
             *misses += 1;
             // Another round may aim where the fault can land.
-            if *misses < TRIES && !self.owed.iter().any(|owed| indexes.contains(owed)) {
+            if *misses < self.tries && !self.owed.iter().any(|owed| indexes.contains(owed)) {
                 self.owed.push_back(indexes[(at + 1) % indexes.len()]);
             }
         }

@@ -12,7 +12,7 @@ mod target;
 mod tests;
 mod validate;
 
-pub use agenda::{Agenda, TRIES};
+pub use agenda::Agenda;
 pub use file::{BUILT_IN, own_rounds};
 pub use load::spare_support_clocks;
 pub use rounds::{Plan, Round};

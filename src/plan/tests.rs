@@ -283,6 +283,7 @@ fn a_plan_in_order_plays_each_round_once_whatever_the_seed_and_the_time() {
         let saved = Plan::load(&source(text), &example(3, ""), seed).unwrap().to_string();
         let plan = Plan::load(&source(&saved), &example(3, ""), seed).unwrap();
         let mut agenda = Agenda::new(&plan, seed, 1, false, &[]);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| agenda.next(seed == 0))), [0, 1, 2, 3, 4]);
+        let play = || agenda.next(seed == 0).inspect(|index| agenda.played(*index, &BTreeSet::new()));
+        assert_eq!(Vec::from_iter(std::iter::from_fn(play)), [0, 1, 2, 3, 4], "though no fault lands");
     }
 }
