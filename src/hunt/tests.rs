@@ -12,7 +12,7 @@ use super::cluster::Cluster;
 use super::generate::Generator;
 use super::required::{Attempt, RequiredRounds, Status};
 use super::states::states_by_round;
-use super::{RecordedRun, Search, Shard, Strategy, built_in, reductions, suspects};
+use super::{RecordedRun, Search, Shard, Strategy, built_in, outcome, reductions, suspects};
 use crate::fault::FaultKind;
 use crate::history::History;
 use crate::launcher::scratch::TempRunDir;
@@ -167,6 +167,30 @@ fn a_round_that_cuts_only_idle_links_is_given_up_without_a_try_at_real_speed() {
         required.record(&plan, Attempt::Idle("it did not land".into()), [].into());
     }
     assert_eq!((alone, required.report().unplayable.len()), (vec![false; 3], 1));
+}
+
+#[test]
+fn idle_links_excuse_a_miss_only_if_no_step_was_skipped_before() {
+    let header = include_str!("../../tests/formats/1/history.jsonl").lines().next().unwrap();
+    let cut = r#"{"nodes":["n1"],"links":{"n1":["n2"]},"disturbed":{}}"#;
+    let attempt = |skipped_at: u64| {
+        let lines = [
+            (1, "info", "round", r#"{"round":0}"#),
+            (3, "invoke", "partition", cut),
+            (4, "fail", "partition", cut),
+            (skipped_at, "info", "skip", "{}"),
+            (6, "info", "end", r#"{"ending":"finished"}"#),
+        ];
+        let lines = BTreeSet::from(lines).into_iter().map(|(time, phase, f, value)| {
+            format!(r#"{{"process":"nemesis","time":{time},"type":"{phase}","f":"{f}","value":{value}}}"#)
+        });
+        let text = format!("{header}\n{}\n", Vec::from_iter(lines).join("\n"));
+        let history = History::read("sample".as_ref(), text.as_bytes(), None).unwrap();
+        let (findings, kinds) = (crate::check::check(&history, &[]), [FaultKind::Network].into());
+        outcome::judge(&history, &findings, 0, &kinds, &mut BTreeSet::new())
+    };
+    assert!(matches!(attempt(5), Attempt::Idle(_)), "{:?}", attempt(5));
+    assert!(matches!(attempt(2), Attempt::Missed(_)), "{:?}", attempt(2));
 }
 
 #[test]

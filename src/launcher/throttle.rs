@@ -16,7 +16,8 @@ const MAX_LOAD_OF_QUOTA: f64 = 0.85;
 const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 
 /// With more threads than this wanting each processor, the machine is crowded. The threads of a light system wake
-/// together for a moment and are soon done, so more of them may.
+/// together for a moment and are soon done, so more of them may. Those of a very heavy one come in long bursts.
+const MAX_QUEUE_IF_VERY_HEAVY: f64 = 3.0;
 const MAX_QUEUE_IF_HEAVY: f64 = 4.0;
 const MAX_QUEUE_IF_LIGHT: f64 = 16.0;
 
@@ -26,6 +27,7 @@ const LONG_WINDOWS: u32 = 4;
 /// A system is heavy if its start takes more processor-seconds than this. Such a start is counted at its peak, as so
 /// many cores, and not at its average.
 const HEAVY_START: f64 = 1.5;
+const VERY_HEAVY_START: f64 = 4.0;
 const BURST_CORES: f64 = 2.0;
 
 /// A cluster's load grows more slowly than its speed, since clients ask it less often in its own time.
@@ -134,7 +136,11 @@ impl Throttle {
     }
 
     fn max_queue(&self) -> f64 {
-        if self.cost.start_work > HEAVY_START { MAX_QUEUE_IF_HEAVY } else { MAX_QUEUE_IF_LIGHT }
+        match self.cost.start_work {
+            ..=HEAVY_START => MAX_QUEUE_IF_LIGHT,
+            ..=VERY_HEAVY_START => MAX_QUEUE_IF_HEAVY,
+            _ => MAX_QUEUE_IF_VERY_HEAVY,
+        }
     }
 
     fn window(&self) -> Duration {
