@@ -156,7 +156,8 @@ impl Hunter {
             let has_found = !self.finds.is_empty();
             let is_done = has_found && !self.options.keeps_going || self.workers.is_interrupted;
             let is_late = spent >= end && self.launched > 0;
-            let may_overrun = self.options.budget.is_none() && required.count(Status::is_open) > 0;
+            let may_overrun = self.options.budget.is_none() && required.count(Status::is_open) > 0
+                || !has_found && required.awaits_only_misses();
             let is_over = is_done || is_late && !may_overrun;
             let failed_starts = if self.started_sizes.is_empty() { self.broken_in_a_row } else { 0 };
             let cannot_start = failed_starts >= MAX_FAILED_STARTS;

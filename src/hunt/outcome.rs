@@ -80,9 +80,7 @@ fn miss(history: &History, kinds: &BTreeSet<FaultKind>, lines: Range<usize>) -> 
     if let Some((kind, fault)) = earlier.find(|(_, fault)| !fault.landed()) {
         let seen = fault.completion.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
         let why = format!("a fault of the kind `{kind}` did not land{seen}");
-        let needs_activity =
-            matches!(kind, FaultKind::Network | FaultKind::DiskStall | FaultKind::DiskErrors);
-        return Some(if needs_activity { Attempt::Idle(why) } else { Attempt::Missed(why) });
+        return Some(if *kind == FaultKind::Network { Attempt::Idle(why) } else { Attempt::Missed(why) });
     }
     if let Some(skip) = skip {
         return Some(Attempt::Missed(format!("the run skipped {}", skip.note)));

@@ -15,7 +15,7 @@ pub enum Attempt {
     Played,
     /// The run was a fair test, but a fault did not land.
     Missed(String),
-    /// A fault did not land, since its links or its disk were idle. They would be no busier at another speed.
+    /// A network fault did not land, since its links carried nothing. They would carry no more at another speed.
     Idle(String),
     /// The run broke, was starved or may have missed a violation, so it does not show that the system survives the round.
     Invalid(String),
@@ -46,10 +46,17 @@ struct Round {
     plan: CandidatePlan,
     status: Status,
     missed: usize,
-    /// How many of its misses were for idle links or disks.
+    /// How many of its misses were for idle links.
     idle: usize,
     invalid: usize,
     excused: usize,
+}
+
+impl Round {
+    fn needs_fair_try(&self) -> bool {
+        let failures = self.missed + self.invalid + self.excused;
+        failures >= MAX_TRIES - 1 && failures > self.idle
+    }
 }
 
 #[derive(Default)]
@@ -75,8 +82,14 @@ impl RequiredRounds {
 
     /// Whether a round has failed so often that it now gets a cluster of its own, at the speed that the user gave.
     pub fn needs_fair_try(&self, plan: &CandidatePlan) -> bool {
-        let failures = |round: &Round| round.missed - round.idle + round.invalid + round.excused;
-        plan.round.is_some_and(|index| failures(&self.rounds[index]) >= MAX_TRIES - 1)
+        plan.round.is_some_and(|index| self.rounds[index].needs_fair_try())
+    }
+
+    /// Whether all that keeps the hunt from passing is the further tries of rounds that have missed.
+    pub fn awaits_only_misses(&self) -> bool {
+        let unplayed = |round: &&Round| matches!(round.status, Status::Waiting | Status::GivenUp(_));
+        let mut unplayed = self.rounds.iter().filter(unplayed).peekable();
+        unplayed.peek().is_some() && unplayed.all(|round| round.status.is_open() && round.missed > 0)
     }
 
     /// Takes the first round that is waiting and that `fits`. So a round that is tried again keeps its place, and a slow
@@ -97,14 +110,17 @@ impl RequiredRounds {
         }
         let Some(index) = plan.round.filter(|it| self.rounds[*it].status == Status::Playing) else { return };
         let round = &mut self.rounds[index];
+        let was_fair = round.needs_fair_try();
         round.missed += usize::from(matches!(attempt, Attempt::Missed(_) | Attempt::Idle(_)));
         round.idle += usize::from(matches!(attempt, Attempt::Idle(_)));
         round.invalid += usize::from(matches!(attempt, Attempt::Invalid(_)));
         round.excused += usize::from(attempt == Attempt::Excused);
-        let at_last = |why| format!("in the last of {MAX_TRIES} tries, {why}");
+        let at_last = |why| format!("in the last of {} tries, {why}", round.missed.max(MAX_TRIES));
         round.status = match attempt {
             Attempt::Played => Status::Played,
-            Attempt::Missed(why) | Attempt::Idle(why) if round.missed == MAX_TRIES => {
+            Attempt::Missed(why) | Attempt::Idle(why)
+                if round.missed >= MAX_TRIES && (was_fair || round.idle == round.missed) =>
+            {
                 Status::Unplayable(at_last(why))
             }
             Attempt::Invalid(why) if round.invalid == MAX_TRIES => Status::GivenUp(at_last(why)),

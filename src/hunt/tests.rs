@@ -158,15 +158,18 @@ fn a_round_that_missed_is_tried_again_before_those_that_have_not_begun() {
 }
 
 #[test]
-fn a_round_that_cuts_only_idle_links_is_given_up_without_a_try_at_real_speed() {
-    let mut required =
-        RequiredRounds::new(vec![(round_of(&["isolate = 'leader'"]), Status::Waiting)], [].into());
-    let mut alone = Vec::new();
-    while let Some(plan) = required.next(|_, _| true) {
-        alone.push(required.needs_fair_try(&plan));
-        required.record(&plan, Attempt::Idle("it did not land".into()), [].into());
+fn only_a_round_whose_links_were_idle_in_every_try_is_given_up_without_a_try_at_real_speed() {
+    for (busy_try, expected) in [(9, "no no no"), (1, "no no yes"), (2, "no no no yes")] {
+        let mut required =
+            RequiredRounds::new(vec![(round_of(&["isolate = 'leader'"]), Status::Waiting)], [].into());
+        let mut alone = Vec::new();
+        while let Some(plan) = required.next(|_, _| true) {
+            let attempt = if alone.len() == busy_try { Attempt::Missed } else { Attempt::Idle };
+            alone.push(if required.needs_fair_try(&plan) { "yes" } else { "no" });
+            required.record(&plan, attempt("it did not land".into()), [].into());
+        }
+        assert_eq!((alone.join(" ").as_str(), required.report().unplayable.len()), (expected, 1));
     }
-    assert_eq!((alone, required.report().unplayable.len()), (vec![false; 3], 1));
 }
 
 #[test]

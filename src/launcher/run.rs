@@ -134,9 +134,11 @@ impl Run {
         let (title, nodes) = (config.title(), text::counted(config.workload.members.len(), "node"));
         let (runtime, plan, length) = (config.runtime.name(), &source.name, duration::exact(self.duration));
         let at_least = if self.tries_each_kind { "at least " } else { "" };
+        let length =
+            if self.plan.in_order { "in order".to_owned() } else { format!("for {at_least}{length}") };
         let speed = config.workload.speed;
         let speed = if speed == 1.0 { String::new() } else { format!(", speed {speed}") };
-        format!("{title}: {nodes}, runtime {runtime}, plan {plan} for {at_least}{length}, seed {seed}{speed}")
+        format!("{title}: {nodes}, runtime {runtime}, plan {plan} {length}, seed {seed}{speed}")
     }
 
     pub fn spec(&self) -> RunSpec {

@@ -67,9 +67,8 @@ impl Nemesis<'_> {
             let (why, is_asked_for) = match agenda.misses(kind) {
                 _ if self.journal.is_stopping() => ("the run was stopped first".to_owned(), false),
                 misses if misses >= agenda.tries => {
-                    let tries =
-                        if misses == 1 { "its only try".to_owned() } else { format!("{misses} tries") };
-                    (format!("it did not land in {tries}"), !plan.is_flexible)
+                    let tries = if misses == 1 { String::new() } else { format!(" in {misses} tries") };
+                    (format!("it did not land{tries}"), !plan.is_flexible)
                 }
                 _ if last_round.is_none() || plan.in_order => {
                     ("the cluster had stopped recovering".to_owned(), false)
