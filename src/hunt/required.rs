@@ -124,7 +124,11 @@ impl RequiredRounds {
                 Status::Unplayable(at_last(why))
             }
             Attempt::Invalid(why) if round.invalid == MAX_TRIES => Status::GivenUp(at_last(why)),
-            _ => Status::Waiting,
+            Attempt::Missed(_)
+            | Attempt::Idle(_)
+            | Attempt::Invalid(_)
+            | Attempt::Excused
+            | Attempt::Abandoned => Status::Waiting,
         };
     }
 
