@@ -80,7 +80,8 @@ struct Cost {
 struct Average {
     /// The cores in use.
     load: f64,
-    /// The sum of the clusters' weights.
+    /// The number of clusters, and the sum of their weights.
+    running: f64,
     weight: f64,
     /// The threads that want each processor.
     queue: f64,
@@ -91,6 +92,7 @@ impl Average {
     fn add(&mut self, sample: Self, part: f64) {
         let toward = |old: &mut f64, new: f64| *old += (new - *old) * part.min(1.0);
         toward(&mut self.load, sample.load);
+        toward(&mut self.running, sample.running);
         toward(&mut self.weight, sample.weight);
         toward(&mut self.queue, sample.queue);
     }
@@ -156,7 +158,7 @@ impl Throttle {
         // What others take of the processors counts only where it leaves us less than the quota.
         let load = (rate(reading.busy, last.busy) - (self.processors - self.cores())).max(charged);
         let part = if self.background.is_some() { interval.div_duration_f64(self.window()) } else { 1.0 };
-        let sample = Average { load, weight, queue: reading.queue };
+        let sample = Average { load, running: running as f64, weight, queue: reading.queue };
         self.recent.add(sample, part);
         self.long.add(sample, if self.background.is_some() { part / f64::from(LONG_WINDOWS) } else { 1.0 });
         let background = self.background.map_or(load, |background| background.min(self.recent.load));
@@ -182,9 +184,11 @@ impl Throttle {
         (average.load - self.background.unwrap_or(0.0)) / average.weight.max(f64::EPSILON)
     }
 
-    /// How many threads want each processor, without those of clusters that have ended and left this `weight`.
-    fn queue(&self, weight: f64) -> f64 {
-        self.long.queue * (weight / self.long.weight).min(1.0)
+    /// How many threads want each processor, without those of clusters that have ended. A slow cluster that takes a
+    /// fast one's place has as many threads.
+    fn queue(&self, running: usize, weight: f64) -> f64 {
+        let share_left = (running as f64 / self.long.running).max(weight / self.long.weight);
+        self.long.queue * share_left.min(1.0)
     }
 
     /// Whether one more cluster may start.
@@ -207,7 +211,7 @@ impl Throttle {
             && background + self.load_of_each(self.recent) * weight * (1.0 + share_of_next / running as f64)
                 <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
-            && self.queue(weight) * (running + 1) as f64 / (running as f64) < self.max_queue()
+            && self.queue(running, weight) * (running + 1) as f64 / (running as f64) < self.max_queue()
             && has_room(self.last.memory, self.cost.memory)
             && has_room(self.last.tasks, self.cost.tasks)
     }
@@ -233,7 +237,7 @@ impl Throttle {
 
     /// Whether a cluster should end after its round. It says so only once in a while, so that the effect can show.
     pub fn wants_fewer(&mut self, Clusters { running, weight, .. }: Clusters) -> bool {
-        let is_crowded = self.queue(weight) > self.max_queue() || !self.has_free(FREE_TO_GO_ON);
+        let is_crowded = self.queue(running, weight) > self.max_queue() || !self.has_free(FREE_TO_GO_ON);
         let is_due = running > 1 && is_crowded && self.last.at - self.relieved > self.window() * 2;
         if is_due {
             self.relieved = self.last.at;
@@ -352,6 +356,7 @@ mod tests {
             throttle.observe(reading, clusters(4));
         }
         assert!(!throttle.admits(clusters(4)) && throttle.admits(clusters(2)));
+        assert!(!throttle.admits(Clusters { weight: 2.0, ..clusters(4) }), "slower clusters have as many");
     }
 
     #[test]
