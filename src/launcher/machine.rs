@@ -7,7 +7,7 @@ use std::time::Instant;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::process::Process;
-use procfs::{Current, CurrentSI, KernelStats, Meminfo};
+use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
 
 /// A resource with a limit: bytes of memory, or processes and threads.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,8 @@ pub struct Reading {
     pub charged: Option<f64>,
     /// How many threads want to run besides the one that reads this, for each processor of the machine.
     pub queue: f64,
+    /// How many threads the machine has, running or not.
+    pub threads: u32,
     pub memory: Supply,
     pub tasks: Supply,
 }
@@ -69,6 +71,7 @@ impl Machine {
             busy: ticks.flatten().sum::<u64>() as f64 / procfs::ticks_per_second() as f64,
             charged: self.quota.and_then(|_| self.charged()),
             queue: f64::from(kernel.procs_running?.saturating_sub(1)) / kernel.cpu_time.len() as f64,
+            threads: LoadAverage::current().ok()?.max,
             memory: scarcest(memory, Supply { limit: info.mem_total, free: info.mem_available? }),
             tasks: scarcest(tasks, Supply { limit: u64::MAX, free: u64::MAX }),
         })

@@ -15,6 +15,10 @@ const MAX_LOAD_OF_QUOTA: f64 = 0.85;
 
 const MAX_CLUSTERS_PER_CORE: f64 = 16.0;
 
+/// The clusters together have at most this many threads for each core. Many of them wake at once when a round restarts
+/// its nodes, and an average of the queue shows that too late.
+const MAX_THREADS_PER_CORE: f64 = 500.0;
+
 /// With more threads than this wanting each processor, the machine is crowded. The threads of a light system wake
 /// together for a moment and are soon done, so more of them may. Those of a very heavy one come in long bursts.
 const MAX_QUEUE_IF_VERY_HEAVY: f64 = 3.0;
@@ -74,6 +78,7 @@ struct Cost {
     has_started: bool,
     memory: u64,
     tasks: u64,
+    threads: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -171,6 +176,7 @@ impl Throttle {
             let cost = &mut self.cost;
             cost.memory = cost.memory.max(self.empty.memory.free.saturating_sub(reading.memory.free));
             cost.tasks = cost.tasks.max(self.empty.tasks.free.saturating_sub(reading.tasks.free));
+            cost.threads = cost.threads.max(reading.threads.saturating_sub(self.empty.threads));
             if !cost.has_started {
                 cost.start_time += interval;
                 cost.start_work += (load - background).max(0.0) * interval.as_secs_f64();
@@ -208,6 +214,7 @@ impl Throttle {
             is_above(supply, each * GROWTH * (starting as u64 + 1), FREE_TO_START)
         };
         running < self.ceiling
+            && f64::from(self.cost.threads) * (running + 1) as f64 <= self.cores() * MAX_THREADS_PER_CORE
             && background + self.load_of_each(self.recent) * weight * (1.0 + share_of_next / running as f64)
                 <= usable
             && (starting == 0 || background + load_of_start * (starting + 1) as f64 <= usable)
@@ -299,16 +306,18 @@ mod tests {
         cores: f64,
         mebibytes: u64,
         tasks: u64,
+        threads: u32,
     }
 
-    const LIGHT: System = System { starting_cores: 0.2, cores: 0.2, mebibytes: 1, tasks: 1 };
+    const LIGHT: System = System { starting_cores: 0.2, cores: 0.2, mebibytes: 1, tasks: 1, threads: 1 };
 
     /// Lets clusters in for a minute on two cores, 1000 MiB and 1000 tasks. Returns the most that ran and that started.
     fn simulate(system: System, quota: Option<f64>, background: f64) -> (usize, usize, Throttle) {
         let (step, full) = (Duration::from_millis(50), Supply { limit: 1000, free: 1000 });
         let memory = Supply { limit: 1000 << 20, free: 1000 << 20 };
         let charged = quota.map(|_| 0.0);
-        let mut reading = Reading { at: Instant::now(), busy: 0.0, charged, queue: 0.0, memory, tasks: full };
+        let mut reading =
+            Reading { at: Instant::now(), busy: 0.0, charged, queue: 0.0, threads: 90, memory, tasks: full };
         let (mut throttle, mut began, mut most_starting) =
             (Throttle::new(2.0, quota, reading), Vec::new(), 0);
         for tick in 0..1200 {
@@ -319,6 +328,7 @@ mod tests {
             reading.charged = reading.charged.map(|charged| charged + load * step.as_secs_f64());
             reading.memory.free = memory.free.saturating_sub((running as u64 * system.mebibytes) << 20);
             reading.tasks.free = full.free.saturating_sub(running as u64 * system.tasks);
+            reading.threads = 90 + running as u32 * system.threads;
             let clusters = Clusters { running, starting, weight: running as f64 };
             throttle.observe(reading, clusters);
             if throttle.admits(clusters) {
@@ -337,6 +347,8 @@ mod tests {
         assert_eq!(most(LIGHT, None, 1.0), 5);
         assert_eq!(most(LIGHT, Some(1.0), 0.5), 4);
         assert_eq!(most(System { mebibytes: 200, ..LIGHT }, None, 0.0), 3);
+        assert_eq!(most(System { threads: 400, ..LIGHT }, None, 0.0), 2);
+        assert_eq!(most(System { threads: 4000, ..LIGHT }, None, 0.0), 1);
         assert_eq!(most(System { tasks: 300, ..LIGHT }, None, 0.0), 1);
     }
 
