@@ -7,7 +7,7 @@ use std::process::Command;
 const VDSO: &str = "src/agent/clock/vdso";
 
 fn main() {
-    for embedded in ["workloads", "nemesis", VDSO] {
+    for embedded in ["workloads", "nemesis", "examples/locks", VDSO] {
         println!("cargo::rerun-if-changed={embedded}");
     }
     // The variable builds what other architectures get, so that it can be checked on this one.

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::fault::ClockReading;
+use crate::history::{CheckResult, WorkEvent};
 use crate::model::ExitCause;
 use crate::transport::LogMatches;
 
@@ -18,11 +19,37 @@ pub enum AgentEvent {
     /// The node has too many processes and threads, and all are about to be killed.
     TooManyThreads,
     /// A line of a program's output.
-    Log { program: String, text: String },
+    Log {
+        program: String,
+        text: String,
+    },
+    Work(WorkLine),
+    Assertion(CheckResult),
     /// A program exited without being killed by a fault. If that is `expected`, it is started again.
-    Exit { program: String, description: String, expected: bool, cause: ExitCause },
+    Exit {
+        program: String,
+        description: String,
+        expected: bool,
+        cause: ExitCause,
+    },
     /// The command of a `Request::Exec` has ended.
-    ExecDone { id: u64, result: ExecResult },
+    ExecDone {
+        id: u64,
+        result: ExecResult,
+    },
+}
+
+/// A line in which a program reports an event of its work.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkLine {
+    pub program: String,
+    pub event: WorkEvent,
+    pub key: Option<String>,
+    pub text: String,
+    /// A reading of the host's monotonic clock from before the line was printed.
+    pub since: Duration,
+    /// Whether it came with other such lines, in a block as large as a buffer.
+    pub is_batched: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
-pub use super::event::{AgentEvent, ExecResult, Response};
+pub use super::event::{AgentEvent, ExecResult, Response, WorkLine};
 pub use super::process::faults::ProcessRequest;
 pub use super::process::{DRIVER_SOCKET, ExecRequest};
 pub use super::request::Request;

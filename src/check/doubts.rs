@@ -4,10 +4,13 @@ use super::group::Group;
 use super::{Finding, Measures};
 use crate::history::{Ending, History};
 use crate::model::duration::{format_length, format_moment};
-use crate::model::{Promise, Property};
+use crate::model::{OwnKind, Promise, Property};
 
 pub const NOTHING_PROMISED: &str =
     "nothing is promised; say what should hold with --promise NAME, or under `promises`";
+
+pub const NO_ASSERTIONS: &str = "no program reported an assertion; see that it is built with its SDK switched on, or take \
+                                 out `assertions`";
 
 /// Why a run was not a valid test: it did not finish, no fault landed, or the harness was starved.
 pub fn about_validity(history: &History, measures: &Measures) -> Option<String> {
@@ -50,11 +53,24 @@ pub fn about_evidence(history: &History, groups: &[Group]) -> Option<String> {
             format_moment(since)
         ));
     }
+    if lacks_assertions(history) {
+        return Some(NO_ASSERTIONS.to_owned());
+    }
+    // Without its record of the work, a run cannot show that the cluster went on working.
+    if let Some(flaw) = history.setup.work.and(groups[0].jobs.flaw.clone()) {
+        return Some(flaw);
+    }
     let missed = history.nemesis.omissions.iter().find(|omission| omission.is_asked_for)?;
     Some(format!(
         "the fault {} was asked for and not tested: {}; fix that, or take it out of the plan and of `tolerates`",
         missed.kind, missed.why
     ))
+}
+
+/// Whether the programs were meant to report assertions, and reported none.
+pub fn lacks_assertions(history: &History) -> bool {
+    history.setup.assertions
+        && history.nemesis.checks.iter().all(|it| it.name.own_kind() != Some(OwnKind::Assert))
 }
 
 /// If the group ended the run with no leader, or with one that accepted no writes, says which and since when.

@@ -70,7 +70,10 @@ impl Findings {
     /// Whether a violation stands even if the clocks were fast. Computing gets no faster, so it may then rightly outlast
     /// a bound, or a timeout on which a program exits.
     pub(crate) fn stands_at_any_speed(&self, property: Property) -> bool {
-        property.is_safety() && self.promises.bound(property).is_none()
+        // A job takes longer on a fast clock, and a user's own check may depend on anything.
+        let may_be_timed =
+            matches!(property, Property::NoOverlappingWork | Property::WorkRunsOnce | Property::Own(_));
+        property.is_safety() && self.promises.bound(property).is_none() && !may_be_timed
     }
 
     /// The names of the promises that got this verdict.

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Outcome;
 use super::intervals::IntervalSet;
+use super::outcome::{DEPOSE, Outcome};
 use super::reign::{self, Reign, Tenure};
+use super::work::Jobs;
 use crate::fault::Impact;
 use crate::history::{Call, History, Kind, Symbol};
 use crate::model::Epoch;
 use crate::model::duration::nanoseconds;
 
 pub const NO_CLAIMS: &str = "no node ever claimed to lead; check what the probe reads as `leads`";
-/// The advice for a history with too few changes of leader.
-pub const DEPOSE: &str = "depose the leader with a fault, and let a successor act";
 /// An answer stays fresh for this many failovers, which leaves room for the next probe to time out.
 const FRESH_FAILOVERS: u64 = 3;
 
@@ -43,6 +42,7 @@ pub struct Group<'h> {
     pub claims: Vec<Claim<'h>>,
     /// In order of their first claims.
     pub tenures: Vec<Tenure<'h>>,
+    pub jobs: Jobs<'h>,
     /// Whether any add in the whole history names a group, and whether any names a key.
     pub adds_name: Labels,
 }
@@ -93,7 +93,20 @@ impl<'h> Group<'h> {
         tenures.sort_by_key(|tenure| tenure.first.completed);
         let failover = history.setup.failover.map_or(0, nanoseconds);
         let starved = history.nemesis.starved.iter().map(|note| note.since..note.time).collect();
-        Self { history, name, silence, failover, starved, calls, probes, reigns, claims, tenures, adds_name }
+        Self {
+            history,
+            name,
+            silence,
+            failover,
+            starved,
+            calls,
+            probes,
+            reigns,
+            claims,
+            tenures,
+            jobs: Jobs::of(history),
+            adds_name,
+        }
     }
 
     pub fn text(&self, symbol: Symbol) -> &'h str {

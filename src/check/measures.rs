@@ -8,6 +8,7 @@ use super::intervals::IntervalSet;
 use super::leaderless;
 use super::reign::Tenure;
 use super::safety::one_leader_at_a_time;
+use super::work::{Fate, Jobs};
 use crate::fault::{Fault, Heal};
 use crate::history::{Call, History, Kind, Phase, RecordedChange, Redirect, Symbol, Traffic};
 use crate::model::Epoch;
@@ -32,6 +33,8 @@ pub struct Measures {
     pub probes: usize,
     pub writes: Writes,
     pub unreadable: usize,
+    /// `None` unless the workload has `[work]`.
+    pub work: Option<WorkCounts>,
     /// How often routed clients were redirected, for each reason that occurred.
     pub redirects: BTreeMap<Redirect, usize>,
     /// `None` unless the history has a run's counts.
@@ -56,6 +59,27 @@ pub struct Writes {
     pub unknown: usize,
     pub lost: usize,
     pub duplicated: usize,
+}
+
+#[derive(Debug, serde::Serialize)]
+pub struct WorkCounts {
+    pub done: usize,
+    pub aborted: usize,
+    /// The jobs that a crash or the end of the run cut short, or whose end was not reported.
+    pub unfinished: usize,
+    /// The longest time from one finished job to the next.
+    #[serde(rename = "longest_gap_ns", skip_serializing_if = "Option::is_none")]
+    pub longest_gap: Option<u64>,
+}
+
+impl WorkCounts {
+    fn of(jobs: &Jobs) -> Self {
+        let mut ends = Vec::from_iter(jobs.done().map(|(_, end)| end.time));
+        ends.sort_unstable();
+        let aborted = jobs.all.iter().filter(|job| matches!(job.fate, Fate::Aborted(_))).count();
+        let longest_gap = ends.windows(2).map(|pair| pair[1] - pair[0]).max();
+        Self { done: ends.len(), aborted, unfinished: jobs.all.len() - ends.len() - aborted, longest_gap }
+    }
 }
 
 /// A node was seen to become leader.
@@ -88,6 +112,7 @@ impl Measures {
             burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
             longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
             elections: groups.iter().flat_map(elections).collect(),
+            work: history.setup.work.map(|_| WorkCounts::of(&groups[0].jobs)),
             faults_landed: faults().filter(|fault| fault.landed()).count(),
             faults_not_landed: faults().filter(|fault| !fault.landed()).count(),
             redirects: history.clients.redirects.iter().map(|(kind, (count, _))| (*kind, *count)).collect(),

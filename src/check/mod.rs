@@ -9,6 +9,7 @@ mod linearizable;
 mod liveness;
 mod measures;
 mod outcome;
+mod own_checks;
 mod period;
 mod reign;
 mod run;
@@ -16,23 +17,26 @@ mod safety;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod work;
 
-pub use doubts::NOTHING_PROMISED;
+pub use doubts::{NO_ASSERTIONS, NOTHING_PROMISED, lacks_assertions};
 pub use findings::{Finding, Findings, LeftOut};
 pub use linearizable::{Limits, describe_call};
 pub use measures::{Election, Measures};
 pub use outcome::{Outcome, Verdict, Violation};
 pub use trials::{Trial, trials};
+pub use work::{Fate, Jobs, UNBUFFER};
 
 use crate::history::{Ending, History};
 use crate::model::duration::nanoseconds;
-use crate::model::{Promise, Promises, Property};
+use crate::model::{Promise, Promises, Property, Terms};
 use group::Group;
 use linearizable::Budget;
 use liveness::*;
 use measures::Writes;
 use run::Run;
 use safety::*;
+use work::{no_overlapping_work, work_runs_once};
 
 /// Checks a history against the promises in its header. `overrides` add, change or withdraw promises.
 pub fn check(history: &History, overrides: &[Promise]) -> Findings {
@@ -43,6 +47,7 @@ pub fn check(history: &History, overrides: &[Promise]) -> Findings {
 pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) -> Findings {
     let mut promises = history.setup.promises.clone();
     overrides.iter().for_each(|promise| promises.apply(*promise));
+    history.nemesis.checks.iter().for_each(|result| promises.add_own(result.name));
     let groups = Group::all(history);
     let runs = Vec::from_iter(groups.iter().map(Run::of));
     let mut measures = Measures::of(history, &groups);
@@ -52,14 +57,14 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     let has_failed = history.nemesis.ending() == Some(Ending::Failed);
 
     let (mut properties, mut unchecked) = (Vec::new(), Vec::new());
-    for property in Property::ALL {
+    for property in Property::built_in().chain(promises.own_checks()) {
         let promised = promises.contains(property);
         let budget = Budget::new(limits, promised);
         let writes = &mut measures.writes;
         let mut check = |at: usize| check_group(property, &promises, &groups[at], &runs[at], &budget, writes);
         let outcome = match property {
-            // An exit belongs to no group.
-            Property::NoUnplannedExits => check(0),
+            // An exit belongs to no group, and a result of the user's own check names its group itself.
+            Property::NoUnplannedExits | Property::Own(_) => check(0),
             _ => Outcome::of_all(groups.iter().enumerate().map(|(at, group)| group.label(check(at)))),
         };
         let needs_validity = property.is_liveness() || (property == Property::NoUnplannedExits && has_failed);
@@ -71,15 +76,31 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
             (outcome, ..) => outcome,
         };
         match outcome {
+            Outcome::Inconclusive(_)
+                if !promised && is_about_work(property) && history.setup.work.is_none() => {}
             Outcome::Inconclusive(reason) if !promised => unchecked.push((property, reason)),
             outcome => properties.push(Finding { property, promised, outcome }),
         }
     }
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubts::about_promises(history, overrides, &properties));
-    let blind_spot = properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups));
+    let blind_spot = properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups, &runs));
     let left_out = history.nemesis.omissions.iter().map(LeftOut::of).collect();
     Findings { blind_spot, promises, properties, unchecked, doubt, left_out, measures }
+}
+
+/// Why the way in which the work is reported would keep any run from passing, if it would.
+pub fn flaw_in_work(history: &History, promises: &Promises) -> Option<String> {
+    let group = &Group::all(history)[0];
+    if promises.contains(Property::NoOverlappingWork) {
+        no_overlapping_work::untimed(group)
+    } else {
+        group.jobs.flaw.clone()
+    }
+}
+
+fn is_about_work(property: Property) -> bool {
+    matches!(property, Property::NoOverlappingWork | Property::WorkRunsOnce)
 }
 
 /// Checks one property in one group, and adds any lost or duplicated writes to the counts in `writes`.
@@ -97,16 +118,35 @@ fn check_group(
         Some(bound) => of_run(&|run| check(run, bound)),
         None => Outcome::inconclusive("it has no bound; promise it with one"),
     };
+    let recovery_bound = || nanoseconds(promises.recovery_bound(setup.ready_within()));
     match property {
+        Property::OneLeaderAtATime if !setup.has_probe() => Outcome::inconclusive(
+            "no node was asked whether it leads; add a [probe], or promise `no-overlapping-work`",
+        ),
+        Property::StableLeader | Property::ElectionNeedsQuorum
+            if !setup.has_probe() && !promises.contains(property) =>
+        {
+            Outcome::inconclusive("with no [probe] it is checked only if promised")
+        }
         Property::OneLeaderPerEpoch => one_leader_per_epoch::check(group),
         Property::OneLeaderAtATime => one_leader_at_a_time::check(group, bound),
-        Property::EpochsNeverRegress => epochs_never_regress::check(group, promises.covers_all(property)),
+        Property::EpochsNeverRegress if promises.has(Terms::AcrossNodes) => {
+            epochs_never_regress::check_across_nodes(group, run.as_ref().ok())
+        }
+        Property::EpochsNeverRegress => epochs_never_regress::check(group, promises.has(Terms::All)),
+        Property::NoOverlappingWork => {
+            of_run(&|run| no_overlapping_work::check(run, promises.has(Terms::UnlessPaused)))
+        }
+        Property::WorkRunsOnce => {
+            of_run(&|run| work_runs_once::check(run, promises.has(Terms::Exactly).then(recovery_bound)))
+        }
+        Property::StopsWithin => within(stops_within::check),
+        Property::WritesResumeWithin => within(writes_resume_within::check),
+        Property::Own(_) => own_checks::check(group.history, property),
         Property::NoStaleWrites => no_stale_writes::check(group),
         Property::NoLostWrites => no_lost_writes::check(group, &mut writes.lost),
         Property::NoDuplicateWrites => no_lost_writes::check_duplicates(group, &mut writes.duplicated),
-        Property::Recovers => {
-            of_run(&|run| recovers::check(run, nanoseconds(promises.recovery_bound(setup.ready_within()))))
-        }
+        Property::Recovers => of_run(&|run| recovers::check(run, recovery_bound())),
         Property::NoUnplannedExits => of_run(&no_unplanned_exits::check),
         Property::Linearizable => linearizable::check(group, budget),
         Property::ElectsWithin => within(elects_within::check),
@@ -123,13 +163,23 @@ fn check_group(
 }
 
 /// Why a violation of a promise may have gone unobserved. It is `None` if the faults just did not test the promise.
-fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Option<String> {
+fn blind_spot(
+    finding: &Finding,
+    promises: &Promises,
+    groups: &[Group],
+    runs: &[Result<Run, Outcome>],
+) -> Option<String> {
     let (Outcome::Inconclusive(reason), true) = (&finding.outcome, finding.promised) else { return None };
     let why = match finding.property {
         Property::OneLeaderAtATime => {
             let bound = promises.bound(finding.property).map(nanoseconds);
             groups.iter().find_map(|group| one_leader_at_a_time::blind_spot(group, bound))?
         }
+        Property::NoOverlappingWork => {
+            no_overlapping_work::blind_spot(runs[0].as_ref().ok()?, promises.has(Terms::UnlessPaused))?
+        }
+        Property::WorkRunsOnce => groups[0].jobs.lacks_two_workers().is_none().then(|| reason.clone())?,
+        Property::Own(_) => own_checks::blind_spot(groups[0].history, finding.property)?,
         // Any fault tests these properties, so they are inconclusive only when answers are missing.
         Property::NoLostWrites
         | Property::NoDuplicateWrites
@@ -141,6 +191,8 @@ fn blind_spot(finding: &Finding, promises: &Promises, groups: &[Group]) -> Optio
         | Property::NoStaleWrites
         | Property::ElectsWithin
         | Property::ConvergesWithin
+        | Property::StopsWithin
+        | Property::WritesResumeWithin
         | Property::StableLeader
         | Property::ElectionNeedsQuorum => return None,
     };

@@ -3,6 +3,9 @@
 use crate::history::Call;
 use crate::model::Node;
 
+/// The advice for a history with too few changes of leader.
+pub const DEPOSE: &str = "depose the leader with a fault, and let a successor act";
+
 /// The answer to whether a property, or every promise, held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -47,6 +50,8 @@ pub struct Violation {
     pub duration: Option<u64>,
     /// The nodes whose last log lines a report should show.
     pub logs_of: Vec<Node>,
+    /// Whether a node was paused in the middle of it, which no lease can guard against.
+    pub involves_pause: bool,
 }
 
 impl Violation {
@@ -56,13 +61,22 @@ impl Violation {
         proof: &[&Call],
         all: impl IntoIterator<Item = usize>,
     ) -> Self {
-        let (mut lines, mut instances) =
-            (Vec::from_iter(proof.iter().map(|call| call.line)), Vec::from_iter(all));
+        Self::on_lines(summary, time, proof.iter().map(|call| call.line), all)
+    }
+
+    /// Like [`Self::new`], for a proof that is not made of operations.
+    pub(super) fn on_lines(
+        summary: String,
+        time: u64,
+        proof: impl IntoIterator<Item = usize>,
+        all: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        let (mut lines, mut instances) = (Vec::from_iter(proof), Vec::from_iter(all));
         for list in [&mut lines, &mut instances] {
             list.sort_unstable();
             list.dedup();
         }
-        Self { summary, time, lines, instances, duration: None, logs_of: Vec::new() }
+        Self { summary, time, lines, instances, duration: None, logs_of: Vec::new(), involves_pause: false }
     }
 
     pub(super) fn lasting(self, duration: u64) -> Self {

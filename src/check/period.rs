@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::fault::{Action, Assume, ClusterState, ClusterView, Exemption, Fault, Impact, StateEvent};
+use crate::fault::{
+    Action, ActiveFault, Assume, ClusterState, ClusterView, Exemption, Fault, Impact, StateEvent,
+};
 use crate::history::History;
 use crate::model::Node;
 
@@ -23,6 +25,8 @@ pub struct Period {
     pub is_fault_free: bool,
     /// Whether a command, a wrong clock or a change of members may move leadership, though every node is up and linked.
     pub may_move_lead: bool,
+    /// Like `may_move_lead`, but a step of a candidate's wall clock does not count.
+    pub may_depose: bool,
     /// Whether one of the workload's commands may be running.
     pub runs_command: bool,
     /// Whether frames may be held or delayed.
@@ -33,6 +37,10 @@ pub struct Period {
     pub has_first_membership: bool,
     /// Whether certainly nothing reaches each node from a quorum, not even by way of others.
     pub cut_off: Vec<bool>,
+    /// Whether each node has certainly lost its quorum or its store.
+    pub stranded: Vec<bool>,
+    /// Whether a process of each node may be paused.
+    pub paused: Vec<bool>,
     /// Whether each node's syncs may stall or fail.
     pub failing_disks: Vec<bool>,
     pub exemptions: Vec<Option<Exemption>>,
@@ -75,8 +83,16 @@ impl Period {
             .any(|change| change.is_fault() || matches!(change.action, Action::Reconfigure(_)))
             || state.faults.iter().any(|active| active.is_armed())
             || may_have(Impact::Command);
-        let may_move_lead = state.memberships.len() > 1
-            || [Impact::Command, Impact::WallClock, Impact::ClockRate].into_iter().any(may_have);
+        let steps_a_store = |active: &ActiveFault| {
+            active.impact == Impact::WallClock && !state.candidates.contains(&active.node)
+        };
+        let may_depose = state.memberships.len() > 1
+            || [Impact::Command, Impact::ClockRate].into_iter().any(may_have)
+            || state.faults.iter().any(steps_a_store);
+        let may_move_lead = may_depose || may_have(Impact::WallClock);
+        let is_paused = |node: &Node| {
+            state.faults.iter().any(|it| it.node == *node && matches!(it.impact, Impact::Paused(_)))
+        };
         let is_hidden =
             all().any(|node| state.is_candidate(node) && !worst.reachable[node] && best.can_lead(node));
         let is_linked = taking_part.iter().all(|&a| taking_part.iter().all(|&b| worst.is_linked(a, b)));
@@ -100,6 +116,9 @@ impl Period {
                 && is_linked
                 && !taking_part.iter().any(|&node| state.may_be_stopped(node)),
             may_move_lead,
+            may_depose,
+            stranded: all().map(|node| state.is_stranded(&best, node)).collect(),
+            paused: state.nodes.iter().map(is_paused).collect(),
             runs_command: may_have(Impact::Command),
             delays_frames: state.link_states().any(|network| network.disturbed.cuts().next().is_some()),
             is_degraded: state.faults.iter().any(|active| active.impact.is_partial()),

@@ -17,6 +17,7 @@ dethrone run raft
 dethrone run raft --variant acks-before-commit --nemesis isolate-leader
 dethrone run my-service.toml --nodes 5 --duration 1m
 dethrone init my-service.toml
+dethrone init --template redis
 dethrone try my-service.toml
 dethrone try my-service.toml --shell n2
 dethrone hunt my-service.toml --budget 5m
@@ -25,6 +26,7 @@ dethrone replay results/latest --times 10
 dethrone shrink results/latest
 dethrone measure raft --trials 100 --sweep timeout_max_ms=175,300
 dethrone measure etcd --fault isolate
+dethrone serve my-service.toml
 dethrone check results/latest
 dethrone check store/latest/history.edn --model register
 dethrone export results/latest

@@ -15,7 +15,7 @@ use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
 use crate::launcher::{Run, TestConfig, TestOptions};
-use crate::model::{Property, duration, speed};
+use crate::model::{duration, speed};
 use crate::plan;
 use crate::report::{self, Digest};
 
@@ -137,7 +137,7 @@ fn identify(config: &TestConfig, options: &HuntOptions, search: String, scope: &
     // A hash of the text with its secrets in it would let a reader guess them.
     let text = source.saved_text.as_ref().unwrap_or(&source.text);
     let rest = serde_json::json!([text, source.helpers, config.runtime.name(), choices.image, scope]);
-    let mut promised = Property::ALL.into_iter().filter(|property| workload.promises.contains(*property));
+    let mut promised = workload.promises.properties();
     SearchSpec {
         fingerprint: Sha256::digest(rest.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
         workload: source.name.clone(),

@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use clap::builder::PossibleValuesParser;
+use include_dir::{Dir, include_dir};
 
 use super::exit::{Failure, reject};
 use super::output::{print, print_stderr};
@@ -14,42 +16,66 @@ use crate::workload;
 
 const TEMPLATE: &str = include_str!("init.toml");
 
+/// A directory for each `--template`, with a workload and its program.
+static LOCKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples/locks");
+
+const WORKLOAD: &str = "workload.toml";
+
 /// The template's first line refers to this file.
 const SCHEMA: &str = "workload.schema.json";
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     /// The file to make; in a directory, workload.toml
-    #[arg(default_value = "workload.toml")]
+    #[arg(default_value = WORKLOAD)]
     file: PathBuf,
+    /// Start from a job behind this kind of lock, with a program to replace by your own
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(LOCKS.dirs().filter_map(|dir| dir.path().to_str())))]
+    template: Option<String>,
     /// Only print the JSON Schema of a workload file
-    #[arg(long, conflicts_with = "file")]
+    #[arg(long, conflicts_with_all = ["file", "template"])]
     schema: bool,
 }
 
-pub fn main(Arguments { mut file, schema }: Arguments) -> Result<(), Failure> {
+pub fn main(Arguments { mut file, template, schema }: Arguments) -> Result<(), Failure> {
     if schema {
         return Ok(print(&workload::schema())?);
     }
     if file.is_dir() || file.extension().is_none() {
-        file.push("workload.toml");
+        file.push(WORKLOAD);
     }
     let name = text::printable(&file.to_string_lossy());
-    if file.symlink_metadata().is_ok() {
-        reject!("{name} is there already, and is left as it is; name another file");
+    let files =
+        template.map_or(vec![(file.clone(), TEMPLATE.to_owned())], |template| files_of(&template, &file));
+    if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+        let other = if *taken == file { "another file" } else { "a file in another directory" };
+        reject!("{} is there already, and is left as it is; name {other}", taken.display());
     }
     let schema = file.with_file_name(SCHEMA);
     if file == schema {
         reject!("{name} is where the schema goes; name another file");
     }
     Document::Schema.check_overwrite(&schema, "name a file in another directory")?;
-    let made = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&file));
-    made.and_then(|mut made| made.write_all(TEMPLATE.as_bytes()))
+    let write = |(path, text): &(PathBuf, String)| File::create_new(path)?.write_all(text.as_bytes());
+    (file.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| files.iter().try_for_each(write))
         .and_then(|()| fs::write(schema, workload::schema()))
         .with_context(|| format!("cannot write {name} (name another file)"))?;
     let word = shlex::try_quote(&name).unwrap_or_default();
+    let written = text::printable(&text::listed(files.iter().map(|(path, _)| path.display()), 5));
     print_stderr(format!(
-        "Wrote {name}, and {SCHEMA} for your editor. It runs as it is:\n  dethrone try {word}"
+        "Wrote {written}, and {SCHEMA} for your editor. It runs as it is:\n  dethrone try {word}"
     ));
     Ok(())
+}
+
+/// The path and the text of each file of a template, whose workload goes to `workload`.
+fn files_of(template: &str, workload: &Path) -> Vec<(PathBuf, String)> {
+    let files = LOCKS.get_dir(template).into_iter().flat_map(Dir::files);
+    let files = files.filter_map(|file| Some((file.path().file_name()?, file.contents_utf8()?)));
+    let placed = files.map(|(name, text)| match name == WORKLOAD {
+        true => (workload.to_owned(), format!("#:schema ./{SCHEMA}\n{text}")),
+        false => (workload.with_file_name(name), text.to_owned()),
+    });
+    placed.collect()
 }

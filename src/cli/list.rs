@@ -26,6 +26,6 @@ pub fn main() -> Result<(), Failure> {
         list += &row(&source.name, &Plan::description(&source)?);
     }
     list += "\nProperties (--promise NAME)\n";
-    list.extend(Property::ALL.map(|property| row(property.name(), property.meaning())));
+    list.extend(Property::built_in().map(|property| row(property.name(), property.meaning())));
     Ok(print(&list)?)
 }

@@ -16,6 +16,7 @@ mod output;
 mod replay;
 mod report;
 mod run;
+mod serve;
 mod shrink;
 #[cfg(test)]
 mod tests;
@@ -59,6 +60,8 @@ enum Command {
     Measure(measure::Arguments),
     /// Start a cluster with no faults, and show each reply beside what was read from it
     Try(try_workload::Arguments),
+    /// Keep a cluster up for a client that sends steps as JSON lines, and end with a verdict
+    Serve(serve::Arguments),
     /// Write a commented workload to start from
     Init(init::Arguments),
     /// Check saved histories, ours or Jepsen's
@@ -127,6 +130,7 @@ fn dispatch() -> Result<Exit, Failure> {
             Command::Shrink(arguments) => return shrink::main(arguments),
             Command::Measure(arguments) => return measure::main(arguments),
             Command::Try(arguments) => return try_workload::main(arguments),
+            Command::Serve(arguments) => return serve::main(arguments),
             Command::Init(arguments) => init::main(arguments)?,
             Command::Check(arguments) => return check::main(arguments),
             Command::Export(arguments) => export::main(arguments)?,

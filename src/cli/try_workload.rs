@@ -7,7 +7,7 @@ use super::output::{print_line, status};
 use super::{Exit, Failure, command_line};
 use crate::check::{self, Verdict};
 use crate::controller::Task;
-use crate::history::History;
+use crate::history::{CheckVerdict, History};
 use crate::journal::ReplyKind;
 use crate::launcher::{RunDir, TestConfig, TryOutput};
 use crate::model::{Node, text};
@@ -35,8 +35,10 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     status!("");
     let mut output = TryOutput::default();
     let outcome = options::launch(&config, &config.spec(Task::Try { shell }), &mut dir, Some(&mut output));
-    output.print_totals();
     dir.flush()?;
+    let history = dir.read_history()?;
+    history.nemesis.work.iter().for_each(|report| output.show_work(report));
+    output.print_totals();
     status!("");
     status!("The history and the logs are in {}", dir.path.display());
     if outcome.interrupted {
@@ -45,7 +47,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     if let Some(message) = outcome.failure {
         return Err(Failure::broken(message));
     }
-    let (exit, message) = assess(&config, &output, &dir.read_history()?);
+    let (exit, message) = assess(&config, &output, &history);
     print_line(text::printable(&message))?;
     Ok(exit)
 }
@@ -60,8 +62,10 @@ fn find_node(workload: &Workload, name: &str) -> Result<Node, Failure> {
 
 /// Decides whether the workload file fits the system. This says nothing of the promises, which only faults can test.
 fn assess(config: &TestConfig, output: &TryOutput, history: &History) -> (Exit, String) {
-    let findings = check::check(history, &[]).properties;
-    if let Some(found) = findings.iter().find(|it| it.promised && it.outcome.verdict() == Verdict::Violated) {
+    let findings = check::check(history, &[]);
+    if let Some(found) =
+        findings.properties.iter().find(|it| it.promised && it.outcome.verdict() == Verdict::Violated)
+    {
         let (name, summary) = (found.property.name(), &found.outcome.violations()[0].summary);
         let why = format!("{name} is violated with no fault at all, so first suspect the file: {summary}");
         return (Exit::Violated, why);
@@ -71,8 +75,18 @@ fn assess(config: &TestConfig, output: &TryOutput, history: &History) -> (Exit, 
         .find(|purpose| output.has_seen(purpose, ReplyKind::Unreadable))
         .map(|purpose| format!("some replies to [{purpose}] could not be read, as shown above"));
     let unmet = history.nemesis.unmet.first().map(|wait| wait.note.clone());
+    let has_no_assertion = check::lacks_assertions(history).then(|| check::NO_ASSERTIONS.to_owned());
+    let unobserved = history.setup.work.and_then(|_| check::flaw_in_work(history, &findings.promises));
+    let broken = history.nemesis.checks.iter().find(|result| result.verdict == CheckVerdict::Error);
+    let broken = broken.map(|result| format!("{}: {}", result.name.name(), result.note));
     let fits = "The file fits the system. To test its promises, use `dethrone run` in place of `try`.";
-    match unreadable.or(unmet).or(options::untestable_promises(config).next()) {
+    match unreadable
+        .or(unmet)
+        .or(options::untestable_promises(config).next())
+        .or(unobserved)
+        .or(broken)
+        .or(has_no_assertion)
+    {
         Some(why) => (Exit::Inconclusive, format!("Not ready for faults: {why}")),
         None => (Exit::Passed, fits.to_owned()),
     }

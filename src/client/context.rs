@@ -42,7 +42,7 @@ impl RunContext {
     }
 
     pub fn probe_interval(&self, group: usize) -> Duration {
-        self.probe_rate.borrow().interval(group, self.journal.clock.now(), self.workload.probe.every)
+        self.probe_rate.borrow().interval(group, self.journal.clock.now(), self.workload.probe_interval)
     }
 
     /// How long the prober of the node at `position` waits, if its last probe began at `last`.

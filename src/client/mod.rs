@@ -6,6 +6,7 @@ mod helpers;
 mod op;
 mod outcome;
 mod probe_rate;
+mod probers;
 mod router;
 mod session;
 mod streams;
@@ -62,8 +63,10 @@ impl Clients {
             next_process: 0.into(),
             next_value: 1.into(),
         });
-        if let Some(config) = context.workload.witness {
-            witness::serve(context.clone(), config).await?;
+        if context.workload.witness.is_some()
+            || context.workload.work.as_ref().is_some_and(|work| work.is_posted)
+        {
+            witness::serve(context.clone()).await?;
         }
         Ok(Self { context, probers: JoinSet::new(), writers: JoinSet::new(), commands: Vec::new() })
     }
@@ -77,29 +80,19 @@ impl Clients {
     /// Describes the first node's reply to a probe. The history does not record it.
     pub async fn sample_probe(&self, group: usize) -> String {
         let workload = &self.context.workload;
-        let outcome = Session::new(&self.context, 0, group).ask(&workload.probe).await;
+        let Some(probe) = &workload.probe else { return "no node is at work".to_owned() };
+        let outcome = Session::new(&self.context, 0, group).ask(probe).await;
         format!("{} replies {}", workload.members[0].name, outcome.explanation())
     }
 
     pub fn start_probing(&mut self) {
         for (position, group) in self.context.targets() {
-            let context = self.context.clone();
-            self.probers.spawn(async move {
-                let (probe, clock) = (&context.workload.probe, context.journal.clock);
-                let mut session = Session::new(&context, position, group);
-                let mut probe_rate = context.probe_rate.subscribe();
-                loop {
-                    let began = clock.now();
-                    session.perform(OpKind::Probe, probe).await;
-                    let left = || context.time_to_next_probe(position, group, began);
-                    loop {
-                        tokio::select! {
-                            () = context.journal.sleep_while_undisturbed(left) => break,
-                            _ = probe_rate.changed() => {}
-                        }
-                    }
-                }
-            });
+            self.probers.spawn(probers::probe_candidate(self.context.clone(), position, group));
+        }
+        for (position, _) in
+            self.context.workload.members.iter().enumerate().filter(|(_, it)| !it.is_candidate)
+        {
+            self.probers.spawn(probers::probe_support_node(self.context.clone(), position));
         }
     }
 

@@ -62,6 +62,11 @@ impl CallOutcome {
         (text::excerpt(&self.query.describe(), limit), reply)
     }
 
+    /// Takes out what expressions see of the reply.
+    pub fn take_variables(&mut self) -> Option<serde_json::Value> {
+        Some(self.reply.take()?.variables)
+    }
+
     pub fn exchange(&self, request: &Request, node: Node, group: Option<String>) -> Exchange {
         let reply_kind = match (self.reading.phase, self.reading.leads, &self.reply) {
             _ if self.unreadable => ReplyKind::Unreadable,

@@ -17,7 +17,7 @@ pub struct Session {
     position: usize,
     group: usize,
     scope: Variables,
-    process: Process,
+    pub process: Process,
     connections: Connections,
     /// A probe has no arguments, so it is rendered only once.
     probe: Option<Query>,
@@ -97,6 +97,11 @@ impl Session {
         }
     }
 
+    /// Drops the states that a log shows to have come and gone, for a caller that wants only the present one.
+    pub fn forget_missed_replies(&mut self) {
+        self.connections.log.missed_replies.clear();
+    }
+
     fn complete(&self, invocation: Operation, request: &Request, mut outcome: CallOutcome) -> Operation {
         let RunContext { workload, journal, .. } = &*self.context;
         let leader = outcome.reading.leader.as_ref().and_then(|id| workload.identify(id));
@@ -109,6 +114,7 @@ impl Session {
         self.show(request, &outcome);
         let (request, reply) = outcome.describe(request, RECORDED_CHARS);
         let error = (outcome.reading.phase != Phase::Ok).then(|| outcome.explanation());
+        let variables = outcome.take_variables().filter(|_| invocation.f == Kind::Probe).map(Arc::new);
         let (invoked, Reading { phase, leads, epoch, value, .. }) = (invocation.time, outcome.reading);
         let completion = Operation {
             time,
@@ -121,6 +127,7 @@ impl Session {
             reply,
             error,
             unreadable: outcome.unreadable,
+            variables,
             ..invocation
         };
         journal.complete(invoked, &completion);
@@ -130,7 +137,10 @@ impl Session {
     fn show(&self, request: &Request, outcome: &CallOutcome) {
         if self.context.shows_exchanges {
             let group = self.context.workload.groups.get(self.group).cloned();
-            let exchange = outcome.exchange(request, self.member().name.clone(), group);
+            let mut exchange = outcome.exchange(request, self.member().name.clone(), group);
+            if request.purpose == Purpose::Probe && !self.member().is_candidate {
+                exchange.purpose = format!("pool.{}.probe", self.member().pool);
+            }
             self.context.journal.send(Message::Exchange(exchange));
         }
     }

@@ -103,6 +103,15 @@ impl<'a> Devices<'a> {
         Ok(())
     }
 
+    /// Why the nodes cannot take a kind of fault, if they cannot.
+    pub fn obstacle(&self, kind: FaultKind) -> Option<String> {
+        let needs = if kind.needs_clocks() { FaultKind::needs_clocks } else { FaultKind::needs_syncs };
+        let omitted = self.omissions.iter().find(|omission| needs(kind) && needs(omission.kind));
+        let is_unprepared = needs(kind) && !self.plan.is_some_and(|plan| plan.kinds().into_iter().any(needs));
+        let advice = || format!("the nodes were not started for this fault; add \"{kind}\" to `tolerates`");
+        omitted.map(|omission| omission.why.clone()).or(is_unprepared.then(advice))
+    }
+
     /// Changes every node's clock. Returns why a program does not follow it, if one does not. With `--speed` that is an
     /// error, since every timeout of that program would be wrong.
     async fn clock_escape(&self, change: ClockChange) -> Result<Option<String>> {

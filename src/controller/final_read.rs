@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use crate::client::Clients;
 use crate::history::{Note, Remark};
 use crate::journal::Journal;
-use crate::model::{Node, Property, speed};
+use crate::model::{Node, Property, Terms, speed};
 use crate::observer::Observer;
 use crate::workload::Workload;
 
@@ -21,6 +21,16 @@ pub fn convergence_timeout(workload: &Workload) -> Duration {
     let bound = workload.promises.bound(Property::ConvergesWithin).unwrap_or_default();
     (workload.failover * 20).max(Duration::from_secs(15)).max(bound + workload.failover * 3)
         + speed::allowance(workload.speed)
+}
+
+/// Gives the work that was begun before the last heal its time to be done, where that is promised.
+pub async fn await_undone_work(workload: &Workload, journal: &Journal) {
+    if workload.promises.has(Terms::Exactly) {
+        let limit = workload.promises.recovery_bound(workload.ready_within) + workload.failover * 2;
+        let healed = journal.with_observer(|observer, _| observer.changed_at);
+        let is_done = |observer: &Observer, _| (!observer.work.has_undone_before(healed)).then_some(());
+        journal.wait_for(limit + speed::allowance(workload.speed), is_done).await;
+    }
 }
 
 /// Stops the writers, then reads each group from its leader. A group without exactly one leader gets no final read,

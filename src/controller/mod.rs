@@ -5,6 +5,7 @@
 
 mod devices;
 mod final_read;
+mod invariants;
 mod memory;
 mod spec;
 mod stall_monitor;
@@ -24,16 +25,16 @@ use crate::agent::clock::ClockOrigin;
 use crate::client::Clients;
 use crate::fault::ClusterState;
 use crate::history::{Ending, Note, RunEnd};
-use crate::journal::{Journal, Message, print_messages};
+use crate::journal::{Journal, Message, Tunnels, print_messages};
 use crate::model::Node;
 use crate::nemesis::{Nemesis, PlayTime, RecoveryWait, Trials};
 use crate::observer::Observer;
 use crate::plan::Plan;
 use crate::runtime::sandbox::{self, Sandbox};
 use crate::runtime::{Cluster, docker};
-use crate::source::Source;
-use crate::workload::Workload;
+use crate::workload::{Work, Workload};
 use devices::Devices;
+use invariants::Invariants;
 
 pub use devices::clock_escape_in;
 pub use spec::{Instruction, RunSpec, Task};
@@ -84,15 +85,23 @@ fn control<Guard>(
 ) -> Result<()> {
     let workload = Arc::new(Workload::load(&spec.workload, &spec.choices)?);
     let state = ClusterState::new(workload.nodes(), workload.candidates(), workload.quorum);
-    let observer = Observer::new(state, &workload.groups, workload.failover);
+    let mut observer = Observer::new(state, &workload.groups, workload.failover);
+    observer.work.has_ends = workload.work.as_ref().is_some_and(Work::has_ends);
     let (journal, messages) = Journal::start(observer, workload.speed);
     let writer = std::thread::spawn(move || print_messages(messages));
     let launcher_input = journal.clone();
-    let (round_sender, rounds) = mpsc::unbounded_channel();
+    let (instruction_sender, instructions) = mpsc::unbounded_channel();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (executor, to_launcher) = (runtime.handle().clone(), journal.clone());
+    let mut tunnels = Tunnels::new(move |event| to_launcher.send(Message::Tunnel(event)));
     std::thread::spawn(move || {
+        let _entered = executor.enter();
         for line in std::io::stdin().lines().map_while(Result::ok) {
             match serde_json::from_str(&line) {
-                Ok(Instruction::Play(round)) => _ = round_sender.send(round),
+                Ok(Instruction::Tunnel(event)) => tunnels.receive(event),
+                Ok(next @ (Instruction::Play(_) | Instruction::Request(_))) => {
+                    _ = instruction_sender.send(next)
+                }
                 Ok(Instruction::Stop) | Err(_) => launcher_input.stop(),
             }
         }
@@ -105,10 +114,10 @@ fn control<Guard>(
         std::process::exit(1);
     }));
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let plan = match &spec.task {
             Task::Run(plan) if spec.tries_each_kind => Some(Plan::load_whole(plan, &workload)?),
+            Task::Serve(plan) => Some(Plan::load_whole(plan, &workload)?),
             Task::Run(plan) => Some(Plan::load(plan, &workload, spec.seed)?),
             Task::SelfTest | Task::Try { .. } | Task::Measure { .. } => None,
         };
@@ -124,13 +133,13 @@ fn control<Guard>(
         let devices = Devices::set_up(spec, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
         match spec.task {
             Task::SelfTest => return devices.test_clocks().await,
-            Task::Run(_) | Task::Measure { .. } => cluster.network.seed(spec.seed),
+            Task::Run(_) | Task::Serve(_) | Task::Measure { .. } => cluster.network.seed(spec.seed),
             Task::Try { .. } => {}
         }
         if spec.captures {
             traffic::capture(&cluster.network, journal.clone());
         }
-        let outcome = run(spec, &workload, plan.as_ref(), rounds, devices, &cluster, &journal).await;
+        let outcome = run(spec, &workload, plan.as_ref(), instructions, devices, &cluster, &journal).await;
         if plan.is_some() {
             traffic::record(&cluster.network, &workload, &journal);
         }
@@ -160,7 +169,7 @@ async fn run(
     spec: &RunSpec,
     workload: &Arc<Workload>,
     plan: Option<&Plan>,
-    mut rounds: mpsc::UnboundedReceiver<Option<Box<Source>>>,
+    mut instructions: mpsc::UnboundedReceiver<Instruction>,
     mut devices: Devices<'_>,
     cluster: &Cluster,
     journal: &Journal,
@@ -193,27 +202,45 @@ async fn run(
         let network = &cluster.network;
         return Trials { nemesis, clients: &clients, network, spec: protocol }.run(*trials, spec.seed).await;
     }
-    let mut last_round = Some(Duration::ZERO);
-    if let Some(plan) = plan {
-        let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
-        let another_round = async || {
-            if !spec.is_open_ended {
-                return Ok(None);
-            }
-            journal.send(Message::OutOfRounds);
-            let Some(Some(Some(source))) = journal.unless_stopped(rounds.recv()).await else {
-                return Ok(None);
-            };
-            Ok(Plan::load_whole(&source, workload)?.rounds.pop())
-        };
-        last_round = nemesis.play(plan, spec.seed, time, &devices.omissions, another_round).await?;
-    }
-    devices.check_clocks_at_end(journal).await?;
-    if let Some(fault_time) = last_round {
-        let (agreement, limit) =
-            (workload.failover, final_read::convergence_timeout(workload) + nemesis.start_up_allowance());
-        nemesis.recover(RecoveryWait { agreement, limit, fault_time, is_last: true }).await?;
-    }
+    let test = async {
+        let last_round = play(spec, plan, &mut nemesis, &mut instructions, &devices).await?;
+        devices.check_clocks_at_end(journal).await?;
+        if let Some(fault_time) = last_round {
+            let (agreement, limit) =
+                (workload.failover, final_read::convergence_timeout(workload) + nemesis.start_up_allowance());
+            nemesis.recover(RecoveryWait { agreement, limit, fault_time, is_last: true }).await?;
+            final_read::await_undone_work(workload, journal).await;
+        }
+        anyhow::Ok(())
+    };
+    Invariants::new(workload, journal).during(test).await?;
     journal.unless_stopped(final_read::run(workload, &mut clients, journal)).await;
     Ok(())
+}
+
+/// Injects the run's faults. Returns how long the last round took, or nothing if the cluster did not recover from one.
+async fn play(
+    spec: &RunSpec,
+    plan: Option<&Plan>,
+    nemesis: &mut Nemesis<'_>,
+    instructions: &mut mpsc::UnboundedReceiver<Instruction>,
+    devices: &Devices<'_>,
+) -> Result<Option<Duration>> {
+    let Nemesis { workload, journal, .. } = *nemesis;
+    let Some(plan) = plan else { return Ok(Some(Duration::ZERO)) };
+    let mut next = async || journal.unless_stopped(instructions.recv()).await.flatten();
+    if let Task::Serve(_) = spec.task {
+        let request = async || if let Instruction::Request(request) = next().await? { request } else { None };
+        return nemesis.serve(request, |kind| devices.obstacle(kind)).await.map(Some);
+    }
+    let another_round = async || {
+        if !spec.is_open_ended {
+            return Ok(None);
+        }
+        journal.send(Message::OutOfRounds);
+        let Some(Instruction::Play(Some(source))) = next().await else { return Ok(None) };
+        Ok(Plan::load_whole(&source, workload)?.rounds.pop())
+    };
+    let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
+    nemesis.play(plan, spec.seed, time, &devices.omissions, another_round).await
 }

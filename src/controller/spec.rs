@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::journal::TunnelEvent;
 use crate::model::Node;
 use crate::nemesis::TrialSpec;
 use crate::source::Source;
-use crate::workload::Choices;
+use crate::workload::{Checker, Choices};
 
 /// The specification of one run. The launcher has already validated it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ pub struct RunSpec {
     pub is_open_ended: bool,
     /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
+    /// The launcher runs these itself, once the controller has ended.
+    #[serde(skip)]
+    pub checkers: Vec<Checker>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +46,8 @@ pub enum Task {
     Try { shell: Option<Node> },
     /// Execute this plan.
     Run(Source),
+    /// Play the steps that the launcher sends. The nodes get the clocks and disks that this plan would need.
+    Serve(Source),
     /// Measure up to `trials` failovers.
     Measure { protocol: TrialSpec, trials: usize },
 }
@@ -53,6 +59,9 @@ pub enum Instruction {
     Stop,
     /// The answer to [`crate::journal::Message::OutOfRounds`]: a plan of one round, or `None` to end the run as usual.
     Play(Option<Box<Source>>),
+    /// A request of `dethrone serve`, or `None` to end the run as usual.
+    Request(Option<serde_json::Value>),
+    Tunnel(TunnelEvent),
 }
 
 impl Task {
@@ -76,6 +85,7 @@ impl RunSpec {
             tries_each_kind: false,
             is_open_ended: false,
             results: PathBuf::new(),
+            checkers: Vec::new(),
         }
     }
 

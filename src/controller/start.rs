@@ -59,7 +59,7 @@ pub async fn start(
 
 impl Startup<'_> {
     async fn stage(&self, number: usize, clients: &Clients) -> Result<()> {
-        let Stage { members, after, setup, ready } = &self.workload.stages[number];
+        let Stage { members, after, setup, ready, .. } = &self.workload.stages[number];
         try_join_all(members.clone().map(|position| self.prepare(position))).await?;
         _ = self.finished.subscribe().wait_for(|finished| after.iter().all(|other| finished[*other])).await;
         self.cluster

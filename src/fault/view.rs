@@ -111,6 +111,19 @@ impl ClusterState {
             && self.faults.iter().all(|active| active.impact != Impact::ClockRate)
     }
 
+    /// Whether a candidate has lost its quorum, or has lost its store: it is linked to no support node that runs.
+    pub fn is_stranded(&self, view: &ClusterView, node: usize) -> bool {
+        let mut support = (0..self.nodes.len()).filter(|other| !self.is_candidate(*other)).peekable();
+        let has_store =
+            support.peek().is_none() || support.any(|other| view.up[other] && view.is_linked(node, other));
+        !view.backed[node] || !has_store
+    }
+
+    /// Whether a candidate runs, and is certainly [stranded](Self::is_stranded).
+    pub fn runs_stranded(&self, node: &Node) -> bool {
+        self.is_running(node) && self.is_stranded(&self.view(Assume::Best), self.number(node))
+    }
+
     /// Whether a node takes part now. A candidate that is certainly no member does not.
     pub fn takes_part(&self, node: usize) -> bool {
         !self.is_candidate(node) || self.memberships.iter().any(|it| it.members.contains(&self.nodes[node]))

@@ -1,6 +1,7 @@
 //! The header and the clients' lines of a history, as a run writes them.
 
 use std::ops::Not;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,6 +9,7 @@ use strum::IntoStaticStr;
 
 use super::call::{Kind, Phase};
 use super::model::Model;
+use super::work::WorkInfo;
 use crate::model::{Epoch, Node, Process, Promises};
 
 /// The first line of a history.
@@ -29,6 +31,11 @@ pub struct Header {
     /// Whether the writes are those that the nodes chose to send to a witness.
     #[serde(skip_serializing_if = "Not::not")]
     pub witness: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<WorkInfo>,
+    /// Whether the programs are meant to report assertions.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub assertions: bool,
     pub run: RunInfo,
 }
 
@@ -134,6 +141,9 @@ pub struct Operation {
     /// A reply came, but one of the workload's expressions could not be evaluated on it.
     #[serde(skip_serializing_if = "Not::not")]
     pub unreadable: bool,
+    /// What expressions see of a probe's reply. The user's own checks read it, and the history does not keep it.
+    #[serde(skip)]
+    pub variables: Option<Arc<Value>>,
 }
 
 impl Operation {

@@ -19,15 +19,20 @@ mod record;
 mod setup;
 mod symbol;
 mod traffic;
+mod work;
 
 pub use call::{Call, Kind, Phase};
 pub use event::{Header, Operation, Redirect, RunInfo};
 pub use file::as_text;
 pub use model::Model;
 pub use nemesis::{Noted, RecordedChange};
-pub use note::{Ending, Exit, Note, Omission, Remark, RoundStart, RunEnd, Starvation, TrialEnd, TrialMark};
+pub use note::{
+    CheckResult, CheckVerdict, Ending, Exit, Note, Omission, Remark, RoundStart, RunEnd, Starvation,
+    TrialEnd, TrialMark,
+};
 pub use parsed::History;
 pub use reader::ReadError;
 pub use record::{Completion, Record};
 pub use symbol::Symbol;
 pub use traffic::{PacketCounts, Traffic};
+pub use work::{WorkEvent, WorkInfo, WorkReport};

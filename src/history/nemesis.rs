@@ -3,9 +3,12 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::note::{Ending, Exit, ForeignNote, Omission, Remark, RoundStart, RunEnd, Starvation, TrialEnd};
+use super::note::{
+    CheckResult, Ending, Exit, ForeignNote, Omission, Remark, RoundStart, RunEnd, Starvation, TrialEnd,
+};
 use super::record::Completion;
 use super::traffic::Traffic;
+use super::work::WorkReport;
 use crate::fault::{Change, StateEvent};
 
 /// A change, from its invocation to its completion.
@@ -67,6 +70,8 @@ pub struct NemesisRecords {
     pub starved: Vec<Noted<Starvation>>,
     pub traffic: Option<Traffic>,
     pub trials: Vec<Noted<TrialEnd>>,
+    pub work: Vec<Noted<WorkReport>>,
+    pub checks: Vec<Noted<CheckResult>>,
     pub end: Option<RunEnd>,
     pub foreign: Vec<Noted<ForeignNote>>,
     /// The times of the first and the last line.

@@ -108,8 +108,11 @@ fn read_line(time: u64, fields: &Fields, setup: &Setup) -> Result<Line, String> 
         (Phase::Info, false) | (_, true) => return Err(format!("`{f}` has the wrong `type`; {RESTORE}")),
         (_, false) => return Ok(Line::Change { phase, f, value }),
     };
-    if matches!(&line, Line::Note(Note::Starved(starved)) if starved.since > time) {
-        return Err(format!("`starved` needs a `since` that is not after its `time`; {RESTORE}"));
+    if value["since"].as_u64() > Some(time) && matches!(line, Line::Note(Note::Starved(_) | Note::Work(_))) {
+        return Err(format!("`{f}` needs a `since` that is not after its `time`; {RESTORE}"));
+    }
+    if matches!(&line, Line::Note(Note::Check(result)) if result.name.own_kind().is_none()) {
+        return Err(format!("a `check` needs a name such as `invariant:NAME`; {RESTORE}"));
     }
     let nodes: Option<Vec<Node>> = parse(&value["nodes"])?;
     among(nodes.iter().flatten(), &setup.nodes, "nodes").map(|()| line)
@@ -126,6 +129,8 @@ fn add_note(nemesis: &mut NemesisRecords, time: u64, line: usize, note: Note) {
         Note::Starved(value) => nemesis.starved.push(Noted { time, line, value }),
         Note::Traffic { traffic } => nemesis.traffic = Some(traffic),
         Note::Trial(value) => nemesis.trials.push(Noted { time, line, value }),
+        Note::Work(value) => nemesis.work.push(Noted { time, line, value }),
+        Note::Check(value) => nemesis.checks.push(Noted { time, line, value }),
         Note::End(end) => nemesis.end = Some(end),
     }
 }

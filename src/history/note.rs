@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use super::traffic::Traffic;
+use super::work::WorkReport;
 use crate::fault::FaultKind;
-use crate::model::{ExitCause, Node};
+use crate::model::{ExitCause, Node, Property};
 
 #[derive(Debug, Serialize, Deserialize, VariantNames)]
 #[serde(tag = "f", content = "value", rename_all = "kebab-case")]
@@ -29,7 +30,9 @@ pub enum Note {
         traffic: Traffic,
     },
     Trial(TrialEnd),
-    /// The last line of a run.
+    Work(WorkReport),
+    Check(CheckResult),
+    /// The last line of a run, but for the verdicts of external checkers.
     End(RunEnd),
 }
 
@@ -111,6 +114,38 @@ pub struct TrialMark {
     pub packets: u64,
     /// The highest rate of those packets, per second.
     pub peak: u64,
+}
+
+/// One result of one of the user's own checks.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub name: Property,
+    pub verdict: CheckVerdict,
+    #[serde(default)]
+    pub note: String,
+    /// The nodes whose logs may explain a violation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
+    /// The lines of the history that a checker gave as its proof.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<usize>,
+}
+
+impl CheckResult {
+    pub fn new(name: Property, verdict: CheckVerdict, note: String) -> Self {
+        Self { name, verdict, note, nodes: Vec::new(), lines: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckVerdict {
+    Passed,
+    Violated,
+    /// This result is no evidence, though another may be.
+    Inconclusive,
+    /// The check itself went wrong, and so may have missed a violation.
+    Error,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

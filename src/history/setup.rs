@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::fields::{self, Field, optional};
-use super::{Model, RunInfo, Symbol};
+use super::{Model, RunInfo, Symbol, WorkInfo};
 use crate::model::{Node, Promise, Promises, Property, duration};
 
 /// The newest format that this version reads.
@@ -30,6 +30,9 @@ pub struct Setup {
     pub torn: bool,
     /// Whether the writes are those that the nodes chose to send to a witness, rather than attempts by clients.
     pub witness: bool,
+    pub work: Option<WorkInfo>,
+    /// Whether the programs are meant to report assertions.
+    pub assertions: bool,
     pub failover: Option<Duration>,
     pub candidates: Vec<Node>,
     pub quorum: usize,
@@ -54,6 +57,8 @@ struct HeaderFields<'a> {
     silence: Field<'a>,
     torn: Field<'a>,
     witness: Field<'a>,
+    work: Field<'a>,
+    assertions: Field<'a>,
     failover: Field<'a>,
     candidates: Field<'a>,
     quorum: Field<'a>,
@@ -64,6 +69,11 @@ impl Setup {
     /// How many times faster than real time the history's time goes.
     pub fn speed(&self) -> f64 {
         self.run.as_ref().and_then(|run| run.speed).unwrap_or(1.0)
+    }
+
+    /// Whether the nodes themselves answered the probes. If not, the answers were derived from their work.
+    pub fn has_probe(&self) -> bool {
+        self.work.is_none_or(|work| work.has_probe)
     }
 
     /// How long the cluster was given to start.
@@ -100,6 +110,9 @@ impl Setup {
             model: optional(header.model, "model", r#""set", "register", "kv" or "mutex""#)?,
             torn: fields::flag(header.torn, "torn")?.unwrap_or(false),
             witness: header.witness.is_some_and(|flag| flag.get() == "true"),
+            // Another harness may mean something else by these fields.
+            work: optional(header.run.and(header.work), "work", "`dethrone run` does")?,
+            assertions: fields::flag(header.run.and(header.assertions), "assertions")?.unwrap_or(false),
             failover: length(header.failover, "failover")?,
             run: optional(header.run, "run", "`dethrone run` does, or leave it out")?,
             silence: length(header.silence, "silence")?.unwrap_or(DEFAULT_SILENCE),

@@ -97,7 +97,11 @@ impl CandidatePlan {
     pub fn without_unused_names(mut self) -> Self {
         for index in 0..self.steps.len() {
             let (earlier, later) = self.steps.split_at_mut(index + 1);
-            earlier[index].name.take_if(|name| later.iter().flat_map(Step::references).all(|it| it != name));
+            if earlier[index].expectation().is_none() {
+                earlier[index]
+                    .name
+                    .take_if(|name| later.iter().flat_map(Step::references).all(|it| it != name));
+            }
         }
         self
     }

@@ -121,6 +121,7 @@ impl Generator<'_> {
         let (before, [step, ..]) = steps.split_at_mut(index) else { return };
         match &step.action {
             StepAction::Control(Control::Await(_) | Control::Sleep { .. }) => *step = self.wait(before),
+            StepAction::Control(Control::Expect { .. }) => {}
             StepAction::Control(Control::Heal { .. }) => *step = self.heal(before),
             // No system survives the loss of all its copies. Peers were chosen to go with the targets.
             StepAction::Fault(fault)

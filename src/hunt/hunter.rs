@@ -242,7 +242,7 @@ impl Hunter {
         let start_up = self.workers.start_up().filter(|_| !self.doubted_sizes.contains(&nodes))?;
         // Computing gets no faster, so a promised bound must stay long enough in real time for a program to start.
         let bounds =
-            Property::ALL.into_iter().filter_map(|property| self.config.workload.promises.bound(property));
+            Property::built_in().filter_map(|property| self.config.workload.promises.bound(property));
         let limit = bounds
             .map(|bound| bound.div_duration_f64(start_up))
             .fold(self.workers.affordable_speed(), f64::min);

@@ -10,7 +10,7 @@ use super::{results, suspects};
 use crate::check::{self, Finding, Findings};
 use crate::history::{History, RunInfo};
 use crate::launcher::{Run, RunDir, Runtime, TestConfig, TestOptions};
-use crate::model::{Property, duration, speed, text};
+use crate::model::{OwnKind, Property, duration, speed, text};
 use crate::plan;
 use crate::source::{ConfigError, Source};
 use crate::workload::{self, Choices, Secrets};
@@ -160,7 +160,12 @@ fn config(mut options: TestOptions, history: &History, info: &RunInfo) -> Result
     }
     let promised = serde_json::json!(history.setup.promises);
     let written = defaults.as_ref().map(|it| serde_json::json!(it.promises));
-    for name in Property::ALL.map(Property::name) {
+    // An expectation is promised by the saved plan, so only its withdrawal is an option.
+    let is_option =
+        |it: &Property| it.own_kind() != Some(OwnKind::Expect) || !history.setup.promises.contains(*it);
+    for name in
+        Property::built_in().chain(history.setup.promises.own_checks()).filter(is_option).map(Property::name)
+    {
         if written.as_ref().is_none_or(|written| written[name] != promised[name]) {
             options.choices.promises.push(match &promised[name] {
                 Value::Null => format!("{name}=false"),

@@ -4,20 +4,29 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::agent::process::host_time;
+
 /// Counts nanoseconds since the run began. Every wait in a run goes through it.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     origin: Instant,
+    /// The host's monotonic clock, read just after `origin`.
+    host_origin: Duration,
     speed: f64,
 }
 
 impl Clock {
     pub fn start(speed: f64) -> Self {
-        Self { origin: Instant::now(), speed }
+        Self { origin: Instant::now(), host_origin: host_time(), speed }
     }
 
     pub fn now(&self) -> u64 {
         self.to_cluster_time(self.origin.elapsed()).as_nanos() as u64
+    }
+
+    /// The run's time at a reading of the host's monotonic clock. It may be a little early, but never late.
+    pub fn at_host_time(&self, reading: Duration) -> u64 {
+        self.to_cluster_time(reading.saturating_sub(self.host_origin)).as_nanos() as u64
     }
 
     /// Converts a duration in real time to the cluster's time, which `--speed` scales.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::tunnel::TunnelEvent;
 use crate::model::Node;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +49,11 @@ pub enum Message {
     Started,
     /// An open-ended run has played every round that it has, and waits to be told of the next.
     OutOfRounds,
+    /// The answer to a request of `dethrone serve`.
+    Response(Response),
+    /// A step that `dethrone serve` has played, as a part of the saved plan.
+    Step(String),
+    Tunnel(TunnelEvent),
     /// The last message, with the reason if the run could not go on.
     Over {
         failure: Option<String>,
@@ -76,6 +82,16 @@ pub fn print_messages(queue: mpsc::Receiver<Message>) -> std::io::Result<()> {
         // Writing in batches avoids waking two threads for every event.
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Response {
+    /// Why the request was refused, or did not come about.
+    pub error: Option<String>,
+    /// The nodes that the step hit, or at which its event happened.
+    pub nodes: Vec<Node>,
+    /// For a fault, whether it was seen to take effect.
+    pub landed: Option<bool>,
 }
 
 /// The contents of the live status line.

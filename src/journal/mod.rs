@@ -2,6 +2,7 @@
 
 mod clock;
 mod message;
+mod tunnel;
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::model::Node;
 use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
-pub use message::{Exchange, Message, Progress, ReplyKind, print_messages};
+pub use message::{Exchange, Message, Progress, ReplyKind, Response, print_messages};
+pub use tunnel::{TunnelEvent, Tunnels};
 
 /// A handle that every part of the controller clones.
 #[derive(Clone, Debug)]
@@ -66,7 +68,8 @@ impl Journal {
         self.observe(|observer| observer.on_completion(invoked, completion));
     }
 
-    fn observe(&self, update: impl FnOnce(&mut Observer)) {
+    /// Tells the observer something that the history does not record.
+    pub fn observe(&self, update: impl FnOnce(&mut Observer)) {
         let before = self.observer.borrow().disturbed_at;
         self.observer.send_modify(update);
         if self.observer.borrow().disturbed_at != before {

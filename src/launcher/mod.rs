@@ -1,5 +1,6 @@
 //! The launcher: starts a controller, saves what it reports, and shows the progress of the run.
 
+mod checkers;
 mod docker_supervisor;
 mod machine;
 mod progress;
@@ -9,6 +10,7 @@ mod run;
 mod run_dir;
 mod runtime;
 pub mod scratch;
+mod serve;
 mod test_config;
 mod throttle;
 mod try_output;
@@ -26,6 +28,7 @@ use crate::controller::{Instruction, RunSpec};
 use crate::journal::Message;
 use crate::runtime::sandbox;
 use crate::transport::Shortage;
+use crate::workload::Secrets;
 use runtime::Controller;
 
 pub use docker_supervisor::{SUPERVISOR_COMMAND, main as supervisor_main};
@@ -33,6 +36,7 @@ pub use progress::ProgressDisplay;
 pub use run::Run;
 pub use run_dir::{RunDir, link_latest};
 pub use runtime::Runtime;
+pub use serve::serve;
 pub use test_config::{TestConfig, TestOptions, kernel};
 pub use try_output::TryOutput;
 pub use worker::{FinishedRun, Interlude};
@@ -66,13 +70,20 @@ pub fn launch(
 fn execute(
     runtime: Runtime,
     spec: &RunSpec,
-    dir: Option<&mut RunDir>,
+    mut dir: Option<&mut RunDir>,
     follow: impl AsyncFnOnce(&mut Controller<'_>) -> Result<Option<String>>,
 ) -> Option<String> {
     let run = async {
-        let mut controller = Controller::start(runtime, spec, dir).await?;
+        let mut controller = Controller::start(runtime, spec, dir.as_deref_mut()).await?;
         let result = follow(&mut controller).await;
         controller.close().await;
+        if let Some(dir) = dir.filter(|_| !spec.checkers.is_empty()) {
+            let (secrets, mut interruptions) = (Secrets::of(&spec.workload, &spec.choices), interruptions()?);
+            tokio::select! {
+                checked = checkers::run(&spec.checkers, &secrets, dir) => checked?,
+                _ = interruptions.next() => {}
+            }
+        }
         result
     };
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();

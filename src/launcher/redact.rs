@@ -23,7 +23,7 @@ use crate::workload::Secrets;
 const OPERATION_TEXTS: [&str; 3] = ["request", "reply", "error"];
 
 /// The fields of a nemesis line's `value` that are free text, or lists of it.
-const RECORD_TEXTS: [&str; 1] = ["note"];
+const RECORD_TEXTS: [&str; 2] = ["note", "key"];
 
 /// How many characters of a line of the controller's log are shown. Docker's client traces a whole archive as one.
 const MAX_LOG_LINE: usize = 16 << 10;
@@ -54,7 +54,13 @@ pub fn message(secrets: &Secrets, message: &mut Message) -> Result<()> {
         // The environment goes to a shell, and is not shown.
         Message::ReadyForShell { env: _, failure } | Message::Over { failure } => Vec::from_iter(failure),
         Message::Progress(progress) => vec![&mut progress.faults],
-        Message::ShellCommand(_) | Message::Started | Message::OutOfRounds => Vec::new(),
+        Message::Response(response) => Vec::from_iter(&mut response.error),
+        // A tunnel carries the bytes of the user's own client, which are neither saved nor shown.
+        Message::Tunnel(_)
+        | Message::Step(_)
+        | Message::ShellCommand(_)
+        | Message::Started
+        | Message::OutOfRounds => Vec::new(),
     };
     texts.into_iter().for_each(|text| *text = secrets.hide(text).into_owned());
     Ok(())

@@ -10,7 +10,7 @@ use super::{RunDir, TestConfig};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
 use crate::model::{Property, duration, text};
-use crate::plan::Plan;
+use crate::plan::{Plan, Round};
 use crate::source::{ConfigError, Source};
 
 pub struct Run {
@@ -118,6 +118,7 @@ impl Run {
     pub fn begin(&self, home: &Path, nemesis: Option<&str>) -> Result<RunDir> {
         let path = RunDir::reserve(home, &self.seed.to_string())?;
         let mut header = self.config.header(&self.source.name, self.duration, self.seed);
+        self.plan.rounds.iter().flat_map(Round::expectations).for_each(|it| header.promises.add_own(it));
         header.run.tries_each_kind = self.tries_each_kind;
         header.run.expect = self.expect.map(|property| property.name().to_owned());
         header.run.command = self.command(nemesis.unwrap_or(&path.join(RunDir::PLAN).to_string_lossy()));

@@ -69,16 +69,21 @@ impl RunDir {
 
     /// Adds a round to the saved plan.
     pub fn save_round(&self, round: &Round) -> Result<()> {
-        let plan = File::options().append(true).open(self.path.join(Self::PLAN));
-        written(&self.path, plan.and_then(|mut plan| plan.write_all(round.to_string().as_bytes())))
+        self.extend_plan(&round.to_string())
     }
 
-    /// Saves a message if it is an event of the history, a line of a log or a captured frame.
+    fn extend_plan(&self, text: &str) -> Result<()> {
+        let plan = File::options().append(true).open(self.path.join(Self::PLAN));
+        written(&self.path, plan.and_then(|mut plan| plan.write_all(text.as_bytes())))
+    }
+
+    /// Saves a message if it is an event of the history, a line of a log, a captured frame or a step of the plan.
     pub fn record(&mut self, message: &Message) -> Result<()> {
         match message {
             Message::Event(event) => self.append(event.get()),
             Message::Log { time, node, program, text } => self.log(*time, node, program, text),
             Message::Frame { time, base64 } => self.capture(*time, base64),
+            Message::Step(step) => self.extend_plan(step),
             _ => Ok(()),
         }
     }

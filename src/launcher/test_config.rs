@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::Runtime;
 use crate::controller::{RunSpec, Task};
-use crate::history::{Header, RunInfo};
+use crate::history::{Header, RunInfo, WorkInfo};
 use crate::model::{Property, duration, text};
 use crate::runtime::account;
 use crate::source::{ConfigError, Source};
@@ -122,6 +122,9 @@ impl TestConfig {
             candidates: workload.candidates(),
             quorum: workload.quorum,
             witness: workload.witness.is_some(),
+            work: (workload.work.as_ref())
+                .map(|work| WorkInfo { has_ends: work.has_ends(), has_probe: workload.probe.is_some() }),
+            assertions: workload.has_assertions,
             run: RunInfo {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 workload: source.name.clone(),
@@ -147,7 +150,7 @@ impl TestConfig {
     pub fn spec(&self, task: Task) -> RunSpec {
         let TestOptions { source, choices, results, .. } = self.options.clone();
         let results = results.canonicalize().unwrap_or_default();
-        RunSpec { choices, results, ..RunSpec::new(source, task) }
+        RunSpec { choices, results, checkers: self.workload.checkers.clone(), ..RunSpec::new(source, task) }
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use console::style;
 use tokio::process::{Child, Command};
 
+use crate::history::WorkReport;
 use crate::journal::{Exchange, ReplyKind};
 use crate::model::Node;
 use crate::model::text::{listed, printable};
@@ -79,6 +80,20 @@ impl TryOutput {
         _ = writeln!(std::io::stdout(), "{title}\n  sent    {}\n{reply}  {label:<8}{reading}\n", lines(sent));
     }
 
+    /// Shows an event of the work as a reply is shown, beside what was read from it.
+    pub fn show_work(&mut self, report: &WorkReport) {
+        let key = report.key.as_ref().map(|key| format!(", key = {key}")).unwrap_or_default();
+        self.show(&Exchange {
+            purpose: format!("work {}", report.event),
+            node: report.node().clone(),
+            group: None,
+            sent: "nothing; the node reported this itself".to_owned(),
+            reply: Some(report.note.clone()),
+            reply_kind: ReplyKind::Ok,
+            reading: format!("{}{key}", report.event),
+        });
+    }
+
     /// Prints how often each kind of reply came. Only the first call does so.
     pub fn print_totals(&mut self) {
         if std::mem::replace(&mut self.is_finished, true) {
@@ -89,7 +104,7 @@ impl TryOutput {
             let counts = by_kind.iter().map(|(reply_kind, replies)| {
                 let label = match reply_kind {
                     ReplyKind::Claim => "yes",
-                    ReplyKind::Ok if purpose == "probe" => "no",
+                    ReplyKind::Ok if purpose.ends_with("probe") => "no",
                     ReplyKind::Ok => "ok",
                     ReplyKind::Fail => "failed",
                     ReplyKind::Unmatched => "matched no rule",

@@ -97,7 +97,7 @@ impl<'a> Measurer<'a> {
         header.run.command = self.results.command.clone();
         // A measurement deliberately includes settings at which the system is slow or unstable.
         let may_fail = |it: &Property| it.is_liveness() || *it == Property::NoUnplannedExits;
-        Property::ALL.into_iter().filter(may_fail).for_each(|it| header.promises.withdraw(it));
+        Property::built_in().filter(may_fail).for_each(|it| header.promises.withdraw(it));
         let path = RunDir::reserve(&self.dir, &seed.to_string())?;
         let dir = RunDir::begin(path, &header, &config.options.source)?;
         let task = Task::Measure { protocol: *spec, trials };

@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
-use strum::{EnumMessage, IntoStaticStr, VariantArray};
+use strum::{EnumIter, EnumMessage, IntoEnumIterator, IntoStaticStr};
 
+use super::own_check::{OwnCheck, OwnKind};
 use super::{duration, text};
 
 /// Something that can be checked.
 // Reports list the properties in the order of declaration. The numbers fix the order of `Ord`, and so of the promises
 // in a saved history. `dethrone list` prints each doc comment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumMessage, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, EnumMessage, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
+#[repr(u8)]
 pub enum Property {
     /// No two nodes claim the same epoch.
     OneLeaderPerEpoch = 0,
@@ -31,6 +33,10 @@ pub enum Property {
     NoDuplicateWrites = 12,
     /// Each read returns what the last write left, in one order that fits real time.
     Linearizable = 9,
+    /// No two nodes are inside their work at once.
+    NoOverlappingWork = 13,
+    /// No key of the work is done twice.
+    WorkRunsOnce = 14,
     /// A quorum that is up and linked has a leader within a bound.
     ElectsWithin = 5,
     /// After a full heal, the nodes settle on one leader within a bound.
@@ -39,26 +45,50 @@ pub enum Property {
     StableLeader = 7,
     /// A node that is cut off from every quorum does not become leader.
     ElectionNeedsQuorum = 8,
+    /// A leader that has lost its quorum or its store stops claiming and working within a bound.
+    StopsWithin = 15,
+    /// A quorum that is up and linked completes a write, and work, within a bound of the last.
+    WritesResumeWithin = 16,
     /// After a full heal, every member answers again, one leads, and a write succeeds.
     Recovers = 10,
     /// No process crashes by itself, or exits with no fault to explain it.
     NoUnplannedExits = 11,
+    /// One of the user's own checks.
+    #[strum(disabled)]
+    Own(OwnCheck) = 17,
 }
 
 impl Property {
-    pub(crate) const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
+    /// Every property but the user's own checks.
+    pub(crate) fn built_in() -> impl Iterator<Item = Self> + Clone {
+        Self::iter()
+    }
+
+    pub(crate) fn own(kind: OwnKind, label: &str) -> Self {
+        Self::Own(OwnCheck::new(kind, label))
+    }
+
+    /// The kind of the user's own check that this is, if it is one.
+    pub(crate) fn own_kind(self) -> Option<OwnKind> {
+        if let Self::Own(check) = self { Some(check.kind) } else { None }
+    }
 
     /// The properties that every run promises unless it withdraws them.
     pub(crate) const DEFAULT: [Self; 2] = [Self::Recovers, Self::NoUnplannedExits];
 
     /// Whether a promise of this property must have a time bound.
     pub(crate) fn needs_bound(self) -> bool {
-        matches!(self, Self::ElectsWithin | Self::ConvergesWithin)
+        matches!(
+            self,
+            Self::ElectsWithin | Self::ConvergesWithin | Self::StopsWithin | Self::WritesResumeWithin
+        )
     }
 
     /// Whether the check depends on a run's timing, so that a run with unreliable timing cannot violate the property.
     pub(crate) fn is_liveness(self) -> bool {
-        self.needs_bound() || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
+        self.needs_bound()
+            || matches!(self, Self::StableLeader | Self::ElectionNeedsQuorum | Self::Recovers)
+            || self.own_kind() == Some(OwnKind::Expect)
     }
 
     /// Whether a part of any history can prove a violation, however the run ended.
@@ -68,12 +98,13 @@ impl Property {
 
     /// The name in files, flags and reports, such as `one-leader-per-epoch`.
     pub fn name(self) -> &'static str {
-        self.into()
+        if let Self::Own(check) = self { check.name } else { self.into() }
     }
 
     /// What the property requires, in one line.
     pub(crate) fn meaning(self) -> &'static str {
-        self.get_documentation().unwrap_or_default().trim_end_matches('.')
+        let text = self.own_kind().map_or_else(|| self.get_documentation(), |kind| kind.get_documentation());
+        text.unwrap_or_default().trim_end_matches('.')
     }
 }
 
@@ -81,18 +112,60 @@ impl FromStr for Property {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|property| property.name() == name).ok_or_else(|| {
-            format!("there is no property `{name}`; {}", text::suggest(name, Self::ALL.map(Self::name)))
+        let built_in = Self::built_in().find(|property| property.name() == name);
+        built_in.or_else(|| OwnCheck::parse(name).map(Self::Own)).ok_or_else(|| {
+            format!(
+                "there is no property `{name}`; {}",
+                text::suggest(name, Self::built_in().map(Self::name))
+            )
         })
     }
 }
 
-/// What a promise adds to its property: nothing, a time bound, or `"all"`.
+impl Serialize for Property {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Property {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// A word that makes a promise stronger or weaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Terms {
+    All,
+    AcrossNodes,
+    UnlessPaused,
+    Exactly,
+}
+
+impl Terms {
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+
+    fn property(self) -> Property {
+        match self {
+            Self::All | Self::AcrossNodes => Property::EpochsNeverRegress,
+            Self::UnlessPaused => Property::NoOverlappingWork,
+            Self::Exactly => Property::WorkRunsOnce,
+        }
+    }
+}
+
+/// What a promise adds to its property.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Qualifier {
     Plain,
     Within(Duration),
-    All,
+    Terms(Terms),
+    /// The user's own checks are promised wherever they are written, so a withdrawal of one must be remembered.
+    Withdrawn,
 }
 
 /// A promise of a property, or the withdrawal of one. Parse it from `NAME` or `NAME=VALUE`.
@@ -110,24 +183,31 @@ impl Promise {
 
     /// Reads one entry of a `promises` table.
     pub(crate) fn new(name: &str, value: &Value) -> Result<Self, String> {
-        use Property::{ConvergesWithin, ElectsWithin, EpochsNeverRegress, OneLeaderAtATime, Recovers};
-        let property = name.parse()?;
+        use Property::{OneLeaderAtATime, Own, Recovers};
+        let property: Property = name.parse()?;
+        let takes_bound = property.needs_bound() || matches!(property, OneLeaderAtATime | Recovers);
+        let terms = || Terms::iter().filter(|terms| terms.property() == property);
         let qualifier = match (property, value) {
+            (Own(_), Value::Bool(false)) => Some(Qualifier::Withdrawn),
             (_, Value::Bool(false)) => None,
-            (OneLeaderAtATime | ElectsWithin | ConvergesWithin | Recovers, Value::String(bound)) => {
+            (_, Value::String(bound)) if takes_bound => {
                 Some(Qualifier::Within(duration::parse(bound).map_err(|error| format!("`{name}`: {error}"))?))
             }
-            (ElectsWithin | ConvergesWithin, _) => {
+            _ if property.needs_bound() => {
                 return Err(format!("`{name}` needs a bound with a unit, such as \"10s\""));
             }
             (_, Value::Bool(true)) => Some(Qualifier::Plain),
-            (EpochsNeverRegress, Value::String(all)) if all == "all" => Some(Qualifier::All),
-            (EpochsNeverRegress, _) => return Err(format!("`{name}` takes true, false or \"all\"")),
             (OneLeaderAtATime, _) => {
                 return Err(format!("`{name}` takes true, false or a bound such as \"500ms\""));
             }
             (Recovers, _) => return Err(format!("`{name}` takes true, false or a bound such as \"30s\"")),
-            _ => return Err(format!("`{name}` takes true or false")),
+            _ => Some(Qualifier::Terms(terms().find(|terms| value == terms.word()).ok_or_else(|| {
+                let words = terms().map(|terms| format!("\"{}\"", terms.word()));
+                let mut choices =
+                    Vec::from_iter(["true".to_owned(), "false".to_owned()].into_iter().chain(words));
+                let last = choices.pop().unwrap_or_default();
+                format!("`{name}` takes {} or {last}", choices.join(", "))
+            })?)),
         };
         Ok(Self { property, qualifier })
     }
@@ -138,7 +218,8 @@ impl FromStr for Promise {
     type Err = String;
 
     fn from_str(argument: &str) -> Result<Self, String> {
-        let (name, value) = argument.split_once('=').unwrap_or((argument, "true"));
+        // The name of an assertion is its message, which may hold an equals sign.
+        let (name, value) = argument.rsplit_once('=').unwrap_or((argument, "true"));
         Self::new(name, &value.parse().map_or_else(|_| value.into(), Value::Bool))
     }
 }
@@ -161,7 +242,22 @@ impl Promises {
     }
 
     pub fn contains(&self, property: Property) -> bool {
-        self.0.contains_key(&property)
+        self.0.get(&property).is_some_and(|qualifier| *qualifier != Qualifier::Withdrawn)
+    }
+
+    /// Promises one of the user's own checks, unless it has been withdrawn.
+    pub fn add_own(&mut self, check: Property) {
+        self.0.entry(check).or_insert(Qualifier::Plain);
+    }
+
+    /// Every promised property.
+    pub fn properties(&self) -> impl Iterator<Item = Property> + Clone {
+        self.0.keys().copied().filter(|property| self.contains(*property))
+    }
+
+    /// The user's own checks, promised or withdrawn.
+    pub fn own_checks(&self) -> impl Iterator<Item = Property> {
+        self.0.keys().copied().filter(|property| property.own_kind().is_some())
     }
 
     /// The bound within which the property is promised, if it has one.
@@ -178,9 +274,14 @@ impl Promises {
         self.bound(Property::Recovers).unwrap_or_else(|| bounds.fold(ready_within, Duration::max))
     }
 
-    /// Whether the property is promised with `"all"`.
-    pub fn covers_all(&self, property: Property) -> bool {
-        self.0.get(&property) == Some(&Qualifier::All)
+    /// The word with which the property is promised, if it has one.
+    pub fn terms(&self, property: Property) -> Option<Terms> {
+        if let Qualifier::Terms(terms) = self.0.get(&property)? { Some(*terms) } else { None }
+    }
+
+    /// Whether a property is promised with these terms.
+    pub fn has(&self, terms: Terms) -> bool {
+        self.terms(terms.property()) == Some(terms)
     }
 }
 
@@ -190,7 +291,8 @@ impl Serialize for Promises {
             let value = match qualifier {
                 Qualifier::Plain => Value::Bool(true),
                 Qualifier::Within(bound) => duration::exact(*bound).into(),
-                Qualifier::All => "all".into(),
+                Qualifier::Terms(terms) => terms.word().into(),
+                Qualifier::Withdrawn => Value::Bool(false),
             };
             (property.name(), value)
         }))
@@ -203,8 +305,9 @@ mod tests {
 
     #[test]
     fn properties_keep_their_names_and_both_of_their_orders() {
-        let (mut sorted, names) =
-            (Property::ALL, |all: &[Property]| Vec::from_iter(all.iter().map(|one| one.name())).join(" "));
+        let (mut sorted, names) = (Vec::from_iter(Property::built_in()), |all: &[Property]| {
+            Vec::from_iter(all.iter().map(|one| one.name())).join(" ")
+        });
         sorted.sort();
         let first =
             "one-leader-per-epoch one-leader-at-a-time epochs-never-regress no-stale-writes no-lost-writes";
@@ -212,16 +315,20 @@ mod tests {
             "elects-within converges-within stable-leader election-needs-quorum",
             "recovers no-unplanned-exits",
         );
+        let (work, bounds) = ("no-overlapping-work work-runs-once", "stops-within writes-resume-within");
         assert_eq!(
-            names(&Property::ALL),
-            format!("{first} no-duplicate-writes linearizable {liveness} {last}")
+            names(&Vec::from_iter(Property::built_in())),
+            format!("{first} no-duplicate-writes linearizable {work} {liveness} {bounds} {last}")
         );
-        assert_eq!(names(&sorted), format!("{first} {liveness} linearizable {last} no-duplicate-writes"));
+        assert_eq!(
+            names(&sorted),
+            format!("{first} {liveness} linearizable {last} no-duplicate-writes {work} {bounds}")
+        );
     }
 
     #[test]
     fn each_property_has_a_meaning_of_one_line() {
         assert_eq!(Property::OneLeaderPerEpoch.meaning(), "No two nodes claim the same epoch");
-        assert!(Property::ALL.iter().all(|property| property.meaning().lines().count() == 1));
+        assert!(Property::built_in().all(|property| property.meaning().lines().count() == 1));
     }
 }

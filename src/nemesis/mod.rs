@@ -3,10 +3,12 @@
 mod backend;
 mod context;
 mod executor;
+mod expect;
 mod injector;
 mod named_faults;
 mod recovery;
 mod round;
+mod serve;
 #[cfg(test)]
 mod tests;
 mod trials;

@@ -4,8 +4,8 @@ use crate::fault::{ChangeId, ClusterState, Fault, Heal, Impact};
 use crate::model::Node;
 
 /// What one step has done, and what ends it.
-pub struct StepFault<'a> {
-    name: Option<&'a str>,
+pub struct StepFault {
+    name: Option<String>,
     pub heal: Heal,
     pub nodes: Vec<Node>,
     /// The change that the step made, if it made any. A crash of a node that is down makes none, and still keeps it down.
@@ -14,7 +14,7 @@ pub struct StepFault<'a> {
     last_change: ChangeId,
 }
 
-impl StepFault<'_> {
+impl StepFault {
     /// Whether the fault is still in force on a node. One that was healed and then injected again is another step's.
     fn holds(&self, node: &Node, state: &ClusterState) -> bool {
         let mut faults =
@@ -24,12 +24,12 @@ impl StepFault<'_> {
 }
 
 #[derive(Default)]
-pub struct NamedFaults<'a>(Vec<StepFault<'a>>);
+pub struct NamedFaults(Vec<StepFault>);
 
-impl<'a> NamedFaults<'a> {
+impl NamedFaults {
     pub fn add(
         &mut self,
-        name: Option<&'a str>,
+        name: Option<String>,
         fault: &Fault,
         nodes: Vec<Node>,
         change: Option<ChangeId>,
@@ -47,8 +47,8 @@ impl<'a> NamedFaults<'a> {
     }
 
     /// Takes out the faults of the steps with this name, each with the nodes on which no other step needs it to last.
-    pub fn take(&mut self, name: &str, state: &ClusterState) -> Vec<StepFault<'a>> {
-        let taken = Vec::from_iter(self.0.extract_if(.., |step| step.name == Some(name)));
+    pub fn take(&mut self, name: &str, state: &ClusterState) -> Vec<StepFault> {
+        let taken = Vec::from_iter(self.0.extract_if(.., |step| step.name.as_deref() == Some(name)));
         let narrowed = taken.into_iter().map(|step| {
             let is_shared =
                 |node| self.0.iter().any(|other| other.heal == step.heal && other.holds(node, state));

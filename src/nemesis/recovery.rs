@@ -119,8 +119,8 @@ impl Nemesis<'_> {
                 return Some(Next::Overdue);
             }
             let Some(bound) = bound else { return Some(Next::GoOn) };
-            let margin =
-                failover * MARGIN_FAILOVERS + workload.probe.timeout + speed::allowance(workload.speed);
+            let probe_timeout = workload.probe.as_ref().map_or(Duration::ZERO, |probe| probe.timeout);
+            let margin = failover * MARGIN_FAILOVERS + probe_timeout + speed::allowance(workload.speed);
             let timeout = bound + wait.fault_time + margin + observer.starved.min(bound);
             let lacks = observer
                 .groups()

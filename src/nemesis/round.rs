@@ -13,16 +13,18 @@ use crate::fault::clock::ClockHeal;
 use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, FaultKind, Heal, Targets};
 use crate::history::{Note, Remark, RoundStart};
-use crate::model::{Epoch, Node, Property, text};
+use crate::model::{Epoch, Node, Property, speed, text};
 use crate::observer::{NodeView, Observer};
 use crate::plan::{Await, AwaitEvent, Control, HealScope, Leaders, Round, Step, StepAction, Target};
 
 /// Why a step was not completed.
-enum Incomplete {
+pub enum Incomplete {
     /// These nodes were already as the step would have left them.
     NoChange(Vec<Node>),
     /// No node matched a target, so the round ends. The text says why.
     NoTarget(String),
+    /// A wait or an expectation reached its limit. The history has a note of that, and the round goes on.
+    Unmet(String),
     /// An error of the harness, which ends the run.
     Fatal(anyhow::Error),
 }
@@ -34,12 +36,12 @@ impl From<anyhow::Error> for Incomplete {
 }
 
 /// What a round remembers between its steps.
-struct RoundExecutor<'r, 'a> {
-    nemesis: &'r mut Nemesis<'a>,
+pub struct RoundExecutor<'r, 'a> {
+    pub nemesis: &'r mut Nemesis<'a>,
     /// The index of the group in which roles are resolved and events are awaited.
     group: usize,
     nodes_by_step_name: BTreeMap<String, Vec<Node>>,
-    faults: NamedFaults<'r>,
+    faults: NamedFaults,
     previous_leader: PreviousLeader,
     last_action: LastAction,
     /// Whether the round has so far only tried a disk fault that did not land, so that no failover is expected.
@@ -62,12 +64,7 @@ struct LastAction {
 }
 
 /// Plays the round at `index` of its plan. Its roles, such as `leader`, are those of `group`.
-pub async fn play<'r>(
-    nemesis: &'r mut Nemesis<'_>,
-    round: &'r Round,
-    index: usize,
-    group: usize,
-) -> Result<()> {
+pub async fn play(nemesis: &mut Nemesis<'_>, round: &Round, index: usize, group: usize) -> Result<()> {
     let journal = nemesis.journal;
     let group_suffix = nemesis.workload.groups.get(group).filter(|_| round.is_for_any_group);
     let group_suffix = group_suffix.map(|name| format!(" (group {name})")).unwrap_or_default();
@@ -75,24 +72,14 @@ pub async fn play<'r>(
         index: Some(index),
         note: format!("{}{group_suffix}", round.description),
     }));
-    let mut executor = journal.with_observer(|observer, now| RoundExecutor {
-        nemesis,
-        group,
-        nodes_by_step_name: BTreeMap::new(),
-        faults: NamedFaults::default(),
-        previous_leader: PreviousLeader { node: observer.group(group).leader(now).cloned(), seen_at: now },
-        last_action: LastAction { began: now, highest_epoch: observer.group(group).highest_epoch().cloned() },
-        only_disk_fault_missed: false,
-        faults_landed_at_start: observer.counts.faults,
-        has_run_command: false,
-    });
+    let mut executor = RoundExecutor::new(nemesis, group);
     for (number, step) in (1..).zip(&round.steps) {
         let step_label = format!("step {number} of \"{}\"", round.description);
         let skip = |nodes, note| journal.note(Note::Skip(Remark::new(nodes, note)));
         match executor.step(step).await {
             Err(Incomplete::Fatal(error)) => return Err(error),
             _ if journal.is_stopping() => break,
-            Ok(()) => {}
+            Ok(_) | Err(Incomplete::Unmet(_)) => {}
             Err(Incomplete::NoChange(nodes)) => {
                 skip(nodes, format!("{step_label}: it would have changed nothing"))
             }
@@ -102,27 +89,75 @@ pub async fn play<'r>(
             }
         }
     }
+    executor.outlast_stop_bound().await;
     Ok(())
 }
 
-impl<'r> RoundExecutor<'r, '_> {
-    async fn step(&mut self, step: &'r Step) -> Result<(), Incomplete> {
+impl<'r, 'a> RoundExecutor<'r, 'a> {
+    pub fn new(nemesis: &'r mut Nemesis<'a>, group: usize) -> Self {
+        nemesis.journal.with_observer(|observer, now| Self {
+            nemesis,
+            group,
+            nodes_by_step_name: BTreeMap::new(),
+            faults: NamedFaults::default(),
+            previous_leader: PreviousLeader {
+                node: observer.group(group).leader(now).cloned(),
+                seen_at: now,
+            },
+            last_action: LastAction {
+                began: now,
+                highest_epoch: observer.group(group).highest_epoch().cloned(),
+            },
+            only_disk_fault_missed: false,
+            faults_landed_at_start: observer.counts.faults,
+            has_run_command: false,
+        })
+    }
+
+    /// Keeps a leader that has lost its quorum or its store cut off until `stops-within` can be judged.
+    pub async fn outlast_stop_bound(&self) {
+        let Nemesis { workload, journal, .. } = *self.nemesis;
+        let leader = self.previous_leader.node.as_ref();
+        let is_stranded =
+            leader.is_some_and(|leader| self.nemesis.state(|state| state.runs_stranded(leader)));
+        if let Some(bound) = workload.promises.bound(Property::StopsWithin).filter(|_| is_stranded) {
+            let elapsed = journal.clock.since(journal.with_observer(|observer, _| observer.changed_at));
+            let length = bound + workload.failover + speed::allowance(workload.speed);
+            self.nemesis.sleep(length.saturating_sub(elapsed)).await;
+        }
+    }
+
+    /// Returns the nodes that the step hit, or the one at which its event happened.
+    pub async fn step(&mut self, step: &Step) -> Result<Vec<Node>, Incomplete> {
         let journal = self.nemesis.journal;
         let (nodes, change) = match &step.action {
-            StepAction::Control(Control::Heal { heal }) => return self.heal(HealScope::of(heal)).await,
+            StepAction::Control(Control::Heal { heal }) => {
+                return self.heal(HealScope::of(heal)).await.map(|()| Vec::new());
+            }
             StepAction::Control(Control::Sleep { sleep }) => {
                 self.nemesis.sleep(sleep.duration(self.nemesis.workload.failover)).await;
-                return Ok(());
+                return Ok(Vec::new());
+            }
+            StepAction::Control(Control::Expect { expect, within }) => {
+                let (name, failover) =
+                    (step.expectation().expect("the plan is valid"), self.nemesis.workload.failover);
+                let usual = failover * TIMEOUT_FAILOVERS + self.nemesis.speed_allowance();
+                let limit = within.map_or(usual, |within| within.duration(failover));
+                let unmet = self.nemesis.expect(name, expect, self.group, limit).await;
+                return unmet.map_or(Ok(Vec::new()), |why| Err(Incomplete::Unmet(why)));
             }
             StepAction::Control(Control::Await(wait)) => {
                 let found = self.wait(wait).await?;
-                self.nodes_by_step_name.extend(step.name.clone().map(|name| (name, Vec::from_iter(found))));
-                return Ok(());
+                self.nodes_by_step_name
+                    .extend(step.name.clone().map(|name| (name, Vec::from_iter(found.clone()))));
+                let unmet = || Incomplete::Unmet(format!("the wait reached its limit: {}", step.text(", ")));
+                return found.map(|node| vec![node]).ok_or_else(unmet);
             }
             StepAction::Control(Control::QueueWrites {}) => {
-                (self.nemesis.queue_writes)(&self.begin_action(step).await?.sorted());
+                let nodes = self.begin_action(step).await?.sorted();
+                (self.nemesis.queue_writes)(&nodes);
                 self.only_disk_fault_missed = false;
-                return Ok(());
+                return Ok(nodes);
             }
             StepAction::Control(Control::Resume { process }) => {
                 self.heal_targets(step, Heal::Process(ProcessHeal::Resume { process: process.clone() }))
@@ -136,15 +171,15 @@ impl<'r> RoundExecutor<'r, '_> {
                 let change = self.nemesis.inject(fault, &victims).await?;
                 self.has_run_command |= fault.kind() == FaultKind::Command;
                 let last_change = journal.with_observer(|observer, _| observer.last_change);
-                self.faults.add(step.name.as_deref(), fault, victims.sorted(), change, last_change);
+                self.faults.add(step.name.clone(), fault, victims.sorted(), change, last_change);
                 (victims.in_plan_order, change)
             }
         };
-        change.ok_or(Incomplete::NoChange(nodes))?;
+        change.ok_or_else(|| Incomplete::NoChange(nodes.clone()))?;
         let none_landed =
             journal.with_observer(|observer, _| observer.counts.faults) == self.faults_landed_at_start;
         self.only_disk_fault_missed = none_landed && matches!(step.fault(), Some(Fault::Disk(_)));
-        Ok(())
+        Ok(nodes)
     }
 
     /// Applies a heal to the targets of a step. Returns them, and the change if there was any to make.
@@ -216,7 +251,13 @@ impl<'r> RoundExecutor<'r, '_> {
         let read_leaders = |observer: &Observer, now| {
             let group = observer.group(self.group);
             let (leader, old_leader) = (group.leader(now).cloned(), group.old_leader(now).cloned());
-            Leaders { workload, leader, old_leader, campaigning: group.campaigning(now).cloned().collect() }
+            let pool_leaders = workload.probed_pools().filter_map(|(members, _)| {
+                let nodes = Vec::from_iter(members.iter().map(|member| member.name.clone()));
+                observer.pool_leader(&nodes, observer.changed_at).cloned()
+            });
+            let (campaigning, pool_leaders) =
+                (group.campaigning(now).cloned().collect(), pool_leaders.collect());
+            Leaders { workload, leader, old_leader, campaigning, pool_leaders }
         };
         let is_filled = |observer: &Observer, now| {
             read_leaders(observer, now).unfilled_role(targets).is_none().then_some(())

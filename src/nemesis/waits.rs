@@ -7,6 +7,7 @@ use crate::fault::Assume;
 use crate::model::Node;
 use crate::model::duration::{self, nanoseconds};
 use crate::observer::{NodeView, Observer};
+use crate::workload::Workload;
 
 /// A wait for what should not happen lasts for this many failovers, which is enough for a flawed system to do it anyway.
 const UNEXPECTED_FAILOVERS: u32 = 3;
@@ -54,6 +55,12 @@ impl Nemesis<'_> {
     /// Whether in each group one node has led and all the others have said no for `length`, and that leader has
     /// accepted a write, all after `since`.
     pub(super) fn is_settled(&self, observer: &Observer, now: u64, since: u64, length: Duration) -> bool {
+        // With no probe, the nodes may rightly take turns at the work.
+        if self.workload.probe.is_none() {
+            let (group, until) = (observer.group(0), since + nanoseconds(length));
+            let has_worked = group.claimants(now).any(|(_, view)| self.has_written(view, since));
+            return has_worked && group.state.views.values().all(|view| view.probed_at >= until);
+        }
         let mut leaders = observer.groups().map(|group| group.agreed_leader(now, since, length));
         leaders.all(|leader| leader.is_some_and(|(_, view)| self.has_written(view, since)))
     }
@@ -72,7 +79,11 @@ impl Nemesis<'_> {
     }
 
     pub(super) fn writes_suffix(&self) -> &'static str {
-        if self.workload.has_writes() { " that takes writes" } else { "" }
+        match self.workload {
+            Workload { work: Some(_), write: None, register: None, .. } => " that does its work",
+            workload if workload.has_writes() => " that takes writes",
+            _ => "",
+        }
     }
 
     /// Waits for `future`. If the limit comes first, the history gets a note that names what was `awaited`.

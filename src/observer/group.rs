@@ -1,7 +1,10 @@
 //! The current leader of one group, according to the latest probes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
+
+use serde_json::{Value, json};
 
 use crate::fault::ClusterState;
 use crate::history::{Kind, Operation, Phase};
@@ -26,6 +29,8 @@ pub struct NodeView {
     pub reign_since: Option<u64>,
     /// When the latest write that the node acknowledged was sent.
     pub written_at: u64,
+    /// What expressions see of the latest answer.
+    variables: Option<Arc<Value>>,
     /// Why the latest probe was not answered.
     pub probe_error: Option<String>,
     /// The error of the latest write that was not acknowledged.
@@ -51,6 +56,8 @@ pub struct GroupState {
     /// Whether clients add to a set. If so, only adds count as writes: the final read shows any lost add, but a lost
     /// write of a register may go unseen.
     has_adds: bool,
+    /// Whether there are writes of any kind. If not, work counts as a write.
+    has_writes: bool,
 }
 
 impl GroupState {
@@ -64,10 +71,12 @@ impl GroupState {
             changed_at: 0,
             newest_reign: 0,
             has_adds: false,
+            has_writes: false,
         }
     }
 
     pub(super) fn on_completion(&mut self, invoked: u64, completion: &Operation, max_age: u64) {
+        self.has_writes |= completion.f.is_write();
         self.has_adds |= completion.f == Kind::Add;
         match (completion.f, completion.phase) {
             (Kind::Write | Kind::Cas, _) if self.has_adds => {}
@@ -87,6 +96,12 @@ impl GroupState {
         }
     }
 
+    pub(super) fn on_work_done(&mut self, node: &Node, began: u64) {
+        if let Some(view) = self.views.get_mut(node).filter(|_| !self.has_writes) {
+            view.written_at = view.written_at.max(began);
+        }
+    }
+
     fn on_probe(&mut self, invoked: u64, probe: &Operation, max_age: u64) {
         let Some(view) = self.views.get_mut(&probe.node) else { return };
         view.probe_error.clone_from(&probe.error);
@@ -95,6 +110,7 @@ impl GroupState {
             self.changed_at = probe.time;
         }
         let Some(leads) = probe.leads else { return };
+        view.variables.clone_from(&probe.variables);
         let new_reign = leads && (view.reign_since.is_none() || view.epoch != probe.epoch);
         if new_reign {
             (self.changed_at, self.newest_reign) = (probe.time, probe.time);
@@ -134,6 +150,22 @@ impl<'a> GroupView<'a> {
     pub fn claimants(self, now: u64) -> impl Iterator<Item = (&'a Node, &'a NodeView)> {
         let claims = self.state.views.iter().filter(move |(_, view)| self.answer(view, now) == Some(true));
         claims.filter(move |(node, _)| self.cluster.is_running(node))
+    }
+
+    /// The latest reply of each running node that answers, as the user's own checks see it, and when the oldest of
+    /// them was asked for. It is `None` if no node answers.
+    pub fn replies(self, now: u64) -> Option<(Vec<Value>, u64)> {
+        let views = self.state.views.iter();
+        let views =
+            views.filter(|(node, view)| self.answer(view, now).is_some() && self.cluster.is_running(node));
+        let asked = views.clone().map(|(_, view)| view.probed_at).min()?;
+        let reply = |(node, view): (&Node, &NodeView)| {
+            let mut reply = view.variables.as_deref().cloned().unwrap_or_default();
+            (reply["node"], reply["leads"], reply["epoch"]) =
+                (json!(node), json!(view.leads), json!(view.epoch));
+            reply
+        };
+        Some((views.map(reply).collect(), asked))
     }
 
     /// The claimant with the highest epoch, or with the newest reign if epochs are equal.

@@ -1,15 +1,17 @@
-//! The live state of a run, such as who leads now. The nemesis picks its targets from it. Verdicts never depend on it.
+//! The live state of a run, such as who leads now. The nemesis picks its targets from it. The checks never read it.
 
 mod group;
+mod work;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::fault::{ChangeId, ClusterState, FaultKind, Impact, StateEvent};
 use crate::history::{Note, Operation, Phase};
-use crate::model::Node;
 use crate::model::duration::nanoseconds;
+use crate::model::{Epoch, Node};
 use group::GroupState;
+use work::WorkView;
 
 pub use group::{GroupView, NodeView};
 
@@ -40,6 +42,9 @@ pub struct Observer {
     pub failover: Duration,
     groups: Vec<GroupState>,
     pub counts: Counts,
+    pub work: WorkView,
+    /// The support nodes whose latest answer was that they lead their pool, with the epoch and when they were asked.
+    pool_claims: BTreeMap<Node, (Option<Epoch>, u64)>,
     lines: VecDeque<LogLine>,
     pub state: ClusterState,
     pub last_change: ChangeId,
@@ -49,6 +54,8 @@ pub struct Observer {
     pub starved: Duration,
     /// When the state of the cluster or a node's answer last changed.
     pub disturbed_at: u64,
+    /// When the state of the cluster last changed.
+    pub changed_at: u64,
 }
 
 impl Observer {
@@ -58,12 +65,15 @@ impl Observer {
             failover,
             groups: names.map(|name| GroupState::new(name, &state.candidates)).collect(),
             counts: Counts::default(),
+            work: WorkView::default(),
+            pool_claims: BTreeMap::new(),
             lines: VecDeque::new(),
             state,
             last_change: 0,
             landed: BTreeSet::new(),
             starved: Duration::ZERO,
             disturbed_at: 0,
+            changed_at: 0,
         }
     }
 
@@ -75,6 +85,20 @@ impl Observer {
             group.on_completion(invoked, completion, nanoseconds(self.failover));
             self.disturbed_at = self.disturbed_at.max(group.changed_at);
         }
+    }
+
+    /// Applies a support node's answer to a probe that was sent at `asked`. `claim` has its epoch if it leads.
+    pub fn on_pool_probe(&mut self, node: &Node, asked: u64, claim: Option<Option<Epoch>>) {
+        self.pool_claims.remove(node);
+        self.pool_claims.extend(claim.map(|epoch| (node.clone(), (epoch, asked))));
+    }
+
+    /// The running node of a support pool that has claimed to lead it since `time`, with the highest epoch.
+    pub fn pool_leader(&self, pool: &[Node], time: u64) -> Option<&Node> {
+        let claims = self.pool_claims.iter().filter(|(node, (_, asked))| {
+            pool.contains(node) && *asked >= time && self.state.is_running(node)
+        });
+        claims.max_by_key(|(_, claim)| *claim).map(|(node, _)| node)
     }
 
     pub fn on_log_line(&mut self, line: LogLine) {
@@ -93,12 +117,15 @@ impl Observer {
     }
 
     pub fn apply(&mut self, time: u64, event: StateEvent) {
-        self.disturbed_at = time;
+        (self.disturbed_at, self.changed_at) = (time, time);
         match event {
             StateEvent::Began(change) => self.last_change = change.id,
             StateEvent::Ended { change, landed: true } => {
                 self.counts.faults += usize::from(change.is_fault());
                 self.landed.extend(change.kind());
+                if let Some(Impact::Down(_)) = change.impact() {
+                    self.work.on_exit(&change.nodes);
+                }
                 // A data loss counts as a crash too, even if the processes had already exited and none was killed.
                 if let Some(Impact::DataLoss { .. }) = change.impact() {
                     self.landed.insert(FaultKind::Crash);
@@ -114,10 +141,17 @@ impl Observer {
     }
 
     pub fn on_note(&mut self, time: u64, note: &Note) {
+        if let Note::Exit(exit) | Note::Respawn(exit) = note {
+            self.work.on_exit(&exit.nodes);
+        }
         if let Note::Exit(exit) = note {
             self.apply(time, StateEvent::Exited { nodes: &exit.nodes, description: &exit.note });
         } else if let Note::Starved(starvation) = note {
             self.starved += Duration::from_nanos(time - starvation.since);
+        } else if let Note::Work(report) = note
+            && let Some(began) = self.work.on_report(time, report)
+        {
+            self.groups[0].on_work_done(report.node(), began);
         }
     }
 

@@ -27,7 +27,7 @@ pub struct Agenda<'p> {
 
 impl<'p> Agenda<'p> {
     /// Owes the opening round, once for each of `groups` if it aims at their leaders. With `each_kind` it also owes the
-    /// first round in the plan that has each kind of fault, and those that say `always`. It never plays a kind that is `unavailable`.
+    /// first round in the plan that has each kind of fault, and those that say `always` or have an `expect`. It never plays a kind that is `unavailable`.
     ///
     /// A plan that is played in order owes each of its rounds as it would the opening one, and draws none.
     pub fn new(plan: &'p Plan, seed: u64, groups: usize, each_kind: bool, unavailable: &[FaultKind]) -> Self {
@@ -48,7 +48,8 @@ impl<'p> Agenda<'p> {
             return agenda;
         }
         playable.iter().for_each(|&index| agenda.register(index, &plan.rounds[index]));
-        let always = playable.iter().copied().filter(|&index| plan.rounds[index].always);
+        let is_owed = |round: &Round| round.always || round.expectations().next().is_some();
+        let always = playable.iter().copied().filter(|&index| is_owed(&plan.rounds[index]));
         let examples = agenda.rounds_with.values().map(|indexes| indexes[0]).chain(always);
         let mut examples = BTreeSet::from_iter(examples.filter(|_| each_kind));
 

@@ -112,6 +112,11 @@ pub fn spare_support_clocks(steps: &mut [Step], workload: &Workload) {
     // The words that may stand for a support node.
     let mut wide = Vec::from_iter(support.flat_map(|member| [member.pool.clone(), member.name.to_string()]));
     let has_support = !wide.is_empty();
+    wide.extend(
+        workload
+            .probed_pools()
+            .flat_map(|(pool, _)| [format!("leader:{}", pool[0].pool), "leader:support".into()]),
+    );
     wide.extend(["all", "others"].into_iter().chain(has_support.then_some("support")).map(String::from));
     for step in steps {
         if step.fault().is_some_and(|fault| fault.kind() == FaultKind::ClockJump) {

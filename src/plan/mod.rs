@@ -18,3 +18,4 @@ pub use load::spare_support_clocks;
 pub use rounds::{Plan, Round};
 pub use step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
 pub use target::{Leaders, Target};
+pub use validate::Validator;

@@ -8,6 +8,7 @@ use toml::Value;
 use super::step::Step;
 use crate::fault::{Fault, FaultKind};
 use crate::history::Omission;
+use crate::model::Property;
 
 /// The rounds from which a run draws. The nemesis heals after each.
 #[derive(Debug)]
@@ -54,6 +55,10 @@ impl Plan {
 }
 
 impl Round {
+    pub fn expectations(&self) -> impl Iterator<Item = Property> {
+        self.steps.iter().filter_map(Step::expectation)
+    }
+
     pub fn kinds(&self) -> impl Iterator<Item = FaultKind> {
         self.steps.iter().filter_map(Step::fault).map(Fault::kind)
     }

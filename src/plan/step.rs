@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Length, Ports, Targets};
+use crate::model::{OwnKind, Property};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub action: StepAction,
-    /// There are none for `heal`, `await` and `sleep`.
+    /// There are none for `heal`, `await`, `sleep` and `expect`.
     pub targets: Targets,
     /// Later steps of the round may use this name for the step's nodes, and to heal this step alone.
     pub name: Option<String>,
@@ -38,6 +39,11 @@ pub enum Control {
     Await(Await),
     Sleep {
         sleep: Length,
+    },
+    /// Waits for an expression over the nodes' replies to be true. The step's name is that of a property.
+    Expect {
+        expect: String,
+        within: Option<Length>,
     },
 }
 
@@ -113,6 +119,12 @@ impl Step {
         if let StepAction::Fault(fault) = &self.action { Some(fault) } else { None }
     }
 
+    /// The property that an `expect` step checks.
+    pub fn expectation(&self) -> Option<Property> {
+        let is_expect = matches!(self.action, StepAction::Control(Control::Expect { .. }));
+        self.name.as_ref().filter(|_| is_expect).map(|name| Property::own(OwnKind::Expect, name))
+    }
+
     /// The targets among which the nodes that get the step's name are found.
     pub fn named_targets(&self) -> Targets {
         match &self.action {
@@ -135,7 +147,8 @@ impl Step {
                 Control::Resume { .. }
                 | Control::ResetClock {}
                 | Control::QueueWrites {}
-                | Control::Sleep { .. },
+                | Control::Sleep { .. }
+                | Control::Expect { .. },
             ) => (Vec::new(), None),
         };
         [&self.targets]

@@ -49,6 +49,17 @@ impl StepError {
     }
 }
 
+impl std::fmt::Display for StepError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.cause {
+            Cause::Message(message) => f.write_str(message),
+            Cause::Value(error) => {
+                write!(f, "`{}`: {}", self.key.as_deref().unwrap_or_default(), error.message())
+            }
+        }
+    }
+}
+
 type Options<'a> = &'a mut dyn Iterator<Item = (&'a str, Value)>;
 type Read = Box<dyn Fn(Options) -> Result<StepAction, toml::de::Error> + Send + Sync>;
 

@@ -17,6 +17,8 @@ pub enum Target {
     Node(Node),
     /// The nodes of a pool.
     Pool(Vec<Node>),
+    /// The leader among these nodes of a support pool, by the pool's own probe.
+    PoolLeader(Vec<Node>),
     /// The nodes that an earlier step of the round gave this name.
     Named(String),
 }
@@ -40,13 +42,22 @@ pub enum Role {
     Majority,
     Candidates,
     Support,
+    /// The leader of one of the support pools that have a probe.
+    #[strum(serialize = "leader:support")]
+    SupportLeader,
 }
 
 impl Role {
     /// The fewest candidates with which somebody can hold this role.
     fn fewest_candidates(self) -> usize {
         match self {
-            Self::Leader | Self::Any | Self::All | Self::Majority | Self::Candidates | Self::Support => 1,
+            Self::Leader
+            | Self::Any
+            | Self::All
+            | Self::Majority
+            | Self::Candidates
+            | Self::Support
+            | Self::SupportLeader => 1,
             Self::OldLeader | Self::Candidate | Self::Follower | Self::Followers | Self::Others => 2,
             Self::Minority | Self::MinorityWithLeader => 3,
         }
@@ -78,9 +89,21 @@ impl Target {
             .iter()
             .zip(0..)
             .map(|(group, number)| (format!("leader:{group}"), Self::LeaderOf(number)));
+        let pool_leaders = workload.probed_pools().map(|(members, _)| {
+            (
+                format!("leader:{}", members[0].pool),
+                Self::PoolLeader(members.iter().map(|it| it.name.clone()).collect()),
+            )
+        });
         let nodes = workload.nodes().into_iter().map(|node| (node.to_string(), Self::Node(node)));
-        let known = Vec::from_iter(names.chain(pools).chain(roles).chain(leaders).chain(nodes));
+        let known =
+            Vec::from_iter(names.chain(pools).chain(leaders).chain(roles).chain(pool_leaders).chain(nodes));
         known.iter().find(|(name, _)| name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
+            let is_support =
+                |pool: &&str| workload.members.iter().any(|it| it.pool == *pool && !it.is_candidate);
+            if let Some(pool) = word.strip_prefix("leader:").filter(is_support) {
+                return format!("nothing says who leads `{pool}`; give the workload a [pool.{pool}.probe]");
+            }
             let hint = text::suggest(word, known.iter().map(|(name, _)| name.as_str()));
             format!("`{word}` is no role, no node, no pool, and no name that an earlier step gave; {hint}")
         })
@@ -100,7 +123,9 @@ impl Target {
             Self::Role(Role::Majority) => candidates / 2 + 1,
             Self::Role(Role::Minority | Role::MinorityWithLeader) => (candidates - 1) / 2,
             Self::Role(Role::Leader | Role::OldLeader | Role::Candidate | Role::Follower | Role::Any)
+            | Self::Role(Role::SupportLeader)
             | Self::LeaderOf(_)
+            | Self::PoolLeader(_)
             | Self::Node(_) => 1,
         })
     }
@@ -129,6 +154,9 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
             "this workload has no support nodes; aim at others, or give it a [pool.NAME]".to_owned(),
         );
     }
+    if workload.probed_pools().next().is_none() && roles.clone().any(|role| *role == Role::SupportLeader) {
+        return Some("no support pool of this workload has a probe; give one a [pool.NAME.probe]".to_owned());
+    }
     // Only a cluster of one, which has no support node, can have too few nodes but enough candidates.
     let needed =
         roles.map(|role| role.fewest_candidates()).chain((nodes < fewest_nodes).then_some(fewest_nodes));
@@ -146,6 +174,8 @@ pub struct Leaders<'a> {
     pub leader: Option<Node>,
     pub old_leader: Option<Node>,
     pub campaigning: Vec<Node>,
+    /// The leader of each support pool that has a probe and a leader.
+    pub pool_leaders: Vec<Node>,
 }
 
 impl Leaders<'_> {
@@ -154,9 +184,17 @@ impl Leaders<'_> {
         targets.iter().find_map(|target| match target {
             Target::Role(Role::OldLeader) if self.old_leader.is_none() => Some("old leader"),
             Target::Role(Role::Candidate) if self.campaigning.is_empty() => Some("candidate in an election"),
+            Target::Role(Role::SupportLeader) if self.pool_leaders.is_empty() => {
+                Some("leader of a support pool")
+            }
+            Target::PoolLeader(pool) if self.leader_of(pool).is_none() => Some("leader of the pool"),
             _ if target.needs_leader() && self.leader.is_none() => Some("leader"),
             _ => None,
         })
+    }
+
+    fn leader_of(&self, pool: &[Node]) -> Option<&Node> {
+        self.pool_leaders.iter().find(|leader| pool.contains(leader))
     }
 
     /// The nodes that some targets stand for, in their order and without repeats.
@@ -170,6 +208,7 @@ impl Leaders<'_> {
         for target in targets {
             match target {
                 Target::LeaderOf(_) => nodes.extend(self.leader.clone()),
+                Target::PoolLeader(pool) => nodes.extend(self.leader_of(pool).cloned()),
                 Target::Node(node) => nodes.push(node.clone()),
                 Target::Pool(pool) => nodes.extend_from_slice(pool),
                 Target::Named(name) => nodes.extend(named.get(name).into_iter().flatten().cloned()),
@@ -186,6 +225,7 @@ impl Leaders<'_> {
             Role::All | Role::Others => self.workload.nodes(),
             Role::OldLeader => Vec::from_iter(self.old_leader.clone()),
             Role::Candidate => self.campaigning.clone(),
+            Role::SupportLeader => self.pool_leaders.clone(),
             Role::Support => self.workload.nodes_where(|member| !member.is_candidate),
             _ => self.workload.candidates(),
         };
@@ -198,7 +238,7 @@ impl Leaders<'_> {
         }
         let count = nodes.len();
         let (skip, take) = match role {
-            Role::Leader | Role::OldLeader | Role::Candidate | Role::Any => (0, 1),
+            Role::Leader | Role::OldLeader | Role::Candidate | Role::Any | Role::SupportLeader => (0, 1),
             Role::Follower => (1, 1),
             Role::Followers | Role::Others => (1, count),
             Role::All | Role::Candidates | Role::Support => (0, count),

@@ -16,7 +16,10 @@ fn mixed(nodes: i64, first_line: &str) -> Plan {
 
 #[test]
 fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
-    let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
+    let workload = example(
+        5,
+        "command.transfer.run = ['true']\npool.store.process.main.command = ['store']\npool.store.probe = { exec = ['role'], leads = 'true' }",
+    );
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
@@ -89,6 +92,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
     let nodes = workload.nodes();
     let scene = Leaders {
         workload: &workload,
+        pool_leaders: Vec::new(),
         leader: Some(Node::new("n4")),
         old_leader: None,
         campaigning: Vec::new(),
@@ -117,6 +121,7 @@ fn only_all_and_support_and_a_pool_reach_support_nodes() {
     let workload = pooled("", "").unwrap();
     let scene = Leaders {
         workload: &workload,
+        pool_leaders: Vec::new(),
         leader: Some(Node::new("n1")),
         old_leader: None,
         campaigning: Vec::new(),
@@ -152,7 +157,8 @@ fn support_nodes_make_up_no_minority() {
 
 #[test]
 fn no_pool_can_take_the_name_of_a_role() {
-    for name in Role::iter() {
+    // No pool's name has a colon.
+    for name in Role::iter().filter(|role| *role != Role::SupportLeader) {
         let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
         assert!(message.contains("is a role in plans"), "{message}");
     }

@@ -7,14 +7,15 @@ use super::step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
 use super::syntax::StepError;
 use super::target::{self, Role, Target};
 use crate::fault::{Need, Targets, command};
-use crate::model::text;
-use crate::workload::Workload;
+use crate::model::{OwnCheck, text};
+use crate::workload::{Condition, Workload};
 
 /// The most by which one round may step a clock, in all. It stays after 1970, and far from overflow in 2262.
 const FURTHEST_YEARS: u64 = 50;
 const YEAR_SECONDS: u64 = 31_557_600;
 
 /// Takes the steps of one round, in order.
+#[derive(Clone)]
 pub struct Validator<'a> {
     workload: &'a Workload,
     names: Vec<String>,
@@ -45,6 +46,17 @@ impl<'a> Validator<'a> {
                 Vec::from_iter(process.as_deref().map(Need::Process))
             }
             StepAction::Control(Control::Await(wait)) => self.wait(wait).map(|()| Vec::new())?,
+            StepAction::Control(Control::Expect { expect, .. }) => {
+                let unnamed = || {
+                    StepError::whole(
+                        "this step must also have a name for the report, as in name = \"one-leader\"",
+                    )
+                };
+                OwnCheck::check_label(step.name.as_ref().ok_or_else(unnamed)?)
+                    .map_err(|why| StepError::at("name", why))?;
+                let condition = Condition::new("expect", expect, &self.workload.scope);
+                return condition.map(drop).map_err(|why| StepError::at("expect", why));
+            }
             StepAction::Control(Control::Heal { heal }) => self.heal(heal).map(|()| Vec::new())?,
             StepAction::Control(Control::ResetClock {} | Control::QueueWrites {} | Control::Sleep { .. }) => {
                 Vec::new()

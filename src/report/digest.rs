@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Serialize;
 use serde_json::json;
 
+use super::advice::advice;
 use super::notes::{abridge, notes};
 use super::sentences::{self, prefixed};
 use super::sources::{self, Raw};
@@ -91,6 +92,7 @@ pub struct Entry {
     pub verdict: &'static str,
     pub reason: Option<String>,
     pub reasoning: &'static str,
+    pub advice: Option<String>,
     pub caveat: Option<&'static str>,
     pub episodes: Vec<Episode>,
     /// The number of episodes, including those that are not shown.
@@ -250,6 +252,7 @@ fn entries(history: &History, findings: &Findings, expected: Option<Property>) -
         verdict: outcome.verdict().name(),
         reason: if let Outcome::Inconclusive(reason) = outcome { Some(excerpt(reason, 1000)) } else { None },
         reasoning: sentences::reasoning(*property),
+        advice: advice(finding, findings),
         caveat: sentences::caveat(*property),
         episodes: outcome.violations().iter().take(limit(finding)).map(&mut episode).collect(),
         count: outcome.violations().len(),

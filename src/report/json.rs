@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::advice::advice;
 use super::{notes, sources};
 use crate::check::{Finding, Findings, Measures, Outcome, Violation};
 use crate::history::History;
@@ -10,7 +11,8 @@ use crate::history::History;
 const MAX_INSTANCES: usize = 100;
 
 pub fn json(history: &History, findings: &Findings) -> Value {
-    let properties = findings.properties.iter().map(|it| (it.property.name().into(), property(history, it)));
+    let properties =
+        findings.properties.iter().map(|it| (it.property.name().into(), property(history, it, findings)));
     let left_out = findings.left_out.iter();
     let left_out = left_out.map(|it| json!({"kind": it.kind, "why": it.why, "asked_for": it.was_asked_for}));
     without_nulls(json!({
@@ -27,11 +29,12 @@ pub fn json(history: &History, findings: &Findings) -> Value {
     }))
 }
 
-fn property(history: &History, finding: &Finding) -> Value {
+fn property(history: &History, finding: &Finding, findings: &Findings) -> Value {
     without_nulls(json!({
         "promised": finding.promised,
         "verdict": finding.outcome.verdict().name(),
         "reason": if let Outcome::Inconclusive(reason) = &finding.outcome { Some(reason) } else { None },
+        "advice": advice(finding, findings),
         "violations": Vec::from_iter(finding.outcome.violations().iter().map(|one| violation(history, one))),
     }))
 }
@@ -77,6 +80,7 @@ fn measures(measures: &Measures) -> Value {
             "lost_by_harness": packets.lost,
             "per_election": packets.per_election,
         }))),
+        "work": measures.work,
         "redirects": Some(&measures.redirects).filter(|counts| !counts.is_empty()),
         "unreadable_replies": measures.unreadable,
     }))

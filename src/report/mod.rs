@@ -1,5 +1,6 @@
 //! Reports of a checked history, for people and for programs.
 
+mod advice;
 mod chart;
 mod digest;
 mod documents;

@@ -7,7 +7,7 @@ use crate::check::{Findings, Measures, Verdict};
 use crate::history::{Call, History, Kind, Phase};
 use crate::model::duration::{exact, format_length};
 use crate::model::text::{self, counted, excerpt, listed};
-use crate::model::{Promises, Property};
+use crate::model::{OwnKind, Promises, Property};
 
 /// The value after a prefix, or an empty string if there is no value.
 pub fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
@@ -55,7 +55,7 @@ pub fn with_terms(property: Property, promises: &Promises) -> String {
     let terms = match promises.bound(property) {
         Some(bound) if bound.subsec_nanos() == 0 && bound.as_secs().is_multiple_of(60) => Some(exact(bound)),
         Some(bound) => Some(format!("{bound:?}")),
-        None => promises.covers_all(property).then(|| "all".to_owned()),
+        None => promises.terms(property).map(|terms| terms.word().to_owned()),
     };
     property.name().to_owned() + &prefixed(" = ", terms)
 }
@@ -102,6 +102,26 @@ pub fn reasoning(property: Property) -> &'static str {
         Property::NoDuplicateWrites => {
             "Every add of the value that may have taken effect is counted, those with an unknown outcome too, and the final read holds it more often than that."
         }
+        Property::NoOverlappingWork => {
+            "Each node had reported the beginning of its job before the other can have reported the end of its own, however late the reports came. Neither job was aborted."
+        }
+        Property::WorkRunsOnce => "The nodes' own reports name the key, and every job on it is counted.",
+        Property::StopsWithin => {
+            "The faults in force certainly left the node no quorum, or no support node. Time in which it was paused, or the harness starved, is not counted."
+        }
+        Property::WritesResumeWithin => {
+            "Only time in which a quorum was certainly up and linked, to the support nodes too, is counted. Time in which the harness starved is not."
+        }
+        Property::Own(check) => match check.kind {
+            OwnKind::Invariant => {
+                "The expression was false, and was still false when every node that answered had been asked again."
+            }
+            OwnKind::Expect => {
+                "The expression was false on every fresh set of replies, from the start of the step until its limit."
+            }
+            OwnKind::Checker => "This is the verdict of your own checker, which read the whole history.",
+            OwnKind::Assert => "The program reported this itself.",
+        },
         Property::StableLeader => {
             "No fault touched the leader itself, and it kept working links to a quorum the whole time."
         }
@@ -138,7 +158,9 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
         format!("{} in {}", counted(measures.probes, "probe"), format_length(measures.duration)),
         format!("{elections}, {failovers}{took}{burnt}{gap}"),
     ];
-    if let Some((none, two)) = measures.leaderless.zip(measures.contested) {
+    if let Some((none, two)) =
+        measures.leaderless.zip(measures.contested).filter(|_| history.setup.has_probe())
+    {
         let [none, two] =
             [none, two].map(|time| if time == 0 { "no time".into() } else { format_length(time) });
         lines.push(format!("{none} without a leader, {two} with two"));
@@ -157,6 +179,15 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
         let lost = (packets.lost > 0).then(|| format!(", {} lost by the harness", packets.lost));
         let forwarded = counted(packets.forwarded as usize, "packet");
         lines.push(format!("{forwarded} forwarded, {} dropped{}", packets.dropped, lost.unwrap_or_default()));
+    }
+    if let Some(work) = &measures.work {
+        let gap = prefixed("; the longest time between two was ", work.longest_gap.map(format_length));
+        lines.push(format!(
+            "{} done, {} aborted, {} unfinished{gap}",
+            counted(work.done, "job"),
+            work.aborted,
+            work.unfinished
+        ));
     }
     let writes = &measures.writes;
     if writes.acknowledged + writes.failed + writes.unknown > 0 {

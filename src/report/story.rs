@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::sentences::prefixed;
 use crate::check::{Election, Measures, Violation, describe_call};
 use crate::fault::{Action, Change};
-use crate::history::{Call, History, Kind, Model, Phase};
+use crate::history::{Call, History, Kind, Model, Phase, WorkEvent};
 use crate::model::Node;
 use crate::model::duration::format_moment;
 use crate::model::text::{counted, excerpt, listed};
@@ -44,9 +44,17 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     let mut main = Vec::from_iter(claims.filter_map(|call| election_behind(call, &elections)));
     main.extend(previous.filter(|_| main.is_empty()));
     let first = main.iter().map(|election| election.time).min().filter(|first| *first <= violation.time);
+    let reports = Vec::from_iter(nemesis.work.iter().filter(|report| violation.lines.contains(&report.line)));
     let start = first.or(previous.map(|election| election.time)).unwrap_or(0);
+    // The fault behind an overlap of work comes before the second node's election.
+    let earlier = reports.first().and_then(|report| elections.iter().rfind(|it| it.time <= report.time));
+    let start = earlier.map_or(start, |election| election.time.min(start));
     // A reign that proves an overlap may go on long after the overlap.
-    let last = proof.iter().map(|call| call.completed).fold(violation.time, u64::max);
+    let last = proof
+        .iter()
+        .map(|call| call.completed)
+        .chain(reports.iter().map(|it| it.time))
+        .fold(violation.time, u64::max);
     let period = start..=last.min(violation.time.saturating_add(violation.duration.unwrap_or(u64::MAX)));
 
     // With several groups, most faults are aimed at the leaders of other groups.
@@ -81,6 +89,14 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     for (index, call) in proof.iter().enumerate().take(MAX_OPERATIONS) {
         let relation = prefixed(", ", relation(history, call, &proof[..index]));
         story.push(sentence(call.completed, &format!("{}{relation}.", operation(history, call)), true));
+    }
+    for report in reports {
+        let did = match report.event {
+            WorkEvent::Begins => "began",
+            WorkEvent::Ends => "ended",
+            WorkEvent::Aborts => "aborted",
+        };
+        story.push(sentence(report.time, &format!("{} {did} work: `{}`.", report.node(), report.note), true));
     }
     for exit in nemesis.exits.iter().filter(|exit| violation.lines.contains(&exit.line)) {
         story.push(sentence(exit.time, &format!("On {}, {}.", listed(&exit.nodes, 5), exit.note), true));

@@ -2,6 +2,7 @@
 
 use console::{Style, style};
 
+use super::advice::advice;
 use super::notes::{self, ReportNote};
 use super::timeline::{self, Actor};
 use super::{sentences, sources, story};
@@ -22,7 +23,10 @@ pub fn summary(history: &History, findings: &Findings) -> String {
     let others = findings.properties.iter().filter(|finding| !finding.promised);
     let sections = [
         ("Promised", promised.flat_map(|it| promise(it, history, findings)).collect()),
-        ("Not promised, so no part of the verdict", others.flat_map(|it| observation(it, history)).collect()),
+        (
+            "Not promised, so no part of the verdict",
+            others.flat_map(|it| observation(it, history, findings)).collect(),
+        ),
         ("Timeline", timeline_excerpt(history, findings)),
         ("Counts", sentences::counts(history, &findings.measures)),
         ("Notes", notes::abridge(&notes::notes(history, findings), MAX_NOTES_PER_KIND, "  ", note)),
@@ -55,28 +59,29 @@ fn colour(verdict: Verdict) -> Style {
 }
 
 fn promise(finding: &Finding, history: &History, findings: &Findings) -> Vec<String> {
-    let name = sentences::with_terms(finding.property, &findings.promises);
+    let name = printable(&sentences::with_terms(finding.property, &findings.promises));
     let details = match &finding.outcome {
         // A reason that applies to the whole run is given once, at the end.
         Outcome::Inconclusive(reason) if Some(reason) != findings.reason().as_ref() => {
             vec![format!("    {}", printable(reason))]
         }
-        _ => evidence(finding, history, MAX_VIOLATIONS),
+        _ => evidence(finding, history, findings, MAX_VIOLATIONS),
     };
     [vec![format!("{} {name}", badge(finding.outcome.verdict()))], details].concat()
 }
 
 /// Reports a property that nobody promised, without calling it a violation.
-fn observation(finding: &Finding, history: &History) -> Vec<String> {
+fn observation(finding: &Finding, history: &History, findings: &Findings) -> Vec<String> {
     let (name, held) = (finding.property.name(), finding.outcome.violations().is_empty());
     let is_expected = history.setup.run.as_ref().is_some_and(|run| run.expect.as_deref() == Some(name));
     let caveat = if is_expected { Some("as expected") } else { sentences::caveat(finding.property) };
     let caveat = caveat.filter(|_| !held).map(|caveat| format!(" ({caveat})")).unwrap_or_default();
     let result = if held { "held" } else { "did not hold" };
-    [vec![format!("{result:<13} {name}{caveat}")], evidence(finding, history, 1)].concat()
+    [vec![format!("{result:<13} {}{caveat}", printable(name))], evidence(finding, history, findings, 1)]
+        .concat()
 }
 
-fn evidence(finding: &Finding, history: &History, limit: usize) -> Vec<String> {
+fn evidence(finding: &Finding, history: &History, findings: &Findings, limit: usize) -> Vec<String> {
     let (violations, mut lines) = (finding.outcome.violations(), Vec::new());
     for violation in violations.iter().take(limit) {
         lines.push(format!("    {}", printable(&violation.summary)));
@@ -96,6 +101,7 @@ fn evidence(finding: &Finding, history: &History, limit: usize) -> Vec<String> {
     if violations.len() > limit {
         lines.push(format!("    and {}", counted(violations.len() - limit, "more episode")));
     }
+    lines.extend(advice(finding, findings).map(|advice| format!("    {advice}")));
     lines
 }
 

@@ -1,11 +1,11 @@
-//! The timeline of the terminal summary: faults, changes of leader and violations.
+//! The timeline of the terminal summary: faults, changes of leader, work and violations.
 
 use super::sentences::prefixed;
-use crate::check::Findings;
+use crate::check::{Findings, Jobs};
 use crate::fault::Action;
 use crate::history::History;
-use crate::model::duration::format_length;
-use crate::model::text::{excerpt, listed};
+use crate::model::duration::{format_length, format_moment};
+use crate::model::text::{counted, excerpt, listed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Actor {
@@ -31,7 +31,7 @@ pub fn events(history: &History, findings: &Findings) -> Vec<(u64, Actor, String
     for exit in &nemesis.respawns {
         add(exit.time, Actor::Cluster, listed(&exit.nodes, 5) + " exits by design, and starts again");
     }
-    for election in &findings.measures.elections {
+    for election in findings.measures.elections.iter().filter(|_| history.setup.has_probe()) {
         let node = &history.symbols[election.node];
         let group = prefixed(" group ", election.group.map(|group| &history.symbols[group]));
         let epoch = prefixed(" in epoch ", election.epoch.as_ref());
@@ -40,6 +40,15 @@ pub fn events(history: &History, findings: &Findings) -> Vec<(u64, Actor, String
         if let Some(time) = election.resigned {
             add(time, Actor::Cluster, format!("{node} no longer leads{group}"));
         }
+    }
+    // Consecutive jobs of one node are one event.
+    for run in Vec::from_iter(Jobs::of(history).done()).chunk_by(|(a, _), (b, _)| a.node() == b.node()) {
+        let (first, until) = (run[0].0, format_moment(run[run.len() - 1].1.time));
+        add(
+            first.begin.time,
+            Actor::Cluster,
+            format!("{} does {}, until {until}", first.node(), counted(run.len(), "job")),
+        );
     }
     for finding in findings.properties.iter().filter(|finding| finding.promised) {
         for violation in finding.outcome.violations() {

@@ -13,8 +13,8 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::agent::MAX_THREADS;
-use crate::agent::protocol::{self, AgentEvent, ExecRequest, ExecResult, Request, Response};
-use crate::history::{Exit, Note, Starvation};
+use crate::agent::protocol::{self, AgentEvent, ExecRequest, ExecResult, Request, Response, WorkLine};
+use crate::history::{CheckResult, Exit, Note, Starvation, WorkReport};
 use crate::journal::Journal;
 use crate::model::{ExitCause, Node};
 use crate::workload::{Member, Program};
@@ -149,6 +149,15 @@ impl Remote {
                 }
                 let exit = Exit { nodes: nodes(), process: Some(program), cause: Some(cause), note };
                 journal.note(if expected { Note::Respawn(exit) } else { Note::Exit(exit) });
+            }
+            AgentEvent::Work(WorkLine { program, event, key, text, since, is_batched }) => {
+                let (nodes, since) = ([node.clone()], journal.clock.at_host_time(since));
+                let report =
+                    WorkReport { nodes, event, since, key, process: Some(program), is_batched, note: text };
+                journal.note(Note::Work(report));
+            }
+            AgentEvent::Assertion(result) => {
+                journal.note(Note::Check(CheckResult { nodes: nodes(), ..result }))
             }
             AgentEvent::ExecDone { id, result } => {
                 _ = self.running.lock().expect("no holder panics").remove(&id)?.send(result)

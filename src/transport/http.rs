@@ -157,12 +157,12 @@ fn client(resolver: Resolver) -> Client {
     client.build().expect("a client that loads no certificates has nothing to fail on")
 }
 
-/// Resolves the nodes' names, since the clients have neither the cluster's `/etc/hosts` nor DNS.
+/// Resolves the names of nodes and pools, since the clients have neither the cluster's `/etc/hosts` nor DNS.
 struct Resolver(Arc<[Address]>);
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let node = self.0.iter().find(|node| node.name.as_str() == name.as_str());
+        let node = self.0.iter().find(|node| [node.name.as_str(), &node.pool].contains(&name.as_str()));
         let found = node.map(|node| Box::new(std::iter::once(SocketAddr::from((node.ip, 0)))) as Addrs);
         let found = found.ok_or_else(|| format!("there is no node `{}`", name.as_str()).into());
         Box::pin(std::future::ready(found))

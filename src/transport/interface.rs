@@ -106,6 +106,8 @@ pub struct Address {
     pub name: Node,
     pub index: u8,
     pub ip: Ipv4Addr,
+    #[serde(skip)]
+    pub pool: String,
 }
 
 /// What templates and drivers are told of an operation.

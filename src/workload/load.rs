@@ -11,12 +11,14 @@ use super::file::{File, ReadFrom, Variant, Witness, parse_duration};
 use super::image::Image;
 use super::member::{self, CLIENTS_IP, Member};
 use super::needs::HostNeed;
+use super::own_checks::{Checker, Invariant};
 use super::pool::{Pool, node_count};
 use super::register::Register;
 use super::request_builder::RequestBuilder;
 use super::secrets::{self, Secrets};
 use super::stage::Stage;
 use super::template::{Expression, Variables};
+use super::work::Work;
 use super::{WITNESS_PORT, Workload, params};
 use crate::fault::FaultKind;
 use crate::model::{Promise, Promises, Property, duration, text};
@@ -66,7 +68,7 @@ impl Workload {
             .unwrap_or_default();
         // Check the promises before the nodes. A key that was added at the end of the file lands in [promises], and
         // would otherwise be reported as missing from its own table.
-        let (promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
+        let (mut promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
         let params = params::resolve(source, &file, choices)?;
         let values = BTreeMap::from_iter(params.iter().map(|(name, param)| (name, &param.value)));
         let dir = source.dir_in_nodes.as_ref().or(source.dir.as_ref());
@@ -75,7 +77,7 @@ impl Workload {
         let groups = groups.map(|names| self::groups(source, names)).transpose()?.unwrap_or_default();
         let witness = witness(source, &file, variant)?;
         let mut base = json!({"params": values, "groups": groups, "workload": {"dir": dir}});
-        if witness.is_some() {
+        if witness.is_some() || file.work.as_ref().is_some_and(|work| work.get_ref().witness.is_some()) {
             base["witness"] = json!({"url": format!("http://{CLIENTS_IP}:{WITNESS_PORT}/")});
         }
         let image = choices.image.as_deref().map(Image::named).transpose();
@@ -83,7 +85,16 @@ impl Workload {
         let pools = Pool::all(source, &file, count)?;
         let shared = member::shared_scope(&pools, &Variables::new(base));
         params::require(source, &file, &shared)?;
-        let members = member::build_members(source, &pools, &shared, image.as_ref(), failover)?;
+        let mut members = member::build_members(source, &pools, &shared, image.as_ref(), failover)?;
+        let work = work(source, &file, &groups, &mut members)?;
+        members
+            .iter_mut()
+            .flat_map(|member| &mut member.programs)
+            .for_each(|it| it.has_assertions = file.assertions);
+        let (invariants, checkers) =
+            (Invariant::all(source, &file, &shared)?, Checker::all(source, &file, &shared)?);
+        let own_checks = invariants.iter().map(|it| it.property).chain(checkers.iter().map(|it| it.property));
+        own_checks.for_each(|check| promises.add_own(check));
         let driver = file.driver.as_ref().map(|driver| Member::driver(source, driver, &shared, &members[0]));
         let driver = driver.transpose()?;
 
@@ -98,6 +109,7 @@ impl Workload {
         let commands = file.command.iter();
         let commands = commands.map(|(name, it)| Ok((name.clone(), Command::new(name, it, &all_nodes)?)));
         let tolerates = variant.tolerates.clone().or(file.tolerates.clone());
+        let probe = file.probe.as_ref().map(|it| requests.build(Purpose::Probe, it.into())).transpose()?;
         let mut workload = Self {
             failover,
             speed: 1.0,
@@ -114,13 +126,19 @@ impl Workload {
             uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
                 || source.text.contains("workload.dir"),
             commands: commands.collect::<Result<BTreeMap<_, _>, ConfigError>>()?,
-            probe: requests.build(Purpose::Probe, (&file.probe).into())?,
+            probe_interval: probe.as_ref().map_or(requests.default_interval(), |probe| probe.every),
+            probe,
             write: file.write.as_ref().map(|it| requests.build(Purpose::Write, it.into())).transpose()?,
             read: file.read.as_ref().map(|read| requests.build(Purpose::Read, read.into())).transpose()?,
             register: file.register.as_ref().map(|table| Register::new(table, &requests)).transpose()?,
             reads_all: file.read.as_ref().is_some_and(|read| read.get_ref().from == ReadFrom::All),
-            stages: Stage::all(&pools, &all_nodes, &file.probe)?,
+            stages: Stage::all(&pools, &all_nodes, file.probe.as_ref())?,
             ready_within: ready_within(source, &pools, failover)?,
+            has_assertions: file.assertions,
+            scope: shared,
+            invariants,
+            checkers,
+            work,
             quorum,
             witness,
             driver,
@@ -129,7 +147,8 @@ impl Workload {
         };
         for stage in &workload.stages {
             for member in &mut workload.members[stage.members.clone()] {
-                for request in stage.ready.iter().chain(member.is_candidate.then_some(&workload.probe)) {
+                let probe = if member.is_candidate { &workload.probe } else { &stage.probe };
+                for request in stage.ready.iter().chain(probe) {
                     member.watch_log(&request.query, &workload.groups);
                 }
             }
@@ -151,6 +170,23 @@ fn groups(source: &Source, names: &TextList) -> Result<Vec<String>, ConfigError>
         })?);
     }
     Ok(groups)
+}
+
+fn work(
+    source: &Source,
+    file: &File,
+    groups: &[String],
+    members: &mut [Member],
+) -> Result<Option<Work>, ConfigError> {
+    match &file.work {
+        None if file.probe.is_none() => Err(source.error_at(
+            0..0,
+            "nothing says who leads; add a [probe] that asks each node, or [work] to go by its log",
+        )),
+        Some(work) if !groups.is_empty() => Err(source
+            .error_at(work.span(), "work belongs to no group; test one group at a time, without `groups`")),
+        work => work.as_ref().map(|work| Work::new(source, work, members)).transpose(),
+    }
 }
 
 fn witness(source: &Source, file: &File, variant: &Variant) -> Result<Option<Witness>, ConfigError> {

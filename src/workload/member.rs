@@ -12,7 +12,8 @@ use super::file::{self, parse_duration};
 use super::image::Image;
 use super::pool::{MAIN_POOL, Pool};
 use super::template::{Variables, render};
-use crate::model::Node;
+use crate::history::WorkEvent;
+use crate::model::{Node, text};
 use crate::source::{ConfigError, Source, Table, Text, TextList};
 use crate::transport::exec::EMPTY_COMMAND;
 use crate::transport::{Address, Query, Watch};
@@ -58,7 +59,22 @@ impl Member {
     }
 
     pub fn address(&self) -> Address {
-        Address { name: self.name.clone(), index: self.index, ip: self.ip }
+        Address { name: self.name.clone(), index: self.index, ip: self.ip, pool: self.pool.clone() }
+    }
+
+    /// The node's name, and its pool's unless that is the main pool.
+    pub fn host_names(&self) -> impl Iterator<Item = &str> {
+        [self.name.as_str()].into_iter().chain((!self.is_in_main_pool()).then_some(self.pool.as_str()))
+    }
+
+    /// Checks that the node has a process whose log can be followed.
+    pub(super) fn find_process(&self, process: &str) -> Result<(), String> {
+        let known = self.programs.iter().map(|program| program.name.as_str());
+        if known.clone().any(|known| known == process) {
+            return Ok(());
+        }
+        let advice = format!("set its `process`: {}", text::suggest(process, known));
+        Err(format!("{} has no process `{process}` for `log` to follow; {advice}", self.name))
     }
 
     /// If a query reads a log, tells the node's agent to collect the lines that match it.
@@ -141,6 +157,10 @@ pub struct Program {
     pub restart_after: Duration,
     /// Whether the program's standard input and output are connected to the clients.
     pub is_driver: bool,
+    /// The patterns of the lines in which it reports its work.
+    pub work_patterns: Vec<(WorkEvent, String)>,
+    /// Whether it is given a file for its assertions.
+    pub has_assertions: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,7 +174,16 @@ pub enum Start {
 impl Program {
     pub fn new(name: &str, start: Start, env: BTreeMap<String, String>) -> Self {
         let name = name.to_owned();
-        Self { name, start, env, exits: Vec::new(), restart_after: Duration::ZERO, is_driver: false }
+        Self {
+            name,
+            start,
+            env,
+            exits: Vec::new(),
+            restart_after: Duration::ZERO,
+            is_driver: false,
+            work_patterns: Vec::new(),
+            has_assertions: false,
+        }
     }
 
     /// The first word of the command, unless the program is an image's entry point.
@@ -281,7 +310,11 @@ pub fn render_words(source: &Source, list: &TextList, scope: &Variables) -> Resu
     list.get_ref().iter().map(|word| source.take(word, |word| render(word, scope))).collect()
 }
 
-fn render_command(source: &Source, list: &TextList, scope: &Variables) -> Result<Vec<String>, ConfigError> {
+pub fn render_command(
+    source: &Source,
+    list: &TextList,
+    scope: &Variables,
+) -> Result<Vec<String>, ConfigError> {
     let words = render_words(source, list, scope)?;
     if words.first().is_none_or(String::is_empty) {
         return Err(source.error_at(list.span(), EMPTY_COMMAND));

@@ -8,6 +8,7 @@ mod image;
 mod load;
 mod member;
 mod needs;
+mod own_checks;
 mod params;
 mod pool;
 mod register;
@@ -18,6 +19,7 @@ mod secrets;
 mod speed;
 mod stage;
 mod template;
+mod work;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -36,6 +38,7 @@ pub use image::{Build, Image};
 pub use load::Outline;
 pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
 pub use needs::{HostNeed, search_path};
+pub use own_checks::{Checker, Condition, Invariant};
 pub use params::as_toml;
 pub use register::Register;
 pub use request::{Reading, Request};
@@ -43,6 +46,7 @@ pub use schema::schema;
 pub use secrets::Secrets;
 pub use stage::Stage;
 pub use template::Variables;
+pub use work::Work;
 
 /// The workloads inside the binary.
 pub static BUILT_IN: Builtins =
@@ -85,7 +89,16 @@ pub struct Workload {
     /// Whether the nodes need the files beside the workload.
     pub uses_dir: bool,
     pub commands: BTreeMap<String, Command>,
-    pub probe: Request,
+    /// Without a probe there is `work`, and whoever works leads.
+    pub probe: Option<Request>,
+    /// The interval between two probes of a candidate.
+    pub probe_interval: Duration,
+    pub work: Option<Work>,
+    pub invariants: Vec<Invariant>,
+    pub checkers: Vec<Checker>,
+    pub has_assertions: bool,
+    /// What every template sees.
+    pub scope: Variables,
     pub write: Option<Request>,
     pub read: Option<Request>,
     pub register: Option<Register>,
@@ -114,9 +127,16 @@ impl Workload {
         0..self.groups.len().max(1)
     }
 
-    /// Whether the history has writes, from the clients or to a witness.
+    /// Whether a leader shows that it serves: by writes, from the clients or to a witness, or by its work.
     pub fn has_writes(&self) -> bool {
-        self.write.is_some() || self.register.is_some() || self.witness.is_some()
+        self.write.is_some() || self.register.is_some() || self.witness.is_some() || self.work.is_some()
+    }
+
+    /// The support pools that have a probe, each with its nodes and that probe.
+    pub fn probed_pools(&self) -> impl Iterator<Item = (&[Member], &Request)> {
+        self.stages
+            .iter()
+            .filter_map(|stage| Some((&self.members[stage.members.clone()], stage.probe.as_ref()?)))
     }
 
     /// The data model of the reads and writes. `None` if the workload has both a set and registers.
@@ -154,9 +174,22 @@ impl Workload {
         let mut with_epochs =
             self.write.iter().chain(register).map(|write| &write.rules).filter(|rules| rules.epoch.is_some());
         let writes_have_epochs = with_epochs.clone().next().is_some();
-        let claims_have_epochs =
-            self.probe.rules.epoch.is_some() || with_epochs.any(|rules| rules.leader.is_some());
+        let claims_have_epochs = self.probe.iter().any(|probe| probe.rules.epoch.is_some())
+            || with_epochs.any(|rules| rules.leader.is_some());
+        let work = |has: fn(&Work) -> bool| self.work.as_ref().is_some_and(has);
         let needs = [
+            (
+                Property::OneLeaderAtATime,
+                self.probe.is_some(),
+                "[probe]; `no-overlapping-work` judges the work",
+            ),
+            (Property::NoOverlappingWork, work(Work::has_ends), "`ends` under [work]"),
+            (
+                Property::WorkRunsOnce,
+                work(|work| work.has_keys),
+                "group `(?<key>...)` in a pattern under [work]",
+            ),
+            (Property::WritesResumeWithin, self.has_writes(), "[write] or [work]"),
             (Property::OneLeaderPerEpoch, claims_have_epochs, "`epoch` under [probe]"),
             (Property::EpochsNeverRegress, claims_have_epochs, "`epoch` under [probe]"),
             (Property::NoStaleWrites, writes_have_epochs || self.witness.is_some(), "`epoch` under [write]"),

@@ -9,7 +9,6 @@ use super::file::{self, RequestKeys, parse_duration};
 use super::member::Member;
 use super::request::{ReplyRules, Request};
 use super::template::{Expression, Variables};
-use crate::model::text;
 use crate::source::{ConfigError, Source, Spanned, Text};
 use crate::transport::{Invalid, Purpose, Query};
 
@@ -28,24 +27,30 @@ pub struct RequestBuilder<'a> {
 }
 
 impl RequestBuilder<'_> {
-    /// For candidates, a `ready` table that names no transport uses the probe's.
+    /// A `ready` table that names no transport uses that of the nodes' probe.
     pub fn ready(
         &self,
         table: &Spanned<file::Ready>,
-        probe: &Spanned<file::Probe>,
+        probe: Option<&Spanned<file::Probe>>,
     ) -> Result<Option<Request>, ConfigError> {
         let (mut keys, member) = (RequestKeys::from(table), self.members[0]);
         if keys.queries.is_empty() {
-            if !member.is_candidate {
-                let message = format!(
-                    "support nodes have no probe to fall back on; give [pool.{}.ready] an `http`, or another request",
-                    member.pool
-                );
-                return Err(self.source.error_at(table.span(), &message));
-            }
-            if table.get_ref().ok.is_none() {
+            if table.get_ref().ok.is_none() && member.is_candidate {
                 return Ok(None);
             }
+            let Some(probe) = probe else {
+                let message = match member.is_candidate {
+                    true => {
+                        "there is no probe to fall back on; give this table an `http`, or another request"
+                            .to_owned()
+                    }
+                    false => format!(
+                        "support nodes have no probe to fall back on; give [pool.{}.ready] an `http`, or another request",
+                        member.pool
+                    ),
+                };
+                return Err(self.source.error_at(table.span(), &message));
+            };
             let probe = RequestKeys::from(probe);
             (keys.queries, keys.limit_mib) = (probe.queries, probe.limit_mib);
         }
@@ -82,19 +87,15 @@ impl RequestBuilder<'_> {
             let text = keys.get(key).or((key == "ok" && purpose != Purpose::Probe).then_some(&default_ok));
             text.map(|text| source.take(text, |text| Expression::new(key, text, &reply))).transpose()
         };
-        let milliseconds = Duration::from_millis;
-        // In a large cluster each node is asked less often, so that the clients do not starve it.
-        let every =
-            (self.failover / 25).clamp(milliseconds(scopes.len().clamp(5, 100) as u64), milliseconds(100));
         let timeout = if matches!(purpose, Purpose::Read | Purpose::Setup) {
             (self.failover * 5).max(Duration::from_secs(5))
         } else {
-            (self.failover * 2).max(milliseconds(500))
+            (self.failover * 2).max(Duration::from_millis(500))
         };
         let request = Request {
             purpose,
             query: query.clone(),
-            every: parse_duration(source, &keys.get("every").cloned())?.unwrap_or(every),
+            every: parse_duration(source, &keys.get("every").cloned())?.unwrap_or(self.default_interval()),
             timeout: parse_duration(source, keys.timeout)?.unwrap_or(timeout),
             max_reply_bytes: limit_mib << 20,
             rules: ReplyRules {
@@ -115,6 +116,13 @@ impl RequestBuilder<'_> {
         Ok(request)
     }
 
+    /// In a large cluster each node is asked less often, so that the clients do not starve it.
+    pub fn default_interval(&self) -> Duration {
+        let askers = self.members.len() * self.groups.len().max(1);
+        (self.failover / 25)
+            .clamp(Duration::from_millis(askers.clamp(5, 100) as u64), Duration::from_millis(100))
+    }
+
     /// Every scope in which a request will be rendered, with sample values for its arguments.
     fn scopes(&self, purpose: Purpose) -> Vec<Variables> {
         let scopes = self.members.iter().flat_map(|member| member.scopes(self.groups));
@@ -128,14 +136,7 @@ impl RequestBuilder<'_> {
             return Err("there is no driver to ask; give [driver] a `command`".into());
         }
         let Query::Log(log) = query else { return Ok(()) };
-        for Member { name, programs, .. } in &self.members {
-            let (process, known) = (log.process(), programs.iter().map(|program| program.name.as_str()));
-            if known.clone().all(|known| known != process) {
-                let advice = format!("set its `process`: {}", text::suggest(process, known));
-                return Err(format!("{name} has no process `{process}` for `log` to follow; {advice}"));
-            }
-        }
-        Ok(())
+        self.members.iter().try_for_each(|member| member.find_process(log.process()))
     }
 
     /// If a request were the same for all groups, each group would be judged on the others' leaders and writes.

@@ -16,13 +16,13 @@ impl Workload {
         let silence = self.silence();
         if speed > 1.0 {
             // Claims must still come well within `silence` of each other, or there would be no reigns.
-            let probe = [(&mut self.probe, silence / 3)];
+            let slowed = |every: Duration, longest| every.mul_f64(speed).min(longest).max(every);
+            self.probe_interval = slowed(self.probe_interval, silence / 3);
+            let pool_probes = self.stages.iter_mut().flat_map(|stage| &mut stage.probe);
             let register = self.register.iter_mut();
             let register = register.flat_map(|it| it.cas.iter_mut().chain([&mut it.read, &mut it.write]));
-            let operations =
-                self.write.iter_mut().chain(register).map(|request| (request, self.failover / 4));
-            for (request, longest) in operations.chain(probe) {
-                request.every = request.every.mul_f64(speed).min(longest).max(request.every);
+            for request in self.write.iter_mut().chain(register).chain(&mut self.probe).chain(pool_probes) {
+                request.every = slowed(request.every, self.failover / 4);
                 request.timeout = request.timeout.max(MIN_REAL_TIMEOUT.mul_f64(speed));
             }
             let programs = self.members.iter_mut().flat_map(|member| &mut member.programs);

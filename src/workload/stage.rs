@@ -20,6 +20,8 @@ pub struct Stage {
     pub setup: Vec<Request>,
     /// After the setup, this request must succeed on every node of the pool.
     pub ready: Option<Request>,
+    /// Asks a node of a support pool whether it leads that pool.
+    pub probe: Option<Request>,
 }
 
 impl Stage {
@@ -27,7 +29,7 @@ impl Stage {
     pub(super) fn all(
         pools: &[Pool],
         all_nodes: &RequestBuilder,
-        probe: &Spanned<file::Probe>,
+        probe: Option<&Spanned<file::Probe>>,
     ) -> Result<Vec<Self>, ConfigError> {
         let mut stages: Vec<Self> = Vec::new();
         for pool in pools {
@@ -35,13 +37,23 @@ impl Stage {
             let members = first..first + usize::from(pool.size);
             let requests =
                 RequestBuilder { members: all_nodes.members[members.clone()].to_vec(), ..*all_nodes };
-            let file::Pool { setup, ready, .. } = &pool.table;
+            let file::Pool { setup, ready, probe: own_probe, .. } = &pool.table;
+            if let Some(own_probe) = own_probe.as_ref().filter(|_| pool.is_candidate()) {
+                let message = "all candidates are asked the [probe] of the top level; take this one out";
+                return Err(all_nodes.source.error_at(own_probe.span(), message));
+            }
+            let probe = if pool.is_candidate() { probe } else { own_probe.as_ref() };
+            let without_groups = RequestBuilder { groups: &[], ..requests.clone() };
             let setup = setup.iter().map(|step| requests.build(Purpose::Setup, step.into()));
             stages.push(Self {
                 members,
                 after: predecessors(all_nodes.source, pool, pools)?,
                 setup: setup.collect::<Result<_, _>>()?,
                 ready: ready.as_ref().map_or(Ok(None), |ready| requests.ready(ready, probe))?,
+                probe: own_probe
+                    .as_ref()
+                    .map(|it| without_groups.build(Purpose::Probe, it.into()))
+                    .transpose()?,
             });
         }
         let mut started = Vec::new();

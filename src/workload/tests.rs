@@ -150,7 +150,7 @@ fn an_error_names_its_line_and_the_fix() {
 
 #[test]
 fn a_missing_field_is_never_a_quiet_no() {
-    let probe = example(1, "").probe;
+    let probe = example(1, "").probe.unwrap();
     let claim = read(&probe, 200, r#"{"role": "leader", "term": "7"}"#).unwrap();
     assert_eq!((claim.leads, claim.epoch), (Some(true), Epoch::from_json(&json!(7)).ok()));
     assert!(
@@ -161,7 +161,7 @@ fn a_missing_field_is_never_a_quiet_no() {
     assert!(read(&probe, 200, "not JSON").is_err());
     for leads in ["json.rol != 'follower'", "json.rol in ['leader']", "not json.follows", "json.role"] {
         let workload = Workload::load(&edited("json.role == 'leader'", leads), &Choices::default()).unwrap();
-        assert!(read(&workload.probe, 200, r#"{"role": "leader", "term": 7}"#).is_err(), "{leads}");
+        assert!(read(&workload.probe.unwrap(), 200, r#"{"role": "leader", "term": 7}"#).is_err(), "{leads}");
     }
 }
 
@@ -292,7 +292,11 @@ fn filters_find_numbers_in_text_and_a_miss_is_never_a_quiet_no() {
         epoch = "text | find('id (0x[0-9a-f]+)') | from_hex // 2 ** 32""#;
     let workload = probing("tcp.port = 1", rules);
     let read = |text: &str| {
-        workload.probe.read(&workload.members[0].scope.with(Reply::from_bytes(text.as_bytes()).variables))
+        workload
+            .probe
+            .as_ref()
+            .unwrap()
+            .read(&workload.members[0].scope.with(Reply::from_bytes(text.as_bytes()).variables))
     };
     assert_eq!(
         read("id 0xffffffff00000007\nslots 3 5000-5061").unwrap().to_string(),
@@ -394,7 +398,7 @@ fn an_error_in_a_transport_points_at_its_own_line() {
 #[test]
 fn the_schema_has_the_keys_and_refuses_others() {
     let schema: serde_json::Value = serde_json::from_str(&schema()).unwrap();
-    assert_eq!(schema["required"], json!(["nodes", "failover", "probe"]));
+    assert_eq!(schema["required"], json!(["nodes", "failover"]));
     assert_eq!(schema["definitions"]["Probe"]["additionalProperties"], false);
     assert_eq!(schema["definitions"]["Probe"]["properties"]["leads"]["type"], "string");
     assert!(schema["properties"]["promises"]["properties"]["no-lost-writes"].is_object());
@@ -450,6 +454,8 @@ fn a_nats_server_with_no_raft_node_makes_no_claim() {
     let leads = |cluster| {
         let reply = json!({"account_details": [{"stream_detail": [{"cluster": cluster}]}]}).to_string();
         nats.probe
+            .as_ref()
+            .unwrap()
             .read(&nats.members[0].scope.with(http::reply(200, reply.as_bytes()).variables))
             .unwrap()
             .leads

@@ -66,6 +66,9 @@ impl Child {
         }
         self.output.watchers.iter_mut().for_each(LogWatcher::on_start);
         self.output.exit_watcher = ExitWatcher::start();
+        if let Some(file) = &mut self.output.assertions {
+            self.program.env.extend(file.reset().context("cannot make the file for its assertions")?);
+        }
         self.pid = Some(spawn_config.spawn(&self.program, streams, clock)?);
         Ok(())
     }

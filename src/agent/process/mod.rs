@@ -1,5 +1,6 @@
 //! Supervises a node's processes: it reads their output, reaps them, and restarts those whose exit is allowed.
 
+mod assertions;
 mod child;
 mod exec_probe;
 mod exit;
@@ -10,6 +11,7 @@ pub mod snapshot;
 pub mod spawn;
 pub mod targets;
 pub mod thread_limit;
+mod work_watcher;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -30,14 +32,17 @@ use crate::fault::{ClockChange, ClockReading};
 use crate::model::ExitCause;
 use crate::transport::{LogMatches, Watch};
 use crate::workload::{DATA_DIR, Program, Start};
+use assertions::AssertionFile;
 use child::Child;
 use exec_probe::ExecProbe;
 use log_watcher::LogWatcher;
 use output::Output;
 use spawn::SpawnConfig;
+use work_watcher::WorkWatcher;
 
 pub use child::DRIVER_SOCKET;
 pub use exec_probe::ExecRequest;
+pub use output::host_time;
 
 /// How long the kernel gets to stop, continue or kill everything, even under heavy load.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -46,6 +51,9 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
 const TIMER_TIMEOUT: Duration = Duration::from_secs(2);
 
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
+
+/// How often an output is read that [needs polling](Output::needs_polling).
+const OUTPUT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The most `waitpid` calls in one pass. Traced threads may stop as fast as they are resumed, which would block all else.
 const MAX_REAP_BATCH: usize = 256;
@@ -92,6 +100,9 @@ impl Processes {
             let program_watches = watches.iter().filter(|watch| watch.process == child.program.name);
             child.output.watchers =
                 program_watches.map(|watch| LogWatcher::new(&watch.pattern)).collect::<Result<_>>()?;
+            child.output.work_watcher = WorkWatcher::new(&child.program.work_patterns)?;
+            child.output.assertions =
+                child.program.has_assertions.then(|| AssertionFile::new(self.children.len()));
             self.children.push(child);
         }
         Ok(())
@@ -118,15 +129,21 @@ impl Processes {
         let restart_at =
             self.children.iter().filter(|child| !child.is_paused).filter_map(|child| child.restart_at);
         let due = restart_at.chain(self.exec_probes.iter().map(|probe| probe.deadline));
-        let limit = due.map(|due| due.saturating_duration_since(Instant::now())).chain(limit).min();
+        let limit = due.map(|due| due.saturating_duration_since(Instant::now())).chain(limit);
+        let needs_polling = self.children.iter().any(|child| child.output.needs_polling());
+        let limit = limit.chain(needs_polling.then_some(OUTPUT_POLL_INTERVAL)).min();
         if self.has_backlog { Some(Duration::ZERO) } else { limit }
     }
 
     /// Reaps processes, reads their output and restarts those that are due. Returns the events since the last call.
     pub fn poll_events(&mut self, has_output: bool) -> Result<Vec<AgentEvent>> {
         self.reap()?;
+        for child in &mut self.children {
+            if has_output || child.output.is_due(OUTPUT_POLL_INTERVAL / 2) {
+                child.output.drain(&mut self.events);
+            }
+        }
         if has_output {
-            self.children.iter_mut().for_each(|child| child.output.drain(&mut self.events));
             self.exec_probes.iter_mut().for_each(ExecProbe::drain);
         }
         self.events.extend(

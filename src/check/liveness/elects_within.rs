@@ -7,8 +7,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::check::group::{DEPOSE, invoked_in, split_by};
+use crate::check::group::{invoked_in, split_by};
 use crate::check::intervals::IntervalSet;
+use crate::check::outcome::DEPOSE;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::fault::ClusterView;

@@ -34,7 +34,7 @@ impl LeaderLinks {
             .when(|period| !period.is_observable(leader))
             // `without_quorum` counts the header's members, so it does not apply to any other membership.
             .chain(run.when(|period| !period.has_first_membership))
-            .chain(run.during_and_after(|period| period.may_move_lead || is_split(period)))
+            .chain(run.during_and_after(|period| period.may_depose || is_split(period)))
             .chain(support.iter().flat_map(|&node| severed[node].iter()))
             .chain(without_quorum(run, &severed))
             .collect();

@@ -7,3 +7,5 @@ mod leader_links;
 pub mod no_unplanned_exits;
 pub mod recovers;
 pub mod stable_leader;
+pub mod stops_within;
+pub mod writes_resume_within;

@@ -153,10 +153,10 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
     /// The first interval longer than the adjusted bound with `attempts` but no `successes`, and the attempts in it.
     fn failing_interval(
         &self,
-        successes: impl Iterator<Item = &'h Call>,
+        successes: impl Iterator<Item = Range<u64>>,
         attempts: &[&'h Call],
     ) -> Option<(Range<u64>, Vec<&'h Call>)> {
-        let successes: IntervalSet = successes.map(Call::interval).collect();
+        let successes: IntervalSet = successes.collect();
         successes.gaps(self.interval.clone()).into_iter().find_map(|gap| {
             let failures = invoked_in(attempts, gap.start + 1..gap.end);
             let interval = gap.start..failures.last()?.invoked;
@@ -170,7 +170,9 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         for node in self.must_recover().filter(|&node| self.exemptions[node].is_none()) {
             let probes = Vec::from_iter(self.calls_in_period(self.run.probes(node)));
             let answers = probes.iter().copied().filter(|probe| probe.is_ok() || probe.unreadable);
-            let Some((silent, failures)) = self.failing_interval(answers, &probes) else { continue };
+            let Some((silent, failures)) = self.failing_interval(answers.map(Call::interval), &probes) else {
+                continue;
+            };
             // The message gives one interval, which must hold for every node that it names.
             if self.exceeds_bound(&intersection(&during, &silent)) {
                 during = intersection(&during, &silent);
@@ -196,17 +198,27 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         let to_member = |call: &&Call| run.numbers.get(&call.node).is_some_and(|node| nodes.contains(node));
         let probes = Vec::from_iter(all().filter(|call| call.is_probe()).filter(to_member));
         let claims = all().filter(|call| call.claimant().is_some() || (call.is_probe() && call.unreadable));
-        if let Some((during, calls)) = self.failing_interval(claims, &probes) {
+        let leaderless = self.failing_interval(claims.map(Call::interval), &probes);
+        if let Some((during, calls)) = leaderless.filter(|_| run.history.setup.has_probe()) {
             return Some(Unavailability { symptom: "no node claimed to lead".into(), during, calls, nodes });
         }
         let no_write = self.write_filter().and_then(|is_write| {
             let writes = Vec::from_iter(all().filter(|call| is_write(call)).filter(to_member));
             let successes = all().filter(|call| is_write(call) && (call.is_ok() || call.unreadable));
             // Nodes start their writes to a witness themselves, so the probes count as the attempts.
-            self.failing_interval(successes, if run.tries_writes { &writes } else { &probes })
+            self.failing_interval(
+                successes.map(Call::interval),
+                if run.tries_writes { &writes } else { &probes },
+            )
         });
-        let Some((during, calls)) = no_write else { return self.two_leaders(&nodes) };
-        Some(Unavailability { symptom: "no write succeeded".into(), during, calls, nodes })
+        let no_work = || {
+            let jobs = run.group.jobs.all.iter().filter_map(|job| job.possible(self.interval.end));
+            self.failing_interval(jobs, &probes).filter(|_| run.group.jobs.flaw.is_none())
+        };
+        let outage =
+            no_write.map(|it| ("no write succeeded", it)).or_else(|| Some(("no work was done", no_work()?)));
+        let Some((symptom, (during, calls))) = outage else { return self.two_leaders(&nodes) };
+        Some(Unavailability { symptom: symptom.into(), during, calls, nodes })
     }
 
     fn two_leaders(&self, members: &[usize]) -> Option<Unavailability<'h>> {
@@ -281,6 +293,11 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             let mut calls = self.calls_in_period(&self.run.group.calls);
             calls.any(|call| is_write(call) && call.is_ok() && !self.is_after_deadline(call.completed))
         });
+        let jobs = &self.run.group.jobs;
+        let has_worked = self.run.history.setup.work.is_none()
+            || jobs
+                .done()
+                .any(|(_, end)| self.interval.contains(&end.since) && !self.is_after_deadline(end.time));
         let silent =
             self.must_recover().find(|&node| self.run.answers(node, &self.interval).next().is_none());
         let has_agreed =
@@ -292,6 +309,9 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
                 self.run.node(node)
             ),
             Some(node) => format!("{} gave no readable answer; read its log", self.run.node(node)),
+            None if !has_worked => {
+                jobs.flaw.clone().unwrap_or("no work was seen to be done in time; read the logs".into())
+            }
             None if !has_agreed() => {
                 "the members were not seen to agree on one leader in time; read their logs".to_owned()
             }

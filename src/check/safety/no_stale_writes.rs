@@ -5,7 +5,8 @@
 
 use super::regression;
 use crate::check::Outcome;
-use crate::check::group::{DEPOSE, Group, split_by};
+use crate::check::group::{Group, split_by};
+use crate::check::outcome::DEPOSE;
 use crate::history::Call;
 use crate::model::duration::format_moment;
 

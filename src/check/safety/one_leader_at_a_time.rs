@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::unobserved::{self, Gap};
-use crate::check::group::{Claim, DEPOSE, Group, split_by};
+use crate::check::group::{Claim, Group, split_by};
 use crate::check::intervals::IntervalSet;
+use crate::check::outcome::DEPOSE;
 use crate::check::reign::{self, Reign};
 use crate::check::{Outcome, Violation};
 use crate::model::duration::{format_length, format_moment};

@@ -2,14 +2,18 @@
 
 mod converges_within;
 mod election_needs_quorum;
+mod epochs_across_nodes;
 mod evidence;
 mod liveness;
 mod liveness_twins;
 mod measures;
 mod naive;
+mod own_checks;
 mod recovery;
 mod safety;
 mod script;
 mod stable_leader;
 mod trials;
 mod twins;
+mod work;
+mod work_twins;

@@ -73,7 +73,7 @@ fn whatever_touches_the_leader_or_its_quorum_excuses_it() {
         ("pause", json!({"nodes": ["n1"], "process": "a", "ailing": ["n1"]})),
         ("disk", json!({"nodes": ["n3"], "what": "stall", "ailing": ["n3"]})),
         ("command", json!({"nodes": ["n3"], "what": "transfer"})),
-        ("clock", json!({"nodes": ["n3"], "clock": {"kind": "step", "by_ns": 9}})),
+        ("clock", json!({"nodes": ["n3"], "clock": {"kind": "drift", "rate": 2.0}})),
         ("partition", json!({"links": {"n1": ["n2", "n3"]}})),
         ("partition", json!({"links": flap, "disturbed": {"n3": ["n1"]}})),
         ("partition", json!({"links": flap, "unreachable": ["n1"]})),
@@ -82,6 +82,13 @@ fn whatever_touches_the_leader_or_its_quorum_excuses_it() {
         change(&mut script, 6500..6510, f, value.clone());
         assert_eq!(verdict(script), Inconclusive, "{f} {value}");
     }
+}
+
+#[test]
+fn a_step_of_a_wall_clock_is_no_excuse() {
+    let mut script = deposed(started());
+    change(&mut script, 6500..6510, "clock", json!({"nodes": ["n3"], "clock": {"kind": "step", "by_ns": 9}}));
+    assert_eq!(verdict(script), Violated);
 }
 
 #[test]

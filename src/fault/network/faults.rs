@@ -46,7 +46,7 @@ pub enum NetworkFault {
     /// Leaves each target only its neighbours in a random line.
     Chain(CutOptions),
     CutClients(CutOptions),
-    /// Disturbs the links between each target and every other node.
+    /// Disturbs the links between each target and every other node, or the nodes of `to`.
     Slow(SlowOptions),
 }
 
@@ -58,6 +58,8 @@ pub struct CutOptions {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SlowOptions {
+    /// The nodes at the other end of the links. The default is all.
+    pub to: Option<Targets>,
     pub ports: Option<Ports>,
     pub delay: Option<Length>,
     pub jitter: Option<Length>,
@@ -90,6 +92,7 @@ impl NetworkFault {
         };
         let end = |node: &Node| End::Node(node.clone());
         let links = match self {
+            Self::Slow(SlowOptions { to: Some(_), .. }) => shape::between(all, nodes, peers),
             Self::Isolate(_) | Self::Slow(_) => shape::isolate(all, nodes),
             Self::Partition(_) => shape::partition(all, nodes),
             Self::Cut { both, spare, .. } => {
@@ -198,25 +201,33 @@ impl Family for NetworkFault {
     }
 
     fn peers(&self) -> Option<&Targets> {
-        if let Self::Cut { to, .. } = self { Some(to) } else { None }
+        if let Self::Cut { to, .. } | Self::Slow(SlowOptions { to: Some(to), .. }) = self {
+            Some(to)
+        } else {
+            None
+        }
     }
 
     fn describe(&self, context: &Context) -> Description {
         let Context { nodes, was, .. } = context;
         let (ports, effect) = self.ports_and_effect(context.failover);
+        let peers = if self.peers() == Some(&"support".into()) { "the support nodes" } else { "some nodes" };
         let (shape, happened) = match self {
             Self::Isolate(_) | Self::Partition(_) => {
                 let clients = if context.spares_clients { ", but not from the clients" } else { "" };
                 ("partition", format!("{was} cut off from the other nodes{clients}"))
             }
-            Self::Cut { both: Some(true), .. } => ("cut links", format!("{was} cut off from some nodes")),
-            Self::Cut { .. } => ("one-way cut", "could no longer be heard by some nodes".to_owned()),
+            Self::Cut { both: Some(true), .. } => ("cut links", format!("{was} cut off from {peers}")),
+            Self::Cut { .. } => ("one-way cut", format!("could no longer be heard by {peers}")),
             Self::Bridge(_) => {
                 ("bridge", "became the only link between two sides of the other nodes".to_owned())
             }
             Self::Ring(_) => ("ring", "could each reach only their nearest in a ring".to_owned()),
             Self::Chain(_) => ("chain", "could each reach only their neighbours in a line".to_owned()),
             Self::CutClients(_) => ("cut clients", format!("{was} cut off from the clients")),
+            Self::Slow(SlowOptions { to: Some(_), .. }) => {
+                ("slow", format!("had slow or unreliable links to {peers}"))
+            }
             Self::Slow(_) => ("slow", "had slow or unreliable links".to_owned()),
         };
         let (how, consequence) = match effect {

@@ -245,6 +245,13 @@ pub struct Shrunk {
     pub run: PathBuf,
 }
 
+impl SearchSpec {
+    /// The names of the promises, without the user's own checks that were withdrawn.
+    fn promised(&self) -> impl Iterator<Item = &String> {
+        self.promises.iter().filter(|(_, terms)| **terms != false).map(|(name, _)| name)
+    }
+}
+
 impl Tally {
     pub fn verdict(&self) -> Verdict {
         match (self.violated, self.passed) {
@@ -257,9 +264,8 @@ impl Tally {
 
 impl Hunt {
     pub fn new(sought: SearchSpec, command: Vec<String>, shard: usize, seed: u64) -> Self {
-        let tally = |name| Tally { promised: sought.promises.contains_key(name), ..Tally::default() };
-        let properties =
-            sought.promises.keys().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();
+        let tally = |name| Tally { promised: sought.promised().any(|it| it == name), ..Tally::default() };
+        let properties = sought.promised().chain(&sought.expect).map(|it| (it.clone(), tally(it))).collect();
         let began = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         let shards = vec![ShardResult { number: shard, seed, began, ..ShardResult::default() }];
         Self { format: FORMAT, properties, sought, command, shards, ..Self::default() }
@@ -284,9 +290,14 @@ impl Hunt {
         for fault in history.nemesis.landed_faults() {
             *self.covered.faults.entry(history.describe(fault).f.to_owned()).or_default() += 1;
         }
+        // Only a run shows which assertions a program has, and which expectations a round has.
+        for finding in findings.properties.iter().filter(|finding| finding.promised) {
+            self.properties.entry(finding.property.name().to_owned()).or_default().promised = true;
+        }
         for (name, tally) in &mut self.properties {
             let finding = findings.properties.iter().find(|finding| finding.property.name() == name);
             let unchecked = findings.unchecked.iter().find(|(property, _)| property.name() == name);
+            let last_reason = tally.reason.clone();
             let mut inconclusive = |why| (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, why);
             match finding.map(|finding| &finding.outcome) {
                 Some(Outcome::Passed) => tally.passed += 1,
@@ -295,7 +306,7 @@ impl Hunt {
                     tally.unconfirmed += usize::from(!finding.is_some_and(|it| stands(it.property)));
                 }
                 Some(Outcome::Inconclusive(why)) => inconclusive(Some(why.clone())),
-                None => inconclusive(unchecked.map(|(_, why)| why.clone())),
+                None => inconclusive(unchecked.map(|(_, why)| why.clone()).or(last_reason)),
             }
         }
     }

@@ -61,7 +61,7 @@ impl Hunt {
 
     fn is_consistent(&self) -> bool {
         let tally = |name: &String| self.properties.get(name);
-        self.sought.promises.keys().all(|name| tally(name).is_some_and(|tally| tally.promised))
+        self.sought.promised().all(|name| tally(name).is_some_and(|tally| tally.promised))
             && self.finds.iter().all(|find| tally(&find.property).is_some_and(|tally| tally.violated > 0))
     }
 
@@ -109,6 +109,7 @@ impl Hunt {
         self.unsettled.extend(other.unsettled);
         for (name, more) in other.properties {
             let tally = self.properties.entry(name).or_default();
+            tally.promised |= more.promised;
             add(&mut tally.passed, more.passed);
             add(&mut tally.violated, more.violated);
             add(&mut tally.unconfirmed, more.unconfirmed);

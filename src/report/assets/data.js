@@ -9,9 +9,10 @@
  *   epoch: string, label: string, request: string, reply: string}} Operation
  * @typedef {{node: number, group: number, start: number, end: number, state: number, epoch: string}} Span
  * @typedef {{node: number, start: number, end: number, text: string}} Band
+ * @typedef {{node: number, start: number, end: number, fate: number, key: string, line: number}} Job
  * @typedef {{start: number, end: number, nodes: string[], candidates: boolean[], groups: string[], marks: Mark[],
  *   focus: number[], operation_reach: ?number, log_reach: ?number, fault_reach: ?number, operations: number[][],
- *   logs: number[][], spans: number[][], tallies: number[][], tally_width: number, load: number[][],
+ *   jobs: number[][], logs: number[][], spans: number[][], tallies: number[][], tally_width: number, load: number[][],
  *   load_width: number, bands: number[][], networks: number[][], notes: number[][], texts: string[]}} Chart
  */
 
@@ -25,6 +26,7 @@ const { texts } = run;
 const Kind = { probe: 0, write: 1, read: 2 };
 const Outcome = { ok: 0, failed: 1, unknown: 2, lost: 3, claim: 4 };
 const State = { follows: 0, leads: 1, silent: 2, mixed: 3 };
+const Fate = { done: 0, aborted: 1, unfinished: 2 };
 
 /**
  * In order of completion.
@@ -39,6 +41,8 @@ const spans = run.spans.map(([node, group, start, end, state, epoch]) => ({ node
 /** @type {Band[]} */
 const bands = run.bands.map(([node, start, end, text]) => ({ node, start, end, text: texts[text] }));
 bands.sort((a, b) => a.start - b.start);
+/** @type {Job[]} */
+const jobs = run.jobs.map(([node, start, end, fate, key, line]) => ({ node, start, end, fate, key: texts[key], line }));
 const hasWrites = run.tallies.length > 0 || operations.some((operation) => operation.kind === Kind.write);
 
 /** What the reader has chosen. */
@@ -66,7 +70,9 @@ function stateAt(node, time) {
   const span = spans.filter((one) => one.node === node && one.group === view.group && one.start <= time && time <= one.end).pop();
   if (!span) return "not asked";
   const leads = span.epoch ? `says it leads, in epoch ${span.epoch}` : "says it leads";
-  return ["says it does not lead", leads, "no answer to a probe", "changes too often to show"][span.state];
+  const job = jobs.find((one) => one.node === node && one.start <= time && time <= one.end);
+  const work = job ? `; inside its work${job.key ? ` on ${job.key}` : ""}` : "";
+  return ["says it does not lead", leads, "no answer to a probe", "changes too often to show"][span.state] + work;
 }
 
 /** @param {Operation} operation */

@@ -97,6 +97,15 @@ function drawWrite(pen, outcome, x, y) {
   }
 }
 
+/** @param {Pen} pen @param {number} fate @param {string} colour @param {number} x @param {number} width @param {number} y */
+function drawJob(pen, fate, colour, x, width, y) {
+  const [height, length] = [isCrowded ? 3 : 7, Math.max(1, width - 1)];
+  if (fate === Fate.unfinished) return stroke(pen, palette.unknown, height / 2, [2, 2], x, y, x + length, y);
+  [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [colour, palette.quiet, 1];
+  if (fate === Fate.done) pen.fillRect(x, y - height / 2, length, height);
+  else pen.strokeRect(x, y - height / 2, length, height);
+}
+
 /** @param {Pen} pen @param {number} x @param {number} y @param {number} width @param {number} height */
 function drawBand(pen, x, y, width, height) {
   pen.fillStyle = palette.band;
@@ -147,6 +156,10 @@ function drawLanes(pen) {
   for (const span of spans.filter((one) => one.group === view.group && shows(one))) {
     const [x, width] = extent(span.start, span.end);
     drawState(pen, span, x, width, rows(span.node)[0]);
+  }
+  for (const job of jobs.filter(shows)) {
+    const [x, width] = extent(job.start, job.end);
+    drawJob(pen, job.fate, view.mark?.lines.includes(job.line) ? palette.violated : palette.write, x, width, rows(job.node)[1]);
   }
   const writes = operations.filter((one) => one.kind === Kind.write && one.group === view.group && shows({ start: one.ended, end: one.ended }));
   // The most serious outcome goes on top. Marks that would fall on one pixel are drawn once.
@@ -278,6 +291,8 @@ function drawLegend() {
     operations.some((one) => one.kind === Kind.write && one.outcome === outcome) || run.tallies.some((tally) => tally[3] & (1 << outcome)),
     (pen) => [6, 13, 20].forEach((x) => drawWrite(pen, outcome, x, 8)),
   ];
+  /** @param {number} fate @returns {[boolean, (pen: Pen) => void]} */
+  const ofJob = (fate) => [jobs.some((job) => job.fate === fate), (pen) => drawJob(pen, fate, palette.write, 1, 24, 8)];
   /** @type {[string, boolean, (pen: Pen) => void][]} */
   const entries = [
     ["says it leads", ...ofState(State.leads)],
@@ -286,6 +301,9 @@ function drawLegend() {
     ["changes too often to show", ...ofState(State.mixed)],
     ["fault", bands.length > 0, (pen) => drawBand(pen, 1, 1, 24, 14)],
     ["a round or a note; point at it", run.notes.length > 0, (pen) => stroke(pen, palette.fault, 1.5, [], 9, 5, 13, 11, 17, 5)],
+    ["work that was done", ...ofJob(Fate.done)],
+    ["work that was aborted", ...ofJob(Fate.aborted)],
+    ["work with no end", ...ofJob(Fate.unfinished)],
     ["write acknowledged", ...ofWrite(Outcome.ok)],
     ["write failed", ...ofWrite(Outcome.failed)],
     ["write's outcome unknown", ...ofWrite(Outcome.unknown)],

@@ -6,6 +6,7 @@
 mod encoding;
 mod faults;
 mod focus;
+mod jobs;
 mod lanes;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -45,6 +46,7 @@ pub struct Chart {
     operations: Vec<Operation>,
     /// Time, node and text.
     logs: Vec<(u64, usize, usize)>,
+    jobs: Vec<jobs::Bar>,
     #[serde(flatten)]
     lanes: lanes::Lanes,
     #[serde(flatten)]
@@ -119,6 +121,7 @@ impl Chart {
             log_reach,
             operations,
             logs,
+            jobs: jobs::bars(history, &layout, &focus, &mut texts),
             lanes: lanes::Lanes::new(history, &layout, &focus, &detailed, &lost, &mut texts),
             faults: faults::Faults::new(history, &focus, &mut texts),
             texts: texts.into_list(),

@@ -23,7 +23,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use crate::source::Source;
-use crate::workload::Workload;
+use crate::workload::{Member, Workload};
 use sockets::HostSockets;
 use spec::NodeSpec;
 
@@ -55,8 +55,9 @@ impl Sandbox {
     /// Makes a container for each node, and returns the agents' control sockets. The containers die
     /// with the calling thread.
     pub fn launch(&mut self, workload: &Workload, source: &Source) -> Result<Vec<UnixStream>> {
-        let hosts: String =
-            workload.members.iter().map(|member| format!("{} {}\n", member.ip, member.name)).collect();
+        let line =
+            |member: &Member| format!("{} {}\n", member.ip, Vec::from_iter(member.host_names()).join(" "));
+        let hosts: String = workload.members.iter().map(line).collect();
         let host_sockets = self.host_sockets.paths(source.dir.as_deref());
         let mut controls = Vec::new();
         for (position, member) in (0..).zip(workload.containers()) {

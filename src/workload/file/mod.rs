@@ -2,6 +2,7 @@
 //!
 //! The comments on fields are what an editor shows, through the JSON Schema.
 
+mod checks;
 mod request;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use crate::fault::FaultKind;
 use crate::model::{Property, duration};
 use crate::source::{ConfigError, Source, Spanned, Table, Text, TextList};
 
+pub use checks::{Checker, Invariant, Work};
 pub use request::{Probe, Read, ReadFrom, Ready, Register, RequestKeys, Setup, Write};
 
 /// How a schema describes a table of any values.
@@ -98,10 +100,20 @@ pub struct File {
     pub command: BTreeMap<String, Command>,
     pub driver: Option<Driver>,
     pub witness: Option<Spanned<Witness>>,
-    pub probe: Spanned<Probe>,
+    pub probe: Option<Spanned<Probe>>,
+    pub work: Option<Spanned<Work>>,
     pub write: Option<Spanned<Write>>,
     pub read: Option<Spanned<Read>>,
     pub register: Option<Register>,
+    /// Expressions over the nodes' latest replies that must stay true, by name.
+    #[serde(default)]
+    pub invariant: Table<Invariant>,
+    /// Programs that judge the history, by name.
+    #[serde(default)]
+    pub checker: Table<Checker>,
+    /// Whether the programs report assertions, in the format of Antithesis's SDKs.
+    #[serde(default)]
+    pub assertions: bool,
     /// The properties that decide the verdict.
     #[serde(default)]
     #[schemars(schema_with = "promises_schema")]
@@ -127,6 +139,7 @@ impl File {
             process: self.process.clone(),
             setup: self.setup.clone(),
             ready: self.ready.clone(),
+            probe: None,
         }
     }
 }
@@ -156,6 +169,8 @@ pub struct Pool {
     pub process: Table<Process>,
     pub setup: Vec<Spanned<Setup>>,
     pub ready: Option<Spanned<Ready>>,
+    /// Asks a support node whether it leads its pool, so that a plan can aim at `leader:POOL`.
+    pub probe: Option<Spanned<Probe>>,
 }
 
 /// Whether the nodes may lead, or only run something that candidates need.
@@ -247,8 +262,9 @@ fn promises_schema(_: &mut SchemaGenerator) -> Schema {
     let schema =
         |property: Property| json!({"description": property.meaning(), "type": ["boolean", "string"]});
     let properties =
-        Map::from_iter(Property::ALL.map(|property| (property.name().to_owned(), schema(property))));
-    json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
+        Map::from_iter(Property::built_in().map(|property| (property.name().to_owned(), schema(property))));
+    let own = json!({"^(invariant|expect|checker|assert):": {"type": "boolean"}});
+    json_schema!({"type": "object", "properties": properties, "patternProperties": own, "additionalProperties": false})
 }
 
 /// Parses an optional duration, which must be at least a millisecond.

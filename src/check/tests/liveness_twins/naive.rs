@@ -205,10 +205,7 @@ fn terms(ticks: &[Tick], leader: usize, cases: Cases) -> Vec<Term> {
     let margin = if cases == Cases::OnlyClear { MARGIN } else { 0 };
     let links = Vec::from_iter(ticks[0].all().map(|node| unrecovered(ticks, leader, node, cases)));
     let good_links = |index: usize| links.iter().filter(|link| !link[index]).count();
-    let excused = excused_by_clock(ticks);
-    let is_safe = |index: usize| {
-        ticks[index].is_up(leader) && !excused[index] && good_links(index) >= ticks[0].quorum()
-    };
+    let is_safe = |index: usize| ticks[index].is_up(leader) && good_links(index) >= ticks[0].quorum();
     let is_at_rest = |index: usize| {
         let window = &ticks[(index + 1).saturating_sub(FAILOVER / 2 + margin)..=index];
         let Some((agreed, epoch)) = agreed_leader(&ticks[index]) else { return false };

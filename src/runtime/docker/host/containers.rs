@@ -90,7 +90,10 @@ impl Containers<'_> {
         } else {
             // The agent must be able to trace programs of the image's user too.
             host.cap_add.get_or_insert_default().extend(self.inspects_programs.then(|| "SYS_PTRACE".into()));
-            let hosts = workload.members.iter().map(|member| format!("{}:{}", member.name, member.ip));
+            let hosts = workload
+                .members
+                .iter()
+                .flat_map(|member| member.host_names().map(|name| format!("{name}:{}", member.ip)));
             host.extra_hosts = Some(hosts.collect());
         }
         let mut body = self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&spec)?], host);

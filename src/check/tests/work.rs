@@ -1,0 +1,185 @@
+//! The checks of the work, on scripted runs in which n1 works until it is cut from its store at 1 s, and n2 from 5 s.
+
+use serde_json::{Value, json};
+
+use super::liveness::{END, NODES, change, probe_all};
+use super::script::{MS, Script};
+use crate::check::Verdict::{Inconclusive, Passed, Violated};
+use crate::report::summary;
+
+const OVERLAP: &str = "no-overlapping-work";
+
+pub fn started_with_store(has_probe: bool) -> Script {
+    let nodes = ["n1", "n2", "n3", "store1"];
+    let work = json!({"ends": true, "probe": has_probe});
+    let mut script = Script::new(
+        json!({"nodes": nodes, "candidates": NODES, "quorum": 1, "failover": "300ms", "work": work, "run": {}}),
+    );
+    change(&mut script, 0..10, "start", json!({"nodes": nodes}));
+    script
+}
+
+/// Adds a line that was printed at some instant from `since` until it `arrived`.
+pub fn report(script: &mut Script, during: (u64, u64), node: &str, event: &str, key: &str) {
+    report_with(script, during, node, event, json!({"key": key}));
+}
+
+fn report_with(script: &mut Script, (since, arrived): (u64, u64), node: &str, event: &str, more: Value) {
+    let mut value = json!({"nodes": [node], "event": event, "since": since * MS, "process": "main"});
+    value.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    script.record(arrived, "info", "work", &value);
+}
+
+pub fn finish(mut script: Script, time: u64) -> Script {
+    script.record(time, "info", "end", &json!({"ending": "finished"}));
+    script
+}
+
+fn job(script: &mut Script, (begins, ends): (u64, u64), node: &str, key: &str) {
+    report(script, (begins - 1, begins), node, "begins", key);
+    report(script, (ends - 1, ends), node, "ends", key);
+}
+
+/// n1 claims to lead until `claims_until`. The cut heals at 8 s, and `more` adds to the run.
+fn failover(claims_until: u64, more: impl FnOnce(&mut Script)) -> Script {
+    let mut script = started_with_store(true);
+    let links = json!({"n1": ["store1"], "store1": ["n1"]});
+    change(&mut script, 1000..1010, "partition", json!({"nodes": ["n1"], "links": links}));
+    change(&mut script, 8000..8010, "heal", json!({"nodes": ["n1"], "links": {}}));
+    probe_all(&mut script, |time, node| {
+        Some((if node == "n1" { time < claims_until } else { node == "n2" && time > 5000 }, 1))
+    });
+    job(&mut script, (500, 900), "n1", "first");
+    for time in (5100..END - 200).step_by(200) {
+        job(&mut script, (time, time + 190), "n2", &time.to_string());
+    }
+    more(&mut script);
+    finish(script, END)
+}
+
+#[test]
+fn an_end_that_may_have_come_late_proves_no_overlap() {
+    let ending = |since| {
+        failover(1100, |script| {
+            report(script, (949, 950), "n1", "begins", "late");
+            report(script, (since, 6000), "n1", "ends", "late");
+        })
+    };
+    assert_eq!(ending(5990).outcome(OVERLAP).verdict(), Violated);
+    ending(5000).assert_inconclusive(OVERLAP, "may have come late");
+}
+
+#[test]
+fn a_job_with_no_end_is_neither_proof_nor_evidence() {
+    let script = failover(1100, |script| report(script, (949, 950), "n1", "begins", "failed"));
+    script.assert_inconclusive(OVERLAP, "match that line with `aborts`");
+    assert!(script.findings(&[OVERLAP]).blind_spot.is_some());
+}
+
+#[test]
+fn an_end_without_a_key_belongs_to_the_latest_job() {
+    let script = failover(1100, |script| {
+        report_with(script, (949, 950), "n1", "begins", json!({}));
+        report_with(script, (9950, 9951), "n1", "begins", json!({}));
+        report_with(script, (9960, 9961), "n1", "ends", json!({}));
+    });
+    assert_eq!(script.outcome(OVERLAP).verdict(), Inconclusive);
+}
+
+#[test]
+fn an_end_with_no_beginning_keeps_everything_from_passing() {
+    let script = failover(1100, |script| report(script, (949, 950), "n1", "ends", "stray"));
+    for promise in [OVERLAP, "work-runs-once", "elects-within=9s"] {
+        script.assert_inconclusive(promise, "that it had not begun");
+    }
+}
+
+#[test]
+fn buffered_lines_neither_accuse_nor_pass() {
+    let script = failover(1100, |script| {
+        for event in ["begins", "ends"].repeat(50) {
+            report_with(script, (6000, 6001), "n1", event, json!({"key": "5100", "batched": true}));
+        }
+    });
+    for promise in [OVERLAP, "work-runs-once", "stops-within=1s", "writes-resume-within=1s"] {
+        script.assert_inconclusive(promise, "buffers its output");
+    }
+}
+
+#[test]
+fn jobs_whose_lines_come_together_cannot_be_timed() {
+    let script = failover(1100, |script| {
+        ["begins", "ends"]
+            .repeat(50)
+            .into_iter()
+            .for_each(|event| report(script, (6000, 6001), "n1", event, "x"));
+    });
+    script.assert_inconclusive(OVERLAP, "too short to time");
+}
+
+#[test]
+fn a_post_that_may_have_waited_for_a_link_proves_no_overlap() {
+    let posted = |unreachable: &[&str]| {
+        failover(1100, |script| {
+            change(script, 2000..2010, "partition", json!({"links": {}, "unreachable": unreachable}));
+            report_with(script, (949, 950), "n1", "begins", json!({"process": null}));
+            report_with(script, (8100, 8110), "n1", "ends", json!({"process": null}));
+        })
+    };
+    assert_eq!(
+        [&[][..], &["n1"]].map(|cut| posted(cut).outcome(OVERLAP).verdict()),
+        [Violated, Inconclusive]
+    );
+}
+
+#[test]
+fn a_claim_after_the_bound_violates_stops_within() {
+    let verdicts = [1900, 2200].map(|until| failover(until, |_| {}).outcome("stops-within=1s").verdict());
+    assert_eq!(verdicts, [Passed, Violated]);
+    failover(1900, |_| {}).assert_inconclusive("stops-within=7s", "no leader ran without");
+}
+
+#[test]
+fn time_in_a_pause_does_not_count_against_stops_within() {
+    let script = failover(4200, |script| {
+        change(script, 1500..1510, "pause", json!({"nodes": ["n1"]}));
+        change(script, 4000..4010, "resume", json!({"nodes": ["n1"]}));
+    });
+    assert_eq!(script.outcome("stops-within=1s").verdict(), Passed);
+}
+
+#[test]
+fn time_without_the_store_does_not_count_against_writes_resume_within() {
+    let outage = |script: &mut Script| {
+        change(script, 1500..1510, "crash", json!({"nodes": ["store1"]}));
+        change(script, 4500..4510, "restart", json!({"nodes": ["store1"]}));
+    };
+    assert_eq!(failover(1100, |_| {}).outcome("writes-resume-within=2s").verdict(), Violated);
+    assert_eq!(failover(1100, outage).outcome("writes-resume-within=2s").verdict(), Passed);
+}
+
+#[test]
+fn a_leader_whose_every_job_is_aborted_has_not_recovered() {
+    let mut script = started_with_store(true);
+    job(&mut script, (500, 900), "n1", "first");
+    change(&mut script, 1000..1010, "crash", json!({"nodes": ["store1"]}));
+    change(&mut script, 1100..1110, "restart", json!({"nodes": ["store1"]}));
+    probe_all(&mut script, |_, node| Some((node == "n1", 1)));
+    for time in (1200..END - 200).step_by(200) {
+        report(&mut script, (time, time), "n1", "begins", "fenced");
+        report(&mut script, (time + 100, time + 100), "n1", "aborts", "fenced");
+    }
+    let outcome = finish(script, END).outcome("recovers=2s");
+    assert!(outcome.violations()[0].summary.contains("no work was done"), "{outcome:?}");
+}
+
+#[test]
+fn the_report_says_whether_work_overlapped_while_two_nodes_claimed() {
+    let text = |script: Script| summary(&script.history(), &script.findings(&["one-leader-at-a-time"]));
+    assert!(text(failover(7000, |_| {})).contains("but no work overlapped"));
+    let overlapping = text(failover(7000, |script| job(script, (6000, 6500), "n1", "x")));
+    assert!(
+        !overlapping.contains("no work overlapped") && overlapping.contains("a deadline"),
+        "{overlapping}"
+    );
+}

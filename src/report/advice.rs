@@ -1,0 +1,79 @@
+//! What a violation means for the user, and what usually fixes it.
+
+use crate::check::{Finding, Findings, Verdict, Violation};
+use crate::model::{Property, Terms};
+
+const FENCING: &str = "No lease can prevent this: a node that is paused in the middle of a job goes on with it when it wakes. \
+    Send a fencing token with each effect, and have the resource refuse an old one; then match the refusal with `aborts`. \
+    If you accept the risk, promise no-overlapping-work = \"unless-paused\".";
+
+const DEADLINE: &str = "Give each renewal a deadline shorter than the lease, check the connection that holds the lock before \
+    each job, and stop when either fails.";
+
+/// The advice for a property that was violated, if there is any.
+pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
+    let violations = Some(finding.outcome.violations()).filter(|violations| !violations.is_empty())?;
+    Some(match finding.property {
+        Property::NoOverlappingWork if violations.iter().all(|violation| violation.involves_pause) => {
+            format!("Your job ran on two nodes at once. {FENCING}")
+        }
+        Property::NoOverlappingWork => format!(
+            "Your job ran on two nodes at once: one went on after it had lost its lock, or the store forgot the lock. \
+             {DEADLINE} Only a fencing token, checked where the effect happens, covers a job that is under way."
+        ),
+        Property::WorkRunsOnce => "A job was repeated or dropped in a failover. Record that a key is done in the same \
+            transaction as its effect, check a fencing token there, and have a new leader take up what is unfinished."
+            .to_owned(),
+        Property::OneLeaderAtATime if spares_the_work(violations, findings) => {
+            "Two nodes claimed to lead, but no work overlapped while they did. If only the work matters, promise \
+             no-overlapping-work in place of this."
+                .to_owned()
+        }
+        Property::OneLeaderAtATime if !finding.promised => return None,
+        Property::OneLeaderAtATime => format!(
+            "Two nodes believed that they led, so whatever only a leader may do can happen twice. {DEADLINE}{}",
+            if findings.measures.work.is_none() { " To see whether any work overlapped, give the workload a [work]." } else { "" }
+        ),
+        Property::StopsWithin => format!("A leader that is cut off goes on while another may take over. {DEADLINE}"),
+        Property::NoStaleWrites => "A deposed leader could still change the data. Have the resource remember the highest \
+            fencing token that it has seen, and refuse any lower one."
+            .to_owned(),
+        Property::OneLeaderPerEpoch | Property::EpochsNeverRegress => "The epoch cannot serve as a fencing token, since \
+            it was handed out twice or went back. See that it is synced to disk, and replicated, before it is used."
+            .to_owned(),
+        Property::NoLostWrites => "Clients were told that data was safe, and it is gone. Acknowledge a write only once a \
+            quorum has synced it, and elect only a node that has every such write."
+            .to_owned(),
+        Property::NoDuplicateWrites => "A write took effect twice, usually by a retry. Give each request an id, and \
+            apply it only once."
+            .to_owned(),
+        Property::Linearizable => "A client saw a value that was no longer, or never, the current one. A leader must \
+            confirm that it still leads before it answers a read."
+            .to_owned(),
+        Property::WritesResumeWithin | Property::ElectsWithin => "The service stood still for longer than you promise. \
+            Look for a call with no deadline, a long back-off, or a lock that the store keeps until TCP gives up."
+            .to_owned(),
+        Property::StableLeader => "A healthy leader was deposed, which costs a needless failover. Time elections by a \
+            monotonic clock, and have a node ask whether it could win before it raises the epoch."
+            .to_owned(),
+        Property::ElectionNeedsQuorum => "A node can take the lead alone, so a partition gives split brain. Let it lead \
+            only once a quorum, or the store, has agreed."
+            .to_owned(),
+        // The summary and the logs say all that is known of these.
+        Property::ConvergesWithin | Property::Recovers | Property::NoUnplannedExits | Property::Own(_) => return None,
+    })
+    .filter(|_| finding.promised || matches!(finding.property, Property::OneLeaderAtATime | Property::NoOverlappingWork))
+}
+
+/// Whether the work was judged in full, and none of it overlapped during these overlaps of `claims`.
+fn spares_the_work(claims: &[Violation], findings: &Findings) -> bool {
+    let end = |violation: &Violation| violation.time.saturating_add(violation.duration.unwrap_or(0));
+    let meets_a_claim =
+        |work: &Violation| claims.iter().any(|claim| work.time <= end(claim) && claim.time <= end(work));
+    let work = findings.properties.iter().find(|finding| finding.property == Property::NoOverlappingWork);
+    !findings.promises.has(Terms::UnlessPaused)
+        && work.is_some_and(|work| {
+            work.outcome.verdict() != Verdict::Inconclusive
+                && !work.outcome.violations().iter().any(meets_a_claim)
+        })
+}
