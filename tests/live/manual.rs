@@ -87,6 +87,14 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
 }
 
 #[test]
+fn the_pages_on_work_and_on_serving_can_be_followed() {
+    need!("sandbox", "redis-server", "/usr/lib/python3/dist-packages/redis");
+    for page in ["docs/work.md", "docs/serve.md"] {
+        follow(&WorkDir::new(), page);
+    }
+}
+
+#[test]
 fn the_pages_on_faults_and_measuring_can_be_followed() {
     need!("sandbox", "clocks", "disks", "etcd");
     for page in ["docs/clocks.md", "docs/disks.md", "docs/network.md", "docs/measuring.md"] {
