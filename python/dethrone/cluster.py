@@ -14,7 +14,7 @@ from typing import Any
 
 
 class DethroneError(Exception):
-    """dethrone refused a request, a wait reached its limit, or the run broke."""
+    """dethrone refused a request, a wait reached its limit, or the run did not pass."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Cluster:
     def __init__(self, workload: str | os.PathLike[str], *flags: str) -> None:
         program = os.environ.get("DETHRONE", "dethrone")
         self._result: Result | None = None
-        self.was_finished = False
-        """Whether `finish` has returned a result to its caller."""
+        self._was_finished = False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
@@ -66,7 +65,18 @@ class Cluster:
     def __enter__(self) -> Cluster:  # noqa: PYI034
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:
+            self.require_pass()
+        self.close()
+
+    def require_pass(self) -> None:
+        """Finishes the run and raises unless it passes, if `finish` was not called."""
+        if not self._was_finished and (result := self.finish()).verdict != "passed":
+            raise DethroneError(f"{result.summary}See {result.report}")
+
+    def close(self) -> None:
+        """Finishes the run if it still goes on, whatever its verdict."""
         if self.is_running:
             self.finish()
 
@@ -119,7 +129,7 @@ class Cluster:
         if self._result is None:
             self._ask({"finish": True})
         assert self._result is not None
-        self.was_finished = True
+        self._was_finished = True
         return self._result
 
     def _ask(self, request: dict[str, object]) -> dict[str, Any]:

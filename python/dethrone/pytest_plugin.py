@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-from .cluster import Cluster
+from .cluster import Cluster, DethroneError
 
 USAGE = '@pytest.mark.dethrone("workload.toml", "--nodes", "5")'
 
@@ -24,8 +24,9 @@ def cluster(request: pytest.FixtureRequest) -> Iterator[Cluster]:
         pytest.fail(f"name a workload for `cluster`, as in {USAGE}", pytrace=False)
     workload, *flags = mark.args
     beside_test = request.path.parent / workload
-    with Cluster(beside_test if beside_test.exists() else workload, *flags) as started:
-        yield started
+    started = Cluster(beside_test if beside_test.exists() else workload, *flags)
+    yield started
+    started.close()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,7 +34,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Fails a test whose run does not pass, unless it asked for the result itself."""
     yield
     started = getattr(item, "funcargs", {}).get("cluster")
-    if isinstance(started, Cluster) and not started.was_finished:
-        result = started.finish()
-        if result.verdict != "passed":
-            pytest.fail(f"{result.summary}See {result.report}", pytrace=False)
+    if isinstance(started, Cluster):
+        try:
+            started.require_pass()
+        except DethroneError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None

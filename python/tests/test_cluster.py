@@ -42,6 +42,11 @@ def test_a_run_that_does_not_pass_fails_its_test(pytester):
     outcome.stdout.fnmatch_lines(["*no fault landed*", "*report.html"])
 
 
+def test_a_with_block_raises_unless_the_run_passes():
+    with pytest.raises(DethroneError, match="no fault landed"), Cluster(*RAFT):
+        pass
+
+
 def test_a_bad_workload_raises_with_its_message():
     with pytest.raises(DethroneError, match="did you mean `raft`"):
         Cluster("raftt")

@@ -15,7 +15,7 @@ mod reign;
 mod run;
 mod safety;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod trials;
 mod work;
 
@@ -34,6 +34,7 @@ use group::Group;
 use linearizable::Budget;
 use liveness::*;
 use measures::Writes;
+use own_checks::OwnResults;
 use run::Run;
 use safety::*;
 use work::{no_overlapping_work, work_runs_once};
@@ -50,6 +51,7 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     history.nemesis.checks.iter().for_each(|result| promises.add_own(result.name));
     let groups = Group::all(history);
     let runs = Vec::from_iter(groups.iter().map(Run::of));
+    let own = OwnResults::of(history);
     let mut measures = Measures::of(history, &groups);
     let invalid = doubts::about_validity(history, &measures);
     let doubt = invalid.clone().or_else(|| doubts::about_evidence(history, &groups));
@@ -61,7 +63,8 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
         let promised = promises.contains(property);
         let budget = Budget::new(limits, promised);
         let writes = &mut measures.writes;
-        let mut check = |at: usize| check_group(property, &promises, &groups[at], &runs[at], &budget, writes);
+        let mut check =
+            |at: usize| check_group(property, &promises, &groups[at], &runs[at], &own, &budget, writes);
         let outcome = match property {
             // An exit belongs to no group, and a result of the user's own check names its group itself.
             Property::NoUnplannedExits | Property::Own(_) => check(0),
@@ -84,7 +87,8 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
     }
     properties.sort_by_key(|finding| !finding.promised);
     let doubt = doubt.or_else(|| doubts::about_promises(history, overrides, &properties));
-    let blind_spot = properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups, &runs));
+    let blind_spot =
+        properties.iter().find_map(|finding| blind_spot(finding, &promises, &groups, &runs, &own));
     let left_out = history.nemesis.omissions.iter().map(LeftOut::of).collect();
     Findings { blind_spot, promises, properties, unchecked, doubt, left_out, measures }
 }
@@ -93,7 +97,7 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
 pub fn flaw_in_work(history: &History, promises: &Promises) -> Option<String> {
     let group = &Group::all(history)[0];
     if promises.contains(Property::NoOverlappingWork) {
-        no_overlapping_work::untimed(group)
+        no_overlapping_work::obstacle(group)
     } else {
         group.jobs.flaw.clone()
     }
@@ -109,6 +113,7 @@ fn check_group(
     promises: &Promises,
     group: &Group,
     run: &Result<Run, Outcome>,
+    own: &OwnResults,
     budget: &Budget,
     writes: &mut Writes,
 ) -> Outcome {
@@ -142,7 +147,7 @@ fn check_group(
         }
         Property::StopsWithin => within(stops_within::check),
         Property::WritesResumeWithin => within(writes_resume_within::check),
-        Property::Own(_) => own_checks::check(group.history, property),
+        Property::Own(_) => own.check(property),
         Property::NoStaleWrites => no_stale_writes::check(group),
         Property::NoLostWrites => no_lost_writes::check(group, &mut writes.lost),
         Property::NoDuplicateWrites => no_lost_writes::check_duplicates(group, &mut writes.duplicated),
@@ -168,6 +173,7 @@ fn blind_spot(
     promises: &Promises,
     groups: &[Group],
     runs: &[Result<Run, Outcome>],
+    own: &OwnResults,
 ) -> Option<String> {
     let (Outcome::Inconclusive(reason), true) = (&finding.outcome, finding.promised) else { return None };
     let why = match finding.property {
@@ -179,7 +185,7 @@ fn blind_spot(
             no_overlapping_work::blind_spot(runs[0].as_ref().ok()?, promises.has(Terms::UnlessPaused))?
         }
         Property::WorkRunsOnce => groups[0].jobs.lacks_two_workers().is_none().then(|| reason.clone())?,
-        Property::Own(_) => own_checks::blind_spot(groups[0].history, finding.property)?,
+        Property::Own(_) => own.blind_spot(finding.property)?,
         // Any fault tests these properties, so they are inconclusive only when answers are missing.
         Property::NoLostWrites
         | Property::NoDuplicateWrites

@@ -72,6 +72,11 @@ impl Period {
         self.worst.up[node] && self.worst.reachable[node]
     }
 
+    /// Whether a candidate's wall clock may be wrong, and nothing else may move the lead.
+    pub fn steps_only_clocks(&self) -> bool {
+        self.may_move_lead && !self.may_depose
+    }
+
     fn of(history: &History, state: &ClusterState, during: Range<u64>) -> Self {
         let (worst, best) = (state.view(Assume::Worst), state.view(Assume::Best));
         let all = || 0..state.nodes.len();

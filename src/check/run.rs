@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::Outcome;
 use super::group::{Group, invoked_in};
 use super::period::{Period, periods};
+use super::work::Job;
 use crate::fault::Heal;
 use crate::fault::process::ProcessHeal;
 use crate::history::{Call, History, Symbol};
@@ -97,6 +98,18 @@ impl<'g, 'h> Run<'g, 'h> {
         let lingering =
             self.group.failover.saturating_mul(LINGERING_FAILOVERS).saturating_add(self.allowance);
         during.start..during.end.saturating_add(lingering)
+    }
+
+    /// Like [`Job::certain`], but an end that was posted to the witness may have waited for a link or for the harness, and
+    /// then says nothing of when it was sent.
+    pub fn certain_time_of(&self, job: &Job) -> Option<Range<u64>> {
+        let (certain, node) =
+            (job.certain()?, self.history.setup.nodes.iter().position(|node| node == job.node())?);
+        let during = job.begin.time..job.end()?.time;
+        let may_be_late = job.begin.process.is_none()
+            && (self.group.starved.touches(&during)
+                || self.periods_of(during.start, during.end).any(|period| !period.worst.reachable[node]));
+        Some(if may_be_late { certain.start..job.begin.since } else { certain })
     }
 
     /// In a sped-up run, the intervals from a node's restart to its first answer. A program starts no faster there.

@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::context::RunContext;
-use crate::history::{Kind, Note, Operation, Phase, WorkEvent, WorkReport};
+use crate::history::{Kind, Operation, Phase, WorkEvent, WorkReport};
 use crate::journal::{Exchange, Journal, Message, ReplyKind};
 use crate::model::duration::nanoseconds;
 use crate::model::{Epoch, Node, text};
@@ -27,7 +27,7 @@ use crate::workload::{CLIENTS_IP, WITNESS_PORT};
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// A request is taken to have been on its way for up to this part of `silence`.
-const TRANSIT_PARTS: u32 = 10;
+const TRANSIT_PARTS: u32 = 50;
 
 struct Resource {
     context: Arc<RunContext>,
@@ -123,7 +123,7 @@ impl Resource {
             _ => return reply,
         };
         let key = Some(&json["key"]).filter(|key| !key.is_null());
-        journal.note(Note::Work(WorkReport {
+        journal.work(WorkReport {
             nodes: [node.clone()],
             event,
             since: journal.clock.now().saturating_sub(nanoseconds(workload.silence() / TRANSIT_PARTS)),
@@ -131,7 +131,7 @@ impl Resource {
             process: None,
             is_batched: false,
             note: text::excerpt_of_bytes(body, 200),
-        }));
+        });
         reply
     }
 

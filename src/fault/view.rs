@@ -112,11 +112,14 @@ impl ClusterState {
     }
 
     /// Whether a candidate has lost its quorum, or has lost its store: it is linked to no support node that runs.
+    ///
+    /// Only where one candidate is a quorum must the support nodes be what elects it.
     pub fn is_stranded(&self, view: &ClusterView, node: usize) -> bool {
-        let mut support = (0..self.nodes.len()).filter(|other| !self.is_candidate(*other)).peekable();
-        let has_store =
-            support.peek().is_none() || support.any(|other| view.up[other] && view.is_linked(node, other));
-        !view.backed[node] || !has_store
+        let mut support = (0..self.nodes.len()).filter(|other| !self.is_candidate(*other));
+        let needs_store =
+            self.candidates.len() < self.nodes.len() && self.memberships.iter().all(|it| it.quorum == 1);
+        !view.backed[node]
+            || (needs_store && !support.any(|other| view.up[other] && view.is_linked(node, other)))
     }
 
     /// Whether a candidate runs, and is certainly [stranded](Self::is_stranded).

@@ -11,13 +11,15 @@ use serde::Serialize;
 use tokio::sync::{Notify, broadcast, watch};
 
 use crate::fault::{Change, FaultKind, StateEvent};
-use crate::history::{Completion, Note, Operation, Record, Remark};
+use crate::history::{Completion, Note, Operation, Record, Remark, WorkReport};
 use crate::model::Node;
 use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
 pub use message::{Exchange, Message, Progress, ReplyKind, Response, print_messages};
 pub use tunnel::{TunnelEvent, Tunnels};
+
+const MAX_WORK_EVENTS: usize = 500_000;
 
 /// A handle that every part of the controller clones.
 #[derive(Clone, Debug)]
@@ -120,6 +122,16 @@ impl Journal {
         let time = self.clock.now();
         self.append(&Record::of_note(time, &note));
         self.observe(|observer| observer.on_note(time, &note));
+    }
+
+    /// Records an event of a node's work. A flood of them ends the run, since each stays in the history.
+    pub fn work(&self, report: WorkReport) {
+        if self.observer.borrow().work.events < MAX_WORK_EVENTS {
+            return self.note(Note::Work(report));
+        }
+        self.fail(format!(
+            "the nodes reported over {MAX_WORK_EVENTS} events of their work; slow it down, or shorten the run"
+        ));
     }
 
     /// Records that a wait has timed out.

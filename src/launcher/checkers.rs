@@ -3,6 +3,7 @@
 //! The verdicts are recorded, so checking a saved history never runs a program.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -34,12 +35,13 @@ struct Printed {
 pub async fn run(checkers: &[Checker], secrets: &Secrets, dir: &mut RunDir) -> Result<()> {
     dir.flush()?;
     let history = dir.read_history()?;
-    let mut results = Vec::new();
+    let (mut results, length) = (Vec::new(), BufReader::new(File::open(&history.path)?).split(b'\n').count());
     // Each checker reads the same history, without the verdicts of the others.
     for checker in checkers.iter().filter(|_| history.nemesis.ending() == Some(Ending::Finished)) {
         let Printed { verdict, summary, mut lines } = ask(checker, &history).await.unwrap_or_else(|error| {
             Printed { verdict: CheckVerdict::Error, summary: format!("{error:#}"), lines: Vec::new() }
         });
+        lines.retain(|line| (1..=length).contains(line));
         lines.truncate(MAX_PROOF_LINES);
         let summary = if summary.is_empty() { "the checker gave no reason" } else { &summary };
         let note = text::excerpt(&secrets.hide(summary), 1000);

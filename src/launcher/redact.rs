@@ -1,7 +1,7 @@
 //! Redacts the secrets in what a controller reports, before anything is saved or shown.
 //!
-//! The controller works on the original text, and no check reads the fields that are changed here. So redaction cannot
-//! change a verdict, even if a secret is the name of a node.
+//! The controller works on the original text, and checks use the fields that are changed here at most as labels. So
+//! redaction cannot change a verdict, even if a secret is the name of a node.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -77,11 +77,20 @@ fn redact_event(secrets: &Secrets, line: &str) -> Result<String> {
         None => (event.clone(), &OPERATION_TEXTS[..]),
     };
     let mut changes = Vec::new();
+    let place = |field: &RawValue| {
+        let start = field.get().as_ptr().addr() - line.as_ptr().addr();
+        start..start + field.get().len()
+    };
+    // The name of an assertion is a message from the program.
+    if let Some(field) = fields.get("name").filter(|_| is("f", r#""check""#))
+        && let Some(message) = serde_json::from_str::<String>(field.get())?.strip_prefix("assert:")
+    {
+        changes.push((place(field), Value::from(format!("assert:{}", secrets.hide(message))).to_string()));
+    }
     for field in texts.iter().filter_map(|key| fields.get(key)) {
         let mut value = serde_json::from_str(field.get())?;
         redact_strings(secrets, &mut value);
-        let start = field.get().as_ptr().addr() - line.as_ptr().addr();
-        changes.push((start..start + field.get().len(), value.to_string()));
+        changes.push((place(field), value.to_string()));
     }
     changes.sort_by_key(|(range, _)| range.start);
     Ok(spliced(line, changes))

@@ -121,9 +121,14 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
         let is_stranded =
             leader.is_some_and(|leader| self.nemesis.state(|state| state.runs_stranded(leader)));
         if let Some(bound) = workload.promises.bound(Property::StopsWithin).filter(|_| is_stranded) {
-            let elapsed = journal.clock.since(journal.with_observer(|observer, _| observer.changed_at));
+            let (since, starved) =
+                journal.with_observer(|observer, _| (observer.changed_at, observer.starved));
             let length = bound + workload.failover + speed::allowance(workload.speed);
-            self.nemesis.sleep(length.saturating_sub(elapsed)).await;
+            // The check does not count the time in which the harness starves.
+            let is_over = |it: &Observer, _| {
+                (journal.clock.since(since) >= length + it.starved - starved).then_some(())
+            };
+            journal.wait_for(length * 2, is_over).await;
         }
     }
 

@@ -19,6 +19,8 @@ pub struct WorkView {
     pub begun: usize,
     pub ended: usize,
     pub done: usize,
+    /// How many events of any kind have come.
+    pub events: usize,
     /// The node of the latest event.
     pub last_reporter: Option<Node>,
 }
@@ -27,7 +29,7 @@ impl WorkView {
     /// If the event completes some work, returns when that began.
     pub(super) fn on_report(&mut self, time: u64, report: &WorkReport) -> Option<u64> {
         let node = report.node();
-        self.last_reporter = Some(node.clone());
+        (self.events, self.last_reporter) = (self.events + 1, Some(node.clone()));
         let open = self.open.entry(node.clone()).or_default();
         let began = match report.event {
             WorkEvent::Begins => {

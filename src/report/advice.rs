@@ -77,3 +77,23 @@ fn spares_the_work(claims: &[Violation], findings: &Findings) -> bool {
                 && !work.outcome.violations().iter().any(meets_a_claim)
         })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::tests::work::{failover, job};
+
+    #[test]
+    fn the_advice_says_whether_work_overlapped_while_two_nodes_claimed() {
+        let [apart, overlapping] = [(100, 200), (6000, 6500)].map(|during| {
+            let findings =
+                failover(7000, |script| job(script, during, "n1", "x")).findings(&["one-leader-at-a-time"]);
+            advice(&findings.properties[0], &findings).unwrap()
+        });
+        assert!(apart.contains("but no work overlapped"), "{apart}");
+        assert!(
+            !overlapping.contains("no work overlapped") && overlapping.contains("a deadline"),
+            "{overlapping}"
+        );
+    }
+}

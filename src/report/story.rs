@@ -50,12 +50,9 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     let earlier = reports.first().and_then(|report| elections.iter().rfind(|it| it.time <= report.time));
     let start = earlier.map_or(start, |election| election.time.min(start));
     // A reign that proves an overlap may go on long after the overlap.
-    let last = proof
-        .iter()
-        .map(|call| call.completed)
-        .chain(reports.iter().map(|it| it.time))
-        .fold(violation.time, u64::max);
-    let period = start..=last.min(violation.time.saturating_add(violation.duration.unwrap_or(u64::MAX)));
+    let last = proof.iter().map(|call| call.completed).fold(violation.time, u64::max);
+    let last = last.min(violation.time.saturating_add(violation.duration.unwrap_or(u64::MAX)));
+    let period = start..=reports.iter().map(|report| report.time).fold(last, u64::max);
 
     // With several groups, most faults are aimed at the leaders of other groups.
     let actors = Vec::from_iter(proof.iter().map(|call| &history.symbols[call.node]));

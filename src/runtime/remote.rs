@@ -154,7 +154,7 @@ impl Remote {
                 let (nodes, since) = ([node.clone()], journal.clock.at_host_time(since));
                 let report =
                     WorkReport { nodes, event, since, key, process: Some(program), is_batched, note: text };
-                journal.note(Note::Work(report));
+                journal.work(report);
             }
             AgentEvent::Assertion(result) => {
                 journal.note(Note::Check(CheckResult { nodes: nodes(), ..result }))

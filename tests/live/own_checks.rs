@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use serde_json::Value;
-
 use crate::harness::{PROJECT, WorkDir};
 use crate::machine::need;
 
@@ -85,7 +83,7 @@ fn a_checker_decides_its_property_and_is_inconclusive_if_it_gives_no_verdict() {
         r#"[checker]
 reads = { command = ["sh", "-c", "grep -q finished && grep -q finished \"$DETHRONE_HISTORY\" && echo passed"] }
 objects = { command = ["sh", "-c", "echo 'violated: <b>too</b> slow'; exit 1"] }
-json = { command = ["echo", '{"verdict": "violated", "summary": "see there", "lines": [5]}'] }
+json = { command = ["echo", '{"verdict": "violated", "summary": "see there", "lines": [0, 5, 999999]}'] }
 crashes = { command = ["sh", "-c", "echo passed; echo broken >&2; exit 3"] }
 hangs = { command = ["sh", "-c", "echo passed; sleep 100"], timeout = "200ms" }
 rambles = { command = ["echo", "fine"] }
@@ -157,12 +155,10 @@ touch started; echo asserted; exec sleep 1000
         "[[round]]\n{PAUSE}\n[[round]]\nstep = [{{ restart = 'n2' }}, {{ await = 'log', matching = 'asserted' }}]"
     );
     work_dir.write("assert.sh", script).write("plan.toml", &plan);
-    let output = work_dir
-        .dethrone("hunt beacon.toml --nemesis plan.toml --budget 6s --speed 1 --jobs 2 --json")
-        .exits(3);
-    let properties = &serde_json::from_str::<Value>(&output.stdout).unwrap()["properties"];
-    assert_eq!(properties["assert:never"]["passed"], 0, "{properties:#}");
-    assert!(properties["assert:restarted"]["passed"].as_u64() > Some(0), "{properties:#}");
+    let hunt =
+        work_dir.dethrone("hunt beacon.toml --nemesis plan.toml --budget 15s --speed 1 --jobs 2").exits(3);
+    hunt.prints("passed        assert:restarted")
+        .prints("INCONCLUSIVE: too little evidence for assert:never\n");
 }
 
 #[test]
@@ -174,4 +170,17 @@ fn a_program_that_reports_no_assertion_does_not_pass() {
         .dethrone(&format!("{RUN} --promise recovers"))
         .exits(3)
         .prints("no program reported");
+}
+
+#[test]
+fn a_last_assertion_needs_no_line_break_and_keeps_no_secret() {
+    need!("sandbox");
+    let line = r#"{"antithesis_assert": {"hit": true, "condition": false, "display_type": "Always", "message": "login {{ params.password }}"}}"#;
+    let command = "command = ['sh', '-c', 'cat line >> $ANTITHESIS_SDK_LOCAL_OUTPUT; exec sleep 1000']";
+    let work_dir = with_assertions(&format!(
+        "{command}\n[params]\npassword = 'hunter2hunter2'\n[files]\nline = '{line}'"
+    ));
+    let output =
+        work_dir.write("plan.toml", PAUSE).dethrone(RUN).exits(1).prints("violated      assert:login ");
+    assert!(!(output.stdout + &work_dir.saved("history.jsonl")).contains("hunter2"));
 }

@@ -65,7 +65,7 @@ fn a_forwarded_port_reaches_a_node_in_docker() {
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     stream.shutdown(std::net::Shutdown::Write).unwrap();
     stream.read_to_string(&mut reply).unwrap();
-    assert!(reply.ends_with("true"), "{reply}");
+    assert!(reply.ends_with("true "), "{reply}");
     CommandOutput::from(child.wait_with_output().unwrap()).exits(3).prints("no fault landed");
 }
 
@@ -80,5 +80,5 @@ fn the_python_package_passes_its_tests() {
         .arg(format!("{PROJECT}/python/tests"))
         .env("PYTHONPATH", format!("{PROJECT}/python"))
         .env("DETHRONE", DETHRONE);
-    CommandOutput::from(command.output().unwrap()).exits(0).prints("5 passed");
+    CommandOutput::from(command.output().unwrap()).exits(0).prints("6 passed");
 }

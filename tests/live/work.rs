@@ -14,7 +14,7 @@ fn workers(arguments: &str, work: &str) -> WorkDir {
     fs::copy(format!("{PROJECT}/tests/fixtures/work/worker.py"), work_dir.path("worker.py")).unwrap();
     let workload = r#"nodes = 3
 quorum = 1
-failover = "600ms"
+failover = "1s"
 process.main.command = ["python3", "-u", "{{ workload.dir }}/worker.py", ARGUMENTS]
 pool.store.process.main.command = ["python3", "{{ workload.dir }}/worker.py", "store"]
 promises = { no-overlapping-work = true, work-runs-once = true }
@@ -65,13 +65,10 @@ fn a_worker_that_outlives_its_lock_overlaps_and_does_not_stop() {
     assert_eq!(work_dir.result()["properties"]["no-overlapping-work"]["verdict"], "violated");
     assert!(work_dir.saved("report.html").contains("What it means, and what usually fixes it"));
 
-    // The plan ends at once, and the run keeps the cut until the bound has passed.
-    work_dir.write(
-        "plan.toml",
-        "step = [{ crash = 'follower' }, { cut = { from = 'leader', to = 'support', both = true } }]",
-    );
+    // The plan ends at once, and the run keeps the store down until the bound has passed.
+    work_dir.write("plan.toml", "step = [{ crash = 'store' }]");
     work_dir
-        .dethrone(&format!("{RUN} plan.toml --promise stops-within=3s"))
+        .dethrone(&format!("{RUN} plan.toml --promise stops-within=4s"))
         .exits(1)
         .prints("yet it still worked");
 }
@@ -112,7 +109,7 @@ fn work_that_is_never_seen_gets_a_message_with_the_cause() {
 #[test]
 fn work_that_is_seen_wrongly_is_not_ready_for_faults() {
     need!("sandbox");
-    let blocks = r#"for i in $(seq 300); do echo job $i begins; echo job $i ends; done > jobs; while cat jobs; do sleep 0.2; done"#;
+    let blocks = r#"while sleep 0.2; do k=$(hostname)-$((n += 1)); seq 300 | sed "s/.*/job $k-& begins\njob $k-& ends/" > jobs; cat jobs; done"#;
     scripts(blocks).dethrone("try .").exits(3).prints("buffers its output");
     let stray = "echo job 0 ends; while sleep 0.1; do echo job $$$(hostname)$((i+=1)) begins; echo job $$$(hostname)$i ends; done";
     scripts(stray).dethrone("try .").exits(3).prints("that it had not begun");

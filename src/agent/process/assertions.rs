@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Value, from_slice};
 
 use crate::agent::event::AgentEvent;
 use crate::history::{CheckResult, CheckVerdict};
@@ -100,7 +101,7 @@ impl AssertionFile {
         Ok(variables.map(|(name, path)| (name.to_owned(), path.display().to_string())))
     }
 
-    /// Reads the whole lines that are new. The file is missing while its node has no power.
+    /// Reads the whole lines that are new, and a last object with no line break. The file is missing while its node has no power.
     pub fn drain(&mut self, events: &mut Vec<AgentEvent>) -> Result<()> {
         let mut file = File::options().read(true).write(true).open(self.dir.join(FILE))?;
         let length = file.metadata()?.len();
@@ -110,7 +111,9 @@ impl AssertionFile {
         self.offset = file.seek(SeekFrom::Start(if length < self.offset { 0 } else { self.offset }))?;
         let (mut lines, mut line) = (BufReader::new(&file).take(length - self.offset), Vec::new());
         while let count @ 1.. = (&mut lines).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?
-            && (line.ends_with(b"\n") || count as u64 == MAX_LINE_BYTES)
+            && (line.ends_with(b"\n")
+                || count as u64 == MAX_LINE_BYTES
+                || from_slice::<IgnoredAny>(&line).is_ok())
         {
             self.offset += count as u64;
             events.extend(self.read_line(&std::mem::take(&mut line)).map(AgentEvent::Assertion));
@@ -123,7 +126,7 @@ impl AssertionFile {
     fn read_line(&mut self, line: &[u8]) -> Option<CheckResult> {
         // A writer that kept its position while another truncated the file leaves zeros before its next line.
         let line = line.rsplit(|byte| *byte == 0).next()?.trim_ascii();
-        let assertion = serde_json::from_slice(line).and_then(|mut line: Value| {
+        let assertion = from_slice(line).and_then(|mut line: Value| {
             serde_json::from_value::<Option<Assertion>>(
                 line.get_mut("antithesis_assert").map(Value::take).into(),
             )

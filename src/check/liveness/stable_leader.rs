@@ -94,7 +94,9 @@ impl<'h> Checker<'_, '_, 'h> {
     fn has_outlasted(&self, fault: &RecordedChange, end: u64) -> bool {
         let Some(landed) = fault.ended.filter(|_| fault.landed()) else { return false };
         let timed_out = fault.began.saturating_add(self.run.group.failover).max(landed);
-        self.run.periods_of(landed, timed_out).all(|period| !period.is_connected || period.may_move_lead)
+        self.run
+            .periods_of(landed, timed_out)
+            .all(|period| !period.is_connected || period.steps_only_clocks())
             && self.settled_in(landed..end, None).is_some()
     }
 

@@ -82,7 +82,7 @@ impl<'g, 'h> Checker<'_, 'g, 'h> {
     fn violation(&self, lost: &Range<u64>, late: &Range<u64>) -> Option<Violation> {
         let claims =
             self.claims(late).into_iter().map(|claim| (claim.invoked, claim.line, "claimed to lead"));
-        let jobs = self.jobs().filter_map(|job| Some((job.certain()?, job.end()?)));
+        let jobs = self.jobs().filter_map(|job| Some((self.run.certain_time_of(job)?, job.end()?)));
         let jobs = jobs.filter(|(certain, _)| certain.start < late.end && certain.end > late.start);
         let signs =
             Vec::from_iter(claims.chain(jobs.map(|(it, end)| (it.end.min(late.end), end.line, "worked"))));

@@ -77,12 +77,12 @@ pub fn check_across_nodes(group: &Group, run: Option<&Run>) -> Outcome {
     Outcome::of_all([check(group, false), Outcome::of(violations, None)])
 }
 
-/// Each time from which a healed cluster agreed on one leader, with the part of that agreement after its first failover.
+/// Each time from which a healed cluster agreed on one leader, with the part of that agreement after half a failover.
 fn settled_leaders(run: &Run) -> Vec<(u64, Range<u64>)> {
     let unhealed: IntervalSet = run.when(|period| !period.is_healed).collect();
     let healed = run.agreements().into_iter().flat_map(|(agreed, _)| unhealed.gaps(agreed));
     healed
-        .map(|it| (it.start, it.start.saturating_add(run.group.failover)..it.end))
+        .map(|it| (it.start, it.start.saturating_add(run.group.failover / 2)..it.end))
         .filter(|(_, it)| !it.is_empty())
         .collect()
 }

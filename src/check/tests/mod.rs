@@ -15,5 +15,5 @@ mod script;
 mod stable_leader;
 mod trials;
 mod twins;
-mod work;
+pub mod work;
 mod work_twins;

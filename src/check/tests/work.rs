@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::liveness::{END, NODES, change, probe_all};
 use super::script::{MS, Script};
 use crate::check::Verdict::{Inconclusive, Passed, Violated};
-use crate::report::summary;
+use crate::check::check;
+use crate::history::History;
 
 const OVERLAP: &str = "no-overlapping-work";
 
@@ -35,13 +36,13 @@ pub fn finish(mut script: Script, time: u64) -> Script {
     script
 }
 
-fn job(script: &mut Script, (begins, ends): (u64, u64), node: &str, key: &str) {
+pub fn job(script: &mut Script, (begins, ends): (u64, u64), node: &str, key: &str) {
     report(script, (begins - 1, begins), node, "begins", key);
     report(script, (ends - 1, ends), node, "ends", key);
 }
 
 /// n1 claims to lead until `claims_until`. The cut heals at 8 s, and `more` adds to the run.
-fn failover(claims_until: u64, more: impl FnOnce(&mut Script)) -> Script {
+pub fn failover(claims_until: u64, more: impl FnOnce(&mut Script)) -> Script {
     let mut script = started_with_store(true);
     let links = json!({"n1": ["store1"], "store1": ["n1"]});
     change(&mut script, 1000..1010, "partition", json!({"nodes": ["n1"], "links": links}));
@@ -98,7 +99,7 @@ fn an_end_with_no_beginning_keeps_everything_from_passing() {
 fn buffered_lines_neither_accuse_nor_pass() {
     let script = failover(1100, |script| {
         for event in ["begins", "ends"].repeat(50) {
-            report_with(script, (6000, 6001), "n1", event, json!({"key": "5100", "batched": true}));
+            report_with(script, (6000, 6001), "n1", event, json!({"batched": true}));
         }
     });
     for promise in [OVERLAP, "work-runs-once", "stops-within=1s", "writes-resume-within=1s"] {
@@ -130,6 +131,71 @@ fn a_post_that_may_have_waited_for_a_link_proves_no_overlap() {
         [&[][..], &["n1"]].map(|cut| posted(cut).outcome(OVERLAP).verdict()),
         [Violated, Inconclusive]
     );
+}
+
+#[test]
+fn jobs_too_short_to_prove_an_overlap_do_not_pass() {
+    let short = failover(1100, |script| {
+        for time in (1100..3100).step_by(20) {
+            report(script, (time - 9, time), "n1", "begins", "x");
+            report(script, (time - 5, time + 5), "n1", "ends", "x");
+        }
+    });
+    short.assert_inconclusive(OVERLAP, "most jobs are too short");
+    // Each of n2's jobs has just begun, by a line that may be as late as n1's.
+    let script = failover(1100, |script| {
+        for time in [5100, 5300, 5500] {
+            report(script, (time - 9, time + 1), "n1", "begins", "x");
+            report(script, (time - 5, time + 5), "n1", "ends", "x");
+        }
+    });
+    script.assert_inconclusive(OVERLAP, "too briefly to prove it");
+}
+
+#[test]
+fn an_overlap_that_only_starvation_excuses_does_not_pass() {
+    let script = failover(1100, |script| {
+        script.record(900, "info", "starved", &json!({"since": 800 * MS}));
+        job(script, (950, 7000), "n1", "long");
+    });
+    script.assert_inconclusive("no-overlapping-work=unless-paused", "had just starved");
+    assert_eq!(script.outcome(OVERLAP).verdict(), Violated);
+}
+
+#[test]
+fn a_job_whose_end_is_missing_may_have_been_done() {
+    let forgotten = |key: &str| failover(1100, |script| report(script, (5094, 5095), "n2", "begins", key));
+    forgotten("first").assert_inconclusive("work-runs-once", "reported no end");
+    assert_eq!(forgotten("new").outcome("work-runs-once").verdict(), Passed);
+    forgotten("new").assert_inconclusive("work-runs-once=exactly", "reported no end");
+}
+
+#[test]
+fn a_key_that_only_an_abort_names_must_be_done_too() {
+    let script = failover(1100, |script| {
+        report_with(script, (949, 950), "n1", "begins", json!({}));
+        report(script, (1200, 1201), "n1", "aborts", "dropped");
+    });
+    assert_eq!(
+        script.findings(&["work-runs-once=exactly", "recovers=1s"]).promised_with(Violated),
+        ["work-runs-once"]
+    );
+}
+
+#[test]
+fn a_stray_end_does_not_hide_a_key_that_was_done_twice() {
+    let script = failover(1100, |script| {
+        job(script, (910, 950), "n1", "5100");
+        report(script, (959, 960), "n1", "ends", "stray");
+    });
+    assert_eq!(script.outcome("work-runs-once").verdict(), Violated);
+}
+
+#[test]
+fn a_leader_with_a_quorum_of_candidates_needs_no_support_node() {
+    let text = failover(9000, |_| {}).text().replace(r#""quorum":1"#, r#""quorum":2"#);
+    let history = History::read("script".as_ref(), text.as_bytes(), None).unwrap();
+    assert_eq!(check(&history, &["stops-within=1s".parse().unwrap()]).verdict(), Inconclusive);
 }
 
 #[test]
@@ -171,15 +237,4 @@ fn a_leader_whose_every_job_is_aborted_has_not_recovered() {
     }
     let outcome = finish(script, END).outcome("recovers=2s");
     assert!(outcome.violations()[0].summary.contains("no work was done"), "{outcome:?}");
-}
-
-#[test]
-fn the_report_says_whether_work_overlapped_while_two_nodes_claimed() {
-    let text = |script: Script| summary(&script.history(), &script.findings(&["one-leader-at-a-time"]));
-    assert!(text(failover(7000, |_| {})).contains("but no work overlapped"));
-    let overlapping = text(failover(7000, |script| job(script, (6000, 6500), "n1", "x")));
-    assert!(
-        !overlapping.contains("no work overlapped") && overlapping.contains("a deadline"),
-        "{overlapping}"
-    );
 }

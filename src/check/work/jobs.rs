@@ -42,7 +42,11 @@ impl<'h> Job<'h> {
     }
 
     pub fn key(&self) -> Option<&'h str> {
-        self.begin.key.as_deref().or_else(|| self.end()?.key.as_deref())
+        let last = match self.fate {
+            Fate::Done(report) | Fate::Aborted(report) => report,
+            Fate::Interrupted(_) | Fate::Open => self.begin,
+        };
+        self.begin.key.as_deref().or(last.key.as_deref())
     }
 
     /// From when a job that was done had certainly begun, to when it had certainly not ended. The range is reversed
@@ -64,6 +68,13 @@ impl<'h> Job<'h> {
     /// The job in words, such as "its work on `7`".
     pub fn describe(&self) -> String {
         self.key().map_or("its work".to_owned(), |key| format!("its work on `{}`", excerpt(key, 60)))
+    }
+
+    pub fn describe_missing_end(&self) -> String {
+        let (node, work, began) = (self.node(), self.describe(), format_moment(self.begin.time));
+        format!(
+            "{node} began {work} at {began} and reported no end; log each job that fails, and match that line with `aborts`"
+        )
     }
 }
 
@@ -101,7 +112,8 @@ impl<'h> Jobs<'h> {
             // The latest job that fits is taken. An earlier one may have failed without a word, and must not seem to last.
             let fits =
                 |index: &usize| all[*index].key().zip(report.key.as_deref()).is_none_or(|(a, b)| a == b);
-            match (report.event, open.iter().rposition(fits)) {
+            let place = if report.event == WorkEvent::Begins { None } else { open.iter().rposition(fits) };
+            match (report.event, place) {
                 (WorkEvent::Begins, _) => {
                     open.extend(info.has_ends.then_some(all.len()));
                     all.push(Job {

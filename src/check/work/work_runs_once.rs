@@ -1,5 +1,7 @@
 //! `work-runs-once`: no key is done twice. With `"exactly"`, no key that was begun is left undone either.
 
+use std::ops::Range;
+
 use super::jobs::{Fate, Job};
 use crate::check::group::split_by;
 use crate::check::run::Run;
@@ -10,24 +12,28 @@ use crate::model::text::{counted, excerpt};
 /// `retry_bound` is how long a healed cluster gets to do a key that was left undone, if that is promised.
 pub fn check(run: &Run, retry_bound: Option<u64>) -> Outcome {
     let jobs = &run.group.jobs;
-    if let Some(flaw) = &jobs.flaw {
-        return Outcome::Inconclusive(flaw.clone());
-    }
     let keyed = jobs.all.iter().filter(|job| job.key().is_some());
     let mut keys = Vec::from_iter(split_by(keyed, |job| job.key()).into_values());
     keys.sort_by_key(|attempts| attempts[0].begin.line);
     let mut violations = repeats(&keys, run.group.failover);
-    let mut missing_evidence = match jobs.done().find(|(job, _)| job.key().is_none()) {
-        Some((job, _)) => Some(format!(
-            "the work that {} began at {} has no key; put a group such as `(?<key>\\S+)` in the patterns, or post a `key`",
-            job.node(),
-            format_moment(job.begin.time)
-        )),
-        None => jobs.lacks_two_workers(),
-    };
+    if jobs.flaw.is_some() {
+        return Outcome::of(violations, jobs.flaw.clone());
+    }
+    let needs_key =
+        |job: &&Job| job.end().is_some() || (retry_bound.is_some() && !matches!(job.fate, Fate::Open));
+    let keyless = jobs.all.iter().filter(needs_key).find(|job| job.key().is_none()).map(|job| {
+        let (node, began) = (job.node(), format_moment(job.begin.time));
+        format!("the work that {node} began at {began} has no key; put a group such as `(?<key>\\S+)` in `begins`, or post a `key`")
+    });
+    // A job whose end is missing may have been done. That matters if its key was tried again, or must be done.
+    let in_doubt = keys.iter().filter(|attempts| retry_bound.is_some() || attempts.len() > 1).flatten();
+    let mut missing_evidence =
+        keyless.or_else(|| forgotten(run, in_doubt.copied())).or_else(|| jobs.lacks_two_workers());
     if let Some(bound) = retry_bound {
+        let healed = run.when(|period| !period.is_healed).last().map_or(0, |faulty| faulty.end);
+        let calm = healed..run.history.extent().1;
         for attempts in keys.iter().filter(|attempts| attempts.iter().all(|job| job.end().is_none())) {
-            match undone(run, attempts, bound.saturating_add(run.allowance)) {
+            match undone(run, attempts, &calm, bound.saturating_add(run.allowance)) {
                 Outcome::Passed => {}
                 Outcome::Violated(more) => violations.extend(more),
                 Outcome::Inconclusive(why) => missing_evidence = missing_evidence.or(Some(why)),
@@ -35,6 +41,27 @@ pub fn check(run: &Run, retry_bound: Option<u64>) -> Outcome {
         }
     }
     Outcome::of(violations, missing_evidence)
+}
+
+/// Describes a job whose end is missing: its node went on to finish a job that it began much later.
+fn forgotten<'j>(run: &Run, mut suspects: impl Iterator<Item = &'j Job<'j>>) -> Option<String> {
+    let done = || run.group.jobs.done();
+    let mut lengths = Vec::from_iter(done().map(|(job, end)| end.time - job.begin.time));
+    lengths.sort_unstable();
+    let much_later = lengths.get(lengths.len() / 2)?.saturating_mul(4).saturating_add(run.group.failover);
+    let by_node = split_by(done().map(|(job, _)| job), |job| job.node());
+    let forgotten = suspects.find(|job| {
+        let until = match job.fate {
+            Fate::Done(_) | Fate::Aborted(_) => return false,
+            Fate::Interrupted(time) => time,
+            Fate::Open => u64::MAX,
+        };
+        let own = by_node.get(job.node()).map_or(&[][..], Vec::as_slice);
+        let later =
+            own.partition_point(|other| other.begin.time <= job.begin.time.saturating_add(much_later));
+        own.get(later).is_some_and(|later| later.begin.time < until)
+    });
+    forgotten.map(Job::describe_missing_end)
 }
 
 /// Keys that were done again with at most a `failover` between them are one episode.
@@ -66,25 +93,16 @@ fn repeats(keys: &[Vec<&Job>], failover: u64) -> Vec<Violation> {
     episodes.collect()
 }
 
-/// Judges a key that was never done, given every attempt at it.
-fn undone(run: &Run, attempts: &[&Job], bound: u64) -> Outcome {
+/// Judges a key that was never done, given every attempt at it. `calm` is the time after the last heal.
+fn undone(run: &Run, attempts: &[&Job], calm: &Range<u64>, bound: u64) -> Outcome {
     let (first, last) = (attempts[0], attempts[attempts.len() - 1]);
-    let healed = run.when(|period| !period.is_healed).last().map_or(0, |faulty| faulty.end);
     let (node, work, began) = (last.node(), last.describe(), format_moment(last.begin.time));
     let (given_up, how) = match last.fate {
         Fate::Aborted(abort) => (abort.time, "aborted it"),
         Fate::Interrupted(time) => (time, "lost its process"),
-        Fate::Open
-            if first.begin.time < healed
-                && run.group.jobs.done().any(|(job, _)| job.begin.line > last.begin.line) =>
-        {
-            return Outcome::Inconclusive(format!(
-                "{node} began {work} at {began} and reported no end; log each job that fails, and match that line with `aborts`"
-            ));
-        }
         Fate::Open | Fate::Done(_) => return Outcome::Passed,
     };
-    let waited = run.group.elapsed(&(given_up.max(healed)..run.history.extent().1));
+    let waited = run.group.elapsed(&(given_up.max(calm.start)..calm.end));
     let summary = format!(
         "{node} began {work} at {began} and {how} at {}, and nobody did it in the {} for which the healed cluster then ran",
         format_moment(given_up),
@@ -93,7 +111,7 @@ fn undone(run: &Run, attempts: &[&Job], bound: u64) -> Outcome {
     if waited > bound {
         let lines = [last.begin.line];
         Outcome::Violated(vec![Violation::on_lines(summary, given_up, lines, lines).lasting(waited)])
-    } else if first.begin.time < healed {
+    } else if first.begin.time < calm.start {
         Outcome::Inconclusive(format!(
             "{summary}, which is too short to tell; promise it in the run, which then waits for it"
         ))

@@ -19,7 +19,11 @@ impl Hunt {
 
     /// Why the hunt cannot pass, whatever its runs showed.
     pub(super) fn doubt(&self) -> Option<String> {
-        let promises_nothing = self.sought.promises.is_empty() || self.sought.promises_by_default;
+        // The runs add the assertions and expectations that they come upon.
+        let has_more =
+            self.properties.iter().any(|(name, it)| it.promised && !self.sought.promises.contains_key(name));
+        let promises_nothing =
+            !has_more && (self.sought.promises.is_empty() || self.sought.promises_by_default);
         self.why_incomplete().or(promises_nothing.then(|| NOTHING_PROMISED.to_owned()))
     }
 
