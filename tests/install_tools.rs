@@ -43,6 +43,7 @@ fn install(arguments: &[&str], more_files: &[(&str, &str)]) -> (Output, String) 
     let tools =
         ["bin/ruff", "bin/mypy", "bin/actionlint", "bin/kube-controller-manager", "pysyncobj/pysyncobj/x"];
     tools.iter().for_each(|tool| write(&format!("target/tools/{tool}"), ""));
+    write("target/tools/python/bin/pip", "#!/bin/sh\necho \"pip $*\"\n");
     STAND_INS
         .iter()
         .for_each(|(name, script)| write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n")));
@@ -89,6 +90,12 @@ fn only_what_the_installation_brought_is_disabled_even_if_it_fails() {
         ];
         assert_eq!(Vec::from_iter(changes), expected);
     }
+}
+
+#[test]
+fn an_existing_virtual_environment_gets_the_packages_that_it_lacks() {
+    let stdout = String::from_utf8(install(&[], &[]).0.stdout).unwrap();
+    assert!(stdout.contains(" pytest") && stdout.contains("--target target/tools/antithesis"), "{stdout}");
 }
 
 #[test]
