@@ -11,12 +11,12 @@ const RUN: &str = "run . --duration 0s --nemesis";
 /// Three workers with no probe, which find their store by the name of its pool.
 fn workers(arguments: &str, work: &str) -> WorkDir {
     let work_dir = WorkDir::new();
-    fs::copy(format!("{PROJECT}/tests/fixtures/work/worker.py"), work_dir.path("worker.py")).unwrap();
+    fs::copy(format!("{PROJECT}/tests/fixtures/work/lock_holder.py"), work_dir.path("lock_holder.py")).unwrap();
     let workload = r#"nodes = 3
 quorum = 1
 failover = "1s"
-process.main.command = ["python3", "-u", "{{ workload.dir }}/worker.py", ARGUMENTS]
-pool.store.process.main.command = ["python3", "{{ workload.dir }}/worker.py", "store"]
+process.main.command = ["python3", "-u", "{{ workload.dir }}/lock_holder.py", ARGUMENTS]
+pool.store.process.main.command = ["python3", "{{ workload.dir }}/lock_holder.py", "store"]
 promises = { no-overlapping-work = true, work-runs-once = true }
 "#;
     work_dir.write("workload.toml", &format!("{}[work]\n{work}\n", workload.replace("ARGUMENTS", arguments)));
