@@ -67,18 +67,23 @@ pub struct WorkCounts {
     pub aborted: usize,
     /// The jobs that a crash or the end of the run cut short, or whose end was not reported.
     pub unfinished: usize,
+    /// The jobs during which their node was paused or lost its process. It is `None` if work is an instant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<usize>,
     /// The longest time from one finished job to the next.
     #[serde(rename = "longest_gap_ns", skip_serializing_if = "Option::is_none")]
     pub longest_gap: Option<u64>,
 }
 
 impl WorkCounts {
-    fn of(jobs: &Jobs) -> Self {
+    fn of(jobs: &Jobs, has_ends: bool) -> Self {
         let mut ends = Vec::from_iter(jobs.done().map(|(_, end)| end.time));
         ends.sort_unstable();
         let aborted = jobs.all.iter().filter(|job| matches!(job.fate, Fate::Aborted(_))).count();
         let longest_gap = ends.windows(2).map(|pair| pair[1] - pair[0]).max();
-        Self { done: ends.len(), aborted, unfinished: jobs.all.len() - ends.len() - aborted, longest_gap }
+        let hit = jobs.all.iter().filter(|job| job.was_frozen || matches!(job.fate, Fate::Interrupted(_)));
+        let (done, interrupted) = (ends.len(), has_ends.then(|| hit.count()));
+        Self { done, aborted, unfinished: jobs.all.len() - done - aborted, interrupted, longest_gap }
     }
 }
 
@@ -112,7 +117,7 @@ impl Measures {
             burnt_epochs: groups.iter().filter_map(leaderless::burnt_epochs).reduce(usize::saturating_add),
             longest_write_gap: groups.iter().filter_map(longest_write_gap).max(),
             elections: groups.iter().flat_map(elections).collect(),
-            work: history.setup.work.map(|_| WorkCounts::of(&groups[0].jobs)),
+            work: history.setup.work.map(|work| WorkCounts::of(&groups[0].jobs, work.has_ends)),
             faults_landed: faults().filter(|fault| fault.landed()).count(),
             faults_not_landed: faults().filter(|fault| !fault.landed()).count(),
             redirects: history.clients.redirects.iter().map(|(kind, (count, _))| (*kind, *count)).collect(),

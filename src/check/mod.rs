@@ -81,6 +81,7 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
         match outcome {
             Outcome::Inconclusive(_)
                 if !promised && is_about_work(property) && history.setup.work.is_none() => {}
+            Outcome::Inconclusive(_) if !promised && needs_probe(property) && !history.setup.has_probe() => {}
             Outcome::Inconclusive(reason) if !promised => unchecked.push((property, reason)),
             outcome => properties.push(Finding { property, promised, outcome }),
         }
@@ -105,6 +106,14 @@ pub fn flaw_in_work(history: &History, promises: &Promises) -> Option<String> {
 
 fn is_about_work(property: Property) -> bool {
     matches!(property, Property::NoOverlappingWork | Property::WorkRunsOnce)
+}
+
+fn needs_probe(property: Property) -> bool {
+    use Property::*;
+    matches!(
+        property,
+        OneLeaderAtATime | OneLeaderPerEpoch | EpochsNeverRegress | StableLeader | ElectionNeedsQuorum
+    )
 }
 
 /// Checks one property in one group, and adds any lost or duplicated writes to the counts in `writes`.

@@ -49,7 +49,7 @@ fn derive_from_work(context: &RunContext, position: usize, process: Process) {
         phase: if leads.is_some() { Phase::Ok } else { Phase::Fail },
         leads,
         request: Some("none; whoever works, leads".to_owned()),
-        error: leads.is_none().then(|| "a process of the node is not running".to_owned()),
+        error: leads.is_none().then(|| "the node is paused or down".to_owned()),
         ..invocation.clone()
     };
     journal.complete(invocation.time, &completion);

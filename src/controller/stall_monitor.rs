@@ -73,6 +73,10 @@ fn progress(observer: &Observer, time: u64) -> Progress {
         |items: Vec<String>, none: &str| if items.is_empty() { none.to_owned() } else { items.join(", ") };
     let started = observer.unanswered_probe().is_none();
     let faults = listed(faults.collect(), if started { "no fault" } else { "starting" });
-    let counts = [counted(counts.faults, "fault"), counted(counts.acknowledged_writes, "write")].join(", ");
+    let done = match (counts.acknowledged_writes, observer.work.done) {
+        (0, jobs @ 1..) => counted(jobs, "job"),
+        (writes, _) => counted(writes, "write"),
+    };
+    let counts = format!("{}, {done}", counted(counts.faults, "fault"));
     Progress { time, faults, leaders: listed(leaders.take(4).collect(), "no leader"), counts }
 }

@@ -60,7 +60,8 @@ async fn await_work(nemesis: &Nemesis<'_>, cluster: &Cluster, work: &Work) -> Re
             (_, _) => "work ended that had no beginning; correct `begins`, and see that `ends` does not match its line".to_owned(),
         };
         let limit = duration::rounded(workload.ready_within);
-        let message = format!("no work was done within {limit}: {cause}. If it is only slow, raise `within` under [ready].");
+        let slow = if seen.ended == 0 { " If it is only slow, raise `within` under [ready]." } else { "" };
+        let message = format!("no work was done within {limit}: {cause}.{slow}");
         Err(with_log(text::printable(&message), &node, cluster))
     })
 }

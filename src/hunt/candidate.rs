@@ -50,6 +50,10 @@ impl CandidatePlan {
         self.steps.iter().filter_map(Step::fault).map(Fault::kind).collect()
     }
 
+    pub fn aims_at_job(&self) -> bool {
+        self.steps.iter().any(Step::awaits_job)
+    }
+
     /// Joins several rounds into one, with the steps that a run takes between rounds.
     pub fn joined(rounds: &[Self]) -> Self {
         let between = [Step::heal("all"), Step::wait_for(AwaitEvent::Converged, None)];

@@ -86,7 +86,9 @@ impl Search {
             ..Self::empty(config.clone(), expect)
         };
         search.sizes.extend(other_sizes.filter_map(|size| candidate::resized(&config, size)));
-        search.set_rounds(built_in::rounds(&tolerated));
+        let mut rounds = built_in::rounds(&tolerated);
+        rounds.retain(|round| config.workload.work.is_some() || !round.aims_at_job());
+        search.set_rounds(rounds);
         if playable(&search.rounds).next().is_none() && search.draw(Self::random_plan).is_none() {
             let advice = "add a kind of fault to `tolerates` or with --tolerate, or use more nodes";
             return Err(ConfigError(format!("no fault suits this workload; {advice}")));
@@ -160,7 +162,9 @@ impl Search {
         let mut share =
             Vec::from_iter(self.rounds.iter().skip(shard.number - 1).step_by(shard.count).cloned());
         share.shuffle(&mut self.random);
-        share.sort_by_key(|(plan, _)| (built_in::rank(plan), !plan.opens, self.is_tentative(plan)));
+        share.sort_by_key(|(plan, _)| {
+            (!plan.aims_at_job(), built_in::rank(plan), !plan.opens, self.is_tentative(plan))
+        });
         // A shard must land the kinds in the rounds that it can play, and the kinds that no shard can play.
         let [own_kinds, all] =
             [&share, &self.rounds].map(|it| BTreeSet::from_iter(playable(it).flat_map(CandidatePlan::kinds)));

@@ -223,6 +223,19 @@ fn the_ranked_rounds_exist_and_are_played_first_in_their_order() {
 }
 
 #[test]
+fn rounds_that_interrupt_a_job_come_first_and_only_where_there_is_work() {
+    for (work, expected) in [("", &[][..]), ("work.log.begins = 'job'\n", &[0, 1])] {
+        let config = config("raft", |text| format!("{work}{text}"));
+        let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);
+        let rounds = std::iter::from_fn(|| Some(search.next_required()?.0)).enumerate();
+        assert_eq!(
+            Vec::from_iter(rounds.filter(|(_, round)| round.aims_at_job()).map(|(at, _)| at)),
+            expected
+        );
+    }
+}
+
+#[test]
 fn shards_share_out_the_ready_made_rounds_whatever_their_seeds_and_then_draw_different_plans() {
     let config = config("bully", str::to_owned);
     let share = |seed, shard: &str| {

@@ -13,6 +13,7 @@ use crate::fault::clock::ClockHeal;
 use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, FaultKind, Heal, Targets};
 use crate::history::{Note, Remark, RoundStart};
+use crate::model::duration::nanoseconds;
 use crate::model::{Epoch, Node, Property, speed, text};
 use crate::observer::{NodeView, Observer};
 use crate::plan::{Await, AwaitEvent, Control, HealScope, Leaders, Round, Step, StepAction, Target};
@@ -324,6 +325,7 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
                     .wait_or_note_timeout(&format!("a log line that matches `{pattern}`"), limit, line)
                     .await);
             }
+            AwaitEvent::Job => return Ok(self.wait_for_job(limit).await),
             AwaitEvent::Packet => {
                 let (from, to) = (self.watched(&wait.from).await?, self.watched(&wait.to).await?);
                 let packet =
@@ -343,6 +345,17 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             AwaitEvent::Converged => "one leader, with every other node reporting that it does not lead",
         };
         Ok(self.wait_for_probes(wait, awaited, limit).await)
+    }
+
+    /// The node that works counts as the leader that a new one must follow.
+    async fn wait_for_job(&mut self, limit: Duration) -> Option<Node> {
+        let (journal, patience) = (self.nemesis.journal, nanoseconds(self.nemesis.workload.failover));
+        let begun = journal.with_observer(|observer, _| observer.work.begun);
+        let seen =
+            journal.until(|observer, now| observer.work.new_or_long_job(begun, now, patience).cloned());
+        let worker = self.nemesis.wait_or_note_timeout("a job to begin", limit, seen).await?;
+        self.previous_leader = PreviousLeader { node: Some(worker.clone()), seen_at: journal.clock.now() };
+        Some(worker)
     }
 
     async fn wait_for_probes(&mut self, wait: &Await, awaited: &str, limit: Duration) -> Option<Node> {
@@ -367,7 +380,9 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
                     group.state.views.iter().find(|(_, view)| view.epoch > self.last_action.highest_epoch)
                 }
                 AwaitEvent::Converged => group.agreed_leader(now, began, nemesis.workload.failover / 2),
-                AwaitEvent::Log | AwaitEvent::Packet => unreachable!("no probe shows these"),
+                AwaitEvent::Job | AwaitEvent::Log | AwaitEvent::Packet => {
+                    unreachable!("no probe shows these")
+                }
             };
             found.map(|(node, _)| node.clone())
         });

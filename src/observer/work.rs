@@ -72,6 +72,14 @@ impl WorkView {
         })
     }
 
+    /// The node that began work last, if more than `begun` jobs have begun or it has been inside its job for `patience`.
+    pub fn new_or_long_job(&self, begun: usize, now: u64, patience: u64) -> Option<&Node> {
+        let (worker, _) = self.worker.as_ref()?;
+        let is_long =
+            self.open.get(worker)?.last().is_some_and(|began| now.saturating_sub(*began) >= patience);
+        (self.begun > begun || is_long).then_some(worker)
+    }
+
     /// Whether some key that was begun before `time` is not done.
     pub fn has_undone_before(&self, time: u64) -> bool {
         self.keys.values().flatten().any(|began| *began < time)

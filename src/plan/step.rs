@@ -79,6 +79,8 @@ pub enum AwaitEvent {
     NewEpoch,
     /// One node claims, and all the others say no.
     Converged,
+    /// A node begins a job, or is inside a long one.
+    Job,
     Log,
     Packet,
 }
@@ -117,6 +119,10 @@ impl Step {
 
     pub fn fault(&self) -> Option<&Fault> {
         if let StepAction::Fault(fault) = &self.action { Some(fault) } else { None }
+    }
+
+    pub fn awaits_job(&self) -> bool {
+        matches!(&self.action, StepAction::Control(Control::Await(wait)) if wait.event == AwaitEvent::Job)
     }
 
     /// The property that an `expect` step checks.

@@ -18,7 +18,7 @@ fn mixed(nodes: i64, first_line: &str) -> Plan {
 fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
     let workload = example(
         5,
-        "command.transfer.run = ['true']\npool.store.process.main.command = ['store']\npool.store.probe = { exec = ['role'], leads = 'true' }",
+        "command.transfer.run = ['true']\npool.store.process.main.command = ['store']\npool.store.probe = { exec = ['role'], leads = 'true' }\nwork.log.begins = 'job'",
     );
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {

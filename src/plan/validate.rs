@@ -176,6 +176,9 @@ impl<'a> Validator<'a> {
             let message = "`on` and `matching` go with await = \"log\", and `from`, `to` and `ports` with await = \"packet\"";
             return Err(StepError::at(stray, message));
         }
+        if wait.event == AwaitEvent::Job && self.workload.work.is_none() {
+            self.lacks("await", Some("this workload reports no jobs; give it a [work]".to_owned()));
+        }
         if wait.event == AwaitEvent::Log {
             let lack = || StepError::whole("this step must also say for what, as in matching = \"elected\"");
             text::compile_regex(wait.matching.as_ref().ok_or_else(lack)?)

@@ -4,8 +4,7 @@ use crate::check::{Finding, Findings, Verdict, Violation};
 use crate::model::{Property, Terms};
 
 const FENCING: &str = "No lease can prevent this: a node that is paused in the middle of a job goes on with it when it wakes. \
-    Send a fencing token with each effect, and have the resource refuse an old one; then match the refusal with `aborts`. \
-    If you accept the risk, promise no-overlapping-work = \"unless-paused\".";
+    Send a fencing token with each effect, and have the resource refuse an old one; then match the refusal with `aborts`.";
 
 const DEADLINE: &str = "Give each renewal a deadline shorter than the lease, check the connection that holds the lock before \
     each job, and stop when either fails.";
@@ -15,14 +14,18 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
     let violations = Some(finding.outcome.violations()).filter(|violations| !violations.is_empty())?;
     Some(match finding.property {
         Property::NoOverlappingWork if violations.iter().all(|violation| violation.involves_pause) => {
-            format!("Your job ran on two nodes at once. {FENCING}")
+            format!("Your job ran on two nodes at once. {FENCING} If you accept the risk, promise no-overlapping-work = \"unless-paused\".")
         }
         Property::NoOverlappingWork => format!(
             "Your job ran on two nodes at once: one went on after it had lost its lock, or the store forgot the lock. \
              {DEADLINE} Only a fencing token, checked where the effect happens, covers a job that is under way."
         ),
-        Property::WorkRunsOnce => "A job was repeated or dropped in a failover. Record that a key is done in the same \
-            transaction as its effect, check a fencing token there, and have a new leader take up what is unfinished."
+        Property::WorkRunsOnce if violations.iter().all(|violation| violation.involves_pause) => {
+            format!("A job was done twice. {FENCING}")
+        }
+        Property::WorkRunsOnce => "A job was repeated or dropped. Record that a key is done in the same transaction as \
+            its effect, check a fencing token there, and have a new leader take up what is unfinished. The store must \
+            keep that record through its own restart or failover."
             .to_owned(),
         Property::OneLeaderAtATime if spares_the_work(violations, findings) => {
             "Two nodes claimed to lead, but no work overlapped while they did. If only the work matters, promise \

@@ -25,7 +25,12 @@ pub fn title(history: &History) -> String {
 /// The explanation that follows the overall verdict.
 pub fn conclusion(findings: &Findings) -> String {
     let verdict = findings.verdict();
-    let reason = reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref());
+    let mut reason = reason_for(verdict, &findings.promised_with(verdict), findings.doubt.as_ref());
+    if verdict == Verdict::Passed
+        && findings.measures.work.as_ref().is_some_and(|work| work.interrupted == Some(0))
+    {
+        reason += ". No pause or crash came in the middle of a job; the plan `interrupt-job` aims there, and needs jobs of 50 ms or more";
+    }
     // A violation stands whatever else went untested.
     if verdict == Verdict::Violated || findings.left_out.is_empty() {
         return reason;
@@ -154,10 +159,15 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     let burnt = prefixed(", ", measures.burnt_epochs.map(|count| counted(count, "epoch") + " burnt"));
     let gap = measures.longest_write_gap.map(format_length);
     let gap = prefixed("; the longest time with no successful write was ", gap);
-    let mut lines = vec![
-        format!("{} in {}", counted(measures.probes, "probe"), format_length(measures.duration)),
-        format!("{elections}, {failovers}{took}{burnt}{gap}"),
-    ];
+    let length = format_length(measures.duration);
+    // With no probe, the history's probes and elections are derived from the work, whose own counts say more.
+    let mut lines = match history.setup.has_probe() {
+        true => vec![
+            format!("{} in {length}", counted(measures.probes, "probe")),
+            format!("{elections}, {failovers}{took}{burnt}{gap}"),
+        ],
+        false => vec![format!("{failovers}{took} in {length}{gap}")],
+    };
     if let Some((none, two)) =
         measures.leaderless.zip(measures.contested).filter(|_| history.setup.has_probe())
     {
@@ -182,8 +192,10 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     }
     if let Some(work) = &measures.work {
         let gap = prefixed("; the longest time between two was ", work.longest_gap.map(format_length));
+        let hit =
+            work.interrupted.map(|count| format!("; a pause or a crash hit {count}")).unwrap_or_default();
         lines.push(format!(
-            "{} done, {} aborted, {} unfinished{gap}",
+            "{} done, {} aborted, {} unfinished{hit}{gap}",
             counted(work.done, "job"),
             work.aborted,
             work.unfinished

@@ -4,7 +4,7 @@ use super::sentences::prefixed;
 use crate::check::{Findings, Jobs};
 use crate::fault::Action;
 use crate::history::History;
-use crate::model::duration::{format_length, format_moment};
+use crate::model::duration::{format_length, format_moment, nanoseconds};
 use crate::model::text::{counted, excerpt, listed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,8 +41,13 @@ pub fn events(history: &History, findings: &Findings) -> Vec<(u64, Actor, String
             add(time, Actor::Cluster, format!("{node} no longer leads{group}"));
         }
     }
-    // Consecutive jobs of one node are one event.
-    for run in Vec::from_iter(Jobs::of(history).done()).chunk_by(|(a, _), (b, _)| a.node() == b.node()) {
+    // The jobs of one node are one event, until it does none for a failover.
+    let (jobs, idle) = (Jobs::of(history), nanoseconds(history.setup.failover.unwrap_or_default()));
+    let mut done = Vec::from_iter(jobs.done());
+    done.sort_by_key(|(job, _)| job.node());
+    for run in done
+        .chunk_by(|(a, end), (b, _)| a.node() == b.node() && b.begin.time <= end.time.saturating_add(idle))
+    {
         let (first, until) = (run[0].0, format_moment(run[run.len() - 1].1.time));
         add(
             first.begin.time,

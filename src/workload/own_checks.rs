@@ -41,6 +41,7 @@ impl Condition {
         if !["reply", "replies", "leaders"].into_iter().any(|name| expression.uses(name)) {
             return Err(format!("`{key}` looks at no node; use `reply.NODE`, `replies` or `leaders` in it"));
         }
+        expression.check_names(&with_replies(scope, &[]))?;
         Ok(Self { expression, scope: scope.clone() })
     }
 

@@ -141,6 +141,16 @@ impl Expression {
         scope.undefined_path(paths).map_or(Ok(Self { key, source: source.to_owned(), compiled }), Err)
     }
 
+    /// Refuses a filter or a test that does not exist, if an evaluation in `scope` comes to it.
+    pub fn check_names(&self, scope: &Variables) -> Result<(), String> {
+        match self.compiled.eval(scope.0.clone()) {
+            Err(error) if matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest) => {
+                Err(self.error(&describe(&error)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the expression reads this variable.
     pub fn uses(&self, name: &str) -> bool {
         self.compiled.undeclared_variables(false).contains(name)

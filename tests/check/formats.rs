@@ -51,6 +51,17 @@ fn a_saved_history_gives_the_result_that_was_saved_with_it() {
     }
 }
 
+#[test]
+fn a_saved_history_keeps_its_work_and_the_results_of_the_users_own_checks() {
+    let result = crate::check(&[&format!("{FORMATS}/work-1.jsonl"), "--json"]).json();
+    let verdict = |name: &str| result["properties"][name]["verdict"].as_str().unwrap();
+    assert_eq!(verdict("no-overlapping-work"), "violated");
+    assert_eq!(
+        ["work-runs-once", "invariant:one", "expect:some-leader", "checker:always"].map(verdict),
+        ["passed"; 4]
+    );
+}
+
 fn page(history: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let page = dir.path().join("page.html");

@@ -70,6 +70,11 @@ fn an_expectation_fails_at_its_limit_and_can_be_withdrawn() {
         .exits(2)
         .prints("have a name");
     work_dir
+        .write("plan.toml", "step = [{ expect = 'leaders | lenght == 1', name = 'a' }]")
+        .dethrone(RUN)
+        .exits(2)
+        .prints("lenght");
+    work_dir
         .write("plan.toml", "step = [{ expect = 'leeders', name = 'a' }]")
         .dethrone(RUN)
         .exits(2)

@@ -11,7 +11,8 @@ const RUN: &str = "run . --duration 0s --nemesis";
 /// Three workers with no probe, which find their store by the name of its pool.
 fn workers(arguments: &str, work: &str) -> WorkDir {
     let work_dir = WorkDir::new();
-    fs::copy(format!("{PROJECT}/tests/fixtures/work/lock_holder.py"), work_dir.path("lock_holder.py")).unwrap();
+    fs::copy(format!("{PROJECT}/tests/fixtures/work/lock_holder.py"), work_dir.path("lock_holder.py"))
+        .unwrap();
     let workload = r#"nodes = 3
 quorum = 1
 failover = "1s"
@@ -71,6 +72,36 @@ fn a_worker_that_outlives_its_lock_overlaps_and_does_not_stop() {
         .dethrone(&format!("{RUN} plan.toml --promise stops-within=4s"))
         .exits(1)
         .prints("yet it still worked");
+}
+
+#[test]
+fn a_fault_is_aimed_at_a_job_in_progress() {
+    need!("sandbox");
+    // Only n2 works. After a restart it is idle, and then its job never ends, so no delay can make the crash miss that.
+    let work_dir = scripts(
+        "[ $(hostname) = n2 ] || exec sleep 1000; \
+         rm ran && echo idle && sleep 1 && echo job last begins && exec sleep 1000; \
+         touch ran; while sleep 0.05; do echo job $((i += 1)) begins; echo job $i ends; done",
+    );
+    let plan = "step = [
+      { restart = 'n2' },
+      { await = 'log', matching = 'idle', within = '60s' },
+      { await = 'job', name = 'worker', within = '60s' },
+      { crash = 'worker' },
+    ]";
+    work_dir.write("plan.toml", plan).dethrone(&format!("{RUN} plan.toml"));
+    // The first crash is part of the restart.
+    let crash = &work_dir.records("crash", "ok")[1];
+    let work = work_dir.records("work", "info");
+    let last = work.iter().rfind(|report| report["time"].as_u64() < crash["time"].as_u64()).unwrap();
+    assert_eq!(
+        (&crash["value"]["nodes"], &last["value"]["key"]),
+        (&serde_json::json!(["n2"]), &"last".into())
+    );
+    WorkDir::with_beacon("")
+        .dethrone("run beacon.toml --nemesis interrupt-job")
+        .exits(2)
+        .prints("give it a [work]");
 }
 
 #[test]

@@ -89,8 +89,10 @@ impl<'g, 'h> Checker<'_, 'g, 'h> {
         let &(time, line, did) = signs.iter().max()?;
         let (name, since, after) =
             (self.run.node(self.node), format_moment(lost.start), format_length(time - lost.start));
-        let summary =
-            format!("{name} lost its quorum or its store at {since}, yet it still {did} {after} later");
+        let setup = &self.run.history.setup;
+        let what =
+            if setup.quorum == 1 && setup.candidates.len() < setup.nodes.len() { "store" } else { "quorum" };
+        let summary = format!("{name} lost its {what} at {since}, yet it still {did} {after} later");
         let violation =
             Violation::on_lines(summary, late.start, [line], signs.iter().map(|(_, line, _)| *line));
         Some(violation.lasting(time - late.start))

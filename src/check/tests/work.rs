@@ -238,3 +238,22 @@ fn a_leader_whose_every_job_is_aborted_has_not_recovered() {
     let outcome = finish(script, END).outcome("recovers=2s");
     assert!(outcome.violations()[0].summary.contains("no work was done"), "{outcome:?}");
 }
+
+#[test]
+fn a_repeat_names_the_pause_or_the_crash_of_the_store_that_came_with_it() {
+    let summary = |fault: &str, heal: &str, node: &str, during| {
+        let script = failover(1100, |script| {
+            change(script, 1500..1510, fault, json!({"nodes": [node]}));
+            change(script, 4000..4010, heal, json!({"nodes": [node]}));
+            job(script, during, "n1", "5100");
+        });
+        let interrupted = script.findings(&[]).measures.work.unwrap().interrupted;
+        (script.outcome("work-runs-once").violations()[0].summary.clone(), interrupted)
+    };
+    let (frozen, interrupted) = summary("pause", "resume", "n1", (950, 4050));
+    assert!(frozen.ends_with("n1 had been paused in the middle of it") && interrupted == Some(1), "{frozen}");
+    let (idle, interrupted) = summary("pause", "resume", "n1", (910, 950));
+    assert!(!idle.contains(';') && interrupted == Some(0), "{idle}");
+    let (forgotten, _) = summary("crash", "restart", "store1", (910, 950));
+    assert!(forgotten.ends_with("store1 had gone down in between, at 1.500 s"), "{forgotten}");
+}

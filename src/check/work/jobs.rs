@@ -1,6 +1,6 @@
 //! Joins the events of the work into jobs, and says whether their record can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::check::outcome::DEPOSE;
@@ -20,6 +20,8 @@ pub type Report = Noted<WorkReport>;
 pub struct Job<'h> {
     pub begin: &'h Report,
     pub fate: Fate<'h>,
+    /// Whether a pause of its node certainly landed between its two reports.
+    pub was_frozen: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -118,6 +120,7 @@ impl<'h> Jobs<'h> {
                     open.extend(info.has_ends.then_some(all.len()));
                     all.push(Job {
                         begin: report,
+                        was_frozen: false,
                         fate: if info.has_ends { Fate::Open } else { Fate::Done(report) },
                     });
                 }
@@ -130,6 +133,7 @@ impl<'h> Jobs<'h> {
                 (WorkEvent::Aborts, None) => {}
             }
         }
+        mark_frozen(&mut all, history);
         Self { flaw: flaw(&history.nemesis.work, stray), all }
     }
 
@@ -145,6 +149,19 @@ impl<'h> Jobs<'h> {
             return Some("no work was done; see that [work] fits the logs".into());
         };
         workers.all(|node| node == first).then(|| format!("only {first} did any work; {DEPOSE}"))
+    }
+}
+
+fn mark_frozen(jobs: &mut [Job], history: &History) {
+    let pauses =
+        history.nemesis.landed_faults().filter(|fault| matches!(fault.impact(), Some(Impact::Paused(_))));
+    let landings = pauses.flat_map(|pause| pause.nodes.iter().filter_map(|node| Some((node, pause.ended?))));
+    let landings = BTreeSet::from_iter(landings);
+    for job in jobs {
+        if let Fate::Done(last) | Fate::Aborted(last) = job.fate {
+            let next = landings.range((job.node(), job.begin.time)..).next();
+            job.was_frozen = next.is_some_and(|(node, landed)| *node == job.node() && *landed < last.since);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::jobs::{Fate, Job};
 use crate::check::group::split_by;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
+use crate::fault::Impact;
 use crate::model::duration::{format_length, format_moment};
 use crate::model::text::{counted, excerpt};
 
@@ -15,7 +16,7 @@ pub fn check(run: &Run, retry_bound: Option<u64>) -> Outcome {
     let keyed = jobs.all.iter().filter(|job| job.key().is_some());
     let mut keys = Vec::from_iter(split_by(keyed, |job| job.key()).into_values());
     keys.sort_by_key(|attempts| attempts[0].begin.line);
-    let mut violations = repeats(&keys, run.group.failover);
+    let mut violations = repeats(&keys, run);
     if jobs.flaw.is_some() {
         return Outcome::of(violations, jobs.flaw.clone());
     }
@@ -65,32 +66,47 @@ fn forgotten<'j>(run: &Run, mut suspects: impl Iterator<Item = &'j Job<'j>>) -> 
 }
 
 /// Keys that were done again with at most a `failover` between them are one episode.
-fn repeats(keys: &[Vec<&Job>], failover: u64) -> Vec<Violation> {
+fn repeats(keys: &[Vec<&Job>], run: &Run) -> Vec<Violation> {
     let mut repeats = Vec::from_iter(keys.iter().filter_map(|attempts| {
-        let mut ends = Vec::from_iter(attempts.iter().filter_map(|job| job.end()));
-        ends.sort_by_key(|end| end.line);
-        Some((attempts[0].key()?, *ends.first()?, *ends.get(1)?))
+        let mut done = Vec::from_iter(attempts.iter().filter_map(|job| Some((*job, job.end()?))));
+        done.sort_by_key(|(_, end)| (end.time, end.line));
+        let (&(first_job, first), &(second_job, again)) = done.first().zip(done.get(1))?;
+        Some((attempts[0].key()?, [first_job, second_job], first, again))
     }));
     repeats.sort_by_key(|(.., again)| again.time);
-    let episodes = repeats.chunk_by(|(.., a), (.., b)| b.time - a.time <= failover).map(|episode| {
-        let (key, first, again) = episode[0];
-        let (key, at, again_at) = (excerpt(key, 60), format_moment(first.time), format_moment(again.time));
-        let mut summary = format!(
-            "`{key}` was done by {} at {at}, and again by {} at {again_at}",
-            first.node(),
-            again.node()
-        );
-        summary.extend(
-            (episode.len() > 1).then(|| format!("; {} were done twice", counted(episode.len(), "key"))),
-        );
-        Violation::on_lines(
-            summary,
-            again.time,
-            [first.line, again.line],
-            episode.iter().map(|(.., it)| it.line),
-        )
-    });
+    let episodes =
+        repeats.chunk_by(|(.., a), (.., b)| b.time - a.time <= run.group.failover).map(|episode| {
+            let (key, jobs, first, again) = episode[0];
+            let (key, at, again_at) =
+                (excerpt(key, 60), format_moment(first.time), format_moment(again.time));
+            let mut summary = format!(
+                "job `{key}` was done by {} at {at}, and again by {} at {again_at}",
+                first.node(),
+                again.node()
+            );
+            let frozen = jobs.into_iter().find(|job| job.was_frozen);
+            summary.extend(match frozen {
+                Some(job) => Some(format!("; {} had been paused in the middle of it", job.node())),
+                None => support_crash(run, first.time..jobs[1].begin.time),
+            });
+            summary.extend(
+                (episode.len() > 1).then(|| format!("; {} were done twice", counted(episode.len(), "job"))),
+            );
+            let proof = [first.line, again.line].into_iter().chain(frozen.map(|job| job.begin.line));
+            let violation =
+                Violation::on_lines(summary, again.time, proof, episode.iter().map(|(.., it)| it.line));
+            Violation { involves_pause: frozen.is_some(), ..violation }
+        });
     episodes.collect()
+}
+
+/// A clause on the first crash of a support node in `between`, after which it may have forgotten what was done.
+fn support_crash(run: &Run, between: Range<u64>) -> Option<String> {
+    let faults = run.history.nemesis.landed_faults().filter(|fault| between.contains(&fault.began));
+    faults.filter(|fault| matches!(fault.impact(), Some(Impact::Down(_)))).find_map(|crash| {
+        let node = crash.nodes.iter().find(|node| !run.history.setup.candidates.contains(node))?;
+        Some(format!("; {node} had gone down in between, at {}", format_moment(crash.began)))
+    })
 }
 
 /// Judges a key that was never done, given every attempt at it. `calm` is the time after the last heal.
