@@ -12,6 +12,7 @@ const DEADLINE: &str = "Give each renewal a deadline shorter than the lease, che
 /// The advice for a property that was violated, if there is any.
 pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
     let violations = Some(finding.outcome.violations()).filter(|violations| !violations.is_empty())?;
+    let spared = || episodes_without_overlap(violations, findings);
     Some(match finding.property {
         Property::NoOverlappingWork if violations.iter().all(|violation| violation.involves_pause) => {
             format!("Your job ran on two nodes at once. {FENCING} If you accept the risk, promise no-overlapping-work = \"unless-paused\".")
@@ -27,12 +28,17 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
             its effect, check a fencing token there, and have a new leader take up what is unfinished. The store must \
             keep that record through its own restart or failover."
             .to_owned(),
-        Property::OneLeaderAtATime if spares_the_work(violations, findings) => {
+        Property::OneLeaderAtATime if spared() == violations.len() => {
             "Two nodes claimed to lead, but no work overlapped while they did. If only the work matters, promise \
              no-overlapping-work in place of this."
                 .to_owned()
         }
         Property::OneLeaderAtATime if !finding.promised => return None,
+        Property::OneLeaderAtATime if spared() > 0 => format!(
+            "In {} of the {} episodes no work overlapped. In the rest, your job ran on two nodes at once. {DEADLINE}",
+            spared(),
+            violations.len()
+        ),
         Property::OneLeaderAtATime => format!(
             "Two nodes believed that they led, so whatever only a leader may do can happen twice. {DEADLINE}{}",
             if findings.measures.work.is_none() { " To see whether any work overlapped, give the workload a [work]." } else { "" }
@@ -68,23 +74,37 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
     .filter(|_| finding.promised || matches!(finding.property, Property::OneLeaderAtATime | Property::NoOverlappingWork))
 }
 
-/// Whether the work was judged in full, and none of it overlapped during these overlaps of `claims`.
-fn spares_the_work(claims: &[Violation], findings: &Findings) -> bool {
+/// During how many of these overlaps of `claims` no work overlapped. It is 0 unless the work was judged in full.
+fn episodes_without_overlap(claims: &[Violation], findings: &Findings) -> usize {
     let end = |violation: &Violation| violation.time.saturating_add(violation.duration.unwrap_or(0));
-    let meets_a_claim =
-        |work: &Violation| claims.iter().any(|claim| work.time <= end(claim) && claim.time <= end(work));
     let work = findings.properties.iter().find(|finding| finding.property == Property::NoOverlappingWork);
-    !findings.promises.has(Terms::UnlessPaused)
-        && work.is_some_and(|work| {
-            work.outcome.verdict() != Verdict::Inconclusive
-                && !work.outcome.violations().iter().any(meets_a_claim)
-        })
+    let work = work.filter(|work| {
+        work.outcome.verdict() != Verdict::Inconclusive && !findings.promises.has(Terms::UnlessPaused)
+    });
+    let Some(overlaps) = work.map(|work| work.outcome.violations()) else { return 0 };
+    let is_apart =
+        |claim: &&Violation| overlaps.iter().all(|work| end(claim) < work.time || end(work) < claim.time);
+    claims.iter().filter(is_apart).count()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::check::tests::work::{failover, job};
+
+    #[test]
+    fn one_episode_in_which_work_overlapped_does_not_hide_that_none_did_in_another() {
+        let mut findings =
+            failover(7000, |script| job(script, (6000, 6500), "n1", "x")).findings(&["one-leader-at-a-time"]);
+        let overlapping = findings.properties[0].outcome.violations()[0].clone();
+        let apart = Violation { time: 0, duration: Some(1), ..overlapping.clone() };
+        findings.properties[0].outcome = crate::check::Outcome::Violated(vec![apart, overlapping]);
+        let advice = advice(&findings.properties[0], &findings).unwrap();
+        assert!(
+            advice.starts_with("In 1 of the 2 episodes no work overlapped") && advice.contains("a deadline"),
+            "{advice}"
+        );
+    }
 
     #[test]
     fn the_advice_says_whether_work_overlapped_while_two_nodes_claimed() {
