@@ -79,9 +79,7 @@ pub fn check_within(history: &History, overrides: &[Promise], limits: Limits) ->
             (outcome, ..) => outcome,
         };
         match outcome {
-            Outcome::Inconclusive(_)
-                if !promised && is_about_work(property) && history.setup.work.is_none() => {}
-            Outcome::Inconclusive(_) if !promised && needs_probe(property) && !history.setup.has_probe() => {}
+            Outcome::Inconclusive(_) if !promised && !applies_to(property, history) => {}
             Outcome::Inconclusive(reason) if !promised => unchecked.push((property, reason)),
             outcome => properties.push(Finding { property, promised, outcome }),
         }
@@ -104,16 +102,16 @@ pub fn flaw_in_work(history: &History, promises: &Promises) -> Option<String> {
     }
 }
 
-fn is_about_work(property: Property) -> bool {
-    matches!(property, Property::NoOverlappingWork | Property::WorkRunsOnce)
-}
-
-fn needs_probe(property: Property) -> bool {
+/// Whether the workload has the `[work]` or the `[probe]` that the property is about.
+fn applies_to(property: Property, history: &History) -> bool {
     use Property::*;
-    matches!(
-        property,
-        OneLeaderAtATime | OneLeaderPerEpoch | EpochsNeverRegress | StableLeader | ElectionNeedsQuorum
-    )
+    match property {
+        NoOverlappingWork | WorkRunsOnce => history.setup.work.is_some(),
+        OneLeaderAtATime | OneLeaderPerEpoch | EpochsNeverRegress | StableLeader | ElectionNeedsQuorum => {
+            history.setup.has_probe()
+        }
+        _ => true,
+    }
 }
 
 /// Checks one property in one group, and adds any lost or duplicated writes to the counts in `writes`.

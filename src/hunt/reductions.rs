@@ -4,12 +4,20 @@ use std::time::Duration;
 
 use super::candidate::CandidatePlan;
 use crate::fault::Length;
+use crate::model::Property;
 use crate::plan::{Control, StepAction};
 
 pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
 /// The reductions in the order in which they are tried. Each also takes the workload's failover time.
 pub const REDUCTIONS: [Reduction; 3] = [fewer_steps, fewer_nodes, simpler];
+
+/// Whether `smaller` has every step up to the `expect` that was violated, if one was. An expectation fails on any system
+/// once the steps that it counts on are gone.
+pub fn keeps_expectation(smaller: &CandidatePlan, plan: &CandidatePlan, violated: Property) -> bool {
+    let expect = plan.steps.iter().position(|step| step.expectation() == Some(violated));
+    expect.is_none_or(|at| smaller.steps.starts_with(&plan.steps[..=at]))
+}
 
 /// Removes each half of the steps, then each quarter, and so on down to each single step.
 pub fn fewer_steps(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {

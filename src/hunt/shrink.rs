@@ -14,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use super::candidate::{CandidatePlan, PlanKey};
-use super::reductions::REDUCTIONS;
+use super::reductions::{REDUCTIONS, keeps_expectation};
 use super::results::{Rate, Shrunk};
 use crate::check::Verdict;
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
@@ -95,12 +95,7 @@ impl Shrinker<'_> {
                     let (steps, nodes) = (best.plan.steps.len(), best.plan.nodes);
                     let mut smaller = reduce(&best.plan, self.config.workload.failover);
                     smaller.retain(|plan| plan.nodes == nodes || !self.keeps_cluster_size);
-                    // An expectation fails on any system once the steps that it counts on are gone.
-                    let expect =
-                        best.plan.steps.iter().position(|step| step.expectation() == Some(self.property));
-                    smaller.retain(|plan| {
-                        expect.is_none_or(|at| plan.steps.starts_with(&best.plan.steps[..=at]))
-                    });
+                    smaller.retain(|plan| keeps_expectation(plan, &best.plan, self.property));
                     let activity =
                         format!("shrinking {} on {}", counted(steps, "step"), counted(nodes, "node"));
                     let Some(winner) =

@@ -448,3 +448,16 @@ fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owe
     assert!(report.unplayable.iter().any(|round| round.plan == "clock-jump"));
     assert!((0..100).all(|_| !search.next().unwrap().0.kinds().contains(&FaultKind::ClockJump)));
 }
+
+#[test]
+fn shrinking_keeps_the_steps_that_a_violated_expectation_counts_on() {
+    let expect = "expect = \"'n2' in leaders\", name = 'moves'";
+    let plan = round_of(&["pause = 'n1'", expect, "pause = 'n3'"]);
+    let kept = |violated| {
+        let mut smaller = reductions::fewer_steps(&plan, Duration::ZERO);
+        smaller.retain(|smaller| reductions::keeps_expectation(smaller, &plan, violated));
+        BTreeSet::from_iter(smaller.iter().map(CandidatePlan::lines))
+    };
+    assert_eq!(kept(plan.steps[1].expectation().unwrap()), BTreeSet::from([plan.lines()[..2].to_vec()]));
+    assert!(kept(Property::Recovers).contains(&plan.lines()[1..]));
+}

@@ -201,3 +201,32 @@ impl Journal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault::ClusterState;
+    use crate::history::WorkEvent;
+
+    #[test]
+    fn a_flood_of_work_ends_the_run_and_is_not_recorded() {
+        let nodes = vec![Node::new("n1")];
+        let state = ClusterState::new(nodes.clone(), nodes.clone(), 1);
+        let (journal, messages) = Journal::start(Observer::new(state, &[], Duration::from_secs(1)), 1.0);
+        journal.observe(|observer| observer.work.events = MAX_WORK_EVENTS - 1);
+        let report = || WorkReport {
+            nodes: [nodes[0].clone()],
+            event: WorkEvent::Begins,
+            since: 0,
+            key: None,
+            process: None,
+            is_batched: false,
+            note: String::new(),
+        };
+        journal.work(report());
+        assert_eq!((messages.try_iter().count(), journal.failure()), (1, None));
+        journal.work(report());
+        assert_eq!(messages.try_iter().count(), 0);
+        assert!(journal.failure().unwrap().contains("slow it down"));
+    }
+}
