@@ -98,7 +98,9 @@ pub fn flaw_in_work(history: &History, promises: &Promises) -> Option<String> {
     if promises.contains(Property::NoOverlappingWork) {
         no_overlapping_work::obstacle(group)
     } else {
-        group.jobs.flaw.clone()
+        let too_short =
+            || work_runs_once::too_short(group).filter(|_| promises.contains(Property::WorkRunsOnce));
+        group.jobs.flaw.clone().or_else(too_short)
     }
 }
 

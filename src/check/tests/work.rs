@@ -119,6 +119,21 @@ fn jobs_whose_lines_come_together_cannot_be_timed() {
 }
 
 #[test]
+fn jobs_that_are_too_short_for_a_fault_to_hit_prove_a_repeat_but_give_no_pass() {
+    let with_keys = |distinct: u64| {
+        failover(1100, |script| {
+            for (number, event) in (0..100).flat_map(|number| [(number, "begins"), (number, "ends")]) {
+                let time = 6000 + number * 10;
+                report(script, (time - 5, time), "n1", event, &format!("short-{}", number % distinct));
+            }
+        })
+    };
+    with_keys(100).assert_inconclusive("work-runs-once", "too short for a fault");
+    assert!(with_keys(100).findings(&["work-runs-once"]).blind_spot.is_some());
+    assert_eq!(with_keys(99).outcome("work-runs-once").verdict(), Violated);
+}
+
+#[test]
 fn a_post_that_may_have_waited_for_a_link_proves_no_overlap() {
     let posted = |unreachable: &[&str]| {
         failover(1100, |script| {

@@ -14,6 +14,9 @@ use crate::model::text::excerpt;
 pub const UNBUFFER: &str =
     "have it flush each line, as with `python3 -u`, PYTHONUNBUFFERED=1 or `stdbuf -oL`";
 
+/// What to do about jobs that are too short.
+pub const LENGTHEN: &str = "have each take 50 ms or more under test";
+
 pub type Report = Noted<WorkReport>;
 
 /// One piece of work on one node.
@@ -140,6 +143,11 @@ impl<'h> Jobs<'h> {
     /// The jobs that were done, each with the report of its end.
     pub fn done(&self) -> impl Iterator<Item = (&Job<'h>, &'h Report)> + Clone {
         self.all.iter().filter_map(|job| Some((job, job.end()?)))
+    }
+
+    /// Whether most jobs are shorter than the doubt about their lines' times.
+    pub fn are_too_short(&self) -> bool {
+        self.done().filter(|(job, end)| end.since <= job.begin.time).count() * 2 > self.done().count()
     }
 
     /// Why the work does not show a change of leader, if it does not.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::jobs::{Job, UNBUFFER};
+use super::jobs::{Job, LENGTHEN, UNBUFFER};
 use crate::check::group::{Group, split_by};
 use crate::check::intervals::{IntervalSet, intersection};
 use crate::check::run::Run;
@@ -57,10 +57,7 @@ fn untimed(group: &Group) -> Option<String> {
 
 /// A job that is shorter than the doubt about its times can overlap another without a trace.
 fn too_short(group: &Group) -> Option<String> {
-    let short = group.jobs.done().filter(|(job, end)| end.since <= job.begin.time).count();
-    (short * 2 > group.jobs.done().count()).then(|| {
-        "most jobs are too short for an overlap to show; have each take 50 ms or more under test".to_owned()
-    })
+    group.jobs.are_too_short().then(|| format!("most jobs are too short for an overlap to show; {LENGTHEN}"))
 }
 
 struct Checker<'r, 'g, 'h> {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::jobs::{Fate, Job};
-use crate::check::group::split_by;
+use super::jobs::{Fate, Job, LENGTHEN};
+use crate::check::group::{Group, split_by};
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
 use crate::fault::Impact;
@@ -28,8 +28,10 @@ pub fn check(run: &Run, retry_bound: Option<u64>) -> Outcome {
     });
     // A job whose end is missing may have been done. That matters if its key was tried again, or must be done.
     let in_doubt = keys.iter().filter(|attempts| retry_bound.is_some() || attempts.len() > 1).flatten();
-    let mut missing_evidence =
-        keyless.or_else(|| forgotten(run, in_doubt.copied())).or_else(|| jobs.lacks_two_workers());
+    let mut missing_evidence = keyless
+        .or_else(|| forgotten(run, in_doubt.copied()))
+        .or_else(|| too_short(run.group))
+        .or_else(|| jobs.lacks_two_workers());
     if let Some(bound) = retry_bound {
         let healed = run.when(|period| !period.is_healed).last().map_or(0, |faulty| faulty.end);
         let calm = healed..run.history.extent().1;
@@ -42,6 +44,13 @@ pub fn check(run: &Run, retry_bound: Option<u64>) -> Outcome {
         }
     }
     Outcome::of(violations, missing_evidence)
+}
+
+/// A job is repeated when a fault comes in the middle of it. Work that is an instant has no middle to aim at.
+pub fn too_short(group: &Group) -> Option<String> {
+    let has_ends = group.history.setup.work?.has_ends;
+    (has_ends && group.jobs.are_too_short())
+        .then(|| format!("most jobs are too short for a fault to come in the middle of one; {LENGTHEN}"))
 }
 
 /// Describes a job whose end is missing: its node went on to finish a job that it began much later.
