@@ -12,7 +12,6 @@ const DEADLINE: &str = "Give each renewal a deadline shorter than the lease, che
 /// The advice for a property that was violated, if there is any.
 pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
     let violations = Some(finding.outcome.violations()).filter(|violations| !violations.is_empty())?;
-    let spared = || episodes_without_overlap(violations, findings);
     Some(match finding.property {
         Property::NoOverlappingWork if violations.iter().all(|violation| violation.involves_pause) => {
             format!("Your job ran on two nodes at once. {FENCING} If you accept the risk, promise no-overlapping-work = \"unless-paused\".")
@@ -28,21 +27,22 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
             its effect, check a fencing token there, and have a new leader take up what is unfinished. The store must \
             keep that record through its own restart or failover."
             .to_owned(),
-        Property::OneLeaderAtATime if spared() == violations.len() => {
-            "Two nodes claimed to lead, but no work overlapped while they did. If only the work matters, promise \
-             no-overlapping-work in place of this."
-                .to_owned()
-        }
-        Property::OneLeaderAtATime if !finding.promised => return None,
-        Property::OneLeaderAtATime if spared() > 0 => format!(
-            "In {} of the {} episodes no work overlapped. In the rest, your job ran on two nodes at once. {DEADLINE}",
-            spared(),
-            violations.len()
-        ),
-        Property::OneLeaderAtATime => format!(
-            "Two nodes believed that they led, so whatever only a leader may do can happen twice. {DEADLINE}{}",
-            if findings.measures.work.is_none() { " To see whether any work overlapped, give the workload a [work]." } else { "" }
-        ),
+        Property::OneLeaderAtATime => match episodes_without_overlap(violations, findings) {
+            spared if spared == violations.len() => {
+                "Two nodes claimed to lead, but no work overlapped while they did. If only the work matters, promise \
+                 no-overlapping-work in place of this."
+                    .to_owned()
+            }
+            _ if !finding.promised => return None,
+            0 => format!(
+                "Two nodes believed that they led, so whatever only a leader may do can happen twice. {DEADLINE}{}",
+                if findings.measures.work.is_none() { " To see whether any work overlapped, give the workload a [work]." } else { "" }
+            ),
+            spared => format!(
+                "In {spared} of the {} episodes no work overlapped. In the rest, your job ran on two nodes at once. {DEADLINE}",
+                violations.len()
+            ),
+        },
         Property::StopsWithin => format!("A leader that is cut off goes on while another may take over. {DEADLINE}"),
         Property::NoStaleWrites => "A deposed leader could still change the data. Have the resource remember the highest \
             fencing token that it has seen, and refuse any lower one."
