@@ -20,12 +20,15 @@ pub const SHELL_SIGNAL_BASE: i32 = 128;
 /// The signals that a program brings on itself by a bug.
 const CRASH_SIGNALS: [i32; 5] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
 
+/// The signals that are sent to end a program, which therefore did not die of a panic that came before.
+const ENDING_SIGNALS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGKILL];
+
 /// Lines that a runtime prints only for a panic, a failed assertion or an uncaught exception.
 static PANIC: LazyLock<Regex> = LazyLock::new(|| {
     let runtimes = [
         r"^thread '.*' (\(\d+\) )?(panicked at|has overflowed its stack)", // Rust
         r"^panic: ",                                                       // Go
-        r"^Exception in thread ",                                          // The JVM, and Python's threads
+        r#"^Exception in thread ""#, // The JVM. Python omits the quote, and outlives the thread.
         r"^Fatal Python error: ",
         r"^Unhandled [Ee]xception[.:] ",               // .NET
         r"^terminate called ",                         // C++
@@ -104,6 +107,11 @@ impl ExitWatcher {
         };
     }
 
+    /// The program is about to be asked to end, so it has outlived every panic so far.
+    pub fn on_stop(&mut self) {
+        *self = Self { oom_kills_at_start: self.oom_kills_at_start, ..Self::default() };
+    }
+
     /// Returns the cause of the exit, and for a panic the line that reported it.
     pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&str>) {
         if fatal_signal(status) == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
@@ -121,6 +129,9 @@ impl ExitWatcher {
     }
 
     fn panic_line(&self, status: ExitStatus) -> Option<&str> {
+        if fatal_signal(status).is_some_and(|signal| ENDING_SIGNALS.contains(&signal)) {
+            return None;
+        }
         if self.traceback == Traceback::Complete && status.code() == Some(1) {
             return Some(&self.exception);
         }
@@ -162,6 +173,8 @@ mod tests {
     const UNCAUGHT: &str = "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    main()\n  \
                             File \"a.py\", line 5, in main\n    assert term > 0\nAssertionError";
 
+    const JVM_THREAD: &str = "Exception in thread \"renewer\" java.lang.IllegalStateException";
+
     #[test]
     fn each_runtimes_report_is_a_panic() {
         for (output, code) in [
@@ -196,6 +209,28 @@ mod tests {
         ] {
             assert_eq!(cause(output, 1), ExitCause::Code(1), "{output}");
         }
+    }
+
+    #[test]
+    fn an_exception_that_ends_only_a_thread_is_not_what_ended_the_program() {
+        let python = UNCAUGHT.replace("<module>", "_bootstrap_inner");
+        assert_eq!(cause(&format!("Exception in thread Thread-1 (renew):\n{python}"), 1), ExitCause::Code(1));
+        assert_eq!(cause(JVM_THREAD, SHELL_SIGNAL_BASE + libc::SIGTERM), ExitCause::Code(143));
+        for signal in [libc::SIGTERM, libc::SIGKILL] {
+            let mut watcher = ExitWatcher { oom_kills_at_start: Some(i64::MAX), ..ExitWatcher::default() };
+            watcher.on_line(JVM_THREAD);
+            assert_eq!(watcher.cause(ExitStatus::from_raw(signal)).0, ExitCause::Killed);
+        }
+    }
+
+    #[test]
+    fn only_a_panic_after_the_request_to_stop_counts() {
+        let (mut watcher, failure) = (ExitWatcher::start(), ExitStatus::from_raw(1 << 8));
+        watcher.on_line(JVM_THREAD);
+        watcher.on_stop();
+        assert_eq!(watcher.cause(failure).0, ExitCause::Code(1));
+        watcher.on_line(JVM_THREAD);
+        assert_eq!(watcher.cause(failure).0, ExitCause::Panic);
     }
 
     #[test]

@@ -87,6 +87,8 @@ impl Processes {
             // Children that outlive the first process can no longer be found through it, and would hold its ports.
             child.terminating.insert(pid);
             add_descendants(&mut child.terminating)?;
+            child.output.drain(&mut self.events);
+            child.output.exit_watcher.on_stop();
             // SAFETY: this takes no pointers. The wrapper in nix knows no real-time signal.
             unsafe { libc::kill(pid, signal) };
         }
