@@ -166,7 +166,8 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
             format!("{} in {length}", counted(measures.probes, "probe")),
             format!("{elections}, {failovers}{took}{burnt}{gap}"),
         ],
-        false => vec![format!("{failovers}{took} in {length}{gap}")],
+        // A lock that is taken for each job changes hands with no failure, so those changes are not timed.
+        false => vec![format!("{} in {length}{gap}", counted(measures.failovers(), "handover"))],
     };
     if let Some((none, two)) =
         measures.leaderless.zip(measures.contested).filter(|_| history.setup.has_probe())

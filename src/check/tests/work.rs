@@ -272,3 +272,10 @@ fn a_repeat_names_the_pause_or_the_crash_of_the_store_that_came_with_it() {
     let (forgotten, _) = summary("crash", "restart", "store1", (910, 950));
     assert!(forgotten.ends_with("store1 had gone down in between, at 1.500 s"), "{forgotten}");
 }
+
+#[test]
+fn a_repeat_names_a_worker_that_was_cut_off_during_its_job() {
+    let outcome = failover(1100, |script| job(script, (950, 4050), "n1", "5100")).outcome("work-runs-once");
+    let summary = &outcome.violations()[0].summary;
+    assert!(summary.ends_with("; n1 had lost its quorum or its store in the middle of it"), "{summary}");
+}

@@ -96,7 +96,8 @@ fn repeats(keys: &[Vec<&Job>], run: &Run) -> Vec<Violation> {
             let frozen = jobs.into_iter().find(|job| job.was_frozen);
             summary.extend(match frozen {
                 Some(job) => Some(format!("; {} had been paused in the middle of it", job.node())),
-                None => support_crash(run, first.time..jobs[1].begin.time),
+                None => support_crash(run, first.time..jobs[1].begin.time)
+                    .or_else(|| jobs.into_iter().find_map(|job| stranding(run, job))),
             });
             summary.extend(
                 (episode.len() > 1).then(|| format!("; {} were done twice", counted(episode.len(), "job"))),
@@ -116,6 +117,15 @@ fn support_crash(run: &Run, between: Range<u64>) -> Option<String> {
         let node = crash.nodes.iter().find(|node| !run.history.setup.candidates.contains(node))?;
         Some(format!("; {node} had gone down in between, at {}", format_moment(crash.began)))
     })
+}
+
+/// A clause that says so if the job's node was cut off from its quorum or its store during the job.
+fn stranding(run: &Run, job: &Job) -> Option<String> {
+    let (node, end) = (job.node(), job.end()?.time);
+    let number = run.history.setup.nodes.iter().position(|known| known == node)?;
+    run.when(|period| period.stranded[number])
+        .any(|during| during.start < end && job.begin.time < during.end)
+        .then(|| format!("; {node} had lost its quorum or its store in the middle of it"))
 }
 
 /// Judges a key that was never done, given every attempt at it. `calm` is the time after the last heal.
