@@ -61,6 +61,11 @@ impl<'g, 'h> Run<'g, 'h> {
         &self.history.setup.nodes[number]
     }
 
+    pub fn number(&self, node: &Node) -> usize {
+        let number = self.history.setup.nodes.iter().position(|known| known == node);
+        number.expect("the reader rejects unknown nodes")
+    }
+
     /// A node's probes, in order of invocation.
     pub fn probes(&self, node: usize) -> &'g [&'h Call] {
         self.group.probes_of(self.node(node).as_str())
@@ -103,8 +108,7 @@ impl<'g, 'h> Run<'g, 'h> {
     /// Like [`Job::certain`], but an end that was posted to the witness may have waited for a link or for the harness, and
     /// then says nothing of when it was sent.
     pub fn certain_time_of(&self, job: &Job) -> Option<Range<u64>> {
-        let (certain, node) =
-            (job.certain()?, self.history.setup.nodes.iter().position(|node| node == job.node())?);
+        let (certain, node) = (job.certain()?, self.number(job.node()));
         let during = job.begin.time..job.end()?.time;
         let may_be_late = job.begin.process.is_none()
             && (self.group.starved.touches(&during)

@@ -29,8 +29,7 @@ pub fn check(run: &Run) -> Outcome {
                 Some(format!("the history does not say what caused the exit on line {}", exit.line));
             continue;
         };
-        let number = run.history.setup.nodes.iter().position(|known| known == node);
-        let number = number.expect("the reader rejects unknown nodes");
+        let number = run.number(node);
         let exemption = run.period_at(exit.time).exemptions[number];
         let is_unplanned = match cause {
             ExitCause::OutOfMemory | ExitCause::Harness => false,

@@ -121,10 +121,9 @@ fn support_crash(run: &Run, between: Range<u64>) -> Option<String> {
 
 /// A clause that says so if the job's node was cut off from its quorum or its store during the job.
 fn stranding(run: &Run, job: &Job) -> Option<String> {
-    let (node, end) = (job.node(), job.end()?.time);
-    let number = run.history.setup.nodes.iter().position(|known| known == node)?;
-    run.when(|period| period.stranded[number])
-        .any(|during| during.start < end && job.begin.time < during.end)
+    let (node, number) = (job.node(), run.number(job.node()));
+    run.periods_of(job.begin.time, job.end()?.time)
+        .any(|period| period.stranded[number])
         .then(|| format!("; {node} had lost its quorum or its store in the middle of it"))
 }
 
