@@ -18,6 +18,8 @@ pub enum AgentEvent {
     Late(Duration),
     /// The node has too many processes and threads, and all are about to be killed.
     TooManyThreads,
+    /// The node's watchdog has not been fed in time.
+    WatchdogExpired,
     /// A line of a program's output.
     Log {
         program: String,
@@ -81,6 +83,7 @@ pub struct Response {
     pub clock_escape: Option<String>,
     /// After `Status`, for a program that runs once and has exited: success, or how it failed.
     pub exit: Option<Result<(), String>>,
+    pub has_carrier: bool,
     pub disk: DiskResponse,
     pub log_matches: Option<LogMatches>,
 }
@@ -88,6 +91,12 @@ pub struct Response {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct DiskResponse {
     pub syncs: usize,
+    /// How many writes a full disk has refused.
+    pub refused_writes: usize,
+    /// What was done to which file, in words.
+    pub damage: Option<String>,
+    /// How many files kept a part of what had not been synced.
+    pub torn: usize,
     /// How many files and directories were changed, removed or brought back.
     pub reverted: usize,
     /// Why the fault does not reach all of the node's state or syncs.

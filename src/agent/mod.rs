@@ -6,12 +6,16 @@
 pub mod clock;
 pub mod disk;
 mod event;
+mod image;
+mod machine;
 mod power;
 pub mod proc;
 pub mod process;
 pub mod protocol;
 mod request;
 mod syscall;
+mod syslog;
+mod watchdog;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -21,27 +25,34 @@ use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use disk::Disk;
 use event::AgentEvent;
-use power::Power;
+use machine::Machine;
 use process::Processes;
 use process::spawn::SpawnConfig;
 use process::thread_limit::{self, ThreadLimit};
+use watchdog::Watchdog;
 
+pub use image::NodeImage;
 pub use process::thread_limit::MAX_THREADS;
 
-/// Runs the agent of the node at `position`, until the controller closes the socket.
-pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Result<()> {
+/// Runs the agent of the node at `position`, until the controller closes the socket. `images` are those between which
+/// an upgrade switches.
+pub fn serve(
+    control: UnixStream,
+    position: u8,
+    spawn_config: SpawnConfig,
+    images: Option<[NodeImage; 2]>,
+) -> Result<()> {
     // Anywhere else, signalling "every process" would reach beyond the node.
     ensure!(std::process::id() == 1, "an agent runs only as process 1 of a container");
-    let mut processes = Processes::new(spawn_config)?;
-    let (mut disk, mut power, mut thread_limit) = (Disk::default(), Power::default(), ThreadLimit::new());
+    let (mut machine, mut thread_limit) =
+        (Machine::new(Processes::new(spawn_config)?, images)?, ThreadLimit::new());
     protocol::greet(&control, position).context("cannot greet the controller")?;
     let mut requests = BufReader::new(&control);
     loop {
-        let Ready { has_request, has_output, has_syscall } = wait(&control, &mut processes, &mut disk)?;
+        let Ready { has_request, has_output, has_syscall } = wait(&control, &mut machine)?;
         if has_syscall {
-            disk.receive();
+            machine.disk.receive(machine.power.watchdog.as_mut());
         }
         let mut done = None;
         if has_request {
@@ -49,16 +60,22 @@ pub fn serve(control: UnixStream, position: u8, spawn_config: SpawnConfig) -> Re
             if requests.read_line(&mut line).unwrap_or(0) == 0 {
                 return Ok(());
             }
-            let outcome =
-                request::handle(serde_json::from_str(&line)?, &mut processes, &mut disk, &mut power);
+            let outcome = request::handle(serde_json::from_str(&line)?, &mut machine);
             done = Some(AgentEvent::Done(outcome.map_err(|error| format!("{error:#}"))));
         }
-        if !send(&control, processes.poll_events(has_output)?.iter().chain(&done))? {
+        let mut events = machine.processes.poll_events(has_output)?;
+        if has_output {
+            machine.syslog.drain(&mut events);
+        }
+        if machine.power.watchdog.as_mut().is_some_and(Watchdog::has_expired) {
+            events.push(AgentEvent::WatchdogExpired);
+        }
+        if !send(&control, events.iter().chain(&done))? {
             return Ok(());
         }
         // The event is sent first, so that the node does not count as healthy while it is being killed.
         if thread_limit.is_exceeded() && send(&control, [&AgentEvent::TooManyThreads])? {
-            processes.crash(None)?;
+            machine.processes.crash(None)?;
         }
     }
 }
@@ -81,10 +98,12 @@ struct Ready {
 }
 
 /// Sleeps until something happens. No request can be buffered, since the controller waits for each response.
-fn wait(control: &UnixStream, processes: &mut Processes, disk: &mut Disk) -> Result<Ready> {
-    let limit = processes.tick().into_iter().chain(disk.tick()).fold(thread_limit::POLL_INTERVAL, Ord::min);
-    let sources =
-        [control.as_fd(), processes.sigchld_fd()].into_iter().chain(disk.source()).chain(processes.outputs());
+fn wait(control: &UnixStream, machine: &mut Machine) -> Result<Ready> {
+    let Machine { processes, disk, power, syslog, .. } = machine;
+    let limits = [processes.tick(), disk.tick(), power.watchdog.as_ref().map(|_| watchdog::POLL_INTERVAL)];
+    let limit = limits.into_iter().flatten().fold(thread_limit::POLL_INTERVAL, Ord::min);
+    let outputs = processes.outputs().chain([syslog.source()]);
+    let sources = [control.as_fd(), processes.sigchld_fd()].into_iter().chain(disk.source()).chain(outputs);
     let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
     if let Err(error) = ppoll(&mut sources, Some(limit.into()), None) {
         ensure!(error == Errno::EINTR, error);

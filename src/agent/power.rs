@@ -1,14 +1,18 @@
 //! The effects of a power loss on a node, apart from its files: all state in the kernel is lost.
 
+use std::net::Ipv4Addr;
+
 use anyhow::{Context, Result};
 
 use super::process::Processes;
+use super::watchdog::Watchdog;
 use crate::network::snapshot::{self, Snapshot};
 
 #[derive(Default)]
 pub struct Power {
     /// The network with which the node starts. A driver has no network of its own.
     network: Option<Snapshot>,
+    pub watchdog: Option<Watchdog>,
 }
 
 impl Power {
@@ -22,8 +26,13 @@ impl Power {
         if self.network.is_some() { self.save_network() } else { Ok(()) }
     }
 
+    /// The node has its new address once its power has been cut.
+    pub fn replace_address(&mut self, old: Ipv4Addr, new: Ipv4Addr) {
+        self.network.iter_mut().for_each(|network| network.replace_address(old, new));
+    }
+
     /// Returns how many processes it killed.
-    pub fn cut(&self, processes: &mut Processes) -> Result<usize> {
+    pub fn cut(&mut self, processes: &mut Processes) -> Result<usize> {
         let network = self.network.as_ref().context("the node has no network of its own")?;
         processes.pause(None)?;
         // With no address left, the kernel cannot tell the peers that the sockets are closing.
@@ -32,6 +41,7 @@ impl Power {
         snapshot::destroy_sockets();
         network.restore().context("cannot restore the node's network")?;
         remove_shared_memory();
+        self.watchdog.iter_mut().for_each(Watchdog::reset);
         Ok(killed)
     }
 }

@@ -9,8 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
 pub use super::event::{AgentEvent, ExecResult, Response, WorkLine};
+pub use super::machine::{Configuration, Equipment};
 pub use super::process::faults::ProcessRequest;
-pub use super::process::{DRIVER_SOCKET, ExecRequest};
+pub use super::process::{DRIVER_SOCKET, DutyCycle, ExecRequest};
 pub use super::request::Request;
 
 /// Sends the greeting: the node's position in the cluster, and its network namespace.

@@ -3,21 +3,21 @@
 //! A new process fault goes in [`ProcessRequest`] and a new disk fault in [`DiskRequest`], each beside its code.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::clock::ClockOrigin;
-use super::disk::{Disk, DiskRequest};
+use super::disk::DiskRequest;
 use super::event::Response;
-use super::power::Power;
+use super::machine::{Configuration, Equipment, Machine};
+use super::process::ExecRequest;
 use super::process::faults::ProcessRequest;
-use super::process::{ExecRequest, Processes};
 use crate::fault::ClockChange;
 use crate::network::DISCARD_PORT;
-use crate::network::wiring::Wiring;
+use crate::network::wiring::{self, Wiring};
 use crate::transport::Watch;
 use crate::workload::Program;
 
@@ -26,8 +26,15 @@ pub enum Request {
     /// Bring up the link that the controller has just made.
     Connect {
         ip: Ipv4Addr,
+        ip6: Option<Ipv6Addr>,
         addresses: Vec<Ipv4Addr>,
     },
+    Equip(Equipment),
+    Configure(Configuration),
+    /// Cut the power, empty the temporary directories, and start the monotonic clock again. No program is started.
+    Reboot,
+    /// Report whether the node's interface has its carrier.
+    Carrier,
     /// Write the files into the data directory, and remember the programs, the log watches and the clock.
     Install {
         programs: Vec<Program>,
@@ -60,17 +67,17 @@ pub enum Request {
     Ping(Vec<Ipv4Addr>),
 }
 
-pub fn handle(
-    request: Request,
-    processes: &mut Processes,
-    disk: &mut Disk,
-    power: &mut Power,
-) -> Result<Response> {
+pub fn handle(request: Request, machine: &mut Machine) -> Result<Response> {
+    let Machine { processes, disk, power, .. } = machine;
     let mut response = Response::default();
     match request {
-        Request::Connect { ip, addresses } => {
+        Request::Equip(equipment) => machine.equip(equipment)?,
+        Request::Configure(configuration) => machine.configure(configuration)?,
+        Request::Reboot => response = machine.reboot()?,
+        Request::Carrier => response.has_carrier = wiring::has_carrier()?,
+        Request::Connect { ip, ip6, addresses } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            runtime.block_on(async { Wiring::open()?.bring_up(ip, &addresses).await })?;
+            runtime.block_on(async { Wiring::open()?.bring_up(ip, ip6, &addresses).await })?;
             power.save_network()?;
         }
         Request::Install { programs, files, watches, clock } => {

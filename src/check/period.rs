@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::fault::{
-    Action, ActiveFault, Assume, ClusterState, ClusterView, Exemption, Fault, Impact, StateEvent,
+    Action, ActiveFault, Assume, ClusterState, ClusterView, Exemption, Fault, FaultKind, Impact, StateEvent,
 };
 use crate::history::History;
 use crate::model::Node;
@@ -23,7 +23,7 @@ pub struct Period {
     pub is_healed: bool,
     /// Whether no fault of the nemesis can be in force. Unlike `is_healed`, this holds though a process has exited.
     pub is_fault_free: bool,
-    /// Whether a command, a wrong clock or a change of members may move leadership, though every node is up and linked.
+    /// Whether a command, a wrong clock, dropped connections or a change of members may move leadership, though every node is up and linked.
     pub may_move_lead: bool,
     /// Like `may_move_lead`, but a step of a candidate's wall clock does not count.
     pub may_depose: bool,
@@ -41,7 +41,7 @@ pub struct Period {
     pub stranded: Vec<bool>,
     /// Whether a process of each node may be paused.
     pub paused: Vec<bool>,
-    /// Whether each node's syncs may stall or fail.
+    /// Whether each node's disk may stall, fail, be full or hold a damaged file.
     pub failing_disks: Vec<bool>,
     pub exemptions: Vec<Option<Exemption>>,
 }
@@ -93,6 +93,7 @@ impl Period {
         };
         let may_depose = state.memberships.len() > 1
             || [Impact::Command, Impact::ClockRate].into_iter().any(may_have)
+            || state.may_have(FaultKind::DropConnections)
             || state.faults.iter().any(steps_a_store);
         let may_move_lead = may_depose || may_have(Impact::WallClock);
         let is_paused = |node: &Node| {
@@ -105,8 +106,9 @@ impl Period {
         let is_undisturbed = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
         let has_failing_disk = |node: &Node| {
             let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
-            node_faults
-                .any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
+            state.exemption(node) == Some(Exemption::Corrupted)
+                || node_faults
+                    .any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
         };
         let (setup, memberships) = (&history.setup, &state.memberships);
         Self {
@@ -116,7 +118,7 @@ impl Period {
                 && !may_have(Impact::ClockRate)
                 && state.has_quorum(&worst),
             is_connected,
-            is_healed: is_undisturbed && is_connected,
+            is_healed: is_undisturbed && is_connected && state.removed().is_empty(),
             is_fault_free: is_undisturbed
                 && is_linked
                 && !taking_part.iter().any(|&node| state.may_be_stopped(node)),

@@ -6,6 +6,7 @@ use super::output::print_line;
 use super::{Exit, Failure};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
+use crate::fault::Device;
 use crate::launcher::{self, RunOutcome, Runtime};
 use crate::model::duration;
 use crate::workload;
@@ -35,7 +36,7 @@ pub fn main() -> Result<Exit, Failure> {
     let disks = "each node installed the filter that intercepts syncs";
     for (name, spec, success) in [
         ("clocks", RunSpec { has_clocks: true, ..spec.clone() }, clocks),
-        ("disks", RunSpec { has_disks: true, ..spec }, disks),
+        ("disks", RunSpec { devices: [Device::Syncs].into(), ..spec }, disks),
     ] {
         let outcome = match clock::unsupported().filter(|_| spec.has_clocks) {
             Some(why) => RunOutcome { failure: Some(why), interrupted: false },

@@ -12,7 +12,6 @@ use super::probe_rate::ProbeRate;
 use crate::fault::Impact;
 use crate::journal::Journal;
 use crate::model::Process;
-use crate::transport::Address;
 use crate::workload::{Member, Workload};
 
 /// How many times less often a node is probed where nothing is expected to happen.
@@ -21,7 +20,6 @@ const SPARSE_FACTOR: u32 = 4;
 pub struct RunContext {
     pub workload: Arc<Workload>,
     pub journal: Journal,
-    pub addresses: Arc<[Address]>,
     pub helpers: ClusterHelpers,
     /// Whether the launcher wants each request and its reply.
     pub shows_exchanges: bool,

@@ -31,7 +31,7 @@ impl ClusterHelpers {
 impl Helpers for ClusterHelpers {
     fn exec<'a>(&'a self, argv: Vec<String>, call: &'a Call) -> Pending<'a, Reply> {
         Box::pin(async move {
-            let program = self.workload.members[call.position].one_shot(call.purpose.into_str(), argv);
+            let program = self.workload.roster.member(call.position).one_shot(call.purpose.into_str(), argv);
             let result = self.agents[call.position].exec(program, call.timeout, call.max_reply_bytes).await;
             match result.map_err(NoReply::helper_failed)? {
                 ExecResult::Exited { status, stdout, stderr } => Ok(exec::reply(status, &stdout, &stderr)),

@@ -25,7 +25,7 @@ use crate::history::Phase;
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::runtime::Cluster;
-use crate::workload::{Member, Request, Workload};
+use crate::workload::{Request, Workload};
 use context::RunContext;
 use helpers::ClusterHelpers;
 use op::OpKind;
@@ -53,7 +53,6 @@ impl Clients {
         // The agents run already, so no node inherits this limit.
         crate::transport::allow_open_files(u64::MAX);
         let context = Arc::new(RunContext {
-            addresses: workload.members.iter().map(Member::address).collect(),
             helpers: ClusterHelpers::start(workload.clone(), cluster).await?,
             workload,
             journal,

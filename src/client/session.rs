@@ -16,6 +16,8 @@ pub struct Session {
     context: Arc<RunContext>,
     position: usize,
     group: usize,
+    /// The node as it was configured when the scope was made.
+    member: Arc<Member>,
     scope: Variables,
     pub process: Process,
     connections: Connections,
@@ -30,11 +32,13 @@ pub struct Session {
 impl Session {
     /// A new client of the node at `position`.
     pub fn new(context: &Arc<RunContext>, position: usize, group: usize) -> Self {
+        let member = context.workload.roster.member(position);
         Self {
             context: context.clone(),
             position,
             group,
-            scope: context.workload.members[position].scope_in(context.workload.groups.get(group)),
+            scope: member.scope_in(context.workload.groups.get(group)),
+            member,
             process: context.new_process(),
             connections: Connections::default(),
             probe: None,
@@ -43,13 +47,9 @@ impl Session {
         }
     }
 
-    fn member(&self) -> &Member {
-        &self.context.workload.members[self.position]
-    }
-
     fn invocation(&self, time: u64, process: Process, f: Kind) -> Operation {
         let group = self.context.workload.groups.get(self.group).cloned();
-        Operation { group, ..Operation::invocation(time, process, f, self.member().name.clone()) }
+        Operation { group, ..Operation::invocation(time, process, f, self.member.name.clone()) }
     }
 
     /// Performs one operation and records it. Returns its completion, and the refusal if a Redis cluster gave one.
@@ -137,9 +137,9 @@ impl Session {
     fn show(&self, request: &Request, outcome: &CallOutcome) {
         if self.context.shows_exchanges {
             let group = self.context.workload.groups.get(self.group).cloned();
-            let mut exchange = outcome.exchange(request, self.member().name.clone(), group);
-            if request.purpose == Purpose::Probe && !self.member().is_candidate {
-                exchange.purpose = format!("pool.{}.probe", self.member().pool);
+            let mut exchange = outcome.exchange(request, self.member.name.clone(), group);
+            if request.purpose == Purpose::Probe && !self.member.is_candidate {
+                exchange.purpose = format!("pool.{}.probe", self.member.pool);
             }
             self.context.journal.send(Message::Exchange(exchange));
         }
@@ -153,6 +153,11 @@ impl Session {
     }
 
     async fn attempt(&mut self, request: &Request, arguments: Arguments, is_asking: bool) -> CallOutcome {
+        if !Arc::ptr_eq(&self.member, &self.context.workload.roster.member(self.position)) {
+            // The node has another address or other parameters by now.
+            let fresh = Self::new(&self.context, self.position, self.group);
+            *self = Self { process: self.process, invoked: self.invoked, ..fresh };
+        }
         let is_probe = request.purpose == Purpose::Probe;
         let scope = if is_probe { self.scope.clone() } else { self.scope.with(arguments) };
         let query = match self
@@ -186,7 +191,8 @@ impl Session {
         arguments: Arguments,
         is_asking: bool,
     ) -> Result<Reply, NoReply> {
-        let RunContext { workload, journal, addresses, helpers, .. } = &*self.context;
+        let RunContext { workload, journal, helpers, .. } = &*self.context;
+        let addresses = &workload.roster.addresses();
         let call = Call {
             nodes: addresses,
             position: self.position,

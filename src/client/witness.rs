@@ -87,7 +87,8 @@ pub async fn serve(context: Arc<RunContext>) -> Result<()> {
 impl Resource {
     /// A request may hold a token, an event of the node's work, or both.
     fn receive(&self, sender: IpAddr, body: &[u8]) -> (StatusCode, String) {
-        let Some((_, member)) = self.context.candidates().find(|(_, member)| member.ip == sender) else {
+        let addresses = self.context.workload.roster.addresses();
+        let Some((_, member)) = self.context.candidates().find(|(at, _)| addresses[*at].ip == sender) else {
             return (StatusCode::FORBIDDEN, format!("{sender} is no candidate's address\n"));
         };
         let (json, node) = (serde_json::from_slice::<Value>(body).unwrap_or_default(), &member.name);

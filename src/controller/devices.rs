@@ -7,7 +7,7 @@ use super::spec::RunSpec;
 use crate::agent::clock::ClockOrigin;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::{Request, Response};
-use crate::fault::{ClockChange, FaultKind};
+use crate::fault::{ClockChange, Device, FaultKind};
 use crate::history::{Note, Omission};
 use crate::journal::Journal;
 use crate::plan::Plan;
@@ -53,8 +53,12 @@ impl<'a> Devices<'a> {
                 this.omit(FaultKind::needs_clocks, &why);
             }
         }
-        if spec.has_disks {
-            match this.send(Request::Disk(DiskRequest::Intercept)).await {
+        if spec.intercepts_calls(workload) {
+            let with_writes = spec.devices.contains(&Device::Writes);
+            match this.send(Request::Disk(DiskRequest::Intercept { with_writes })).await {
+                Err(error) if workload.machines.has_watchdog => {
+                    return Err(error.context("cannot make a watchdog"));
+                }
                 Err(error) if plan.is_some_and(|plan| plan.is_flexible) => {
                     let why = format!("this machine cannot intercept syncs: {}", error.root_cause());
                     this.omit(FaultKind::needs_syncs, &why);
@@ -107,7 +111,8 @@ impl<'a> Devices<'a> {
     pub fn obstacle(&self, kind: FaultKind) -> Option<String> {
         let needs = if kind.needs_clocks() { FaultKind::needs_clocks } else { FaultKind::needs_syncs };
         let omitted = self.omissions.iter().find(|omission| needs(kind) && needs(omission.kind));
-        let is_unprepared = needs(kind) && !self.plan.is_some_and(|plan| plan.kinds().into_iter().any(needs));
+        let devices = self.plan.map(Plan::devices).unwrap_or_default();
+        let is_unprepared = kind.devices().iter().any(|device| !devices.contains(device));
         let advice = || format!("the nodes were not started for this fault; add \"{kind}\" to `tolerates`");
         omitted.map(|omission| omission.why.clone()).or(is_unprepared.then(advice))
     }

@@ -7,6 +7,7 @@ mod devices;
 mod final_read;
 mod invariants;
 mod memory;
+mod power_switch;
 mod spec;
 mod stall_monitor;
 mod start;
@@ -129,7 +130,7 @@ fn control<Guard>(
         let mut origin = spec.has_clocks.then(|| ClockOrigin::now(workload.speed, tolerated));
         let is_flexible = plan.as_ref().is_some_and(|plan| plan.is_flexible);
         let optional_clocks = origin.take_if(|_| is_flexible && workload.speed == 1.0);
-        let cluster = Cluster::assemble(controls, &workload, origin, &journal).await.map_err(explain)?;
+        let cluster = Cluster::assemble(controls, &workload, origin, &spec.devices, &journal).await.map_err(explain)?;
         let devices = Devices::set_up(spec, &workload, plan.as_ref(), &cluster, optional_clocks).await?;
         match spec.task {
             Task::SelfTest => return devices.test_clocks().await,
@@ -139,7 +140,12 @@ fn control<Guard>(
         if spec.captures {
             traffic::capture(&cluster.network, journal.clone());
         }
-        let outcome = run(spec, &workload, plan.as_ref(), instructions, devices, &cluster, &journal).await;
+        power_switch::serve(workload.clone(), journal.clone()).await?;
+        let fencer = Nemesis::new(&workload, &journal, (&cluster, &cluster.network), &|_| {}, spec.seed);
+        let outcome = tokio::select! {
+            outcome = run(spec, &workload, plan.as_ref(), instructions, devices, &cluster, &journal) => outcome,
+            error = fencer.serve_power_requests() => Err(error),
+        };
         if plan.is_some() {
             traffic::record(&cluster.network, &workload, &journal);
         }

@@ -1,16 +1,18 @@
 //! What the launcher asks a controller to do.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::fault::Device;
 use crate::journal::TunnelEvent;
 use crate::model::Node;
 use crate::nemesis::TrialSpec;
 use crate::source::Source;
-use crate::workload::{Checker, Choices};
+use crate::workload::{Checker, Choices, Workload};
 
 /// The specification of one run. The launcher has already validated it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,8 +22,8 @@ pub struct RunSpec {
     pub task: Task,
     /// Whether each node has a clock of its own, for which its processes are traced.
     pub has_clocks: bool,
-    /// Whether each node's syncs are intercepted by its agent.
-    pub has_disks: bool,
+    /// What else the nodes need for the plan's faults.
+    pub devices: BTreeSet<Device>,
     /// Whether to send the launcher every frame, for `--pcap`.
     pub captures: bool,
     pub seed: u64,
@@ -78,7 +80,7 @@ impl RunSpec {
             choices: Choices::default(),
             task,
             has_clocks: false,
-            has_disks: false,
+            devices: BTreeSet::new(),
             captures: false,
             seed: 0,
             duration: Duration::ZERO,
@@ -87,6 +89,11 @@ impl RunSpec {
             results: PathBuf::new(),
             checkers: Vec::new(),
         }
+    }
+
+    /// Whether the agents intercept system calls, for disk faults or a watchdog.
+    pub fn intercepts_calls(&self, workload: &Workload) -> bool {
+        self.devices.contains(&Device::Syncs) || workload.machines.has_watchdog
     }
 
     /// Reads the first line of standard input. Returns `None` if the launcher has exited.

@@ -10,6 +10,8 @@ use super::command::{CommandFault, CommandHeal};
 use super::disk::{DiskFault, DiskHeal};
 use super::family::{Context, Description, Family, Impact, InvalidOption, Need};
 use super::kind::FaultKind;
+use super::machine::{MachineFault, MachineHeal};
+use super::membership::MembershipFault;
 use super::network::{NetworkFault, NetworkHeal};
 use super::options::Targets;
 use super::process::{ProcessFault, ProcessHeal};
@@ -25,6 +27,8 @@ pub enum Fault {
     Clock(ClockFault),
     Disk(DiskFault),
     Command(CommandFault),
+    Machine(MachineFault),
+    Membership(MembershipFault),
 }
 
 /// A way to end faults. A full heal goes in this order, so that a process restarts with its clock, disk and links sound.
@@ -33,12 +37,13 @@ pub enum Fault {
 pub enum Heal {
     Clock(ClockHeal),
     Disk(DiskHeal),
+    Machine(MachineHeal),
     Network(NetworkHeal),
     Process(ProcessHeal),
     Command(CommandHeal),
 }
 
-/// Evaluates an expression with the family's own value of a [`Fault`] or a [`Heal`].
+/// Evaluates an expression with the family's own value of a [`Fault`].
 macro_rules! of_family {
     ($value:expr, $inner:ident => $expression:expr) => {
         match $value {
@@ -47,6 +52,8 @@ macro_rules! of_family {
             Self::Clock($inner) => $expression,
             Self::Disk($inner) => $expression,
             Self::Command($inner) => $expression,
+            Self::Machine($inner) => $expression,
+            Self::Membership($inner) => $expression,
         }
     };
 }
@@ -67,6 +74,8 @@ impl Fault {
             Self::Clock(fault) => fault.heal().map(Heal::Clock),
             Self::Disk(fault) => fault.heal().map(Heal::Disk),
             Self::Command(fault) => fault.heal().map(Heal::Command),
+            Self::Machine(fault) => fault.heal().map(Heal::Machine),
+            Self::Membership(fault) => fault.heal().map(|never| match never {}),
         }
     }
 
@@ -97,6 +106,8 @@ impl Fault {
             FaultFamily::Clock => of(Self::Clock, sampler),
             FaultFamily::Disk => of(Self::Disk, sampler),
             FaultFamily::Command => of(Self::Command, sampler),
+            FaultFamily::Machine => of(Self::Machine, sampler),
+            FaultFamily::Membership => of(Self::Membership, sampler),
         };
         FaultFamily::iter().flat_map(of_family).collect()
     }
@@ -117,6 +128,13 @@ impl Heal {
     }
 
     pub(super) fn describe(&self, context: &Context) -> Description {
-        of_family!(self, heal => heal.describe(context))
+        match self {
+            Self::Clock(heal) => heal.describe(context),
+            Self::Disk(heal) => heal.describe(context),
+            Self::Machine(heal) => heal.describe(context),
+            Self::Network(heal) => heal.describe(context),
+            Self::Process(heal) => heal.describe(context),
+            Self::Command(heal) => heal.describe(context),
+        }
     }
 }

@@ -31,6 +31,15 @@ pub struct Change {
     pub subject: Option<Node>,
     /// Whether that command removes its `subject` from the cluster, if the workload says.
     pub removes: Option<bool>,
+    /// Who has cut the power of the nodes, if the plan has not.
+    pub by: Option<PoweredOffBy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PoweredOffBy {
+    Node(Node),
+    Watchdog,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +70,7 @@ pub struct Membership {
 impl Change {
     /// The journal gives the change its id when it begins.
     pub fn new(action: Action, nodes: Vec<Node>) -> Self {
-        Self { id: 0, action, nodes, ends: Vec::new(), network: None, subject: None, removes: None }
+        Self { id: 0, action, nodes, ends: Vec::new(), network: None, subject: None, removes: None, by: None }
     }
 
     /// The fault that this change puts in force.
@@ -111,6 +120,21 @@ impl Change {
             sentence,
             ..Description::default()
         };
+        if let Some(by) = &self.by {
+            let (label, sentence) = match by {
+                PoweredOffBy::Node(node) => {
+                    (format!("fenced by {node}"), format!("{node} powered {nodes} off."))
+                }
+                PoweredOffBy::Watchdog => {
+                    ("watchdog reset".to_owned(), format!("The watchdog of {nodes} expired, and reset it."))
+                }
+            };
+            return Description {
+                summary: format!("{nodes}: {label}"),
+                label,
+                ..plain("power-off", sentence)
+            };
+        }
         match &self.action {
             Action::Inject(fault) | Action::Fire(fault) => fault.describe(&context),
             Action::Heal(heal) => heal.describe(&context),

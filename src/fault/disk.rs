@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,14 +19,27 @@ use crate::model::duration;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum DiskFault {
-    /// Kills the node, and takes away what it had not synced.
-    PowerLoss {},
+    /// Kills the node, and takes away what it had not synced. With `torn`, a random part of that survives.
+    PowerLoss { torn: Option<bool> },
     /// Each sync takes `delay`. With no `delay`, it hangs until the heal.
     StallDisk { delay: Option<Length> },
     /// Each sync fails.
     FailDisk {},
     /// Kills the node, and leaves only the files that were installed.
     Wipe {},
+    /// Each write to a file fails with `ENOSPC`.
+    FillDisk {},
+    /// Kills the node, damages one of its files, and starts it again. `file` is a glob.
+    CorruptFile { file: Option<String>, how: Option<Damage> },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Damage {
+    #[default]
+    FlipBit,
+    Truncate,
+    OlderCopy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +47,9 @@ pub enum DiskFault {
 pub enum DiskHeal {
     /// Syncs work again, also those that were hanging.
     RestoreSyncs,
+    FreeSpace,
+    /// A node that has stopped on a damaged file gets the intact one back.
+    RepairFiles,
 }
 
 impl Family for DiskFault {
@@ -40,7 +57,10 @@ impl Family for DiskFault {
 
     fn kind(&self) -> FaultKind {
         match self {
-            Self::PowerLoss {} => FaultKind::PowerLoss,
+            Self::PowerLoss { torn: Some(true) } => FaultKind::TornWrites,
+            Self::PowerLoss { .. } => FaultKind::PowerLoss,
+            Self::FillDisk {} => FaultKind::DiskFull,
+            Self::CorruptFile { .. } => FaultKind::Corruption,
             Self::StallDisk { .. } => FaultKind::DiskStall,
             Self::FailDisk {} => FaultKind::DiskErrors,
             Self::Wipe {} => FaultKind::Wipe,
@@ -49,26 +69,45 @@ impl Family for DiskFault {
 
     fn impact(&self) -> Impact {
         match self {
-            Self::PowerLoss {} => Impact::DataLoss { is_total: false },
+            Self::PowerLoss { .. } => Impact::DataLoss { is_total: false },
             Self::Wipe {} => Impact::DataLoss { is_total: true },
-            Self::StallDisk { .. } | Self::FailDisk {} => Impact::Degraded,
+            Self::StallDisk { .. } | Self::FailDisk {} | Self::FillDisk {} | Self::CorruptFile { .. } => {
+                Impact::Degraded
+            }
         }
     }
 
     fn heal(&self) -> Option<DiskHeal> {
         match self {
-            Self::PowerLoss {} | Self::Wipe {} => None,
+            Self::PowerLoss { .. } | Self::Wipe {} => None,
+            Self::FillDisk {} => Some(DiskHeal::FreeSpace),
+            Self::CorruptFile { .. } => Some(DiskHeal::RepairFiles),
             Self::StallDisk { .. } | Self::FailDisk {} => Some(DiskHeal::RestoreSyncs),
         }
     }
 
     fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
+        if let Self::CorruptFile { file: Some(file), .. } = self {
+            file_pattern(file).map_err(|message| InvalidOption { key: "file", message })?;
+        }
         Ok(Vec::new())
     }
 
     fn describe(&self, Context { nodes, failover, .. }: &Context) -> Description {
         let (label, happened) = match self {
-            Self::PowerLoss {} => ("power loss".to_owned(), "lost power".to_owned()),
+            Self::PowerLoss { torn: Some(true) } => {
+                ("torn power loss".to_owned(), "lost power in the middle of its writes".to_owned())
+            }
+            Self::FillDisk {} => ("full".to_owned(), "became full".to_owned()),
+            Self::CorruptFile { how, .. } => {
+                let (label, happened) = match how.unwrap_or_default() {
+                    Damage::FlipBit => ("flipped bit", "had a bit flipped in a file"),
+                    Damage::Truncate => ("truncated file", "had a file cut short"),
+                    Damage::OlderCopy => ("older file", "had a file replaced by an older copy"),
+                };
+                (label.to_owned(), happened.to_owned())
+            }
+            Self::PowerLoss { .. } => ("power loss".to_owned(), "lost power".to_owned()),
             Self::StallDisk { delay: None } => {
                 ("syncs hang".to_owned(), "stopped completing syncs".to_owned())
             }
@@ -90,7 +129,15 @@ impl Family for DiskFault {
 
     fn samples(verb: Verb, sampler: &mut Sampler) -> Vec<(Targets, Self)> {
         match verb {
-            Verb::PowerLoss => sampler.aimed(&[One, Several], Self::PowerLoss {}),
+            Verb::PowerLoss => [None, Some(true)]
+                .into_iter()
+                .flat_map(|torn| sampler.aimed(&[One, Several], Self::PowerLoss { torn }))
+                .collect(),
+            Verb::FillDisk => sampler.aimed(&[One, Several], Self::FillDisk {}),
+            Verb::CorruptFile => {
+                let how = sampler.pick(&[None, Some(Damage::Truncate), Some(Damage::OlderCopy)]);
+                vec![("any".into(), Self::CorruptFile { file: None, how })]
+            }
             Verb::StallDisk => {
                 let delays = [None, None, Some(sampler.short_time())];
                 let delay = sampler.pick(&delays);
@@ -103,10 +150,26 @@ impl Family for DiskFault {
     }
 }
 
+/// Compiles the `file` of a step. An absolute pattern must match a whole path, and any other the end of one.
+pub fn file_pattern(file: &str) -> Result<GlobMatcher, String> {
+    let example = "write a pattern such as \"*.wal\" or \"/var/lib/thing/state\"";
+    if file.is_empty() || file.split('/').any(|part| part == "..") {
+        return Err(format!("only the node's own files can be damaged; {example}"));
+    }
+    let whole =
+        if file.starts_with('/') { file.to_owned() } else { format!("**/{}", file.trim_start_matches("./")) };
+    let glob = GlobBuilder::new(&whole).literal_separator(true).build();
+    Ok(glob.map_err(|error| format!("{}; {example}", error.kind()))?.compile_matcher())
+}
+
 impl DiskHeal {
     pub fn describe(&self, Context { nodes, .. }: &Context) -> Description {
         let sentence = match self {
             Self::RestoreSyncs => format!("Syncs on {nodes} worked again."),
+            Self::FreeSpace => format!("The disk of {nodes} had room again."),
+            Self::RepairFiles => {
+                format!("The corruption on {nodes} was repaired, if it had stopped the node.")
+            }
         };
         Description {
             f: "disk",

@@ -58,6 +58,9 @@ pub enum Impact {
     ClockRate,
     /// A node that has just been killed loses some data, or all of it. The fault is over once it has been injected.
     DataLoss { is_total: bool },
+    /// A node that is down gets another address, other programs or a new boot. The fault is over once it has been
+    /// injected.
+    Altered,
     /// One of the workload's commands runs, which may move leadership even if it fails.
     Command,
 }
@@ -70,7 +73,7 @@ impl Impact {
 
     pub fn may_stop_a_node(&self) -> bool {
         match self {
-            Self::Paused(_) | Self::Down(_) | Self::Degraded | Self::DataLoss { .. } => true,
+            Self::Paused(_) | Self::Down(_) | Self::Degraded | Self::DataLoss { .. } | Self::Altered => true,
             Self::Links | Self::WallClock | Self::ClockRate | Self::Command => false,
         }
     }
@@ -102,6 +105,12 @@ pub enum Need<'a> {
     Command(&'a str),
     /// A clock is stepped this far, which counts towards the limit of a round.
     ClockStep(Duration),
+    /// The workload says how to add and remove a member.
+    Members,
+    /// The workload has an upgrade that changes something.
+    Upgrade,
+    /// Each node has a second address.
+    SpareAddresses,
 }
 
 #[derive(Debug)]

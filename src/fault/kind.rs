@@ -32,6 +32,18 @@ pub enum FaultKind {
     DiskErrors,
     Wipe,
     Command,
+    Reboot,
+    TornWrites,
+    DiskFull,
+    Corruption,
+    SlowCpu,
+    DropConnections,
+    LinkDown,
+    Dns,
+    AddressChange,
+    Membership,
+    Upgrade,
+    Rollback,
 }
 
 impl FaultKind {
@@ -40,25 +52,47 @@ impl FaultKind {
 
     /// Whether the nodes need clocks of their own for it.
     pub fn needs_clocks(self) -> bool {
-        self.device() == Some(Device::Clock)
+        self.devices().contains(&Device::Clock)
     }
 
     /// Whether the agents must see the nodes' syncs for it.
     pub fn needs_syncs(self) -> bool {
-        self.device() == Some(Device::Disk)
+        self.devices().contains(&Device::Syncs)
     }
 
-    fn device(self) -> Option<Device> {
+    pub fn devices(self) -> &'static [Device] {
         match self {
-            Self::ClockJump | Self::ClockDrift => Some(Device::Clock),
-            Self::PowerLoss | Self::DiskStall | Self::DiskErrors => Some(Device::Disk),
-            Self::Network | Self::Pause | Self::Crash | Self::Wipe | Self::Command => None,
+            Self::ClockJump | Self::ClockDrift | Self::Reboot => &[Device::Clock],
+            Self::PowerLoss | Self::TornWrites | Self::DiskStall | Self::DiskErrors => &[Device::Syncs],
+            Self::DiskFull => &[Device::Syncs, Device::Writes],
+            Self::Dns | Self::AddressChange => &[Device::Dns],
+            Self::Upgrade | Self::Rollback => &[Device::Images],
+            Self::Network
+            | Self::Pause
+            | Self::Crash
+            | Self::Wipe
+            | Self::Command
+            | Self::Corruption
+            | Self::SlowCpu
+            | Self::DropConnections
+            | Self::LinkDown
+            | Self::Membership => &[],
         }
     }
 }
 
-#[derive(PartialEq)]
-enum Device {
+/// What the nodes must be given before their programs start, for some kind of fault. Each has a cost, so a run gets
+/// only those that its plan needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Device {
+    /// Each node has a clock of its own.
     Clock,
-    Disk,
+    /// The agents intercept syncs.
+    Syncs,
+    /// The agents intercept writes too.
+    Writes,
+    /// The nodes' names are not in `/etc/hosts`, so every lookup goes to the DNS server.
+    Dns,
+    /// The files of the images between which an upgrade switches are at hand.
+    Images,
 }

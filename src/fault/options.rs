@@ -89,6 +89,43 @@ impl TryFrom<f64> for Share {
     }
 }
 
+/// The rate of a link: `100kB/s` or `1Mbit/s`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub struct Bandwidth {
+    pub bytes_per_second: f64,
+    written: String,
+}
+
+impl TryFrom<String> for Bandwidth {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        const UNITS: [(&str, f64); 8] = [
+            ("kbit/s", 125.0),
+            ("Mbit/s", 125e3),
+            ("Gbit/s", 125e6),
+            ("kB/s", 1e3),
+            ("KB/s", 1e3),
+            ("MB/s", 1e6),
+            ("KiB/s", 1024.0),
+            ("MiB/s", 1_048_576.0),
+        ];
+        let rate = UNITS.iter().find_map(|(unit, bytes)| {
+            Some(written.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * bytes)
+        });
+        let bytes_per_second = rate.filter(|rate| (1e3..=1e10).contains(rate));
+        let wrong = "write a rate of at least `1kB/s`, in kB/s, MB/s, kbit/s or Mbit/s";
+        Ok(Self { bytes_per_second: bytes_per_second.ok_or(wrong)?, written })
+    }
+}
+
+impl From<Bandwidth> for String {
+    fn from(bandwidth: Bandwidth) -> Self {
+        bandwidth.written
+    }
+}
+
 /// The TCP and UDP ports to which a step is limited.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<i64>")]

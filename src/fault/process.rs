@@ -1,4 +1,4 @@
-//! Faults that freeze, end and restart processes. Each reaches the `process` that it names with its descendants, or
+//! Faults that freeze, throttle, end and restart processes. Each reaches the `process` that it names with its descendants, or
 //! else all of a node's processes.
 
 use std::time::Duration;
@@ -31,10 +31,16 @@ pub enum ProcessFault {
         within: Option<Length>,
     },
     /// Kills the processes and starts them again: all at once, or one node at a time if there is a `gap` or an `order`.
+    /// With `rolling`, each node in turn is stopped and started, and the cluster settles before the next.
     Restart {
         process: Option<String>,
         gap: Option<Length>,
         order: Option<RestartOrder>,
+        rolling: Option<bool>,
+    },
+    ThrottleCpu {
+        /// For how much of the time the node runs, as in share = 0.1
+        share: f64,
     },
 }
 
@@ -55,6 +61,7 @@ pub enum ProcessHeal {
     Restart {
         process: Option<String>,
     },
+    RestoreCpu,
 }
 
 impl Family for ProcessFault {
@@ -64,6 +71,7 @@ impl Family for ProcessFault {
         match self {
             Self::Pause { .. } => FaultKind::Pause,
             Self::Crash { .. } | Self::Stop { .. } | Self::Restart { .. } => FaultKind::Crash,
+            Self::ThrottleCpu { .. } => FaultKind::SlowCpu,
         }
     }
 
@@ -73,6 +81,7 @@ impl Family for ProcessFault {
             Self::Crash { process } | Self::Stop { process, .. } | Self::Restart { process, .. } => {
                 Impact::Down(process.clone())
             }
+            Self::ThrottleCpu { .. } => Impact::Degraded,
         }
     }
 
@@ -82,15 +91,24 @@ impl Family for ProcessFault {
             Self::Crash { process } | Self::Stop { process, .. } | Self::Restart { process, .. } => {
                 ProcessHeal::Restart { process: process.clone() }
             }
+            Self::ThrottleCpu { .. } => ProcessHeal::RestoreCpu,
         })
     }
 
     fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
-        let (Self::Pause { process }
-        | Self::Crash { process }
-        | Self::Stop { process, .. }
-        | Self::Restart { process, .. }) = self;
-        Ok(Vec::from_iter(process.as_deref().map(Need::Process)))
+        match self {
+            Self::Pause { process }
+            | Self::Crash { process }
+            | Self::Stop { process, .. }
+            | Self::Restart { process, .. } => Ok(Vec::from_iter(process.as_deref().map(Need::Process))),
+            Self::ThrottleCpu { share: 0.01..=0.99 } => Ok(Vec::new()),
+            Self::ThrottleCpu { share } => Err(InvalidOption {
+                key: "share",
+                message: format!(
+                    "a share is from 0.01 to 0.99, as in 0.1 for a tenth of the time; {share} is not"
+                ),
+            }),
+        }
     }
 
     fn describe(&self, context: &Context) -> Description {
@@ -100,6 +118,11 @@ impl Family for ProcessFault {
                 describe(context, process, "crash", "killed", "killed")
             }
             Self::Stop { process, .. } => describe(context, process, "stop", "stopped", "asked to end"),
+            Self::ThrottleCpu { share } => {
+                let share = format!("{:.0}%", share * 100.0);
+                let participle = format!("throttled to {share} of the time");
+                describe(context, &None, "throttle", &format!("CPU at {share}"), &participle)
+            }
         }
     }
 
@@ -109,9 +132,13 @@ impl Family for ProcessFault {
             Verb::Crash => sampler.aimed(&[One, Several], Self::Crash { process: None }),
             Verb::Stop => sampler.aimed(&[One], Self::Stop { process: None, within: None }),
             Verb::Restart => {
-                let restart = |gap| Self::Restart { process: None, gap, order: None };
+                let restart = |gap| Self::Restart { process: None, gap, order: None, rolling: None };
                 let rolling = (sampler.targets(Several), restart(Some(sampler.short_time())));
                 [sampler.aimed(&[One, Several], restart(None)), vec![rolling]].concat()
+            }
+            Verb::ThrottleCpu => {
+                let share = sampler.pick(&[0.02, 0.1, 0.3]);
+                sampler.aimed(&[One, Several], Self::ThrottleCpu { share })
             }
         }
     }
@@ -132,6 +159,7 @@ impl ProcessHeal {
         match self {
             Self::Resume { process } => describe(context, process, "resume", "", "resumed"),
             Self::Restart { process } => describe(context, process, "restart", "", "started again"),
+            Self::RestoreCpu => describe(context, &None, "unthrottle", "", "no longer throttled"),
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::any::{Fault, Heal};
 use super::change::{Action, Change, ChangeId, Membership};
 use super::family::Impact;
+use super::kind::FaultKind;
 use super::network::Connectivity;
 use crate::model::Node;
 
@@ -85,6 +86,8 @@ pub enum Exemption {
     /// not land, or was a command without `removes`.
     PerhapsRemoved,
     Removed,
+    /// A file of the node has been damaged, so it may rightly refuse to run.
+    Corrupted,
     Wiped,
 }
 
@@ -226,6 +229,9 @@ impl ClusterState {
         if change.impact() == Some(Impact::DataLoss { is_total: true }) {
             self.exempt(&change.nodes, Exemption::Wiped);
         }
+        if change.kind() == Some(FaultKind::Corruption) {
+            self.exempt(&change.nodes, Exemption::Corrupted);
+        }
         if let Action::Reconfigure(membership) = &change.action {
             let is_pending = |other: &Membership| {
                 self.in_progress
@@ -240,7 +246,7 @@ impl ClusterState {
                 .cloned()
                 .collect();
             self.exemptions
-                .retain(|node, why| *why == Exemption::Wiped || !membership.members.contains(node));
+                .retain(|node, why| *why > Exemption::Removed || !membership.members.contains(node));
             self.exempt(&self.non_members(membership), Exemption::Removed);
         }
     }
@@ -261,6 +267,28 @@ impl ClusterState {
 
     pub fn is_removed_or_wiped(&self, node: &Node) -> bool {
         self.exemption(node).is_some_and(Exemption::is_certain)
+    }
+
+    /// Whether a node votes and may lead, under some membership that may be in force.
+    pub fn may_be_member(&self, node: &Node) -> bool {
+        self.memberships.iter().any(|it| it.members.contains(node))
+    }
+
+    /// The candidates that are certainly members.
+    pub fn members(&self) -> Vec<Node> {
+        let removed = self.removed();
+        self.candidates.iter().filter(|node| !removed.contains(node)).cloned().collect()
+    }
+
+    /// The candidates that have been removed, or may have been.
+    pub fn removed(&self) -> Vec<Node> {
+        let is_missing = |node: &&Node| self.memberships.iter().any(|it| !it.members.contains(node));
+        self.candidates.iter().filter(is_missing).cloned().collect()
+    }
+
+    /// Whether a fault of this kind may be in force.
+    pub fn may_have(&self, kind: FaultKind) -> bool {
+        self.faults.iter().any(|active| active.fault.kind() == kind)
     }
 
     /// The faults that have begun and are not yet being healed. This is the state if every change takes effect as it begins.

@@ -2,6 +2,7 @@
 
 use super::change::Membership;
 use super::family::Impact;
+use super::kind::FaultKind;
 use super::state::ClusterState;
 use crate::model::Node;
 
@@ -109,6 +110,7 @@ impl ClusterState {
         view.can_lead(number)
             && support.all(|other| view.up[other] && view.is_linked(number, other))
             && self.faults.iter().all(|active| active.impact != Impact::ClockRate)
+            && !self.may_have(FaultKind::DropConnections)
     }
 
     /// Whether a candidate has lost its quorum, or has lost its store: it is linked to no support node that runs.
@@ -129,7 +131,7 @@ impl ClusterState {
 
     /// Whether a node takes part now. A candidate that is certainly no member does not.
     pub fn takes_part(&self, node: usize) -> bool {
-        !self.is_candidate(node) || self.memberships.iter().any(|it| it.members.contains(&self.nodes[node]))
+        !self.is_candidate(node) || self.may_be_member(&self.nodes[node])
     }
 
     pub fn is_candidate(&self, node: usize) -> bool {

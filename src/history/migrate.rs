@@ -78,7 +78,7 @@ impl Migration {
         if matches!(action, Action::Heal(Heal::Command(_))) {
             ends.append(&mut self.running_commands);
         }
-        Some(Change { id: self.last_id, action, nodes, ends, network, subject, removes })
+        Some(Change { id: self.last_id, action, nodes, ends, network, subject, removes, by: None })
     }
 
     /// The network faults that are over in this state. A heal did not say which it ended, so a fault is taken to last
@@ -130,7 +130,7 @@ fn network_fault(what: &str) -> NetworkFault {
 
 fn disk_fault(what: &str) -> DiskFault {
     match what {
-        "power loss" => DiskFault::PowerLoss {},
+        "power loss" => DiskFault::PowerLoss { torn: None },
         "wipe" => DiskFault::Wipe {},
         "syncs fail" => DiskFault::FailDisk {},
         _ => {

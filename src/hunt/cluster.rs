@@ -1,9 +1,10 @@
 //! One running cluster of a hunt: the rounds that it has been given, and which it can still take. Pure.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::candidate::CandidatePlan;
-use crate::fault::FaultKind;
+use crate::fault::{Device, FaultKind};
 
 /// A cluster plays rounds for a multiple of the time that it took to start. A lost write shows only at its end, so the
 /// multiple is low early in a hunt, when a find is likeliest.
@@ -35,17 +36,21 @@ impl Cluster {
         now.saturating_sub(self.born + start_up).div_duration_f64(life)
     }
 
-    /// Whether its nodes have the clocks and the disks that a round needs, and no others. Fast nodes always have clocks.
+    /// Whether its nodes have the devices that a round needs, and no others. Fast nodes always have clocks.
     pub fn suits(&self, round: &CandidatePlan) -> bool {
         let devices = |plan: &CandidatePlan| {
-            let needs = |device: fn(FaultKind) -> bool| plan.kinds().into_iter().any(device);
-            (self.speed > 1.0 || needs(FaultKind::needs_clocks), needs(FaultKind::needs_syncs))
+            let needed = plan.kinds().into_iter().flat_map(FaultKind::devices);
+            BTreeSet::from_iter(needed.chain((self.speed > 1.0).then_some(&Device::Clock)))
         };
         devices(round) == devices(&self.rounds[0])
     }
 }
 
-/// Whether a round may leave the cluster with other members, so that no later round would be a fair test.
+/// Whether a round may leave the cluster with other members, programs or addresses, so that no later round would be a fair test.
 pub fn changes_members(round: &CandidatePlan) -> bool {
-    round.kinds().iter().any(|kind| matches!(kind, FaultKind::Command | FaultKind::Wipe))
+    use FaultKind::{AddressChange, Command, Corruption, Membership, Upgrade, Wipe};
+    round
+        .kinds()
+        .iter()
+        .any(|kind| matches!(kind, Command | Wipe | Corruption | Membership | Upgrade | AddressChange))
 }

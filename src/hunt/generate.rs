@@ -8,7 +8,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::candidate::CandidatePlan;
 use crate::fault::network::{NetworkFault, SlowOptions};
-use crate::fault::{Aim, Fault, FaultKind, Impact, Length, Sampler};
+use crate::fault::{Aim, Fault, FaultKind, Length, Sampler};
 use crate::plan::{Await, AwaitEvent, Control, Step, StepAction};
 
 const MAX_STEPS: usize = 16;
@@ -125,7 +125,10 @@ impl Generator<'_> {
             StepAction::Control(Control::Heal { .. }) => *step = self.heal(before),
             // No system survives the loss of all its copies. Peers were chosen to go with the targets.
             StepAction::Fault(fault)
-                if fault.impact() == (Impact::DataLoss { is_total: true }) || fault.peers().is_some() => {}
+                if matches!(
+                    fault.kind(),
+                    FaultKind::Wipe | FaultKind::Corruption | FaultKind::Membership
+                ) || fault.peers().is_some() => {}
             StepAction::Fault(_)
             | StepAction::Control(
                 Control::Resume { .. } | Control::ResetClock {} | Control::QueueWrites {},

@@ -127,7 +127,11 @@ fn a_running_cluster_gets_only_rounds_of_its_own_size_that_need_the_same_devices
         let rounds = vec![round_of(&["pause = 'leader'"])];
         let cluster = Cluster { rounds, speed, born: Duration::ZERO, failovers: 0, retries_left: 0 };
         let runs = Vec::from_iter((0..100).map(|_| search.draw_for(3, |it| cluster.suits(it)).unwrap().1));
-        assert!(runs.iter().all(|run| run.config.size() == 3 && !run.plan.touches_syncs()));
+        assert!(
+            runs.iter()
+                .all(|run| run.config.size() == 3
+                    && !run.plan.devices().contains(&crate::fault::Device::Syncs))
+        );
         assert_eq!(runs.iter().any(|run| run.plan.touches_clocks()), has_clocks);
     }
 }

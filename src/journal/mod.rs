@@ -2,13 +2,15 @@
 
 mod clock;
 mod message;
+mod power;
 mod tunnel;
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::{Notify, broadcast, watch};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, Notify, broadcast, watch};
 
 use crate::fault::{Change, FaultKind, StateEvent};
 use crate::history::{Completion, Note, Operation, Record, Remark, WorkReport};
@@ -17,6 +19,7 @@ use crate::observer::{LogLine, Observer};
 
 pub use clock::Clock;
 pub use message::{Exchange, Message, Progress, ReplyKind, Response, print_messages};
+pub use power::{PowerAction, PowerRequest};
 pub use tunnel::{TunnelEvent, Tunnels};
 
 const MAX_WORK_EVENTS: usize = 500_000;
@@ -31,6 +34,8 @@ pub struct Journal {
     disturbances: Arc<Notify>,
     /// Announces the nodes of each power loss.
     power_losses: broadcast::Sender<Vec<Node>>,
+    power_requests: UnboundedSender<PowerRequest>,
+    power_queue: Arc<Mutex<UnboundedReceiver<PowerRequest>>>,
     failure: Arc<OnceLock<String>>,
     messages: mpsc::Sender<Message>,
 }
@@ -39,7 +44,10 @@ impl Journal {
     /// Starts the run's clock. The receiver gets everything that is recorded.
     pub fn start(observer: Observer, speed: f64) -> (Self, mpsc::Receiver<Message>) {
         let (messages, queue) = mpsc::channel();
+        let (power_requests, power_queue) = unbounded_channel();
         let journal = Self {
+            power_requests,
+            power_queue: Arc::new(power_queue.into()),
             clock: Clock::start(speed),
             observer: watch::Sender::new(observer),
             stopping: watch::Sender::new(false),
@@ -100,7 +108,10 @@ impl Journal {
     pub fn end(&self, change: &Change, completion: impl Into<Completion>) {
         let completion = completion.into();
         self.record(StateEvent::Ended { change, landed: completion.landed }, change, Some(&completion));
-        if change.kind() == Some(FaultKind::PowerLoss) {
+        use FaultKind::{AddressChange, PowerLoss, Reboot, TornWrites};
+        if change.by.is_some()
+            || matches!(change.kind(), Some(PowerLoss | TornWrites | Reboot | AddressChange))
+        {
             _ = self.power_losses.send(change.nodes.clone());
         }
     }
@@ -116,6 +127,15 @@ impl Journal {
     pub async fn power_loss_of(&self, node: &Node) {
         let mut losses = self.power_losses.subscribe();
         while !losses.recv().await.is_ok_and(|nodes| nodes.contains(node)) {}
+    }
+
+    /// Hands a request to the nemesis, which carries it out and records it.
+    pub fn request_power(&self, request: PowerRequest) {
+        _ = self.power_requests.send(request);
+    }
+
+    pub async fn next_power_request(&self) -> PowerRequest {
+        self.power_queue.lock().await.recv().await.expect("the journal has a sender")
     }
 
     pub fn note(&self, note: Note) {

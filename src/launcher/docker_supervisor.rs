@@ -3,7 +3,7 @@
 //! To the launcher it is a controller like any other. It is a process of its own so that it outlives a
 //! launcher that is killed, even one killed between the making of a container and its start.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::time::Duration;
 
@@ -17,14 +17,15 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use crate::controller::RunSpec;
+use crate::fault::Device;
 use crate::journal::Message;
 use crate::model::text;
 use crate::runtime::docker::host::archive::Archive;
-use crate::runtime::docker::host::containers::{Containers, claim};
+use crate::runtime::docker::host::containers::{Containers, NodeImages, claim, image_dir};
 use crate::runtime::docker::host::images::{Images, LocalImage};
 use crate::runtime::docker::host::removal::remove_run;
 use crate::runtime::docker::host::{engine, owner, payload};
-use crate::workload::{Image, Workload};
+use crate::workload::{Image, Member, Workload};
 
 /// The hidden command that runs the supervisor.
 pub const SUPERVISOR_COMMAND: &str = "__docker-supervisor";
@@ -73,7 +74,7 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     claim(docker, owner).await?;
     let images = Images { docker, send, results: &spec.results };
     let (empty, images) = tokio::select! {
-        images = obtain_images(&images, &workload) => images?,
+        images = obtain_images(&images, &workload, spec.devices.contains(&Device::Images)) => images?,
         _ = input.recv() => return Ok(()),
     };
 
@@ -87,14 +88,21 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     for (name, text) in &spec.workload.helpers {
         volume.add_file(format!("workload/{name}"), text.as_bytes())?;
     }
+    let switching = images.iter().filter_map(|images| Some([&images.first, images.upgraded.as_ref()?]));
+    let unpacked = BTreeMap::from_iter(switching.flatten().map(|image| (image_dir(image), image)));
+    unpacked.keys().try_for_each(|dir| volume.add_empty_dir(dir))?;
     let containers = Containers {
         docker,
         owner,
         prefix: format!("dethrone-{:08x}", rand::random::<u32>()),
         own_command,
-        inspects_programs: spec.has_clocks || spec.has_disks,
+        inspects_programs: spec.has_clocks || spec.intercepts_calls(&workload),
+        has_ipv6: workload.machines.has_ipv6,
     };
     let name = containers.create_controller(&empty, volume.finish()?).await?;
+    for (number, image) in unpacked.into_values().enumerate() {
+        containers.unpack(image, number, &name).await?;
+    }
     let mut controller = containers.start(&name, true).await?;
     write_line(&mut controller, serde_json::to_string(spec)?).await?;
     wait_until_listening(&mut controller).await?;
@@ -124,16 +132,27 @@ async fn supervise(docker: &Docker, owner: &str, spec: &RunSpec, input: &mut Inp
     relay(controller, input, node_exit).await
 }
 
-/// Returns the empty image, and each node's image.
-async fn obtain_images(images: &Images<'_>, workload: &Workload) -> Result<(LocalImage, Vec<LocalImage>)> {
-    let empty = images.empty().await?;
+/// Returns the empty image, and each node's images.
+async fn obtain_images(
+    images: &Images<'_>,
+    workload: &Workload,
+    may_upgrade: bool,
+) -> Result<(LocalImage, Vec<NodeImages>)> {
+    let (empty, upgraded) = (images.empty().await?, if may_upgrade { &workload.upgraded[..] } else { &[] });
     let mut local: HashMap<&Image, LocalImage> = HashMap::new();
-    for image in workload.containers().filter_map(|member| member.image.as_ref()) {
+    for image in workload.containers().chain(upgraded).filter_map(|member| member.image.as_ref()) {
         if !local.contains_key(image) {
             local.insert(image, images.obtain(image).await?);
         }
     }
-    let nodes = workload.containers().map(|it| it.image.as_ref().map_or(&empty, |it| &local[it]).clone());
+    let image_of = |member: &Member| member.image.as_ref().map_or(&empty, |it| &local[it]).clone();
+    let nodes = workload.containers().enumerate().map(|(position, member)| {
+        let first = image_of(member);
+        NodeImages {
+            upgraded: upgraded.get(position).map(image_of).filter(|image| image.id != first.id),
+            first,
+        }
+    });
     Ok((empty.clone(), nodes.collect()))
 }
 

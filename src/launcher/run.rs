@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use super::{RunDir, TestConfig};
 use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
+use crate::fault::Device;
 use crate::model::{Property, duration, text};
 use crate::plan::{Plan, Round};
 use crate::source::{ConfigError, Source};
@@ -100,7 +101,8 @@ impl Run {
         if let Some(why) = clock::unsupported().filter(|_| self.has_clocks() && !self.has_optional_clocks()) {
             bail!("{why}; use a plan without them, at real speed");
         }
-        self.config.check_needs()
+        self.config.check_needs()?;
+        if self.plan.devices().contains(&Device::Images) { self.config.check_upgrade() } else { Ok(()) }
     }
 
     /// The arguments that start such a run, with any seed. `nemesis` names the plan.
@@ -145,7 +147,7 @@ impl Run {
     pub fn spec(&self) -> RunSpec {
         RunSpec {
             has_clocks: self.has_clocks(),
-            has_disks: self.plan.touches_syncs(),
+            devices: self.plan.devices(),
             seed: self.seed,
             duration: self.duration,
             tries_each_kind: self.tries_each_kind,

@@ -11,7 +11,7 @@ use crate::history::{Header, RunInfo, WorkInfo};
 use crate::model::{Property, duration, text};
 use crate::runtime::account;
 use crate::source::{ConfigError, Source};
-use crate::workload::{Choices, Workload};
+use crate::workload::{Choices, DATA_DIR, Workload, is_installed};
 
 /// The workload and the options that the user asked for, before validation.
 #[derive(Clone)]
@@ -100,6 +100,26 @@ impl TestConfig {
         for user in self.workload.members.iter().filter_map(|member| member.user.as_ref()) {
             account::find(user)
                 .map_err(|error| anyhow!(text::printable(&secrets.hide(&error.to_string()))))?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the runtime could not start the nodes after an upgrade.
+    pub fn check_upgrade(&self) -> Result<()> {
+        for (old, new) in self.workload.upgrades().filter(|_| self.runtime == Runtime::Sandbox) {
+            if old.image != new.image {
+                bail!("the sandbox cannot upgrade to another image; use --runtime docker");
+            }
+            let names = new.programs.iter().filter_map(|program| program.executable());
+            // A relative path may be to something that `prepare` makes.
+            let mut names =
+                names.filter(|name| *name != "dethrone" && (name.starts_with('/') || !name.contains('/')));
+            if let Some(name) = names.find(|name| !name.starts_with(DATA_DIR) && !is_installed(name)) {
+                let name = text::printable(&self.workload.secrets.hide(name));
+                bail!(
+                    "the upgrade would run `{name}`, which is not on this machine; install it, or give its full path"
+                );
+            }
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use super::results::{self, Measurement, Row};
 use crate::check;
 use crate::controller::{RunSpec, Task};
+use crate::fault::Device;
 use crate::launcher::{self, FinishedRun, RunDir, WorkerPool, reports};
 use crate::model::Property;
 use crate::model::duration::nanoseconds;
@@ -101,7 +102,8 @@ impl<'a> Measurer<'a> {
         let path = RunDir::reserve(&self.dir, &seed.to_string())?;
         let dir = RunDir::begin(path, &header, &config.options.source)?;
         let task = Task::Measure { protocol: *spec, trials };
-        let spec = RunSpec { has_disks: !spec.sync.is_zero(), seed, ..config.spec(task) };
+        let devices = (!spec.sync.is_zero()).then_some(Device::Syncs).into_iter().collect();
+        let spec = RunSpec { devices, seed, ..config.spec(task) };
         self.workers.start_in(dir, config, spec, self.started, None)?;
         self.running.insert(self.started, (row, trials, Instant::now()));
         self.progress[row].pending += trials;

@@ -11,6 +11,6 @@ pub mod text;
 
 pub use epoch::Epoch;
 pub use exit::ExitCause;
-pub use node::{Node, Process};
+pub use node::{DOMAIN, Node, Process};
 pub use own_check::{OwnCheck, OwnKind};
 pub use promise::{Promise, Promises, Property, Terms};

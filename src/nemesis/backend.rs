@@ -9,6 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use crate::agent::protocol::{Request, Response};
 use crate::fault::network::{End, Rule};
 use crate::model::Node;
+use crate::network::dns::Dns;
 use crate::network::{Network, RuleId};
 use crate::runtime::Cluster;
 
@@ -23,6 +24,13 @@ pub trait Agents {
 
 pub trait NetworkControl {
     fn add_rule(&self, rule: &Rule) -> RuleId;
+
+    fn set_carrier(&self, node: &Node, has_carrier: bool) -> Result<()>;
+
+    fn dns(&self) -> &Dns;
+
+    /// Whether the fault of a node's DNS has met one of its lookups.
+    fn has_affected_lookup(&self, node: &Node) -> bool;
 
     /// Whether a rule has done something to a frame of the system's or the clients'.
     fn has_affected(&self, rule: RuleId) -> bool;
@@ -51,6 +59,18 @@ impl Agents for Cluster {
 impl NetworkControl for Network {
     fn add_rule(&self, rule: &Rule) -> RuleId {
         self.add(rule)
+    }
+
+    fn set_carrier(&self, node: &Node, has_carrier: bool) -> Result<()> {
+        Network::set_carrier(self, node, has_carrier)
+    }
+
+    fn dns(&self) -> &Dns {
+        &self.dns
+    }
+
+    fn has_affected_lookup(&self, node: &Node) -> bool {
+        self.dns.affected(node) > 0
     }
 
     fn has_affected(&self, rule: RuleId) -> bool {

@@ -29,6 +29,8 @@ pub struct Nemesis<'a> {
     pub(super) random: ChaCha8Rng,
     /// The rule of each network fault, with the links that it still covers.
     pub(super) rules: BTreeMap<ChangeId, (RuleId, Rule)>,
+    /// The nodes whose interfaces have no carrier, each with the fault that took it.
+    pub(super) unplugged: Vec<(Node, ChangeId)>,
     /// The commands that the plan did not wait for.
     pub(super) commands: Vec<RunningCommand>,
     /// How long the nodes took to start, in the cluster's time.
@@ -83,8 +85,19 @@ impl<'a> Nemesis<'a> {
         seed: u64,
     ) -> Self {
         let random = schedule::random(seed, RandomStream::Targets);
-        let ((rules, commands), start_up) = (Default::default(), journal.clock.since(0));
-        Self { workload, journal, agents, network, queue_writes, random, rules, commands, start_up }
+        let ((rules, unplugged, commands), start_up) = (Default::default(), journal.clock.since(0));
+        Self {
+            workload,
+            journal,
+            agents,
+            network,
+            queue_writes,
+            random,
+            rules,
+            unplugged,
+            commands,
+            start_up,
+        }
     }
 
     /// How much longer a wait must be when clocks run fast, since TCP's retries and a program's start take real time.
@@ -103,6 +116,16 @@ impl<'a> Nemesis<'a> {
 
     pub(super) async fn sleep(&self, duration: Duration) {
         self.journal.unless_stopped(self.journal.clock.sleep(duration)).await;
+    }
+
+    /// Says whether something became true within `limit`.
+    pub(super) async fn poll(&self, limit: Duration, is_true: impl Fn() -> bool) -> bool {
+        let polling = async {
+            while !is_true() {
+                self.journal.clock.sleep(Duration::from_millis(1)).await;
+            }
+        };
+        self.journal.clock.within(limit, polling).await.is_some()
     }
 
     /// Waits a moment before an agent is asked again.

@@ -4,6 +4,7 @@ mod backend;
 mod context;
 mod executor;
 mod expect;
+mod fencing;
 mod injector;
 mod named_faults;
 mod recovery;

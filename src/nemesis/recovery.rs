@@ -108,8 +108,10 @@ impl Nemesis<'_> {
             && bound.is_some()
             && observer.counts.exits > 0
             && !has_passed(watch, progress.restarted);
-        let is_unsteady =
-            is_watching || observer.state.exited().any(|(node, _)| !observer.state.is_removed_or_wiped(node));
+        let is_fenced = observer.state.unhealed().any(|active| active.change.by.is_some());
+        let is_unsteady = is_watching
+            || is_fenced
+            || observer.state.exited().any(|(node, _)| !observer.state.is_removed_or_wiped(node));
         let is_settled = self.is_settled(observer, now, progress.restarted, wait.agreement);
         if is_settled && !is_unsteady {
             return Some(Next::GoOn);
@@ -142,6 +144,9 @@ impl Nemesis<'_> {
                 (failover / FIRST_PAUSE_PARTS).saturating_mul(2u32.saturating_pow(restarts - 1)).min(failover)
             }
         };
-        (observer.first_exit().is_some() && has_passed(pause, progress.restarted)).then_some(Next::Restart)
+        // A node that another has switched off stays off until somebody starts it.
+        let is_off = is_fenced && has_passed(failover * 2, observer.changed_at);
+        ((observer.first_exit().is_some() || is_off) && has_passed(pause, progress.restarted))
+            .then_some(Next::Restart)
     }
 }

@@ -11,7 +11,7 @@ use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS, Victims};
 use super::named_faults::NamedFaults;
 use crate::fault::clock::ClockHeal;
 use crate::fault::process::ProcessHeal;
-use crate::fault::{ChangeId, Fault, FaultKind, Heal, Targets};
+use crate::fault::{ChangeId, Fault, Heal, Impact, Targets};
 use crate::history::{Note, Remark, RoundStart};
 use crate::model::duration::nanoseconds;
 use crate::model::{Epoch, Node, Property, speed, text};
@@ -175,7 +175,7 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             StepAction::Fault(fault) => {
                 let victims = self.begin_action(step).await?;
                 let change = self.nemesis.inject(fault, &victims).await?;
-                self.has_run_command |= fault.kind() == FaultKind::Command;
+                self.has_run_command |= fault.impact() == Impact::Command;
                 let last_change = journal.with_observer(|observer, _| observer.last_change);
                 self.faults.add(step.name.clone(), fault, victims.sorted(), change, last_change);
                 (victims.in_plan_order, change)
@@ -205,7 +205,7 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             HealScope::Network => _ = nemesis.heal(&Heal::LINKS, Scope::All).await?,
             HealScope::All => nemesis.heal_every_fault(Scope::All).await?,
             HealScope::Quorum => {
-                let mut quorum_nodes = nemesis.workload.candidates();
+                let mut quorum_nodes = nemesis.state(|state| state.members());
                 quorum_nodes.shuffle(&mut nemesis.random);
                 quorum_nodes.truncate(nemesis.workload.quorum);
                 quorum_nodes.extend(nemesis.workload.nodes_where(|member| !member.is_candidate));
@@ -263,7 +263,14 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             });
             let (campaigning, pool_leaders) =
                 (group.campaigning(now).cloned().collect(), pool_leaders.collect());
-            Leaders { workload, leader, old_leader, campaigning, pool_leaders }
+            Leaders {
+                workload,
+                leader,
+                old_leader,
+                campaigning,
+                pool_leaders,
+                removed: observer.state.removed(),
+            }
         };
         let is_filled = |observer: &Observer, now| {
             read_leaders(observer, now).unfilled_role(targets).is_none().then_some(())

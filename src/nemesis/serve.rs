@@ -63,6 +63,9 @@ fn read_step(
     let mut next = validator.clone();
     next.step(&step).map_err(|error| error.to_string())?;
     let lack = next.unmet_need.take().map(|(_, why)| why);
+    let moves = step.fault().is_some_and(|fault| fault.kind() == FaultKind::AddressChange);
+    let lack =
+        lack.or(moves.then(|| "a served cluster keeps its addresses; put this step in a plan".to_owned()));
     lack.or_else(|| obstacle(step.fault()?.kind())).map_or(Ok(()), Err)?;
     *validator = next;
     Ok(step)

@@ -10,17 +10,19 @@ use nix::errno::Errno;
 use tokio::sync::oneshot;
 
 use super::Link;
+use super::dns::Dns;
 use super::meter::Meter;
 use super::packet::Packet;
 use super::ring::{Ring, Socket};
 use super::switch::{LinkCounters, RuleId, Switch};
-use super::wiring::FIRST_OUTER_INDEX;
+use super::wiring::{self, FIRST_OUTER_INDEX};
 use crate::fault::network::{End, Rule};
 use crate::model::Node;
 
 /// The running network.
 #[derive(Clone)]
 pub struct Network {
+    pub dns: Dns,
     /// The switch's port for each node. The clients have the next port after those.
     ports: Arc<BTreeMap<Node, usize>>,
     origin: Instant,
@@ -70,7 +72,8 @@ impl Network {
             Ok(ring) => {
                 let outlet = Outlet { socket: ring.socket.clone(), unsent: 0, watches: vec![], tap: None };
                 let state = State { switch, outlet, lost: 0, lateness: Duration::ZERO };
-                let network = Self { ports, origin: Instant::now(), state: Arc::new(Mutex::new(state)) };
+                let (dns, state) = (Dns::default(), Arc::new(Mutex::new(state)));
+                let network = Self { dns, ports, origin: Instant::now(), state };
                 _ = opened.send(Ok(network.clone()));
                 let Err(error) = network.forward(ring);
                 // A run without its network would blame the system for the silence.
@@ -103,6 +106,11 @@ impl Network {
         let lifted = BTreeSet::from_iter(lifted.iter().map(|(id, (from, to))| (*id, self.link(from, to))));
         let State { switch, outlet, .. } = &mut *self.state();
         switch.lift(|id, link| lifted.contains(&(id, link)), &mut |link, frame| outlet.deliver(link, frame));
+    }
+
+    /// Gives a node's interface its carrier, or takes it away.
+    pub fn set_carrier(&self, node: &Node, has_carrier: bool) -> Result<()> {
+        wiring::set_outer_end(self.ports[node], has_carrier).context("cannot switch a link on or off")
     }
 
     /// How many frames of the system or the clients a rule has affected.

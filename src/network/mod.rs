@@ -2,6 +2,7 @@
 
 mod backlog;
 mod delay;
+pub mod dns;
 mod forwarder;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;

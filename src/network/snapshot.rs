@@ -2,10 +2,12 @@
 //! `ip address save` and `ip route restore` do.
 
 use std::io::{ErrorKind, Result};
+use std::net::Ipv4Addr;
 
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 
 use super::netlink::{Netlink, SOCK_DIAG_BY_FAMILY, find_attribute, number};
+use super::wiring::{LINK_BYTES, LINK_INDEX_AT};
 
 /// A table that the kernel can list. Its message types have consecutive numbers: new, delete, get.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,11 +21,9 @@ enum Table {
 /// The tables, in the order in which their entries can be added.
 const TABLES: [Table; 4] = [Table::Addresses, Table::Routes, Table::Rules, Table::Neighbours];
 
-/// The sizes of `ifinfomsg`, and of `rtmsg`, `fib_rule_hdr` and `ndmsg`. Each has 32 bits of state at `STATE_AT`.
-const LINK_BYTES: usize = 16;
+/// The size of `rtmsg`, `fib_rule_hdr` and `ndmsg`. Each has 32 bits of state at `STATE_AT`.
 const ENTRY_BYTES: usize = 12;
 const STATE_AT: usize = 8;
-const LINK_INDEX_AT: usize = 4;
 const ROUTE_PROTOCOL_AT: usize = 5;
 const FRA_PROTOCOL: u16 = 21;
 
@@ -65,6 +65,14 @@ impl Snapshot {
             }
         }
         Ok(Self { links: links(&netlink)?, entries })
+    }
+
+    /// Puts one address in the place of another: on its link, and as the source of routes.
+    pub fn replace_address(&mut self, old: Ipv4Addr, new: Ipv4Addr) {
+        for (_, entry) in self.entries.iter_mut().filter(|(table, _)| *table != Table::Neighbours) {
+            let words = entry.as_chunks_mut().0.iter_mut();
+            words.filter(|word| **word == old.octets()).for_each(|word| *word = new.octets());
+        }
     }
 
     /// Removes every entry, and the links that are new.

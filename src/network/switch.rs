@@ -3,7 +3,7 @@
 //! A frame is first degraded, then waits out its delay, and only then meets the cuts. So nothing crosses a
 //! link while it is cut, not even what was already on its way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -14,14 +14,26 @@ use super::Link;
 use super::backlog::Backlog;
 use super::delay::{DelayQueue, MAX_FRAMES};
 use super::meter::Meter;
-use super::packet::{self, Packet, PacketKind};
+use super::packet::{self, DNS_PORT, Packet, PacketKind};
 use crate::fault::network::{Cut, Degradation, LinkEffect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RuleId(pub u64);
 
-const IPV4: [u8; 2] = [0x08, 0x00];
-const ARP: [u8; 2] = [0x08, 0x06];
+/// A narrow link queues what it can send in this time, and drops what comes on top.
+const QUEUE_TIME: Duration = Duration::from_millis(250);
+
+/// However narrow a link is, its queue takes a few full frames.
+const MIN_QUEUE_BYTES: f64 = 6000.0;
+
+/// The two ends of a TCP connection, in order, each as a port of the switch and a port of TCP.
+type Connection = [(usize, u16); 2];
+
+fn connection(link: Link, packet: Packet) -> Option<Connection> {
+    let [source, destination] = packet.ports.filter(|_| packet.kind == PacketKind::Tcp)?;
+    let (from, to) = ((link.0, source), (link.1, destination));
+    Some([from.min(to), from.max(to)])
+}
 
 /// The hardware address that goes with an address. It is fixed, so nobody has to learn it.
 pub fn mac(ip: Ipv4Addr) -> [u8; 6] {
@@ -45,12 +57,29 @@ struct ActiveRule {
     ports: Vec<u16>,
     effect: LinkEffect,
     affected: u64,
+    /// Under a limit on bandwidth, when each link will have sent all that is in its queue.
+    busy_until: BTreeMap<Link, Duration>,
+    /// The connections that have begun under a rule that has forgotten the earlier ones.
+    new_connections: BTreeSet<Connection>,
 }
 
 impl ActiveRule {
+    fn new(id: RuleId, links: BTreeMap<Link, Duration>, ports: &[u16], effect: LinkEffect) -> Self {
+        let (busy_until, new_connections) = Default::default();
+        Self { id, links, ports: ports.to_vec(), effect, affected: 0, busy_until, new_connections }
+    }
+
+    fn covers(&self, link: Link, packet: Packet) -> bool {
+        self.links.contains_key(&link) && packet.uses(&self.ports)
+    }
+
     fn cut(&self, link: Link, packet: Packet) -> Option<Cut> {
-        let LinkEffect::Cut(cut) = self.effect else { return None };
-        (self.links.contains_key(&link) && packet.uses(&self.ports)).then_some(cut)
+        let cut = match self.effect {
+            LinkEffect::Cut(cut) => cut,
+            LinkEffect::Forget if !self.new_connections.contains(&connection(link, packet)?) => Cut::Drop,
+            LinkEffect::Forget | LinkEffect::Degrade(_) => return None,
+        };
+        self.covers(link, packet).then_some(cut)
     }
 }
 
@@ -105,7 +134,7 @@ impl Switch {
         self.rules_made += 1;
         let links = links.into_iter().map(|link| (link, Duration::ZERO)).collect();
         let id = RuleId(self.rules_made);
-        self.rules.push(ActiveRule { id, links, ports: ports.to_vec(), effect, affected: 0 });
+        self.rules.push(ActiveRule::new(id, links, ports, effect));
         id
     }
 
@@ -115,7 +144,7 @@ impl Switch {
             let links = links.extract_if(.., |link, _| lifted(*id, *link)).collect();
             if matches!(effect, LinkEffect::Degrade(_)) {
                 let effect = LinkEffect::Degrade(Degradation::default());
-                self.draining.push(ActiveRule { id: *id, links, ports: ports.clone(), effect, affected: 0 });
+                self.draining.push(ActiveRule::new(*id, links, ports, effect));
             }
         }
         self.rules.retain(|rule| !rule.links.is_empty());
@@ -162,7 +191,7 @@ impl Switch {
         self.draining.retain(|rule| rule.links.values().any(|last| *last >= next));
     }
 
-    /// Routes a new frame, after delivering those that are due. Only IPv4 and ARP are forwarded.
+    /// Routes a new frame, after delivering those that are due.
     pub fn route(&mut self, now: Duration, from: usize, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
         self.advance(now, deliver);
         let Some(header) = frame.first_chunk::<14>().filter(|_| from < self.macs.len()) else { return };
@@ -172,14 +201,23 @@ impl Switch {
         };
         let packet = Packet::read(frame);
         for link in ports.filter(|to| *to != from).map(|to| (from, to)) {
-            match ([header[12], header[13]], packet.kind) {
+            match packet.kind {
                 // Without ARP a one-way cut would become two-way, and senders would get errors, not silence.
-                (ARP, _) => deliver(link, frame),
-                (IPV4, PacketKind::Ping) => self.ping(link, frame, deliver),
-                (IPV4, PacketKind::Tcp | PacketKind::Other) => self.depart(now, link, packet, frame, deliver),
-                _ => {}
+                PacketKind::AddressResolution => deliver(link, frame),
+                PacketKind::Ping => self.ping(link, frame, deliver),
+                PacketKind::Tcp | PacketKind::Other if self.is_dns(link, packet) => deliver(link, frame),
+                PacketKind::Tcp | PacketKind::Other => self.depart(now, link, packet, frame, deliver),
+                PacketKind::Ignored => {}
             }
         }
+    }
+
+    /// The DNS server shares the clients' link, but is no client, and has faults of its own.
+    fn is_dns(&self, (from, to): Link, packet: Packet) -> bool {
+        let server = (self.macs.len() - 1, DNS_PORT);
+        packet
+            .ports
+            .is_some_and(|[source, destination]| [(from, source), (to, destination)].contains(&server))
     }
 
     /// A ping asks whether a link is wholly cut, so no other rule applies to it.
@@ -206,9 +244,19 @@ impl Switch {
             let (LinkEffect::Degrade(how), Some(last)) = (rule.effect, rule.links.get_mut(&link)) else {
                 continue;
             };
-            let [lost, doubled, overtaken] =
+            let [mut lost, doubled, overtaken] =
                 [how.loss, how.duplicate, how.reorder].map(|share| self.random.random_bool(share));
-            let delay = (how.delay + how.jitter.mul_f64(self.random.random())).div_f64(self.speed);
+            let mut delay = (how.delay + how.jitter.mul_f64(self.random.random())).div_f64(self.speed);
+            if let Some(rate) = how.bandwidth.map(|rate| rate * self.speed) {
+                let busy_until = rule.busy_until.entry(link).or_default();
+                let queue =
+                    QUEUE_TIME.div_f64(self.speed).max(Duration::from_secs_f64(MIN_QUEUE_BYTES / rate));
+                lost |= busy_until.saturating_sub(now) > queue;
+                if !lost {
+                    *busy_until = now.max(*busy_until) + Duration::from_secs_f64(frame.len() as f64 / rate);
+                    delay += *busy_until - now;
+                }
+            }
             rule.affected += u64::from(lost || doubled || overtaken || !delay.is_zero());
             if lost {
                 self.traffic[link.0][link.1].dropped += 1;
@@ -231,6 +279,9 @@ impl Switch {
     }
 
     fn arrive(&mut self, link: Link, packet: Packet, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {
+        for rule in self.rules.iter_mut().filter(|rule| packet.is_syn && rule.effect == LinkEffect::Forget) {
+            rule.new_connections.extend(connection(link, packet).filter(|_| rule.covers(link, packet)));
+        }
         let traffic = &mut self.traffic[link.0][link.1];
         let Some(cut) = self.rules.iter().filter_map(|rule| rule.cut(link, packet)).min() else {
             traffic.forwarded += 1;

@@ -113,12 +113,49 @@ fn a_cut_drops_one_direction_and_counts_it() {
 fn broadcasts_obey_rules_but_arp_does_not_and_nothing_else_travels() {
     let mut bench = Bench::new(1.0);
     let rule = bench.switch.add([LINK], &[], DROP);
-    for kind in [[0x08, 0x00], [0x08, 0x06], [0x86, 0xdd]] {
+    for kind in [[0x08, 0x00], [0x08, 0x06], [0x86, 0xdd], [0x88, 0xcc]] {
         bench.send(0, &[&[0xff; 12][..], &kind].concat());
     }
     bench.send(0, &[0xff; 13]);
-    assert_eq!(bench.links(), [(0, 2), (0, 3), (0, 1), (0, 2), (0, 3)]);
-    assert_eq!(bench.switch.affected(rule), 1);
+    assert_eq!(bench.links(), [(0, 2), (0, 3), (0, 1), (0, 2), (0, 3), (0, 2), (0, 3)]);
+    assert_eq!(bench.switch.affected(rule), 2);
+}
+
+#[test]
+fn a_firewall_that_has_forgotten_passes_only_connections_that_begin_later() {
+    let mut bench = Bench::new(1.0);
+    let rule = bench.switch.add([(0, 1), (1, 0)], &[], LinkEffect::Forget);
+    let (mut syn, mut answer) = (Vec::new(), Vec::new());
+    ip(LINK).tcp(40_000, 81, 1, 1000).syn().write(&mut syn, &[2]).unwrap();
+    ip((1, 0)).tcp(81, 40_000, 1, 1000).ack(2).write(&mut answer, &[3]).unwrap();
+    for (from, frame) in [(0, tcp(LINK, 80, &[1])), (0, syn), (1, answer), (0, udp(LINK, 80, &[4]))] {
+        bench.send(from, &frame);
+    }
+    bench.send(0, &tcp(LINK, 80, &[5]));
+    bench.lift(rule);
+    bench.send(0, &tcp(LINK, 80, &[6]));
+    assert_eq!(bench.numbers(), [2, 3, 4, 6]);
+}
+
+#[test]
+fn a_narrow_link_sends_at_its_rate_and_drops_what_its_queue_cannot_take() {
+    let (mut bench, _) =
+        Bench::degraded(Degradation { bandwidth: Some(100_000.0), ..Degradation::default() });
+    // Each frame has 1,000 bytes, and so takes 10 ms.
+    (0..100).for_each(|number| bench.send(0, &udp(LINK, 7000, &[number; 958])));
+    bench.wait(1000);
+    assert_eq!(bench.numbers(), Vec::from_iter(0..26));
+    assert!(bench.delivered.iter().zip(1..).all(|((time, ..), count)| *time == ms(10 * count)));
+    assert_eq!(bench.switch.traffic[0][1].dropped, 74);
+}
+
+#[test]
+fn a_cut_from_the_clients_spares_dns_but_not_a_nodes_own_port_53() {
+    let mut bench = Bench::new(1.0);
+    let rule = bench.switch.add([(0, 3), (3, 0)], &[], DROP);
+    bench.send(0, &udp((0, 3), 53, &[1]));
+    bench.send(3, &udp((3, 0), 53, &[2]));
+    assert_eq!((bench.numbers(), bench.switch.affected(rule)), (vec![1], 1));
 }
 
 #[test]

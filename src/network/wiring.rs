@@ -1,14 +1,16 @@
 //! Makes the links: a veth pair for each, with the outer end ours and the inner end `eth0`.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::packet_route::route::RouteScope;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
+use super::netlink::{Netlink, number};
 use super::switch::mac;
 use super::sysctls;
 
@@ -45,7 +47,7 @@ impl Wiring {
     }
 
     /// Brings up the inner end in this namespace, as `ip` among `addresses`. There is no route out.
-    pub async fn bring_up(&self, ip: Ipv4Addr, addresses: &[Ipv4Addr]) -> Result<()> {
+    pub async fn bring_up(&self, ip: Ipv4Addr, ip6: Option<Ipv6Addr>, addresses: &[Ipv4Addr]) -> Result<()> {
         disable_checksum_offload().context("cannot turn off checksum offload")?;
         for index in [LOOPBACK_INDEX, INNER_INDEX] {
             let link = LinkUnspec::new_with_index(index).up().build();
@@ -54,6 +56,13 @@ impl Wiring {
         sysctls::apply(&["all", "default", "lo", INNER_NAME]);
         sysctls::set_arp_timers(INNER_INDEX).context("cannot set the timers of ARP")?;
         self.0.address().add(INNER_INDEX, ip.into(), 24).execute().await.context("cannot set an address")?;
+        if let Some(ip6) = ip6 {
+            let mut request = self.0.address().add(INNER_INDEX, ip6.into(), 64);
+            // The search for a duplicate would keep programs from binding the address for a second.
+            request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+            let advice = "cannot set an IPv6 address; enable IPv6 in the kernel, or take out `ipv6`";
+            request.execute().await.context(advice)?;
+        }
         let multicast = RouteMessageBuilder::<Ipv4Addr>::new()
             .destination_prefix(Ipv4Addr::new(224, 0, 0, 0), 4)
             .output_interface(INNER_INDEX)
@@ -66,6 +75,25 @@ impl Wiring {
         }
         Ok(())
     }
+}
+
+/// The size of an `ifinfomsg`, and where it has its link's index and flags.
+pub(super) const LINK_BYTES: usize = 16;
+pub(super) const LINK_INDEX_AT: usize = 4;
+const FLAGS_AT: usize = 8;
+
+/// Brings the outer end of a port up or down. The inner end has a carrier only while it is up.
+pub(super) fn set_outer_end(port: usize, is_up: bool) -> std::io::Result<()> {
+    let up = libc::IFF_UP as u32;
+    let message = [0, FIRST_OUTER_INDEX + port as u32, if is_up { up } else { 0 }, up].map(u32::to_ne_bytes);
+    Netlink::open(libc::NETLINK_ROUTE)?.change(libc::RTM_SETLINK, 0, message.as_flattened())
+}
+
+/// Whether the kernel tells the programs of this namespace that `eth0` is running.
+pub fn has_carrier() -> std::io::Result<bool> {
+    let links = Netlink::open(libc::NETLINK_ROUTE)?.dump(libc::RTM_GETLINK, &[0; LINK_BYTES])?;
+    let inner = links.iter().find(|link| number(link, LINK_INDEX_AT) == INNER_INDEX);
+    Ok(inner.is_some_and(|link| number(link, FLAGS_AT) & libc::IFF_RUNNING as u32 != 0))
 }
 
 /// A veth leaves checksums and segmentation to hardware that is not there, so ask for whole frames.

@@ -227,12 +227,12 @@ impl<'a> GroupView<'a> {
         duration: Duration,
         absent: Option<&Node>,
     ) -> Option<(&'a Node, &'a NodeView, u64)> {
-        let views =
-            || self.state.views.iter().filter(|(node, _)| Some(*node) != absent).map(|(_, view)| view);
+        let takes_part = |node: &Node| Some(node) != absent && self.cluster.may_be_member(node);
+        let views = || self.state.views.iter().filter(|(node, _)| takes_part(node)).map(|(_, view)| view);
         let began = views().map(|view| view.steady_since).fold(since, u64::max);
         let until = began + duration.as_nanos() as u64;
         let steady = views().all(|view| self.answer(view, now).is_some() && view.probed_at >= until);
-        let mut claimants = self.claimants(now).filter(|(node, _)| Some(*node) != absent);
+        let mut claimants = self.claimants(now).filter(|(node, _)| takes_part(node));
         let (leader, view) = claimants.next().filter(|_| steady && claimants.next().is_none())?;
         Some((leader, view, began))
     }

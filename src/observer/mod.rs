@@ -121,8 +121,10 @@ impl Observer {
         match event {
             StateEvent::Began(change) => self.last_change = change.id,
             StateEvent::Ended { change, landed: true } => {
-                self.counts.faults += usize::from(change.is_fault());
-                self.landed.extend(change.kind());
+                // A node that fences another tests nothing that the plan has asked for.
+                let kind = change.kind().filter(|_| change.by.is_none());
+                self.counts.faults += usize::from(kind.is_some());
+                self.landed.extend(kind);
                 if let Some(Impact::Down(_)) = change.impact() {
                     self.work.on_exit(&change.nodes);
                 }

@@ -6,7 +6,7 @@ use std::fmt;
 use toml::Value;
 
 use super::step::Step;
-use crate::fault::{Fault, FaultKind};
+use crate::fault::{Device, Fault, FaultKind};
 use crate::history::Omission;
 use crate::model::Property;
 
@@ -43,14 +43,13 @@ impl Plan {
         self.rounds.iter().flat_map(Round::kinds).collect()
     }
 
+    pub fn devices(&self) -> BTreeSet<Device> {
+        self.kinds().into_iter().flat_map(FaultKind::devices).copied().collect()
+    }
+
     /// Whether nodes need clocks of their own for it.
     pub fn touches_clocks(&self) -> bool {
         self.kinds().into_iter().any(FaultKind::needs_clocks)
-    }
-
-    /// Whether the agents must see the nodes' syncs for it.
-    pub fn touches_syncs(&self) -> bool {
-        self.kinds().into_iter().any(FaultKind::needs_syncs)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use strum::{Display, EnumIter, IntoEnumIterator};
 
 use crate::model::{Node, text};
@@ -15,7 +15,7 @@ pub enum Target {
     /// The leader of the group with this index. The rest of the round resolves its roles in that group.
     LeaderOf(usize),
     Node(Node),
-    /// The nodes of a pool.
+    /// The nodes of a pool or a zone.
     Pool(Vec<Node>),
     /// The leader among these nodes of a support pool, by the pool's own probe.
     PoolLeader(Vec<Node>),
@@ -45,6 +45,14 @@ pub enum Role {
     /// The leader of one of the support pools that have a probe.
     #[strum(serialize = "leader:support")]
     SupportLeader,
+    /// The candidates that are no members.
+    Removed,
+    /// Every node in the leader's zone.
+    #[strum(serialize = "zone:leader")]
+    LeadersZone,
+    /// Every node in a random zone.
+    #[strum(serialize = "zone:any")]
+    AnyZone,
 }
 
 impl Role {
@@ -57,7 +65,10 @@ impl Role {
             | Self::Majority
             | Self::Candidates
             | Self::Support
-            | Self::SupportLeader => 1,
+            | Self::SupportLeader
+            | Self::Removed
+            | Self::LeadersZone
+            | Self::AnyZone => 1,
             Self::OldLeader | Self::Candidate | Self::Follower | Self::Followers | Self::Others => 2,
             Self::Minority | Self::MinorityWithLeader => 3,
         }
@@ -66,7 +77,12 @@ impl Role {
     fn needs_leader(self) -> bool {
         matches!(
             self,
-            Self::Leader | Self::Follower | Self::Followers | Self::Others | Self::MinorityWithLeader
+            Self::Leader
+                | Self::Follower
+                | Self::Followers
+                | Self::Others
+                | Self::MinorityWithLeader
+                | Self::LeadersZone
         )
     }
 }
@@ -96,8 +112,11 @@ impl Target {
             )
         });
         let nodes = workload.nodes().into_iter().map(|node| (node.to_string(), Self::Node(node)));
+        let zones =
+            zones(workload).map(|zone| (format!("zone:{zone}"), Self::Pool(nodes_in(workload, zone))));
         let known =
-            Vec::from_iter(names.chain(pools).chain(leaders).chain(roles).chain(pool_leaders).chain(nodes));
+            names.chain(pools).chain(leaders).chain(roles).chain(pool_leaders).chain(nodes).chain(zones);
+        let known = Vec::from_iter(known);
         known.iter().find(|(name, _)| name == word).map(|(_, target)| target.clone()).ok_or_else(|| {
             let is_support =
                 |pool: &&str| workload.members.iter().any(|it| it.pool == *pool && !it.is_candidate);
@@ -113,7 +132,7 @@ impl Target {
     pub fn size(&self, workload: &Workload) -> Option<usize> {
         let (nodes, candidates) = (workload.members.len(), workload.candidates().len());
         Some(match self {
-            Self::Named(_) => return None,
+            Self::Named(_) | Self::Role(Role::Removed | Role::LeadersZone | Role::AnyZone) => return None,
             Self::Pool(pool) => pool.len(),
             Self::Role(Role::All) => nodes,
             Self::Role(Role::Others) => nodes - 1,
@@ -130,10 +149,31 @@ impl Target {
         })
     }
 
+    /// Whether the target certainly stands for support nodes alone.
+    pub fn is_support(&self, workload: &Workload) -> bool {
+        let candidates = workload.candidates();
+        match self {
+            Self::Role(role) => matches!(role, Role::Support | Role::SupportLeader),
+            Self::Pool(nodes) | Self::PoolLeader(nodes) => {
+                nodes.iter().all(|node| !candidates.contains(node))
+            }
+            Self::Node(node) => !candidates.contains(node),
+            Self::LeaderOf(_) | Self::Named(_) => false,
+        }
+    }
+
     /// Whether each node that is added to the cluster also becomes one of the target's nodes.
     pub fn grows(&self) -> bool {
         matches!(self, Self::Role(Role::All | Role::Others | Role::Candidates | Role::Followers))
     }
+}
+
+fn zones(workload: &Workload) -> impl ExactSizeIterator<Item = &str> {
+    BTreeSet::from_iter(workload.members.iter().map(|member| member.zone.as_str())).into_iter()
+}
+
+fn nodes_in(workload: &Workload, zone: &str) -> Vec<Node> {
+    workload.nodes_where(|member| member.zone == zone)
 }
 
 /// The advice to give a cluster `missing` more nodes.
@@ -157,6 +197,11 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
     if workload.probed_pools().next().is_none() && roles.clone().any(|role| *role == Role::SupportLeader) {
         return Some("no support pool of this workload has a probe; give one a [pool.NAME.probe]".to_owned());
     }
+    if zones(workload).len() < 2
+        && roles.clone().any(|role| matches!(role, Role::LeadersZone | Role::AnyZone))
+    {
+        return Some("all nodes are in one zone; give the workload zones = [\"a\", \"b\", \"c\"]".to_owned());
+    }
     // Only a cluster of one, which has no support node, can have too few nodes but enough candidates.
     let needed =
         roles.map(|role| role.fewest_candidates()).chain((nodes < fewest_nodes).then_some(fewest_nodes));
@@ -176,6 +221,8 @@ pub struct Leaders<'a> {
     pub campaigning: Vec<Node>,
     /// The leader of each support pool that has a probe and a leader.
     pub pool_leaders: Vec<Node>,
+    /// The candidates that are no members. They hold none of the roles that are drawn from the candidates.
+    pub removed: Vec<Node>,
 }
 
 impl Leaders<'_> {
@@ -227,7 +274,21 @@ impl Leaders<'_> {
             Role::Candidate => self.campaigning.clone(),
             Role::SupportLeader => self.pool_leaders.clone(),
             Role::Support => self.workload.nodes_where(|member| !member.is_candidate),
-            _ => self.workload.candidates(),
+            Role::Removed => self.removed.clone(),
+            Role::AnyZone => {
+                return zones(self.workload)
+                    .choose(random)
+                    .map_or(Vec::new(), |zone| nodes_in(self.workload, zone));
+            }
+            Role::LeadersZone => {
+                let zone = |leader| nodes_in(self.workload, &self.workload.current(leader).zone);
+                return self.leader.as_ref().map_or(Vec::new(), zone);
+            }
+            // A leader that is being removed still leads.
+            _ => self.workload.nodes_where(|it| {
+                it.is_candidate
+                    && (!self.removed.contains(&it.name) || self.leader.as_ref() == Some(&it.name))
+            }),
         };
         nodes.shuffle(random);
         if role.needs_leader() {
@@ -241,7 +302,12 @@ impl Leaders<'_> {
             Role::Leader | Role::OldLeader | Role::Candidate | Role::Any | Role::SupportLeader => (0, 1),
             Role::Follower => (1, 1),
             Role::Followers | Role::Others => (1, count),
-            Role::All | Role::Candidates | Role::Support => (0, count),
+            Role::All
+            | Role::Candidates
+            | Role::Support
+            | Role::Removed
+            | Role::LeadersZone
+            | Role::AnyZone => (0, count),
             Role::Minority | Role::MinorityWithLeader => (0, (count - 1) / 2),
             Role::Majority => (0, count / 2 + 1),
         };

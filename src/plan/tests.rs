@@ -8,7 +8,7 @@ use super::target::{Leaders, Role, Target};
 use super::*;
 use crate::fault::{Fault, FaultKind, Sampler};
 use crate::model::Node;
-use crate::workload::tests::{example, pooled, source};
+use crate::workload::tests::{OPERATIONS, example, pooled, source};
 
 fn mixed(nodes: i64, first_line: &str) -> Plan {
     Plan::load(&BUILT_IN.built_in("mixed").unwrap(), &example(nodes, first_line), 0).unwrap()
@@ -16,10 +16,9 @@ fn mixed(nodes: i64, first_line: &str) -> Plan {
 
 #[test]
 fn every_built_in_plan_is_saved_as_a_file_with_the_same_rounds() {
-    let workload = example(
-        5,
-        "command.transfer.run = ['true']\npool.store.process.main.command = ['store']\npool.store.probe = { exec = ['role'], leads = 'true' }\nwork.log.begins = 'job'",
-    );
+    let store =
+        "pool.store.process.main.command = ['store']\npool.store.probe = { exec = ['role'], leads = 'true' }";
+    let workload = example(5, &format!("{OPERATIONS}\n{store}\nwork.log.begins = 'job'\nzones = ['a', 'b']"));
     assert!(BUILT_IN.all().count() >= 7);
     for built_in in BUILT_IN.all() {
         let plan = Plan::load(&built_in, &workload, 0).unwrap();
@@ -91,6 +90,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
     let workload = example(5, "");
     let nodes = workload.nodes();
     let scene = Leaders {
+        removed: Vec::new(),
         workload: &workload,
         pool_leaders: Vec::new(),
         leader: Some(Node::new("n4")),
@@ -120,6 +120,7 @@ fn roles_have_the_right_size_and_the_right_side_of_the_leader() {
 fn only_all_and_support_and_a_pool_reach_support_nodes() {
     let workload = pooled("", "").unwrap();
     let scene = Leaders {
+        removed: Vec::new(),
         workload: &workload,
         pool_leaders: Vec::new(),
         leader: Some(Node::new("n1")),
@@ -157,8 +158,8 @@ fn support_nodes_make_up_no_minority() {
 
 #[test]
 fn no_pool_can_take_the_name_of_a_role() {
-    // No pool's name has a colon.
-    for name in Role::iter().filter(|role| *role != Role::SupportLeader) {
+    // No pool's name has a colon, and a pool that is called `removed` hides that role.
+    for name in Role::iter().filter(|role| !role.to_string().contains(':') && *role != Role::Removed) {
         let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
         assert!(message.contains("is a role in plans"), "{message}");
     }
@@ -270,7 +271,7 @@ fn with_no_duration_every_seed_restarts_all_nodes_stops_the_leader_and_hits_the_
 
 #[test]
 fn every_fault_that_a_hunt_draws_is_read_back_as_it_was_written_and_suits_a_cluster() {
-    let workload = example(5, "command.transfer.run = ['true']\npool.store.process.main.command = ['store']");
+    let workload = example(5, &format!("{OPERATIONS}\npool.store.process.main.command = ['store']"));
     let mut random = schedule::random(1, RandomStream::Targets);
     for _ in 0..20 {
         for (targets, fault) in Fault::samples(&mut Sampler { random: &mut random, names: Vec::new() }) {

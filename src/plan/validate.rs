@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
 use super::syntax::StepError;
 use super::target::{self, Role, Target};
-use crate::fault::{Need, Targets, command};
+use crate::fault::{Fault, Need, Targets, command};
 use crate::model::{OwnCheck, text};
-use crate::workload::{Condition, Workload};
+use crate::workload::{Condition, SPARE_ADDRESS_OFFSET, Workload};
 
 /// The most by which one round may step a clock, in all. It stays after 1970, and far from overflow in 2262.
 const FURTHEST_YEARS: u64 = 50;
@@ -36,7 +36,8 @@ impl<'a> Validator<'a> {
     pub fn step(&mut self, step: &Step) -> Result<(), StepError> {
         let verb = step.verb();
         let targets = self.targets(if verb == "command" { "on" } else { &verb }, &step.targets)?;
-        let peers = step.fault().and_then(|fault| fault.peers()).map(|peers| self.targets("to", peers));
+        let key = if matches!(step.fault(), Some(Fault::Membership(_))) { "on" } else { "to" };
+        let peers = step.fault().and_then(|fault| fault.peers()).map(|peers| self.targets(key, peers));
         let peers = peers.transpose()?.unwrap_or_default();
         let needs = match &step.action {
             StepAction::Fault(fault) => fault
@@ -133,6 +134,26 @@ impl<'a> Validator<'a> {
                 known("command", name, workload.commands.keys().map(String::as_str).collect())
                     .map(|()| None)?
             }
+            Need::Members if workload.member_commands.is_none() => Some(
+                "the workload does not say how members change; give it a [members] with `add` and `remove`"
+                    .to_owned(),
+            ),
+            Need::Members => targets.iter().any(|target| target.is_support(workload)).then(|| {
+                "only a candidate can be a member; change a support pool with a [command.NAME]".to_owned()
+            }),
+            Need::Upgrade if workload.upgraded.is_empty() => Some(
+                "the workload has no upgrade; give it an [upgrade] with `params`, a `process` or an `image`"
+                    .to_owned(),
+            ),
+            Need::Upgrade => workload.upgrades().next().is_none().then(|| {
+                "the workload's [upgrade] changes nothing; choose the version to start from with --set"
+                    .to_owned()
+            }),
+            Need::SpareAddresses => (workload.members.len() > SPARE_ADDRESS_OFFSET.into()).then(|| {
+                format!(
+                    "only a cluster of up to {SPARE_ADDRESS_OFFSET} nodes has addresses to spare; use fewer"
+                )
+            }),
             Need::ClockStep(length) => {
                 self.stepped = self.stepped.saturating_add(length);
                 if self.stepped.as_secs() > FURTHEST_YEARS * YEAR_SECONDS {

@@ -2,14 +2,22 @@
 //!
 //! The C library's lookups are of no use here, since they would try to load the image's NSS plug-ins.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use crate::agent::process::spawn::User;
 
 /// Resolves `user`, `uid`, `user:group` and so on against the node's tables. Also gives the home directory.
 pub fn find(wanted: &str) -> Result<(User, String)> {
-    let table = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-    resolve(wanted, &table("/etc/passwd"), &table("/etc/group"))
+    find_under(Path::new("/"), wanted)
+}
+
+/// Like [`find`], with the tables of the image whose files are under `root`.
+pub fn find_under(root: &Path, wanted: &str) -> Result<(User, String)> {
+    let table =
+        |path| String::from_utf8_lossy(&std::fs::read(root.join(path)).unwrap_or_default()).into_owned();
+    resolve(wanted, &table("etc/passwd"), &table("etc/group"))
 }
 
 fn resolve(wanted: &str, passwd: &str, group: &str) -> Result<(User, String)> {

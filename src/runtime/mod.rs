@@ -5,9 +5,11 @@
 
 pub mod account;
 pub mod docker;
+mod equipment;
 mod remote;
 pub mod sandbox;
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -18,6 +20,7 @@ use futures_util::future::try_join_all;
 
 use crate::agent::clock::ClockOrigin;
 use crate::agent::protocol::{Request, Response};
+use crate::fault::Device;
 use crate::journal::Journal;
 use crate::model::Node;
 use crate::network::Network;
@@ -40,6 +43,7 @@ impl Cluster {
         controls: Vec<UnixStream>,
         workload: &Workload,
         origin: Option<ClockOrigin>,
+        devices: &BTreeSet<Device>,
         journal: &Journal,
     ) -> Result<Self> {
         let members = &workload.members;
@@ -52,8 +56,12 @@ impl Cluster {
             // The driver is a client, with the clients' link and clock.
             if !member.is_driver() {
                 wiring.add_link(position, member.ip, Some(namespace.as_fd())).await?;
-                remote.request(&Request::Connect { ip: member.ip, addresses: addresses.clone() }).await?;
+                let (ip, ip6) = (member.ip, workload.machines.ipv6_of(member.ip));
+                remote.request(&Request::Connect { ip, ip6, addresses: addresses.clone() }).await?;
             }
+            remote
+                .request(&Request::Equip(equipment::of(member, workload, devices.contains(&Device::Dns))))
+                .await?;
             let install = Request::Install {
                 programs: member.programs.clone(),
                 files: member.files.clone(),
@@ -65,13 +73,17 @@ impl Cluster {
         };
         let link_clients = async {
             wiring.add_link(members.len(), CLIENTS_IP, None).await?;
-            wiring.bring_up(CLIENTS_IP, &addresses).await
+            wiring.bring_up(CLIENTS_IP, workload.machines.ipv6_of(CLIENTS_IP), &addresses).await
         };
         let (network, (), mut remotes) = tokio::try_join!(
             Network::start(workload.nodes(), &addresses, workload.speed),
             link_clients,
             try_join_all(controls.into_iter().map(join))
         )?;
+        network.dns.serve(CLIENTS_IP, equipment::dns_hosts(workload)).await.context("cannot serve DNS")?;
+        if let Some(rule) = equipment::zone_delays(workload) {
+            network.add(&rule);
+        }
         remotes.sort_by_key(|(position, _)| *position);
         Ok(Self { network, remotes: remotes.into_iter().map(|(_, remote)| remote).collect() })
     }

@@ -14,8 +14,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::agent::MAX_THREADS;
 use crate::agent::protocol::{self, AgentEvent, ExecRequest, ExecResult, Request, Response, WorkLine};
+use crate::fault::PoweredOffBy;
 use crate::history::{CheckResult, Exit, Note, Starvation, WorkReport};
-use crate::journal::Journal;
+use crate::journal::{Journal, PowerAction, PowerRequest};
 use crate::model::{ExitCause, Node};
 use crate::workload::{Member, Program};
 
@@ -100,7 +101,10 @@ impl Remote {
         let exchange = async { writer.write_all(line.as_bytes()).await.ok().and(responses.recv().await) };
         let outcome = tokio::time::timeout(AGENT_TIMEOUT, exchange).await;
         // These requests hold the workload's environment, which may be secret.
-        if !matches!(request, Request::Install { .. } | Request::Exec(_) | Request::Run(_)) {
+        if !matches!(
+            request,
+            Request::Install { .. } | Request::Configure(_) | Request::Exec(_) | Request::Run(_)
+        ) {
             tracing::debug!(%node, ?request, ?outcome);
         }
         match outcome {
@@ -128,6 +132,10 @@ impl Remote {
                 let since =
                     journal.clock.now().saturating_sub(journal.clock.to_cluster_time(by).as_nanos() as u64);
                 journal.note(Note::Starved(Starvation { since, nodes: nodes(), note: None }));
+            }
+            AgentEvent::WatchdogExpired => {
+                let (node, by) = (node.clone(), PoweredOffBy::Watchdog);
+                journal.request_power(PowerRequest { node, action: PowerAction::Reboot, by, done: None });
             }
             AgentEvent::TooManyThreads => {
                 let excess = format!("had more than the limit of {MAX_THREADS} processes and threads");

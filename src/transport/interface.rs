@@ -101,7 +101,7 @@ impl Call<'_> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Address {
     pub name: Node,
     pub index: u8,

@@ -10,7 +10,7 @@ use super::member::{Member, Program, render_words};
 use super::request_builder::RequestBuilder;
 use super::template::{Variables, render};
 use crate::model::Node;
-use crate::source::{ConfigError, Text};
+use crate::source::{ConfigError, Text, TextList};
 use crate::transport::exec::EMPTY_COMMAND;
 
 /// A command with one of these words in its name removes a member, unless its file says otherwise.
@@ -45,21 +45,48 @@ impl Command {
         })
     }
 
-    /// The program that `node` runs to apply the command to `target`, in the group with this index.
+    /// The program that `node` runs to apply the command to `target`, in the group with this index. `members`
+    /// are those that the cluster has once it has succeeded.
     pub fn program(
         &self,
         workload: &Workload,
         node: &Node,
         target: &Node,
+        members: &[Node],
         group: usize,
     ) -> Result<Program, String> {
-        let member = |name: &Node| {
-            workload.members.iter().find(|it| it.name == *name).ok_or(format!("there is no node {name}"))
-        };
-        let node = member(node)?;
-        let scope = scope(node, member(target)?, workload.groups.get(group));
+        let node = workload.current(node);
+        let scope = scope(&node, &workload.current(target), workload.groups.get(group));
+        let members = Vec::from_iter(members.iter().map(|member| workload.current(member).address()));
+        let scope = scope.with(json!({"members": members}));
         let words = self.words.iter().map(|word| render(word, &scope)).collect::<Result<_, _>>()?;
         Ok(node.one_shot(&format!("command.{}", self.name), words))
+    }
+}
+
+/// How to change the cluster's members.
+#[derive(Debug)]
+pub struct MemberCommands {
+    pub add: Command,
+    pub remove: Command,
+    /// Whether a node joins with an empty disk.
+    pub wipes: bool,
+}
+
+impl MemberCommands {
+    pub(super) fn new(file: &file::Members, nodes: &RequestBuilder) -> Result<Self, ConfigError> {
+        let timeout = parse_duration(nodes.source, &file.timeout)?;
+        let timeout = timeout.unwrap_or((nodes.failover * 10).max(Duration::from_secs(20)));
+        let command = |name, run: &TextList| {
+            let command =
+                Command::new(name, &file::Command { run: run.clone(), timeout: None, removes: None }, nodes);
+            command.map(|command| Command { timeout, ..command })
+        };
+        Ok(Self {
+            add: command("add-member", &file.add)?,
+            remove: command("remove-member", &file.remove)?,
+            wipes: file.wipe,
+        })
     }
 }
 

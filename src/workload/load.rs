@@ -6,22 +6,25 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::choices::Choices;
-use super::command::Command;
+use super::command::{Command, MemberCommands};
 use super::file::{File, ReadFrom, Variant, Witness, parse_duration};
 use super::image::Image;
-use super::member::{self, CLIENTS_IP, Member};
+use super::machine::Machines;
+use super::member::{self, CLIENTS_IP, Layout, Member};
 use super::needs::HostNeed;
 use super::own_checks::{Checker, Invariant};
 use super::pool::{Pool, node_count};
 use super::register::Register;
 use super::request_builder::RequestBuilder;
+use super::roster::Roster;
 use super::secrets::{self, Secrets};
+use super::situation::Situation;
 use super::stage::Stage;
-use super::template::{Expression, Variables};
+use super::template::{Expression, Variables, render};
 use super::work::Work;
-use super::{WITNESS_PORT, Workload, params};
+use super::{POWER_PORT, WITNESS_PORT, Workload, params};
 use crate::fault::FaultKind;
-use crate::model::{Promise, Promises, Property, duration, text};
+use crate::model::{Node, Promise, Promises, Property, duration, text};
 use crate::source::{ConfigError, Source, Table, TextList};
 use crate::transport::Purpose;
 
@@ -52,14 +55,55 @@ impl Workload {
         let (source, choices) = &secrets::restored(source, choices);
         Secrets::check_given(source, choices)?;
         let secrets = Secrets::of(source, choices);
-        Self::read(source, choices, &secrets).map_err(|error| secrets.hide_in_error(error))
+        let load = || {
+            let (file, situation) = (source.parse::<File>()?, Situation::default());
+            let read = |is_upgraded| Self::read(source, &file, choices, &secrets, &situation, is_upgraded);
+            let mut workload = read(false)?;
+            if let Some(upgrade) = &file.upgrade {
+                // A saved run would lack the value, and `--set` could not give it back.
+                if let Some(name) = upgrade.params.keys().find(|name| secrets.contains(name.as_str())) {
+                    let message = "an upgrade cannot set a secret; keep both values in [params], and switch between them";
+                    return Err(source.error_at(name.span(), message));
+                }
+                workload.upgraded = read(true)?.members;
+            }
+            Ok(workload)
+        };
+        load().map_err(|error| secrets.hide_in_error(error))
     }
 
-    fn read(source: &Source, choices: &Choices, secrets: &Secrets) -> Result<Self, ConfigError> {
-        let file: File = source.parse()?;
+    /// Renders a node's templates again for a new situation, and enters the result in the roster.
+    pub fn reconfigure(&self, node: &Node, situation: Situation) -> Result<(), ConfigError> {
+        let position = self.position(node).expect("it is a node of this workload");
+        let member =
+            self.in_situation(&situation, situation.upgraded.contains(node))?.members.swap_remove(position);
+        self.roster.replace(position, member, situation);
+        Ok(())
+    }
+
+    /// The quorum of a cluster that lacks these candidates.
+    pub fn quorum_without(&self, removed: &[Node]) -> Result<usize, ConfigError> {
+        let situation = Situation { removed: removed.iter().cloned().collect(), ..Situation::default() };
+        Ok(self.in_situation(&situation, false)?.quorum)
+    }
+
+    fn in_situation(&self, situation: &Situation, is_upgraded: bool) -> Result<Self, ConfigError> {
+        let (source, choices) = &self.roster.origin;
+        let read = Self::read(source, &source.parse()?, choices, &self.secrets, situation, is_upgraded);
+        read.map_err(|error| self.secrets.hide_in_error(error))
+    }
+
+    fn read(
+        source: &Source,
+        file: &File,
+        choices: &Choices,
+        secrets: &Secrets,
+        situation: &Situation,
+        is_upgraded: bool,
+    ) -> Result<Self, ConfigError> {
         let no_variant = Variant::default();
         let variant =
-            choices.variant.as_ref().map_or(Ok(&no_variant), |name| find_variant(source, &file, name))?;
+            choices.variant.as_ref().map_or(Ok(&no_variant), |name| find_variant(source, file, name))?;
         let count = match choices.nodes {
             Some(count) => node_count(&count).map_err(|why| ConfigError(format!("--nodes: {why}")))?,
             None => source.take(variant.nodes.as_ref().unwrap_or(&file.nodes), node_count)?,
@@ -68,31 +112,41 @@ impl Workload {
             .unwrap_or_default();
         // Check the promises before the nodes. A key that was added at the end of the file lands in [promises], and
         // would otherwise be reported as missing from its own table.
-        let (mut promises, default_promises) = promises(source, &file, variant, &choices.promises)?;
-        let params = params::resolve(source, &file, choices)?;
+        let (mut promises, default_promises) = promises(source, file, variant, &choices.promises)?;
+        let params = params::resolve(source, file, choices, is_upgraded)?;
         let values = BTreeMap::from_iter(params.iter().map(|(name, param)| (name, &param.value)));
         let dir = source.dir_in_nodes.as_ref().or(source.dir.as_ref());
         let dir = dir.map_or("/".into(), |dir| dir.to_string_lossy());
         let groups = variant.groups.as_ref().or(file.groups.as_ref());
         let groups = groups.map(|names| self::groups(source, names)).transpose()?.unwrap_or_default();
-        let witness = witness(source, &file, variant)?;
+        let witness = witness(source, file, variant)?;
         let mut base = json!({"params": values, "groups": groups, "workload": {"dir": dir}});
         if witness.is_some() || file.work.as_ref().is_some_and(|work| work.get_ref().witness.is_some()) {
             base["witness"] = json!({"url": format!("http://{CLIENTS_IP}:{WITNESS_PORT}/")});
         }
+        base["power"] = json!({"url": format!("http://{CLIENTS_IP}:{POWER_PORT}")});
         let image = choices.image.as_deref().map(Image::named).transpose();
-        let image = image.map_err(|why| ConfigError(text::printable(&format!("--image: {why}"))))?;
-        let pools = Pool::all(source, &file, count)?;
-        let shared = member::shared_scope(&pools, &Variables::new(base));
-        params::require(source, &file, &shared)?;
-        let mut members = member::build_members(source, &pools, &shared, image.as_ref(), failover)?;
-        let work = work(source, &file, &groups, &mut members)?;
+        let mut image = image.map_err(|why| ConfigError(text::printable(&format!("--image: {why}"))))?;
+        let (mut pools, base) = (Pool::all(source, file, count)?, Variables::new(base));
+        if let Some(upgrade) = file.upgrade.as_ref().filter(|_| is_upgraded) {
+            pools[0].upgrade(source, upgrade)?;
+            image =
+                source.take_optional(&upgrade.image, |name| Image::named(&render(name, &base)?))?.or(image);
+        }
+        let layout = Layout { pools: &pools, has_ipv6: file.ipv6, situation };
+        let shared = member::shared_scope(&layout, &base);
+        params::require(source, file, &shared)?;
+        let machines = Machines::new(source, file, variant, &shared, failover)?;
+        let shared_dir = machines.shared_dir.as_deref();
+        let mut members =
+            member::build_members(source, &layout, &shared, shared_dir, image.as_ref(), failover)?;
+        let work = work(source, file, &groups, &mut members)?;
         members
             .iter_mut()
             .flat_map(|member| &mut member.programs)
             .for_each(|it| it.has_assertions = file.assertions);
         let (invariants, checkers) =
-            (Invariant::all(source, &file, &shared)?, Checker::all(source, &file, &shared)?);
+            (Invariant::all(source, file, &shared)?, Checker::all(source, file, &shared)?);
         let own_checks = invariants.iter().map(|it| it.property).chain(checkers.iter().map(|it| it.property));
         own_checks.for_each(|check| promises.add_own(check));
         let driver = file.driver.as_ref().map(|driver| Member::driver(source, driver, &shared, &members[0]));
@@ -104,7 +158,8 @@ impl Workload {
         let candidates = Vec::from_iter(members.iter().filter(|member| member.is_candidate));
         let written = if variant.quorum.is_some() { &variant.quorum } else { &file.quorum };
         let quorum = source.take_optional(written, |count| quorum(count, &shared, candidates.len()))?;
-        let quorum = quorum.unwrap_or(candidates.len() / 2 + 1);
+        let voters = candidates.len() - situation.removed.len();
+        let quorum = quorum.unwrap_or(voters / 2 + 1).min(voters);
         let requests = RequestBuilder { members: candidates, ..all_nodes };
         let commands = file.command.iter();
         let commands = commands.map(|(name, it)| Ok((name.clone(), Command::new(name, it, &all_nodes)?)));
@@ -120,7 +175,7 @@ impl Workload {
             tolerates_by_default: tolerates.is_none(),
             tolerates: tolerates.unwrap_or(FaultKind::DEFAULT.to_vec()),
             is_built_in: source.dir.is_none(),
-            tolerated_delay: tolerated_delay(source, &file, failover)?,
+            tolerated_delay: tolerated_delay(source, file, failover)?,
             torn: file.torn,
             needs: HostNeed::all(source, &file.needs, &shared)?,
             uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
@@ -135,6 +190,14 @@ impl Workload {
             stages: Stage::all(&pools, &all_nodes, file.probe.as_ref())?,
             ready_within: ready_within(source, &pools, failover)?,
             has_assertions: file.assertions,
+            member_commands: file
+                .members
+                .as_ref()
+                .map(|it| MemberCommands::new(it, &all_nodes))
+                .transpose()?,
+            upgraded: Vec::new(),
+            roster: Roster::new(source, choices, &members),
+            machines,
             scope: shared,
             invariants,
             checkers,

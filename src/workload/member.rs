@@ -1,8 +1,8 @@
 //! The nodes of a workload, each with its address, and its commands and files rendered.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
-use std::path::{Component, Path};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,16 +10,15 @@ use serde_json::json;
 
 use super::file::{self, parse_duration};
 use super::image::Image;
+use super::machine::{self, DATA_DIR, SPARE_ADDRESS_OFFSET};
 use super::pool::{MAIN_POOL, Pool};
+use super::situation::Situation;
 use super::template::{Variables, render};
 use crate::history::WorkEvent;
 use crate::model::{Node, text};
 use crate::source::{ConfigError, Source, Table, Text, TextList};
 use crate::transport::exec::EMPTY_COMMAND;
 use crate::transport::{Address, Query, Watch};
-
-/// Where every node finds its data directory: `node.dir`.
-pub const DATA_DIR: &str = "/run/node";
 
 /// The source address of all clients. The nodes count up from 10.77.0.1, pool after pool.
 pub const CLIENTS_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
@@ -28,7 +27,7 @@ pub const CLIENTS_IP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 pub const DRIVER: &str = "driver";
 
 /// One node, or the container of the driver.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Member {
     pub name: Node,
     pub pool: String,
@@ -37,6 +36,11 @@ pub struct Member {
     /// The node's number, from 1. A candidate is numbered among all candidates, and a support node within its pool.
     pub index: u8,
     pub ip: Ipv4Addr,
+    pub zone: String,
+    /// The directories that the node has to itself, besides those that every node has.
+    pub data: Vec<PathBuf>,
+    /// The port of each service that has an SRV record for the node.
+    pub services: BTreeMap<String, u16>,
     /// The node's Docker image.
     pub image: Option<Image>,
     /// The user that the programs run as, in place of the runtime's default.
@@ -119,6 +123,9 @@ impl Member {
             is_candidate: false,
             index: 1,
             ip: CLIENTS_IP,
+            zone: main.zone.clone(),
+            data: Vec::new(),
+            services: BTreeMap::new(),
             image: Image::read(source, &driver.image, &driver.build, shared)?.or(main.image.clone()),
             user: None,
             prepare: Vec::new(),
@@ -195,44 +202,73 @@ impl Program {
 /// A node as templates see it.
 #[derive(Serialize)]
 struct NodeInfo<'a> {
-    name: String,
+    name: Node,
     index: u8,
     ip: Ipv4Addr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ip6: Option<Ipv6Addr>,
     dir: &'static str,
     pool: &'a str,
+    zone: &'a str,
+    joining: bool,
     #[serde(skip)]
     owner: &'a Pool,
 }
 
-fn number_nodes(pools: &[Pool]) -> Vec<NodeInfo<'_>> {
+/// The pools, and all else that decides what their nodes are called and where they are.
+pub struct Layout<'a> {
+    pub pools: &'a [Pool],
+    pub has_ipv6: bool,
+    pub situation: &'a Situation,
+}
+
+fn number_nodes<'a>(&Layout { pools, has_ipv6, situation }: &Layout<'a>) -> Vec<NodeInfo<'a>> {
     let numbered = pools.iter().flat_map(|pool| (1..=pool.size).map(move |number| (pool, number)));
     let mut candidates = 0;
     let nodes = numbered.zip(1..).map(|((pool, number), host)| {
         candidates += u8::from(pool.is_candidate());
         let index = if pool.is_candidate() { candidates } else { number };
-        let ip = Ipv4Addr::new(10, 77, 0, host);
-        NodeInfo { name: pool.node_name(number), index, ip, dir: DATA_DIR, pool: pool.name(), owner: pool }
+        let name = Node::new(&pool.node_name(number));
+        NodeInfo {
+            index,
+            ip: Ipv4Addr::new(
+                10,
+                77,
+                0,
+                host + SPARE_ADDRESS_OFFSET * u8::from(situation.moved.contains(&name)),
+            ),
+            ip6: has_ipv6.then(|| machine::ipv6(host)),
+            dir: DATA_DIR,
+            pool: pool.name(),
+            zone: &pool.zones[usize::from(number - 1) % pool.zones.len()],
+            joining: situation.joined.contains(&name),
+            owner: pool,
+            name,
+        }
     });
     nodes.collect()
 }
 
 /// The variables that every template sees: those of `base`, and the nodes of all pools.
-pub fn shared_scope(pools: &[Pool], base: &Variables) -> Variables {
-    let nodes = number_nodes(pools);
+pub fn shared_scope(layout: &Layout, base: &Variables) -> Variables {
+    let nodes = number_nodes(layout);
     let by_pool = nodes.chunk_by(|a, b| a.pool == b.pool).map(|nodes| (nodes[0].pool, nodes));
     let candidates = Vec::from_iter(nodes.iter().filter(|node| node.owner.is_candidate()));
-    base.with(json!({"nodes": candidates, "pools": BTreeMap::from_iter(by_pool)}))
+    let members =
+        Vec::from_iter(candidates.iter().filter(|node| !layout.situation.removed.contains(&node.name)));
+    base.with(json!({"nodes": candidates, "members": members, "pools": BTreeMap::from_iter(by_pool)}))
 }
 
 /// Builds the nodes of all pools. `main_image` replaces the main pool's image.
 pub fn build_members(
     source: &Source,
-    pools: &[Pool],
+    layout: &Layout,
     shared: &Variables,
+    shared_dir: Option<&Path>,
     main_image: Option<&Image>,
     failover: Duration,
 ) -> Result<Vec<Member>, ConfigError> {
-    let nodes = number_nodes(pools);
+    let nodes = number_nodes(layout);
     let members = nodes.iter().map(|info| {
         let (pool, table) = (info.owner, &info.owner.table);
         let peers =
@@ -244,11 +280,14 @@ pub fn build_members(
         };
         let prepare = table.prepare.iter().map(|words| render_command(source, words, &scope));
         Ok(Member {
-            name: Node::new(&info.name),
+            name: info.name.clone(),
             pool: info.pool.to_owned(),
             is_candidate: pool.is_candidate(),
             index: info.index,
             ip: info.ip,
+            zone: info.zone.to_owned(),
+            data: machine::data_dirs(source, table, &scope, shared_dir)?,
+            services: machine::services(source, table)?,
             user: source.take_optional(&table.user, |user| render(user, &scope))?,
             prepare: prepare.collect::<Result<_, _>>()?,
             programs: programs(source, pool, &scope, image.is_some(), failover)?,

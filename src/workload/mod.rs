@@ -6,6 +6,7 @@ mod file;
 mod filters;
 mod image;
 mod load;
+mod machine;
 mod member;
 mod needs;
 mod own_checks;
@@ -14,36 +15,42 @@ mod pool;
 mod register;
 mod request;
 mod request_builder;
+mod roster;
 mod schema;
 mod secrets;
+mod situation;
 mod speed;
 mod stage;
 mod template;
 mod work;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use include_dir::include_dir;
 
 use crate::fault::FaultKind;
 use crate::history::Model;
-use crate::model::{Node, Promises, Property};
+use crate::model::{DOMAIN, Node, Promises, Property};
 use crate::source::Builtins;
 
 pub use choices::Choices;
-pub use command::Command;
+pub use command::{Command, MemberCommands};
 pub use file::Witness;
 pub use image::{Build, Image};
 pub use load::Outline;
-pub use member::{CLIENTS_IP, DATA_DIR, Member, Program, Start};
-pub use needs::{HostNeed, search_path};
+pub use machine::{DATA_DIR, Machines, SPARE_ADDRESS_OFFSET};
+pub use member::{CLIENTS_IP, Member, Program, Start};
+pub use needs::{HostNeed, is_installed, search_path};
 pub use own_checks::{Checker, Condition, Invariant};
 pub use params::as_toml;
 pub use register::Register;
 pub use request::{Reading, Request};
+pub use roster::Roster;
 pub use schema::schema;
 pub use secrets::Secrets;
+pub use situation::Situation;
 pub use stage::Stage;
 pub use template::Variables;
 pub use work::Work;
@@ -54,6 +61,9 @@ pub static BUILT_IN: Builtins =
 
 /// The port at the clients' address on which a witness listens.
 pub const WITNESS_PORT: u16 = 7700;
+
+/// The port at the clients' address on which the power switch listens.
+pub const POWER_PORT: u16 = 7701;
 
 /// A validated workload, with its variant and parameters applied.
 #[derive(Debug)]
@@ -77,6 +87,11 @@ pub struct Workload {
     pub torn: bool,
     /// The nodes of all pools, in the order of their addresses.
     pub members: Vec<Member>,
+    /// The nodes as they would be after an upgrade. It is empty if the workload has none.
+    pub upgraded: Vec<Member>,
+    pub roster: Roster,
+    pub machines: Machines,
+    pub member_commands: Option<MemberCommands>,
     /// How each pool starts.
     pub stages: Vec<Stage>,
     pub driver: Option<Member>,
@@ -123,6 +138,19 @@ impl Workload {
         self.members.iter().position(|member| member.name == *node)
     }
 
+    /// A node as it is configured now.
+    pub fn current(&self, node: &Node) -> Arc<Member> {
+        self.roster.member(self.position(node).expect("it is a node of this workload"))
+    }
+
+    /// The nodes that an upgrade changes, each as it is before and after.
+    pub fn upgrades(&self) -> impl Iterator<Item = (&Member, &Member)> {
+        self.members
+            .iter()
+            .zip(&self.upgraded)
+            .filter(|(old, new)| !old.starts_like(new) || old.image != new.image)
+    }
+
     pub fn group_numbers(&self) -> std::ops::Range<usize> {
         0..self.groups.len().max(1)
     }
@@ -149,7 +177,7 @@ impl Workload {
 
     /// The programs and paths that this machine lacks.
     pub fn unmet_needs(&self) -> Vec<&HostNeed> {
-        self.needs.iter().filter(|need| !need.is_met()).collect()
+        self.needs.iter().filter(|need| !is_installed(&need.name)).collect()
     }
 
     /// The nodes that may lead.
@@ -204,11 +232,16 @@ impl Workload {
     /// The candidate that a reply refers to by its name, its index, or its address with or without a port.
     pub fn identify(&self, id: &str) -> Option<&Node> {
         let host = id.split_once(':').map_or(id, |(host, _port)| host);
-        let mut candidates = self.members.iter().filter(|member| member.is_candidate);
-        let member = candidates.find(|member| {
-            member.name.as_str() == host || host.parse() == Ok(member.ip) || id.parse() == Ok(member.index)
+        let ip6 = id.strip_prefix('[').and_then(|rest| rest.split(']').next()).unwrap_or(id).parse().ok();
+        let addresses = self.roster.addresses();
+        let mut candidates = self.members.iter().zip(&*addresses).filter(|(member, _)| member.is_candidate);
+        let member = candidates.find(|(member, now)| {
+            member.name.as_str() == host.strip_suffix(DOMAIN).unwrap_or(host)
+                || host.parse().is_ok_and(|ip| [member.ip, now.ip].contains(&ip))
+                || (ip6.is_some() && ip6 == self.machines.ipv6_of(member.ip))
+                || id.parse() == Ok(member.index)
         });
-        member.map(|member| &member.name)
+        member.map(|(member, _)| &member.name)
     }
 }
 

@@ -38,13 +38,14 @@ impl HostNeed {
         };
         table.iter().map(need).collect()
     }
+}
 
-    pub(super) fn is_met(&self) -> bool {
-        let is_in = |dir: PathBuf| dir.join(&self.name).is_file();
-        if self.name.contains('/') {
-            Path::new(&self.name).exists()
-        } else {
-            std::env::split_paths(&search_path()).any(is_in)
-        }
+/// Whether this machine has a path, or a program of this name.
+pub fn is_installed(name: &str) -> bool {
+    let is_in = |dir: PathBuf| dir.join(name).is_file();
+    if name.contains('/') {
+        Path::new(name).exists()
+    } else {
+        std::env::split_paths(&search_path()).any(is_in)
     }
 }

@@ -1,4 +1,5 @@
-//! A workload's parameters, and its requirements on them. `--set` overrides the variant, which overrides the file.
+//! A workload's parameters, and its requirements on them. An upgrade overrides `--set`, which overrides the
+//! variant, which overrides the file.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -109,6 +110,7 @@ fn to_json(written: &Spanned<DeValue>, text: &str, pointer: &str, scalars: &mut 
 pub struct ParamTables {
     defaults: Params,
     variants: BTreeMap<String, Params>,
+    upgrade: Params,
     /// The table `[secrets]`.
     pub declared: BTreeMap<String, bool>,
     pub is_toml: bool,
@@ -131,6 +133,7 @@ impl ParamTables {
             variants: entries(file.get("variant"))
                 .map(|(name, variant)| (name, params(variant.get_ref().get("params"))))
                 .collect(),
+            upgrade: params(file.get("upgrade").and_then(|upgrade| upgrade.get_ref().get("params"))),
             declared: entries(file.get("secrets"))
                 .map(|(key, flag)| (key, flag.get_ref().as_bool() != Some(false)))
                 .collect(),
@@ -140,7 +143,7 @@ impl ParamTables {
 
     /// Every value in the file, whether or not it is in use.
     pub fn all(&self) -> impl Iterator<Item = (&String, &Param)> {
-        self.defaults.iter().chain(self.variants.values().flatten())
+        self.defaults.iter().chain(self.variants.values().flatten()).chain(&self.upgrade)
     }
 
     /// The values before `--set` changes them.
@@ -151,10 +154,17 @@ impl ParamTables {
     }
 }
 
-pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params, ConfigError> {
+pub fn resolve(
+    source: &Source,
+    file: &File,
+    choices: &Choices,
+    is_upgraded: bool,
+) -> Result<Params, ConfigError> {
     let tables = ParamTables::read(&source.text);
     // An error in a variant is reported even if that variant is not in use.
-    for key in file.variant.values().flat_map(|variant| variant.params.keys()).chain(file.secrets.keys()) {
+    let overrides =
+        file.variant.values().map(|it| &it.params).chain(file.upgrade.iter().map(|it| &it.params));
+    for key in overrides.flat_map(|params| params.keys()).chain(file.secrets.keys()) {
         source.take(key, |key| known(&tables.defaults, key))?;
     }
     let mut params = tables.of_variant(choices.variant.as_ref());
@@ -164,6 +174,7 @@ pub fn resolve(source: &Source, file: &File, choices: &Choices) -> Result<Params
         let param = param.map_err(|why| ConfigError(text::printable(&format!("--set {key}: {why}"))))?;
         params.insert(key.clone(), param);
     }
+    params.extend(tables.upgrade.into_iter().filter(|_| is_upgraded));
     Ok(params)
 }
 

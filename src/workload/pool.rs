@@ -1,6 +1,8 @@
 //! The pools of a workload: sets of nodes that run the same programs. The file's top level is the main one.
 
 use super::file::{self, File, PoolRole};
+use super::machine;
+use crate::model::text;
 use crate::source::{ConfigError, Source, Spanned, Text, text_or};
 
 /// What `node.pool` and `pools` call the top level.
@@ -38,12 +40,15 @@ pub struct Pool {
     pub key: Option<Text>,
     pub size: u8,
     pub table: file::Pool,
+    pub zones: Vec<String>,
 }
 
 impl Pool {
     /// The main pool with `main_size` nodes, then the others in the file's order.
     pub fn all(source: &Source, file: &File, main_size: u8) -> Result<Vec<Self>, ConfigError> {
-        let mut pools = vec![Self { key: None, size: main_size, table: file.main_pool() }];
+        let new =
+            |key, size, table| Ok(Self { key, size, zones: machine::zones(source, file, &table)?, table });
+        let mut pools = vec![new(None, main_size, file.main_pool())?];
         let mut tables = Vec::from_iter(&file.pool);
         tables.sort_by_key(|(key, _)| key.span().start);
         for (key, table) in tables {
@@ -51,9 +56,26 @@ impl Pool {
             let taken = pools.iter().map(|pool| pool.size).sum();
             let count = table.nodes.clone().unwrap_or(Spanned::new(key.span(), 1));
             let size = source.take(&count, |count| pool_size(*count, taken))?;
-            pools.push(Self { key: Some(key.clone()), size, table: table.clone() });
+            pools.push(new(Some(key.clone()), size, table.clone())?);
         }
         Ok(pools)
+    }
+
+    /// Gives the main pool the processes of an upgrade.
+    pub fn upgrade(&mut self, source: &Source, upgrade: &file::Upgrade) -> Result<(), ConfigError> {
+        for (name, process) in &upgrade.process {
+            let known = self.table.process.keys().map(|name| name.as_str());
+            let known = Vec::from_iter(known.chain(self.table.process.is_empty().then_some("main")));
+            if !known.contains(&name.as_str()) {
+                let message = format!(
+                    "there is no process `{name}` to upgrade; {}",
+                    text::suggest(name.as_str(), known)
+                );
+                return Err(source.error_at(name.span(), &message));
+            }
+            self.table.process.insert(name.clone(), process.clone());
+        }
+        Ok(())
     }
 
     pub fn is_candidate(&self) -> bool {

@@ -32,7 +32,12 @@ impl Workload {
             for request in checks.chain(&mut self.read) {
                 request.timeout = request.timeout.mul_f64(speed);
             }
-            self.commands.values_mut().for_each(|command| command.timeout = command.timeout.mul_f64(speed));
+            let member_commands =
+                self.member_commands.iter_mut().flat_map(|it| [&mut it.add, &mut it.remove]);
+            self.commands
+                .values_mut()
+                .chain(member_commands)
+                .for_each(|command| command.timeout = command.timeout.mul_f64(speed));
             self.ready_within = self.ready_within.mul_f64(speed);
         }
         self

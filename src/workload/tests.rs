@@ -8,6 +8,11 @@ use crate::transport::{Reply, http, redis};
 
 const EXAMPLE: &str = include_str!("../../tests/fixtures/python/workload.toml");
 
+/// The keys that give the example everything that an operator can do.
+pub const OPERATIONS: &str = "command.transfer.run = ['true']
+members = { add = ['add'], remove = ['remove'], wipe = true }
+upgrade.params.timeout_ms = 1";
+
 const POOLED: &str = r#"
 nodes = 3
 failover = "1s"

@@ -29,6 +29,7 @@ impl NodeClock {
         fn is_paused(&Self, Pid) -> bool;
         fn is_busy(&Self) -> bool;
         fn apply(&mut Self, ClockChange);
+        fn restart_uptime(&mut Self);
         fn tick(&mut Self) -> Option<Duration>;
         fn record_poll(&mut Self);
         fn take_lateness(&mut Self) -> Option<Duration>;

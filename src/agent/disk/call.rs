@@ -11,11 +11,15 @@ use std::path::{Path, PathBuf};
 use super::content::{WHOLE, open, unless_gone};
 use super::stores::{StoreId, Stores};
 use crate::agent::proc::mappings;
-use crate::agent::syscall::disk_filter::OWN_ARCHITECTURE;
+use crate::agent::syscall::disk_filter::{OWN_ARCHITECTURE, SYNCING_WRITE, WRITES};
 
 pub enum DiskCall {
     Sync(SyncScope),
     RenameOrLink,
+    /// A write to a disk that is full.
+    RefusedWrite,
+    /// An `ioctl` that may be for the watchdog.
+    WatchdogControl,
     /// The call does not concern the node's own files.
     Other,
 }
@@ -33,13 +37,23 @@ pub enum SyncScope {
 
 impl DiskCall {
     /// Looks into the calling thread. An error means that a sync may have gone unseen.
-    pub fn read(notification: &libc::seccomp_notif, stores: &mut Stores) -> Result<Self> {
+    pub fn read(notification: &libc::seccomp_notif, stores: &mut Stores, is_full: bool) -> Result<Self> {
         let mut caller = Caller { proc: format!("/proc/{}", notification.pid).into(), stores };
         if Some(notification.data.arch) != OWN_ARCHITECTURE {
             return Err(Error::other("it is a 32-bit program"));
         }
-        let [first, second, third, ..] = notification.data.args;
-        let scope = match notification.data.nr.into() {
+        let (number, arguments @ [first, second, third, .., sixth]) =
+            (notification.data.nr.into(), notification.data.args);
+        if let Some((_, descriptor)) = WRITES.iter().find(|(write, _)| *write == number) {
+            if is_full && unless_gone(caller.is_on_disk(arguments[*descriptor]))? == Some(true) {
+                return Ok(Self::RefusedWrite);
+            }
+            if number != libc::SYS_pwritev2 || sixth as i32 & SYNCING_WRITE == 0 {
+                return Ok(Self::Other);
+            }
+        }
+        let scope = match number {
+            libc::SYS_ioctl => return Ok(Self::WatchdogControl),
             libc::SYS_fsync | libc::SYS_fdatasync => {
                 caller.file(first, |id, file| SyncScope::Ranges(vec![(id, file, WHOLE)]))
             }
@@ -76,6 +90,14 @@ impl Caller<'_> {
         let found = fs::metadata(&link)?;
         let store = self.stores.locate(Some(found.dev()), &fs::read_link(&link)?);
         store.filter(|_| found.is_file() || found.is_dir()).map(|id| Ok(scope(id, open(&link)?))).transpose()
+    }
+
+    fn is_on_disk(&self, descriptor: u64) -> Result<bool> {
+        let link = self.proc.join(format!("fd/{}", descriptor as i32));
+        let found = fs::metadata(&link)?;
+        // The path of a `memfd` begins with a slash too, but it has no name in any directory.
+        let store = self.stores.locate(Some(found.dev()), &fs::read_link(&link)?);
+        Ok(found.is_file() && found.nlink() > 0 && store.is_some_and(|id| self.stores.is_on_disk(id)))
     }
 
     /// The ranges of files that are mapped, shared, at some addresses.

@@ -1,5 +1,6 @@
 //! A copy of one file's bytes. Holes cost nothing, so a preallocated log costs only what was written to it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{ErrorKind, Result};
 use std::ops::Range;
@@ -10,13 +11,17 @@ use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
+use rand::{Rng, RngExt};
 
 /// The range that covers all of a file.
 pub const WHOLE: Range<u64> = 0..u64::MAX;
 
 const PAGE_BYTES: usize = 4096;
 
-#[derive(Debug, Default, PartialEq)]
+/// A disk writes this much whole or not at all, and systems rely on that.
+const SECTOR_BYTES: u64 = 512;
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
     length: u64,
     /// The ranges that are not holes, each with its offset.
@@ -73,10 +78,15 @@ impl Content {
 
     /// The parts of the extents that lie in `range`.
     fn within(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &[u8])> {
-        self.extents.iter().filter_map(move |(offset, bytes)| {
-            let (start, end) = (range.start.max(*offset), range.end.min(offset + bytes.len() as u64));
-            (start < end).then(|| (start, &bytes[(start - offset) as usize..(end - offset) as usize]))
-        })
+        let passed =
+            self.extents.partition_point(|(offset, bytes)| offset + bytes.len() as u64 <= range.start);
+        let end = range.end;
+        self.extents[passed..].iter().take_while(move |(offset, _)| *offset < end).filter_map(
+            move |(offset, bytes)| {
+                let (start, end) = (range.start.max(*offset), range.end.min(offset + bytes.len() as u64));
+                (start < end).then(|| (start, &bytes[(start - offset) as usize..(end - offset) as usize]))
+            },
+        )
     }
 
     /// Overwrites what has been written to `range` of the file since this copy was taken. The length stays.
@@ -105,6 +115,62 @@ impl Content {
             }
         }
         Ok(())
+    }
+
+    fn sector(&self, start: u64) -> [u8; SECTOR_BYTES as usize] {
+        let mut sector = [0; SECTOR_BYTES as usize];
+        for (at, bytes) in self.within(start..start + SECTOR_BYTES) {
+            sector[(at - start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        sector
+    }
+
+    /// What a disk may hold if it loses power while it writes `newer` over this content: the changes up to some sector,
+    /// some of the changed sectors, or only the new length. It is `None` if nothing has changed.
+    pub fn torn(&self, newer: &Self, random: &mut impl Rng) -> Option<Self> {
+        let extents = self.within(0..newer.length).chain(newer.within(WHOLE));
+        let numbers = extents
+            .flat_map(|(at, bytes)| at / SECTOR_BYTES..(at + bytes.len() as u64).div_ceil(SECTOR_BYTES));
+        let starts = BTreeSet::from_iter(numbers.map(|number| number * SECTOR_BYTES));
+        let mut saved =
+            Vec::from_iter(starts.iter().copied().filter(|at| self.sector(*at) != newer.sector(*at)));
+        if saved.is_empty() && self.length == newer.length {
+            return None;
+        }
+        let mut length = newer.length;
+        match random.random_range(0..3) {
+            0 => {
+                saved.truncate(random.random_range(1..=saved.len().max(1)));
+                length = length.min(self.length.max(saved.last().map_or(0, |last| last + SECTOR_BYTES)));
+            }
+            1 => saved.retain(|_| random.random()),
+            _ => saved.clear(),
+        }
+        let extents = starts.range(..length).map(|&start| {
+            let sector = if saved.binary_search(&start).is_ok() { newer } else { self }.sector(start);
+            (start, sector[..SECTOR_BYTES.min(length - start) as usize].to_vec())
+        });
+        Some(Self { length, extents: extents.collect(), modified: newer.modified })
+    }
+
+    /// The offset of a random byte that is not zero. Zeros are mostly room that a program has set aside, and never reads.
+    pub fn random_offset(&self, random: &mut impl Rng) -> Option<u64> {
+        let bytes = || self.extents.iter().flat_map(|(start, bytes)| (*start..).zip(bytes));
+        let offsets = || bytes().filter(|(_, byte)| **byte != 0).map(|(offset, _)| offset);
+        offsets().nth(random.random_range(0..offsets().count().max(1)))
+    }
+
+    pub fn with_bit_flipped(&self, offset: u64, random: &mut impl Rng) -> Self {
+        let mut flipped = self.clone();
+        if let Some((start, bytes)) = flipped.extents.iter_mut().rfind(|(start, _)| *start <= offset) {
+            bytes[(offset - *start) as usize] ^= 1 << random.random_range(0..8);
+        }
+        flipped
+    }
+
+    pub fn truncated(&self, length: u64) -> Self {
+        let extents = self.within(0..length).map(|(offset, bytes)| (offset, bytes.to_vec())).collect();
+        Self { length, extents, modified: self.modified }
     }
 
     /// Makes the file at `path` hold these bytes. Returns whether that changed it.

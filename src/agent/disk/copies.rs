@@ -8,8 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use rand::Rng;
 
-use super::content::{Content, open, unless_gone};
+use super::content::{Content, WHOLE, open, unless_gone};
 
 #[derive(Default)]
 pub struct Copies {
@@ -48,6 +49,16 @@ impl Copies {
             return Ok(());
         }
         self.get(metadata.ino()).unwrap_or(&Content::default()).undo_changes(file, range)
+    }
+
+    /// Makes a random part of a file's unsynced changes durable. Returns whether it had any.
+    pub fn tear(&mut self, file: &File, random: &mut impl Rng) -> Result<bool> {
+        let inode = file.metadata()?.ino();
+        let torn = self.get(inode).unwrap_or(&Content::default()).torn(&Content::of(file)?, random);
+        let Some(torn) = torn else { return Ok(false) };
+        self.sync(file, WHOLE)?;
+        self.contents.insert(inode, torn);
+        Ok(true)
     }
 
     pub fn forget(&mut self, inode: u64) {

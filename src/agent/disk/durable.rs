@@ -17,7 +17,6 @@ use super::content::{Content, WHOLE, open, unless_gone};
 use super::copies::Copies;
 use super::mounts::Mounts;
 use crate::agent::syscall::disk_filter;
-use crate::workload::DATA_DIR;
 
 /// Renames wait for the agent, so after this many listings any difference is only in short-lived files.
 const MAX_LISTINGS: usize = 4;
@@ -84,6 +83,19 @@ impl Durable {
         found.map_or(Ok(None), |(path, entry)| open_file(&path, &entry))
     }
 
+    /// The regular files that the directory holds now, each with whether its bytes differ from the durable ones.
+    pub fn files(&self) -> Result<Vec<(PathBuf, bool)>> {
+        let mut files = Vec::new();
+        for (path, entry) in self.list()? {
+            let Some(file) = open_file(&path, &entry)? else { continue };
+            let kept = self.names.get(&path).and_then(|kept| self.copies.get(kept.inode));
+            let is_same =
+                kept.map(|kept| Content::of(&file).map(|now| now.has_same_bytes(kept))).transpose()?;
+            files.push((path, is_same != Some(true)));
+        }
+        Ok(files)
+    }
+
     /// Records the current modes and owners, if a sync that skipped the listing may have made them durable.
     pub fn catch_up_on_modes(&mut self) -> Result<()> {
         let now = if self.is_listing_old { self.list()? } else { Names::new() };
@@ -98,9 +110,11 @@ impl Durable {
 
     /// A machine starts with no pid files or sockets in the directories that it keeps in memory, not even empty ones.
     pub fn forget_volatile_files(&mut self) {
-        self.names.retain(|path, entry| {
+        self.names.retain(|_, entry| {
             let was_synced = self.copies.get(entry.inode).is_some();
-            !is_in_memory(path) || was_synced || ![SFlag::S_IFREG, SFlag::S_IFSOCK].contains(&entry.kind())
+            !is_in_memory(&self.root)
+                || was_synced
+                || ![SFlag::S_IFREG, SFlag::S_IFSOCK].contains(&entry.kind())
         });
     }
 
@@ -208,9 +222,9 @@ fn last_change(dir: &Path) -> Option<Duration> {
     Some(Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32))
 }
 
-/// Whether a real machine would keep this path in memory.
-pub fn is_in_memory(path: &Path) -> bool {
-    (path.starts_with("/run") && !path.starts_with(DATA_DIR)) || path.starts_with("/dev")
+/// Whether a real machine would keep the file system with this root in memory.
+pub fn is_in_memory(root: &Path) -> bool {
+    root == "/run" || root.starts_with("/dev")
 }
 
 /// Removes a file, or a directory with all that it holds, unless it is gone already.

@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 
 use super::content::{Content, WHOLE, open, unless_gone};
 use super::copies::Copies;
-use super::durable::{is_in_memory, remove};
+use super::durable::remove;
 use super::mounts::Mounts;
 use super::store::Store;
 use crate::agent::event::DiskResponse;
@@ -86,7 +86,7 @@ impl DiskImage {
         // Go from the leaves up, so that a directory comes after its contents.
         for (path, metadata) in changed.iter().rev() {
             let is_own = !metadata.is_dir() && !moved.contains(&stamp(metadata));
-            let is_volatile = is_own && is_in_memory(path) && copy(metadata).is_none();
+            let is_volatile = is_own && path.starts_with("/run") && copy(metadata).is_none();
             if installed(path).is_none() && (!keeps_names || is_volatile) {
                 remove(path)?;
                 count += 1;
@@ -102,7 +102,7 @@ impl DiskImage {
         let hint = "keep such files in a volume or {{ node.dir }}";
         let explain = |error| format!("the container's own files cannot be put back, since {error}; {hint}");
         let missed = outcome.as_ref().err().map(explain);
-        DiskResponse { syncs: 0, reverted: outcome.unwrap_or(0), missed }
+        DiskResponse { reverted: outcome.unwrap_or(0), missed, ..DiskResponse::default() }
     }
 }
 
@@ -133,6 +133,30 @@ impl Store for DiskImage {
 
     fn find(&self, _: u64) -> Result<Option<File>> {
         Ok(None)
+    }
+
+    /// A file of the image that has never been synced has no copy, so it is left out unless all are wanted.
+    fn files(&self, also_installed: bool) -> Result<Vec<PathBuf>> {
+        let is_tracked = |path: &PathBuf, metadata: &Metadata| {
+            self.copies.get(metadata.ino()).is_some()
+                || self.installed.as_ref().is_ok_and(|it| !it.contains_key(path))
+        };
+        let changed = self.changes().map(|(changed, _)| changed).unwrap_or_default().into_iter();
+        let files = changed.filter(|(path, it)| it.is_file() && (also_installed || is_tracked(path, it)));
+        Ok(files.map(|(path, _)| path).filter(|path| !path.starts_with("/run")).collect())
+    }
+
+    fn empty_temporary_dirs(&mut self) -> Result<()> {
+        let Ok(installed) = &self.installed else { return Ok(()) };
+        let tops = ["/tmp", "/run"].map(Path::new).into_iter().filter(|_| self.root == Path::new("/"));
+        let mounts = Mounts::read()?;
+        for top in tops.filter(|top| top.is_dir() && !mounts.is_boundary(top, &self.root)) {
+            list(top)?
+                .into_keys()
+                .filter(|path| !installed.contains_key(path))
+                .try_for_each(|path| remove(&path))?;
+        }
+        Ok(())
     }
 
     fn lose_power(&mut self) -> Result<DiskResponse> {

@@ -3,6 +3,7 @@
 mod call;
 mod content;
 mod copies;
+mod corruption;
 mod durable;
 mod image;
 mod mounts;
@@ -10,14 +11,21 @@ mod store;
 mod stores;
 mod syncs;
 
+use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use super::power::Power;
 use super::process::Processes;
+use super::watchdog::Watchdog;
+use crate::fault::disk::{Damage, file_pattern};
+use corruption::Corruption;
 use stores::Stores;
 use syncs::Syncs;
 
@@ -25,17 +33,32 @@ pub use super::event::DiskResponse;
 pub use mounts::Mounts;
 pub use syncs::Health;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DiskRequest {
-    /// Intercept the syncs of every program that starts from now on. `Set`, `Count` and `LosePower` need this first.
-    Intercept,
+    /// Intercept the syncs of every program that starts from now on. `Set`, `Count` and `LosePower` need this first, and
+    /// `SetFull` needs the writes too.
+    Intercept {
+        with_writes: bool,
+    },
     /// Count what the node's files hold now as installed, and as synced.
     Prepared,
     Set(Health),
-    /// Count the syncs that the current health has affected.
+    SetFull(bool),
+    /// Count the syncs that the current health has affected, and the writes that a full disk has refused.
     Count,
-    /// Cut the power, and discard what was not synced.
-    LosePower,
+    /// Cut the power, and discard what was not synced. With a seed, a random part of that is kept.
+    LosePower {
+        tear_seed: Option<u64>,
+    },
+    /// Take copies of the files that match a pattern, or of all that the programs have written.
+    TakeCopies(Option<String>),
+    /// Crash the node, and damage one of those files.
+    Corrupt {
+        file: Option<String>,
+        how: Damage,
+        seed: u64,
+    },
+    Repair,
     /// Crash the node, and restore its files as they were installed.
     Wipe,
 }
@@ -44,13 +67,46 @@ pub enum DiskRequest {
 pub struct Disk {
     stores: Option<Stores>,
     syncs: Option<Syncs>,
+    corruption: Corruption,
+    /// The workload's files that have been written again since they were installed.
+    replaced_files: BTreeMap<String, String>,
+    pub data_dirs: Vec<PathBuf>,
+    pub shared_dir: Option<PathBuf>,
 }
 
 impl Disk {
     /// Remembers the node's files as they are before the first start.
     pub fn save_installed(&mut self) -> Result<()> {
-        self.stores = Some(Stores::as_installed().context("cannot read the node's files")?);
+        let stores = Stores::as_installed(self.shared_dir.as_deref());
+        self.stores = Some(stores.context("cannot read the node's files")?);
         Ok(())
+    }
+
+    /// Remembers the root file system as a new image has left it.
+    pub fn save_image(&mut self) {
+        self.stores.iter_mut().for_each(Stores::save_image);
+    }
+
+    /// Writes some of the workload's files again. They last through a power loss and a wipe.
+    pub fn replace_files(&mut self, files: BTreeMap<String, String>, processes: &Processes) -> Result<()> {
+        processes.write_files(&files)?;
+        self.replaced_files.extend(files);
+        self.flush()
+    }
+
+    /// Keeps all that has been written, except in the temporary directories.
+    pub fn reboot(&mut self) -> Result<()> {
+        let stores = self.stores.iter_mut().flat_map(Stores::with_roots);
+        let mut stores = stores.filter(|(root, _)| !self.data_dirs.iter().any(|dir| dir == root));
+        stores.try_for_each(|(_, store)| store.empty_temporary_dirs())?;
+        drop(stores);
+        self.flush()
+    }
+
+    /// Makes everything durable, if the run can lose what is not.
+    fn flush(&mut self) -> Result<()> {
+        let stores = self.stores.iter_mut().filter(|_| self.syncs.is_some()).flat_map(Stores::on_disk);
+        Ok(stores.map(|store| store.sync_all()).collect::<std::io::Result<()>>()?)
     }
 
     /// A descriptor that becomes readable when a program waits for [`Self::receive`].
@@ -58,8 +114,10 @@ impl Disk {
         self.syncs.as_ref().map(Syncs::source)
     }
 
-    pub fn receive(&mut self) {
-        self.syncs.iter_mut().zip(&mut self.stores).for_each(|(syncs, stores)| syncs.receive(stores));
+    pub fn receive(&mut self, watchdog: Option<&mut Watchdog>) {
+        if let Some((syncs, stores)) = self.syncs.as_mut().zip(self.stores.as_mut()) {
+            syncs.receive(stores, watchdog);
+        }
     }
 
     /// Replies to the syncs that are due. Returns how long the agent may sleep if nothing happens.
@@ -77,7 +135,8 @@ impl Disk {
         let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match request {
-            DiskRequest::Intercept => self.syncs = Some(Syncs::intercept()?),
+            DiskRequest::Intercept { with_writes } => self.syncs = Some(Syncs::intercept(with_writes)?),
+            DiskRequest::SetFull(is_full) => syncs?.refused_writes = is_full.then_some(0),
             DiskRequest::Prepared => {
                 power.save_prepared_network()?;
                 self.save_installed()?;
@@ -86,23 +145,64 @@ impl Disk {
             DiskRequest::Count => {
                 let syncs = syncs?;
                 (response.syncs, response.missed) = (syncs.affected, syncs.untracked_writer(stores));
+                response.refused_writes = syncs.refused_writes.unwrap_or(0);
             }
-            DiskRequest::LosePower => {
+            DiskRequest::TakeCopies(file) => self.corruption.take_copies(files(stores, file)?)?,
+            DiskRequest::Corrupt { file, how, seed } => {
+                processes.crash(None)?;
+                let random = &mut ChaCha8Rng::seed_from_u64(seed);
+                response.damage = self.corruption.damage(files(stores, file)?, how, random)?;
+                self.flush()?;
+            }
+            DiskRequest::Repair => {
+                response.reverted = self.corruption.repair(processes.have_ended())?;
+                if response.reverted > 0 {
+                    self.flush()?;
+                }
+            }
+            DiskRequest::LosePower { tear_seed } => {
                 // The node may have been down already, but a client's command may be using its files.
                 power.cut(processes)?;
                 if let Some(error) = &syncs?.tracking_error {
                     response.missed = Some(format!("nothing was taken away, since {error}"));
                 } else {
-                    response = stores.revert(|store| store.catch_up().and_then(|()| store.lose_power()))?;
+                    stores.each(|store| store.catch_up()).context("cannot read the node's files")?;
+                    let torn = tear_seed.map_or(Ok(0), |seed| tear(stores, seed))?;
+                    response = DiskResponse { torn, ..stores.revert(|store| store.lose_power())? };
                 }
             }
             DiskRequest::Wipe => {
                 processes.crash(None)?;
                 response = stores.revert(|store| store.wipe())?;
+                if !self.replaced_files.is_empty() {
+                    self.replace_files(self.replaced_files.clone(), processes)?;
+                }
             }
         }
         Ok(response)
     }
+}
+
+/// The node's own files that match a pattern, or with no pattern those that its programs have written outside `/tmp`.
+fn files(stores: &mut Stores, pattern: Option<String>) -> Result<Vec<PathBuf>> {
+    let pattern = pattern.as_deref().map(file_pattern).transpose().map_err(anyhow::Error::msg)?;
+    let mut files = Vec::new();
+    for store in stores.on_disk() {
+        files.extend(store.files(pattern.is_some())?);
+    }
+    files.retain(|path| pattern.as_ref().map_or(!path.starts_with("/tmp"), |pattern| pattern.is_match(path)));
+    Ok(files)
+}
+
+/// Makes a random part of each file's unsynced changes durable. Returns how many files had any.
+fn tear(stores: &mut Stores, seed: u64) -> Result<usize> {
+    let (mut random, mut torn) = (ChaCha8Rng::seed_from_u64(seed), 0);
+    for store in stores.on_disk() {
+        for path in store.files(false)? {
+            torn += usize::from(store.copies().tear(&content::open(&path)?, &mut random)?);
+        }
+    }
+    Ok(torn)
 }
 
 #[cfg(test)]

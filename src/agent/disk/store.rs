@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Result;
+use std::path::PathBuf;
 
 use super::copies::Copies;
 use crate::agent::event::DiskResponse;
@@ -15,6 +16,10 @@ pub trait Store {
     fn sync_all(&mut self) -> Result<()>;
     /// Opens a file by its inode, if that can be done.
     fn find(&self, inode: u64) -> Result<Option<File>>;
+    /// The regular files that differ from what was installed, or with `also_installed` all that can be listed.
+    fn files(&self, also_installed: bool) -> Result<Vec<PathBuf>>;
+    /// Removes what has been made in the directories that a boot empties. No program may be running.
+    fn empty_temporary_dirs(&mut self) -> Result<()>;
     /// Discards what was not synced. No program may be running.
     fn lose_power(&mut self) -> Result<DiskResponse>;
     /// Restores the files as they were installed. No program may be running.

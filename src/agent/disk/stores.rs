@@ -10,7 +10,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use walkdir::WalkDir;
 
 use super::copies::Copies;
-use super::durable::Durable;
+use super::durable::{Durable, is_in_memory};
 use super::image::DiskImage;
 use super::mounts::Mounts;
 use super::store::Store;
@@ -37,6 +37,17 @@ impl Store for Copied {
 
     fn find(&self, inode: u64) -> Result<Option<File>> {
         self.durable.find(inode)
+    }
+
+    fn files(&self, also_installed: bool) -> Result<Vec<PathBuf>> {
+        let files =
+            self.installed.files()?.into_iter().filter(|(_, has_changed)| *has_changed || also_installed);
+        Ok(files.map(|(path, _)| path).collect())
+    }
+
+    fn empty_temporary_dirs(&mut self) -> Result<()> {
+        let root = &self.durable.root;
+        if is_in_memory(root) || root == "/tmp" { self.wipe().map(drop) } else { Ok(()) }
     }
 
     fn lose_power(&mut self) -> Result<DiskResponse> {
@@ -75,27 +86,53 @@ pub type StoreId = usize;
 
 pub struct Stores {
     mounts: Mounts,
+    shared_dir: Option<PathBuf>,
     /// The mount point and the device of each store.
     roots: Vec<(PathBuf, u64)>,
     stores: Vec<Box<dyn Store>>,
 }
 
 impl Stores {
-    /// Records everything that the node's file systems hold now as installed, and as synced.
-    pub fn as_installed() -> Result<Self> {
+    /// Records everything that the node's file systems hold now as installed, and as synced. The directory that it
+    /// shares with other nodes is no part of its disk.
+    pub fn as_installed(shared_dir: Option<&Path>) -> Result<Self> {
         let (mounts, mut roots, mut stores) = (Mounts::read()?, Vec::new(), Vec::<Box<dyn Store>>::new());
-        for root in mounts.writable() {
+        for root in mounts.writable().filter(|root| Some(*root) != shared_dir) {
             roots.push((root.to_owned(), root.metadata()?.dev()));
             stores.push(match is_too_large_to_copy(root)? {
                 true => Box::new(DiskImage::of(root)),
                 false => Box::new(Copied { installed: Durable::of(root)?, durable: Durable::of(root)? }),
             });
         }
-        Ok(Self { mounts, roots, stores })
+        Ok(Self { mounts, shared_dir: shared_dir.map(Into::into), roots, stores })
+    }
+
+    /// Records what the root file system holds now as the image.
+    pub fn save_image(&mut self) {
+        if let Some(id) = self.locate(None, Path::new("/")) {
+            self.stores[id] = Box::new(DiskImage::of(Path::new("/")));
+        }
+    }
+
+    /// Each store with its mount point.
+    pub fn with_roots(&mut self) -> impl Iterator<Item = (&Path, &mut Box<dyn Store>)> {
+        self.roots.iter().map(|(root, _)| root.as_path()).zip(&mut self.stores)
+    }
+
+    /// The stores that a real machine would have on a disk.
+    pub fn on_disk(&mut self) -> impl Iterator<Item = &mut Box<dyn Store>> {
+        self.with_roots().filter(|(root, _)| !is_in_memory(root)).map(|(_, store)| store)
+    }
+
+    pub fn is_on_disk(&self, id: StoreId) -> bool {
+        !is_in_memory(&self.roots[id].0)
     }
 
     /// The store of a file on `device`. Volumes may share a device, and then the path decides.
     pub fn locate(&self, device: Option<u64>, path: &Path) -> Option<StoreId> {
+        if self.shared_dir.as_ref().is_some_and(|dir| path.starts_with(dir)) {
+            return None;
+        }
         let mut on_device = (0..self.roots.len()).filter(|id| Some(self.roots[*id].1) == device);
         on_device.next().filter(|_| on_device.next().is_none()).or_else(|| {
             let point = self.mounts.mount_point_of(path)?;

@@ -12,6 +12,7 @@ use super::call::{DiskCall, SyncScope};
 use super::stores::Stores;
 use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{FilterReply, Listener};
+use crate::agent::watchdog::Watchdog;
 
 /// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub struct Syncs {
     held: VecDeque<PendingSync>,
     /// How many syncs the current health has affected.
     pub affected: usize,
+    /// While the disk is full, how many writes it has refused.
+    pub refused_writes: Option<usize>,
     /// Why the durable view may lack something, so that a loss of power would be unfair.
     pub tracking_error: Option<String>,
     /// Whether a file has ever been opened so that its writes sync themselves.
@@ -43,9 +46,10 @@ pub struct Syncs {
 }
 
 impl Syncs {
-    pub fn intercept() -> Result<Self> {
+    pub fn intercept(with_writes: bool) -> Result<Self> {
         Ok(Self {
-            listener: Listener::install()?,
+            listener: Listener::install(with_writes)?,
+            refused_writes: None,
             health: Health::Healthy,
             held: VecDeque::new(),
             affected: 0,
@@ -66,9 +70,17 @@ impl Syncs {
     }
 
     /// Receives one intercepted call. The source must be readable.
-    pub fn receive(&mut self, stores: &mut Stores) {
+    pub fn receive(&mut self, stores: &mut Stores, watchdog: Option<&mut Watchdog>) {
         let Some(notification) = self.listener.receive() else { return };
-        let outcome = match DiskCall::read(&notification, stores) {
+        let outcome = match DiskCall::read(&notification, stores, self.refused_writes.is_some()) {
+            Ok(DiskCall::RefusedWrite) => {
+                self.refused_writes = self.refused_writes.map(|count| count + 1);
+                return self.listener.reply(notification.id, FilterReply::Fail(Errno::ENOSPC));
+            }
+            Ok(DiskCall::WatchdogControl) => {
+                let reply = watchdog.and_then(|watchdog| watchdog.control(&notification).ok());
+                return self.listener.reply(notification.id, reply.unwrap_or(FilterReply::Proceed));
+            }
             Ok(DiskCall::Sync(scope)) => {
                 self.affected += 1;
                 self.has_opened_synced |= matches!(scope, SyncScope::OpenSynced(..));

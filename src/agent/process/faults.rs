@@ -12,6 +12,7 @@ use super::Processes;
 use super::child::{Child, describe};
 use super::snapshot::ProcessSnapshot;
 use super::targets::{ProcessSet, add_descendants};
+use super::throttle::{DutyCycle, Throttle};
 use crate::agent::event::Response;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,12 +26,17 @@ pub enum ProcessRequest {
     Terminate,
     /// Count the programs that still run, and report how the first one that has exited did so.
     Status,
+    /// Throttle the whole node, or with `None` stop doing so.
+    Throttle(Option<DutyCycle>),
 }
 
 impl Processes {
     /// In every method here, `name` selects one program with its descendants, and `None` selects the whole node.
     pub fn handle(&mut self, request: ProcessRequest, name: Option<&str>) -> Result<Response> {
         let mut response = Response::default();
+        if !matches!(request, ProcessRequest::Status) {
+            self.release_throttle();
+        }
         response.processes = match request {
             ProcessRequest::Start => self.start(name)?,
             ProcessRequest::Pause => self.pause(name)?,
@@ -41,8 +47,28 @@ impl Processes {
                 response.exit = self.first_exit(name);
                 self.count_running(name)
             }
+            ProcessRequest::Throttle(cycle) => self.throttle(cycle)?,
         };
         Ok(response)
+    }
+
+    fn throttle(&mut self, cycle: Option<DutyCycle>) -> Result<usize> {
+        self.throttle = cycle.map(Throttle::new);
+        if cycle.is_none() || self.has_paused_program() {
+            return Ok(self.count_running(None));
+        }
+        let stopped = self.pause(None)?;
+        self.resume(None).map(|_| stopped)
+    }
+
+    pub(super) fn release_throttle(&mut self) {
+        self.throttle.iter_mut().for_each(Throttle::release);
+    }
+
+    /// A throttle would wake such a program, and so rests meanwhile.
+    pub(super) fn has_paused_program(&self) -> bool {
+        self.selected(None)
+            .any(|child| child.is_paused && (child.pid.is_some() || child.restart_at.is_some()))
     }
 
     pub(super) fn start(&mut self, name: Option<&str>) -> Result<usize> {

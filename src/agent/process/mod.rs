@@ -11,6 +11,7 @@ pub mod snapshot;
 pub mod spawn;
 pub mod targets;
 pub mod thread_limit;
+mod throttle;
 mod work_watcher;
 
 use std::collections::BTreeMap;
@@ -36,13 +37,14 @@ use assertions::AssertionFile;
 use child::Child;
 use exec_probe::ExecProbe;
 use log_watcher::LogWatcher;
-use output::Output;
 use spawn::SpawnConfig;
+use throttle::Throttle;
 use work_watcher::WorkWatcher;
 
 pub use child::DRIVER_SOCKET;
 pub use exec_probe::ExecRequest;
-pub use output::host_time;
+pub use output::{Output, host_time};
+pub use throttle::DutyCycle;
 
 /// How long the kernel gets to stop, continue or kill everything, even under heavy load.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -60,7 +62,8 @@ const MAX_REAP_BATCH: usize = 256;
 
 /// The node's programs. Their descendants are found through `/proc`.
 pub struct Processes {
-    spawn_config: SpawnConfig,
+    pub spawn_config: SpawnConfig,
+    throttle: Option<Throttle>,
     children: Vec<Child>,
     exec_probes: Vec<ExecProbe>,
     clock: Option<NodeClock>,
@@ -75,8 +78,17 @@ impl Processes {
         let signals = SigSet::from(Signal::SIGCHLD);
         signals.thread_block()?;
         let sigchld_fd = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let (children, exec_probes, events) = Default::default();
-        Ok(Self { spawn_config, children, exec_probes, clock: None, sigchld_fd, has_backlog: false, events })
+        let (children, exec_probes, events, clock, throttle) = Default::default();
+        Ok(Self {
+            spawn_config,
+            throttle,
+            children,
+            exec_probes,
+            clock,
+            sigchld_fd,
+            has_backlog: false,
+            events,
+        })
     }
 
     pub fn install(
@@ -88,13 +100,7 @@ impl Processes {
     ) -> Result<()> {
         self.set_virtual_clock(clock)?;
         self.spawn_config.chown_to_user(Path::new(DATA_DIR))?;
-        for (name, text) in files {
-            let path = Path::new(DATA_DIR).join(name);
-            path.parent().map(std::fs::create_dir_all).transpose()?;
-            std::fs::write(&path, text).with_context(|| format!("cannot write the file {name}"))?;
-            let mut created_paths = path.ancestors().take_while(|path| *path != Path::new(DATA_DIR));
-            created_paths.try_for_each(|path| self.spawn_config.chown_to_user(path))?;
-        }
+        self.write_files(files)?;
         for program in programs {
             let mut child = Child::new(program, false)?;
             let program_watches = watches.iter().filter(|watch| watch.process == child.program.name);
@@ -106,6 +112,41 @@ impl Processes {
             self.children.push(child);
         }
         Ok(())
+    }
+
+    pub fn write_files(&self, files: &BTreeMap<String, String>) -> Result<()> {
+        for (name, text) in files {
+            let path = Path::new(DATA_DIR).join(name);
+            path.parent().map(std::fs::create_dir_all).transpose()?;
+            std::fs::write(&path, text).with_context(|| format!("cannot write the file {name}"))?;
+            let mut created_paths = path.ancestors().take_while(|path| *path != Path::new(DATA_DIR));
+            created_paths.try_for_each(|path| self.spawn_config.chown_to_user(path))?;
+        }
+        Ok(())
+    }
+
+    /// Each of `programs` replaces the one of its name, from the next start.
+    pub fn replace_programs(&mut self, programs: Vec<Program>) {
+        for program in programs {
+            if let Some(child) = self.children.iter_mut().find(|child| child.program.name == program.name) {
+                child.program = program;
+            }
+        }
+    }
+
+    /// Whether every program has ended.
+    pub fn have_ended(&self) -> bool {
+        self.children.iter().all(|child| !child.is_selected(None) || child.pid.is_none())
+    }
+
+    /// Makes the monotonic clock start again, if the node has a clock of its own. Returns the reason if a program does
+    /// not follow that clock.
+    pub fn restart_uptime(&mut self) -> Result<Option<String>> {
+        let Some(clock) = &mut self.clock else { return Ok(None) };
+        clock.restart_uptime();
+        let reading = self.read_clock();
+        let escape = self.clock()?.why_unaffected(ClockChange::Reset);
+        if escape.is_some() { Ok(escape) } else { reading.map(|_| None) }
     }
 
     pub fn set_virtual_clock(&mut self, origin: Option<ClockOrigin>) -> Result<()> {
@@ -129,7 +170,10 @@ impl Processes {
         let restart_at =
             self.children.iter().filter(|child| !child.is_paused).filter_map(|child| child.restart_at);
         let due = restart_at.chain(self.exec_probes.iter().map(|probe| probe.deadline));
-        let limit = due.map(|due| due.saturating_duration_since(Instant::now())).chain(limit);
+        let limit =
+            due.min().map(|due| due.saturating_duration_since(Instant::now())).into_iter().chain(limit);
+        let may_throttle = !self.has_paused_program();
+        let limit = limit.chain(self.throttle.as_mut().filter(|_| may_throttle).map(Throttle::tick));
         let needs_polling = self.children.iter().any(|child| child.output.needs_polling());
         let limit = limit.chain(needs_polling.then_some(OUTPUT_POLL_INTERVAL)).min();
         if self.has_backlog { Some(Duration::ZERO) } else { limit }
@@ -191,11 +235,14 @@ impl Processes {
         let watcher = child.output.watchers.iter().find(|watcher| watcher.pattern.as_str() == watch.pattern);
         let not_running = child.pid.is_none().then_some("the process is not running");
         let unavailable = not_running.or(child.is_paused.then_some("the process is paused"));
+        // A program that is stopped most of the time cannot keep its log up to date.
+        let unavailable = unavailable.or(self.throttle.as_ref().map(|_| "the process is throttled"));
         Ok(watcher.context("no such watch was installed")?.query(known, unavailable, grace))
     }
 
     /// Changes the clock. Returns what a process then reads, and the reason if a program is unaffected by the change.
     pub fn set_clock(&mut self, change: ClockChange) -> Result<(Option<ClockReading>, Option<String>)> {
+        self.release_throttle();
         self.wait_until("finish setting a timer", |this| Ok((!this.clock()?.is_busy()).then_some(())))?;
         self.clock()?.apply(change);
         let deadline = Instant::now() + TIMER_TIMEOUT;

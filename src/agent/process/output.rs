@@ -107,6 +107,12 @@ impl Output {
         _ = self.assertions.as_mut().map(|file| file.drain(events));
     }
 
+    /// Reports a whole line that did not come through the pipe.
+    pub fn add_line(&mut self, line: &[u8], events: &mut Vec<AgentEvent>) {
+        self.partial.extend(line);
+        self.end_line(events);
+    }
+
     /// Reports the line so far, finished or not.
     pub fn flush(&mut self, events: &mut Vec<AgentEvent>) {
         self.end_line(events);

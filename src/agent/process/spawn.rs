@@ -18,7 +18,7 @@ use crate::agent::clock::NodeClock;
 use crate::workload::{DATA_DIR, Program, Start};
 
 /// How the runtime wants the node's programs to be started.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SpawnConfig {
     /// The environment, before the workload adds to it.
     pub env: BTreeMap<String, String>,
@@ -62,7 +62,7 @@ impl Streams {
 }
 
 impl SpawnConfig {
-    pub(super) fn chown_to_user(&self, path: &Path) -> std::io::Result<()> {
+    pub fn chown_to_user(&self, path: &Path) -> std::io::Result<()> {
         self.owner().map_or(Ok(()), |user| chown(path, Some(user.uid), Some(user.gid)))
     }
 

@@ -3,7 +3,8 @@
 //! The crates for this kill a 32-bit program, which our filters must let run.
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
 };
 use nix::errno::Errno;
 
@@ -12,6 +13,7 @@ pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// Offsets in the `seccomp_data` that a filter reads.
 pub const NUMBER: u32 = 0;
 pub const ARCHITECTURE: u32 = 4;
+const INSTRUCTION_POINTER: u32 = 8;
 const ARGUMENTS: u32 = 16;
 
 pub const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
@@ -26,6 +28,8 @@ pub enum Condition {
     HasAnyBit(u32, i32),
     /// The argument, with only the bits of the mask kept, is in one of the lists.
     OneOf(u32, i32, &'static [&'static [i32]]),
+    /// The call is not made by an instruction from the first address up to the second.
+    CalledOutside(u64, u64),
 }
 
 /// A `SECCOMP_RET_*` action, and the calls that get it: each call's number, with the conditions that must all hold.
@@ -78,6 +82,25 @@ fn allow_unless(condition: &Condition) -> Vec<sock_filter> {
             let tests = (0..values.len()).map(|i| jump(BPF_JEQ, values[i] as u32, values.len() - i, 0));
             let masked = [low(index), statement(BPF_ALU | BPF_AND, mask as u32)];
             masked.into_iter().chain(tests).chain([ALLOW]).collect()
+        }
+        Condition::CalledOutside(start, end) => {
+            // The range may cross a multiple of 4 GiB, so each end is compared in both its halves.
+            let (low, high) = (load(INSTRUCTION_POINTER), load(INSTRUCTION_POINTER + 4));
+            let [(start_high, start_low), (end_high, end_low)] =
+                [start, end].map(|it| ((it >> 32) as u32, it as u32));
+            vec![
+                high,
+                jump(BPF_JGT, start_high, 3, 0),
+                jump(BPF_JEQ, start_high, 0, 8),
+                low,
+                jump(BPF_JGE, start_low, 0, 6),
+                high,
+                jump(BPF_JGT, end_high, 4, 0),
+                jump(BPF_JEQ, end_high, 0, 2),
+                low,
+                jump(BPF_JGE, end_low, 1, 0),
+                ALLOW,
+            ]
         }
     }
 }

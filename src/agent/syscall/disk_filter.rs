@@ -1,7 +1,8 @@
 //! The seccomp filter that intercepts a node's syncs, and the descriptor on which the agent receives them.
 //!
 //! The agent puts itself under the filter, and every program inherits it. So the agent must make none of
-//! these calls: it would wait for its own answer.
+//! these calls: it would wait for its own answer. Writes are the exception: the filter knows the agent's own by the
+//! address from which they are made.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
@@ -11,8 +12,9 @@ use libc::c_long;
 use nix::NixPath;
 use nix::errno::Errno;
 
-use super::assembler::Condition::{self, HasAnyBit, Not};
+use super::assembler::Condition::{self, CalledOutside, HasAnyBit, Not, OneOf};
 use super::assembler::{self, AUDIT_ARCH_X86_64};
+use crate::agent::proc::mappings;
 
 /// The audit number of the agent's architecture, if its system calls are listed here.
 pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
@@ -31,7 +33,9 @@ const INTERCEPTED: &[(c_long, &[Condition])] = &[
     (libc::SYS_sync, &[]),
     (libc::SYS_syncfs, &[]),
     (libc::SYS_msync, &[HasAnyBit(2, libc::MS_SYNC)]),
-    (libc::SYS_pwritev2, &[HasAnyBit(5, libc::RWF_DSYNC | libc::RWF_SYNC)]),
+    (libc::SYS_pwritev2, &[HasAnyBit(5, SYNCING_WRITE)]),
+    // The requests of a watchdog device have the type `W`.
+    (libc::SYS_ioctl, &[OneOf(1, 0xff00, &[&[0x5700]])]),
     // `O_SYNC` includes this bit.
     (libc::SYS_openat, &[HasAnyBit(2, libc::O_DSYNC)]),
     (libc::SYS_openat2, &[]),
@@ -49,6 +53,24 @@ const INTERCEPTED: &[(c_long, &[Condition])] = &[
     (libc::SYS_link, &[]),
 ];
 
+pub const SYNCING_WRITE: i32 = libc::RWF_DSYNC | libc::RWF_SYNC;
+
+/// The calls that a full disk fails, each with the index of the argument that is the descriptor of its file.
+pub const WRITES: [(c_long, usize); 9] = [
+    (libc::SYS_write, 0),
+    (libc::SYS_writev, 0),
+    (libc::SYS_pwrite64, 0),
+    (libc::SYS_pwritev, 0),
+    (libc::SYS_pwritev2, 0),
+    (libc::SYS_fallocate, 0),
+    (SYS_SENDFILE, 0),
+    (libc::SYS_splice, 2),
+    (libc::SYS_copy_file_range, 2),
+];
+
+/// libc does not name this for every target.
+const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
+
 /// These calls fail with `ENOSYS`, since each opens a way to sync that no filter sees.
 const DISABLED: &[(c_long, &[Condition])] = &[(libc::SYS_io_uring_setup, &[]), (libc::SYS_io_setup, &[])];
 
@@ -65,12 +87,15 @@ pub struct Listener(OwnedFd);
 
 impl Listener {
     /// Puts this process, and all that it will start, under the filter.
-    pub fn install() -> Result<Self> {
+    pub fn install(with_writes: bool) -> Result<Self> {
         let Some(architecture) = OWN_ARCHITECTURE else { bail!("disk faults need x86-64 or AArch64") };
         let (notify, disable) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
         // Calls of another architecture have other numbers. The agent must learn that it is missing some.
-        let program =
-            assembler::assemble(architecture, notify, &[(notify, INTERCEPTED), (disable, DISABLED)]);
+        let is_a_programs = [outside_own_library()?];
+        let writes = WRITES.map(|(number, _)| (number, &is_a_programs[..]));
+        let writes = if with_writes { &writes[..] } else { &[] };
+        let rules = [(notify, writes), (notify, INTERCEPTED), (disable, DISABLED)];
+        let program = assembler::assemble(architecture, notify, &rules);
         // Without the second flag a signal would end a stalled sync with EINTR, which no real one gives.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         let install = || assembler::install(&program, flags);
@@ -119,6 +144,14 @@ impl Listener {
         // SAFETY: `response` is what this request reads.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
     }
+}
+
+/// Holds for the calls that are not made by the agent's C library. Every program maps its own at a random address.
+fn outside_own_library() -> Result<Condition> {
+    let (maps, write) = (std::fs::read("/proc/self/maps")?, libc::write as *const () as u64);
+    let code = mappings(&maps, false).find(|mapping| mapping.addresses.contains(&write));
+    let code = code.ok_or_else(|| anyhow!("cannot find the agent's own code"))?.addresses;
+    Ok(CalledOutside(code.start, code.end))
 }
 
 /// Makes a hard link in a way that the filter lets through.

@@ -9,7 +9,7 @@ use crate::check::group::NO_CLAIMS;
 use crate::check::intervals::{IntervalSet, intersection};
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
-use crate::fault::Change;
+use crate::fault::{Change, FaultKind};
 use crate::history::Call;
 use crate::model::duration::{format_length, format_moment};
 
@@ -54,7 +54,10 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
 /// The intervals after the first fault in which the cluster was certainly healed.
 fn healed_intervals(run: &Run) -> Vec<Range<u64>> {
     // A cut from the clients alone gives the nodes nothing to recover from.
-    let hits_nodes = |fault: &Change| fault.network.as_ref().is_none_or(|network| network.has_bad_links());
+    let hits_nodes = |fault: &Change| {
+        fault.kind() != Some(FaultKind::Network)
+            || fault.network.as_ref().is_none_or(|network| network.has_bad_links())
+    };
     let Some(fault) = run.history.nemesis.landed_faults().find(|fault| hits_nodes(fault)) else {
         return Vec::new();
     };

@@ -13,7 +13,7 @@ use super::rule::{Cut, Degradation, End, LinkEffect, Rule};
 use super::shape;
 use crate::fault::family::{Context, Description, Family, Impact, InvalidOption, Need};
 use crate::fault::kind::FaultKind;
-use crate::fault::options::{Length, Ports, Share, Targets};
+use crate::fault::options::{Bandwidth, Length, Ports, Share, Targets};
 use crate::fault::sampler::Aim::{One, Several};
 use crate::fault::sampler::Sampler;
 use crate::model::Node;
@@ -48,6 +48,12 @@ pub enum NetworkFault {
     CutClients(CutOptions),
     /// Disturbs the links between each target and every other node, or the nodes of `to`.
     Slow(SlowOptions),
+    /// Drops every segment of the TCP connections that the targets have to other nodes. New connections work.
+    DropConnections {
+        ports: Option<Ports>,
+    },
+    /// Takes the carrier from each target's interface, which cuts it from the clients too.
+    LinkDown {},
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +72,7 @@ pub struct SlowOptions {
     pub loss: Option<Share>,
     pub duplicate: Option<Share>,
     pub reorder: Option<Share>,
+    pub bandwidth: Option<Bandwidth>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,9 +98,12 @@ impl NetworkFault {
             nodes
         };
         let end = |node: &Node| End::Node(node.clone());
+        let to_clients = nodes.iter().flat_map(|node| [(end(node), End::Clients), (End::Clients, end(node))]);
         let links = match self {
             Self::Slow(SlowOptions { to: Some(_), .. }) => shape::between(all, nodes, peers),
-            Self::Isolate(_) | Self::Slow(_) => shape::isolate(all, nodes),
+            Self::Isolate(_) | Self::Slow(_) | Self::DropConnections { .. } | Self::LinkDown {} => {
+                shape::isolate(all, nodes)
+            }
             Self::Partition(_) => shape::partition(all, nodes),
             Self::Cut { both, spare, .. } => {
                 let peers = match spare {
@@ -109,12 +119,14 @@ impl NetworkFault {
             Self::Bridge(_) => shape::bridge(&shuffled(all), nodes),
             Self::Ring(_) => shape::ring(&shuffled(nodes)),
             Self::Chain(_) => shape::chain(&shuffled(nodes)),
-            Self::CutClients(_) => {
-                let both_ways = |node| [(end(node), End::Clients), (End::Clients, end(node))];
-                return Rule { links: nodes.iter().flat_map(both_ways).collect(), ports, effect };
-            }
+            Self::CutClients(_) => return Rule { links: to_clients.collect(), ports, effect },
         };
-        Rule { links: links.cuts().map(|(from, to)| (end(from), end(to))).collect(), ports, effect }
+        let links = links.cuts().map(|(from, to)| (end(from), end(to)));
+        Rule {
+            links: links.chain(to_clients.filter(|_| *self == Self::LinkDown {})).collect(),
+            ports,
+            effect,
+        }
     }
 
     fn ports_and_effect(&self, failover: Duration) -> (Vec<u16>, LinkEffect) {
@@ -129,6 +141,8 @@ impl NetworkFault {
                 (ports, LinkEffect::Cut(how.unwrap_or_default()))
             }
             Self::Slow(options) => (&options.ports, LinkEffect::Degrade(options.degradation(failover))),
+            Self::DropConnections { ports } => (ports, LinkEffect::Forget),
+            Self::LinkDown {} => (&None, LinkEffect::Cut(Cut::Drop)),
         };
         (ports.clone().unwrap_or_default().0, effect)
     }
@@ -140,7 +154,8 @@ impl SlowOptions {
             [self.delay, self.jitter].map(|time| time.map_or(Duration::ZERO, |time| time.duration(failover)));
         let [loss, duplicate, reorder] =
             [self.loss, self.duplicate, self.reorder].map(|share| share.unwrap_or_default().0);
-        Degradation { delay, jitter, loss, duplicate, reorder }
+        let bandwidth = self.bandwidth.as_ref().map(|rate| rate.bytes_per_second);
+        Degradation { delay, jitter, loss, duplicate, reorder, bandwidth }
     }
 
     fn validate(&self, failover: Duration) -> Result<(), InvalidOption> {
@@ -155,8 +170,8 @@ impl SlowOptions {
             return Err(InvalidOption { key, message });
         }
         if degradation == Degradation::default() {
-            let message = "this would change nothing; add a `delay`, `jitter`, `loss`, `duplicate` or `reorder` \
-                           above zero, as in delay = \"50ms\"";
+            let message = "this would change nothing; add a `delay`, `jitter`, `loss`, `duplicate`, `reorder` or \
+                           `bandwidth` above zero, as in delay = \"50ms\"";
             return Err(InvalidOption { key: "slow", message: message.to_owned() });
         }
         Ok(())
@@ -167,7 +182,18 @@ impl Family for NetworkFault {
     type Heal = NetworkHeal;
 
     fn kind(&self) -> FaultKind {
-        FaultKind::Network
+        match self {
+            Self::DropConnections { .. } => FaultKind::DropConnections,
+            Self::LinkDown {} => FaultKind::LinkDown,
+            Self::Isolate(_)
+            | Self::Partition(_)
+            | Self::Cut { .. }
+            | Self::Bridge(_)
+            | Self::Ring(_)
+            | Self::Chain(_)
+            | Self::CutClients(_)
+            | Self::Slow(_) => FaultKind::Network,
+        }
     }
 
     fn impact(&self) -> Impact {
@@ -186,7 +212,7 @@ impl Family for NetworkFault {
                     fault_name: format!("a cut that spares {spare}"),
                 }]
             }
-            Self::Isolate(_) | Self::Cut { .. } => vec![Need::TwoNodes],
+            Self::Isolate(_) | Self::Cut { .. } | Self::DropConnections { .. } => vec![Need::TwoNodes],
             Self::Partition(_) => vec![Need::TwoNodes, Need::OtherSide],
             Self::Bridge(_) => {
                 vec![Need::OtherNodes { count: 2, why: "a bridge needs other nodes for its two sides" }]
@@ -195,7 +221,7 @@ impl Family for NetworkFault {
                 vec![Need::Targets { count: shape::SMALLEST_RING, fault_name: "a ring".to_owned() }]
             }
             Self::Chain(_) => vec![Need::Targets { count: 3, fault_name: "a chain".to_owned() }],
-            Self::CutClients(_) => Vec::new(),
+            Self::CutClients(_) | Self::LinkDown {} => Vec::new(),
             Self::Slow(options) => options.validate(failover).map(|()| vec![Need::TwoNodes])?,
         })
     }
@@ -225,6 +251,15 @@ impl Family for NetworkFault {
             Self::Ring(_) => ("ring", "could each reach only their nearest in a ring".to_owned()),
             Self::Chain(_) => ("chain", "could each reach only their neighbours in a line".to_owned()),
             Self::CutClients(_) => ("cut clients", format!("{was} cut off from the clients")),
+            Self::DropConnections { .. } => {
+                ("connections dropped", "silently lost all open connections to other nodes".to_owned())
+            }
+            Self::LinkDown {} => ("link down", "lost the carrier".to_owned()),
+            Self::Slow(SlowOptions { bandwidth: Some(rate), to, .. }) => {
+                let (rate, to) =
+                    (excerpt(&String::from(rate.clone()), 30), to.as_ref().map(|_| format!(" to {peers}")));
+                ("narrow", format!("had links of only {rate}{}", to.unwrap_or_default()))
+            }
             Self::Slow(SlowOptions { to: Some(_), .. }) => {
                 ("slow", format!("had slow or unreliable links to {peers}"))
             }
@@ -233,7 +268,7 @@ impl Family for NetworkFault {
         let (how, consequence) = match effect {
             LinkEffect::Cut(Cut::Reset) => (Some("reset"), " Connections were reset."),
             LinkEffect::Cut(Cut::Hold) => (Some("hold"), " Packets were held until the heal."),
-            LinkEffect::Cut(Cut::Drop) | LinkEffect::Degrade(_) => (None, ""),
+            LinkEffect::Cut(Cut::Drop) | LinkEffect::Degrade(_) | LinkEffect::Forget => (None, ""),
         };
         let terms = how.map(String::from).into_iter().chain(ports.iter().map(|port| format!("port {port}")));
         let details = match (Vec::from_iter(terms).join(", "), self) {
@@ -279,12 +314,15 @@ impl Family for NetworkFault {
             Verb::Ring => vec![("all".into(), Self::Ring(plain))],
             Verb::Chain => vec![("all".into(), Self::Chain(plain))],
             Verb::CutClients => Vec::new(),
+            Verb::DropConnections => sampler.aimed(&[One, Several], Self::DropConnections { ports: None }),
+            Verb::LinkDown => sampler.aimed(&[One], Self::LinkDown {}),
             Verb::Slow => {
                 let (time, none) = (Some(sampler.short_time()), SlowOptions::default);
                 let noisy = sampler.pick(&[
                     SlowOptions { jitter: time, loss: Some(Share(0.2)), ..none() },
                     SlowOptions { jitter: time, duplicate: Some(Share(0.3)), ..none() },
                     SlowOptions { jitter: time, reorder: Some(Share(0.3)), ..none() },
+                    SlowOptions { bandwidth: "10kB/s".to_owned().try_into().ok(), ..none() },
                 ]);
                 let late = SlowOptions { delay: time, ..none() };
                 vec![(sampler.targets(Several), Self::Slow(late)), ("all".into(), Self::Slow(noisy))]

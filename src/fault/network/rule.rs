@@ -45,15 +45,22 @@ impl Rule {
 pub enum LinkEffect {
     Cut(Cut),
     Degrade(Degradation),
+    /// TCP segments pass only if their connection began under the rule.
+    Forget,
 }
 
 impl LinkEffect {
     /// The longest that a frame takes, if every one arrives, once and in order.
     pub fn mere_delay(self) -> Option<Duration> {
         match self {
-            Self::Degrade(Degradation { delay, jitter, loss: 0.0, duplicate: 0.0, reorder: 0.0 }) => {
-                Some(delay + jitter)
-            }
+            Self::Degrade(Degradation {
+                delay,
+                jitter,
+                loss: 0.0,
+                duplicate: 0.0,
+                reorder: 0.0,
+                bandwidth: None,
+            }) => Some(delay + jitter),
             _ => None,
         }
     }
@@ -80,6 +87,8 @@ pub struct Degradation {
     pub loss: f64,
     pub duplicate: f64,
     pub reorder: f64,
+    /// In bytes a second.
+    pub bandwidth: Option<f64>,
 }
 
 impl Degradation {
@@ -103,11 +112,12 @@ pub struct Connectivity {
 }
 
 impl Connectivity {
-    /// A link is sound if it only has delays that add up to no more than `tolerated`.
+    /// A link is sound if it only has delays that add up to no more than `tolerated`. So is one that has only
+    /// forgotten its connections, since new ones work.
     pub fn under<'r>(rules: impl IntoIterator<Item = &'r Rule>, tolerated: Duration) -> Self {
         let (mut cut, mut unreachable) = (BTreeSet::new(), BTreeSet::new());
         let mut delays = BTreeMap::<_, Duration>::new();
-        for rule in rules {
+        for rule in rules.into_iter().filter(|rule| rule.effect != LinkEffect::Forget) {
             // What is held does arrive in the end.
             let cuts = rule.stops_everything() && rule.effect != LinkEffect::Cut(Cut::Hold);
             for (from, to) in &rule.links {

@@ -1,6 +1,7 @@
 //! Runs the workload's own commands in the nodes.
 
 use std::slice;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rand::seq::IndexedRandom;
@@ -10,6 +11,7 @@ use crate::fault::command::{self, CommandFault, CommandHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, Heal};
 use crate::model::{Node, duration};
 use crate::nemesis::context::{Nemesis, RunningCommand, Victims};
+use crate::workload::Program;
 
 /// Runs a command in each node that runs. It lands when it exits with 0. If the plan does not wait for it, it lands
 /// when it has started.
@@ -29,8 +31,9 @@ pub async fn inject(
         if !nemesis.state(|state| state.is_running(node)) {
             continue;
         }
+        let members = nemesis.state(|state| state.members());
         let program = command
-            .program(workload, node, subject, victims.group)
+            .program(workload, node, subject, &members, victims.group)
             .map_err(|why| anyhow!("[command.{name}]: {why}"))?;
         let chosen =
             Fault::Command(CommandFault::Command { command: name.clone(), to: to.clone(), wait: *wait });
@@ -40,14 +43,7 @@ pub async fn inject(
             removes: command.removes,
             ..change
         });
-        let began = nemesis.journal.clock.now();
-        let running = RunningCommand {
-            node: node.clone(),
-            program: program.name.clone(),
-            began,
-            timeout: command.timeout,
-        };
-        send(nemesis, node, Request::Run(program)).await?;
+        let running = start(nemesis, node, program, command.timeout).await?;
         let seen = if *wait == Some(false) {
             nemesis.commands.push(running);
             Ok("started".to_owned())
@@ -73,8 +69,19 @@ pub async fn finish(nemesis: &mut Nemesis<'_>) -> Result<Option<ChangeId>> {
     Ok(Some(change.id))
 }
 
+pub async fn start(
+    nemesis: &Nemesis<'_>,
+    node: &Node,
+    program: Program,
+    timeout: Duration,
+) -> Result<RunningCommand> {
+    let (name, began) = (program.name.clone(), nemesis.journal.clock.now());
+    send(nemesis, node, Request::Run(program)).await?;
+    Ok(RunningCommand { node: node.clone(), program: name, began, timeout })
+}
+
 /// Waits until a command has ended, and kills it at its timeout.
-async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Result<String, String>> {
+pub async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Result<String, String>> {
     let program = Some(command.program.clone());
     loop {
         let response =

@@ -1,45 +1,71 @@
-//! Cuts the power of disks, wipes them, and makes their syncs hang or fail.
+//! Cuts the power of disks, wipes them, fills them, damages their files, and makes their syncs hang or fail.
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
+use rand::RngExt;
 
 use super::process;
 use crate::agent::disk::{DiskRequest, DiskResponse, Health};
 use crate::agent::protocol::{ProcessRequest, Request};
-use crate::fault::disk::{DiskFault, DiskHeal};
+use crate::fault::disk::{Damage, DiskFault, DiskHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, Heal, Length};
-use crate::model::text::counted;
+use crate::model::text::{counted, excerpt};
 use crate::model::{Node, duration};
 use crate::nemesis::context::Nemesis;
 
-/// How many failovers the system gets to sync something.
+/// How many failovers the system gets to write or sync something.
 const SYNC_TIMEOUT_FAILOVERS: u32 = 3;
 
 /// What showed that a change landed, or why it did not.
 type Seen = Result<String, String>;
 
-pub async fn inject(nemesis: &Nemesis<'_>, fault: &DiskFault, nodes: Vec<Node>) -> Result<Option<ChangeId>> {
+pub async fn inject(
+    nemesis: &mut Nemesis<'_>,
+    fault: &DiskFault,
+    nodes: Vec<Node>,
+) -> Result<Option<ChangeId>> {
+    if let DiskFault::CorruptFile { file, how: Some(Damage::OlderCopy) } = fault {
+        send(nemesis, &nodes, DiskRequest::TakeCopies(file.clone())).await?;
+        nemesis.sleep(nemesis.workload.failover).await;
+    }
     // Files are taken back only from nodes that are down, and that crash is a change of its own.
     let crash = match fault {
-        DiskFault::PowerLoss {} => Some(Request::CutPower),
-        DiskFault::Wipe {} => Some(Request::Process(ProcessRequest::Crash, None)),
-        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} => None,
+        DiskFault::PowerLoss { .. } => Some(Request::CutPower),
+        DiskFault::Wipe {} | DiskFault::CorruptFile { .. } => {
+            Some(Request::Process(ProcessRequest::Crash, None))
+        }
+        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} | DiskFault::FillDisk {} => None,
     };
     if let Some(request) = crash {
         process::crash(nemesis, nodes.clone(), &None, request).await?;
     }
     let change = nemesis.journal.begin(Change::new(Action::Inject(Fault::Disk(fault.clone())), nodes));
-    let slow = |delay: Length| {
-        Health::Slow(delay.duration(nemesis.workload.failover).div_f64(nemesis.workload.speed))
-    };
+    let workload = nemesis.workload;
+    let slow = |delay: Length| Health::Slow(delay.duration(workload.failover).div_f64(workload.speed));
     let seen = match fault {
-        DiskFault::PowerLoss {} => revert(nemesis, &change.nodes, DiskRequest::LosePower).await?,
-        DiskFault::Wipe {} => revert(nemesis, &change.nodes, DiskRequest::Wipe).await?,
+        DiskFault::PowerLoss { torn } => {
+            let mut request = || DiskRequest::LosePower {
+                tear_seed: (*torn == Some(true)).then(|| nemesis.random.random()),
+            };
+            let requests = Vec::from_iter(change.nodes.iter().map(|_| request()));
+            reverted(&change.nodes, &send_each(nemesis, &change.nodes, requests).await?)
+        }
+        DiskFault::Wipe {} => {
+            reverted(&change.nodes, &send(nemesis, &change.nodes, DiskRequest::Wipe).await?)
+        }
+        DiskFault::FillDisk {} => fill(nemesis, &change.nodes).await?,
+        DiskFault::CorruptFile { file, how } => {
+            corrupt(nemesis, &change.nodes, file, how.unwrap_or_default()).await?
+        }
         DiskFault::StallDisk { delay } => {
             degrade(nemesis, &change.nodes, delay.map_or(Health::Stalled, slow)).await?
         }
         DiskFault::FailDisk {} => degrade(nemesis, &change.nodes, Health::Failing).await?,
     };
     nemesis.journal.end(&change, seen);
+    if let DiskFault::CorruptFile { .. } = fault {
+        process::start(nemesis, &change.nodes).await?;
+    }
     Ok(Some(change.id))
 }
 
@@ -47,37 +73,80 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &DiskHeal, nodes: Vec<Node>) -> R
     let change = nemesis.journal.begin(Change::new(Action::Heal(Heal::Disk(heal.clone())), nodes));
     let (request, seen) = match heal {
         DiskHeal::RestoreSyncs => (DiskRequest::Set(Health::Healthy), "syncs work again"),
+        DiskHeal::FreeSpace => (DiskRequest::SetFull(false), "writes work again"),
+        DiskHeal::RepairFiles => {
+            (DiskRequest::Repair, "the node had accepted the damage, which therefore stays")
+        }
     };
-    send(nemesis, &change.nodes, request).await?;
+    let repaired = send(nemesis, &change.nodes, request).await?.iter().any(|response| response.reverted > 0);
+    let seen = if repaired { "the node had stopped, and got its file back" } else { seen };
     nemesis.journal.end(&change, Ok(seen.to_owned()));
     Ok(Some(change.id))
 }
 
-async fn revert(nemesis: &Nemesis<'_>, nodes: &[Node], request: DiskRequest) -> Result<Seen> {
-    let responses = send(nemesis, nodes, request).await?;
-    Ok(match responses.iter().map(|response| response.reverted).sum() {
-        _ if let Some(why) = missed(nodes, &responses) => Err(why),
-        0 => Ok("everything had been synced".to_owned()),
-        count => Ok(format!("{} reverted", counted(count, "file"))),
-    })
+pub fn reverted(nodes: &[Node], responses: &[DiskResponse]) -> Seen {
+    let sum = |count: fn(&DiskResponse) -> usize| responses.iter().map(count).sum();
+    match (sum(|response| response.reverted), sum(|response| response.torn)) {
+        _ if let Some(why) = missed(nodes, responses) => Err(why),
+        (0, 0) => Ok("everything had been synced".to_owned()),
+        (count, 0) => Ok(format!("{} reverted", counted(count, "file"))),
+        (_, torn) => Ok(format!("{} torn", counted(torn, "file"))),
+    }
+}
+
+async fn corrupt(
+    nemesis: &mut Nemesis<'_>,
+    nodes: &[Node],
+    file: &Option<String>,
+    how: Damage,
+) -> Result<Seen> {
+    let requests =
+        nodes.iter().map(|_| DiskRequest::Corrupt { file: file.clone(), how, seed: nemesis.random.random() });
+    let requests = requests.collect();
+    let damage =
+        send_each(nemesis, nodes, requests).await?.into_iter().filter_map(|response| response.damage);
+    let damage = Vec::from_iter(damage.map(|what| excerpt(&what, 200)));
+    let which =
+        file.as_ref().map_or("that the programs wrote".to_owned(), |file| format!("that matches `{file}`"));
+    let lack = if how == Damage::OlderCopy { "changed within a failover" } else { "holds any data" };
+    Ok(if damage.is_empty() { Err(format!("no file {which} {lack}")) } else { Ok(damage.join("; ")) })
+}
+
+/// The fault lands when it meets a write of the system's own, and is in force even if none comes.
+async fn fill(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Seen> {
+    send(nemesis, nodes, DiskRequest::SetFull(true)).await?;
+    let refused = |responses: &[DiskResponse]| {
+        responses.iter().any(|response| response.refused_writes > 0).then(|| Ok("a write failed".to_owned()))
+    };
+    await_effect(nemesis, nodes, "written to a file", refused).await
 }
 
 /// The fault lands when it meets a sync of the system's own, and is in force even if none comes.
 async fn degrade(nemesis: &Nemesis<'_>, nodes: &[Node], health: Health) -> Result<Seen> {
     send(nemesis, nodes, DiskRequest::Set(health)).await?;
+    let affected = |responses: &[DiskResponse]| {
+        let has_met_sync = responses.iter().any(|response| response.syncs > 0);
+        missed(nodes, responses).map(Err).or(has_met_sync.then(|| Ok("a sync was affected".to_owned())))
+    };
+    await_effect(nemesis, nodes, "synced", affected).await
+}
+
+/// Asks for the nodes' counts until `outcome` finds one in them. `awaited` is what the fault needs to have been done.
+async fn await_effect(
+    nemesis: &Nemesis<'_>,
+    nodes: &[Node],
+    awaited: &str,
+    outcome: impl Fn(&[DiskResponse]) -> Option<Seen>,
+) -> Result<Seen> {
     let (clock, limit) = (nemesis.journal.clock, nemesis.workload.failover * SYNC_TIMEOUT_FAILOVERS);
     let began = clock.now();
     loop {
-        let responses = send(nemesis, nodes, DiskRequest::Count).await?;
-        if let Some(why) = missed(nodes, &responses) {
-            return Ok(Err(why));
-        }
-        if responses.iter().any(|response| response.syncs > 0) {
-            return Ok(Ok("a sync was affected".to_owned()));
+        if let Some(seen) = outcome(&send(nemesis, nodes, DiskRequest::Count).await?) {
+            return Ok(seen);
         }
         if clock.since(began) >= limit || nemesis.journal.is_stopping() {
             return Ok(Err(format!(
-                "nothing was synced within {}",
+                "nothing was {awaited} within {}",
                 duration::rounded(clock.since(began).min(limit))
             )));
         }
@@ -85,7 +154,17 @@ async fn degrade(nemesis: &Nemesis<'_>, nodes: &[Node], health: Health) -> Resul
     }
 }
 
-async fn send(nemesis: &Nemesis<'_>, nodes: &[Node], request: DiskRequest) -> Result<Vec<DiskResponse>> {
+/// Sends each node a request of its own, all at once.
+async fn send_each(
+    nemesis: &Nemesis<'_>,
+    nodes: &[Node],
+    requests: Vec<DiskRequest>,
+) -> Result<Vec<DiskResponse>> {
+    let sent = nodes.chunks(1).zip(requests).map(|(node, request)| send(nemesis, node, request));
+    Ok(try_join_all(sent).await?.into_iter().flatten().collect())
+}
+
+pub async fn send(nemesis: &Nemesis<'_>, nodes: &[Node], request: DiskRequest) -> Result<Vec<DiskResponse>> {
     let responses = nemesis.agents.request(nodes, &Request::Disk(request)).await?;
     Ok(responses.into_iter().map(|response| response.disk).collect())
 }

@@ -6,8 +6,10 @@
 mod clock;
 mod command;
 mod disk;
+mod machine;
+mod membership;
 mod network;
-mod process;
+pub(super) mod process;
 
 use std::collections::BTreeSet;
 
@@ -16,6 +18,7 @@ use anyhow::Result;
 use super::context::{Nemesis, Scope, Victims};
 use crate::fault::command::CommandHeal;
 use crate::fault::network::NetworkHeal;
+use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, Heal};
 
 impl Nemesis<'_> {
@@ -24,11 +27,13 @@ impl Nemesis<'_> {
             return Ok(None);
         }
         match fault {
-            Fault::Network(fault) => Ok(network::inject(self, fault, victims).await),
+            Fault::Network(fault) => network::inject(self, fault, victims).await,
             Fault::Process(fault) => process::inject(self, fault, victims).await,
             Fault::Clock(fault) => clock::inject(self, fault, victims.sorted()).await,
             Fault::Disk(fault) => disk::inject(self, fault, victims.sorted()).await,
             Fault::Command(fault) => command::inject(self, fault, victims).await,
+            Fault::Machine(fault) => machine::inject(self, fault, victims).await,
+            Fault::Membership(fault) => membership::inject(self, fault, victims).await,
         }
     }
 
@@ -43,17 +48,23 @@ impl Nemesis<'_> {
         let faulty = Vec::from_iter(nodes.iter().filter(is_faulty).cloned());
         match heal {
             Heal::Network(NetworkHeal::RestoreLinks) => network::heal(self, scope).await,
+            Heal::Process(ProcessHeal::RestoreCpu) => {
+                process::heal(self, &ProcessHeal::RestoreCpu, faulty).await
+            }
             // A restart is also for processes that ended with no fault.
             Heal::Process(heal) => process::heal(self, heal, nodes).await,
-            Heal::Clock(_) | Heal::Disk(_) | Heal::Command(_) if faulty.is_empty() => Ok(None),
+            Heal::Clock(_) | Heal::Disk(_) | Heal::Machine(_) | Heal::Command(_) if faulty.is_empty() => {
+                Ok(None)
+            }
             Heal::Clock(heal) => clock::heal(self, heal, faulty).await,
             Heal::Disk(heal) => disk::heal(self, heal, faulty).await,
+            Heal::Machine(heal) => Ok(machine::heal(self, heal, faulty)),
             Heal::Command(CommandHeal::Finish) => command::finish(self).await,
         }
     }
 
     /// Ends every fault in a scope, and restarts the processes that ended by themselves too. Commands that run in the
-    /// background belong to no node, so only a heal of all waits for them.
+    /// background belong to no node, so only a heal of all waits for them. It also brings back the removed members.
     pub(super) async fn heal_every_fault(&mut self, scope: Scope<'_>) -> Result<()> {
         let mut heals = self
             .state(|state| BTreeSet::from_iter(state.unhealed().filter_map(|active| active.fault.heal())));
@@ -62,6 +73,6 @@ impl Nemesis<'_> {
         for heal in heals {
             self.heal(&heal, scope).await?;
         }
-        Ok(())
+        if matches!(scope, Scope::All) { membership::restore(self).await } else { Ok(()) }
     }
 }

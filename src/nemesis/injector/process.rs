@@ -6,14 +6,17 @@ use std::time::Duration;
 use anyhow::Result;
 use rand::seq::SliceRandom;
 
-use crate::agent::protocol::{ProcessRequest, Request};
+use crate::agent::protocol::{DutyCycle, ProcessRequest, Request};
 use crate::fault::process::{ProcessFault, ProcessHeal, RestartOrder};
 use crate::fault::{Action, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
 use crate::model::{Node, duration};
-use crate::nemesis::context::{Nemesis, Victims};
+use crate::nemesis::context::{Nemesis, TIMEOUT_FAILOVERS, Victims};
 
 /// How long a program gets to end by itself, unless the step says otherwise.
 const STOP_TIMEOUT: Length = Length::Failovers(5.0);
+
+/// The period of a throttle, in the cluster's time. It is the default of a control group's quota.
+const THROTTLE_PERIOD: Duration = Duration::from_millis(100);
 
 const NO_PROCESS: &str = "there was no such process";
 
@@ -47,7 +50,29 @@ pub async fn inject(
             let Some(change) = begin(nemesis, action, nodes, process, ALIVE) else { return Ok(None) };
             stop(nemesis, &change, process, within.unwrap_or(STOP_TIMEOUT).duration(failover)).await
         }
-        ProcessFault::Restart { process, gap, order } => {
+        ProcessFault::ThrottleCpu { share } => {
+            let period = THROTTLE_PERIOD.div_f64(nemesis.workload.speed);
+            let cycle = DutyCycle { running: period.mul_f64(*share), stopped: period.mul_f64(1.0 - share) };
+            let change = begin(nemesis, action, nodes, &None, &[Status::Running, Status::Exited]);
+            send_and_end(nemesis, change, request(ProcessRequest::Throttle(Some(cycle)), &None), "throttled")
+                .await
+        }
+        ProcessFault::Restart { process, gap, order, rolling: Some(true) } => {
+            let (mut nodes, mut last) = (victims.in_plan_order.clone(), None);
+            if *order == Some(RestartOrder::Random) {
+                nodes.shuffle(&mut nemesis.random);
+            }
+            for node in nodes.chunks(1).take_while(|_| !nemesis.journal.is_stopping()) {
+                shut_down(nemesis, node, process).await?;
+                nemesis.sleep(gap.map_or(Duration::ZERO, |gap| gap.duration(failover))).await;
+                last = heal(nemesis, &ProcessHeal::Restart { process: process.clone() }, node.to_vec())
+                    .await?
+                    .or(last);
+                settle(nemesis).await;
+            }
+            Ok(last)
+        }
+        ProcessFault::Restart { process, gap, order, .. } => {
             crash(nemesis, nodes.clone(), process, request(ProcessRequest::Crash, process)).await?;
             let restart = ProcessHeal::Restart { process: process.clone() };
             if gap.is_none() && order.is_none() {
@@ -75,6 +100,37 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &ProcessHeal, nodes: Vec<Node>) -
             let change = begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited]);
             send_and_end(nemesis, change, request(ProcessRequest::Start, process), "started").await
         }
+        ProcessHeal::RestoreCpu => {
+            let change = (!nodes.is_empty()).then(|| nemesis.journal.begin(Change::new(action, nodes)));
+            send_and_end(nemesis, change, request(ProcessRequest::Throttle(None), &None), "at full speed")
+                .await
+        }
+    }
+}
+
+/// Starts every process of some nodes that is not running.
+pub async fn start(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Option<ChangeId>> {
+    heal(nemesis, &ProcessHeal::Restart { process: None }, nodes.to_vec()).await
+}
+
+/// Records a `stop`, as an operator does one before a restart.
+pub async fn shut_down(nemesis: &Nemesis<'_>, nodes: &[Node], process: &Option<String>) -> Result<()> {
+    let action =
+        Action::Inject(Fault::Process(ProcessFault::Stop { process: process.clone(), within: None }));
+    if let Some(change) = begin(nemesis, action, nodes.to_vec(), process, ALIVE) {
+        stop(nemesis, &change, process, STOP_TIMEOUT.duration(nemesis.workload.failover)).await?;
+    }
+    Ok(())
+}
+
+/// The wait between two nodes of a rolling change. A node that a fault keeps away can never agree, so under a fault a
+/// short wait must do.
+pub async fn settle(nemesis: &Nemesis<'_>) {
+    let failover = nemesis.workload.failover;
+    if nemesis.state(|state| state.faults.is_empty()) {
+        nemesis.settle(failover / 2, failover * TIMEOUT_FAILOVERS + nemesis.speed_allowance()).await;
+    } else {
+        nemesis.sleep(failover * 2 + nemesis.start_up_allowance()).await;
     }
 }
 

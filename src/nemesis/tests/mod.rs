@@ -15,12 +15,12 @@ use crate::journal::{Journal, Message};
 use crate::observer::Observer;
 use crate::plan::{self, Plan, Step};
 use crate::source::ConfigError;
-use crate::workload::tests::{example, source};
+use crate::workload::tests::{OPERATIONS, example, source};
 use simulation::Simulation;
 
 /// Plays a plan on five nodes, and returns the nemesis's lines. `steps` has the keys of one step on each line.
 async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
-    let workload = example(5, "command.transfer.run = ['true']");
+    let workload = example(5, OPERATIONS);
     let steps = Vec::from_iter(steps.trim().lines().map(|step| format!("{{ {step} }}"))).join(",\n");
     let plan = Plan::load(&source(&format!("step = [{steps}]")), &workload, 0)?;
     let nodes = workload.nodes();
@@ -158,7 +158,12 @@ async fn every_sampled_fault_lands_is_healed_and_is_read_back_from_the_history()
         let step = Step { action: plan::StepAction::Fault(fault.clone()), targets, name: None };
         let (simulation, text) = (Simulation::default(), step.text(", "));
         sampled.insert(step.verb());
-        let lines = match try_play(&simulation, &text).await {
+        let before = match &*step.verb() {
+            "add-member" => "remove-member = 'n5'\n",
+            "rollback" => "upgrade = 'all'\n",
+            _ => "",
+        };
+        let lines = match try_play(&simulation, &format!("{before}{text}")).await {
             // A sample may not suit the cluster, as one that is aimed at support nodes.
             Err(error) if error.is::<ConfigError>() => continue,
             played => played.unwrap(),
@@ -176,7 +181,8 @@ async fn every_sampled_fault_lands_is_healed_and_is_read_back_from_the_history()
         recorded.extend(is_recorded.then(|| step.verb()));
         let mut state = history.initial_state();
         history.nemesis.events().into_iter().for_each(|(_, event)| state.apply(event));
-        assert!(state.faults.is_empty(), "{text}");
+        assert!(state.faults.is_empty() && state.removed().is_empty(), "{text}");
+        assert!(simulation.unplugged.borrow().is_empty(), "{text}");
     }
     assert_eq!(recorded, sampled);
 }

@@ -15,6 +15,7 @@ use crate::journal::Journal;
 use crate::model::{Epoch, Node, Process};
 use crate::nemesis::backend::{Agents, NetworkControl};
 use crate::network::RuleId;
+use crate::network::dns::Dns;
 
 #[derive(Default)]
 pub struct Simulation {
@@ -28,6 +29,8 @@ pub struct Simulation {
     /// Every request to an agent fails.
     pub has_lost_agents: bool,
     pub datagrams: Cell<u64>,
+    pub unplugged: RefCell<BTreeSet<Node>>,
+    pub dns: Dns,
 }
 
 impl Simulation {
@@ -91,7 +94,10 @@ impl Simulation {
             // Any other request, such as that of a new fault, is reported to have reached one process.
             _ => true,
         };
-        (response.processes, response.disk.syncs) = (has_changed.into(), 1);
+        (response.processes, response.has_carrier) =
+            (has_changed.into(), !self.unplugged.borrow().contains(node));
+        (response.disk.syncs, response.disk.refused_writes, response.disk.damage) =
+            (1, 1, Some(String::new()));
         response
     }
 }
@@ -117,6 +123,24 @@ impl NetworkControl for Simulation {
     fn add_rule(&self, rule: &Rule) -> RuleId {
         self.rules.borrow_mut().push(rule.clone());
         RuleId(self.rules.borrow().len() as u64 - 1)
+    }
+
+    fn set_carrier(&self, node: &Node, has_carrier: bool) -> Result<()> {
+        let mut unplugged = self.unplugged.borrow_mut();
+        if has_carrier {
+            unplugged.remove(node)
+        } else {
+            unplugged.insert(node.clone())
+        };
+        Ok(())
+    }
+
+    fn dns(&self) -> &Dns {
+        &self.dns
+    }
+
+    fn has_affected_lookup(&self, _: &Node) -> bool {
+        !self.is_silent
     }
 
     fn has_affected(&self, _: RuleId) -> bool {

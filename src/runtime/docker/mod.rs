@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use node::{NodeSpec, main as node_main};
+pub use node::{ImageSpec, NodeSpec, main as node_main};
 
 /// The hidden command that makes a container's first process into a node.
 pub const NODE_COMMAND: &str = "__docker-node";

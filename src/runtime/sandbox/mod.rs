@@ -23,7 +23,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use crate::source::Source;
-use crate::workload::{Member, Workload};
+use crate::workload::Workload;
 use sockets::HostSockets;
 use spec::NodeSpec;
 
@@ -55,19 +55,22 @@ impl Sandbox {
     /// Makes a container for each node, and returns the agents' control sockets. The containers die
     /// with the calling thread.
     pub fn launch(&mut self, workload: &Workload, source: &Source) -> Result<Vec<UnixStream>> {
-        let line =
-            |member: &Member| format!("{} {}\n", member.ip, Vec::from_iter(member.host_names()).join(" "));
-        let hosts: String = workload.members.iter().map(line).collect();
+        if workload.machines.shared_dir.is_some() {
+            mounts::make_shared_dir().context("cannot make the shared directory")?;
+        }
         let host_sockets = self.host_sockets.paths(source.dir.as_deref());
         let mut controls = Vec::new();
         for (position, member) in (0..).zip(workload.containers()) {
             let (mut ours, theirs) = UnixStream::pair()?;
             self.agents.push(spawn_agent(&theirs).context("cannot make a process namespace")?);
-            let programs = member.programs.iter().filter_map(|program| program.executable());
+            let versions = [member].into_iter().chain(workload.upgraded.get(usize::from(position)));
+            let programs =
+                versions.flat_map(|member| &member.programs).filter_map(|program| program.executable());
             let spec = NodeSpec {
                 position,
                 name: member.name.to_string(),
-                hosts: format!("127.0.0.1 localhost\n::1 localhost\n{hosts}"),
+                data_dirs: member.data.clone(),
+                shared_dir: workload.machines.shared_dir.clone().filter(|_| !member.is_driver()),
                 user: member.user.clone(),
                 is_client: member.is_driver(),
                 dir: source.dir.clone(),

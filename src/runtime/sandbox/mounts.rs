@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,9 @@ use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::Mode;
+use nix::unistd::{chdir, chroot};
 
 use super::spec::NodeSpec;
 use crate::workload::DATA_DIR;
@@ -23,6 +26,19 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 
 /// Parts of `/proc` through which the host's root could change the whole machine.
 const PROC_READ_ONLY: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+
+/// Where the controller mounts the directory that nodes share. Every kernel has this one, and no node needs the host's.
+const SHARED_SOURCE: &str = "/proc/fs";
+
+/// Where a copy of one of the host's directories is put together.
+const STAGE: &str = "/dev/.stage";
+
+/// Makes the directory that nodes share. Only the calling thread, and the nodes that it starts, can see it.
+pub fn make_shared_dir() -> nix::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+    mount_tmpfs(Path::new(SHARED_SOURCE), "mode=777,size=10%")
+}
 
 /// Where nodes see the workload's directory: at its own path, unless that is one of their private directories, or
 /// the workload is built in and has none.
@@ -50,6 +66,7 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
     // Open the paths now, before the private directories hide them.
     let hold = |path: &Path| open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok();
     let exposed = Vec::from_iter(exposed.filter_map(|(from, to)| Some((hold(from)?, to))));
+    let shared = spec.shared_dir.as_ref().and_then(|dir| Some((hold(Path::new(SHARED_SOURCE))?, dir)));
 
     let locked = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
     set_attributes(Path::new("/"), libc::AT_RECURSIVE, locked, 0)
@@ -62,8 +79,7 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
                 Some("/dev" | "/run") => "mode=755,size=10%",
                 _ => "mode=1777,size=10%",
             };
-            mount(Some("tmpfs"), dir, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(mode))
-                .with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
+            mount_tmpfs(dir, mode).with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
         }
     }
     for (held, path) in &exposed {
@@ -87,8 +103,71 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
         fs::create_dir_all(dir_in_nodes(None))?;
         fs::write(dir_in_nodes(None).join(name), text)?;
     }
-    fs::write("/run/hosts", &spec.hosts)?;
-    bind("/run/hosts", "/etc/hosts").context("cannot mount the node's own /etc/hosts")
+    for name in ["hosts", "resolv.conf"] {
+        own_file(name).with_context(|| format!("cannot mount the node's own /etc/{name}"))?;
+    }
+    let cannot_make = |dir: &Path| format!("cannot make {} in the node", dir.display());
+    for dir in &spec.data_dirs {
+        let made = make_mount_point(dir).and_then(|()| Ok(mount_tmpfs(dir, "mode=755,size=25%")?));
+        made.with_context(|| cannot_make(dir))?;
+    }
+    if let Some((held, dir)) = shared {
+        make_mount_point(dir).and_then(|()| expose(&held, dir)).with_context(|| cannot_make(dir))?;
+        set_attributes(dir, 0, 0, libc::MOUNT_ATTR_RDONLY).with_context(|| cannot_make(dir))?;
+    }
+    Ok(())
+}
+
+/// Puts a file that the agent can write in the place of one in `/etc`, if the host has that.
+fn own_file(name: &str) -> std::io::Result<()> {
+    let (own, hosts) = (Path::new("/run").join(name), Path::new("/etc").join(name));
+    if hosts.exists() {
+        File::create(&own)?;
+        bind(own, hosts)?;
+    } else if let Ok(target) = fs::read_link(&hosts) {
+        // The link leads into the host's `/run`, which the node's own hides.
+        Path::new("/etc").join(target).parent().map(fs::create_dir_all).transpose()?;
+    }
+    Ok(())
+}
+
+/// Makes a directory, even among the host's read-only files. The nearest directory that exists is then covered by a
+/// copy, which has all its entries mounted in it.
+fn make_mount_point(dir: &Path) -> std::io::Result<()> {
+    match fs::create_dir_all(dir) {
+        Err(error) if matches!(error.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied) => {
+        }
+        outcome => return outcome,
+    }
+    let existing = dir.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(dir);
+    let (missing, stage) = (dir.strip_prefix(existing).unwrap_or(dir), Path::new(STAGE));
+    let existing = existing.canonicalize()?;
+    fs::create_dir(stage)?;
+    mount_tmpfs(stage, "mode=755")?;
+    // A copy of `/dev` must not hold the stage again.
+    mount(NONE, stage, NONE, MsFlags::MS_UNBINDABLE, NONE)?;
+    // The node could not have listed a directory that we cannot.
+    for entry in fs::read_dir(&existing).into_iter().flatten() {
+        let (original, copy) = entry.map(|entry| (entry.path(), stage.join(entry.file_name())))?;
+        match fs::read_link(&original) {
+            Ok(target) => symlink(target, copy)?,
+            Err(_) => mount_at(&original, &copy)?,
+        }
+    }
+    fs::create_dir_all(stage.join(missing))?;
+    mount(NONE, stage, NONE, MsFlags::MS_PRIVATE, NONE)?;
+    set_attributes(stage, 0, libc::MOUNT_ATTR_RDONLY, 0)?;
+    chdir(stage)?;
+    mount(Some(stage), &existing, NONE, MsFlags::MS_MOVE, NONE)?;
+    if existing.parent().is_none() {
+        chroot(".")?;
+    }
+    chdir("/")?;
+    fs::remove_dir(stage)
+}
+
+fn mount_tmpfs(dir: &Path, options: &str) -> nix::Result<()> {
+    mount(Some("tmpfs"), dir, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
 }
 
 const NONE: Option<&str> = None;
@@ -111,9 +190,13 @@ fn mount_kernel_views() -> Result<()> {
 
 /// Mounts a file or directory of the host inside a private directory. It stays read-only.
 fn expose(held: &OwnedFd, path: &Path) -> std::io::Result<()> {
-    let source = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
+    mount_at(Path::new(&format!("/proc/self/fd/{}", held.as_raw_fd())), path)
+}
+
+/// Makes a file or a directory at `path`, and mounts `source` on it.
+fn mount_at(source: &Path, path: &Path) -> std::io::Result<()> {
     if source.is_dir() { fs::create_dir_all(path) } else { File::create(path).map(drop) }?;
-    Ok(bind(&source, path)?)
+    Ok(bind(source, path)?)
 }
 
 fn bind(from: impl AsRef<Path>, to: impl AsRef<Path>) -> nix::Result<()> {

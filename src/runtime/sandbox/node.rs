@@ -47,7 +47,7 @@ pub fn main() -> Result<()> {
         image: None,
         user,
     };
-    agent::serve(control, spec.position, spawn_config)
+    agent::serve(control, spec.position, spawn_config, None)
 }
 
 fn isolate(spec: &NodeSpec) -> Result<()> {

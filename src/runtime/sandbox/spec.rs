@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct NodeSpec {
     pub position: u8,
     pub name: String,
-    /// The text of `/etc/hosts`.
-    pub hosts: String,
+    pub data_dirs: Vec<PathBuf>,
+    pub shared_dir: Option<PathBuf>,
     pub user: Option<String>,
     /// Whether the node stays in the controller's network namespace, where the clients are.
     pub is_client: bool,

@@ -3,6 +3,7 @@
 //! The comments on fields are what an editor shows, through the JSON Schema.
 
 mod checks;
+mod operations;
 mod request;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::model::{Property, duration};
 use crate::source::{ConfigError, Source, Spanned, Table, Text, TextList};
 
 pub use checks::{Checker, Invariant, Work};
+pub use operations::{Members, Upgrade};
 pub use request::{Probe, Read, ReadFrom, Ready, Register, RequestKeys, Setup, Write};
 
 /// How a schema describes a table of any values.
@@ -81,6 +83,26 @@ pub struct File {
     pub build: Option<Build>,
     /// The user that the programs run as, by name or number.
     pub user: Option<Text>,
+    /// Directories that each node has to itself, and that survive a crash, such as "/var/lib/thing".
+    pub data: Option<TextList>,
+    /// A directory that all nodes share, such as "/mnt/shared".
+    pub shared: Option<Text>,
+    /// The zones, among which the nodes of each pool are dealt in turn.
+    pub zones: Option<TextList>,
+    /// How long every packet takes from one zone to another, as in "20ms".
+    #[serde(rename = "zone-delay")]
+    pub zone_delay: Option<Text>,
+    /// Whether the nodes have IPv6 addresses too.
+    #[serde(default)]
+    pub ipv6: bool,
+    /// The ports to publish in SRV records, by service.
+    #[serde(default)]
+    pub services: Table<u16>,
+    /// Whether each node has a /dev/watchdog that resets it.
+    #[serde(default)]
+    pub watchdog: bool,
+    pub members: Option<Members>,
+    pub upgrade: Option<Upgrade>,
     /// The pools that must be ready before these nodes start.
     pub after: Option<TextList>,
     /// Commands that each node runs once, before its processes start.
@@ -134,6 +156,9 @@ impl File {
             image: self.image.clone(),
             build: self.build.clone(),
             user: self.user.clone(),
+            data: self.data.clone(),
+            zones: None,
+            services: self.services.clone(),
             after: self.after.clone(),
             prepare: self.prepare.clone(),
             process: self.process.clone(),
@@ -164,6 +189,10 @@ pub struct Pool {
     pub image: Option<Text>,
     pub build: Option<Build>,
     pub user: Option<Text>,
+    pub data: Option<TextList>,
+    /// The zones among which these nodes are dealt. The default is those of the top level.
+    pub zones: Option<TextList>,
+    pub services: Table<u16>,
     pub after: Option<TextList>,
     pub prepare: Vec<TextList>,
     pub process: Table<Process>,
@@ -252,6 +281,7 @@ pub struct Variant {
     pub groups: Option<TextList>,
     pub tolerates: Option<Vec<FaultKind>>,
     pub witness: Option<Spanned<Witness>>,
+    pub watchdog: Option<bool>,
     #[schemars(with = "AnyTable")]
     pub params: Table<Value>,
     #[schemars(schema_with = "promises_schema")]

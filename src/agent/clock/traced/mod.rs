@@ -47,6 +47,11 @@ impl NodeClock {
         }
     }
 
+    /// Makes the clocks that count from the boot start again. No program may be running.
+    pub fn restart_uptime(&mut self) {
+        self.clock.restart_uptime();
+    }
+
     /// Runs scheduled work. Returns how soon this and [`Self::record_poll`] must be called again.
     pub fn tick(&mut self) -> Option<Duration> {
         let (strobe, retry) =

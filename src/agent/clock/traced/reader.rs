@@ -1,6 +1,9 @@
 //! Verifies a node's clock: a traced process, the reader, reads the clock and waits on it.
 
+use std::io::IoSlice;
+
 use anyhow::{Context, Result, ensure};
+use nix::fcntl::{SpliceFFlags, vmsplice};
 use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use serde::{Deserialize, Serialize};
@@ -54,7 +57,11 @@ pub fn reader_main() -> Result<()> {
     let first = sample();
     let deadline = TimeSpec::new((first.wall + wait) / SECOND, (first.wall + wait) % SECOND);
     clock_nanosleep(ClockId::CLOCK_REALTIME, ClockNanosleepFlags::TIMER_ABSTIME, &deadline)?;
-    println!("{}", serde_json::to_string(&[first, sample()])?);
+    let line = serde_json::to_string(&[first, sample()])? + "\n";
+    // A plain write may be intercepted, and the agent answers none while it waits for this process.
+    let line = [IoSlice::new(line.leak().as_bytes())];
+    // SAFETY: the pipe refers to the line's memory, which is leaked and so never changes.
+    unsafe { vmsplice(std::io::stdout(), &line, SpliceFFlags::empty())? };
     Ok(())
 }
 

@@ -15,6 +15,9 @@ const ONE: f64 = (1u64 << RATE_SHIFT) as f64;
 /// A wait of a century is as good as endless, and cannot overflow when it is added to a time.
 const MAX_WAIT: i64 = 100 * 365 * 24 * 3600 * SECOND;
 
+/// A kernel has run for about this long when its first services start.
+const UPTIME_AT_BOOT: i64 = 5 * SECOND;
+
 /// Whether a clock gives the date, and so is moved by a step.
 pub fn is_wall(clock_id: usize) -> bool {
     matches!(
@@ -104,6 +107,13 @@ impl VirtualClock {
     /// The monotonic clock keeps what it has gained or lost, since it never goes back.
     pub fn reset(&self) {
         self.set(|host, wall| self.true_wall(host) - wall, Some(1.0));
+    }
+
+    /// No program may be reading the clock.
+    pub fn restart_uptime(&self) {
+        self.set(|_, _| 0, None);
+        let bases = self.page.bases.iter().enumerate().filter(|(clock_id, _)| !is_wall(*clock_id));
+        bases.for_each(|(_, base)| base.store(UPTIME_AT_BOOT, Ordering::Release));
     }
 
     /// Moves the anchor to now, so that every clock continues from its present value. Then steps the wall clocks by the

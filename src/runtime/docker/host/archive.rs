@@ -34,6 +34,14 @@ impl Archive {
         Ok(self.0.append_data(&mut header, name, content)?)
     }
 
+    pub fn add_empty_dir(&mut self, name: impl AsRef<Path>) -> Result<()> {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::Directory);
+        header.set_mode(0o755);
+        header.set_size(0);
+        Ok(self.0.append_data(&mut header, name, std::io::empty())?)
+    }
+
     /// Adds a workload's directory under `prefix`. Everyone may read it, as if it had been checked out afresh.
     pub fn add_workload(&mut self, prefix: &str, dir: &Path, results: &Path) -> Result<()> {
         self.add_dir(prefix, dir, results, HeaderMode::Deterministic)

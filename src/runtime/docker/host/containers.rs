@@ -13,8 +13,9 @@ use bollard::models::{
 use bollard::query_parameters::{
     AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, UploadToContainerOptionsBuilder,
 };
-use bollard::{Docker, body_full};
+use bollard::{Docker, body_full, body_try_stream};
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 
 use super::archive::normalize;
 use super::engine::error_message;
@@ -24,8 +25,19 @@ use crate::agent::MAX_THREADS;
 use crate::agent::process::spawn::ImageCommand;
 use crate::model::Node;
 use crate::network::sysctls;
-use crate::runtime::docker::{CONTROLLER_COMMAND, NODE_COMMAND, NodeSpec, VOLUME};
+use crate::runtime::docker::{CONTROLLER_COMMAND, ImageSpec, NODE_COMMAND, NodeSpec, VOLUME};
 use crate::workload::{DATA_DIR, Member, Workload};
+
+/// A node's image, and the one to which an upgrade switches it, if the run has one that does.
+pub struct NodeImages {
+    pub first: LocalImage,
+    pub upgraded: Option<LocalImage>,
+}
+
+/// The directory of the shared volume that has the files of an image.
+pub fn image_dir(image: &LocalImage) -> String {
+    format!("images/{}", image.id.replace(':', "-"))
+}
 
 /// Makes the containers of the run that `owner` supervises.
 pub struct Containers<'a> {
@@ -36,12 +48,13 @@ pub struct Containers<'a> {
     pub own_command: Vec<String>,
     /// Whether agents look into their programs, for clocks or disks.
     pub inspects_programs: bool,
+    pub has_ipv6: bool,
 }
 
 impl Containers<'_> {
     /// Makes the controller's container, and fills the shared volume through it.
     pub async fn create_controller(&self, image: &LocalImage, volume: Bytes) -> Result<String> {
-        let host = HostConfig { mounts: Some(vec![self.volume(VOLUME)]), ..host_config() };
+        let host = HostConfig { mounts: Some(vec![self.volume(VOLUME)]), ..self.host_config() };
         let mut body = self.body(image, vec![CONTROLLER_COMMAND.to_owned()], host);
         // When the supervisor exits, the engine closes the controller's input, and that ends the run.
         (body.open_stdin, body.stdin_once, body.attach_stdin) = (Some(true), Some(true), Some(true));
@@ -53,36 +66,64 @@ impl Containers<'_> {
         Ok(name)
     }
 
+    /// Copies the files of an image into its directory of the shared volume, by way of a container that never runs.
+    pub async fn unpack(&self, image: &LocalImage, number: usize, controller: &str) -> Result<()> {
+        let host = HostConfig { mounts: Some(self.volumes(image_volumes(image))), ..self.host_config() };
+        let source = self.create(&format!("image.{number}"), self.body(image, Vec::new(), host)).await?;
+        let files = self.docker.export_container(&source).map_err(std::io::Error::other);
+        let location =
+            UploadToContainerOptionsBuilder::new().path(&format!("{VOLUME}/{}", image_dir(image))).build();
+        let upload = self.docker.upload_to_container(controller, Some(location), body_try_stream(files));
+        upload.await.map_err(cannot("copy the files of an image"))
+    }
+
     pub async fn create_node(
         &self,
         workload: &Workload,
         member: &Member,
         position: u8,
-        image: &LocalImage,
+        NodeImages { first: image, upgraded }: &NodeImages,
         controller: &str,
     ) -> Result<String> {
-        let (node, config) = (&member.name, image.config.clone());
+        let node = &member.name;
+        let image_spec = |image: &LocalImage| {
+            let config = image.config.clone();
+            ImageSpec {
+                files: if upgraded.is_some() {
+                    format!("{VOLUME}/{}", image_dir(image)).into()
+                } else {
+                    "/".into()
+                },
+                command: ImageCommand {
+                    // For the engine, `ENTRYPOINT [""]` withdraws that of the base image.
+                    entry_point: config.entrypoint.filter(|argv| *argv != [""]).unwrap_or_default(),
+                    arguments: config.cmd.unwrap_or_default(),
+                    dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
+                    stop_signal: config.stop_signal,
+                },
+                user: member.user.clone().or(config.user).unwrap_or_default(),
+                env: config.env.unwrap_or_default(),
+            }
+        };
         let spec = NodeSpec {
             position,
             name: node.to_string(),
             own_command: self.own_command.clone(),
-            command: ImageCommand {
-                // For the engine, `ENTRYPOINT [""]` withdraws that of the base image.
-                entry_point: config.entrypoint.filter(|argv| *argv != [""]).unwrap_or_default(),
-                arguments: config.cmd.unwrap_or_default(),
-                dir: config.working_dir.filter(|dir| !dir.is_empty()).unwrap_or("/".to_owned()),
-                stop_signal: config.stop_signal,
-            },
-            user: member.user.clone().or(config.user).unwrap_or_default(),
-            env: config.env.unwrap_or_default(),
+            image: image_spec(image),
+            upgraded_image: upgraded.as_ref().map(image_spec),
         };
-        // The engine would make the image's volumes anyway, but with no label.
-        let volumes = BTreeSet::from_iter(config.volumes.iter().flatten().map(|path| normalize(path)));
+        let shared = workload.machines.shared_dir.as_ref().filter(|_| !member.is_driver());
+        let shared = shared.map(|dir| normalize(&dir.to_string_lossy()));
+        let data = member.data.iter().map(|dir| normalize(&dir.to_string_lossy()));
+        let own = [image].into_iter().chain(upgraded).flat_map(image_volumes).chain(data);
+        let mut mounts = self.volumes(own.filter(|path| Some(path) != shared.as_ref()));
+        let source = Some(format!("{}-shared", self.prefix));
+        mounts.extend(shared.map(|path| Mount { source, ..self.volume(&format!("/{path}")) }));
         let mut host = HostConfig {
             volumes_from: Some(vec![format!("{controller}:ro")]),
-            mounts: Some(volumes.iter().map(|path| self.volume(&format!("/{path}"))).collect()),
+            mounts: Some(mounts),
             tmpfs: Some(HashMap::from([(DATA_DIR.to_owned(), "exec,mode=700,size=25%".to_owned())])),
-            ..host_config()
+            ..self.host_config()
         };
         if member.is_driver() {
             host.network_mode = Some(format!("container:{controller}"));
@@ -90,11 +131,6 @@ impl Containers<'_> {
         } else {
             // The agent must be able to trace programs of the image's user too.
             host.cap_add.get_or_insert_default().extend(self.inspects_programs.then(|| "SYS_PTRACE".into()));
-            let hosts = workload
-                .members
-                .iter()
-                .flat_map(|member| member.host_names().map(|name| format!("{name}:{}", member.ip)));
-            host.extra_hosts = Some(hosts.collect());
         }
         let mut body = self.body(image, vec![NODE_COMMAND.to_owned(), serde_json::to_string(&spec)?], host);
         body.hostname = (!member.is_driver()).then(|| node.to_string());
@@ -130,6 +166,19 @@ impl Containers<'_> {
         Mount { target: Some(path.into()), typ: Some(MountType::VOLUME), volume_options, ..Mount::default() }
     }
 
+    fn volumes(&self, paths: impl Iterator<Item = String>) -> Vec<Mount> {
+        BTreeSet::from_iter(paths).iter().map(|path| self.volume(&format!("/{path}"))).collect()
+    }
+
+    fn host_config(&self) -> HostConfig {
+        let mut config = host_config();
+        // The engine turns IPv6 off in a container whose network has none.
+        let ipv6 = ["all", "default", "lo"]
+            .map(|name| (format!("net.ipv6.conf.{name}.disable_ipv6"), "0".to_owned()));
+        config.sysctls.get_or_insert_default().extend(ipv6.into_iter().filter(|_| self.has_ipv6));
+        config
+    }
+
     fn body(&self, image: &LocalImage, arguments: Vec<String>, host: HostConfig) -> ContainerCreateBody {
         ContainerCreateBody {
             image: Some(image.id.clone()),
@@ -150,6 +199,11 @@ impl Containers<'_> {
         self.docker.create_container(Some(options), body).await.map_err(cannot("make a container"))?;
         Ok(name)
     }
+}
+
+/// The engine would make an image's volumes anyway, but with no label.
+fn image_volumes(image: &LocalImage) -> impl Iterator<Item = String> {
+    image.config.volumes.iter().flatten().map(|path| normalize(path))
 }
 
 /// The settings that all containers start from.
