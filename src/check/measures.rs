@@ -106,7 +106,7 @@ impl Measures {
     /// Measures everything but lost and duplicated writes, which their checks count.
     pub(super) fn of(history: &History, groups: &[Group]) -> Self {
         let (start, end) = history.extent();
-        let faults = || history.nemesis.faults();
+        let faults = || history.nemesis.planned_faults();
         let leaderless = groups.iter().filter_map(|group| leaderless::duration(group, 0..u64::MAX));
         let mut measures = Self {
             duration: end - start,

@@ -145,10 +145,14 @@ impl Change {
                 Description { label: format!("armed: {label}"), ..plain("arm", sentence) }
             }
             Action::Disarm => plain("disarm", format!("The fault that was armed on {nodes} was withdrawn.")),
-            Action::Reconfigure(Membership { members, quorum }) => plain(
-                "reconfigure",
-                format!("The members became {}, with a quorum of {quorum}.", listed(members, 9)),
-            ),
+            Action::Reconfigure(Membership { members, quorum }) => {
+                let members = listed(members, 9);
+                let sentence = format!("The members became {members}, with a quorum of {quorum}.");
+                Description {
+                    summary: format!("members {members}; quorum {quorum}"),
+                    ..plain("reconfigure", sentence)
+                }
+            }
         }
     }
 }

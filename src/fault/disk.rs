@@ -27,8 +27,8 @@ pub enum DiskFault {
     FailDisk {},
     /// Kills the node, and leaves only the files that were installed.
     Wipe {},
-    /// Each write to a file fails with `ENOSPC`.
-    FillDisk {},
+    /// Each write to a file fails with `ENOSPC`. With `file`, which is a glob, only the files that match are on the full disk.
+    FillDisk { file: Option<String> },
     /// Kills the node, damages one of its files, and starts it again. `file` is a glob.
     CorruptFile { file: Option<String>, how: Option<Damage> },
 }
@@ -59,7 +59,7 @@ impl Family for DiskFault {
         match self {
             Self::PowerLoss { torn: Some(true) } => FaultKind::TornWrites,
             Self::PowerLoss { .. } => FaultKind::PowerLoss,
-            Self::FillDisk {} => FaultKind::DiskFull,
+            Self::FillDisk { .. } => FaultKind::DiskFull,
             Self::CorruptFile { .. } => FaultKind::Corruption,
             Self::StallDisk { .. } => FaultKind::DiskStall,
             Self::FailDisk {} => FaultKind::DiskErrors,
@@ -71,7 +71,7 @@ impl Family for DiskFault {
         match self {
             Self::PowerLoss { .. } => Impact::DataLoss { is_total: false },
             Self::Wipe {} => Impact::DataLoss { is_total: true },
-            Self::StallDisk { .. } | Self::FailDisk {} | Self::FillDisk {} | Self::CorruptFile { .. } => {
+            Self::StallDisk { .. } | Self::FailDisk {} | Self::FillDisk { .. } | Self::CorruptFile { .. } => {
                 Impact::Degraded
             }
         }
@@ -80,14 +80,14 @@ impl Family for DiskFault {
     fn heal(&self) -> Option<DiskHeal> {
         match self {
             Self::PowerLoss { .. } | Self::Wipe {} => None,
-            Self::FillDisk {} => Some(DiskHeal::FreeSpace),
+            Self::FillDisk { .. } => Some(DiskHeal::FreeSpace),
             Self::CorruptFile { .. } => Some(DiskHeal::RepairFiles),
             Self::StallDisk { .. } | Self::FailDisk {} => Some(DiskHeal::RestoreSyncs),
         }
     }
 
     fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
-        if let Self::CorruptFile { file: Some(file), .. } = self {
+        if let Self::CorruptFile { file: Some(file), .. } | Self::FillDisk { file: Some(file) } = self {
             file_pattern(file).map_err(|message| InvalidOption { key: "file", message })?;
         }
         Ok(Vec::new())
@@ -98,7 +98,7 @@ impl Family for DiskFault {
             Self::PowerLoss { torn: Some(true) } => {
                 ("torn power loss".to_owned(), "lost power in the middle of its writes".to_owned())
             }
-            Self::FillDisk {} => ("full".to_owned(), "became full".to_owned()),
+            Self::FillDisk { .. } => ("full".to_owned(), "became full".to_owned()),
             Self::CorruptFile { how, .. } => {
                 let (label, happened) = match how.unwrap_or_default() {
                     Damage::FlipBit => ("flipped bit", "had a bit flipped in a file"),
@@ -133,7 +133,7 @@ impl Family for DiskFault {
                 .into_iter()
                 .flat_map(|torn| sampler.aimed(&[One, Several], Self::PowerLoss { torn }))
                 .collect(),
-            Verb::FillDisk => sampler.aimed(&[One, Several], Self::FillDisk {}),
+            Verb::FillDisk => sampler.aimed(&[One, Several], Self::FillDisk { file: None }),
             Verb::CorruptFile => {
                 let how = sampler.pick(&[None, Some(Damage::Truncate), Some(Damage::OlderCopy)]);
                 vec![("any".into(), Self::CorruptFile { file: None, how })]
@@ -154,7 +154,7 @@ impl Family for DiskFault {
 pub fn file_pattern(file: &str) -> Result<GlobMatcher, String> {
     let example = "write a pattern such as \"*.wal\" or \"/var/lib/thing/state\"";
     if file.is_empty() || file.split('/').any(|part| part == "..") {
-        return Err(format!("only the node's own files can be damaged; {example}"));
+        return Err(format!("only the node's own files can be named; {example}"));
     }
     let whole =
         if file.starts_with('/') { file.to_owned() } else { format!("**/{}", file.trim_start_matches("./")) };

@@ -27,8 +27,8 @@ pub use file::as_text;
 pub use model::Model;
 pub use nemesis::{Noted, RecordedChange};
 pub use note::{
-    CheckResult, CheckVerdict, Ending, Exit, Note, Omission, Remark, RoundStart, RunEnd, Starvation,
-    TrialEnd, TrialMark,
+    CheckResult, CheckVerdict, Ending, Exit, LateLanding, Note, Omission, Remark, RoundStart, RunEnd,
+    Starvation, TrialEnd, TrialMark,
 };
 pub use parsed::History;
 pub use reader::ReadError;

@@ -9,7 +9,7 @@ use super::note::{
 use super::record::Completion;
 use super::traffic::Traffic;
 use super::work::WorkReport;
-use crate::fault::{Change, StateEvent};
+use crate::fault::{Change, FaultKind, StateEvent};
 
 /// A change, from its invocation to its completion.
 #[derive(Debug)]
@@ -100,6 +100,16 @@ impl NemesisRecords {
 
     pub fn landed_faults(&self) -> impl DoubleEndedIterator<Item = &RecordedChange> {
         self.faults().filter(|fault| fault.landed())
+    }
+
+    /// The faults of the plan, without those in which a node or a watchdog has switched a node off.
+    pub fn planned_faults(&self) -> impl Iterator<Item = &RecordedChange> {
+        self.faults().filter(|fault| fault.by.is_none())
+    }
+
+    /// The kind of each fault of the plan that has landed.
+    pub fn landed_kinds(&self) -> impl Iterator<Item = FaultKind> {
+        self.planned_faults().filter(|fault| fault.landed()).filter_map(|fault| fault.kind())
     }
 
     /// When the last certain fault began. Evidence for a pass must come after it. Of another harness's notes,

@@ -12,7 +12,7 @@ use super::fields::{self, Fields};
 use super::line_error::LineError;
 use super::migrate::{self, Migration};
 use super::nemesis::{NemesisRecords, Noted, RecordedChange};
-use super::note::{ForeignNote, Note};
+use super::note::{ForeignNote, LateLanding, Note};
 use super::record::{Completion, overlay, without_nulls};
 use super::setup::Setup;
 use crate::fault::{Action, Change, Heal, Impact};
@@ -58,6 +58,13 @@ impl NemesisLines {
             let at_line = |cause: &str| LineError { line, message: format!("{cause}; {RESTORE}") };
             match value {
                 Line::Foreign(value) => nemesis.foreign.push(Noted { time, line, value }),
+                Line::Note(Note::Landed(LateLanding { id, note })) => {
+                    let change =
+                        changes.iter_mut().rfind(|change| change.value["id"] == id && change.ended.is_some());
+                    let change = change.ok_or_else(|| at_line("a fault lands whose change has not ended"))?;
+                    change.ended = change.ended.map(|(time, _)| (time, Phase::Ok));
+                    overlay(&mut change.value, json!({"note": note}));
+                }
                 Line::Note(note) => add_note(&mut nemesis, time, line, note),
                 Line::Change { phase: Phase::Invoke, f, value } => {
                     if open.insert(value["id"].as_u64(), changes.len()).is_some() {
@@ -131,6 +138,7 @@ fn add_note(nemesis: &mut NemesisRecords, time: u64, line: usize, note: Note) {
         Note::Trial(value) => nemesis.trials.push(Noted { time, line, value }),
         Note::Work(value) => nemesis.work.push(Noted { time, line, value }),
         Note::Check(value) => nemesis.checks.push(Noted { time, line, value }),
+        Note::Landed(_) => unreachable!("it belongs to its change"),
         Note::End(end) => nemesis.end = Some(end),
     }
 }

@@ -7,7 +7,7 @@ use strum::VariantNames;
 
 use super::traffic::Traffic;
 use super::work::WorkReport;
-use crate::fault::FaultKind;
+use crate::fault::{ChangeId, FaultKind};
 use crate::model::{ExitCause, Node, Property};
 
 #[derive(Debug, Serialize, Deserialize, VariantNames)]
@@ -25,6 +25,7 @@ pub enum Note {
     /// A wait reached its limit.
     Unmet(Remark),
     Starved(Starvation),
+    Landed(LateLanding),
     /// What the links have carried. It comes just before the end.
     Traffic {
         traffic: Traffic,
@@ -80,6 +81,13 @@ impl Remark {
     pub fn new(nodes: Vec<Node>, note: String) -> Self {
         Self { nodes, note, gave_up: false }
     }
+}
+
+/// A fault that had met nothing when its change ended has had an effect since.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LateLanding {
+    pub id: ChangeId,
+    pub note: String,
 }
 
 /// The harness, or a timer of `nodes`, did not get to run from `since` until the note's time.

@@ -36,7 +36,7 @@ pub fn judge(
     }
     let left_out = |kind: &FaultKind| findings.left_out.iter().find(|it| it.kind == kind.to_string());
     // A power loss is recorded as a crash too, which the plan did not ask for.
-    let in_run = nemesis.landed_faults().filter_map(|fault| fault.kind());
+    let in_run = nemesis.landed_kinds();
     landed.extend(in_run.filter(|kind| kinds.contains(kind) && left_out(kind).is_none()));
     // A run may play its round several times, and once is enough.
     let misses =

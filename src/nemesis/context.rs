@@ -1,13 +1,14 @@
 //! What all parts of the nemesis share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
 
 use super::backend::{Agents, NetworkControl};
 use crate::fault::network::Rule;
-use crate::fault::{ChangeId, ClusterState};
+use crate::fault::{ActiveFault, ChangeId, ClusterState};
+use crate::history::{LateLanding, Note};
 use crate::journal::Journal;
 use crate::model::{Node, speed};
 use crate::network::RuleId;
@@ -116,6 +117,16 @@ impl<'a> Nemesis<'a> {
 
     pub(super) async fn sleep(&self, duration: Duration) {
         self.journal.unless_stopped(self.journal.clock.sleep(duration)).await;
+    }
+
+    /// Records as landed each fault that met nothing at first, and that `has_had_effect` by now. A heal calls this before it begins.
+    pub(super) fn note_late_landings(&self, note: &str, has_had_effect: impl Fn(&ActiveFault) -> bool) {
+        let ids = self.state(|state| {
+            let late = state.unhealed().filter(|active| !active.landed && has_had_effect(active));
+            BTreeSet::from_iter(late.map(|active| active.change.id))
+        });
+        ids.into_iter()
+            .for_each(|id| self.journal.note(Note::Landed(LateLanding { id, note: note.to_owned() })));
     }
 
     /// Says whether something became true within `limit`.

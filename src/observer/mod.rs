@@ -148,6 +148,13 @@ impl Observer {
         }
         if let Note::Exit(exit) = note {
             self.apply(time, StateEvent::Exited { nodes: &exit.nodes, description: &exit.note });
+        } else if let Note::Landed(landing) = note {
+            let faults = self.state.faults.iter_mut().filter(|active| active.change.id == landing.id);
+            self.landed.extend(faults.map(|active| {
+                active.landed = true;
+                active.fault.kind()
+            }));
+            self.counts.faults += 1;
         } else if let Note::Starved(starvation) = note {
             self.starved += Duration::from_nanos(time - starvation.since);
         } else if let Note::Work(report) = note

@@ -178,7 +178,7 @@ pub fn counts(history: &History, measures: &Measures) -> Vec<String> {
     }
     if history.setup.run.is_some() {
         let mut by_kind = BTreeMap::new();
-        for kind in history.nemesis.landed_faults().filter_map(|fault| fault.kind()) {
+        for kind in history.nemesis.landed_kinds() {
             *by_kind.entry(kind).or_insert(0) += 1;
         }
         let kinds = Vec::from_iter(by_kind.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");

@@ -7,6 +7,7 @@ use crate::harness::{CommandOutput, DETHRONE, PROJECT, WorkDir};
 use crate::machine::need;
 
 const DEBIANS_PYSYNCOBJ: &str = "/usr/lib/python3/dist-packages/pysyncobj";
+const OLDER_ETCD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/old-etcd/bin/etcd");
 const NEWER_PYSYNCOBJ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pysyncobj");
 
 /// Runs a command of `docs/systems.md` until it shows the bug that it expects. Returns the result.
@@ -172,4 +173,28 @@ fn a_lock_lets_stale_work_reach_the_witness_unless_that_fences() {
         "{proof:?}"
     );
     run("").exits(0);
+}
+
+#[test]
+fn etcd_replaces_a_member_and_is_upgraded_and_rolled_back_under_faults() {
+    need!("sandbox", "etcd", "etcdctl", OLDER_ETCD);
+    passes("etcd --nemesis replace-member");
+    let work_dir = WorkDir::new();
+    let mut run = work_dir.command(DETHRONE, "run etcd --nemesis rolling-rollback --duration 0s --set");
+    CommandOutput::from(run.arg(format!("program={OLDER_ETCD}")).output().unwrap()).exits(0);
+    let mut versions = work_dir
+        .log_lines("n1", "etcd Version: ")
+        .into_iter()
+        .map(|line| line.rsplit(' ').next().unwrap().to_owned());
+    assert_eq!(versions.next().unwrap(), "3.4.16");
+    assert!(versions.next().unwrap() != "3.4.16" && versions.next_back().unwrap() == "3.4.16");
+}
+
+#[test]
+fn patronis_watchdog_resets_a_primary_before_a_second_one_is_writable() {
+    need!("sandbox", "disks", "patroni", "etcd");
+    let work_dir = WorkDir::new();
+    let command = "patroni --variant watchdog --nemesis pause-supervisor --promise one-leader-at-a-time";
+    work_dir.dethrone(&format!("run {command} --duration 0s")).exits(0);
+    assert_eq!(work_dir.records("power-off", "ok")[0]["value"]["by"], "watchdog");
 }

@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use globset::GlobMatcher;
+
 use super::content::{WHOLE, open, unless_gone};
 use super::stores::{StoreId, Stores};
 use crate::agent::proc::mappings;
@@ -37,7 +39,11 @@ pub enum SyncScope {
 
 impl DiskCall {
     /// Looks into the calling thread. An error means that a sync may have gone unseen.
-    pub fn read(notification: &libc::seccomp_notif, stores: &mut Stores, is_full: bool) -> Result<Self> {
+    pub fn read(
+        notification: &libc::seccomp_notif,
+        stores: &mut Stores,
+        full_files: &[GlobMatcher],
+    ) -> Result<Self> {
         let mut caller = Caller { proc: format!("/proc/{}", notification.pid).into(), stores };
         if Some(notification.data.arch) != OWN_ARCHITECTURE {
             return Err(Error::other("it is a 32-bit program"));
@@ -45,7 +51,9 @@ impl DiskCall {
         let (number, arguments @ [first, second, third, .., sixth]) =
             (notification.data.nr.into(), notification.data.args);
         if let Some((_, descriptor)) = WRITES.iter().find(|(write, _)| *write == number) {
-            if is_full && unless_gone(caller.is_on_disk(arguments[*descriptor]))? == Some(true) {
+            if !full_files.is_empty()
+                && unless_gone(caller.is_among(arguments[*descriptor], full_files))? == Some(true)
+            {
                 return Ok(Self::RefusedWrite);
             }
             if number != libc::SYS_pwritev2 || sixth as i32 & SYNCING_WRITE == 0 {
@@ -92,12 +100,14 @@ impl Caller<'_> {
         store.filter(|_| found.is_file() || found.is_dir()).map(|id| Ok(scope(id, open(&link)?))).transpose()
     }
 
-    fn is_on_disk(&self, descriptor: u64) -> Result<bool> {
+    /// Whether a descriptor is that of a file on the node's disk which matches one of `patterns`.
+    fn is_among(&self, descriptor: u64, patterns: &[GlobMatcher]) -> Result<bool> {
         let link = self.proc.join(format!("fd/{}", descriptor as i32));
-        let found = fs::metadata(&link)?;
+        let (found, path) = (fs::metadata(&link)?, fs::read_link(&link)?);
+        let is_on_disk =
+            self.stores.locate(Some(found.dev()), &path).is_some_and(|id| self.stores.is_on_disk(id));
         // The path of a `memfd` begins with a slash too, but it has no name in any directory.
-        let store = self.stores.locate(Some(found.dev()), &fs::read_link(&link)?);
-        Ok(found.is_file() && found.nlink() > 0 && store.is_some_and(|id| self.stores.is_on_disk(id)))
+        Ok(found.is_file() && found.nlink() > 0 && is_on_disk && patterns.iter().any(|it| it.is_match(&path)))
     }
 
     /// The ranges of files that are mapped, shared, at some addresses.

@@ -36,14 +36,16 @@ pub use syncs::Health;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DiskRequest {
     /// Intercept the syncs of every program that starts from now on. `Set`, `Count` and `LosePower` need this first, and
-    /// `SetFull` needs the writes too.
+    /// `Fill` needs the writes too.
     Intercept {
         with_writes: bool,
     },
     /// Count what the node's files hold now as installed, and as synced.
     Prepared,
     Set(Health),
-    SetFull(bool),
+    /// Refuse the writes to the files that match a pattern, or to all.
+    Fill(Option<String>),
+    FreeSpace,
     /// Count the syncs that the current health has affected, and the writes that a full disk has refused.
     Count,
     /// Cut the power, and discard what was not synced. With a seed, a random part of that is kept.
@@ -136,7 +138,12 @@ impl Disk {
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match request {
             DiskRequest::Intercept { with_writes } => self.syncs = Some(Syncs::intercept(with_writes)?),
-            DiskRequest::SetFull(is_full) => syncs?.refused_writes = is_full.then_some(0),
+            DiskRequest::Fill(file) => {
+                let (syncs, pattern) = (syncs?, file_pattern(file.as_deref().unwrap_or("/**")));
+                syncs.full_files.push(pattern.map_err(anyhow::Error::msg)?);
+                syncs.refused_writes = 0;
+            }
+            DiskRequest::FreeSpace => syncs?.full_files.clear(),
             DiskRequest::Prepared => {
                 power.save_prepared_network()?;
                 self.save_installed()?;
@@ -145,7 +152,7 @@ impl Disk {
             DiskRequest::Count => {
                 let syncs = syncs?;
                 (response.syncs, response.missed) = (syncs.affected, syncs.untracked_writer(stores));
-                response.refused_writes = syncs.refused_writes.unwrap_or(0);
+                response.refused_writes = syncs.refused_writes;
             }
             DiskRequest::TakeCopies(file) => self.corruption.take_copies(files(stores, file)?)?,
             DiskRequest::Corrupt { file, how, seed } => {

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use globset::GlobMatcher;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -37,8 +38,10 @@ pub struct Syncs {
     held: VecDeque<PendingSync>,
     /// How many syncs the current health has affected.
     pub affected: usize,
-    /// While the disk is full, how many writes it has refused.
-    pub refused_writes: Option<usize>,
+    /// The patterns of the files that are on a full disk.
+    pub full_files: Vec<GlobMatcher>,
+    /// How many writes have been refused since a disk last became full.
+    pub refused_writes: usize,
     /// Why the durable view may lack something, so that a loss of power would be unfair.
     pub tracking_error: Option<String>,
     /// Whether a file has ever been opened so that its writes sync themselves.
@@ -49,7 +52,8 @@ impl Syncs {
     pub fn intercept(with_writes: bool) -> Result<Self> {
         Ok(Self {
             listener: Listener::install(with_writes)?,
-            refused_writes: None,
+            full_files: Vec::new(),
+            refused_writes: 0,
             health: Health::Healthy,
             held: VecDeque::new(),
             affected: 0,
@@ -72,9 +76,9 @@ impl Syncs {
     /// Receives one intercepted call. The source must be readable.
     pub fn receive(&mut self, stores: &mut Stores, watchdog: Option<&mut Watchdog>) {
         let Some(notification) = self.listener.receive() else { return };
-        let outcome = match DiskCall::read(&notification, stores, self.refused_writes.is_some()) {
+        let outcome = match DiskCall::read(&notification, stores, &self.full_files) {
             Ok(DiskCall::RefusedWrite) => {
-                self.refused_writes = self.refused_writes.map(|count| count + 1);
+                self.refused_writes += 1;
                 return self.listener.reply(notification.id, FilterReply::Fail(Errno::ENOSPC));
             }
             Ok(DiskCall::WatchdogControl) => {

@@ -8,7 +8,7 @@ use super::process;
 use crate::agent::disk::{DiskRequest, DiskResponse, Health};
 use crate::agent::protocol::{ProcessRequest, Request};
 use crate::fault::disk::{Damage, DiskFault, DiskHeal};
-use crate::fault::{Action, Change, ChangeId, Fault, Heal, Length};
+use crate::fault::{Action, Change, ChangeId, Fault, FaultKind, Heal, Length};
 use crate::model::text::{counted, excerpt};
 use crate::model::{Node, duration};
 use crate::nemesis::context::Nemesis;
@@ -34,7 +34,7 @@ pub async fn inject(
         DiskFault::Wipe {} | DiskFault::CorruptFile { .. } => {
             Some(Request::Process(ProcessRequest::Crash, None))
         }
-        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} | DiskFault::FillDisk {} => None,
+        DiskFault::StallDisk { .. } | DiskFault::FailDisk {} | DiskFault::FillDisk { .. } => None,
     };
     if let Some(request) = crash {
         process::crash(nemesis, nodes.clone(), &None, request).await?;
@@ -53,7 +53,7 @@ pub async fn inject(
         DiskFault::Wipe {} => {
             reverted(&change.nodes, &send(nemesis, &change.nodes, DiskRequest::Wipe).await?)
         }
-        DiskFault::FillDisk {} => fill(nemesis, &change.nodes).await?,
+        DiskFault::FillDisk { file } => fill(nemesis, &change.nodes, file).await?,
         DiskFault::CorruptFile { file, how } => {
             corrupt(nemesis, &change.nodes, file, how.unwrap_or_default()).await?
         }
@@ -70,10 +70,20 @@ pub async fn inject(
 }
 
 pub async fn heal(nemesis: &Nemesis<'_>, heal: &DiskHeal, nodes: Vec<Node>) -> Result<Option<ChangeId>> {
+    if *heal == DiskHeal::FreeSpace {
+        let counts = send(nemesis, &nodes, DiskRequest::Count).await?;
+        nemesis.note_late_landings("a write failed later on", |active| {
+            active.fault.kind() == FaultKind::DiskFull
+                && nodes
+                    .iter()
+                    .zip(&counts)
+                    .any(|(node, count)| *node == active.node && count.refused_writes > 0)
+        });
+    }
     let change = nemesis.journal.begin(Change::new(Action::Heal(Heal::Disk(heal.clone())), nodes));
     let (request, seen) = match heal {
         DiskHeal::RestoreSyncs => (DiskRequest::Set(Health::Healthy), "syncs work again"),
-        DiskHeal::FreeSpace => (DiskRequest::SetFull(false), "writes work again"),
+        DiskHeal::FreeSpace => (DiskRequest::FreeSpace, "writes work again"),
         DiskHeal::RepairFiles => {
             (DiskRequest::Repair, "the node had accepted the damage, which therefore stays")
         }
@@ -113,8 +123,8 @@ async fn corrupt(
 }
 
 /// The fault lands when it meets a write of the system's own, and is in force even if none comes.
-async fn fill(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Seen> {
-    send(nemesis, nodes, DiskRequest::SetFull(true)).await?;
+async fn fill(nemesis: &Nemesis<'_>, nodes: &[Node], file: &Option<String>) -> Result<Seen> {
+    send(nemesis, nodes, DiskRequest::Fill(file.clone())).await?;
     let refused = |responses: &[DiskResponse]| {
         responses.iter().any(|response| response.refused_writes > 0).then(|| Ok("a write failed".to_owned()))
     };

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::process;
 use crate::agent::protocol::{Configuration, Request};
 use crate::fault::machine::{DnsFailure, MachineFault, MachineHeal};
-use crate::fault::{Action, Change, ChangeId, Fault, Heal, Length};
+use crate::fault::{Action, Change, ChangeId, Fault, FaultKind, Heal, Length};
 use crate::model::text::listed;
 use crate::model::{Node, duration};
 use crate::nemesis::context::{Nemesis, Victims};
@@ -46,6 +46,7 @@ pub async fn inject(
             change_version(nemesis, fault, victims, *rolling == Some(true)).await
         }
         MachineFault::FailDns { how, delay } => {
+            note_late_lookups(nemesis);
             let (workload, change) = (nemesis.workload, begin(nemesis, fault, &nodes));
             let real_delay =
                 delay.map_or(Duration::ZERO, |it| it.duration(workload.failover).div_f64(workload.speed));
@@ -72,10 +73,22 @@ pub fn heal(
     heal @ MachineHeal::RestoreDns: &MachineHeal,
     nodes: Vec<Node>,
 ) -> Option<ChangeId> {
+    note_late_lookups(nemesis);
     let change = nemesis.journal.begin(Change::new(Action::Heal(Heal::Machine(heal.clone())), nodes));
     change.nodes.iter().for_each(|node| nemesis.network.dns().set_fault(node, None));
     nemesis.journal.end(&change, Ok("lookups are answered again".to_owned()));
     Some(change.id)
+}
+
+/// Only the latest fault of a node's DNS is in force, so only that one can have met its lookups.
+fn note_late_lookups(nemesis: &Nemesis<'_>) {
+    let in_force =
+        nemesis.state(|state| Vec::from_iter(state.visible().map(|it| (it.change.id, it.node.clone()))));
+    nemesis.note_late_landings("it met a lookup later on", |active| {
+        active.fault.kind() == FaultKind::Dns
+            && in_force.contains(&(active.change.id, active.node.clone()))
+            && nemesis.network.has_affected_lookup(&active.node)
+    });
 }
 
 fn begin(nemesis: &Nemesis<'_>, fault: &MachineFault, nodes: &[Node]) -> Arc<Change> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::agent::protocol::Request;
 use crate::fault::network::{Connectivity, Cut, End, LinkEffect, NetworkFault};
-use crate::fault::{Action, ActiveFault, Change, ChangeId, Fault, Heal, Impact};
+use crate::fault::{Action, ActiveFault, Change, ChangeId, Fault, FaultKind, Heal, Impact};
 use crate::model::{Node, duration};
 use crate::nemesis::context::{Nemesis, Scope, Victims};
 use crate::workload::CLIENTS_IP;
@@ -95,6 +95,11 @@ fn take_replugged(nemesis: &mut Nemesis<'_>) -> Vec<Node> {
 /// Heals the links in a scope as one change, whose `nodes` are those that are no longer the target of any network
 /// fault. The system may be backing off, so each healed link is tested with a datagram of ours.
 pub async fn heal(nemesis: &mut Nemesis<'_>, scope: Scope<'_>) -> Result<Option<ChangeId>> {
+    nemesis.note_late_landings("it met frames later on", |active| {
+        let rule =
+            nemesis.rules.get(&active.change.id).filter(|_| active.fault.kind() != FaultKind::LinkDown);
+        rule.is_some_and(|(id, _)| nemesis.network.has_affected(*id))
+    });
     let mut lifted = Vec::new();
     for (fault, (id, rule)) in &mut nemesis.rules {
         let is_in_scope = |(from, to): &(End, End)| match scope {

@@ -45,6 +45,14 @@ async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
     Ok(lines.filter(|line| line["process"] == "nemesis").collect())
 }
 
+fn read_back(lines: &[Value]) -> History {
+    let header = json!({"format": 1, "nodes": ["n1", "n2", "n3", "n4", "n5"], "failover": "1s", "run": {}});
+    let file = String::from_iter([header].iter().chain(lines).map(|line| format!("{line}\n")));
+    let mut saved = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut saved, file.as_bytes()).unwrap();
+    History::open(&saved).unwrap()
+}
+
 /// Each completed change and each note after the start of the first round, in a few words.
 async fn play(simulation: &Simulation, steps: &str) -> Vec<String> {
     let lines = try_play(simulation, steps).await.unwrap();
@@ -144,6 +152,48 @@ async fn a_fault_that_does_not_land_is_healed_tried_three_times_and_reported() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fault_that_meets_its_first_frame_only_after_a_later_step_lands_then() {
+    let idle = Simulation { is_idle: true, ..Simulation::default() };
+    let steps = "drop-connections = 'n2' \n crash = 'n1'";
+    assert_eq!(
+        play(&idle, steps).await,
+        ["partition n2 fail", "crash n1", "landed", "heal n2", "restart n1"]
+    );
+    let history = read_back(&try_play(&idle, steps).await.unwrap());
+    assert_eq!(history.nemesis.landed_faults().count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_quorum_follows_the_members_and_a_removed_node_holds_no_role() {
+    let steps = "remove-member = ['n4', 'n5'] \n crash = 'followers'";
+    let history = read_back(&try_play(&Simulation::default(), steps).await.unwrap());
+    let quorums = history.nemesis.changes.iter().filter_map(|change| match &change.action {
+        Action::Reconfigure(membership) => Some((membership.members.len(), membership.quorum)),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(quorums), [(4, 3), (3, 2), (4, 3), (5, 3)]);
+    assert!(play(&Simulation::default(), steps).await.contains(&"crash n2 n3".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_in_doubt_blocks_other_changes_and_is_settled_before_the_node_is_wiped() {
+    // A command is tried twice a failover, for 20 s.
+    let failing = Simulation { failing_commands: 40.into(), ..Simulation::default() };
+    assert_eq!(
+        play(&failing, "remove-member = 'n5' \n remove-member = 'n4'").await[..7],
+        [
+            "reconfigure n5 fail",
+            "remove-member n5 fail",
+            "skip n4",
+            "reconfigure n5",
+            "crash n5",
+            "reconfigure n5",
+            "restart n5"
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_agent_ends_the_plan_with_its_error() {
     let broken = Simulation { has_lost_agents: true, ..Simulation::default() };
     assert_eq!(try_play(&broken, "crash = 'n1'").await.unwrap_err().to_string(), "the agent has gone");
@@ -171,12 +221,7 @@ async fn every_sampled_fault_lands_is_healed_and_is_read_back_from_the_history()
         assert!(simulation.paused.borrow().is_empty() && simulation.down.borrow().is_empty(), "{text}");
         assert!(simulation.rules.borrow().iter().all(|rule| rule.links.is_empty()), "{text}");
 
-        let header =
-            json!({"format": 1, "nodes": ["n1", "n2", "n3", "n4", "n5"], "failover": "1s", "run": {}});
-        let file = String::from_iter([header].iter().chain(&lines).map(|line| format!("{line}\n")));
-        let mut saved = tempfile::NamedTempFile::new().unwrap();
-        std::io::Write::write_all(&mut saved, file.as_bytes()).unwrap();
-        let history = History::open(&saved).unwrap();
+        let history = read_back(&lines);
         let is_recorded = history.nemesis.landed_faults().any(|change| change.kind() == Some(fault.kind()));
         recorded.extend(is_recorded.then(|| step.verb()));
         let mut state = history.initial_state();

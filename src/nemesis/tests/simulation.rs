@@ -24,6 +24,10 @@ pub struct Simulation {
     pub rules: RefCell<Vec<Rule>>,
     /// No frame meets a rule, so network faults do not land.
     pub is_silent: bool,
+    /// No frame meets a rule until a node is down.
+    pub is_idle: bool,
+    /// How many more commands fail.
+    pub failing_commands: Cell<u32>,
     /// No leader is ever elected.
     pub never_elects: bool,
     /// Every request to an agent fails.
@@ -88,7 +92,8 @@ impl Simulation {
                 false
             }
             Request::Process(ProcessRequest::Status, _) => {
-                response.exit = Some(Ok(()));
+                let fails = self.failing_commands.replace(self.failing_commands.get().saturating_sub(1)) > 0;
+                response.exit = Some(if fails { Err("failed".to_owned()) } else { Ok(()) });
                 false
             }
             // Any other request, such as that of a new fault, is reported to have reached one process.
@@ -144,7 +149,7 @@ impl NetworkControl for Simulation {
     }
 
     fn has_affected(&self, _: RuleId) -> bool {
-        !self.is_silent
+        !self.is_silent && (!self.is_idle || !self.down.borrow().is_empty())
     }
 
     fn lift_links(&self, lifted: &[(RuleId, (End, End))]) -> Duration {
