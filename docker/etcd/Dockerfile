@@ -4,7 +4,7 @@
 ARG BASE=debian:bookworm-slim
 FROM $BASE
 RUN apt-get update \
- && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends etcd-server \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends etcd-server etcd-client \
  && rm -rf /var/lib/apt/lists/*
 USER etcd
 ENTRYPOINT ["etcd"]

@@ -89,7 +89,9 @@ impl Machine {
             .map(Watchdog::create)
             .transpose()
             .context("cannot make /dev/watchdog")?;
-        (self.disk.data_dirs, self.disk.shared_dir) = (equipment.data_dirs, equipment.shared_dir);
+        // The kernel lists mounts by their real paths.
+        self.disk.data_dirs = equipment.data_dirs.iter().map(fs::canonicalize).collect::<Result<_, _>>()?;
+        self.disk.shared_dir = equipment.shared_dir.map(fs::canonicalize).transpose()?;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::group::{Group, invoked_in};
 use super::intervals::{IntervalSet, intersection};
 use super::reign;
-use crate::history::Call;
+use crate::history::{Call, Phase};
 
 /// For how much of `window`, from the first claim on, nodes said no and none was seen to lead. It is `None` if no probe
 /// was answered.
@@ -29,12 +29,15 @@ pub fn duration(group: &Group, window: Range<u64>) -> Option<u64> {
 }
 
 /// When one node may have led: from each yes to its next answer, if that is a yes too. A silence in which
-/// another was elected does not count, since a paused leader says yes once more when it wakes.
+/// another was elected does not count, since a paused leader says yes once more when it wakes. Nor does one
+/// in which the node refused a probe.
 fn claiming_intervals(group: &Group, probes: &[&Call]) -> Vec<Range<u64>> {
     let elections = |time| group.tenures.partition_point(|tenure| tenure.first.completed < time);
     let replaced = |a: &Call, b: &Call| {
+        let has_refused =
+            || invoked_in(probes, a.completed..b.invoked).iter().any(|it| it.outcome == Phase::Fail);
         b.completed.saturating_sub(a.completed) > group.silence
-            && elections(a.completed.saturating_add(1)) < elections(b.completed)
+            && (elections(a.completed.saturating_add(1)) < elections(b.completed) || has_refused())
     };
     let extent = |run: &[&Call]| run[0].invoked..run.iter().fold(0, |end, yes| end.max(yes.completed));
     reign::map_streaks(probes, |a, b| !replaced(a, b), extent)

@@ -39,7 +39,7 @@ pub struct Period {
     pub cut_off: Vec<bool>,
     /// Whether each node has certainly lost its quorum or its store.
     pub stranded: Vec<bool>,
-    /// Whether a process of each node may be paused.
+    /// Whether a process of each node may be paused, for a while or again and again by a throttle.
     pub paused: Vec<bool>,
     /// Whether each node's disk may stall, fail, be full or hold a damaged file.
     pub failing_disks: Vec<bool>,
@@ -97,7 +97,10 @@ impl Period {
             || state.faults.iter().any(steps_a_store);
         let may_move_lead = may_depose || may_have(Impact::WallClock);
         let is_paused = |node: &Node| {
-            state.faults.iter().any(|it| it.node == *node && matches!(it.impact, Impact::Paused(_)))
+            state.faults.iter().any(|it| {
+                it.node == *node
+                    && (matches!(it.impact, Impact::Paused(_)) || it.fault.kind() == FaultKind::SlowCpu)
+            })
         };
         let is_hidden =
             all().any(|node| state.is_candidate(node) && !worst.reachable[node] && best.can_lead(node));
@@ -106,7 +109,7 @@ impl Period {
         let is_undisturbed = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
         let has_failing_disk = |node: &Node| {
             let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
-            state.exemption(node) == Some(Exemption::Corrupted)
+            state.corrupted.contains(node)
                 || node_faults
                     .any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
         };

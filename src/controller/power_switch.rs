@@ -45,6 +45,12 @@ async fn switch(
     let node = &node.ok_or_else(|| (StatusCode::NOT_FOUND, format!("there is no such node; {USAGE}")))?.name;
     match (method, action.parse()) {
         (Method::GET, _) if action.is_empty() => {}
+        (Method::POST, Ok(_)) if !journal.with_observer(|observer, _| observer.launched.contains(node)) => {
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("{node} has not been started yet; try again"),
+            ));
+        }
         (Method::POST, Ok(action)) => {
             let by = addresses.iter().find(|node| node.ip == sender).map(|node| node.name.clone());
             let by =

@@ -65,6 +65,8 @@ impl Startup<'_> {
         self.cluster
             .request(&self.workload.nodes()[members.clone()], &Request::Process(ProcessRequest::Start, None))
             .await?;
+        self.journal
+            .observe(|observer| observer.launched.extend(self.workload.nodes().drain(members.clone())));
         for step in setup {
             self.retry(members.clone(), "take its [[setup]]", step, clients).await;
         }

@@ -57,6 +57,8 @@ pub enum Action {
     Heal(Heal),
     /// The members or the quorum change.
     Reconfigure(Membership),
+    /// Nodes that are no members are wiped, so that they can join as new ones.
+    Replace,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,9 +79,12 @@ impl Change {
     pub fn fault(&self) -> Option<&Fault> {
         match &self.action {
             Action::Inject(fault) | Action::Fire(fault) => Some(fault),
-            Action::Start | Action::Arm(_) | Action::Disarm | Action::Heal(_) | Action::Reconfigure(_) => {
-                None
-            }
+            Action::Start
+            | Action::Arm(_)
+            | Action::Disarm
+            | Action::Heal(_)
+            | Action::Reconfigure(_)
+            | Action::Replace => None,
         }
     }
 
@@ -139,6 +144,7 @@ impl Change {
             Action::Inject(fault) | Action::Fire(fault) => fault.describe(&context),
             Action::Heal(heal) => heal.describe(&context),
             Action::Start => plain("start", format!("{nodes} {was} started.")),
+            Action::Replace => plain("replace", format!("{nodes} {was} wiped, to join as new.")),
             Action::Arm(fault) => {
                 let Description { label, summary, .. } = fault.describe(&context);
                 let sentence = format!("A fault was armed: {summary}.");

@@ -114,6 +114,8 @@ pub struct ClusterState {
     pub(super) unhealed_networks: Vec<Connectivity>,
     pub(super) not_running: Vec<NotRunning>,
     exemptions: BTreeMap<Node, Exemption>,
+    /// The nodes that have been given a damaged file.
+    pub corrupted: BTreeSet<Node>,
 }
 
 impl ClusterState {
@@ -132,6 +134,7 @@ impl ClusterState {
             network: Connectivity::default(),
             unhealed_networks: Vec::new(),
             exemptions: BTreeMap::new(),
+            corrupted: BTreeSet::new(),
         }
     }
 
@@ -187,7 +190,7 @@ impl ClusterState {
                 self.memberships.push(membership.clone());
                 self.exempt(&self.non_members(membership), Exemption::PerhapsRemoved);
             }
-            Action::Heal(_) | Action::Disarm => {}
+            Action::Heal(_) | Action::Disarm | Action::Replace => {}
         }
     }
 
@@ -231,6 +234,12 @@ impl ClusterState {
         }
         if change.kind() == Some(FaultKind::Corruption) {
             self.exempt(&change.nodes, Exemption::Corrupted);
+            self.corrupted.extend(change.nodes.iter().cloned());
+        }
+        if change.action == Action::Replace {
+            // What happened to the old disk no longer excuses the node.
+            self.exemptions.extend(change.nodes.iter().map(|node| (node.clone(), Exemption::Removed)));
+            self.corrupted.retain(|node| !change.nodes.contains(node));
         }
         if let Action::Reconfigure(membership) = &change.action {
             let is_pending = |other: &Membership| {
@@ -298,6 +307,14 @@ impl ClusterState {
 
     pub fn has(&self, node: &Node, impact: &Impact) -> bool {
         self.unhealed().any(|active| active.node == *node && active.impact == *impact)
+    }
+
+    /// The last change by which a node or a watchdog has switched a node off, if nothing else keeps it down.
+    pub fn powered_off_by(&self, node: &Node) -> Option<ChangeId> {
+        let down =
+            self.unhealed().filter(|active| active.node == *node && active.impact == Impact::Down(None));
+        let cuts = down.map(|active| active.change.by.as_ref().map(|_| active.change.id));
+        cuts.collect::<Option<Vec<_>>>()?.pop()
     }
 
     /// Whether the node as a whole is neither paused nor down.

@@ -45,6 +45,11 @@ impl Runtime {
         let is_copied_in = |name: &str| {
             name == "dethrone" || source.dir.as_ref().is_some_and(|dir| Path::new(name).starts_with(dir))
         };
+        if self == Self::Sandbox
+            && let Some(why) = workload.members.iter().find_map(|member| sandbox::unfit_dir(member, workload))
+        {
+            return Some(why);
+        }
         let mut programs = workload
             .containers()
             .flat_map(|member| member.programs.iter().map(move |program| (member, program)));

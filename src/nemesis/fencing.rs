@@ -9,7 +9,7 @@ use super::context::Nemesis;
 use super::injector::process;
 use crate::agent::protocol::Request;
 use crate::fault::process::{ProcessFault, ProcessHeal};
-use crate::fault::{Action, Change, ChangeId, Fault, Impact};
+use crate::fault::{Action, Change, ChangeId, Fault};
 use crate::journal::{PowerAction, PowerRequest};
 use crate::model::Node;
 
@@ -41,14 +41,8 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    /// The last change by which a node has been switched off, if nothing else keeps it down.
     fn powered_off_by(&self, node: &Node) -> Option<ChangeId> {
-        self.state(|state| {
-            let down =
-                state.unhealed().filter(|active| active.node == *node && active.impact == Impact::Down(None));
-            let cuts = down.map(|active| active.change.by.as_ref().map(|_| active.change.id));
-            cuts.collect::<Option<Vec<_>>>()?.pop()
-        })
+        self.state(|state| state.powered_off_by(node))
     }
 
     /// Starts a node that is still off because of `cut`.

@@ -172,6 +172,12 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             StepAction::Control(Control::ResetClock {}) => {
                 self.heal_targets(step, Heal::Clock(ClockHeal::Reset)).await?
             }
+            StepAction::Fault(Fault::Membership(_))
+                if self.nemesis.state(|state| state.memberships.len() > 1) =>
+            {
+                let why = "a change of members has failed, and may or may not have taken effect";
+                return Err(Incomplete::NoTarget(why.to_owned()));
+            }
             StepAction::Fault(fault) => {
                 let victims = self.begin_action(step).await?;
                 let change = self.nemesis.inject(fault, &victims).await?;

@@ -47,6 +47,8 @@ pub struct Observer {
     pool_claims: BTreeMap<Node, (Option<Epoch>, u64)>,
     lines: VecDeque<LogLine>,
     pub state: ClusterState,
+    /// The nodes whose programs have been started for the first time.
+    pub launched: BTreeSet<Node>,
     pub last_change: ChangeId,
     /// The kinds of fault that have landed.
     pub landed: BTreeSet<FaultKind>,
@@ -69,6 +71,7 @@ impl Observer {
             pool_claims: BTreeMap::new(),
             lines: VecDeque::new(),
             state,
+            launched: BTreeSet::new(),
             last_change: 0,
             landed: BTreeSet::new(),
             starved: Duration::ZERO,

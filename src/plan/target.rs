@@ -9,6 +9,8 @@ use strum::{Display, EnumIter, IntoEnumIterator};
 use crate::model::{Node, text};
 use crate::workload::Workload;
 
+const NO_ZONES: &str = r#"all nodes are in one zone; give the workload zones = ["a", "b", "c"]"#;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Role(Role),
@@ -112,8 +114,9 @@ impl Target {
             )
         });
         let nodes = workload.nodes().into_iter().map(|node| (node.to_string(), Self::Node(node)));
-        let zones =
-            zones(workload).map(|zone| (format!("zone:{zone}"), Self::Pool(nodes_in(workload, zone))));
+        let zones = zones(workload)
+            .filter(|_| workload.machines.has_zones)
+            .map(|zone| (format!("zone:{zone}"), Self::Pool(nodes_in(workload, zone))));
         let known =
             names.chain(pools).chain(leaders).chain(roles).chain(pool_leaders).chain(nodes).chain(zones);
         let known = Vec::from_iter(known);
@@ -122,6 +125,9 @@ impl Target {
                 |pool: &&str| workload.members.iter().any(|it| it.pool == *pool && !it.is_candidate);
             if let Some(pool) = word.strip_prefix("leader:").filter(is_support) {
                 return format!("nothing says who leads `{pool}`; give the workload a [pool.{pool}.probe]");
+            }
+            if word.starts_with("zone:") && !workload.machines.has_zones {
+                return NO_ZONES.to_owned();
             }
             let hint = text::suggest(word, known.iter().map(|(name, _)| name.as_str()));
             format!("`{word}` is no role, no node, no pool, and no name that an earlier step gave; {hint}")
@@ -200,7 +206,10 @@ pub fn lack(workload: &Workload, targets: &[Target], fewest_nodes: usize) -> Opt
     if zones(workload).len() < 2
         && roles.clone().any(|role| matches!(role, Role::LeadersZone | Role::AnyZone))
     {
-        return Some("all nodes are in one zone; give the workload zones = [\"a\", \"b\", \"c\"]".to_owned());
+        return Some(NO_ZONES.to_owned());
+    }
+    if workload.member_commands.is_none() && roles.clone().any(|role| *role == Role::Removed) {
+        return Some("no node of this workload is ever removed; give it a [members]".to_owned());
     }
     // Only a cluster of one, which has no support node, can have too few nodes but enough candidates.
     let needed =

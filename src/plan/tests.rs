@@ -294,3 +294,27 @@ fn a_plan_in_order_plays_each_round_once_whatever_the_seed_and_the_time() {
         assert_eq!(Vec::from_iter(std::iter::from_fn(play)), [0, 1, 2, 3, 4], "though no fault lands");
     }
 }
+
+#[test]
+fn a_step_that_the_workload_cannot_support_is_refused_with_what_to_add() {
+    for (first_line, step, advice) in [
+        ("", "remove-member = 'follower'", "give it a [members]"),
+        ("", "upgrade = 'all'", "give it an [upgrade]"),
+        ("upgrade.params.timeout_ms = 300", "rollback = 'all'", "changes nothing"),
+        ("", "crash = 'zone:leader'", "give the workload zones"),
+        ("zones = ['a', 'b']", "crash = 'zone:c'", "did you mean"),
+        ("", "throttle-cpu = 'n1'", "as in share = 0.1"),
+        ("", "throttle-cpu = 'n1', share = 10", "from 0.01 to 0.99"),
+        ("", "slow = 'n1', bandwidth = '100'", "in kB/s, MB/s"),
+        ("", "slow = 'n1', bandwidth = '1,5MB/s'", "in kB/s, MB/s"),
+        ("", "corrupt-file = 'n1', file = '../../etc/passwd'", "only the node's own files"),
+        ("", "fill-disk = 'n1', file = '[wal'", "write a pattern"),
+        ("", "fail-dns = 'n1', how = 'hang', delay = '1s'", "leave out"),
+    ] {
+        let error =
+            Plan::load(&source(&format!("step = [{{ {step} }}]")), &example(3, first_line), 0).unwrap_err();
+        assert!(error.0.contains(advice), "{step}: {}", error.0);
+    }
+    let error = Plan::load(&source("step = [{ change-address = 'n1' }]"), &example(101, ""), 0).unwrap_err();
+    assert!(error.0.contains("up to 100 nodes"), "{}", error.0);
+}

@@ -9,6 +9,9 @@ use crate::model::duration::{exact, format_length};
 use crate::model::text::{self, counted, excerpt, listed};
 use crate::model::{OwnKind, Promises, Property};
 
+/// The verdict's line names this many kinds of fault for one reason. `result.json` has them all.
+const MAX_LEFT_OUT_KINDS: usize = 6;
+
 /// The value after a prefix, or an empty string if there is no value.
 pub fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{prefix}{value}")).unwrap_or_default()
@@ -38,7 +41,7 @@ pub fn conclusion(findings: &Findings) -> String {
     let (all, mut seen) = (&findings.left_out, HashSet::new());
     let by_reason = all.iter().filter(|first| seen.insert(&first.why)).map(|first| {
         let kinds = all.iter().filter(|other| other.why == first.why).map(|other| other.kind.as_str());
-        format!("{} ({})", Vec::from_iter(kinds).join(", "), excerpt(&first.why, 200))
+        format!("{} ({})", listed(kinds, MAX_LEFT_OUT_KINDS), excerpt(&first.why, 200))
     });
     format!("{reason}. Left out: {}", Vec::from_iter(by_reason).join("; "))
 }

@@ -81,6 +81,19 @@ impl Workload {
         Ok(())
     }
 
+    /// Shows the requests and commands of every node where the others are now. Their programs stay as they were started.
+    pub fn refresh_scopes(&self) -> Result<(), ConfigError> {
+        let situation = self.roster.situation();
+        let versions = [self.in_situation(&situation, false)?, self.in_situation(&situation, true)?];
+        for (position, member) in self.members.iter().enumerate() {
+            let fresh = &versions[usize::from(situation.upgraded.contains(&member.name))].members[position];
+            let member =
+                Member { scope: fresh.scope.clone(), ..Member::clone(&self.roster.member(position)) };
+            self.roster.replace(position, member, situation.clone());
+        }
+        Ok(())
+    }
+
     /// The quorum of a cluster that lacks these candidates.
     pub fn quorum_without(&self, removed: &[Node]) -> Result<usize, ConfigError> {
         let situation = Situation { removed: removed.iter().cloned().collect(), ..Situation::default() };

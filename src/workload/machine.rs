@@ -18,7 +18,6 @@ const DEFAULT_ZONE: &str = "default";
 /// The second address of the node at 10.77.0.N is this much higher.
 pub const SPARE_ADDRESS_OFFSET: u8 = 100;
 
-/// A directory of the workload's may neither lie in one of these nor hide one.
 const RESERVED: [&str; 7] =
     ["/proc", "/sys", "/dev", DATA_DIR, "/.dethrone", "/etc/hosts", "/etc/resolv.conf"];
 
@@ -26,6 +25,7 @@ const RESERVED: [&str; 7] =
 #[derive(Debug)]
 pub struct Machines {
     pub shared_dir: Option<PathBuf>,
+    pub has_zones: bool,
     pub zone_delay: Option<Duration>,
     pub has_ipv6: bool,
     pub has_watchdog: bool,
@@ -39,9 +39,10 @@ impl Machines {
         scope: &Variables,
         failover: Duration,
     ) -> Result<Self, ConfigError> {
+        let has_zones = file.zones.is_some() || file.pool.values().any(|pool| pool.zones.is_some());
         let zone_delay = parse_duration(source, &file.zone_delay)?;
         source.take_optional(&file.zone_delay, |text| match () {
-            () if file.zones.is_none() => Err("there are no zones; add zones = [\"a\", \"b\"]".to_owned()),
+            () if !has_zones => Err("there are no zones; add zones = [\"a\", \"b\"]".to_owned()),
             // Checks assume that a frame on a healthy link arrives well within a failover.
             () if zone_delay > Some(failover / 4) => Err(format!(
                 "`{text}` is more than a quarter of `failover`; shorten it, or lengthen `failover`"
@@ -52,6 +53,7 @@ impl Machines {
             source.take_optional(&file.shared, |path| directory(source, &render(path, scope)?))?;
         Ok(Self {
             shared_dir,
+            has_zones,
             zone_delay,
             has_ipv6: file.ipv6,
             has_watchdog: variant.watchdog.unwrap_or(file.watchdog),
@@ -88,6 +90,11 @@ pub(super) fn data_dirs(
     Ok(dirs)
 }
 
+/// The path that every node needs, and that a directory of the workload's would hide or lie in, if there is one.
+pub fn reserved_path_near(dir: &Path) -> Option<&'static str> {
+    RESERVED.into_iter().find(|reserved| dir.starts_with(reserved) || Path::new(reserved).starts_with(dir))
+}
+
 fn directory(source: &Source, text: &str) -> Result<PathBuf, String> {
     let path = PathBuf::from_iter(Path::new(text).components());
     if !path.is_absolute()
@@ -99,9 +106,7 @@ fn directory(source: &Source, text: &str) -> Result<PathBuf, String> {
     if path.starts_with(DATA_DIR) {
         return Err(format!("`{text}` is in `node.dir`, which is the node's own already; name another path"));
     }
-    if let Some(reserved) =
-        RESERVED.iter().find(|it| path.starts_with(it) || Path::new(it).starts_with(&path))
-    {
+    if let Some(reserved) = reserved_path_near(&path) {
         return Err(format!("`{text}` overlaps {reserved}, which every node needs; name another directory"));
     }
     if source.dir.as_ref().is_some_and(|dir| dir.starts_with(&path)) {
@@ -131,6 +136,9 @@ pub(super) fn zones(source: &Source, file: &File, own: &Pool) -> Result<Vec<Stri
 pub(super) fn services(source: &Source, pool: &Pool) -> Result<BTreeMap<String, u16>, ConfigError> {
     let service = |(name, port): (_, &u16)| {
         source.take(name, |name: &String| {
+            if *port == 0 {
+                return Err("a port is from 1 to 65535".to_owned());
+            }
             let name = name.trim_start_matches('_');
             label(name).map(|()| (name.to_lowercase(), *port))
         })

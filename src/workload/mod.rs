@@ -40,7 +40,7 @@ pub use command::{Command, MemberCommands};
 pub use file::Witness;
 pub use image::{Build, Image};
 pub use load::Outline;
-pub use machine::{DATA_DIR, Machines, SPARE_ADDRESS_OFFSET};
+pub use machine::{DATA_DIR, Machines, SPARE_ADDRESS_OFFSET, reserved_path_near};
 pub use member::{CLIENTS_IP, Member, Program, Start};
 pub use needs::{HostNeed, is_installed, search_path};
 pub use own_checks::{Checker, Condition, Invariant};
@@ -245,5 +245,7 @@ impl Workload {
     }
 }
 
+#[cfg(test)]
+mod machine_tests;
 #[cfg(test)]
 pub(crate) mod tests;

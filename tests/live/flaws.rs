@@ -131,17 +131,26 @@ fn an_addition_reveals_a_quorum_that_never_grows_again() {
 }
 
 #[test]
+fn no_leader_is_required_of_one_member_out_of_two() {
+    need!("sandbox", "/usr/bin/python3");
+    let steps =
+        format!("{{ remove-member = 'follower' }}, {{ crash = 'leader' }}, {{ sleep = '9s' }}, {FAILOVER}");
+    run("", "none", &steps, 1).exits(0);
+}
+
+#[test]
 fn an_upgrade_reveals_a_lock_that_has_another_name() {
     let steps = "{ upgrade = 'follower' }, { sleep = '3s' }";
     reveals("", "renames-the-lock", "one-leader-at-a-time", steps, ("upgrade", "restart"));
 }
 
 #[test]
-fn a_hunt_draws_a_tolerated_kind_and_shrinks_its_find_to_that_step() {
+fn a_hunt_plays_the_rounds_of_a_tolerated_kind() {
     need!("sandbox", "/usr/bin/python3");
     let work_dir = work_dir("");
     let workload = std::fs::read_to_string(work_dir.path("workload.toml")).unwrap();
     work_dir.write("workload.toml", &format!("tolerates = ['crash', 'dns']\n{workload}"));
-    let output = work_dir.dethrone("hunt . --set flaw=trusts-dns --speed 1 --jobs 4 --nodes 3").exits(1);
-    output.prints("no-unplanned-exits").prints("fail-dns = ");
+    let output =
+        work_dir.dethrone("hunt . --set flaw=trusts-dns --speed 1 --jobs 4 --nodes 3 --no-shrink").exits(1);
+    output.prints("no-unplanned-exits").prints("cannot resolve");
 }

@@ -26,6 +26,7 @@ mod nemesis;
 mod network;
 mod nodes;
 mod own_checks;
+mod pacemaker;
 mod page;
 mod power;
 mod registers;

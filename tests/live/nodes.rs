@@ -323,6 +323,51 @@ fn in_docker_an_upgrade_switches_the_image_and_keeps_the_volumes() {
 }
 
 #[test]
+fn a_directory_that_cannot_be_laid_over_the_hosts_files_is_refused_before_anything_starts() {
+    for (line, advice) in
+        [("data = ['/etc/passwd/x']", "/etc/passwd is a file"), ("shared = '/usr'", "would hide /usr/bin")]
+    {
+        with_script("sandbox", line, "").dethrone("run beacon.toml").exits(2).prints(advice);
+    }
+}
+
+#[test]
+fn a_shared_directory_behind_a_link_is_no_part_of_a_disk() {
+    need!("sandbox", "disks", "bash", "/var/run");
+    let script = "[ -e ran ] || touch /var/run/both/$HOSTNAME; touch ran; sync ran; while sleep 0.1; do echo sees $(ls /var/run/both); done";
+    let steps = format!("{}, {{ power-loss = 'n3' }}, {{ sleep = '500ms' }}", printed("n1", "n1 n2 n3"));
+    let work_dir = observe("sandbox", "shared = '/var/run/both'", script, &steps);
+    assert_eq!(work_dir.log_lines("n1", "sees").last().unwrap(), "sees n1 n2 n3");
+}
+
+#[test]
+fn a_node_that_the_plan_crashes_stays_down_though_it_was_fenced_first() {
+    need!("sandbox", "bash", "curl");
+    let top = "command.fence.run = ['curl', '-sfX', 'POST', '{{ power.url }}/n2/reboot']";
+    let steps = "{ command = 'fence', on = 'n1' }, { crash = 'n2' }, { sleep = '2s' }, { pause = 'n3' }";
+    let work_dir = observe("sandbox", top, "", steps);
+    let time = |f| work_dir.records(f, "ok")[0]["time"].as_u64().unwrap();
+    assert!(time("restart") > time("pause"));
+}
+
+#[test]
+fn damage_excuses_only_the_nodes_that_it_lands_on_and_those_even_after_a_wipe() {
+    need!("sandbox", "bash");
+    let script = "[ -e ran ] && kill -ABRT $$; touch ran; [ $HOSTNAME = n1 ] && echo data > only; sleep 600";
+    let work_dir = with_script("sandbox", "", script);
+    let pause = "{ sleep = '500ms' }";
+    let steps = format!(
+        "{{ wipe = 'n1' }}, {{ heal = 'all' }}, {pause}, {{ corrupt-file = ['n1', 'n2'], file = 'only' }}, {pause}"
+    );
+    work_dir.write("plan.toml", &format!("step = [{steps}]"));
+    work_dir.dethrone("run beacon.toml --nemesis plan.toml --duration 0s --promise recovers=false").exits(1);
+    let violations = work_dir.result()["properties"]["no-unplanned-exits"]["violations"].clone();
+    let summaries =
+        Vec::from_iter(violations.as_array().unwrap().iter().map(|it| &it["summary"].as_str().unwrap()[..5]));
+    assert_eq!(summaries, ["on n2"]);
+}
+
+#[test]
 fn zones_are_targets_and_the_links_between_them_are_slow_for_the_whole_run() {
     need!("sandbox");
     let work_dir = WorkDir::with_beacon("[process.main.env]\nWATCH = 'n1'\nGREETING = '{{ node.zone }}'");

@@ -2,6 +2,7 @@
 
 use crate::harness::{CommandOutput, NOBODY, WorkDir};
 use crate::machine::need;
+use crate::systems::assert_documented;
 
 const ADDRESS_AGENT: &str = "/usr/lib/ocf/resource.d/heartbeat/IPaddr2";
 const NSS_WRAPPER: &str = "/usr/lib/x86_64-linux-gnu/libnss_wrapper.so";
@@ -42,6 +43,7 @@ fn without_fencing_the_address_is_on_two_nodes() {
     need!("sandbox", "pacemakerd", "curl", ADDRESS_AGENT, NSS_WRAPPER);
     let work_dir = WorkDir::new();
     let command = "pacemaker --variant no-fencing --nemesis pause-leader --expect one-leader-at-a-time";
+    assert_documented(command);
     work_dir.dethrone(&format!("run {command} --duration 0s")).exits(0);
     assert_eq!(work_dir.result()["verdict"], "passed");
     assert!(work_dir.records("power-off", "ok").is_empty());

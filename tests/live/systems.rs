@@ -26,7 +26,7 @@ fn finds(command: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_documented(command: &str) {
+pub fn assert_documented(command: &str) {
     let page = std::fs::read_to_string(format!("{PROJECT}/docs/systems.md")).unwrap();
     assert!(page.contains(&format!("`{command}`")), "docs/systems.md lacks `{command}`");
 }
@@ -178,7 +178,7 @@ fn a_lock_lets_stale_work_reach_the_witness_unless_that_fences() {
 #[test]
 fn etcd_replaces_a_member_and_is_upgraded_and_rolled_back_under_faults() {
     need!("sandbox", "etcd", "etcdctl", OLDER_ETCD);
-    passes("etcd --nemesis replace-member");
+    passes("etcd --nemesis replace-member --promise epochs-never-regress=all");
     let work_dir = WorkDir::new();
     let mut run = work_dir.command(DETHRONE, "run etcd --nemesis rolling-rollback --duration 0s --set");
     CommandOutput::from(run.arg(format!("program={OLDER_ETCD}")).output().unwrap()).exits(0);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::content::WHOLE;
+use super::content::{Content, WHOLE};
 use super::durable::Durable;
 use super::image::DiskImage;
 use super::store::Store;
@@ -243,4 +243,33 @@ fn modes_owners_links_and_pipes_come_back() {
     assert_eq!((file.mode() & 0o777, file.uid(), file.ino()), (0o640, owner, other_name.ino()));
     assert_eq!(fs::read_link(fixture.path("sign")).unwrap(), PathBuf::from("nowhere"));
     assert!(pipe.file_type().is_fifo());
+}
+
+#[test]
+fn a_torn_file_has_all_that_was_synced_and_whole_sectors_of_the_rest() {
+    let (dir, mut fates) = (tempfile::tempdir().unwrap(), std::collections::BTreeSet::new());
+    let path = dir.path().join("log");
+    let content = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        Content::of(&File::open(&path).unwrap()).unwrap()
+    };
+    let (synced, newer) = (content(&[1; 700]), content(&[1; 3000]));
+    for seed in 0..200 {
+        let random = &mut <rand::rngs::ChaCha8Rng as rand::SeedableRng>::seed_from_u64(seed);
+        assert!(synced.torn(&synced, random).is_none());
+        synced.torn(&newer, random).unwrap().restore(&path).unwrap();
+        let bytes = fs::read(&path).unwrap();
+        assert_eq!(bytes[..700], [1; 700]);
+        let sectors = [&bytes[700..1024]].into_iter().chain(bytes[1024..].chunks(512));
+        let mut kept =
+            Vec::from_iter(sectors.map(|sector| sector.iter().min().zip(sector.iter().max()).unwrap()));
+        assert!(kept.iter().all(|(lowest, highest)| lowest == highest), "seed {seed}");
+        kept.dedup();
+        fates.insert((bytes.len() < 3000, kept.len().min(3), *kept[0].0));
+    }
+    // These are a prefix, a length with no data, and data after a gap.
+    assert!(
+        [(true, 1, 1), (false, 1, 0), (false, 3, 1)].iter().all(|fate| fates.contains(fate)),
+        "{fates:?}"
+    );
 }

@@ -54,8 +54,11 @@ impl Processes {
 
     fn throttle(&mut self, cycle: Option<DutyCycle>) -> Result<usize> {
         self.throttle = cycle.map(Throttle::new);
-        if cycle.is_none() || self.has_paused_program() {
+        if cycle.is_none() {
             return Ok(self.count_running(None));
+        }
+        if self.has_paused_program() {
+            return Ok(0);
         }
         let stopped = self.pause(None)?;
         self.resume(None).map(|_| stopped)

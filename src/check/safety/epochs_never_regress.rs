@@ -9,6 +9,7 @@ use crate::check::group::{Claim, Group, invoked_in, split_by};
 use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
+use crate::fault::Action;
 use crate::model::duration::format_moment;
 
 /// With `all`, the epoch in a no counts too.
@@ -18,7 +19,15 @@ pub fn check(group: &Group, all: bool) -> Outcome {
     let noes = noes.filter_map(|&probe| Some((probe.node, (probe, probe.epoch.as_deref()?))));
     let verb = if all { "reported" } else { "claimed" };
     let mut violations = Vec::new();
-    for (node, reports) in split_by(claims.chain(noes), |(node, _)| *node) {
+    // A member that has been replaced is another node under the same name.
+    let changes = &group.history.nemesis.changes;
+    let replacements = Vec::from_iter(changes.iter().filter(|change| change.action == Action::Replace));
+    let generation = |node, time| {
+        replacements.iter().filter(|change| change.began < time && change.affects(group.text(node))).count()
+    };
+    let reports =
+        split_by(claims.chain(noes), |(node, (call, _))| (*node, generation(*node, call.completed)));
+    for ((node, _), reports) in reports {
         let regressions = regression::find(reports.into_iter().map(|(_, report)| report).collect());
         violations.extend(regression::violations(regressions, |(earlier, high), (later, low)| {
             let (node, earlier, later) =

@@ -54,7 +54,7 @@ fn steady_writes_show_a_leader_but_one_that_waits_out_an_election_does_not() {
 }
 
 #[test]
-fn a_leader_that_is_silent_and_not_replaced_is_missing_only_if_it_never_returns() {
+fn a_leader_that_is_silent_and_not_replaced_is_missing_only_if_it_never_returns_or_refuses() {
     let mut script = Script::new(json!({}));
     assert_eq!(measures(&script).leaderless, None);
     says(&mut script, "n2", 10..3000, false, 1);
@@ -63,6 +63,8 @@ fn a_leader_that_is_silent_and_not_replaced_is_missing_only_if_it_never_returns(
     assert_eq!(measures(&script).leaderless, Some(1895 * MS));
     says(&mut script, "n1", 2700..2701, true, 1);
     assert_eq!(measures(&script).leaderless, Some(0));
+    script.call((1500, 1501), json!({"f": "probe", "node": "n1"}), json!({"type": "fail"}));
+    assert_eq!(measures(&script).leaderless, Some(1595 * MS), "a leader that refuses a probe is gone");
 }
 
 #[test]

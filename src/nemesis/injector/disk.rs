@@ -19,15 +19,33 @@ const SYNC_TIMEOUT_FAILOVERS: u32 = 3;
 /// What showed that a change landed, or why it did not.
 type Seen = Result<String, String>;
 
+/// Each node's file is damaged in a change of its own, since that excuses the node only if it lands there.
 pub async fn inject(
     nemesis: &mut Nemesis<'_>,
     fault: &DiskFault,
     nodes: Vec<Node>,
 ) -> Result<Option<ChangeId>> {
-    if let DiskFault::CorruptFile { file, how: Some(Damage::OlderCopy) } = fault {
+    let DiskFault::CorruptFile { file, how } = fault else {
+        return inject_at_once(nemesis, fault, nodes).await;
+    };
+    if *how == Some(Damage::OlderCopy) {
         send(nemesis, &nodes, DiskRequest::TakeCopies(file.clone())).await?;
         nemesis.sleep(nemesis.workload.failover).await;
     }
+    process::crash(nemesis, nodes.clone(), &None, Request::Process(ProcessRequest::Crash, None)).await?;
+    let mut last = None;
+    for node in &nodes {
+        last = inject_at_once(nemesis, fault, vec![node.clone()]).await?;
+    }
+    process::start(nemesis, &nodes).await?;
+    Ok(last)
+}
+
+async fn inject_at_once(
+    nemesis: &mut Nemesis<'_>,
+    fault: &DiskFault,
+    nodes: Vec<Node>,
+) -> Result<Option<ChangeId>> {
     // Files are taken back only from nodes that are down, and that crash is a change of its own.
     let crash = match fault {
         DiskFault::PowerLoss { .. } => Some(Request::CutPower),
@@ -63,9 +81,6 @@ pub async fn inject(
         DiskFault::FailDisk {} => degrade(nemesis, &change.nodes, Health::Failing).await?,
     };
     nemesis.journal.end(&change, seen);
-    if let DiskFault::CorruptFile { .. } = fault {
-        process::start(nemesis, &change.nodes).await?;
-    }
     Ok(Some(change.id))
 }
 
@@ -85,7 +100,7 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &DiskHeal, nodes: Vec<Node>) -> R
         DiskHeal::RestoreSyncs => (DiskRequest::Set(Health::Healthy), "syncs work again"),
         DiskHeal::FreeSpace => (DiskRequest::FreeSpace, "writes work again"),
         DiskHeal::RepairFiles => {
-            (DiskRequest::Repair, "the node had accepted the damage, which therefore stays")
+            (DiskRequest::Repair, "no node had stopped on a damaged file, so none was put back")
         }
     };
     let repaired = send(nemesis, &change.nodes, request).await?.iter().any(|response| response.reverted > 0);

@@ -120,6 +120,7 @@ async fn change_addresses(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Resul
         nemesis.network.dns().set_address(node, ip);
         addresses.push(format!("{node} is at {ip}"));
     }
+    nemesis.workload.refresh_scopes()?;
     Ok(Ok(listed(addresses, 5)))
 }
 

@@ -1,7 +1,7 @@
 //! Adds and removes members by the workload's own commands.
 //!
 //! A command that fails may still have taken effect. Both memberships then stay possible until a full heal, which
-//! removes the node for certain and adds it again.
+//! adds the node again. If that wipes it, it is first removed for certain.
 
 use std::slice;
 
@@ -57,8 +57,10 @@ pub async fn restore(nemesis: &Nemesis<'_>) -> Result<()> {
     let is_in_doubt = |node: &Node| nemesis.state(|state| state.may_be_member(node));
     nodes.sort_by_key(|node| !is_in_doubt(node));
     for node in nodes.iter().take_while(|_| !nemesis.journal.is_stopping()) {
-        let is_out = !is_in_doubt(node) || remove(nemesis, node, &anywhere).await?.is_ok();
-        if !is_out || add(nemesis, node, &anywhere).await?.is_err() {
+        let must_remove = commands(nemesis).wipes && is_in_doubt(node);
+        if (must_remove && remove(nemesis, node, &anywhere).await?.is_err())
+            || add(nemesis, node, &anywhere).await?.is_err()
+        {
             break;
         }
     }
@@ -82,8 +84,11 @@ async fn add(nemesis: &Nemesis<'_>, node: &Node, victims: &Victims) -> Result<Se
     if wipes {
         process::crash(nemesis, nodes.to_vec(), &None, Request::Process(ProcessRequest::Crash, None)).await?;
         // This is no `wipe` of the plan, after which a node need not come back.
-        if let Err(why) = disk::reverted(nodes, &disk::send(nemesis, nodes, DiskRequest::Wipe).await?) {
-            return Ok(Err(why));
+        let change = nemesis.journal.begin(Change::new(Action::Replace, nodes.to_vec()));
+        let wiped = disk::reverted(nodes, &disk::send(nemesis, nodes, DiskRequest::Wipe).await?);
+        nemesis.journal.end(&change, wiped.clone().map(|_| "the disk is as it was installed".to_owned()));
+        if wiped.is_err() {
+            return Ok(wiped);
         }
         let mut situation = machine::situation(nemesis);
         situation.joined.insert(node.clone());

@@ -8,7 +8,7 @@ use rand::seq::SliceRandom;
 
 use crate::agent::protocol::{DutyCycle, ProcessRequest, Request};
 use crate::fault::process::{ProcessFault, ProcessHeal, RestartOrder};
-use crate::fault::{Action, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
+use crate::fault::{Action, ActiveFault, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
 use crate::model::{Node, duration};
 use crate::nemesis::context::{Nemesis, TIMEOUT_FAILOVERS, Victims};
 
@@ -18,8 +18,6 @@ const STOP_TIMEOUT: Length = Length::Failovers(5.0);
 /// The period of a throttle, in the cluster's time. It is the default of a control group's quota.
 const THROTTLE_PERIOD: Duration = Duration::from_millis(100);
 
-const NO_PROCESS: &str = "there was no such process";
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     Running,
@@ -27,9 +25,11 @@ enum Status {
     Exited,
     Paused,
     Down,
+    /// A node or a watchdog has switched it off, and it may come back at any time unless the plan keeps it down too.
+    PoweredOff,
 }
 
-const ALIVE: &[Status] = &[Status::Running, Status::Exited, Status::Paused];
+const ALIVE: &[Status] = &[Status::Running, Status::Exited, Status::Paused, Status::PoweredOff];
 
 pub async fn inject(
     nemesis: &mut Nemesis<'_>,
@@ -97,7 +97,8 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &ProcessHeal, nodes: Vec<Node>) -
             send_and_end(nemesis, change, request(ProcessRequest::Resume, process), "running again").await
         }
         ProcessHeal::Restart { process } => {
-            let change = begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited]);
+            let change =
+                begin(nemesis, action, nodes, process, &[Status::Down, Status::Exited, Status::PoweredOff]);
             send_and_end(nemesis, change, request(ProcessRequest::Start, process), "started").await
         }
         ProcessHeal::RestoreCpu => {
@@ -161,7 +162,7 @@ async fn stop(
     }
     send(nemesis, change, request(ProcessRequest::Crash, process)).await?;
     let observed = match (asked, left, duration::rounded(journal.clock.since(began))) {
-        (0, ..) => Err(NO_PROCESS.to_owned()),
+        (0, ..) => without_processes(nemesis, change),
         (_, 0, took) => Ok(format!("ended in {took}")),
         (.., took) => Ok(format!("killed after {took}")),
     };
@@ -173,6 +174,7 @@ async fn stop(
 fn status(state: &ClusterState, node: &Node, process: &Option<String>) -> Option<Status> {
     Some(match () {
         () if process.is_some() && !state.is_running(node) => return None,
+        () if state.powered_off_by(node).is_some() => Status::PoweredOff,
         () if state.has(node, &Impact::Down(process.clone())) => Status::Down,
         () if state.has(node, &Impact::Paused(process.clone())) => Status::Paused,
         () if state.exited().any(|(exited, _)| exited == node) => Status::Exited,
@@ -209,12 +211,24 @@ async fn send_and_end(
     let Some(change) = change else { return Ok(None) };
     // A node whose processes have ended by themselves has none for a fault to hit, and none left to heal.
     let observed = match send(nemesis, &change, request).await? {
-        0 if change.is_fault() => Err(NO_PROCESS.to_owned()),
+        0 if change.is_fault() => without_processes(nemesis, &change),
         1 => Ok(format!("1 process {new_state}")),
         count => Ok(format!("{count} processes {new_state}")),
     };
     nemesis.journal.end(&change, observed);
     Ok(Some(change.id))
+}
+
+/// The outcome of a fault that found no process to act on.
+fn without_processes(nemesis: &Nemesis<'_>, change: &Change) -> Result<String, String> {
+    let is_off = |active: &ActiveFault| active.change.by.is_some() && change.nodes.contains(&active.node);
+    match change.impact() {
+        Some(Impact::Down(None)) if nemesis.state(|state| state.unhealed().any(is_off)) => {
+            Ok("it had been switched off, and now stays down".to_owned())
+        }
+        Some(Impact::Degraded) => Err("no process ran, or one was paused".to_owned()),
+        _ => Err("there was no such process".to_owned()),
+    }
 }
 
 fn request(request: ProcessRequest, process: &Option<String>) -> Request {

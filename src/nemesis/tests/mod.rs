@@ -180,13 +180,14 @@ async fn a_removal_in_doubt_blocks_other_changes_and_is_settled_before_the_node_
     // A command is tried twice a failover, for 20 s.
     let failing = Simulation { failing_commands: 40.into(), ..Simulation::default() };
     assert_eq!(
-        play(&failing, "remove-member = 'n5' \n remove-member = 'n4'").await[..7],
+        play(&failing, "remove-member = 'n5' \n remove-member = 'n4'").await[..8],
         [
             "reconfigure n5 fail",
             "remove-member n5 fail",
-            "skip n4",
+            "skip",
             "reconfigure n5",
             "crash n5",
+            "replace n5",
             "reconfigure n5",
             "restart n5"
         ]

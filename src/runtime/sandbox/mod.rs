@@ -6,6 +6,7 @@
 mod identity;
 mod mounts;
 mod node;
+mod own_dirs;
 mod restriction;
 mod shell;
 mod sockets;
@@ -30,6 +31,7 @@ use spec::NodeSpec;
 pub use identity::map_users;
 pub use mounts::dir_in_nodes;
 pub use node::main as node_main;
+pub use own_dirs::unfit_dir;
 pub use restriction::{explain, is_refusal};
 pub use shell::{SHELL_COMMAND, main as shell_main};
 
@@ -69,8 +71,13 @@ impl Sandbox {
             let spec = NodeSpec {
                 position,
                 name: member.name.to_string(),
-                data_dirs: member.data.clone(),
-                shared_dir: workload.machines.shared_dir.clone().filter(|_| !member.is_driver()),
+                data_dirs: member.data.iter().map(|dir| own_dirs::real_path(dir)).collect(),
+                shared_dir: workload
+                    .machines
+                    .shared_dir
+                    .as_deref()
+                    .map(own_dirs::real_path)
+                    .filter(|_| !member.is_driver()),
                 user: member.user.clone(),
                 is_client: member.is_driver(),
                 dir: source.dir.clone(),
