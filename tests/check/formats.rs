@@ -62,6 +62,18 @@ fn a_saved_history_keeps_its_work_and_the_results_of_the_users_own_checks() {
     );
 }
 
+#[test]
+fn a_saved_history_keeps_the_faults_of_its_machines_and_its_page_shows_them() {
+    let history = format!("{FORMATS}/machine-1.jsonl");
+    let result = crate::check(&[&history, "--json"]).json();
+    assert_eq!(result["measures"]["faults"], json!({"landed": 20, "not_landed": 0}));
+    assert_eq!(result["properties"]["recovers"]["verdict"], "passed");
+    let page = page(&history);
+    let labels = "link down,rebooted,full,DNS is stale,new address,CPU at 50%,truncated file,torn power loss,upgraded,\
+                  rolled back,being removed,being added,fenced by n1";
+    labels.split(',').for_each(|label| assert!(page.contains(label), "{label}"));
+}
+
 fn page(history: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let page = dir.path().join("page.html");

@@ -107,8 +107,8 @@ impl Disk {
 
     /// Makes everything durable, if the run can lose what is not.
     fn flush(&mut self) -> Result<()> {
-        let stores = self.stores.iter_mut().filter(|_| self.syncs.is_some()).flat_map(Stores::on_disk);
-        Ok(stores.map(|store| store.sync_all()).collect::<std::io::Result<()>>()?)
+        let mut stores = self.stores.iter_mut().filter(|_| self.syncs.is_some()).flat_map(Stores::on_disk);
+        Ok(stores.try_for_each(|store| store.sync_all())?)
     }
 
     /// A descriptor that becomes readable when a program waits for [`Self::receive`].
