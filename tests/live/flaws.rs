@@ -34,8 +34,7 @@ fn reveals(options: &str, flaw: &str, property: &str, steps: &str, (from, to): (
         scope.spawn(|| run(options, "none", &with_ending, 1).exits(0));
         scope.spawn(|| run(options, flaw, &with_ending.replace(from, to), 1).exits(0));
         let options = format!("{options} --expect {property}");
-        let (mut runs, mut last) =
-            ((1..=MAX_CLUSTERS).map(|seed| run(&options, flaw, steps, seed)), None);
+        let (mut runs, mut last) = ((1..=MAX_CLUSTERS).map(|seed| run(&options, flaw, steps, seed)), None);
         assert!(runs.any(|output| last.insert(output).code == Some(0)), "{last:#?}");
     });
 }
