@@ -10,7 +10,7 @@ use clap::Parser;
 use regex::Regex;
 
 use super::{Cli, Command, help};
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::source::Source;
 use crate::workload::{self, Choices, Workload};
 
@@ -60,6 +60,22 @@ fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
         }
     }
     assert!(workloads > 0 && plans > 0, "{workloads} workloads, {plans} plans");
+}
+
+#[test]
+fn the_plan_of_each_outage_suits_its_workload() {
+    let project = env!("CARGO_MANIFEST_DIR");
+    let page = fs::read_to_string(format!("{project}/docs/outages.md")).unwrap();
+    let command = Regex::new(r"\| `(\S+)(?: --variant (\S+))? --nemesis (\S+)` \|").unwrap();
+    assert_eq!(command.find_iter(&page).count(), 7);
+    let located = |name: &str| name.replace("examples/", &format!("{project}/examples/"));
+    for found in command.captures_iter(&page) {
+        let choices =
+            Choices { variant: found.get(2).map(|name| name.as_str().to_owned()), ..Choices::default() };
+        let workload =
+            Workload::load(&workload::BUILT_IN.find(&located(&found[1])).unwrap(), &choices).unwrap();
+        Plan::load_whole(&plan::BUILT_IN.find(&located(&found[3])).unwrap(), &workload).unwrap();
+    }
 }
 
 /// The anchors that GitHub makes from a page's headings.

@@ -10,7 +10,7 @@ const FAILOVER: &str =
 
 fn work_dir(steps: &str) -> WorkDir {
     let work_dir = WorkDir::new();
-    for name in ["node.py", "workload.toml"] {
+    for name in ["elector.py", "workload.toml"] {
         std::fs::copy(format!("{PROJECT}/tests/fixtures/flaws/{name}"), work_dir.path(name)).unwrap();
     }
     work_dir.write("plan.toml", &format!("step = [{steps}]"));
