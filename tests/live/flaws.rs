@@ -118,15 +118,13 @@ fn a_removal_reveals_a_quorum_that_stays_as_it_was() {
 
 #[test]
 fn an_addition_reveals_a_quorum_that_never_grows_again() {
-    let steps = "{ remove-member = 'follower', name = 'new' }, { sleep = '500ms' }, { add-member = 'new' }, \
-                 { await = 'converged' }, { partition = ['leader', 'follower'] }, { sleep = '3s' }";
-    reveals(
-        "--nodes 4",
-        "never-raises-quorum",
-        "one-leader-at-a-time",
-        steps,
-        ("{ add-member = 'new' }, ", ""),
+    // The heal would add a removed member too, so the control has neither change.
+    let changes =
+        "{ remove-member = 'follower', name = 'new' }, { sleep = '500ms' }, { add-member = 'new' },";
+    let steps = format!(
+        "{changes} {{ await = 'converged' }}, {{ partition = ['leader', 'follower'] }}, {{ sleep = '3s' }}"
     );
+    reveals("--nodes 4", "never-raises-quorum", "one-leader-at-a-time", &steps, (changes, ""));
 }
 
 #[test]

@@ -97,7 +97,9 @@ fn the_pages_on_work_and_on_serving_can_be_followed() {
 #[test]
 fn the_pages_on_faults_and_measuring_can_be_followed() {
     need!("sandbox", "clocks", "disks", "etcd");
-    for page in ["docs/clocks.md", "docs/disks.md", "docs/network.md", "docs/measuring.md"] {
+    for page in
+        ["docs/clocks.md", "docs/disks.md", "docs/network.md", "docs/operations.md", "docs/measuring.md"]
+    {
         follow(&WorkDir::new(), page);
     }
 }

@@ -160,13 +160,13 @@ fn damage_and_torn_writes_stay_within_the_nodes_own_files(runtime: &str) {
         "power-loss = 'n2', torn = true }, { restart = 'n2'",
         "corrupt-file = 'n2', file = 'count', how = 'older-copy'",
     ];
-    let counting = printed("n2", "counted");
+    let counting = printed("n2", "counted 1000");
     let steps = Vec::from_iter(steps.map(|step| format!("{{ {step} }}, {counting}")));
     let work_dir = observe(
         runtime,
         "data = ['/own']\nshared = '/both'",
         script,
-        &format!("{counting}, {}", steps.join(", ")),
+        &format!("{}, {}", printed("n2", "counted"), steps.join(", ")),
     );
     assert_eq!(
         changes(&work_dir, "n2", "has flip")[1..],

@@ -52,7 +52,7 @@ fn a_node_has_its_own_name_network_and_dirs_and_cannot_change_the_host() {
         let expected = [
             "name n1, peer 10.77.0.2 n2, init dethrone __sandbox-node ",
             "links eth0 lo default routes 0",
-            "devices fd full null random shm stderr stdin stdout urandom zero ",
+            "devices fd full log null random shm stderr stdin stdout urandom zero ",
             "env hello 1, no leak, file I am 10.77.0.1",
             "wrote /tmp",
             "wrote /run/node",

@@ -180,6 +180,11 @@ fn etcd_replaces_a_member_and_is_upgraded_and_rolled_back_under_faults() {
     need!("sandbox", "etcd", "etcdctl", OLDER_ETCD);
     passes("etcd --nemesis replace-member --promise epochs-never-regress=all");
     let work_dir = WorkDir::new();
+    // etcd exits once it has been removed, and has no process left to kill when it is added again.
+    let steps = "{ remove-member = 'leader' }, { await = 'write-by-new-leader' }, { sleep = '2s' }, { add-member = 'removed' }";
+    work_dir.write("plan.toml", &format!("step = [{steps}]"));
+    work_dir.dethrone("run etcd --nemesis plan.toml --duration 0s").exits(0);
+    assert_eq!(work_dir.result()["measures"]["faults"]["not_landed"], 0);
     let mut run = work_dir.command(DETHRONE, "run etcd --nemesis rolling-rollback --duration 0s --set");
     CommandOutput::from(run.arg(format!("program={OLDER_ETCD}")).output().unwrap()).exits(0);
     let mut versions = work_dir

@@ -82,7 +82,13 @@ async fn add(nemesis: &Nemesis<'_>, node: &Node, victims: &Victims) -> Result<Se
     let mut removed = nemesis.state(|state| state.removed());
     removed.retain(|other| other != node);
     if wipes {
-        process::crash(nemesis, nodes.to_vec(), &None, Request::Process(ProcessRequest::Crash, None)).await?;
+        // Many programs exit once they have been removed, and a crash would then count as a fault that missed.
+        let status = nemesis.agents.request(nodes, &Request::Process(ProcessRequest::Status, None)).await?;
+        if status[0].processes > 0 || nemesis.state(|state| state.exited().all(|(exited, _)| exited != node))
+        {
+            process::crash(nemesis, nodes.to_vec(), &None, Request::Process(ProcessRequest::Crash, None))
+                .await?;
+        }
         // This is no `wipe` of the plan, after which a node need not come back.
         let change = nemesis.journal.begin(Change::new(Action::Replace, nodes.to_vec()));
         let wiped = disk::reverted(nodes, &disk::send(nemesis, nodes, DiskRequest::Wipe).await?);
