@@ -8,7 +8,7 @@ use futures_util::{TryStreamExt, stream};
 use super::context::Nemesis;
 use super::injector::process;
 use crate::agent::protocol::Request;
-use crate::fault::process::{ProcessFault, ProcessHeal};
+use crate::fault::process::ProcessFault;
 use crate::fault::{Action, Change, ChangeId, Fault};
 use crate::journal::{PowerAction, PowerRequest};
 use crate::model::Node;
@@ -48,7 +48,7 @@ impl Nemesis<'_> {
     /// Starts a node that is still off because of `cut`.
     async fn power_on(&self, node: &Node, cut: Option<ChangeId>) -> Result<()> {
         if cut.is_some() && self.powered_off_by(node) == cut {
-            process::heal(self, &ProcessHeal::Restart { process: None }, vec![node.clone()]).await?;
+            process::start(self, std::slice::from_ref(node)).await?;
         }
         Ok(())
     }

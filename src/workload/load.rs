@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::choices::Choices;
 use super::command::{Command, MemberCommands};
-use super::file::{File, ReadFrom, Variant, Witness, parse_duration};
+use super::file::{File, ReadFrom, Variant, Witness, parse_duration, parse_link_delay};
 use super::image::Image;
 use super::machine::Machines;
 use super::member::{self, CLIENTS_IP, Layout, Member};
@@ -188,7 +188,9 @@ impl Workload {
             tolerates_by_default: tolerates.is_none(),
             tolerates: tolerates.unwrap_or(FaultKind::DEFAULT.to_vec()),
             is_built_in: source.dir.is_none(),
-            tolerated_delay: tolerated_delay(source, file, failover)?,
+            tolerated_delay: source
+                .take_optional(&file.tolerates_delay, |text| parse_link_delay(text, failover))?
+                .unwrap_or_default(),
             torn: file.torn,
             needs: HostNeed::all(source, &file.needs, &shared)?,
             uses_dir: members.iter().chain(&driver).any(|member| member.mentions(&dir))
@@ -290,17 +292,6 @@ fn find_variant<'a>(source: &Source, file: &'a File, name: &str) -> Result<&'a V
         let hint = text::suggest(name, file.variant.keys().map(String::as_str));
         ConfigError(text::printable(&format!("{} has no variant `{name}`; {hint}", source.label)))
     })
-}
-
-/// Checks assume that a frame on a healthy link arrives well within a failover.
-fn tolerated_delay(source: &Source, file: &File, failover: Duration) -> Result<Duration, ConfigError> {
-    let delay = source.take_optional(&file.tolerates_delay, |text| match duration::parse(text)? {
-        delay if delay > failover / 4 => {
-            Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen `failover`"))
-        }
-        delay => Ok(delay),
-    });
-    Ok(delay?.unwrap_or_default())
 }
 
 fn quorum(written: &toml::Value, scope: &Variables, candidates: usize) -> Result<usize, String> {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use super::file::{File, Pool, Variant, parse_duration};
+use super::file::{File, Pool, Variant, parse_duration, parse_link_delay};
 use super::template::{Variables, render};
 use crate::source::{ConfigError, Source};
 
@@ -41,13 +41,11 @@ impl Machines {
     ) -> Result<Self, ConfigError> {
         let has_zones = file.zones.is_some() || file.pool.values().any(|pool| pool.zones.is_some());
         let zone_delay = parse_duration(source, &file.zone_delay)?;
-        source.take_optional(&file.zone_delay, |text| match () {
-            () if !has_zones => Err("there are no zones; add zones = [\"a\", \"b\"]".to_owned()),
-            // Checks assume that a frame on a healthy link arrives well within a failover.
-            () if zone_delay > Some(failover / 4) => Err(format!(
-                "`{text}` is more than a quarter of `failover`; shorten it, or lengthen `failover`"
-            )),
-            () => Ok(()),
+        source.take_optional(&file.zone_delay, |text| {
+            if !has_zones {
+                return Err("there are no zones; add zones = [\"a\", \"b\"]".to_owned());
+            }
+            parse_link_delay(text, failover)
         })?;
         let shared_dir =
             source.take_optional(&file.shared, |path| directory(source, &render(path, scope)?))?;

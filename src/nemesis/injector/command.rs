@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rand::seq::IndexedRandom;
 
+use super::Seen;
 use crate::agent::protocol::{ProcessRequest, Request, Response};
 use crate::fault::command::{self, CommandFault, CommandHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, Heal};
@@ -81,7 +82,7 @@ pub async fn start(
 }
 
 /// Waits until a command has ended, and kills it at its timeout.
-pub async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Result<String, String>> {
+pub async fn wait_for(nemesis: &Nemesis<'_>, command: &RunningCommand) -> Result<Seen> {
     let program = Some(command.program.clone());
     loop {
         let response =

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use rand::RngExt;
 
-use super::process;
+use super::{Seen, process};
 use crate::agent::disk::{DiskRequest, DiskResponse, Health};
 use crate::agent::protocol::{ProcessRequest, Request};
 use crate::fault::disk::{Damage, DiskFault, DiskHeal};
@@ -15,9 +15,6 @@ use crate::nemesis::context::Nemesis;
 
 /// How many failovers the system gets to write or sync something.
 const SYNC_TIMEOUT_FAILOVERS: u32 = 3;
-
-/// What showed that a change landed, or why it did not.
-type Seen = Result<String, String>;
 
 /// Each node's file is damaged in a change of its own, since that excuses the node only if it lands there.
 pub async fn inject(
@@ -49,9 +46,9 @@ async fn inject_at_once(
     // Files are taken back only from nodes that are down, and that crash is a change of its own.
     let crash = match fault {
         DiskFault::PowerLoss { .. } => Some(Request::CutPower),
-        DiskFault::Wipe {} | DiskFault::CorruptFile { .. } => {
-            Some(Request::Process(ProcessRequest::Crash, None))
-        }
+        DiskFault::Wipe {} => Some(Request::Process(ProcessRequest::Crash, None)),
+        // `inject` has crashed all of its nodes together.
+        DiskFault::CorruptFile { .. } => None,
         DiskFault::StallDisk { .. } | DiskFault::FailDisk {} | DiskFault::FillDisk { .. } => None,
     };
     if let Some(request) = crash {
@@ -125,16 +122,12 @@ async fn corrupt(
     file: &Option<String>,
     how: Damage,
 ) -> Result<Seen> {
-    let requests =
-        nodes.iter().map(|_| DiskRequest::Corrupt { file: file.clone(), how, seed: nemesis.random.random() });
-    let requests = requests.collect();
-    let damage =
-        send_each(nemesis, nodes, requests).await?.into_iter().filter_map(|response| response.damage);
-    let damage = Vec::from_iter(damage.map(|what| excerpt(&what, 200)));
+    let request = DiskRequest::Corrupt { file: file.clone(), how, seed: nemesis.random.random() };
+    let damage = send(nemesis, nodes, request).await?.into_iter().find_map(|response| response.damage);
     let which =
         file.as_ref().map_or("that the programs wrote".to_owned(), |file| format!("that matches `{file}`"));
     let lack = if how == Damage::OlderCopy { "changed within a failover" } else { "holds any data" };
-    Ok(if damage.is_empty() { Err(format!("no file {which} {lack}")) } else { Ok(damage.join("; ")) })
+    Ok(damage.map(|what| excerpt(&what, 200)).ok_or_else(|| format!("no file {which} {lack}")))
 }
 
 /// The fault lands when it meets a write of the system's own, and is in force even if none comes.

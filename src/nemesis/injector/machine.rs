@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::process;
+use super::{Seen, process};
 use crate::agent::protocol::{Configuration, Request};
 use crate::fault::machine::{DnsFailure, MachineFault, MachineHeal};
 use crate::fault::{Action, Change, ChangeId, Fault, FaultKind, Heal, Length};
@@ -101,7 +101,7 @@ async fn alter(
     fault: &MachineFault,
     nodes: &[Node],
     down: Option<Length>,
-    apply: impl AsyncFnOnce() -> Result<Result<String, String>>,
+    apply: impl AsyncFnOnce() -> Result<Seen>,
 ) -> Result<Option<ChangeId>> {
     let change = begin(nemesis, fault, nodes);
     nemesis.journal.end(&change, apply().await?);
@@ -110,7 +110,7 @@ async fn alter(
     Ok(Some(change.id))
 }
 
-async fn change_addresses(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Result<String, String>> {
+async fn change_addresses(nemesis: &Nemesis<'_>, nodes: &[Node]) -> Result<Seen> {
     let mut situation = situation(nemesis);
     situation.moved = &situation.moved ^ &BTreeSet::from_iter(nodes.iter().cloned());
     let mut addresses = Vec::new();

@@ -7,7 +7,7 @@ use std::slice;
 
 use anyhow::{Result, anyhow};
 
-use super::{command, disk, machine, process};
+use super::{Seen, command, disk, machine, process};
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::{ProcessRequest, Request};
 use crate::fault::membership::MembershipFault;
@@ -18,9 +18,6 @@ use crate::workload::{Command, MemberCommands};
 
 /// One try of a command may take this part of its timeout, so that one that hangs on an old leader leaves time for more.
 const TRY_PARTS: u32 = 3;
-
-/// What showed that a change landed, or why it did not.
-type Seen = Result<String, String>;
 
 pub async fn inject(
     nemesis: &Nemesis<'_>,

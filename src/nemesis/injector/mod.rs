@@ -21,6 +21,9 @@ use crate::fault::network::NetworkHeal;
 use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, Heal};
 
+/// What showed that a change landed, or why it did not.
+type Seen = Result<String, String>;
+
 impl Nemesis<'_> {
     pub(super) async fn inject(&mut self, fault: &Fault, victims: &Victims) -> Result<Option<ChangeId>> {
         if victims.in_plan_order.is_empty() {

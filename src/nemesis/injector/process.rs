@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rand::seq::SliceRandom;
 
+use super::Seen;
 use crate::agent::protocol::{DutyCycle, ProcessRequest, Request};
 use crate::fault::process::{ProcessFault, ProcessHeal, RestartOrder};
 use crate::fault::{Action, ActiveFault, Change, ChangeId, ClusterState, Fault, Heal, Impact, Length};
@@ -220,7 +221,7 @@ async fn send_and_end(
 }
 
 /// The outcome of a fault that found no process to act on.
-fn without_processes(nemesis: &Nemesis<'_>, change: &Change) -> Result<String, String> {
+fn without_processes(nemesis: &Nemesis<'_>, change: &Change) -> Seen {
     let is_off = |active: &ActiveFault| active.change.by.is_some() && change.nodes.contains(&active.node);
     match change.impact() {
         Some(Impact::Down(None)) if nemesis.state(|state| state.unhealed().any(is_off)) => {

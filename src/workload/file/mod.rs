@@ -306,3 +306,13 @@ pub fn parse_duration(source: &Source, text: &Option<Text>) -> Result<Option<Dur
         duration => Ok(duration),
     })
 }
+
+/// Checks assume that a frame on a healthy link arrives well within a failover.
+pub fn parse_link_delay(text: &str, failover: Duration) -> Result<Duration, String> {
+    match duration::parse(text)? {
+        delay if delay > failover / 4 => {
+            Err(format!("`{text}` is more than a quarter of `failover`; shorten it, or lengthen `failover`"))
+        }
+        delay => Ok(delay),
+    }
+}
