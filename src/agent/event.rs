@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::fault::ClockReading;
+use crate::fault::call::Syscall;
 use crate::history::{CheckResult, WorkEvent};
 use crate::model::ExitCause;
 use crate::transport::LogMatches;
@@ -20,6 +21,8 @@ pub enum AgentEvent {
     TooManyThreads,
     /// The node's watchdog has not been fed in time.
     WatchdogExpired,
+    /// A trap has caught the call with this description.
+    Caught(String),
     /// A line of a program's output.
     Log {
         program: String,
@@ -39,6 +42,16 @@ pub enum AgentEvent {
         id: u64,
         result: ExecResult,
     },
+}
+
+/// A call that a program has made on a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SeenCall {
+    /// A reading of the host's monotonic clock.
+    pub at: Duration,
+    pub call: Syscall,
+    /// The last part of the file's path.
+    pub file: Option<String>,
 }
 
 /// A line in which a program reports an event of its work.
@@ -101,4 +114,5 @@ pub struct DiskResponse {
     pub reverted: usize,
     /// Why the fault does not reach all of the node's state or syncs.
     pub missed: Option<String>,
+    pub seen: Vec<SeenCall>,
 }

@@ -53,6 +53,8 @@ pub fn serve(
         let Ready { has_request, has_output, has_syscall } = wait(&control, &mut machine)?;
         if has_syscall {
             machine.disk.receive(machine.power.watchdog.as_mut());
+            // A trap may catch the call as it is answered.
+            machine.disk.tick();
         }
         let mut done = None;
         if has_request {
@@ -67,6 +69,7 @@ pub fn serve(
         if has_output {
             machine.syslog.drain(&mut events);
         }
+        events.extend(machine.disk.take_caught().map(AgentEvent::Caught));
         if machine.power.watchdog.as_mut().is_some_and(Watchdog::has_expired) {
             events.push(AgentEvent::WatchdogExpired);
         }

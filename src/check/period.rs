@@ -87,7 +87,9 @@ impl Period {
             .iter()
             .any(|change| change.is_fault() || matches!(change.action, Action::Reconfigure(_)))
             || state.faults.iter().any(|active| active.is_armed())
-            || may_have(Impact::Command);
+            || may_have(Impact::Command)
+            // Where the clients do not write as usual, a lack of successful writes proves nothing.
+            || may_have(Impact::Load);
         let steps_a_store = |active: &ActiveFault| {
             active.impact == Impact::WallClock && !state.candidates.contains(&active.node)
         };
@@ -99,7 +101,8 @@ impl Period {
         let is_paused = |node: &Node| {
             state.faults.iter().any(|it| {
                 it.node == *node
-                    && (matches!(it.impact, Impact::Paused(_)) || it.fault.kind() == FaultKind::SlowCpu)
+                    && (matches!(it.impact, Impact::Paused(_))
+                        || matches!(it.fault.kind(), FaultKind::SlowCpu | FaultKind::HoldCall))
             })
         };
         let is_hidden =
@@ -110,8 +113,10 @@ impl Period {
         let has_failing_disk = |node: &Node| {
             let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
             state.corrupted.contains(node)
-                || node_faults
-                    .any(|active| matches!(active.fault, Fault::Disk(_)) && active.impact == Impact::Degraded)
+                || node_faults.any(|active| {
+                    matches!(active.fault, Fault::Disk(_) | Fault::Call(_))
+                        && active.impact == Impact::Degraded
+                })
         };
         let (setup, memberships) = (&history.setup, &state.memberships);
         Self {

@@ -17,6 +17,9 @@ use crate::workload::{Member, Workload};
 /// How many times less often a node is probed where nothing is expected to happen.
 const SPARSE_FACTOR: u32 = 4;
 
+/// At this rate no write is due within any run.
+const LOWEST_WRITE_RATE: f64 = 1e-9;
+
 pub struct RunContext {
     pub workload: Arc<Workload>,
     pub journal: Journal,
@@ -60,6 +63,13 @@ impl RunContext {
                 if is_dead || observer.is_quiet(group, now) { self.sparse(usual) } else { usual },
             )
         })
+    }
+
+    /// The time between two writes to the node at `position`, while a plan has changed it from the `usual`.
+    pub fn changed_write_interval(&self, position: usize, usual: Duration) -> Option<Duration> {
+        let node = &self.workload.members[position].name;
+        let rate = self.journal.with_observer(|observer, _| observer.state.write_rate(node));
+        (rate != 1.0).then(|| usual.div_f64(rate.max(LOWEST_WRITE_RATE)))
     }
 
     /// Whether the node at `position` has made no claim to lead, and has not changed its answer, since `time`.

@@ -84,10 +84,22 @@ pub async fn run(context: Arc<RunContext>, group: usize, mut commands: mpsc::Unb
     loop {
         let seed_node = seed_nodes.next().expect("a workload has a candidate");
         needs_map = router.write(seed_node, needs_map).await.is_none();
+        // This client picks its own nodes, so it goes by the lowest rate of any.
+        let every =
+            |(position, _)| context.changed_write_interval(position, request.every).unwrap_or(request.every);
+        let sent = context.journal.clock.now();
+        let time_left = || {
+            context
+                .candidates()
+                .map(every)
+                .max()
+                .unwrap_or_default()
+                .saturating_sub(context.journal.clock.since(sent))
+        };
         tokio::select! {
             biased;
             None = commands.recv() => return,
-            () = context.journal.clock.sleep(request.every) => {}
+            () = context.journal.sleep_while_undisturbed(time_left) => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -45,6 +46,11 @@ impl Stream {
             Self::Gets => Some(&workload.register.as_ref()?.read),
             Self::Puts => Some(&workload.register.as_ref()?.write),
         }
+    }
+
+    /// The time between two writes to the node at `position`, while a plan has changed it from the `usual`.
+    fn changed_interval(self, context: &RunContext, position: usize, usual: Duration) -> Option<Duration> {
+        context.changed_write_interval(position, usual).filter(|_| !matches!(self, Self::Gets))
     }
 
     /// The stream's operation with this sequence number. The keys take turns, and every other write of a key is a
@@ -107,6 +113,9 @@ pub async fn run(
         let spacing = request.timeout / (CLIENTS - RESERVE) as u32;
         let is_hanging = open.len() > 1;
         let time_left = || match () {
+            () if let Some(every) = stream.changed_interval(&context, position, request.every) => {
+                every.saturating_sub(clock.since(sent))
+            }
             () if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
             () if context.has_won_since(position, group, sent) => {
                 (request.every / 4).saturating_sub(clock.since(sent))

@@ -7,7 +7,7 @@ use super::spec::RunSpec;
 use crate::agent::clock::ClockOrigin;
 use crate::agent::disk::DiskRequest;
 use crate::agent::protocol::{Request, Response};
-use crate::fault::{ClockChange, Device, FaultKind};
+use crate::fault::{ClockChange, Device, Fault, FaultKind};
 use crate::history::{Note, Omission};
 use crate::journal::Journal;
 use crate::plan::Plan;
@@ -54,8 +54,9 @@ impl<'a> Devices<'a> {
             }
         }
         if spec.intercepts_calls(workload) {
-            let with_writes = spec.devices.contains(&Device::Writes);
-            match this.send(Request::Disk(DiskRequest::Intercept { with_writes })).await {
+            let [with_writes, with_sockets] =
+                [Device::Writes, Device::Sockets].map(|it| spec.devices.contains(&it));
+            match this.send(Request::Disk(DiskRequest::Intercept { with_writes, with_sockets })).await {
                 Err(error) if workload.machines.has_watchdog => {
                     return Err(error.context("cannot make a watchdog"));
                 }
@@ -107,12 +108,13 @@ impl<'a> Devices<'a> {
         Ok(())
     }
 
-    /// Why the nodes cannot take a kind of fault, if they cannot.
-    pub fn obstacle(&self, kind: FaultKind) -> Option<String> {
+    /// Why the nodes cannot take a fault, if they cannot.
+    pub fn obstacle(&self, fault: &Fault) -> Option<String> {
+        let kind = fault.kind();
         let needs = if kind.needs_clocks() { FaultKind::needs_clocks } else { FaultKind::needs_syncs };
         let omitted = self.omissions.iter().find(|omission| needs(kind) && needs(omission.kind));
         let devices = self.plan.map(Plan::devices).unwrap_or_default();
-        let is_unprepared = kind.devices().iter().any(|device| !devices.contains(device));
+        let is_unprepared = fault.devices().iter().any(|device| !devices.contains(device));
         let advice = || format!("the nodes were not started for this fault; add \"{kind}\" to `tolerates`");
         omitted.map(|omission| omission.why.clone()).or(is_unprepared.then(advice))
     }

@@ -237,7 +237,7 @@ async fn play(
     let mut next = async || journal.unless_stopped(instructions.recv()).await.flatten();
     if let Task::Serve(_) = spec.task {
         let request = async || if let Instruction::Request(request) = next().await? { request } else { None };
-        return nemesis.serve(request, |kind| devices.obstacle(kind)).await.map(Some);
+        return nemesis.serve(request, |fault| devices.obstacle(fault)).await.map(Some);
     }
     let another_round = async || {
         if !spec.is_open_ended {

@@ -5,11 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, EnumIter, IntoEnumIterator};
 
+use super::call::{CallFault, CallHeal};
 use super::clock::{ClockFault, ClockHeal};
 use super::command::{CommandFault, CommandHeal};
 use super::disk::{DiskFault, DiskHeal};
 use super::family::{Context, Description, Family, Impact, InvalidOption, Need};
-use super::kind::FaultKind;
+use super::kind::{Device, FaultKind};
+use super::load::{LoadFault, LoadHeal};
 use super::machine::{MachineFault, MachineHeal};
 use super::membership::MembershipFault;
 use super::network::{NetworkFault, NetworkHeal};
@@ -29,6 +31,8 @@ pub enum Fault {
     Command(CommandFault),
     Machine(MachineFault),
     Membership(MembershipFault),
+    Call(CallFault),
+    Load(LoadFault),
 }
 
 /// A way to end faults. A full heal goes in this order, so that a process restarts with its clock, disk and links sound.
@@ -37,6 +41,8 @@ pub enum Fault {
 pub enum Heal {
     Clock(ClockHeal),
     Disk(DiskHeal),
+    Call(CallHeal),
+    Load(LoadHeal),
     Machine(MachineHeal),
     Network(NetworkHeal),
     Process(ProcessHeal),
@@ -54,6 +60,8 @@ macro_rules! of_family {
             Self::Command($inner) => $expression,
             Self::Machine($inner) => $expression,
             Self::Membership($inner) => $expression,
+            Self::Call($inner) => $expression,
+            Self::Load($inner) => $expression,
         }
     };
 }
@@ -61,6 +69,11 @@ macro_rules! of_family {
 impl Fault {
     pub fn kind(&self) -> FaultKind {
         of_family!(self, fault => fault.kind())
+    }
+
+    /// What the nodes must be given for it before their programs start.
+    pub fn devices(&self) -> &'static [Device] {
+        if let Self::Call(fault) = self { fault.devices() } else { self.kind().devices() }
     }
 
     pub fn impact(&self) -> Impact {
@@ -75,6 +88,8 @@ impl Fault {
             Self::Disk(fault) => fault.heal().map(Heal::Disk),
             Self::Command(fault) => fault.heal().map(Heal::Command),
             Self::Machine(fault) => fault.heal().map(Heal::Machine),
+            Self::Call(fault) => fault.heal().map(Heal::Call),
+            Self::Load(fault) => fault.heal().map(Heal::Load),
             Self::Membership(fault) => fault.heal().map(|never| match never {}),
         }
     }
@@ -107,6 +122,8 @@ impl Fault {
             FaultFamily::Disk => of(Self::Disk, sampler),
             FaultFamily::Command => of(Self::Command, sampler),
             FaultFamily::Machine => of(Self::Machine, sampler),
+            FaultFamily::Call => of(Self::Call, sampler),
+            FaultFamily::Load => of(Self::Load, sampler),
             FaultFamily::Membership => of(Self::Membership, sampler),
         };
         FaultFamily::iter().flat_map(of_family).collect()
@@ -131,6 +148,8 @@ impl Heal {
         match self {
             Self::Clock(heal) => heal.describe(context),
             Self::Disk(heal) => heal.describe(context),
+            Self::Call(heal) => heal.describe(context),
+            Self::Load(heal) => heal.describe(context),
             Self::Machine(heal) => heal.describe(context),
             Self::Network(heal) => heal.describe(context),
             Self::Process(heal) => heal.describe(context),

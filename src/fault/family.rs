@@ -63,6 +63,8 @@ pub enum Impact {
     Altered,
     /// One of the workload's commands runs, which may move leadership even if it fails.
     Command,
+    /// The clients write to the node more or less often than usual, or not at all.
+    Load,
 }
 
 impl Impact {
@@ -74,7 +76,7 @@ impl Impact {
     pub fn may_stop_a_node(&self) -> bool {
         match self {
             Self::Paused(_) | Self::Down(_) | Self::Degraded | Self::DataLoss { .. } | Self::Altered => true,
-            Self::Links | Self::WallClock | Self::ClockRate | Self::Command => false,
+            Self::Links | Self::WallClock | Self::ClockRate | Self::Command | Self::Load => false,
         }
     }
 }
@@ -111,6 +113,8 @@ pub enum Need<'a> {
     Upgrade,
     /// Each node has a second address.
     SpareAddresses,
+    /// The workload has clients that write.
+    Writes,
 }
 
 #[derive(Debug)]

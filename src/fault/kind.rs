@@ -44,6 +44,9 @@ pub enum FaultKind {
     Membership,
     Upgrade,
     Rollback,
+    HoldCall,
+    CallErrors,
+    Load,
 }
 
 impl FaultKind {
@@ -63,7 +66,12 @@ impl FaultKind {
     pub fn devices(self) -> &'static [Device] {
         match self {
             Self::ClockJump | Self::ClockDrift | Self::Reboot => &[Device::Clock],
-            Self::PowerLoss | Self::TornWrites | Self::DiskStall | Self::DiskErrors => &[Device::Syncs],
+            Self::PowerLoss
+            | Self::TornWrites
+            | Self::DiskStall
+            | Self::DiskErrors
+            | Self::HoldCall
+            | Self::CallErrors => &[Device::Syncs],
             Self::DiskFull => &[Device::Syncs, Device::Writes],
             Self::Dns | Self::AddressChange => &[Device::Dns],
             Self::Upgrade | Self::Rollback => &[Device::Images],
@@ -76,6 +84,7 @@ impl FaultKind {
             | Self::SlowCpu
             | Self::DropConnections
             | Self::LinkDown
+            | Self::Load
             | Self::Membership => &[],
         }
     }
@@ -91,6 +100,8 @@ pub enum Device {
     Syncs,
     /// The agents intercept writes too.
     Writes,
+    /// The agents also intercept the calls that send and receive.
+    Sockets,
     /// The nodes' names are not in `/etc/hosts`, so every lookup goes to the DNS server.
     Dns,
     /// The files of the images between which an upgrade switches are at hand.

@@ -89,6 +89,22 @@ impl TryFrom<f64> for Share {
     }
 }
 
+/// A place in a sequence, or a count, from 1 on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "i64")]
+pub struct Ordinal(pub u32);
+
+impl TryFrom<i64> for Ordinal {
+    type Error = &'static str;
+
+    fn try_from(number: i64) -> Result<Self, Self::Error> {
+        (1..=1_000_000)
+            .contains(&number)
+            .then_some(Self(number as u32))
+            .ok_or("write a number from 1 to 1000000")
+    }
+}
+
 /// The rate of a link: `100kB/s` or `1Mbit/s`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]

@@ -12,6 +12,7 @@ use super::any::{Fault, Heal};
 use super::change::{Action, Change, ChangeId, Membership};
 use super::family::Impact;
 use super::kind::FaultKind;
+use super::load::LoadFault;
 use super::network::Connectivity;
 use crate::model::Node;
 
@@ -63,6 +64,7 @@ impl ActiveFault {
                 (Impact::Down(scope), Impact::Paused(process) | Impact::Down(process)) => {
                     scope.is_none() || scope == process
                 }
+                (Impact::Down(None), _) => earlier.fault.kind() == FaultKind::HoldCall,
                 (Impact::Links | Impact::Command, _) => false,
                 (impact, other) => impact == other && self.fault.heal() == earlier.fault.heal(),
             }
@@ -215,8 +217,9 @@ impl ClusterState {
                 active.heal_started_by == Some(change.id) && (landed || active.impact == Impact::Links);
             let is_over =
                 active.change.id == change.id && !active.is_armed() && active.fault.heal().is_none();
-            // After a crash nothing is paused, even if the crash did not land.
-            let was_killed = matches!(active.impact, Impact::Paused(_))
+            // After a crash nothing is paused or held, even if the crash did not land.
+            let was_killed = (matches!(active.impact, Impact::Paused(_))
+                || active.fault.kind() == FaultKind::HoldCall)
                 && faults_of_change
                     .iter()
                     .any(|crash| matches!(crash.impact, Impact::Down(_)) && crash.replaces(active));
@@ -315,6 +318,15 @@ impl ClusterState {
             self.unhealed().filter(|active| active.node == *node && active.impact == Impact::Down(None));
         let cuts = down.map(|active| active.change.by.as_ref().map(|_| active.change.id));
         cuts.collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    /// How many times as often as usual the clients write to a node.
+    pub fn write_rate(&self, node: &Node) -> f64 {
+        let rates = self.unhealed().filter_map(|active| match active.fault {
+            Fault::Load(LoadFault::Writes { rate }) if active.node == *node => Some(rate),
+            _ => None,
+        });
+        rates.last().unwrap_or(1.0)
     }
 
     /// Whether the node as a whole is neither paused nor down.

@@ -86,9 +86,9 @@ impl CandidatePlan {
 
     /// The plan without some steps, and without those that refer to a name which only they defined.
     pub fn without(&self, range: Range<usize>) -> Self {
-        let (mut steps, mut lost) = (Vec::<Step>::new(), Vec::new());
+        let (mut steps, mut lost) = (Vec::<Step>::new(), Vec::<String>::new());
         for (index, step) in self.steps.iter().enumerate() {
-            if range.contains(&index) || step.references().any(|word| lost.contains(word)) {
+            if range.contains(&index) || step.references().any(|word| lost.iter().any(|name| name == word)) {
                 lost.extend(step.name.clone().filter(|_| steps.iter().all(|kept| kept.name != step.name)));
             } else {
                 lost.retain(|name| Some(name) != step.name.as_ref());

@@ -69,10 +69,12 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> S
 
 /// Compiles a regular expression that a person wrote.
 pub fn compile_regex(text: &str) -> Result<regex::Regex, String> {
-    regex::Regex::new(text).map_err(|error| {
-        let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        format!("this is not a valid regular expression: {cause}")
-    })
+    regex::Regex::new(text).map_err(|error| regex_error(&error))
+}
+
+pub fn regex_error(error: &regex::Error) -> String {
+    let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+    format!("this is not a valid regular expression: {cause}")
 }
 
 /// The command-line arguments for the flags that have a value.

@@ -35,6 +35,9 @@ pub trait NetworkControl {
     /// Whether a rule has done something to a frame of the system's or the clients'.
     fn has_affected(&self, rule: RuleId) -> bool;
 
+    /// The sender and the receiver of the first message that a rule has intercepted.
+    fn first_intercepted(&self, rule: RuleId) -> Option<[Node; 2]>;
+
     /// Takes some links out of some rules. Returns for how much real time delayed frames will still be on their way.
     fn lift_links(&self, lifted: &[(RuleId, (End, End))]) -> Duration;
 
@@ -75,6 +78,10 @@ impl NetworkControl for Network {
 
     fn has_affected(&self, rule: RuleId) -> bool {
         self.affected(rule) > 0
+    }
+
+    fn first_intercepted(&self, rule: RuleId) -> Option<[Node; 2]> {
+        Network::first_intercepted(self, rule)
     }
 
     fn lift_links(&self, lifted: &[(RuleId, (End, End))]) -> Duration {

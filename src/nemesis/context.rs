@@ -7,7 +7,7 @@ use rand::rngs::ChaCha8Rng;
 
 use super::backend::{Agents, NetworkControl};
 use crate::fault::network::Rule;
-use crate::fault::{ActiveFault, ChangeId, ClusterState};
+use crate::fault::{ActiveFault, ChangeId, ClusterState, Length};
 use crate::history::{LateLanding, Note};
 use crate::journal::Journal;
 use crate::model::{Node, speed};
@@ -17,6 +17,9 @@ use crate::workload::Workload;
 
 /// How many failovers a step waits for a node to hold a role, and a healed cluster gets to settle.
 pub const TIMEOUT_FAILOVERS: u32 = 10;
+
+/// How long a step waits for its call or its message, unless it says otherwise.
+pub const MOMENT_TIMEOUT: Length = Length::Failovers(4.0);
 
 /// The faults in force are in the journal's [`ClusterState`]. This keeps only the handles that it takes to end them.
 pub struct Nemesis<'a> {

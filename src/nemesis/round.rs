@@ -179,8 +179,12 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
                 return Err(Incomplete::NoTarget(why.to_owned()));
             }
             StepAction::Fault(fault) => {
-                let victims = self.begin_action(step).await?;
-                let change = self.nemesis.inject(fault, &victims).await?;
+                let mut victims = self.begin_action(step).await?;
+                let change = self.nemesis.inject(fault, &mut victims).await?;
+                let names =
+                    [(step.name.clone(), &victims.in_plan_order), (step.receiver_name(), &victims.peers)];
+                self.nodes_by_step_name
+                    .extend(names.into_iter().filter_map(|(name, nodes)| Some((name?, nodes.clone()))));
                 self.has_run_command |= fault.impact() == Impact::Command;
                 let last_change = journal.with_observer(|observer, _| observer.last_change);
                 self.faults.add(step.name.clone(), fault, victims.sorted(), change, last_change);

@@ -7,18 +7,18 @@ use serde_json::Value;
 
 use super::context::{Nemesis, Scope};
 use super::round::{Incomplete, RoundExecutor};
-use crate::fault::{FaultKind, Length};
+use crate::fault::{Fault, FaultKind, Length};
 use crate::history::{Note, RoundStart};
 use crate::journal::{Message, Response};
 use crate::plan::{Control, Step, Validator};
 
 impl Nemesis<'_> {
     /// Answers requests until there are no more, and heals the cluster. Returns how long that took. `obstacle` says
-    /// why the nodes cannot take a kind of fault.
+    /// why the nodes cannot take a fault.
     pub async fn serve(
         &mut self,
         mut next_request: impl AsyncFnMut() -> Option<Value>,
-        obstacle: impl Fn(FaultKind) -> Option<String>,
+        obstacle: impl Fn(&Fault) -> Option<String>,
     ) -> Result<Duration> {
         let (journal, mut validator) = (self.journal, Validator::new(self.workload));
         let note = "The steps that a client asked for".to_owned();
@@ -54,7 +54,7 @@ impl Nemesis<'_> {
 fn read_step(
     request: Value,
     validator: &mut Validator,
-    obstacle: impl Fn(FaultKind) -> Option<String>,
+    obstacle: impl Fn(&Fault) -> Option<String>,
 ) -> Result<Step, String> {
     let keys = serde_json::from_value(request)
         .map_err(|_| "a step has no nulls; leave out what it does not need")?;
@@ -66,7 +66,7 @@ fn read_step(
     let moves = step.fault().is_some_and(|fault| fault.kind() == FaultKind::AddressChange);
     let lack =
         lack.or(moves.then(|| "a served cluster keeps its addresses; put this step in a plan".to_owned()));
-    lack.or_else(|| obstacle(step.fault()?.kind())).map_or(Ok(()), Err)?;
+    lack.or_else(|| obstacle(step.fault()?)).map_or(Ok(()), Err)?;
     *validator = next;
     Ok(step)
 }

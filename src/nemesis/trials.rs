@@ -82,7 +82,7 @@ impl Nemesis<'_> {
         let disks = time(spec.sync).map(|delay| Fault::Disk(DiskFault::StallDisk { delay: Some(delay) }));
         let links = (slow != SlowOptions::default()).then_some(Fault::Network(NetworkFault::Slow(slow)));
         for fault in disks.iter().chain(&links) {
-            self.inject(fault, &Victims::of(self.workload.nodes())).await?;
+            self.inject(fault, &mut Victims::of(self.workload.nodes())).await?;
         }
         if disks.or(links).is_some() {
             // An adaptive failure detector needs time to adapt to the conditions.
@@ -139,10 +139,10 @@ impl Trials<'_> {
             return Ok(false);
         };
 
-        let (since, victims) = (journal.clock.now(), Victims::of(vec![old.clone()]));
+        let (since, mut victims) = (journal.clock.now(), Victims::of(vec![old.clone()]));
         self.clients.probe_faster(Some((group, since)));
         self.network.start_meter();
-        let change = self.nemesis.inject(fault, &victims).await?;
+        let change = self.nemesis.inject(fault, &mut victims).await?;
         let left = || self.spec.limit.saturating_sub(journal.clock.since(since));
         let served = journal
             .unless_stopped(journal.clock.within(left(), self.write_to_leader(group, Some(&old))))

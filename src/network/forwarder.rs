@@ -14,9 +14,9 @@ use super::dns::Dns;
 use super::meter::Meter;
 use super::packet::Packet;
 use super::ring::{Ring, Socket};
-use super::switch::{LinkCounters, RuleId, Switch};
+use super::switch::{LinkCounters, RuleId, SeenMessage, Switch};
 use super::wiring::{self, FIRST_OUTER_INDEX};
-use crate::fault::network::{End, Rule};
+use crate::fault::network::{End, Rule, message_pattern};
 use crate::model::Node;
 
 /// The running network.
@@ -98,7 +98,24 @@ impl Network {
     /// Puts a rule in force. No frame escapes it after this returns.
     pub fn add(&self, rule: &Rule) -> RuleId {
         let links = Vec::from_iter(rule.links.iter().map(|(from, to)| self.link(from, to)));
-        self.state().switch.add(links, &rule.ports, rule.effect)
+        let pattern = rule.matching.as_deref().map(|text| message_pattern(text).expect("the plan is valid"));
+        let switch = &mut self.state().switch;
+        let id = switch.add(links, &rule.ports, rule.effect);
+        switch.start_intercepting(id, pattern);
+        id
+    }
+
+    /// The sender and the receiver of the first message that a rule has intercepted.
+    pub fn first_intercepted(&self, rule: RuleId) -> Option<[Node; 2]> {
+        let (from, to) = self.state().switch.first_intercepted(rule)?;
+        let node = |port| self.ports.iter().find(|(_, other)| **other == port).map(|(node, _)| node.clone());
+        Some([node(from)?, node(to)?])
+    }
+
+    /// Returns the messages between nodes since the last call, and when the network began, from which their times count.
+    /// None are noted before the first call.
+    pub fn take_messages(&self) -> (Instant, Vec<SeenMessage>) {
+        (self.origin, self.state().switch.seen.replace(Vec::new()).unwrap_or_default())
     }
 
     /// Takes some links out of some rules, all at one instant. A rule with no link left is gone.

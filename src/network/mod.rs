@@ -6,6 +6,7 @@ pub mod dns;
 mod forwarder;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
+mod interceptor;
 mod meter;
 pub mod netlink;
 mod packet;
@@ -17,7 +18,7 @@ pub mod wiring;
 
 pub use forwarder::Network;
 pub use packet::DISCARD_PORT;
-pub use switch::RuleId;
+pub use switch::{RuleId, SeenMessage};
 
 /// A direction between two ports of the switch: the sender's, then the receiver's.
 type Link = (usize, usize);

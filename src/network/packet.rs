@@ -1,6 +1,11 @@
 //! What the network reads in a frame, and the one kind of frame that it writes. Pure.
 
-use etherparse::{Ethernet2Slice, IpNumber, IpSlice, PacketBuilder, TcpSlice, UdpHeaderSlice};
+use etherparse::{
+    Ethernet2Slice, IpHeaders, IpNumber, IpSlice, PacketBuilder, PacketBuilderStep, TcpSlice, UdpHeader,
+    UdpHeaderSlice,
+};
+
+use crate::fault::network::MATCHED_BYTES;
 
 /// The port to which an agent sends a ping, which here is an empty UDP datagram that tests a healed link.
 pub const DISCARD_PORT: u16 = 9;
@@ -93,6 +98,37 @@ impl Packet {
     }
 }
 
+/// The data that a frame carries for a program.
+pub struct Payload<'f> {
+    pub bytes: &'f [u8],
+    /// For TCP, the sequence number of the first byte.
+    pub sequence: Option<u32>,
+    /// Whether the frame also ends its direction of a TCP connection.
+    pub closes: bool,
+}
+
+impl<'f> Payload<'f> {
+    /// The frame must be one in which [`Packet::read`] has found ports.
+    pub fn read(frame: &'f [u8]) -> Option<Self> {
+        let (_, ip) = layers(frame)?;
+        let content = ip.payload().payload;
+        if ip.payload().ip_number != IpNumber::TCP {
+            return Some(Self { bytes: content.get(UdpHeader::LEN..)?, sequence: None, closes: false });
+        }
+        let tcp = TcpSlice::from_slice(content).ok()?;
+        Some(Self {
+            bytes: tcp.payload(),
+            sequence: Some(tcp.sequence_number()),
+            closes: tcp.fin() || tcp.rst(),
+        })
+    }
+
+    /// The bytes by which a message is classified.
+    pub fn head(&self) -> &'f [u8] {
+        &self.bytes[..self.bytes.len().min(MATCHED_BYTES)]
+    }
+}
+
 fn layers(frame: &[u8]) -> Option<(Ethernet2Slice<'_>, IpSlice<'_>)> {
     let ethernet = Ethernet2Slice::from_slice_without_fcs(frame).ok()?;
     let ip = IpSlice::from_slice(ethernet.payload_slice()).ok()?;
@@ -104,12 +140,8 @@ pub fn reset(frame: &[u8]) -> Option<Vec<u8>> {
     let (ethernet, ip) = layers(frame).filter(|_| Packet::read(frame).kind == PacketKind::Tcp)?;
     let tcp = TcpSlice::from_slice(ip.payload().payload).ok().filter(|tcp| !tcp.rst())?;
     let sequence = if tcp.ack() { tcp.acknowledgment_number() } else { 0 };
-    let reset = PacketBuilder::ethernet2(ethernet.destination(), ethernet.source());
-    let reset = match &ip {
-        IpSlice::Ipv4(ip) => reset.ipv4(ip.header().destination(), ip.header().source(), 64),
-        IpSlice::Ipv6(ip) => reset.ipv6(ip.header().destination(), ip.header().source(), 64),
-    };
-    let mut reset = reset.tcp(tcp.destination_port(), tcp.source_port(), sequence, 0).rst();
+    let mut reset =
+        answer_to(&ethernet, &ip).tcp(tcp.destination_port(), tcp.source_port(), sequence, 0).rst();
     if !tcp.ack() {
         let length = tcp.payload().len() as u32 + u32::from(tcp.syn()) + u32::from(tcp.fin());
         reset = reset.ack(tcp.sequence_number().wrapping_add(length));
@@ -117,4 +149,27 @@ pub fn reset(frame: &[u8]) -> Option<Vec<u8>> {
     let mut answer = Vec::new();
     reset.write(&mut answer, &[]).ok()?;
     Some(answer)
+}
+
+/// The reset that takes the place of a TCP segment, and closes the connection at its receiver.
+pub fn reset_in_place_of(frame: &[u8]) -> Option<Vec<u8>> {
+    // The answer to an acknowledgement of the segment's first byte has that byte's sequence number.
+    let (ethernet, ip) = layers(frame)?;
+    let tcp = TcpSlice::from_slice(ip.payload().payload).ok()?;
+    let mut acknowledgement = Vec::new();
+    answer_to(&ethernet, &ip)
+        .tcp(tcp.destination_port(), tcp.source_port(), 0, 0)
+        .ack(tcp.sequence_number())
+        .write(&mut acknowledgement, &[])
+        .ok()?;
+    reset(&acknowledgement)
+}
+
+/// The headers of a frame that goes the opposite way.
+fn answer_to(ethernet: &Ethernet2Slice, ip: &IpSlice) -> PacketBuilderStep<IpHeaders> {
+    let answer = PacketBuilder::ethernet2(ethernet.destination(), ethernet.source());
+    match ip {
+        IpSlice::Ipv4(ip) => answer.ipv4(ip.header().destination(), ip.header().source(), 64),
+        IpSlice::Ipv6(ip) => answer.ipv6(ip.header().destination(), ip.header().source(), 64),
+    }
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
+use regex::bytes::Regex;
 
 use super::Link;
 use super::backlog::Backlog;
 use super::delay::{DelayQueue, MAX_FRAMES};
+use super::interceptor::{Interceptor, Verdict};
 use super::meter::Meter;
-use super::packet::{self, DNS_PORT, Packet, PacketKind};
+use super::packet::{self, DNS_PORT, Packet, PacketKind, Payload};
 use crate::fault::network::{Cut, Degradation, LinkEffect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +51,21 @@ pub struct LinkCounters {
     pub pings: u64,
 }
 
+/// At most this many messages are noted until somebody takes them.
+const MAX_SEEN: usize = 20_000;
+
+/// A message that one node has sent to another, on a link that was not cut.
+#[derive(Debug)]
+pub struct SeenMessage {
+    pub time: Duration,
+    /// The positions of the sender and the receiver among the nodes.
+    pub link: (usize, usize),
+    pub ports: [u16; 2],
+    pub is_tcp: bool,
+    pub size: usize,
+    pub head: Vec<u8>,
+}
+
 #[derive(Debug)]
 struct ActiveRule {
     id: RuleId,
@@ -61,12 +78,22 @@ struct ActiveRule {
     busy_until: BTreeMap<Link, Duration>,
     /// The connections that have begun under a rule that has forgotten the earlier ones.
     new_connections: BTreeSet<Connection>,
+    interceptor: Option<Interceptor>,
 }
 
 impl ActiveRule {
     fn new(id: RuleId, links: BTreeMap<Link, Duration>, ports: &[u16], effect: LinkEffect) -> Self {
         let (busy_until, new_connections) = Default::default();
-        Self { id, links, ports: ports.to_vec(), effect, affected: 0, busy_until, new_connections }
+        Self {
+            id,
+            links,
+            ports: ports.to_vec(),
+            effect,
+            affected: 0,
+            busy_until,
+            new_connections,
+            interceptor: None,
+        }
     }
 
     fn covers(&self, link: Link, packet: Packet) -> bool {
@@ -77,7 +104,7 @@ impl ActiveRule {
         let cut = match self.effect {
             LinkEffect::Cut(cut) => cut,
             LinkEffect::Forget if !self.new_connections.contains(&connection(link, packet)?) => Cut::Drop,
-            LinkEffect::Forget | LinkEffect::Degrade(_) => return None,
+            LinkEffect::Forget | LinkEffect::Degrade(_) | LinkEffect::Intercept(_) => return None,
         };
         self.covers(link, packet).then_some(cut)
     }
@@ -101,6 +128,8 @@ pub struct Switch {
     /// The frames for which a queue had no room.
     pub overflowed: u64,
     pub meter: Option<Meter>,
+    /// The messages between nodes, if somebody wants to know them.
+    pub seen: Option<Vec<SeenMessage>>,
 }
 
 impl Switch {
@@ -118,6 +147,7 @@ impl Switch {
             traffic: vec![vec![LinkCounters::default(); addresses.len()]; addresses.len()],
             overflowed: 0,
             meter: None,
+            seen: None,
         }
     }
 
@@ -138,9 +168,25 @@ impl Switch {
         id
     }
 
+    /// Makes a rule that intercepts take effect, for the messages that match `pattern`.
+    pub fn start_intercepting(&mut self, id: RuleId, pattern: Option<Regex>) {
+        if let Some(rule) = self.rules.iter_mut().find(|rule| rule.id == id)
+            && let LinkEffect::Intercept(interception) = rule.effect
+        {
+            rule.interceptor = Some(Interceptor::new(interception, pattern, self.speed));
+        }
+    }
+
+    /// The link of the first message that a rule has intercepted.
+    pub fn first_intercepted(&self, id: RuleId) -> Option<Link> {
+        self.rules.iter().find(|rule| rule.id == id)?.interceptor.as_ref()?.first
+    }
+
     /// Takes links out of rules, all at one instant, and delivers what no longer has to wait.
     pub fn lift(&mut self, lifted: impl Fn(RuleId, Link) -> bool, deliver: &mut impl FnMut(Link, &[u8])) {
-        for ActiveRule { id, links, ports, effect, .. } in &mut self.rules {
+        let mut released = Vec::new();
+        for ActiveRule { id, links, ports, effect, interceptor, .. } in &mut self.rules {
+            released.extend(interceptor.iter_mut().flat_map(|it| it.release(|link| lifted(*id, link))));
             let links = links.extract_if(.., |link, _| lifted(*id, *link)).collect();
             if matches!(effect, LinkEffect::Degrade(_)) {
                 let effect = LinkEffect::Degrade(Degradation::default());
@@ -153,9 +199,8 @@ impl Switch {
             let packet = Packet::read(frame);
             self.rules.iter().filter_map(move |rule| rule.cut(link, packet))
         };
-        let mut released = Vec::from_iter(
-            self.held.extract_if(.., |(link, frame)| cuts(*link, frame).all(|cut| cut != Cut::Hold)),
-        );
+        released
+            .extend(self.held.extract_if(.., |(link, frame)| cuts(*link, frame).all(|cut| cut != Cut::Hold)));
         if let Some(backlog) = &mut self.backlog {
             released.extend(backlog.release(|link, frame| cuts(link, frame).next().is_none()));
         }
@@ -167,6 +212,7 @@ impl Switch {
     /// How many frames a rule that is still in force has affected.
     pub fn affected(&self, id: RuleId) -> u64 {
         self.rules.iter().find(|rule| rule.id == id).map_or(0, |rule| rule.affected)
+            + u64::from(self.first_intercepted(id).is_some())
     }
 
     /// When the last frame arrives that waits because of a lifted rule.
@@ -175,19 +221,25 @@ impl Switch {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.delayed.next_deadline()
+        let interceptors = self.rules.iter().filter_map(|rule| rule.interceptor.as_ref());
+        interceptors.filter_map(Interceptor::next_deadline).chain(self.delayed.next_deadline()).min()
     }
 
     /// Delivers the delayed frames that are due.
     pub fn advance(&mut self, now: Duration, deliver: &mut impl FnMut(Link, &[u8])) {
-        while let Some((link, frame)) = self.delayed.pop(now) {
+        while let Some((link, frame)) = self.pop_due(now) {
             self.arrive(link, Packet::read(&frame), &frame, deliver);
         }
         self.forget_drained();
     }
 
+    fn pop_due(&mut self, now: Duration) -> Option<(Link, Vec<u8>)> {
+        let mut interceptors = self.rules.iter_mut().filter_map(|rule| rule.interceptor.as_mut());
+        self.delayed.pop(now).or_else(|| interceptors.find_map(|interceptor| interceptor.pop_due(now)))
+    }
+
     fn forget_drained(&mut self) {
-        let next = self.next_deadline().unwrap_or(Duration::MAX);
+        let next = self.delayed.next_deadline().unwrap_or(Duration::MAX);
         self.draining.retain(|rule| rule.links.values().any(|last| *last >= next));
     }
 
@@ -239,6 +291,13 @@ impl Switch {
         if let Some(meter) = self.meter.as_mut().filter(|_| link.0.max(link.1) + 1 < self.macs.len()) {
             meter.count(now);
         }
+        // A message that a cut stops anyway is neither noted nor counted by an interceptor.
+        if self.rules.iter().all(|rule| rule.cut(link, packet).is_none()) {
+            self.note(now, link, packet, frame);
+            if self.intercept(now, link, packet, frame, deliver) {
+                return;
+            }
+        }
         let (mut deadline, mut detour, mut copies) = (now, Duration::ZERO, 1);
         for rule in self.rules.iter_mut().chain(&mut self.draining).filter(|rule| packet.uses(&rule.ports)) {
             let (LinkEffect::Degrade(how), Some(last)) = (rule.effect, rule.links.get_mut(&link)) else {
@@ -276,6 +335,44 @@ impl Switch {
                 self.overflowed += 1;
             }
         }
+    }
+
+    fn note(&mut self, time: Duration, link: Link, packet: Packet, frame: &[u8]) {
+        if let Some(seen) = self.seen.as_mut().filter(|seen| packet.has_payload && seen.len() < MAX_SEEN)
+            && link.0.max(link.1) + 1 < self.macs.len()
+            && let Some((ports, payload)) = packet.ports.zip(Payload::read(frame))
+        {
+            let (is_tcp, size, head) =
+                (payload.sequence.is_some(), payload.bytes.len(), payload.head().to_vec());
+            seen.push(SeenMessage { time, link, ports, is_tcp, size, head });
+        }
+    }
+
+    /// Shows a frame to the interceptors, and returns whether one has taken it.
+    fn intercept(
+        &mut self,
+        now: Duration,
+        link: Link,
+        packet: Packet,
+        frame: &[u8],
+        deliver: &mut impl FnMut(Link, &[u8]),
+    ) -> bool {
+        let covering = self.rules.iter_mut().filter(|rule| rule.covers(link, packet));
+        let mut verdicts =
+            covering.filter_map(|rule| Some(rule.interceptor.as_mut()?.inspect(now, link, packet, frame)));
+        match verdicts.find(|verdict| *verdict != Verdict::Pass) {
+            None | Some(Verdict::Pass) => return false,
+            Some(Verdict::Kept) => {}
+            Some(Verdict::Overflow) => self.overflowed += 1,
+            Some(Verdict::Drop) => {
+                self.traffic[link.0][link.1].dropped += 1;
+                if let Some(reset) = packet::reset(frame) {
+                    packet::reset_in_place_of(frame).iter().for_each(|reset| deliver(link, reset));
+                    deliver((link.1, link.0), &reset);
+                }
+            }
+        }
+        true
     }
 
     fn arrive(&mut self, link: Link, packet: Packet, frame: &[u8], deliver: &mut impl FnMut(Link, &[u8])) {

@@ -46,6 +46,8 @@ pub struct Observer {
     /// The support nodes whose latest answer was that they lead their pool, with the epoch and when they were asked.
     pool_claims: BTreeMap<Node, (Option<Epoch>, u64)>,
     lines: VecDeque<LogLine>,
+    /// The calls that traps have caught, and of which the nemesis has yet to decide, each with its node.
+    pub caught: VecDeque<(Node, String)>,
     pub state: ClusterState,
     /// The nodes whose programs have been started for the first time.
     pub launched: BTreeSet<Node>,
@@ -70,6 +72,7 @@ impl Observer {
             work: WorkView::default(),
             pool_claims: BTreeMap::new(),
             lines: VecDeque::new(),
+            caught: VecDeque::new(),
             state,
             launched: BTreeSet::new(),
             last_change: 0,

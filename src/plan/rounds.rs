@@ -44,7 +44,8 @@ impl Plan {
     }
 
     pub fn devices(&self) -> BTreeSet<Device> {
-        self.kinds().into_iter().flat_map(FaultKind::devices).copied().collect()
+        let steps = self.rounds.iter().flat_map(|round| &round.steps);
+        steps.filter_map(Step::fault).flat_map(Fault::devices).copied().collect()
     }
 
     /// Whether nodes need clocks of their own for it.

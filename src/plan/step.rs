@@ -3,8 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::fault::network::NetworkFault;
 use crate::fault::{Fault, Length, Ports, Targets};
 use crate::model::{OwnKind, Property};
+
+const RECEIVER: &str = "receiver:";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -121,6 +124,12 @@ impl Step {
         if let StepAction::Fault(fault) = &self.action { Some(fault) } else { None }
     }
 
+    /// The name for the receiver of the first message that this step intercepts.
+    pub fn receiver_name(&self) -> Option<String> {
+        let intercepts = matches!(self.fault(), Some(Fault::Network(NetworkFault::Intercept(_))));
+        self.name.as_ref().filter(|_| intercepts).map(|name| format!("{RECEIVER}{name}"))
+    }
+
     pub fn awaits_job(&self) -> bool {
         matches!(&self.action, StepAction::Control(Control::Await(wait)) if wait.event == AwaitEvent::Job)
     }
@@ -141,8 +150,8 @@ impl Step {
         }
     }
 
-    /// Every word by which the step refers to nodes or to an earlier step.
-    pub fn references(&self) -> impl Iterator<Item = &String> {
+    /// Every word by which the step refers to nodes or to an earlier step. `receiver:NAME` refers to `NAME`.
+    pub fn references(&self) -> impl Iterator<Item = &str> {
         let (lists, healed) = match &self.action {
             StepAction::Fault(fault) => (vec![fault.peers()], None),
             StepAction::Control(Control::Await(Await { on, from, to, .. })) => {
@@ -162,6 +171,7 @@ impl Step {
             .chain(lists.into_iter().flatten())
             .flat_map(|targets| &targets.0)
             .chain(healed)
+            .map(|word| word.strip_prefix(RECEIVER).unwrap_or(word))
     }
 }
 

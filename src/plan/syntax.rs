@@ -82,6 +82,8 @@ static VERBS: LazyLock<Vec<Verb>> = LazyLock::new(|| {
         FaultFamily::Disk => verbs_of(|fault| StepAction::Fault(Fault::Disk(fault))),
         FaultFamily::Command => verbs_of(|fault| StepAction::Fault(Fault::Command(fault))),
         FaultFamily::Machine => verbs_of(|fault| StepAction::Fault(Fault::Machine(fault))),
+        FaultFamily::Call => verbs_of(|fault| StepAction::Fault(Fault::Call(fault))),
+        FaultFamily::Load => verbs_of(|fault| StepAction::Fault(Fault::Load(fault))),
         FaultFamily::Membership => verbs_of(|fault| StepAction::Fault(Fault::Membership(fault))),
     };
     FaultFamily::iter().flat_map(of_family).chain(verbs_of::<Control>(StepAction::Control)).collect()

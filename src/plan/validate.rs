@@ -72,7 +72,7 @@ impl<'a> Validator<'a> {
         if !is_free || HealScope::of(name) != HealScope::Named(name) {
             return Err(StepError::at("name", format!("`{name}` already has a meaning; pick another name")));
         }
-        self.names.push(name.clone());
+        self.names.extend([name.clone()].into_iter().chain(step.receiver_name()));
         Ok(())
     }
 
@@ -154,6 +154,8 @@ impl<'a> Validator<'a> {
                     "only a cluster of up to {SPARE_ADDRESS_OFFSET} nodes has addresses to spare; use fewer"
                 )
             }),
+            Need::Writes => (workload.write.is_none() && workload.register.is_none())
+                .then(|| "no client writes to this workload; give it a [write]".to_owned()),
             Need::ClockStep(length) => {
                 self.stepped = self.stepped.saturating_add(length);
                 if self.stepped.as_secs() > FURTHEST_YEARS * YEAR_SECONDS {

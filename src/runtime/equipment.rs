@@ -41,5 +41,10 @@ pub fn zone_delays(workload: &Workload) -> Option<Rule> {
     let pairs = workload.members.iter().flat_map(|from| workload.members.iter().map(move |to| (from, to)));
     let links = pairs.filter(|(from, to)| from.zone != to.zone);
     let links = links.map(|(from, to)| (End::Node(from.name.clone()), End::Node(to.name.clone())));
-    Some(Rule { links: links.collect(), ports: Vec::new(), effect: LinkEffect::Degrade(delay) })
+    Some(Rule {
+        links: links.collect(),
+        ports: Vec::new(),
+        matching: None,
+        effect: LinkEffect::Degrade(delay),
+    })
 }

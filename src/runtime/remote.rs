@@ -133,6 +133,9 @@ impl Remote {
                     journal.clock.now().saturating_sub(journal.clock.to_cluster_time(by).as_nanos() as u64);
                 journal.note(Note::Starved(Starvation { since, nodes: nodes(), note: None }));
             }
+            AgentEvent::Caught(call) => {
+                journal.observe(|observer| observer.caught.push_back((node.clone(), call)))
+            }
             AgentEvent::WatchdogExpired => {
                 let (node, by) = (node.clone(), PoweredOffBy::Watchdog);
                 journal.request_power(PowerRequest { node, action: PowerAction::Reboot, by, done: None });

@@ -13,7 +13,7 @@ use globset::GlobMatcher;
 use super::content::{WHOLE, open, unless_gone};
 use super::stores::{StoreId, Stores};
 use crate::agent::proc::mappings;
-use crate::agent::syscall::disk_filter::{OWN_ARCHITECTURE, SYNCING_WRITE, WRITES};
+use crate::agent::syscall::disk_filter::{OWN_ARCHITECTURE, RECEIVES, SENDS, SYNCING_WRITE, WRITES};
 
 pub enum DiskCall {
     Sync(SyncScope),
@@ -61,6 +61,7 @@ impl DiskCall {
             }
         }
         let scope = match number {
+            _ if SENDS.contains(&number) || RECEIVES.contains(&number) => return Ok(Self::Other),
             libc::SYS_ioctl => return Ok(Self::WatchdogControl),
             libc::SYS_fsync | libc::SYS_fdatasync => {
                 caller.file(first, |id, file| SyncScope::Ranges(vec![(id, file, WHOLE)]))

@@ -10,6 +10,7 @@ mod mounts;
 mod store;
 mod stores;
 mod syncs;
+mod traps;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -32,6 +33,7 @@ use syncs::Syncs;
 pub use super::event::DiskResponse;
 pub use mounts::Mounts;
 pub use syncs::Health;
+pub use traps::TrapRequest;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DiskRequest {
@@ -39,7 +41,9 @@ pub enum DiskRequest {
     /// `Fill` needs the writes too.
     Intercept {
         with_writes: bool,
+        with_sockets: bool,
     },
+    Trap(TrapRequest),
     /// Count what the node's files hold now as installed, and as synced.
     Prepared,
     Set(Health),
@@ -122,6 +126,11 @@ impl Disk {
         }
     }
 
+    /// The description of a call that a trap has caught since the last look.
+    pub fn take_caught(&mut self) -> Option<String> {
+        self.syncs.as_mut()?.traps.news.take()
+    }
+
     /// Replies to the syncs that are due. Returns how long the agent may sleep if nothing happens.
     pub fn tick(&mut self) -> Option<Duration> {
         self.syncs.as_mut()?.tick(self.stores.as_mut()?)
@@ -137,7 +146,12 @@ impl Disk {
         let stores = self.stores.as_mut().context("nothing has been installed")?;
         let syncs = self.syncs.as_mut().context("the node's syncs are not intercepted");
         match request {
-            DiskRequest::Intercept { with_writes } => self.syncs = Some(Syncs::intercept(with_writes)?),
+            DiskRequest::Intercept { with_writes, with_sockets } => {
+                self.syncs = Some(Syncs::intercept(with_writes, with_sockets)?)
+            }
+            DiskRequest::Trap(request) => {
+                response.seen = syncs?.trap(request, stores, power.watchdog.as_mut())?
+            }
             DiskRequest::Fill(file) => {
                 let (syncs, pattern) = (syncs?, file_pattern(file.as_deref().unwrap_or("/**")));
                 syncs.full_files.push(pattern.map_err(anyhow::Error::msg)?);

@@ -11,9 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{DiskCall, SyncScope};
 use super::stores::Stores;
+use super::traps::{HeldCall, TrapRequest, Traps};
+use crate::agent::event::SeenCall;
 use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{FilterReply, Listener};
 use crate::agent::watchdog::Watchdog;
+use crate::fault::call::Syscall;
 
 /// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,12 +49,14 @@ pub struct Syncs {
     pub tracking_error: Option<String>,
     /// Whether a file has ever been opened so that its writes sync themselves.
     has_opened_synced: bool,
+    pub traps: Traps,
 }
 
 impl Syncs {
-    pub fn intercept(with_writes: bool) -> Result<Self> {
+    pub fn intercept(with_writes: bool, with_sockets: bool) -> Result<Self> {
         Ok(Self {
-            listener: Listener::install(with_writes)?,
+            listener: Listener::install(with_writes, with_sockets)?,
+            traps: Traps::default(),
             full_files: Vec::new(),
             refused_writes: 0,
             health: Health::Healthy,
@@ -75,7 +80,65 @@ impl Syncs {
 
     /// Receives one intercepted call. The source must be readable.
     pub fn receive(&mut self, stores: &mut Stores, watchdog: Option<&mut Watchdog>) {
-        let Some(notification) = self.listener.receive() else { return };
+        if let Some(notification) = self.listener.receive().filter(|it| !self.traps.catch(it, stores)) {
+            self.handle(notification, stores, watchdog);
+        }
+    }
+
+    pub fn trap(
+        &mut self,
+        request: TrapRequest,
+        stores: &mut Stores,
+        mut watchdog: Option<&mut Watchdog>,
+    ) -> Result<Vec<SeenCall>> {
+        let released = match request {
+            TrapRequest::Arm(trap) => return self.traps.arm(trap).map(|()| Vec::new()),
+            TrapRequest::TakeSeen => return Ok(self.traps.seen.replace(Vec::new()).unwrap_or_default()),
+            TrapRequest::Pass => Vec::from_iter(self.traps.caught.take()),
+            TrapRequest::Release => std::mem::take(&mut self.traps.kept),
+            TrapRequest::Disarm => {
+                self.traps.disarm();
+                Vec::from_iter(self.traps.caught.take())
+            }
+            TrapRequest::Keep => {
+                self.traps.disarm();
+                self.traps.kept.extend(self.traps.caught.take());
+                Vec::new()
+            }
+            TrapRequest::Fail => {
+                if let (Some(call), Some(HeldCall::Pending(caught))) =
+                    (self.traps.disarm(), self.traps.caught.take())
+                {
+                    let reply = match (call, DiskCall::read(&caught, stores, &[])) {
+                        (Syscall::Sync, Ok(DiskCall::Sync(scope))) => fail(scope, stores),
+                        (Syscall::Sync | Syscall::Write | Syscall::Rename, _) => {
+                            FilterReply::Fail(Errno::EIO)
+                        }
+                        (Syscall::Send, _) => FilterReply::Fail(Errno::ENOBUFS),
+                        (Syscall::Receive, _) => FilterReply::Fail(Errno::ENOMEM),
+                    };
+                    self.listener.reply(caught.id, reply);
+                }
+                Vec::new()
+            }
+        };
+        for held in released {
+            match held {
+                HeldCall::Synced(id, reply) => self.listener.reply(id, reply),
+                // A thread that was killed meanwhile can no longer be inspected.
+                HeldCall::Pending(call) if !self.listener.is_waiting(call.id) => {}
+                HeldCall::Pending(call) => self.handle(call, stores, watchdog.as_deref_mut()),
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn handle(
+        &mut self,
+        notification: libc::seccomp_notif,
+        stores: &mut Stores,
+        watchdog: Option<&mut Watchdog>,
+    ) {
         let outcome = match DiskCall::read(&notification, stores, &self.full_files) {
             Ok(DiskCall::RefusedWrite) => {
                 self.refused_writes += 1;
@@ -120,7 +183,9 @@ impl Syncs {
                 Health::Failing => fail(held.scope, stores),
                 _ => self.complete(held.scope, stores),
             };
-            self.listener.reply(held.id, reply);
+            if !self.traps.catch_after_sync(held.id, reply) {
+                self.listener.reply(held.id, reply);
+            }
         }
         self.held.front().map(|held| delay.saturating_sub(held.since.elapsed()))
     }

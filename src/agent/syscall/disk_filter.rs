@@ -1,8 +1,8 @@
 //! The seccomp filter that intercepts a node's syncs, and the descriptor on which the agent receives them.
 //!
 //! The agent puts itself under the filter, and every program inherits it. So the agent must make none of
-//! these calls: it would wait for its own answer. Writes are the exception: the filter knows the agent's own by the
-//! address from which they are made.
+//! these calls: it would wait for its own answer. Reads and writes are the exception: the filter knows the agent's own
+//! by the address from which they are made.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
@@ -39,19 +39,18 @@ const INTERCEPTED: &[(c_long, &[Condition])] = &[
     // `O_SYNC` includes this bit.
     (libc::SYS_openat, &[HasAnyBit(2, libc::O_DSYNC)]),
     (libc::SYS_openat2, &[]),
-    (libc::SYS_renameat2, &[]),
     (libc::SYS_linkat, &[Not(5, OWN_CALL)]),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, &[HasAnyBit(1, libc::O_DSYNC)]),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_rename, &[]),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_renameat, &[]),
-    #[cfg(target_arch = "aarch64")]
-    (38, &[]), // `renameat`, which libc does not name for every target
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_link, &[]),
 ];
+
+#[cfg(target_arch = "x86_64")]
+pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
+/// libc does not name `renameat` for every target.
+#[cfg(not(target_arch = "x86_64"))]
+pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
 
 pub const SYNCING_WRITE: i32 = libc::RWF_DSYNC | libc::RWF_SYNC;
 
@@ -67,6 +66,14 @@ pub const WRITES: [(c_long, usize); 9] = [
     (libc::SYS_splice, 2),
     (libc::SYS_copy_file_range, 2),
 ];
+
+/// The calls that only send, and those that receive. `recvmmsg` is left to the clock's filter.
+pub const SENDS: [c_long; 3] = [libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg];
+pub const RECEIVES: [c_long; 4] = [libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg];
+
+/// A program that is being loaded reads its libraries from this descriptor. The agent waits for some programs without
+/// answering their calls, so those reads must not be intercepted.
+const LOADERS_DESCRIPTOR: u32 = 3;
 
 /// libc does not name this for every target.
 const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
@@ -87,14 +94,27 @@ pub struct Listener(OwnedFd);
 
 impl Listener {
     /// Puts this process, and all that it will start, under the filter.
-    pub fn install(with_writes: bool) -> Result<Self> {
+    pub fn install(with_writes: bool, with_sockets: bool) -> Result<Self> {
         let Some(architecture) = OWN_ARCHITECTURE else { bail!("disk faults need x86-64 or AArch64") };
         let (notify, disable) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
         // Calls of another architecture have other numbers. The agent must learn that it is missing some.
         let is_a_programs = [outside_own_library()?];
         let writes = WRITES.map(|(number, _)| (number, &is_a_programs[..]));
         let writes = if with_writes { &writes[..] } else { &[] };
-        let rules = [(notify, writes), (notify, INTERCEPTED), (disable, DISABLED)];
+        let is_no_loaders = [is_a_programs[0], Not(0, LOADERS_DESCRIPTOR)];
+        let sockets = SENDS.into_iter().chain(RECEIVES).filter(|_| with_sockets);
+        let sockets = Vec::from_iter(sockets.map(|number| match number {
+            libc::SYS_read => (number, &is_no_loaders[..]),
+            _ => (number, &is_a_programs[..]),
+        }));
+        let renames = Vec::from_iter(RENAMES.iter().map(|number| (*number, &[][..])));
+        let rules = [
+            (notify, writes),
+            (notify, &sockets),
+            (notify, &renames),
+            (notify, INTERCEPTED),
+            (disable, DISABLED),
+        ];
         let program = assembler::assemble(architecture, notify, &rules);
         // Without the second flag a signal would end a stalled sync with EINTR, which no real one gives.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;

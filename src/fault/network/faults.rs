@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use strum::{EnumDiscriminants, EnumIter};
 
+use super::intercept::InterceptOptions;
 use super::rule::{Cut, Degradation, End, LinkEffect, Rule};
 use super::shape;
 use crate::fault::family::{Context, Description, Family, Impact, InvalidOption, Need};
@@ -54,6 +55,8 @@ pub enum NetworkFault {
     },
     /// Takes the carrier from each target's interface, which cuts it from the clients too.
     LinkDown {},
+    /// Holds, drops or duplicates some of the messages that the targets send to other nodes.
+    Intercept(InterceptOptions),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -119,12 +122,18 @@ impl NetworkFault {
             Self::Bridge(_) => shape::bridge(&shuffled(all), nodes),
             Self::Ring(_) => shape::ring(&shuffled(nodes)),
             Self::Chain(_) => shape::chain(&shuffled(nodes)),
-            Self::CutClients(_) => return Rule { links: to_clients.collect(), ports, effect },
+            Self::Intercept(InterceptOptions { to, .. }) => {
+                shape::one_way(all, nodes, if to.is_some() { peers } else { all })
+            }
+            Self::CutClients(_) => {
+                return Rule { links: to_clients.collect(), ports, matching: None, effect };
+            }
         };
         let links = links.cuts().map(|(from, to)| (end(from), end(to)));
         Rule {
             links: links.chain(to_clients.filter(|_| *self == Self::LinkDown {})).collect(),
             ports,
+            matching: if let Self::Intercept(options) = self { options.matching.clone() } else { None },
             effect,
         }
     }
@@ -142,6 +151,9 @@ impl NetworkFault {
             }
             Self::Slow(options) => (&options.ports, LinkEffect::Degrade(options.degradation(failover))),
             Self::DropConnections { ports } => (ports, LinkEffect::Forget),
+            Self::Intercept(options) => {
+                (&options.ports, LinkEffect::Intercept(options.interception(failover)))
+            }
             Self::LinkDown {} => (&None, LinkEffect::Cut(Cut::Drop)),
         };
         (ports.clone().unwrap_or_default().0, effect)
@@ -192,6 +204,7 @@ impl Family for NetworkFault {
             | Self::Ring(_)
             | Self::Chain(_)
             | Self::CutClients(_)
+            | Self::Intercept(_)
             | Self::Slow(_) => FaultKind::Network,
         }
     }
@@ -222,12 +235,16 @@ impl Family for NetworkFault {
             }
             Self::Chain(_) => vec![Need::Targets { count: 3, fault_name: "a chain".to_owned() }],
             Self::CutClients(_) | Self::LinkDown {} => Vec::new(),
+            Self::Intercept(options) => options.validate().map(|()| vec![Need::TwoNodes])?,
             Self::Slow(options) => options.validate(failover).map(|()| vec![Need::TwoNodes])?,
         })
     }
 
     fn peers(&self) -> Option<&Targets> {
-        if let Self::Cut { to, .. } | Self::Slow(SlowOptions { to: Some(to), .. }) = self {
+        if let Self::Cut { to, .. }
+        | Self::Slow(SlowOptions { to: Some(to), .. })
+        | Self::Intercept(InterceptOptions { to: Some(to), .. }) = self
+        {
             Some(to)
         } else {
             None
@@ -254,6 +271,10 @@ impl Family for NetworkFault {
             Self::DropConnections { .. } => {
                 ("connections dropped", "silently lost all open connections to other nodes".to_owned())
             }
+            Self::Intercept(options) => {
+                let (label, messages) = options.in_words();
+                (label, format!("sent {messages}"))
+            }
             Self::LinkDown {} => ("link down", "lost the carrier".to_owned()),
             Self::Slow(SlowOptions { bandwidth: Some(rate), to, .. }) => {
                 let (rate, to) =
@@ -268,7 +289,10 @@ impl Family for NetworkFault {
         let (how, consequence) = match effect {
             LinkEffect::Cut(Cut::Reset) => (Some("reset"), " Connections were reset."),
             LinkEffect::Cut(Cut::Hold) => (Some("hold"), " Packets were held until the heal."),
-            LinkEffect::Cut(Cut::Drop) | LinkEffect::Degrade(_) | LinkEffect::Forget => (None, ""),
+            LinkEffect::Cut(Cut::Drop)
+            | LinkEffect::Degrade(_)
+            | LinkEffect::Forget
+            | LinkEffect::Intercept(_) => (None, ""),
         };
         let terms = how.map(String::from).into_iter().chain(ports.iter().map(|port| format!("port {port}")));
         let details = match (Vec::from_iter(terms).join(", "), self) {
@@ -313,7 +337,8 @@ impl Family for NetworkFault {
             Verb::Bridge => sampler.aimed(&[One], Self::Bridge(plain)),
             Verb::Ring => vec![("all".into(), Self::Ring(plain))],
             Verb::Chain => vec![("all".into(), Self::Chain(plain))],
-            Verb::CutClients => Vec::new(),
+            // A hunt aims an interception at the messages that it has seen, and never at random.
+            Verb::CutClients | Verb::Intercept => Vec::new(),
             Verb::DropConnections => sampler.aimed(&[One, Several], Self::DropConnections { ports: None }),
             Verb::LinkDown => sampler.aimed(&[One], Self::LinkDown {}),
             Verb::Slow => {

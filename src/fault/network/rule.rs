@@ -31,6 +31,8 @@ pub struct Rule {
     pub links: BTreeSet<(End, End)>,
     /// If there are any, only TCP and UDP packets from or to one of these ports are affected.
     pub ports: Vec<u16>,
+    /// An interception takes only the messages that match this pattern.
+    pub matching: Option<String>,
     pub effect: LinkEffect,
 }
 
@@ -47,6 +49,32 @@ pub enum LinkEffect {
     Degrade(Degradation),
     /// TCP segments pass only if their connection began under the rule.
     Forget,
+    Intercept(Interception),
+}
+
+/// Which messages are taken out of a link's traffic, and what becomes of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interception {
+    /// The least and the most bytes of a message.
+    pub sizes: [usize; 2],
+    /// How many matching messages pass first, and how many are taken then.
+    pub skip: u32,
+    pub count: u32,
+    pub fate: Fate,
+    /// How long a message is kept, in the cluster's time. With `None` it is kept until the heal.
+    pub delay: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    /// It arrives late. On TCP, so does what follows it.
+    #[default]
+    Hold,
+    /// It is lost. TCP would send it again, so there both ends get a reset.
+    Drop,
+    /// A datagram arrives, and later arrives again. TCP would ignore the copy, so it is left alone.
+    Duplicate,
 }
 
 impl LinkEffect {
@@ -154,7 +182,7 @@ mod tests {
         let (from, to, milliseconds) = (Node::new("n1"), Node::new("n2"), Duration::from_millis);
         let is_sound = |tolerated, effects: &[LinkEffect]| {
             let links = BTreeSet::from([(End::Node(from.clone()), End::Node(to.clone()))]);
-            let rule = |&effect| Rule { links: links.clone(), ports: Vec::new(), effect };
+            let rule = |&effect| Rule { links: links.clone(), ports: Vec::new(), matching: None, effect };
             let rules = Vec::from_iter(effects.iter().map(rule));
             Connectivity::under(&rules, milliseconds(tolerated)).disturbed.carries(&from, &to)
         };

@@ -3,6 +3,7 @@
 //! A change leaves out the nodes in which it would change nothing. Each function returns the id of its last change,
 //! or `None` if that left no node.
 
+mod call;
 mod clock;
 mod command;
 mod disk;
@@ -19,13 +20,15 @@ use super::context::{Nemesis, Scope, Victims};
 use crate::fault::command::CommandHeal;
 use crate::fault::network::NetworkHeal;
 use crate::fault::process::ProcessHeal;
-use crate::fault::{ChangeId, Fault, Heal};
+use crate::fault::{Action, Change, ChangeId, Fault, Heal};
+use crate::model::Node;
 
 /// What showed that a change landed, or why it did not.
 type Seen = Result<String, String>;
 
 impl Nemesis<'_> {
-    pub(super) async fn inject(&mut self, fault: &Fault, victims: &Victims) -> Result<Option<ChangeId>> {
+    /// A fault at one call or message narrows `victims` to the nodes that it has hit.
+    pub(super) async fn inject(&mut self, fault: &Fault, victims: &mut Victims) -> Result<Option<ChangeId>> {
         if victims.in_plan_order.is_empty() {
             return Ok(None);
         }
@@ -36,6 +39,8 @@ impl Nemesis<'_> {
             Fault::Disk(fault) => disk::inject(self, fault, victims.sorted()).await,
             Fault::Command(fault) => command::inject(self, fault, victims).await,
             Fault::Machine(fault) => machine::inject(self, fault, victims).await,
+            Fault::Call(fault) => call::inject(self, fault, victims).await,
+            Fault::Load(_) => Ok(self.change_load(Action::Inject(fault.clone()), victims.sorted())),
             Fault::Membership(fault) => membership::inject(self, fault, victims).await,
         }
     }
@@ -56,14 +61,30 @@ impl Nemesis<'_> {
             }
             // A restart is also for processes that ended with no fault.
             Heal::Process(heal) => process::heal(self, heal, nodes).await,
-            Heal::Clock(_) | Heal::Disk(_) | Heal::Machine(_) | Heal::Command(_) if faulty.is_empty() => {
+            Heal::Clock(_)
+            | Heal::Disk(_)
+            | Heal::Call(_)
+            | Heal::Load(_)
+            | Heal::Machine(_)
+            | Heal::Command(_)
+                if faulty.is_empty() =>
+            {
                 Ok(None)
             }
             Heal::Clock(heal) => clock::heal(self, heal, faulty).await,
             Heal::Disk(heal) => disk::heal(self, heal, faulty).await,
+            Heal::Call(_) => call::heal(self, faulty).await,
+            Heal::Load(_) => Ok(self.change_load(Action::Heal(heal.clone()), faulty)),
             Heal::Machine(heal) => Ok(machine::heal(self, heal, faulty)),
             Heal::Command(CommandHeal::Finish) => command::finish(self).await,
         }
+    }
+
+    /// The clients read their rate from the cluster's state, so recording a change of it is all that it takes.
+    fn change_load(&self, action: Action, nodes: Vec<Node>) -> Option<ChangeId> {
+        let change = self.journal.begin(Change::new(action, nodes));
+        self.journal.end(&change, Ok("the clients have their new rate".to_owned()));
+        Some(change.id)
     }
 
     /// Ends every fault in a scope, and restarts the processes that ended by themselves too. Commands that run in the

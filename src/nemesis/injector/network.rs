@@ -9,7 +9,7 @@ use crate::agent::protocol::Request;
 use crate::fault::network::{Connectivity, Cut, End, LinkEffect, NetworkFault};
 use crate::fault::{Action, ActiveFault, Change, ChangeId, Fault, FaultKind, Heal, Impact};
 use crate::model::{Node, duration};
-use crate::nemesis::context::{Nemesis, Scope, Victims};
+use crate::nemesis::context::{MOMENT_TIMEOUT, Nemesis, Scope, Victims};
 use crate::workload::CLIENTS_IP;
 
 /// How long a datagram gets to cross a healed link, in real time, even under heavy load.
@@ -22,7 +22,7 @@ const CARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 pub async fn inject(
     nemesis: &mut Nemesis<'_>,
     fault: &NetworkFault,
-    victims: &Victims,
+    victims: &mut Victims,
 ) -> Result<Option<ChangeId>> {
     let (workload, nodes) = (nemesis.workload, victims.sorted());
     let rule = fault.rule(&workload.nodes(), &nodes, &victims.peers, workload.failover, &mut nemesis.random);
@@ -34,7 +34,13 @@ pub async fn inject(
     let change = nemesis
         .journal
         .begin(Change { network, ..Change::new(Action::Inject(Fault::Network(fault.clone())), nodes) });
-    let (id, limit) = (nemesis.network.add_rule(&rule), workload.failover * 2);
+    let limit = match fault {
+        NetworkFault::Intercept(options) => {
+            options.within.unwrap_or(MOMENT_TIMEOUT).duration(workload.failover)
+        }
+        _ => workload.failover * 2,
+    };
+    let id = nemesis.network.add_rule(&rule);
     let within = duration::rounded(limit);
     let unplugs = *fault == NetworkFault::LinkDown {};
     let has_landed = if unplugs {
@@ -43,7 +49,15 @@ pub async fn inject(
     } else {
         nemesis.poll(limit, || nemesis.network.has_affected(id)).await
     };
+    if let LinkEffect::Intercept(_) = rule.effect {
+        let (sender, receiver) = nemesis.network.first_intercepted(id).map(Into::into).unzip();
+        (victims.in_plan_order, victims.peers) = (Vec::from_iter(sender), Vec::from_iter(receiver));
+    }
     let seen = match (has_landed, rule.effect) {
+        (_, LinkEffect::Intercept(_)) => match (&victims.in_plan_order[..], &victims.peers[..]) {
+            ([sender], [receiver]) => Ok(format!("it took a message from {sender} to {receiver}")),
+            _ => Err(format!("no such message was sent within {within}")),
+        },
         (true, _) if unplugs => Ok("the interface reports no carrier".to_owned()),
         (false, _) if unplugs => Err("the interface still reports a carrier".to_owned()),
         (false, LinkEffect::Forget) => Err(format!("no open connection was used within {within}")),

@@ -152,6 +152,12 @@ impl NetworkControl for Simulation {
         !self.is_silent && (!self.is_idle || !self.down.borrow().is_empty())
     }
 
+    fn first_intercepted(&self, rule: RuleId) -> Option<[Node; 2]> {
+        let (from, to) =
+            self.rules.borrow()[rule.0 as usize].links.first().cloned().filter(|_| !self.is_silent)?;
+        Some([from.node()?.clone(), to.node()?.clone()])
+    }
+
     fn lift_links(&self, lifted: &[(RuleId, (End, End))]) -> Duration {
         for (rule, link) in lifted {
             assert!(self.rules.borrow_mut()[rule.0 as usize].links.remove(link), "{link:?} is not in force");

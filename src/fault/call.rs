@@ -1,0 +1,178 @@
+//! Faults at one system call of a program.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use strum::{EnumDiscriminants, EnumIter};
+
+use super::disk::file_pattern;
+use super::family::{Context, Description, Family, Impact, InvalidOption, Need};
+use super::kind::{Device, FaultKind};
+use super::options::{Length, Ordinal, Targets};
+use super::sampler::Sampler;
+use crate::model::text::excerpt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EnumDiscriminants)]
+#[serde(rename_all = "kebab-case")]
+#[strum_discriminants(name(Verb), derive(EnumIter))]
+pub enum CallFault {
+    /// Stops the thread that makes the call. With `each`, the other targets are stopped at their next such call too.
+    HoldCall {
+        /// At which call, as in call = "sync"
+        call: Syscall,
+        nth: Option<Ordinal>,
+        when: Option<When>,
+        file: Option<String>,
+        each: Option<bool>,
+        within: Option<Length>,
+    },
+    FailCall {
+        /// Which call, as in call = "sync"
+        call: Syscall,
+        nth: Option<Ordinal>,
+        file: Option<String>,
+        within: Option<Length>,
+    },
+}
+
+/// A group of system calls with one purpose. The first three act on the node's disk, and the others on a socket to
+/// another node.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Syscall {
+    Sync,
+    Write,
+    Rename,
+    Send,
+    Receive,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum When {
+    #[default]
+    Before,
+    After,
+}
+
+/// The calls at which an agent stops a thread.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trap {
+    pub call: Syscall,
+    pub when: When,
+    pub file: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CallHeal {
+    /// The threads that are held go on.
+    Release,
+}
+
+impl CallFault {
+    pub fn trap(&self) -> Trap {
+        match self {
+            Self::HoldCall { call, when, file, .. } => {
+                Trap { call: *call, when: when.unwrap_or_default(), file: file.clone() }
+            }
+            Self::FailCall { call, file, .. } => Trap { call: *call, when: When::Before, file: file.clone() },
+        }
+    }
+
+    /// What the agents must intercept for it. A thread is stopped after a call other than a sync at its next call.
+    pub fn devices(&self) -> &'static [Device] {
+        let Trap { call, when, .. } = self.trap();
+        match (call, when) {
+            (Syscall::Sync, _) | (Syscall::Rename, When::Before) => &[Device::Syncs],
+            (Syscall::Write, When::Before) => &[Device::Syncs, Device::Writes],
+            (Syscall::Send | Syscall::Receive, _) | (_, When::After) => {
+                &[Device::Syncs, Device::Writes, Device::Sockets]
+            }
+        }
+    }
+}
+
+impl Family for CallFault {
+    type Heal = CallHeal;
+
+    fn kind(&self) -> FaultKind {
+        match self {
+            Self::HoldCall { .. } => FaultKind::HoldCall,
+            Self::FailCall { call: Syscall::Sync, .. } => FaultKind::DiskErrors,
+            Self::FailCall { .. } => FaultKind::CallErrors,
+        }
+    }
+
+    /// A program may rightly stop working after a failed call, so that fault too lasts until the heal.
+    fn impact(&self) -> Impact {
+        Impact::Degraded
+    }
+
+    fn heal(&self) -> Option<CallHeal> {
+        Some(CallHeal::Release)
+    }
+
+    fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
+        let invalid = |message| InvalidOption { key: "file", message };
+        match self.trap() {
+            Trap { call: Syscall::Sync | Syscall::Write, file: Some(file), .. } => {
+                file_pattern(&file).map(|_| Vec::new()).map_err(invalid)
+            }
+            Trap { file: Some(_), .. } => {
+                Err(invalid("`file` goes with a sync or a write; leave it out".to_owned()))
+            }
+            Trap { call: Syscall::Send | Syscall::Receive, .. } => Ok(vec![Need::TwoNodes]),
+            Trap { .. } => Ok(Vec::new()),
+        }
+    }
+
+    fn describe(&self, Context { nodes, .. }: &Context) -> Description {
+        let Trap { call, when, file } = self.trap();
+        let of_file = file.map(|file| format!(" of `{}`", excerpt(&file, 60))).unwrap_or_default();
+        let (label, sentence) = match self {
+            Self::HoldCall { .. } => (
+                format!("held {when} a {call}"),
+                format!("A thread of {nodes} was held just {when} a {call}{of_file}."),
+            ),
+            Self::FailCall { .. } => {
+                (format!("a {call} fails"), format!("One {call}{of_file} failed on {nodes}."))
+            }
+        };
+        let summary = format!("{nodes}: {label}");
+        Description { f: "call", fields: json!({"what": label}), summary, sentence, label }
+    }
+
+    /// A hunt aims these faults at the calls that it has seen, and never at random.
+    fn samples(_: Verb, _: &mut Sampler) -> Vec<(Targets, Self)> {
+        Vec::new()
+    }
+}
+
+impl CallHeal {
+    pub fn describe(&self, Context { nodes, .. }: &Context) -> Description {
+        Description {
+            f: "call",
+            summary: format!("release {nodes}"),
+            sentence: format!("No call of {nodes} was held or failed any more."),
+            ..Description::default()
+        }
+    }
+}
