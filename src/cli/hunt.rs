@@ -1,6 +1,7 @@
 //! `dethrone hunt`: many runs, searching for a violation.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +46,9 @@ pub struct Arguments {
     /// Play only this plan's rounds, again and again
     #[arg(long, value_name = "PLAN")]
     nemesis: Option<String>,
+    /// Continue from what earlier hunts have learnt in this file, and add to it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nemesis", "search"])]
+    corpus: Option<PathBuf>,
     /// Do one of N shares of the search; count from 0 or from 1
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -94,6 +98,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         return Err(Failure::broken(format!("{why}; hunt at real speed")));
     }
     config.check_needs()?;
+    arguments.corpus.as_deref().map(|path| search.use_corpus(path)).transpose()?;
 
     let options = HuntOptions {
         budget: arguments.budget,

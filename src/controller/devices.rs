@@ -27,6 +27,7 @@ pub struct Devices<'a> {
     cluster: &'a Cluster,
     plan: Option<&'a Plan>,
     has_clocks: bool,
+    pub intercepts_calls: bool,
     /// The kinds of fault in the plan that cannot be injected.
     pub omissions: Vec<Omission>,
 }
@@ -40,7 +41,14 @@ impl<'a> Devices<'a> {
         cluster: &'a Cluster,
         optional_clocks: Option<ClockOrigin>,
     ) -> Result<Self> {
-        let mut this = Self { workload, cluster, plan, has_clocks: spec.has_clocks, omissions: Vec::new() };
+        let mut this = Self {
+            workload,
+            cluster,
+            plan,
+            has_clocks: spec.has_clocks,
+            intercepts_calls: false,
+            omissions: Vec::new(),
+        };
         if !spec.has_clocks {
             this.omit(FaultKind::needs_clocks, "the programs did not start while they were traced");
         }
@@ -64,7 +72,7 @@ impl<'a> Devices<'a> {
                     let why = format!("this machine cannot intercept syncs: {}", error.root_cause());
                     this.omit(FaultKind::needs_syncs, &why);
                 }
-                outcome => drop(outcome?),
+                outcome => this.intercepts_calls = outcome.map(|_| true)?,
             }
         }
         Ok(this)

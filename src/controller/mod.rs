@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 use crate::agent::clock::ClockOrigin;
@@ -28,7 +29,7 @@ use crate::fault::ClusterState;
 use crate::history::{Ending, Note, RunEnd};
 use crate::journal::{Journal, Message, Tunnels, print_messages};
 use crate::model::Node;
-use crate::nemesis::{Nemesis, PlayTime, RecoveryWait, Trials};
+use crate::nemesis::{Nemesis, PlayTime, RecoveryWait, Survey, Trials};
 use crate::observer::Observer;
 use crate::plan::Plan;
 use crate::runtime::sandbox::{self, Sandbox};
@@ -187,6 +188,10 @@ async fn run(
     if let Task::Measure { protocol, .. } = &spec.task {
         clients.measure(protocol.resolution);
     }
+    let agents = devices.intercepts_calls.then_some(cluster as _);
+    let survey =
+        OptionFuture::from(spec.surveys.then(|| Survey::start(workload, journal, &cluster.network, agents)));
+    let survey = survey.await.transpose()?;
     let started = journal.unless_stopped(start::start(workload, cluster, &mut clients, journal)).await;
     if started.transpose()?.is_none() {
         return Ok(());
@@ -195,6 +200,7 @@ async fn run(
     clients.start_writing();
     let queue_writes = |nodes: &[Node]| clients.queue_writes(nodes);
     let mut nemesis = Nemesis::new(workload, journal, (cluster, &cluster.network), &queue_writes, spec.seed);
+    nemesis.survey = survey;
     if !warm_up::warm_up(&nemesis, cluster, &clients).await? {
         return Ok(());
     }

@@ -32,6 +32,8 @@ pub struct RunSpec {
     pub tries_each_kind: bool,
     /// Whether the launcher is asked for another round whenever the plan has been played.
     pub is_open_ended: bool,
+    /// Whether to send the launcher what the nodes did in each round.
+    pub surveys: bool,
     /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
     /// The launcher runs these itself, once the controller has ended.
@@ -86,6 +88,7 @@ impl RunSpec {
             duration: Duration::ZERO,
             tries_each_kind: false,
             is_open_ended: false,
+            surveys: false,
             results: PathBuf::new(),
             checkers: Vec::new(),
         }

@@ -14,6 +14,7 @@ pub mod load;
 pub mod machine;
 pub mod membership;
 pub mod network;
+pub mod occurrence;
 mod options;
 pub mod process;
 mod sampler;

@@ -94,11 +94,15 @@ impl TryFrom<f64> for Share {
 #[serde(try_from = "i64")]
 pub struct Ordinal(pub u32);
 
+impl Ordinal {
+    pub const MAX: Self = Self(1_000_000);
+}
+
 impl TryFrom<i64> for Ordinal {
     type Error = &'static str;
 
     fn try_from(number: i64) -> Result<Self, Self::Error> {
-        (1..=1_000_000)
+        (1..=Self::MAX.0.into())
             .contains(&number)
             .then_some(Self(number as u32))
             .ok_or("write a number from 1 to 1000000")

@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fault::{Fault, FaultKind};
+use super::scenario::Move;
+use super::signals::Signal;
+use crate::fault::{Device, Fault, FaultKind};
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
 use crate::plan::{AwaitEvent, Round, Step};
@@ -21,12 +23,28 @@ pub struct CandidatePlan {
     /// Whether the round may be the first of that plan.
     pub opens: bool,
     pub steps: Vec<Step>,
+    /// The moves from which the steps were compiled, if it is a scenario.
+    pub moves: Vec<Move>,
+    pub origin: Origin,
     /// The size of the main pool.
     pub nodes: usize,
     /// How long a run repeats the round.
     pub duration: Duration,
     /// Its index among the required rounds, if it is played as one of them.
     pub round: Option<usize>,
+}
+
+/// The part of the search that made a plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Origin {
+    #[default]
+    ReadyMade,
+    Random,
+    Matrix,
+    /// It is a variation of a plan that showed something new by this signal.
+    #[strum(to_string = "{0}")]
+    Varied(Signal),
 }
 
 /// A plan's steps as text, its number of nodes and its duration.
@@ -48,6 +66,10 @@ impl CandidatePlan {
 
     pub fn kinds(&self) -> BTreeSet<FaultKind> {
         self.steps.iter().filter_map(Step::fault).map(Fault::kind).collect()
+    }
+
+    pub fn devices(&self) -> BTreeSet<Device> {
+        self.steps.iter().filter_map(Step::fault).flat_map(Fault::devices).copied().collect()
     }
 
     pub fn aims_at_job(&self) -> bool {

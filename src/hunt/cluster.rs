@@ -18,6 +18,7 @@ pub struct Cluster {
     /// In the order of the run's plan. There is at least one.
     pub rounds: Vec<CandidatePlan>,
     pub speed: f64,
+    pub devices: BTreeSet<Device>,
     /// How long the hunt had run when the cluster was started.
     pub born: Duration,
     /// How many failovers it had at its last check.
@@ -36,13 +37,12 @@ impl Cluster {
         now.saturating_sub(self.born + start_up).div_duration_f64(life)
     }
 
-    /// Whether its nodes have the devices that a round needs, and no others. Fast nodes always have clocks.
+    /// Whether its nodes have the devices that a round needs. A required round must have no others, since it shows that the
+    /// system works as it is deployed. Fast nodes always have clocks.
     pub fn suits(&self, round: &CandidatePlan) -> bool {
-        let devices = |plan: &CandidatePlan| {
-            let needed = plan.kinds().into_iter().flat_map(FaultKind::devices);
-            BTreeSet::from_iter(needed.chain((self.speed > 1.0).then_some(&Device::Clock)))
-        };
-        devices(round) == devices(&self.rounds[0])
+        let mut needed = round.devices();
+        needed.extend((self.speed > 1.0).then_some(Device::Clock));
+        if round.round.is_some() { needed == self.devices } else { needed.is_subset(&self.devices) }
     }
 }
 

@@ -71,7 +71,7 @@ impl Hunter {
             launcher::link_latest(&self.config.options.results, &run);
         }
         if known.is_none() {
-            find.after_ns = nanoseconds(spent);
+            (find.after_ns, find.origin) = (nanoseconds(spent), Some(suspects[0].origin.to_string()));
             let message = format!("Found after {}: {}: {}", rounded(spent), property.name(), first.summary);
             self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
         }

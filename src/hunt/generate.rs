@@ -45,8 +45,7 @@ impl Generator<'_> {
     pub fn mutate(&mut self, mut parent: CandidatePlan, other: &CandidatePlan) -> CandidatePlan {
         let steps = &mut parent.steps;
         let index = self.random.random_range(0..steps.len().max(1));
-        match self.random.random_range(0..10) {
-            0 | 1 => parent.nodes = *self.sizes.choose(self.random).expect("there is a size"),
+        match self.random.random_range(2..10) {
             2 => drop(steps.splice(index..index, self.fault(&steps[..index]))),
             3 if !steps.is_empty() => {
                 let before = &steps[..=index];

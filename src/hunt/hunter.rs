@@ -124,7 +124,7 @@ impl Hunter {
         let shard = &mut self.result.shards[0];
         shard.ending = Some(if is_interrupted { Ending::Interrupted } else { ending });
         shard.failure = hunted.as_ref().err().map(|error| format!("{error:#}"));
-        hunted.and(self.save())
+        hunted.and(self.save()).and(self.search.save_corpus())
     }
 
     pub(super) fn save(&self) -> Result<()> {
@@ -231,8 +231,9 @@ impl Hunter {
     fn launch(&mut self, plan: CandidatePlan, run: &Run, retries_left: usize) -> Result<()> {
         self.workers.start(run, self.launched)?;
         let (speed, born) = (run.config.workload.speed, self.began.elapsed());
+        let (rounds, devices) = (vec![plan], run.devices());
         self.clusters
-            .insert(self.launched, Cluster { rounds: vec![plan], speed, born, failovers: 0, retries_left });
+            .insert(self.launched, Cluster { rounds, speed, devices, born, failovers: 0, retries_left });
         self.launched += 1;
         Ok(())
     }
@@ -302,6 +303,7 @@ impl Hunter {
         let played_after_ns = self.first_pass.map(nanoseconds);
         self.result.shards[0].rounds = Some(Rounds { needs_ns, played_after_ns, ..required.report() });
         self.result.covered.ready_made = required.count(|status| *status == Status::Played);
+        self.search.report(&mut self.result.covered);
     }
 
     fn show_progress(&mut self) {

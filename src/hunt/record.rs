@@ -7,10 +7,11 @@ use anyhow::Result;
 use super::cluster::Cluster;
 use super::required::{Attempt, Status};
 use super::results::{Broken, MAX_KEPT, Unsettled};
-use super::states::states_by_round;
+use super::signals::features_by_round;
 use super::{Hunter, Search, outcome};
 use crate::check::Findings;
 use crate::controller::clock_escape_in;
+use crate::fault::Device;
 use crate::history::History;
 use crate::launcher::FinishedRun;
 use crate::model::text;
@@ -55,8 +56,12 @@ impl Hunter {
             self.started_sizes.insert(nodes);
         }
         let cause = error.as_ref().map(|why| why.lines().next().unwrap_or_default().to_owned());
+        let traps_for_search = cluster.rounds[0].round.is_none() && cluster.devices.contains(&Device::Writes);
+        let blames_traps =
+            traps_for_search && !is_abandoned && self.search.explorer.record_trapping(cause.as_deref());
         let is_tentative = |round| self.search.is_tentative(round);
-        let blames_devices = cause.is_some() && found.is_none() && cluster.rounds.iter().any(is_tentative);
+        let blames_devices =
+            cause.is_some() && found.is_none() && (blames_traps || cluster.rounds.iter().any(is_tentative));
         self.record_rounds(&cluster, &finished, cause.as_deref(), blames_devices);
         if blames_devices || *is_abandoned && found.is_none() {
             return Ok(());
@@ -70,7 +75,7 @@ impl Hunter {
         }
         let stands = |property| cluster.speed == 1.0 || !is_spoilt && findings.stands_at_any_speed(property);
         self.result.count(history, findings, nodes, stands);
-        self.record_coverage(&cluster, history);
+        self.record_coverage(&cluster, &finished);
         let results = &mut self.result;
         if let Some((property, first)) = found {
             let (first, stands) = (first.clone(), stands(property));
@@ -173,9 +178,13 @@ impl Hunter {
         }
     }
 
-    fn record_coverage(&mut self, cluster: &Cluster, history: &History) {
-        for (index, states) in states_by_round(history) {
+    fn record_coverage(&mut self, cluster: &Cluster, FinishedRun { history, activity, .. }: &FinishedRun) {
+        activity
+            .iter()
+            .for_each(|activity| self.search.explorer.observe(&cluster.rounds[activity.round], activity));
+        for (index, features) in features_by_round(history, activity) {
             let (round, covered) = (&cluster.rounds[index], &mut self.result.covered);
+            *covered.origins.entry(round.origin.to_string()).or_default() += 1;
             if round.name == Search::GENERATED {
                 covered.generated += 1;
             } else {
@@ -184,9 +193,8 @@ impl Hunter {
                     (plays.count, plays.time_ns) = (plays.count + 1, plays.time_ns + span.end - span.start);
                 }
             }
-            self.search.learn(round.clone(), states);
+            self.search.learn(round.clone(), features);
         }
-        self.result.covered.states = self.search.visits.len();
     }
 }
 

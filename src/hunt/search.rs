@@ -1,7 +1,8 @@
 //! Chooses the plan that a hunt tries next, from the faults that the workload tolerates and the states that earlier
 //! runs reached.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,10 +10,13 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::candidate::{self, CandidatePlan};
+use super::candidate::{self, CandidatePlan, Origin};
+use super::corpus_file::CorpusFile;
+use super::explorer::Explorer;
 use super::generate::Generator;
 use super::required::{Attempt, RequiredRounds, Status};
-use super::states::State;
+use super::results::Coverage;
+use super::signals::Feature;
 use super::{Shard, built_in};
 use crate::agent::clock;
 use crate::fault::FaultKind;
@@ -24,14 +28,12 @@ use crate::source::{ConfigError, Source};
 /// The cluster sizes that are tried besides the workload's own.
 const SIZES: [usize; 3] = [3, 4, 5];
 
-const MAX_CORPUS: usize = 1000;
-
 /// How many plans are drawn before the search gives up on finding one that suits the cluster.
 const MAX_DRAWS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Strategy {
-    /// The ready-made plans, then variations of those that reached rare states
+    /// The ready-made plans, then faults at the moments that the system's own runs have shown
     Guided,
     /// Plans drawn at random, with nothing learnt
     Random,
@@ -54,10 +56,7 @@ pub struct Search {
     rounds: Vec<(CandidatePlan, Status)>,
     /// This shard's share of `rounds`.
     pub required: RequiredRounds,
-    /// The plans that reached a new state, each with all the states that it reached.
-    corpus: Vec<(CandidatePlan, BTreeSet<State>)>,
-    /// How many runs have reached each state.
-    pub visits: HashMap<State, u32>,
+    pub explorer: Explorer,
     /// How long a run repeats its round, if the user says.
     pub duration: Option<Duration>,
     /// The real time that the hunt has left. No run repeats its round for longer.
@@ -124,11 +123,25 @@ impl Search {
             random: ChaCha8Rng::seed_from_u64(0),
             rounds: Vec::new(),
             required: RequiredRounds::default(),
-            corpus: Vec::new(),
-            visits: HashMap::new(),
+            explorer: Explorer::default(),
             duration: None,
             time_left: Duration::MAX,
         }
+    }
+
+    /// Continues from the corpus in a file, which is kept up to date from now on.
+    pub fn use_corpus(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let (file, corpus, matrix) = CorpusFile::open(path, self.config.title())?;
+        (self.explorer.file, self.explorer.corpus, self.explorer.matrix) = (Some(file), corpus, matrix);
+        Ok(())
+    }
+
+    pub fn save_corpus(&mut self) -> anyhow::Result<()> {
+        self.explorer.save(&self.kinds)
+    }
+
+    pub fn report(&self, covered: &mut Coverage) {
+        self.explorer.report(&self.kinds, covered);
     }
 
     fn set_rounds(&mut self, rounds: Vec<CandidatePlan>) {
@@ -222,7 +235,23 @@ impl Search {
 
     /// The next required round for a new cluster. If none is left, the search chooses a plan.
     pub fn next(&mut self) -> Option<(CandidatePlan, Run)> {
-        self.next_required().or_else(|| self.draw(Self::choose))
+        self.next_required().or_else(|| self.draw_for_new_cluster())
+    }
+
+    /// Chooses a plan for a new cluster, which may get devices for the scenarios that it plays later.
+    pub fn draw_for_new_cluster(&mut self) -> Option<(CandidatePlan, Run)> {
+        // The smallest cluster has the fewest ways to hide a harm, and costs the least.
+        let smallest = self.sizes.iter().map(|config| config.size()).min()?;
+        let nodes = if self.random.random_ratio(3, 5) {
+            smallest
+        } else {
+            self.sizes.choose(&mut self.random)?.size()
+        };
+        let (plan, mut run) = self.draw(|search| search.choose(nodes))?;
+        if run.surveys {
+            run.more_devices = self.explorer.more_devices(&plan, &mut self.random);
+        }
+        Some((plan, run))
     }
 
     /// Chooses a plan for a running cluster of this many `nodes`. With `--duration`, each plan has a cluster of its own.
@@ -234,36 +263,39 @@ impl Search {
         if self.duration.is_some_and(|duration| !duration.is_zero()) {
             return None;
         }
-        self.draw(|search| search.choose().filter(&suits).map(|plan| CandidatePlan { nodes, ..plan }))
+        self.draw(|search| search.choose(nodes).filter(&suits))
     }
 
-    fn choose(&mut self) -> Option<CandidatePlan> {
-        match (self.strategy, self.random.random_range(0..10)) {
-            (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan(),
+    fn choose(&mut self, nodes: usize) -> Option<CandidatePlan> {
+        let plan = match (self.strategy, self.random.random_range(0..20)) {
+            (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan()?,
             // A bug that depends on timing needs more tries of the same round, also at other sizes.
-            (None, _) | (_, 1..=3) => {
-                let nodes = self.sizes.choose(&mut self.random)?.size();
-                Some(CandidatePlan { nodes, ..playable(&self.rounds).choose(&mut self.random)?.clone() })
+            (None, _) | (_, 1..=2) => playable(&self.rounds).choose(&mut self.random)?.clone(),
+            (_, 3..=4) => self.mutation()?,
+            _ => {
+                let config = self.sizes.iter().find(|config| config.size() == nodes)?;
+                self.explorer.scenario(&config.workload, &self.kinds, &mut self.random)?
             }
-            _ => self.mutation(),
-        }
+        };
+        let is_allowed = self.strategy.is_none() || self.explorer.allows(&plan, &self.kinds);
+        is_allowed.then_some(CandidatePlan { nodes, round: None, ..plan })
     }
 
     /// Draws plans until one suits the cluster.
     fn draw(&mut self, make: impl Fn(&mut Self) -> Option<CandidatePlan>) -> Option<(CandidatePlan, Run)> {
-        (0..MAX_DRAWS).find_map(|_| make(self).and_then(|plan| self.prepare(plan)))
+        let drawn = (0..MAX_DRAWS).find_map(|_| make(self).and_then(|plan| self.prepare(plan)));
+        drawn.inspect(|(plan, _)| self.explorer.count_drawn(plan))
     }
 
     fn random_plan(&mut self) -> Option<CandidatePlan> {
-        Some(self.generator().fresh())
+        Some(CandidatePlan { origin: Origin::Random, ..self.generator().fresh() })
     }
 
-    /// Mutates a plan from the corpus. The fewer runs have reached a plan's states, the likelier it is to be chosen.
+    /// Mutates the steps of a plan from the corpus that is no scenario.
     fn mutation(&mut self) -> Option<CandidatePlan> {
-        let rarity = |(_, states): &(CandidatePlan, BTreeSet<State>)| {
-            states.iter().map(|state| 1.0 / f64::from(self.visits[state])).sum::<f64>().sqrt()
-        };
-        let mut plan = self.corpus.choose_weighted(&mut self.random, rarity).ok()?.0.clone();
+        let parent = self.explorer.corpus.choose(|plan| plan.moves.is_empty(), &mut self.random)?;
+        let mut plan =
+            CandidatePlan { origin: Origin::Varied(parent.features.first()?.0), ..parent.plan.clone() };
         let other = playable(&self.rounds).choose(&mut self.random).unwrap_or(&plan).clone();
         for _ in 0..self.random.random_range(1..=2) {
             plan = self.generator().mutate(plan, &other);
@@ -295,18 +327,15 @@ impl Search {
     /// The run of a plan with a new seed, unless the plan does not suit the cluster.
     pub fn run(&mut self, plan: &CandidatePlan) -> Option<Run> {
         let seed = self.random.random::<u32>().into();
-        plan.run(self.sizes.iter().find(|config| config.size() == plan.nodes)?, seed, self.expect)
+        let mut run =
+            plan.run(self.sizes.iter().find(|config| config.size() == plan.nodes)?, seed, self.expect)?;
+        run.surveys = self.strategy == Some(Strategy::Guided);
+        Some(run)
     }
 
-    /// Records the states that a plan reached. The plan joins the corpus if one of them is new.
-    pub fn learn(&mut self, plan: CandidatePlan, states: BTreeSet<State>) {
-        let is_new = states.iter().any(|state| !self.visits.contains_key(state));
-        states.iter().for_each(|state| *self.visits.entry(*state).or_default() += 1);
-        if is_new && self.corpus.len() < MAX_CORPUS {
-            self.corpus.push((plan, states));
-        } else if is_new {
-            self.corpus[self.random.random_range(0..MAX_CORPUS)] = (plan, states);
-        }
+    /// Records the features that a plan has shown. The plan joins the corpus if one of them is new.
+    pub fn learn(&mut self, plan: CandidatePlan, features: BTreeSet<Feature>) {
+        self.explorer.learn(plan, features, &mut self.random);
     }
 
     /// Stops trying a size at which the cluster does not start, unless it is the workload's own.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::tunnel::TunnelEvent;
+use crate::fault::occurrence::Activity;
 use crate::model::Node;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +50,8 @@ pub enum Message {
     Started,
     /// An open-ended run has played every round that it has, and waits to be told of the next.
     OutOfRounds,
+    /// What the nodes did in a round, if the run has a survey.
+    Activity(Activity),
     /// The answer to a request of `dethrone serve`.
     Response(Response),
     /// A step that `dethrone serve` has played, as a part of the saved plan.

@@ -56,7 +56,9 @@ pub fn message(secrets: &Secrets, message: &mut Message) -> Result<()> {
         Message::Progress(progress) => vec![&mut progress.faults],
         Message::Response(response) => Vec::from_iter(&mut response.error),
         // A tunnel carries the bytes of the user's own client, which are neither saved nor shown.
+        // The controller keeps secrets out of a round's activity, since only it sees them whole.
         Message::Tunnel(_)
+        | Message::Activity(_)
         | Message::Step(_)
         | Message::ShellCommand(_)
         | Message::Started

@@ -1,5 +1,6 @@
 //! A validated run: a test's configuration, a plan and a seed.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,10 @@ pub struct Run {
     pub tries_each_kind: bool,
     /// Whether more rounds are added to the plan while it is played.
     is_open_ended: bool,
+    /// Whether the run reports what the nodes did in each round.
+    pub surveys: bool,
+    /// What the nodes get besides the devices that the plan needs, for the rounds that may be added.
+    pub more_devices: BTreeSet<Device>,
     pub seed: u64,
     pub expect: Option<Property>,
 }
@@ -53,6 +58,8 @@ impl Run {
             duration,
             tries_each_kind: false,
             is_open_ended: false,
+            surveys: false,
+            more_devices: BTreeSet::new(),
             seed,
             expect,
         })
@@ -74,6 +81,8 @@ impl Run {
             duration: Self::DEFAULT_DURATION,
             tries_each_kind: true,
             is_open_ended: false,
+            surveys: false,
+            more_devices: BTreeSet::new(),
             seed,
             expect,
         })
@@ -144,10 +153,16 @@ impl Run {
         format!("{title}: {nodes}, runtime {runtime}, plan {plan} {length}, seed {seed}{speed}")
     }
 
+    pub fn devices(&self) -> BTreeSet<Device> {
+        let clock = self.has_clocks().then_some(Device::Clock);
+        self.plan.devices().into_iter().chain(clock).chain(self.more_devices.iter().copied()).collect()
+    }
+
     pub fn spec(&self) -> RunSpec {
         RunSpec {
             has_clocks: self.has_clocks(),
-            devices: self.plan.devices(),
+            devices: self.devices(),
+            surveys: self.surveys,
             seed: self.seed,
             duration: self.duration,
             tries_each_kind: self.tries_each_kind,

@@ -12,6 +12,7 @@ use super::scratch::TempRunDir;
 use super::{Run, RunDir, Runtime, reports};
 use crate::check::{self, Findings, Verdict};
 use crate::controller::{Instruction, RunSpec};
+use crate::fault::occurrence::Activity;
 use crate::history::{Ending, History, RunEnd};
 use crate::journal::Message;
 use crate::model::{Property, text};
@@ -23,6 +24,8 @@ pub struct FinishedRun {
     pub tag: usize,
     pub history: History,
     pub findings: Findings,
+    /// What the nodes did in the rounds, if the run had a survey.
+    pub activity: Vec<Activity>,
     /// Why the run could not continue.
     pub failure: Option<String>,
     /// Whether it was ended early, so that only a safety violation in it counts.
@@ -89,6 +92,7 @@ pub struct Worker {
     /// How many lines the history has, and how many it had at the last check.
     lines: usize,
     checked_lines: usize,
+    activity: Vec<Activity>,
 }
 
 impl Worker {
@@ -98,7 +102,16 @@ impl Worker {
         stop_on: Option<Property>,
         events: mpsc::Sender<WorkerEvent>,
     ) -> Self {
-        Self { number, tag, events, stop_on, start_up: None, lines: 0, checked_lines: 0 }
+        Self {
+            number,
+            tag,
+            events,
+            stop_on,
+            start_up: None,
+            lines: 0,
+            checked_lines: 0,
+            activity: Vec::new(),
+        }
     }
 
     /// Executes the run. It ends at once when the sender of `cancelled` is dropped.
@@ -123,8 +136,17 @@ impl Worker {
         dir.flush()?;
         let history = dir.read_history()?;
         let findings = check::check(&history, &[]);
-        let tag = self.tag;
-        Ok(FinishedRun { tag, history, findings, failure, is_abandoned, is_evicted: false, dir: scratch })
+        let (tag, activity) = (self.tag, self.activity);
+        Ok(FinishedRun {
+            tag,
+            history,
+            findings,
+            activity,
+            failure,
+            is_abandoned,
+            is_evicted: false,
+            dir: scratch,
+        })
     }
 
     /// Returns the failure that the controller reports at the end, if any.
@@ -135,6 +157,7 @@ impl Worker {
             match controller.receive().await? {
                 Message::Over { failure } => return Ok(failure),
                 Message::Event(_) => self.lines += 1,
+                Message::Activity(activity) => self.activity.push(activity),
                 Message::Milestone(step) => self.send(WorkerEvent::Notice(step)),
                 Message::Warning(warning) => self.send(WorkerEvent::Notice(format!("warning: {warning}"))),
                 Message::Started => {

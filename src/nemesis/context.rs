@@ -6,6 +6,7 @@ use std::time::Duration;
 use rand::rngs::ChaCha8Rng;
 
 use super::backend::{Agents, NetworkControl};
+use super::survey::Survey;
 use crate::fault::network::Rule;
 use crate::fault::{ActiveFault, ChangeId, ClusterState, Length};
 use crate::history::{LateLanding, Note};
@@ -37,6 +38,8 @@ pub struct Nemesis<'a> {
     pub(super) unplugged: Vec<(Node, ChangeId)>,
     /// The commands that the plan did not wait for.
     pub(super) commands: Vec<RunningCommand>,
+    /// Only the runs of a hunt have one.
+    pub survey: Option<Survey<'a>>,
     /// How long the nodes took to start, in the cluster's time.
     start_up: Duration,
 }
@@ -100,6 +103,7 @@ impl<'a> Nemesis<'a> {
             rules,
             unplugged,
             commands,
+            survey: None,
             start_up,
         }
     }

@@ -41,8 +41,9 @@ impl Nemesis<'_> {
         let mut rounds = plan.rounds.clone();
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
             let round_began = clock.now();
-            round::play(self, &rounds[index], index, turn % groups).await?;
+            let times = round::play(self, &rounds[index], index, turn % groups).await?;
             self.heal_every_fault(Scope::All).await?;
+            let healed = clock.now();
             self.journal.with_observer(|observer, _| agenda.played(index, &observer.landed));
             (next, turn) = (agenda.next(clock.since(began) < time.duration), turn + 1);
             let fault_time = clock.since(round_began);
@@ -56,6 +57,9 @@ impl Nemesis<'_> {
             let limit = failover * TIMEOUT_FAILOVERS + fault_time + self.speed_allowance();
             let wait = RecoveryWait { agreement: failover / 2, limit, fault_time, is_last: false };
             let recovery = if next.is_some() { self.recover(wait).await? } else { Recovery::Settled };
+            if let Some(survey) = &mut self.survey {
+                survey.report(index, &times, healed).await?;
+            }
             last_round = (recovery != Recovery::GivenUp).then_some(fault_time);
             // A round that is played only once must meet a healthy cluster.
             next = next.filter(|_| recovery == Recovery::Settled || !plan.in_order);

@@ -10,6 +10,7 @@ mod named_faults;
 mod recovery;
 mod round;
 mod serve;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod trials;
@@ -18,4 +19,5 @@ mod waits;
 pub use context::Nemesis;
 pub use executor::PlayTime;
 pub use recovery::RecoveryWait;
+pub use survey::Survey;
 pub use trials::{TrialFault, TrialSpec, Trials};

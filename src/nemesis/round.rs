@@ -9,6 +9,7 @@ use rand::seq::SliceRandom;
 
 use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS, Victims};
 use super::named_faults::NamedFaults;
+use super::survey::StepTimes;
 use crate::fault::clock::ClockHeal;
 use crate::fault::process::ProcessHeal;
 use crate::fault::{ChangeId, Fault, Heal, Impact, Targets};
@@ -65,7 +66,7 @@ struct LastAction {
 }
 
 /// Plays the round at `index` of its plan. Its roles, such as `leader`, are those of `group`.
-pub async fn play(nemesis: &mut Nemesis<'_>, round: &Round, index: usize, group: usize) -> Result<()> {
+pub async fn play(nemesis: &mut Nemesis<'_>, round: &Round, index: usize, group: usize) -> Result<StepTimes> {
     let journal = nemesis.journal;
     let group_suffix = nemesis.workload.groups.get(group).filter(|_| round.is_for_any_group);
     let group_suffix = group_suffix.map(|name| format!(" (group {name})")).unwrap_or_default();
@@ -74,10 +75,14 @@ pub async fn play(nemesis: &mut Nemesis<'_>, round: &Round, index: usize, group:
         note: format!("{}{group_suffix}", round.description),
     }));
     let mut executor = RoundExecutor::new(nemesis, group);
+    let mut times = StepTimes { began: journal.clock.now(), steps: Vec::new() };
     for (number, step) in (1..).zip(&round.steps) {
         let step_label = format!("step {number} of \"{}\"", round.description);
         let skip = |nodes, note| journal.note(Note::Skip(Remark::new(nodes, note)));
-        match executor.step(step).await {
+        let outcome = executor.step(step).await;
+        let has_hit = outcome.as_ref().is_ok_and(|nodes| step.fault().is_none() || !nodes.is_empty());
+        times.steps.push((journal.clock.now(), has_hit));
+        match outcome {
             Err(Incomplete::Fatal(error)) => return Err(error),
             _ if journal.is_stopping() => break,
             Ok(_) | Err(Incomplete::Unmet(_)) => {}
@@ -91,7 +96,7 @@ pub async fn play(nemesis: &mut Nemesis<'_>, round: &Round, index: usize, group:
         }
     }
     executor.outlast_stop_bound().await;
-    Ok(())
+    Ok(times)
 }
 
 impl<'r, 'a> RoundExecutor<'r, 'a> {
@@ -181,8 +186,13 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
             StepAction::Fault(fault) => {
                 let mut victims = self.begin_action(step).await?;
                 let change = self.nemesis.inject(fault, &mut victims).await?;
-                let names =
-                    [(step.name.clone(), &victims.in_plan_order), (step.receiver_name(), &victims.peers)];
+                let mut outside = self.nemesis.workload.candidates();
+                outside.retain(|node| !victims.in_plan_order.contains(node));
+                let names = [
+                    (step.name.clone(), &victims.in_plan_order),
+                    (step.receiver_name(), &victims.peers),
+                    (step.outside_name(), &outside),
+                ];
                 self.nodes_by_step_name
                     .extend(names.into_iter().filter_map(|(name, nodes)| Some((name?, nodes.clone()))));
                 self.has_run_command |= fault.impact() == Impact::Command;
@@ -295,7 +305,7 @@ impl<'r, 'a> RoundExecutor<'r, 'a> {
         if let Some((name, _)) =
             self.nodes_by_step_name.iter().find(|(name, nodes)| nodes.is_empty() && is_used(name))
         {
-            return Err(Incomplete::NoTarget(format!("the wait for `{name}` timed out")));
+            return Err(Incomplete::NoTarget(format!("the step `{name}` found no node")));
         }
         let nodes = leaders.resolve(targets, &self.nodes_by_step_name, &mut self.nemesis.random);
         if targets.iter().any(Target::needs_leader)

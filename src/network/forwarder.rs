@@ -112,10 +112,10 @@ impl Network {
         Some([node(from)?, node(to)?])
     }
 
-    /// Returns the messages between nodes since the last call, and when the network began, from which their times count.
-    /// None are noted before the first call.
-    pub fn take_messages(&self) -> (Instant, Vec<SeenMessage>) {
-        (self.origin, self.state().switch.seen.replace(Vec::new()).unwrap_or_default())
+    /// Returns the time on the network's own clock, and the messages between nodes since the last call. None are noted
+    /// before the first call.
+    pub fn take_messages(&self) -> (Duration, Vec<SeenMessage>) {
+        (self.origin.elapsed(), self.state().switch.seen.replace(Vec::new()).unwrap_or_default())
     }
 
     /// Takes some links out of some rules, all at one instant. A rule with no link left is gone.

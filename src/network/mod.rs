@@ -1,6 +1,7 @@
 //! The network of a run. Each node has one link, and the controller forwards every frame.
 
 mod backlog;
+pub mod classes;
 mod delay;
 pub mod dns;
 mod forwarder;
@@ -18,7 +19,7 @@ pub mod wiring;
 
 pub use forwarder::Network;
 pub use packet::DISCARD_PORT;
-pub use switch::{RuleId, SeenMessage};
+pub use switch::RuleId;
 
 /// A direction between two ports of the switch: the sender's, then the receiver's.
 type Link = (usize, usize);

@@ -61,7 +61,7 @@ pub struct SeenMessage {
     /// The positions of the sender and the receiver among the nodes.
     pub link: (usize, usize),
     pub ports: [u16; 2],
-    pub is_tcp: bool,
+    pub is_datagram: bool,
     pub size: usize,
     pub head: Vec<u8>,
 }
@@ -342,9 +342,8 @@ impl Switch {
             && link.0.max(link.1) + 1 < self.macs.len()
             && let Some((ports, payload)) = packet.ports.zip(Payload::read(frame))
         {
-            let (is_tcp, size, head) =
-                (payload.sequence.is_some(), payload.bytes.len(), payload.head().to_vec());
-            seen.push(SeenMessage { time, link, ports, is_tcp, size, head });
+            let (size, head) = (payload.bytes.len(), payload.head().to_vec());
+            seen.push(SeenMessage { time, link, ports, is_datagram: payload.sequence.is_none(), size, head });
         }
     }
 

@@ -8,6 +8,7 @@ use crate::fault::{Fault, Length, Ports, Targets};
 use crate::model::{OwnKind, Property};
 
 const RECEIVER: &str = "receiver:";
+const OUTSIDE: &str = "outside:";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -130,6 +131,12 @@ impl Step {
         self.name.as_ref().filter(|_| intercepts).map(|name| format!("{RECEIVER}{name}"))
     }
 
+    /// The name for the candidates that are not on the side which this step partitions off.
+    pub fn outside_name(&self) -> Option<String> {
+        let partitions = matches!(self.fault(), Some(Fault::Network(NetworkFault::Partition(_))));
+        self.name.as_ref().filter(|_| partitions).map(|name| format!("{OUTSIDE}{name}"))
+    }
+
     pub fn awaits_job(&self) -> bool {
         matches!(&self.action, StepAction::Control(Control::Await(wait)) if wait.event == AwaitEvent::Job)
     }
@@ -150,7 +157,7 @@ impl Step {
         }
     }
 
-    /// Every word by which the step refers to nodes or to an earlier step. `receiver:NAME` refers to `NAME`.
+    /// Every word by which the step refers to nodes or to an earlier step. `receiver:NAME` and `outside:NAME` refer to `NAME`.
     pub fn references(&self) -> impl Iterator<Item = &str> {
         let (lists, healed) = match &self.action {
             StepAction::Fault(fault) => (vec![fault.peers()], None),
@@ -171,7 +178,7 @@ impl Step {
             .chain(lists.into_iter().flatten())
             .flat_map(|targets| &targets.0)
             .chain(healed)
-            .map(|word| word.strip_prefix(RECEIVER).unwrap_or(word))
+            .map(|word| word.strip_prefix(RECEIVER).or(word.strip_prefix(OUTSIDE)).unwrap_or(word))
     }
 }
 

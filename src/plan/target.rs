@@ -41,6 +41,7 @@ pub enum Role {
     All,
     Minority,
     MinorityWithLeader,
+    MinorityWithoutLeader,
     Majority,
     Candidates,
     Support,
@@ -72,7 +73,7 @@ impl Role {
             | Self::LeadersZone
             | Self::AnyZone => 1,
             Self::OldLeader | Self::Candidate | Self::Follower | Self::Followers | Self::Others => 2,
-            Self::Minority | Self::MinorityWithLeader => 3,
+            Self::Minority | Self::MinorityWithLeader | Self::MinorityWithoutLeader => 3,
         }
     }
 
@@ -84,6 +85,7 @@ impl Role {
                 | Self::Followers
                 | Self::Others
                 | Self::MinorityWithLeader
+                | Self::MinorityWithoutLeader
                 | Self::LeadersZone
         )
     }
@@ -146,7 +148,9 @@ impl Target {
             Self::Role(Role::Followers) => candidates - 1,
             Self::Role(Role::Support) => nodes - candidates,
             Self::Role(Role::Majority) => candidates / 2 + 1,
-            Self::Role(Role::Minority | Role::MinorityWithLeader) => (candidates - 1) / 2,
+            Self::Role(Role::Minority | Role::MinorityWithLeader | Role::MinorityWithoutLeader) => {
+                (candidates - 1) / 2
+            }
             Self::Role(Role::Leader | Role::OldLeader | Role::Candidate | Role::Follower | Role::Any)
             | Self::Role(Role::SupportLeader)
             | Self::LeaderOf(_)
@@ -318,6 +322,7 @@ impl Leaders<'_> {
             | Role::LeadersZone
             | Role::AnyZone => (0, count),
             Role::Minority | Role::MinorityWithLeader => (0, (count - 1) / 2),
+            Role::MinorityWithoutLeader => (1, (count - 1) / 2),
             Role::Majority => (0, count / 2 + 1),
         };
         nodes.into_iter().skip(skip).take(take).collect()

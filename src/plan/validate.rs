@@ -72,7 +72,7 @@ impl<'a> Validator<'a> {
         if !is_free || HealScope::of(name) != HealScope::Named(name) {
             return Err(StepError::at("name", format!("`{name}` already has a meaning; pick another name")));
         }
-        self.names.extend([name.clone()].into_iter().chain(step.receiver_name()));
+        self.names.extend([name.clone()].into_iter().chain(step.receiver_name()).chain(step.outside_name()));
         Ok(())
     }
 

@@ -47,7 +47,7 @@ fn a_role_that_nobody_holds_and_a_wait_that_runs_out_are_recorded_skips() {
     play(&work_dir, "beacon.toml", steps)
         .exits(3)
         .prints("a log line that matches `never`")
-        .prints("the wait for `who` timed out");
+        .prints("the step `who` found no node");
     assert!(landed(&work_dir, "crash").is_empty());
 }
 

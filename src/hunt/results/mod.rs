@@ -2,6 +2,7 @@
 //!
 //! Outside scripts depend on it: add fields, and never change one.
 
+mod matrix;
 mod saved;
 mod summary;
 mod verdict;
@@ -17,6 +18,7 @@ use crate::check::{Findings, Outcome, Verdict};
 use crate::history::{Ending, History};
 use crate::model::Property;
 
+pub use matrix::MatrixRow;
 pub use summary::shrunk_lines;
 
 pub const FILE: &str = "hunt.json";
@@ -172,6 +174,14 @@ pub struct Coverage {
     pub rounds: BTreeMap<String, Plays>,
     /// The number of distinct states. For joined shards, it is the highest number that one of them reached.
     pub states: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub matrix: Vec<MatrixRow>,
+    /// How many rounds each part of the search made. A varied plan counts for the signal that put it in the corpus.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub origins: BTreeMap<String, usize>,
+    /// Why no fault was aimed at a system call, if that was not possible.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub without_calls: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -201,6 +211,9 @@ pub struct Find {
     /// In how many of those runs it showed during each ready-made round, by its description.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rounds: BTreeMap<String, usize>,
+    /// The part of the search that made the round in which it first showed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
     /// The speed of the first of `runs`, if its clocks were fast.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,

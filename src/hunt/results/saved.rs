@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{FORMAT, Hunt, SHRUNK, SearchSpec, ShardResult};
+use super::{FORMAT, Hunt, MatrixRow, SHRUNK, SearchSpec, ShardResult};
 use crate::history::Ending;
 
 /// Shards with no id are not joined if they began further apart than this.
@@ -119,6 +119,11 @@ impl Hunt {
         let (covered, more) = (&mut self.covered, other.covered);
         covered.time_ns = covered.time_ns.saturating_add(more.time_ns);
         covered.states = covered.states.max(more.states);
+        covered.matrix = MatrixRow::merged(covered.matrix.drain(..).chain(more.matrix));
+        covered.without_calls = covered.without_calls.take().or(more.without_calls);
+        more.origins
+            .into_iter()
+            .for_each(|(origin, count)| add(covered.origins.entry(origin).or_default(), count));
         add(&mut covered.runs, more.runs);
         add(&mut covered.fast_runs, more.fast_runs);
         covered.top_speed = covered.top_speed.into_iter().chain(more.top_speed).reduce(f64::max);

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::path::Path;
 
-use super::{Find, Hunt, Rate, Shrunk, Tally, Unplayed};
+use super::{Find, Hunt, Rate, Shrunk, Tally, Unplayed, matrix};
 use crate::check::Verdict;
 use crate::model::Property;
 use crate::model::duration::format_length;
@@ -76,12 +76,13 @@ impl Hunt {
         let fast = prefixed(&format!("; {} at speeds up to ", covered.fast_runs), covered.top_speed);
         let discarded = Some(covered.discarded).filter(|count| *count > 0);
         let discarded = prefixed("; fast runs discarded: ", discarded);
-        vec![
+        let counts = [
             detailed(runs, listed(sizes, 9)) + &fast + &discarded,
             format!("search: {search}; {rounds}, and {}", counted(covered.generated, "generated plan")),
             detailed(counted(self.faults(), "fault") + " landed", listed(faults, 9)),
             format!("{failovers}, {at_least}{states} of the cluster"),
-        ]
+        ];
+        counts.into_iter().chain(matrix::headline(&covered.matrix)).collect()
     }
 
     /// Lists the runs that were kept without a violation, and the rounds that were not played although there was time.
@@ -95,6 +96,8 @@ impl Hunt {
         let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
         notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
         notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
+        let without_calls = self.covered.without_calls.as_ref().map(|why| excerpt(why, 500));
+        notes.extend(without_calls.map(|why| format!("no fault was aimed at a system call: {why}")));
         let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
         notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
         // A random search plays no required round, and its verdict already says so.
@@ -116,6 +119,10 @@ impl Hunt {
             ("Not promised, but expected to be violated", tallies(false).map(line).collect()),
             ("Found", safe(self.finds.iter().flat_map(Find::lines).collect())),
             ("Covered", safe(self.counts())),
+            (
+                "Moments covered, by fault and situation",
+                safe(if self.finds.is_empty() { matrix::table(&self.covered.matrix) } else { Vec::new() }),
+            ),
             ("Notes", safe(self.notes())),
         ];
         summary::lay_out(&self.title(), &sections, self.verdict(), &self.conclusion())

@@ -1,0 +1,131 @@
+//! Makes the plans that follow the required rounds: scenarios from the matrix, and variations of what showed something new.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+
+use super::candidate::{CandidatePlan, Origin};
+use super::composer::{Composer, Setting};
+use super::corpus::Corpus;
+use super::corpus_file::CorpusFile;
+use super::matrix::Matrix;
+use super::results::Coverage;
+use super::scenario::Script;
+use super::signals::{Feature, Signal};
+use crate::fault::occurrence::Activity;
+use crate::fault::{Device, FaultKind};
+use crate::workload::Workload;
+
+/// The search does without calls once this many clusters have broken with them trapped, and none has worked.
+const MAX_BROKEN_WITH_TRAPS: usize = 2;
+
+#[derive(Default)]
+enum Trapping {
+    #[default]
+    Untried,
+    Broke(usize, String),
+    Works,
+}
+
+#[derive(Default)]
+pub struct Explorer {
+    pub corpus: Corpus,
+    pub matrix: Matrix,
+    pub file: Option<CorpusFile>,
+    trapping: Trapping,
+    /// The states that this hunt has reached. The corpus may have those of earlier hunts too.
+    states: HashSet<u64>,
+}
+
+impl Explorer {
+    /// A scenario for a cluster of this workload, which is new or a variation.
+    pub fn scenario(
+        &self,
+        workload: &Workload,
+        kinds: &[FaultKind],
+        random: &mut ChaCha8Rng,
+    ) -> Option<CandidatePlan> {
+        let candidates = workload.candidates().len();
+        let has_majority = candidates >= 3 && workload.quorum > candidates / 2;
+        let setting = Setting {
+            kinds,
+            has_majority,
+            is_large: has_majority && candidates >= 5,
+            has_support: candidates < workload.members.len(),
+            has_writes: workload.write.is_some() || workload.register.is_some(),
+            can_trap_calls: self.why_without_calls().is_none(),
+        };
+        let parent = random
+            .random_ratio(1, 4)
+            .then(|| self.corpus.choose(|plan| !plan.moves.is_empty(), random))
+            .flatten();
+        let mut composer = Composer { random, matrix: &self.matrix, setting };
+        let (Script { moves, steps, .. }, origin) = match parent {
+            Some(parent) => (composer.vary(&parent.plan.moves)?, Origin::Varied(parent.features.first()?.0)),
+            None => (composer.fresh()?, Origin::Matrix),
+        };
+        Some(CandidatePlan { moves, steps, origin, ..CandidatePlan::default() })
+    }
+
+    /// Whether the workload tolerates a plan's faults, which one from an earlier hunt's corpus may not.
+    pub fn allows(&self, plan: &CandidatePlan, kinds: &[FaultKind]) -> bool {
+        // Any system must bear a change of its load, and a scheduler that holds a thread for a moment.
+        let is_harmless =
+            |kind| !plan.moves.is_empty() && matches!(kind, FaultKind::Load | FaultKind::HoldCall);
+        let traps = !plan.moves.is_empty() && plan.kinds().contains(&FaultKind::HoldCall);
+        plan.kinds().into_iter().all(|kind| kinds.contains(&kind) || is_harmless(kind))
+            && plan.moves.iter().all(|it| it.is_tolerated(kinds))
+            && !(traps && self.why_without_calls().is_some())
+    }
+
+    /// What a new cluster gets besides the devices of its first round. Trapping calls slows a system, so half do without.
+    pub fn more_devices(&self, plan: &CandidatePlan, random: &mut ChaCha8Rng) -> BTreeSet<Device> {
+        let traps = self.why_without_calls().is_none()
+            && (plan.devices().contains(&Device::Syncs) || random.random());
+        [Device::Syncs, Device::Writes].into_iter().filter(|_| traps).collect()
+    }
+
+    /// Records a cluster whose calls were trapped, and why it broke if it did. Returns whether the traps may be to blame.
+    pub fn record_trapping(&mut self, failure: Option<&str>) -> bool {
+        self.trapping = match (&self.trapping, failure) {
+            (Trapping::Works, _) | (_, None) => Trapping::Works,
+            (Trapping::Untried, Some(why)) => Trapping::Broke(1, why.to_owned()),
+            (Trapping::Broke(count, _), Some(why)) => Trapping::Broke(count + 1, why.to_owned()),
+        };
+        matches!(self.trapping, Trapping::Broke(..))
+    }
+
+    fn why_without_calls(&self) -> Option<&str> {
+        if let Trapping::Broke(MAX_BROKEN_WITH_TRAPS.., why) = &self.trapping { Some(why) } else { None }
+    }
+
+    pub fn count_drawn(&mut self, plan: &CandidatePlan) {
+        Script::of(&plan.moves).inspect(|script| self.matrix.count_drawn(script));
+    }
+
+    /// Learns the moments of a round, and which of its strikes hit.
+    pub fn observe(&mut self, plan: &CandidatePlan, activity: &Activity) {
+        self.matrix.catalog.learn(&plan.steps, activity);
+        Script::of(&plan.moves).inspect(|script| self.matrix.count_played(script, activity));
+    }
+
+    pub fn learn(&mut self, plan: CandidatePlan, features: BTreeSet<Feature>, random: &mut ChaCha8Rng) {
+        self.states
+            .extend(features.iter().filter(|(signal, _)| *signal == Signal::State).map(|(_, state)| state));
+        self.corpus.learn(plan, features, random);
+    }
+
+    pub fn report(&self, kinds: &[FaultKind], covered: &mut Coverage) {
+        (covered.states, covered.matrix) = (self.states.len(), self.matrix.rows(kinds));
+        covered.without_calls =
+            self.why_without_calls().map(|why| format!("with its calls trapped, the cluster broke: {why}"));
+    }
+
+    pub fn save(&mut self, kinds: &[FaultKind]) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        self.matrix.prune(kinds);
+        file.save(&self.corpus, &self.matrix)
+    }
+}

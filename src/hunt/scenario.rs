@@ -1,0 +1,379 @@
+//! A scenario is a few moves, such as "strike at this moment" and "let only these nodes decide". It is compiled into the
+//! steps of an ordinary plan, so a find replays and shrinks like any other. Pure.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
+
+use super::moments::{Moment, Situation, situations};
+use crate::fault::call::{CallFault, Syscall, When};
+use crate::fault::disk::DiskFault;
+use crate::fault::load::LoadFault;
+use crate::fault::network::{CutOptions, Fate, InterceptOptions, NetworkFault};
+use crate::fault::occurrence::{Occurrence, Shape};
+use crate::fault::process::ProcessFault;
+use crate::fault::{Fault, FaultKind, Length, Ordinal, Ports, Targets};
+use crate::plan::{Await, AwaitEvent, Control, Step, StepAction};
+
+/// How long a step waits for its moment, and for a write where none may be possible.
+const MOMENT_TIMEOUT: Length = Length::Failovers(2.5);
+const PROGRESS_TIMEOUT: Length = Length::Failovers(3.0);
+
+/// The time in which a node's other threads, and its peers, act on what it has already done.
+const LINGER: Length = Length::Failovers(0.08);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Move {
+    /// Takes some nodes away, until they return.
+    Lose(Whom, Blow),
+    Strike(Strike),
+    /// Leaves as the only quorum these nodes and those that were away. What they alone remember then decides.
+    Swap(Whom),
+    /// Brings back all the nodes that are away, or only those that have been away longest.
+    Return {
+        only_oldest: bool,
+    },
+    /// Delivers the messages that are held, and intercepts no more.
+    Deliver,
+    /// Waits until a leader has taken a write.
+    Progress,
+    /// Waits for this many failovers.
+    Wait(f64),
+    /// Makes the clients write to some nodes at this rate.
+    Load(Whom, f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Whom {
+    Leader,
+    /// The largest minority with the leader, and the largest without.
+    LeadersSide,
+    SpareFollowers,
+    Follower,
+    Followers,
+    Support,
+    Candidates,
+    /// The node that the last strike hit.
+    Victim,
+    /// The node at the other end of the last strike's message.
+    Peer,
+}
+
+/// One fault at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Strike {
+    pub moment: Moment,
+    pub blow: Blow,
+    pub role: Role,
+    /// Which occurrence of the moment, from 1 on.
+    pub nth: u32,
+    /// For a message, whether all later ones of its class are hit too. For a call, whether every node of the role is.
+    pub is_repeated: bool,
+    /// For a call, whether the blow comes a little later, while the thread is still held.
+    pub lingers: bool,
+    pub when: When,
+    /// How long a message is delayed, in failovers.
+    pub delay: f64,
+}
+
+/// The faults of a strike. The first six hit a node, the next two a call, and the last four a message.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, Serialize, Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Blow {
+    Crash,
+    PowerLoss,
+    TornWrite,
+    Pause,
+    Isolate,
+    Stop,
+    Stall,
+    Error,
+    Hold,
+    Delay,
+    Drop,
+    Duplicate,
+}
+
+/// Whom a strike hits: an end of its message, or the node that makes its call or prints its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Role {
+    Sender,
+    Receiver,
+    Leader,
+    Follower,
+    Candidate,
+    Support,
+}
+
+impl Move {
+    pub fn is_tolerated(&self, kinds: &[FaultKind]) -> bool {
+        match self {
+            Self::Lose(_, blow) => blow.is_tolerated(None, kinds),
+            Self::Strike(Strike { blow, moment, .. }) => {
+                blow.is_tolerated(Some(&moment.sighting.what), kinds)
+            }
+            Self::Swap(_) => kinds.contains(&FaultKind::Network),
+            Self::Return { .. } | Self::Deliver | Self::Progress | Self::Wait(_) | Self::Load(..) => true,
+        }
+    }
+}
+
+impl Blow {
+    /// Whether it may be struck at a `moment`, in a workload that tolerates these `kinds` of fault.
+    pub fn is_tolerated(self, moment: Option<&Occurrence>, kinds: &[FaultKind]) -> bool {
+        let call = if let Some(Occurrence::Call { call, .. }) = moment { Some(*call) } else { None };
+        // To stop at a message is to hold it for a moment.
+        let can_stop =
+            !matches!(moment, Some(Occurrence::Message { .. })) || kinds.contains(&FaultKind::Network);
+        can_stop && self.kinds(call).iter().any(|kind| kinds.contains(kind))
+    }
+
+    /// The kinds of fault of which a workload must tolerate one. `call` is that of the strike's moment.
+    fn kinds(self, call: Option<Syscall>) -> &'static [FaultKind] {
+        match (self, call) {
+            (Self::Crash | Self::Stop, _) => &[FaultKind::Crash],
+            (Self::PowerLoss, _) => &[FaultKind::PowerLoss],
+            (Self::TornWrite, _) => &[FaultKind::TornWrites],
+            (Self::Pause, _) => &[FaultKind::Pause],
+            (Self::Stall, Some(Syscall::Sync)) => &[FaultKind::HoldCall, FaultKind::DiskStall],
+            (Self::Stall, _) => &[FaultKind::HoldCall],
+            (Self::Error, Some(Syscall::Sync)) => &[FaultKind::DiskErrors],
+            (Self::Error, _) => &[FaultKind::CallErrors],
+            (Self::Isolate | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate, _) => {
+                &[FaultKind::Network]
+            }
+        }
+    }
+
+    pub fn hits_a_message(self) -> bool {
+        self >= Self::Hold
+    }
+
+    fn on_nodes(self, is_side: bool) -> Option<Fault> {
+        Some(match self {
+            Self::Crash => Fault::Process(ProcessFault::Crash { process: None }),
+            Self::Stop => Fault::Process(ProcessFault::Stop { process: None, within: None }),
+            Self::Pause => Fault::Process(ProcessFault::Pause { process: None }),
+            Self::PowerLoss => Fault::Disk(DiskFault::PowerLoss { torn: None }),
+            Self::TornWrite => Fault::Disk(DiskFault::PowerLoss { torn: Some(true) }),
+            Self::Isolate if is_side => Fault::Network(NetworkFault::Partition(CutOptions::default())),
+            Self::Isolate => Fault::Network(NetworkFault::Isolate(CutOptions::default())),
+            Self::Stall | Self::Error | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate => {
+                return None;
+            }
+        })
+    }
+}
+
+/// The steps of the moves so far, and what the next move can refer to.
+#[derive(Clone, Debug, Default)]
+pub struct Script {
+    pub moves: Vec<Move>,
+    pub steps: Vec<Step>,
+    /// For each strike, the index of its move, its situation, and the indexes of its steps.
+    pub strikes: Vec<(usize, Situation, std::ops::Range<usize>)>,
+    /// The faults that keep nodes away, the oldest first.
+    away: Vec<Absence>,
+    /// The names of the interceptions in force.
+    intercepted: Vec<String>,
+    victim: Option<String>,
+    peer: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+struct Absence {
+    /// The target that stands for the nodes.
+    nodes: String,
+    /// The names of the steps to heal.
+    faults: Vec<String>,
+    is_pause: bool,
+}
+
+impl Script {
+    /// Returns `None` if a move refers to something that the earlier ones have not made.
+    pub fn of(moves: &[Move]) -> Option<Self> {
+        moves.iter().try_fold(Self::default(), |script, next| script.with(next.clone()))
+    }
+
+    pub fn with(mut self, next: Move) -> Option<Self> {
+        match &next {
+            Move::Lose(whom, blow) => self.lose(self.target(*whom)?, *blow, None)?,
+            Move::Strike(strike) => {
+                let (situation, first) = (self.situation(), self.steps.len());
+                self.strike(strike)?;
+                self.strikes.push((self.moves.len(), situation, first..self.steps.len()));
+            }
+            Move::Swap(whom) => {
+                let kept = self.target(*whom)?;
+                let mut side =
+                    Vec::from_iter(self.away.iter().map(|it| it.nodes.clone()).filter(|it| *it != kept));
+                side.truncate(1);
+                side.extend(side.is_empty().then(|| "minority".to_owned()).into_iter().chain([kept]));
+                let name =
+                    self.add(Fault::Network(NetworkFault::Partition(CutOptions::default())), Targets(side));
+                let outside = self.steps.last()?.outside_name()?;
+                self.bring_back(usize::MAX);
+                self.away.push(Absence { nodes: outside, faults: vec![name], is_pause: false });
+            }
+            Move::Return { .. } if self.away.is_empty() => return None,
+            Move::Return { only_oldest } => self.bring_back(if *only_oldest { 1 } else { usize::MAX }),
+            Move::Deliver if self.intercepted.is_empty() => return None,
+            Move::Deliver => self.steps.extend(self.intercepted.drain(..).map(|name| Step::heal(&name))),
+            Move::Progress => self.steps.push(self.progress()),
+            Move::Wait(failovers) => {
+                self.steps.push(Control::Sleep { sleep: Length::Failovers(*failovers) }.into())
+            }
+            Move::Load(whom, rate) => {
+                _ = self
+                    .add(Fault::Load(LoadFault::Writes { rate: *rate }), self.target(*whom)?.as_str().into())
+            }
+        }
+        self.moves.push(next);
+        Some(self)
+    }
+
+    pub fn situation(&self) -> Situation {
+        situations(&self.steps)[self.steps.len()]
+    }
+
+    pub fn absences(&self) -> usize {
+        self.away.len()
+    }
+
+    pub fn intercepts(&self) -> bool {
+        !self.intercepted.is_empty()
+    }
+
+    /// Only a wait that outlasts the promised bound can show that a quorum is stuck, but it is wasted where none is due.
+    fn progress(&self) -> Step {
+        let rates =
+            self.moves.iter().filter_map(|it| if let Move::Load(_, rate) = it { Some(*rate) } else { None });
+        let event = if rates.last() == Some(0.0) { AwaitEvent::NewLeader } else { AwaitEvent::Write };
+        let is_due = self.away.len() <= 1 && !self.intercepts() && event == AwaitEvent::Write;
+        Step::wait_for(event, (!is_due).then_some(PROGRESS_TIMEOUT))
+    }
+
+    fn target(&self, whom: Whom) -> Option<String> {
+        let role = match whom {
+            Whom::Leader => "leader",
+            Whom::LeadersSide => "minority-with-leader",
+            Whom::SpareFollowers => "minority-without-leader",
+            Whom::Follower => "follower",
+            Whom::Followers => "followers",
+            Whom::Support => "support",
+            Whom::Candidates => "candidates",
+            Whom::Victim => return self.victim.clone(),
+            Whom::Peer => return self.peer.clone(),
+        };
+        Some(role.to_owned())
+    }
+
+    /// Adds a step, and returns its name.
+    fn add(&mut self, fault: Fault, targets: Targets) -> String {
+        self.add_action(StepAction::Fault(fault), targets)
+    }
+
+    fn add_action(&mut self, action: StepAction, targets: Targets) -> String {
+        let name = format!("step{}", self.steps.len() + 1);
+        self.steps.push(Step { action, targets, name: Some(name.clone()) });
+        name
+    }
+
+    /// `held` is the step that holds one of their threads, which must stay held for as long as they are paused.
+    fn lose(&mut self, nodes: String, blow: Blow, held: Option<String>) -> Option<()> {
+        let name = self.add(blow.on_nodes(nodes.starts_with("minority"))?, nodes.as_str().into());
+        let is_pause = blow == Blow::Pause;
+        let nodes = if self.victim.as_ref() == Some(&nodes) { nodes } else { name.clone() };
+        let faults = held.filter(|_| is_pause).into_iter().chain([name]).collect();
+        self.away.push(Absence { nodes, faults, is_pause });
+        Some(())
+    }
+
+    fn bring_back(&mut self, count: usize) {
+        for absence in Vec::from_iter(self.away.drain(..count.min(self.away.len()))) {
+            if absence.is_pause {
+                self.steps
+                    .push(Step { targets: absence.nodes.as_str().into(), ..Control::QueueWrites {}.into() });
+            }
+            self.steps.extend(absence.faults.iter().map(|name| Step::heal(name)));
+        }
+    }
+
+    fn strike(&mut self, strike: &Strike) -> Option<()> {
+        let Strike { moment: Moment { sighting, pattern }, blow, role, .. } = strike;
+        let (nth, within) = ((strike.nth > 1).then_some(Ordinal(strike.nth)), Some(MOMENT_TIMEOUT));
+        let nodes = Targets::from(match role {
+            _ if sighting.is_at_support => "support",
+            Role::Leader => "leader",
+            Role::Follower => "followers",
+            Role::Sender | Role::Receiver | Role::Candidate | Role::Support => "candidates",
+        });
+        match &sighting.what {
+            Occurrence::Message { port, shape, .. } => {
+                let options = InterceptOptions {
+                    ports: port.map(|port| Ports(vec![port])),
+                    matching: pattern.clone(),
+                    sizes: if let Shape::Sizes(sizes) = shape { Some(*sizes) } else { None },
+                    nth: if strike.is_repeated { nth } else { Some(Ordinal(strike.nth)) },
+                    count: nth.filter(|_| strike.is_repeated).map(|_| Ordinal::MAX),
+                    how: [(Blow::Drop, Fate::Drop), (Blow::Duplicate, Fate::Duplicate)]
+                        .into_iter()
+                        .find(|it| it.0 == *blow)
+                        .map(|it| it.1),
+                    delay: (*blow == Blow::Delay).then_some(Length::Failovers(strike.delay)),
+                    within,
+                    to: None,
+                };
+                let sender = self.add(Fault::Network(NetworkFault::Intercept(options)), nodes);
+                let ends = [sender.clone(), self.steps.last()?.receiver_name()?];
+                let [victim, peer] =
+                    if *role == Role::Receiver { [&ends[1], &ends[0]] } else { [&ends[0], &ends[1]] };
+                (self.victim, self.peer) = (Some(victim.clone()), Some(peer.clone()));
+                if blow.hits_a_message() {
+                    self.intercepted.push(sender);
+                    return Some(());
+                }
+                self.lose(victim.clone(), *blow, None)?;
+                self.steps.push(Step::heal(&sender));
+            }
+            Occurrence::Call { call, file } => {
+                let (call, file) = (*call, file.clone());
+                let (when, each) = (
+                    Some(strike.when).filter(|when| *when == When::After),
+                    strike.is_repeated.then_some(true),
+                );
+                let fault = match blow {
+                    Blow::Error => CallFault::FailCall { call, nth, file, within },
+                    _ => CallFault::HoldCall { call, nth, when, file, each, within },
+                };
+                let held = self.add(Fault::Call(fault), nodes);
+                (self.victim, self.peer) = (Some(held.clone()), None);
+                if matches!(blow, Blow::Stall | Blow::Error) {
+                    self.away.push(Absence { nodes: held.clone(), faults: vec![held], is_pause: false });
+                    return Some(());
+                }
+                self.steps.extend(strike.lingers.then(|| Control::Sleep { sleep: LINGER }.into()));
+                self.lose(held.clone(), *blow, Some(held))?;
+            }
+            Occurrence::Log(_) => {
+                let line = Await {
+                    event: AwaitEvent::Log,
+                    within,
+                    on: Some(nodes),
+                    matching: pattern.clone(),
+                    ..Await::default()
+                };
+                let node = self.add_action(StepAction::Control(Control::Await(line)), Targets::default());
+                (self.victim, self.peer) = (Some(node.clone()), None);
+                self.lose(node, *blow, None)?;
+            }
+        }
+        Some(())
+    }
+}
