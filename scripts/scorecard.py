@@ -8,47 +8,29 @@ import argparse
 import json
 import math
 import os
+import shlex
 import statistics
 import subprocess
 import sys
-import tomllib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from scorecard_subjects import (
+    BUGS,
+    ROOT,
+    correct,
+    flaws,
+    historical,
+    install_historical,
+    unseen_flaws,
+)
 
-# Most of these systems do not promise what they break, so the hunt is told which property to look at, but not how.
-BUGS = [
-    "pysyncobj --expect one-leader-per-epoch",
-    "redis-cluster --expect no-stale-writes",
-    "etcd --expect stable-leader",
-    "etcd --variant serializable --expect linearizable",
-    "etcd-election --variant unguarded --expect no-stale-writes",
-    "etcd-election --tolerate clock-jump --expect elects-within",
-    "redis-sentinel --expect no-lost-writes",
-    "patroni --expect no-lost-writes",
-    "keepalived --expect one-leader-at-a-time",
-    "kubernetes-lease --expect one-leader-at-a-time",
-    "nats --expect no-lost-writes",
-]
+# The search of this commit is the one to beat.
+BASELINE = "623b51f"
 
-# With the failovers that each must survive.
-CORRECT = {
-    "raft": 3500,
-    "paxos": 3000,
-    "viewstamped": 3000,
-    "lease": 1000,
-    "shared-log": 1000,
-    "bully": 400,
-    "next-in-line": 400,
-    "candidate-ordinary": 400,
-    "invitation": 400,
-    "ring": 400,
-    "etcd": 1500,
-    "zookeeper": 1000,
-    "openraft": 100,
-}
+# A historical bug gets this many times the budget of a flaw.
+HISTORICAL_FACTOR = 4
 
 
 @dataclass
@@ -60,33 +42,41 @@ class Hunt:
     seed: int
     budget: int
     code: int
-    found_after: float | None
-    seconds: float
-    failovers: int
-    broken: int
+    found_after: float | None = None
+    seconds: float = 0
+    failovers: int = 0
+    broken: int = 0
     # For each built-in round, how often it was played, for how many of the cluster's seconds, and how often it found something.
     rounds: dict[str, tuple[int, float, int]] = field(default_factory=dict)
+    # How many rounds each part of the search made, and which part made the first find.
+    origins: dict[str, int] = field(default_factory=dict)
+    found_by: str | None = None
+    violated: str | None = None
+    # In how many of how many fresh runs the shrunk plan showed the find.
+    shown_again: tuple[int, int] | None = None
 
 
-def flaws() -> list[str]:
-    """Every variant of a built-in workload that plants one."""
-    return [
-        f"{file.stem} --variant {name}"
-        for file in sorted((ROOT / "workloads").glob("*.toml"))
-        for name, variant in tomllib.loads(file.read_text()).get("variant", {}).items()
-        if "flaw" in variant.get("params", {})
-    ]
+def build(commit: str | None) -> Path:
+    """Makes a release build of a commit, or of the working tree."""
+    source = ROOT / "target" / f"commit-{commit}" if commit else ROOT
+    if commit and not source.exists():
+        archive = subprocess.run(
+            ["git", "archive", commit], cwd=ROOT, check=True, capture_output=True
+        ).stdout
+        source.mkdir(parents=True)
+        subprocess.run(["tar", "--extract"], input=archive, cwd=source, check=True)
+    subprocess.run(["cargo", "build", "--locked", "--release"], cwd=source, check=True)
+    return source / "target/release/dethrone"
 
 
 class Log:
     """The hunts so far, and the way to add one."""
 
-    def __init__(self, binary: Path, directory: Path) -> None:
-        self.binary, self.directory, self.file = (
-            binary,
-            directory,
-            directory / "hunts.jsonl",
+    def __init__(self, binary: Path | None, directory: Path) -> None:
+        self.binaries: dict[str | None, Path] = (
+            {None: binary.resolve()} if binary else {}
         )
+        self.directory, self.file = directory.resolve(), directory / "hunts.jsonl"
         directory.mkdir(parents=True, exist_ok=True)
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         self.hunts = [Hunt(**json.loads(line)) for line in lines]
@@ -102,44 +92,71 @@ class Log:
         return sum(hunt.failovers for hunt in self.of(subject))
 
     def add(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
+        commit = BASELINE if search == "baseline" else None
+        if commit not in self.binaries:
+            self.binaries[commit] = build(commit)
         seed = len(self.of(subject, search)) + 1
         command = [
-            str(self.binary),
+            str(self.binaries[commit]),
             "hunt",
-            *subject.split(),
-            "--no-shrink",
-            "--json",
+            *shlex.split(subject),
             *flags,
+            "--json",
         ]
-        strategy = "random" if search == "random" else "guided"
-        command += ["--search", strategy, "--seed", str(seed), "--budget", f"{budget}s"]
-        tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}"
+        command += [
+            "--seed",
+            str(seed),
+            "--budget",
+            f"{budget}s",
+            "--results",
+            str(self.directory),
+        ]
+        tools = f"{ROOT}/target/tools/bin:{os.environ['PATH']}:/usr/sbin"
         ran = subprocess.run(
-            [*command, "--results", str(self.directory)],
+            command,
             capture_output=True,
             text=True,
+            cwd=ROOT,
             env={**os.environ, "PATH": tools},
             check=False,
         )
-        if ran.returncode not in (0, 1, 3):
-            sys.exit(f"{' '.join(command)} exited with {ran.returncode}:\n{ran.stderr}")
-        result = json.loads(ran.stdout)
-        covered = result["covered"]
-        found_after = min(
-            (find["after_ns"] / 1e9 for find in result["finds"]), default=None
-        )
-        figures = (covered["time_ns"] / 1e9, covered["failovers"], covered["broken"])
-        hunt = Hunt(
-            subject, search, seed, budget, ran.returncode, found_after, *figures
-        )
-        for name, plays in covered.get("rounds", {}).items():
-            finds = sum(find.get("rounds", {}).get(name, 0) for find in result["finds"])
-            hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, finds)
+        hunt = Hunt(subject, search, seed, budget, ran.returncode)
+        if ran.returncode in (0, 1, 3):
+            read_result(hunt, ran.stdout)
+        # The baseline lacks some keys and flags, and then finds nothing.
+        elif not (commit and ran.returncode == 2):
+            sys.exit(
+                f"{shlex.join(command)} exited with {ran.returncode}:\n{ran.stderr}"
+            )
         self.hunts.append(hunt)
         with self.file.open("a") as file:
             print(json.dumps(asdict(hunt)), file=file)
-        print(replace(hunt, rounds={}), file=sys.stderr)
+        print(replace(hunt, rounds={}, origins={}), file=sys.stderr)
         return hunt
+
+
+def read_result(hunt: Hunt, text: str) -> None:
+    result = json.loads(text)
+    covered = result["covered"]
+    hunt.seconds, hunt.failovers = covered["time_ns"] / 1e9, covered["failovers"]
+    hunt.broken, hunt.origins = covered["broken"], covered.get("origins", {})
+    # A violation that showed only with fast clocks is no find.
+    finds = [
+        find
+        for find in result["finds"]
+        if result["properties"][find["property"]]["verdict"] == "violated"
+    ]
+    if first := min(finds, key=lambda find: find["after_ns"], default=None):
+        hunt.found_after, hunt.found_by = first["after_ns"] / 1e9, first.get("origin")
+        hunt.violated = first["property"]
+        if first["shrunk"]:
+            hunt.shown_again = (
+                first["shrunk"]["rate"]["shown"],
+                first["shrunk"]["rate"]["tried"],
+            )
+    for name, plays in covered.get("rounds", {}).items():
+        count = sum(find.get("rounds", {}).get(name, 0) for find in finds)
+        hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, count)
 
 
 def times(hunts: list[Hunt], limit: float = math.inf) -> list[float]:
@@ -187,95 +204,132 @@ def ranked_rounds(log: Log) -> list[str]:
     return order
 
 
-def print_tables(log: Log) -> None:
+def print_comparison(log: Log, subjects: dict[str, str]) -> None:
+    """Prints a row for each subject, by its name, and one for all together."""
     print(
-        "| Flaw | Found | Median | Slowest find | Random: found | Median |\n|---|---|---|---|---|---|"
+        f"\n| Bug | Found | Median | Shrunk plan | {BASELINE}: found | Median |\n|---|---|---|---|---|---|"
     )
-    for flaw in flaws():
-        guided, random = times(log.of(flaw)), times(log.of(flaw, "random"))
-        slowest = max(filter(math.isfinite, guided), default=None)
+    rows = {f"`{name}`": [subject] for name, subject in subjects.items()} | {
+        "All": list(subjects.values())
+    }
+    for name, row in rows.items():
+        own, old = (
+            [hunt for subject in row for hunt in log.of(subject, search)]
+            for search in ("guided", "baseline")
+        )
+        rates = [hunt.shown_again for hunt in own if hunt.shown_again]
+        again = (
+            f"{sum(rate[0] for rate in rates)} of {sum(rate[1] for rate in rates)}"
+            if rates
+            else ""
+        )
+        print(f"| {name} | {score(times(own))} | {again} | {score(times(old))} |")
+
+
+def print_tables(log: Log) -> None:
+    unseen = unseen_flaws("held-out") + unseen_flaws("development")
+    for subjects in (
+        unseen_flaws("held-out"),
+        unseen_flaws("development"),
+        flaws(),
+        BUGS,
+    ):
+        print_comparison(
+            log, {subject.rsplit("/")[-1]: subject for subject in subjects}
+        )
+    print_comparison(log, historical("buggy"))
+
+    hunts = [
+        hunt
+        for subject in unseen + list(historical("buggy").values())
+        for hunt in log.of(subject)
+    ]
+    rounds = sum((Counter(hunt.origins) for hunt in hunts), Counter[str]())
+    print("\n| Part of the search | Rounds | Finds |\n|---|---|---|")
+    for origin, count in rounds.most_common():
         print(
-            f"| `{flaw}` | {score(guided)} | {f'{slowest:.0f} s' if slowest else ''} | {score(random)} |"
+            f"| `{origin}` | {count:,} | {sum(hunt.found_by == origin for hunt in hunts)} |"
         )
 
-    randoms = [hunt for flaw in flaws() for hunt in log.of(flaw, "random")]
-    if randoms:
-        limit, pairs = (
-            min(hunt.budget for hunt in randoms),
-            {(hunt.subject, hunt.seed) for hunt in randoms},
-        )
-        twins = [
-            hunt
-            for hunt in log.hunts
-            if hunt.search == "guided" and (hunt.subject, hunt.seed) in pairs
-        ]
-        print(f"\n| Search | Found within {limit} s | Median |\n|---|---|---|")
-        print(
-            f"| guided | {score(times(twins, limit))} |\n| random | {score(times(randoms, limit))} |"
-        )
-
-    print("\n| Real bug | Found | Median |\n|---|---|---|")
-    for bug in BUGS:
-        print(f"| `{bug}` | {score(times(log.of(bug)))} |")
-
-    print("\n| Correct system | Failovers | Hunts that accused it | Broken runs |")
-    print("|---|---|---|---|")
-    for system in CORRECT:
+    print(
+        "\n| Correct system | Failovers | Hunts that accused it | Broken runs |\n|---|---|---|---|"
+    )
+    for name, system in (
+        {system: system for system in correct()} | historical("fixed")
+    ).items():
         hunts, failovers = log.of(system), log.failovers(system)
-        alarms = sum(hunt.code == 1 for hunt in hunts)
-        broken = sum(hunt.broken for hunt in hunts)
-        print(f"| `{system}` | {failovers:,} | {alarms} of {len(hunts)} | {broken} |")
+        alarms, broken = (
+            sum(hunt.code == 1 for hunt in hunts),
+            sum(hunt.broken for hunt in hunts),
+        )
+        print(
+            f"| `{name.rsplit('/')[-1]}` | {failovers:,} | {alarms} of {len(hunts)} | {broken} |"
+        )
 
 
 def main() -> None:
-    parts = ["flaws", "random", "bugs", "correct"]
+    bugs = {
+        "held-out": unseen_flaws("held-out"),
+        "development": unseen_flaws("development"),
+        "historical": list(historical("buggy").values()),
+        "flaws": flaws(),
+        "bugs": BUGS,
+    }
+    parts = [*bugs, "baseline", "fixed", "correct"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--parts",
         nargs="*",
         choices=[*parts, "order"],
         default=parts,
-        help="with none, only print; `order` rewrites the order of a hunt's rounds",
+        help=f"with none, only print; `baseline` repeats the other parts' hunts with {BASELINE}; `order` rewrites the order of a hunt's rounds",
     )
     parser.add_argument(
         "--match", default="", help="only the systems whose arguments hold this text"
     )
     parser.add_argument(
-        "--hunts", type=int, default=10, help="for each flaw and bug (default: 10)"
+        "--hunts", type=int, default=1, help="for each flaw and bug (default: 1)"
     )
     parser.add_argument(
-        "--budget", type=int, default=300, help="of each, in seconds (default: 300)"
+        "--budget",
+        type=int,
+        default=300,
+        help=f"of each, in seconds (default: 300); a historical bug gets {HISTORICAL_FACTOR} times as long",
     )
+    parser.add_argument("--no-shrink", action="store_true", help="only time the finds")
     parser.add_argument("--binary", type=Path, help="default: a release build")
     parser.add_argument("--results", type=Path, default=ROOT / "results/scorecard")
     arguments = parser.parse_args()
-    if arguments.binary is None and arguments.parts:
-        subprocess.run(
-            ["cargo", "build", "--locked", "--release"], cwd=ROOT, check=True
-        )
-    log = Log(arguments.binary or ROOT / "target/release/dethrone", arguments.results)
+    log, budget = Log(arguments.binary, arguments.results), arguments.budget
+    if {"historical", "fixed"} & set(arguments.parts):
+        install_historical()
 
-    quarry = {
-        "flaws": (flaws(), "guided"),
-        "random": (flaws(), "random"),
-        "bugs": (BUGS, "guided"),
-    }
+    searches = {"guided": ["--no-shrink"] * arguments.no_shrink}
+    if "baseline" in arguments.parts:
+        searches["baseline"] = ["--no-shrink"]
     # By turns, so that both searches meet the same machine, and a stopped run has some of everything.
     for turn in range(arguments.hunts):
-        for subjects, search in (
-            quarry[part] for part in arguments.parts if part in quarry
-        ):
-            for subject in subjects:
-                if arguments.match in subject and len(log.of(subject, search)) <= turn:
-                    log.add(subject, search, arguments.budget)
+        for part in (part for part in arguments.parts if part in bugs):
+            factor = HISTORICAL_FACTOR if part == "historical" else 1
+            for subject in (
+                subject for subject in bugs[part] if arguments.match in subject
+            ):
+                for search, flags in searches.items():
+                    if len(log.of(subject, search)) <= turn:
+                        log.add(subject, search, budget * factor, *flags)
+    for subject in historical("fixed").values() if "fixed" in arguments.parts else []:
+        if arguments.match in subject and not log.of(subject):
+            log.add(subject, "guided", budget)
     if "order" in arguments.parts:
         for subject in flaws() + BUGS:
             if arguments.match in subject and not log.of(subject, "order"):
-                log.add(subject, "order", arguments.budget, "--keep-going")
+                log.add(subject, "order", budget, "--keep-going", "--no-shrink")
         lines = "".join(f"{name}\n" for name in ranked_rounds(log))
         (ROOT / "src/hunt/round_order.txt").write_text(lines)
     wanted = {
-        system: count for system, count in CORRECT.items() if arguments.match in system
+        system: count
+        for system, count in correct().items()
+        if arguments.match in system
     }
     while "correct" in arguments.parts and (
         lacking := [
@@ -283,7 +337,10 @@ def main() -> None:
         ]
     ):
         system = min(lacking, key=lambda system: log.failovers(system) / wanted[system])
-        if log.add(system, "guided", arguments.budget, "--keep-going").failovers == 0:
+        if (
+            log.add(system, "guided", budget, "--keep-going", "--no-shrink").failovers
+            == 0
+        ):
             del wanted[system]
     print_tables(log)
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::fault::call::CallFault;
 use crate::fault::{
     Action, ActiveFault, Assume, ClusterState, ClusterView, Exemption, Fault, FaultKind, Impact, StateEvent,
 };
@@ -43,6 +44,8 @@ pub struct Period {
     pub paused: Vec<bool>,
     /// Whether each node's disk may stall, fail, be full or hold a damaged file.
     pub failing_disks: Vec<bool>,
+    /// Whether a thread of each node is held at a call on a file.
+    pub held_file_calls: Vec<bool>,
     pub exemptions: Vec<Option<Exemption>>,
 }
 
@@ -113,10 +116,18 @@ impl Period {
         let has_failing_disk = |node: &Node| {
             let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
             state.corrupted.contains(node)
-                || node_faults.any(|active| {
-                    matches!(active.fault, Fault::Disk(_) | Fault::Call(_))
-                        && active.impact == Impact::Degraded
+                || node_faults.any(|active| match &active.fault {
+                    Fault::Call(fault @ CallFault::FailCall { .. }) => fault.trap().call.is_on_a_file(),
+                    fault => matches!(fault, Fault::Disk(_)) && active.impact == Impact::Degraded,
                 })
+        };
+        let has_held_file_call = |node: &Node| {
+            let mut node_faults = state
+                .faults
+                .iter()
+                .filter(|active| active.node == *node && active.landed && !active.is_armed());
+            node_faults
+                .any(|active| matches!(&active.fault, Fault::Call(fault) if fault.trap().call.is_on_a_file()))
         };
         let (setup, memberships) = (&history.setup, &state.memberships);
         Self {
@@ -142,6 +153,7 @@ impl Period {
                 .all(|it| it.quorum == setup.quorum && it.members.len() == setup.candidates.len()),
             cut_off: all().map(|node| state.is_cut_off(&best, node)).collect(),
             failing_disks: state.nodes.iter().map(has_failing_disk).collect(),
+            held_file_calls: state.nodes.iter().map(has_held_file_call).collect(),
             exemptions: state.nodes.iter().map(|node| state.exemption(node)).collect(),
             worst,
             best,

@@ -49,6 +49,9 @@ pub struct Arguments {
     /// Continue from what earlier hunts have learnt in this file, and add to it
     #[arg(long, value_name = "FILE", conflicts_with_all = ["nemesis", "search"])]
     corpus: Option<PathBuf>,
+    /// Do not fail on the findings that this file accepts
+    #[arg(long, value_name = "FILE", conflicts_with = "expect")]
+    known: Option<PathBuf>,
     /// Do one of N shares of the search; count from 0 or from 1
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
@@ -98,6 +101,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         return Err(Failure::broken(format!("{why}; hunt at real speed")));
     }
     config.check_needs()?;
+    let known = arguments.known.as_deref().map(hunt::known::read).transpose()?.unwrap_or_default();
     arguments.corpus.as_deref().map(|path| search.use_corpus(path)).transpose()?;
 
     let options = HuntOptions {
@@ -109,6 +113,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         chooses_speed: arguments.verdict.speed.is_none() && clock::unsupported().is_none(),
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
+        known,
     };
     let default = format!("{}, or as long as its rounds need", duration::exact(HuntOptions::DEFAULT_BUDGET));
     let (budget, seed) = (options.budget.map_or(default, duration::exact), options.seed);
@@ -128,6 +133,12 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         print(&format!("\n{}", results.summary()))?;
     }
     status!("{} and the runs that were kept are in {}", hunt::FILE, hunter.dir.display());
+    if !results.finds.is_empty() && expect.is_none() {
+        status!(
+            "To accept a find, copy its entry from {} there to a file, and give that as --known",
+            hunt::KNOWN
+        );
+    }
     if results.is_interrupted() {
         return Ok(Exit::Interrupted);
     }

@@ -28,6 +28,8 @@ pub struct RunContext {
     pub shows_exchanges: bool,
     /// The value that each register was last seen to hold, by group and key, for a cas to expect.
     pub last_seen: Mutex<HashMap<(usize, u64), u64>>,
+    /// Each value whose `add` has been acknowledged, with its group and the time.
+    pub added: Mutex<Vec<(usize, u64, u64)>>,
     pub probe_rate: watch::Sender<ProbeRate>,
     pub next_process: AtomicU64,
     pub next_value: AtomicU64,

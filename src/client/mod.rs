@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
@@ -58,6 +59,7 @@ impl Clients {
             journal,
             shows_exchanges,
             last_seen: Default::default(),
+            added: Default::default(),
             probe_rate: Default::default(),
             next_process: 0.into(),
             next_value: 1.into(),
@@ -157,7 +159,26 @@ impl Clients {
         let workload = &self.context.workload;
         let mut session = Session::new(&self.context, workload.position(node)?, group);
         let values = session.perform(OpKind::Read { is_final }, workload.read.as_ref()?).await.0.value?;
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-        Some(values.as_array()?.iter().map(text).collect())
+        as_texts(&values)
     }
+
+    /// Whether some group's leader lacks a value that was acknowledged `before` a time. That proves nothing, since only a
+    /// final read must be complete, and so the history does not record these reads.
+    pub async fn seem_to_have_lost_writes(&self, before: u64) -> bool {
+        let RunContext { workload, journal, added, .. } = &*self.context;
+        let lacks_a_value = async |group| {
+            let leader = journal.with_observer(|observer, now| observer.group(group).leader(now).cloned())?;
+            let mut session = Session::new(&self.context, workload.position(&leader)?, group);
+            let read = journal.clock.within(workload.failover, session.ask(workload.read.as_ref()?)).await?;
+            let (values, added) = (as_texts(&read.reading.value?)?, added.lock().ok()?);
+            let mut due = added.iter().filter(|(of_group, time, _)| *of_group == group && *time < before);
+            Some(due.any(|(.., value)| !values.contains(&value.to_string())))
+        };
+        join_all(workload.group_numbers().map(lacks_a_value)).await.contains(&Some(true))
+    }
+}
+
+fn as_texts(values: &Value) -> Option<HashSet<String>> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    Some(values.as_array()?.iter().map(text).collect())
 }

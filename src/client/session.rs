@@ -79,6 +79,9 @@ impl Session {
             _ => None,
         };
         let completion = self.complete(Operation { redirect, ..invocation }, request, outcome);
+        if let (Kind::Add, Phase::Ok, Some(value)) = (completion.f, completion.phase, arguments.value) {
+            context.added.lock().expect("no holder panics").push((self.group, completion.time, value));
+        }
         if completion.phase == Phase::Info {
             // The operation may still take effect, so its process and its connection are never used again.
             *self = Self::new(&context, self.position, self.group);

@@ -88,8 +88,8 @@ pub async fn run(
     // Sessions without a connection are at the front, and the most recently answered one is at the back.
     let mut idle: VecDeque<Session> = (0..CLIENTS).map(|_| Session::new(&context, position, group)).collect();
     let mut open = JoinSet::new();
-    // Nodes begin at different keys.
-    let mut sequence = position as u64;
+    // Nodes begin at different keys. So do reads and writes, since a read beside a write of its key shows less.
+    let mut sequence = position as u64 + u64::from(matches!(stream, Stream::Gets));
     let mut send = |mut session: Session| {
         sequence += 1;
         let context = context.clone();

@@ -215,7 +215,7 @@ async fn run(
         return Trials { nemesis, clients: &clients, network, spec: protocol }.run(*trials, spec.seed).await;
     }
     let test = async {
-        let last_round = play(spec, plan, &mut nemesis, &mut instructions, &devices).await?;
+        let last_round = play(spec, plan, &mut nemesis, &mut instructions, &devices, &clients).await?;
         devices.check_clocks_at_end(journal).await?;
         if let Some(fault_time) = last_round {
             let (agreement, limit) =
@@ -237,6 +237,7 @@ async fn play(
     nemesis: &mut Nemesis<'_>,
     instructions: &mut mpsc::UnboundedReceiver<Instruction>,
     devices: &Devices<'_>,
+    clients: &Clients,
 ) -> Result<Option<Duration>> {
     let Nemesis { workload, journal, .. } = *nemesis;
     let Some(plan) = plan else { return Ok(Some(Duration::ZERO)) };
@@ -254,5 +255,7 @@ async fn play(
         Ok(Plan::load_whole(&source, workload)?.rounds.pop())
     };
     let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
-    nemesis.play(plan, spec.seed, time, &devices.omissions, another_round).await
+    let seems_to_have_lost_writes =
+        async |before| spec.watches_writes && clients.seem_to_have_lost_writes(before).await;
+    nemesis.play(plan, spec.seed, time, &devices.omissions, another_round, seems_to_have_lost_writes).await
 }

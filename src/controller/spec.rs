@@ -34,6 +34,8 @@ pub struct RunSpec {
     pub is_open_ended: bool,
     /// Whether to send the launcher what the nodes did in each round.
     pub surveys: bool,
+    /// Whether the leader is read after each round, so that the run can end as soon as it lacks a write.
+    pub watches_writes: bool,
     /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,
     /// The launcher runs these itself, once the controller has ended.
@@ -89,6 +91,7 @@ impl RunSpec {
             tries_each_kind: false,
             is_open_ended: false,
             surveys: false,
+            watches_writes: false,
             results: PathBuf::new(),
             checkers: Vec::new(),
         }

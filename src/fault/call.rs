@@ -87,6 +87,12 @@ pub enum CallHeal {
     Release,
 }
 
+impl Syscall {
+    pub fn is_on_a_file(self) -> bool {
+        matches!(self, Self::Sync | Self::Write | Self::Rename)
+    }
+}
+
 impl CallFault {
     pub fn trap(&self) -> Trap {
         match self {

@@ -1,18 +1,20 @@
 //! Composes scenarios: an opening that leads to a situation, a strike from the least tried cells of the matrix, and a sequel
 //! in which its harm can show. Further strikes in the sequel make the pairs and triples. Pure.
 
+use std::collections::BTreeSet;
+
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 
 use super::matrix::{Cell, Matrix};
 use super::moments::Situation;
-use super::scenario::{Blow, Move, Script, Strike, Whom};
+use super::scenario::{Blow, Move, Noise, Role, Script, Strike, Whom};
 use crate::fault::FaultKind;
 use crate::fault::call::{Syscall, When};
 use crate::fault::occurrence::Occurrence;
 
-const MAX_MOVES: usize = 14;
+const MAX_MOVES: usize = 16;
 
 /// The latest occurrence of a moment that is aimed at.
 const MAX_NTH: u32 = 6;
@@ -35,14 +37,25 @@ pub struct Composer<'a> {
     pub setting: Setting<'a>,
 }
 
-impl Composer<'_> {
+impl<'a> Composer<'a> {
     pub fn fresh(&mut self) -> Option<Script> {
         use Situation::{Degraded, Election, Rejoin, Restart, Steady};
-        let degraded = if self.setting.has_majority { 5 } else { 1 };
-        let situation =
-            self.weighted(&[(Steady, 3), (Degraded, degraded), (Election, 8), (Restart, 2), (Rejoin, 2)])?;
-        let script = Script::of(&self.opening(situation)?)?;
-        let (script, more) = (self.strike(script)?, self.weighted(&[(0, 5), (1, 3), (2, 2)])?);
+        // Where a majority decides, a harm shows best if the cluster has no node to spare.
+        let (steady, degraded) = if self.setting.has_majority { (2, 6) } else { (7, 1) };
+        let situation = self.weighted(&[
+            (Steady, steady),
+            (Degraded, degraded),
+            (Election, 8),
+            (Restart, 2),
+            (Rejoin, 2),
+        ])?;
+        let cell = self.cell(situation, true)?;
+        // A moment that seldom comes is sought where it has come before.
+        let route =
+            self.matrix.route(&cell).filter(|_| self.random.random_bool((1.0 - cell.share).clamp(0.0, 0.9)));
+        let opening = route.map(<[Move]>::to_vec).or_else(|| self.opening(situation))?;
+        let script = Script::of(&opening)?;
+        let (script, more) = (self.strike_at(script, &cell)?, self.weighted(&[(0, 6), (1, 3), (2, 1)])?);
         self.go_on(script, more)
     }
 
@@ -81,6 +94,13 @@ impl Composer<'_> {
                 ],
                 _ => vec![Move::Lose(Whom::Candidates, self.killing()?), back],
             },
+            // A new member is sent a snapshot, if the log has been compacted.
+            Situation::Restart
+                if self.setting.kinds.contains(&FaultKind::Membership) && self.random.random_ratio(1, 3) =>
+            {
+                let burst = self.setting.has_writes.then_some(Move::Load(Whom::Leader, 8.0));
+                return Some(burst.into_iter().chain([Move::Wait(2.0), Move::Replace]).collect());
+            }
             Situation::Restart | Situation::Rejoin => {
                 let whom = self.weighted(&[(leader, 2), (followers, 2), (Whom::Support, 2 * support)])?;
                 let blow = match situation {
@@ -98,6 +118,17 @@ impl Composer<'_> {
                 moves.insert(moves.len().saturating_sub(1), Move::Load(Whom::Candidates, 0.0));
             }
         }
+        // TCP would hide a loss or a disorder, behind a stall of its own.
+        let datagrams = u32::from(self.matrix.catalog.has_datagrams());
+        let delay = Noise::Delay(self.pick(&[0.02, 0.06]));
+        let noises = [
+            (None, 10),
+            (Some(delay), 2),
+            (Some(Noise::Loss), 2 * datagrams),
+            (Some(Noise::Disorder), datagrams),
+        ];
+        let noise = self.weighted(&noises)?.filter(|_| self.setting.kinds.contains(&FaultKind::Network));
+        moves.splice(..0, noise.map(Move::Noise));
         Some(moves)
     }
 
@@ -114,97 +145,163 @@ impl Composer<'_> {
             let has_settled = script.moves.last() == Some(&Move::Progress);
             if has_settled
                 && strikes == 0
-                && self.random.random_ratio(if script.intercepts() { 1 } else { 2 }, 3)
+                && self.random.random_ratio(if script.intercepts() { 2 } else { 3 }, 4)
             {
                 return Some(script);
             }
             let next = self.sequel(&script)?;
-            script = script.clone().with(next).unwrap_or(script);
+            script =
+                next.into_iter().fold(script, |script, next| script.clone().with(next).unwrap_or(script));
         }
         script.with(Move::Progress)
     }
 
-    /// A move that may follow the script's last.
-    fn sequel(&mut self, script: &Script) -> Option<Move> {
-        let Setting { has_majority, kinds, .. } = self.setting;
+    /// The moves that may follow the script's last.
+    ///
+    /// A node that may have forgotten something is made to decide. Around a node or a message that is held up, the rest
+    /// of the cluster is made to move on, so that it comes back out of date.
+    fn sequel(&mut self, script: &Script) -> Option<Vec<Move>> {
+        use Move::{Deliver, Progress, Swap, Wait};
+        let Setting { has_majority, has_support, has_writes, kinds, .. } = self.setting;
         let swaps = u32::from(has_majority && kinds.contains(&FaultKind::Network));
         let (away, held) = (u32::from(script.absences() > 0), u32::from(script.intercepts()));
-        let end = self.pick(&[Whom::Victim, Whom::Peer]);
-        let (leader, everyone) =
-            (self.leader(), if self.setting.has_support { Whom::Support } else { Whom::Candidates });
-        let (lose_end, lose_leader) = (self.lose(end)?, self.lose(leader)?);
-        let lose_all = self.killing().map_or(Move::Progress, |blow| Move::Lose(everyone, blow));
+        let (end, leader) = (self.pick(&[Whom::Victim, Whom::Peer]), self.leader());
+        // The store is lost only on purpose, and any other peer of it may be the leader.
+        let (lose_end, lose_leader) =
+            (self.lose(if has_support { leader } else { end })?, self.lose(leader)?);
+        let everyone = if has_support { Whom::Support } else { Whom::Candidates };
+        let lose_all = self.killing().map_or(Progress, |blow| Move::Lose(everyone, blow));
+        let pause = |whom| Move::Lose(whom, Blow::Pause);
+        let pauses = u32::from(kinds.contains(&FaultKind::Pause));
         let (back, first_back) = (Move::Return { only_oldest: false }, Move::Return { only_oldest: true });
-        let wait = Move::Wait(self.pick(&[0.1, 0.4, 1.0]));
-        let (progress, deliver) = (Move::Progress, Move::Deliver);
+        let wait = Wait(self.pick(&[0.1, 0.4, 1.0]));
+        // Fresh writes would soon cover up what a late message has done.
+        let rate = |rate| Move::Load(Whom::Candidates, rate);
+        let quietly = vec![rate(0.0), Wait(0.2), Deliver, Wait(0.4), rate(1.0)];
+        let is_swap = |index| matches!(script.moves.iter().rev().nth(index), Some(Swap(_)));
         let choices = match script.moves.last()? {
-            Move::Strike(strike) if strike.blow.hits_a_message() => {
-                vec![(Move::Swap(end), 3 * swaps), (lose_end, 3), (lose_leader, 1), (progress, 2), (wait, 4)]
+            Move::Strike(strike @ Strike { blow: Blow::Hold, blocks: true, .. }) => {
+                let receiver = if strike.role == Role::Receiver { Whom::Victim } else { Whom::Peer };
+                vec![
+                    (vec![back.clone(), Progress], 3),
+                    (
+                        vec![Wait(0.1), back.clone(), pause(receiver), Progress, back, Wait(0.2), Deliver],
+                        3 * pauses,
+                    ),
+                    (vec![Swap(end)], swaps),
+                ]
             }
-            Move::Strike(_) => vec![
-                (Move::Swap(Whom::Victim), 10 * swaps),
-                (Move::Swap(Whom::Peer), 2 * swaps),
-                (progress, 4),
-                (back, 4),
-                (lose_all, 1),
-                (wait, 2),
+            Move::Strike(Strike { blow: Blow::Hold, .. }) => {
+                vec![
+                    (vec![Swap(end)], 10 * swaps),
+                    (vec![lose_end], 3),
+                    (vec![Progress], 3 - 2 * swaps),
+                    (vec![wait], 2),
+                ]
+            }
+            Move::Strike(strike) if strike.blow.hits_a_message() => vec![
+                (vec![Swap(end)], 2 * swaps),
+                (vec![wait.clone(), Swap(end)], 3 * swaps),
+                (vec![wait.clone(), lose_end], 2),
+                (vec![Progress], 2),
+                (vec![wait], 2),
             ],
-            Move::Lose(Whom::Candidates | Whom::Support, _) => {
-                vec![(back, 2), (Move::Swap(Whom::Victim), swaps)]
-            }
+            Move::Strike(Strike { blow: Blow::Pause | Blow::Isolate | Blow::Stall, .. }) => vec![
+                (vec![first_back, Progress], if script.absences() > 1 { 5 } else { 0 }),
+                (vec![Progress], if script.absences() > 1 { 2 - swaps } else { 5 }),
+                (vec![Swap(Whom::Victim)], swaps),
+                (vec![wait, back], 1),
+            ],
+            Move::Strike(_) => vec![
+                (vec![Swap(Whom::Victim)], 14 * swaps),
+                (vec![Swap(Whom::Peer)], 2 * swaps),
+                (vec![back.clone()], 4),
+                (vec![Progress], 2),
+                (vec![lose_all, back], 1),
+            ],
+            Move::Lose(Whom::Candidates | Whom::Support, _) => vec![(vec![back], 1)],
+            Move::Lose(Whom::Absent, _) if is_swap(1) => vec![(vec![Progress], 1)],
             Move::Lose(..) if script.absences() > 1 => {
-                vec![(first_back, 4), (back, 2), (progress, 4 - 4 * swaps)]
+                vec![(vec![first_back], 4), (vec![back], 1), (vec![Progress], 4 - 4 * swaps)]
             }
-            Move::Lose(..) | Move::Swap(_) => vec![(progress, 6), (back, 1), (deliver, held)],
-            Move::Return { .. } => vec![(progress, 4), (deliver, 3 * held), (wait, 1), (lose_leader, 1)],
-            Move::Deliver => vec![(Move::Swap(end), 4 * swaps), (lose_leader, 1), (wait, 2), (progress, 2)],
-            Move::Progress | Move::Wait(_) | Move::Load(..) => vec![
-                (back, 3 * away),
-                (deliver, 6 * held),
-                (Move::Swap(end), 3 * swaps),
-                (lose_end, 1),
-                (lose_leader, 2),
-                (progress, 2 * u32::from(script.moves.last() != Some(&Move::Progress))),
+            // Nodes that are only cut off notice that, and give up what they were doing.
+            Swap(_) => {
+                vec![(vec![Progress], 8), (vec![pause(Whom::Absent)], 2 * pauses), (vec![Deliver], held)]
+            }
+            Move::Lose(..) => vec![(vec![Progress], 6), (vec![back], 1), (vec![Deliver], held)],
+            Move::Return { .. } | Move::Replace => {
+                vec![(vec![Progress], 4), (vec![Deliver], 3 * held), (vec![wait], 1), (vec![lose_leader], 1)]
+            }
+            Deliver => {
+                vec![
+                    (vec![Swap(end)], 3 * swaps),
+                    (vec![lose_leader], 1),
+                    (vec![wait], 2),
+                    (vec![Progress], 3),
+                ]
+            }
+            Progress | Wait(_) | Move::Load(..) | Move::Noise(_) => vec![
+                (vec![back], 3 * away),
+                (vec![Deliver], 4 * held),
+                (quietly, 3 * held * u32::from(has_writes)),
+                (vec![Swap(end)], 2 * swaps),
+                (vec![lose_leader], 2),
+                (vec![Progress], 2 * u32::from(script.moves.last() != Some(&Progress))),
             ],
         };
         self.weighted(&choices)
     }
 
-    /// Adds a strike in the script's situation. The less often a cell has been tried, the likelier it is.
     fn strike(&mut self, script: Script) -> Option<Script> {
+        let cell = self.cell(script.situation(), false)?;
+        self.strike_at(script, &cell)
+    }
+
+    /// Chooses a cell of a situation. The less often one has been tried, the likelier it is.
+    fn cell(&mut self, situation: Situation, takes_route: bool) -> Option<Cell<'a>> {
         let (matrix, setting) = (self.matrix, self.setting);
         let sort = |cell: &Cell| match cell.sighting.what {
-            Occurrence::Message { .. } => (0, 12),
-            Occurrence::Call { .. } => (1, 7 * u32::from(setting.can_trap_calls)),
+            Occurrence::Message { .. } => (0, 13),
+            Occurrence::Call { .. } => (1, 6 * u32::from(setting.can_trap_calls)),
             Occurrence::Log(_) => (2, 1),
         };
-        let mut cells = Vec::from_iter(matrix.cells(script.situation(), setting.kinds));
+        let mut cells = Vec::from_iter(matrix.cells(situation, setting.kinds));
         // Each sort of moment has its share, however many classes it has.
-        let mut sorts = Vec::from_iter(cells.iter().map(sort));
-        sorts.sort_unstable();
-        sorts.dedup();
-        let chosen = self.weighted(&sorts)?;
+        let chosen = self.weighted(&Vec::from_iter(BTreeSet::from_iter(cells.iter().map(sort))))?;
         cells.retain(|cell| sort(cell).0 == chosen);
+        let steady = matrix.catalog.seen_in(Situation::Steady).filter(|(_, share, _)| *share > 0.5);
+        let routine = BTreeSet::from_iter(steady.map(|(sighting, ..)| sighting));
         let weight = |cell: &Cell| {
-            let tries = matrix.tries(cell);
-            // A message has fewer faults of its own than its two ends have together.
-            let kind = if cell.blow.hits_a_message() { 2.0 } else { 1.0 };
-            kind * cell.share.sqrt()
-                / f64::from(tries.drawn.saturating_add(tries.missed).saturating_add(1)).powi(2)
+            let (tries, of_moment) = (matrix.tries(cell), matrix.moment_tries(cell));
+            // The code that runs only now and then has had the least testing.
+            let novelty = if routine.contains(cell.sighting) { 1.0 } else { 2.5 };
+            // A route reaches a moment more often than a usual opening does.
+            let expected = if takes_route { cell.share.sqrt().max(0.6) } else { cell.share };
+            let (hit, missed) = (f64::from(of_moment.hit), f64::from(of_moment.missed));
+            let chance = (hit + 2.0 * expected) / (hit + missed + 2.0);
+            promise(cell) * novelty * chance.powi(2) / (f64::from(tries.drawn) + 1.0).sqrt()
         };
-        let cell = cells.choose_weighted(self.random, weight).ok()?;
+        cells.choose_weighted(self.random, weight).ok().cloned()
+    }
+
+    fn strike_at(&mut self, script: Script, cell: &Cell) -> Option<Script> {
         let is_message = matches!(cell.sighting.what, Occurrence::Message { .. });
         let nth =
             self.weighted(&Vec::from_iter((1..=cell.count.clamp(1, MAX_NTH)).map(|nth| (nth, 12 / nth))))?;
         let is_sync = matches!(cell.sighting.what, Occurrence::Call { call: Syscall::Sync, .. });
+        // A call that seldom comes is often one of a compaction, which takes many writes.
+        let is_due_to_load = cell.is_rare() && !is_message && self.setting.has_writes;
+        let script = if is_due_to_load { script.with(Move::Load(Whom::Candidates, 8.0))? } else { script };
         script.with(Move::Strike(Strike {
-            moment: matrix.catalog.moment(cell.sighting),
+            moment: self.matrix.catalog.moment(cell.sighting),
             blow: cell.blow,
             role: cell.role,
             nth,
             is_repeated: self.random.random_ratio(1, if is_message { 2 } else { 4 }),
-            lingers: self.random.random(),
+            lingers: self.random.random_ratio(2, 3),
+            blocks: self.random.random_ratio(1, 4),
             when: if is_sync && self.random.random_ratio(1, 4) { When::After } else { When::Before },
+            within: if cell.is_rare() { 5.0 } else { 2.0 },
             delay: self.pick(&[0.1, 0.25, 0.5, 0.9]),
         }))
     }
@@ -240,5 +337,23 @@ impl Composer<'_> {
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices.choose(self.random).expect("there is a choice").clone()
+    }
+}
+
+/// How likely a cell's fault is to matter at its sort of moment. A sync matters to a power loss, for example, and a write
+/// or a rename to any crash. A node that has sent a message has promised something, and one that is sent it has not.
+fn promise(cell: &Cell) -> f64 {
+    match (&cell.sighting.what, cell.blow) {
+        (Occurrence::Call { call: Syscall::Sync, .. }, Blow::PowerLoss) => 12.0,
+        (Occurrence::Call { call: Syscall::Write | Syscall::Rename, .. }, Blow::Crash) => 4.0,
+        (Occurrence::Call { call: Syscall::Rename, .. }, Blow::PowerLoss) => 4.0,
+        (Occurrence::Call { .. }, Blow::TornWrite | Blow::Error | Blow::Stall) => 3.0,
+        (Occurrence::Call { .. }, Blow::Pause) => 0.3,
+        (_, Blow::Hold) => 10.0,
+        (_, Blow::Drop | Blow::Duplicate) => 5.0,
+        (_, Blow::Delay) => 3.0,
+        (_, Blow::PowerLoss) if cell.role == Role::Sender => 2.0,
+        (_, Blow::Pause) if cell.sighting.is_at_support && cell.role == Role::Receiver => 3.0,
+        _ => 1.0,
     }
 }

@@ -58,7 +58,7 @@ impl Explorer {
             can_trap_calls: self.why_without_calls().is_none(),
         };
         let parent = random
-            .random_ratio(1, 4)
+            .random_ratio(1, 5)
             .then(|| self.corpus.choose(|plan| !plan.moves.is_empty(), random))
             .flatten();
         let mut composer = Composer { random, matrix: &self.matrix, setting };
@@ -123,9 +123,9 @@ impl Explorer {
             self.why_without_calls().map(|why| format!("with its calls trapped, the cluster broke: {why}"));
     }
 
-    pub fn save(&mut self, kinds: &[FaultKind]) -> Result<()> {
+    pub fn save(&mut self) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        self.matrix.prune(kinds);
+        self.matrix.prune();
         file.save(&self.corpus, &self.matrix)
     }
 }

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::cluster::Cluster;
+use super::candidate::CandidatePlan;
 use super::results::{self, Find, MAX_KEPT};
 use super::suspects::{self, OpenFind};
-use super::{Hunter, Search, Shrinker};
-use crate::check::{Finding, Findings, Violation};
+use super::{Hunter, Search, Shrinker, known};
+use crate::check::{self, Finding, Findings, Violation};
+use crate::history::History;
 use crate::launcher::{self, FinishedRun};
 use crate::model::duration::{nanoseconds, rounded};
 use crate::model::{Property, text};
@@ -19,17 +20,23 @@ use crate::report;
 const TRIES: usize = 5;
 
 impl Hunter {
-    /// The first violation in a run that the hunt looks for. One that stands whatever the speed goes first.
+    /// The earliest violation that the hunt looks for, of those that are `first` for their properties. One that stands whatever the speed goes first.
     pub(super) fn sought_violation<'f>(
         &self,
         findings: &'f Findings,
         speed: f64,
+        first: impl Fn(&'f Finding) -> Option<&'f Violation>,
     ) -> Option<(Property, &'f Violation)> {
         let is_sought =
             |it: &Finding| self.options.expect.map_or(it.promised, |expect| expect == it.property);
-        let stands =
-            |it: &Finding| is_sought(it) && (speed == 1.0 || findings.stands_at_any_speed(it.property));
-        findings.earliest(stands).or_else(|| findings.earliest(is_sought))
+        let firsts = findings
+            .properties
+            .iter()
+            .filter(|it| is_sought(it))
+            .filter_map(|it| Some((it.property, first(it)?)));
+        firsts.min_by_key(|(property, first)| {
+            (speed > 1.0 && !findings.stands_at_any_speed(*property), first.time)
+        })
     }
 
     /// Runs belong to the same find if the same property was the first to be violated in them.
@@ -38,13 +45,13 @@ impl Hunter {
         property: Property,
         first: Violation,
         stands: bool,
-        cluster: &Cluster,
+        (rounds, speed): (&[CandidatePlan], f64),
         mut finished: FinishedRun,
     ) -> Result<()> {
         if let Some(auto) = self.auto_speed.as_mut().filter(|_| !stands) {
-            auto.fell_behind(cluster.speed);
+            auto.fell_behind(speed);
         }
-        let suspects = suspects::of(&cluster.rounds, &finished.history, property, first.time);
+        let suspects = suspects::of(rounds, &finished.history, property, first.time);
         let known = self.result.finds.iter().position(|find| find.property == property.name());
         let index = known.unwrap_or(self.result.finds.len());
         if known.is_none() {
@@ -57,7 +64,7 @@ impl Hunter {
         }
         // Better evidence takes the place of the find's run. So does any new run of a find that did not hold.
         let takes_over = match self.finds.iter().find(|open| open.index == index) {
-            Some(open) => open.speed > 1.0 && cluster.speed == 1.0 || stands && !open.stands,
+            Some(open) => open.speed > 1.0 && speed == 1.0 || stands && !open.stands,
             None => stands || find.runs.len() < MAX_KEPT,
         };
         if !takes_over {
@@ -76,11 +83,12 @@ impl Hunter {
             self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
         }
         find.logs = report::last_log_lines(&finished.history, &first).into_iter().collect();
+        find.known_entry = known::entry(&finished.history, property, &first);
         (find.summary, find.at_real_speed) = (first.summary, None);
-        find.speed = Some(cluster.speed).filter(|speed| *speed > 1.0);
+        find.speed = Some(speed).filter(|speed| *speed > 1.0);
         find.runs.insert(0, run);
         self.finds.retain(|open| open.index != index);
-        self.finds.push(OpenFind { property, index, suspects, speed: cluster.speed, stands });
+        self.finds.push(OpenFind { property, index, suspects, speed: speed, stands });
         self.save()
     }
 
@@ -135,13 +143,20 @@ impl Hunter {
             let file = self.result.finds[open.index].runs[0].join(results::SHRUNK);
             let shrunk =
                 self.shrinker(open.property, open.speed, Some(deadline))?.shrink(open.suspects, &file)?;
-            self.result.finds[open.index].shrunk = shrunk;
+            let find = &mut self.result.finds[open.index];
+            if let Some(history) = shrunk.as_ref().and_then(|shrunk| History::open(&shrunk.run).ok())
+                && let Some((property, first)) =
+                    check::check(&history, &[]).earliest(|it| it.property == open.property)
+            {
+                find.known_entry = known::entry(&history, property, first);
+            }
+            find.shrunk = shrunk;
             self.save()?;
         }
         Ok(())
     }
 
-    fn shrinker(
+    pub(super) fn shrinker(
         &mut self,
         property: Property,
         speed: f64,

@@ -9,10 +9,11 @@ use anyhow::{Context, Result, bail};
 
 use super::candidate::CandidatePlan;
 use super::cluster::{self, Cluster};
+use super::known::KnownFinding;
 use super::required::Status;
-use super::results::{self, Hunt, Rounds};
+use super::results::{self, Accepted, Hunt, Rounds};
 use super::speed::AutoSpeed;
-use super::suspects::OpenFind;
+use super::suspects::{DoubtedRound, OpenFind};
 use super::{Search, Shard};
 use crate::history::Ending;
 use crate::launcher::{self, Interlude, Run, RunDir, TestConfig, WorkerPool, reports};
@@ -42,6 +43,7 @@ pub struct HuntOptions {
     pub chooses_speed: bool,
     pub keeps_going: bool,
     pub shrinks: bool,
+    pub known: Vec<KnownFinding>,
 }
 
 impl HuntOptions {
@@ -64,6 +66,7 @@ pub struct Hunter {
     /// How many rounds have been played to their end, on any cluster.
     rounds_played: usize,
     pub(super) finds: Vec<OpenFind>,
+    pub(super) doubted: Vec<DoubtedRound>,
     /// The plans in which a fast run went wrong without a violation. Each gets a cluster at real speed, and has the
     /// number of further tries that it may get.
     pub(super) retries: Vec<(CandidatePlan, usize)>,
@@ -91,6 +94,12 @@ impl Hunter {
         search.begin(options.seed, options.shard);
         result.covered.ready_made_offered = search.required.count(|_| true);
         result.shards[0].rounds = Some(search.required.report());
+        let accepted = |known: &KnownFinding| Accepted {
+            description: known.description.clone(),
+            property: known.property.name().to_owned(),
+            ..Accepted::default()
+        };
+        result.known = options.known.iter().map(accepted).collect();
         let dir = RunDir::reserve(&config.runs_dir(), &format!("{}-hunt", options.seed))?;
         launcher::link_latest(&config.options.results, &dir);
         Ok(Self {
@@ -105,6 +114,7 @@ impl Hunter {
             launched: 0,
             rounds_played: 0,
             finds: Vec::new(),
+            doubted: Vec::new(),
             retries: Vec::new(),
             started_sizes: BTreeSet::new(),
             doubted_sizes: BTreeSet::new(),
@@ -118,17 +128,22 @@ impl Hunter {
 
     /// Even after an error, the results so far are recorded and saved.
     pub fn hunt(&mut self) -> Result<()> {
-        let hunted = self.save().and_then(|()| self.search_and_confirm()).and_then(|()| self.shrink_finds());
+        let hunted = self.save().and_then(|()| self.search_and_confirm());
+        let hunted = hunted.and_then(|()| self.settle_doubts()).and_then(|()| self.shrink_finds());
         let is_interrupted = self.workers.finish();
         let ending = if hunted.is_ok() { Ending::Finished } else { Ending::Failed };
         let shard = &mut self.result.shards[0];
         shard.ending = Some(if is_interrupted { Ending::Interrupted } else { ending });
         shard.failure = hunted.as_ref().err().map(|error| format!("{error:#}"));
-        hunted.and(self.save()).and(self.search.save_corpus())
+        hunted.and(self.save()).and(self.search.explorer.save())
     }
 
     pub(super) fn save(&self) -> Result<()> {
         reports::write(&self.dir.join(results::FILE), &format!("{:#}\n", self.result.json()))?;
+        if !self.result.finds.is_empty() {
+            let entries = Vec::from_iter(self.result.finds.iter().map(|find| find.known_entry.as_str()));
+            reports::write(&self.dir.join(results::KNOWN), &entries.join("\n"))?;
+        }
         reports::write_digest(&self.dir, &Digest::of_hunt(&self.result))
     }
 
@@ -265,7 +280,9 @@ impl Hunter {
             if let Some(auto) = self.auto_speed.as_mut().filter(|_| is_starved && speed > 1.0) {
                 auto.fell_behind(speed);
             }
-            if is_starved || self.sought_violation(findings, speed).is_some() {
+            if is_starved
+                || self.sought_violation(findings, speed, |it| it.outcome.violations().first()).is_some()
+            {
                 return;
             }
         }

@@ -1,18 +1,23 @@
 //! The matrix of moments, faults and roles that a hunt works through, and how often it has tried each cell. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::moments::{Catalog, Situation};
+use super::moments::{Catalog, Situation, situations};
 use super::results::MatrixRow;
-use super::scenario::{Blow, Move, Role, Script};
+use super::scenario::{Blow, Move, Role, Script, Strike};
 use crate::fault::FaultKind;
 use crate::fault::occurrence::{Activity, Occurrence, Sighting, stable_hash};
 
-/// What is seen in a smaller share of a situation's stays is too rare to have cells there.
-const MIN_SHARE: f64 = 0.05;
+/// What is seen in a smaller share of a situation's stays is rare there. It has cells only if it is rare in every
+/// situation, and a route to it is known.
+const MIN_SHARE: f64 = 0.2;
+
+/// A longer route leaves a scenario too few moves.
+const MAX_ROUTE_MOVES: usize = 7;
 
 #[derive(Clone, Debug)]
 pub struct Cell<'c> {
@@ -38,14 +43,25 @@ pub struct Matrix {
     pub catalog: Catalog,
     /// By the hash of each cell. They count the earlier hunts of a corpus too.
     tries: BTreeMap<u64, Tries>,
+    /// By the hash of each moment in its situation, the tries of all its cells, and the fewest moves after which it has come.
+    moment_tries: BTreeMap<u64, Tries>,
+    routes: BTreeMap<u64, Vec<Move>>,
     /// The cells that this hunt has hit.
     #[serde(skip)]
     covered: BTreeSet<u64>,
 }
 
 impl Cell<'_> {
+    pub fn is_rare(&self) -> bool {
+        self.share < MIN_SHARE
+    }
+
     fn key(&self) -> u64 {
         key(self.situation, self.sighting, self.blow, self.role)
+    }
+
+    fn moment_key(&self) -> u64 {
+        stable_hash(&(self.situation, self.sighting))
     }
 }
 
@@ -58,7 +74,8 @@ fn blows_and_roles(situation: Situation, sighting: &Sighting) -> impl Iterator<I
     let makers: &[Role] = match situation {
         _ if sighting.is_at_support => &[Role::Support],
         Situation::Steady | Situation::Degraded => &[Role::Leader, Role::Follower],
-        Situation::Election | Situation::Restart | Situation::Rejoin => &[Role::Candidate],
+        Situation::Election => &[Role::Candidate],
+        Situation::Restart | Situation::Rejoin => &[Role::Returning],
     };
     Blow::iter().flat_map(move |blow| {
         let roles: &[Role] = match (&sighting.what, blow) {
@@ -83,7 +100,15 @@ impl Matrix {
         situation: Situation,
         kinds: &'c [FaultKind],
     ) -> impl Iterator<Item = Cell<'c>> {
-        let seen = self.catalog.seen_in(situation).filter(|(_, share, _)| *share >= MIN_SHARE);
+        let everywhere = Situation::iter().flat_map(|other| self.catalog.seen_in(other));
+        let common = BTreeSet::from_iter(
+            everywhere.filter(|(_, share, _)| *share >= MIN_SHARE).map(|(sighting, ..)| sighting),
+        );
+        let seen = self.catalog.seen_in(situation).filter(move |(sighting, share, _)| {
+            *share >= MIN_SHARE
+                || !common.contains(sighting)
+                    && self.routes.contains_key(&stable_hash(&(situation, sighting)))
+        });
         seen.flat_map(move |(sighting, share, count)| {
             let is_datagram = matches!(sighting.what, Occurrence::Message { is_datagram: true, .. });
             let is_possible = move |(blow, _): &(Blow, Role)| {
@@ -104,32 +129,67 @@ impl Matrix {
         self.tries.get(&cell.key()).copied().unwrap_or_default()
     }
 
-    /// Counts the strikes of a script that is about to be played.
-    pub fn count_drawn(&mut self, script: &Script) {
-        for (key, _) in strikes(script) {
-            let tries = self.tries.entry(key).or_default();
-            tries.drawn = tries.drawn.saturating_add(1);
-        }
+    pub fn moment_tries(&self, cell: &Cell) -> Tries {
+        self.moment_tries.get(&cell.moment_key()).copied().unwrap_or_default()
     }
 
-    /// Counts the strikes of a script that has been played.
+    pub fn route(&self, cell: &Cell) -> Option<&[Move]> {
+        self.routes.get(&cell.moment_key()).map(Vec::as_slice)
+    }
+
+    /// Counts the strikes of a script that is about to be played.
+    pub fn count_drawn(&mut self, script: &Script) {
+        cells_of(script).for_each(|(cell, _)| self.count(&cell, |tries| &mut tries.drawn));
+    }
+
+    /// Counts the strikes of a script that has been played, and learns how it reached each moment.
     pub fn count_played(&mut self, script: &Script, activity: &Activity) {
-        for (key, steps) in strikes(script).filter(|(_, steps)| steps.start < activity.hits.len()) {
-            let tries = self.tries.entry(key).or_default();
+        for (cell, steps) in cells_of(script).filter(|(_, steps)| steps.start < activity.hits.len()) {
             if activity.hits.get(steps).is_some_and(|hits| !hits.contains(&false)) {
-                tries.hit = tries.hit.saturating_add(1);
-                self.covered.insert(key);
+                self.count(&cell, |tries| &mut tries.hit);
+                self.covered.insert(cell.key());
             } else {
-                tries.missed = tries.missed.saturating_add(1);
+                self.count(&cell, |tries| &mut tries.missed);
+            }
+        }
+        // A strike can take the place of a wait, or of another strike's wait for its moment.
+        let waits = situations(&script.steps).into_iter().zip(&activity.spans).zip(&script.steps).enumerate();
+        for (index, ((situation, seen), _)) in waits.filter(|(_, (_, step))| step.waits()) {
+            let route = script.moves_before(index);
+            for (sighting, _) in seen.iter().filter(|_| route.len() <= MAX_ROUTE_MOVES) {
+                let known =
+                    self.routes.entry(stable_hash(&(situation, sighting))).or_insert_with(|| route.to_vec());
+                if route.len() <= known.len() {
+                    *known = route.to_vec();
+                }
             }
         }
     }
 
-    /// Forgets the tries of the cells that are no longer in the matrix.
-    pub fn prune(&mut self, kinds: &[FaultKind]) {
-        let cells = Situation::iter().flat_map(|situation| self.cells(situation, kinds));
-        let keys = BTreeSet::from_iter(cells.map(|cell| cell.key()));
-        self.tries.retain(|key, _| keys.contains(key));
+    fn count(&mut self, cell: &Cell, field: fn(&mut Tries) -> &mut u32) {
+        for tries in [
+            self.tries.entry(cell.key()).or_default(),
+            self.moment_tries.entry(cell.moment_key()).or_default(),
+        ] {
+            *field(tries) = field(tries).saturating_add(1);
+        }
+    }
+
+    /// Forgets what it knows of the moments that are no longer in the catalog.
+    pub fn prune(&mut self) {
+        let (mut cells, mut moments) = (BTreeSet::new(), BTreeSet::new());
+        for situation in Situation::iter() {
+            for (sighting, ..) in self.catalog.seen_in(situation) {
+                moments.insert(stable_hash(&(situation, sighting)));
+                cells.extend(
+                    blows_and_roles(situation, sighting)
+                        .map(|(blow, role)| key(situation, sighting, blow, role)),
+                );
+            }
+        }
+        self.tries.retain(|key, _| cells.contains(key));
+        self.moment_tries.retain(|key, _| moments.contains(key));
+        self.routes.retain(|key, _| moments.contains(key));
     }
 
     /// A row for each moment of each situation, as `hunt.json` has it.
@@ -149,12 +209,18 @@ impl Matrix {
     }
 }
 
-/// The key and the steps of each strike.
-fn strikes(script: &Script) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
-    script.strikes.iter().filter_map(|(index, situation, steps)| match &script.moves[*index] {
-        Move::Strike(strike) => {
-            Some((key(*situation, &strike.moment.sighting, strike.blow, strike.role), steps.clone()))
-        }
-        _ => None,
+/// The cell and the steps of each strike.
+fn cells_of(script: &Script) -> impl Iterator<Item = (Cell<'_>, Range<usize>)> {
+    script.strikes.iter().filter_map(|(index, situation, steps)| {
+        let Move::Strike(Strike { moment, blow, role, .. }) = &script.moves[*index] else { return None };
+        let cell = Cell {
+            situation: *situation,
+            sighting: &moment.sighting,
+            blow: *blow,
+            role: *role,
+            share: 1.0,
+            count: 1,
+        };
+        Some((cell, steps.clone()))
     })
 }

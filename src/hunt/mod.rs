@@ -1,5 +1,6 @@
 //! A hunt: many rounds on many clusters, in search of a violation, and the shrinking of the plans that find one.
 
+mod accepted;
 mod built_in;
 mod candidate;
 mod cluster;
@@ -7,9 +8,12 @@ mod composer;
 mod corpus;
 mod corpus_file;
 mod explorer;
+#[cfg(test)]
+mod explorer_tests;
 mod finds;
 mod generate;
 mod hunter;
+pub mod known;
 mod matrix;
 mod moments;
 mod outcome;
@@ -31,7 +35,7 @@ mod tests;
 
 pub use hunter::{HuntOptions, Hunter};
 pub use recorded_run::RecordedRun;
-pub use results::{FILE, Hunt, SHRUNK, SearchSpec, shrunk_lines};
+pub use results::{FILE, Hunt, KNOWN, SHRUNK, SearchSpec, shrunk_lines};
 pub use search::{Search, Strategy};
 pub use shard::{Shard, ci_run_id};
 pub use shrink::Shrinker;

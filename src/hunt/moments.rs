@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
-use crate::fault::network::NetworkFault;
+use crate::fault::membership::MembershipFault;
+use crate::fault::network::{Cut, NetworkFault};
 use crate::fault::occurrence::{Activity, Occurrence, Shape, Sighting};
 use crate::fault::process::ProcessFault;
 use crate::fault::{Fault, Impact};
@@ -102,6 +103,11 @@ impl Catalog {
         })
     }
 
+    pub fn has_datagrams(&self) -> bool {
+        let mut seen = self.situations.values().flat_map(|known| &known.seen);
+        seen.any(|(sighting, _)| matches!(sighting.what, Occurrence::Message { is_datagram: true, .. }))
+    }
+
     pub fn moment(&self, sighting: &Sighting) -> Moment {
         let others = self.situations.values().flat_map(|known| &known.seen).map(|(other, _)| &other.what);
         let others =
@@ -196,6 +202,7 @@ pub fn situations(steps: &[Step]) -> Vec<Situation> {
             ["leader", "minority-with-leader", "all", "candidates", "majority"].contains(&word.as_str())
         });
         let next = match &step.action {
+            StepAction::Fault(Fault::Membership(MembershipFault::AddMember { .. })) => Situation::Restart,
             StepAction::Fault(fault) if !takes_nodes_away(fault) => last,
             StepAction::Fault(Fault::Network(NetworkFault::Partition(_))) if step.targets.0.len() > 1 => {
                 Situation::Election
@@ -227,7 +234,14 @@ pub fn situations(steps: &[Step]) -> Vec<Situation> {
 
 fn takes_nodes_away(fault: &Fault) -> bool {
     match fault.impact() {
-        Impact::Links => !matches!(fault, Fault::Network(NetworkFault::Slow(_) | NetworkFault::Intercept(_))),
+        Impact::Links => !matches!(
+            fault,
+            Fault::Network(
+                NetworkFault::Slow(_)
+                    | NetworkFault::Intercept(_)
+                    | NetworkFault::Cut { how: Some(Cut::Hold), .. }
+            )
+        ),
         Impact::Paused(_) | Impact::Down(_) | Impact::DataLoss { .. } => true,
         Impact::Degraded
         | Impact::WallClock

@@ -42,7 +42,7 @@ impl Hunter {
                 || fell_behind(findings) && outcome::unsettled(history, findings).is_some());
         // A program that missed the speed had wrong timeouts, and one that lacked memory could not keep a bound.
         let has_escaped = is_spoilt && error.as_deref().and_then(clock_escape_in).is_some();
-        let found = self.sought_violation(findings, cluster.speed);
+        let found = self.sought_violation(findings, cluster.speed, |it| self.first_new(&finished, it));
         let found = found.filter(|(property, _)| property.is_safety() || !has_escaped && !is_evicted);
         if is_spoilt && found.is_none() {
             return self.discard(&cluster, finished, error);
@@ -74,18 +74,21 @@ impl Hunter {
             self.search.drop_size(nodes);
         }
         let stands = |property| cluster.speed == 1.0 || !is_spoilt && findings.stands_at_any_speed(property);
-        self.result.count(history, findings, nodes, stands);
+        let known = self.record_known(&cluster, &finished);
+        self.result.count(history, findings, nodes, stands, &known);
         self.record_coverage(&cluster, &finished);
         let results = &mut self.result;
         if let Some((property, first)) = found {
             let (first, stands) = (first.clone(), stands(property));
-            self.record_find(property, first, stands, &cluster, finished)?;
+            self.record_find(property, first, stands, (&cluster.rounds, cluster.speed), finished)?;
         } else if let Some((error, why)) = error.zip(cause) {
             results.covered.broken += 1;
             self.last_error = error;
             if results.broken.len() < MAX_KEPT {
                 results.broken.push(Broken { why, run: finished.keep()? });
             }
+        } else if !known.is_empty() {
+            self.keep_known(finished)?;
         } else if let Some((why, came_back)) = outcome::unsettled(history, findings) {
             results.covered.unsettled += 1;
             if results.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MAX_KEPT {

@@ -8,14 +8,17 @@ use super::moments::{Moment, Situation, situations};
 use crate::fault::call::{CallFault, Syscall, When};
 use crate::fault::disk::DiskFault;
 use crate::fault::load::LoadFault;
-use crate::fault::network::{CutOptions, Fate, InterceptOptions, NetworkFault};
+use crate::fault::membership::MembershipFault;
+use crate::fault::network::{Cut, CutOptions, Fate, InterceptOptions, NetworkFault, SlowOptions};
 use crate::fault::occurrence::{Occurrence, Shape};
 use crate::fault::process::ProcessFault;
-use crate::fault::{Fault, FaultKind, Length, Ordinal, Ports, Targets};
+use crate::fault::{Fault, FaultKind, Length, Ordinal, Ports, Share, Targets};
 use crate::plan::{Await, AwaitEvent, Control, Step, StepAction};
 
-/// How long a step waits for its moment, and for a write where none may be possible.
-const MOMENT_TIMEOUT: Length = Length::Failovers(2.5);
+/// The name of a step is this and its number.
+const NAME: &str = "step";
+
+/// How long a step waits for a write where none may be possible.
 const PROGRESS_TIMEOUT: Length = Length::Failovers(3.0);
 
 /// The time in which a node's other threads, and its peers, act on what it has already done.
@@ -33,14 +36,29 @@ pub enum Move {
     Return {
         only_oldest: bool,
     },
+    /// Removes a follower from the members, and adds it again.
+    Replace,
     /// Delivers the messages that are held, and intercepts no more.
     Deliver,
     /// Waits until a leader has taken a write.
     Progress,
     /// Waits for this many failovers.
     Wait(f64),
+    /// Disturbs every link for the rest of the round.
+    Noise(Noise),
     /// Makes the clients write to some nodes at this rate.
     Load(Whom, f64),
+}
+
+/// One noise stands in for many strikes on messages, since it hits some of every class.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Noise {
+    /// Each message takes this many failovers, which widens each window between two of them.
+    Delay(f64),
+    Loss,
+    /// Some messages are overtaken, and some arrive twice.
+    Disorder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +76,8 @@ pub enum Whom {
     Victim,
     /// The node at the other end of the last strike's message.
     Peer,
+    /// The nodes that have gone away last.
+    Absent,
 }
 
 /// One fault at one moment.
@@ -72,9 +92,13 @@ pub struct Strike {
     pub is_repeated: bool,
     /// For a call, whether the blow comes a little later, while the thread is still held.
     pub lingers: bool,
+    /// For a message that is held, whether all that its receiver is sent queues up behind it.
+    pub blocks: bool,
     pub when: When,
     /// How long a message is delayed, in failovers.
     pub delay: f64,
+    /// How long the moment is waited for, in failovers.
+    pub within: f64,
 }
 
 /// The faults of a strike. The first six hit a node, the next two a call, and the last four a message.
@@ -108,6 +132,8 @@ pub enum Role {
     Leader,
     Follower,
     Candidate,
+    /// The node that has just come back.
+    Returning,
     Support,
 }
 
@@ -118,7 +144,8 @@ impl Move {
             Self::Strike(Strike { blow, moment, .. }) => {
                 blow.is_tolerated(Some(&moment.sighting.what), kinds)
             }
-            Self::Swap(_) => kinds.contains(&FaultKind::Network),
+            Self::Swap(_) | Self::Noise(_) => kinds.contains(&FaultKind::Network),
+            Self::Replace => kinds.contains(&FaultKind::Membership),
             Self::Return { .. } | Self::Deliver | Self::Progress | Self::Wait(_) | Self::Load(..) => true,
         }
     }
@@ -176,6 +203,8 @@ impl Blow {
 pub struct Script {
     pub moves: Vec<Move>,
     pub steps: Vec<Step>,
+    /// How many steps there were after each move.
+    ends: Vec<usize>,
     /// For each strike, the index of its move, its situation, and the indexes of its steps.
     pub strikes: Vec<(usize, Situation, std::ops::Range<usize>)>,
     /// The faults that keep nodes away, the oldest first.
@@ -184,6 +213,7 @@ pub struct Script {
     intercepted: Vec<String>,
     victim: Option<String>,
     peer: Option<String>,
+    returned: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -223,11 +253,31 @@ impl Script {
             }
             Move::Return { .. } if self.away.is_empty() => return None,
             Move::Return { only_oldest } => self.bring_back(if *only_oldest { 1 } else { usize::MAX }),
+            Move::Replace => {
+                let member = self
+                    .add(Fault::Membership(MembershipFault::RemoveMember { on: None }), "follower".into());
+                self.add(Fault::Membership(MembershipFault::AddMember { on: None }), member.as_str().into());
+                self.returned = Some(member);
+            }
             Move::Deliver if self.intercepted.is_empty() => return None,
             Move::Deliver => self.steps.extend(self.intercepted.drain(..).map(|name| Step::heal(&name))),
             Move::Progress => self.steps.push(self.progress()),
             Move::Wait(failovers) => {
                 self.steps.push(Control::Sleep { sleep: Length::Failovers(*failovers) }.into())
+            }
+            Move::Noise(noise) => {
+                let (time, none) = (|failovers| Some(Length::Failovers(failovers)), SlowOptions::default());
+                let slow = match noise {
+                    Noise::Delay(failovers) => SlowOptions { delay: time(*failovers), ..none },
+                    Noise::Loss => SlowOptions { loss: Some(Share(0.2)), ..none },
+                    Noise::Disorder => SlowOptions {
+                        jitter: time(0.1),
+                        duplicate: Some(Share(0.3)),
+                        reorder: Some(Share(0.3)),
+                        ..none
+                    },
+                };
+                self.add(Fault::Network(NetworkFault::Slow(slow)), "all".into());
             }
             Move::Load(whom, rate) => {
                 _ = self
@@ -235,11 +285,17 @@ impl Script {
             }
         }
         self.moves.push(next);
+        self.ends.push(self.steps.len());
         Some(self)
     }
 
     pub fn situation(&self) -> Situation {
         situations(&self.steps)[self.steps.len()]
+    }
+
+    /// The moves that are over when the step at `index` begins.
+    pub fn moves_before(&self, index: usize) -> &[Move] {
+        &self.moves[..self.ends.partition_point(|end| *end <= index)]
     }
 
     pub fn absences(&self) -> usize {
@@ -255,7 +311,10 @@ impl Script {
         let rates =
             self.moves.iter().filter_map(|it| if let Move::Load(_, rate) = it { Some(*rate) } else { None });
         let event = if rates.last() == Some(0.0) { AwaitEvent::NewLeader } else { AwaitEvent::Write };
-        let is_due = self.away.len() <= 1 && !self.intercepts() && event == AwaitEvent::Write;
+        let is_due = self.away.len() <= 1
+            && !self.intercepts()
+            && event == AwaitEvent::Write
+            && !self.moves.iter().any(|it| matches!(it, Move::Noise(_)));
         Step::wait_for(event, (!is_due).then_some(PROGRESS_TIMEOUT))
     }
 
@@ -270,6 +329,7 @@ impl Script {
             Whom::Candidates => "candidates",
             Whom::Victim => return self.victim.clone(),
             Whom::Peer => return self.peer.clone(),
+            Whom::Absent => return Some(self.away.last()?.nodes.clone()),
         };
         Some(role.to_owned())
     }
@@ -280,7 +340,7 @@ impl Script {
     }
 
     fn add_action(&mut self, action: StepAction, targets: Targets) -> String {
-        let name = format!("step{}", self.steps.len() + 1);
+        let name = format!("{NAME}{}", self.steps.len() + 1);
         self.steps.push(Step { action, targets, name: Some(name.clone()) });
         name
     }
@@ -289,7 +349,8 @@ impl Script {
     fn lose(&mut self, nodes: String, blow: Blow, held: Option<String>) -> Option<()> {
         let name = self.add(blow.on_nodes(nodes.starts_with("minority"))?, nodes.as_str().into());
         let is_pause = blow == Blow::Pause;
-        let nodes = if self.victim.as_ref() == Some(&nodes) { nodes } else { name.clone() };
+        // A role may stand for other nodes later.
+        let nodes = if nodes.contains(NAME) { nodes } else { name.clone() };
         let faults = held.filter(|_| is_pause).into_iter().chain([name]).collect();
         self.away.push(Absence { nodes, faults, is_pause });
         Some(())
@@ -301,17 +362,20 @@ impl Script {
                 self.steps
                     .push(Step { targets: absence.nodes.as_str().into(), ..Control::QueueWrites {}.into() });
             }
+            self.returned = Some(absence.nodes);
             self.steps.extend(absence.faults.iter().map(|name| Step::heal(name)));
         }
     }
 
     fn strike(&mut self, strike: &Strike) -> Option<()> {
         let Strike { moment: Moment { sighting, pattern }, blow, role, .. } = strike;
-        let (nth, within) = ((strike.nth > 1).then_some(Ordinal(strike.nth)), Some(MOMENT_TIMEOUT));
+        let (nth, within) =
+            ((strike.nth > 1).then_some(Ordinal(strike.nth)), Some(Length::Failovers(strike.within)));
         let nodes = Targets::from(match role {
             _ if sighting.is_at_support => "support",
             Role::Leader => "leader",
             Role::Follower => "followers",
+            Role::Returning => self.returned.as_deref().unwrap_or("candidates"),
             Role::Sender | Role::Receiver | Role::Candidate | Role::Support => "candidates",
         });
         match &sighting.what {
@@ -335,6 +399,14 @@ impl Script {
                 let [victim, peer] =
                     if *role == Role::Receiver { [&ends[1], &ends[0]] } else { [&ends[0], &ends[1]] };
                 (self.victim, self.peer) = (Some(victim.clone()), Some(peer.clone()));
+                if *blow == Blow::Hold && strike.blocks {
+                    let (to, how) = (ends[1].as_str().into(), Some(Cut::Hold));
+                    let queue = NetworkFault::Cut { to, both: None, spare: None, ports: None, how };
+                    let queue = self.add(Fault::Network(queue), "all".into());
+                    self.steps.push(Step::heal(&sender));
+                    self.intercepted.push(queue);
+                    return Some(());
+                }
                 if blow.hits_a_message() {
                     self.intercepted.push(sender);
                     return Some(());

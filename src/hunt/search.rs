@@ -136,10 +136,6 @@ impl Search {
         Ok(())
     }
 
-    pub fn save_corpus(&mut self) -> anyhow::Result<()> {
-        self.explorer.save(&self.kinds)
-    }
-
     pub fn report(&self, covered: &mut Coverage) {
         self.explorer.report(&self.kinds, covered);
     }
@@ -242,7 +238,7 @@ impl Search {
     pub fn draw_for_new_cluster(&mut self) -> Option<(CandidatePlan, Run)> {
         // The smallest cluster has the fewest ways to hide a harm, and costs the least.
         let smallest = self.sizes.iter().map(|config| config.size()).min()?;
-        let nodes = if self.random.random_ratio(3, 5) {
+        let nodes = if self.random.random_ratio(7, 10) {
             smallest
         } else {
             self.sizes.choose(&mut self.random)?.size()
@@ -267,11 +263,11 @@ impl Search {
     }
 
     fn choose(&mut self, nodes: usize) -> Option<CandidatePlan> {
-        let plan = match (self.strategy, self.random.random_range(0..20)) {
+        let plan = match (self.strategy, self.random.random_range(0..40)) {
             (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan()?,
             // A bug that depends on timing needs more tries of the same round, also at other sizes.
-            (None, _) | (_, 1..=2) => playable(&self.rounds).choose(&mut self.random)?.clone(),
-            (_, 3..=4) => self.mutation()?,
+            (None, _) | (_, 1..=4) => playable(&self.rounds).choose(&mut self.random)?.clone(),
+            (_, 5..=6) => self.mutation()?,
             _ => {
                 let config = self.sizes.iter().find(|config| config.size() == nodes)?;
                 self.explorer.scenario(&config.workload, &self.kinds, &mut self.random)?

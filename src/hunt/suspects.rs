@@ -19,6 +19,13 @@ pub struct OpenFind {
     pub stands: bool,
 }
 
+/// A round that showed a known finding, and that has other faults too. `reduced` is the round without those.
+pub struct DoubtedRound {
+    pub property: Property,
+    pub whole: CandidatePlan,
+    pub reduced: CandidatePlan,
+}
+
 /// The plans to try on fresh clusters for a violation at `time`, in a run whose plan has these `rounds`.
 pub fn of(rounds: &[CandidatePlan], history: &History, property: Property, time: u64) -> Vec<CandidatePlan> {
     let played = history.nemesis.rounds.iter().filter_map(|note| Some((note.time, note.index?)));

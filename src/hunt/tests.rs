@@ -11,6 +11,7 @@ use super::candidate::{self, CandidatePlan};
 use super::cluster::Cluster;
 use super::generate::Generator;
 use super::required::{Attempt, RequiredRounds, Status};
+use super::signals::Signal;
 use super::states::states_by_round;
 use super::{RecordedRun, Search, Shard, Strategy, built_in, outcome, reductions, suspects};
 use crate::fault::FaultKind;
@@ -21,7 +22,7 @@ use crate::model::Property;
 use crate::plan::{self, Step};
 use crate::workload::{self, Choices};
 
-fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
+pub(super) fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
     let mut source = workload::BUILT_IN.find(name).unwrap();
     source.text = change(&source.text);
     let options = TestOptions {
@@ -35,18 +36,18 @@ fn config(name: &str, change: impl FnOnce(&str) -> String) -> Arc<TestConfig> {
 }
 
 /// A workload's text with this list in place of its own `tolerates`.
-fn tolerating(list: &str, text: &str) -> String {
+pub(super) fn tolerating(list: &str, text: &str) -> String {
     let rest = text.lines().filter(|line| !line.starts_with("tolerates ="));
     format!("tolerates = {list}\n{}\n", Vec::from_iter(rest).join("\n"))
 }
 
-fn begun(config: &Arc<TestConfig>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
+pub(super) fn begun(config: &Arc<TestConfig>, strategy: Strategy, seed: u64, shard: Shard) -> Search {
     let mut search = Search::new(config.clone(), None, strategy, &[]).unwrap();
     search.begin(seed, shard);
     search
 }
 
-fn round_of(steps: &[&str]) -> CandidatePlan {
+pub(super) fn round_of(steps: &[&str]) -> CandidatePlan {
     CandidatePlan {
         steps: steps
             .iter()
@@ -80,7 +81,7 @@ fn a_search_draws_every_kind_of_fault_that_is_tolerated_and_no_other() {
                 drawn.extend(run.plan.rounds[0].kinds());
                 sizes.insert(run.config.size());
                 plans.insert(candidate.lines());
-                search.learn(candidate, [state].into());
+                search.learn(candidate, [(Signal::State, state)].into());
             }
             assert_eq!(Vec::from_iter(drawn), kinds);
             assert_eq!(sizes, [3, 4, 5].into());
@@ -94,8 +95,8 @@ fn plans_that_reached_rare_states_are_varied_more_often() {
     let mut search = begun(&config("bully", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
     while search.next_required().is_some() {}
     let marked = |mark: &str| round_of(&["pause = 'leader'", &format!("await = 'log', matching = '{mark}'")]);
-    search.learn(marked("rare"), [1].into());
-    (0..100).for_each(|_| search.learn(marked("common"), [2].into()));
+    search.learn(marked("rare"), [(Signal::State, 1)].into());
+    (0..100).for_each(|_| search.learn(marked("common"), [(Signal::State, 2)].into()));
     let texts = Vec::from_iter((0..200).map(|_| search.next().unwrap().0.text()));
     let [rare, common] =
         ["rare", "common"].map(|mark| texts.iter().filter(|text| text.contains(mark)).count());
@@ -108,6 +109,7 @@ fn a_cluster_lives_longer_if_it_was_slow_to_start_and_no_longer_than_its_members
     let cluster = |step, born| Cluster {
         rounds: vec![round_of(&[step])],
         speed: 1.0,
+        devices: BTreeSet::new(),
         born: seconds(born),
         failovers: 0,
         retries_left: 0,
@@ -125,7 +127,8 @@ fn a_running_cluster_gets_only_rounds_of_its_own_size_that_need_the_same_devices
     let mut search = begun(&config("raft", str::to_owned), Strategy::Guided, 1, Shard::WHOLE);
     for (speed, has_clocks) in [(1.0, false), (5.0, true)] {
         let rounds = vec![round_of(&["pause = 'leader'"])];
-        let cluster = Cluster { rounds, speed, born: Duration::ZERO, failovers: 0, retries_left: 0 };
+        let devices = has_clocks.then_some(crate::fault::Device::Clock).into_iter().collect();
+        let cluster = Cluster { rounds, speed, devices, born: Duration::ZERO, failovers: 0, retries_left: 0 };
         let runs = Vec::from_iter((0..100).map(|_| search.draw_for(3, |it| cluster.suits(it)).unwrap().1));
         assert!(
             runs.iter()
@@ -354,7 +357,7 @@ fn no_mutation_aims_a_wipe_at_more_than_one_node() {
         for wipe in plan.steps.iter().filter(|step| step.verb() == "wipe") {
             assert!(wipe.targets == "any".into() || wipe.targets == "follower".into(), "{wipe:?}");
         }
-        search.learn(plan, [state].into());
+        search.learn(plan, [(Signal::State, state)].into());
     }
 }
 
@@ -437,7 +440,7 @@ fn a_jump_of_the_clock_that_nobody_asked_for_spares_support_nodes_and_is_not_owe
         for jump in candidate.lines().iter().filter(|line| line.contains("-clock = ")) {
             assert!(["all", "others", "support"].iter().all(|wide| !jump.contains(wide)), "{jump}");
         }
-        search.learn(candidate, [state].into());
+        search.learn(candidate, [(Signal::State, state)].into());
     }
 
     let mut search = begun(&config, Strategy::Guided, 1, Shard::WHOLE);

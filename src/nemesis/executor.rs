@@ -24,7 +24,8 @@ impl Nemesis<'_> {
     /// the cluster healed. Returns how long the last round took, or nothing if the cluster did not recover from one.
     ///
     /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own. When no round
-    /// is left, `another_round` may supply one more.
+    /// is left, `another_round` may supply one more. No further round is played if the cluster
+    /// `seems_to_have_lost_writes` from before a time, since it might hide the loss from the final read.
     pub async fn play(
         &mut self,
         plan: &Plan,
@@ -32,13 +33,14 @@ impl Nemesis<'_> {
         time: PlayTime,
         unavailable: &[Omission],
         mut another_round: impl AsyncFnMut() -> Result<Option<Round>>,
+        seems_to_have_lost_writes: impl AsyncFn(u64) -> bool,
     ) -> Result<Option<Duration>> {
         let (clock, failover, groups) =
             (self.journal.clock, self.workload.failover, self.workload.group_numbers().len());
         let (began, skipped) = (clock.now(), Vec::from_iter(unavailable.iter().map(|it| it.kind)));
         let mut agenda = Agenda::new(plan, seed, groups, time.tries_each_kind, &skipped);
         let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
-        let mut rounds = plan.rounds.clone();
+        let (mut rounds, mut ends_early) = (plan.rounds.clone(), false);
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
             let round_began = clock.now();
             let times = round::play(self, &rounds[index], index, turn % groups).await?;
@@ -63,6 +65,8 @@ impl Nemesis<'_> {
             last_round = (recovery != Recovery::GivenUp).then_some(fault_time);
             // A round that is played only once must meet a healthy cluster.
             next = next.filter(|_| recovery == Recovery::Settled || !plan.in_order);
+            ends_early = next.is_some() && seems_to_have_lost_writes(healed).await;
+            next = next.filter(|_| !ends_early);
         }
         let landed = self.journal.with_observer(|observer, _| observer.landed.clone());
         let kinds = BTreeSet::from_iter(rounds.iter().flat_map(Round::kinds));
@@ -73,6 +77,9 @@ impl Nemesis<'_> {
                 misses if misses >= agenda.tries => {
                     let tries = if misses == 1 { String::new() } else { format!(" in {misses} tries") };
                     (format!("it did not land{tries}"), !plan.is_flexible)
+                }
+                _ if ends_early => {
+                    ("writes seemed lost, so the run went on to its final read".to_owned(), false)
                 }
                 _ if last_round.is_none() || plan.in_order => {
                     ("the cluster had stopped recovering".to_owned(), false)

@@ -110,8 +110,12 @@ fn text(message: &SeenMessage) -> Option<&[u8]> {
     if start > 0 {
         text = &text[text.iter().position(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')?..];
     }
-    // The next message of a segment begins with a length again, and the last word of a long one is cut off.
-    let end = text.iter().position(|byte| !is_text(byte));
+    // What a list holds, and which message follows in the same segment, differs from one time to the next.
+    let ends = |place: &usize| {
+        !is_text(&text[*place]) || text[*place] == b'[' && *place > 1 || text[*place..].starts_with(b"}\n")
+    };
+    let end = (0..text.len()).find(ends);
+    // The last word of a long message is cut off.
     let cut = (message.size > head.len())
         .then(|| text.iter().rposition(|byte| !byte.is_ascii_alphanumeric()))
         .flatten();
@@ -163,10 +167,15 @@ mod tests {
     #[test]
     fn text_behind_a_length_is_known_by_its_words_even_if_the_length_is_a_letter() {
         let encode = |number: u8, kind: u8, _| {
-            let text = format!(r#"{{"t":"{}","n":{number}}}"#, ["ask", "grant"][usize::from(kind % 2)]);
+            let text = format!(
+                r#"{{"t":"{}","n":{number},"e":["{}"]}}"#,
+                ["ask", "grant"][usize::from(kind % 2)],
+                ["a", "b"][usize::from(kind / 2)]
+            );
             [&[0, 0, 0, 40 + number], text.as_bytes()].concat()
         };
-        let expected = ["ask", "grant"].map(|word| Shape::Words(["t", word, "n"].map(String::from).into()));
+        let expected =
+            ["ask", "grant"].map(|word| Shape::Words(["t", word, "n", "e"].map(String::from).into()));
         assert_eq!(shapes(traffic(encode)), expected.into());
     }
 

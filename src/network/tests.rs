@@ -9,7 +9,7 @@ use super::delay::MAX_FRAMES;
 use super::packet::{self, Packet};
 use super::switch::{LinkCounters, Switch, mac};
 use super::{Link, RuleId};
-use crate::fault::network::{Cut, Degradation, LinkEffect};
+use crate::fault::network::{Cut, Degradation, InterceptOptions, LinkEffect, message_pattern};
 
 const DROP: LinkEffect = LinkEffect::Cut(Cut::Drop);
 const HOLD: LinkEffect = LinkEffect::Cut(Cut::Hold);
@@ -294,4 +294,62 @@ fn a_fast_run_gets_the_last_dropped_frame_of_each_tcp_flow_on_a_mended_link() {
         bench.lift(rule);
         assert_eq!(bench.numbers(), late);
     }
+}
+
+/// A switch that intercepts on [`LINK`].
+fn intercepting(options: &str) -> (Bench, RuleId) {
+    let (mut bench, options) = (Bench::new(1.0), toml::from_str::<InterceptOptions>(options).unwrap());
+    let rule = bench.switch.add([LINK], &[], LinkEffect::Intercept(options.interception(ms(100))));
+    bench.switch.start_intercepting(rule, options.matching.map(|text| message_pattern(&text).unwrap()));
+    (bench, rule)
+}
+
+#[test]
+fn an_interception_takes_only_the_datagrams_that_it_picks() {
+    for (options, before_heal, at_heal) in [
+        ("nth = 2", &[1, 3, 4, 5][..], &[2][..]),
+        ("nth = 2\ncount = 2\nhow = 'drop'", &[1, 4, 5], &[]),
+        (r"matching = '[\x02\x04]'", &[1, 3, 5], &[2, 4]),
+        ("matching = '[\\x02-\\x05]'\nnth = 2\nhow = 'duplicate'", &[1, 2, 3, 4, 5], &[3]),
+        ("nth = 1\ndelay = '2ms'", &[2, 1, 3, 4, 5], &[]),
+        ("sizes = [2, 9]", &[1, 2, 3, 4, 5], &[]),
+    ] {
+        let (mut bench, rule) = intercepting(options);
+        bench.count(1..=5);
+        assert_eq!(bench.numbers(), before_heal, "{options}");
+        assert_eq!(bench.switch.first_intercepted(rule).is_some(), !options.starts_with("sizes"));
+        bench.lift(rule);
+        assert_eq!(bench.numbers()[before_heal.len()..], *at_heal, "{options}");
+    }
+}
+
+#[test]
+fn a_held_segment_blocks_its_direction_and_a_retransmission_is_no_new_message() {
+    let segment = |sequence, payload: &[u8]| {
+        let mut frame = Vec::new();
+        ip(LINK).tcp(40_000, 7000, sequence, 1000).ack(7).write(&mut frame, payload).unwrap();
+        frame
+    };
+    let (mut bench, rule) = intercepting("nth = 2");
+    // The sequence numbers wrap around.
+    for (sequence, payload) in
+        [(u32::MAX, &[1][..]), (u32::MAX, &[1]), (0, &[2]), (1, &[3]), (0, &[2]), (2, &[])]
+    {
+        bench.send(0, &segment(sequence, payload));
+    }
+    assert_eq!(bench.numbers(), [1, 1, 0], "the last is a bare acknowledgement");
+    bench.lift(rule);
+    assert_eq!(bench.numbers()[3..], [2, 3]);
+}
+
+#[test]
+fn a_message_that_a_cut_stops_is_not_counted_and_a_held_one_does_not_cross_a_cut() {
+    let (mut bench, rule) = intercepting("nth = 1");
+    let cut = bench.switch.add([LINK], &[], DROP);
+    bench.count([1]);
+    bench.lift(cut);
+    bench.count([2, 3]);
+    bench.switch.add([LINK], &[], DROP);
+    bench.lift(rule);
+    assert_eq!(bench.numbers(), [3]);
 }

@@ -17,5 +17,6 @@ pub use file::{BUILT_IN, own_rounds};
 pub use load::spare_support_clocks;
 pub use rounds::{Plan, Round};
 pub use step::{Await, AwaitEvent, Control, HealScope, Step, StepAction};
+pub use syntax::fault_verbs;
 pub use target::{Leaders, Target};
 pub use validate::Validator;

@@ -137,6 +137,12 @@ impl Step {
         self.name.as_ref().filter(|_| partitions).map(|name| format!("{OUTSIDE}{name}"))
     }
 
+    /// Whether it lets time pass until something happens.
+    pub fn waits(&self) -> bool {
+        matches!(self.action, StepAction::Control(Control::Await(_) | Control::Sleep { .. }))
+            || matches!(self.fault(), Some(Fault::Call(_) | Fault::Network(NetworkFault::Intercept(_))))
+    }
+
     pub fn awaits_job(&self) -> bool {
         matches!(&self.action, StepAction::Control(Control::Await(wait)) if wait.event == AwaitEvent::Job)
     }

@@ -121,6 +121,13 @@ pub fn is_verb(key: &str) -> bool {
     VERBS.iter().any(|verb| verb.name == key)
 }
 
+/// The verbs that inject a fault.
+pub fn fault_verbs() -> impl Iterator<Item = &'static str> {
+    VERBS[..VERBS.len() - verbs_of::<Control>(StepAction::Control).len()]
+        .iter()
+        .map(|verb| verb.name.as_str())
+}
+
 /// The one verb among a step's keys, if all the others are options of that verb.
 fn verb_of(keys: &Table) -> Result<&'static Verb, StepError> {
     let known =

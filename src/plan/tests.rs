@@ -158,8 +158,9 @@ fn support_nodes_make_up_no_minority() {
 
 #[test]
 fn no_pool_can_take_the_name_of_a_role() {
-    // No pool's name has a colon, and a pool that is called `removed` hides that role.
-    for name in Role::iter().filter(|role| !role.to_string().contains(':') && *role != Role::Removed) {
+    // No pool's name has a colon, and a pool with the name of one of the newer roles hides that role.
+    let may_be_hidden = [Role::Removed, Role::MinorityWithoutLeader];
+    for name in Role::iter().filter(|role| !role.to_string().contains(':') && !may_be_hidden.contains(role)) {
         let message = pooled("[pool.store]", &format!("[pool.{name}]")).unwrap_err().0;
         assert!(message.contains("is a role in plans"), "{message}");
     }

@@ -16,5 +16,5 @@ mod timeline;
 pub use digest::{Digest, Entry, Expectation};
 pub use documents::{IndexRow, index, junit, markdown, overview, page, render};
 pub use json::json;
-pub use sources::last_log_lines;
+pub use sources::{any_log_line, last_log_lines};
 pub use summary::summary;

@@ -115,6 +115,15 @@ pub fn last_log_lines(history: &History, violation: &Violation) -> Vec<(String, 
     named.filter_map(tail).take(MAX_LOGS).collect()
 }
 
+/// Whether some node has printed a line that `matches`.
+pub fn any_log_line(history: &History, matches: impl Fn(&str) -> bool) -> bool {
+    logs(history).any(|(_, log)| {
+        let mut has_matched = false;
+        each_log_line(&log, |_, text| has_matched = has_matched || matches(text));
+        has_matched
+    })
+}
+
 /// Each node that has a log, with the log's path.
 pub fn logs(history: &History) -> impl Iterator<Item = (String, PathBuf)> {
     let entries = run_dir(history).and_then(|dir| dir.join("logs").read_dir().ok());

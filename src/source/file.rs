@@ -47,7 +47,7 @@ impl Source {
         Self { name, label, dir: None, dir_in_nodes: None, text, saved_text: None, helpers: BTreeMap::new() }
     }
 
-    pub(super) fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
+    pub fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
         let mut bytes = Vec::new();
         text::decoded(File::open(path)?).take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_BYTES {

@@ -48,7 +48,12 @@ pub fn check(run: &Run) -> Outcome {
         };
         // Stopping at once is the safe response to a failing disk.
         let mut failing_disk = run.during_and_after(|period| period.failing_disks[number]);
-        if !is_unplanned || failing_disk.any(|during| (during.start..=during.end).contains(&exit.time)) {
+        // So it is to a disk that hangs, but a held call is often followed by a crash, and excuses nothing after that.
+        let is_hanging = run.period_at(exit.time).held_file_calls[number];
+        if !is_unplanned
+            || is_hanging
+            || failing_disk.any(|during| (during.start..=during.end).contains(&exit.time))
+        {
             continue;
         }
         if matches!(cause, ExitCause::Code(_)) && exemption.is_some() {

@@ -171,6 +171,25 @@ fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_without_faults() {
 }
 
 #[test]
+fn a_held_call_excuses_a_panic_only_while_it_hangs_on_a_file() {
+    for (call, panics_at, verdict) in
+        [("sync", 7100, Passed), ("sync", 7300, Violated), ("send", 7100, Violated)]
+    {
+        let mut script = healthy();
+        let held = json!({"id": 90, "nodes": ["n3"], "change": {"fire": {"hold-call": {"call": call}}}});
+        change(&mut script, 7000..7010, "call", held);
+        change(
+            &mut script,
+            7200..7210,
+            "call",
+            json!({"id": 91, "nodes": ["n3"], "change": {"heal": {"call": "release"}}}),
+        );
+        exit(&mut script, panics_at, "n3", json!("panic"));
+        assert_eq!(script.outcome(EXITS).verdict(), verdict, "{call} {panics_at}");
+    }
+}
+
+#[test]
 fn a_program_may_give_up_until_it_can_start_and_may_panic_on_a_failing_disk() {
     let mut script = back_at(5900);
     exit(&mut script, 5500, "n1", json!({"code": 1}));

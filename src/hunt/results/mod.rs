@@ -26,6 +26,9 @@ pub const FILE: &str = "hunt.json";
 /// The file of a shrunk plan, in the directory of the run that the plan comes from.
 pub const SHRUNK: &str = "shrunk.toml";
 
+/// The file with an entry for each find, which a user can copy to accept it.
+pub const KNOWN: &str = "known.toml";
+
 /// How many runs are kept of each kind of violation, of those that broke, and of those that did not settle.
 pub const MAX_KEPT: usize = 3;
 
@@ -49,6 +52,9 @@ pub struct Hunt {
     properties: BTreeMap<String, Tally>,
     pub covered: Coverage,
     pub finds: Vec<Find>,
+    /// Each finding of the file of `--known`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<Accepted>,
     /// The first few runs that broke because of the tool, the machine or the cluster's start-up.
     pub broken: Vec<Broken>,
     /// The first few fast runs that were discarded.
@@ -138,6 +144,9 @@ pub struct Tally {
     /// How many of the violations may be due to fast clocks, since none has been seen at real speed.
     #[serde(skip_serializing_if = "is_zero")]
     pub unconfirmed: usize,
+    /// How many runs had only violations that known findings account for. `violated` does not count them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub known: usize,
     pub inconclusive: usize,
     /// The reason of the last inconclusive run.
     pub reason: Option<String>,
@@ -179,6 +188,9 @@ pub struct Coverage {
     /// How many rounds each part of the search made. A varied plan counts for the signal that put it in the corpus.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<String, usize>,
+    /// How many rounds showed a known finding along with other faults, and had no time to be played without those.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unchecked_known: usize,
     /// Why no fault was aimed at a system call, if that was not possible.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub without_calls: Option<String>,
@@ -219,6 +231,18 @@ pub struct Find {
     pub speed: Option<f64>,
     pub at_real_speed: Option<Rate>,
     pub shrunk: Option<Shrunk>,
+    /// The entry of a file of known findings that accepts it.
+    #[serde(skip)]
+    pub known_entry: String,
+}
+
+/// A known finding, with how many runs showed it and the directory of the first.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Accepted {
+    pub description: String,
+    pub property: String,
+    pub count: usize,
+    pub run: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -284,13 +308,15 @@ impl Hunt {
         Self { format: FORMAT, properties, sought, command, shards, ..Self::default() }
     }
 
-    /// Counts a run on a main pool of `size` nodes. A violation is unconfirmed unless its property `stands`.
+    /// Counts a run on a main pool of `size` nodes. A violation is unconfirmed unless its property `stands`, and
+    /// is set aside if its property is `known`.
     pub fn count(
         &mut self,
         history: &History,
         findings: &Findings,
         size: usize,
         stands: impl Fn(Property) -> bool,
+        known: &[Property],
     ) {
         let speed = history.setup.speed();
         self.covered.runs += 1;
@@ -314,6 +340,9 @@ impl Hunt {
             let mut inconclusive = |why| (tally.inconclusive, tally.reason) = (tally.inconclusive + 1, why);
             match finding.map(|finding| &finding.outcome) {
                 Some(Outcome::Passed) => tally.passed += 1,
+                Some(Outcome::Violated(_)) if finding.is_some_and(|it| known.contains(&it.property)) => {
+                    tally.known += 1
+                }
                 Some(Outcome::Violated(_)) => {
                     tally.violated += 1;
                     tally.unconfirmed += usize::from(!finding.is_some_and(|it| stands(it.property)));

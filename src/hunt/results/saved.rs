@@ -47,6 +47,7 @@ impl Hunt {
         let moved = |run: &mut PathBuf| *run = dir.join(run.file_name().unwrap_or_default());
         hunt.broken.iter_mut().chain(&mut hunt.discarded).for_each(|broken| moved(&mut broken.run));
         hunt.unsettled.iter_mut().for_each(|unsettled| moved(&mut unsettled.run));
+        hunt.known.iter_mut().filter_map(|known| known.run.as_mut()).for_each(moved);
         for find in &mut hunt.finds {
             find.runs.iter_mut().for_each(moved);
             if let Some((shrunk, run)) = find.shrunk.as_mut().zip(find.runs.first()) {
@@ -113,6 +114,7 @@ impl Hunt {
             add(&mut tally.passed, more.passed);
             add(&mut tally.violated, more.violated);
             add(&mut tally.unconfirmed, more.unconfirmed);
+            add(&mut tally.known, more.known);
             add(&mut tally.inconclusive, more.inconclusive);
             tally.reason = more.reason.or(tally.reason.take());
         }
@@ -124,6 +126,7 @@ impl Hunt {
         more.origins
             .into_iter()
             .for_each(|(origin, count)| add(covered.origins.entry(origin).or_default(), count));
+        add(&mut covered.unchecked_known, more.unchecked_known);
         add(&mut covered.runs, more.runs);
         add(&mut covered.fast_runs, more.fast_runs);
         covered.top_speed = covered.top_speed.into_iter().chain(more.top_speed).reduce(f64::max);
@@ -141,6 +144,19 @@ impl Hunt {
         add(&mut covered.failovers, more.failovers);
         more.faults.into_iter().for_each(|(kind, count)| add(covered.faults.entry(kind).or_default(), count));
         more.sizes.into_iter().for_each(|(size, count)| add(covered.sizes.entry(size).or_default(), count));
+        for more in other.known {
+            match self
+                .known
+                .iter_mut()
+                .find(|it| (&it.description, &it.property) == (&more.description, &more.property))
+            {
+                Some(known) => {
+                    (known.count, known.run) =
+                        (known.count.saturating_add(more.count), known.run.take().or(more.run))
+                }
+                None => self.known.push(more),
+            }
+        }
         for find in other.finds {
             match self.finds.iter_mut().find(|known| known.property == find.property) {
                 Some(known) => {

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::path::Path;
 
-use super::{Find, Hunt, Rate, Shrunk, Tally, Unplayed, matrix};
+use super::{Accepted, Find, Hunt, Rate, Shrunk, Tally, Unplayed, matrix};
 use crate::check::Verdict;
 use crate::model::Property;
 use crate::model::duration::format_length;
@@ -23,10 +23,14 @@ impl Tally {
     fn explanation(&self) -> String {
         match (self.verdict(), &self.reason) {
             (Verdict::Violated, _) => format!("shown in {}", counted(self.violated, "run")),
+            (Verdict::Passed, _) if self.known > 0 => {
+                format!("in {}, but for known findings in {} more", counted(self.passed, "run"), self.known)
+            }
             (Verdict::Passed, _) => format!("on evidence from {}", counted(self.passed, "run")),
             _ if self.violated > 0 => {
                 format!("violated only with fast clocks, in {}", counted(self.violated, "run"))
             }
+            _ if self.known > 0 => format!("no run gave evidence, and {} showed known findings", self.known),
             (_, Some(reason)) => format!("no run gave evidence; in the last, {}", excerpt(reason, 500)),
             (_, None) => "no run gave evidence".to_owned(),
         }
@@ -50,7 +54,14 @@ impl Hunt {
         let reason = reason_for(verdict, &self.promised_with(verdict), self.doubt().as_ref());
         let (runs, failovers) =
             (counted(self.covered.runs, "run"), counted(self.covered.failovers, "failover"));
-        if verdict == Verdict::Passed { format!("{reason} through {runs} and {failovers}") } else { reason }
+        let shown =
+            Some(self.known.iter().filter(|known| known.count > 0).count()).filter(|count| *count > 0);
+        let known = prefixed(", but for ", shown.map(|count| counted(count, "known finding")));
+        if verdict == Verdict::Passed {
+            format!("{reason} through {runs} and {failovers}{known}")
+        } else {
+            reason
+        }
     }
 
     fn faults(&self) -> usize {
@@ -98,6 +109,12 @@ impl Hunt {
         notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
         let without_calls = self.covered.without_calls.as_ref().map(|why| excerpt(why, 500));
         notes.extend(without_calls.map(|why| format!("no fault was aimed at a system call: {why}")));
+        notes.extend(Some(self.covered.unchecked_known).filter(|count| *count > 0).map(|count| {
+            format!(
+                "{} showed a known finding along with other faults, and there was no time to play each without those",
+                counted(count, "round")
+            )
+        }));
         let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
         notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
         // A random search plays no required round, and its verdict already says so.
@@ -118,6 +135,7 @@ impl Hunt {
             ("Promised", tallies(true).map(line).collect()),
             ("Not promised, but expected to be violated", tallies(false).map(line).collect()),
             ("Found", safe(self.finds.iter().flat_map(Find::lines).collect())),
+            ("Known findings", safe(self.known.iter().map(Accepted::line).collect())),
             ("Covered", safe(self.counts())),
             (
                 "Moments covered, by fault and situation",
@@ -177,11 +195,28 @@ impl Digest {
             properties: hunt.properties.iter().filter_map(entry).collect(),
             unchecked: Vec::new(),
             counts: hunt.counts(),
-            notes: finds.chain(hunt.notes()).collect(),
+            notes: finds
+                .chain(hunt.known.iter().map(|it| format!("known: {}", it.line())))
+                .chain(hunt.notes())
+                .collect(),
             seconds: hunt.covered.time_ns as f64 / 1e9,
             failovers: hunt.covered.failovers,
             faults: hunt.faults(),
         }
+    }
+}
+
+impl Accepted {
+    fn line(&self) -> String {
+        let seen = match self.count {
+            0 => "did not show".to_owned(),
+            count => format!(
+                "showed in {}{}",
+                counted(count, "run"),
+                prefixed("; see ", self.run.as_deref().map(page))
+            ),
+        };
+        format!("{}, \"{}\", {seen}", self.property, excerpt(&self.description, 300))
     }
 }
 

@@ -31,7 +31,7 @@ async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
     let mut nemesis = Nemesis::new(&workload, &journal, (simulation, simulation), &|_| {}, 0);
     let once = PlayTime { duration: Duration::ZERO, tries_each_kind: false };
     tokio::select! {
-        played = nemesis.play(&plan, 0, once, &[], async || Ok(None)) => played?,
+        played = nemesis.play(&plan, 0, once, &[], async || Ok(None), async |_| false) => played?,
         () = simulation.serve_clients(&journal, &nodes) => unreachable!(),
     };
     assert!(

@@ -1,0 +1,210 @@
+//! The systematic part of a hunt: what it learns, which scenarios it composes, and its files.
+
+use std::collections::BTreeSet;
+
+use super::candidate::CandidatePlan;
+use super::moments::{Catalog, Situation, situations};
+use super::results::Coverage;
+use super::signals::Signal;
+use super::tests::{begun, config, round_of, tolerating};
+use super::{Search, Shard, Strategy, known};
+use crate::fault::FaultKind;
+use crate::fault::call::Syscall;
+use crate::fault::network::message_pattern;
+use crate::fault::occurrence::{Activity, Occurrence, Shape, Sighting, words};
+use crate::source::Source;
+
+fn message(text: &str) -> Sighting {
+    let what = Occurrence::Message {
+        port: Some(7000),
+        is_datagram: true,
+        shape: Shape::Words(words(text.as_bytes())),
+    };
+    Sighting { what, is_at_support: false }
+}
+
+/// A round in which every step hit, and each span had a vote, a sync and a log line.
+fn activity(plan: &CandidatePlan) -> Activity {
+    let others = [
+        Occurrence::Call { call: Syscall::Sync, file: Some("*.wal".into()) },
+        Occurrence::Log(words(b"elected")),
+    ];
+    let seen =
+        others.map(|what| Sighting { what, is_at_support: false }).into_iter().chain([message("vote")]);
+    let span = Vec::from_iter(seen.map(|sighting| (sighting, 3)));
+    Activity {
+        hits: vec![true; plan.steps.len()],
+        spans: vec![span; plan.steps.len() + 2],
+        ..Activity::default()
+    }
+}
+
+fn search(tolerates: &str) -> Search {
+    begun(&config("viewstamped", |text| tolerating(tolerates, text)), Strategy::Guided, 1, Shard::WHOLE)
+}
+
+/// Plays rounds in which everything hits, and returns their plans.
+fn play(search: &mut Search, rounds: u64) -> Vec<CandidatePlan> {
+    let round = |number| {
+        let (plan, _) = search.next().unwrap();
+        search.explorer.observe(&plan, &activity(&plan));
+        search.learn(plan.clone(), [(Signal::Sequence, number / 5)].into());
+        plan
+    };
+    (0..rounds).map(round).collect()
+}
+
+fn coverage(search: &Search) -> Coverage {
+    let mut covered = Coverage::default();
+    search.report(&mut covered);
+    covered
+}
+
+#[test]
+fn the_search_covers_every_cell_and_goes_on_to_pairs_and_triples() {
+    let mut search = search("['network', 'crash', 'pause', 'power-loss']");
+    let plans = play(&mut search, 2500);
+    let matrix = coverage(&search).matrix;
+    assert_eq!(matrix.len(), 15, "three moments in five situations");
+    let cells = |empty: bool| {
+        matrix
+            .iter()
+            .filter(|row| !row.moment.starts_with("log"))
+            .map(move |row| if empty { row.empty.len() } else { row.covered.len() })
+    };
+    assert!(cells(true).sum::<usize>() == 0 && cells(false).sum::<usize>() > 70, "{matrix:#?}");
+    let strikes = |plan: &CandidatePlan| {
+        plan.moves.iter().filter(|it| matches!(it, super::scenario::Move::Strike(_))).count()
+    };
+    assert!(BTreeSet::from_iter(plans.iter().map(strikes)).is_superset(&[1, 2, 3].into()));
+}
+
+#[test]
+fn a_thread_is_held_only_until_a_tolerated_fault_hits_its_node() {
+    for (tolerates, kind) in [("['crash']", FaultKind::Crash), ("['pause']", FaultKind::Pause)] {
+        let plans = play(&mut search(tolerates), 300);
+        let kinds = BTreeSet::from_iter(plans.iter().flat_map(CandidatePlan::kinds));
+        assert_eq!(kinds, [kind, FaultKind::HoldCall, FaultKind::Load].into());
+        for steps in plans.iter().map(|plan| &plan.steps) {
+            for (index, held) in steps.iter().enumerate().filter(|(_, step)| step.verb() == "hold-call") {
+                let next = steps[index + 1..].iter().take(2).find(|step| step.verb() != "sleep").unwrap();
+                assert_eq!(
+                    (next.fault().unwrap().kind(), next.targets.0.first()),
+                    (kind, held.name.as_ref())
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn where_calls_cannot_be_trapped_the_search_does_without_and_says_so() {
+    let mut search = search("['network', 'crash']");
+    play(&mut search, 100);
+    assert!(
+        search.explorer.record_trapping(Some("no seccomp"))
+            && search.explorer.record_trapping(Some("no seccomp"))
+    );
+    for _ in 0..100 {
+        assert!(search.next().unwrap().1.devices().is_empty());
+    }
+    assert!(coverage(&search).without_calls.unwrap().ends_with("no seccomp"));
+}
+
+#[test]
+fn a_pattern_has_the_few_words_that_tell_a_message_from_the_others() {
+    let texts = [
+        r#"{"type":"vote","term":3,"ok":true}"#,
+        r#"{"type":"vote","term":3,"ok":false}"#,
+        r#"{"type":"ack","term":3,"ok":true}"#,
+    ];
+    let mut catalog = Catalog::default();
+    catalog.learn(
+        &[],
+        &Activity { spans: vec![texts.map(|text| (message(text), 1)).into()], ..Activity::default() },
+    );
+    for text in texts {
+        let pattern = catalog.moment(&message(text)).pattern.unwrap();
+        let matches = Vec::from_iter(
+            texts.into_iter().filter(|other| message_pattern(&pattern).unwrap().is_match(other.as_bytes())),
+        );
+        assert!(matches == [text] && !pattern.contains("term"), "{pattern}");
+    }
+}
+
+#[test]
+fn the_steps_tell_the_situation() {
+    use Situation::*;
+    let round = round_of(&[
+        "crash = 'follower', name = 'a'",
+        "sleep = '1s'",
+        "isolate = 'leader', name = 'b'",
+        "heal = 'a'",
+        "await = 'write'",
+        "heal = 'b'",
+    ]);
+    assert_eq!(
+        situations(&round.steps),
+        [Steady, Degraded, Degraded, Election, Election, Election, Rejoin, Restart]
+    );
+}
+
+#[test]
+fn a_corpus_is_read_back_whole_and_that_of_the_first_format_still_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, tolerates) = (dir.path().join("nightly/corpus.json"), "['network', 'crash']");
+    let (mut first, mut second, mut third) = (search(tolerates), search(tolerates), search(tolerates));
+    first.use_corpus(&path).unwrap();
+    play(&mut first, 60);
+    first.explorer.save().unwrap();
+    second.use_corpus(&path).unwrap();
+    let plans = |search: &Search| {
+        Vec::from_iter(search.explorer.corpus.entries.iter().map(|it| (it.plan.lines(), it.features.clone())))
+    };
+    assert_eq!(
+        (plans(&second), &second.explorer.corpus.visits),
+        (plans(&first), &first.explorer.corpus.visits)
+    );
+    let [covered, earlier] = [&first, &second].map(|search| coverage(search).matrix);
+    assert!(
+        covered
+            .iter()
+            .zip(&earlier)
+            .all(|(first, second)| first.covered == second.earlier && second.covered.is_empty())
+    );
+
+    std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/corpus-1.json"), &path).unwrap();
+    third.use_corpus(&path).unwrap();
+    assert!(plans(&third).len() == 12 && coverage(&third).matrix.iter().any(|row| !row.earlier.is_empty()));
+}
+
+#[test]
+fn a_known_finding_must_say_more_than_its_property() {
+    for (keys, advice) in [
+        ("property = 'no-lost-writes'", "this would accept every violation of its property"),
+        (
+            "property = 'no-lost-writes'\nlog = '.*'\nfaults = []",
+            "this would accept every violation of its property",
+        ),
+        ("property = 'no-lost-writes'\nfaults = ['powerloss']", "did you mean `power-loss`?"),
+        ("property = 'no-lost-write'\nfaults = ['crash']", "no-lost-writes"),
+        ("property = 'recovers'\nlog = '('", "not a valid regular expression"),
+    ] {
+        let source = Source::from_text("known", format!("[[finding]]\ndescription = 'x'\n{keys}"));
+        let error = known::parse(&source).unwrap_err().0;
+        assert!(error.contains(advice), "{error}");
+    }
+}
+
+#[test]
+fn a_round_is_reduced_to_a_known_findings_faults_only_if_they_can_do_without_the_others() {
+    let text = "[[finding]]\ndescription = 'x'\nproperty = 'recovers'\nfaults = ['power-loss']";
+    let finding = known::parse(&Source::from_text("known", text.to_owned())).unwrap().remove(0);
+    let reduced = |steps: &[&str]| finding.without_other_faults(&round_of(steps)).map(|plan| plan.lines());
+    assert_eq!(
+        reduced(&["isolate = 'leader', name = 'a'", "power-loss = 'all'", "heal = 'a'"]).unwrap(),
+        ["power-loss = \"all\""]
+    );
+    assert_eq!(reduced(&["isolate = 'leader', name = 'a'", "power-loss = 'a'"]), None);
+    assert_eq!(reduced(&["power-loss = 'all'", "await = 'write'"]), None);
+}

@@ -1,0 +1,101 @@
+//! The systematic search on model-written flaws, its corpus, and known findings.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::end_to_end::MAX_CLUSTERS;
+use crate::harness::{CommandOutput, PROJECT, WorkDir};
+use crate::machine::need;
+
+fn printed(output: &CommandOutput) -> Value {
+    serde_json::from_str(&output.stdout).unwrap()
+}
+
+/// A directory with one of the scorecard's programs and its plans.
+fn with_program(name: &str) -> WorkDir {
+    let work_dir = WorkDir::new();
+    for file in fs::read_dir(format!("{PROJECT}/tests/scorecard/development/{name}")).unwrap().flatten() {
+        _ = fs::copy(file.path(), work_dir.path(file.file_name().to_str().unwrap()));
+    }
+    work_dir
+}
+
+#[test]
+fn a_plan_with_a_fault_at_one_message_or_call_proves_its_flaw() {
+    need!("sandbox", "/usr/bin/python3", "clocks", "disks");
+    for (program, flaw) in
+        [("lease-tcp", "check-then-put"), ("paxos-udp", "last-fragment"), ("raft-tcp", "trim-first")]
+    {
+        let (work_dir, run) = (with_program(program), format!("run . --nemesis {flaw}.toml --duration 0s"));
+        assert!(
+            (0..MAX_CLUSTERS).any(|_| work_dir.dethrone(&format!("{run} --variant {flaw}")).code == Some(1)),
+            "{flaw}"
+        );
+        work_dir.dethrone(&run).exits(0);
+    }
+}
+
+/// No built-in round shows this flaw but by rare luck, since the pause must come between a renewal and its reply.
+#[test]
+fn a_hunt_finds_a_flaw_that_needs_a_fault_at_one_message() {
+    need!("sandbox", "/usr/bin/python3", "clocks", "disks");
+    let hunt = "hunt . --variant lease-from-reply --budget 5m --no-shrink --jobs 4 --json";
+    let work_dir = with_program("lease-tcp");
+    let result = printed(&work_dir.dethrone(hunt).exits(1));
+    assert_eq!(result["finds"][0]["property"], "one-leader-at-a-time");
+}
+
+#[test]
+fn a_hunt_lists_its_empty_cells_and_the_next_continues_from_its_corpus() {
+    need!("sandbox", "disks");
+    let work_dir = WorkDir::new();
+    // One shard owes only a round or two, so the search soon begins.
+    let hunt = |workload| {
+        work_dir.dethrone(&format!(
+            "hunt {workload} --nodes 3 --shard 1/40 --jobs 3 --budget 12s --corpus c.json --json"
+        ))
+    };
+    let cells = |result: &Value, which: &str| {
+        let rows = result["covered"]["matrix"].as_array().unwrap().iter();
+        rows.filter_map(|row| row[which].as_array()).map(Vec::len).sum::<usize>()
+    };
+    let first = printed(&hunt("raft").exits(0));
+    assert!(
+        cells(&first, "covered") > 0 && cells(&first, "empty") > 0 && cells(&first, "earlier") == 0,
+        "{first:#}"
+    );
+    assert!(cells(&printed(&hunt("raft").exits(0)), "earlier") > 0);
+
+    let corpus = fs::read(work_dir.path("c.json")).unwrap();
+    hunt("paxos").exits(2).prints("it is the corpus of raft, and this hunt is of paxos");
+    assert_eq!(fs::read(work_dir.path("c.json")).unwrap(), corpus);
+    for damaged in [&corpus[..corpus.len() / 2], b"", b"{}"] {
+        fs::write(work_dir.path("c.json"), damaged).unwrap();
+        hunt("raft").exits(2).prints("it is not a corpus as a hunt wrote it");
+        assert_eq!(fs::read(work_dir.path("c.json")).unwrap(), damaged);
+    }
+}
+
+/// With this flaw every write is lost if all nodes lose power, and with `acks-before-commit` some are if the leader is cut off.
+#[test]
+fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_does() {
+    need!("sandbox", "disks");
+    let work_dir = WorkDir::new();
+    let rounds = ["{ power-loss = 'all' }", "{ isolate = 'leader' }, { await = 'write-by-new-leader' }"];
+    work_dir.write("plan.toml", &rounds.map(|steps| format!("[[round]]\nstep = [{steps}]\n")).concat());
+    let only_lost_writes =
+        ["one-leader-per-epoch", "epochs-never-regress", "no-stale-writes", "linearizable"];
+    let only_lost_writes = only_lost_writes.map(|name| format!("--promise {name}=false")).join(" ");
+    let hunt = |flaw: &str, more: &str| {
+        work_dir.dethrone(&format!("hunt raft --variant {flaw} --nodes 3 --nemesis plan.toml {only_lost_writes} --speed 1 --jobs 3 {more}"))
+    };
+    hunt("skips-fsync", "").exits(1).prints("To accept a find");
+    let entries = fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
+    assert!(entries.contains("power-loss") && !entries.contains("isolate"), "{entries}");
+    work_dir.write("known.toml", &entries);
+
+    let known = "--known known.toml --no-shrink --budget 8s --duration 1ms";
+    hunt("skips-fsync", known).exits(0).prints("but for 1 known finding");
+    hunt("acks-before-commit", known).exits(1).prints("did not show");
+}
