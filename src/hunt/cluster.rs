@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::candidate::CandidatePlan;
 use crate::fault::{Device, FaultKind};
 
-/// A cluster plays rounds for a multiple of the time that it took to start. A lost write shows only at its end, so the
-/// multiple is low early in a hunt, when a find is likeliest.
+/// A cluster plays rounds for a multiple of the time that it took to start. The search learns from it only at its end, so
+/// the multiple is low early in a hunt.
 const MIN_LIFE_IN_START_UPS: u32 = 6;
 const MAX_LIFE_IN_START_UPS: u32 = 30;
 

@@ -81,7 +81,7 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
     need!("sandbox", "python3");
     let work_dir = WorkDir::new();
     work_dir.dethrone("init chaos").exits(0);
-    for page in ["docs/guide.md", "docs/ci.md", "docs/drivers.md", "docs/hunting.md"] {
+    for page in ["docs/guide.md", "docs/ci.md", "docs/drivers.md", "docs/hunting.md", "docs/search.md"] {
         follow(&work_dir, page);
     }
 }

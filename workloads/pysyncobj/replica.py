@@ -29,6 +29,7 @@ class Replica:
             bindAddress=f"{flags.listen}:{RAFT_PORT}",
             journalFile="journal",
             fullDumpFile="dump",  # without it, compaction drops entries for good
+            logCompactionMinEntries=flags.snapshot_entries,
             raftMinTimeout=flags.election_ms / 1000,
             raftMaxTimeout=flags.election_ms / 1000 * 2,
             appendEntriesPeriod=flags.election_ms / 1000 / 8,
@@ -103,6 +104,7 @@ def main() -> None:
     parser.add_argument("--listen", required=True)
     parser.add_argument("--peers", required=True)
     parser.add_argument("--election-ms", type=int, required=True)
+    parser.add_argument("--snapshot-entries", type=int, default=5000)
     flags = parser.parse_args()
     replica = Handler.replica = Replica(flags)
     version = replica.raft.getStatus()["version"]
