@@ -5,6 +5,7 @@ Each hunt is added to a log as it ends, so a second call goes on where the first
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -22,6 +23,7 @@ from scorecard_subjects import (
     correct,
     flaws,
     historical,
+    historical_property,
     install_historical,
     unseen_flaws,
 )
@@ -31,6 +33,9 @@ BASELINE = "623b51f"
 
 # A historical bug gets this many times the budget of a flaw.
 HISTORICAL_FACTOR = 4
+
+# How often the plan of a historical find is played on the fixed version.
+FIXED_RUNS = 3
 
 
 @dataclass
@@ -54,6 +59,8 @@ class Hunt:
     violated: str | None = None
     # In how many of how many fresh runs the shrunk plan showed the find.
     shown_again: tuple[int, int] | None = None
+    # The flags of `dethrone run` that play that plan.
+    shrunk_flags: dict[str, str] = field(default_factory=dict)
 
 
 def build(commit: str | None) -> Path:
@@ -91,23 +98,15 @@ class Log:
     def failovers(self, subject: str) -> int:
         return sum(hunt.failovers for hunt in self.of(subject))
 
-    def add(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
-        commit = BASELINE if search == "baseline" else None
+    def call(
+        self, commit: str | None, arguments: list[str]
+    ) -> subprocess.CompletedProcess[str]:
         if commit not in self.binaries:
             self.binaries[commit] = build(commit)
-        seed = len(self.of(subject, search)) + 1
         command = [
             str(self.binaries[commit]),
-            "hunt",
-            *shlex.split(subject),
-            *flags,
+            *arguments,
             "--json",
-        ]
-        command += [
-            "--seed",
-            str(seed),
-            "--budget",
-            f"{budget}s",
             "--results",
             str(self.directory),
         ]
@@ -120,14 +119,64 @@ class Log:
             env={**os.environ, "PATH": tools},
             check=False,
         )
-        hunt = Hunt(subject, search, seed, budget, ran.returncode)
-        if ran.returncode in (0, 1, 3):
-            read_result(hunt, ran.stdout)
         # The baseline lacks some keys and flags, and then finds nothing.
-        elif not (commit and ran.returncode == 2):
+        if ran.returncode not in (0, 1, 3) and not (commit and ran.returncode == 2):
             sys.exit(
                 f"{shlex.join(command)} exited with {ran.returncode}:\n{ran.stderr}"
             )
+        return ran
+
+    def play(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
+        seed = len(self.of(subject, search)) + 1
+        arguments = [
+            "hunt",
+            *shlex.split(subject),
+            *flags,
+            "--seed",
+            str(seed),
+            "--budget",
+            f"{budget}s",
+        ]
+        ran = self.call(BASELINE if search == "baseline" else None, arguments)
+        hunt = Hunt(subject, search, seed, budget, ran.returncode)
+        if ran.stdout:
+            read_result(hunt, ran.stdout)
+        return hunt
+
+    def play_historical(self, name: str, search: str, budget: int) -> Hunt:
+        """An old version has other bugs too. A find counts only if it is of the bug's property, and its shrunk plan
+        does not show on the fixed version. After one of another property, the hunt starts again without that."""
+        subject, sought = historical("buggy")[name], historical_property(name)
+        withdrawn, spent = list[str](), 0.0
+        while True:
+            hunt = self.play(subject, search, max(1, budget - int(spent)), *withdrawn)
+            if hunt.found_after is None:
+                return hunt
+            spent += hunt.found_after
+            if hunt.violated == sought:
+                break
+            withdrawn.append(f"--promise={hunt.violated}=false")
+        is_this_bug = name not in historical("fixed")
+        if not is_this_bug and hunt.shrunk_flags:
+            fixed = [
+                word
+                for word in shlex.split(historical("fixed")[name])
+                if not word.startswith("--tolerate")
+            ]
+            flags = [
+                word
+                for flag, value in hunt.shrunk_flags.items()
+                if flag not in fixed
+                for word in (flag, value)
+            ]
+            runs = (self.call(None, ["run", *fixed, *flags]) for _ in range(FIXED_RUNS))
+            is_this_bug = all(
+                json.loads(ran.stdout)["properties"][sought]["verdict"] != "violated"
+                for ran in runs
+            )
+        return replace(hunt, budget=budget, found_after=spent if is_this_bug else None)
+
+    def add(self, hunt: Hunt) -> Hunt:
         self.hunts.append(hunt)
         with self.file.open("a") as file:
             print(json.dumps(asdict(hunt)), file=file)
@@ -154,6 +203,12 @@ def read_result(hunt: Hunt, text: str) -> None:
                 first["shrunk"]["rate"]["shown"],
                 first["shrunk"]["rate"]["tried"],
             )
+            pairs = itertools.pairwise(first["shrunk"]["command"])
+            hunt.shrunk_flags = {
+                flag: value
+                for flag, value in pairs
+                if flag in ("--nemesis", "--duration", "--nodes", "--speed")
+            }
     for name, plays in covered.get("rounds", {}).items():
         count = sum(find.get("rounds", {}).get(name, 0) for find in finds)
         hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, count)
@@ -271,11 +326,10 @@ def main() -> None:
     bugs = {
         "held-out": unseen_flaws("held-out"),
         "development": unseen_flaws("development"),
-        "historical": list(historical("buggy").values()),
         "flaws": flaws(),
         "bugs": BUGS,
     }
-    parts = [*bugs, "baseline", "fixed", "correct"]
+    parts = [*bugs, "historical", "baseline", "fixed", "correct"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--parts",
@@ -310,20 +364,22 @@ def main() -> None:
     # By turns, so that both searches meet the same machine, and a stopped run has some of everything.
     for turn in range(arguments.hunts):
         for part in (part for part in arguments.parts if part in bugs):
-            factor = HISTORICAL_FACTOR if part == "historical" else 1
-            for subject in (
-                subject for subject in bugs[part] if arguments.match in subject
-            ):
-                for search, flags in searches.items():
-                    if len(log.of(subject, search)) <= turn:
-                        log.add(subject, search, budget * factor, *flags)
+            for subject, search in itertools.product(bugs[part], searches):
+                if arguments.match in subject and len(log.of(subject, search)) <= turn:
+                    log.add(log.play(subject, search, budget, *searches[search]))
+        for name, search in itertools.product(historical("buggy"), searches):
+            is_wanted = "historical" in arguments.parts and arguments.match in name
+            if is_wanted and len(log.of(historical("buggy")[name], search)) <= turn:
+                log.add(log.play_historical(name, search, budget * HISTORICAL_FACTOR))
     for subject in historical("fixed").values() if "fixed" in arguments.parts else []:
         if arguments.match in subject and not log.of(subject):
-            log.add(subject, "guided", budget)
+            log.add(log.play(subject, "guided", budget))
     if "order" in arguments.parts:
         for subject in flaws() + BUGS:
             if arguments.match in subject and not log.of(subject, "order"):
-                log.add(subject, "order", budget, "--keep-going", "--no-shrink")
+                log.add(
+                    log.play(subject, "order", budget, "--keep-going", "--no-shrink")
+                )
         lines = "".join(f"{name}\n" for name in ranked_rounds(log))
         (ROOT / "src/hunt/round_order.txt").write_text(lines)
     wanted = {
@@ -337,10 +393,8 @@ def main() -> None:
         ]
     ):
         system = min(lacking, key=lambda system: log.failovers(system) / wanted[system])
-        if (
-            log.add(system, "guided", budget, "--keep-going", "--no-shrink").failovers
-            == 0
-        ):
+        hunt = log.play(system, "guided", budget, "--keep-going", "--no-shrink")
+        if log.add(hunt).failovers == 0:
             del wanted[system]
     print_tables(log)
 

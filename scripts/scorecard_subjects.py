@@ -92,6 +92,11 @@ def historical(version: str) -> dict[str, str]:
     return subjects
 
 
+def historical_property(name: str) -> str:
+    bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
+    return str(bug["property"])
+
+
 def install_historical() -> None:
     """Installs the versions that are missing. One that was interrupted is installed again."""
     for file in sorted((ROOT / SETS / "historical").glob("*/bug.toml")):

@@ -113,19 +113,20 @@ impl Period {
         let is_linked = taking_part.iter().all(|&a| taking_part.iter().all(|&b| worst.is_linked(a, b)));
         let is_connected = is_linked && taking_part.iter().all(|&node| worst.up[node]);
         let is_undisturbed = !is_changing && !may_move_lead && !worst.reachable.contains(&false);
+        let has_fired = |active: &ActiveFault| matches!(active.change.action, Action::Fire(_));
         let has_failing_disk = |node: &Node| {
             let mut node_faults = state.faults.iter().filter(|active| active.node == *node);
             state.corrupted.contains(node)
                 || node_faults.any(|active| match &active.fault {
-                    Fault::Call(fault @ CallFault::FailCall { .. }) => fault.trap().call.is_on_a_file(),
+                    Fault::Call(fault @ CallFault::FailCall { .. }) => {
+                        has_fired(active) && fault.trap().call.is_on_a_file()
+                    }
                     fault => matches!(fault, Fault::Disk(_)) && active.impact == Impact::Degraded,
                 })
         };
         let has_held_file_call = |node: &Node| {
-            let mut node_faults = state
-                .faults
-                .iter()
-                .filter(|active| active.node == *node && active.landed && !active.is_armed());
+            let mut node_faults =
+                state.faults.iter().filter(|active| active.node == *node && has_fired(active));
             node_faults
                 .any(|active| matches!(&active.fault, Fault::Call(fault) if fault.trap().call.is_on_a_file()))
         };

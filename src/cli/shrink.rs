@@ -59,6 +59,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         property,
         keeps_cluster_size: arguments.keep_nodes,
         tries: arguments.tries,
+        known: Vec::new(),
         deadline: Some(Instant::now() + arguments.budget),
     };
     let shrunk = shrinker.shrink(saved.plans_to_shrink(property), &file)?;

@@ -64,13 +64,16 @@ fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
 
 #[test]
 fn each_model_written_flaw_has_a_plan_that_suits_its_workload() {
-    let sets = ["development", "held-out"].map(|set| format!("{}/tests/scorecard/{set}", env!("CARGO_MANIFEST_DIR")));
+    let sets = ["development", "held-out"]
+        .map(|set| format!("{}/tests/scorecard/{set}", env!("CARGO_MANIFEST_DIR")));
     let mut flaws = 0;
     for program in sets.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
         let source = workload::BUILT_IN.find(&program.to_string_lossy()).unwrap();
         for (flaw, _) in workload::Outline::of(&source).unwrap().variants {
-            let plan = crate::plan::BUILT_IN.find(&program.join(format!("{flaw}.toml")).to_string_lossy()).unwrap();
-            let workload = Workload::load(&source, &Choices { variant: Some(flaw), ..Choices::default() }).unwrap();
+            let plan =
+                crate::plan::BUILT_IN.find(&program.join(format!("{flaw}.toml")).to_string_lossy()).unwrap();
+            let workload =
+                Workload::load(&source, &Choices { variant: Some(flaw), ..Choices::default() }).unwrap();
             flaws += Plan::load_whole(&plan, &workload).unwrap().rounds.len();
         }
     }

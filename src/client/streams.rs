@@ -114,7 +114,7 @@ pub async fn run(
         let is_hanging = open.len() > 1;
         let time_left = || match () {
             () if let Some(every) = stream.changed_interval(&context, position, request.every) => {
-                every.saturating_sub(clock.since(sent))
+                every.max(if is_hanging { spacing } else { every }).saturating_sub(clock.since(sent))
             }
             () if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
             () if context.has_won_since(position, group, sent) => {

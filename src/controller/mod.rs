@@ -246,16 +246,16 @@ async fn play(
         let request = async || if let Instruction::Request(request) = next().await? { request } else { None };
         return nemesis.serve(request, |fault| devices.obstacle(fault)).await.map(Some);
     }
-    let another_round = async || {
-        if !spec.is_open_ended {
+    let another_round = async |healed| {
+        // A further round might hide the loss from the final read.
+        if spec.watches_writes && clients.seem_to_have_lost_writes(healed).await {
             return Ok(None);
         }
         journal.send(Message::OutOfRounds);
         let Some(Instruction::Play(Some(source))) = next().await else { return Ok(None) };
         Ok(Plan::load_whole(&source, workload)?.rounds.pop())
     };
-    let time = PlayTime { duration: spec.duration, tries_each_kind: spec.tries_each_kind };
-    let seems_to_have_lost_writes =
-        async |before| spec.watches_writes && clients.seem_to_have_lost_writes(before).await;
-    nemesis.play(plan, spec.seed, time, &devices.omissions, another_round, seems_to_have_lost_writes).await
+    let RunSpec { duration, tries_each_kind, is_open_ended, .. } = *spec;
+    let time = PlayTime { duration, tries_each_kind, is_open_ended };
+    nemesis.play(plan, spec.seed, time, &devices.omissions, another_round).await
 }

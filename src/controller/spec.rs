@@ -34,7 +34,7 @@ pub struct RunSpec {
     pub is_open_ended: bool,
     /// Whether to send the launcher what the nodes did in each round.
     pub surveys: bool,
-    /// Whether the leader is read after each round, so that the run can end as soon as it lacks a write.
+    /// Whether an open-ended run reads the leader after each round, so that it can end as soon as it lacks a write.
     pub watches_writes: bool,
     /// The results directory, which is never sent to Docker along with the files around it.
     pub results: PathBuf,

@@ -1,8 +1,9 @@
 //! The things that a system is seen to do, at which a hunt can aim a fault. They are told apart without knowing the system.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{Hash, Hasher};
 
+use crc::{CRC_64_XZ, Crc, Digest};
 use serde::{Deserialize, Serialize};
 
 use super::call::Syscall;
@@ -54,9 +55,22 @@ pub struct Activity {
     pub sequences: BTreeSet<u64>,
 }
 
-/// A hash that is the same in every process.
+/// A hash that a corpus can keep. The standard library's may change with the compiler.
 pub fn stable_hash(value: &impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+    static CRC: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
+    struct Checksum(Digest<'static, u64>);
+    impl Hasher for Checksum {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.update(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            self.0.clone().finalize()
+        }
+    }
+    let mut checksum = Checksum(CRC.digest());
+    value.hash(&mut checksum);
+    checksum.finish()
 }
 
 /// The first distinct words of a text. Whatever has a digit in it is left out, since it differs from one time to the next.

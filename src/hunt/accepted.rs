@@ -9,11 +9,11 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::Hunter;
-use super::candidate::CandidatePlan;
 use super::cluster::Cluster;
-use super::results::{Accepted, Rate};
+use super::known::Case;
 use super::suspects::DoubtedRound;
 use crate::check::{Finding, Violation};
+use crate::history::History;
 use crate::launcher::FinishedRun;
 use crate::model::Property;
 
@@ -21,73 +21,69 @@ use crate::model::Property;
 const TRIES: usize = 5;
 const MIN_SHOWN: usize = 3;
 
-impl Hunter {
-    /// The index of the known finding that accounts for a violation, and of its round.
-    fn known_as(
-        &self,
-        finished: &FinishedRun,
-        property: Property,
-        violation: &Violation,
-    ) -> Option<(usize, usize)> {
-        let mut known = self.options.known.iter().enumerate();
-        known
-            .find_map(|(index, known)| Some((index, known.round_of(&finished.history, property, violation)?)))
-    }
+/// No budget is long enough to play more doubted rounds again.
+const MAX_DOUBTED: usize = 500;
 
+/// The known findings that a run shows, by their indexes, and the properties that have no other violation in it.
+#[derive(Default)]
+pub struct KnownInRun {
+    pub findings: BTreeSet<usize>,
+    pub properties: Vec<Property>,
+}
+
+impl Hunter {
     /// The first violation of a property that no known finding accounts for.
     pub(super) fn first_new<'f>(
         &self,
-        finished: &FinishedRun,
+        cluster: &Cluster,
+        history: &History,
         finding: &'f Finding,
     ) -> Option<&'f Violation> {
-        finding.outcome.violations().iter().find(|it| self.known_as(finished, finding.property, it).is_none())
+        let case =
+            |violation| Case { history, rounds: &cluster.rounds, property: finding.property, violation };
+        finding
+            .outcome
+            .violations()
+            .iter()
+            .find(|violation| case(violation).among(&self.options.known).is_none())
     }
 
-    /// Counts the known findings that a run shows. Returns the properties that have no other violation in it.
-    pub(super) fn record_known(&mut self, cluster: &Cluster, finished: &FinishedRun) -> Vec<Property> {
-        let (mut shown, mut properties) = (BTreeSet::new(), Vec::new());
-        for Finding { property, outcome, .. } in &finished.findings.properties {
-            let known =
-                Vec::from_iter(outcome.violations().iter().map(|it| self.known_as(finished, *property, it)));
-            properties.extend((!known.is_empty() && !known.contains(&None)).then_some(*property));
-            shown.extend(known.into_iter().flatten());
+    /// Counts the known findings that a run shows.
+    pub(super) fn record_known(&mut self, cluster: &Cluster, finished: &FinishedRun) -> KnownInRun {
+        let mut shown = KnownInRun::default();
+        for &Finding { property, ref outcome, .. } in &finished.findings.properties {
+            let mut known = 0;
+            for violation in outcome.violations() {
+                let case = Case { history: &finished.history, rounds: &cluster.rounds, property, violation };
+                let Some(index) = case.among(&self.options.known) else { continue };
+                known += 1;
+                shown.findings.insert(index);
+                if let Some((whole, _)) = case.round()
+                    && let Some(reduced) = self.options.known[index].without_other_faults(whole)
+                    && self.doubted.iter().all(|it| it.property != property || it.whole.steps != whole.steps)
+                {
+                    match self.doubted.len() < MAX_DOUBTED {
+                        true => self.doubted.push(DoubtedRound { property, whole: whole.clone(), reduced }),
+                        false => self.result.covered.unchecked_known += 1,
+                    }
+                }
+            }
+            shown.properties.extend((known > 0 && known == outcome.violations().len()).then_some(property));
         }
-        for (index, round) in &shown {
-            let (known, whole) = (&self.options.known[*index], cluster.rounds[*round].clone());
-            let verbs = |plan: &CandidatePlan| BTreeSet::from_iter(plan.steps.iter().map(|step| step.verb()));
-            let is_new = self
-                .doubted
-                .iter()
-                .all(|it| it.property != known.property || verbs(&it.whole) != verbs(&whole));
-            let reduced = known.without_other_faults(&whole).filter(|_| is_new);
-            self.doubted.extend(reduced.map(|reduced| DoubtedRound {
-                property: known.property,
-                whole,
-                reduced,
-            }));
-        }
-        for index in BTreeSet::from_iter(shown.into_iter().map(|(index, _)| index)) {
-            self.result.known[index].count += 1;
-        }
-        properties
+        shown.findings.iter().for_each(|index| self.result.known[*index].count += 1);
+        shown
     }
 
-    /// Keeps the first run that shows each known finding, if it shows nothing else.
-    pub(super) fn keep_known(&mut self, mut finished: FinishedRun) -> Result<()> {
-        let is_first = |known: &Accepted| known.count > 0 && known.run.is_none();
-        let shows = |index: usize| {
-            let property = self.options.known[index].property;
-            let violations = finished.findings.properties.iter().filter(|it| it.property == property);
-            let mut violations = violations.flat_map(|it| it.outcome.violations());
-            violations
-                .any(|it| self.known_as(&finished, property, it).is_some_and(|(known, _)| known == index))
-        };
-        let firsts = Vec::from_iter(
-            (0..self.result.known.len()).filter(|it| is_first(&self.result.known[*it]) && shows(*it)),
-        );
-        if !firsts.is_empty() {
+    /// Keeps a run if it is the first to show one of these known findings.
+    pub(super) fn keep_known(
+        &mut self,
+        mut findings: BTreeSet<usize>,
+        mut finished: FinishedRun,
+    ) -> Result<()> {
+        findings.retain(|index| self.result.known[*index].run.is_none());
+        if !findings.is_empty() {
             let run = finished.keep()?;
-            firsts.into_iter().for_each(|index| self.result.known[index].run = Some(run.clone()));
+            findings.into_iter().for_each(|index| self.result.known[index].run = Some(run.clone()));
         }
         Ok(())
     }
@@ -102,17 +98,17 @@ impl Hunter {
             if !self.finds.is_empty() {
                 break;
             }
-            let (mut shrinker, activity) =
-                (self.shrinker(property, 1.0, Some(deadline))?, "telling a known finding from a new one");
-            match shrinker.measure(&reduced, TRIES, activity)?.rate {
-                Rate { shown: 0, tried: TRIES } => {}
-                Rate { shown, .. } => {
-                    self.result.covered.unchecked_known += usize::from(shown == 0);
-                    continue;
-                }
+            let activity = "telling a known finding from a new one";
+            let mut shrinker = self.shrinker(property, 1.0, Some(deadline), Vec::new())?;
+            let without = shrinker.measure(&reduced, TRIES, activity)?.rate;
+            if without.shown > 0 {
+                continue;
             }
-            let results = shrinker.measure(&whole, TRIES, activity)?;
-            let Some(finished) = results.evidence.filter(|_| results.rate.shown >= MIN_SHOWN) else {
+            let with = shrinker.measure(&whole, TRIES, activity)?;
+            let Some(finished) =
+                with.evidence.filter(|_| without.tried == TRIES && with.rate.shown >= MIN_SHOWN)
+            else {
+                self.result.covered.unchecked_known += 1;
                 continue;
             };
             let (_, first) =

@@ -102,7 +102,9 @@ impl<'a> Composer<'a> {
                 return Some(burst.into_iter().chain([Move::Wait(2.0), Move::Replace]).collect());
             }
             Situation::Restart | Situation::Rejoin => {
-                let whom = self.weighted(&[(leader, 2), (followers, 2), (Whom::Support, 2 * support)])?;
+                let pool_leader = (Whom::SupportLeader, 2 * u32::from(self.matrix.has_pool_leader));
+                let whom =
+                    self.weighted(&[(leader, 2), (followers, 2), (Whom::Support, 2 * support), pool_leader])?;
                 let blow = match situation {
                     Situation::Restart => self.killing()?,
                     _ => self.blow(&[(Blow::Isolate, 2), (Blow::Pause, 1)])?,
@@ -167,12 +169,16 @@ impl<'a> Composer<'a> {
         let (away, held) = (u32::from(script.absences() > 0), u32::from(script.intercepts()));
         let (end, leader) = (self.pick(&[Whom::Victim, Whom::Peer]), self.leader());
         // The store is lost only on purpose, and any other peer of it may be the leader.
-        let (lose_end, lose_leader) =
+        let (lose_end, mut lose_leader) =
             (self.lose(if has_support { leader } else { end })?, self.lose(leader)?);
+        // What has deposed one leader is often tried on its successor too.
+        let earlier = script.moves.iter().rfind(|it| matches!(it, Move::Lose(Whom::Leader, _)));
+        lose_leader = earlier.filter(|_| self.random.random()).cloned().unwrap_or(lose_leader);
         let everyone = if has_support { Whom::Support } else { Whom::Candidates };
         let lose_all = self.killing().map_or(Progress, |blow| Move::Lose(everyone, blow));
         let pause = |whom| Move::Lose(whom, Blow::Pause);
         let pauses = u32::from(kinds.contains(&FaultKind::Pause));
+        let long_wait = Wait(self.pick(&[1.5, 3.0]));
         let (back, first_back) = (Move::Return { only_oldest: false }, Move::Return { only_oldest: true });
         let wait = Wait(self.pick(&[0.1, 0.4, 1.0]));
         // Fresh writes would soon cover up what a late message has done.
@@ -210,7 +216,9 @@ impl<'a> Composer<'a> {
                 (vec![first_back, Progress], if script.absences() > 1 { 5 } else { 0 }),
                 (vec![Progress], if script.absences() > 1 { 2 - swaps } else { 5 }),
                 (vec![Swap(Whom::Victim)], swaps),
-                (vec![wait, back], 1),
+                (vec![wait, back.clone()], 1),
+                // A stall of a node that does not lead shows nothing until it has outlasted a lease.
+                (vec![long_wait, back, Wait(1.0)], 3 - 2 * swaps),
             ],
             Move::Strike(_) => vec![
                 (vec![Swap(Whom::Victim)], 14 * swaps),
@@ -222,7 +230,12 @@ impl<'a> Composer<'a> {
             Move::Lose(Whom::Candidates | Whom::Support, _) => vec![(vec![back], 1)],
             Move::Lose(Whom::Absent, _) if is_swap(1) => vec![(vec![Progress], 1)],
             Move::Lose(..) if script.absences() > 1 => {
-                vec![(vec![first_back], 4), (vec![back], 1), (vec![Progress], 4 - 4 * swaps)]
+                vec![
+                    (vec![first_back.clone()], 4),
+                    (vec![long_wait, first_back], 2 - swaps),
+                    (vec![back], 1),
+                    (vec![Progress], 4 - 4 * swaps),
+                ]
             }
             // Nodes that are only cut off notice that, and give up what they were doing.
             Swap(_) => {
@@ -315,8 +328,14 @@ impl<'a> Composer<'a> {
     }
 
     fn lose(&mut self, whom: Whom) -> Option<Move> {
-        let blows =
-            [(Blow::Isolate, 8), (Blow::Crash, 6), (Blow::Pause, 3), (Blow::PowerLoss, 2), (Blow::Stop, 1)];
+        let blows = [
+            (Blow::Isolate, 8),
+            (Blow::Crash, 6),
+            (Blow::Pause, 3),
+            (Blow::PauseMain, 1),
+            (Blow::PowerLoss, 2),
+            (Blow::Stop, 1),
+        ];
         Some(Move::Lose(whom, self.blow(&blows)?))
     }
 

@@ -145,8 +145,12 @@ impl CorpusFile {
         let target = fs::canonicalize(&self.path).unwrap_or(self.path.clone());
         let temporary = target.with_added_extension(format!("{}.tmp", std::process::id()));
         let dir = fs::create_dir_all(target.parent().unwrap_or(&target));
-        let written =
-            dir.and_then(|()| fs::write(&temporary, bytes)).and_then(|()| fs::rename(&temporary, &target));
+        let written = dir
+            .and_then(|()| fs::write(&temporary, bytes))
+            .and_then(|()| {
+                fs::metadata(&target).map_or(Ok(()), |old| fs::set_permissions(&temporary, old.permissions()))
+            })
+            .and_then(|()| fs::rename(&temporary, &target));
         written.inspect_err(|_| _ = fs::remove_file(&temporary)).with_context(|| {
             text::printable(&format!(
                 "cannot write {} (check its directory and the free space)",

@@ -183,7 +183,7 @@ fn a_known_finding_must_say_more_than_its_property() {
     for (keys, advice) in [
         ("property = 'no-lost-writes'", "this would accept every violation of its property"),
         (
-            "property = 'no-lost-writes'\nlog = '.*'\nfaults = []",
+            "property = 'no-lost-writes'\nlog = '.'\nfaults = []",
             "this would accept every violation of its property",
         ),
         ("property = 'no-lost-writes'\nfaults = ['powerloss']", "did you mean `power-loss`?"),
@@ -197,7 +197,7 @@ fn a_known_finding_must_say_more_than_its_property() {
 }
 
 #[test]
-fn a_round_is_reduced_to_a_known_findings_faults_only_if_they_can_do_without_the_others() {
+fn a_round_is_reduced_to_a_known_findings_faults_even_if_they_were_aimed_by_the_others() {
     let text = "[[finding]]\ndescription = 'x'\nproperty = 'recovers'\nfaults = ['power-loss']";
     let finding = known::parse(&Source::from_text("known", text.to_owned())).unwrap().remove(0);
     let reduced = |steps: &[&str]| finding.without_other_faults(&round_of(steps)).map(|plan| plan.lines());
@@ -205,6 +205,9 @@ fn a_round_is_reduced_to_a_known_findings_faults_only_if_they_can_do_without_the
         reduced(&["isolate = 'leader', name = 'a'", "power-loss = 'all'", "heal = 'a'"]).unwrap(),
         ["power-loss = \"all\""]
     );
-    assert_eq!(reduced(&["isolate = 'leader', name = 'a'", "power-loss = 'a'"]), None);
+    assert_eq!(
+        reduced(&["isolate = 'leader', name = 'a'", "power-loss = 'a'"]).unwrap(),
+        ["power-loss = \"any\""]
+    );
     assert_eq!(reduced(&["power-loss = 'all'", "await = 'write'"]), None);
 }

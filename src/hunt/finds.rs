@@ -6,11 +6,11 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::candidate::CandidatePlan;
+use super::known::{Case, KnownFinding};
 use super::results::{self, Find, MAX_KEPT};
 use super::suspects::{self, OpenFind};
-use super::{Hunter, Search, Shrinker, known};
-use crate::check::{self, Finding, Findings, Violation};
-use crate::history::History;
+use super::{Hunter, Search, Shrinker};
+use crate::check::{Finding, Findings, Violation};
 use crate::launcher::{self, FinishedRun};
 use crate::model::duration::{nanoseconds, rounded};
 use crate::model::{Property, text};
@@ -83,7 +83,7 @@ impl Hunter {
             self.workers.display.say(&text::printable(&text::excerpt(&message, 500)));
         }
         find.logs = report::last_log_lines(&finished.history, &first).into_iter().collect();
-        find.known_entry = known::entry(&finished.history, property, &first);
+        find.known_entry = Case { history: &finished.history, rounds, property, violation: &first }.entry();
         (find.summary, find.at_real_speed) = (first.summary, None);
         find.speed = Some(speed).filter(|speed| *speed > 1.0);
         find.runs.insert(0, run);
@@ -114,12 +114,13 @@ impl Hunter {
     fn confirm(&mut self, open: &mut OpenFind) -> Result<()> {
         if open.suspects.len() > 1 {
             let deadline = Some(Instant::now() + self.budget / 5);
-            let mut shrinker = self.shrinker(open.property, open.speed, deadline)?;
+            let mut shrinker =
+                self.shrinker(open.property, open.speed, deadline, self.other_findings(open))?;
             if let Some(culprit) = shrinker.find_culprit(&open.suspects)? {
                 open.suspects = vec![culprit];
             }
         }
-        let mut shrinker = self.shrinker(open.property, 1.0, None)?;
+        let mut shrinker = self.shrinker(open.property, 1.0, None, self.other_findings(open))?;
         let sample = shrinker.measure(&open.suspects[0], TRIES, "trying the find at real speed")?;
         let find = &mut self.result.finds[open.index];
         find.at_real_speed = Some(sample.rate).filter(|rate| rate.tried > 0);
@@ -141,19 +142,23 @@ impl Hunter {
         for (remaining, open) in (1..=finds.len() as u32).rev().zip(finds) {
             let deadline = Instant::now() + self.budget.saturating_sub(self.began.elapsed()) / remaining;
             let file = self.result.finds[open.index].runs[0].join(results::SHRUNK);
-            let shrunk =
-                self.shrinker(open.property, open.speed, Some(deadline))?.shrink(open.suspects, &file)?;
+            let known = self.other_findings(&open);
+            let shrunk = self
+                .shrinker(open.property, open.speed, Some(deadline), known)?
+                .shrink(open.suspects, &file)?;
             let find = &mut self.result.finds[open.index];
-            if let Some(history) = shrunk.as_ref().and_then(|shrunk| History::open(&shrunk.run).ok())
-                && let Some((property, first)) =
-                    check::check(&history, &[]).earliest(|it| it.property == open.property)
-            {
-                find.known_entry = known::entry(&history, property, first);
-            }
+            shrunk.iter().for_each(|shrunk| find.known_entry.clone_from(&shrunk.known_entry));
             find.shrunk = shrunk;
             self.save()?;
         }
         Ok(())
+    }
+
+    /// The known findings that must not be taken for a find. One whose faults the find has too cannot be told from it.
+    fn other_findings(&self, open: &OpenFind) -> Vec<KnownFinding> {
+        let steps = Vec::from_iter(&open.suspects[0].steps);
+        let is_other = |known: &&KnownFinding| !known.has_its_faults_in(&steps);
+        self.options.known.iter().filter(is_other).cloned().collect()
     }
 
     pub(super) fn shrinker(
@@ -161,6 +166,7 @@ impl Hunter {
         property: Property,
         speed: f64,
         deadline: Option<Instant>,
+        known: Vec<KnownFinding>,
     ) -> Result<Shrinker<'_>> {
         Ok(Shrinker {
             workers: &mut self.workers,
@@ -170,6 +176,7 @@ impl Hunter {
             keeps_cluster_size: self.config.options.choices.nodes.is_some(),
             tries: TRIES,
             deadline,
+            known,
         })
     }
 }

@@ -8,11 +8,13 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::candidate::CandidatePlan;
+use super::suspects::likely_time;
 use crate::check::Violation;
-use crate::fault::{Fault, FaultKind};
+use crate::fault::FaultKind;
+use crate::fault::occurrence::words;
 use crate::history::History;
 use crate::model::{Property, text};
-use crate::plan::{self, Step, StepAction};
+use crate::plan::{self, Step};
 use crate::report;
 use crate::source::{ConfigError, Source, Spanned, Text, TextList};
 
@@ -33,7 +35,7 @@ struct Entry {
     log: Option<Text>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KnownFinding {
     pub description: String,
     pub property: Property,
@@ -71,7 +73,7 @@ pub fn parse(source: &Source) -> Result<Vec<KnownFinding>, ConfigError> {
             log: source.take_optional(log, |text| text::compile_regex(text))?,
         };
         let is_telling =
-            |pattern: &Option<Regex>| pattern.as_ref().is_some_and(|pattern| !pattern.is_match(""));
+            |pattern: &Option<Regex>| pattern.as_ref().is_some_and(|pattern| !pattern.is_match("?"));
         if finding.faults.is_empty() && !is_telling(&finding.summary) && !is_telling(&finding.log) {
             let why =
                 "this would accept every violation of its property; give it `faults`, a `summary` or a `log`";
@@ -82,72 +84,94 @@ pub fn parse(source: &Source) -> Result<Vec<KnownFinding>, ConfigError> {
     source.parse::<File>()?.finding.iter().map(finding).collect()
 }
 
-impl KnownFinding {
-    /// The index in the plan of the round by which this finding accounts for a violation, if it does.
-    pub fn round_of(&self, history: &History, property: Property, violation: &Violation) -> Option<usize> {
-        if property != self.property
-            || self.summary.as_ref().is_some_and(|it| !it.is_match(&violation.summary))
-        {
-            return None;
-        }
-        let mut rounds = rounds_of(history, property, violation.time).into_iter();
-        let (index, _) = rounds.find(|(_, landed)| {
-            self.faults.iter().all(|name| landed.iter().any(|fault| is_named(fault, name)))
-        })?;
-        self.log
-            .as_ref()
-            .is_none_or(|pattern| report::any_log_line(history, |line| pattern.is_match(line)))
-            .then_some(index)
-    }
-
-    /// A round with only the faults that this finding lists, if it has others and can do without them.
-    pub fn without_other_faults(&self, round: &CandidatePlan) -> Option<CandidatePlan> {
-        let is_other = |step: &Step| {
-            step.fault().is_some_and(|fault| !self.faults.iter().any(|name| is_named(fault, name)))
-        };
-        let mut smaller = None::<CandidatePlan>;
-        while let Some(index) = smaller.as_ref().unwrap_or(round).steps.iter().rposition(is_other) {
-            smaller = Some(smaller.as_ref().unwrap_or(round).without(index..index + 1));
-        }
-        let has = |plan: &CandidatePlan, name| {
-            plan.steps.iter().filter_map(Step::fault).any(|fault| is_named(fault, name))
-        };
-        smaller.filter(|plan| !self.faults.is_empty() && self.faults.iter().all(|name| has(plan, name)))
-    }
+/// A violation in a run of a hunt, whose plan has these `rounds`.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub history: &'a History,
+    pub rounds: &'a [CandidatePlan],
+    pub property: Property,
+    pub violation: &'a Violation,
 }
 
-/// An entry of the file that accepts a violation.
-pub fn entry(history: &History, property: Property, violation: &Violation) -> String {
-    let landed = rounds_of(history, property, violation.time).into_iter().flat_map(|(_, landed)| landed);
-    let faults = Vec::from_iter(BTreeSet::from_iter(landed.map(verb)));
-    let keys = [
-        ("description", toml::Value::from(text::excerpt(&violation.summary, 300))),
-        ("property", property.name().into()),
-        ("faults", faults.into()),
-    ];
-    format!("[[finding]]\n{}", String::from_iter(keys.map(|(key, value)| format!("{key} = {value}\n"))))
-}
-
-/// The rounds that may have caused a violation at `time`, each with its index in the plan and its faults that landed.
-///
-/// The time of a lost write is when it was acknowledged, which may be just before the round that loses it.
-fn rounds_of(history: &History, property: Property, time: u64) -> Vec<(usize, Vec<&Fault>)> {
-    let rounds = &history.nemesis.rounds;
-    let current = rounds.partition_point(|round| round.time <= time);
-    let last = (current + usize::from(property == Property::NoLostWrites)).min(rounds.len());
-    let with_faults = |place: usize| {
-        let lines = rounds[place].line..rounds.get(place + 1).map_or(usize::MAX, |next| next.line);
+impl<'a> Case<'a> {
+    /// The round that has most likely caused it, and the steps of that round whose kinds of fault landed.
+    pub fn round(&self) -> Option<(&'a CandidatePlan, Vec<&'a Step>)> {
+        let (nemesis, time) = (&self.history.nemesis, likely_time(self.property, self.violation.time));
+        let place = nemesis.rounds.iter().rposition(|round| round.time <= time)?;
+        let lines =
+            nemesis.rounds[place].line..nemesis.rounds.get(place + 1).map_or(usize::MAX, |next| next.line);
         let landed =
-            history.nemesis.planned_faults().filter(|change| change.landed() && lines.contains(&change.line));
-        Some((rounds[place].index?, landed.filter_map(|change| change.fault()).collect()))
-    };
-    (current.saturating_sub(1)..last).filter_map(with_faults).collect()
+            nemesis.planned_faults().filter(|change| change.landed() && lines.contains(&change.line));
+        let (landed, round) = (
+            Vec::from_iter(landed.filter_map(|it| it.kind())),
+            self.rounds.get(nemesis.rounds[place].index?)?,
+        );
+        Some((
+            round,
+            round
+                .steps
+                .iter()
+                .filter(|step| step.fault().is_some_and(|it| landed.contains(&it.kind())))
+                .collect(),
+        ))
+    }
+
+    /// The index of the first of some findings that accounts for it.
+    pub fn among(&self, known: &[KnownFinding]) -> Option<usize> {
+        known.iter().position(|known| {
+            known.property == self.property
+                && known.summary.as_ref().is_none_or(|pattern| pattern.is_match(&self.violation.summary))
+                && known.has_its_faults_in(&self.round().map(|(_, landed)| landed).unwrap_or_default())
+                && known
+                    .log
+                    .as_ref()
+                    .is_none_or(|it| report::any_log_line(self.history, |line| it.is_match(line)))
+        })
+    }
+
+    /// An entry of the file that accepts it.
+    pub fn entry(&self) -> String {
+        let summary = text::excerpt(&self.violation.summary, 300);
+        let faults = Vec::from_iter(BTreeSet::from_iter(
+            self.round().into_iter().flat_map(|(_, landed)| landed).map(Step::verb),
+        ));
+        let telling = match faults.is_empty() {
+            true => {
+                ("summary", Vec::from_iter(words(summary.as_bytes()).into_iter().take(6)).join(".*").into())
+            }
+            false => ("faults", faults.into()),
+        };
+        let keys =
+            [("description", toml::Value::from(summary)), ("property", self.property.name().into()), telling];
+        format!("[[finding]]\n{}", String::from_iter(keys.map(|(key, value)| format!("{key} = {value}\n"))))
+    }
 }
 
-fn verb(fault: &Fault) -> String {
-    Step { action: StepAction::Fault(fault.clone()), targets: Default::default(), name: None }.verb()
+impl KnownFinding {
+    pub fn has_its_faults_in(&self, steps: &[&Step]) -> bool {
+        self.faults.iter().all(|name| steps.iter().any(|step| is_named(step, name)))
+    }
+
+    /// A round with only the faults that this finding lists, if it lists any and the round has others.
+    pub fn without_other_faults(&self, round: &CandidatePlan) -> Option<CandidatePlan> {
+        let is_other =
+            |step: &Step| step.fault().is_some() && !self.faults.iter().any(|name| is_named(step, name));
+        let mut smaller = round.clone();
+        while let Some(index) = smaller.steps.iter().position(is_other) {
+            // A later fault that was aimed at the nodes of this step is aimed at some node instead.
+            let (name, is_at_support) =
+                (smaller.steps[index].name.clone(), smaller.steps[index].targets == "support".into());
+            for later in &mut smaller.steps[index + 1..] {
+                if later.fault().is_some() && later.references().any(|word| Some(word) == name.as_deref()) {
+                    later.targets = if is_at_support { "support" } else { "any" }.into();
+                }
+            }
+            smaller = smaller.without(index..index + 1);
+        }
+        (!self.faults.is_empty() && smaller.steps != round.steps).then_some(smaller)
+    }
 }
 
-fn is_named(fault: &Fault, name: &str) -> bool {
-    fault.kind().to_string() == name || verb(fault) == name
+fn is_named(step: &Step, name: &str) -> bool {
+    step.fault().is_some_and(|fault| fault.kind().to_string() == name || step.verb() == name)
 }

@@ -46,6 +46,9 @@ pub struct Matrix {
     /// By the hash of each moment in its situation, the tries of all its cells, and the fewest moves after which it has come.
     moment_tries: BTreeMap<u64, Tries>,
     routes: BTreeMap<u64, Vec<Move>>,
+    /// Whether a plan can aim at the leader of a support pool.
+    #[serde(skip)]
+    pub has_pool_leader: bool,
     /// The cells that this hunt has hit.
     #[serde(skip)]
     covered: BTreeSet<u64>,
@@ -70,8 +73,13 @@ fn key(situation: Situation, sighting: &Sighting, blow: Blow, role: Role) -> u64
 }
 
 /// The faults that make sense at a moment, each with the roles that it can hit.
-fn blows_and_roles(situation: Situation, sighting: &Sighting) -> impl Iterator<Item = (Blow, Role)> {
+fn blows_and_roles(
+    situation: Situation,
+    sighting: &Sighting,
+    has_pool_leader: bool,
+) -> impl Iterator<Item = (Blow, Role)> {
     let makers: &[Role] = match situation {
+        _ if sighting.is_at_support && has_pool_leader => &[Role::Leader, Role::Support],
         _ if sighting.is_at_support => &[Role::Support],
         Situation::Steady | Situation::Degraded => &[Role::Leader, Role::Follower],
         Situation::Election => &[Role::Candidate],
@@ -79,7 +87,7 @@ fn blows_and_roles(situation: Situation, sighting: &Sighting) -> impl Iterator<I
     };
     Blow::iter().flat_map(move |blow| {
         let roles: &[Role] = match (&sighting.what, blow) {
-            (_, Blow::Stop) => &[],
+            (_, Blow::Stop | Blow::PauseMain) => &[],
             (Occurrence::Message { .. }, Blow::Stall | Blow::Error | Blow::TornWrite) => &[],
             (Occurrence::Message { .. }, blow) if blow.hits_a_message() => &[Role::Sender],
             (Occurrence::Message { .. }, _) => &[Role::Sender, Role::Receiver],
@@ -114,14 +122,9 @@ impl Matrix {
             let is_possible = move |(blow, _): &(Blow, Role)| {
                 blow.is_tolerated(Some(&sighting.what), kinds) && (is_datagram || *blow != Blow::Duplicate)
             };
-            blows_and_roles(situation, sighting).filter(is_possible).map(move |(blow, role)| Cell {
-                situation,
-                sighting,
-                blow,
-                role,
-                share,
-                count,
-            })
+            blows_and_roles(situation, sighting, self.has_pool_leader)
+                .filter(is_possible)
+                .map(move |(blow, role)| Cell { situation, sighting, blow, role, share, count })
         })
     }
 
@@ -182,7 +185,7 @@ impl Matrix {
             for (sighting, ..) in self.catalog.seen_in(situation) {
                 moments.insert(stable_hash(&(situation, sighting)));
                 cells.extend(
-                    blows_and_roles(situation, sighting)
+                    blows_and_roles(situation, sighting, self.has_pool_leader)
                         .map(|(blow, role)| key(situation, sighting, blow, role)),
                 );
             }

@@ -42,7 +42,8 @@ impl Hunter {
                 || fell_behind(findings) && outcome::unsettled(history, findings).is_some());
         // A program that missed the speed had wrong timeouts, and one that lacked memory could not keep a bound.
         let has_escaped = is_spoilt && error.as_deref().and_then(clock_escape_in).is_some();
-        let found = self.sought_violation(findings, cluster.speed, |it| self.first_new(&finished, it));
+        let found =
+            self.sought_violation(findings, cluster.speed, |it| self.first_new(&cluster, history, it));
         let found = found.filter(|(property, _)| property.is_safety() || !has_escaped && !is_evicted);
         if is_spoilt && found.is_none() {
             return self.discard(&cluster, finished, error);
@@ -75,7 +76,7 @@ impl Hunter {
         }
         let stands = |property| cluster.speed == 1.0 || !is_spoilt && findings.stands_at_any_speed(property);
         let known = self.record_known(&cluster, &finished);
-        self.result.count(history, findings, nodes, stands, &known);
+        self.result.count(history, findings, nodes, stands, &known.properties);
         self.record_coverage(&cluster, &finished);
         let results = &mut self.result;
         if let Some((property, first)) = found {
@@ -87,14 +88,17 @@ impl Hunter {
             if results.broken.len() < MAX_KEPT {
                 results.broken.push(Broken { why, run: finished.keep()? });
             }
-        } else if !known.is_empty() {
-            self.keep_known(finished)?;
-        } else if let Some((why, came_back)) = outcome::unsettled(history, findings) {
+        } else if let Some((why, came_back)) = outcome::unsettled(history, findings)
+            // A known violation of liveness is why the cluster did not settle.
+            && known.properties.iter().all(|property| property.is_safety())
+        {
             results.covered.unsettled += 1;
             if results.unsettled.iter().filter(|kept| kept.came_back == came_back).count() < MAX_KEPT {
                 let why = why + &prefixed(", at speed ", Some(cluster.speed).filter(|speed| *speed > 1.0));
                 results.unsettled.push(Unsettled { why, came_back, run: finished.keep()? });
             }
+        } else {
+            self.keep_known(known.findings, finished)?;
         }
         Ok(())
     }

@@ -71,6 +71,7 @@ pub enum Whom {
     Follower,
     Followers,
     Support,
+    SupportLeader,
     Candidates,
     /// The node that the last strike hit.
     Victim,
@@ -101,7 +102,7 @@ pub struct Strike {
     pub within: f64,
 }
 
-/// The faults of a strike. The first six hit a node, the next two a call, and the last four a message.
+/// The faults of a strike. The first seven hit a node, the next two a call, and the last four a message.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, Serialize, Deserialize,
 )]
@@ -112,6 +113,8 @@ pub enum Blow {
     PowerLoss,
     TornWrite,
     Pause,
+    /// Pauses only the process `main`, so that a daemon which it has started runs on.
+    PauseMain,
     Isolate,
     Stop,
     Stall,
@@ -167,7 +170,7 @@ impl Blow {
             (Self::Crash | Self::Stop, _) => &[FaultKind::Crash],
             (Self::PowerLoss, _) => &[FaultKind::PowerLoss],
             (Self::TornWrite, _) => &[FaultKind::TornWrites],
-            (Self::Pause, _) => &[FaultKind::Pause],
+            (Self::Pause | Self::PauseMain, _) => &[FaultKind::Pause],
             (Self::Stall, Some(Syscall::Sync)) => &[FaultKind::HoldCall, FaultKind::DiskStall],
             (Self::Stall, _) => &[FaultKind::HoldCall],
             (Self::Error, Some(Syscall::Sync)) => &[FaultKind::DiskErrors],
@@ -187,6 +190,7 @@ impl Blow {
             Self::Crash => Fault::Process(ProcessFault::Crash { process: None }),
             Self::Stop => Fault::Process(ProcessFault::Stop { process: None, within: None }),
             Self::Pause => Fault::Process(ProcessFault::Pause { process: None }),
+            Self::PauseMain => Fault::Process(ProcessFault::Pause { process: Some("main".to_owned()) }),
             Self::PowerLoss => Fault::Disk(DiskFault::PowerLoss { torn: None }),
             Self::TornWrite => Fault::Disk(DiskFault::PowerLoss { torn: Some(true) }),
             Self::Isolate if is_side => Fault::Network(NetworkFault::Partition(CutOptions::default())),
@@ -326,6 +330,7 @@ impl Script {
             Whom::Follower => "follower",
             Whom::Followers => "followers",
             Whom::Support => "support",
+            Whom::SupportLeader => "leader:support",
             Whom::Candidates => "candidates",
             Whom::Victim => return self.victim.clone(),
             Whom::Peer => return self.peer.clone(),
@@ -372,6 +377,7 @@ impl Script {
         let (nth, within) =
             ((strike.nth > 1).then_some(Ordinal(strike.nth)), Some(Length::Failovers(strike.within)));
         let nodes = Targets::from(match role {
+            Role::Leader if sighting.is_at_support => "leader:support",
             _ if sighting.is_at_support => "support",
             Role::Leader => "leader",
             Role::Follower => "followers",

@@ -166,6 +166,7 @@ impl Search {
     /// Takes this shard's share of the rounds, and gives it a random stream of its own. The rounds that have
     /// found the most for their time come first, and then those that open a plan.
     pub fn begin(&mut self, seed: u64, shard: Shard) {
+        self.explorer.matrix.has_pool_leader = self.config.workload.probed_pools().next().is_some();
         self.random = ChaCha8Rng::seed_from_u64(seed);
         self.random.set_stream(shard.number as u64);
         let mut share =

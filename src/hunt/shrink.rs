@@ -8,15 +8,16 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
 use super::candidate::{CandidatePlan, PlanKey};
+use super::known::{Case, KnownFinding};
 use super::reductions::{REDUCTIONS, keeps_expectation};
 use super::results::{Rate, Shrunk};
-use crate::check::Verdict;
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
 use crate::model::Property;
 use crate::model::text::{self, counted};
@@ -38,6 +39,8 @@ pub struct Shrinker<'a> {
     /// How many times each plan is tried.
     pub tries: usize,
     pub deadline: Option<Instant>,
+    /// A violation that one of these accounts for is not the one that is sought.
+    pub known: Vec<KnownFinding>,
 }
 
 /// A plan with the results of its runs.
@@ -51,9 +54,22 @@ pub struct PlanResults {
 }
 
 impl PlanResults {
-    fn record(&mut self, property: Property, finished: FinishedRun) {
+    /// The violations of a property in a run of the plan.
+    fn cases<'r>(&'r self, property: Property, finished: &'r FinishedRun) -> impl Iterator<Item = Case<'r>> {
+        let findings =
+            finished.findings.properties.iter().filter(move |finding| finding.property == property);
+        let violations = findings.flat_map(|finding| finding.outcome.violations());
+        violations.map(move |violation| Case {
+            history: &finished.history,
+            rounds: slice::from_ref(&self.plan),
+            property,
+            violation,
+        })
+    }
+
+    fn record(&mut self, property: Property, known: &[KnownFinding], finished: FinishedRun) {
         self.rate.tried += 1;
-        if finished.findings.verdict_of(property) == Verdict::Violated {
+        if self.cases(property, &finished).any(|case| case.among(known).is_none()) {
             self.rate.shown += 1;
             self.evidence = Some(finished);
         }
@@ -107,8 +123,8 @@ impl Shrinker<'_> {
                 }
             }
         }
-        let is_80_percent = |rate: Rate| rate.shown * 5 >= rate.tried * 4;
-        best = self.lengthen_until(best, FINAL_TRIES, is_80_percent)?;
+        let is_90_percent = |rate: Rate| rate.shown * 10 >= rate.tried * 9;
+        best = self.lengthen_until(best, FINAL_TRIES, is_90_percent)?;
         self.save(best, file, from_steps, from_nodes).map(Some)
     }
 
@@ -159,7 +175,7 @@ impl Shrinker<'_> {
         let runs = Vec::from_iter((0..times).filter_map(|_| self.build_run(plan)));
         let mut results = PlanResults { plan: plan.clone(), ..PlanResults::default() };
         repeat(self.workers, &runs, self.deadline, activity, |finished| {
-            results.record(self.property, finished);
+            results.record(self.property, &self.known, finished);
             Ok(format!("reproduced in {}", results.rate))
         })?;
         Ok(results)
@@ -221,7 +237,7 @@ impl Shrinker<'_> {
                 let (index, results) = (finished.tag, &mut contenders[finished.tag]);
                 state.any_run_finished |= finished.failure.is_none();
                 state.failure = finished.failure.clone().or(state.failure.take());
-                results.record(self.property, finished);
+                results.record(self.property, &self.known, finished);
                 if !can_qualify(results) {
                     state.rejected.insert(results.plan.key());
                     results.evidence = None;
@@ -248,7 +264,9 @@ impl Shrinker<'_> {
         }
         let comment = text::printable(&text::shell_command(&command));
         write!(output, "# {comment}\n{}", run.source.text).context(text::printable(&cannot_write))?;
+        let case = best.evidence.iter().flat_map(|finished| best.cases(self.property, finished)).next();
         Ok(Shrunk {
+            known_entry: case.map(|case| case.entry()).unwrap_or_default(),
             plan: path,
             nodes: best.plan.nodes,
             steps: best.plan.without_unused_names().lines(),

@@ -4,8 +4,8 @@
 //! has, whether it claims to lead, and how its epoch compares with that of the newest leader.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
 
+use crate::fault::occurrence::stable_hash;
 use crate::fault::{ClusterState, Heal, Impact, StateEvent};
 use crate::history::{Call, History, Kind, Symbol};
 use crate::model::{Epoch, Node};
@@ -126,8 +126,6 @@ impl<'h> Group<'h> {
         // The number of leaders matters, but three followers are much like four.
         let leaders =
             self.answers.iter().filter(|(node, answer)| answer.leads && !conditions[**node].is_down).count();
-        let mut hasher = DefaultHasher::new();
-        (BTreeSet::from_iter(kinds), leaders).hash(&mut hasher);
-        hasher.finish()
+        stable_hash(&(BTreeSet::from_iter(kinds), leaders))
     }
 }

@@ -29,7 +29,14 @@ pub struct DoubtedRound {
 /// The plans to try on fresh clusters for a violation at `time`, in a run whose plan has these `rounds`.
 pub fn of(rounds: &[CandidatePlan], history: &History, property: Property, time: u64) -> Vec<CandidatePlan> {
     let played = history.nemesis.rounds.iter().filter_map(|note| Some((note.time, note.index?)));
-    among(rounds, played, property, time)
+    among(rounds, played, property, likely_time(property, time))
+}
+
+/// When the fault behind a violation at `time` has most likely come, in a run of a hunt.
+///
+/// The time of a lost write is when it was acknowledged. But such a run ends as soon as its leader lacks one.
+pub fn likely_time(property: Property, time: u64) -> u64 {
+    if property == Property::NoLostWrites { u64::MAX } else { time }
 }
 
 /// Like [`of`], given when each round began and its index. The round of that time comes first, then the others by

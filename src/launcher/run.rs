@@ -163,8 +163,9 @@ impl Run {
             has_clocks: self.has_clocks(),
             devices: self.devices(),
             surveys: self.surveys,
-            watches_writes: self.plan.in_order
-                && self.expect.map_or(self.config.workload.promises.contains(Property::NoLostWrites), |it| {
+            watches_writes: self
+                .expect
+                .map_or(self.config.workload.promises.contains(Property::NoLostWrites), |it| {
                     it == Property::NoLostWrites
                 }),
             seed: self.seed,

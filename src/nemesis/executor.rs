@@ -17,6 +17,8 @@ pub struct PlayTime {
     /// No round begins after this, but for those that the [`Agenda`] owes.
     pub duration: Duration,
     pub tries_each_kind: bool,
+    /// Whether more rounds may be supplied when the plan has been played.
+    pub is_open_ended: bool,
 }
 
 impl Nemesis<'_> {
@@ -24,23 +26,21 @@ impl Nemesis<'_> {
     /// the cluster healed. Returns how long the last round took, or nothing if the cluster did not recover from one.
     ///
     /// Groups take turns. Each gets the opening round, since each is judged on evidence of its own. When no round
-    /// is left, `another_round` may supply one more. No further round is played if the cluster
-    /// `seems_to_have_lost_writes` from before a time, since it might hide the loss from the final read.
+    /// is left, `another_round` may supply one more, given when the last was healed.
     pub async fn play(
         &mut self,
         plan: &Plan,
         seed: u64,
         time: PlayTime,
         unavailable: &[Omission],
-        mut another_round: impl AsyncFnMut() -> Result<Option<Round>>,
-        seems_to_have_lost_writes: impl AsyncFn(u64) -> bool,
+        mut another_round: impl AsyncFnMut(u64) -> Result<Option<Round>>,
     ) -> Result<Option<Duration>> {
         let (clock, failover, groups) =
             (self.journal.clock, self.workload.failover, self.workload.group_numbers().len());
         let (began, skipped) = (clock.now(), Vec::from_iter(unavailable.iter().map(|it| it.kind)));
         let mut agenda = Agenda::new(plan, seed, groups, time.tries_each_kind, &skipped);
         let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
-        let (mut rounds, mut ends_early) = (plan.rounds.clone(), false);
+        let mut rounds = plan.rounds.clone();
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
             let round_began = clock.now();
             let times = round::play(self, &rounds[index], index, turn % groups).await?;
@@ -49,24 +49,25 @@ impl Nemesis<'_> {
             self.journal.with_observer(|observer, _| agenda.played(index, &observer.landed));
             (next, turn) = (agenda.next(clock.since(began) < time.duration), turn + 1);
             let fault_time = clock.since(round_began);
-            if next.is_none()
-                && let Some(round) = another_round().await?
-            {
-                agenda.append(rounds.len(), &round, groups);
-                rounds.push(round);
-                next = agenda.next(false);
-            }
             let limit = failover * TIMEOUT_FAILOVERS + fault_time + self.speed_allowance();
             let wait = RecoveryWait { agreement: failover / 2, limit, fault_time, is_last: false };
-            let recovery = if next.is_some() { self.recover(wait).await? } else { Recovery::Settled };
+            let may_go_on = next.is_some() || time.is_open_ended;
+            let recovery = if may_go_on { self.recover(wait).await? } else { Recovery::Settled };
             if let Some(survey) = &mut self.survey {
                 survey.report(index, &times, healed).await?;
             }
             last_round = (recovery != Recovery::GivenUp).then_some(fault_time);
             // A round that is played only once must meet a healthy cluster.
             next = next.filter(|_| recovery == Recovery::Settled || !plan.in_order);
-            ends_early = next.is_some() && seems_to_have_lost_writes(healed).await;
-            next = next.filter(|_| !ends_early);
+            if next.is_none()
+                && time.is_open_ended
+                && recovery == Recovery::Settled
+                && let Some(round) = another_round(healed).await?
+            {
+                agenda.append(rounds.len(), &round, groups);
+                rounds.push(round);
+                next = agenda.next(false);
+            }
         }
         let landed = self.journal.with_observer(|observer, _| observer.landed.clone());
         let kinds = BTreeSet::from_iter(rounds.iter().flat_map(Round::kinds));
@@ -77,9 +78,6 @@ impl Nemesis<'_> {
                 misses if misses >= agenda.tries => {
                     let tries = if misses == 1 { String::new() } else { format!(" in {misses} tries") };
                     (format!("it did not land{tries}"), !plan.is_flexible)
-                }
-                _ if ends_early => {
-                    ("writes seemed lost, so the run went on to its final read".to_owned(), false)
                 }
                 _ if last_round.is_none() || plan.in_order => {
                     ("the cluster had stopped recovering".to_owned(), false)

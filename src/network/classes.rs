@@ -62,7 +62,7 @@ impl Column {
 impl Classifier {
     /// Learns from all of `messages`, and then returns the class of each.
     pub fn classify(&mut self, messages: &[SeenMessage]) -> Vec<Occurrence> {
-        for message in messages.iter().filter(|message| text(message).is_none()) {
+        for message in messages.iter().filter(|message| text(message).is_none() && !is_chunk(message)) {
             let columns = self.channels.entry(channel(message)).or_default();
             columns.iter_mut().zip(&message.head).for_each(|(column, value)| column.add(message, *value));
         }
@@ -77,10 +77,12 @@ impl Classifier {
     }
 
     fn shape(&self, message: &SeenMessage) -> Shape {
-        if let Some(text) = text(message) {
-            return Shape::Words(words(text));
+        let words = text(message).map(words);
+        if let Some(words) = words.clone().filter(|words| !words.is_empty() && !is_chunk(message)) {
+            return Shape::Words(words);
         }
-        let offset = self.channels[&channel(message)].iter().position(Column::is_type);
+        let columns = self.channels.get(&channel(message)).filter(|_| words.is_none() && !is_chunk(message));
+        let offset = columns.and_then(|columns| columns.iter().position(Column::is_type));
         match offset.and_then(|offset| Some((offset, *message.head.get(offset)?))) {
             Some((offset, value)) => Shape::Byte { offset, value },
             None => {
@@ -96,6 +98,12 @@ impl Classifier {
 fn channel(message: &SeenMessage) -> Channel {
     let [source, destination] = message.ports;
     (Some(source.min(destination)).filter(|port| *port < FIRST_EPHEMERAL_PORT), destination <= source)
+}
+
+/// Whether it begins with a length in hexadecimal digits on a line of its own. What follows then has no fixed offset.
+fn is_chunk(message: &SeenMessage) -> bool {
+    let digits = message.head.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    (1..=TEXT_PREFIX_BYTES).contains(&digits) && message.head[digits..].starts_with(b"\r\n")
 }
 
 /// The whole words of a message that is text.
@@ -177,6 +185,15 @@ mod tests {
         let expected =
             ["ask", "grant"].map(|word| Shape::Words(["t", word, "n", "e"].map(String::from).into()));
         assert_eq!(shapes(traffic(encode)), expected.into());
+    }
+
+    #[test]
+    fn the_digits_of_a_chunks_length_are_not_taken_for_a_type() {
+        let encode = |_, kind: u8, _| {
+            let length = [36, 36, 36, 66][usize::from(kind)];
+            [format!("{length:x}\r\n").into_bytes(), vec![0; length]].concat()
+        };
+        assert_eq!(shapes(traffic(encode)), [[40, 47], [64, 79]].map(Shape::Sizes).into());
     }
 
     #[test]

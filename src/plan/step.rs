@@ -137,6 +137,10 @@ impl Step {
         self.name.as_ref().filter(|_| partitions).map(|name| format!("{OUTSIDE}{name}"))
     }
 
+    pub fn is_derived_name(name: &str) -> bool {
+        name.starts_with(RECEIVER) || name.starts_with(OUTSIDE)
+    }
+
     /// Whether it lets time pass until something happens.
     pub fn waits(&self) -> bool {
         matches!(self.action, StepAction::Control(Control::Await(_) | Control::Sleep { .. }))

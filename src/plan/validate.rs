@@ -215,7 +215,10 @@ impl<'a> Validator<'a> {
 
     fn heal(&self, scope: &str) -> Result<(), StepError> {
         let known = || {
-            HealScope::WORDS.into_iter().map(|(word, _)| word).chain(self.names.iter().map(String::as_str))
+            HealScope::WORDS
+                .into_iter()
+                .map(|(word, _)| word)
+                .chain(self.names.iter().map(String::as_str).filter(|name| !Step::is_derived_name(name)))
         };
         if known().any(|word| word == scope) {
             return Ok(());

@@ -46,6 +46,7 @@ fn a_crash_at_a_call_comes_exactly_before_or_after_its_effect(runtime: &str) {
         ("call = 'sync', file = 'new'", "power-loss", "new=[] "),
         ("call = 'sync', file = 'new', when = 'after'", "power-loss", "new=[{}] "),
         ("call = 'rename', nth = 2", "crash", "new=[{}] "),
+        ("call = 'write', when = 'after', nth = 3", "crash", "new=[{}] "),
         ("call = 'rename', when = 'after'", "crash", "new=[none] saved=[{}]"),
     ];
     let steps = cases.map(|(call, verb, _)| {

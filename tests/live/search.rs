@@ -95,7 +95,10 @@ fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_d
     assert!(entries.contains("power-loss") && !entries.contains("isolate"), "{entries}");
     work_dir.write("known.toml", &entries);
 
-    let known = "--known known.toml --no-shrink --budget 8s --duration 1ms";
+    let known = "--known known.toml --no-shrink --budget 8s";
     hunt("skips-fsync", known).exits(0).prints("but for 1 known finding");
     hunt("acks-before-commit", known).exits(1).prints("did not show");
+    // A power loss is recorded as a crash too.
+    work_dir.write("known.toml", &entries.replace("power-loss", "crash"));
+    hunt("skips-fsync", known).exits(1).prints("did not show");
 }

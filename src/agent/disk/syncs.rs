@@ -94,7 +94,7 @@ impl Syncs {
         let released = match request {
             TrapRequest::Arm(trap) => return self.traps.arm(trap).map(|()| Vec::new()),
             TrapRequest::TakeSeen => return Ok(self.traps.seen.replace(Vec::new()).unwrap_or_default()),
-            TrapRequest::Pass => Vec::from_iter(self.traps.caught.take()),
+            TrapRequest::Pass => Vec::from_iter(self.traps.pass(stores)),
             TrapRequest::Release => std::mem::take(&mut self.traps.kept),
             TrapRequest::Disarm => {
                 self.traps.disarm();

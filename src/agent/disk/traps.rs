@@ -50,8 +50,8 @@ pub enum HeldCall {
 struct Armed {
     trap: Trap,
     pattern: Option<GlobMatcher>,
-    /// With `When::After`, the call that has matched: its id, its thread and its description.
-    matched: Option<(u64, u32, String)>,
+    /// With `When::After`, the last call of each thread that has matched: its id and its description.
+    matched: HashMap<u32, (u64, String)>,
     /// Whether each socket leads to another node, by the text of its link in `/proc`.
     sockets: HashMap<PathBuf, bool>,
 }
@@ -69,13 +69,24 @@ pub struct Traps {
 impl Traps {
     pub fn arm(&mut self, trap: Trap) -> Result<()> {
         let pattern = trap.file.as_deref().map(file_pattern).transpose().map_err(anyhow::Error::msg)?;
-        self.armed = Some(Armed { trap, pattern, matched: None, sockets: HashMap::new() });
+        self.armed = Some(Armed { trap, pattern, matched: HashMap::new(), sockets: HashMap::new() });
         Ok(())
     }
 
     /// Returns the kind of call that the trap was for.
     pub fn disarm(&mut self) -> Option<Syscall> {
         self.armed.take().map(|armed| armed.trap.call)
+    }
+
+    /// Takes the call that was caught, to let it go on. If the thread was only stopped there, it may itself be the next to match.
+    pub fn pass(&mut self, stores: &Stores) -> Option<HeldCall> {
+        let caught = self.caught.take()?;
+        if let HeldCall::Pending(call) = &caught
+            && self.armed.as_ref().is_some_and(|armed| armed.trap.when == When::After)
+        {
+            self.catch(call, stores);
+        }
+        Some(caught)
     }
 
     /// Looks at a call that has just been made, and returns whether it was caught.
@@ -95,7 +106,7 @@ impl Traps {
         let Some(armed) = armed else { return false };
         // A filter cannot stop a call on its way out. So the thread is stopped at its next call, before that has any effect.
         let is_sync = armed.trap.call == Syscall::Sync;
-        let earlier = armed.matched.take_if(|(_, thread, _)| *thread == notification.pid && !is_sync);
+        let earlier = if is_sync { None } else { armed.matched.remove(&notification.pid) };
         let description = match (earlier, call) {
             (Some((.., description)), _) => description,
             (None, Some((call, path))) if armed.matches(call, &path) => {
@@ -103,7 +114,7 @@ impl Traps {
                 let description =
                     if is_file { format!("a {call} of {}", path.display()) } else { format!("a {call}") };
                 if armed.trap.when == When::After {
-                    armed.matched = Some((notification.id, notification.pid, description));
+                    armed.matched.insert(notification.pid, (notification.id, description));
                     return false;
                 }
                 description
@@ -118,8 +129,9 @@ impl Traps {
     pub fn catch_after_sync(&mut self, id: u64, reply: FilterReply) -> bool {
         let armed =
             self.armed.as_mut().filter(|armed| armed.trap.call == Syscall::Sync && self.caught.is_none());
-        let Some((.., description)) = armed.and_then(|armed| armed.matched.take_if(|(sync, ..)| *sync == id))
-        else {
+        let Some((.., description)) = armed.and_then(|armed| {
+            armed.matched.extract_if(|_, (sync, _)| *sync == id).map(|(_, matched)| matched).next()
+        }) else {
             return false;
         };
         (self.caught, self.news) = (Some(HeldCall::Synced(id, reply)), Some(description));

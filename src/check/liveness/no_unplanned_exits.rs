@@ -3,6 +3,8 @@
 //! A fatal signal or a panic is a bug whenever it comes. A plain exit may be the right answer to a fault, as when
 //! a leader has lost its lease, so it counts only if no fault can explain it.
 
+use std::ops::Range;
+
 use crate::check::intervals::IntervalSet;
 use crate::check::run::Run;
 use crate::check::{Outcome, Violation};
@@ -48,8 +50,17 @@ pub fn check(run: &Run) -> Outcome {
         };
         // Stopping at once is the safe response to a failing disk.
         let mut failing_disk = run.during_and_after(|period| period.failing_disks[number]);
-        // So it is to a disk that hangs, but a held call is often followed by a crash, and excuses nothing after that.
-        let is_hanging = run.period_at(exit.time).held_file_calls[number];
+        // So it is to a disk that hangs. But a held call excuses nothing of the processes that are started after a crash.
+        let is_killed_in = |during: &Range<u64>| {
+            let mut crashes = nemesis
+                .faults()
+                .filter(|it| it.impact() == Some(Impact::Down(None)) && it.nodes.contains(node));
+            crashes.any(|crash| (during.start..exit.time).contains(&crash.began))
+        };
+        let held = run.when(|period| period.held_file_calls[number]).collect::<IntervalSet>();
+        let is_hanging = held
+            .iter()
+            .any(|during| run.lingering(during.clone()).contains(&exit.time) && !is_killed_in(&during));
         if !is_unplanned
             || is_hanging
             || failing_disk.any(|during| (during.start..=during.end).contains(&exit.time))

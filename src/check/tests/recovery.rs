@@ -171,21 +171,21 @@ fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_without_faults() {
 }
 
 #[test]
-fn a_held_call_excuses_a_panic_only_while_it_hangs_on_a_file() {
-    for (call, panics_at, verdict) in
-        [("sync", 7100, Passed), ("sync", 7300, Violated), ("send", 7100, Violated)]
-    {
+fn a_fault_at_a_call_excuses_a_panic_only_on_a_file_and_only_in_the_process_that_it_hit() {
+    let (released, killed) = (json!({"heal": {"call": "release"}}), json!({"inject": {"crash": {}}}));
+    for (action, verb, call, next, verdict) in [
+        ("fire", "hold-call", "sync", &released, Passed),
+        ("fire", "hold-call", "sync", &killed, Violated),
+        ("fire", "hold-call", "send", &released, Violated),
+        ("fire", "fail-call", "write", &released, Passed),
+        ("arm", "fail-call", "write", &released, Violated),
+    ] {
         let mut script = healthy();
-        let held = json!({"id": 90, "nodes": ["n3"], "change": {"fire": {"hold-call": {"call": call}}}});
-        change(&mut script, 7000..7010, "call", held);
-        change(
-            &mut script,
-            7200..7210,
-            "call",
-            json!({"id": 91, "nodes": ["n3"], "change": {"heal": {"call": "release"}}}),
-        );
-        exit(&mut script, panics_at, "n3", json!("panic"));
-        assert_eq!(script.outcome(EXITS).verdict(), verdict, "{call} {panics_at}");
+        let fault = json!({"id": 90, "nodes": ["n3"], "change": {action: {verb: {"call": call}}}});
+        change(&mut script, 7000..7010, "call", fault);
+        change(&mut script, 7200..7210, "call", json!({"id": 91, "nodes": ["n3"], "change": next}));
+        exit(&mut script, 7300, "n3", json!("panic"));
+        assert_eq!(script.outcome(EXITS).verdict(), verdict, "{action} {verb} {call} {next}");
     }
 }
 

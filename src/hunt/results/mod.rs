@@ -188,7 +188,7 @@ pub struct Coverage {
     /// How many rounds each part of the search made. A varied plan counts for the signal that put it in the corpus.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub origins: BTreeMap<String, usize>,
-    /// How many rounds showed a known finding along with other faults, and had no time to be played without those.
+    /// How many rounds showed a known finding along with other faults, and were not told apart from it.
     #[serde(skip_serializing_if = "is_zero")]
     pub unchecked_known: usize,
     /// Why no fault was aimed at a system call, if that was not possible.
@@ -280,6 +280,8 @@ pub struct Shrunk {
     pub command: Vec<String>,
     /// A run in which it showed the violation.
     pub run: PathBuf,
+    #[serde(skip)]
+    pub known_entry: String,
 }
 
 impl SearchSpec {

@@ -111,7 +111,7 @@ impl Hunt {
         notes.extend(without_calls.map(|why| format!("no fault was aimed at a system call: {why}")));
         notes.extend(Some(self.covered.unchecked_known).filter(|count| *count > 0).map(|count| {
             format!(
-                "{} showed a known finding along with other faults, and there was no time to play each without those",
+                "{} showed a known finding along with other faults, and may hide another bug: the time ran out, or it showed too seldom to tell",
                 counted(count, "round")
             )
         }));

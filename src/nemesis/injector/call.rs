@@ -37,8 +37,6 @@ pub async fn inject(
     let arming = journal.begin(Change::new(Action::Arm(whole.clone()), armed.clone()));
     send(nemesis, &armed, TrapRequest::Arm(fault.trap())).await?;
     journal.end(&arming, Ok("the trap is set".to_owned()));
-    let end_arming =
-        |action, nodes| journal.begin(Change { ends: vec![arming.id], ..Change::new(action, nodes) });
 
     let (mut passed, mut last, mut timeout) = (0, None, (journal.clock.now(), limit));
     while !armed.is_empty()
@@ -51,7 +49,10 @@ pub async fn inject(
             send(nemesis, nodes, TrapRequest::Pass).await?;
             continue;
         }
-        let change = end_arming(Action::Fire(whole.clone()), nodes.to_vec());
+        let change = journal.begin(Change {
+            ends: vec![arming.id],
+            ..Change::new(Action::Fire(whole.clone()), nodes.to_vec())
+        });
         send(nemesis, nodes, decision.clone()).await?;
         journal.end(&change, Ok(format!("it was {}", excerpt(&call, 200))));
         armed.retain(|other| *other != node);
@@ -66,18 +67,19 @@ pub async fn inject(
     if armed.is_empty() {
         return Ok(last);
     }
-    let disarming = end_arming(Action::Disarm, armed.clone());
-    send(nemesis, &armed, TrapRequest::Disarm).await?;
-    journal.end(&disarming, Ok("the trap is gone".to_owned()));
+    let mut ends = vec![arming.id];
     if last.is_none() {
         // The history must show that the plan's fault did not land.
-        let miss = journal.begin(Change::new(Action::Inject(whole), armed));
+        let miss = journal.begin(Change::new(Action::Inject(whole), armed.clone()));
         let (Trap { call, .. }, within) = (fault.trap(), duration::rounded(limit));
         let calls = counted(passed as usize, "matching call");
         journal
             .end(&miss, Err(format!("{call} number {nth} did not come within {within}, which had {calls}")));
-        last = Some(miss.id);
+        last = Some(*ends.push_mut(miss.id));
     }
+    let disarming = journal.begin(Change { ends, ..Change::new(Action::Disarm, armed) });
+    send(nemesis, &disarming.nodes, TrapRequest::Disarm).await?;
+    journal.end(&disarming, Ok("the trap is gone".to_owned()));
     Ok(last)
 }
 

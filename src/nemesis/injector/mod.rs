@@ -18,6 +18,7 @@ use anyhow::Result;
 
 use super::context::{Nemesis, Scope, Victims};
 use crate::fault::command::CommandHeal;
+use crate::fault::load::{LoadFault, LoadHeal};
 use crate::fault::network::NetworkHeal;
 use crate::fault::process::ProcessHeal;
 use crate::fault::{Action, Change, ChangeId, Fault, Heal};
@@ -40,6 +41,9 @@ impl Nemesis<'_> {
             Fault::Command(fault) => command::inject(self, fault, victims).await,
             Fault::Machine(fault) => machine::inject(self, fault, victims).await,
             Fault::Call(fault) => call::inject(self, fault, victims).await,
+            Fault::Load(LoadFault::Writes { rate: 1.0 }) => {
+                self.heal(&Heal::Load(LoadHeal::UsualRate), Scope::Among(&victims.sorted())).await
+            }
             Fault::Load(_) => Ok(self.change_load(Action::Inject(fault.clone()), victims.sorted())),
             Fault::Membership(fault) => membership::inject(self, fault, victims).await,
         }

@@ -29,9 +29,9 @@ async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
     journal.end(&journal.begin(Change::new(Action::Start, nodes.clone())), Ok("ready".to_owned()));
 
     let mut nemesis = Nemesis::new(&workload, &journal, (simulation, simulation), &|_| {}, 0);
-    let once = PlayTime { duration: Duration::ZERO, tries_each_kind: false };
+    let once = PlayTime { duration: Duration::ZERO, tries_each_kind: false, is_open_ended: false };
     tokio::select! {
-        played = nemesis.play(&plan, 0, once, &[], async || Ok(None), async |_| false) => played?,
+        played = nemesis.play(&plan, 0, once, &[], async |_| Ok(None)) => played?,
         () = simulation.serve_clients(&journal, &nodes) => unreachable!(),
     };
     assert!(
