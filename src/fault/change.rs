@@ -148,9 +148,13 @@ impl Change {
             Action::Arm(fault) => {
                 let Description { label, summary, .. } = fault.describe(&context);
                 let sentence = format!("A fault was armed: {summary}.");
-                Description { label: format!("armed: {label}"), ..plain("arm", sentence) }
+                let (label, summary) = (format!("armed: {label}"), format!("set a trap on {nodes}"));
+                Description { label, summary, ..plain("arm", sentence) }
             }
-            Action::Disarm => plain("disarm", format!("The fault that was armed on {nodes} was withdrawn.")),
+            Action::Disarm => Description {
+                summary: format!("remove the trap from {nodes}"),
+                ..plain("disarm", format!("The fault that was armed on {nodes} was withdrawn."))
+            },
             Action::Reconfigure(Membership { members, quorum }) => {
                 let members = listed(members, 9);
                 let sentence = format!("The members became {members}, with a quorum of {quorum}.");

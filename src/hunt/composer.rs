@@ -9,7 +9,8 @@ use rand::seq::IndexedRandom;
 
 use super::matrix::{Cell, Matrix};
 use super::moments::Situation;
-use super::scenario::{Blow, Move, Noise, Role, Script, Strike, Whom};
+use super::scenario::{Blow, Move, Noise, Role, Strike, Whom};
+use super::script::Script;
 use crate::fault::FaultKind;
 use crate::fault::call::{Syscall, When};
 use crate::fault::occurrence::Occurrence;

@@ -12,7 +12,7 @@ use super::corpus::Corpus;
 use super::corpus_file::CorpusFile;
 use super::matrix::Matrix;
 use super::results::Coverage;
-use super::scenario::Script;
+use super::script::Script;
 use super::signals::{Feature, Signal};
 use crate::fault::occurrence::Activity;
 use crate::fault::{Device, FaultKind};

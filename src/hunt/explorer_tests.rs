@@ -1,13 +1,14 @@
 //! The systematic part of a hunt: what it learns, which scenarios it composes, and its files.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::candidate::CandidatePlan;
 use super::moments::{Catalog, Situation, situations};
 use super::results::Coverage;
 use super::signals::Signal;
 use super::tests::{begun, config, round_of, tolerating};
-use super::{Search, Shard, Strategy, known};
+use super::{Search, Shard, Strategy, known, reductions};
 use crate::fault::FaultKind;
 use crate::fault::call::Syscall;
 use crate::fault::network::message_pattern;
@@ -210,4 +211,22 @@ fn a_round_is_reduced_to_a_known_findings_faults_even_if_they_were_aimed_by_the_
         ["power-loss = \"any\""]
     );
     assert_eq!(reduced(&["power-loss = 'all'", "await = 'write'"]), None);
+}
+
+#[test]
+fn shrinking_keeps_a_steps_aim_and_knows_a_reduction_again_in_a_smaller_plan() {
+    let steps = [
+        "intercept = 'all', matching = 'vote', nth = 2, how = 'drop'",
+        "crash = 'leader'",
+        "sleep = '1ms'",
+        "pause = 'any'",
+    ];
+    let (plan, second) = (round_of(&steps), Duration::from_secs(1));
+    let simpler =
+        Vec::from_iter(reductions::simpler(&plan, second).iter().map(|plan| plan.lines().remove(0)));
+    assert_eq!(simpler, [r#"intercept = "all", matching = "vote", nth = 2"#]);
+
+    let without_first = |plan: &CandidatePlan| reductions::difference(plan, &plan.without(0..1));
+    assert_eq!(without_first(&plan), without_first(&plan.without(3..4)));
+    assert_ne!(without_first(&plan), reductions::difference(&plan, &plan.without(1..2)));
 }

@@ -88,7 +88,7 @@ impl Hunter {
         find.speed = Some(speed).filter(|speed| *speed > 1.0);
         find.runs.insert(0, run);
         self.finds.retain(|open| open.index != index);
-        self.finds.push(OpenFind { property, index, suspects, speed: speed, stands });
+        self.finds.push(OpenFind { property, index, suspects, speed, stands });
         self.save()
     }
 

@@ -8,7 +8,8 @@ use strum::IntoEnumIterator;
 
 use super::moments::{Catalog, Situation, situations};
 use super::results::MatrixRow;
-use super::scenario::{Blow, Move, Role, Script, Strike};
+use super::scenario::{Blow, Move, Role, Strike};
+use super::script::Script;
 use crate::fault::FaultKind;
 use crate::fault::occurrence::{Activity, Occurrence, Sighting, stable_hash};
 

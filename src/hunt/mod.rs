@@ -23,6 +23,7 @@ mod reductions;
 mod required;
 mod results;
 mod scenario;
+mod script;
 mod search;
 mod shard;
 mod shrink;

@@ -1,11 +1,13 @@
 //! The ways to make a plan smaller. Each lists its biggest reductions first. Pure.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::candidate::CandidatePlan;
-use crate::fault::Length;
+use super::candidate::{CandidatePlan, PlanKey};
+use crate::fault::network::NetworkFault;
+use crate::fault::{Fault, Length};
 use crate::model::Property;
-use crate::plan::{Control, StepAction};
+use crate::plan::{Control, Step, StepAction};
 
 pub type Reduction = fn(&CandidatePlan, Duration) -> Vec<CandidatePlan>;
 
@@ -33,6 +35,15 @@ fn fewer_nodes(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     sizes.map(|nodes| CandidatePlan { nodes, ..plan.clone() }).collect()
 }
 
+/// The options by which a step finds its call or its message. Without one it would be no simpler, and would often miss.
+fn aim(step: &Step) -> Vec<(String, toml::Value)> {
+    let is_precise =
+        matches!(step.fault(), Some(Fault::Call(_) | Fault::Network(NetworkFault::Intercept(_))));
+    let aims =
+        |key: &str| is_precise && ["file", "matching", "sizes", "ports", "nth", "within"].contains(&key);
+    step.keys().into_iter().filter(|(key, _)| aims(key)).collect()
+}
+
 /// Plays the round only once, removes an option, or halves a sleep. A sleep keeps at least half a failover, since one
 /// that is only just long enough would be too short on a slower machine.
 pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
@@ -40,6 +51,7 @@ pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
     let mut plans = if plan.duration.is_zero() { Vec::new() } else { vec![once] };
     for (index, step) in plan.steps.iter().enumerate() {
         let mut steps = step.without_each_option();
+        steps.retain(|simpler| aim(simpler) == aim(step));
         if let StepAction::Control(Control::Sleep { sleep }) = step.action
             && let failovers @ 1.0.. = sleep.duration(failover).div_duration_f64(failover)
         {
@@ -50,4 +62,15 @@ pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
         }
     }
     plans
+}
+
+/// What a reduction has taken out of a plan, and what it has put in its place: the steps that differ, each with the one
+/// before it, and the size and the duration. It stays the same while other parts of the plan are reduced.
+pub fn difference(plan: &CandidatePlan, smaller: &CandidatePlan) -> PlanKey {
+    let pairs = |plan: &CandidatePlan| {
+        let lines = plan.lines();
+        let before = [String::new()].into_iter().chain(lines.clone());
+        BTreeSet::from_iter(before.zip(lines).map(|(before, line)| format!("{before}; {line}")))
+    };
+    (pairs(plan).symmetric_difference(&pairs(smaller)).cloned().collect(), smaller.nodes, smaller.duration)
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 
 use super::candidate::{CandidatePlan, PlanKey};
 use super::known::{Case, KnownFinding};
-use super::reductions::{REDUCTIONS, keeps_expectation};
+use super::reductions::{REDUCTIONS, difference, keeps_expectation};
 use super::results::{Rate, Shrunk};
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
 use crate::model::Property;
@@ -101,10 +101,11 @@ impl Shrinker<'_> {
         if !is_over_half(best.rate) {
             let found = if best.rate.shown > 0 { Some(best) } else { self.reproduce(initial_plans)? };
             let Some(found) = found else { return Ok(None) };
-            best = self.lengthen_until(found, self.tries, is_over_half)?;
+            // Every smaller plan will take this long too.
+            best = self.lengthen_until(found, self.tries, is_over_half, 1)?;
         }
         let required_reproductions = best.rate.shown.max(1);
-        let (mut state, mut has_shrunk) = (ShrinkState::default(), true);
+        let (mut state, mut failed, mut has_shrunk) = (ShrinkState::default(), HashSet::new(), true);
         while std::mem::take(&mut has_shrunk) {
             for reduce in REDUCTIONS {
                 loop {
@@ -112,19 +113,21 @@ impl Shrinker<'_> {
                     let mut smaller = reduce(&best.plan, self.config.workload.failover);
                     smaller.retain(|plan| plan.nodes == nodes || !self.keeps_cluster_size);
                     smaller.retain(|plan| keeps_expectation(plan, &best.plan, self.property));
+                    // A reduction that has failed once is unlikely to work after another, elsewhere in the plan.
+                    smaller.retain(|plan| !failed.contains(&difference(&best.plan, plan)));
                     let activity =
                         format!("shrinking {} on {}", counted(steps, "step"), counted(nodes, "node"));
-                    let Some(winner) =
-                        self.first_to_reproduce(&smaller, required_reproductions, &activity, &mut state)?
-                    else {
-                        break;
-                    };
+                    let winner =
+                        self.first_to_reproduce(&smaller, required_reproductions, &activity, &mut state)?;
+                    let rejected = smaller.iter().filter(|plan| state.rejected.contains(&plan.key()));
+                    failed.extend(rejected.map(|plan| difference(&best.plan, plan)));
+                    let Some(winner) = winner else { break };
                     (best, has_shrunk) = (winner, true);
                 }
             }
         }
         let is_90_percent = |rate: Rate| rate.shown * 10 >= rate.tried * 9;
-        best = self.lengthen_until(best, FINAL_TRIES, is_90_percent)?;
+        best = self.lengthen_until(best, FINAL_TRIES, is_90_percent, MAX_DURATION_INCREASES)?;
         self.save(best, file, from_steps, from_nodes).map(Some)
     }
 
@@ -187,9 +190,10 @@ impl Shrinker<'_> {
         mut best: PlanResults,
         times: usize,
         is_enough: fn(Rate) -> bool,
+        max_increases: usize,
     ) -> Result<PlanResults> {
         let mut plan = best.plan.clone();
-        for increases in 0..=MAX_DURATION_INCREASES {
+        for increases in 0..=max_increases {
             let results = self.measure(&plan, times, "measuring the reproduction rate")?;
             if results.rate.tried == times && (increases == 0 || results.rate.shown > best.rate.shown) {
                 best = PlanResults { evidence: results.evidence.or(best.evidence), ..results };

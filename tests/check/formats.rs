@@ -74,6 +74,17 @@ fn a_saved_history_keeps_the_faults_of_its_machines_and_its_page_shows_them() {
     labels.split(',').for_each(|label| assert!(page.contains(label), "{label}"));
 }
 
+#[test]
+fn a_saved_history_keeps_its_faults_at_calls_and_messages_and_its_page_shows_them() {
+    let history = format!("{FORMATS}/precise-1.jsonl");
+    let result = crate::check(&[&history, "--json"]).json();
+    assert_eq!((&result["verdict"], &result["measures"]["faults"]["landed"]), (&json!("passed"), &json!(5)));
+    let page = page(&history);
+    for label in ["no writes", "messages lost", "a send fails", "held after a sync"] {
+        assert!(page.contains(label), "{label}");
+    }
+}
+
 fn page(history: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let page = dir.path().join("page.html");
