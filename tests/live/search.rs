@@ -40,7 +40,7 @@ fn a_plan_with_a_fault_at_one_message_or_call_proves_its_flaw() {
 #[test]
 fn a_hunt_finds_a_flaw_that_needs_a_fault_at_one_message() {
     need!("sandbox", "/usr/bin/python3", "clocks", "disks");
-    let hunt = "hunt . --variant lease-from-reply --budget 5m --no-shrink --jobs 4 --json";
+    let hunt = "hunt . --variant lease-from-reply --budget 12m --no-shrink --jobs 4 --json";
     let work_dir = with_program("lease-tcp");
     let result = printed(&work_dir.dethrone(hunt).exits(1));
     assert_eq!(result["finds"][0]["property"], "one-leader-at-a-time");

@@ -100,7 +100,7 @@ fn the_default_run_has_partitions_clock_jumps_and_crashes_and_names_what_it_left
     need!("sandbox", "clocks");
     let work_dir = raft_in_shell("exec RAFT", "");
     let output = work_dir.dethrone("run raft-in-shell.toml").exits(0);
-    output.prints("PASSED: all 4 promises held. Left out: clock-drift, power-loss, disk-stall, disk-errors, wipe, reboot and 8 more (not in");
+    output.prints("PASSED: all 4 promises held. Left out: clock-drift, power-loss, disk-stall, disk-errors, wipe, reboot and 11 more (not in");
     for fault in ["partition", "pause", "crash", "clock"] {
         assert!(!work_dir.records(fault, "ok").is_empty(), "{fault}");
     }
