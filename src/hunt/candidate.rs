@@ -69,7 +69,7 @@ impl CandidatePlan {
     }
 
     pub fn devices(&self) -> BTreeSet<Device> {
-        self.steps.iter().filter_map(Step::fault).flat_map(Fault::devices).copied().collect()
+        self.steps.iter().flat_map(Step::devices).copied().collect()
     }
 
     pub fn aims_at_job(&self) -> bool {

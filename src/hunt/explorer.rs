@@ -54,7 +54,7 @@ impl Explorer {
             has_majority,
             is_large: has_majority && candidates >= 5,
             has_support: candidates < workload.members.len(),
-            has_writes: workload.write.is_some() || workload.register.is_some(),
+            has_writes: workload.has_writing_clients(),
             can_trap_calls: self.why_without_calls().is_none(),
         };
         let parent = random

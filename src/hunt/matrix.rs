@@ -65,8 +65,12 @@ impl Cell<'_> {
     }
 
     fn moment_key(&self) -> u64 {
-        stable_hash(&(self.situation, self.sighting))
+        moment_key(self.situation, self.sighting)
     }
+}
+
+fn moment_key(situation: Situation, sighting: &Sighting) -> u64 {
+    stable_hash(&(situation, sighting))
 }
 
 fn key(situation: Situation, sighting: &Sighting, blow: Blow, role: Role) -> u64 {
@@ -115,8 +119,7 @@ impl Matrix {
         );
         let seen = self.catalog.seen_in(situation).filter(move |(sighting, share, _)| {
             *share >= MIN_SHARE
-                || !common.contains(sighting)
-                    && self.routes.contains_key(&stable_hash(&(situation, sighting)))
+                || !common.contains(sighting) && self.routes.contains_key(&moment_key(situation, sighting))
         });
         seen.flat_map(move |(sighting, share, count)| {
             let is_datagram = matches!(sighting.what, Occurrence::Message { is_datagram: true, .. });
@@ -162,7 +165,7 @@ impl Matrix {
             let route = script.moves_before(index);
             for (sighting, _) in seen.iter().filter(|_| route.len() <= MAX_ROUTE_MOVES) {
                 let known =
-                    self.routes.entry(stable_hash(&(situation, sighting))).or_insert_with(|| route.to_vec());
+                    self.routes.entry(moment_key(situation, sighting)).or_insert_with(|| route.to_vec());
                 if route.len() <= known.len() {
                     *known = route.to_vec();
                 }
@@ -184,7 +187,7 @@ impl Matrix {
         let (mut cells, mut moments) = (BTreeSet::new(), BTreeSet::new());
         for situation in Situation::iter() {
             for (sighting, ..) in self.catalog.seen_in(situation) {
-                moments.insert(stable_hash(&(situation, sighting)));
+                moments.insert(moment_key(situation, sighting));
                 cells.extend(
                     blows_and_roles(situation, sighting, self.has_pool_leader)
                         .map(|(blow, role)| key(situation, sighting, blow, role)),

@@ -288,12 +288,15 @@ impl Switch {
         frame: &[u8],
         deliver: &mut impl FnMut(Link, &[u8]),
     ) {
-        if let Some(meter) = self.meter.as_mut().filter(|_| link.0.max(link.1) + 1 < self.macs.len()) {
+        let is_between_nodes = link.0.max(link.1) + 1 < self.macs.len();
+        if let Some(meter) = self.meter.as_mut().filter(|_| is_between_nodes) {
             meter.count(now);
         }
         // A message that a cut stops anyway is neither noted nor counted by an interceptor.
         if self.rules.iter().all(|rule| rule.cut(link, packet).is_none()) {
-            self.note(now, link, packet, frame);
+            if is_between_nodes {
+                self.note(now, link, packet, frame);
+            }
             if self.intercept(now, link, packet, frame, deliver) {
                 return;
             }
@@ -339,7 +342,6 @@ impl Switch {
 
     fn note(&mut self, time: Duration, link: Link, packet: Packet, frame: &[u8]) {
         if let Some(seen) = self.seen.as_mut().filter(|seen| packet.has_payload && seen.len() < MAX_SEEN)
-            && link.0.max(link.1) + 1 < self.macs.len()
             && let Some((ports, payload)) = packet.ports.zip(Payload::read(frame))
         {
             let (size, head) = (payload.bytes.len(), payload.head().to_vec());

@@ -44,8 +44,7 @@ impl Plan {
     }
 
     pub fn devices(&self) -> BTreeSet<Device> {
-        let steps = self.rounds.iter().flat_map(|round| &round.steps);
-        steps.filter_map(Step::fault).flat_map(Fault::devices).copied().collect()
+        self.rounds.iter().flat_map(|round| &round.steps).flat_map(Step::devices).copied().collect()
     }
 
     /// Whether nodes need clocks of their own for it.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::network::NetworkFault;
-use crate::fault::{Fault, Length, Ports, Targets};
+use crate::fault::{Device, Fault, Length, Ports, Targets};
 use crate::model::{OwnKind, Property};
 
 const RECEIVER: &str = "receiver:";
@@ -135,6 +135,11 @@ impl Step {
     pub fn outside_name(&self) -> Option<String> {
         let partitions = matches!(self.fault(), Some(Fault::Network(NetworkFault::Partition(_))));
         self.name.as_ref().filter(|_| partitions).map(|name| format!("{OUTSIDE}{name}"))
+    }
+
+    /// What the nodes must be given for it before their programs start.
+    pub fn devices(&self) -> &'static [Device] {
+        self.fault().map_or(&[], Fault::devices)
     }
 
     pub fn is_derived_name(name: &str) -> bool {

@@ -154,7 +154,7 @@ impl<'a> Validator<'a> {
                     "only a cluster of up to {SPARE_ADDRESS_OFFSET} nodes has addresses to spare; use fewer"
                 )
             }),
-            Need::Writes => (workload.write.is_none() && workload.register.is_none())
+            Need::Writes => (!workload.has_writing_clients())
                 .then(|| "no client writes to this workload; give it a [write]".to_owned()),
             Need::ClockStep(length) => {
                 self.stepped = self.stepped.saturating_add(length);

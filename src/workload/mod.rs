@@ -160,6 +160,11 @@ impl Workload {
         self.write.is_some() || self.register.is_some() || self.witness.is_some() || self.work.is_some()
     }
 
+    /// Whether our own clients write, so that a plan can change their rate.
+    pub fn has_writing_clients(&self) -> bool {
+        self.write.is_some() || self.register.is_some()
+    }
+
     /// The support pools that have a probe, each with its nodes and that probe.
     pub fn probed_pools(&self) -> impl Iterator<Item = (&[Member], &Request)> {
         self.stages
