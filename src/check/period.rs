@@ -106,6 +106,7 @@ impl Period {
                 it.node == *node
                     && (matches!(it.impact, Impact::Paused(_))
                         || matches!(it.fault.kind(), FaultKind::SlowCpu | FaultKind::HoldCall))
+                    && !it.is_armed()
             })
         };
         let is_hidden =

@@ -168,6 +168,19 @@ fn jobs_too_short_to_prove_an_overlap_do_not_pass() {
 }
 
 #[test]
+fn a_trap_excuses_an_overlap_only_once_it_holds_a_thread() {
+    for (action, verdict) in [("arm", Violated), ("fire", Passed)] {
+        let script = failover(1100, |script| {
+            let trap =
+                json!({"id": 90, "nodes": ["n1"], "change": {action: {"hold-call": {"call": "sync"}}}});
+            super::liveness::change(script, 960..970, "call", trap);
+            job(script, (950, 7000), "n1", "long");
+        });
+        assert_eq!(script.outcome("no-overlapping-work=unless-paused").verdict(), verdict, "{action}");
+    }
+}
+
+#[test]
 fn an_overlap_that_only_starvation_excuses_does_not_pass() {
     let script = failover(1100, |script| {
         script.record(900, "info", "starved", &json!({"since": 800 * MS}));
