@@ -13,7 +13,7 @@ use super::options::Targets;
 use super::sampler::Sampler;
 use crate::model::text::excerpt;
 
-/// In a plan, this name stands for a random one of the workload's commands.
+/// In a plan, this name stands for a random one of the workload's commands that have been run least.
 pub const ANY: &str = "any";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, EnumDiscriminants)]

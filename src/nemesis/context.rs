@@ -38,6 +38,8 @@ pub struct Nemesis<'a> {
     pub(super) unplugged: Vec<(Node, ChangeId)>,
     /// The commands that the plan did not wait for.
     pub(super) commands: Vec<RunningCommand>,
+    /// How often each of the workload's commands has been chosen.
+    pub(super) command_turns: BTreeMap<String, usize>,
     /// Only the runs of a hunt have one.
     pub survey: Option<Survey<'a>>,
     /// How long the nodes took to start, in the cluster's time.
@@ -103,6 +105,7 @@ impl<'a> Nemesis<'a> {
             rules,
             unplugged,
             commands,
+            command_turns: BTreeMap::new(),
             survey: None,
             start_up,
         }

@@ -125,4 +125,7 @@ fn etcd_hands_over_on_command() {
     assert_eq!(landed(&work_dir, "command").len(), 1);
     assert!(work_dir.records("unmet", "info").is_empty());
     work_dir.dethrone("run etcd --nemesis operator --duration 5s").exits(0);
+    let any = "{ command = 'any', on = 'leader', to = 'follower' }, { sleep = '1 failover' }";
+    let all = play(&work_dir, "etcd", &[any; 3].join(", "));
+    all.exits(0).prints(": transfer to").prints(": compact to").prints(": defragment to");
 }

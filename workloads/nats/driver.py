@@ -2,6 +2,7 @@
 answers with the status and the JSON of the reply.
 
 Each client has a connection of its own, to one node. Nothing is ever sent twice.
+With an address and a subject as arguments, it makes that one request as an operator.
 """
 
 from __future__ import annotations
@@ -77,5 +78,11 @@ async def main() -> None:
                 connection.writer.close()
 
 
+async def operate(ip: str, subject: str) -> None:
+    outcome = await (await Connection.open(ip)).request(0, subject, "")
+    if not outcome.get("reply", {}).get("success"):
+        sys.exit(json.dumps(outcome))
+
+
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(operate(*sys.argv[1:]) if sys.argv[1:] else main())

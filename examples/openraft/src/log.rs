@@ -1,8 +1,8 @@
 //! openraft's log store: the vote, the entries and the commit point. They are read from memory, and each
-//! change goes to the write-ahead log first. Nothing is purged, so an entry's index is its position.
+//! change goes to the write-ahead log first. A purge frees only memory: the file keeps growing.
 
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -17,7 +17,8 @@ use crate::{Entry, NodeId, StorageResult, Types};
 enum Change {
     Vote(Vote<NodeId>),
     Append(Vec<Entry>),
-    Truncate { length: usize },
+    Truncate { length: u64 },
+    Purge(LogId<NodeId>),
     Commit(Option<LogId<NodeId>>),
 }
 
@@ -25,6 +26,7 @@ struct State {
     journal: Journal,
     vote: Option<Vote<NodeId>>,
     entries: Vec<Entry>,
+    purged: Option<LogId<NodeId>>,
     committed: Option<LogId<NodeId>>,
 }
 
@@ -33,7 +35,11 @@ impl State {
         match change {
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Append(entries) => self.entries.extend(entries),
-            Change::Truncate { length } => self.entries.truncate(length),
+            Change::Truncate { length } => self.entries.retain(|entry| entry.log_id.index < length),
+            Change::Purge(last) => {
+                self.entries.retain(|entry| entry.log_id.index > last.index);
+                self.purged = Some(last);
+            }
             Change::Commit(committed) => self.committed = committed,
         }
     }
@@ -45,7 +51,7 @@ pub struct Log(Arc<Mutex<State>>);
 impl Log {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let (journal, changes) = Journal::open(dir)?;
-        let mut state = State { journal, vote: None, entries: Vec::new(), committed: None };
+        let mut state = State { journal, vote: None, entries: Vec::new(), purged: None, committed: None };
         changes.into_iter().for_each(|change| state.apply(change));
         Ok(Self(Arc::new(Mutex::new(state))))
     }
@@ -65,14 +71,7 @@ impl Log {
 
 impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64>>(&mut self, range: R) -> StorageResult<Vec<Entry>> {
-        let state = self.state();
-        let first = match range.start_bound() {
-            Bound::Included(&index) => index as usize,
-            Bound::Excluded(&index) => index as usize + 1,
-            Bound::Unbounded => 0,
-        };
-        let entries = state.entries.iter().skip(first);
-        Ok(entries.take_while(|entry| range.contains(&entry.log_id.index)).cloned().collect())
+        Ok(self.state().entries.iter().filter(|entry| range.contains(&entry.log_id.index)).cloned().collect())
     }
 }
 
@@ -84,8 +83,9 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_state(&mut self) -> StorageResult<LogState<Types>> {
-        let last_log_id = self.state().entries.last().map(|entry| entry.log_id);
-        Ok(LogState { last_purged_log_id: None, last_log_id })
+        let state = self.state();
+        let last_log_id = state.entries.last().map(|entry| entry.log_id).or(state.purged);
+        Ok(LogState { last_purged_log_id: state.purged, last_log_id })
     }
 
     async fn save_vote(&mut self, vote: &Vote<NodeId>) -> StorageResult<()> {
@@ -116,10 +116,10 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate(&mut self, since: LogId<NodeId>) -> StorageResult<()> {
-        self.save(Change::Truncate { length: since.index as usize })
+        self.save(Change::Truncate { length: since.index })
     }
 
-    async fn purge(&mut self, _: LogId<NodeId>) -> StorageResult<()> {
-        unreachable!("snapshots are off")
+    async fn purge(&mut self, last: LogId<NodeId>) -> StorageResult<()> {
+        self.save(Change::Purge(last))
     }
 }

@@ -1,10 +1,10 @@
-//! A node that keeps a set of numbers with openraft. This file reads the flags and joins the parts.
+//! A node that keeps a set of numbers and some registers with openraft. This file reads the flags and joins the parts.
 
 mod api;
 mod journal;
 mod log;
 mod network;
-mod set;
+mod store;
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -14,15 +14,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Parser;
-use openraft::{BasicNode, Config, SnapshotPolicy};
+use openraft::{BasicNode, Config};
 use tokio::net::TcpListener;
 
 const CLIENT_PORT: u16 = 8000;
 const PEER_PORT: u16 = 7000;
 
 openraft::declare_raft_types!(
-    /// A command is a number to add, and has no result.
-    pub Types: D = u64, R = ()
+    /// A command has no result.
+    pub Types: D = store::Command, R = ()
 );
 
 type NodeId = u64;
@@ -39,7 +39,7 @@ struct Flags {
     /// The addresses of all nodes, separated by commas
     #[arg(long, required = true, value_delimiter = ',')]
     cluster: Vec<IpAddr>,
-    /// The directory for the journal
+    /// The directory for the journal and the snapshot
     #[arg(long)]
     dir: PathBuf,
     #[command(flatten)]
@@ -51,10 +51,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let Flags { id, cluster, dir, config } = Flags::parse();
     let addresses: BTreeMap<NodeId, IpAddr> = (1..).zip(cluster).collect();
     let address = *addresses.get(&id).ok_or("--id must be a place in --cluster, from 1")?;
-    let config = Config { snapshot_policy: SnapshotPolicy::Never, ..config }.validate()?;
+    let config = config.validate()?;
 
-    let set = set::Set::default();
-    let raft = Raft::new(id, Arc::new(config), network::Network, log::Log::open(&dir)?, set.clone()).await?;
+    let store = store::Store::open(&dir)?;
+    let raft =
+        Raft::new(id, Arc::new(config), network::Network, log::Log::open(&dir)?, store.clone()).await?;
     if !raft.is_initialized().await? {
         // Every node may do this, as long as all name the same members.
         let members = addresses.iter().map(|(&id, ip)| (id, BasicNode::new(ip)));
@@ -65,7 +66,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let clients = TcpListener::bind((address, CLIENT_PORT)).await?;
     tokio::select! {
         result = network::serve(peers, raft.clone()) => Ok(result?),
-        result = axum::serve(clients, api::router(raft.clone(), set)) => Ok(result?),
+        result = axum::serve(clients, api::router(raft.clone(), store)) => Ok(result?),
         () = print_roles(&raft) => Ok(raft.metrics().borrow().running_state.clone()?),
     }
 }

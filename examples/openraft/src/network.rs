@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
-use openraft::error::{InstallSnapshotError, RPCError, RaftError, Unreachable};
+use openraft::error::{InstallSnapshotError, RPCError, RaftError, RemoteError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
@@ -33,6 +33,7 @@ type CallResult<T, E = RaftError<NodeId>> = Result<T, RPCError<NodeId, BasicNode
 enum Call {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<NodeId>),
+    Snapshot(InstallSnapshotRequest<Types>),
 }
 
 struct Connection(BufReader<TcpStream>);
@@ -71,6 +72,7 @@ async fn answer(stream: TcpStream, raft: Raft) -> Result<(), Box<dyn Error + Sen
         match connection.receive().await? {
             Call::Append(request) => connection.send(raft.append_entries(request).await?).await?,
             Call::Vote(request) => connection.send(raft.vote(request).await?).await?,
+            Call::Snapshot(request) => connection.send(raft.install_snapshot(request).await).await?,
         }
     }
 }
@@ -80,12 +82,13 @@ pub struct Network;
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    async fn new_client(&mut self, _: NodeId, node: &BasicNode) -> Peer {
-        Peer { host: node.addr.clone(), idle: Arc::default() }
+    async fn new_client(&mut self, id: NodeId, node: &BasicNode) -> Peer {
+        Peer { id, host: node.addr.clone(), idle: Arc::default() }
     }
 }
 
 pub struct Peer {
+    id: NodeId,
     host: String,
     idle: Arc<Mutex<Option<Connection>>>,
 }
@@ -125,10 +128,13 @@ impl RaftNetwork<Types> for Peer {
 
     async fn install_snapshot(
         &mut self,
-        _: InstallSnapshotRequest<Types>,
+        request: InstallSnapshotRequest<Types>,
         _: RPCOption,
     ) -> CallResult<InstallSnapshotResponse<NodeId>, RaftError<NodeId, InstallSnapshotError>> {
-        unreachable!("snapshots are off")
+        // The sender must see a refusal, since it then starts again from the first chunk.
+        let reply: Result<_, _> =
+            self.call(Call::Snapshot(request)).await.map_err(|error| Unreachable::new(&error))?;
+        reply.map_err(|error| RemoteError::new(self.id, error).into())
     }
 
     fn backoff(&self) -> Backoff {

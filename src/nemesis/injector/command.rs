@@ -27,7 +27,12 @@ pub async fn inject(
     );
     let mut last = None;
     for node in &victims.in_plan_order {
-        let (name, command) = *choices.choose(&mut nemesis.random).expect("the plan is valid");
+        // Each command gets its turn before any is run again.
+        let turns = |name: &String| nemesis.command_turns.get(name).copied().unwrap_or_default();
+        let fewest = choices.iter().map(|(name, _)| turns(name)).min();
+        let due = Vec::from_iter(choices.iter().filter(|(name, _)| Some(turns(name)) == fewest));
+        let (name, command) = **due.choose(&mut nemesis.random).expect("the plan is valid");
+        *nemesis.command_turns.entry(name.clone()).or_default() += 1;
         let subject = victims.peers.choose(&mut nemesis.random).unwrap_or(node);
         if !nemesis.state(|state| state.is_running(node)) {
             continue;
