@@ -47,10 +47,12 @@ impl Cluster {
 }
 
 /// Whether a round may leave the cluster with other members, programs or addresses, so that no later round would be a fair test.
+/// A scenario only puts back the member that it has removed.
 pub fn changes_members(round: &CandidatePlan) -> bool {
     use FaultKind::{AddressChange, Command, Corruption, Membership, Upgrade, Wipe};
-    round
-        .kinds()
-        .iter()
-        .any(|kind| matches!(kind, Command | Wipe | Corruption | Membership | Upgrade | AddressChange))
+    round.moves.is_empty()
+        && round
+            .kinds()
+            .iter()
+            .any(|kind| matches!(kind, Command | Wipe | Corruption | Membership | Upgrade | AddressChange))
 }

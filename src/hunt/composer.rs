@@ -40,15 +40,20 @@ pub struct Composer<'a> {
 
 impl<'a> Composer<'a> {
     pub fn fresh(&mut self) -> Option<Script> {
-        use Situation::{Degraded, Election, Rejoin, Restart, Steady};
+        use Situation::{Degraded, Election, Join, Rejoin, Restart, Steady};
         // Where a majority decides, a harm shows best if the cluster has no node to spare.
-        let (steady, degraded) = if self.setting.has_majority { (2, 6) } else { (7, 1) };
+        let (steady, degraded) = match self.setting.has_majority {
+            true => (2, 6),
+            false => (7, if self.matrix.has_pool_leader { 5 } else { 1 }),
+        };
+        let joins = 3 * u32::from(self.setting.kinds.contains(&FaultKind::Membership));
         let situation = self.weighted(&[
             (Steady, steady),
             (Degraded, degraded),
             (Election, 8),
             (Restart, 2),
             (Rejoin, 2),
+            (Join, joins),
         ])?;
         let cell = self.cell(situation, true)?;
         // A moment that seldom comes is sought where it has come before.
@@ -82,23 +87,25 @@ impl<'a> Composer<'a> {
         let (back, absent) = (Move::Return { only_oldest: false }, Move::Wait(self.pick(&[0.3, 1.0, 2.0])));
         let mut moves = match situation {
             Situation::Steady => Vec::new(),
-            Situation::Degraded => vec![self.lose(followers)?],
+            Situation::Degraded => {
+                let pool_leader = (Whom::SupportLeader, 3 * u32::from(self.matrix.has_pool_leader));
+                let whom = self.weighted(&[(followers, 1), pool_leader])?;
+                vec![self.lose(whom)?]
+            }
             Situation::Election => match self.weighted(&[(0, 6), (1, 2), (2, 3), (3, 1)])? {
                 0 => vec![self.lose(leader)?],
                 1 => vec![Move::Lose(leader, self.killing()?), back],
                 // One of the nodes that elect is behind.
-                2 => vec![
-                    self.lose(followers)?,
-                    absent,
-                    self.lose(leader)?,
-                    Move::Return { only_oldest: true },
-                ],
+                2 => {
+                    let mut moves = vec![self.lose(followers)?, absent, self.lose(leader)?];
+                    moves.extend(self.favour(Whom::LongestAbsent).filter(|_| self.random.random()));
+                    moves.push(Move::Return { only_oldest: true });
+                    moves
+                }
                 _ => vec![Move::Lose(Whom::Candidates, self.killing()?), back],
             },
             // A new member is sent a snapshot, if the log has been compacted.
-            Situation::Restart
-                if self.setting.kinds.contains(&FaultKind::Membership) && self.random.random_ratio(1, 3) =>
-            {
+            Situation::Join => {
                 let burst = self.setting.has_writes.then_some(Move::Load(Whom::Leader, 8.0));
                 return Some(burst.into_iter().chain([Move::Wait(2.0), Move::Replace]).collect());
             }
@@ -108,7 +115,7 @@ impl<'a> Composer<'a> {
                     self.weighted(&[(leader, 2), (followers, 2), (Whom::Support, 2 * support), pool_leader])?;
                 let blow = match situation {
                     Situation::Restart => self.killing()?,
-                    _ => self.blow(&[(Blow::Isolate, 2), (Blow::Pause, 1)])?,
+                    _ => self.blow(&[(Blow::Isolate, 4), (Blow::Pause, 2), (Blow::StallDisk, 1)])?,
                 };
                 vec![Move::Lose(whom, blow), if whom == leader { Move::Progress } else { absent }, back]
             }
@@ -185,6 +192,8 @@ impl<'a> Composer<'a> {
         // Fresh writes would soon cover up what a late message has done.
         let rate = |rate| Move::Load(Whom::Candidates, rate);
         let quietly = vec![rate(0.0), Wait(0.2), Deliver, Wait(0.4), rate(1.0)];
+        let favour = self.favour(end);
+        let favours = u32::from(favour.is_some() && !script.intercepts());
         let is_swap = |index| matches!(script.moves.iter().rev().nth(index), Some(Swap(_)));
         let choices = match script.moves.last()? {
             Move::Strike(strike @ Strike { blow: Blow::Hold, blocks: true, .. }) => {
@@ -229,6 +238,12 @@ impl<'a> Composer<'a> {
                 (vec![lose_all, back], 1),
             ],
             Move::Lose(Whom::Candidates | Whom::Support, _) => vec![(vec![back], 1)],
+            // The candidates go on without a store's leader, so only time lets a lease run out.
+            Move::Lose(Whom::SupportLeader, _) => vec![
+                (vec![long_wait.clone(), back.clone(), Wait(1.0)], 2),
+                (vec![lose_leader.clone(), long_wait, back, Wait(1.0)], 1),
+                (vec![lose_leader], 1),
+            ],
             Move::Lose(Whom::Absent, _) if is_swap(1) => vec![(vec![Progress], 1)],
             Move::Lose(..) if script.absences() > 1 => {
                 vec![
@@ -239,9 +254,13 @@ impl<'a> Composer<'a> {
                 ]
             }
             // Nodes that are only cut off notice that, and give up what they were doing.
-            Swap(_) => {
-                vec![(vec![Progress], 8), (vec![pause(Whom::Absent)], 2 * pauses), (vec![Deliver], held)]
-            }
+            Swap(_) => vec![
+                (vec![Progress], 8),
+                (vec![pause(Whom::Absent)], 2 * pauses),
+                (vec![Deliver], held),
+                (Vec::from_iter(favour), favours),
+            ],
+            Move::Favour(..) => vec![(vec![Progress], 1)],
             Move::Lose(..) => vec![(vec![Progress], 6), (vec![back], 1), (vec![Deliver], held)],
             Move::Return { .. } | Move::Replace => {
                 vec![(vec![Progress], 4), (vec![Deliver], 3 * held), (vec![wait], 1), (vec![lose_leader], 1)]
@@ -266,6 +285,15 @@ impl<'a> Composer<'a> {
         self.weighted(&choices)
     }
 
+    /// Lets only these nodes campaign, if the class of message that is drawn is the one that asks for votes.
+    fn favour(&mut self, whom: Whom) -> Option<Move> {
+        let catalog = &self.matrix.catalog;
+        let messages = catalog.election_messages();
+        let (sighting, _) = messages.choose_weighted(self.random, |(_, share)| share.powi(2)).ok()?;
+        let is_possible = self.setting.has_majority && self.setting.kinds.contains(&FaultKind::Network);
+        is_possible.then(|| Move::Favour(whom, catalog.moment(sighting)))
+    }
+
     fn strike(&mut self, script: Script) -> Option<Script> {
         let cell = self.cell(script.situation(), false)?;
         self.strike_at(script, &cell)
@@ -283,8 +311,7 @@ impl<'a> Composer<'a> {
         // Each sort of moment has its share, however many classes it has.
         let chosen = self.weighted(&Vec::from_iter(BTreeSet::from_iter(cells.iter().map(sort))))?;
         cells.retain(|cell| sort(cell).0 == chosen);
-        let steady = matrix.catalog.seen_in(Situation::Steady).filter(|(_, share, _)| *share > 0.5);
-        let routine = BTreeSet::from_iter(steady.map(|(sighting, ..)| sighting));
+        let routine = matrix.catalog.routine();
         let weight = |cell: &Cell| {
             let (tries, of_moment) = (matrix.tries(cell), matrix.moment_tries(cell));
             // The code that runs only now and then has had the least testing.
@@ -306,7 +333,11 @@ impl<'a> Composer<'a> {
         // A call that seldom comes is often one of a compaction, which takes many writes.
         let is_due_to_load = cell.is_rare() && !is_message && self.setting.has_writes;
         let script = if is_due_to_load { script.with(Move::Load(Whom::Candidates, 8.0))? } else { script };
+        // Most messages of a class pass between nodes that are up to date.
+        let aims = u32::from(is_message && script.has_returned() && !cell.sighting.is_at_support);
+        let ends = [(None, 5), (Some(Role::Receiver), 2 * aims), (Some(Role::Sender), aims)];
         script.with(Move::Strike(Strike {
+            returning_end: self.weighted(&ends)?,
             moment: self.matrix.catalog.moment(cell.sighting),
             blow: cell.blow,
             role: cell.role,
@@ -336,6 +367,7 @@ impl<'a> Composer<'a> {
             (Blow::PauseMain, 1),
             (Blow::PowerLoss, 2),
             (Blow::Stop, 1),
+            (Blow::StallDisk, if whom == Whom::SupportLeader { 8 } else { 1 }),
         ];
         Some(Move::Lose(whom, self.blow(&blows)?))
     }

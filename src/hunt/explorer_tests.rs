@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::candidate::CandidatePlan;
 use super::moments::{Catalog, Situation, situations};
 use super::results::Coverage;
+use super::scenario::Move;
 use super::signals::Signal;
 use super::tests::{begun, config, round_of, tolerating};
 use super::{Search, Shard, Strategy, known, reductions};
@@ -13,6 +14,7 @@ use crate::fault::FaultKind;
 use crate::fault::call::Syscall;
 use crate::fault::network::message_pattern;
 use crate::fault::occurrence::{Activity, Occurrence, Shape, Sighting, words};
+use crate::plan::Step;
 use crate::source::Source;
 
 fn message(text: &str) -> Sighting {
@@ -74,10 +76,40 @@ fn the_search_covers_every_cell_and_goes_on_to_pairs_and_triples() {
             .map(move |row| if empty { row.empty.len() } else { row.covered.len() })
     };
     assert!(cells(true).sum::<usize>() == 0 && cells(false).sum::<usize>() > 70, "{matrix:#?}");
-    let strikes = |plan: &CandidatePlan| {
-        plan.moves.iter().filter(|it| matches!(it, super::scenario::Move::Strike(_))).count()
-    };
+    let strikes = |plan: &CandidatePlan| plan.moves.iter().filter(|it| matches!(it, Move::Strike(_))).count();
     assert!(BTreeSet::from_iter(plans.iter().map(strikes)).is_superset(&[1, 2, 3].into()));
+}
+
+#[test]
+fn scenarios_choose_who_campaigns_and_aim_at_the_messages_of_a_node_that_is_back() {
+    let mut search = search("['network', 'crash']");
+    for _ in 0..80 {
+        let (plan, _) = search.next().unwrap();
+        let mut activity = activity(&plan);
+        for (situation, span) in situations(&plan.steps).into_iter().zip(&mut activity.spans) {
+            span.extend((situation == Situation::Election).then(|| (message("campaign"), 1)));
+        }
+        search.explorer.observe(&plan, &activity);
+    }
+    let plans = Vec::from_iter((0..600).map(|_| search.next().unwrap().0));
+    let favoured = plans.iter().flat_map(|plan| &plan.moves).filter_map(|it| match it {
+        Move::Favour(_, moment) => Some(moment.label()),
+        _ => None,
+    });
+    assert_eq!(BTreeSet::from_iter(favoured), ["message `campaign`".to_owned()].into());
+    let scenarios = plans.iter().filter(|plan| !plan.moves.is_empty());
+    let lines = Vec::from_iter(scenarios.flat_map(CandidatePlan::lines));
+    let is_aimed = |line: &&String| line.starts_with("intercept") && line.contains("to = \"step");
+    assert!(lines.iter().filter(is_aimed).any(|line| line.contains("vote")), "{lines:#?}");
+}
+
+#[test]
+fn the_steps_that_are_each_needless_are_dropped_at_once_or_else_all_but_the_waits() {
+    let plan = round_of(&["pause = 'n1'", "sleep = '1s'", "crash = 'n2'", "isolate = 'n3'", "stop = 'n1'"]);
+    let verbs = |plan: &CandidatePlan| Vec::from_iter(plan.steps.iter().map(Step::verb)).join(" ");
+    let smaller = reductions::without_many(&plan, &[0, 1, 3].into());
+    assert_eq!(Vec::from_iter(smaller.iter().map(verbs)), ["crash stop", "sleep crash stop"]);
+    assert!(reductions::without_many(&plan, &BTreeSet::new()).is_empty());
 }
 
 #[test]

@@ -17,13 +17,11 @@ const MAX_STEPS: usize = 16;
 pub struct Generator<'a> {
     pub random: &'a mut ChaCha8Rng,
     pub kinds: &'a [FaultKind],
-    pub sizes: Vec<usize>,
 }
 
 impl Generator<'_> {
     /// A few faults, most of them followed by a wait.
     pub fn fresh(&mut self) -> CandidatePlan {
-        let nodes = *self.sizes.choose(self.random).expect("there is a size");
         let mut steps = Vec::new();
         for _ in 0..self.random.random_range(1..=4) {
             steps.extend(self.fault(&steps));
@@ -38,32 +36,32 @@ impl Generator<'_> {
             // Only a wait that outlasts the promised bound can show that a quorum is stuck.
             steps.extend([Step::heal("quorum"), Step::wait_for(AwaitEvent::Write, None)]);
         }
-        CandidatePlan { nodes, steps, ..CandidatePlan::default() }
+        CandidatePlan { steps, ..CandidatePlan::default() }
     }
 
     /// `parent` with one thing changed, which may be taken from `other`.
     pub fn mutate(&mut self, mut parent: CandidatePlan, other: &CandidatePlan) -> CandidatePlan {
         let steps = &mut parent.steps;
         let index = self.random.random_range(0..steps.len().max(1));
-        match self.random.random_range(2..10) {
-            2 => drop(steps.splice(index..index, self.fault(&steps[..index]))),
-            3 if !steps.is_empty() => {
+        match self.random.random_range(0..8) {
+            0 => drop(steps.splice(index..index, self.fault(&steps[..index]))),
+            1 if !steps.is_empty() => {
                 let before = &steps[..=index];
                 let step = if self.random.random() { self.wait(before) } else { self.heal(before) };
                 steps.insert(index + 1, step);
             }
-            4 if steps.len() > 1 => return parent.without(index..index + 1),
-            5 if index + 1 < steps.len() => steps.swap(index, index + 1),
-            6 if self.kinds.contains(&FaultKind::Network) => {
+            2 if steps.len() > 1 => return parent.without(index..index + 1),
+            3 if index + 1 < steps.len() => steps.swap(index, index + 1),
+            4 if self.kinds.contains(&FaultKind::Network) => {
                 let slow = SlowOptions { delay: Some(self.sampler(&[]).short_time()), ..Default::default() };
                 let action = StepAction::Fault(Fault::Network(NetworkFault::Slow(slow)));
                 steps.insert(0, Step { action, targets: "all".into(), name: None });
             }
-            7 => {
+            5 => {
                 steps.truncate(index + 1);
                 steps.extend_from_slice(&other.steps[self.random.random_range(0..other.steps.len())..]);
             }
-            8 => self.redraw_options(steps),
+            6 => self.redraw_options(steps),
             _ => self.retarget(steps, index),
         }
         parent.steps.truncate(MAX_STEPS);

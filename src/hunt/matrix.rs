@@ -88,11 +88,11 @@ fn blows_and_roles(
         _ if sighting.is_at_support => &[Role::Support],
         Situation::Steady | Situation::Degraded => &[Role::Leader, Role::Follower],
         Situation::Election => &[Role::Candidate],
-        Situation::Restart | Situation::Rejoin => &[Role::Returning],
+        Situation::Restart | Situation::Rejoin | Situation::Join => &[Role::Returning],
     };
     Blow::iter().flat_map(move |blow| {
         let roles: &[Role] = match (&sighting.what, blow) {
-            (_, Blow::Stop | Blow::PauseMain) => &[],
+            (_, Blow::Stop | Blow::PauseMain | Blow::StallDisk) => &[],
             (Occurrence::Message { .. }, Blow::Stall | Blow::Error | Blow::TornWrite) => &[],
             (Occurrence::Message { .. }, blow) if blow.hits_a_message() => &[Role::Sender],
             (Occurrence::Message { .. }, _) => &[Role::Sender, Role::Receiver],
@@ -146,16 +146,18 @@ impl Matrix {
 
     /// Counts the strikes of a script that is about to be played.
     pub fn count_drawn(&mut self, script: &Script) {
-        cells_of(script).for_each(|(cell, _)| self.count(&cell, |tries| &mut tries.drawn));
+        cells_of(script).for_each(|(cell, ..)| self.count(&cell, |tries| &mut tries.drawn));
     }
 
     /// Counts the strikes of a script that has been played, and learns how it reached each moment.
     pub fn count_played(&mut self, script: &Script, activity: &Activity) {
-        for (cell, steps) in cells_of(script).filter(|(_, steps)| steps.start < activity.hits.len()) {
+        for (cell, strike, steps) in cells_of(script).filter(|(.., steps)| steps.start < activity.hits.len())
+        {
             if activity.hits.get(steps).is_some_and(|hits| !hits.contains(&false)) {
                 self.count(&cell, |tries| &mut tries.hit);
                 self.covered.insert(cell.key());
-            } else {
+            } else if strike.returning_end.is_none() {
+                // A strike that asks for more than its moment may miss though that came.
                 self.count(&cell, |tries| &mut tries.missed);
             }
         }
@@ -216,10 +218,12 @@ impl Matrix {
     }
 }
 
-/// The cell and the steps of each strike.
-fn cells_of(script: &Script) -> impl Iterator<Item = (Cell<'_>, Range<usize>)> {
+/// Each strike, with its cell and its steps.
+fn cells_of(script: &Script) -> impl Iterator<Item = (Cell<'_>, &Strike, Range<usize>)> {
     script.strikes.iter().filter_map(|(index, situation, steps)| {
-        let Move::Strike(Strike { moment, blow, role, .. }) = &script.moves[*index] else { return None };
+        let Move::Strike(strike @ Strike { moment, blow, role, .. }) = &script.moves[*index] else {
+            return None;
+        };
         let cell = Cell {
             situation: *situation,
             sighting: &moment.sighting,
@@ -228,6 +232,6 @@ fn cells_of(script: &Script) -> impl Iterator<Item = (Cell<'_>, Range<usize>)> {
             share: 1.0,
             count: 1,
         };
-        Some((cell, steps.clone()))
+        Some((cell, strike, steps.clone()))
     })
 }

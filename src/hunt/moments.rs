@@ -1,6 +1,6 @@
 //! The moments at which a hunt can strike, as it has learnt them from the system's own runs. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
@@ -35,6 +35,8 @@ pub enum Situation {
     Restart,
     /// A node is back from a partition or a pause: it steps down and catches up.
     Rejoin,
+    /// A new member starts with nothing, and is brought up to date.
+    Join,
 }
 
 /// How a step recognises a moment.
@@ -101,6 +103,24 @@ impl Catalog {
                 )
             })
         })
+    }
+
+    /// What the system does all the time.
+    pub fn routine(&self) -> BTreeSet<&Sighting> {
+        let steady = self.seen_in(Situation::Steady).filter(|(_, share, _)| *share > 0.5);
+        steady.map(|(sighting, ..)| sighting).collect()
+    }
+
+    /// The classes of message that most elections have and that are no routine, each with the share of those that have it.
+    pub fn election_messages(&self) -> Vec<(&Sighting, f64)> {
+        let routine = self.routine();
+        let is_apt = |(sighting, share): &(&Sighting, f64)| {
+            matches!(sighting.what, Occurrence::Message { .. }) && *share > 0.5 && !routine.contains(sighting)
+        };
+        self.seen_in(Situation::Election)
+            .map(|(sighting, share, _)| (sighting, share))
+            .filter(is_apt)
+            .collect()
     }
 
     pub fn has_datagrams(&self) -> bool {
@@ -202,7 +222,7 @@ pub fn situations(steps: &[Step]) -> Vec<Situation> {
             ["leader", "minority-with-leader", "all", "candidates", "majority"].contains(&word.as_str())
         });
         let next = match &step.action {
-            StepAction::Fault(Fault::Membership(MembershipFault::AddMember { .. })) => Situation::Restart,
+            StepAction::Fault(Fault::Membership(MembershipFault::AddMember { .. })) => Situation::Join,
             StepAction::Fault(fault) if !takes_nodes_away(fault) => last,
             StepAction::Fault(Fault::Network(NetworkFault::Partition(_))) if step.targets.0.len() > 1 => {
                 Situation::Election

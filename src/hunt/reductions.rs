@@ -30,6 +30,17 @@ pub fn fewer_steps(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     cuts.map(|cut| plan.without(cut)).filter(|smaller| !smaller.steps.is_empty()).collect()
 }
 
+/// Removes all the steps that are each `needless`. Since one may only stand in for another, the next plan keeps the waits
+/// among them.
+pub fn without_many(plan: &CandidatePlan, needless: &BTreeSet<usize>) -> Vec<CandidatePlan> {
+    let without = |keeps_waits: bool| {
+        let indexes = needless.iter().rev().filter(|index| !(keeps_waits && plan.steps[**index].waits()));
+        indexes.fold(plan.clone(), |smaller, index| smaller.without(*index..index + 1))
+    };
+    let is_smaller = |smaller: &CandidatePlan| (1..plan.steps.len()).contains(&smaller.steps.len());
+    [false, true].map(without).into_iter().filter(is_smaller).collect()
+}
+
 fn fewer_nodes(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
     let sizes = [2, 3, plan.nodes / 2, plan.nodes - 1].into_iter().filter(|it| (2..plan.nodes).contains(it));
     sizes.map(|nodes| CandidatePlan { nodes, ..plan.clone() }).collect()

@@ -19,6 +19,9 @@ pub enum Move {
     Strike(Strike),
     /// Leaves as the only quorum these nodes and those that were away. What they alone remember then decides.
     Swap(Whom),
+    /// Keeps one class of message from these nodes, until the next delivery. If it is the class with which others
+    /// campaign, then only these nodes can win their votes.
+    Favour(Whom, Moment),
     /// Brings back all the nodes that are away, or only those that have been away longest.
     Return {
         only_oldest: bool,
@@ -66,6 +69,8 @@ pub enum Whom {
     Peer,
     /// The nodes that have gone away last.
     Absent,
+    /// The nodes that have been away longest.
+    LongestAbsent,
 }
 
 /// One fault at one moment.
@@ -82,6 +87,9 @@ pub struct Strike {
     pub lingers: bool,
     /// For a message that is held, whether all that its receiver is sent queues up behind it.
     pub blocks: bool,
+    /// For a message, the end of it at which the node that has come back last must be.
+    #[serde(default)]
+    pub returning_end: Option<Role>,
     pub when: When,
     /// How long a message is delayed, in failovers.
     pub delay: f64,
@@ -89,7 +97,7 @@ pub struct Strike {
     pub within: f64,
 }
 
-/// The faults of a strike. The first seven hit a node, the next two a call, and the last four a message.
+/// The faults of a strike. The first eight hit a node, the next two a call, and the last four a message.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, Serialize, Deserialize,
 )]
@@ -104,6 +112,8 @@ pub enum Blow {
     PauseMain,
     Isolate,
     Stop,
+    /// Stalls every sync, whenever it comes.
+    StallDisk,
     Stall,
     Error,
     Hold,
@@ -134,7 +144,7 @@ impl Move {
             Self::Strike(Strike { blow, moment, .. }) => {
                 blow.is_tolerated(Some(&moment.sighting.what), kinds)
             }
-            Self::Swap(_) | Self::Noise(_) => kinds.contains(&FaultKind::Network),
+            Self::Swap(_) | Self::Favour(..) | Self::Noise(_) => kinds.contains(&FaultKind::Network),
             Self::Replace => kinds.contains(&FaultKind::Membership),
             Self::Return { .. } | Self::Deliver | Self::Progress | Self::Wait(_) | Self::Load(..) => true,
         }
@@ -158,6 +168,7 @@ impl Blow {
             (Self::PowerLoss, _) => &[FaultKind::PowerLoss],
             (Self::TornWrite, _) => &[FaultKind::TornWrites],
             (Self::Pause | Self::PauseMain, _) => &[FaultKind::Pause],
+            (Self::StallDisk, _) => &[FaultKind::DiskStall],
             (Self::Stall, Some(Syscall::Sync)) => &[FaultKind::HoldCall, FaultKind::DiskStall],
             (Self::Stall, _) => &[FaultKind::HoldCall],
             (Self::Error, Some(Syscall::Sync)) => &[FaultKind::DiskErrors],
@@ -181,6 +192,7 @@ impl Blow {
             Self::PauseMain => Fault::Process(ProcessFault::Pause { process: Some("main".to_owned()) }),
             Self::PowerLoss => Fault::Disk(DiskFault::PowerLoss { torn: None }),
             Self::TornWrite => Fault::Disk(DiskFault::PowerLoss { torn: Some(true) }),
+            Self::StallDisk => Fault::Disk(DiskFault::StallDisk { delay: None }),
             Self::Isolate if is_side => Fault::Network(NetworkFault::Partition(CutOptions::default())),
             Self::Isolate => Fault::Network(NetworkFault::Isolate(CutOptions::default())),
             Self::Stall | Self::Error | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate => {

@@ -72,6 +72,16 @@ impl Script {
                 self.bring_back(usize::MAX);
                 self.away.push(Absence { nodes: outside, faults: vec![name], is_pause: false });
             }
+            Move::Favour(whom, moment) => {
+                let options = InterceptOptions {
+                    to: Some(self.target(*whom)?.as_str().into()),
+                    how: Some(Fate::Drop),
+                    within: Some(Length::Failovers(0.0)),
+                    ..interception(moment)?
+                };
+                let name = self.add(Fault::Network(NetworkFault::Intercept(options)), "candidates".into());
+                self.intercepted.push(name);
+            }
             Move::Return { .. } if self.away.is_empty() => return None,
             Move::Return { only_oldest } => self.bring_back(if *only_oldest { 1 } else { usize::MAX }),
             Move::Replace => {
@@ -123,6 +133,10 @@ impl Script {
         self.away.len()
     }
 
+    pub fn has_returned(&self) -> bool {
+        self.returned.is_some()
+    }
+
     pub fn intercepts(&self) -> bool {
         !self.intercepted.is_empty()
     }
@@ -152,6 +166,7 @@ impl Script {
             Whom::Victim => return self.victim.clone(),
             Whom::Peer => return self.peer.clone(),
             Whom::Absent => return Some(self.away.last()?.nodes.clone()),
+            Whom::LongestAbsent => return Some(self.away.first()?.nodes.clone()),
         };
         Some(role.to_owned())
     }
@@ -202,11 +217,14 @@ impl Script {
             Role::Sender | Role::Receiver | Role::Candidate | Role::Support => "candidates",
         });
         match &sighting.what {
-            Occurrence::Message { port, shape, .. } => {
+            Occurrence::Message { .. } => {
+                let returned = self.returned.as_deref().map(Targets::from);
+                let (nodes, to) = match strike.returning_end {
+                    Some(Role::Receiver) => (nodes, Some(returned?)),
+                    Some(_) => (returned?, None),
+                    None => (nodes, None),
+                };
                 let options = InterceptOptions {
-                    ports: port.map(|port| Ports(vec![port])),
-                    matching: pattern.clone(),
-                    sizes: if let Shape::Sizes(sizes) = shape { Some(*sizes) } else { None },
                     nth: if strike.is_repeated { nth } else { Some(Ordinal(strike.nth)) },
                     count: nth.filter(|_| strike.is_repeated).map(|_| Ordinal::MAX),
                     how: [(Blow::Drop, Fate::Drop), (Blow::Duplicate, Fate::Duplicate)]
@@ -215,7 +233,8 @@ impl Script {
                         .map(|it| it.1),
                     delay: (*blow == Blow::Delay).then_some(Length::Failovers(strike.delay)),
                     within,
-                    to: None,
+                    to,
+                    ..interception(&strike.moment)?
                 };
                 let sender = self.add(Fault::Network(NetworkFault::Intercept(options)), nodes);
                 let ends = [sender.clone(), self.steps.last()?.receiver_name()?];
@@ -271,4 +290,15 @@ impl Script {
         }
         Some(())
     }
+}
+
+/// The options that take every message of a moment's class.
+fn interception(moment: &Moment) -> Option<InterceptOptions> {
+    let Occurrence::Message { port, shape, .. } = &moment.sighting.what else { return None };
+    Some(InterceptOptions {
+        ports: port.map(|port| Ports(vec![port])),
+        matching: moment.pattern.clone(),
+        sizes: if let Shape::Sizes(sizes) = shape { Some(*sizes) } else { None },
+        ..InterceptOptions::default()
+    })
 }

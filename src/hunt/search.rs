@@ -88,7 +88,11 @@ impl Search {
         let mut rounds = built_in::rounds(&tolerated);
         rounds.retain(|round| config.workload.work.is_some() || !round.aims_at_job());
         search.set_rounds(rounds);
-        if playable(&search.rounds).next().is_none() && search.draw(Self::random_plan).is_none() {
+        if playable(&search.rounds).next().is_none()
+            && search
+                .draw(|search| Some(CandidatePlan { nodes: config.size(), ..search.random_plan() }))
+                .is_none()
+        {
             let advice = "add a kind of fault to `tolerates` or with --tolerate, or use more nodes";
             return Err(ConfigError(format!("no fault suits this workload; {advice}")));
         }
@@ -265,7 +269,7 @@ impl Search {
 
     fn choose(&mut self, nodes: usize) -> Option<CandidatePlan> {
         let plan = match (self.strategy, self.random.random_range(0..40)) {
-            (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan()?,
+            (Some(Strategy::Random), _) | (Some(_), 0) => self.random_plan(),
             // A bug that depends on timing needs more tries of the same round, also at other sizes.
             (None, _) | (_, 1..=4) => playable(&self.rounds).choose(&mut self.random)?.clone(),
             (_, 5..=6) => self.mutation()?,
@@ -284,8 +288,8 @@ impl Search {
         drawn.inspect(|(plan, _)| self.explorer.count_drawn(plan))
     }
 
-    fn random_plan(&mut self) -> Option<CandidatePlan> {
-        Some(CandidatePlan { origin: Origin::Random, ..self.generator().fresh() })
+    fn random_plan(&mut self) -> CandidatePlan {
+        CandidatePlan { origin: Origin::Random, ..self.generator().fresh() }
     }
 
     /// Mutates the steps of a plan from the corpus that is no scenario.
@@ -301,8 +305,7 @@ impl Search {
     }
 
     fn generator(&mut self) -> Generator<'_> {
-        let sizes = self.sizes.iter().map(|config| config.size()).collect();
-        Generator { random: &mut self.random, kinds: &self.kinds, sizes }
+        Generator { random: &mut self.random, kinds: &self.kinds }
     }
 
     /// Makes the run for a drawn plan, unless the plan does not suit the cluster or has no fault.

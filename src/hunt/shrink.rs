@@ -4,7 +4,7 @@
 //! violation in as many of them as the original did. The chosen plan's rate is then biased upwards, so the rate that is
 //! reported is measured in fresh runs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 
 use super::candidate::{CandidatePlan, PlanKey};
 use super::known::{Case, KnownFinding};
-use super::reductions::{REDUCTIONS, difference, keeps_expectation};
+use super::reductions::{REDUCTIONS, difference, keeps_expectation, without_many};
 use super::results::{Rate, Shrunk};
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
 use crate::model::Property;
@@ -28,6 +28,9 @@ const FINAL_TRIES: usize = 10;
 
 /// How many times the duration of a plan is increased if it reproduces the violation too rarely.
 const MAX_DURATION_INCREASES: usize = 2;
+
+/// In a shorter plan, dropping one step after another is as quick as dropping several at once.
+const MIN_STEPS_TO_LEAP: usize = 5;
 
 pub struct Shrinker<'a> {
     pub workers: &'a mut WorkerPool,
@@ -93,6 +96,7 @@ impl Shrinker<'_> {
         let (from_steps, from_nodes) =
             initial_plans.last().map_or((0, 0), |original| (original.steps.len(), original.nodes));
         let is_over_half = |rate: Rate| rate.shown * 2 > rate.tried;
+        let began = Instant::now();
         // A single plan needs no search, so its rate is measured at once.
         let mut best = match &initial_plans[..] {
             [only] => self.measure(only, self.tries, "looking for the violation again")?,
@@ -104,8 +108,39 @@ impl Shrinker<'_> {
             // Every smaller plan will take this long too.
             best = self.lengthen_until(found, self.tries, is_over_half, 1)?;
         }
+        // A plan is worth little without its rate, so the time to measure that is set aside.
+        let deadline = self.deadline;
+        self.deadline = deadline.map(|deadline| {
+            deadline - (began.elapsed() * 3).min(deadline.saturating_duration_since(Instant::now()) / 2)
+        });
+        let reduced = self.reduce(best);
+        let is_cut_short = self.should_stop();
+        self.deadline = deadline;
+        let is_90_percent = |rate: Rate| rate.shown * 10 >= rate.tried * 9;
+        let best = self.lengthen_until(reduced?, FINAL_TRIES, is_90_percent, MAX_DURATION_INCREASES)?;
+        let shrunk = self.save(best, file, from_steps, from_nodes)?;
+        Ok(Some(Shrunk { is_finished: shrunk.is_finished && !is_cut_short, ..shrunk }))
+    }
+
+    /// Applies the reductions until none reproduces the violation as often as `best` did.
+    fn reduce(&mut self, mut best: PlanResults) -> Result<PlanResults> {
         let required_reproductions = best.rate.shown.max(1);
         let (mut state, mut failed, mut has_shrunk) = (ShrinkState::default(), HashSet::new(), true);
+        let (needless, missed) = self.try_without_each_step(&best.plan)?;
+        if required_reproductions == self.tries {
+            failed.extend(missed.iter().map(|plan| difference(&best.plan, plan)));
+        }
+        let mut leaps = without_many(&best.plan, &needless);
+        leaps.retain(|plan| keeps_expectation(plan, &best.plan, self.property));
+        for leap in leaps {
+            let activity = "dropping several steps at once";
+            if let Some(winner) =
+                self.first_to_reproduce(&[leap], required_reproductions, activity, &mut state)?
+            {
+                best = winner;
+                break;
+            }
+        }
         while std::mem::take(&mut has_shrunk) {
             for reduce in REDUCTIONS {
                 loop {
@@ -126,9 +161,31 @@ impl Shrinker<'_> {
                 }
             }
         }
-        let is_90_percent = |rate: Rate| rate.shown * 10 >= rate.tried * 9;
-        best = self.lengthen_until(best, FINAL_TRIES, is_90_percent, MAX_DURATION_INCREASES)?;
-        self.save(best, file, from_steps, from_nodes).map(Some)
+        Ok(best)
+    }
+
+    /// Plays a long plan once without each of its steps, all side by side. Returns the steps without which it still showed the
+    /// violation, and the plans that did not show it.
+    fn try_without_each_step(
+        &mut self,
+        plan: &CandidatePlan,
+    ) -> Result<(BTreeSet<usize>, Vec<CandidatePlan>)> {
+        let indexes = (0..plan.steps.len()).filter(|_| plan.steps.len() >= MIN_STEPS_TO_LEAP);
+        let plans = indexes.map(|index| (index, plan.without(index..index + 1)));
+        let (plans, runs): (Vec<_>, Vec<_>) =
+            plans.filter_map(|(index, plan)| self.build_run(&plan).map(|run| ((index, plan), run))).unzip();
+        let (mut needless, mut missed) = (BTreeSet::new(), Vec::new());
+        repeat(self.workers, &runs, self.deadline, "trying the plan without each step", |finished| {
+            let (index, plan) = plans[finished.tag].clone();
+            let mut results = PlanResults { plan, ..PlanResults::default() };
+            results.record(self.property, &self.known, finished);
+            match results.rate.shown {
+                0 => missed.push(results.plan),
+                _ => _ = needless.insert(index),
+            }
+            Ok(format!("{} not needed", counted(needless.len(), "step")))
+        })?;
+        Ok((needless, missed))
     }
 
     /// The first of some rounds that shows the violation on a fresh cluster.

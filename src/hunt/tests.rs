@@ -341,7 +341,7 @@ fn a_mutation_can_change_one_delay_and_keep_the_other_options() {
     ] {
         let (parent, mut random) = (round_of(&[step]), ChaCha8Rng::seed_from_u64(1));
         let kinds = [FaultKind::DiskStall, FaultKind::Network];
-        let mut generator = Generator { random: &mut random, kinds: &kinds, sizes: vec![3] };
+        let mut generator = Generator { random: &mut random, kinds: &kinds };
         let children = (0..300).map(|_| generator.mutate(parent.clone(), &parent).steps);
         let mut texts = children.filter(|steps| steps.len() == 1).map(|steps| steps[0].text(", "));
         assert!(texts.any(|text| text.contains(kept) && !text.contains("77ms")), "{step}");

@@ -280,7 +280,8 @@ pub struct Shrunk {
     pub command: Vec<String>,
     /// A run in which it showed the violation.
     pub run: PathBuf,
-    #[serde(skip)]
+    /// The entry of a `--known` file that accepts what the plan shows.
+    #[serde(default)]
     pub known_entry: String,
 }
 
