@@ -13,9 +13,11 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from scorecard_subjects import (
     BUGS,
@@ -36,6 +38,12 @@ HISTORICAL_FACTOR = 4
 
 # How often the plan of a historical find is played on the fixed version.
 FIXED_RUNS = 3
+
+# How long a historical find is shrunk before that.
+SHRINK_SECONDS = 150
+
+# The flags of `dethrone run` that say how a plan is played.
+PLAN_FLAGS = ("--nemesis", "--duration", "--nodes", "--speed")
 
 
 @dataclass
@@ -59,8 +67,11 @@ class Hunt:
     violated: str | None = None
     # In how many of how many fresh runs the shrunk plan showed the find.
     shown_again: tuple[int, int] | None = None
-    # The flags of `dethrone run` that play that plan.
-    shrunk_flags: dict[str, str] = field(default_factory=dict)
+    steps: list[str] = field(default_factory=list)
+    # The directory of a run that shows the find, at real speed if there is one.
+    run: str = ""
+    # The other bugs that a historical bug's hunts found first.
+    others: list[str] = field(default_factory=list)
 
 
 def build(commit: str | None) -> Path:
@@ -126,8 +137,8 @@ class Log:
             )
         return ran
 
-    def play(self, subject: str, search: str, budget: int, *flags: str) -> Hunt:
-        seed = len(self.of(subject, search)) + 1
+    def play(self, subject: str, search: str, budget: int, *flags: str, seed: int | None = None) -> Hunt:
+        seed = seed or len(self.of(subject, search)) + 1
         arguments = [
             "hunt",
             *shlex.split(subject),
@@ -143,38 +154,57 @@ class Log:
             read_result(hunt, ran.stdout)
         return hunt
 
-    def play_historical(self, name: str, search: str, budget: int) -> Hunt:
-        """An old version has other bugs too. A find counts only if it is of the bug's property, and its shrunk plan
-        does not show on the fixed version. After one of another property, the hunt starts again without that."""
+    def play_historical(self, name: str, budget: int) -> Hunt:
+        """An old version has other bugs too, so this does as a user would. It withdraws a promise that another bug breaks,
+        or accepts that bug as known if it breaks the same one, and hunts on from the corpus with the time that is left."""
         subject, sought = historical("buggy")[name], historical_property(name)
-        withdrawn, spent = list[str](), 0.0
-        while True:
-            hunt = self.play(subject, search, max(1, budget - int(spent)), *withdrawn)
-            if hunt.found_after is None:
-                return hunt
-            spent += hunt.found_after
-            if hunt.violated == sought:
-                break
-            withdrawn.append(f"--promise={hunt.violated}=false")
-        is_this_bug = name not in historical("fixed")
-        if not is_this_bug and hunt.shrunk_flags:
-            fixed = [
-                word
-                for word in shlex.split(historical("fixed")[name])
-                if not word.startswith("--tolerate")
-            ]
-            flags = [
-                word
-                for flag, value in hunt.shrunk_flags.items()
-                if flag not in fixed
-                for word in (flag, value)
-            ]
-            runs = (self.call(None, ["run", *fixed, *flags]) for _ in range(FIXED_RUNS))
-            is_this_bug = all(
-                json.loads(ran.stdout)["properties"][sought]["verdict"] != "violated"
-                for ran in runs
-            )
-        return replace(hunt, budget=budget, found_after=spent if is_this_bug else None)
+        with tempfile.TemporaryDirectory() as directory:
+            known = Path(directory, "known.toml")
+            known.touch()
+            flags = ["--no-shrink", f"--known={known}", f"--corpus={directory}/corpus"]
+            spent, others = 0.0, list[str]()
+            while True:
+                left, seed = max(1, budget - int(spent)), len(self.of(subject)) + 1
+                hunt = self.play(
+                    subject, "guided", left, *flags, seed=seed + 100 * len(others)
+                )
+                if hunt.found_after is None:
+                    break
+                spent += hunt.found_after
+                if hunt.violated != sought:
+                    flags.append(f"--promise={hunt.violated}=false")
+                    others.append(f"{hunt.violated}")
+                    continue
+                shrunk = self.shrink(hunt, sought)
+                if shrunk and not self.shows_when_fixed(name, shrunk["command"]):
+                    hunt.shown_again = shrunk["rate"]["shown"], shrunk["rate"]["tried"]
+                    hunt.found_after, hunt.steps = spent, shrunk["steps"]
+                    break
+                others.append(f"{sought}: {shrunk['steps'] if shrunk else 'once only'}")
+                with known.open("a") as file:
+                    print(shrunk["known_entry"] if shrunk else "", file=file)
+        return replace(hunt, seed=seed, budget=budget, others=others)
+
+    def shrink(self, hunt: Hunt, violated: str) -> dict[str, Any] | None:
+        budget = f"--budget={SHRINK_SECONDS}s"
+        ran = self.call(None, ["shrink", hunt.run, f"--property={violated}", budget])
+        return json.loads(ran.stdout) if ran.stdout else None
+
+    def shows_when_fixed(self, name: str, command: list[str]) -> bool:
+        """Whether the plan that `command` plays violates a bug's property in its fixed version too."""
+        if name not in historical("fixed"):
+            return False
+        fixed = shlex.split(historical("fixed")[name])
+        arguments = [word for word in fixed if not word.startswith("--tolerate")]
+        for flag, value in itertools.pairwise(command):
+            if flag in PLAN_FLAGS and flag not in fixed:
+                arguments += [flag, value]
+        runs = (self.call(None, ["run", *arguments]) for _ in range(FIXED_RUNS))
+        sought = historical_property(name)
+        return any(
+            json.loads(ran.stdout)["properties"][sought]["verdict"] == "violated"
+            for ran in runs
+        )
 
     def add(self, hunt: Hunt) -> Hunt:
         self.hunts.append(hunt)
@@ -198,17 +228,14 @@ def read_result(hunt: Hunt, text: str) -> None:
     if first := min(finds, key=lambda find: find["after_ns"], default=None):
         hunt.found_after, hunt.found_by = first["after_ns"] / 1e9, first.get("origin")
         hunt.violated = first["property"]
+        is_confirmed = (first.get("at_real_speed") or {}).get("shown", 0) > 0
+        hunt.run = first["runs"][-1 if is_confirmed else 0]
         if first["shrunk"]:
             hunt.shown_again = (
                 first["shrunk"]["rate"]["shown"],
                 first["shrunk"]["rate"]["tried"],
             )
-            pairs = itertools.pairwise(first["shrunk"]["command"])
-            hunt.shrunk_flags = {
-                flag: value
-                for flag, value in pairs
-                if flag in ("--nemesis", "--duration", "--nodes", "--speed")
-            }
+            hunt.steps = first["shrunk"]["steps"]
     for name, plays in covered.get("rounds", {}).items():
         count = sum(find.get("rounds", {}).get(name, 0) for find in finds)
         hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, count)
@@ -336,7 +363,7 @@ def main() -> None:
         nargs="*",
         choices=[*parts, "order"],
         default=parts,
-        help=f"with none, only print; `baseline` repeats the other parts' hunts with {BASELINE}; `order` rewrites the order of a hunt's rounds",
+        help=f"with none, only print; `baseline` repeats the hunts of flaws and bugs with {BASELINE}; `order` rewrites the order of a hunt's rounds",
     )
     parser.add_argument(
         "--match", default="", help="only the systems whose arguments hold this text"
@@ -367,10 +394,10 @@ def main() -> None:
             for subject, search in itertools.product(bugs[part], searches):
                 if arguments.match in subject and len(log.of(subject, search)) <= turn:
                     log.add(log.play(subject, search, budget, *searches[search]))
-        for name, search in itertools.product(historical("buggy"), searches):
+        for name, subject in historical("buggy").items():
             is_wanted = "historical" in arguments.parts and arguments.match in name
-            if is_wanted and len(log.of(historical("buggy")[name], search)) <= turn:
-                log.add(log.play_historical(name, search, budget * HISTORICAL_FACTOR))
+            if is_wanted and len(log.of(subject)) <= turn:
+                log.add(log.play_historical(name, budget * HISTORICAL_FACTOR))
     for subject in historical("fixed").values() if "fixed" in arguments.parts else []:
         if arguments.match in subject and not log.of(subject):
             log.add(log.play(subject, "guided", budget))
