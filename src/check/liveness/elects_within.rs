@@ -47,13 +47,14 @@ impl<'h> Checker<'_, 'h> {
     }
 
     /// Whether an attempt may show a leader that is linked to a quorum. An unreadable reply may have been a yes,
-    /// and a leader behind a slow link or disk may take a write after its client has given up.
+    /// and a leader behind a slow link or disk, or on an overloaded machine, may take a write after its client has given up.
     fn may_show_leader(&self, attempt: &Call) -> bool {
         let claimant = attempt.claimant();
         let mut periods = self.run.periods_of(attempt.invoked, attempt.invoked);
         let may_be_late = self.run.tries_writes
             && attempt.outcome == Phase::Info
-            && periods.any(|period| period.delays_frames || period.is_degraded);
+            && (self.run.group.starved.touches(&attempt.interval())
+                || periods.any(|period| period.delays_frames || period.is_degraded));
         (self.succeeded(attempt) || attempt.unreadable || may_be_late)
             && self.run.numbers.get(&claimant.unwrap_or(attempt.node)).is_none_or(|&node| {
                 self.run.periods_of(attempt.invoked, attempt.completed).any(|period| {

@@ -309,6 +309,20 @@ fn a_heal_does_not_start_the_clock_again() {
 }
 
 #[test]
+fn writes_that_time_out_on_a_machine_that_keeps_starving_are_not_a_violation() {
+    for (outcome, verdict) in [("info", Inconclusive), ("fail", Violated)] {
+        let mut script = crashed(1550, |time, node, leads| match time > 1000 && leads {
+            true => Some(json!({"type": outcome})),
+            false => honest(time, node, leads),
+        });
+        for time in (2000..END - 1000).step_by(1000) {
+            script.record(time + 100, "info", "starved", &json!({"since": time * MS}));
+        }
+        assert_eq!(finished(script).outcome(PROMISE).verdict(), verdict, "{outcome}");
+    }
+}
+
+#[test]
 fn starved_time_does_not_count() {
     let mut script = crashed(4000, honest);
     script.record(3500, "info", "starved", &json!({"since": 1500 * MS}));
