@@ -39,7 +39,8 @@ CORRECT = {
     "ring": 400,
     "etcd": 1500,
     "zookeeper": 1000,
-    "openraft": 500,
+    # With snapshots it has a real bug.
+    "openraft --set snapshot_entries=100000": 500,
 }
 
 

@@ -156,6 +156,32 @@ fn openraft_keeps_its_promises() {
     passes("openraft");
 }
 
+/// Plays a plan of `examples/findings` until it shows its bug, and then once with a threshold that takes no snapshot.
+#[track_caller]
+fn shows_only_with_snapshots(workload: &str, plan: &str, property: &str) {
+    let (work_dir, plan) = (WorkDir::new(), format!("examples/findings/{plan}.toml"));
+    let command = format!("run {workload} --nemesis {PROJECT}/{plan} --duration 0s");
+    let verdict = |flags: &str| {
+        work_dir.dethrone(&format!("{command} {flags}"));
+        work_dir.result()["properties"][property]["verdict"].clone()
+    };
+    assert!((0..MAX_CLUSTERS).any(|_| verdict("") == "violated"), "not in {MAX_CLUSTERS} clusters");
+    assert_eq!(verdict("--set snapshot_entries=100000"), "passed");
+}
+
+#[test]
+fn an_openraft_node_that_dies_before_it_has_saved_a_snapshot_never_starts_again() {
+    need!("sandbox", "openraft-node");
+    shows_only_with_snapshots("openraft", "openraft-purged-before-snapshot", "recovers");
+}
+
+#[test]
+fn a_deposed_pysyncobj_leader_commits_its_own_entries_as_a_snapshot_arrives() {
+    need!("sandbox", NEWER_PYSYNCOBJ);
+    let workload = format!("pysyncobj --set library={NEWER_PYSYNCOBJ}");
+    shows_only_with_snapshots(&workload, "pysyncobj-commit-by-snapshot", "no-lost-writes");
+}
+
 #[test]
 fn a_lock_lets_stale_work_reach_the_witness_unless_that_fences() {
     need!("sandbox", "redis-server", "python3");
