@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import os
+import re
 import shlex
 import statistics
 import subprocess
@@ -25,7 +26,7 @@ from scorecard_subjects import (
     correct,
     flaws,
     historical,
-    historical_property,
+    historical_symptom,
     install_historical,
     unseen_flaws,
 )
@@ -137,7 +138,14 @@ class Log:
             )
         return ran
 
-    def play(self, subject: str, search: str, budget: int, *flags: str, seed: int | None = None) -> Hunt:
+    def play(
+        self,
+        subject: str,
+        search: str,
+        budget: int,
+        *flags: str,
+        seed: int | None = None,
+    ) -> Hunt:
         seed = seed or len(self.of(subject, search)) + 1
         arguments = [
             "hunt",
@@ -157,7 +165,7 @@ class Log:
     def play_historical(self, name: str, budget: int) -> Hunt:
         """An old version has other bugs too, so this does as a user would. It withdraws a promise that another bug breaks,
         or accepts that bug as known if it breaks the same one, and hunts on from the corpus with the time that is left."""
-        subject, sought = historical("buggy")[name], historical_property(name)
+        subject, (sought, line) = historical("buggy")[name], historical_symptom(name)
         with tempfile.TemporaryDirectory() as directory:
             known = Path(directory, "known.toml")
             known.touch()
@@ -176,7 +184,15 @@ class Log:
                     others.append(f"{hunt.violated}")
                     continue
                 shrunk = self.shrink(hunt, sought)
-                if shrunk and not self.shows_when_fixed(name, shrunk["command"]):
+                logs = Path(hunt.run).glob("logs/*")
+                is_alike = any(
+                    re.search(line, log.read_text(errors="replace")) for log in logs
+                )
+                if (
+                    shrunk
+                    and is_alike
+                    and not self.shows_when_fixed(name, shrunk["command"])
+                ):
                     hunt.shown_again = shrunk["rate"]["shown"], shrunk["rate"]["tried"]
                     hunt.found_after, hunt.steps = spent, shrunk["steps"]
                     break
@@ -200,7 +216,7 @@ class Log:
             if flag in PLAN_FLAGS and flag not in fixed:
                 arguments += [flag, value]
         runs = (self.call(None, ["run", *arguments]) for _ in range(FIXED_RUNS))
-        sought = historical_property(name)
+        sought, _ = historical_symptom(name)
         return any(
             json.loads(ran.stdout)["properties"][sought]["verdict"] == "violated"
             for ran in runs

@@ -93,9 +93,10 @@ def historical(version: str) -> dict[str, str]:
     return subjects
 
 
-def historical_property(name: str) -> str:
+def historical_symptom(name: str) -> tuple[str, str]:
+    """The property that a bug violates, and a pattern that some node's log then matches."""
     bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
-    return str(bug["property"])
+    return bug["property"], bug.get("log", "")
 
 
 def install_historical() -> None:
