@@ -11,9 +11,10 @@ use super::matrix::{Cell, Matrix};
 use super::moments::Situation;
 use super::scenario::{Blow, Move, Noise, Role, Strike, Whom};
 use super::script::Script;
-use crate::fault::FaultKind;
 use crate::fault::call::{Syscall, When};
+use crate::fault::clock::{ClockFault, Offset};
 use crate::fault::occurrence::Occurrence;
+use crate::fault::{FaultKind, Length};
 
 const MAX_MOVES: usize = 16;
 
@@ -120,6 +121,15 @@ impl<'a> Composer<'a> {
                 vec![Move::Lose(whom, blow), if whom == leader { Move::Progress } else { absent }, back]
             }
         };
+        if let Some(skew) = self.skew().filter(|_| self.random.random_ratio(1, 8)) {
+            match self.random.random_range(0..moves.len().max(1)) {
+                // Only a cluster that has been calm shows what a clock does by itself.
+                0 if self.random.random() => {
+                    drop(moves.splice(..0, [Move::Wait(3.0), skew, Move::Wait(1.5)]))
+                }
+                index => moves.insert(index, skew),
+            }
+        }
         if self.setting.has_writes {
             // A burst leaves entries uncommitted, and makes the log grow to where it is compacted.
             let loads = [(None, 12), (Some((Whom::Candidates, 5.0)), 3), (Some((Whom::Followers, 0.0)), 1)];
@@ -273,7 +283,7 @@ impl<'a> Composer<'a> {
                     (vec![Progress], 3),
                 ]
             }
-            Progress | Wait(_) | Move::Load(..) | Move::Noise(_) => vec![
+            Progress | Wait(_) | Move::Load(..) | Move::Noise(_) | Move::Skew(..) => vec![
                 (vec![back], 3 * away),
                 (vec![Deliver], 4 * held),
                 (quietly, 3 * held * u32::from(has_writes)),
@@ -283,6 +293,23 @@ impl<'a> Composer<'a> {
             ],
         };
         self.weighted(&choices)
+    }
+
+    fn skew(&mut self) -> Option<Move> {
+        let support = u32::from(self.setting.has_support);
+        let whom = self.weighted(&[
+            (Whom::Leader, 2),
+            (Whom::Follower, 2),
+            (Whom::Followers, 1),
+            (Whom::Support, 2 * support),
+        ])?;
+        let step =
+            |is_back| ClockFault::StepClock { by: Offset { is_back, length: Length::Failovers(100.0) } };
+        let drift = |rate| ClockFault::DriftClock { rate };
+        let skews = [(step(false), 2), (step(true), 2), (drift(0.02), 1), (drift(10.0), 1)];
+        let mut skews = Vec::from(skews.map(|(fault, weight)| (Move::Skew(whom, fault), weight)));
+        skews.retain(|(skew, _)| skew.is_tolerated(self.setting.kinds));
+        self.weighted(&skews)
     }
 
     /// Lets only these nodes campaign, if the class of message that is drawn is the one that asks for votes.

@@ -104,6 +104,14 @@ fn scenarios_choose_who_campaigns_and_aim_at_the_messages_of_a_node_that_is_back
 }
 
 #[test]
+fn scenarios_have_the_clock_faults_that_are_tolerated() {
+    let plans = play(&mut search("['crash', 'clock-jump']"), 400);
+    let scenarios = plans.iter().filter(|plan| !plan.moves.is_empty());
+    let kinds = BTreeSet::from_iter(scenarios.flat_map(CandidatePlan::kinds));
+    assert!(kinds.contains(&FaultKind::ClockJump) && !kinds.contains(&FaultKind::ClockDrift), "{kinds:?}");
+}
+
+#[test]
 fn the_steps_that_are_each_needless_are_dropped_at_once_or_else_all_but_the_waits() {
     let plan = round_of(&["pause = 'n1'", "sleep = '1s'", "crash = 'n2'", "isolate = 'n3'", "stop = 'n1'"]);
     let verbs = |plan: &CandidatePlan| Vec::from_iter(plan.steps.iter().map(Step::verb)).join(" ");

@@ -5,6 +5,7 @@ use strum::{Display, EnumIter};
 
 use super::moments::Moment;
 use crate::fault::call::{Syscall, When};
+use crate::fault::clock::ClockFault;
 use crate::fault::disk::DiskFault;
 use crate::fault::network::{CutOptions, NetworkFault};
 use crate::fault::occurrence::Occurrence;
@@ -36,6 +37,8 @@ pub enum Move {
     Wait(f64),
     /// Disturbs every link for the rest of the round.
     Noise(Noise),
+    /// Makes some clocks wrong for the rest of the round.
+    Skew(Whom, ClockFault),
     /// Makes the clients write to some nodes at this rate.
     Load(Whom, f64),
 }
@@ -145,6 +148,7 @@ impl Move {
                 blow.is_tolerated(Some(&moment.sighting.what), kinds)
             }
             Self::Swap(_) | Self::Favour(..) | Self::Noise(_) => kinds.contains(&FaultKind::Network),
+            Self::Skew(_, fault) => kinds.contains(&Fault::Clock(fault.clone()).kind()),
             Self::Replace => kinds.contains(&FaultKind::Membership),
             Self::Return { .. } | Self::Deliver | Self::Progress | Self::Wait(_) | Self::Load(..) => true,
         }

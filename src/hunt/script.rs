@@ -110,6 +110,9 @@ impl Script {
                 };
                 self.add(Fault::Network(NetworkFault::Slow(slow)), "all".into());
             }
+            Move::Skew(whom, fault) => {
+                _ = self.add(Fault::Clock(fault.clone()), self.target(*whom)?.as_str().into())
+            }
             Move::Load(whom, rate) => {
                 _ = self
                     .add(Fault::Load(LoadFault::Writes { rate: *rate }), self.target(*whom)?.as_str().into())
