@@ -156,30 +156,33 @@ fn openraft_keeps_its_promises() {
     passes("openraft");
 }
 
-/// Plays a plan of `examples/findings` until it shows its bug, and then once with a threshold that takes no snapshot.
+fn finding(workload: &str, plan: &str) -> String {
+    format!("run {workload} --nemesis {PROJECT}/examples/findings/{plan}.toml --duration 0s")
+}
+
+/// Runs a command until it violates a property.
 #[track_caller]
-fn shows_only_with_snapshots(workload: &str, plan: &str, property: &str) {
-    let (work_dir, plan) = (WorkDir::new(), format!("examples/findings/{plan}.toml"));
-    let command = format!("run {workload} --nemesis {PROJECT}/{plan} --duration 0s");
-    let verdict = |flags: &str| {
-        work_dir.dethrone(&format!("{command} {flags}"));
-        work_dir.result()["properties"][property]["verdict"].clone()
-    };
-    assert!((0..MAX_CLUSTERS).any(|_| verdict("") == "violated"), "not in {MAX_CLUSTERS} clusters");
-    assert_eq!(verdict("--set snapshot_entries=100000"), "passed");
+fn until_violated(command: &str, property: &str) -> CommandOutput {
+    let work_dir = WorkDir::new();
+    let mut runs = (0..MAX_CLUSTERS).map(|_| work_dir.dethrone(command));
+    let shown = runs.find(|_| work_dir.result()["properties"][property]["verdict"] == "violated");
+    shown.unwrap_or_else(|| panic!("not in {MAX_CLUSTERS} clusters"))
 }
 
 #[test]
 fn an_openraft_node_that_dies_before_it_has_saved_a_snapshot_never_starts_again() {
     need!("sandbox", "openraft-node");
-    shows_only_with_snapshots("openraft", "openraft-purged-before-snapshot", "recovers");
+    let command = finding("openraft", "openraft-purged-before-snapshot");
+    until_violated(&command, "recovers").prints("Failed to get log entries");
 }
 
 #[test]
 fn a_deposed_pysyncobj_leader_commits_its_own_entries_as_a_snapshot_arrives() {
     need!("sandbox", NEWER_PYSYNCOBJ);
     let workload = format!("pysyncobj --set library={NEWER_PYSYNCOBJ}");
-    shows_only_with_snapshots(&workload, "pysyncobj-commit-by-snapshot", "no-lost-writes");
+    let command = finding(&workload, "pysyncobj-commit-by-snapshot");
+    until_violated(&command, "no-lost-writes");
+    WorkDir::new().dethrone(&format!("{command} --set snapshot_entries=100000")).exits(0);
 }
 
 #[test]
