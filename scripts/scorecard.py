@@ -27,6 +27,7 @@ from scorecard_subjects import (
     flaws,
     historical,
     historical_symptom,
+    in_first_format,
     install_historical,
     unseen_flaws,
 )
@@ -131,7 +132,7 @@ class Log:
             env={**os.environ, "PATH": tools},
             check=False,
         )
-        # The baseline lacks some keys and flags, and then finds nothing.
+        # The baseline lacks some built-in workloads, which the tables then show as not run.
         if ran.returncode not in (0, 1, 3) and not (commit and ran.returncode == 2):
             sys.exit(
                 f"{shlex.join(command)} exited with {ran.returncode}:\n{ran.stderr}"
@@ -147,16 +148,18 @@ class Log:
         seed: int | None = None,
     ) -> Hunt:
         seed = seed or len(self.of(subject, search)) + 1
+        is_baseline = search == "baseline"
+        words = in_first_format(subject, self.directory) if is_baseline else subject
         arguments = [
             "hunt",
-            *shlex.split(subject),
+            *shlex.split(words),
             *flags,
             "--seed",
             str(seed),
             "--budget",
             f"{budget}s",
         ]
-        ran = self.call(BASELINE if search == "baseline" else None, arguments)
+        ran = self.call(BASELINE if is_baseline else None, arguments)
         hunt = Hunt(subject, search, seed, budget, ran.returncode)
         if ran.stdout:
             read_result(hunt, ran.stdout)
@@ -170,40 +173,45 @@ class Log:
             known = Path(directory, "known.toml")
             known.touch()
             flags = ["--no-shrink", f"--known={known}", f"--corpus={directory}/corpus"]
-            spent, others = 0.0, list[str]()
+            spent, others, seed = 0.0, list[str](), len(self.of(subject)) + 1
             while True:
-                left, seed = max(1, budget - int(spent)), len(self.of(subject)) + 1
+                left = max(1, budget - int(spent))
                 hunt = self.play(
                     subject, "guided", left, *flags, seed=seed + 100 * len(others)
                 )
                 if hunt.found_after is None:
                     break
                 spent += hunt.found_after
-                if hunt.violated != sought:
-                    flags.append(f"--promise={hunt.violated}=false")
-                    others.append(f"{hunt.violated}")
-                    continue
-                shrunk = self.shrink(hunt, sought)
-                logs = Path(hunt.run).glob("logs/*")
-                is_alike = any(
-                    re.search(line, log.read_text(errors="replace")) for log in logs
+                logs = (
+                    it.read_text(errors="replace")
+                    for it in Path(hunt.run).glob("logs/*")
                 )
-                if (
-                    shrunk
-                    and is_alike
-                    and not self.shows_when_fixed(name, shrunk["command"])
-                ):
-                    hunt.shown_again = shrunk["rate"]["shown"], shrunk["rate"]["tried"]
-                    hunt.found_after, hunt.steps = spent, shrunk["steps"]
-                    break
-                others.append(f"{sought}: {shrunk['steps'] if shrunk else 'once only'}")
+                has_error = bool(line) and any(re.search(line, log) for log in logs)
+                if has_error or (not line and hunt.violated == sought):
+                    shrunk = self.shrink(hunt)
+                    if has_error or (
+                        shrunk and not self.shows_when_fixed(name, shrunk["command"])
+                    ):
+                        hunt.found_after = spent
+                        read_shrunk(hunt, shrunk)
+                        break
+                    entry = shrunk["known_entry"] if shrunk else ""
+                elif hunt.violated == sought or hunt.violated == "no-unplanned-exits":
+                    entry = Path(hunt.run, "../known.toml").read_text()
+                else:
+                    entry = ""
+                    flags.append(f"--promise={hunt.violated}=false")
+                others.append(entry or f"{hunt.violated}")
+                print(f"{name}, after {spent:.0f} s: {others[-1]}", file=sys.stderr)
                 with known.open("a") as file:
-                    print(shrunk["known_entry"] if shrunk else "", file=file)
+                    print(entry, file=file)
         return replace(hunt, seed=seed, budget=budget, others=others)
 
-    def shrink(self, hunt: Hunt, violated: str) -> dict[str, Any] | None:
+    def shrink(self, hunt: Hunt) -> dict[str, Any] | None:
         budget = f"--budget={SHRINK_SECONDS}s"
-        ran = self.call(None, ["shrink", hunt.run, f"--property={violated}", budget])
+        ran = self.call(
+            None, ["shrink", hunt.run, f"--property={hunt.violated}", budget]
+        )
         return json.loads(ran.stdout) if ran.stdout else None
 
     def shows_when_fixed(self, name: str, command: list[str]) -> bool:
@@ -246,20 +254,21 @@ def read_result(hunt: Hunt, text: str) -> None:
         hunt.violated = first["property"]
         is_confirmed = (first.get("at_real_speed") or {}).get("shown", 0) > 0
         hunt.run = first["runs"][-1 if is_confirmed else 0]
-        if first["shrunk"]:
-            hunt.shown_again = (
-                first["shrunk"]["rate"]["shown"],
-                first["shrunk"]["rate"]["tried"],
-            )
-            hunt.steps = first["shrunk"]["steps"]
+        read_shrunk(hunt, first["shrunk"])
     for name, plays in covered.get("rounds", {}).items():
         count = sum(find.get("rounds", {}).get(name, 0) for find in finds)
         hunt.rounds[name] = (plays["count"], plays["time_ns"] / 1e9, count)
 
 
+def read_shrunk(hunt: Hunt, shrunk: dict[str, Any] | None) -> None:
+    if shrunk:
+        hunt.shown_again = shrunk["rate"]["shown"], shrunk["rate"]["tried"]
+        hunt.steps = shrunk["steps"]
+
+
 def times(hunts: list[Hunt], limit: float = math.inf) -> list[float]:
     """How long each took to find something. One that did not within the limit took for ever."""
-    found = (hunt.found_after for hunt in hunts)
+    found = (hunt.found_after for hunt in hunts if hunt.code != 2)
     return [time if time is not None and time <= limit else math.inf for time in found]
 
 
@@ -372,14 +381,21 @@ def main() -> None:
         "flaws": flaws(),
         "bugs": BUGS,
     }
-    parts = [*bugs, "historical", "baseline", "fixed", "correct"]
+    parts = [*bugs, "historical", "fixed", "correct"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--parts",
         nargs="*",
         choices=[*parts, "order"],
         default=parts,
-        help=f"with none, only print; `baseline` repeats the hunts of flaws and bugs with {BASELINE}; `order` rewrites the order of a hunt's rounds",
+        help="with none, only print; `order` rewrites the order of a hunt's rounds",
+    )
+    parser.add_argument(
+        "--searches",
+        nargs="+",
+        choices=["guided", "baseline"],
+        default=["guided", "baseline"],
+        help=f"which hunt the flaws and the built-in systems' bugs; `baseline` is that of {BASELINE} (default: both)",
     )
     parser.add_argument(
         "--match", default="", help="only the systems whose arguments hold this text"
@@ -401,15 +417,16 @@ def main() -> None:
     if {"historical", "fixed"} & set(arguments.parts):
         install_historical()
 
-    searches = {"guided": ["--no-shrink"] * arguments.no_shrink}
-    if "baseline" in arguments.parts:
-        searches["baseline"] = ["--no-shrink"]
+    flags = {
+        "guided": ["--no-shrink"] * arguments.no_shrink,
+        "baseline": ["--no-shrink"],
+    }
     # By turns, so that both searches meet the same machine, and a stopped run has some of everything.
     for turn in range(arguments.hunts):
         for part in (part for part in arguments.parts if part in bugs):
-            for subject, search in itertools.product(bugs[part], searches):
+            for subject, search in itertools.product(bugs[part], arguments.searches):
                 if arguments.match in subject and len(log.of(subject, search)) <= turn:
-                    log.add(log.play(subject, search, budget, *searches[search]))
+                    log.add(log.play(subject, search, budget, *flags[search]))
         for name, subject in historical("buggy").items():
             is_wanted = "historical" in arguments.parts and arguments.match in name
             if is_wanted and len(log.of(subject)) <= turn:

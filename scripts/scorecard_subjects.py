@@ -1,6 +1,8 @@
 """What the scorecard hunts in. A subject is the arguments of `dethrone hunt`, as they are typed in the repository's root."""
 
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -43,6 +45,20 @@ CORRECT = {
     "openraft --set snapshot_entries=100000": 500,
 }
 
+# The model-written programs name these, which the first release does not know.
+LATER_KINDS = [
+    "torn-writes",
+    "disk-full",
+    "reboot",
+    "slow-cpu",
+    "link-down",
+    "drop-connections",
+    "hold-call",
+    "call-errors",
+    "load",
+]
+LATER_PROMISES = ["stops-within", "no-duplicate-writes"]
+
 
 def flaws() -> list[str]:
     """Every variant of a built-in workload that plants one."""
@@ -68,6 +84,21 @@ def unseen_flaws(name: str) -> list[str]:
             "variant"
         ]
     ]
+
+
+def in_first_format(subject: str, directory: Path) -> str:
+    """Copies a model-written program, and takes out of its workload the faults and promises that format 1 lacks."""
+    program, *flags = shlex.split(subject)
+    if not Path(program).is_relative_to(SETS):
+        return subject
+    copy = shutil.copytree(
+        ROOT / program, directory / Path(program).name, dirs_exist_ok=True
+    )
+    file = copy / "workload.toml"
+    text = re.sub(f'"({"|".join(LATER_KINDS)})",?', "", file.read_text())
+    text = re.sub(f"(?m)^({'|'.join(LATER_PROMISES)}) =.*", "", text)
+    file.write_text(text.replace('"across-nodes"', "true"))
+    return shlex.join([str(file), *flags])
 
 
 def correct() -> dict[str, int]:

@@ -1,14 +1,18 @@
-//! Reads `/proc`.
+//! Reads `/proc`, and the descriptors of other processes.
 //!
 //! A program chooses its name and its paths, which may hold any bytes. `procfs` accepts those in `stat`, but fails on
 //! them in `status`, `maps`, `mountinfo` and `net/unix`, so we parse these four ourselves.
 
 use std::fs;
 use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use procfs::FromRead;
 use procfs::process::Stat;
+
+const PIDFD_THREAD: i32 = libc::O_EXCL;
 
 /// Lists the entries of a directory whose names are numbers. Unlike `procfs`, it does not open each one.
 pub fn numbered(dir: &Path) -> std::io::Result<impl Iterator<Item = (i32, PathBuf)> + use<>> {
@@ -41,6 +45,21 @@ pub fn text(pid: impl std::fmt::Display, name: &str) -> String {
 /// Returns the value after `key` in the text of a `status` or `fdinfo` file.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// Duplicates a thread's descriptor. Before Linux 6.9 this works only for a process's first thread.
+pub fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
+    let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
+    match from(descriptor(libc::SYS_pidfd_open, process, 0)) {
+        Err(_) if thread != process => from(descriptor(libc::SYS_pidfd_open, thread, PIDFD_THREAD)),
+        outcome => outcome,
+    }
+}
+
+/// Makes a call that takes numbers and returns a new descriptor.
+fn descriptor(call: libc::c_long, first: i32, second: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: such a call takes no pointers, and nothing else owns what it returns.
+    unsafe { Errno::result(libc::syscall(call, first, second, 0)).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
 }
 
 /// A line of `/proc/PID/maps`.

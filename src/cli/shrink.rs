@@ -7,10 +7,10 @@ use super::exit::{Exit, Failure, reject};
 use super::options::{Jobs, SavedRunFlags, count_up_to};
 use super::output::{print_line, status};
 use crate::check::Verdict;
-use crate::hunt::{self, Shrinker};
+use crate::hunt::{self, Shrinker, Sought};
 use crate::launcher::WorkerPool;
 use crate::model::text::printable;
-use crate::model::{Property, duration};
+use crate::model::{Property, duration, panic_pattern};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -50,16 +50,17 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let file = output_path(&arguments)?;
     status!("Shrinking for {} in {}", property.name(), saved.run.describe());
 
+    let first = saved.findings.earliest(|finding| finding.property == property);
+    let panic = first.and_then(|(_, first)| panic_pattern(&first.summary));
     let config = saved.run.config.clone();
     let mut workers = WorkerPool::new(config.runs_dir(), arguments.jobs.count)?;
     let mut shrinker = Shrinker {
         workers: &mut workers,
         expects_violation: saved.run.expect.is_some() || !config.workload.promises.contains(property),
         config,
-        property,
+        sought: Sought { panic, ..Sought::any(property) },
         keeps_cluster_size: arguments.keep_nodes,
         tries: arguments.tries,
-        known: Vec::new(),
         deadline: Some(Instant::now() + arguments.budget),
     };
     let shrunk = shrinker.shrink(saved.plans_to_shrink(property), &file)?;

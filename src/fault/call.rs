@@ -33,6 +33,8 @@ pub enum CallFault {
         call: Syscall,
         nth: Option<Ordinal>,
         file: Option<String>,
+        /// Whether a send or a receive fails because its TCP connection has been reset.
+        reset: Option<bool>,
         within: Option<Length>,
     },
 }
@@ -78,6 +80,8 @@ pub struct Trap {
     pub call: Syscall,
     pub when: When,
     pub file: Option<String>,
+    /// Whether the call's connection is to be reset, so that only a call on one of TCP matches.
+    pub resets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -97,9 +101,11 @@ impl CallFault {
     pub fn trap(&self) -> Trap {
         match self {
             Self::HoldCall { call, when, file, .. } => {
-                Trap { call: *call, when: when.unwrap_or_default(), file: file.clone() }
+                Trap { call: *call, when: when.unwrap_or_default(), file: file.clone(), resets: false }
             }
-            Self::FailCall { call, file, .. } => Trap { call: *call, when: When::Before, file: file.clone() },
+            Self::FailCall { call, file, reset, .. } => {
+                Trap { call: *call, when: When::Before, file: file.clone(), resets: *reset == Some(true) }
+            }
         }
     }
 
@@ -122,6 +128,7 @@ impl Family for CallFault {
     fn kind(&self) -> FaultKind {
         match self {
             Self::HoldCall { .. } => FaultKind::HoldCall,
+            Self::FailCall { reset: Some(true), .. } => FaultKind::Network,
             Self::FailCall { call: Syscall::Sync, .. } => FaultKind::DiskErrors,
             Self::FailCall { .. } => FaultKind::CallErrors,
         }
@@ -139,6 +146,10 @@ impl Family for CallFault {
     fn needs(&self, _: Duration) -> Result<Vec<Need<'_>>, InvalidOption> {
         let invalid = |message| InvalidOption { key: "file", message };
         match self.trap() {
+            Trap { call, resets: true, .. } if call.is_on_a_file() => Err(InvalidOption {
+                key: "reset",
+                message: "`reset` goes with a send or a receive; leave it out".to_owned(),
+            }),
             Trap { call: Syscall::Sync | Syscall::Write, file: Some(file), .. } => {
                 file_pattern(&file).map(|_| Vec::new()).map_err(invalid)
             }
@@ -151,12 +162,16 @@ impl Family for CallFault {
     }
 
     fn describe(&self, Context { nodes, .. }: &Context) -> Description {
-        let Trap { call, when, file } = self.trap();
+        let Trap { call, when, file, resets } = self.trap();
         let of_file = file.map(|file| format!(" of `{}`", excerpt(&file, 60))).unwrap_or_default();
         let (label, sentence) = match self {
             Self::HoldCall { .. } => (
                 format!("held {when} a {call}"),
                 format!("A thread of {nodes} was held just {when} a {call}{of_file}."),
+            ),
+            Self::FailCall { .. } if resets => (
+                format!("reset before a {call}"),
+                format!("A connection of {nodes} was reset just before a {call}."),
             ),
             Self::FailCall { .. } => {
                 (format!("a {call} fails"), format!("One {call}{of_file} failed on {nodes}."))

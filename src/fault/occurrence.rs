@@ -17,7 +17,7 @@ const MAX_WORD_BYTES: usize = 40;
 pub enum Occurrence {
     /// A message from one node to another. `port` is that of the server, if one end looks like one.
     Message { port: Option<u16>, is_datagram: bool, shape: Shape },
-    /// A call on a file, whose name is given as a glob.
+    /// A call on a socket, or on a file whose name is given as a glob.
     Call { call: Syscall, file: Option<String> },
     /// A line of a program's output, by its [`words`].
     Log(Vec<String>),

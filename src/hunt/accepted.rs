@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::Hunter;
 use super::cluster::Cluster;
 use super::known::Case;
 use super::suspects::DoubtedRound;
+use super::{Hunter, Sought};
 use crate::check::{Finding, Violation};
 use crate::history::History;
 use crate::launcher::FinishedRun;
@@ -99,7 +99,7 @@ impl Hunter {
                 break;
             }
             let activity = "telling a known finding from a new one";
-            let mut shrinker = self.shrinker(property, 1.0, Some(deadline), Vec::new())?;
+            let mut shrinker = self.shrinker(Sought::any(property), 1.0, Some(deadline))?;
             let without = shrinker.measure(&reduced, TRIES, activity)?.rate;
             if without.shown > 0 {
                 continue;

@@ -42,6 +42,7 @@ pub enum Origin {
     ReadyMade,
     Random,
     Matrix,
+    Pair,
     /// It is a variation of a plan that showed something new by this signal.
     #[strum(to_string = "{0}")]
     Varied(Signal),

@@ -202,8 +202,6 @@ impl<'a> Composer<'a> {
         // Fresh writes would soon cover up what a late message has done.
         let rate = |rate| Move::Load(Whom::Candidates, rate);
         let quietly = vec![rate(0.0), Wait(0.2), Deliver, Wait(0.4), rate(1.0)];
-        let favour = self.favour(end);
-        let favours = u32::from(favour.is_some() && !script.intercepts());
         let is_swap = |index| matches!(script.moves.iter().rev().nth(index), Some(Swap(_)));
         let choices = match script.moves.last()? {
             Move::Strike(strike @ Strike { blow: Blow::Hold, blocks: true, .. }) => {
@@ -225,7 +223,7 @@ impl<'a> Composer<'a> {
                     (vec![wait], 2),
                 ]
             }
-            Move::Strike(strike) if strike.blow.hits_a_message() => vec![
+            Move::Strike(Strike { blow, .. }) if blow.hits_a_message() || *blow == Blow::Reset => vec![
                 (vec![Swap(end)], 2 * swaps),
                 (vec![wait.clone(), Swap(end)], 3 * swaps),
                 (vec![wait.clone(), lose_end], 2),
@@ -264,12 +262,12 @@ impl<'a> Composer<'a> {
                 ]
             }
             // Nodes that are only cut off notice that, and give up what they were doing.
-            Swap(_) => vec![
-                (vec![Progress], 8),
-                (vec![pause(Whom::Absent)], 2 * pauses),
-                (vec![Deliver], held),
-                (Vec::from_iter(favour), favours),
-            ],
+            Swap(_) => {
+                let favour = self.favour(end).filter(|_| !script.intercepts());
+                let choices =
+                    [(vec![Progress], 8), (vec![pause(Whom::Absent)], 2 * pauses), (vec![Deliver], held)];
+                choices.into_iter().chain(favour.map(|favour| (vec![favour], 1))).collect()
+            }
             Move::Favour(..) => vec![(vec![Progress], 1)],
             Move::Lose(..) => vec![(vec![Progress], 6), (vec![back], 1), (vec![Deliver], held)],
             Move::Return { .. } | Move::Replace => {
@@ -428,6 +426,8 @@ fn promise(cell: &Cell) -> f64 {
         (Occurrence::Call { call: Syscall::Rename, .. }, Blow::PowerLoss) => 4.0,
         (Occurrence::Call { .. }, Blow::TornWrite | Blow::Error | Blow::Stall) => 3.0,
         (Occurrence::Call { .. }, Blow::Pause) => 0.3,
+        // A node that has come back is making its connections.
+        (_, Blow::Reset) if cell.role == Role::Returning => 6.0,
         (_, Blow::Hold) => 10.0,
         (_, Blow::Drop | Blow::Duplicate) => 5.0,
         (_, Blow::Delay) => 3.0,

@@ -5,17 +5,21 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
+use rand::seq::IteratorRandom;
 
 use super::candidate::{CandidatePlan, Origin};
 use super::composer::{Composer, Setting};
 use super::corpus::Corpus;
 use super::corpus_file::CorpusFile;
 use super::matrix::Matrix;
+use super::pairs;
 use super::results::Coverage;
+use super::scenario::Move;
 use super::script::Script;
 use super::signals::{Feature, Signal};
 use crate::fault::occurrence::Activity;
-use crate::fault::{Device, FaultKind};
+use crate::fault::{Device, Fault, FaultKind};
+use crate::plan::Step;
 use crate::workload::Workload;
 
 /// The search does without calls once this many clusters have broken with them trapped, and none has worked.
@@ -37,16 +41,23 @@ pub struct Explorer {
     trapping: Trapping,
     /// The states that this hunt has reached. The corpus may have those of earlier hunts too.
     states: HashSet<u64>,
+    /// The pairs that this hunt has drawn.
+    pairs: Vec<Vec<Move>>,
 }
 
 impl Explorer {
-    /// A scenario for a cluster of this workload, which is new or a variation.
+    /// A scenario for a cluster of this workload, which is a pair that is still to be played, new, or a variation.
     pub fn scenario(
         &self,
         workload: &Workload,
         kinds: &[FaultKind],
         random: &mut ChaCha8Rng,
     ) -> Option<CandidatePlan> {
+        let pair = pairs::all(kinds).filter(|pair| !self.pairs.contains(pair)).choose(random);
+        if let Some(pair) = pair.filter(|_| random.random_ratio(1, 3)) {
+            let Script { moves, steps, .. } = Script::of(&pair)?;
+            return Some(CandidatePlan { moves, steps, origin: Origin::Pair, ..CandidatePlan::default() });
+        }
         let candidates = workload.candidates().len();
         let has_majority = candidates >= 3 && workload.quorum > candidates / 2;
         let setting = Setting {
@@ -74,17 +85,21 @@ impl Explorer {
         // Any system must bear a change of its load, and a scheduler that holds a thread for a moment.
         let is_harmless =
             |kind| !plan.moves.is_empty() && matches!(kind, FaultKind::Load | FaultKind::HoldCall);
-        let traps = !plan.moves.is_empty() && plan.kinds().contains(&FaultKind::HoldCall);
+        let needs_traps = |step: &Step| matches!(step.fault(), Some(Fault::Call(_)));
+        let traps = !plan.moves.is_empty() && plan.steps.iter().any(needs_traps);
         plan.kinds().into_iter().all(|kind| kinds.contains(&kind) || is_harmless(kind))
             && plan.moves.iter().all(|it| it.is_tolerated(kinds))
             && !(traps && self.why_without_calls().is_some())
     }
 
-    /// What a new cluster gets besides the devices of its first round. Trapping calls slows a system, so half do without.
+    /// What a new cluster gets besides the devices of its first round. Trapping calls slows a system, so half do without,
+    /// and only a few have those on sockets trapped too.
     pub fn more_devices(&self, plan: &CandidatePlan, random: &mut ChaCha8Rng) -> BTreeSet<Device> {
         let traps = self.why_without_calls().is_none()
             && (plan.devices().contains(&Device::Syncs) || random.random());
-        [Device::Syncs, Device::Writes].into_iter().filter(|_| traps).collect()
+        let sockets =
+            (self.matrix.catalog.has_connections() && random.random_ratio(1, 4)).then_some(Device::Sockets);
+        [Device::Syncs, Device::Writes].into_iter().chain(sockets).filter(|_| traps).collect()
     }
 
     /// Records a cluster whose calls were trapped, and why it broke if it did. Returns whether the traps may be to blame.
@@ -102,6 +117,7 @@ impl Explorer {
     }
 
     pub fn count_drawn(&mut self, plan: &CandidatePlan) {
+        self.pairs.extend((plan.origin == Origin::Pair).then(|| plan.moves.clone()));
         Script::of(&plan.moves).inspect(|script| self.matrix.count_drawn(script));
     }
 

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::candidate::CandidatePlan;
+use super::candidate::{CandidatePlan, Origin};
 use super::moments::{Catalog, Situation, situations};
 use super::results::Coverage;
 use super::scenario::Move;
 use super::signals::Signal;
 use super::tests::{begun, config, round_of, tolerating};
 use super::{Search, Shard, Strategy, known, reductions};
-use crate::fault::FaultKind;
 use crate::fault::call::Syscall;
 use crate::fault::network::message_pattern;
 use crate::fault::occurrence::{Activity, Occurrence, Shape, Sighting, words};
+use crate::fault::{Device, FaultKind};
 use crate::plan::Step;
 use crate::source::Source;
 
@@ -109,6 +109,40 @@ fn scenarios_have_the_clock_faults_that_are_tolerated() {
     let scenarios = plans.iter().filter(|plan| !plan.moves.is_empty());
     let kinds = BTreeSet::from_iter(scenarios.flat_map(CandidatePlan::kinds));
     assert!(kinds.contains(&FaultKind::ClockJump) && !kinds.contains(&FaultKind::ClockDrift), "{kinds:?}");
+}
+
+#[test]
+fn each_tolerated_pair_of_faults_on_a_leader_and_its_successor_is_played_once() {
+    let plans = play(&mut search("['pause', 'crash']"), 150);
+    let verbs = |plan: &CandidatePlan| {
+        let on_leader = plan.steps.iter().filter(|step| step.targets.0 == ["leader"]);
+        Vec::from_iter(on_leader.map(Step::verb)).join(" ")
+    };
+    let mut pairs = Vec::from_iter(plans.iter().filter(|plan| plan.origin == Origin::Pair).map(verbs));
+    pairs.sort();
+    assert_eq!(pairs, ["crash crash", "crash pause", "pause crash", "pause pause"]);
+}
+
+#[test]
+fn connections_are_reset_at_their_calls_only_where_messages_go_over_tcp() {
+    for (tolerates, is_datagram, resets) in [
+        ("['network', 'crash']", false, true),
+        ("['network', 'crash']", true, false),
+        ("['crash']", false, false),
+    ] {
+        let mut search = search(tolerates);
+        let what = Occurrence::Message { port: None, is_datagram, shape: Shape::Sizes([1, 9]) };
+        let span = vec![(Sighting { what, is_at_support: false }, 3)];
+        let runs = Vec::from_iter((0..400).map(|_| {
+            let (plan, run) = search.next().unwrap();
+            let spans = vec![span.clone(); plan.steps.len() + 2];
+            search.explorer.observe(&plan, &Activity { spans, ..activity(&plan) });
+            (plan.lines().iter().any(|line| line.contains("reset = true")), run.devices())
+        }));
+        assert_eq!(runs.iter().any(|(has_reset, _)| *has_reset), resets, "{tolerates}");
+        let trapped = runs.iter().filter(|(_, devices)| devices.contains(&Device::Sockets)).count();
+        assert!(trapped < runs.len() / 2 && (trapped == 0) == is_datagram, "{trapped}");
+    }
 }
 
 #[test]

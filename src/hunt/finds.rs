@@ -9,11 +9,11 @@ use super::candidate::CandidatePlan;
 use super::known::{Case, KnownFinding};
 use super::results::{self, Find, MAX_KEPT};
 use super::suspects::{self, OpenFind};
-use super::{Hunter, Search, Shrinker};
+use super::{Hunter, Search, Shrinker, Sought};
 use crate::check::{Finding, Findings, Violation};
 use crate::launcher::{self, FinishedRun};
 use crate::model::duration::{nanoseconds, rounded};
-use crate::model::{Property, text};
+use crate::model::{Property, panic_pattern, text};
 use crate::report;
 
 /// How many times a find is tried at real speed, and how many times each smaller plan is tried.
@@ -39,7 +39,7 @@ impl Hunter {
         })
     }
 
-    /// Runs belong to the same find if the same property was the first to be violated in them.
+    /// Runs belong to the same find if their first violations are of one kind.
     pub(super) fn record_find(
         &mut self,
         property: Property,
@@ -52,7 +52,7 @@ impl Hunter {
             auto.fell_behind(speed);
         }
         let suspects = suspects::of(rounds, &finished.history, property, first.time);
-        let known = self.result.finds.iter().position(|find| find.property == property.name());
+        let known = self.result.finds.iter().position(|find| find.is_of(property.name(), &first.summary));
         let index = known.unwrap_or(self.result.finds.len());
         if known.is_none() {
             self.result.finds.push(Find { property: property.name().to_owned(), ..Find::default() });
@@ -114,13 +114,12 @@ impl Hunter {
     fn confirm(&mut self, open: &mut OpenFind) -> Result<()> {
         if open.suspects.len() > 1 {
             let deadline = Some(Instant::now() + self.budget / 5);
-            let mut shrinker =
-                self.shrinker(open.property, open.speed, deadline, self.other_findings(open))?;
+            let mut shrinker = self.shrinker_for(open, open.speed, deadline)?;
             if let Some(culprit) = shrinker.find_culprit(&open.suspects)? {
                 open.suspects = vec![culprit];
             }
         }
-        let mut shrinker = self.shrinker(open.property, 1.0, None, self.other_findings(open))?;
+        let mut shrinker = self.shrinker_for(open, 1.0, None)?;
         let sample = shrinker.measure(&open.suspects[0], TRIES, "trying the find at real speed")?;
         let find = &mut self.result.finds[open.index];
         find.at_real_speed = Some(sample.rate).filter(|rate| rate.tried > 0);
@@ -142,10 +141,8 @@ impl Hunter {
         for (remaining, open) in (1..=finds.len() as u32).rev().zip(finds) {
             let deadline = Instant::now() + self.budget.saturating_sub(self.began.elapsed()) / remaining;
             let file = self.result.finds[open.index].runs[0].join(results::SHRUNK);
-            let known = self.other_findings(&open);
-            let shrunk = self
-                .shrinker(open.property, open.speed, Some(deadline), known)?
-                .shrink(open.suspects, &file)?;
+            let shrunk =
+                self.shrinker_for(&open, open.speed, Some(deadline))?.shrink(open.suspects, &file)?;
             let find = &mut self.result.finds[open.index];
             shrunk.iter().for_each(|shrunk| find.known_entry.clone_from(&shrunk.known_entry));
             find.shrunk = shrunk;
@@ -154,29 +151,35 @@ impl Hunter {
         Ok(())
     }
 
-    /// The known findings that must not be taken for a find. One whose faults the find has too cannot be told from it.
-    fn other_findings(&self, open: &OpenFind) -> Vec<KnownFinding> {
+    /// A shrinker that takes neither another panic nor a known finding for this find. A known finding whose faults the find
+    /// has too cannot be told from it.
+    fn shrinker_for(
+        &mut self,
+        open: &OpenFind,
+        speed: f64,
+        deadline: Option<Instant>,
+    ) -> Result<Shrinker<'_>> {
         let steps = Vec::from_iter(&open.suspects[0].steps);
-        let is_other = |known: &&KnownFinding| !known.has_its_faults_in(&steps);
-        self.options.known.iter().filter(is_other).cloned().collect()
+        let is_other = |known: &&KnownFinding| known.faults.is_empty() || !known.has_its_faults_in(&steps);
+        let known = self.options.known.iter().filter(is_other).cloned().collect();
+        let panic = panic_pattern(&self.result.finds[open.index].summary);
+        self.shrinker(Sought { property: open.property, panic, known }, speed, deadline)
     }
 
     pub(super) fn shrinker(
         &mut self,
-        property: Property,
+        sought: Sought,
         speed: f64,
         deadline: Option<Instant>,
-        known: Vec<KnownFinding>,
     ) -> Result<Shrinker<'_>> {
         Ok(Shrinker {
             workers: &mut self.workers,
             config: Arc::new(self.config.at_speed(speed)?),
-            property,
+            sought,
             expects_violation: self.options.expect.is_some(),
             keeps_cluster_size: self.config.options.choices.nodes.is_some(),
             tries: TRIES,
             deadline,
-            known,
         })
     }
 }

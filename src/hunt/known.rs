@@ -13,7 +13,7 @@ use crate::check::Violation;
 use crate::fault::FaultKind;
 use crate::fault::occurrence::words;
 use crate::history::History;
-use crate::model::{Property, text};
+use crate::model::{Property, panic_pattern, text};
 use crate::plan::{self, Step};
 use crate::report;
 use crate::source::{ConfigError, Source, Spanned, Text, TextList};
@@ -40,7 +40,7 @@ pub struct KnownFinding {
     pub description: String,
     pub property: Property,
     /// Verbs of steps, or kinds of fault. Each must have landed in the round.
-    faults: Vec<String>,
+    pub faults: Vec<String>,
     summary: Option<Regex>,
     log: Option<Regex>,
 }
@@ -135,11 +135,13 @@ impl<'a> Case<'a> {
         let faults = Vec::from_iter(BTreeSet::from_iter(
             self.round().into_iter().flat_map(|(_, landed)| landed).map(Step::verb),
         ));
-        let telling = match faults.is_empty() {
-            true => {
+        let telling = match panic_pattern(&self.violation.summary) {
+            // Many faults may lead to one crash, and one fault to many.
+            Some(pattern) => ("summary", pattern.into()),
+            None if faults.is_empty() => {
                 ("summary", Vec::from_iter(words(summary.as_bytes()).into_iter().take(6)).join(".*").into())
             }
-            false => ("faults", faults.into()),
+            None => ("faults", faults.into()),
         };
         let keys =
             [("description", toml::Value::from(summary)), ("property", self.property.name().into()), telling];

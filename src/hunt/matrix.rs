@@ -92,7 +92,10 @@ fn blows_and_roles(
     };
     Blow::iter().flat_map(move |blow| {
         let roles: &[Role] = match (&sighting.what, blow) {
-            (_, Blow::Stop | Blow::PauseMain | Blow::StallDisk) => &[],
+            // The other faults at a send or a receive are those at its message.
+            (Occurrence::Call { call, .. }, Blow::Reset) if !call.is_on_a_file() => makers,
+            (Occurrence::Call { call, .. }, _) if !call.is_on_a_file() => &[],
+            (_, Blow::Stop | Blow::PauseMain | Blow::StallDisk | Blow::Reset) => &[],
             (Occurrence::Message { .. }, Blow::Stall | Blow::Error | Blow::TornWrite) => &[],
             (Occurrence::Message { .. }, blow) if blow.hits_a_message() => &[Role::Sender],
             (Occurrence::Message { .. }, _) => &[Role::Sender, Role::Receiver],

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+use crate::fault::call::Syscall;
 use crate::fault::membership::MembershipFault;
 use crate::fault::network::{Cut, NetworkFault};
 use crate::fault::occurrence::{Activity, Occurrence, Shape, Sighting};
@@ -72,18 +73,19 @@ impl Catalog {
     pub fn learn(&mut self, steps: &[Step], activity: &Activity) {
         let played = &steps[..activity.hits.len().min(steps.len())];
         let spans = Vec::from_iter(situations(played).into_iter().zip(&activity.spans));
-        let is_call = |sighting: &Sighting| matches!(sighting.what, Occurrence::Call { .. });
-        let sees_calls = activity.spans.iter().flatten().any(|(sighting, _)| is_call(sighting));
+        let sees_calls = activity.spans.iter().flatten().any(|(sighting, _)| is_call_on_a_file(sighting));
         for stay in spans.chunk_by(|a, b| a.0 == b.0) {
             let mut counts = BTreeMap::<_, u32>::new();
             for (sighting, count) in stay.iter().flat_map(|(_, seen)| *seen) {
-                *counts.entry(sighting).or_default() += count;
+                for sighting in socket_calls(sighting).chain([sighting.clone()]) {
+                    *counts.entry(sighting).or_default() += count;
+                }
             }
             let known = self.situations.entry(stay[0].0).or_default();
             known.stays = known.stays.saturating_add(u32::from(!counts.is_empty()));
             known.stays_with_calls =
                 known.stays_with_calls.saturating_add(u32::from(sees_calls && !counts.is_empty()));
-            counts.into_iter().for_each(|(sighting, count)| known.add(sighting, count));
+            counts.into_iter().for_each(|(sighting, count)| known.add(&sighting, count));
         }
     }
 
@@ -91,11 +93,7 @@ impl Catalog {
     pub fn seen_in(&self, situation: Situation) -> impl Iterator<Item = (&Sighting, f64, u32)> {
         self.situations.get(&situation).into_iter().flat_map(|known| {
             known.seen.iter().map(|(sighting, Frequency { stays, count })| {
-                let all = if let Occurrence::Call { .. } = sighting.what {
-                    known.stays_with_calls
-                } else {
-                    known.stays
-                };
+                let all = if is_call_on_a_file(sighting) { known.stays_with_calls } else { known.stays };
                 (
                     sighting,
                     f64::from(*stays) / f64::from(all.max(*stays).max(1)),
@@ -124,14 +122,21 @@ impl Catalog {
     }
 
     pub fn has_datagrams(&self) -> bool {
-        let mut seen = self.situations.values().flat_map(|known| &known.seen);
-        seen.any(|(sighting, _)| matches!(sighting.what, Occurrence::Message { is_datagram: true, .. }))
+        self.occurrences().any(|what| matches!(what, Occurrence::Message { is_datagram: true, .. }))
+    }
+
+    pub fn has_connections(&self) -> bool {
+        self.occurrences().any(|what| matches!(what, Occurrence::Message { is_datagram: false, .. }))
+    }
+
+    fn occurrences(&self) -> impl Iterator<Item = &Occurrence> {
+        self.situations.values().flat_map(|known| &known.seen).map(|(sighting, _)| &sighting.what)
     }
 
     pub fn moment(&self, sighting: &Sighting) -> Moment {
-        let others = self.situations.values().flat_map(|known| &known.seen).map(|(other, _)| &other.what);
-        let others =
-            others.filter(|other| std::mem::discriminant(*other) == std::mem::discriminant(&sighting.what));
+        let others = self
+            .occurrences()
+            .filter(|other| std::mem::discriminant(*other) == std::mem::discriminant(&sighting.what));
         let pattern = match &sighting.what {
             Occurrence::Message { shape: Shape::Byte { offset: 0, value }, .. } => {
                 Some(format!(r"^\x{value:02x}"))
@@ -182,6 +187,19 @@ impl Moment {
         };
         if self.sighting.is_at_support { format!("{label} of a support node") } else { label }
     }
+}
+
+fn is_call_on_a_file(sighting: &Sighting) -> bool {
+    matches!(sighting.what, Occurrence::Call { call, .. } if call.is_on_a_file())
+}
+
+/// Watching the calls on sockets would slow every cluster. But a node that sends over TCP is known to make them.
+fn socket_calls(sighting: &Sighting) -> impl Iterator<Item = Sighting> {
+    let is_tcp = matches!(sighting.what, Occurrence::Message { is_datagram: false, .. });
+    [Syscall::Send, Syscall::Receive].into_iter().filter(move |_| is_tcp).map(|call| Sighting {
+        what: Occurrence::Call { call, file: None },
+        is_at_support: sighting.is_at_support,
+    })
 }
 
 fn words_of(occurrence: &Occurrence) -> Option<&[String]> {

@@ -50,8 +50,9 @@ fn fewer_nodes(plan: &CandidatePlan, _: Duration) -> Vec<CandidatePlan> {
 fn aim(step: &Step) -> Vec<(String, toml::Value)> {
     let is_precise =
         matches!(step.fault(), Some(Fault::Call(_) | Fault::Network(NetworkFault::Intercept(_))));
-    let aims =
-        |key: &str| is_precise && ["file", "matching", "sizes", "ports", "nth", "within"].contains(&key);
+    let aims = |key: &str| {
+        is_precise && ["file", "matching", "sizes", "ports", "nth", "reset", "within"].contains(&key)
+    };
     step.keys().into_iter().filter(|(key, _)| aims(key)).collect()
 }
 

@@ -100,7 +100,7 @@ pub struct Strike {
     pub within: f64,
 }
 
-/// The faults of a strike. The first eight hit a node, the next two a call, and the last four a message.
+/// The faults of a strike. The first eight hit a node, the next two a call, the next four a message, and the last a connection.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, Serialize, Deserialize,
 )]
@@ -123,6 +123,8 @@ pub enum Blow {
     Delay,
     Drop,
     Duplicate,
+    /// Resets the connection of a send or a receive.
+    Reset,
 }
 
 /// Whom a strike hits: an end of its message, or the node that makes its call or prints its line.
@@ -177,14 +179,14 @@ impl Blow {
             (Self::Stall, _) => &[FaultKind::HoldCall],
             (Self::Error, Some(Syscall::Sync)) => &[FaultKind::DiskErrors],
             (Self::Error, _) => &[FaultKind::CallErrors],
-            (Self::Isolate | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate, _) => {
+            (Self::Isolate | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate | Self::Reset, _) => {
                 &[FaultKind::Network]
             }
         }
     }
 
     pub fn hits_a_message(self) -> bool {
-        self >= Self::Hold
+        (Self::Hold..=Self::Duplicate).contains(&self)
     }
 
     /// The fault of a blow that hits nodes. With `is_side`, they stay linked to each other.
@@ -199,7 +201,13 @@ impl Blow {
             Self::StallDisk => Fault::Disk(DiskFault::StallDisk { delay: None }),
             Self::Isolate if is_side => Fault::Network(NetworkFault::Partition(CutOptions::default())),
             Self::Isolate => Fault::Network(NetworkFault::Isolate(CutOptions::default())),
-            Self::Stall | Self::Error | Self::Hold | Self::Delay | Self::Drop | Self::Duplicate => {
+            Self::Stall
+            | Self::Error
+            | Self::Hold
+            | Self::Delay
+            | Self::Drop
+            | Self::Duplicate
+            | Self::Reset => {
                 return None;
             }
         })

@@ -266,11 +266,18 @@ impl Script {
                     strike.is_repeated.then_some(true),
                 );
                 let fault = match blow {
-                    Blow::Error => CallFault::FailCall { call, nth, file, within },
+                    Blow::Error | Blow::Reset => {
+                        let reset = (*blow == Blow::Reset).then_some(true);
+                        CallFault::FailCall { call, nth, file, reset, within }
+                    }
                     _ => CallFault::HoldCall { call, nth, when, file, each, within },
                 };
                 let held = self.add(Fault::Call(fault), nodes);
                 (self.victim, self.peer) = (Some(held.clone()), None);
+                if *blow == Blow::Reset {
+                    self.steps.push(Step::heal(&held));
+                    return Some(());
+                }
                 if matches!(blow, Blow::Stall | Blow::Error) {
                     self.away.push(Absence { nodes: held.clone(), faults: vec![held], is_pause: false });
                     return Some(());

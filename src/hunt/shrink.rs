@@ -19,8 +19,8 @@ use super::known::{Case, KnownFinding};
 use super::reductions::{REDUCTIONS, difference, keeps_expectation, without_many};
 use super::results::{Rate, Shrunk};
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
-use crate::model::Property;
 use crate::model::text::{self, counted};
+use crate::model::{Property, panic_pattern};
 use crate::plan;
 
 /// How many runs measure the rate of the result.
@@ -35,15 +35,29 @@ const MIN_STEPS_TO_LEAP: usize = 5;
 pub struct Shrinker<'a> {
     pub workers: &'a mut WorkerPool,
     pub config: Arc<TestConfig>,
-    pub property: Property,
     /// Whether runs get `--expect`, which they need if the property is not promised.
     pub expects_violation: bool,
     pub keeps_cluster_size: bool,
     /// How many times each plan is tried.
     pub tries: usize,
     pub deadline: Option<Instant>,
-    /// A violation that one of these accounts for is not the one that is sought.
+    pub sought: Sought,
+}
+
+/// Which violations are the one that is being shrunk.
+pub struct Sought {
+    pub property: Property,
+    /// The pattern of the panic that it reports, if it reports one.
+    pub panic: Option<String>,
+    /// A violation that one of these accounts for is another.
     pub known: Vec<KnownFinding>,
+}
+
+impl Sought {
+    /// Any violation of a property.
+    pub fn any(property: Property) -> Self {
+        Self { property, panic: None, known: Vec::new() }
+    }
 }
 
 /// A plan with the results of its runs.
@@ -57,22 +71,25 @@ pub struct PlanResults {
 }
 
 impl PlanResults {
-    /// The violations of a property in a run of the plan.
-    fn cases<'r>(&'r self, property: Property, finished: &'r FinishedRun) -> impl Iterator<Item = Case<'r>> {
+    /// The first violation in a run of the plan that is the one that is sought.
+    fn case<'r>(&'r self, sought: &Sought, finished: &'r FinishedRun) -> Option<Case<'r>> {
+        let &Sought { property, ref panic, ref known } = sought;
         let findings =
             finished.findings.properties.iter().filter(move |finding| finding.property == property);
         let violations = findings.flat_map(|finding| finding.outcome.violations());
-        violations.map(move |violation| Case {
+        let violations = violations.filter(|it| panic.is_none() || panic_pattern(&it.summary) == *panic);
+        let mut cases = violations.map(move |violation| Case {
             history: &finished.history,
             rounds: slice::from_ref(&self.plan),
             property,
             violation,
-        })
+        });
+        cases.find(|case| case.among(known).is_none())
     }
 
-    fn record(&mut self, property: Property, known: &[KnownFinding], finished: FinishedRun) {
+    fn record(&mut self, sought: &Sought, finished: FinishedRun) {
         self.rate.tried += 1;
-        if self.cases(property, &finished).any(|case| case.among(known).is_none()) {
+        if self.case(sought, &finished).is_some() {
             self.rate.shown += 1;
             self.evidence = Some(finished);
         }
@@ -131,7 +148,7 @@ impl Shrinker<'_> {
             failed.extend(missed.iter().map(|plan| difference(&best.plan, plan)));
         }
         let mut leaps = without_many(&best.plan, &needless);
-        leaps.retain(|plan| keeps_expectation(plan, &best.plan, self.property));
+        leaps.retain(|plan| keeps_expectation(plan, &best.plan, self.sought.property));
         for leap in leaps {
             let activity = "dropping several steps at once";
             if let Some(winner) =
@@ -147,7 +164,7 @@ impl Shrinker<'_> {
                     let (steps, nodes) = (best.plan.steps.len(), best.plan.nodes);
                     let mut smaller = reduce(&best.plan, self.config.workload.failover);
                     smaller.retain(|plan| plan.nodes == nodes || !self.keeps_cluster_size);
-                    smaller.retain(|plan| keeps_expectation(plan, &best.plan, self.property));
+                    smaller.retain(|plan| keeps_expectation(plan, &best.plan, self.sought.property));
                     // A reduction that has failed once is unlikely to work after another, elsewhere in the plan.
                     smaller.retain(|plan| !failed.contains(&difference(&best.plan, plan)));
                     let activity =
@@ -178,7 +195,7 @@ impl Shrinker<'_> {
         repeat(self.workers, &runs, self.deadline, "trying the plan without each step", |finished| {
             let (index, plan) = plans[finished.tag].clone();
             let mut results = PlanResults { plan, ..PlanResults::default() };
-            results.record(self.property, &self.known, finished);
+            results.record(&self.sought, finished);
             match results.rate.shown {
                 0 => missed.push(results.plan),
                 _ => _ = needless.insert(index),
@@ -217,12 +234,12 @@ impl Shrinker<'_> {
     }
 
     fn build_run(&self, plan: &CandidatePlan) -> Option<Run> {
-        let description = format!("Shows a violation of {}", self.property.name());
+        let description = format!("Shows a violation of {}", self.sought.property.name());
         let plan = CandidatePlan { name: "shrunk".to_owned(), description, ..plan.clone() };
         plan.without_unused_names().run(
             &self.config,
             Run::random_seed(),
-            self.expects_violation.then_some(self.property),
+            self.expects_violation.then_some(self.sought.property),
         )
     }
 
@@ -235,7 +252,7 @@ impl Shrinker<'_> {
         let runs = Vec::from_iter((0..times).filter_map(|_| self.build_run(plan)));
         let mut results = PlanResults { plan: plan.clone(), ..PlanResults::default() };
         repeat(self.workers, &runs, self.deadline, activity, |finished| {
-            results.record(self.property, &self.known, finished);
+            results.record(&self.sought, finished);
             Ok(format!("reproduced in {}", results.rate))
         })?;
         Ok(results)
@@ -287,7 +304,7 @@ impl Shrinker<'_> {
             let next = ready.min_by_key(|(_, it)| if it.rate.shown > 0 { 0 } else { 1 + it.runs_started });
             if let Some((index, results)) = next.filter(|_| self.workers.has_room()) {
                 let run = self.build_run(&results.plan).expect("the plan is valid");
-                self.workers.start_until(&run, index, self.property)?;
+                self.workers.start_until(&run, index, self.sought.property)?;
                 results.runs_started += 1;
             }
             let finished = self.workers.next()?;
@@ -298,7 +315,7 @@ impl Shrinker<'_> {
                 let (index, results) = (finished.tag, &mut contenders[finished.tag]);
                 state.any_run_finished |= finished.failure.is_none();
                 state.failure = finished.failure.clone().or(state.failure.take());
-                results.record(self.property, &self.known, finished);
+                results.record(&self.sought, finished);
                 if !can_qualify(results) {
                     state.rejected.insert(results.plan.key());
                     results.evidence = None;
@@ -320,12 +337,12 @@ impl Shrinker<'_> {
         let (path, mut output) = create_numbered(file).context(text::printable(&cannot_write))?;
         let mut command = run.command(&plan::BUILT_IN.name_of_path(&path));
         // Add `--promise`, so that the command fails while the bug is there and passes once it is fixed.
-        if !self.config.workload.promises.contains(self.property) {
-            command.extend(["--promise", self.property.name()].map(Into::into));
+        if !self.config.workload.promises.contains(self.sought.property) {
+            command.extend(["--promise", self.sought.property.name()].map(Into::into));
         }
         let comment = text::printable(&text::shell_command(&command));
         write!(output, "# {comment}\n{}", run.source.text).context(text::printable(&cannot_write))?;
-        let case = best.evidence.iter().flat_map(|finished| best.cases(self.property, finished)).next();
+        let case = best.evidence.as_ref().and_then(|finished| best.case(&self.sought, finished));
         Ok(Shrunk {
             known_entry: case.map(|case| case.entry()).unwrap_or_default(),
             plan: path,

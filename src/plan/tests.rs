@@ -190,6 +190,7 @@ fn an_error_in_a_plan_names_its_line_and_the_way_out() {
         ("step-clock = 'n1'\nby = '-5'", 3, "no unit"),
         ("step-clock = 'n1'\nby = '1M'", 3, "`M` is months"),
         ("strobe-clock = 'n1'\nby = '1s'\nevery = '0s'", 4, "`1ms` or more"),
+        ("fail-call = 'n1'\ncall = 'sync'\nreset = true", 4, "goes with a send or a receive"),
         ("pause = 'n1'\nrate = 2", 3, "goes with `drift-clock`"),
         ("pause = 'n1'\nprocess = 'mian'", 3, "did you mean `main`?"),
         ("command = 'transfer'\non = 'leader'", 2, "no commands"),

@@ -10,6 +10,7 @@ on_every_runtime!(
     a_crash_at_a_call_comes_exactly_before_or_after_its_effect,
     a_held_thread_waits_for_the_heal_while_the_others_run,
     one_call_of_each_kind_fails,
+    a_reset_at_a_call_fails_it_and_ends_its_connection,
     a_lost_reply_resets_both_ends_after_its_request_has_arrived,
 );
 
@@ -106,6 +107,21 @@ fn one_call_of_each_kind_fails(runtime: &str) {
         ("receive", libc::ENOMEM),
     ];
     assert_eq!(failures, errors.map(|(call, error)| format!("{call} failed with {error}")));
+}
+
+fn a_reset_at_a_call_fails_it_and_ends_its_connection(runtime: &str) {
+    need!("disks");
+    // The hold keeps n1 from asking, so that n2's only sends are its own questions.
+    let steps = "{ hold-call = 'n1', call = 'rename' }, { sleep = '100ms' },
+                 { fail-call = 'n2', call = 'send', reset = true }, { await = 'log', on = 'n2', matching = 'echoed' }";
+    let work_dir = play(runtime, steps);
+    let (lines, reset) = (work_dir.log_lines("n2", ""), format!("send failed with {}", libc::ECONNRESET));
+    let failure = lines.iter().position(|line| *line == reset).unwrap();
+    let turn = lines[..failure].iter().rev().find_map(|line| line.strip_prefix("turn ")).unwrap();
+    assert!(!work_dir.log_lines("n1", "heard").contains(&format!("heard ask {turn}")));
+    // The program looks at its socket before it closes it.
+    assert!(lines[failure..].contains(&"the connection has ended".to_owned()), "{lines:?}");
+    assert!(lines[failure..].iter().any(|line| line.starts_with("echoed")));
 }
 
 fn a_lost_reply_resets_both_ends_after_its_request_has_arrived(runtime: &str) {

@@ -102,3 +102,34 @@ fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_d
     work_dir.write("known.toml", &entries.replace("power-loss", "crash"));
     hunt("skips-fsync", known).exits(1).prints("did not show");
 }
+
+#[test]
+fn two_crashes_after_the_same_fault_are_two_finds_and_accepting_one_leaves_the_other() {
+    need!("sandbox");
+    let work_dir = WorkDir::new();
+    // At its second start, n1 dies of one error and n2 of another.
+    let program = r#"if [ -e started ] && [ ! -e died ]; then touch died; echo "panic: $1 at $$" >&2; exit 2; fi
+        touch started; exec sleep 600"#;
+    let workload = r#"nodes = 2
+        failover = "200ms"
+        process.main.command = ["sh", "{{ workload.dir }}/node.sh", "{{ 'no term' if node.index == 1 else 'no vote' }}"]
+        probe = { exec = ["echo", "{{ node.index }}"], leads = "text | trim == '1'" }
+        promises.recovers = false"#;
+    let rounds = ["n1", "n2"].map(|node| {
+        format!(
+            "[[round]]\nstep = [{{ crash = '{node}' }}, {{ restart = '{node}' }}, {{ sleep = '300ms' }}]\n"
+        )
+    });
+    work_dir.write("node.sh", program).write("w.toml", workload).write("plan.toml", &rounds.concat());
+    let hunt = |more: &str| {
+        let flags = "--nemesis plan.toml --speed 1 --jobs 2 --no-shrink --keep-going --budget 6s --json";
+        let result = printed(&work_dir.dethrone(&format!("hunt w.toml {flags} {more}")).exits(1));
+        Vec::from_iter(result["finds"].as_array().unwrap().iter().map(|find| find["summary"].to_string()))
+    };
+    assert_eq!(hunt("").len(), 2);
+    let entries = fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
+    let entry = entries.split("[[finding]]").find(|entry| entry.contains("no term")).unwrap();
+    work_dir.write("known.toml", &format!("[[finding]]{entry}"));
+    let left = hunt("--known known.toml");
+    assert!(left.len() == 1 && left[0].contains("no vote"), "{left:?}");
+}

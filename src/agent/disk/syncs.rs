@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{DiskCall, SyncScope};
 use super::stores::Stores;
-use super::traps::{HeldCall, TrapRequest, Traps};
+use super::traps::{HeldCall, TrapRequest, Traps, shut_down};
 use crate::agent::event::SeenCall;
 use crate::agent::proc::{self, field, numbered};
 use crate::agent::syscall::disk_filter::{FilterReply, Listener};
 use crate::agent::watchdog::Watchdog;
-use crate::fault::call::Syscall;
+use crate::fault::call::{Syscall, Trap};
 
 /// How the disk treats a sync.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +106,7 @@ impl Syncs {
                 Vec::new()
             }
             TrapRequest::Fail => {
-                if let (Some(call), Some(HeldCall::Pending(caught))) =
+                if let (Some(Trap { call, resets, .. }), Some(HeldCall::Pending(caught))) =
                     (self.traps.disarm(), self.traps.caught.take())
                 {
                     let reply = match (call, DiskCall::read(&caught, stores, &[])) {
@@ -114,6 +114,11 @@ impl Syncs {
                         (Syscall::Sync | Syscall::Write | Syscall::Rename, _) => {
                             FilterReply::Fail(Errno::EIO)
                         }
+                        _ if resets => match shut_down(&caught) {
+                            // A thread that was killed meanwhile has no socket.
+                            Err(error) if self.listener.is_waiting(caught.id) => return Err(error),
+                            _ => FilterReply::Fail(Errno::ECONNRESET),
+                        },
                         (Syscall::Send, _) => FilterReply::Fail(Errno::ENOBUFS),
                         (Syscall::Receive, _) => FilterReply::Fail(Errno::ENOMEM),
                     };

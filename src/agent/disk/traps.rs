@@ -4,15 +4,17 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::net::{Shutdown, TcpStream};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use globset::GlobMatcher;
 use libc::seccomp_notif;
 use serde::{Deserialize, Serialize};
 
 use super::stores::Stores;
 use crate::agent::event::SeenCall;
+use crate::agent::proc::{self, field};
 use crate::agent::process::host_time;
 use crate::agent::syscall::disk_filter::{FilterReply, OWN_ARCHITECTURE, RECEIVES, RENAMES, SENDS, WRITES};
 use crate::fault::call::{Syscall, Trap, When};
@@ -73,9 +75,8 @@ impl Traps {
         Ok(())
     }
 
-    /// Returns the kind of call that the trap was for.
-    pub fn disarm(&mut self) -> Option<Syscall> {
-        self.armed.take().map(|armed| armed.trap.call)
+    pub fn disarm(&mut self) -> Option<Trap> {
+        self.armed.take().map(|armed| armed.trap)
     }
 
     /// Takes the call that was caught, to let it go on. If the thread was only stopped there, it may itself be the next to match.
@@ -144,7 +145,8 @@ impl Armed {
         call == self.trap.call
             && match call {
                 Syscall::Send | Syscall::Receive => {
-                    *self.sockets.entry(path.to_owned()).or_insert_with(|| leads_to_a_node(path))
+                    let is_apt = || leads_to_a_node(path, self.trap.resets);
+                    *self.sockets.entry(path.to_owned()).or_insert_with(is_apt)
                 }
                 Syscall::Sync | Syscall::Write | Syscall::Rename => {
                     self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(path))
@@ -181,10 +183,25 @@ fn classify(notification: &seccomp_notif, stores: &Stores) -> Option<(Syscall, P
     }
 }
 
+/// Shuts down the connection of a send or a receive. Once that call has failed with `ECONNRESET`, the program finds its
+/// socket as a reset would have left it.
+pub fn shut_down(call: &seccomp_notif) -> Result<()> {
+    let thread = call.pid as i32;
+    let process = field(&proc::text(thread, "status"), "Tgid:").and_then(|id| id.parse().ok());
+    let write = WRITES.iter().find(|(write, _)| *write == libc::c_long::from(call.data.nr));
+    let descriptor = call.data.args[write.map_or(0, |(_, argument)| *argument)] as i32;
+    let socket = proc::duplicate(process.unwrap_or(thread), thread, descriptor)
+        .context("cannot reach the socket whose connection is to be reset")?;
+    // This fails only if the connection has ended already.
+    _ = TcpStream::from(socket).shutdown(Shutdown::Both);
+    Ok(())
+}
+
 /// Whether a socket is one of TCP or UDP, and is connected neither to the clients nor to the node itself.
-fn leads_to_a_node(link: &Path) -> bool {
+fn leads_to_a_node(link: &Path, only_tcp: bool) -> bool {
     let is_socket = |inode: u64| link.as_os_str() == &*format!("socket:[{inode}]");
-    let udp = [procfs::net::udp, procfs::net::udp6].into_iter().flat_map(|table| table().unwrap_or_default());
+    let udp = [procfs::net::udp, procfs::net::udp6].into_iter().filter(|_| !only_tcp);
+    let udp = udp.flat_map(|table| table().unwrap_or_default());
     let tcp = [procfs::net::tcp, procfs::net::tcp6].into_iter().flat_map(|table| table().unwrap_or_default());
     let udp = udp.map(|entry| (entry.inode, entry.local_address, entry.remote_address));
     let mut sockets = udp.chain(tcp.map(|entry| (entry.inode, entry.local_address, entry.remote_address)));

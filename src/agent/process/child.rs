@@ -17,7 +17,7 @@ use super::output::Output;
 use super::spawn::SpawnConfig;
 use crate::agent::clock::NodeClock;
 use crate::agent::event::AgentEvent;
-use crate::model::{ExitCause, text};
+use crate::model::{AFTER_PRINTING, ExitCause, text};
 use crate::workload::Program;
 
 /// The abstract socket, in the controller's network namespace, to which a driver's input and output connect.
@@ -107,7 +107,9 @@ impl Child {
             (ExitCause::Signal, _) if status.code().is_some() => {
                 format!("{}, as a shell does whose command died of a fatal signal", describe(status))
             }
-            (_, Some(line)) => format!("{} after printing `{}`", describe(status), text::excerpt(line, 200)),
+            (_, Some(line)) => {
+                format!("{} {AFTER_PRINTING} `{}`", describe(status), text::excerpt(line, 200))
+            }
             (_, None) => describe(status),
         };
         events.push(AgentEvent::Exit { program: self.program.name.clone(), description, expected, cause });

@@ -171,6 +171,20 @@ fn a_crash_is_unplanned_at_any_time_and_a_plain_exit_only_without_faults() {
 }
 
 #[test]
+fn each_different_panic_of_a_node_is_a_violation_of_its_own() {
+    let mut script = healthy();
+    for (time, line) in
+        [(5000, "index 12 is out of range"), (6000, "index 7 is out of range"), (7000, "no such term")]
+    {
+        let note = format!("process `main` exited with code 2 after printing `panic: {line}`");
+        script.record(time, "info", "exit", &json!({"nodes": ["n3"], "cause": "panic", "note": note}));
+        change(&mut script, time + 1..time + 2, "restart", json!({"nodes": ["n3"]}));
+    }
+    let outcome = script.outcome(EXITS);
+    assert_eq!(Vec::from_iter(outcome.violations().iter().map(|it| it.instances.len())), [2, 1]);
+}
+
+#[test]
 fn a_fault_at_a_call_excuses_a_panic_only_on_a_file_and_only_in_the_process_that_it_hit() {
     let (released, killed) = (json!({"heal": {"call": "release"}}), json!({"inject": {"crash": {}}}));
     for (action, verb, call, next, verdict) in [

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::check::{Findings, Outcome, Verdict};
 use crate::history::{Ending, History};
-use crate::model::Property;
+use crate::model::{Property, panic_pattern};
 
 pub use matrix::MatrixRow;
 pub use summary::shrunk_lines;
@@ -234,6 +234,13 @@ pub struct Find {
     /// The entry of a file of known findings that accepts it.
     #[serde(skip)]
     pub known_entry: String,
+}
+
+impl Find {
+    /// Whether a violation is of this kind. Those of one property are, unless they report different panics.
+    pub fn is_of(&self, property: &str, summary: &str) -> bool {
+        self.property == property && panic_pattern(&self.summary) == panic_pattern(summary)
+    }
 }
 
 /// A known finding, with how many runs showed it and the directory of the first.

@@ -158,7 +158,7 @@ impl Hunt {
             }
         }
         for find in other.finds {
-            match self.finds.iter_mut().find(|known| known.property == find.property) {
+            match self.finds.iter_mut().find(|known| known.is_of(&find.property, &find.summary)) {
                 Some(known) => {
                     add(&mut known.count, find.count);
                     find.rounds

@@ -1,7 +1,7 @@
 //! Makes running timerfds follow a change of the clock. The agent duplicates each descriptor, and sets it again.
 
 use std::fs;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -11,9 +11,8 @@ use super::escapes::{Escapes, Missed};
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::clock::page::set_virtual_clock;
-use crate::agent::proc::{self, field, numbered};
+use crate::agent::proc::{self, duplicate, field, numbered};
 
-const PIDFD_THREAD: i32 = libc::O_EXCL;
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;
 
 /// The clock of a thread's timerfd.
@@ -79,15 +78,6 @@ fn is_timerfd(thread: i32, fd: i32) -> bool {
         .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
 }
 
-/// Duplicates a thread's descriptor. Before Linux 6.9 this works only for a process's first thread.
-fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
-    let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);
-    match from(descriptor(libc::SYS_pidfd_open, process, 0)) {
-        Err(_) if thread != process => from(descriptor(libc::SYS_pidfd_open, thread, PIDFD_THREAD)),
-        outcome => outcome,
-    }
-}
-
 /// Sets timers again for the same deadlines, after a step or a change of rate.
 pub fn follow(running: Vec<RunningTimer>, clock: &VirtualClock, rate_changed: bool) {
     // All are read before any is set, since several descriptors may stand for one timer.
@@ -141,10 +131,4 @@ fn remaining(timer: &OwnedFd) -> Option<(i64, i64)> {
     // SAFETY: `setting` is laid out as an `itimerspec`.
     unsafe { libc::timerfd_gettime(timer.as_raw_fd(), setting.as_mut_ptr().cast()) };
     Unit::Timespec.decode(setting[0]).zip(Unit::Timespec.decode(setting[1])).filter(|(_, left)| *left > 0)
-}
-
-/// Makes a call that takes numbers and returns a new descriptor.
-fn descriptor(call: libc::c_long, first: i32, second: i32) -> nix::Result<OwnedFd> {
-    // SAFETY: such a call takes no pointers, and nothing else owns what it returns.
-    unsafe { Errno::result(libc::syscall(call, first, second, 0)).map(|fd| OwnedFd::from_raw_fd(fd as i32)) }
 }
