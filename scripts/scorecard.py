@@ -168,7 +168,8 @@ class Log:
     def play_historical(self, name: str, budget: int) -> Hunt:
         """An old version has other bugs too, so this does as a user would. It withdraws a promise that another bug breaks,
         or accepts that bug as known if it breaks the same one, and hunts on from the corpus with the time that is left."""
-        subject, (sought, line) = historical("buggy")[name], historical_symptom(name)
+        subject = historical("buggy")[name]
+        sought, line, fault = historical_symptom(name)
         with tempfile.TemporaryDirectory() as directory:
             known = Path(directory, "known.toml")
             known.touch()
@@ -187,7 +188,9 @@ class Log:
                     for it in Path(hunt.run).glob("logs/*")
                 )
                 has_error = bool(line) and any(re.search(line, log) for log in logs)
-                if has_error or (not line and hunt.violated == sought):
+                entry = Path(hunt.run, "../known.toml").read_text()
+                may_be_it = hunt.violated == sought and re.search(fault, entry)
+                if has_error or (may_be_it and not line):
                     shrunk = self.shrink(hunt)
                     if has_error or (
                         shrunk and not self.shows_when_fixed(name, shrunk["command"])
@@ -196,9 +199,7 @@ class Log:
                         read_shrunk(hunt, shrunk)
                         break
                     entry = shrunk["known_entry"] if shrunk else ""
-                elif hunt.violated == sought or hunt.violated == "no-unplanned-exits":
-                    entry = Path(hunt.run, "../known.toml").read_text()
-                else:
+                elif hunt.violated not in (sought, "no-unplanned-exits"):
                     entry = ""
                     flags.append(f"--promise={hunt.violated}=false")
                 others.append(entry or f"{hunt.violated}")
@@ -224,7 +225,7 @@ class Log:
             if flag in PLAN_FLAGS and flag not in fixed:
                 arguments += [flag, value]
         runs = (self.call(None, ["run", *arguments]) for _ in range(FIXED_RUNS))
-        sought, _ = historical_symptom(name)
+        sought, *_ = historical_symptom(name)
         return any(
             json.loads(ran.stdout)["properties"][sought]["verdict"] == "violated"
             for ran in runs

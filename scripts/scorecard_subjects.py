@@ -124,10 +124,10 @@ def historical(version: str) -> dict[str, str]:
     return subjects
 
 
-def historical_symptom(name: str) -> tuple[str, str]:
-    """The property that a bug violates, and a pattern that some node's log then matches."""
+def historical_symptom(name: str) -> tuple[str, str, str]:
+    """The property that a bug violates, and patterns for a line of some node's log and for a fault that it needs."""
     bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
-    return bug["property"], bug.get("log", "")
+    return bug["property"], bug.get("log", ""), bug.get("fault", "")
 
 
 def install_historical() -> None:

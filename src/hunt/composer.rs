@@ -329,6 +329,10 @@ impl<'a> Composer<'a> {
         let (matrix, setting) = (self.matrix, self.setting);
         let sort = |cell: &Cell| match cell.sighting.what {
             Occurrence::Message { .. } => (0, 13),
+            // A node that has come back is making its connections.
+            Occurrence::Call { .. } if cell.blow == Blow::Reset => {
+                (3, u32::from(setting.can_trap_calls) * if cell.role == Role::Returning { 12 } else { 1 })
+            }
             Occurrence::Call { .. } => (1, 6 * u32::from(setting.can_trap_calls)),
             Occurrence::Log(_) => (2, 1),
         };
@@ -352,8 +356,9 @@ impl<'a> Composer<'a> {
 
     fn strike_at(&mut self, script: Script, cell: &Cell) -> Option<Script> {
         let is_message = matches!(cell.sighting.what, Occurrence::Message { .. });
-        let nth =
-            self.weighted(&Vec::from_iter((1..=cell.count.clamp(1, MAX_NTH)).map(|nth| (nth, 12 / nth))))?;
+        // Only the first few calls on a connection differ from the rest.
+        let last = cell.count.clamp(1, if cell.blow == Blow::Reset { 2 } else { MAX_NTH });
+        let nth = self.weighted(&Vec::from_iter((1..=last).map(|nth| (nth, 12 / nth))))?;
         let is_sync = matches!(cell.sighting.what, Occurrence::Call { call: Syscall::Sync, .. });
         // A call that seldom comes is often one of a compaction, which takes many writes.
         let is_due_to_load = cell.is_rare() && !is_message && self.setting.has_writes;
@@ -426,8 +431,6 @@ fn promise(cell: &Cell) -> f64 {
         (Occurrence::Call { call: Syscall::Rename, .. }, Blow::PowerLoss) => 4.0,
         (Occurrence::Call { .. }, Blow::TornWrite | Blow::Error | Blow::Stall) => 3.0,
         (Occurrence::Call { .. }, Blow::Pause) => 0.3,
-        // A node that has come back is making its connections.
-        (_, Blow::Reset) if cell.role == Role::Returning => 6.0,
         (_, Blow::Hold) => 10.0,
         (_, Blow::Drop | Blow::Duplicate) => 5.0,
         (_, Blow::Delay) => 3.0,

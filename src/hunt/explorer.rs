@@ -92,14 +92,11 @@ impl Explorer {
             && !(traps && self.why_without_calls().is_some())
     }
 
-    /// What a new cluster gets besides the devices of its first round. Trapping calls slows a system, so half do without,
-    /// and only a few have those on sockets trapped too.
+    /// What a new cluster gets besides the devices of its first round. Trapping calls slows a system, so half do without.
     pub fn more_devices(&self, plan: &CandidatePlan, random: &mut ChaCha8Rng) -> BTreeSet<Device> {
         let traps = self.why_without_calls().is_none()
             && (plan.devices().contains(&Device::Syncs) || random.random());
-        let sockets =
-            (self.matrix.catalog.has_connections() && random.random_ratio(1, 4)).then_some(Device::Sockets);
-        [Device::Syncs, Device::Writes].into_iter().chain(sockets).filter(|_| traps).collect()
+        [Device::Syncs, Device::Writes].into_iter().filter(|_| traps).collect()
     }
 
     /// Records a cluster whose calls were trapped, and why it broke if it did. Returns whether the traps may be to blame.

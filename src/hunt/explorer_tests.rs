@@ -140,8 +140,7 @@ fn connections_are_reset_at_their_calls_only_where_messages_go_over_tcp() {
             (plan.lines().iter().any(|line| line.contains("reset = true")), run.devices())
         }));
         assert_eq!(runs.iter().any(|(has_reset, _)| *has_reset), resets, "{tolerates}");
-        let trapped = runs.iter().filter(|(_, devices)| devices.contains(&Device::Sockets)).count();
-        assert!(trapped < runs.len() / 2 && (trapped == 0) == is_datagram, "{trapped}");
+        assert!(runs.iter().all(|(has_reset, devices)| *has_reset == devices.contains(&Device::Sockets)));
     }
 }
 

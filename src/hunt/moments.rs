@@ -125,10 +125,6 @@ impl Catalog {
         self.occurrences().any(|what| matches!(what, Occurrence::Message { is_datagram: true, .. }))
     }
 
-    pub fn has_connections(&self) -> bool {
-        self.occurrences().any(|what| matches!(what, Occurrence::Message { is_datagram: false, .. }))
-    }
-
     fn occurrences(&self) -> impl Iterator<Item = &Occurrence> {
         self.situations.values().flat_map(|known| &known.seen).map(|(sighting, _)| &sighting.what)
     }
