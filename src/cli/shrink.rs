@@ -10,7 +10,7 @@ use crate::check::Verdict;
 use crate::hunt::{self, Shrinker, Sought};
 use crate::launcher::WorkerPool;
 use crate::model::text::printable;
-use crate::model::{Property, duration, panic_pattern};
+use crate::model::{Property, crash_pattern, duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -51,14 +51,18 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     status!("Shrinking for {} in {}", property.name(), saved.run.describe());
 
     let first = saved.findings.earliest(|finding| finding.property == property);
-    let panic = first.and_then(|(_, first)| panic_pattern(&first.summary));
+    let crash = first.and_then(|(_, first)| crash_pattern(property, &first.summary));
+    let same_crash = if crash.is_some() { " by the same crash" } else { "" };
+    if let Some((_, first)) = first.filter(|_| crash.is_some()) {
+        status!("Only the same crash counts: {}", printable(&first.summary));
+    }
     let config = saved.run.config.clone();
     let mut workers = WorkerPool::new(config.runs_dir(), arguments.jobs.count)?;
     let mut shrinker = Shrinker {
         workers: &mut workers,
         expects_violation: saved.run.expect.is_some() || !config.workload.promises.contains(property),
         config,
-        sought: Sought { panic, ..Sought::any(property) },
+        sought: Sought { crash, ..Sought::any(property) },
         keeps_cluster_size: arguments.keep_nodes,
         tries: arguments.tries,
         deadline: Some(Instant::now() + arguments.budget),
@@ -70,7 +74,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
         Some(shrunk) if arguments.json => print_line(serde_json::json!(shrunk))?,
         Some(shrunk) => hunt::shrunk_lines(shrunk).iter().try_for_each(|line| print_line(printable(line)))?,
         None => status!(
-            "{} was not violated again, so no plan was written; see whether `dethrone replay` shows it, or give more \
+            "{} was not violated again{same_crash}, so no plan was written; see whether `dethrone replay` shows it, or give more \
              --tries or --budget",
             property.name()
         ),

@@ -13,11 +13,14 @@ use super::{Hunter, Search, Shrinker, Sought};
 use crate::check::{Finding, Findings, Violation};
 use crate::launcher::{self, FinishedRun};
 use crate::model::duration::{nanoseconds, rounded};
-use crate::model::{Property, panic_pattern, text};
+use crate::model::{Property, crash_pattern, text};
 use crate::report;
 
 /// How many times a find is tried at real speed, and how many times each smaller plan is tried.
 const TRIES: usize = 5;
+
+/// A panic may have a word that differs each time. So the last of this many finds of a property takes all further crashes.
+const MAX_CRASHES: usize = 5;
 
 impl Hunter {
     /// The earliest violation that the hunt looks for, of those that are `first` for their properties. One that stands whatever the speed goes first.
@@ -53,6 +56,12 @@ impl Hunter {
         }
         let suspects = suspects::of(rounds, &finished.history, property, first.time);
         let known = self.result.finds.iter().position(|find| find.is_of(property.name(), &first.summary));
+        let past_limit = || {
+            let mut alike =
+                self.result.finds.iter().enumerate().filter(|(_, find)| find.property == property.name());
+            alike.nth(MAX_CRASHES - 1).map(|(index, _)| index)
+        };
+        let known = known.or_else(past_limit);
         let index = known.unwrap_or(self.result.finds.len());
         if known.is_none() {
             self.result.finds.push(Find { property: property.name().to_owned(), ..Find::default() });
@@ -151,7 +160,7 @@ impl Hunter {
         Ok(())
     }
 
-    /// A shrinker that takes neither another panic nor a known finding for this find. A known finding whose faults the find
+    /// A shrinker that takes neither another crash nor a known finding for this find. A known finding whose faults the find
     /// has too cannot be told from it.
     fn shrinker_for(
         &mut self,
@@ -162,8 +171,8 @@ impl Hunter {
         let steps = Vec::from_iter(&open.suspects[0].steps);
         let is_other = |known: &&KnownFinding| known.faults.is_empty() || !known.has_its_faults_in(&steps);
         let known = self.options.known.iter().filter(is_other).cloned().collect();
-        let panic = panic_pattern(&self.result.finds[open.index].summary);
-        self.shrinker(Sought { property: open.property, panic, known }, speed, deadline)
+        let crash = crash_pattern(open.property, &self.result.finds[open.index].summary);
+        self.shrinker(Sought { property: open.property, crash, known }, speed, deadline)
     }
 
     pub(super) fn shrinker(

@@ -13,7 +13,7 @@ use crate::check::Violation;
 use crate::fault::FaultKind;
 use crate::fault::occurrence::words;
 use crate::history::History;
-use crate::model::{Property, panic_pattern, text};
+use crate::model::{AFTER_PRINTING, Property, crash_pattern, text};
 use crate::plan::{self, Step};
 use crate::report;
 use crate::source::{ConfigError, Source, Spanned, Text, TextList};
@@ -135,17 +135,19 @@ impl<'a> Case<'a> {
         let faults = Vec::from_iter(BTreeSet::from_iter(
             self.round().into_iter().flat_map(|(_, landed)| landed).map(Step::verb),
         ));
-        let telling = match panic_pattern(&self.violation.summary) {
-            // Many faults may lead to one crash, and one fault to many.
-            Some(pattern) => ("summary", pattern.into()),
-            None if faults.is_empty() => {
-                ("summary", Vec::from_iter(words(summary.as_bytes()).into_iter().take(6)).join(".*").into())
-            }
-            None => ("faults", faults.into()),
-        };
-        let keys =
-            [("description", toml::Value::from(summary)), ("property", self.property.name().into()), telling];
-        format!("[[finding]]\n{}", String::from_iter(keys.map(|(key, value)| format!("{key} = {value}\n"))))
+        let first_words = || Vec::from_iter(words(summary.as_bytes()).into_iter().take(6)).join(".*");
+        let pattern =
+            crash_pattern(self.property, &self.violation.summary).or(faults.is_empty().then(first_words));
+        // Many faults may lead to one panic. A signal or an exit code says too little by itself.
+        let lists_faults = !faults.is_empty() && !self.violation.summary.contains(AFTER_PRINTING);
+        let mut keys =
+            vec![("description", toml::Value::from(summary)), ("property", self.property.name().into())];
+        keys.extend(pattern.map(|pattern| ("summary", pattern.into())));
+        keys.extend(lists_faults.then(|| ("faults", faults.into())));
+        format!(
+            "[[finding]]\n{}",
+            String::from_iter(keys.iter().map(|(key, value)| format!("{key} = {value}\n")))
+        )
     }
 }
 

@@ -20,7 +20,7 @@ use super::reductions::{REDUCTIONS, difference, keeps_expectation, without_many}
 use super::results::{Rate, Shrunk};
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
 use crate::model::text::{self, counted};
-use crate::model::{Property, panic_pattern};
+use crate::model::{Property, crash_pattern};
 use crate::plan;
 
 /// How many runs measure the rate of the result.
@@ -47,8 +47,8 @@ pub struct Shrinker<'a> {
 /// Which violations are the one that is being shrunk.
 pub struct Sought {
     pub property: Property,
-    /// The pattern of the panic that it reports, if it reports one.
-    pub panic: Option<String>,
+    /// The pattern of the crash that it reports, if it reports one.
+    pub crash: Option<String>,
     /// A violation that one of these accounts for is another.
     pub known: Vec<KnownFinding>,
 }
@@ -56,7 +56,7 @@ pub struct Sought {
 impl Sought {
     /// Any violation of a property.
     pub fn any(property: Property) -> Self {
-        Self { property, panic: None, known: Vec::new() }
+        Self { property, crash: None, known: Vec::new() }
     }
 }
 
@@ -73,11 +73,12 @@ pub struct PlanResults {
 impl PlanResults {
     /// The first violation in a run of the plan that is the one that is sought.
     fn case<'r>(&'r self, sought: &Sought, finished: &'r FinishedRun) -> Option<Case<'r>> {
-        let &Sought { property, ref panic, ref known } = sought;
+        let &Sought { property, ref crash, ref known } = sought;
         let findings =
             finished.findings.properties.iter().filter(move |finding| finding.property == property);
         let violations = findings.flat_map(|finding| finding.outcome.violations());
-        let violations = violations.filter(|it| panic.is_none() || panic_pattern(&it.summary) == *panic);
+        let violations =
+            violations.filter(|it| crash.is_none() || crash_pattern(property, &it.summary) == *crash);
         let mut cases = violations.map(move |violation| Case {
             history: &finished.history,
             rounds: slice::from_ref(&self.plan),

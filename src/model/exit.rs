@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Property;
+
 /// The cause of an exit, as the node's agent saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,14 +25,61 @@ pub enum ExitCause {
 /// In a sentence about an exit, the line that reports a panic follows these words.
 pub const AFTER_PRINTING: &str = "after printing";
 
-/// A long line is cut, at a place that depends on the numbers in it. So only this many of its words count.
-const MAX_PANIC_WORDS: usize = 24;
+/// A long panic is cut, at a place that depends on the numbers in it. So only this many of its words and signs count.
+const MAX_PANIC_PIECES: usize = 60;
 
-/// A regular expression for the panic that a sentence reports, if it reports one. It tells one crash of a program from
-/// another, and leaves out the numbers, which differ from one time to the next.
-pub fn panic_pattern(sentence: &str) -> Option<String> {
-    let (_, line) = sentence.split_once(&format!("{AFTER_PRINTING} `"))?;
-    let words = line.split(|it: char| !it.is_alphanumeric() && it != '_');
-    let words = words.filter(|word| !word.is_empty() && !word.contains(char::is_numeric));
-    Some(Vec::from_iter(words.take(MAX_PANIC_WORDS)).join(".*")).filter(|pattern| !pattern.is_empty())
+/// A regular expression that tells the crash which a violation's sentence reports from the other crashes of a program. It has
+/// the process, its exit status and its panic, in which any word may stand for one that has a digit.
+pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
+    let exit = &sentence[sentence.find("process `")?..];
+    let Some((status, panic)) = exit.split_once(AFTER_PRINTING) else {
+        return (property == Property::NoUnplannedExits).then(|| regex::escape(exit) + "$");
+    };
+    let is_sign = |it: char| !it.is_alphanumeric() && it != '_';
+    let mut pieces = panic.split_inclusive(is_sign).map(|piece| {
+        let word = piece.trim_end_matches(is_sign);
+        match word.contains(char::is_numeric) {
+            true => format!(r"\w+{}", regex::escape(&piece[word.len()..])),
+            false => regex::escape(piece),
+        }
+    });
+    let panic = String::from_iter(pieces.by_ref().take(MAX_PANIC_PIECES));
+    let end = if pieces.next().is_none() { "$" } else { "" };
+    Some(format!("{}{AFTER_PRINTING}{panic}{end}", regex::escape(status)))
+}
+
+#[cfg(test)]
+mod tests {
+    use regex::Regex;
+
+    use super::*;
+
+    #[test]
+    fn a_crashs_pattern_matches_it_with_other_numbers_and_matches_no_other_crash() {
+        let panic = |line: &str| format!("exited with code 1 after printing `{line}`");
+        let mut exits = Vec::from(
+            [
+                "AssertionError",
+                "AssertionError: two leaders",
+                "KeyError: 'term'",
+                "KeyError: 'last_term'",
+                "at [N] of 0xN (é)",
+            ]
+            .map(panic),
+        );
+        exits.extend(
+            ["was ended by signal: 11 (SIGSEGV)", "exited with code 3", "exited with code 30"]
+                .map(Into::into),
+        );
+        let sentence =
+            |exit: &str, number| format!("on nN at N s, process `main` {exit}").replace('N', number);
+        for exit in &exits {
+            let pattern = crash_pattern(Property::NoUnplannedExits, &sentence(exit, "7")).unwrap();
+            let pattern = Regex::new(&pattern).unwrap();
+            assert_eq!(
+                Vec::from_iter(exits.iter().filter(|it| pattern.is_match(&sentence(it, "123")))),
+                [exit]
+            );
+        }
+    }
 }

@@ -108,7 +108,7 @@ impl Child {
                 format!("{}, as a shell does whose command died of a fatal signal", describe(status))
             }
             (_, Some(line)) => {
-                format!("{} {AFTER_PRINTING} `{}`", describe(status), text::excerpt(line, 200))
+                format!("{} {AFTER_PRINTING} `{}`", describe(status), text::excerpt(line, 400))
             }
             (_, None) => describe(status),
         };

@@ -42,6 +42,12 @@ static PANIC: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&runtimes.join("|")).expect("the patterns are valid")
 });
 
+/// The lines among those that say nothing of what went wrong. The message is on the next line, or on an earlier one.
+static HEADING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^thread '.* panicked at .*:$|^terminate called after ").expect("the pattern is valid")
+});
+const FOOTERS: [&str; 2] = ["Node.js v", "Crash dump is being written to"];
+
 /// Lines that continue an exception's message in common libraries, or that Python prints as it shuts down.
 static PYTHON_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
     let beginnings = r"DETAIL:|HINT:|CONTEXT:|LINE \d|\[SQL|\[parameters|\(Background on|Unclosed |client_session:|connect(or|ions):|sys:1:";
@@ -69,6 +75,11 @@ pub struct ExitWatcher {
     fatal_error: Option<(Instant, String)>,
     traceback: Traceback,
     exception: String,
+    /// The last line that began with a letter, and the last indented one that had a letter.
+    last_message: String,
+    last_detail: String,
+    /// Whether the last line was a `HEADING`.
+    awaits_message: bool,
     oom_kills_at_start: Option<i64>,
 }
 
@@ -79,9 +90,19 @@ impl ExitWatcher {
 
     pub fn on_line(&mut self, line: &str) {
         if PANIC.is_match(line) {
-            self.panic = Some((Instant::now(), line.to_owned()));
+            let is_footer =
+                FOOTERS.iter().any(|footer| line.starts_with(footer)) && !self.last_message.is_empty();
+            self.panic = Some((Instant::now(), if is_footer { &self.last_message } else { line }.to_owned()));
+        } else if let Some((_, heading)) = self.panic.as_mut().filter(|_| self.awaits_message) {
+            *heading = format!("{heading} {}", line.trim());
         } else if line.starts_with("fatal error: ") {
             self.fatal_error = Some((Instant::now(), line.to_owned()));
+        }
+        self.awaits_message = HEADING.is_match(line);
+        if line.starts_with(char::is_alphabetic) {
+            line.clone_into(&mut self.last_message);
+        } else if line.starts_with(' ') && line.contains(char::is_alphabetic) {
+            line.trim().clone_into(&mut self.last_detail);
         }
         // Python also prints a traceback for an exception that was caught and logged. An uncaught exception has unwound
         // the whole stack, and is the last thing that the program prints.
@@ -98,9 +119,19 @@ impl ExitWatcher {
                 Traceback::Complete
             }
             Traceback::Complete if PYTHON_TRAILER.is_match(line) => Traceback::Complete,
+            // What a group holds says more than its name.
+            Traceback::Complete if line.starts_with("    | ") && !line.starts_with("    |  ") => {
+                line.trim_start_matches("    | ").clone_into(&mut self.exception);
+                Traceback::Complete
+            }
             state if line.is_empty() || line.starts_with([' ', '\t']) => state,
             Traceback::Outermost => {
-                line.clone_into(&mut self.exception);
+                // An exception with no message is known by the statement that raised it.
+                self.exception = if line.contains(':') {
+                    line.to_owned()
+                } else {
+                    format!("{line} at {}", self.last_detail)
+                };
                 Traceback::Complete
             }
             Traceback::Complete | Traceback::None => Traceback::None,
@@ -194,6 +225,33 @@ mod tests {
             ),
         ] {
             assert_eq!(cause(output, code), ExitCause::Panic, "{output}");
+        }
+    }
+
+    #[test]
+    fn a_panic_has_the_message_that_tells_it_from_others() {
+        let group = "  + Exception Group Traceback (most recent call last):\n  |   File \"a.py\", line 9, in <module>\n  \
+                     | ExceptionGroup: x\n  +-+-- 1 --\n    | KeyError: 'term'\n    +------";
+        for (output, panic) in [
+            (
+                "thread 'main' panicked at a.rs:2:5:\nboom\nnote: run with",
+                "thread 'main' panicked at a.rs:2:5: boom",
+            ),
+            (
+                "terminate called after throwing\n  what():  boom",
+                "terminate called after throwing what():  boom",
+            ),
+            ("RangeError: boom\n    at a.js:1:7 {\n}\n\nNode.js v20.20.2", "RangeError: boom"),
+            (
+                "Kernel pid terminated (boom)\n\nCrash dump is being written to: x",
+                "Kernel pid terminated (boom)",
+            ),
+            (UNCAUGHT, "AssertionError at assert term > 0"),
+            (group, "KeyError: 'term'"),
+        ] {
+            let mut watcher = ExitWatcher::start();
+            output.lines().for_each(|line| watcher.on_line(line));
+            assert_eq!(watcher.panic_line(ExitStatus::from_raw(1 << 8)), Some(panic));
         }
     }
 

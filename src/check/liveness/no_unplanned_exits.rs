@@ -11,7 +11,7 @@ use crate::check::{Outcome, Violation};
 use crate::fault::{Action, Exemption, Impact};
 use crate::history::{Exit, Noted, RecordedChange};
 use crate::model::duration::format_moment;
-use crate::model::{ExitCause, Node, panic_pattern};
+use crate::model::{ExitCause, Node, Property, crash_pattern};
 
 pub fn check(run: &Run) -> Outcome {
     let nemesis = &run.history.nemesis;
@@ -74,9 +74,9 @@ pub fn check(run: &Run) -> Outcome {
             ));
             continue;
         }
+        let pattern = |sentence: &str| crash_pattern(Property::NoUnplannedExits, sentence);
         let is_alike = |earlier: &&mut Violation| {
-            earlier.logs_of == std::slice::from_ref(node)
-                && panic_pattern(&earlier.summary) == panic_pattern(&exit.note)
+            earlier.logs_of == std::slice::from_ref(node) && pattern(&earlier.summary) == pattern(&exit.note)
         };
         match violations.iter_mut().find(is_alike) {
             Some(earlier) => earlier.instances.push(exit.line),

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::check::{Findings, Outcome, Verdict};
 use crate::history::{Ending, History};
-use crate::model::{Property, panic_pattern};
+use crate::model::{Property, crash_pattern};
 
 pub use matrix::MatrixRow;
 pub use summary::shrunk_lines;
@@ -237,9 +237,10 @@ pub struct Find {
 }
 
 impl Find {
-    /// Whether a violation is of this kind. Those of one property are, unless they report different panics.
+    /// Whether a violation is of this kind. Those of one property are, unless they report different crashes.
     pub fn is_of(&self, property: &str, summary: &str) -> bool {
-        self.property == property && panic_pattern(&self.summary) == panic_pattern(summary)
+        let crash = |summary| crash_pattern(property.parse().ok()?, summary);
+        self.property == property && crash(&self.summary) == crash(summary)
     }
 }
 

@@ -164,13 +164,14 @@ impl Digest {
         let sought = &hunt.sought;
         let entry = |(name, tally): (&String, &Tally)| {
             let property: Property = name.parse().ok()?;
-            let find = hunt.finds.iter().find(|find| find.property == *name);
+            let finds = hunt.finds.iter().filter(|find| find.property == *name);
+            let finds = Vec::from_iter(finds.map(|find| excerpt(&find.summary, 1000)));
             Some(Entry {
                 name: property.name(),
                 terms: name.clone(),
                 promised: tally.promised,
                 verdict: tally.verdict().name(),
-                reason: Some(find.map_or_else(|| tally.explanation(), |find| excerpt(&find.summary, 1000))),
+                reason: Some(if finds.is_empty() { tally.explanation() } else { finds.join("; ") }),
                 ..Entry::default()
             })
         };

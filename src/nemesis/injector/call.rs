@@ -71,8 +71,9 @@ pub async fn inject(
     if last.is_none() {
         // The history must show that the plan's fault did not land.
         let miss = journal.begin(Change::new(Action::Inject(whole), armed.clone()));
-        let (Trap { call, .. }, within) = (fault.trap(), duration::rounded(limit));
-        let calls = counted(passed as usize, "matching call");
+        let (Trap { call, resets, .. }, within) = (fault.trap(), duration::rounded(limit));
+        let calls =
+            counted(passed as usize, "matching call") + if resets { " on a TCP connection" } else { "" };
         journal
             .end(&miss, Err(format!("{call} number {nth} did not come within {within}, which had {calls}")));
         last = Some(*ends.push_mut(miss.id));
