@@ -182,7 +182,8 @@ class Log:
                 )
                 if hunt.found_after is None:
                     break
-                spent += hunt.found_after
+                # A find that did not hold at real speed may have come long before the one that ended the hunt.
+                spent += hunt.seconds
                 logs = (
                     it.read_text(errors="replace")
                     for it in Path(hunt.run).glob("logs/*")

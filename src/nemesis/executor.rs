@@ -9,6 +9,7 @@ use super::context::{Nemesis, Scope, TIMEOUT_FAILOVERS};
 use super::recovery::{Recovery, RecoveryWait};
 use super::round;
 use crate::history::{Note, Omission};
+use crate::model::{Property, speed};
 use crate::plan::{Agenda, Plan, Round};
 
 /// How long a plan is played.
@@ -42,6 +43,9 @@ impl Nemesis<'_> {
         let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
         let mut rounds = plan.rounds.clone();
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
+            if turn == 0 || plan.in_order {
+                self.let_leader_settle(last_round.unwrap_or_default()).await;
+            }
             let round_began = clock.now();
             let times = round::play(self, &rounds[index], index, turn % groups).await?;
             self.heal_every_fault(Scope::All).await?;
@@ -90,5 +94,14 @@ impl Nemesis<'_> {
             self.journal.note(Note::Omit(omission));
         }
         Ok(last_round)
+    }
+
+    /// `stable-leader` judges only a leader that has settled, which takes longer than for the nodes to agree on it: TCP may
+    /// back off for as long as the last round took. A round that is played only once must not come before that.
+    async fn let_leader_settle(&self, last_round: Duration) {
+        if self.workload.promises.contains(Property::StableLeader) {
+            let back_off = last_round + speed::TCP_RETRY + speed::allowance(self.workload.speed);
+            self.sleep(back_off + self.workload.failover).await;
+        }
     }
 }

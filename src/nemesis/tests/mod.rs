@@ -20,9 +20,14 @@ use simulation::Simulation;
 
 /// Plays a plan on five nodes, and returns the nemesis's lines. `steps` has the keys of one step on each line.
 async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
-    let workload = example(5, OPERATIONS);
     let steps = Vec::from_iter(steps.trim().lines().map(|step| format!("{{ {step} }}"))).join(",\n");
-    let plan = Plan::load(&source(&format!("step = [{steps}]")), &workload, 0)?;
+    play_plan(simulation, OPERATIONS, &format!("step = [{steps}]")).await
+}
+
+/// `more` is added to the workload's file.
+async fn play_plan(simulation: &Simulation, more: &str, plan: &str) -> Result<Vec<Value>> {
+    let workload = example(5, more);
+    let plan = Plan::load(&source(plan), &workload, 0)?;
     let nodes = workload.nodes();
     let state = ClusterState::new(nodes.clone(), nodes.clone(), workload.quorum);
     let (journal, messages) = Journal::start(Observer::new(state, &[], workload.failover), 1.0);
@@ -119,6 +124,17 @@ async fn a_round_is_given_up_when_nobody_has_the_role_that_it_aims_at() {
     let leaderless = Simulation { never_elects: true, ..Simulation::default() };
     assert_eq!(play(&leaderless, "pause = 'leader' \n crash = 'n1'").await[0], "skip");
     assert!(leaderless.down.borrow().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_a_stable_leader_is_promised_a_round_waits_for_the_links_to_recover_from_the_last() {
+    let plan = "in-order = true
+                round = [{ step = [{ pause = 'n2' }, { sleep = '20s' }] }, { step = [{ pause = 'n3' }] }]";
+    for (promises, is_late) in [("promises.stable-leader = true", true), ("", false)] {
+        let lines = play_plan(&Simulation::default(), promises, plan).await.unwrap();
+        let second = lines.iter().rfind(|line| line["f"] == "pause").unwrap();
+        assert_eq!(second["time"].as_u64().unwrap() > 41_000_000_000, is_late, "{second}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
