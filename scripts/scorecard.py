@@ -25,6 +25,7 @@ from scorecard_subjects import (
     ROOT,
     correct,
     flaws,
+    has_whole_fix,
     historical,
     historical_symptom,
     in_first_format,
@@ -218,7 +219,7 @@ class Log:
 
     def shows_when_fixed(self, name: str, command: list[str]) -> bool:
         """Whether the plan that `command` plays violates a bug's property in its fixed version too."""
-        if name not in historical("fixed"):
+        if not has_whole_fix(name):
             return False
         fixed = shlex.split(historical("fixed")[name])
         arguments = [word for word in fixed if not word.startswith("--tolerate")]

@@ -130,6 +130,12 @@ def historical_symptom(name: str) -> tuple[str, str, str]:
     return bug["property"], bug.get("log", ""), bug.get("fault", "")
 
 
+def has_whole_fix(name: str) -> bool:
+    """Whether a bug has a fixed version in which no plan can show it."""
+    bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
+    return "fixed" in bug and not bug.get("fix_is_partial", False)
+
+
 def install_historical() -> None:
     """Installs the versions that are missing. One that was interrupted is installed again."""
     for file in sorted((ROOT / SETS / "historical").glob("*/bug.toml")):

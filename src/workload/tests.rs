@@ -47,7 +47,7 @@ pub fn source(text: &str) -> Source {
 }
 
 /// The example with one piece of text replaced.
-fn edited(from: &str, to: &str) -> Source {
+pub fn edited(from: &str, to: &str) -> Source {
     assert!(EXAMPLE.contains(from), "the example has no {from}");
     source(&EXAMPLE.replacen(from, to, 1))
 }

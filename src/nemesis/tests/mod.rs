@@ -15,18 +15,17 @@ use crate::journal::{Journal, Message};
 use crate::observer::Observer;
 use crate::plan::{self, Plan, Step};
 use crate::source::ConfigError;
-use crate::workload::tests::{OPERATIONS, example, source};
+use crate::workload::tests::{OPERATIONS, edited, example, source};
+use crate::workload::{Choices, Workload};
 use simulation::Simulation;
 
 /// Plays a plan on five nodes, and returns the nemesis's lines. `steps` has the keys of one step on each line.
 async fn try_play(simulation: &Simulation, steps: &str) -> Result<Vec<Value>> {
     let steps = Vec::from_iter(steps.trim().lines().map(|step| format!("{{ {step} }}"))).join(",\n");
-    play_plan(simulation, OPERATIONS, &format!("step = [{steps}]")).await
+    play_plan(simulation, example(5, OPERATIONS), &format!("step = [{steps}]")).await
 }
 
-/// `more` is added to the workload's file.
-async fn play_plan(simulation: &Simulation, more: &str, plan: &str) -> Result<Vec<Value>> {
-    let workload = example(5, more);
+async fn play_plan(simulation: &Simulation, workload: Workload, plan: &str) -> Result<Vec<Value>> {
     let plan = Plan::load(&source(plan), &workload, 0)?;
     let nodes = workload.nodes();
     let state = ClusterState::new(nodes.clone(), nodes.clone(), workload.quorum);
@@ -130,10 +129,12 @@ async fn a_round_is_given_up_when_nobody_has_the_role_that_it_aims_at() {
 async fn where_a_stable_leader_is_promised_a_round_waits_for_the_links_to_recover_from_the_last() {
     let plan = "in-order = true
                 round = [{ step = [{ pause = 'n2' }, { sleep = '20s' }] }, { step = [{ pause = 'n3' }] }]";
-    for (promises, is_late) in [("promises.stable-leader = true", true), ("", false)] {
-        let lines = play_plan(&Simulation::default(), promises, plan).await.unwrap();
+    for is_promised in [true, false] {
+        let file = edited("[promises]", &format!("[promises]\nstable-leader = {is_promised}"));
+        let workload = Workload::load(&file, &Choices::default()).unwrap();
+        let lines = play_plan(&Simulation::default(), workload, plan).await.unwrap();
         let second = lines.iter().rfind(|line| line["f"] == "pause").unwrap();
-        assert_eq!(second["time"].as_u64().unwrap() > 41_000_000_000, is_late, "{second}");
+        assert_eq!(second["time"].as_u64().unwrap() > 41_000_000_000, is_promised, "{second}");
     }
 }
 
