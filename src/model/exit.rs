@@ -29,7 +29,7 @@ pub const AFTER_PRINTING: &str = "after printing";
 const MAX_PANIC_PIECES: usize = 60;
 
 /// A regular expression that tells the crash which a violation's sentence reports from the other crashes of a program. It has
-/// the process, its exit status and its panic, in which any word may stand for one that has a digit.
+/// the process, its exit status and its panic, in which a word with a digit matches any other such word.
 pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
     let exit = &sentence[sentence.find("process `")?..];
     let Some((status, panic)) = exit.split_once(AFTER_PRINTING) else {
@@ -38,8 +38,8 @@ pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
     let is_sign = |it: char| !it.is_alphanumeric() && it != '_';
     let mut pieces = panic.split_inclusive(is_sign).map(|piece| {
         let word = piece.trim_end_matches(is_sign);
-        match word.contains(char::is_numeric) {
-            true => format!(r"\w+{}", regex::escape(&piece[word.len()..])),
+        match word.contains(|it: char| it.is_ascii_digit()) {
+            true => format!(r"\w*\d\w*{}", regex::escape(&piece[word.len()..])),
             false => regex::escape(piece),
         }
     });
@@ -63,6 +63,7 @@ mod tests {
                 "AssertionError: two leaders",
                 "KeyError: 'term'",
                 "KeyError: 'last_term'",
+                "KeyError: 'N'",
                 "at [N] of 0xN (é)",
             ]
             .map(panic),
