@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SETS = Path("tests/scorecard")
@@ -124,15 +125,19 @@ def historical(version: str) -> dict[str, str]:
     return subjects
 
 
+def read_bug(name: str) -> dict[str, Any]:
+    return tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
+
+
 def historical_symptom(name: str) -> tuple[str, str, str]:
     """The property that a bug violates, and patterns for a line of some node's log and for a fault that it needs."""
-    bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
+    bug = read_bug(name)
     return bug["property"], bug.get("log", ""), bug.get("fault", "")
 
 
 def has_whole_fix(name: str) -> bool:
     """Whether a bug has a fixed version in which no plan can show it."""
-    bug = tomllib.loads((ROOT / SETS / "historical" / name / "bug.toml").read_text())
+    bug = read_bug(name)
     return "fixed" in bug and not bug.get("fix_is_partial", False)
 
 

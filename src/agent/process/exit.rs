@@ -89,16 +89,17 @@ impl ExitWatcher {
     }
 
     pub fn on_line(&mut self, line: &str) {
+        let is_message = std::mem::take(&mut self.awaits_message);
         if PANIC.is_match(line) {
+            self.awaits_message = HEADING.is_match(line);
             let is_footer =
                 FOOTERS.iter().any(|footer| line.starts_with(footer)) && !self.last_message.is_empty();
             self.panic = Some((Instant::now(), if is_footer { &self.last_message } else { line }.to_owned()));
-        } else if let Some((_, heading)) = self.panic.as_mut().filter(|_| self.awaits_message) {
+        } else if let Some((_, heading)) = self.panic.as_mut().filter(|_| is_message) {
             *heading = format!("{heading} {}", line.trim());
         } else if line.starts_with("fatal error: ") {
             self.fatal_error = Some((Instant::now(), line.to_owned()));
         }
-        self.awaits_message = HEADING.is_match(line);
         if line.starts_with(char::is_alphabetic) {
             line.clone_into(&mut self.last_message);
         } else if line.starts_with(' ') && line.contains(char::is_alphabetic) {

@@ -75,8 +75,9 @@ pub fn check(run: &Run) -> Outcome {
             continue;
         }
         let pattern = |sentence: &str| crash_pattern(Property::NoUnplannedExits, sentence);
+        let crash = pattern(&exit.note);
         let is_alike = |earlier: &&mut Violation| {
-            earlier.logs_of == std::slice::from_ref(node) && pattern(&earlier.summary) == pattern(&exit.note)
+            earlier.logs_of == std::slice::from_ref(node) && pattern(&earlier.summary) == crash
         };
         match violations.iter_mut().find(is_alike) {
             Some(earlier) => earlier.instances.push(exit.line),
