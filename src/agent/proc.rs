@@ -47,6 +47,11 @@ pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
 }
 
+/// The id of a thread's process, or that of the thread if it has gone.
+pub fn process_of(thread: i32) -> i32 {
+    field(&text(thread, "status"), "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(thread)
+}
+
 /// Duplicates a thread's descriptor. Before Linux 6.9 this works only for a process's first thread.
 pub fn duplicate(process: i32, thread: i32, fd: i32) -> nix::Result<OwnedFd> {
     let from = |owner: nix::Result<OwnedFd>| descriptor(libc::SYS_pidfd_getfd, owner?.as_raw_fd(), fd);

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stores::Stores;
 use crate::agent::event::SeenCall;
-use crate::agent::proc::{self, field};
+use crate::agent::proc;
 use crate::agent::process::host_time;
 use crate::agent::syscall::disk_filter::{FilterReply, OWN_ARCHITECTURE, RECEIVES, RENAMES, SENDS, WRITES};
 use crate::fault::call::{Syscall, Trap, When};
@@ -187,10 +187,9 @@ fn classify(notification: &seccomp_notif, stores: &Stores) -> Option<(Syscall, P
 /// socket as a reset would have left it.
 pub fn shut_down(call: &seccomp_notif) -> Result<()> {
     let thread = call.pid as i32;
-    let process = field(&proc::text(thread, "status"), "Tgid:").and_then(|id| id.parse().ok());
     let write = WRITES.iter().find(|(write, _)| *write == libc::c_long::from(call.data.nr));
     let descriptor = call.data.args[write.map_or(0, |(_, argument)| *argument)] as i32;
-    let socket = proc::duplicate(process.unwrap_or(thread), thread, descriptor)
+    let socket = proc::duplicate(proc::process_of(thread), thread, descriptor)
         .context("cannot reach the socket whose connection is to be reset")?;
     // This fails only if the connection has ended already.
     _ = TcpStream::from(socket).shutdown(Shutdown::Both);

@@ -77,9 +77,7 @@ impl Tracee {
 
     /// The id of the thread's process.
     pub fn process(self) -> Pid {
-        field(&proc::text(self.0, "status"), "Tgid:")
-            .and_then(|id| id.parse().ok())
-            .map_or(self.0, Pid::from_raw)
+        Pid::from_raw(proc::process_of(self.0.as_raw()))
     }
 
     /// The name of the thread's program.
