@@ -16,7 +16,7 @@ use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
 use crate::launcher::{Run, TestConfig, TestOptions};
-use crate::model::{duration, speed};
+use crate::model::{duration, speed, text};
 use crate::plan;
 use crate::report::{self, Digest};
 
@@ -120,8 +120,12 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
     let id = if arguments.shard.is_some() { arguments.id.or_default() } else { arguments.id.given };
     let sought = SearchSpec { id, ..identify(&config, &options, strategy, &scope) };
     let results = Hunt::new(sought, command_line::arguments(), options.shard.number, seed);
+    let saved_plans = search.explorer.corpus.entries.len();
     let mut hunter = Hunter::new(config.clone(), search, options, results)?;
     status!("Hunting in {} for {budget}, seed {seed}", config.title());
+    if let Some(path) = arguments.corpus.filter(|_| saved_plans > 0) {
+        status!("Continuing from {}, which has {}", path.display(), text::counted(saved_plans, "plan"));
+    }
     options::warn_of_untestable_promises(&config);
     let failure = hunter.hunt().err();
 

@@ -303,3 +303,21 @@ fn shrinking_keeps_a_steps_aim_and_knows_a_reduction_again_in_a_smaller_plan() {
     assert_eq!(without_first(&plan), without_first(&plan.without(3..4)));
     assert_ne!(without_first(&plan), reductions::difference(&plan, &plan.without(1..2)));
 }
+
+#[test]
+fn a_covered_cell_stays_in_the_matrix_when_its_moment_turns_out_to_be_rare_there() {
+    let mut search = search("['network', 'crash']");
+    play(&mut search, 60);
+    let covered =
+        |search: &Search| -> usize { coverage(search).matrix.iter().map(|row| row.covered.len()).sum() };
+    let before = covered(&search);
+    // From now on, a vote is seen only in elections.
+    let plan = round_of(&["crash = 'leader'", "await = 'leader'"]);
+    let mut activity = activity(&plan);
+    for (situation, span) in situations(&plan.steps).into_iter().zip(&mut activity.spans) {
+        span.retain(|(sighting, _)| situation == Situation::Election || *sighting != message("vote"));
+    }
+    (0..1000).for_each(|_| search.explorer.observe(&plan, &activity));
+    assert!(before > 0);
+    assert_eq!(covered(&search), before);
+}

@@ -116,14 +116,30 @@ impl Matrix {
         situation: Situation,
         kinds: &'c [FaultKind],
     ) -> impl Iterator<Item = Cell<'c>> {
+        self.cells_at(situation, kinds, self.is_sought_in(situation))
+    }
+
+    /// Whether a moment that has come in this share of a situation's stays is worth aiming at there.
+    fn is_sought_in(&self, situation: Situation) -> impl Fn(&Sighting, f64) -> bool {
         let everywhere = Situation::iter().flat_map(|other| self.catalog.seen_in(other));
         let common = BTreeSet::from_iter(
             everywhere.filter(|(_, share, _)| *share >= MIN_SHARE).map(|(sighting, ..)| sighting),
         );
-        let seen = self.catalog.seen_in(situation).filter(move |(sighting, share, _)| {
-            *share >= MIN_SHARE
+        move |sighting, share| {
+            share >= MIN_SHARE
                 || !common.contains(sighting) && self.routes.contains_key(&moment_key(situation, sighting))
-        });
+        }
+    }
+
+    /// The cells of those moments that `is_wanted` takes, given each with its share.
+    fn cells_at<'c>(
+        &'c self,
+        situation: Situation,
+        kinds: &'c [FaultKind],
+        is_wanted: impl Fn(&Sighting, f64) -> bool,
+    ) -> impl Iterator<Item = Cell<'c>> {
+        let seen =
+            self.catalog.seen_in(situation).filter(move |(sighting, share, _)| is_wanted(sighting, *share));
         seen.flat_map(move |(sighting, share, count)| {
             let is_datagram = matches!(sighting.what, Occurrence::Message { is_datagram: true, .. });
             let is_possible = move |(blow, _): &(Blow, Role)| {
@@ -204,9 +220,14 @@ impl Matrix {
         self.routes.retain(|key, _| moments.contains(key));
     }
 
-    /// A row for each moment of each situation, as `hunt.json` has it.
+    /// A row for each moment of each situation, as `hunt.json` has it. A cell that was hit is listed even if its moment
+    /// has since turned out to be too rare to aim at.
     pub fn rows(&self, kinds: &[FaultKind]) -> Vec<MatrixRow> {
-        let cells = Situation::iter().flat_map(|situation| self.cells(situation, kinds));
+        let cells = Situation::iter().flat_map(|situation| {
+            let is_sought = self.is_sought_in(situation);
+            let all = self.cells_at(situation, kinds, |_, _| true);
+            all.filter(move |cell| is_sought(cell.sighting, cell.share) || self.tries(cell).hit > 0)
+        });
         let rows = cells.map(|cell| {
             let name = BTreeSet::from([format!("{} {}", cell.blow, cell.role)]);
             let moment = self.catalog.moment(cell.sighting).label();
