@@ -136,10 +136,11 @@ impl<'a> Case<'a> {
             self.round().into_iter().flat_map(|(_, landed)| landed).map(Step::verb),
         ));
         let first_words = || Vec::from_iter(words(summary.as_bytes()).into_iter().take(6)).join(".*");
-        let pattern =
-            crash_pattern(self.property, &self.violation.summary).or(faults.is_empty().then(first_words));
+        let crash = crash_pattern(self.property, &self.violation.summary);
         // Many faults may lead to one panic. A signal or an exit code says too little by itself.
-        let lists_faults = !faults.is_empty() && !self.violation.summary.contains(AFTER_PRINTING);
+        let is_panic = crash.is_some() && self.violation.summary.contains(AFTER_PRINTING);
+        let lists_faults = !faults.is_empty() && !is_panic;
+        let pattern = crash.or(faults.is_empty().then(first_words));
         let mut keys =
             vec![("description", toml::Value::from(summary)), ("property", self.property.name().into())];
         keys.extend(pattern.map(|pattern| ("summary", pattern.into())));

@@ -25,15 +25,25 @@ pub enum ExitCause {
 /// In a sentence about an exit, the line that reports a panic follows these words.
 pub const AFTER_PRINTING: &str = "after printing";
 
+/// A sentence about `recovers` has one of these if a node itself stayed down. Only then does its last exit explain it.
+pub const ANSWERED_NO_PROBE: &str = "answered no probe";
+pub const IN_A_CRASH_LOOP: &str = "in a crash loop";
+
 /// A long panic is cut, at a place that depends on the numbers in it. So only this many of its words and signs count.
 const MAX_PANIC_PIECES: usize = 60;
 
 /// A regular expression that tells the crash which a violation's sentence reports from the other crashes of a program. It has
-/// the process, its exit status and its panic, in which a word with a digit matches any other such word.
+/// the process, its exit status, the place of its panic, and the message, in which a word with a digit matches any other such word.
 pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
     let exit = &sentence[sentence.find("process `")?..];
     let Some((status, panic)) = exit.split_once(AFTER_PRINTING) else {
         return (property == Property::NoUnplannedExits).then(|| regex::escape(exit) + "$");
+    };
+    let symptoms = [ANSWERED_NO_PROBE, IN_A_CRASH_LOOP];
+    let symptom = match property {
+        Property::Recovers if !symptoms.iter().any(|symptom| sentence.contains(symptom)) => return None,
+        Property::Recovers => format!("({}).*", symptoms.join("|")),
+        _ => String::new(),
     };
     let is_sign = |it: char| !it.is_alphanumeric() && it != '_';
     let mut pieces = panic.split_inclusive(is_sign).map(|piece| {
@@ -45,7 +55,7 @@ pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
     });
     let panic = String::from_iter(pieces.by_ref().take(MAX_PANIC_PIECES));
     let end = if pieces.next().is_none() { "$" } else { "" };
-    Some(format!("{}{AFTER_PRINTING}{panic}{end}", regex::escape(status)))
+    Some(format!("{symptom}{}{AFTER_PRINTING}{panic}{end}", regex::escape(status)))
 }
 
 #[cfg(test)]
@@ -82,5 +92,19 @@ mod tests {
                 [exit]
             );
         }
+    }
+
+    #[test]
+    fn a_panic_accounts_for_an_outage_only_of_its_own_node() {
+        let outage = |symptom| {
+            format!(
+                "yet {symptom}; the last exit: process `main` exited with code 2 after printing `panic: x`"
+            )
+        };
+        let [silent, looping, leaderless] =
+            ["n1 answered no probe", "n2 was still in a crash loop", "no node claimed to lead"].map(outage);
+        let pattern = Regex::new(&crash_pattern(Property::Recovers, &silent).unwrap()).unwrap();
+        assert!(pattern.is_match(&silent) && pattern.is_match(&looping) && !pattern.is_match(&leaderless));
+        assert_eq!(crash_pattern(Property::Recovers, &leaderless), None);
     }
 }

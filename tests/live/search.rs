@@ -51,21 +51,22 @@ fn a_hunt_lists_its_empty_cells_and_the_next_continues_from_its_corpus() {
     need!("sandbox", "disks");
     let work_dir = WorkDir::new();
     // One shard owes only a round or two, so the search soon begins.
-    let hunt = |workload| {
+    let hunt_for = |workload, budget| {
         work_dir.dethrone(&format!(
-            "hunt {workload} --nodes 3 --shard 1/40 --jobs 3 --budget 12s --corpus c.json --json"
+            "hunt {workload} --nodes 3 --shard 1/40 --jobs 3 --budget {budget} --corpus c.json --json"
         ))
     };
+    let hunt = |workload| hunt_for(workload, "12s");
     let cells = |result: &Value, which: &str| {
         let rows = result["covered"]["matrix"].as_array().unwrap().iter();
         rows.filter_map(|row| row[which].as_array()).map(Vec::len).sum::<usize>()
     };
-    let first = printed(&hunt("raft").exits(0));
-    assert!(
-        cells(&first, "covered") > 0 && cells(&first, "empty") > 0 && cells(&first, "earlier") == 0,
-        "{first:#}"
-    );
-    assert!(cells(&printed(&hunt("raft").exits(0)), "earlier") > 0);
+    let mut hunts = (0..MAX_CLUSTERS).map(|_| printed(&hunt("raft").exits(0)));
+    let first = hunts.find(|result| cells(result, "covered") > 0).expect("some fault meets its moment");
+    assert!(cells(&first, "empty") > 0 && cells(&first, "earlier") == 0, "{first:#}");
+    // This plays only a built-in round. A longer hunt might cover the same cells again, and so list none as `earlier`.
+    let next = printed(&hunt_for("raft", "1ms").prints("Continuing from c.json"));
+    assert!(cells(&next, "covered") == 0 && cells(&next, "earlier") > 0, "{next:#}");
 
     let corpus = fs::read(work_dir.path("c.json")).unwrap();
     hunt("paxos").exits(2).prints("it is the corpus of raft, and this hunt is of paxos");
@@ -132,4 +133,35 @@ fn two_crashes_after_the_same_fault_are_two_finds_and_accepting_one_leaves_the_o
     work_dir.write("known.toml", &format!("[[finding]]{entry}"));
     let left = hunt("--known known.toml");
     assert!(left.len() == 1 && left[0].contains("no vote"), "{left:?}");
+}
+
+#[test]
+fn accepting_a_panic_leaves_one_with_the_same_message_at_another_line() {
+    need!("sandbox", "python3");
+    let work_dir = WorkDir::new();
+    let program = "import os, sys, time
+lives = os.listdir('.')
+os.mkdir(f'life-{len(lives)}')
+if 'died' not in lives and any(name.startswith('life') for name in lives):
+    os.mkdir('died')
+    if sys.argv[1] == '1':
+        None['term']
+    None['term']
+time.sleep(600)
+";
+    let workload = r#"nodes = 2
+        failover = "200ms"
+        process.main.command = ["python3", "{{ workload.dir }}/node.py", "{{ node.index }}"]
+        ready = { exec = ["sh", "-c", "ls -d life-*"] }
+        probe = { exec = ["echo", "{{ node.index }}"], leads = "text | trim == '1'" }
+        promises.recovers = false"#;
+    work_dir.write("node.py", program).write("w.toml", workload);
+    let hunt = |node: &str, more: &str| {
+        work_dir.write("plan.toml", &format!("step = [{{ restart = '{node}' }}, {{ sleep = '2s' }}]"));
+        work_dir
+            .dethrone(&format!("hunt w.toml --nemesis plan.toml --speed 1 --no-shrink --budget 5s {more}"))
+    };
+    hunt("n1", "").exits(1);
+    fs::copy(work_dir.path("results/latest/../known.toml"), work_dir.path("known.toml")).unwrap();
+    hunt("n2", "--known known.toml").exits(1).prints("at node.py:8 after printing `TypeError");
 }

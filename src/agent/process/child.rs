@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::exit::{self, ExitWatcher, SHELL_SIGNAL_BASE};
+use super::exit::{self, ExitWatcher, Panic, SHELL_SIGNAL_BASE};
 use super::log_watcher::LogWatcher;
 use super::output::Output;
 use super::spawn::SpawnConfig;
@@ -107,8 +107,10 @@ impl Child {
             (ExitCause::Signal, _) if status.code().is_some() => {
                 format!("{}, as a shell does whose command died of a fatal signal", describe(status))
             }
-            (_, Some(line)) => {
-                format!("{} {AFTER_PRINTING} `{}`", describe(status), text::excerpt(line, 400))
+            (_, Some(Panic { message, place })) => {
+                let at =
+                    place.as_ref().map(|it| format!(" at {}", text::excerpt(it, 100))).unwrap_or_default();
+                format!("{}{at} {AFTER_PRINTING} `{}`", describe(status), text::excerpt(message, 400))
             }
             (_, None) => describe(status),
         };

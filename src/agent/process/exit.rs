@@ -54,6 +54,34 @@ static PYTHON_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^({beginnings})")).expect("the pattern is valid")
 });
 
+/// The file and the line in a frame of a stack trace.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"([\w.-]+\.(?:rs|go|java|kt|scala|clj|py|[cm]?js|ts|rb|php|cs|cc?|cpp|h))(?:", line |:line |:)(\d+)"#)
+        .expect("the pattern is valid")
+});
+
+/// Frames of a runtime itself, which many different panics share.
+const RUNTIME_FRAMES: [&str; 2] = ["/runtime/panic.go", "at java.base/"];
+
+/// The report of a panic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Panic {
+    pub message: String,
+    /// The innermost frame, as `FILE:LINE`. It tells apart the bugs that have the same message.
+    pub place: Option<String>,
+}
+
+impl Panic {
+    fn new(line: &str) -> Self {
+        Self { message: line.to_owned(), place: place_in(line) }
+    }
+}
+
+fn place_in(line: &str) -> Option<String> {
+    let frame = FRAME.captures(line).filter(|_| !RUNTIME_FRAMES.iter().any(|it| line.contains(it)))?;
+    Some(format!("{}:{}", &frame[1], &frame[2]))
+}
+
 /// How far the output has come through a Python traceback.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Traceback {
@@ -69,15 +97,15 @@ enum Traceback {
 /// Watches a program for the signs of a crash, from one start to its exit.
 #[derive(Debug, Default)]
 pub struct ExitWatcher {
-    /// The last line that reported a panic, and when it came.
-    panic: Option<(Instant, String)>,
+    /// The last panic that was reported, and when.
+    panic: Option<(Instant, Panic)>,
     /// Go's `fatal error:` line, which counts only with Go's exit code, since any program might print it.
-    fatal_error: Option<(Instant, String)>,
+    fatal_error: Option<(Instant, Panic)>,
     traceback: Traceback,
-    exception: String,
-    /// The last line that began with a letter, and the last indented one that had a letter.
+    exception: Panic,
+    /// The last line that began with a letter, and the first indented line after it.
     last_message: String,
-    last_detail: String,
+    first_detail: String,
     /// Whether the last line was a `HEADING`.
     awaits_message: bool,
     oom_kills_at_start: Option<i64>,
@@ -94,16 +122,21 @@ impl ExitWatcher {
             self.awaits_message = HEADING.is_match(line);
             let is_footer =
                 FOOTERS.iter().any(|footer| line.starts_with(footer)) && !self.last_message.is_empty();
-            self.panic = Some((Instant::now(), if is_footer { &self.last_message } else { line }.to_owned()));
+            let panic = match is_footer {
+                true => Panic { message: self.last_message.clone(), place: place_in(&self.first_detail) },
+                false => Panic::new(line),
+            };
+            self.panic = Some((Instant::now(), panic));
         } else if let Some((_, heading)) = self.panic.as_mut().filter(|_| is_message) {
-            *heading = format!("{heading} {}", line.trim());
+            heading.message = format!("{} {}", heading.message, line.trim());
         } else if line.starts_with("fatal error: ") {
-            self.fatal_error = Some((Instant::now(), line.to_owned()));
+            self.fatal_error = Some((Instant::now(), Panic::new(line)));
         }
         if line.starts_with(char::is_alphabetic) {
             line.clone_into(&mut self.last_message);
-        } else if line.starts_with(' ') && line.contains(char::is_alphabetic) {
-            line.trim().clone_into(&mut self.last_detail);
+            self.first_detail.clear();
+        } else if line.starts_with([' ', '\t']) {
+            self.on_detail(line);
         }
         // Python also prints a traceback for an exception that was caught and logged. An uncaught exception has unwound
         // the whole stack, and is the last thing that the program prints.
@@ -116,27 +149,37 @@ impl ExitWatcher {
             Traceback::Begun => Traceback::None,
             // The lines of an exception group begin with a margin.
             Traceback::Outermost if line.starts_with("  | ") && !line.starts_with("  |  ") => {
-                line.trim_start_matches("  | ").clone_into(&mut self.exception);
+                line.trim_start_matches("  | ").clone_into(&mut self.exception.message);
                 Traceback::Complete
             }
             Traceback::Complete if PYTHON_TRAILER.is_match(line) => Traceback::Complete,
             // What a group holds says more than its name.
             Traceback::Complete if line.starts_with("    | ") && !line.starts_with("    |  ") => {
-                line.trim_start_matches("    | ").clone_into(&mut self.exception);
+                line.trim_start_matches("    | ").clone_into(&mut self.exception.message);
                 Traceback::Complete
             }
             state if line.is_empty() || line.starts_with([' ', '\t']) => state,
             Traceback::Outermost => {
-                // An exception with no message is known by the statement that raised it.
-                self.exception = if line.contains(':') {
-                    line.to_owned()
-                } else {
-                    format!("{line} at {}", self.last_detail)
-                };
+                line.clone_into(&mut self.exception.message);
                 Traceback::Complete
             }
             Traceback::Complete | Traceback::None => Traceback::None,
         };
+    }
+
+    /// Takes an indented line, which may be a frame. Python prints the innermost last, and the others print it first.
+    fn on_detail(&mut self, line: &str) {
+        if self.first_detail.is_empty() {
+            line.clone_into(&mut self.first_detail);
+        }
+        if self.traceback != Traceback::None && line.trim_start_matches([' ', '|']).starts_with("File \"") {
+            self.exception.place = place_in(line);
+        }
+        for (when, panic) in self.panic.iter_mut().chain(&mut self.fatal_error) {
+            if panic.place.is_none() && when.elapsed() < PANIC_TO_EXIT {
+                panic.place = place_in(line);
+            }
+        }
     }
 
     /// The program is about to be asked to end, so it has outlived every panic so far.
@@ -144,23 +187,23 @@ impl ExitWatcher {
         *self = Self { oom_kills_at_start: self.oom_kills_at_start, ..Self::default() };
     }
 
-    /// Returns the cause of the exit, and for a panic the line that reported it.
-    pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&str>) {
+    /// Returns the cause of the exit, and for a panic its report.
+    pub fn cause(&self, status: ExitStatus) -> (ExitCause, Option<&Panic>) {
         if fatal_signal(status) == Some(libc::SIGKILL) && oom_kills() > self.oom_kills_at_start {
             return (ExitCause::OutOfMemory, None);
         }
         if matches!(status.signal(), Some(libc::SIGXCPU | libc::SIGXFSZ)) || has_full_directory() {
             return (ExitCause::Harness, None);
         }
-        match (self.panic_line(status), status.code()) {
-            (Some(line), _) => (ExitCause::Panic, Some(line)),
+        match (self.fatal_panic(status), status.code()) {
+            (Some(panic), _) => (ExitCause::Panic, Some(panic)),
             (None, _) if is_crash_signal(status) => (ExitCause::Signal, None),
             (None, Some(code)) => (ExitCause::Code(code), None),
             (None, None) => (ExitCause::Killed, None),
         }
     }
 
-    fn panic_line(&self, status: ExitStatus) -> Option<&str> {
+    fn fatal_panic(&self, status: ExitStatus) -> Option<&Panic> {
         if fatal_signal(status).is_some_and(|signal| ENDING_SIGNALS.contains(&signal)) {
             return None;
         }
@@ -168,7 +211,7 @@ impl ExitWatcher {
             return Some(&self.exception);
         }
         let panics = self.panic.iter().chain(self.fatal_error.iter().filter(|_| status.code() == Some(2)));
-        panics.filter(|(when, _)| when.elapsed() < PANIC_TO_EXIT).map(|(_, line)| line.as_str()).next()
+        panics.filter(|(when, _)| when.elapsed() < PANIC_TO_EXIT).map(|(_, panic)| panic).next()
     }
 }
 
@@ -200,6 +243,12 @@ mod tests {
         let mut watcher = ExitWatcher::start();
         output.lines().for_each(|line| watcher.on_line(line));
         watcher.cause(ExitStatus::from_raw(code << 8)).0
+    }
+
+    fn panic_in(output: &str, code: i32) -> Panic {
+        let mut watcher = ExitWatcher::start();
+        output.lines().for_each(|line| watcher.on_line(line));
+        watcher.fatal_panic(ExitStatus::from_raw(code << 8)).unwrap().clone()
     }
 
     const UNCAUGHT: &str = "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    main()\n  \
@@ -247,12 +296,29 @@ mod tests {
                 "Kernel pid terminated (boom)\n\nCrash dump is being written to: x",
                 "Kernel pid terminated (boom)",
             ),
-            (UNCAUGHT, "AssertionError at assert term > 0"),
+            (UNCAUGHT, "AssertionError"),
             (group, "KeyError: 'term'"),
         ] {
-            let mut watcher = ExitWatcher::start();
-            output.lines().for_each(|line| watcher.on_line(line));
-            assert_eq!(watcher.panic_line(ExitStatus::from_raw(1 << 8)), Some(panic));
+            assert_eq!(panic_in(output, 1).message, panic);
+        }
+    }
+
+    #[test]
+    fn a_panic_has_the_place_of_its_innermost_frame() {
+        let go = "\n\ngoroutine 1 [running]:\npanic({0x4a, 0x5b})\n\t/go/src/runtime/panic.go:884 +0x212\n\
+                  main.vote()\n\t/src/raft.go:41 +0x1d\nmain.main()\n\t/src/main.go:9 +0x2";
+        let jvm = "\n\tat java.base/java.util.Objects.requireNonNull(Objects.java:209)\n\tat A.vote(A.java:7)\n\tat A.main(A.java:3)";
+        for (output, code, place) in [
+            ("thread 'main' panicked at src/a.rs:2:5:\nboom\n  at b.rs:1", 101, Some("a.rs:2")),
+            (&format!("panic: runtime error: nil pointer dereference{go}"), 2, Some("raft.go:41")),
+            (&format!("fatal error: concurrent map writes{go}"), 2, Some("raft.go:41")),
+            (&format!("{JVM_THREAD}{jvm}"), 1, Some("A.java:7")),
+            ("Error: boom\n    at f (/a.js:1:7)\n    at /b.js:2:1\n\nNode.js v20.20.2", 1, Some("a.js:1")),
+            ("node: raft.c:12: vote: Assertion `term > 0' failed.", 134, Some("raft.c:12")),
+            (UNCAUGHT, 1, Some("a.py:5")),
+            ("panic: cannot reach store.local:2379", 2, None),
+        ] {
+            assert_eq!(panic_in(output, code).place.as_deref(), place, "{output}");
         }
     }
 

@@ -12,9 +12,9 @@ use crate::check::run::Run;
 use crate::check::{Outcome, Violation, reign};
 use crate::fault::Exemption;
 use crate::history::{Call, Exit, Kind, Noted, Phase};
-use crate::model::ExitCause;
 use crate::model::duration::{format_length, format_moment};
 use crate::model::text::{counted, listed};
+use crate::model::{ANSWERED_NO_PROBE, ExitCause, IN_A_CRASH_LOOP};
 
 /// A process is in a crash loop if it has exited this many times since the heal, and last did so after the deadline.
 const CRASH_LOOP_EXITS: usize = 3;
@@ -181,7 +181,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             }
         }
         let names = listed(nodes.iter().map(|&node| self.run.node(node)), 5);
-        let symptom = format!("{names} answered no probe");
+        let symptom = format!("{names} {ANSWERED_NO_PROBE}");
         (!nodes.is_empty()).then_some(Unavailability { symptom, during, calls, nodes })
     }
 
@@ -261,7 +261,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         let (healed, time, exits) =
             (format_moment(self.interval.start), format_moment(last.time), counted(lines.len(), "exit"));
         let summary = format!(
-            "every fault was healed at {healed}, yet {node} was still in a crash loop at {time}, after {exits}; the \
+            "every fault was healed at {healed}, yet {node} was still {IN_A_CRASH_LOOP} at {time}, after {exits}; the \
              last exit: {}",
             last.note
         );
