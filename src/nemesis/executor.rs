@@ -38,12 +38,13 @@ impl Nemesis<'_> {
     ) -> Result<Option<Duration>> {
         let (clock, failover, groups) =
             (self.journal.clock, self.workload.failover, self.workload.group_numbers().len());
+        self.let_leader_settle(Duration::ZERO).await;
         let (began, skipped) = (clock.now(), Vec::from_iter(unavailable.iter().map(|it| it.kind)));
         let mut agenda = Agenda::new(plan, seed, groups, time.tries_each_kind, &skipped);
         let (mut next, mut turn, mut last_round) = (agenda.next(false), 0, Some(Duration::ZERO));
         let mut rounds = plan.rounds.clone();
         while let Some(index) = next.filter(|_| last_round.is_some() && !self.journal.is_stopping()) {
-            if turn == 0 || plan.in_order {
+            if turn > 0 && plan.in_order {
                 self.let_leader_settle(last_round.unwrap_or_default()).await;
             }
             let round_began = clock.now();
