@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::Hunter;
 use super::cluster::Cluster;
 use super::known::Case;
 use super::suspects::DoubtedRound;
-use super::{Hunter, Sought};
 use crate::check::{Finding, Violation};
 use crate::history::History;
 use crate::launcher::FinishedRun;
@@ -99,7 +99,7 @@ impl Hunter {
                 break;
             }
             let activity = "telling a known finding from a new one";
-            let mut shrinker = self.shrinker(Sought::any(property), 1.0, Some(deadline))?;
+            let mut shrinker = self.shrinker(self.unknown(property, &whole), 1.0, Some(deadline))?;
             let without = shrinker.measure(&reduced, TRIES, activity)?.rate;
             if without.shown > 0 {
                 continue;
@@ -111,10 +111,7 @@ impl Hunter {
                 self.result.covered.unchecked_known += 1;
                 continue;
             };
-            let (_, first) =
-                finished.findings.earliest(|it| it.property == property).expect("it is the evidence");
-            self.result.count(&finished.history, &finished.findings, whole.nodes, |_| true, &[]);
-            self.record_find(property, first.clone(), true, (&[whole], 1.0), finished)?;
+            self.record_replayed(property, whole, finished)?;
         }
         Ok(())
     }

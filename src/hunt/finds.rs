@@ -104,10 +104,12 @@ impl Hunter {
     /// Tries each fast find at real speed, even if the budget is used up. One that depends on the speed and does not
     /// show there is no longer open.
     pub(super) fn confirm_finds(&mut self) -> Result<()> {
+        let mut other_crashes = Vec::new();
         for mut open in std::mem::take(&mut self.finds) {
             let fast = open.speed;
             if fast > 1.0 {
-                self.confirm(&mut open)?;
+                let finished = self.confirm(&mut open)?;
+                other_crashes.extend(finished.map(|it| (open.property, open.suspects[0].clone(), it)));
             }
             if open.speed == 1.0 || open.stands {
                 self.result.confirm(open.property);
@@ -117,10 +119,26 @@ impl Hunter {
             }
             self.save()?;
         }
-        Ok(())
+        other_crashes
+            .into_iter()
+            .try_for_each(|(property, plan, finished)| self.record_replayed(property, plan, finished))
     }
 
-    fn confirm(&mut self, open: &mut OpenFind) -> Result<()> {
+    /// Makes a find of a run in which a plan was played again at real speed, and showed a new violation.
+    pub(super) fn record_replayed(
+        &mut self,
+        property: Property,
+        plan: CandidatePlan,
+        finished: FinishedRun,
+    ) -> Result<()> {
+        let sought = self.unknown(property, &plan);
+        let first = sought.cases(&plan, &finished).next().expect("the run has shown it").violation.clone();
+        self.result.count(&finished.history, &finished.findings, plan.nodes, |_| true, &[]);
+        self.record_find(property, first, true, (&[plan], 1.0), finished)
+    }
+
+    /// Returns a run that showed another crash, if none showed the find's own.
+    fn confirm(&mut self, open: &mut OpenFind) -> Result<Option<FinishedRun>> {
         if open.suspects.len() > 1 {
             let deadline = Some(Instant::now() + self.budget / 5);
             let mut shrinker = self.shrinker_for(open, open.speed, deadline)?;
@@ -137,7 +155,7 @@ impl Hunter {
             open.suspects.truncate(1);
             open.speed = 1.0;
         }
-        Ok(())
+        Ok(sample.other_crash.filter(|_| sample.rate.shown == 0))
     }
 
     /// Shrinks each find in its share of the time left.
@@ -160,19 +178,25 @@ impl Hunter {
         Ok(())
     }
 
-    /// A shrinker that takes neither another crash nor a known finding for this find. A known finding whose faults the find
-    /// has too cannot be told from it.
+    /// The violations of a plan that are no known finding. One whose faults the plan has too cannot be told from them.
+    pub(super) fn unknown(&self, property: Property, plan: &CandidatePlan) -> Sought {
+        let steps = Vec::from_iter(&plan.steps);
+        let is_other = |known: &&KnownFinding| known.faults.is_empty() || !known.has_its_faults_in(&steps);
+        Sought {
+            known: self.options.known.iter().filter(is_other).cloned().collect(),
+            ..Sought::any(property)
+        }
+    }
+
+    /// A shrinker that takes neither another crash nor a known finding for this find.
     fn shrinker_for(
         &mut self,
         open: &OpenFind,
         speed: f64,
         deadline: Option<Instant>,
     ) -> Result<Shrinker<'_>> {
-        let steps = Vec::from_iter(&open.suspects[0].steps);
-        let is_other = |known: &&KnownFinding| known.faults.is_empty() || !known.has_its_faults_in(&steps);
-        let known = self.options.known.iter().filter(is_other).cloned().collect();
         let crash = crash_pattern(open.property, &self.result.finds[open.index].summary);
-        self.shrinker(Sought { property: open.property, crash, known }, speed, deadline)
+        self.shrinker(Sought { crash, ..self.unknown(open.property, &open.suspects[0]) }, speed, deadline)
     }
 
     pub(super) fn shrinker(

@@ -10,12 +10,13 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::slice;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
 use super::candidate::{CandidatePlan, PlanKey};
 use super::known::{Case, KnownFinding};
+use super::outcome;
 use super::reductions::{REDUCTIONS, difference, keeps_expectation, without_many};
 use super::results::{Rate, Shrunk};
 use crate::launcher::{FinishedRun, Run, TestConfig, WorkerPool, repeat};
@@ -25,6 +26,10 @@ use crate::plan;
 
 /// How many runs measure the rate of the result.
 const FINAL_TRIES: usize = 10;
+
+/// The share of its runs in which a plan should show the violation: before it is reduced, and at the end.
+const SHARE_TO_REDUCE: f64 = 0.6;
+const FINAL_SHARE: f64 = 0.9;
 
 /// How many times the duration of a plan is increased if it reproduces the violation too rarely.
 const MAX_DURATION_INCREASES: usize = 2;
@@ -58,6 +63,19 @@ impl Sought {
     pub fn any(property: Property) -> Self {
         Self { property, crash: None, known: Vec::new() }
     }
+
+    /// The violations of the property in a run of `plan` that no known finding accounts for, whatever their crashes.
+    pub fn cases<'r>(
+        &'r self,
+        plan: &'r CandidatePlan,
+        finished: &'r FinishedRun,
+    ) -> impl Iterator<Item = Case<'r>> {
+        let (property, history, rounds) = (self.property, &finished.history, slice::from_ref(plan));
+        let findings = finished.findings.properties.iter().filter(move |it| it.property == property);
+        let violations = findings.flat_map(|finding| finding.outcome.violations());
+        let cases = violations.map(move |violation| Case { history, rounds, property, violation });
+        cases.filter(|case| case.among(&self.known).is_none())
+    }
 }
 
 /// A plan with the results of its runs.
@@ -66,33 +84,33 @@ pub struct PlanResults {
     plan: CandidatePlan,
     runs_started: usize,
     pub rate: Rate,
+    /// The shortest time that a run took from its first round to its end.
+    shortest: Option<Duration>,
     /// The latest run that reproduced the violation.
     pub evidence: Option<FinishedRun>,
+    /// The latest run that violated the property by another crash.
+    pub other_crash: Option<FinishedRun>,
 }
 
 impl PlanResults {
     /// The first violation in a run of the plan that is the one that is sought.
-    fn case<'r>(&'r self, sought: &Sought, finished: &'r FinishedRun) -> Option<Case<'r>> {
-        let &Sought { property, ref crash, ref known } = sought;
-        let findings =
-            finished.findings.properties.iter().filter(move |finding| finding.property == property);
-        let violations = findings.flat_map(|finding| finding.outcome.violations());
-        let violations =
-            violations.filter(|it| crash.is_none() || crash_pattern(property, &it.summary) == *crash);
-        let mut cases = violations.map(move |violation| Case {
-            history: &finished.history,
-            rounds: slice::from_ref(&self.plan),
-            property,
-            violation,
-        });
-        cases.find(|case| case.among(known).is_none())
+    fn case<'r>(&'r self, sought: &'r Sought, finished: &'r FinishedRun) -> Option<Case<'r>> {
+        let crash_of = |case: &Case| crash_pattern(case.property, &case.violation.summary);
+        sought
+            .cases(&self.plan, finished)
+            .find(|case| sought.crash.is_none() || crash_of(case) == sought.crash)
     }
 
     fn record(&mut self, sought: &Sought, finished: FinishedRun) {
         self.rate.tried += 1;
+        let played = outcome::spans(&finished.history, 0).map(|span| span.end - span.start).sum();
+        let played = Some(Duration::from_nanos(played)).filter(|played| !played.is_zero());
+        self.shortest = self.shortest.into_iter().chain(played).min();
         if self.case(sought, &finished).is_some() {
             self.rate.shown += 1;
             self.evidence = Some(finished);
+        } else if sought.cases(&self.plan, &finished).next().is_some() {
+            self.other_crash = Some(finished);
         }
     }
 }
@@ -113,18 +131,17 @@ impl Shrinker<'_> {
     pub fn shrink(&mut self, initial_plans: Vec<CandidatePlan>, file: &Path) -> Result<Option<Shrunk>> {
         let (from_steps, from_nodes) =
             initial_plans.last().map_or((0, 0), |original| (original.steps.len(), original.nodes));
-        let is_over_half = |rate: Rate| rate.shown * 2 > rate.tried;
         let began = Instant::now();
         // A single plan needs no search, so its rate is measured at once.
         let mut best = match &initial_plans[..] {
             [only] => self.measure(only, self.tries, "looking for the violation again")?,
             _ => PlanResults::default(),
         };
-        if !is_over_half(best.rate) {
+        if best.rate.share() < SHARE_TO_REDUCE {
             let found = if best.rate.shown > 0 { Some(best) } else { self.reproduce(initial_plans)? };
             let Some(found) = found else { return Ok(None) };
             // Every smaller plan will take this long too.
-            best = self.lengthen_until(found, self.tries, is_over_half, 1)?;
+            best = self.lengthen_until(found, self.tries, SHARE_TO_REDUCE, 1)?;
         }
         // A plan is worth little without its rate, so the time to measure that is set aside.
         let deadline = self.deadline;
@@ -134,8 +151,7 @@ impl Shrinker<'_> {
         let reduced = self.reduce(best);
         let is_cut_short = self.should_stop();
         self.deadline = deadline;
-        let is_90_percent = |rate: Rate| rate.shown * 10 >= rate.tried * 9;
-        let best = self.lengthen_until(reduced?, FINAL_TRIES, is_90_percent, MAX_DURATION_INCREASES)?;
+        let best = self.lengthen_until(reduced?, FINAL_TRIES, FINAL_SHARE, MAX_DURATION_INCREASES)?;
         let shrunk = self.save(best, file, from_steps, from_nodes)?;
         Ok(Some(Shrunk { is_finished: shrunk.is_finished && !is_cut_short, ..shrunk }))
     }
@@ -225,7 +241,7 @@ impl Shrinker<'_> {
             if let Some(why) = state.failure.filter(|_| !state.any_run_finished) {
                 bail!("{why}");
             }
-            plans.iter_mut().for_each(|plan| self.lengthen(plan));
+            plans.iter_mut().for_each(|plan| plan.duration = self.longer(plan.duration, 3));
         }
         Ok(None)
     }
@@ -244,8 +260,8 @@ impl Shrinker<'_> {
         )
     }
 
-    fn lengthen(&self, plan: &mut CandidatePlan) {
-        plan.duration = (plan.duration * 3).max(self.config.workload.failover * 8);
+    fn longer(&self, duration: Duration, factor: u32) -> Duration {
+        Duration::from_secs((duration * factor).as_secs()).max(self.config.workload.failover * 8)
     }
 
     /// Measures how often a plan reproduces the violation in `times` fresh runs.
@@ -259,24 +275,26 @@ impl Shrinker<'_> {
         Ok(results)
     }
 
-    /// Measures a plan's rate, and plays the plan for longer if the rate is too low.
+    /// Measures a plan's rate, and plays the plan for longer if the rate is below `share`.
     fn lengthen_until(
         &mut self,
         mut best: PlanResults,
         times: usize,
-        is_enough: fn(Rate) -> bool,
+        share: f64,
         max_increases: usize,
     ) -> Result<PlanResults> {
         let mut plan = best.plan.clone();
         for increases in 0..=max_increases {
             let results = self.measure(&plan, times, "measuring the reproduction rate")?;
+            let longer =
+                self.longer(results.shortest.unwrap_or(plan.duration), results.rate.repeats_for(share));
             if results.rate.tried == times && (increases == 0 || results.rate.shown > best.rate.shown) {
                 best = PlanResults { evidence: results.evidence.or(best.evidence), ..results };
             }
-            if is_enough(best.rate) || self.should_stop() {
+            if best.rate.share() >= share || self.should_stop() {
                 break;
             }
-            self.lengthen(&mut plan);
+            plan.duration = longer;
         }
         Ok(best)
     }

@@ -3,6 +3,7 @@
 //! Outside scripts depend on it: add fields, and never change one.
 
 mod matrix;
+mod rate;
 mod saved;
 mod summary;
 mod verdict;
@@ -19,6 +20,7 @@ use crate::history::{Ending, History};
 use crate::model::{Property, crash_pattern};
 
 pub use matrix::MatrixRow;
+pub use rate::Rate;
 pub use summary::shrunk_lines;
 
 pub const FILE: &str = "hunt.json";
@@ -265,13 +267,6 @@ pub struct Unsettled {
     /// Whether the cluster served clients again anyway. If not, the hunt cannot pass.
     pub came_back: bool,
     pub run: PathBuf,
-}
-
-/// A plan reproduced the violation in `shown` of `tried` runs.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Rate {
-    pub shown: usize,
-    pub tried: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -2,22 +2,15 @@
 //!
 //! The sentences may contain text from a history. The stories of violations are in the reports of the kept runs.
 
-use std::fmt;
 use std::path::Path;
 
-use super::{Accepted, Find, Hunt, Rate, Shrunk, Tally, Unplayed, matrix};
+use super::{Accepted, Find, Hunt, Shrunk, Tally, Unplayed, matrix};
 use crate::check::Verdict;
 use crate::model::Property;
 use crate::model::duration::format_length;
 use crate::model::text::{self, counted, excerpt, listed, printable};
 use crate::report::sentences::{prefixed, reason_for};
 use crate::report::{Digest, Entry, Expectation, summary};
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {}", self.shown, counted(self.tried, "run"))
-    }
-}
 
 impl Tally {
     fn explanation(&self) -> String {
