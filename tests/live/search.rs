@@ -165,3 +165,25 @@ time.sleep(600)
     fs::copy(work_dir.path("results/latest/../known.toml"), work_dir.path("known.toml")).unwrap();
     hunt("n2", "--known known.toml").exits(1).prints("at node.py:8 after printing `TypeError");
 }
+
+#[test]
+fn another_crash_that_shows_while_a_fast_find_is_tried_at_real_speed_is_a_find() {
+    need!("sandbox", "clocks");
+    let work_dir = WorkDir::new();
+    // Only fast clocks make this program traced, so it dies of one error with them and of another without.
+    let program = r#"error="no term"; grep -q 'TracerPid:.0$' /proc/$$/status && error="no vote"
+        if [ -e started ] && [ ! -e died ]; then touch died; echo "panic: $error" >&2; exit 2; fi
+        touch started; exec sleep 600"#;
+    let workload = r#"nodes = 2
+        failover = "200ms"
+        tolerates = ["crash"]
+        process.main.command = ["sh", "{{ workload.dir }}/node.sh"]
+        ready = { exec = ["ls", "started"] }
+        probe = { exec = ["echo", "{{ node.index }}"], leads = "text | trim == '1'" }
+        promises.recovers = false"#;
+    let plan = "step = [{ restart = 'n2' }, { sleep = '2s' }]";
+    work_dir.write("node.sh", program).write("w.toml", workload).write("plan.toml", plan);
+    let hunt = work_dir.dethrone("hunt w.toml --nemesis plan.toml --speed 2 --jobs 2 --no-shrink --json");
+    let finds = printed(&hunt.exits(1))["finds"].to_string();
+    assert!(finds.contains("no term") && finds.contains("no vote"), "{finds}");
+}
