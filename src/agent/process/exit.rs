@@ -56,18 +56,22 @@ static PYTHON_TRAILER: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The file and the line in a frame of a stack trace.
 static FRAME: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([\w.-]+\.(?:rs|go|java|kt|scala|clj|py|[cm]?js|ts|rb|php|cs|cc?|cpp|h))(?:", line |:line |:)(\d+)"#)
-        .expect("the pattern is valid")
+    let python = r#"File "(?:.*/)?([^"/]+)", line (\d+)"#;
+    let others = r"([\w.-]+\.(?:rs|go|java|kt|scala|clj|py|[cm]?js|ts|rb|php|cs|cc?|cpp|h))(?::line |:)(\d+)";
+    Regex::new(&format!("{python}|{others}")).expect("the pattern is valid")
 });
 
 /// Frames of a runtime itself, which many different panics share.
-const RUNTIME_FRAMES: [&str; 2] = ["/runtime/panic.go", "at java.base/"];
+static RUNTIME_FRAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"/runtime/panic\.go|at java\.base/|File "<frozen |/lib(64)?/python[\d.]+/[\w/]+\.py""#)
+        .expect("the pattern is valid")
+});
 
 /// The report of a panic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Panic {
     pub message: String,
-    /// The innermost frame, as `FILE:LINE`. It tells apart the bugs that have the same message.
+    /// The innermost frame outside the runtime, as `FILE:LINE`. It tells apart the bugs that have the same message.
     pub place: Option<String>,
 }
 
@@ -78,8 +82,8 @@ impl Panic {
 }
 
 fn place_in(line: &str) -> Option<String> {
-    let frame = FRAME.captures(line).filter(|_| !RUNTIME_FRAMES.iter().any(|it| line.contains(it)))?;
-    Some(format!("{}:{}", &frame[1], &frame[2]))
+    let (_, [file, number]) = FRAME.captures(line).filter(|_| !RUNTIME_FRAME.is_match(line))?.extract();
+    Some(format!("{file}:{number}"))
 }
 
 /// How far the output has come through a Python traceback.
@@ -103,9 +107,8 @@ pub struct ExitWatcher {
     fatal_error: Option<(Instant, Panic)>,
     traceback: Traceback,
     exception: Panic,
-    /// The last line that began with a letter, and the first indented line after it.
-    last_message: String,
-    first_detail: String,
+    /// The last line that began with a letter, and the first frame after it.
+    last_message: Panic,
     /// Whether the last line was a `HEADING`.
     awaits_message: bool,
     oom_kills_at_start: Option<i64>,
@@ -120,12 +123,9 @@ impl ExitWatcher {
         let is_message = std::mem::take(&mut self.awaits_message);
         if PANIC.is_match(line) {
             self.awaits_message = HEADING.is_match(line);
-            let is_footer =
-                FOOTERS.iter().any(|footer| line.starts_with(footer)) && !self.last_message.is_empty();
-            let panic = match is_footer {
-                true => Panic { message: self.last_message.clone(), place: place_in(&self.first_detail) },
-                false => Panic::new(line),
-            };
+            let is_footer = FOOTERS.iter().any(|footer| line.starts_with(footer))
+                && !self.last_message.message.is_empty();
+            let panic = if is_footer { self.last_message.clone() } else { Panic::new(line) };
             self.panic = Some((Instant::now(), panic));
         } else if let Some((_, heading)) = self.panic.as_mut().filter(|_| is_message) {
             heading.message = format!("{} {}", heading.message, line.trim());
@@ -133,8 +133,8 @@ impl ExitWatcher {
             self.fatal_error = Some((Instant::now(), Panic::new(line)));
         }
         if line.starts_with(char::is_alphabetic) {
-            line.clone_into(&mut self.last_message);
-            self.first_detail.clear();
+            line.clone_into(&mut self.last_message.message);
+            self.last_message.place = None;
         } else if line.starts_with([' ', '\t']) {
             self.on_detail(line);
         }
@@ -169,11 +169,11 @@ impl ExitWatcher {
 
     /// Takes an indented line, which may be a frame. Python prints the innermost last, and the others print it first.
     fn on_detail(&mut self, line: &str) {
-        if self.first_detail.is_empty() {
-            line.clone_into(&mut self.first_detail);
+        if self.last_message.place.is_none() && line.trim_start().starts_with("at ") {
+            self.last_message.place = place_in(line);
         }
         if self.traceback != Traceback::None && line.trim_start_matches([' ', '|']).starts_with("File \"") {
-            self.exception.place = place_in(line);
+            self.exception.place = place_in(line).or(self.exception.place.take());
         }
         for (when, panic) in self.panic.iter_mut().chain(&mut self.fatal_error) {
             if panic.place.is_none() && when.elapsed() < PANIC_TO_EXIT {
@@ -308,6 +308,8 @@ mod tests {
         let go = "\n\ngoroutine 1 [running]:\npanic({0x4a, 0x5b})\n\t/go/src/runtime/panic.go:884 +0x212\n\
                   main.vote()\n\t/src/raft.go:41 +0x1d\nmain.main()\n\t/src/main.go:9 +0x2";
         let jvm = "\n\tat java.base/java.util.Objects.requireNonNull(Objects.java:209)\n\tat A.vote(A.java:7)\n\tat A.main(A.java:3)";
+        let ending_in =
+            |file| UNCAUGHT.replace("AssertionError", &format!("  File \"{file}\", line 8, in f\nKeyError"));
         for (output, code, place) in [
             ("thread 'main' panicked at src/a.rs:2:5:\nboom\n  at b.rs:1", 101, Some("a.rs:2")),
             (&format!("panic: runtime error: nil pointer dereference{go}"), 2, Some("raft.go:41")),
@@ -315,7 +317,15 @@ mod tests {
             (&format!("{JVM_THREAD}{jvm}"), 1, Some("A.java:7")),
             ("Error: boom\n    at f (/a.js:1:7)\n    at /b.js:2:1\n\nNode.js v20.20.2", 1, Some("a.js:1")),
             ("node: raft.c:12: vote: Assertion `term > 0' failed.", 134, Some("raft.c:12")),
+            (
+                "Error\n    at JSON.parse (<anonymous>)\n    at /b.js:2:1\n\nNode.js v20.20.2",
+                1,
+                Some("b.js:2"),
+            ),
             (UNCAUGHT, 1, Some("a.py:5")),
+            (&UNCAUGHT.replace("a.py", "/bin/my node"), 1, Some("my node:5")),
+            (&ending_in("/usr/lib/python3.11/json/decoder.py"), 1, Some("a.py:5")),
+            (&ending_in("/usr/lib/python3.11/site-packages/raft.py"), 1, Some("raft.py:8")),
             ("panic: cannot reach store.local:2379", 2, None),
         ] {
             assert_eq!(panic_in(output, code).place.as_deref(), place, "{output}");
