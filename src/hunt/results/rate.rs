@@ -21,8 +21,8 @@ impl Rate {
         self.shown as f64 / self.tried.max(1) as f64
     }
 
-    /// How often to play the plan in one run, so that this `share` of runs show the violation. That is twice as often as
-    /// would just reach it, since the rate is an estimate.
+    /// How many times one run should play the plan, so that this `share` of runs show the violation. The rate is only an
+    /// estimate, so this is twice the number that it implies.
     pub fn repeats_for(self, share: f64) -> u32 {
         let is_enough = |repeats: &u32| (1.0 - self.share()).powi(*repeats as i32) <= (1.0 - share).powi(2);
         (2..MAX_REPEATS).find(is_enough).unwrap_or(MAX_REPEATS)

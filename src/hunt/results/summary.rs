@@ -243,7 +243,8 @@ pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
     let size = |steps, nodes| format!("{} on {}", counted(steps, "step"), counted(nodes, "node"));
     let (from, to) = (size(shrunk.from_steps, shrunk.from_nodes), size(shrunk.steps.len(), shrunk.nodes));
     let change = if from == to { format!("Still {to}") } else { format!("Shrunk from {from} to {to}") };
-    let stop = if shrunk.is_finished { "" } else { " before shrinking was stopped" };
+    let stop =
+        if shrunk.is_finished { "" } else { " when its --budget or an interruption stopped the shrinking" };
     let mut lines = vec![format!("{change}{stop}. This plan reproduced the violation in {}:", shrunk.rate)];
     lines.extend(shrunk.steps.iter().map(|step| format!("    {step}")));
     lines.push(format!("Its report: {}", page(&shrunk.run)));
