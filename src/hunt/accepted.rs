@@ -62,8 +62,9 @@ impl Hunter {
                     && let Some(reduced) = self.options.known[index].without_other_faults(whole)
                     && self.doubted.iter().all(|it| it.property != property || it.whole.steps != whole.steps)
                 {
+                    let (whole, summary) = (whole.clone(), violation.summary.clone());
                     match self.doubted.len() < MAX_DOUBTED {
-                        true => self.doubted.push(DoubtedRound { property, whole: whole.clone(), reduced }),
+                        true => self.doubted.push(DoubtedRound { property, summary, whole, reduced }),
                         false => self.result.covered.unchecked_known += 1,
                     }
                 }
@@ -94,12 +95,13 @@ impl Hunter {
         let mut doubted = std::mem::take(&mut self.doubted);
         // The fewer steps a round has, the likelier it is that its violation needs them all.
         doubted.sort_by_key(|round| round.whole.steps.len());
-        for DoubtedRound { property, whole, reduced } in doubted {
+        for DoubtedRound { property, summary, whole, reduced } in doubted {
             if !self.finds.is_empty() {
                 break;
             }
             let activity = "telling a known finding from a new one";
-            let mut shrinker = self.shrinker(self.unknown(property, &whole), 1.0, Some(deadline))?;
+            let sought = self.unknown(property, &whole, &summary);
+            let mut shrinker = self.shrinker(sought.clone(), 1.0, Some(deadline))?;
             let without = shrinker.measure(&reduced, TRIES, activity)?.rate;
             if without.shown > 0 {
                 continue;
@@ -111,7 +113,7 @@ impl Hunter {
                 self.result.covered.unchecked_known += 1;
                 continue;
             };
-            self.record_replayed(property, whole, finished)?;
+            self.record_replayed(&sought, whole, finished)?;
         }
         Ok(())
     }

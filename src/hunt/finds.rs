@@ -109,7 +109,7 @@ impl Hunter {
             let fast = open.speed;
             if fast > 1.0 {
                 let finished = self.confirm(&mut open)?;
-                other_crashes.extend(finished.map(|it| (open.property, open.suspects[0].clone(), it)));
+                other_crashes.extend(finished.map(|it| (self.sought(&open), open.suspects[0].clone(), it)));
             }
             if open.speed == 1.0 || open.stands {
                 self.result.confirm(open.property);
@@ -121,20 +121,19 @@ impl Hunter {
         }
         other_crashes
             .into_iter()
-            .try_for_each(|(property, plan, finished)| self.record_replayed(property, plan, finished))
+            .try_for_each(|(sought, plan, finished)| self.record_replayed(&sought, plan, finished))
     }
 
     /// Makes a find of a run in which a plan was played again at real speed, and showed a new violation.
     pub(super) fn record_replayed(
         &mut self,
-        property: Property,
+        sought: &Sought,
         plan: CandidatePlan,
         finished: FinishedRun,
     ) -> Result<()> {
-        let sought = self.unknown(property, &plan);
         let first = sought.cases(&plan, &finished).next().expect("the run has shown it").violation.clone();
         self.result.count(&finished.history, &finished.findings, plan.nodes, |_| true, &[]);
-        self.record_find(property, first, true, (&[plan], 1.0), finished)
+        self.record_find(sought.property, first, true, (&[plan], 1.0), finished)
     }
 
     /// Returns a run that showed another crash, if none showed the find's own.
@@ -178,25 +177,33 @@ impl Hunter {
         Ok(())
     }
 
-    /// The violations of a plan that are no known finding. One whose faults the plan has too cannot be told from them.
-    pub(super) fn unknown(&self, property: Property, plan: &CandidatePlan) -> Sought {
+    /// The violations of a plan that are no known finding. One that fits both the plan's faults and the `summary` of
+    /// its violation cannot be told from them.
+    pub(super) fn unknown(&self, property: Property, plan: &CandidatePlan, summary: &str) -> Sought {
         let steps = Vec::from_iter(&plan.steps);
-        let is_other = |known: &&KnownFinding| known.faults.is_empty() || !known.has_its_faults_in(&steps);
+        let is_other = |known: &&KnownFinding| {
+            known.faults.is_empty() || !known.has_its_faults_in(&steps) || !known.allows_summary(summary)
+        };
         Sought {
             known: self.options.known.iter().filter(is_other).cloned().collect(),
             ..Sought::any(property)
         }
     }
 
-    /// A shrinker that takes neither another crash nor a known finding for this find.
+    /// Takes neither another crash nor a known finding for this find.
+    fn sought(&self, open: &OpenFind) -> Sought {
+        let summary = &self.result.finds[open.index].summary;
+        let crash = crash_pattern(open.property, summary);
+        Sought { crash, ..self.unknown(open.property, &open.suspects[0], summary) }
+    }
+
     fn shrinker_for(
         &mut self,
         open: &OpenFind,
         speed: f64,
         deadline: Option<Instant>,
     ) -> Result<Shrinker<'_>> {
-        let crash = crash_pattern(open.property, &self.result.finds[open.index].summary);
-        self.shrinker(Sought { crash, ..self.unknown(open.property, &open.suspects[0]) }, speed, deadline)
+        self.shrinker(self.sought(open), speed, deadline)
     }
 
     pub(super) fn shrinker(

@@ -13,7 +13,7 @@ use crate::check::Violation;
 use crate::fault::FaultKind;
 use crate::fault::occurrence::words;
 use crate::history::History;
-use crate::model::{AFTER_PRINTING, Property, crash_pattern, text};
+use crate::model::{AFTER_PRINTING, Property, crash_pattern, symptom, text};
 use crate::plan::{self, Step};
 use crate::report;
 use crate::source::{ConfigError, Source, Spanned, Text, TextList};
@@ -120,7 +120,7 @@ impl<'a> Case<'a> {
     pub fn among(&self, known: &[KnownFinding]) -> Option<usize> {
         known.iter().position(|known| {
             known.property == self.property
-                && known.summary.as_ref().is_none_or(|pattern| pattern.is_match(&self.violation.summary))
+                && known.allows_summary(&self.violation.summary)
                 && known.has_its_faults_in(&self.round().map(|(_, landed)| landed).unwrap_or_default())
                 && known
                     .log
@@ -140,7 +140,9 @@ impl<'a> Case<'a> {
         // Many faults may lead to one panic. A signal or an exit code says too little by itself.
         let is_panic = crash.is_some() && self.violation.summary.contains(AFTER_PRINTING);
         let lists_faults = !faults.is_empty() && !is_panic;
-        let pattern = crash.or(faults.is_empty().then(first_words));
+        let symptom =
+            symptom::pattern(&self.violation.summary).filter(|_| self.property == Property::Recovers);
+        let pattern = crash.or(symptom).or(faults.is_empty().then(first_words));
         let mut keys =
             vec![("description", toml::Value::from(summary)), ("property", self.property.name().into())];
         keys.extend(pattern.map(|pattern| ("summary", pattern.into())));
@@ -153,6 +155,10 @@ impl<'a> Case<'a> {
 }
 
 impl KnownFinding {
+    pub fn allows_summary(&self, sentence: &str) -> bool {
+        self.summary.as_ref().is_none_or(|pattern| pattern.is_match(sentence))
+    }
+
     pub fn has_its_faults_in(&self, steps: &[&Step]) -> bool {
         self.faults.iter().all(|name| steps.iter().any(|step| is_named(step, name)))
     }

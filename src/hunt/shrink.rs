@@ -50,6 +50,7 @@ pub struct Shrinker<'a> {
 }
 
 /// Which violations are the one that is being shrunk.
+#[derive(Clone)]
 pub struct Sought {
     pub property: Property,
     /// The pattern of the crash that it reports, if it reports one.
@@ -286,8 +287,8 @@ impl Shrinker<'_> {
         let mut plan = best.plan.clone();
         for increases in 0..=max_increases {
             let results = self.measure(&plan, times, "measuring the reproduction rate")?;
-            let longer =
-                self.longer(results.shortest.unwrap_or(plan.duration), results.rate.repeats_for(share));
+            let played = results.shortest.unwrap_or_default().max(plan.duration);
+            let longer = self.longer(played, results.rate.repeats_for(share));
             if results.rate.tried == times && (increases == 0 || results.rate.shown > best.rate.shown) {
                 best = PlanResults { evidence: results.evidence.or(best.evidence), ..results };
             }

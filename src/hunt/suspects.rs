@@ -22,6 +22,8 @@ pub struct OpenFind {
 /// A round that showed a known finding, and that has other faults too. `reduced` is the round without those.
 pub struct DoubtedRound {
     pub property: Property,
+    /// The sentence of its violation.
+    pub summary: String,
     pub whole: CandidatePlan,
     pub reduced: CandidatePlan,
 }

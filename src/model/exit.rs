@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Property;
+use super::{Property, symptom};
 
 /// The cause of an exit, as the node's agent saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +25,6 @@ pub enum ExitCause {
 /// In a sentence about an exit, the line that reports a panic follows these words.
 pub const AFTER_PRINTING: &str = "after printing";
 
-/// A sentence about `recovers` has one of these if a node itself stayed down. Only then does its last exit explain it.
-pub const ANSWERED_NO_PROBE: &str = "answered no probe";
-pub const IN_A_CRASH_LOOP: &str = "in a crash loop";
-
 /// A long panic is cut, at a place that depends on the numbers in it. So only this many of its words and signs count.
 const MAX_PANIC_PIECES: usize = 60;
 
@@ -39,10 +35,9 @@ pub fn crash_pattern(property: Property, sentence: &str) -> Option<String> {
     let Some((status, panic)) = exit.split_once(AFTER_PRINTING) else {
         return (property == Property::NoUnplannedExits).then(|| regex::escape(exit) + "$");
     };
-    let symptoms = [ANSWERED_NO_PROBE, IN_A_CRASH_LOOP];
     let symptom = match property {
-        Property::Recovers if !symptoms.iter().any(|symptom| sentence.contains(symptom)) => return None,
-        Property::Recovers => format!("({}).*", symptoms.join("|")),
+        // An exit explains an outage only if the node itself stayed down.
+        Property::Recovers => symptom::pattern(sentence).filter(|it| *it == symptom::node_is_down())? + ".*",
         _ => String::new(),
     };
     let is_sign = |it: char| !it.is_alphanumeric() && it != '_';

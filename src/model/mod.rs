@@ -7,10 +7,11 @@ mod node;
 mod own_check;
 mod promise;
 pub mod speed;
+pub mod symptom;
 pub mod text;
 
 pub use epoch::Epoch;
-pub use exit::{AFTER_PRINTING, ANSWERED_NO_PROBE, ExitCause, IN_A_CRASH_LOOP, crash_pattern};
+pub use exit::{AFTER_PRINTING, ExitCause, crash_pattern};
 pub use node::{DOMAIN, Node, Process};
 pub use own_check::{OwnCheck, OwnKind};
 pub use promise::{Promise, Promises, Property, Terms};

@@ -167,7 +167,7 @@ time.sleep(600)
 }
 
 #[test]
-fn another_crash_that_shows_while_a_fast_find_is_tried_at_real_speed_is_a_find() {
+fn another_crash_that_shows_while_a_fast_find_is_tried_at_real_speed_is_a_find_unless_it_is_known() {
     need!("sandbox", "clocks");
     let work_dir = WorkDir::new();
     // Only fast clocks make this program traced, so it dies of one error with them and of another without.
@@ -186,4 +186,34 @@ fn another_crash_that_shows_while_a_fast_find_is_tried_at_real_speed_is_a_find()
     let hunt = work_dir.dethrone("hunt w.toml --nemesis plan.toml --speed 2 --jobs 2 --no-shrink --json");
     let finds = printed(&hunt.exits(1))["finds"].to_string();
     assert!(finds.contains("no term") && finds.contains("no vote"), "{finds}");
+
+    let accepted =
+        "description = 'x', property = 'no-unplanned-exits', summary = 'no vote', faults = ['restart']";
+    work_dir.write("known.toml", &format!("finding = [{{ {accepted} }}]"));
+    let flags = "--speed 2 --jobs 2 --no-shrink --budget 3s --known known.toml --json";
+    let hunt = work_dir.dethrone(&format!("hunt w.toml --nemesis plan.toml {flags}"));
+    let finds = printed(&hunt.exits(3))["finds"].to_string();
+    assert!(finds.contains("no term") && !finds.contains("no vote"), "{finds}");
+}
+
+#[test]
+fn accepting_an_outage_leaves_one_with_another_symptom() {
+    need!("sandbox");
+    let work_dir = WorkDir::new();
+    let workload = r#"nodes = 2
+        failover = "200ms"
+        params.delay = 0
+        process.main.command = ["sh", "-c", "[ -e started ] && touch again; touch started; exec sleep 600"]
+        ready = { exec = ["ls", "started"] }
+        probe.exec = ["sh", "-c", "if [ -e again ]; then sleep {{ params.delay }}; echo 0; else echo {{ node.index }}; fi"]
+        probe.leads = "text | trim == '1'"
+        promises.recovers = "1s""#;
+    work_dir.write("w.toml", workload).write("plan.toml", "step = [{ restart = 'n1' }]");
+    let hunt = |more: &str| {
+        work_dir
+            .dethrone(&format!("hunt w.toml --nemesis plan.toml --speed 1 --no-shrink --budget 3s {more}"))
+    };
+    hunt("").exits(1).prints("no node claimed to lead");
+    fs::copy(work_dir.path("results/latest/../known.toml"), work_dir.path("known.toml")).unwrap();
+    hunt("--known known.toml --set delay=5").exits(1).prints("n1 answered no probe");
 }

@@ -4,6 +4,7 @@
 //! A pass needs a moment at which all of them held, after the last heal and after each earlier heal that was followed
 //! by no fault for the whole bound. Time in which the harness was short of processor time is not counted.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::check::group::{NO_CLAIMS, invoked_in};
@@ -13,8 +14,9 @@ use crate::check::{Outcome, Violation, reign};
 use crate::fault::Exemption;
 use crate::history::{Call, Exit, Kind, Noted, Phase};
 use crate::model::duration::{format_length, format_moment};
+use crate::model::symptom::{ANSWERED_NO_PROBE, IN_A_CRASH_LOOP, NO_LEADER, NO_WORK, NO_WRITE, TWO_LEADERS};
 use crate::model::text::{counted, listed};
-use crate::model::{ANSWERED_NO_PROBE, ExitCause, IN_A_CRASH_LOOP};
+use crate::model::{ExitCause, Property, crash_pattern};
 
 /// A process is in a crash loop if it has exited this many times since the heal, and last did so after the deadline.
 const CRASH_LOOP_EXITS: usize = 3;
@@ -24,7 +26,7 @@ pub fn check(run: &Run, bound: u64) -> Outcome {
         return Outcome::inconclusive(NO_CLAIMS);
     }
     let all = HealedPeriod::all(run, bound);
-    let violations = all.iter().filter_map(HealedPeriod::violation).collect();
+    let violations = all.iter().flat_map(HealedPeriod::violations).collect();
     let Some(last) = all.last().filter(|last| last.is_final()) else {
         let why = "the run did not end with a full heal after a fault; the notes name any fault or heal that did not land";
         return Outcome::of(violations, Some(why.into()));
@@ -123,15 +125,24 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             .find(|filter| self.run.group.calls.iter().any(|call| filter(call) && call.is_ok()))
     }
 
-    fn violation(&self) -> Option<Violation> {
+    fn violations(&self) -> Vec<Violation> {
         let is_caused_by_harness = |cause| matches!(cause, Some(ExitCause::Harness | ExitCause::OutOfMemory));
         if !self.exceeds_bound(&self.interval)
             || self.exits().any(|(_, exit)| is_caused_by_harness(exit.cause))
         {
-            return None;
+            return Vec::new();
         }
-        let outage = self.silent_members().or_else(|| self.cluster_outage());
-        let Some(Unavailability { symptom, during, calls, nodes }) = outage else { return self.crash_loop() };
+        let mut outages = self.silent_members();
+        if outages.is_empty() {
+            outages.extend(self.cluster_outage());
+        }
+        match outages.is_empty() {
+            true => Vec::from_iter(self.crash_loop()),
+            false => outages.into_iter().map(|outage| self.violation(outage)).collect(),
+        }
+    }
+
+    fn violation(&self, Unavailability { symptom, during, calls, nodes }: Unavailability<'h>) -> Violation {
         let (run, duration) = (self.run, self.run.group.elapsed(&during));
         let (healed, lasted, end) =
             (format_moment(self.interval.start), format_length(duration), format_moment(during.end));
@@ -147,7 +158,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         let proof = Vec::from_iter(nodes.iter().filter_map(last_of));
         let violation = Violation::new(summary, during.start, &proof, calls.iter().map(|call| call.line));
         let logs_of = nodes.iter().map(|&node| run.node(node).clone()).collect();
-        Some(Violation { logs_of, ..violation.lasting(duration) })
+        Violation { logs_of, ..violation.lasting(duration) }
     }
 
     /// The first interval longer than the adjusted bound with `attempts` but no `successes`, and the attempts in it.
@@ -164,10 +175,22 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         })
     }
 
-    /// Looks for members that did not answer. A reply that could not be parsed counts as an answer.
-    fn silent_members(&self) -> Option<Unavailability<'h>> {
-        let (mut during, mut nodes, mut calls) = (0..u64::MAX, Vec::new(), Vec::new());
+    /// Looks for members that did not answer. Those whose last exits differ may have different bugs, and are reported apart.
+    fn silent_members(&self) -> Vec<Unavailability<'h>> {
+        let mut by_crash: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
         for node in self.must_recover().filter(|&node| self.exemptions[node].is_none()) {
+            let last = self.exits().filter(|(exited, _)| *exited == node).last();
+            let crash = last.and_then(|(_, exit)| crash_pattern(Property::NoUnplannedExits, &exit.note));
+            by_crash.entry(crash).or_default().push(node);
+        }
+        // A crash is the likelier cause, so the nodes that never exited come last.
+        by_crash.values().rev().filter_map(|members| self.silent_among(members)).collect()
+    }
+
+    /// A reply that could not be parsed counts as an answer.
+    fn silent_among(&self, members: &[usize]) -> Option<Unavailability<'h>> {
+        let (mut during, mut nodes, mut calls) = (0..u64::MAX, Vec::new(), Vec::new());
+        for &node in members {
             let probes = Vec::from_iter(self.calls_in_period(self.run.probes(node)));
             let answers = probes.iter().copied().filter(|probe| probe.is_ok() || probe.unreadable);
             let Some((silent, failures)) = self.failing_interval(answers.map(Call::interval), &probes) else {
@@ -200,7 +223,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         let claims = all().filter(|call| call.claimant().is_some() || (call.is_probe() && call.unreadable));
         let leaderless = self.failing_interval(claims.map(Call::interval), &probes);
         if let Some((during, calls)) = leaderless.filter(|_| run.history.setup.has_probe()) {
-            return Some(Unavailability { symptom: "no node claimed to lead".into(), during, calls, nodes });
+            return Some(Unavailability { symptom: NO_LEADER.into(), during, calls, nodes });
         }
         let no_write = self.write_filter().and_then(|is_write| {
             let writes = Vec::from_iter(all().filter(|call| is_write(call)).filter(to_member));
@@ -215,8 +238,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
             let jobs = run.group.jobs.all.iter().filter_map(|job| job.possible(self.interval.end));
             self.failing_interval(jobs, &probes).filter(|_| run.group.jobs.flaw.is_none())
         };
-        let outage =
-            no_write.map(|it| ("no write succeeded", it)).or_else(|| Some(("no work was done", no_work()?)));
+        let outage = no_write.map(|it| (NO_WRITE, it)).or_else(|| Some((NO_WORK, no_work()?)));
         let Some((symptom, (during, calls))) = outage else { return self.two_leaders(&nodes) };
         Some(Unavailability { symptom: symptom.into(), during, calls, nodes })
     }
@@ -240,7 +262,7 @@ impl<'g, 'h> HealedPeriod<'g, 'h> {
         pairs.find_map(|((a, a_span, a_claims), (b, b_span, b_claims))| {
             let during = intersection(a_span, b_span);
             self.exceeds_bound(&during).then(|| Unavailability {
-                symptom: format!("{} and {} both claimed to lead", self.run.node(*a), self.run.node(*b)),
+                symptom: format!("{} and {} {TWO_LEADERS}", self.run.node(*a), self.run.node(*b)),
                 during,
                 calls: [&a_claims[..], b_claims].concat(),
                 nodes: vec![*a, *b],

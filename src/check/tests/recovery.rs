@@ -55,6 +55,24 @@ fn a_member_must_answer_within_the_bound() {
 }
 
 #[test]
+fn silent_members_share_a_violation_only_if_they_ended_alike() {
+    let summaries = |exited: &[&str]| {
+        let mut script = crashed(|_, node| (node == "n2").then_some(true));
+        for node in exited {
+            let note = "process `main` exited with code 2 after printing `panic: x`";
+            script.record(2500, "info", "exit", &json!({"nodes": [node], "cause": "panic", "note": note}));
+        }
+        Vec::from_iter(script.outcome(RECOVERS).violations().iter().map(|it| it.summary.clone()))
+    };
+    for alike in [&[][..], &["n1", "n3"]] {
+        assert!(matches!(&summaries(alike)[..], [both] if both.contains("n1, n3 answered no probe")));
+    }
+    let apart = summaries(&["n1"]);
+    let blames_the_panic = |node| apart.iter().find(|it| it.contains(node)).map(|it| it.contains("panic: x"));
+    assert_eq!(["yet n1 answered", "yet n3 answered"].map(blames_the_panic), [Some(true), Some(false)]);
+}
+
+#[test]
 fn the_bound_is_the_largest_of_the_time_to_start_and_the_promised_bounds() {
     let verdict = |promises: &[&str]| {
         let text = back_at(6200).text().replacen(r#""run":{"#, r#""run":{"ready_within":"3s","#, 1);
