@@ -91,14 +91,18 @@ fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_d
     let hunt = |flaw: &str, more: &str| {
         work_dir.dethrone(&format!("hunt raft --variant {flaw} --nodes 3 --nemesis plan.toml {only_lost_writes} --speed 1 --jobs 3 {more}"))
     };
+    let new_entries = || fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
     hunt("skips-fsync", "").exits(1).prints("To accept a find");
-    let entries = fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
+    let entries = new_entries();
     assert!(entries.contains("power-loss") && !entries.contains("isolate"), "{entries}");
     work_dir.write("known.toml", &entries);
 
     let known = "--known known.toml --no-shrink --budget 8s";
     hunt("skips-fsync", known).exits(0).prints("but for 1 known finding");
-    hunt("acks-before-commit", known).exits(1).prints("did not show");
+    // This flaw may also lose a write in the power loss, and that loss counts as the known finding.
+    hunt("acks-before-commit", known).exits(1);
+    let others = new_entries();
+    assert!(others.contains("isolate") && !others.contains("power-loss"), "{others}");
     // A power loss is recorded as a crash too.
     work_dir.write("known.toml", &entries.replace("power-loss", "crash"));
     hunt("skips-fsync", known).exits(1).prints("did not show");
