@@ -12,6 +12,11 @@ fn printed(output: &CommandOutput) -> Value {
     serde_json::from_str(&output.stdout).unwrap()
 }
 
+/// The entries that accept the finds of the latest hunt.
+fn new_entries(work_dir: &WorkDir) -> String {
+    fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap()
+}
+
 /// A directory with one of the scorecard's programs and its plans.
 fn with_program(name: &str) -> WorkDir {
     let work_dir = WorkDir::new();
@@ -91,9 +96,8 @@ fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_d
     let hunt = |flaw: &str, more: &str| {
         work_dir.dethrone(&format!("hunt raft --variant {flaw} --nodes 3 --nemesis plan.toml {only_lost_writes} --speed 1 --jobs 3 {more}"))
     };
-    let new_entries = || fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
     hunt("skips-fsync", "").exits(1).prints("To accept a find");
-    let entries = new_entries();
+    let entries = new_entries(&work_dir);
     assert!(entries.contains("power-loss") && !entries.contains("isolate"), "{entries}");
     work_dir.write("known.toml", &entries);
 
@@ -101,7 +105,7 @@ fn an_accepted_finding_does_not_fail_a_hunt_but_another_bug_under_its_property_d
     hunt("skips-fsync", known).exits(0).prints("but for 1 known finding");
     // This flaw may also lose a write in the power loss, and that loss counts as the known finding.
     hunt("acks-before-commit", known).exits(1);
-    let others = new_entries();
+    let others = new_entries(&work_dir);
     assert!(others.contains("isolate") && !others.contains("power-loss"), "{others}");
     // A power loss is recorded as a crash too.
     work_dir.write("known.toml", &entries.replace("power-loss", "crash"));
@@ -132,7 +136,7 @@ fn two_crashes_after_the_same_fault_are_two_finds_and_accepting_one_leaves_the_o
         Vec::from_iter(result["finds"].as_array().unwrap().iter().map(|find| find["summary"].to_string()))
     };
     assert_eq!(hunt("").len(), 2);
-    let entries = fs::read_to_string(work_dir.path("results/latest/../known.toml")).unwrap();
+    let entries = new_entries(&work_dir);
     let entry = entries.split("[[finding]]").find(|entry| entry.contains("no term")).unwrap();
     work_dir.write("known.toml", &format!("[[finding]]{entry}"));
     let left = hunt("--known known.toml");
@@ -166,7 +170,7 @@ time.sleep(600)
             .dethrone(&format!("hunt w.toml --nemesis plan.toml --speed 1 --no-shrink --budget 5s {more}"))
     };
     hunt("n1", "").exits(1);
-    fs::copy(work_dir.path("results/latest/../known.toml"), work_dir.path("known.toml")).unwrap();
+    work_dir.write("known.toml", &new_entries(&work_dir));
     hunt("n2", "--known known.toml").exits(1).prints("at node.py:8 after printing `TypeError");
 }
 
@@ -218,6 +222,6 @@ fn accepting_an_outage_leaves_one_with_another_symptom() {
             .dethrone(&format!("hunt w.toml --nemesis plan.toml --speed 1 --no-shrink --budget 3s {more}"))
     };
     hunt("").exits(1).prints("no node claimed to lead");
-    fs::copy(work_dir.path("results/latest/../known.toml"), work_dir.path("known.toml")).unwrap();
+    work_dir.write("known.toml", &new_entries(&work_dir));
     hunt("--known known.toml --set delay=5").exits(1).prints("n1 answered no probe");
 }
