@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures how fast two builds hunt and shrink, taking turns, and prints the table of docs/performance.md.
+"""Measures how fast two builds hunt and shrink, taking turns, and prints the table of docs/evidence/performance.md.
 
 Each measurement is added to a log as it ends, so a second call goes on where the first was stopped. What the
 hunts keep is in directories beside the log.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Hunts in every flawed and every correct system, and prints the tables of docs/scorecard.md.
+"""Hunts in every flawed and every correct system, and prints the tables of docs/evidence/scorecard.md.
 
 Each hunt is added to a log as it ends, so a second call goes on where the first was stopped.
 """

@@ -1,4 +1,4 @@
-# A hunt in four shards. See docs/hunting.md for the image, the volume and the rights that it needs.
+# A hunt in four shards. See docs/reference/hunting.md for the image, the volume and the rights that it needs.
 apiVersion: batch/v1
 kind: Job
 metadata:

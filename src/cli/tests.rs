@@ -87,7 +87,7 @@ fn each_model_written_flaw_has_a_plan_that_suits_its_workload() {
 #[test]
 fn the_plan_of_each_outage_suits_its_workload() {
     let project = env!("CARGO_MANIFEST_DIR");
-    let page = fs::read_to_string(format!("{project}/docs/outages.md")).unwrap();
+    let page = fs::read_to_string(format!("{project}/docs/reference/outages.md")).unwrap();
     let command = Regex::new(r"\| `(\S+)(?: --variant (\S+))? --nemesis (\S+)` \|").unwrap();
     assert_eq!(command.find_iter(&page).count(), 7);
     let located = |name: &str| name.replace("examples/", &format!("{project}/examples/"));

@@ -1,4 +1,4 @@
-//! A request that the workload's driver sends for us. `docs/drivers.md` has the protocol.
+//! A request that the workload's driver sends for us. `docs/reference/drivers.md` has the protocol.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! The manual's commands, run page by page and in order. Only how long they go on is changed.
 //!
-//! The commands of docs/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
+//! The commands of docs/evidence/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
 //! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`.
 
 use std::fs;
@@ -71,7 +71,12 @@ fn the_readme_and_the_pages_on_results_can_be_followed() {
     copy_sample(&work_dir, "store/latest/history.edn", "fuzz/jepsen/register.edn");
     copy_sample(&work_dir, "jepsen.log", "fuzz/jepsen/register.log");
     CommandOutput::from(work_dir.command("gzip", "jepsen.log").output().unwrap()).exits(0);
-    for page in ["README.md", "docs/linearizability.md", "docs/history.md", "docs/reports.md"] {
+    for page in [
+        "README.md",
+        "docs/reference/linearizability.md",
+        "docs/reference/history.md",
+        "docs/reference/reports.md",
+    ] {
         follow(&work_dir, page);
     }
 }
@@ -81,7 +86,13 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
     need!("sandbox", "python3");
     let work_dir = WorkDir::new();
     work_dir.dethrone("init chaos").exits(0);
-    for page in ["docs/guide.md", "docs/ci.md", "docs/drivers.md", "docs/hunting.md", "docs/search.md"] {
+    for page in [
+        "docs/start/your-system.md",
+        "docs/start/ci.md",
+        "docs/reference/drivers.md",
+        "docs/reference/hunting.md",
+        "docs/reference/search.md",
+    ] {
         follow(&work_dir, page);
     }
 }
@@ -89,7 +100,7 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
 #[test]
 fn the_pages_on_work_and_on_serving_can_be_followed() {
     need!("sandbox", "redis-server", "/usr/lib/python3/dist-packages/redis");
-    for page in ["docs/work.md", "docs/serve.md"] {
+    for page in ["docs/reference/work.md", "docs/reference/serve.md"] {
         follow(&WorkDir::new(), page);
     }
 }
@@ -97,9 +108,13 @@ fn the_pages_on_work_and_on_serving_can_be_followed() {
 #[test]
 fn the_pages_on_faults_and_measuring_can_be_followed() {
     need!("sandbox", "clocks", "disks", "etcd");
-    for page in
-        ["docs/clocks.md", "docs/disks.md", "docs/network.md", "docs/operations.md", "docs/measuring.md"]
-    {
+    for page in [
+        "docs/reference/clocks.md",
+        "docs/reference/disks.md",
+        "docs/reference/network.md",
+        "docs/reference/operations.md",
+        "docs/reference/measuring.md",
+    ] {
         follow(&WorkDir::new(), page);
     }
 }

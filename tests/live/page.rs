@@ -131,7 +131,7 @@ fn the_page_of_any_history_opens() {
 fn the_recipes_for_github_actions_pass_actionlint() {
     need!("actionlint");
     let (work_dir, page) =
-        (WorkDir::new(), std::fs::read_to_string(format!("{PROJECT}/docs/ci.md")).unwrap());
+        (WorkDir::new(), std::fs::read_to_string(format!("{PROJECT}/docs/start/ci.md")).unwrap());
     let recipes = Vec::from_iter(page.split("```").filter_map(|block| block.strip_prefix("yaml\nname: ")));
     assert_eq!(recipes.len(), 2);
     for recipe in recipes {

@@ -11,7 +11,7 @@ const WITHOUT_A_QUORUM: [&str; 5] = ["bully", "next-in-line", "candidate-ordinar
 
 /// The commands of the manual that expect a violation of this specimen.
 fn documented(specimen: &str) -> Vec<String> {
-    let page = include_str!("../../docs/specimens.md");
+    let page = include_str!("../../docs/reference/specimens.md");
     let is_one = |code: &&str| code.starts_with(&format!("{specimen} --")) && code.contains("--expect");
     page.split('`').filter(is_one).map(Into::into).collect()
 }

@@ -11,7 +11,7 @@ const DEBIANS_PYSYNCOBJ: &str = "/usr/lib/python3/dist-packages/pysyncobj";
 const OLDER_ETCD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/old-etcd/bin/etcd");
 const NEWER_PYSYNCOBJ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/pysyncobj");
 
-/// Runs a command of `docs/systems.md` until it shows the bug that it expects. Returns the result.
+/// Runs a command of `docs/reference/systems.md` until it shows the bug that it expects. Returns the result.
 #[track_caller]
 fn finds(command: &str) -> Value {
     assert_documented(command);
@@ -28,8 +28,8 @@ fn finds(command: &str) -> Value {
 
 #[track_caller]
 pub fn assert_documented(command: &str) {
-    let page = std::fs::read_to_string(format!("{PROJECT}/docs/systems.md")).unwrap();
-    assert!(page.contains(&format!("`{command}`")), "docs/systems.md lacks `{command}`");
+    let page = std::fs::read_to_string(format!("{PROJECT}/docs/reference/systems.md")).unwrap();
+    assert!(page.contains(&format!("`{command}`")), "docs/reference/systems.md lacks `{command}`");
 }
 
 /// Plays the opening round, in which every promise must hold and every reply be understood.

@@ -1,4 +1,4 @@
-//! A node's disk, which is every file system that it can write to. `docs/disks.md` says what survives a loss of power, and why.
+//! A node's disk, which is every file system that it can write to. `docs/reference/disks.md` says what survives a loss of power, and why.
 
 mod call;
 mod content;

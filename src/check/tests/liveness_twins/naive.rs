@@ -1,4 +1,4 @@
-//! The liveness properties as docs/properties.md defines them, by counting ticks. Shares no code with the checks.
+//! The liveness properties as docs/reference/properties.md defines them, by counting ticks. Shares no code with the checks.
 //!
 //! A twin returns `None` for a run that it does not model. Only `recovers` and `no-unplanned-exits` model exits.
 
