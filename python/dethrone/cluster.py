@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .program import find_program
+
 
 class DethroneError(Exception):
     """dethrone refused a request, a wait reached its limit, or the run did not pass."""
@@ -45,7 +47,7 @@ class Cluster:
     """
 
     def __init__(self, workload: str | os.PathLike[str], *flags: str) -> None:
-        program = os.environ.get("DETHRONE", "dethrone")
+        program = find_program()
         self._result: Result | None = None
         self._was_finished = False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
