@@ -29,10 +29,7 @@ fn main() -> Result<()> {
     seconds.sort_by(f64::total_cmp);
     let peak_mb = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() * 1024 / 1_000_000;
     println!("check: {lines} lines, {} MB", path.metadata()?.len() / 1_000_000);
-    println!(
-        "  time    {:.2} s, the median of 5 ({:.2} to {:.2} s); target 2 s",
-        seconds[2], seconds[0], seconds[4]
-    );
-    println!("  memory  {peak_mb} MB at its peak; target 300 MB");
+    println!("  time    {:.2} s, the median of 5 ({:.2} to {:.2} s)", seconds[2], seconds[0], seconds[4]);
+    println!("  memory  {peak_mb} MB at its peak");
     Ok(())
 }

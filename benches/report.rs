@@ -51,8 +51,8 @@ fn main() -> Result<()> {
         ensure!(tab.text("#operations .proof").contains("epoch 54"), "the page lacks the stale write");
     }
     println!("report: {lines} lines of history, and {} of logs", 5 * LOG_LINES);
-    println!("  size     {:.2} MB; target 5 MB", page.metadata()?.len() as f64 / 1e6);
-    println!("  writing  {:.2} s, the median of 5; target 5 s", median(writing));
-    println!("  opening  {:.2} s, the median of 5; target 2 s", median(opening));
+    println!("  size     {:.2} MB", page.metadata()?.len() as f64 / 1e6);
+    println!("  writing  {:.2} s, the median of 5", median(writing));
+    println!("  opening  {:.2} s, the median of 5", median(opening));
     Ok(())
 }
