@@ -112,19 +112,19 @@ pub async fn run(
         // While operations hang, space the next ones so that the clients last until the first times out.
         let spacing = request.timeout / (CLIENTS - RESERVE) as u32;
         let is_hanging = open.len() > 1;
-        let time_left = || match () {
-            () if let Some(every) = stream.changed_interval(&context, position, request.every) => {
+        let time_left = || match stream.changed_interval(&context, position, request.every) {
+            Some(every) => {
                 every.max(if is_hanging { spacing } else { every }).saturating_sub(clock.since(sent))
             }
-            () if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
-            () if context.has_won_since(position, group, sent) => {
+            None if is_hanging => request.every.max(spacing).saturating_sub(clock.since(sent)),
+            None if context.has_won_since(position, group, sent) => {
                 (request.every / 4).saturating_sub(clock.since(sent))
             }
-            () if refusals >= REFUSALS && context.has_followed_since(position, group, sent) => {
+            None if refusals >= REFUSALS && context.has_followed_since(position, group, sent) => {
                 let factor = context.workload.failover.div_duration_f64(request.every) as u32;
                 clock.until_tick(sent, request.every * factor.clamp(1, REFUSED_FACTOR))
             }
-            () => clock.until_tick(sent, request.every),
+            None => clock.until_tick(sent, request.every),
         };
         tokio::select! {
             command = commands.recv() => match command {

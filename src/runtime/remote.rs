@@ -171,9 +171,8 @@ impl Remote {
             // The clients notice the driver's exit by themselves.
             AgentEvent::Exit { .. } if is_driver => {}
             // The service may simply have done its job, so its exit proves no failure.
-            AgentEvent::Exit { cause: ExitCause::Code(0), .. }
-                if let Some(service) = &self.service_that_may_end =>
-            {
+            AgentEvent::Exit { cause: ExitCause::Code(0), .. } if self.service_that_may_end.is_some() => {
+                let service = self.service_that_may_end.as_deref().unwrap_or_default();
                 let advice =
                     format!("if it is meant to run once, add one-shot = [\"{service}\"] to the workload");
                 journal.fail(format!("{node} has ended with code 0; {advice}{}", self.quote_log()))

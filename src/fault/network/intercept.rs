@@ -51,10 +51,10 @@ impl InterceptOptions {
 
     pub fn validate(&self) -> Result<(), InvalidOption> {
         let invalid = |key, message: &str| Err(InvalidOption { key, message: message.to_owned() });
+        if let Some(Err(why)) = self.matching.as_deref().map(message_pattern) {
+            return invalid("matching", &why);
+        }
         match self {
-            Self { matching: Some(text), .. } if let Err(why) = message_pattern(text) => {
-                invalid("matching", &why)
-            }
             Self { sizes: Some([least, most]), .. } if least > most || *most == 0 => {
                 invalid("sizes", "write the least and then the most bytes, as in sizes = [40, 60]")
             }

@@ -107,9 +107,11 @@ pub async fn heal(nemesis: &Nemesis<'_>, heal: &DiskHeal, nodes: Vec<Node>) -> R
 }
 
 pub fn reverted(nodes: &[Node], responses: &[DiskResponse]) -> Seen {
+    if let Some(why) = missed(nodes, responses) {
+        return Err(why);
+    }
     let sum = |count: fn(&DiskResponse) -> usize| responses.iter().map(count).sum();
     match (sum(|response| response.reverted), sum(|response| response.torn)) {
-        _ if let Some(why) = missed(nodes, responses) => Err(why),
         (0, 0) => Ok("everything had been synced".to_owned()),
         (count, 0) => Ok(format!("{} reverted", counted(count, "file"))),
         (_, torn) => Ok(format!("{} torn", counted(torn, "file"))),

@@ -19,8 +19,9 @@ use nix::unistd::{chdir, chroot};
 use super::spec::NodeSpec;
 use crate::workload::DATA_DIR;
 
-/// The directories that a node has to itself. The host's are hidden behind them.
-const PRIVATE: [&str; 5] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm"];
+/// The directories that a node has to itself. The host's are hidden behind them. `/dev` comes first, since
+/// [`STAGE`] is needed for those that the host lacks, as a bare image does.
+const PRIVATE: [&str; 5] = ["/dev", "/tmp", "/var/tmp", "/run", "/dev/shm"];
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
@@ -73,14 +74,14 @@ pub fn build(spec: &NodeSpec) -> Result<()> {
         .context("cannot make the host's files read-only, which needs Linux 5.12")?;
     mount_kernel_views()?;
     for dir in PRIVATE.iter().chain(&[DATA_DIR]).map(Path::new) {
-        if dir.is_dir() || fs::create_dir(dir).is_ok() {
-            let mode = match dir.to_str() {
-                Some(DATA_DIR) => "mode=700,size=25%",
-                Some("/dev" | "/run") => "mode=755,size=10%",
-                _ => "mode=1777,size=10%",
-            };
-            mount_tmpfs(dir, mode).with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
-        }
+        let mode = match dir.to_str() {
+            Some(DATA_DIR) => "mode=700,size=25%",
+            Some("/dev" | "/run") => "mode=755,size=10%",
+            _ => "mode=1777,size=10%",
+        };
+        make_mount_point(dir)
+            .and_then(|()| Ok(mount_tmpfs(dir, mode)?))
+            .with_context(|| format!("cannot mount a tmpfs on {}", dir.display()))?;
     }
     for (held, path) in &exposed {
         expose(held, path).with_context(|| format!("cannot show {} in the node", path.display()))?;

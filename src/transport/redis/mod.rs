@@ -240,17 +240,19 @@ impl Replies {
                 }
                 Ok(reply) => values.push(to_json(reply, &mut first_error)?),
                 Err(_) if source.limit() == 0 => return Err(NoReply::too_large(max_bytes)),
-                Err(error) if let Some(refusal) = NoReply::refused_certificate(&error) => {
-                    return Err(refusal);
-                }
-                Err(error) if error.is_io_error() => {
+                Err(error) => {
+                    if let Some(refusal) = NoReply::refused_certificate(&error) {
+                        return Err(refusal);
+                    }
+                    if !error.is_io_error() {
+                        return Err(NoReply::unreadable("the reply is not in Redis's protocol"));
+                    }
                     // A server in protected mode says why, once, and closes.
                     let reason =
                         first_error.map(|reason| format!(", after: {}", text::excerpt(&reason, 200)));
                     let lost = NoReply::lost(format!("{error}{}", reason.unwrap_or_default()));
                     return Err(lost.with_shortage(Shortage::named_in(&error.to_string())));
                 }
-                Err(_) => return Err(NoReply::unreadable("the reply is not in Redis's protocol")),
             }
         }
         Ok(Self { values, first_error, is_drained: decoder.buffer().is_empty() })

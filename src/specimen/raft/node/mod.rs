@@ -163,17 +163,22 @@ impl Node {
                 self.on_append(from, previous, entries, committed);
             }
             Body::Confirm { round } => self.send(from, Body::Confirmed { round }),
-            Body::Confirmed { round } if let State::Leader { registers, .. } = &mut self.state => {
-                registers.confirm(from, round)
+            Body::Confirmed { round } => {
+                if let State::Leader { registers, .. } = &mut self.state {
+                    registers.confirm(from, round);
+                }
             }
-            Body::Accepted { matched } if let State::Leader { followers, .. } = &mut self.state => {
-                followers.accepted(from, matched)
+            Body::Accepted { matched } => {
+                if let State::Leader { followers, .. } = &mut self.state {
+                    followers.accepted(from, matched);
+                }
             }
             // Each side skips what the other's terms rule out, so a round trip goes back a term, not an entry.
-            Body::Rejected { previous, hint } if let State::Leader { followers, .. } = &mut self.state => {
-                followers.redirect(from, previous, self.durable.log.last_within(hint).index)
+            Body::Rejected { previous, hint } => {
+                if let State::Leader { followers, .. } = &mut self.state {
+                    followers.redirect(from, previous, self.durable.log.last_within(hint).index);
+                }
             }
-            Body::Confirmed { .. } | Body::Accepted { .. } | Body::Rejected { .. } => {}
         }
         if self.config.flaw.postpones_election(is_from_leader) && !matches!(self.state, State::Leader { .. })
         {
