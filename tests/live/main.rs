@@ -47,4 +47,5 @@ mod tls;
 mod transports;
 mod vault;
 mod verdicts;
+mod walkthroughs;
 mod work;

@@ -1,7 +1,8 @@
-//! The manual's commands, run page by page and in order. Only how long they go on is changed.
+//! The commands of the reference, run page by page and in order. Only how long they go on is changed.
 //!
 //! The commands of docs/evidence/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
-//! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`.
+//! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`. `walkthroughs.rs` follows the README
+//! and the walk-throughs, which also have the commands of docs/start/your-system.md and docs/reference/work.md.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -25,7 +26,7 @@ fn shortening_flags(command: &str) -> &'static [(&'static str, &'static str)] {
 /// The arguments of each command on a page.
 fn commands(page: &str) -> Vec<Vec<String>> {
     let page = fs::read_to_string(format!("{PROJECT}/{page}")).unwrap().replace("\\\n", " ");
-    let command = Regex::new(r"(?m)^(?:\$ )?(?:dethrone|cargo run --release --) (.*)").unwrap();
+    let command = Regex::new(r"(?m)^(?:\$ )?dethrone (.*)").unwrap();
     let blocks = page.split("```").skip(1).step_by(2);
     let blocks = blocks.filter(|block| block.starts_with("sh\n") || block.starts_with("console\n"));
     let found = blocks.flat_map(|block| command.captures_iter(block));
@@ -64,30 +65,26 @@ fn copy_sample(work_dir: &WorkDir, name: &str, sample: &str) {
 }
 
 #[test]
-fn the_readme_and_the_pages_on_results_can_be_followed() {
+fn the_pages_on_results_can_be_followed() {
     need!("sandbox", "gzip");
     let work_dir = WorkDir::new();
     copy_sample(&work_dir, "history.jsonl", "formats/1/history.jsonl");
     copy_sample(&work_dir, "store/latest/history.edn", "fuzz/jepsen/register.edn");
     copy_sample(&work_dir, "jepsen.log", "fuzz/jepsen/register.log");
     CommandOutput::from(work_dir.command("gzip", "jepsen.log").output().unwrap()).exits(0);
-    for page in [
-        "README.md",
-        "docs/reference/linearizability.md",
-        "docs/reference/history.md",
-        "docs/reference/reports.md",
-    ] {
+    for page in
+        ["docs/reference/linearizability.md", "docs/reference/history.md", "docs/reference/reports.md"]
+    {
         follow(&work_dir, page);
     }
 }
 
 #[test]
-fn the_pages_on_testing_your_own_system_can_be_followed() {
+fn the_pages_on_ci_drivers_and_hunting_can_be_followed() {
     need!("sandbox", "python3");
     let work_dir = WorkDir::new();
     work_dir.dethrone("init chaos").exits(0);
     for page in [
-        "docs/start/your-system.md",
         "docs/start/ci.md",
         "docs/reference/drivers.md",
         "docs/reference/hunting.md",
@@ -98,11 +95,9 @@ fn the_pages_on_testing_your_own_system_can_be_followed() {
 }
 
 #[test]
-fn the_pages_on_work_and_on_serving_can_be_followed() {
-    need!("sandbox", "redis-server", "/usr/lib/python3/dist-packages/redis");
-    for page in ["docs/reference/work.md", "docs/reference/serve.md"] {
-        follow(&WorkDir::new(), page);
-    }
+fn the_page_on_serving_can_be_followed() {
+    need!("sandbox");
+    follow(&WorkDir::new(), "docs/reference/serve.md");
 }
 
 #[test]
