@@ -24,13 +24,13 @@ pub struct WorkloadFlags {
     /// Override a parameter of the workload
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
-    /// The size of the cluster, not counting its [pool] tables
+    /// How many nodes the main pool has
     #[arg(long, value_name = "N")]
     nodes: Option<i64>,
     /// What makes the containers [default: docker if there is an image, else sandbox]
     #[arg(long)]
     runtime: Option<Runtime>,
-    /// Make the nodes from this image, in place of the workload's; a [pool] keeps its own
+    /// Make the nodes from this image, in place of the workload's; other pools keep theirs
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
     /// Where the run's directory is made

@@ -18,23 +18,32 @@ use crate::model::text::excerpt;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum CallFault {
-    /// Stops the thread that makes the call. With `each`, the other targets are stopped at their next such call too.
+    /// Waits for a system call on one of the targets, and stops the thread that makes it until the heal.
     HoldCall {
         /// At which call, as in call = "sync"
         call: Syscall,
+        /// Which of those calls to stop at, counted over all the targets. The default is the first.
         nth: Option<Ordinal>,
+        /// Whether to stop before or after the call takes effect. The default is before.
         when: Option<When>,
+        /// A glob for the file of a sync or a write. The default is any file.
         file: Option<String>,
+        /// Whether the other targets are stopped at their next such call too.
         each: Option<bool>,
+        /// How long to wait for the call. The default is 4 failovers.
         within: Option<Length>,
     },
+    /// Waits for a system call on one of the targets, and makes it fail.
     FailCall {
         /// Which call, as in call = "sync"
         call: Syscall,
+        /// Which of those calls fails, counted over all the targets. The default is the first.
         nth: Option<Ordinal>,
+        /// A glob for the file of a sync or a write. The default is any file.
         file: Option<String>,
         /// Whether a send or a receive fails because its TCP connection has been reset.
         reset: Option<bool>,
+        /// How long to wait for the call. The default is 4 failovers.
         within: Option<Length>,
     },
 }

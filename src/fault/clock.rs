@@ -20,14 +20,17 @@ use crate::model::duration;
 #[strum_discriminants(name(Verb), derive(EnumIter), allow(clippy::enum_variant_names))]
 #[expect(clippy::enum_variant_names, reason = "the variants are the verbs of a plan")]
 pub enum ClockFault {
+    /// Makes the targets' wall clocks jump forward or back.
     StepClock {
         /// How far, as in by = "-30s"
         by: Offset,
     },
+    /// Runs the targets' wall and monotonic clocks at a multiple of true time.
     DriftClock {
         /// How fast, as in rate = 0.5
         rate: f64,
     },
+    /// Makes the targets' wall clocks jump back and forth until the heal.
     StrobeClock {
         /// How far, as in by = "30s"
         by: Offset,

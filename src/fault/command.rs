@@ -20,8 +20,15 @@ pub const ANY: &str = "any";
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum CommandFault {
-    /// Runs a command whose subject is one of `to`, by default the node itself. With `wait = false` the plan goes on meanwhile.
-    Command { command: String, to: Option<Targets>, wait: Option<bool> },
+    /// Runs one of the workload's commands inside each node that `on` names.
+    Command {
+        /// The value is the name of a `[command.NAME]` table, or "any" for a random one.
+        command: String,
+        /// The node that the command sees as `target`. The default is the node on which it runs.
+        to: Option<Targets>,
+        /// Whether the plan waits for the command to end. The default is true.
+        wait: Option<bool>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -19,18 +19,32 @@ use crate::model::duration;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum DiskFault {
-    /// Kills the node, and takes away what it had not synced. With `torn`, a random part of that survives.
-    PowerLoss { torn: Option<bool> },
-    /// Each sync takes `delay`. With no `delay`, it hangs until the heal.
-    StallDisk { delay: Option<Length> },
-    /// Each sync fails.
+    /// Kills the targets, and discards what they had written but not synced.
+    PowerLoss {
+        /// Whether a random part of the unsynced data survives.
+        torn: Option<bool>,
+    },
+    /// Makes the targets' syncs hang, or take longer.
+    StallDisk {
+        /// How long each sync takes. By default it hangs until the heal.
+        delay: Option<Length>,
+    },
+    /// Makes the targets' syncs fail with `EIO`.
     FailDisk {},
-    /// Kills the node, and leaves only the files that were installed.
+    /// Kills the targets, and removes the data that they have written since their first start.
     Wipe {},
-    /// Each write to a file fails with `ENOSPC`. With `file`, which is a glob, only the files that match are on the full disk.
-    FillDisk { file: Option<String> },
-    /// Kills the node, damages one of its files, and starts it again. `file` is a glob.
-    CorruptFile { file: Option<String>, how: Option<Damage> },
+    /// Makes the targets' writes to files fail with `ENOSPC`.
+    FillDisk {
+        /// A glob for the files that are on the full disk. The default is all files.
+        file: Option<String>,
+    },
+    /// Kills the targets, damages one file of each, and starts them again.
+    CorruptFile {
+        /// A glob for the files among which one is chosen.
+        file: Option<String>,
+        /// The kind of damage. The default is to flip a bit.
+        how: Option<Damage>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

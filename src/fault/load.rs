@@ -18,6 +18,7 @@ const MAX_RATE: f64 = 20.0;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum LoadFault {
+    /// Changes how often the clients write to the targets.
     Writes {
         /// How many times as often as usual, as in rate = 5, or rate = 0 for no writes
         rate: f64,

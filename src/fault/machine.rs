@@ -18,22 +18,32 @@ use crate::model::duration;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum MachineFault {
+    /// Cuts the targets' power and boots them again, with empty temporary directories and a new monotonic clock.
     Reboot {
+        /// How long the nodes stay down. By default they start again at once.
         down: Option<Length>,
     },
+    /// Cuts the targets' power, and starts them again under the same names with other IP addresses.
     ChangeAddress {
+        /// How long the nodes stay down. By default they start again at once.
         down: Option<Length>,
     },
-    /// With `delay`, each lookup takes that long, and by default it then succeeds.
+    /// Disturbs the targets' DNS lookups.
     FailDns {
+        /// Whether lookups fail, get no answer, or keep getting the present answers. Without `delay`, the default is to
+        /// fail.
         how: Option<DnsFailure>,
+        /// How long each lookup takes. Without `how`, it then succeeds.
         delay: Option<Length>,
     },
-    /// With `rolling`, the nodes take turns, and the cluster settles after each.
+    /// Stops the targets, and starts them in the version that `[upgrade]` describes.
     Upgrade {
+        /// Whether the nodes take turns, and the cluster settles after each.
         rolling: Option<bool>,
     },
+    /// Stops the targets, and starts them in the version that they had before `upgrade`.
     Rollback {
+        /// Whether the nodes take turns, and the cluster settles after each.
         rolling: Option<bool>,
     },
 }

@@ -17,8 +17,16 @@ use super::sampler::Sampler;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum MembershipFault {
-    AddMember { on: Option<Targets> },
-    RemoveMember { on: Option<Targets> },
+    /// Adds removed nodes to the cluster again, with the `add` command of `[members]`.
+    AddMember {
+        /// The node on which the command runs. The default is the leader.
+        on: Option<Targets>,
+    },
+    /// Takes the targets out of the cluster, with the `remove` command of `[members]`.
+    RemoveMember {
+        /// The node on which the command runs. The default is the leader.
+        on: Option<Targets>,
+    },
 }
 
 impl Family for MembershipFault {

@@ -19,25 +19,35 @@ use crate::model::text::excerpt;
 #[serde(rename_all = "kebab-case")]
 #[strum_discriminants(name(Verb), derive(EnumIter))]
 pub enum ProcessFault {
+    /// Freezes the targets' processes, as a long garbage collection or a suspended machine does.
     Pause {
+        /// Limits the step to this `[process.NAME]` and its descendants.
         process: Option<String>,
     },
+    /// Kills the targets' processes with SIGKILL. Their files stay as they are, synced or not.
     Crash {
+        /// Limits the step to this `[process.NAME]` and its descendants.
         process: Option<String>,
     },
-    /// Asks the processes to end, and kills what is left after `within`.
+    /// Asks the targets' processes to exit, with SIGTERM or their image's `STOPSIGNAL`.
     Stop {
+        /// Limits the step to this `[process.NAME]` and its descendants.
         process: Option<String>,
+        /// How long to wait before killing what is left. The default is 5 failovers.
         within: Option<Length>,
     },
-    /// Kills the processes and starts them again: all at once, or one node at a time if there is a `gap` or an `order`.
-    /// With `rolling`, each node in turn is stopped and started, and the cluster settles before the next.
+    /// Kills the targets' processes and starts them again. With `gap` or `order`, the nodes start one at a time.
     Restart {
+        /// Limits the step to this `[process.NAME]` and its descendants.
         process: Option<String>,
+        /// The time between two nodes' starts. With `rolling`, it is how long each node stays down.
         gap: Option<Length>,
+        /// Whether the nodes start in random order, or in the order of the targets.
         order: Option<RestartOrder>,
+        /// Whether each node in turn is stopped and started, and the cluster settles before the next.
         rolling: Option<bool>,
     },
+    /// Lets the targets run for only a share of every 100 ms.
     ThrottleCpu {
         /// For how much of the time the node runs, as in share = 0.1
         share: f64,

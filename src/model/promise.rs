@@ -21,7 +21,7 @@ use super::{duration, text};
 pub enum Property {
     /// No two nodes claim the same epoch.
     OneLeaderPerEpoch = 0,
-    /// No two nodes claim to lead at once, or for longer than a bound.
+    /// No two nodes claim to lead at once; a bound allows an overlap of that length.
     OneLeaderAtATime = 1,
     /// No node claims a lower epoch than it has claimed before.
     EpochsNeverRegress = 2,
@@ -31,13 +31,13 @@ pub enum Property {
     OneSideTakesWrites = 17,
     /// Every acknowledged write is there at the end.
     NoLostWrites = 4,
-    /// No value is there at the end more often than it was written.
+    /// No value is stored more often than it was written.
     NoDuplicateWrites = 12,
-    /// Each read returns what the last write left, in one order that fits real time.
+    /// Each read returns the latest write, as if there were a single copy of the data.
     Linearizable = 9,
-    /// No two nodes are inside their work at once.
+    /// No two nodes run a job at the same time.
     NoOverlappingWork = 13,
-    /// No key of the work is done twice.
+    /// No job is done twice.
     WorkRunsOnce = 14,
     /// A quorum that is up and linked has a leader within a bound.
     ElectsWithin = 5,
@@ -49,7 +49,7 @@ pub enum Property {
     ElectionNeedsQuorum = 8,
     /// A leader that has lost its quorum or its store stops claiming and working within a bound.
     StopsWithin = 15,
-    /// A quorum that is up and linked completes a write, and work, within a bound of the last.
+    /// While a quorum is up and linked, no gap between writes, or between jobs, exceeds a bound.
     WritesResumeWithin = 16,
     /// After a full heal, every member answers again, one leads, and a write succeeds.
     Recovers = 10,

@@ -30,23 +30,31 @@ pub enum StepAction {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Control {
+    /// Lets the paused processes of the targets run again.
     Resume {
+        /// Limits the step to this `[process.NAME]` and its descendants.
         process: Option<String>,
     },
+    /// Corrects the targets' wall clocks, and sets their rate back to 1.
     ResetClock {},
-    /// Writes to the targets on connections that are already open.
+    /// Sends writes to the targets on connections that are already open, so that a paused node finds them on waking.
     QueueWrites {},
-    /// See [`HealScope`] for its value.
+    /// Ends faults.
     Heal {
+        /// "network" heals every link, "all" ends every fault, "quorum" ends those of a random quorum and the support
+        /// nodes, and the `name` of a step ends that step alone.
         heal: String,
     },
+    /// Waits for an event.
     Await(Await),
-    Sleep {
-        sleep: Length,
-    },
-    /// Waits for an expression over the nodes' replies to be true. The step's name is that of a property.
+    /// Lets time pass while the faults stay in force.
+    Sleep { sleep: Length },
+    /// Waits for an expression over the nodes' replies to be true. The step needs a `name`, and is checked as the
+    /// property `expect:NAME`.
     Expect {
+        /// The expression sees `reply.NODE`, `replies` and `leaders`.
         expect: String,
+        /// How long it may stay false. The default is 10 failovers.
         within: Option<Length>,
     },
 }
@@ -55,6 +63,7 @@ pub enum Control {
 pub struct Await {
     #[serde(rename = "await")]
     pub event: AwaitEvent,
+    /// How long to wait at most. The default is 10 failovers, or 3 more than `elects-within` if that is longer.
     pub within: Option<Length>,
     /// For a log line, the nodes that may print it.
     pub on: Option<Targets>,
@@ -64,6 +73,7 @@ pub struct Await {
     pub from: Option<Targets>,
     /// For a packet, the nodes that may receive it.
     pub to: Option<Targets>,
+    /// For a packet, the ports that it may come from or go to.
     pub ports: Option<Ports>,
 }
 
@@ -73,19 +83,21 @@ pub enum AwaitEvent {
     /// Any node claims to lead.
     #[default]
     Leader,
-    /// A node other than the last leader has begun a reign.
+    /// A node other than the leader that the round last targeted begins to lead.
     NewLeader,
-    /// Such a node has also accepted a write, if the workload has writes.
+    /// A new leader has acknowledged a write or, if the workload has work and no writes, finished a job.
     WriteByNewLeader,
     /// Any node that leads has accepted a write that was sent after the wait began.
     Write,
     /// A node reports a higher epoch than any had when the last fault began.
     NewEpoch,
-    /// One node claims, and all the others say no.
+    /// One node claims to lead, and all the others say that they do not.
     Converged,
     /// A node begins a job, or is inside a long one.
     Job,
+    /// A node prints a line that `matching` finds.
     Log,
+    /// A TCP or UDP packet with a payload is delivered.
     Packet,
 }
 

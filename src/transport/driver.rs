@@ -12,7 +12,7 @@ use super::shortage::Shortage;
 use crate::model::text;
 use crate::source::Text;
 
-/// Ask the [driver], which gets this table as `args`. Expressions see its answer as `json`.
+/// A request to the driver, which gets this table as `args`. Expressions see its answer as `json`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(rename = "DriverArguments")]

@@ -22,10 +22,13 @@ const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OP
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { url = \"http://{{ node.ip }}:8000/\" }")]
 pub struct Http {
+    /// The URL, as in `http://{{ node.ip }}:8000/status`.
     pub url: Text,
-    /// GET by default, or POST if there is a body.
+    /// The method. The default is GET, or POST if there is a body.
     method: Option<Text>,
+    /// The request's body.
     body: Option<Text>,
+    /// The request's headers, by name.
     #[serde(default)]
     headers: Table<Text>,
     /// The certificates for an https:// URL.

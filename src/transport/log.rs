@@ -9,13 +9,14 @@ use super::pattern::with_pattern;
 use super::reply::{NoReply, Reply};
 use crate::source::{Text, text_or};
 
-/// The last line of a process's output that a pattern finds. Expressions see `text` and `captures`.
+/// The last line of a process's output that matches a pattern, for `[probe]` and `[ready]` only. Expressions see
+/// `text` and `captures`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { matching = \"became leader|stepped down\" }")]
 pub struct Log {
-    /// A regular expression that finds every line that announces a change, either way.
+    /// A regular expression that matches every line on gaining or losing leadership.
     pub matching: Text,
-    /// The default is `main`.
+    /// The process whose output is read. The default is `main`.
     process: Option<Text>,
 }
 

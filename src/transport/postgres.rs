@@ -34,13 +34,15 @@ const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { query = \"select 1\" }")]
 pub struct Postgres {
+    /// One or more SQL statements.
     query: Text,
-    /// The default is 5432.
+    /// The node's port. The default is 5432.
     port: Option<u16>,
-    /// The default is postgres.
+    /// The user to log in as. The default is postgres.
     user: Option<Text>,
+    /// The user's password.
     password: Option<Text>,
-    /// The default is the user's name.
+    /// The database. The default is the user's name.
     database: Option<Text>,
     /// Whether to connect with TLS, and with which certificates.
     #[serde(default)]

@@ -17,7 +17,9 @@ use crate::source::{Text, text_or};
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { port = 7000, send = \"status\\n\" }")]
 pub struct Tcp {
+    /// The node's port.
     port: u16,
+    /// The text to send.
     send: Option<Text>,
     /// The text that ends the reply. Without it, the node must close the connection.
     until: Option<Text>,

@@ -31,11 +31,11 @@ const SESSION_TIMEOUT_MS: i32 = 60_000;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { create = \"/set/{{ value }}\" }")]
 pub struct ZooKeeper {
-    /// The path of an empty node to make.
+    /// The path of an empty znode to create.
     create: Option<Text>,
     /// The path whose children to list, after a sync.
     children: Option<Text>,
-    /// The default is 2181.
+    /// The node's port. The default is 2181.
     port: Option<u16>,
     /// Whether to connect with TLS, and with which certificates.
     #[serde(default)]

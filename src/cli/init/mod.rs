@@ -29,10 +29,10 @@ const SCHEMA: &str = "workload.schema.json";
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The file to make; in a directory, workload.toml
+    /// The file to write, or the directory in which to write workload.toml
     #[arg(default_value = WORKLOAD)]
     file: PathBuf,
-    /// Start from a job behind this kind of lock, with a program to replace by your own
+    /// Start from an example worker that runs jobs under this kind of lock
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(LOCKS.dirs().filter_map(|dir| dir.path().to_str())))]
     template: Option<String>,
     /// Start from this Compose file, which is left as it is

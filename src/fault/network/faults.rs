@@ -31,29 +31,35 @@ pub enum NetworkFault {
     Isolate(CutOptions),
     /// Cuts the targets, as one side, from the rest.
     Partition(CutOptions),
-    /// Cuts the links from the targets to `to`, and with `both` also back. A random `spare` of `to` keep their links.
+    /// Cuts the links from some nodes to others, in that direction only.
     Cut {
         /// To whom, as in cut = { from = "leader", to = "followers" }
         to: Targets,
+        /// Whether the reverse direction is cut too.
         both: Option<bool>,
+        /// How many random nodes of `to` keep their links.
         spare: Option<usize>,
+        /// Limits the fault to packets from or to these ports.
         ports: Option<Ports>,
+        /// Whether packets are dropped, answered with a TCP reset, or held until the heal. The default is to drop them.
         how: Option<Cut>,
     },
-    /// Cuts two random halves of the other nodes from each other.
+    /// Cuts two random halves of the other nodes from each other, so that only the targets reach both.
     Bridge(CutOptions),
-    /// Leaves each target only its nearest neighbours in a random circle, which make a majority with it.
+    /// Puts the targets in a random circle, in which each reaches only enough neighbours to make a majority.
     Ring(CutOptions),
-    /// Leaves each target only its neighbours in a random line.
+    /// Puts the targets in a random line, in which each reaches only its neighbours.
     Chain(CutOptions),
+    /// Cuts the targets from the clients, including the probes.
     CutClients(CutOptions),
-    /// Disturbs the links between each target and every other node, or the nodes of `to`.
+    /// Delays, loses, duplicates or reorders the packets on the targets' links, or limits their bandwidth.
     Slow(SlowOptions),
     /// Drops every segment of the TCP connections that the targets have to other nodes. New connections work.
     DropConnections {
+        /// Limits the fault to packets from or to these ports.
         ports: Option<Ports>,
     },
-    /// Takes the carrier from each target's interface, which cuts it from the clients too.
+    /// Takes each target's network link down, as a pulled cable does. This cuts it from the clients too.
     LinkDown {},
     /// Holds, drops or duplicates some of the messages that the targets send to other nodes.
     Intercept(InterceptOptions),
@@ -61,7 +67,9 @@ pub enum NetworkFault {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CutOptions {
+    /// Limits the fault to packets from or to these ports.
     pub ports: Option<Ports>,
+    /// Whether packets are dropped, answered with a TCP reset, or held until the heal. The default is to drop them.
     pub how: Option<Cut>,
 }
 
@@ -69,12 +77,19 @@ pub struct CutOptions {
 pub struct SlowOptions {
     /// The nodes at the other end of the links. The default is all.
     pub to: Option<Targets>,
+    /// Limits the fault to packets from or to these ports.
     pub ports: Option<Ports>,
+    /// How long each packet takes.
     pub delay: Option<Length>,
+    /// The most by which a packet takes longer than `delay`, at random.
     pub jitter: Option<Length>,
+    /// The probability that a packet is dropped.
     pub loss: Option<Share>,
+    /// The probability that a packet arrives twice.
     pub duplicate: Option<Share>,
+    /// The probability that a packet is held back while later ones pass.
     pub reorder: Option<Share>,
+    /// The rate of the link in each direction, as in "100kB/s" or "1Mbit/s".
     pub bandwidth: Option<Bandwidth>,
 }
 

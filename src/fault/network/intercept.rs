@@ -18,14 +18,21 @@ pub const MATCHED_BYTES: usize = 256;
 pub struct InterceptOptions {
     /// The nodes that receive the messages. The default is all.
     pub to: Option<Targets>,
+    /// Takes only messages from or to these ports.
     pub ports: Option<Ports>,
+    /// A regular expression that must match in the first 256 bytes of a message.
     pub matching: Option<String>,
-    /// The least and the most bytes of a message.
+    /// The smallest and the largest size of a message, in bytes.
     pub sizes: Option<[usize; 2]>,
+    /// Lets the earlier messages pass, and takes only this one. By default all are taken, until the heal.
     pub nth: Option<Ordinal>,
+    /// How many messages to take, from the `nth` on.
     pub count: Option<Ordinal>,
+    /// What happens to a message that is taken. The default is to hold it.
     pub how: Option<Fate>,
+    /// How long a message or its copy is held. The default is until the heal.
     pub delay: Option<Length>,
+    /// How long the step waits for the first message. The default is 4 failovers.
     pub within: Option<Length>,
 }
 

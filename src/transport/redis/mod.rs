@@ -25,8 +25,9 @@ const MAX_ERRORS_AND_LISTS: usize = 100_000;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { commands = [\"ROLE\"] }")]
 pub struct Redis {
+    /// The commands. Each is split into words as a shell would split it.
     commands: TextList,
-    /// The default is 6379.
+    /// The node's port. The default is 6379.
     port: Option<u16>,
     /// The key that a write changes. With it, clients that follow a cluster's redirects write too.
     pub route: Option<Text>,

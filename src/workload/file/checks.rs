@@ -15,16 +15,18 @@ pub struct Work {
     pub witness: Option<Spanned<Vec<WorkEvent>>>,
 }
 
-/// Regular expressions for the lines that a program prints. Each may have a group named `key`.
+/// Regular expressions for the lines that a program prints about its jobs. In each, a group named `key` may capture
+/// which job it is.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { begins = 'job start', ends = 'job done' }")]
 pub struct WorkLog {
+    /// Matches the line that says that a job begins.
     pub begins: Text,
-    /// Without it, work is an instant.
+    /// Matches the line that says that a job is done. Without it, a job counts as an instant.
     pub ends: Option<Text>,
-    /// The work failed or was fenced off, and so had no effect.
+    /// Matches the line that says that a job failed or was fenced off, and so had no effect.
     pub aborts: Option<Text>,
-    /// The process that prints them. The default is every process of a candidate.
+    /// The process that prints these lines. The default is every process of a candidate.
     pub process: Option<Text>,
 }
 
@@ -33,7 +35,7 @@ pub struct WorkLog {
 pub struct Invariant {
     /// An expression over `reply.NODE`, `replies` and `leaders` that must stay true.
     pub that: Text,
-    /// For how long it may be false, as in "2s".
+    /// For how long the expression may be false, as in "2s".
     pub grace: Option<Text>,
 }
 

@@ -58,7 +58,7 @@ impl OneOrMore {
 #[serde(deny_unknown_fields)]
 #[schemars(title = "dethrone workload", extend("anyOf" = [{"required": ["nodes"]}, {"required": ["compose", "candidates"]}]))]
 pub struct File {
-    /// A line for `dethrone list`.
+    /// One line that describes the system, for `dethrone list`.
     #[serde(default)]
     pub description: String,
     /// How many nodes the main pool has. With a Compose file, the default is the candidates' replicas.
@@ -67,19 +67,21 @@ pub struct File {
     pub compose: Option<Spanned<OneOrMore>>,
     /// The services of the Compose file that may lead. Every other service is a support pool.
     pub candidates: Option<TextList>,
-    /// The services that run once at the start, and end. The default goes by their names and restart policies.
+    /// The services of the Compose file that run once at the start, and then exit. By default they are recognised by
+    /// their names and restart policies.
     #[serde(rename = "one-shot")]
     pub one_shot: Option<TextList>,
     /// The services of the Compose file to leave out.
     pub without: Option<TextList>,
-    /// How many candidates it takes to elect: a number, or an expression. The default is a majority.
+    /// How many candidates it takes to elect a leader: a number, or an expression. The default is a majority.
     #[schemars(with = "Option<Count>")]
     pub quorum: Option<Spanned<Value>>,
     /// Roughly how long one failover takes, as in "1s". Plans and timeouts scale from it.
     pub failover: Text,
     /// The names of the groups, if the system has several leaders at once. Requests see each name as `group`.
     pub groups: Option<TextList>,
-    /// The kinds of fault that `run` and `hunt` may draw. The default is network, pause, crash and clock-jump.
+    /// The kinds of fault that the system should survive, and that `run` and `hunt` may therefore inject. The default
+    /// is network, pause, crash and clock-jump.
     pub tolerates: Option<Vec<FaultKind>>,
     /// The longest delay on a link under which the promises of liveness still hold, as in "20ms".
     #[serde(rename = "tolerates-delay")]
@@ -87,10 +89,10 @@ pub struct File {
     /// Whether a new leader may briefly report itself with the previous epoch.
     #[serde(default)]
     pub torn: bool,
-    /// Programs and paths that must be on the machine, each with where to get it.
+    /// Programs and paths that must be on the machine. The value of each says where to get it.
     #[serde(default)]
     pub needs: Table<String>,
-    /// Values for templates, which --set and variants override.
+    /// Parameters, which templates see as `params.NAME`. `--set` and variants override them.
     #[serde(default)]
     #[schemars(with = "AnyTable")]
     pub params: BTreeMap<String, Value>,
@@ -103,7 +105,7 @@ pub struct File {
     /// Environment variables for every process.
     #[serde(default)]
     pub env: Table<Text>,
-    /// Files to write into the node's data directory once, by relative path.
+    /// Files to write into the node's data directory before its first start: a relative path, and its text.
     #[serde(default)]
     pub files: Table<Text>,
     /// The Docker image to make the nodes from.
@@ -115,7 +117,7 @@ pub struct File {
     pub data: Option<TextList>,
     /// A directory that all nodes share, such as "/mnt/shared".
     pub shared: Option<Text>,
-    /// The zones, among which the nodes of each pool are dealt in turn.
+    /// The names of the zones. The nodes of each pool are assigned to them in turn.
     pub zones: Option<TextList>,
     /// How long every packet takes from one zone to another, as in "20ms".
     #[serde(rename = "zone-delay")]
@@ -141,12 +143,14 @@ pub struct File {
     /// The processes of a node, by name.
     #[serde(default)]
     pub process: Table<Process>,
+    /// Requests that must succeed once after the processes have started, such as creating a table.
     #[serde(default)]
     pub setup: Vec<Spanned<Setup>>,
+    /// Requests that are sent to a node after each start of its processes.
     #[serde(default, rename = "after-start")]
     pub after_start: Vec<Spanned<AfterStart>>,
     pub ready: Option<Spanned<Ready>>,
-    /// More nodes, with programs of their own.
+    /// More nodes with programs of their own, such as a lock service.
     #[serde(default)]
     pub pool: Table<Pool>,
     /// Administrative commands, which plans can use as faults.
@@ -172,7 +176,7 @@ pub struct File {
     #[serde(default)]
     #[schemars(schema_with = "promises_schema")]
     pub promises: Table<Value>,
-    /// Named sets of parameters and promises, for --variant.
+    /// Named sets of parameters and promises, for `--variant`.
     #[serde(default)]
     pub variant: BTreeMap<String, Variant>,
 }
@@ -211,11 +215,13 @@ pub struct Requirement {
     pub otherwise: Text,
 }
 
-/// Nodes that run the same programs. The keys are those of the top level, and nothing is inherited from there.
+/// Nodes that run the same programs. A pool inherits nothing from the top level, except its zones.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as [pool.store]")]
 pub struct Pool {
+    /// How many nodes the pool has. The default is 1.
     pub nodes: Option<Spanned<i64>>,
+    /// Whether the nodes may lead, or only run something that the candidates need. The default is support.
     pub role: PoolRole,
     pub env: Table<Text>,
     pub files: Table<Text>,
@@ -223,7 +229,7 @@ pub struct Pool {
     pub build: Option<Build>,
     pub user: Option<Text>,
     pub data: Option<TextList>,
-    /// The zones among which these nodes are dealt. The default is those of the top level.
+    /// The zones to which these nodes are assigned in turn. The default is those of the top level.
     pub zones: Option<TextList>,
     pub services: Table<u16>,
     pub after: Option<TextList>,
@@ -250,8 +256,11 @@ pub enum PoolRole {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { context = \".\" }")]
 pub struct Build {
+    /// The directory to build from, relative to the directory of the workload.
     pub context: Text,
+    /// The path of the Dockerfile, relative to the context. The default is `Dockerfile`.
     pub dockerfile: Option<Text>,
+    /// Build arguments, by name.
     #[serde(default)]
     pub args: Table<Text>,
 }
@@ -263,11 +272,12 @@ pub struct Process {
     pub command: Option<TextList>,
     /// Arguments for the image's entry point.
     pub args: Option<TextList>,
+    /// Environment variables for this process.
     #[serde(default)]
     pub env: Table<Text>,
-    /// Exit codes that are by design. After one, the process is started again.
+    /// Exit codes with which the program ends by design. After such an exit, the process is started again.
     pub exits: Option<Spanned<Vec<u8>>>,
-    /// How long to wait before restarting after such an exit. The default is a quarter of `failover`.
+    /// How long to wait before restarting after one of `exits`. The default is a quarter of `failover`.
     #[serde(rename = "restart-after")]
     pub restart_after: Option<Text>,
 }
@@ -278,8 +288,10 @@ pub struct Process {
     expecting = "a table such as [command.transfer]; a program's command goes under [process.main]"
 )]
 pub struct Command {
-    /// The program and its arguments. It runs inside a node, and also sees `target`.
+    /// The program and its arguments. It runs inside a node, and its templates see the node that it acts on as
+    /// `target`.
     pub run: TextList,
+    /// How long it may run before it is killed. The default is ten times `failover`, and at least 10 s.
     pub timeout: Option<Text>,
     /// Whether it takes its target out of the cluster, which then need not come back.
     pub removes: Option<bool>,
@@ -289,7 +301,9 @@ pub struct Command {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [driver]")]
 pub struct Driver {
+    /// The program and its arguments.
     pub command: TextList,
+    /// Environment variables for the driver.
     #[serde(default)]
     pub env: Table<Text>,
     /// The driver's Docker image. The default is the main pool's.
@@ -308,6 +322,7 @@ pub struct Witness {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Variant {
+    /// One line that describes the variant, for `dethrone list`.
     pub description: String,
     pub nodes: Option<Spanned<i64>>,
     #[schemars(with = "Option<Count>")]
@@ -318,8 +333,10 @@ pub struct Variant {
     pub witness: Option<Spanned<Witness>>,
     pub watchdog: Option<bool>,
     pub tls: Option<Switch<Certificates>>,
+    /// New values for some of the parameters.
     #[schemars(with = "AnyTable")]
     pub params: Table<Value>,
+    /// Promises to add or change. The value false withdraws one.
     #[schemars(schema_with = "promises_schema")]
     pub promises: Table<Value>,
 }

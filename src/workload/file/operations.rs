@@ -11,12 +11,14 @@ use crate::source::{Table, Text, TextList};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [members]")]
 pub struct Members {
+    /// The command that adds `target` to the cluster.
     pub add: TextList,
+    /// The command that removes `target` from the cluster.
     pub remove: TextList,
     /// Whether a node joins with an empty disk, and so is started only once it has been added.
     #[serde(default)]
     pub wipe: bool,
-    /// For how long a command is tried again. The default is ten times `failover`, and at least 20 s.
+    /// For how long a failing command is retried. The default is ten times `failover`, and at least 20 s.
     pub timeout: Option<Text>,
 }
 

@@ -73,9 +73,9 @@ with_transports!(request_table! {
         leads: Text,
         /// An expression: the term, ballot or fencing token, from the same reply.
         epoch: Option<Text>,
-        /// An expression: whom the node follows, by name, index or address.
+        /// An expression: the leader that the node follows, by name, index or address.
         leader: Option<Text>,
-        /// An expression: whether the reply is an answer at all.
+        /// An expression: whether the reply is an answer at all. By default every reply is read.
         ok: Option<Text>,
         /// The interval between two probes of a node.
         every: Option<Text>,
@@ -83,15 +83,15 @@ with_transports!(request_table! {
 });
 
 with_transports!(request_table! {
-    /// Sends `value`, a number that is never used twice.
+    /// Writes `value`, a number that is never used twice.
     Write {
-        /// An expression: the write is acknowledged.
+        /// An expression: whether the write is acknowledged.
         ok: Text,
-        /// An expression: the write certainly had, and will have, no effect.
+        /// An expression: whether the write certainly had, and will have, no effect.
         fail: Option<Text>,
-        /// An expression: the epoch under which it was accepted.
+        /// An expression: the epoch under which the write was accepted.
         epoch: Option<Text>,
-        /// An expression: the node that accepted it as leader.
+        /// An expression: the node that accepted the write as leader.
         leader: Option<Text>,
         /// The interval between two writes to a node.
         every: Option<Text>,
@@ -99,13 +99,14 @@ with_transports!(request_table! {
 });
 
 with_transports!(request_table! {
-    /// Lists the set, once the cluster has converged after the last heal.
+    /// Lists the numbers that have been written, once the cluster has converged after the last heal.
     Read {
-        /// An expression: the reply holds the whole set.
+        /// An expression: whether the reply holds the whole set.
         ok: Text,
         /// An expression: the list of numbers.
         value: Text,
         ;
+        /// Which nodes are read. The default is the leader.
         #[serde(default)]
         from: ReadFrom,
     }
@@ -117,18 +118,20 @@ with_transports!(request_table! {
 pub struct Register {
     /// How many registers there are, numbered from 0. The default is 2.
     pub keys: Option<Spanned<i64>>,
+    /// The request that reads a register.
     pub read: Spanned<RegisterRead>,
+    /// The request that writes `value` to the register `key`.
     pub write: Spanned<Write>,
-    /// Writes `value` only if the register holds `expected`. If it does not, that is a `fail`.
+    /// A compare-and-set, which writes `value` only if the register holds `expected`. A mismatch is a `fail`.
     pub cas: Option<Spanned<Write>>,
 }
 
 with_transports!(request_table! {
     /// Reads the register `key`.
     RegisterRead {
-        /// An expression: the reply says what the register holds, or that it holds nothing.
+        /// An expression: whether the reply says what the register holds, or that it holds nothing.
         ok: Text,
-        /// An expression: the read was refused.
+        /// An expression: whether the read was refused.
         fail: Option<Text>,
         /// An expression: the number, or `none` if the register was never written.
         value: Text,
@@ -140,9 +143,9 @@ with_transports!(request_table! {
 with_transports!(request_table! {
     /// A check that each node of the pool must pass before it counts as started.
     Ready {
-        /// An expression. The default is the transport's own notion of success.
+        /// An expression: whether the request has succeeded. The default depends on the transport.
         ok: Option<Text>,
-        /// How long the nodes may take to become ready.
+        /// How long the nodes may take to become ready. The default is ten times `failover`, and at least 20 s.
         within: Option<Text>,
     }
 });
@@ -150,7 +153,7 @@ with_transports!(request_table! {
 with_transports!(request_table! {
     /// A request to send once the pool's processes run. It is tried on each node in turn until it succeeds.
     Setup {
-        /// An expression. The default is the transport's own notion of success.
+        /// An expression: whether the request has succeeded. The default depends on the transport.
         ok: Option<Text>,
         ;
         /// Expressions over the reply, by name. Later templates see each value as `captured.NAME`.
@@ -162,7 +165,7 @@ with_transports!(request_table! {
 with_transports!(request_table! {
     /// A request to send to a node after each start of its processes. It is repeated until it succeeds.
     AfterStart {
-        /// An expression. The default is the transport's own notion of success.
+        /// An expression: whether the request has succeeded. The default depends on the transport.
         ok: Option<Text>,
     }
 });
