@@ -1,6 +1,7 @@
-//! Checks the manual against the program: its commands parse, its files load, its links resolve, and imports
-//! follow the order of its layers.
+//! Checks the manual against the program: its commands parse, its files load, its links resolve, its index
+//! is complete, and imports follow the order of its layers.
 
+mod generated;
 mod import_cycles;
 
 use std::fs;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use regex::Regex;
+use serde_json::Value;
 
 use super::{Cli, Command, help};
 use crate::plan::{self, Plan};
@@ -48,8 +50,12 @@ fn every_command_in_the_manual_and_the_help_parses() {
 #[test]
 fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
     let raft = Workload::load(&workload::BUILT_IN.find("raft").unwrap(), &Choices::default()).unwrap();
+    let workers =
+        workload::BUILT_IN.find(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/locks/redis")).unwrap();
+    let workers = Workload::load(&workers, &Choices::default()).unwrap();
     let (mut workloads, mut plans) = (0, 0);
     for block in blocks("toml") {
+        let subject = if block.contains(r#"await = "job""#) { &workers } else { &raft };
         let source = Source::from_text("example", block);
         let keys: toml::Table = source.parse().unwrap();
         if keys.contains_key("compose") {
@@ -59,7 +65,7 @@ fn every_file_in_the_manual_is_toml_and_a_whole_workload_or_plan_loads() {
             Workload::load(&source, &Choices::default()).unwrap();
             workloads += 1;
         } else if keys.contains_key("step") || keys.contains_key("round") {
-            Plan::load_whole(&source, &raft).unwrap();
+            Plan::load_whole(&source, subject).unwrap();
             plans += 1;
         }
     }
@@ -100,6 +106,36 @@ fn the_plan_of_each_outage_suits_its_workload() {
     }
 }
 
+/// The names of the fields in a part of a result, at any depth. The header's own fields and the promises' names are left out.
+fn field_names(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Object(fields) => Vec::from_iter(fields.iter().flat_map(|(name, value)| {
+            let inner = match name.as_str() {
+                "run" | "promises" | "logs" => Vec::new(),
+                "properties" => value.as_object().unwrap().values().flat_map(field_names).collect(),
+                _ => field_names(value),
+            };
+            inner.into_iter().chain([name.as_str()])
+        })),
+        Value::Array(items) => items.iter().flat_map(field_names).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A result has no schema from which to generate its page, so the results of saved histories stand in for one.
+#[test]
+fn the_manual_names_every_field_of_a_result() {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let page = fs::read_to_string(project.join("docs/reference/history.md")).unwrap();
+    for sample in ["formats/1/history", "formats/work-1", "formats/machine-1", "histories/redis-cluster"] {
+        let history = crate::History::open(project.join(format!("tests/{sample}.jsonl"))).unwrap();
+        let result = crate::report::json(&history, &crate::check(&history, &[]));
+        let mut missing = field_names(&result);
+        missing.retain(|name| !page.contains(&format!("`{name}`")));
+        assert!(missing.is_empty(), "describe these fields in docs/reference/history.md: {missing:?}");
+    }
+}
+
 /// The anchors that GitHub makes from a page's headings.
 fn anchors(page: &str) -> Vec<String> {
     let headings =
@@ -123,6 +159,18 @@ fn every_link_in_the_manual_leads_somewhere() {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn every_page_of_the_manual_is_in_its_index() {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+    let index = fs::read_to_string(docs.join("README.md")).unwrap();
+    let names = pages()
+        .into_iter()
+        .filter_map(|(path, _)| Some(path.strip_prefix(&docs).ok()?.display().to_string()));
+    let missing =
+        Vec::from_iter(names.filter(|name| name != "README.md" && !index.contains(&format!("]({name})"))));
+    assert!(missing.is_empty(), "add these pages to docs/README.md: {missing:?}");
 }
 
 #[test]
