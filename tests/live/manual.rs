@@ -1,8 +1,8 @@
 //! The commands of the reference, run page by page and in order. Only how long they go on is changed.
 //!
 //! The commands of docs/evidence/experiments.md take hours, so `src/cli/tests.rs` only checks their rows. The pages on Docker, on the
-//! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`. `walkthroughs.rs` follows the README
-//! and the walk-throughs, which also have the commands of docs/start/your-system.md and docs/reference/work.md.
+//! specimens and on real systems have `docker.rs`, `specimens.rs` and `systems.rs`. `systems.rs` also has the README's finding.
+//! `walkthroughs.rs` follows the walk-throughs, which have the commands of docs/start/your-system.md and docs/reference/work.md too.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -32,7 +32,6 @@ macro_rules! walkthroughs {
 }
 
 walkthroughs! {
-    readme: "README.md" needs "sandbox", "/usr/lib/python3/dist-packages/pysyncobj";
     first_verdict: "docs/start/first-verdict.md" needs "sandbox";
     lock_or_lease: "docs/start/lock-or-lease.md" needs "sandbox", "redis-server", "/usr/lib/python3/dist-packages/redis";
     consensus: "docs/start/consensus.md" needs "sandbox";
