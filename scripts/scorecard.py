@@ -78,7 +78,7 @@ class Hunt:
 
 
 def build(commit: str | None) -> Path:
-    """Makes a release build of a commit, or of the working tree."""
+    """Makes a fully optimised build of a commit, or of the working tree."""
     source = ROOT / "target" / f"commit-{commit}" if commit else ROOT
     if commit and not source.exists():
         archive = subprocess.run(
@@ -86,7 +86,10 @@ def build(commit: str | None) -> Path:
         ).stdout
         source.mkdir(parents=True)
         subprocess.run(["tar", "--extract"], input=archive, cwd=source, check=True)
-    subprocess.run(["cargo", "build", "--locked", "--release"], cwd=source, check=True)
+    # These are the settings of the profile `dist`, which older commits lack.
+    settings = [f"--config=profile.release.{it}" for it in ("opt-level=3", "lto=false")]
+    build = ["cargo", "build", "--locked", "--release", *settings]
+    subprocess.run(build, cwd=source, check=True)
     return source / "target/release/dethrone"
 
 
@@ -413,7 +416,7 @@ def main() -> None:
         help=f"of each, in seconds (default: 300); a historical bug gets {HISTORICAL_FACTOR} times as long",
     )
     parser.add_argument("--no-shrink", action="store_true", help="only time the finds")
-    parser.add_argument("--binary", type=Path, help="default: a release build")
+    parser.add_argument("--binary", type=Path, help="default: a fully optimised build")
     parser.add_argument("--results", type=Path, default=ROOT / "results/scorecard")
     arguments = parser.parse_args()
     log, budget = Log(arguments.binary, arguments.results), arguments.budget

@@ -83,13 +83,7 @@ fn the_pages_on_results_can_be_followed() {
 fn the_pages_on_ci_drivers_and_hunting_can_be_followed() {
     need!("sandbox", "python3");
     let work_dir = WorkDir::new();
-    work_dir.dethrone("init chaos").exits(0);
-    for page in [
-        "docs/start/ci.md",
-        "docs/reference/drivers.md",
-        "docs/reference/hunting.md",
-        "docs/reference/search.md",
-    ] {
+    for page in ["docs/reference/drivers.md", "docs/reference/hunting.md", "docs/reference/search.md"] {
         follow(&work_dir, page);
     }
 }

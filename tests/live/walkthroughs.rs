@@ -36,6 +36,7 @@ walkthroughs! {
     lock_or_lease: "docs/start/lock-or-lease.md" needs "sandbox", "redis-server", "/usr/lib/python3/dist-packages/redis";
     consensus: "docs/start/consensus.md" needs "sandbox";
     database: "docs/start/database.md" needs "sandbox", "redis-server", "redis-cli";
+    ci: "docs/start/ci.md" needs "sandbox";
 }
 
 const SHOW_EXIT_CODE: &str = "echo $?\n";
