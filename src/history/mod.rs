@@ -17,6 +17,7 @@ mod parsed;
 mod reader;
 mod record;
 mod setup;
+mod shape;
 mod symbol;
 mod traffic;
 mod work;

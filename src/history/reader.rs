@@ -15,7 +15,7 @@ use super::nemesis_lines::NemesisLines;
 use super::parsed::History;
 use super::setup::Setup;
 use super::symbol::Symbols;
-use super::{Model, file};
+use super::{Model, file, shape};
 use crate::model::text;
 
 /// How much of the start of a file may be needed to detect its format.
@@ -41,7 +41,11 @@ impl History {
     pub(crate) fn open_as(path: &Path, model: Option<Model>) -> Result<Self, ReadError> {
         let mut inside = [Self::FILE, Self::JEPSEN_FILE].into_iter().map(|name| path.join(name));
         let path = match path.is_dir() {
-            true => inside.find(|path| path.exists()).unwrap_or(path.join(Self::FILE)),
+            true => inside.find(|path| path.try_exists().unwrap_or(true)).ok_or_else(|| {
+                let (dir, ours, jepsens) = (path.display(), Self::FILE, Self::JEPSEN_FILE);
+                let cause = "name a history file or a run's directory";
+                ReadError(format!("{dir}: there is no {ours} or {jepsens} in it; {cause}. {}", shape::SHAPES))
+            })?,
             false => path.to_owned(),
         };
         let file = File::open(&path).map_err(|error| {
@@ -53,7 +57,7 @@ impl History {
     /// Reads a history from `source`, calling it `path`.
     pub(crate) fn read(path: &Path, source: impl Read, model: Option<Model>) -> Result<Self, ReadError> {
         detect_and_parse(path, source, model).map_err(|LineError { line, message }| {
-            ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 500)))
+            ReadError(format!("{}:{line}: {}", path.display(), text::excerpt(&message, 800)))
         })
     }
 }
@@ -66,10 +70,15 @@ fn detect_and_parse(path: &Path, source: impl Read, model: Option<Model>) -> Res
             LineError::new(start.split(|byte| *byte == b'\n').count(), file::unreadable(error))
         })?;
     let source = BufReader::with_capacity(1 << 16, Cursor::new(&start).chain(rest));
-    match Format::of(&start) {
+    let parsed = match Format::of(&start) {
         Some(format) => jepsen::parse(path, source, format, model),
         None => parse(path, source, model),
+    };
+    let history = parsed.map_err(|error| shape::explain(&start, error))?;
+    if history.clients.calls.is_empty() {
+        shape::refuse_nested_events(&start)?;
     }
+    Ok(history)
 }
 
 fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<History, LineError> {
@@ -100,9 +109,7 @@ fn parse(path: &Path, mut source: impl BufRead, model: Option<Model>) -> Result<
                 truncated_line = Some(line);
                 break;
             }
-            Err(message) if is_first => {
-                return Err(at_line(format!("{message}, or has one of Jepsen's forms")));
-            }
+            Err(message) if is_first => return Err(at_line(shape::refusal(&message))),
             Err(message) => return Err(at_line(message)),
         };
         match fields.process {

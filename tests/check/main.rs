@@ -7,6 +7,7 @@ mod input;
 mod jepsen;
 mod recorded;
 mod reports;
+mod shapes;
 mod summary;
 
 use std::process::Command;
