@@ -15,7 +15,7 @@ use crate::agent::clock;
 use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
-use crate::launcher::{Run, TestConfig, TestOptions};
+use crate::launcher::{Run, TestConfig, TestOptions, reports};
 use crate::model::{duration, speed, text};
 use crate::plan;
 use crate::report::{self, Digest};
@@ -143,6 +143,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
             hunt::KNOWN
         );
     }
+    status!("The hunt's page is {}", hunter.dir.join(reports::PAGE).display());
     if results.is_interrupted() {
         return Ok(Exit::Interrupted);
     }

@@ -1,5 +1,5 @@
-//! `dethrone report`: writes the reports of runs again, and an index if there are several. It joins the shards of
-//! each hunt.
+//! `dethrone report`: writes the reports of runs and the pages of hunts again, and an index if there are several. It
+//! joins the shards of each hunt.
 
 mod index;
 mod records;
@@ -16,11 +16,12 @@ use super::output::{add_job_summary, print_line, print_stderr, status};
 use crate::check::{self, Findings, Verdict};
 use crate::history::History;
 use crate::hunt::{self, Hunt};
-use crate::launcher::reports;
+use crate::launcher::reports::{self, Document};
 use crate::measure;
 use crate::model::text::{self, printable};
 use crate::report::{self, Digest};
 use crate::source::ConfigError;
+use index::ListedHunt;
 use records::Records;
 
 #[derive(Debug, clap::Args)]
@@ -58,7 +59,7 @@ pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     for (dir, why) in &records.unreadable {
         listing.add_unreadable(dir, dir, why);
     }
-    let hunts = listing.add_hunts(&records.hunts, &arguments.id);
+    let hunts = listing.add_hunts(&records.hunts, &arguments.id, &arguments.results);
 
     let Listing { digests, has_bad_input } = listing;
     let any_has = |verdict| digests.iter().any(|(digest, _)| digest.outcome == verdict);
@@ -178,8 +179,8 @@ impl Listing {
         }
     }
 
-    /// Reads the results of hunts and joins their shards. Each hunt links to the report of its first violation.
-    fn add_hunts(&mut self, dirs: &BTreeSet<PathBuf>, id: &HuntId) -> Vec<Hunt> {
+    /// Reads the results of hunts, writes the page of each, and joins their shards. The index goes to `results`.
+    fn add_hunts(&mut self, dirs: &BTreeSet<PathBuf>, id: &HuntId, results: &Path) -> Vec<ListedHunt> {
         let mut hunts = Vec::new();
         for dir in dirs {
             let file = dir.join(hunt::FILE);
@@ -188,17 +189,34 @@ impl Listing {
                 Err(why) => self.add_unreadable(dir, &file, &why),
             }
         }
+        let with_page =
+            BTreeSet::from_iter(hunts.iter().filter(|it| self.write_page(it)).map(|it| it.dir.clone()));
         let mut hunts = Hunt::join(hunts);
         if let Some(wanted) = id.or_default() {
             Hunt::mark_stale(&mut hunts, &wanted, id.given.is_some());
         }
-        for hunt in &hunts {
+        let list = |(hunt, number): (Hunt, usize)| {
             print_stderr(hunt.summary());
-            let run = hunt.finds.iter().find_map(|find| find.runs.first());
-            let page = run.map_or(hunt.dir.join(hunt::FILE), |run| run.join(reports::PAGE));
-            self.digests.push((Digest::of_hunt(hunt), page));
+            let has_own_page = hunt.is_as_saved() && with_page.contains(&hunt.dir);
+            let listed = ListedHunt::new(hunt, has_own_page, number, results);
+            self.digests.push((Digest::of_hunt(&listed.hunt), listed.page.clone()));
+            listed
+        };
+        hunts.into_iter().zip(1..).map(list).collect()
+    }
+
+    /// Writes a hunt's page into its directory, and says whether it could. The directory may well be read-only, or
+    /// belong to the user of a container, which must not fail a gate.
+    fn write_page(&mut self, hunt: &Hunt) -> bool {
+        let page = hunt.dir.join(reports::PAGE);
+        if let Err(error) = Document::Page.check_overwrite(&page, "leave this hunt out") {
+            status!("error: {error}");
+            self.has_bad_input = true;
+            return false;
         }
-        hunts
+        reports::write(&page, &hunt.page(&hunt.dir))
+            .inspect_err(|error| status!("warning: {error:#}"))
+            .is_ok()
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Result<Exit, Failure> {
     let saved = arguments.saved.open()?;
-    let advice = "name a run that failed, or with --property one that `dethrone check` says did not hold";
+    let advice = "name a run that failed, or with --property one that `dethrone check` lists as seen";
     let Some(property) = arguments.property.or(saved.violated()) else {
         reject!("no promise was violated in this run; {advice}");
     };

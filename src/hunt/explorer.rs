@@ -25,6 +25,9 @@ use crate::workload::Workload;
 /// The search does without calls once this many clusters have broken with them trapped, and none has worked.
 const MAX_BROKEN_WITH_TRAPS: usize = 2;
 
+/// With fewer rounds than this, their last quarter says nothing about whether new states still appear.
+const MIN_ROUNDS_FOR_TREND: usize = 8;
+
 #[derive(Default)]
 enum Trapping {
     #[default]
@@ -41,6 +44,8 @@ pub struct Explorer {
     trapping: Trapping,
     /// The states that this hunt has reached. The corpus may have those of earlier hunts too.
     states: HashSet<u64>,
+    /// How many states there were before each round was learnt.
+    states_before_round: Vec<usize>,
     /// The pairs that this hunt has drawn.
     pairs: Vec<Vec<Move>>,
 }
@@ -125,6 +130,7 @@ impl Explorer {
     }
 
     pub fn learn(&mut self, plan: CandidatePlan, features: BTreeSet<Feature>, random: &mut ChaCha8Rng) {
+        self.states_before_round.push(self.states.len());
         self.states
             .extend(features.iter().filter(|(signal, _)| *signal == Signal::State).map(|(_, state)| state));
         self.corpus.learn(plan, features, random);
@@ -132,6 +138,10 @@ impl Explorer {
 
     pub fn report(&self, kinds: &[FaultKind], covered: &mut Coverage) {
         (covered.states, covered.matrix) = (self.states.len(), self.matrix.rows(kinds));
+        let rounds = self.states_before_round.len();
+        covered.late_states = (rounds >= MIN_ROUNDS_FOR_TREND)
+            .then(|| self.states.len() - self.states_before_round[rounds - rounds / 4]);
+        covered.kinds = kinds.iter().map(FaultKind::to_string).collect();
         covered.without_calls =
             self.why_without_calls().map(|why| format!("with its calls trapped, the cluster broke: {why}"));
     }

@@ -321,3 +321,20 @@ fn a_covered_cell_stays_in_the_matrix_when_its_moment_turns_out_to_be_rare_there
     assert!(before > 0);
     assert_eq!(covered(&search), before);
 }
+
+#[test]
+fn the_result_counts_the_states_that_were_new_in_the_last_quarter_of_the_rounds() {
+    let late_states = |states: &[u64]| {
+        let (mut search, mut covered) =
+            (begun(&config("raft", str::to_owned), Strategy::Guided, 1, Shard::WHOLE), Coverage::default());
+        for state in states {
+            search.learn(CandidatePlan::default(), BTreeSet::from([(Signal::State, *state)]));
+        }
+        search.report(&mut covered);
+        assert!(covered.kinds.contains("network") && !covered.kinds.contains("wipe"));
+        covered.late_states
+    };
+    assert_eq!(late_states(&[1, 2, 3]), None);
+    assert_eq!(late_states(&[1, 2, 3, 4, 5, 6, 1, 2]), Some(0));
+    assert_eq!(late_states(&[1, 1, 1, 1, 1, 2, 3, 4]), Some(2));
+}

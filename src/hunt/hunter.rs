@@ -135,7 +135,10 @@ impl Hunter {
         let shard = &mut self.result.shards[0];
         shard.ending = Some(if is_interrupted { Ending::Interrupted } else { ending });
         shard.failure = hunted.as_ref().err().map(|error| format!("{error:#}"));
-        hunted.and(self.save()).and(self.search.explorer.save())
+        let saved = self.save().and(self.search.explorer.save());
+        // The page checks the run of each find again, which would hold up the clusters if it were written earlier.
+        let page = reports::write(&self.dir.join(reports::PAGE), &self.result.page(&self.dir));
+        hunted.and(saved).and(page)
     }
 
     pub(super) fn save(&self) -> Result<()> {

@@ -14,7 +14,7 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
     let violations = Some(finding.outcome.violations()).filter(|violations| !violations.is_empty())?;
     Some(match finding.property {
         Property::NoOverlappingWork if violations.iter().all(|violation| violation.involves_pause) => {
-            format!("Your job ran on two nodes at once. {FENCING} If you accept the risk, promise no-overlapping-work = \"unless-paused\".")
+            format!("Your job ran on two nodes at once. {FENCING} If you accept the risk, promise `no-overlapping-work = \"unless-paused\"`.")
         }
         Property::NoOverlappingWork => format!(
             "Your job ran on two nodes at once: one went on after it had lost its lock, or the store forgot the lock. \
@@ -35,8 +35,9 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
             }
             _ if !finding.promised => return None,
             0 => format!(
-                "Two nodes believed that they led, so whatever only a leader may do can happen twice. {DEADLINE}{}",
-                if findings.measures.work.is_none() { " To see whether any work overlapped, give the workload a [work]." } else { "" }
+                "This is split brain: two nodes believed that they led, so whatever only a leader may do can happen twice. \
+                 A node should lead only while it holds a quorum, a lease or a lock. {DEADLINE}{}",
+                if findings.measures.work.is_none() { " To see whether any work overlapped, add a `[work]` table to the workload." } else { "" }
             ),
             spared => format!(
                 "In {spared} of the {} episodes no work overlapped. In the rest, your job ran on two nodes at once. {DEADLINE}",
@@ -47,8 +48,11 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
         Property::NoStaleWrites => "A deposed leader could still change the data. Have the resource remember the highest \
             fencing token that it has seen, and refuse any lower one."
             .to_owned(),
-        Property::OneLeaderPerEpoch | Property::EpochsNeverRegress => "The epoch cannot serve as a fencing token, since \
-            it was handed out twice or went back. See that it is synced to disk, and replicated, before it is used."
+        Property::OneLeaderPerEpoch => "This is split brain that no fencing token can stop, since two leaders have the \
+            same one. See that each vote and each epoch is synced to disk, and replicated, before it is used."
+            .to_owned(),
+        Property::EpochsNeverRegress => "The epoch cannot serve as a fencing token, since it went back. See that it is \
+            synced to disk, and replicated, before it is used."
             .to_owned(),
         Property::OneSideTakesWrites => "This is split brain: the two sides now hold different data, and one may lose \
             its writes when they meet again. Have a node take writes only while it is in touch with a quorum, and look \
@@ -64,8 +68,8 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
         Property::NoDuplicateWrites => "A write took effect twice, usually by a retry. Give each request an id, and \
             apply it only once."
             .to_owned(),
-        Property::Linearizable => "A client saw a value that was no longer, or never, the current one. A leader must \
-            confirm that it still leads before it answers a read."
+        Property::Linearizable => "A client saw a value that was no longer the current one (a stale read), or never had \
+            been. A leader must confirm that it still leads before it answers a read."
             .to_owned(),
         Property::WritesResumeWithin | Property::ElectsWithin => "The service stood still for longer than you promise. \
             Look for a call with no deadline, a long back-off, or a lock that the store keeps until TCP gives up."
@@ -76,8 +80,11 @@ pub fn advice(finding: &Finding, findings: &Findings) -> Option<String> {
         Property::ElectionNeedsQuorum => "A node can take the lead alone, so a partition gives split brain. Let it lead \
             only once a quorum, or the store, has agreed."
             .to_owned(),
+        Property::Recovers => "The faults were over, but the cluster did not heal itself in time. If a node stayed down, \
+            look in its log for something that a crash left behind, such as a lock file or a half-written record."
+            .to_owned(),
         // The summary and the logs say all that is known of these.
-        Property::ConvergesWithin | Property::Recovers | Property::NoUnplannedExits | Property::Own(_) => return None,
+        Property::ConvergesWithin | Property::NoUnplannedExits | Property::Own(_) => return None,
     })
     .filter(|_| finding.promised || matches!(finding.property, Property::OneLeaderAtATime | Property::NoOverlappingWork))
 }

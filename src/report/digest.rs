@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::advice::advice;
+use super::anomaly::{anomaly, broken_promise};
 use super::notes::{abridge, notes};
 use super::sentences::{self, prefixed};
 use super::sources::{self, Raw};
@@ -40,7 +41,7 @@ pub struct Digest {
     pub doubt: Option<String>,
     pub command: String,
     pub is_run: bool,
-    /// A hunt has no page of its own, so an index shows its counts and notes.
+    /// An index shows a hunt's counts and notes too.
     pub is_hunt: bool,
     pub properties: Vec<Entry>,
     /// The name of each property that was not checked, with the reason.
@@ -86,6 +87,11 @@ pub struct Entry {
     pub name: &'static str,
     pub terms: String,
     pub meaning: &'static str,
+    /// What a violation is called where it is only observed, and where it breaks a promise.
+    pub anomaly: &'static str,
+    pub headline: String,
+    /// What a pass does not cover, if other results seem to contradict it.
+    pub scope: Option<&'static str>,
     pub promised: bool,
     /// Whether the property is promised or expected.
     pub matters: bool,
@@ -97,6 +103,31 @@ pub struct Entry {
     pub episodes: Vec<Episode>,
     /// The number of episodes, including those that are not shown.
     pub count: usize,
+}
+
+impl Entry {
+    /// An entry with what is true of the property in any run.
+    pub fn of(property: Property) -> Self {
+        Self {
+            name: property.name(),
+            terms: property.name().to_owned(),
+            meaning: property.meaning(),
+            anomaly: anomaly(property),
+            headline: broken_promise(property),
+            reasoning: sentences::reasoning(property),
+            caveat: sentences::caveat(property),
+            ..Self::default()
+        }
+    }
+
+    /// The entry of a property with only one episode: the one with this `summary`, or else the first.
+    pub fn of_episode(history: &History, mut findings: Findings, name: &str, summary: &str) -> Option<Self> {
+        let finding = findings.properties.iter_mut().find(|finding| finding.property.name() == name)?;
+        let (property, violations) = (finding.property, finding.outcome.violations());
+        let episode = violations.iter().find(|it| it.summary == summary).or(violations.first())?;
+        finding.outcome = Outcome::Violated(vec![episode.clone()]);
+        entries(history, &findings, Some(property)).into_iter().find(|entry| entry.name == name)
+    }
 }
 
 #[derive(Serialize)]
@@ -244,18 +275,16 @@ fn entries(history: &History, findings: &Findings, expected: Option<Property>) -
         }
     };
     let entry = |finding @ Finding { property, promised, outcome }: &Finding| Entry {
-        name: property.name(),
         terms: sentences::with_terms(*property, &findings.promises),
-        meaning: property.meaning(),
+        scope: sentences::scope(finding, history, findings),
         promised: *promised,
         matters: matters(finding),
         verdict: outcome.verdict().name(),
         reason: if let Outcome::Inconclusive(reason) = outcome { Some(excerpt(reason, 1000)) } else { None },
-        reasoning: sentences::reasoning(*property),
         advice: advice(finding, findings),
-        caveat: sentences::caveat(*property),
         episodes: outcome.violations().iter().take(limit(finding)).map(&mut episode).collect(),
         count: outcome.violations().len(),
+        ..Entry::of(*property)
     };
     sorted.into_iter().map(entry).collect()
 }

@@ -1,12 +1,13 @@
 //! Fills the templates in `assets/`. Every value is escaped for the template's format.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use regex::Regex;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
@@ -45,9 +46,16 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     });
     environment.add_filter("fenced", |code: &str| Value::from_safe_string(fence("sh", &[code])));
     environment.add_filter("fenced_log", |lines: Vec<String>| Value::from_safe_string(fence("text", &lines)));
+    environment.add_filter("with_code", |text: &str| Value::from_safe_string(with_code(text)));
+    environment.add_filter("sentence_case", |mut text: String| {
+        text.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        text
+    });
     for (name, source) in [
         ("frame.html", include_str!("assets/frame.html")),
         ("page.html", include_str!("assets/page.html")),
+        ("parts.html", include_str!("assets/parts.html")),
+        ("hunt.html", include_str!("assets/hunt.html")),
         ("index.html", include_str!("assets/index.html")),
         ("measurement.html", include_str!("assets/measurement.html")),
         ("junit.xml", include_str!("assets/junit.xml")),
@@ -65,6 +73,12 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
 fn as_markup(text: &str) -> String {
     let escaped = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")];
     escaped.into_iter().fold(printable_lines(text), |text, (sign, entity)| text.replace(sign, entity))
+}
+
+/// Escapes text for HTML, and sets what it has between backticks as code.
+fn with_code(text: &str) -> String {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| Regex::new("`([^`]+)`").expect("it is valid"));
+    QUOTED.replace_all(&as_markup(text), "<code>$1</code>").into_owned()
 }
 
 /// Escapes text for one line of Markdown. Addresses are broken up, or they would become links.
@@ -100,14 +114,23 @@ pub struct IndexRow {
 }
 
 impl IndexRow {
-    /// `page` is the path of its page, from the directory of the index.
-    pub fn new(digest: Digest, page: &Path) -> Self {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte);
-        let encode =
-            |&byte: &u8| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
-        let link = page.as_os_str().as_encoded_bytes().iter().map(encode).collect();
-        Self { digest, dir: page.parent().unwrap_or(page).to_string_lossy().into_owned(), link }
+    /// `base` is the directory of the index. Both paths are canonical.
+    pub fn new(digest: Digest, page: &Path, base: &Path) -> Self {
+        let dir = relative(page.parent().unwrap_or(page), base).to_string_lossy().into_owned();
+        Self { digest, dir, link: link(page, base) }
     }
+}
+
+/// The relative URL of `path` for a page in the directory `base`. Both are canonical.
+pub fn link(path: &Path, base: &Path) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte);
+    let encode = |&byte: &u8| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") };
+    relative(path, base).as_os_str().as_encoded_bytes().iter().map(encode).collect()
+}
+
+fn relative(path: &Path, base: &Path) -> PathBuf {
+    let shared = path.iter().zip(base).take_while(|(a, b)| a == b).count();
+    base.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
 }
 
 pub fn index(runs: &[IndexRow]) -> String {
@@ -181,6 +204,7 @@ mod tests {
             as_markdown(text).replace('\u{200b}', "·"),
             r#"\<b\>\\u{1b}\[31m"\\u{ffff}\\n\|\`x\` \[a\](http:·//b) @·c"#
         );
+        assert_eq!(with_code("`<a>` and `$1"), "<code>&lt;a&gt;</code> and `$1");
         assert_eq!(fence("sh", &["a ```` b\n"]), "`````sh\na ```` b\\n\n`````");
     }
 }

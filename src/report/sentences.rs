@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 
-use crate::check::{Findings, Verdict};
+use super::anomaly::scope_of_pass;
+use crate::check::{Finding, Findings, Verdict};
 use crate::history::{Call, History, Kind, Phase};
 use crate::model::duration::{exact, format_length};
 use crate::model::text::{self, counted, excerpt, listed};
@@ -74,6 +75,13 @@ pub fn caveat(property: Property) -> Option<&'static str> {
         .then_some("normal in most systems: a deposed leader takes a while to find out")
 }
 
+/// What a pass does not cover, if the run has other results that seem to contradict it.
+pub fn scope(finding: &Finding, history: &History, findings: &Findings) -> Option<&'static str> {
+    let has_lost_writes = findings.verdict_of(Property::NoLostWrites) == Verdict::Violated;
+    scope_of_pass(finding.property, has_lost_writes, !history.nemesis.exits.is_empty())
+        .filter(|_| finding.outcome.verdict() == Verdict::Passed)
+}
+
 /// Why the operations of a violation prove it, whatever the delays were.
 pub fn reasoning(property: Property) -> &'static str {
     match property {
@@ -81,7 +89,7 @@ pub fn reasoning(property: Property) -> &'static str {
             "An epoch belongs to one leader forever. Each claim has its leader and its epoch from one reply, so timing plays no part."
         }
         Property::OneLeaderAtATime => {
-            "One node said that it led both before and after, without a break, and the other's claim was asked for and answered in between. No slow reply can explain that."
+            "One node answered that it was the leader at every probe of a period. Within that period, the other node was asked and gave the same answer. No slow reply can explain that."
         }
         Property::EpochsNeverRegress => {
             "The higher epoch had been reported before the node was asked again, so the lower one is no late reply."
@@ -96,7 +104,7 @@ pub fn reasoning(property: Property) -> &'static str {
             "A final read is taken once the cluster has settled. It must hold every write that was acknowledged before it, and none that failed or had not been sent. Writes with an unknown outcome count neither way."
         }
         Property::Linearizable => {
-            "Each operation takes effect at one instant between its request and its reply. No choice of instants explains these. Operations that failed do not count, and one with an unknown outcome may take effect at any later time, or never."
+            "Each operation takes effect at one instant between its request and its reply. Whichever instants are chosen, these operations cannot have given these results. Operations that failed do not count, and one with an unknown outcome may take effect at any later time, or never."
         }
         Property::ElectsWithin => {
             "Every node that could have led was tried throughout, and none had succeeded when the bound ran out. Time in which a fault left no quorum, or the harness starved, is not counted."
@@ -105,7 +113,7 @@ pub fn reasoning(property: Property) -> &'static str {
             "The nodes' own answers rule out every interval in which one led and all others said no. Time in which the harness starved is not counted."
         }
         Property::Recovers => {
-            "No fault was in force for longer than the bound, the nodes were asked throughout, and each process that ended was started again. Time in which the harness starved is not counted."
+            "After the last fault was healed, the cluster had all the time that it is allowed. The nodes were asked throughout, and each process that ended was started again. Time in which dethrone itself was short of processor time is not counted."
         }
         Property::NoUnplannedExits => {
             "The node's agent saw the process end, and had not killed it. A fatal signal or a panic is a bug whenever it comes; any other exit counts only with no fault in force or just healed."
@@ -114,9 +122,11 @@ pub fn reasoning(property: Property) -> &'static str {
             "Every add of the value that may have taken effect is counted, those with an unknown outcome too, and the final read holds it more often than that."
         }
         Property::NoOverlappingWork => {
-            "Each node had reported the beginning of its job before the other can have reported the end of its own, however late the reports came. Neither job was aborted."
+            "Each node began its job before the other ended its own, even allowing for delays in their reports. Neither job was aborted."
         }
-        Property::WorkRunsOnce => "The nodes' own reports name the key, and every job on it is counted.",
+        Property::WorkRunsOnce => {
+            "The nodes themselves reported each job with its key, and every job with this key is counted."
+        }
         Property::StopsWithin => {
             "The faults in force certainly left the node no quorum, or no support node. Time in which it was paused, or the harness starved, is not counted."
         }

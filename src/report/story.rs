@@ -21,7 +21,7 @@ const MAX_OPERATIONS: usize = 5;
 
 pub const MAX_SENTENCE_CHARS: usize = 300;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Sentence {
     #[serde(skip)]
     time: u64,
@@ -42,13 +42,17 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     let previous = elections.iter().copied().rfind(|election| election.time <= violation.time);
     let claims = proof.iter().filter(|call| call.is_ok() && (call.leads || call.kind != Kind::Probe));
     let mut main = Vec::from_iter(claims.filter_map(|call| election_behind(call, &elections)));
-    main.extend(previous.filter(|_| main.is_empty()));
+    let has_leader_in_proof = !main.is_empty();
+    main.extend(previous.filter(|_| !has_leader_in_proof));
     let first = main.iter().map(|election| election.time).min().filter(|first| *first <= violation.time);
     let reports = Vec::from_iter(nemesis.work.iter().filter(|report| violation.lines.contains(&report.line)));
     let start = first.or(previous.map(|election| election.time)).unwrap_or(0);
     // The fault behind an overlap of work comes before the second node's election.
     let earlier = reports.first().and_then(|report| elections.iter().rfind(|it| it.time <= report.time));
     let start = earlier.map_or(start, |election| election.time.min(start));
+    // The fault that explains a violation may come before the last election, as when a crashed leader stays down.
+    let cause = nemesis.landed_faults().rfind(|fault| fault.began <= violation.time);
+    let start = cause.filter(|_| !has_leader_in_proof).map_or(start, |fault| fault.began.min(start));
     // A reign that proves an overlap may go on long after the overlap.
     let last = proof.iter().map(|call| call.completed).fold(violation.time, u64::max);
     let last = last.min(violation.time.saturating_add(violation.duration.unwrap_or(u64::MAX)));
@@ -68,6 +72,8 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     }
     let (main, others): (Vec<&Election>, Vec<_>) =
         elections.iter().partition(|election| main.iter().any(|main| std::ptr::eq(*main, **election)));
+    // With no probe, a node is seen to lead only after it has begun to work, which would read as work without the lock.
+    let (main, others) = if history.setup.has_probe() { (main, others) } else { (Vec::new(), Vec::new()) };
     let took_the_lead = |election| election_sentence(history, election, proof);
     story.extend(others.into_iter().filter(|election| period.contains(&election.time)).map(took_the_lead));
     // Another harness records its faults only as notes.
@@ -75,6 +81,7 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
         story.push(sentence(note.time, &format!("The nemesis noted: {}.", excerpt(&note.text, 70)), false));
     }
     story.sort_by_key(|sentence| sentence.time);
+    merge_repeats(&mut story);
     let before = story.partition_point(|sentence| sentence.time <= violation.time);
     story.truncate(before + EVENTS_AFTER);
     story.drain(..before.saturating_sub(EVENTS_BEFORE));
@@ -100,6 +107,18 @@ pub fn tell(history: &History, measures: &Measures, violation: &Violation, proof
     }
     story.sort_by_key(|sentence| sentence.time);
     story
+}
+
+/// Tells an event once if it happened several times in a row, as a restart does in a crash loop.
+fn merge_repeats(story: &mut Vec<Sentence>) {
+    let merged = story.chunk_by(|a, b| a.text == b.text).map(|repeats| match repeats {
+        [first, .., last] => {
+            let text = format!("{} This happened {} times, until {}.", first.text, repeats.len(), last.at);
+            sentence(first.time, &text, false)
+        }
+        _ => repeats[0].clone(),
+    });
+    *story = merged.collect();
 }
 
 /// The election that made the node behind a claim or a write the leader.
@@ -160,7 +179,7 @@ pub fn operation(history: &History, call: &Call) -> String {
     match (call.kind, call.outcome) {
         (Kind::Probe, Phase::Ok) if call.leads => format!("{node} said that it led{epoch}"),
         (Kind::Probe, Phase::Ok) => format!("{node} said{epoch} that it did not lead"),
-        (Kind::Probe, _) => format!("{node} did not say whether it led"),
+        (Kind::Probe, _) => format!("{node} gave no usable answer to a probe"),
         (Kind::Read, Phase::Ok) => match history.clients.final_reads.get(&call.line) {
             Some(values) => format!("The final read on {node} returned {}", counted(values.len(), "value")),
             None => format!("{node} answered a read"),

@@ -3,6 +3,7 @@
 use console::{Style, style};
 
 use super::advice::advice;
+use super::anomaly::anomaly;
 use super::notes::{self, ReportNote};
 use super::timeline::{self, Actor};
 use super::{sentences, sources, story};
@@ -24,7 +25,7 @@ pub fn summary(history: &History, findings: &Findings) -> String {
     let sections = [
         ("Promised", promised.flat_map(|it| promise(it, history, findings)).collect()),
         (
-            "Not promised, so no part of the verdict",
+            "Also observed (not promised, so no part of the verdict)",
             others.flat_map(|it| observation(it, history, findings)).collect(),
         ),
         ("Timeline", timeline_excerpt(history, findings)),
@@ -67,18 +68,27 @@ fn promise(finding: &Finding, history: &History, findings: &Findings) -> Vec<Str
         }
         _ => evidence(finding, history, findings, MAX_VIOLATIONS),
     };
-    [vec![format!("{} {name}", badge(finding.outcome.verdict()))], details].concat()
+    let scope = scope_suffix(sentences::scope(finding, history, findings));
+    [vec![format!("{} {name}{scope}", badge(finding.outcome.verdict()))], details].concat()
 }
 
-/// Reports a property that nobody promised, without calling it a violation.
+/// The end of the line of a promise whose pass needs a word on what it covers.
+pub fn scope_suffix(scope: Option<&str>) -> String {
+    scope.map(|scope| format!(" ({scope})")).unwrap_or_default()
+}
+
+/// Reports a property that nobody promised by what was seen, and not as a result that could be taken for a failure.
 fn observation(finding: &Finding, history: &History, findings: &Findings) -> Vec<String> {
-    let (name, held) = (finding.property.name(), finding.outcome.violations().is_empty());
+    let (name, is_seen) = (finding.property.name(), !finding.outcome.violations().is_empty());
     let is_expected = history.setup.run.as_ref().is_some_and(|run| run.expect.as_deref() == Some(name));
-    let caveat = if is_expected { Some("as expected") } else { sentences::caveat(finding.property) };
-    let caveat = caveat.filter(|_| !held).map(|caveat| format!(" ({caveat})")).unwrap_or_default();
-    let result = if held { "held" } else { "did not hold" };
-    [vec![format!("{result:<13} {}{caveat}", printable(name))], evidence(finding, history, findings, 1)]
-        .concat()
+    let caveat = match is_seen {
+        true if is_expected => ", as expected".to_owned(),
+        true => sentences::prefixed(", which is ", sentences::caveat(finding.property)),
+        false => String::new(),
+    };
+    let result = if is_seen { "seen" } else { "not seen" };
+    let line = format!("{result:<13} {} ({}){caveat}", anomaly(finding.property), printable(name));
+    [vec![line], evidence(finding, history, findings, 1)].concat()
 }
 
 fn evidence(finding: &Finding, history: &History, findings: &Findings, limit: usize) -> Vec<String> {

@@ -9,12 +9,12 @@ use tempfile::TempDir;
 /// The first of two shards, with a find and its shrunk plan.
 const SAMPLE: &str = include_str!("../formats/hunt-1.json");
 
-fn sample() -> Value {
+pub fn sample() -> Value {
     serde_json::from_str(SAMPLE).unwrap()
 }
 
 /// Another shard of the same hunt, which found nothing.
-fn calm(number: u64) -> Value {
+pub fn calm(number: u64) -> Value {
     let mut shard = sample();
     (shard["shards"][0]["number"], shard["finds"]) = (json!(number), json!([]));
     for tally in shard["properties"].as_object_mut().unwrap().values_mut() {
@@ -24,7 +24,7 @@ fn calm(number: u64) -> Value {
 }
 
 /// A calm shard as later releases write it: with when it began, how many rounds it owes, and perhaps an id.
-fn dated(number: u64, began: &str, owed: usize, id: Option<&str>) -> Value {
+pub fn dated(number: u64, began: &str, owed: usize, id: Option<&str>) -> Value {
     let (mut shard, round) = (calm(number), json!({"plan": "split", "round": "Split the cluster"}));
     shard["shards"][0]["began"] = json!(format!("2027-01-{began}:00:00Z"));
     shard["shards"][0]["rounds"] =
@@ -33,7 +33,7 @@ fn dated(number: u64, began: &str, owed: usize, id: Option<&str>) -> Value {
     shard
 }
 
-fn report(accounts: &[String]) -> (TempDir, Output, Value) {
+pub fn report(accounts: &[String]) -> (TempDir, Output, Value) {
     report_with(accounts, &[])
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod formats;
+mod hunt_page;
 mod hunts;
 mod input;
 mod jepsen;

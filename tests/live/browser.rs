@@ -47,11 +47,20 @@ impl Tab {
             .as_encoded_bytes()
             .iter()
             .map(|byte| if *byte == b'/' { "/".into() } else { format!("%{byte:02X}") });
-        tab.call("Page.navigate", json!({"url": format!("file://{}", String::from_iter(spelt))}));
-        while tab.evaluate("location.protocol == 'file:' && document.readyState == 'complete'") != true {
+        tab.go_to(&format!("file://{}", String::from_iter(spelt)));
+        tab
+    }
+
+    /// Leaves this page for another, and returns once that has loaded.
+    pub fn go_to(&mut self, url: &str) {
+        let has_loaded = format!(
+            "location.href != {} && document.readyState == 'complete'",
+            self.evaluate("location.href")
+        );
+        self.call("Page.navigate", json!({"url": url}));
+        while self.evaluate(&has_loaded) != true {
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
-        tab
     }
 
     pub fn call(&mut self, method: &str, params: Value) -> Value {

@@ -35,7 +35,15 @@ fn a_hunt_finds_a_flaw_with_no_hint_and_hands_over_a_plan_that_shows_it_again() 
     need!("sandbox");
     let work_dir = WorkDir::new();
     let hunt = format!("hunt raft --variant acks-before-commit --nodes 3 --seed 1 --json {JOBS}");
-    let result = printed(&work_dir.dethrone(&hunt).exits(1).prints("Found after"));
+    let output = work_dir.command(DETHRONE, &hunt).env("GITHUB_STEP_SUMMARY", "github.md").output();
+    let output = CommandOutput::from(output.unwrap()).exits(1).prints("Found after");
+    let result = printed(&output);
+    let page = output.stderr.lines().last().and_then(|line| line.strip_prefix("The hunt's page is "));
+    let page = fs::read_to_string(work_dir.path(page.unwrap())).unwrap();
+    for part in ["class=\"story\"", "Open the run's page", "The shrunk plan", "What to try next"] {
+        assert!(page.contains(part), "{part}: {page}");
+    }
+    assert!(fs::read_to_string(work_dir.path("github.md")).unwrap().starts_with("## Violated: "));
     let shrunk = &result["finds"][0]["shrunk"];
     assert!(words(&shrunk["steps"]).len() <= 4, "{shrunk}");
     // Runs go side by side, so another may have shown a second kind of violation by then.
@@ -132,7 +140,7 @@ fn a_hunt_waits_for_a_cluster_that_does_not_come_back_and_keeps_its_run() {
         .dethrone("hunt w.toml --nemesis plan.toml --budget 1s --jobs 2")
         .exits(3)
         .prints("a cluster never came back (no node led at the end)");
-    assert!(!files(&work_dir, "report.html").is_empty());
+    assert!(work_dir.saved("report.html").contains("/report.html\">Open its page"));
     work_dir.dethrone("report results --exit-code").exits(3).prints("a run did not settle");
 }
 
@@ -162,7 +170,10 @@ fn a_promise_for_which_no_run_gave_evidence_does_not_pass() {
 fn a_find_at_speed_is_tried_again_at_real_speed() {
     need!("sandbox", "clocks");
     let flags = "--nemesis split --nodes 3 --speed 2 --no-shrink --expect one-leader-at-a-time";
-    WorkDir::new().dethrone(&format!("hunt bully {flags} {JOBS}")).exits(0).prints("At real speed it held");
+    WorkDir::new()
+        .dethrone(&format!("hunt bully {flags} {JOBS}"))
+        .exits(0)
+        .prints("It also showed at real speed");
 }
 
 #[test]

@@ -128,6 +128,29 @@ fn the_page_of_any_history_opens() {
 }
 
 #[test]
+fn on_a_phone_no_part_of_the_page_of_a_run_or_a_hunt_is_out_of_sight() {
+    need!("chromium");
+    let work_dir = WorkDir::new();
+    let saved = format!("{PROJECT}/tests/formats/1-results/hunt");
+    assert!(Command::new("cp").args(["-r", &saved]).arg(work_dir.path("hunt")).status().unwrap().success());
+    work_dir.dethrone("report hunt").exits(0);
+    let mut tab = Tab::open(&work_dir.path("hunt/report.html"));
+    let phone = json!({"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": true});
+    tab.call("Emulation.setDeviceMetricsOverride", phone);
+    let too_wide = "document.querySelectorAll('details').forEach(part => part.open = true); \
+        [...document.querySelectorAll('html, .wide, .scroll')].filter(part => part.scrollWidth > Math.min(390, part.clientWidth)) \
+        .map(part => part.innerText.slice(0, 60))";
+    assert_eq!(tab.evaluate(too_wide), json!([]));
+    assert!(tab.text("#next-steps").contains("dethrone shrink "));
+    tab.assert_no_errors_or_requests();
+
+    let run = tab.evaluate("document.querySelector('.find a').href");
+    tab.go_to(run.as_str().unwrap());
+    assert!(tab.text("#nodes").contains("lead"));
+    assert_eq!(tab.evaluate(too_wide), json!([]));
+}
+
+#[test]
 fn the_recipes_for_github_actions_pass_actionlint() {
     need!("actionlint");
     let (work_dir, page) =

@@ -42,6 +42,11 @@ fn a_node_that_cannot_start_again_violates_recovers_and_every_report_has_its_las
     for file in ["report.html", "junit.xml"] {
         assert!(work_dir.saved(file).contains("the &lt;lock&gt; exists\n"), "{file}");
     }
+    // The story begins with the fault, tells the restarts once, and the page explains why the exits are no crashes.
+    let page = work_dir.saved("report.html");
+    let story = page.split("class=\"story\"").nth(1).unwrap().split("</ol>").next().unwrap();
+    assert!(story.contains("was killed") && story.contains("was started again. This happened "), "{story}");
+    assert!(page.contains("none of those exits counts as a crash"));
     // The silent follower has not blocked the final read.
     assert_eq!(work_dir.result()["properties"]["no-lost-writes"]["verdict"], "passed");
 }

@@ -98,6 +98,7 @@ fn missing_file(dir: &Path) -> Option<&'static str> {
         Some(label) if label.name("hunt").is_some() => Some(hunt::FILE),
         Some(label) if label.name("measure").is_some() => Some(measure::FILE),
         Some(_) => Some(History::FILE),
+        None if has(reports::PAGE, Document::HuntPage) => Some(hunt::FILE),
         None if has(reports::MARKDOWN, Document::Summary) => {
             Some(if has(reports::PAGE, Document::Page) { History::FILE } else { hunt::FILE })
         }

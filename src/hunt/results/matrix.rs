@@ -46,7 +46,7 @@ impl MatrixRow {
 pub fn headline(rows: &[MatrixRow]) -> Option<String> {
     let sum = |cells: fn(&MatrixRow) -> usize| rows.iter().map(cells).sum::<usize>();
     let (covered, earlier, empty) =
-        (sum(|it| it.covered.len()), sum(|it| it.earlier.len()), sum(|it| it.empty.len()));
+        (sum(|it| it.covered.len()), sum(|it| it.earlier.len()), empty_cells(rows));
     let all = Some(covered + earlier + empty).filter(|all| *all > 0)?;
     let earlier = if earlier > 0 { format!(", {earlier} more in earlier hunts") } else { String::new() };
     Some(format!(
@@ -54,8 +54,20 @@ pub fn headline(rows: &[MatrixRow]) -> Option<String> {
     ))
 }
 
-/// A line for each fault and a column for each situation, with how many of their cells were covered.
+pub fn empty_cells(rows: &[MatrixRow]) -> usize {
+    rows.iter().map(|row| row.empty.len()).sum()
+}
+
+/// The [`grid`] as lines for a terminal.
 pub fn table(rows: &[MatrixRow]) -> Vec<String> {
+    let line = |cells: &Vec<String>| {
+        format!("{:<12}{}", cells[0], String::from_iter(cells[1..].iter().map(|cell| format!("{cell:>10}"))))
+    };
+    grid(rows).iter().map(line).collect()
+}
+
+/// A head with the situations, and then a row for each fault with how many of its cells were covered in each.
+pub fn grid(rows: &[MatrixRow]) -> Vec<Vec<String>> {
     let (mut situations, mut counts) = (Vec::new(), BTreeMap::<&str, BTreeMap<&str, (usize, usize)>>::new());
     for row in rows {
         situations.extend(Some(&*row.situation).filter(|situation| !situations.contains(situation)));
@@ -65,9 +77,8 @@ pub fn table(rows: &[MatrixRow]) -> Vec<String> {
         }
     }
     let line = |head: &str, cell: &dyn Fn(&str) -> String| {
-        format!(
-            "{head:<12}{}",
-            String::from_iter(situations.iter().map(|situation| format!("{:>10}", cell(situation))))
+        Vec::from_iter(
+            [head.to_owned()].into_iter().chain(situations.iter().map(|situation| cell(situation))),
         )
     };
     let lines = counts.iter().map(|(fault, row)| {

@@ -3,6 +3,8 @@
 //! Outside scripts depend on it: add fields, and never change one.
 
 mod matrix;
+mod next_steps;
+mod page;
 mod rate;
 mod saved;
 mod summary;
@@ -185,6 +187,12 @@ pub struct Coverage {
     pub rounds: BTreeMap<String, Plays>,
     /// The number of distinct states. For joined shards, it is the highest number that one of them reached.
     pub states: usize,
+    /// How many of them were first reached in the last quarter of the rounds, unless there were too few rounds to tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub late_states: Option<usize>,
+    /// The kinds of fault that the search could draw. A hunt of one plan has none.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub kinds: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub matrix: Vec<MatrixRow>,
     /// How many rounds each part of the search made. A varied plan counts for the signal that put it in the corpus.
@@ -362,6 +370,11 @@ impl Hunt {
     /// Records that the violations of a property do not depend on fast clocks.
     pub fn confirm(&mut self, property: Property) {
         self.properties.entry(property.name().to_owned()).and_modify(|tally| tally.unconfirmed = 0);
+    }
+
+    /// Whether the result is just what its `hunt.json` says, so that the page in its directory shows it.
+    pub fn is_as_saved(&self) -> bool {
+        !self.is_joined && self.lacking_id.is_none()
     }
 
     pub fn is_interrupted(&self) -> bool {

@@ -120,7 +120,10 @@ impl Hunt {
         }
         let (covered, more) = (&mut self.covered, other.covered);
         covered.time_ns = covered.time_ns.saturating_add(more.time_ns);
-        covered.states = covered.states.max(more.states);
+        if more.states > covered.states {
+            (covered.states, covered.late_states) = (more.states, more.late_states);
+        }
+        covered.kinds.extend(more.kinds);
         covered.matrix = MatrixRow::merged(covered.matrix.drain(..).chain(more.matrix));
         covered.without_calls = covered.without_calls.take().or(more.without_calls);
         more.origins

@@ -1,19 +1,19 @@
 //! A hunt's result as a terminal summary, as JSON and as a digest for the templates.
 //!
-//! The sentences may contain text from a history. The stories of violations are in the reports of the kept runs.
+//! The sentences may contain text from a history. The stories of violations are on the pages.
 
 use std::path::Path;
 
-use super::{Accepted, Find, Hunt, Shrunk, Tally, Unplayed, matrix};
+use super::{Accepted, Find, Hunt, Rate, Shrunk, Tally, Unplayed, matrix};
 use crate::check::Verdict;
 use crate::model::Property;
 use crate::model::duration::format_length;
 use crate::model::text::{self, counted, excerpt, listed, printable};
 use crate::report::sentences::{prefixed, reason_for};
-use crate::report::{Digest, Entry, Expectation, summary};
+use crate::report::{Digest, Entry, Expectation, scope_of_pass, summary};
 
 impl Tally {
-    fn explanation(&self) -> String {
+    pub(super) fn explanation(&self) -> String {
         match (self.verdict(), &self.reason) {
             (Verdict::Violated, _) => format!("shown in {}", counted(self.violated, "run")),
             (Verdict::Passed, _) if self.known > 0 => {
@@ -102,14 +102,7 @@ impl Hunt {
         let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
         notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
         notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
-        let without_calls = self.covered.without_calls.as_ref().map(|why| excerpt(why, 500));
-        notes.extend(without_calls.map(|why| format!("no fault was aimed at a system call: {why}")));
-        notes.extend(Some(self.covered.unchecked_known).filter(|count| *count > 0).map(|count| {
-            format!(
-                "{} showed a known finding along with other faults, and may hide another bug: the time ran out, or it showed too seldom to tell",
-                counted(count, "round")
-            )
-        }));
+        notes.extend(self.remarks());
         let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
         notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
         // A random search plays no required round, and its verdict already says so.
@@ -119,10 +112,32 @@ impl Hunt {
         notes
     }
 
+    /// What limited the search as a whole.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let without_calls = self.covered.without_calls.as_ref().map(|why| excerpt(why, 500));
+        let without_calls = without_calls.map(|why| format!("no fault was aimed at a system call: {why}"));
+        let unchecked = Some(self.covered.unchecked_known).filter(|count| *count > 0).map(|count| {
+            format!(
+                "{} showed a known finding along with other faults, and may hide another bug: the time ran out, or it showed too seldom to tell",
+                counted(count, "round")
+            )
+        });
+        without_calls.into_iter().chain(unchecked).collect()
+    }
+
+    /// What a promise's pass does not cover, if the hunt has other results that seem to contradict it.
+    fn scope(&self, name: &str, tally: &Tally) -> Option<&'static str> {
+        let has_lost_writes =
+            self.properties.get(Property::NoLostWrites.name()).is_some_and(|it| it.violated > 0);
+        scope_of_pass(name.parse().ok()?, has_lost_writes, false)
+            .filter(|_| tally.verdict() == Verdict::Passed)
+    }
+
     /// The summary ends with the verdict and a newline.
     pub fn summary(&self) -> String {
         let line = |(name, tally): (&String, &Tally)| {
-            summary::badge(tally.verdict()) + &printable(&format!(" {name}, {}", tally.explanation()))
+            let scope = summary::scope_suffix(self.scope(name, tally));
+            summary::badge(tally.verdict()) + &printable(&format!(" {name}, {}{scope}", tally.explanation()))
         };
         let tallies = |promised| self.properties.iter().filter(move |(_, tally)| tally.promised == promised);
         let safe = |lines: Vec<String>| Vec::from_iter(lines.iter().map(|line| printable(line)));
@@ -162,12 +177,13 @@ impl Digest {
             let finds = hunt.finds.iter().filter(|find| find.property == *name);
             let finds = Vec::from_iter(finds.map(|find| excerpt(&find.summary, 1000)));
             Some(Entry {
-                name: property.name(),
-                terms: name.clone(),
+                terms: name.clone()
+                    + &prefixed(" = ", sought.promises.get(name).and_then(|terms| terms.as_str())),
+                scope: hunt.scope(name, tally),
                 promised: tally.promised,
                 verdict: tally.verdict().name(),
                 reason: Some(if finds.is_empty() { tally.explanation() } else { finds.join("; ") }),
-                ..Entry::default()
+                ..Entry::of(property)
             })
         };
         let expectation = sought.expect.as_ref().and_then(|name| {
@@ -223,12 +239,7 @@ impl Find {
             details.push(format!("The last lines from {node}:"));
             details.extend(log.iter().map(|line| format!("  | {}", excerpt(line, 500))));
         }
-        details.extend(self.at_real_speed.map(|rate| match rate.shown {
-            0 => format!(
-                "At real speed it did not hold: it showed in {rate}. The speed itself may be the cause."
-            ),
-            _ => format!("At real speed it held: it showed in {rate}."),
-        }));
+        details.extend(self.at_real_speed.map(at_real_speed));
         if let Some(run) = self.runs.first() {
             details.push(format!("Report: {}", page(run)));
             details.push(format!("Replay: {}", text::shell_command(&["replay", &run.to_string_lossy()])));
@@ -241,13 +252,25 @@ impl Find {
     }
 }
 
-pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
+pub(super) fn at_real_speed(rate: Rate) -> String {
+    match rate.shown {
+        0 => format!("It did not show at real speed ({rate}), so the fast clocks may be its cause."),
+        _ => format!("It also showed at real speed, in {rate}."),
+    }
+}
+
+/// What shrinking achieved, with no full stop.
+pub(super) fn shrinking(shrunk: &Shrunk) -> String {
     let size = |steps, nodes| format!("{} on {}", counted(steps, "step"), counted(nodes, "node"));
     let (from, to) = (size(shrunk.from_steps, shrunk.from_nodes), size(shrunk.steps.len(), shrunk.nodes));
     let change = if from == to { format!("Still {to}") } else { format!("Shrunk from {from} to {to}") };
     let stop =
         if shrunk.is_finished { "" } else { " when its --budget or an interruption stopped the shrinking" };
-    let mut lines = vec![format!("{change}{stop}. This plan reproduced the violation in {}:", shrunk.rate)];
+    format!("{change}{stop}. This plan reproduced the violation in {}", shrunk.rate)
+}
+
+pub fn shrunk_lines(shrunk: &Shrunk) -> Vec<String> {
+    let mut lines = vec![format!("{}:", shrinking(shrunk))];
     lines.extend(shrunk.steps.iter().map(|step| format!("    {step}")));
     lines.push(format!("Its report: {}", page(&shrunk.run)));
     lines.push(format!("As a test: {}", text::shell_command(&shrunk.command)));

@@ -1,8 +1,8 @@
 //! The verdict on a hunt, and the reasons why a hunt that found nothing may still not pass.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Hunt, Rounds, Tally};
+use super::{Find, Hunt, Rounds, Tally};
 use crate::check::{NOTHING_PROMISED, Verdict};
 use crate::history::Ending;
 use crate::model::text::{counted, excerpt, listed};
@@ -19,12 +19,19 @@ impl Hunt {
 
     /// Why the hunt cannot pass, whatever its runs showed.
     pub(super) fn doubt(&self) -> Option<String> {
+        self.why_incomplete().or(self.promises_nothing().then(|| NOTHING_PROMISED.to_owned()))
+    }
+
+    pub(super) fn promises_nothing(&self) -> bool {
         // The runs add the assertions and expectations that they come upon.
         let has_more =
             self.properties.iter().any(|(name, it)| it.promised && !self.sought.promises.contains_key(name));
-        let promises_nothing =
-            !has_more && (self.sought.promises.is_empty() || self.sought.promises_by_default);
-        self.why_incomplete().or(promises_nothing.then(|| NOTHING_PROMISED.to_owned()))
+        !has_more && (self.sought.promises.is_empty() || self.sought.promises_by_default)
+    }
+
+    /// Whether a find counts as a violation, which one that only fast clocks have shown may not.
+    pub(super) fn stands(&self, find: &Find) -> bool {
+        self.properties.get(&find.property).is_some_and(|tally| tally.verdict() == Verdict::Violated)
     }
 
     /// Why finding nothing proves too little.
@@ -53,10 +60,14 @@ impl Hunt {
     }
 
     /// A shard that was run again counts once one of its runs has finished.
-    fn missing_shards(&self) -> Option<String> {
+    pub(super) fn missing_numbers(&self) -> impl Iterator<Item = usize> {
         let finished = self.shards.iter().filter(|shard| shard.ending == Some(Ending::Finished));
-        let (finished, count) = (BTreeSet::from_iter(finished.map(|shard| shard.number)), self.sought.shards);
-        let missing = listed((1..=count.min(1 << 20)).filter(|number| !finished.contains(number)), 8);
+        let finished = BTreeSet::from_iter(finished.map(|shard| shard.number));
+        (1..=self.sought.shards.min(1 << 20)).filter(move |number| !finished.contains(number))
+    }
+
+    pub(super) fn missing_shards(&self) -> Option<String> {
+        let (missing, count) = (listed(self.missing_numbers(), 8), self.sought.shards);
         let advice = match &self.sought.id {
             _ if missing.is_empty() => return None,
             Some(id) => format!("run them again with the id {id}"),
@@ -65,7 +76,7 @@ impl Hunt {
         Some(format!("of {count} shards, these are missing or did not finish: {missing}; {advice}"))
     }
 
-    fn why_unfinished(&self) -> Option<String> {
+    pub(super) fn why_unfinished(&self) -> Option<String> {
         Some(match self.shards.first().map_or((None, None), |it| (it.ending, it.failure.as_deref())) {
             (Some(Ending::Finished), _) => return None,
             (Some(Ending::Interrupted), _) => "the hunt was interrupted; let it use up its budget".to_owned(),
@@ -100,9 +111,17 @@ impl Hunt {
         Some(format!("the hunt has {} still to play{advice}", counted(owed.len(), noun)))
     }
 
+    pub(super) fn has_landed(&self, kind: &str) -> bool {
+        self.rounds().any(|rounds| rounds.landed.contains(kind))
+    }
+
+    /// The kinds of fault that the user asked for and that landed in no shard, each with the reason if it is known.
+    pub(super) fn kinds_not_landed(&self) -> BTreeMap<&String, &Option<String>> {
+        self.rounds().flat_map(|it| &it.not_landed).filter(|(kind, _)| !self.has_landed(kind)).collect()
+    }
+
     fn not_landed(&self) -> Option<String> {
-        let has_landed = |kind| self.rounds().any(|rounds| rounds.landed.contains(kind));
-        let (kind, why) = self.rounds().flat_map(|it| &it.not_landed).find(|(kind, _)| !has_landed(*kind))?;
+        let (kind, why) = self.kinds_not_landed().pop_first()?;
         let why = why.as_ref().map(|why| format!(" ({})", excerpt(why, 500))).unwrap_or_default();
         let advice = "fix that, or do not ask for that kind";
         Some(format!("faults of the kind `{kind}` were asked for, but none landed{why}; {advice}"))
@@ -110,7 +129,7 @@ impl Hunt {
 }
 
 /// Formats a time for `--budget`, rounded up.
-fn as_budget(nanoseconds: u64) -> String {
+pub(super) fn as_budget(nanoseconds: u64) -> String {
     match nanoseconds.div_ceil(1_000_000_000).next_multiple_of(10) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds => format!("{}m", seconds.div_ceil(60)),

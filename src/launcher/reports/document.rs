@@ -18,7 +18,9 @@ use crate::source::ConfigError;
 /// A kind of file that dethrone writes where somebody else's may be.
 #[derive(Clone, Copy, Debug)]
 pub enum Document {
+    /// Any page, also that of a hunt.
     Page,
+    HuntPage,
     JUnit,
     /// The Markdown summary of one run or one hunt.
     Summary,
@@ -51,6 +53,7 @@ impl Document {
             Self::Page => {
                 text.starts_with("<!doctype html>") && text.contains("<footer>Written by dethrone ")
             }
+            Self::HuntPage => Self::Page.matches(text) && text.contains(" id=\"hunt\">"),
             Self::JUnit => {
                 text.starts_with("<?xml ") && text.contains("\n<testsuites name=\"dethrone\" tests=")
             }

@@ -47,6 +47,7 @@ function jump(mark) {
   const margin = Math.max((to - from) * 0.25, 1e5);
   frame(from - margin, to - from + 2 * margin);
   choose(mark.time);
+  drawLegend();
 }
 
 /** @param {number} step */

@@ -71,7 +71,7 @@ function stateAt(node, time) {
   if (!span) return "not asked";
   const leads = span.epoch ? `says it leads, in epoch ${span.epoch}` : "says it leads";
   const job = jobs.find((one) => one.node === node && one.start <= time && time <= one.end);
-  const work = job ? `; inside its work${job.key ? ` on ${job.key}` : ""}` : "";
+  const work = job ? `; in the middle of ${job.key ? `job ${job.key}` : "a job"}` : "";
   return ["says it does not lead", leads, "no answer to a probe", "changes too often to show"][span.state] + work;
 }
 

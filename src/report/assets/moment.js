@@ -46,8 +46,19 @@ function showNodes() {
     alike.set(key, [...(alike.get(key) ?? []), node]);
   });
   const head = ["Node", "What its probes show", ...(isRecorded ? ["Faults in force", "Its links"] : [])];
-  const body = [...alike].map(([key, nodes]) => element("tr", "", ...[nodeList(nodes), ...JSON.parse(key)].map((cell) => element("td", "", cell))));
-  byId("nodes").replaceChildren(element("tr", "", ...head.map((cell) => element("th", "", cell))), ...body);
+  /**
+   * A narrow screen shows no head, so each cell but the first repeats its label.
+   * @param {string[]} cells
+   */
+  const row = (cells) => {
+    const made = cells.map((cell) => element("td", "", cell));
+    made.slice(1).forEach((cell, column) => (cell.dataset.label = head[column + 1]));
+    return element("tr", "", ...made);
+  };
+  byId("nodes").replaceChildren(
+    element("thead", "", element("tr", "", ...head.map((cell) => element("th", "", cell)))),
+    element("tbody", "", ...[...alike].map(([key, nodes]) => row([nodeList(nodes), ...JSON.parse(key)]))),
+  );
 }
 
 /**
@@ -110,7 +121,8 @@ const everything = /** @type {HTMLInputElement} */ (byId("everything"));
 
 function showMoment() {
   const group = run.groups.length > 1 ? `, in group ${run.groups[view.group]}` : "";
-  const mark = view.mark?.time === view.moment ? `, when violation ${view.mark.number} (${view.mark.property}) first showed` : "";
+  const noun = view.mark?.matters ? "violation" : "observation";
+  const mark = view.mark?.time === view.moment ? `, when ${noun} ${view.mark.number} (${view.mark.property}) first showed` : "";
   byId("moment").textContent = `At ${seconds(view.moment)}${group}${mark}`;
   showNodes();
   showOperations();

@@ -123,7 +123,7 @@ function drawRing(pen, x, y, radius) {
 
 /** @param {Pen} pen */
 function drawAxis(pen) {
-  const rough = ((view.to - view.from) / plotWidth()) * 90;
+  const rough = ((view.to - view.from) / plotWidth()) * Math.min(90, Math.max(45, plotWidth() / 6));
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => power * factor >= rough) ?? 10);
   const digits = Math.max(0, 6 - Math.floor(Math.log10(step)));
@@ -212,6 +212,7 @@ function drawGraphs(pen) {
 
 /** @param {Pen} pen */
 function drawMarks(pen) {
+  stroke(pen, palette.ink, 1, [4, 3], toX(view.moment), TOP - 4, toX(view.moment), chartHeight);
   for (const mark of run.marks.filter((one) => one === view.mark || (one.matters && one.group === view.group))) {
     const x = toX(mark.time);
     stroke(pen, palette.violated, mark === view.mark ? 2 : 1, [], x, 18, x, chartHeight);
@@ -235,13 +236,16 @@ function drawMarks(pen) {
     pen.fillRect(left - 3, top - 7, width + 6, 14);
     label(pen, palette.violated, left, top, Infinity, operation.label);
   }
-  stroke(pen, palette.ink, 1, [4, 3], toX(view.moment), TOP - 4, toX(view.moment), chartHeight);
   // The chosen one comes last, so that no neighbour hides its name.
   for (const mark of [...run.marks.filter((one) => one !== view.mark && one.matters && one.group === view.group), view.mark]) {
     if (!mark || mark.time < view.from || mark.time > view.to) continue;
-    const text = mark === view.mark ? `${mark.number}: ${mark.property}` : `${mark.number}`;
+    const name = mark.matters ? `violates ${mark.property}` : "seen, but no violation";
+    const text = mark === view.mark ? `${mark.number}: ${name}` : `${mark.number}`;
     const width = pen.measureText(text).width + 12;
     const x = Math.max(LEFT, Math.min(toX(mark.time) - 9, LEFT + plotWidth() - width));
+    // A gap keeps the numbers of two flags from reading as one.
+    pen.fillStyle = palette.paper;
+    pen.fillRect(x - 2, 1, width + 4, 18);
     pen.fillStyle = palette.violated;
     pen.fillRect(x, 1, width, 18);
     label(pen, palette.paper, x + 6, 11, width, text);
@@ -296,19 +300,20 @@ function drawLegend() {
   /** @type {[string, boolean, (pen: Pen) => void][]} */
   const entries = [
     ["says it leads", ...ofState(State.leads)],
-    ["says it does not", ...ofState(State.follows)],
+    ["says it does not lead", ...ofState(State.follows)],
     ["no answer", ...ofState(State.silent)],
     ["changes too often to show", ...ofState(State.mixed)],
     ["fault", bands.length > 0, (pen) => drawBand(pen, 1, 1, 24, 14)],
-    ["a round or a note; point at it", run.notes.length > 0, (pen) => stroke(pen, palette.fault, 1.5, [], 9, 5, 13, 11, 17, 5)],
-    ["work that was done", ...ofJob(Fate.done)],
-    ["work that was aborted", ...ofJob(Fate.aborted)],
-    ["work with no end", ...ofJob(Fate.unfinished)],
+    ["a round or a note; point at it for its text", run.notes.length > 0, (pen) => stroke(pen, palette.fault, 1.5, [], 9, 5, 13, 11, 17, 5)],
+    ["job done", ...ofJob(Fate.done)],
+    ["job aborted", ...ofJob(Fate.aborted)],
+    ["job with no end", ...ofJob(Fate.unfinished)],
+    ["job in the proof", jobs.some((job) => view.mark?.lines.includes(job.line)), (pen) => drawJob(pen, Fate.done, palette.violated, 1, 24, 8)],
     ["write acknowledged", ...ofWrite(Outcome.ok)],
     ["write failed", ...ofWrite(Outcome.failed)],
     ["write's outcome unknown", ...ofWrite(Outcome.unknown)],
     ["acknowledged, then lost", ...ofWrite(Outcome.lost)],
-    ["proof", run.marks.length > 0, (pen) => drawRing(pen, 13, 8, 6)],
+    ["proof", proof().length > 0, (pen) => drawRing(pen, 13, 8, 6)],
     ["median and longest latency, on a log scale", hasWrites, (pen) => stroke(pen, palette.ink, 1.5, [], 7, 13, 19, 13, 13, 13, 13, 2)],
     ["the chosen moment", true, (pen) => stroke(pen, palette.ink, 1, [4, 3], 13, 0, 13, 16)],
   ];
