@@ -91,7 +91,8 @@ impl<'a> Object<'a> {
     }
 
     fn is_header(&self) -> bool {
-        self.value("format").is_some_and(|format| format.parse::<f64>().is_ok()) || self.has("promises")
+        self.value("format").is_some_and(|format| format.trim_matches('"').parse::<f64>().is_ok())
+            || self.has("promises")
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a violation of each property is commonly called. A property's name says what should happen, so on its own it
 //! reads like good news: "linearizable", "recovers".
 
+use crate::check::{Findings, Verdict};
 use crate::model::Property;
 
 /// What happens when the property does not hold, as a noun phrase that raises no alarm by itself.
@@ -28,13 +29,21 @@ pub fn anomaly(property: Property) -> &'static str {
     }
 }
 
-/// What to call a broken promise. Two leaders are split brain only in a system that promises to have one.
-pub fn broken_promise(property: Property) -> String {
+/// The anomaly as one run had it. `no-lost-writes` is also violated by a value that should not be there.
+pub fn anomaly_in(findings: &Findings, property: Property) -> &'static str {
+    let has_only_extra_values = property == Property::NoLostWrites
+        && findings.verdict_of(property) == Verdict::Violated
+        && findings.measures.writes.lost == 0;
+    if has_only_extra_values { "values that no successful write explains" } else { anomaly(property) }
+}
+
+/// What to call an `anomaly` that breaks a promise. Two leaders are split brain only in a system that promises to have one.
+pub fn broken_promise(property: Property, anomaly: &str) -> String {
     let is_split_brain = matches!(
         property,
         Property::OneLeaderPerEpoch | Property::OneLeaderAtATime | Property::OneSideTakesWrites
     );
-    if is_split_brain { format!("split brain ({})", anomaly(property)) } else { anomaly(property).to_owned() }
+    if is_split_brain { format!("split brain ({anomaly})") } else { anomaly.to_owned() }
 }
 
 /// Why a property may pass beside evidence that seems to contradict it. `has_lost_writes` says whether a set lost any.

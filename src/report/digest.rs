@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::advice::advice;
-use super::anomaly::{anomaly, broken_promise};
+use super::anomaly::{anomaly, anomaly_in, broken_promise};
 use super::notes::{abridge, notes};
 use super::sentences::{self, prefixed};
 use super::sources::{self, Raw};
@@ -113,7 +113,7 @@ impl Entry {
             terms: property.name().to_owned(),
             meaning: property.meaning(),
             anomaly: anomaly(property),
-            headline: broken_promise(property),
+            headline: broken_promise(property, anomaly(property)),
             reasoning: sentences::reasoning(property),
             caveat: sentences::caveat(property),
             ..Self::default()
@@ -276,6 +276,8 @@ fn entries(history: &History, findings: &Findings, expected: Option<Property>) -
     };
     let entry = |finding @ Finding { property, promised, outcome }: &Finding| Entry {
         terms: sentences::with_terms(*property, &findings.promises),
+        anomaly: anomaly_in(findings, *property),
+        headline: broken_promise(*property, anomaly_in(findings, *property)),
         scope: sentences::scope(finding, history, findings),
         promised: *promised,
         matters: matters(finding),

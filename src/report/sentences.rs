@@ -77,7 +77,7 @@ pub fn caveat(property: Property) -> Option<&'static str> {
 
 /// What a pass does not cover, if the run has other results that seem to contradict it.
 pub fn scope(finding: &Finding, history: &History, findings: &Findings) -> Option<&'static str> {
-    let has_lost_writes = findings.verdict_of(Property::NoLostWrites) == Verdict::Violated;
+    let has_lost_writes = findings.measures.writes.lost > 0;
     scope_of_pass(finding.property, has_lost_writes, !history.nemesis.exits.is_empty())
         .filter(|_| finding.outcome.verdict() == Verdict::Passed)
 }

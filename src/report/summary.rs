@@ -3,7 +3,7 @@
 use console::{Style, style};
 
 use super::advice::advice;
-use super::anomaly::anomaly;
+use super::anomaly::anomaly_in;
 use super::notes::{self, ReportNote};
 use super::timeline::{self, Actor};
 use super::{sentences, sources, story};
@@ -87,7 +87,8 @@ fn observation(finding: &Finding, history: &History, findings: &Findings) -> Vec
         false => String::new(),
     };
     let result = if is_seen { "seen" } else { "not seen" };
-    let line = format!("{result:<13} {} ({}){caveat}", anomaly(finding.property), printable(name));
+    let line =
+        format!("{result:<13} {} ({}){caveat}", anomaly_in(findings, finding.property), printable(name));
     [vec![line], evidence(finding, history, findings, 1)].concat()
 }
 

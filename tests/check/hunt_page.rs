@@ -112,7 +112,7 @@ fn the_next_steps_follow_from_what_the_hunt_left_untested() {
         (&owed, &["1 round still to play", "about 90s", "dethrone hunt raft --jobs 2\n"], "Hunt for longer"),
         (
             &kinds,
-            &["tolerates pause, but no such fault", "left out crash, ", "--tolerate power-loss"],
+            &["tolerates pause, but no such fault", "left out crash, ", "--tolerate crash"],
             "still to play",
         ),
         (

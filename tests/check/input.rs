@@ -58,6 +58,7 @@ fn damage_is_refused_with_its_line_and_cause() {
     let cases: &[(&[&str], usize, &str)] = &[
         (&[], 1, "empty"),
         (&[r#"{"format":2}"#], 1, "upgrade dethrone"),
+        (&[r#"{"format":"1"}"#], 1, "the number 1"),
         (&[r#"{"promises":{}}"#], 1, "needs `\"format\":1`"),
         (&[r#"{"format":1,"silence":"500"}"#], 1, "has no unit"),
         (&[r#"{"format":1,"torn":"yes"}"#], 1, "`torn`"),

@@ -71,6 +71,8 @@ fn a_pass_of_linearizable_beside_lost_writes_says_that_they_concern_different_da
     let (summary, page) = summary_and_page(&history(json!([])), &flags);
     assert!(summary.contains(&format!("passed        linearizable (this {scope}")), "{summary}");
     assert!(page.contains(scope) && page.contains("Violated:</span> lost writes</h1>"), "{page}");
+    let (_, page) = summary_and_page(&history(json!([7, 8])), &flags);
+    assert!(page.contains("Violated:</span> values that no successful write explains</h1>"), "{page}");
     let (summary, page) = summary_and_page(&history(json!([7])), &flags);
     assert!(summary.contains("passed        linearizable\n") && !page.contains(scope), "{summary}");
 }

@@ -15,7 +15,7 @@ use crate::report::sentences::prefixed;
 const LONGER: u64 = 4;
 const MIN_LONGER_NS: u64 = 300_000_000_000;
 
-/// The kinds of fault to suggest first, since most systems that keep data claim to survive them.
+/// The kinds of fault to suggest after the default ones, since most systems that keep data claim to survive them.
 const WORTH_ADDING: [FaultKind; 4] =
     [FaultKind::PowerLoss, FaultKind::ClockDrift, FaultKind::DiskStall, FaultKind::Reboot];
 
@@ -214,7 +214,9 @@ impl Hunt {
             );
             steps.push(step("Look at the faults that never landed", why, None));
         }
-        let is_left_out = |kind: &&FaultKind| !self.covered.kinds.contains(&kind.to_string());
+        let is_left_out = |kind: &&FaultKind| {
+            !self.covered.kinds.contains(&kind.to_string()) && !self.has_landed(&kind.to_string())
+        };
         let left_out = Vec::from_iter(FaultKind::value_variants().iter().filter(is_left_out));
         // The hunts of the first release did not record their kinds.
         if !self.covered.kinds.is_empty() && !left_out.is_empty() {
@@ -222,7 +224,7 @@ impl Hunt {
                 "The hunt left out {}. Add only those that your system is meant to survive.",
                 code_list(&left_out)
             );
-            let first = WORTH_ADDING.iter().find(is_left_out);
+            let first = FaultKind::DEFAULT.iter().chain(&WORTH_ADDING).find(is_left_out);
             let command =
                 first.and_then(|kind| self.again(&["--budget"], &["--tolerate", &kind.to_string()]));
             steps.push(step("Try more kinds of fault", why, command));
