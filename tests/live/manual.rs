@@ -107,3 +107,22 @@ fn the_pages_on_faults_and_measuring_can_be_followed() {
         follow(&WorkDir::new(), page);
     }
 }
+
+#[test]
+fn the_recipes_for_github_actions_pass_actionlint() {
+    need!("actionlint", "git");
+    let work_dir = WorkDir::new();
+    // actionlint checks the inputs of an action only if that is in the workflow's own repository.
+    CommandOutput::from(work_dir.command("git", "init").output().unwrap()).exits(0);
+    fs::create_dir_all(work_dir.path(".github/workflows")).unwrap();
+    work_dir.write("action.yml", include_str!("../../action.yml"));
+    let page = include_str!("../../docs/start/ci.md");
+    let page = page.replace(concat!("OWNER/dethrone@v", env!("CARGO_PKG_VERSION")), "./");
+    let recipes = Vec::from_iter(page.split("```").filter_map(|block| block.strip_prefix("yaml\nname: ")));
+    assert_eq!(recipes.len(), 2);
+    for recipe in recipes {
+        assert!(recipe.contains("uses: ./\n"), "the recipe does not use this version's action:\n{recipe}");
+        work_dir.write(".github/workflows/chaos.yml", &format!("name: {recipe}"));
+        CommandOutput::from(work_dir.command("actionlint", "").output().unwrap()).exits(0);
+    }
+}

@@ -149,17 +149,3 @@ fn on_a_phone_no_part_of_the_page_of_a_run_or_a_hunt_is_out_of_sight() {
     assert!(tab.text("#nodes").contains("lead"));
     assert_eq!(tab.evaluate(too_wide), json!([]));
 }
-
-#[test]
-fn the_recipes_for_github_actions_pass_actionlint() {
-    need!("actionlint");
-    let (work_dir, page) =
-        (WorkDir::new(), std::fs::read_to_string(format!("{PROJECT}/docs/start/ci.md")).unwrap());
-    let recipes = Vec::from_iter(page.split("```").filter_map(|block| block.strip_prefix("yaml\nname: ")));
-    assert_eq!(recipes.len(), 2);
-    for recipe in recipes {
-        work_dir.write("chaos.yml", &format!("name: {recipe}"));
-        CommandOutput::from(Command::new("actionlint").arg(work_dir.path("chaos.yml")).output().unwrap())
-            .exits(0);
-    }
-}
