@@ -15,8 +15,8 @@ const PATH: &str = "/dev/log";
 const MAX_BATCH: usize = 256;
 
 pub struct Syslog {
-    socket: UnixDatagram,
-    output: Output,
+    pub(super) socket: UnixDatagram,
+    pub(super) output: Output,
 }
 
 impl Syslog {

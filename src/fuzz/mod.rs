@@ -14,7 +14,12 @@ use crate::plan::Plan;
 use crate::report::{self, Digest};
 use crate::source::Source;
 use crate::workload::{self, Choices, Outline, Workload};
-use crate::{network, transport};
+use crate::{agent, hunt, launcher, network, runtime, transport};
+
+static RAFT: LazyLock<Workload> = LazyLock::new(|| {
+    let raft = workload::BUILT_IN.find("raft").and_then(|raft| Workload::load(&raft, &Choices::default()));
+    raft.expect("it is built in")
+});
 
 /// The fuzz target whose samples are in the directory of this name in `tests/fuzz`.
 pub fn target(name: &str) -> fn(&[u8]) {
@@ -24,6 +29,11 @@ pub fn target(name: &str) -> fn(&[u8]) {
         "plan" => plan,
         "frame" => network::fuzz::frames,
         "reply" => transport::fuzz::replies,
+        "hunt" => files_of_a_hunt,
+        "lines" => lines,
+        "compose" => compose,
+        "files" => files,
+        "messages" => network::fuzz::messages,
         _ => panic!("tests/fuzz has no directory `{name}`"),
     }
 }
@@ -68,16 +78,40 @@ fn workload(bytes: &[u8]) {
 
 /// A plan that loads must also load from the copy that a run saves.
 fn plan(bytes: &[u8]) {
-    static RAFT: LazyLock<Workload> = LazyLock::new(|| {
-        let raft =
-            workload::BUILT_IN.find("raft").and_then(|raft| Workload::load(&raft, &Choices::default()));
-        raft.expect("it is built in")
-    });
     match Plan::load(&source(bytes), &RAFT, 0) {
         Ok(plan) => {
             let saved = Plan::load(&source(plan.to_string().as_bytes()), &RAFT, 0).expect("the copy loads");
             assert_eq!(plan.rounds, saved.rounds);
         }
         Err(error) => assert_printable(&error.0),
+    }
+}
+
+fn files_of_a_hunt(bytes: &[u8]) {
+    console::set_colors_enabled(false);
+    let shown = [hunt::fuzz::known_findings(&source(bytes)), hunt::fuzz::results(bytes)];
+    shown.iter().flatten().for_each(|text| assert_printable(text));
+    hunt::fuzz::corpus(bytes);
+}
+
+/// What other programs print for dethrone to read.
+fn lines(bytes: &[u8]) {
+    launcher::fuzz::served_requests(bytes, &RAFT);
+    launcher::fuzz::checker_output(bytes);
+    agent::process::fuzz::assertions(bytes);
+    agent::process::fuzz::log(bytes);
+    agent::process::fuzz::syslog(bytes);
+}
+
+fn compose(bytes: &[u8]) {
+    workload::compose::fuzz::project(bytes).iter().for_each(|error| assert_printable(error));
+}
+
+/// The files that a workload names.
+fn files(bytes: &[u8]) {
+    transport::tls::fuzz::pem_file(bytes);
+    if let Ok(text) = str::from_utf8(bytes) {
+        runtime::docker::host::fuzz::ignore_list(text);
+        runtime::docker::host::fuzz::dockerfile(text);
     }
 }

@@ -59,3 +59,28 @@ fn no_damaged_frame_crosses_a_cut() {
 fn damaged_replies_are_refused_or_read() {
     run_target("reply", None);
 }
+
+#[test]
+fn damaged_files_of_a_hunt_are_refused_or_saved_whole() {
+    run_target("hunt", None);
+}
+
+#[test]
+fn damaged_lines_of_other_programs_are_refused_or_read() {
+    run_target("lines", None);
+}
+
+#[test]
+fn damaged_compose_projects_are_refused_or_keep_their_secrets() {
+    run_target("compose", None);
+}
+
+#[test]
+fn damaged_pem_files_and_build_files_are_refused_or_read() {
+    run_target("files", None);
+}
+
+#[test]
+fn damaged_messages_are_answered_intercepted_and_classified() {
+    run_target("messages", None);
+}

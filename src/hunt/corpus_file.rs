@@ -84,23 +84,27 @@ impl CorpusFile {
 
     fn read(&self) -> Result<(Corpus, Matrix), String> {
         let bytes = fs::read(&self.path).map_err(|error| format!("it cannot be read ({error})"))?;
+        Self::parse(&bytes, &self.workload)
+    }
+
+    /// Parses a corpus, which must be of the workload that is `wanted`.
+    pub(super) fn parse(bytes: &[u8], wanted: &str) -> Result<(Corpus, Matrix), String> {
         let unreadable = |error: serde_json::Error| {
             format!("it is not a corpus as a hunt wrote it ({})", text::excerpt(&error.to_string(), 200))
         };
-        let Header { format, workload } = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        let Header { format, workload } = serde_json::from_slice(bytes).map_err(unreadable)?;
         if format > FORMAT {
             return Err(format!(
                 "it has format {format}, and this dethrone reads {FORMAT}; upgrade dethrone"
             ));
         }
-        if workload != self.workload {
+        if workload != wanted {
             return Err(format!(
-                "it is the corpus of {}, and this hunt is of {}",
-                text::excerpt(&workload, 100),
-                self.workload
+                "it is the corpus of {}, and this hunt is of {wanted}",
+                text::excerpt(&workload, 100)
             ));
         }
-        let saved: Saved<Matrix> = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        let saved: Saved<Matrix> = serde_json::from_slice(bytes).map_err(unreadable)?;
         let entry = |SavedPlan { nodes, moves, steps, features }| {
             let steps = match moves.is_empty() {
                 true => steps.into_iter().map(|step| Step::read(step).ok()).collect::<Option<_>>()?,
@@ -116,8 +120,7 @@ impl CorpusFile {
         ))
     }
 
-    /// Replaces the file in one step, so that a hunt which is killed leaves a whole one.
-    pub fn save(&self, corpus: &Corpus, matrix: &Matrix) -> Result<()> {
+    pub(super) fn encode(corpus: &Corpus, matrix: &Matrix, workload: &str) -> Result<Vec<u8>> {
         let plan = |Entry { plan, features }: &Entry| {
             let steps = plan
                 .steps
@@ -133,7 +136,7 @@ impl CorpusFile {
         };
         let mut saved = Saved {
             format: FORMAT,
-            workload: self.workload.clone(),
+            workload: workload.to_owned(),
             plans: corpus.entries.iter().map(plan).collect(),
             visits: corpus.visits.iter().map(|(feature, visits)| (*feature, *visits)).collect(),
             matrix,
@@ -143,6 +146,12 @@ impl CorpusFile {
             saved.plans.truncate(saved.plans.len() / 2);
             bytes = serde_json::to_vec(&saved)?;
         }
+        Ok(bytes)
+    }
+
+    /// Replaces the file in one step, so that a hunt which is killed leaves a whole one.
+    pub fn save(&self, corpus: &Corpus, matrix: &Matrix) -> Result<()> {
+        let bytes = Self::encode(corpus, matrix, &self.workload)?;
         let target = fs::canonicalize(&self.path).unwrap_or(self.path.clone());
         let temporary = target.with_added_extension(format!("{}.tmp", std::process::id()));
         let dir = fs::create_dir_all(target.parent().unwrap_or(&target));

@@ -11,6 +11,8 @@ mod explorer;
 #[cfg(test)]
 mod explorer_tests;
 mod finds;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod generate;
 mod hunter;
 pub mod known;

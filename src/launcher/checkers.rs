@@ -24,8 +24,8 @@ const MAX_PROOF_LINES: usize = 100;
 
 /// The last line of a checker's output.
 #[derive(Deserialize)]
-struct Printed {
-    verdict: CheckVerdict,
+pub(super) struct Printed {
+    pub verdict: CheckVerdict,
     #[serde(default)]
     summary: String,
     #[serde(default)]
@@ -83,7 +83,7 @@ impl Drop for ProcessGroup {
     }
 }
 
-async fn last_line(stream: Option<impl AsyncRead + Unpin>) -> Result<String> {
+pub(super) async fn last_line(stream: Option<impl AsyncRead + Unpin>) -> Result<String> {
     let mut bytes = Vec::new();
     if stream.expect("it is piped").take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await? as u64
         == MAX_OUTPUT_BYTES
@@ -94,7 +94,7 @@ async fn last_line(stream: Option<impl AsyncRead + Unpin>) -> Result<String> {
 }
 
 /// A checker may exit with an error code to go with a violation, but a pass counts only after a clean exit.
-fn verdict(line: &str, error_line: &str, status: ExitStatus) -> Result<Printed> {
+pub(super) fn verdict(line: &str, error_line: &str, status: ExitStatus) -> Result<Printed> {
     let (word, summary) = line.split_once(':').unwrap_or((line, ""));
     let plain = serde_json::json!({"verdict": word.trim().to_lowercase(), "summary": summary.trim()});
     match serde_json::from_str::<Printed>(line).or_else(|_| serde_json::from_value(plain)) {

@@ -2,6 +2,8 @@
 
 mod checkers;
 mod docker_supervisor;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod hold;
 mod machine;
 mod progress;

@@ -106,8 +106,18 @@ fn refusal(why: String) -> Value {
 fn read_lines() -> mpsc::Receiver<Result<Value, String>> {
     let (sender, lines) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let (mut input, mut line) = (std::io::BufReader::new(text::decoded(std::io::stdin())), Vec::new());
-        while let Ok(length @ 1..) = input.by_ref().take(MAX_REQUEST_BYTES).read_until(b'\n', &mut line) {
+        requests(std::io::stdin()).try_for_each(|request| sender.blocking_send(request))
+    });
+    lines
+}
+
+/// The request on each line that is not blank, or why it is refused.
+pub(super) fn requests(input: impl Read) -> impl Iterator<Item = Result<Value, String>> {
+    let mut input = std::io::BufReader::new(text::decoded(input));
+    std::iter::from_fn(move || {
+        loop {
+            let mut line = Vec::new();
+            let length = input.by_ref().take(MAX_REQUEST_BYTES).read_until(b'\n', &mut line).ok()?;
             let request = if length as u64 == MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
                 _ = input.skip_until(b'\n');
                 Err(format!(
@@ -119,12 +129,11 @@ fn read_lines() -> mpsc::Receiver<Result<Value, String>> {
                     format!(r#"{error}; send one JSON object on each line, such as {{"pause": "leader"}}"#)
                 })
             };
-            if !std::mem::take(&mut line).trim_ascii().is_empty() && sender.blocking_send(request).is_err() {
-                return;
+            if length == 0 || !line.trim_ascii().is_empty() {
+                return (length > 0).then_some(request);
             }
         }
-    });
-    lines
+    })
 }
 
 /// The ports on this machine's loopback address that lead to the nodes.

@@ -20,5 +20,7 @@ mod waits;
 pub use context::Nemesis;
 pub use executor::PlayTime;
 pub use recovery::RecoveryWait;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use serve::read_step;
 pub use survey::Survey;
 pub use trials::{TrialFault, TrialSpec, Trials};

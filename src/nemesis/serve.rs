@@ -51,7 +51,7 @@ impl Nemesis<'_> {
     }
 }
 
-fn read_step(
+pub fn read_step(
     request: Value,
     validator: &mut Validator,
     obstacle: impl Fn(&Fault) -> Option<String>,

@@ -123,7 +123,7 @@ impl AssertionFile {
         Ok(fallocate(&file, free, 0, self.offset as i64)?)
     }
 
-    fn read_line(&mut self, line: &[u8]) -> Option<CheckResult> {
+    pub(super) fn read_line(&mut self, line: &[u8]) -> Option<CheckResult> {
         // A writer that kept its position while another truncated the file leaves zeros before its next line.
         let line = line.rsplit(|byte| *byte == 0).next()?.trim_ascii();
         let assertion = from_slice(line).and_then(|mut line: Value| {

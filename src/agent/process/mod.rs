@@ -5,6 +5,8 @@ mod child;
 mod exec_probe;
 mod exit;
 pub mod faults;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod log_watcher;
 mod output;
 pub mod snapshot;

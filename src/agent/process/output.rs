@@ -26,7 +26,7 @@ const LINE_OVERHEAD_BYTES: usize = 32;
 pub struct Output {
     program: String,
     reader: PipeReader,
-    writer: PipeWriter,
+    pub(super) writer: PipeWriter,
     partial: Vec<u8>,
     kept_bytes: usize,
     /// When the pipe was last read, and when it had last been read before `partial` began, by the host's clock.

@@ -1,6 +1,8 @@
 //! The client's side of TLS, which all network transports share.
 
 mod connectors;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod keys;
 mod pem;
 mod refusal;

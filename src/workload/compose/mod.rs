@@ -5,6 +5,8 @@
 
 mod build;
 mod config;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod keys;
 mod members;
 mod mounts;

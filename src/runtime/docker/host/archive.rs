@@ -132,10 +132,10 @@ pub fn normalize(path: &str) -> String {
 }
 
 /// The patterns of a `.dockerignore`, each with whether it excludes or includes. The last match decides.
-struct Ignored(Vec<(GlobMatcher, bool)>);
+pub(super) struct Ignored(Vec<(GlobMatcher, bool)>);
 
 impl Ignored {
-    fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let patterns = lines.filter(|line| !line.trim_start_matches('!').starts_with("../")).map(|line| {
             let pattern =
@@ -151,7 +151,7 @@ impl Ignored {
         patterns.collect::<Result<_>>().map(Self)
     }
 
-    fn has(&self, path: &Path) -> bool {
+    pub(super) fn has(&self, path: &Path) -> bool {
         let matches = |pattern: &GlobMatcher| {
             path.ancestors().any(|path| !path.as_os_str().is_empty() && pattern.is_match(path))
         };
@@ -159,7 +159,7 @@ impl Ignored {
     }
 
     /// Whether nothing at or below `path` can be wanted.
-    fn prunes(&self, path: &Path) -> bool {
+    pub(super) fn prunes(&self, path: &Path) -> bool {
         let may_reach_in = |pattern: &GlobMatcher| {
             let glob = pattern.glob().glob();
             Path::new(glob).starts_with(path) || glob.contains(['*', '?', '['])

@@ -14,6 +14,8 @@ mod describe;
 mod dockerfile;
 mod endpoint;
 pub mod engine;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 pub mod images;
 mod mounts;
 pub mod owner;
