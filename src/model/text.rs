@@ -7,6 +7,24 @@ pub fn decoded(file: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }
 
+/// Reads all of a [`decoded`] file, and refuses it as soon as it is larger than the limit.
+pub fn read_bounded(file: impl Read, max_mib: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if decoded(file).take((max_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > max_mib << 20 {
+        return Err(std::io::Error::other(format!("it is larger than the limit of {max_mib} MiB")));
+    }
+    Ok(bytes)
+}
+
+/// Like [`read_bounded`], for a file that must be valid text.
+pub fn read_text(file: impl Read, max_mib: u64) -> std::io::Result<String> {
+    String::from_utf8(read_bounded(file, max_mib)?).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
+        std::io::Error::other(format!("line {line} is not UTF-8, so save the file as UTF-8"))
+    })
+}
+
 /// Makes text safe for one line of a terminal, by spelling out its control characters.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +13,7 @@ use super::look_alike;
 use super::spanned::Spanned;
 use crate::model::text;
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 
 /// An error in a file or an argument, worded for the user.
 #[derive(Debug, thiserror::Error)]
@@ -60,16 +59,7 @@ impl Source {
     }
 
     pub fn read(path: &Path, kind: &str) -> std::io::Result<Self> {
-        let mut bytes = Vec::new();
-        text::decoded(File::open(path)?).take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(std::io::Error::other("it is larger than the limit of 1 MiB"));
-        }
-        let text = String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.split(|byte| *byte == b'\n').count();
-            std::io::Error::other(format!("line {line} is not UTF-8, so save the file as UTF-8"))
-        })?;
+        let text = text::read_text(File::open(path)?, MAX_MIB)?;
         let dir = std::path::absolute(path)?.parent().map(Path::canonicalize).transpose()?;
         // `queue/workload.toml` is better called `queue`.
         let named =

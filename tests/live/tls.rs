@@ -221,6 +221,7 @@ fn a_bad_file_or_key_is_refused_before_anything_starts() {
             "the certificate in `old-ca.pem` expired on 2020-03-04T00:00:00Z; renew it",
         ),
         ("ca = 'absent.pem'", "", "`absent.pem` cannot be read: No such file"),
+        ("ca = '/dev/zero'", "", "`/dev/zero` cannot be read: it is larger than the limit of 4 MiB"),
         ("ca = 'n1.key'", "", "`n1.key` has no certificate; name a PEM file"),
         ("ca = 'cut.pem'", "", "`cut.pem` has a damaged certificate"),
         ("cert = 'n1.pem'", "", "`n1.pem` has no private key that can be read; set `key`"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -20,7 +20,7 @@ use crate::model::text;
 use crate::source::{Source, Text};
 
 /// A system's whole bundle of CAs is a tenth of this.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_MIB: u64 = 4;
 
 /// The files that a run has issued for its clients.
 pub struct Issued {
@@ -130,9 +130,7 @@ impl Connectors {
         let relative = dirs().find_map(|dir| path.strip_prefix(dir).ok()).unwrap_or(path);
         // A controller in Docker has only the nodes' copy of the directory, and one in the sandbox only the host's.
         let path = dirs().find(|dir| dir.is_dir()).map_or(path.to_owned(), |dir| dir.join(relative));
-        let mut bytes = Vec::new();
-        text::decoded(File::open(path)?).take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        text::read_bounded(File::open(path)?, MAX_FILE_MIB)
     }
 }
 
