@@ -1,7 +1,7 @@
 //! Packs files for the engine, leaving out what a `.dockerignore` names.
 
 use std::fs::File;
-use std::io::{Read, read_to_string};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +17,10 @@ use crate::workload::Build;
 const MAX_GIB: u64 = 2;
 
 const IGNORE_LIST: &str = ".dockerignore";
+const MAX_LIST_MIB: u64 = 1;
+
+/// No path is longer, and the library panics on a pattern that is too large to compile.
+const MAX_PATTERN_BYTES: usize = 4096;
 
 /// A tar archive in which everything belongs to root.
 pub struct Archive(Builder<Vec<u8>>);
@@ -119,7 +123,7 @@ pub fn ignore_list(dir: &Path, dockerfile: Option<&Path>) -> Result<Option<Strin
     let own = dockerfile.map(|path| path.with_added_extension("dockerignore")).filter(|path| path.exists());
     let path = own.unwrap_or(dir.join(IGNORE_LIST));
     let Ok(file) = File::open(&path) else { return Ok(None) };
-    read_to_string(text::decoded(file)).map(Some).with_context(|| format!("cannot read {}", path.display()))
+    text::read_text(file, MAX_LIST_MIB).map(Some).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Removes `.`, `..` and extra slashes from a path, which is taken to start at the root.
@@ -138,6 +142,10 @@ impl Ignored {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let patterns = lines.filter(|line| !line.trim_start_matches('!').starts_with("../")).map(|line| {
+            ensure!(
+                line.len() <= MAX_PATTERN_BYTES,
+                "a pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes"
+            );
             let pattern =
                 normalize(line.trim_start_matches('!').trim()).replace('{', "[{]").replace('}', "[}]");
             // For Docker, `**` crosses directories even where it is only part of a name.
@@ -171,6 +179,16 @@ impl Ignored {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dockerignore_or_a_pattern_that_is_past_its_limit_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        for (length, limit) in [(500_000, "limit of 4096 bytes"), (2 << 20, "limit of 1 MiB")] {
+            std::fs::write(dir.path().join(".dockerignore"), "?".repeat(length)).unwrap();
+            let error = Archive::new().add_workload("in", dir.path(), Path::new("results")).unwrap_err();
+            assert!(format!("{error:#}").contains(limit), "{error:#}");
+        }
+    }
 
     #[test]
     fn a_dockerignore_is_anchored_at_the_root_and_its_last_match_decides() {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::io::read_to_string;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,6 +24,8 @@ use crate::workload::Build;
 
 /// What the Dockerfile is called in a context that we pack.
 const PACKED_DOCKERFILE: &str = ".dethrone.Dockerfile";
+
+const MAX_DOCKERFILE_MIB: u64 = 1;
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -52,7 +53,7 @@ pub async fn build(docker: &Docker, send: fn(Message), results: &Path, build: &B
         send(Message::Preparing(format!("Waiting for another build of {path}")));
         tokio::time::sleep(LOCK_INTERVAL).await;
     }
-    let text = read_to_string(text::decoded(&file)).with_context(|| format!("cannot read {path}"))?;
+    let text = text::read_text(&file, MAX_DOCKERFILE_MIB).with_context(|| format!("cannot read {path}"))?;
     let builder = Builder::find(docker).await.with_context(|| format!("cannot build {path}"))?;
     builder.check(build, &text).await?;
 
