@@ -221,7 +221,8 @@ impl Listing {
 }
 
 fn read(file: &Path) -> Result<String, String> {
-    let text = std::fs::File::open(file).and_then(|file| std::io::read_to_string(text::decoded(file)));
+    const MAX_MIB: u64 = 64;
+    let text = std::fs::File::open(file).and_then(|file| text::read_text(file, MAX_MIB));
     text.map_err(|error| format!("{error}; restore the file, or make it readable"))
 }
 
