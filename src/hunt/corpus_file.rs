@@ -83,7 +83,8 @@ impl CorpusFile {
     }
 
     fn read(&self) -> Result<(Corpus, Matrix), String> {
-        let bytes = fs::read(&self.path).map_err(|error| format!("it cannot be read ({error})"))?;
+        let bytes = fs::File::open(&self.path).and_then(|file| text::read_bounded(file, MAX_MB as u64));
+        let bytes = bytes.map_err(|error| format!("it cannot be read ({error})"))?;
         Self::parse(&bytes, &self.workload)
     }
 

@@ -1,6 +1,6 @@
 //! Bad input is refused before anything starts, and a cluster that does not start says why.
 
-use crate::harness::{BEACON_PROBE, WorkDir};
+use crate::harness::{BEACON_PROBE, PROJECT, WorkDir};
 use crate::machine::need;
 
 /// A workload of two nodes that run `command`, and get a short time to become ready.
@@ -88,6 +88,23 @@ fn files_from_windows_mean_the_same() {
         let work_dir = WorkDir::new();
         std::fs::write(work_dir.path("w.toml"), bytes).unwrap();
         work_dir.dethrone("run w.toml").exits(2).prints("w.toml:2:12").prints("`soon` is not a duration");
+    }
+}
+
+#[test]
+fn a_corpus_may_have_a_byte_order_mark() {
+    let (work_dir, path) = (WorkDir::new(), format!("{PROJECT}/tests/formats/corpus-1.json"));
+    work_dir.write("corpus.json", &format!("\u{feff}{}", std::fs::read_to_string(path).unwrap()));
+    work_dir.dethrone("hunt raft --corpus corpus.json").exits(2).prints("it is the corpus of viewstamped");
+}
+
+#[test]
+fn an_endless_file_is_refused_with_its_limit() {
+    let work_dir = WorkDir::new();
+    std::fs::create_dir(work_dir.path("hunt")).unwrap();
+    std::os::unix::fs::symlink("/dev/zero", work_dir.path("hunt/hunt.json")).unwrap();
+    for (arguments, limit) in [("hunt raft --known /dev/zero", "1 MiB"), ("report hunt", "64 MiB")] {
+        work_dir.dethrone(arguments).exits(2).prints(&format!("larger than the limit of {limit}"));
     }
 }
 
