@@ -22,6 +22,9 @@ use crate::workload::Workload;
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 
+/// How far the end of a request that is too long is searched for.
+const MAX_SKIPPED_BYTES: u64 = 16 << 20;
+
 /// Each forwarded port holds a file descriptor.
 const MAX_PORTS: usize = 1000;
 
@@ -111,26 +114,29 @@ fn read_lines() -> mpsc::Receiver<Result<Value, String>> {
     lines
 }
 
-/// The request on each line that is not blank, or why it is refused.
+/// The request on each line that is not blank, or why it is refused. A line that seems to have no end is the last.
 pub(super) fn requests(input: impl Read) -> impl Iterator<Item = Result<Value, String>> {
-    let mut input = std::io::BufReader::new(text::decoded(input));
+    let (mut input, mut is_too_long) = (std::io::BufReader::new(text::decoded(input)), false);
     std::iter::from_fn(move || {
+        if is_too_long {
+            let skipped = input.by_ref().take(MAX_SKIPPED_BYTES).skip_until(b'\n').ok()?;
+            if skipped as u64 == MAX_SKIPPED_BYTES {
+                return None;
+            }
+        }
         loop {
             let mut line = Vec::new();
             let length = input.by_ref().take(MAX_REQUEST_BYTES).read_until(b'\n', &mut line).ok()?;
-            let request = if length as u64 == MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
-                _ = input.skip_until(b'\n');
-                Err(format!(
-                    "a request is longer than the limit of {} KiB; shorten it",
-                    MAX_REQUEST_BYTES >> 10
-                ))
-            } else {
-                serde_json::from_slice(&line).map(Value::Object).map_err(|error| {
+            is_too_long = length as u64 == MAX_REQUEST_BYTES && !line.ends_with(b"\n");
+            if is_too_long {
+                let limit = MAX_REQUEST_BYTES >> 10;
+                return Some(Err(format!("a request is longer than the limit of {limit} KiB; shorten it")));
+            } else if length == 0 {
+                return None;
+            } else if !line.trim_ascii().is_empty() {
+                return Some(serde_json::from_slice(&line).map(Value::Object).map_err(|error| {
                     format!(r#"{error}; send one JSON object on each line, such as {{"pause": "leader"}}"#)
-                })
-            };
-            if length == 0 || !line.trim_ascii().is_empty() {
-                return (length > 0).then_some(request);
+                }));
             }
         }
     })
@@ -171,5 +177,18 @@ impl Ports<'_> {
             }
         });
         Ok(*self.local.entry(remote).or_insert(local))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_request_is_refused_and_an_endless_one_ends_the_input() {
+        let input = format!("{}{{}}\n{{}}\n", " ".repeat(100_000));
+        let outcomes = Vec::from_iter(requests(input.as_bytes().chain(std::io::repeat(0))));
+        let refusal = Err("a request is longer than the limit of 64 KiB; shorten it".to_owned());
+        assert_eq!(outcomes, [refusal.clone(), Ok(json!({})), refusal]);
     }
 }
