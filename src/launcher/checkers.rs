@@ -90,6 +90,7 @@ pub(super) async fn last_line(stream: Option<impl AsyncRead + Unpin>) -> Result<
     {
         bail!("the checker printed {} MiB or more; have it print less", MAX_OUTPUT_BYTES >> 20);
     }
+    let bytes = text::read_bounded(&bytes[..], MAX_OUTPUT_BYTES >> 20)?;
     Ok(String::from_utf8_lossy(&bytes).trim().lines().last().unwrap_or_default().to_owned())
 }
 

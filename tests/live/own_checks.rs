@@ -91,6 +91,8 @@ objects = { command = ["sh", "-c", "echo 'violated: <b>too</b> slow'; exit 1"] }
 json = { command = ["echo", '{"verdict": "violated", "summary": "see there", "lines": [0, 5, 999999]}'] }
 crashes = { command = ["sh", "-c", "echo passed; echo broken >&2; exit 3"] }
 hangs = { command = ["sh", "-c", "echo passed; sleep 100"], timeout = "200ms" }
+marked = { command = ["echo", "\uFEFFpassed"] }
+endless = { command = ["cat", "/dev/zero"] }
 rambles = { command = ["echo", "fine"] }
 absent = { command = ["./absent"] }
 "#,
@@ -104,6 +106,8 @@ absent = { command = ["./absent"] }
             ("checker:json", "violated", r#""lines":[5]"#),
             ("checker:crashes", "inconclusive", "broken"),
             ("checker:hangs", "inconclusive", "did not end within"),
+            ("checker:marked", "passed", ""),
+            ("checker:endless", "inconclusive", "16 MiB or more"),
             ("checker:rambles", "inconclusive", "is no verdict"),
             ("checker:absent", "inconclusive", "cannot start"),
         ],

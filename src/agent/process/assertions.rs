@@ -125,7 +125,8 @@ impl AssertionFile {
 
     pub(super) fn read_line(&mut self, line: &[u8]) -> Option<CheckResult> {
         // A writer that kept its position while another truncated the file leaves zeros before its next line.
-        let line = line.rsplit(|byte| *byte == 0).next()?.trim_ascii();
+        let line = line.rsplit(|byte| *byte == 0).next()?;
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         let assertion = from_slice(line).and_then(|mut line: Value| {
             serde_json::from_value::<Option<Assertion>>(
                 line.get_mut("antithesis_assert").map(Value::take).into(),
@@ -151,5 +152,22 @@ impl AssertionFile {
             ),
         };
         self.reported.insert((result.name.name(), result.verdict as u8, was_hit)).then_some(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(message: &str) -> String {
+        let fields = r#""hit": true, "condition": true, "display_type": "Always""#;
+        format!(r#"{{"antithesis_assert": {{{fields}, "message": "{message}"}}}}"#)
+    }
+
+    #[test]
+    fn a_first_assertion_may_follow_a_byte_order_mark() {
+        let result =
+            AssertionFile::new(0).read_line(format!("\u{feff}{}\r\n", line("holds")).as_bytes()).unwrap();
+        assert_eq!((result.name.name(), result.verdict), ("assert:holds", CheckVerdict::Passed));
     }
 }

@@ -39,7 +39,8 @@ pub fn log(bytes: &[u8]) {
     }
     output.flush(&mut events);
     let text = String::from_utf8_lossy(bytes);
-    let lines = Vec::from_iter(text.lines().map(|line| line.trim_end_matches('\r')));
+    let lines =
+        Vec::from_iter(text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_end_matches('\r')));
     assert_eq!(logged(&events), lines);
     let keys = events.iter().filter_map(|event| match event {
         AgentEvent::Work(line) => line.key.as_deref(),

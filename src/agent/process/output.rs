@@ -124,7 +124,8 @@ impl Output {
             return;
         }
         let line = String::from_utf8_lossy(&self.partial);
-        let line = line.trim_end_matches(['\n', '\r']);
+        // A byte-order mark would keep a pattern that begins with `^` from matching a program's first line.
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
         self.watchers.iter_mut().for_each(|watcher| watcher.on_line(line));
         self.exit_watcher.on_line(line);
         self.work_watcher.on_line(&self.program, line, self.partial_since);
