@@ -136,20 +136,20 @@ impl AssertionFile {
             |label, note| CheckResult::new(Property::own(OwnKind::Assert, label), CheckVerdict::Error, note);
         let (was_hit, result) = match assertion {
             _ if line.is_empty() => return None,
-            Ok(assertion) => assertion.map(|assertion| (assertion.hit, assertion.result()))?,
+            Ok(None) => return None,
+            // A name is kept for the life of the agent, so none is made past the limit.
+            _ if self.reported.len() >= MAX_RESULTS => {
+                let advice = "give each assertion a fixed message";
+                (true, error("too-many", format!("the program has over {MAX_RESULTS} results; {advice}")))
+            }
+            Ok(Some(assertion)) => (assertion.hit, assertion.result()),
             Err(cause) => {
-                let line = text::excerpt_of_bytes(line, 100);
+                let (line, cause) =
+                    (text::excerpt_of_bytes(line, 100), text::excerpt(&cause.to_string(), 200));
                 let advice =
                     "write one JSON object on each line, of less than 1 MiB, as Antithesis's SDKs do";
                 (true, error("unreadable", format!("`{line}` is no assertion ({cause}); {advice}")))
             }
-        };
-        let result = match self.reported.len() < MAX_RESULTS {
-            true => result,
-            false => error(
-                "too-many",
-                format!("the program has over {MAX_RESULTS} results; give each assertion a fixed message"),
-            ),
         };
         self.reported.insert((result.name.name(), result.verdict as u8, was_hit)).then_some(result)
     }
@@ -162,6 +162,14 @@ mod tests {
     fn line(message: &str) -> String {
         let fields = r#""hit": true, "condition": true, "display_type": "Always""#;
         format!(r#"{{"antithesis_assert": {{{fields}, "message": "{message}"}}}}"#)
+    }
+
+    #[test]
+    fn results_past_the_limit_become_one_error() {
+        let mut file = AssertionFile::new(0);
+        let lines = (0..MAX_RESULTS + 5).map(|number| line(&number.to_string()));
+        let results = lines.filter_map(|line| file.read_line(line.as_bytes())).skip(MAX_RESULTS);
+        assert_eq!(Vec::from_iter(results.map(|result| result.name.name())), ["assert:too-many"]);
     }
 
     #[test]
