@@ -198,6 +198,25 @@ fn a_compose_file_that_cannot_be_read_is_refused_before_anything_is_made() {
 }
 
 #[test]
+fn a_file_past_its_limit_is_refused_and_a_bad_env_file_is_not_quoted() {
+    need!("docker-compose");
+    let long = format!("#{}", "-".repeat(1 << 20));
+    let wide = format!("WIDE={}", "-".repeat(9 << 20));
+    for (env_file, name, text, message) in [
+        ("db.env", "db.env", "PASSWORD=\"hunter2\nOTHER=hunter2", "db.env: line"),
+        ("db.env", "db.env", "PASSWORD=hunter2${", "db.env: Invalid template"),
+        ("db.env", "db.env", wide.as_str(), "prints more than the limit of 8 MiB"),
+        ("/dev/zero", "db.env", "", "more than the limit of 2 GiB"),
+        ("db.env", ".env", long.as_str(), ".env is larger than the limit of 1 MiB"),
+        ("db.env", "compose.yml", long.as_str(), "compose.yml is larger than the limit of 1 MiB"),
+    ] {
+        let work_dir = small_stack("#MORE", &format!("env_file: {env_file}"));
+        let output = work_dir.write(name, text).dethrone("run .").exits(2).prints(message);
+        assert!(!output.stderr.contains("hunter2"), "{}", output.stderr);
+    }
+}
+
+#[test]
 fn init_writes_all_of_a_workload_but_how_to_tell_who_leads() {
     need!("docker-compose");
     let others = "\n  store: { image: store }\n  store-init: { image: store }";

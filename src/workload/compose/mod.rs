@@ -76,7 +76,7 @@ impl Project {
         })?;
         let services = config.services.keys().map(|name| (name.clone(), Service::new(name, &config, dotenv)));
         let services = BTreeMap::from_iter(services);
-        let private_values = private::values(&config, &text, dotenv);
+        let private_values = private::values(&config, &text, dotenv)?;
         let networks = "all services are on one network, so those that share none can reach each other";
         let notes = Vec::from_iter((config.networks.len() > 1).then(|| networks.to_owned()));
         Ok(Self { name: config.name, services, private_values, notes })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{Read, read_to_string};
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -10,12 +10,16 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 use super::config::Config;
+use super::tool::MAX_PRINTED_MIB;
 use crate::model::text;
 use crate::source::PrivateValue;
 use crate::workload::secrets::{Secrets, has_secret_name};
 
 /// How much of a secret's file is searched for.
 const MAX_SECRET_BYTES: u64 = 16 << 10;
+
+/// How many entries a secret may have, if it is a directory.
+const MAX_SECRET_ENTRIES: usize = 1000;
 
 /// The password in a URL, or in a connection string.
 static PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
@@ -37,7 +41,11 @@ fn is_secret_variable(name: &str, value: &str) -> bool {
 }
 
 /// `printed` is all that Compose has printed.
-pub fn values(config: &Config, printed: &str, dotenv: &BTreeMap<String, String>) -> Vec<PrivateValue> {
+pub fn values(
+    config: &Config,
+    printed: &str,
+    dotenv: &BTreeMap<String, String>,
+) -> Result<Vec<PrivateValue>, String> {
     let mut values = of_dotenv(dotenv);
     let mut add = |name: &str, value: &str, is_secret| {
         values.push(PrivateValue { name: name.to_owned(), value: value.to_owned(), is_secret })
@@ -69,16 +77,26 @@ pub fn values(config: &Config, printed: &str, dotenv: &BTreeMap<String, String>)
         }
     }
     for (name, secret) in &config.secrets {
-        let files = secret.file.iter().flat_map(WalkDir::new).flatten().filter(|it| it.path().is_file());
+        let entries = secret.file.iter().flat_map(WalkDir::new).flatten();
+        let entries = Vec::from_iter(entries.take(MAX_SECRET_ENTRIES + 1));
+        if entries.len() > MAX_SECRET_ENTRIES {
+            return Err(format!(
+                "the secret `{name}` has more than the limit of {MAX_SECRET_ENTRIES} files; name a smaller directory"
+            ));
+        }
+        let files = entries.iter().filter(|it| it.path().is_file());
         let texts = files.filter_map(|file| {
             let mut bytes = Vec::new();
-            File::open(file.path()).ok()?.take(MAX_SECRET_BYTES).read_to_end(&mut bytes).ok()?;
+            text::decoded(File::open(file.path()).ok()?)
+                .take(MAX_SECRET_BYTES)
+                .read_to_end(&mut bytes)
+                .ok()?;
             Some(String::from_utf8_lossy(&bytes).into_owned())
         });
         texts.chain(secret.text(dotenv)).for_each(|text| add(name, text.trim(), true));
     }
     values.retain(|private| !private.value.is_empty());
-    values
+    Ok(values)
 }
 
 /// The directories of the Compose files that `files` mention, directly or through others. An included file has a `.env` of
@@ -88,9 +106,10 @@ pub fn dirs_of_mentioned_files(files: &[PathBuf]) -> BTreeSet<PathBuf> {
     let (mention, mut seen, mut next) =
         (mention.expect("it is a valid pattern"), BTreeSet::new(), files.to_vec());
     while let Some(file) = next.pop() {
-        let content = File::open(&file).map(text::decoded).and_then(read_to_string).unwrap_or_default();
+        let content = File::open(&file).and_then(|file| text::read_bounded(file, MAX_PRINTED_MIB));
+        let content = String::from_utf8_lossy(&content.unwrap_or_default()).into_owned();
         let paths = mention.captures_iter(&content).flat_map(|it| file.with_file_name(&it[1]).canonicalize());
-        next.extend(paths.filter(|path| seen.insert(path.clone())));
+        next.extend(paths.filter(|path| path.is_file() && seen.insert(path.clone())));
     }
     seen.iter().filter_map(|path| Some(path.parent()?.to_owned())).collect()
 }

@@ -170,3 +170,13 @@ fn a_directory_within_one_that_another_mount_writes_to_is_shared_too() {
     let mounts = workload.members.iter().flat_map(|member| &member.container.mounts);
     assert_eq!(Vec::from_iter(mounts.map(|mount| mount.is_shared)), [true, false, true]);
 }
+
+#[test]
+fn a_secrets_file_is_hidden_without_its_byte_order_mark_and_its_directory_is_bounded() {
+    let dir = tempfile::tempdir().unwrap();
+    let project = || Project::new(json!({"secrets": {"key": {"file": dir.path()}}}), &BTreeMap::new());
+    std::fs::write(dir.path().join("key"), "\u{feff}hunter2\r\n").unwrap();
+    assert_eq!(project().unwrap().private_values[0].value, "hunter2");
+    (0..1000).for_each(|number| std::fs::write(dir.path().join(number.to_string()), "").unwrap());
+    assert!(project().unwrap_err().contains("`key` has more than the limit of 1000 files"));
+}
