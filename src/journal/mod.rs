@@ -24,6 +24,9 @@ pub use tunnel::{TunnelEvent, Tunnels};
 
 const MAX_WORK_EVENTS: usize = 500_000;
 
+/// A longer key cannot be cut short, since two jobs might then look like one that ran twice.
+const MAX_KEY_BYTES: usize = 1024;
+
 /// A handle that every part of the controller clones.
 #[derive(Clone, Debug)]
 pub struct Journal {
@@ -146,6 +149,11 @@ impl Journal {
 
     /// Records an event of a node's work. A flood of them ends the run, since each stays in the history.
     pub fn work(&self, report: WorkReport) {
+        if report.key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
+            let node = report.node();
+            return self
+                .fail(format!("{node} reported work with a key of over {MAX_KEY_BYTES} bytes; shorten it"));
+        }
         if self.observer.borrow().work.events < MAX_WORK_EVENTS {
             return self.note(Note::Work(report));
         }
@@ -229,24 +237,28 @@ mod tests {
     use crate::history::WorkEvent;
 
     #[test]
-    fn a_flood_of_work_ends_the_run_and_is_not_recorded() {
-        let nodes = vec![Node::new("n1")];
-        let state = ClusterState::new(nodes.clone(), nodes.clone(), 1);
-        let (journal, messages) = Journal::start(Observer::new(state, &[], Duration::from_secs(1)), 1.0);
-        journal.observe(|observer| observer.work.events = MAX_WORK_EVENTS - 1);
-        let report = || WorkReport {
-            nodes: [nodes[0].clone()],
-            event: WorkEvent::Begins,
-            since: 0,
-            key: None,
-            process: None,
-            is_batched: false,
-            note: String::new(),
-        };
-        journal.work(report());
-        assert_eq!((messages.try_iter().count(), journal.failure()), (1, None));
-        journal.work(report());
-        assert_eq!(messages.try_iter().count(), 0);
-        assert!(journal.failure().unwrap().contains("slow it down"));
+    fn a_flood_of_work_or_a_long_key_ends_the_run_and_is_not_recorded() {
+        for (events, key_bytes, advice) in
+            [(MAX_WORK_EVENTS - 1, MAX_KEY_BYTES, "slow it down"), (0, MAX_KEY_BYTES + 1, "shorten it")]
+        {
+            let nodes = vec![Node::new("n1")];
+            let state = ClusterState::new(nodes.clone(), nodes.clone(), 1);
+            let (journal, messages) = Journal::start(Observer::new(state, &[], Duration::from_secs(1)), 1.0);
+            journal.observe(|observer| observer.work.events = events);
+            let report = |key_bytes| WorkReport {
+                nodes: [nodes[0].clone()],
+                event: WorkEvent::Begins,
+                since: 0,
+                key: Some("k".repeat(key_bytes)),
+                process: None,
+                is_batched: false,
+                note: String::new(),
+            };
+            journal.work(report(MAX_KEY_BYTES));
+            assert_eq!((messages.try_iter().count(), journal.failure()), (1, None));
+            journal.work(report(key_bytes));
+            assert_eq!(messages.try_iter().count(), 0);
+            assert!(journal.failure().unwrap().contains(advice));
+        }
     }
 }
