@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::browser::Tab;
 use crate::end_to_end::proof;
-use crate::harness::{CommandOutput, PROJECT, WorkDir};
+use crate::harness::{PROJECT, WorkDir};
 use crate::machine::need;
 use crate::transports::{play, scripted};
 
