@@ -1,4 +1,4 @@
-//! Builds the replacement vDSO, where clocks are supported, and tells Cargo which files the binary embeds.
+//! Builds the replacement vDSO, and tells Cargo which files the binary embeds.
 
 use std::env;
 use std::path::Path;
@@ -10,16 +10,17 @@ fn main() {
     for embedded in ["workloads", "nemesis", "examples/locks", VDSO] {
         println!("cargo::rerun-if-changed={embedded}");
     }
-    // The variable builds what other architectures get, so that it can be checked on this one.
-    println!("cargo::rerun-if-env-changed=DETHRONE_WITHOUT_CLOCKS");
-    println!("cargo::rustc-check-cfg=cfg(clocks)");
-    if variable("CARGO_CFG_TARGET_ARCH") == "x86_64" && env::var_os("DETHRONE_WITHOUT_CLOCKS").is_none() {
+    let architecture = variable("CARGO_CFG_TARGET_ARCH");
+    if matches!(&*architecture, "x86_64" | "aarch64") {
         build_vdso(Path::new(&variable("OUT_DIR")));
-        println!("cargo::rustc-cfg=clocks");
+    } else {
+        println!(
+            "cargo::error=dethrone runs only on x86-64 and AArch64, and this build is for {architecture}"
+        );
     }
 }
 
-/// Linked by hand, since rustc would add a version script of its own and the symbols need `LINUX_2.6`.
+/// Linked by hand, since rustc would add a version script of its own and the symbols need the kernel's versions.
 fn build_vdso(out: &Path) {
     let object = out.join("vdso.o");
     run(Command::new(variable("RUSTC"))

@@ -3,6 +3,7 @@
 //! It has one thread and no runtime, and it ends when its control socket closes. The kernel then
 //! kills everything else in the node.
 
+mod arch;
 pub mod clock;
 pub mod disk;
 mod event;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::candidate::CandidatePlan;
 use super::required::Status;
-use crate::agent::clock;
 use crate::fault::FaultKind;
 use crate::launcher::TestConfig;
 use crate::plan::{self, Plan};
@@ -40,6 +39,5 @@ pub fn fit(mut round: CandidatePlan, configs: &[Arc<TestConfig>]) -> (CandidateP
     round.nodes = config.size();
     // The other lines of the error quote a generated file, which the user has never seen.
     let error = error(config).map(|error| error.0.lines().next().unwrap_or_default().to_owned());
-    let no_clocks = clock::unsupported().filter(|_| round.kinds().into_iter().any(FaultKind::needs_clocks));
-    (round, error.or(no_clocks).map_or(Status::Waiting, Status::Unplayable))
+    (round, error.map_or(Status::Waiting, Status::Unplayable))
 }

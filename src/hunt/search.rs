@@ -18,7 +18,6 @@ use super::required::{Attempt, RequiredRounds, Status};
 use super::results::Coverage;
 use super::signals::Feature;
 use super::{Shard, built_in};
-use crate::agent::clock;
 use crate::fault::FaultKind;
 use crate::launcher::{Run, TestConfig};
 use crate::model::Property;
@@ -75,12 +74,11 @@ impl Search {
         more: &[FaultKind],
     ) -> Result<Self, ConfigError> {
         let tolerated = BTreeSet::from_iter(config.workload.tolerates.iter().chain(more).copied());
-        let is_possible = |kind: &FaultKind| !kind.needs_clocks() || clock::unsupported().is_none();
         let other_sizes = SIZES.into_iter().filter(|size| *size != config.size());
         let other_sizes = other_sizes.filter(|_| config.options.choices.nodes.is_none());
         let mut search = Self {
             strategy: Some(strategy),
-            kinds: tolerated.iter().copied().filter(is_possible).collect(),
+            kinds: tolerated.iter().copied().collect(),
             asked: named_kinds(&config).chain(more.iter().copied()).collect(),
             ..Self::empty(config.clone(), expect)
         };

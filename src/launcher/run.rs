@@ -5,10 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{RunDir, TestConfig};
-use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
 use crate::fault::Device;
 use crate::model::{Property, duration, text};
@@ -107,9 +106,6 @@ impl Run {
 
     /// Fails if this machine cannot execute the run.
     pub fn check_needs(&self) -> Result<()> {
-        if let Some(why) = clock::unsupported().filter(|_| self.has_clocks() && !self.has_optional_clocks()) {
-            bail!("{why}; use a plan without them, at real speed");
-        }
         self.config.check_needs()?;
         if self.plan.devices().contains(&Device::Images) { self.config.check_upgrade() } else { Ok(()) }
     }

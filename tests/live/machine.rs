@@ -52,8 +52,6 @@ fn probe(requirement: &str) -> Result<(), String> {
         "sandbox" => run("unshare --user --map-root-user --net --uts --ipc --pid --fork --mount-proc true"),
         "docker" => run("docker version"),
         "clocks" => {
-            let is_built = cfg!(target_arch = "x86_64") && option_env!("DETHRONE_WITHOUT_CLOCKS").is_none();
-            require(is_built, "clock faults are built only for x86-64, and without DETHRONE_WITHOUT_CLOCKS")?;
             require(succeeds_in_child(ask_to_be_traced), "ptrace is forbidden")?;
             require(succeeds_in_child(|| install_seccomp_filter(0)), "seccomp filters are not available")?;
             any_runtime()

@@ -101,10 +101,11 @@ fn a_reboot_empties_temporary_directories_restarts_the_clock_and_says_nothing_to
     // Perl's base package has no module for the monotonic clock, but `syscall` reaches it.
     let script = r#"files="/tmp/mark /run/mark /dev/shm/mark /var/tmp/mark mark"
         echo "finds" $(ls $files 2>/dev/null); touch $files
-        perl -e '$time = "\0" x 16; syscall(228, 1, $time); print "booted ", unpack("q", $time) < 20 ? "just now" : "long ago", "\n"'
+        perl -e '$time = "\0" x 16; syscall(CLOCK_GETTIME, 1, $time); print "booted ", unpack("q", $time) < 20 ? "just now" : "long ago", "\n"'
         until exec 3<>/dev/tcp/n2/8000; do sleep 0.05; done 2>/dev/null
         (read <&3; echo "n2 closed") &
         while sleep 0.1; do echo "holds"; done"#;
+    let script = &script.replace("CLOCK_GETTIME", &libc::SYS_clock_gettime.to_string());
     let steps = format!(
         "{}, {}, {{ reboot = 'n2' }}, {}",
         printed("n1", "holds"),

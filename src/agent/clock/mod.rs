@@ -1,14 +1,7 @@
 //! A node's own clock, for unmodified programs. `docs/architecture.md` explains the mechanism.
 
-#[cfg(clocks)]
-mod arch;
-#[cfg(clocks)]
 #[path = "vdso/page.rs"]
 mod page;
-#[cfg(clocks)]
-mod traced;
-#[cfg(not(clocks))]
-#[path = "unsupported.rs"]
 mod traced;
 
 use std::time::Duration;
@@ -23,8 +16,7 @@ pub const READER_COMMAND: &str = "__clock-reader";
 
 /// Returns why this build cannot give nodes their own clocks, or `None` if it can.
 pub fn unsupported() -> Option<String> {
-    let architecture = std::env::consts::ARCH;
-    (!cfg!(clocks)).then(|| format!("clock faults and --speed need x86-64, and this dethrone is built without them, for {architecture}"))
+    None
 }
 
 /// The cluster's time without faults. All nodes share it, or the gaps between their starts would become skew.

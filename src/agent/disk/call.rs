@@ -12,8 +12,9 @@ use globset::GlobMatcher;
 
 use super::content::{WHOLE, open, unless_gone};
 use super::stores::{StoreId, Stores};
+use crate::agent::arch::{AUDIT_ARCH, sys};
 use crate::agent::proc::mappings;
-use crate::agent::syscall::disk_filter::{OWN_ARCHITECTURE, RECEIVES, SENDS, SYNCING_WRITE, WRITES};
+use crate::agent::syscall::disk_filter::{RECEIVES, SENDS, SYNCING_WRITE, WRITES};
 
 pub enum DiskCall {
     Sync(SyncScope),
@@ -45,7 +46,7 @@ impl DiskCall {
         full_files: &[GlobMatcher],
     ) -> Result<Self> {
         let mut caller = Caller { proc: format!("/proc/{}", notification.pid).into(), stores };
-        if Some(notification.data.arch) != OWN_ARCHITECTURE {
+        if notification.data.arch != AUDIT_ARCH {
             return Err(Error::other("it is a 32-bit program"));
         }
         let (number, arguments @ [first, second, third, .., sixth]) =
@@ -69,11 +70,11 @@ impl DiskCall {
             libc::SYS_syncfs => caller.file(first, |id, _| SyncScope::FileSystem(id)),
             libc::SYS_sync => Ok(Some(SyncScope::Everything)),
             libc::SYS_msync => {
-                caller.mapped(first..first.saturating_add(second.saturating_add(PAGE_MASK) & !PAGE_MASK))
+                let length = second.checked_next_multiple_of(procfs::page_size()).unwrap_or(u64::MAX);
+                caller.mapped(first..first.saturating_add(length))
             }
             libc::SYS_pwritev2 => caller.file(first, SyncScope::WriteSynced),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => caller.opening(libc::AT_FDCWD, first, second),
+            sys::OPEN => caller.opening(libc::AT_FDCWD, first, second),
             libc::SYS_openat => caller.opening(first as i32, second, third),
             libc::SYS_openat2 => caller.memory(third, size_of::<u64>()).and_then(|description| {
                 caller.opening(first as i32, second, description.try_into().map_or(0, u64::from_ne_bytes))
@@ -84,8 +85,6 @@ impl DiskCall {
         Ok(unless_gone(scope)?.flatten().map_or(Self::Other, Self::Sync))
     }
 }
-
-const PAGE_MASK: u64 = 4095;
 
 struct Caller<'a> {
     proc: PathBuf,

@@ -13,10 +13,11 @@ use libc::seccomp_notif;
 use serde::{Deserialize, Serialize};
 
 use super::stores::Stores;
+use crate::agent::arch::AUDIT_ARCH;
 use crate::agent::event::SeenCall;
 use crate::agent::proc;
 use crate::agent::process::host_time;
-use crate::agent::syscall::disk_filter::{FilterReply, OWN_ARCHITECTURE, RECEIVES, RENAMES, SENDS, WRITES};
+use crate::agent::syscall::disk_filter::{FilterReply, RECEIVES, RENAMES, SENDS, WRITES};
 use crate::fault::call::{Syscall, Trap, When};
 use crate::fault::disk::file_pattern;
 use crate::workload::CLIENTS_IP;
@@ -157,7 +158,7 @@ impl Armed {
 
 /// What a call does, and to what: the path of its file, the link of its socket in `/proc`, or an empty path.
 fn classify(notification: &seccomp_notif, stores: &Stores) -> Option<(Syscall, PathBuf)> {
-    let data = Some(notification.data).filter(|data| Some(data.arch) == OWN_ARCHITECTURE)?;
+    let data = Some(notification.data).filter(|data| data.arch == AUDIT_ARCH)?;
     let number = data.nr.into();
     let target = |argument: usize| {
         fs::read_link(format!("/proc/{}/fd/{}", notification.pid, data.args[argument] as i32)).ok()

@@ -8,7 +8,7 @@ use libc::{
 };
 use nix::errno::Errno;
 
-pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+use crate::agent::arch::AUDIT_ARCH;
 
 /// Offsets in the `seccomp_data` that a filter reads.
 pub const NUMBER: u32 = 0;
@@ -20,7 +20,6 @@ pub const ALLOW: sock_filter = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
 
 /// A test of the argument with the given index. All but `NonNull` read only its low 32 bits.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(clocks), allow(dead_code))]
 pub enum Condition {
     NonNull(u32),
     Positive(u32),
@@ -35,16 +34,13 @@ pub enum Condition {
 /// A `SECCOMP_RET_*` action, and the calls that get it: each call's number, with the conditions that must all hold.
 pub type FilterRules<'a> = (u32, &'a [(libc::c_long, &'a [Condition])]);
 
-/// A call of another architecture gets the action `foreign`. A call that matches no rule is allowed.
-pub fn assemble(architecture: u32, foreign: u32, rules: &[FilterRules]) -> Vec<sock_filter> {
-    let mut program = vec![
-        load(ARCHITECTURE),
-        jump(BPF_JEQ, architecture, 1, 0),
-        statement(BPF_RET, foreign),
-        load(NUMBER),
-    ];
+/// A call of another architecture gets the action `foreign`. A call that matches no rule is allowed. Only the first
+/// rule for a call counts, and a rule for a call that this architecture lacks is left out.
+pub fn assemble(foreign: u32, rules: &[FilterRules]) -> Vec<sock_filter> {
+    let mut program =
+        vec![load(ARCHITECTURE), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), statement(BPF_RET, foreign), load(NUMBER)];
     for (action, calls) in rules {
-        for (number, conditions) in *calls {
+        for (number, conditions) in calls.iter().filter(|(number, _)| *number >= 0) {
             let tests = Vec::from_iter(conditions.iter().flat_map(allow_unless));
             program.push(jump(BPF_JEQ, *number as u32, 0, tests.len() + 1));
             program.extend(tests);

@@ -7,21 +7,15 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use libc::c_long;
 use nix::NixPath;
 use nix::errno::Errno;
 
+use super::assembler;
 use super::assembler::Condition::{self, CalledOutside, HasAnyBit, Not, OneOf};
-use super::assembler::{self, AUDIT_ARCH_X86_64};
+use crate::agent::arch::sys;
 use crate::agent::proc::mappings;
-
-/// The audit number of the agent's architecture, if its system calls are listed here.
-pub const OWN_ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
-    b"x86_64" => Some(AUDIT_ARCH_X86_64),
-    b"aarch64" => Some(0xc000_00b7),
-    _ => None,
-};
 
 /// In the sixth argument, which `linkat` does not have, this marks the call as the agent's own.
 const OWN_CALL: u32 = 0xd15c_11f5;
@@ -40,17 +34,11 @@ const INTERCEPTED: &[(c_long, &[Condition])] = &[
     (libc::SYS_openat, &[HasAnyBit(2, libc::O_DSYNC)]),
     (libc::SYS_openat2, &[]),
     (libc::SYS_linkat, &[Not(5, OWN_CALL)]),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_open, &[HasAnyBit(1, libc::O_DSYNC)]),
-    #[cfg(target_arch = "x86_64")]
-    (libc::SYS_link, &[]),
+    (sys::OPEN, &[HasAnyBit(1, libc::O_DSYNC)]),
+    (sys::LINK, &[]),
 ];
 
-#[cfg(target_arch = "x86_64")]
-pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
-/// libc does not name `renameat` for every target.
-#[cfg(not(target_arch = "x86_64"))]
-pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, 38];
+pub const RENAMES: &[c_long] = &[libc::SYS_renameat2, sys::RENAMEAT, sys::RENAME];
 
 pub const SYNCING_WRITE: i32 = libc::RWF_DSYNC | libc::RWF_SYNC;
 
@@ -62,7 +50,7 @@ pub const WRITES: [(c_long, usize); 9] = [
     (libc::SYS_pwritev, 0),
     (libc::SYS_pwritev2, 0),
     (libc::SYS_fallocate, 0),
-    (SYS_SENDFILE, 0),
+    (sys::SENDFILE, 0),
     (libc::SYS_splice, 2),
     (libc::SYS_copy_file_range, 2),
 ];
@@ -78,9 +66,6 @@ const LOADERS_DESCRIPTOR: u32 = 3;
 /// A `write` with this as a fourth argument, which the kernel ignores, is not intercepted. The clock's reader needs that,
 /// and cannot use `vmsplice`, which some engines forbid.
 pub const UNSEEN_WRITE: u32 = 0x6d1c_93a7;
-
-/// libc does not name this for every target.
-const SYS_SENDFILE: c_long = if cfg!(target_arch = "aarch64") { 71 } else { 40 };
 
 /// These calls fail with `ENOSYS`, since each opens a way to sync that no filter sees.
 const DISABLED: &[(c_long, &[Condition])] = &[(libc::SYS_io_uring_setup, &[]), (libc::SYS_io_setup, &[])];
@@ -99,7 +84,6 @@ pub struct Listener(OwnedFd);
 impl Listener {
     /// Puts this process, and all that it will start, under the filter.
     pub fn install(with_writes: bool, with_sockets: bool) -> Result<Self> {
-        let Some(architecture) = OWN_ARCHITECTURE else { bail!("disk faults need x86-64 or AArch64") };
         let (notify, disable) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
         // Calls of another architecture have other numbers. The agent must learn that it is missing some.
         let is_a_programs = [outside_own_library()?];
@@ -123,7 +107,7 @@ impl Listener {
             (notify, INTERCEPTED),
             (disable, DISABLED),
         ];
-        let program = assembler::assemble(architecture, notify, &rules);
+        let program = assembler::assemble(notify, &rules);
         // Without the second flag a signal would end a stalled sync with EINTR, which no real one gives.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         let install = || assembler::install(&program, flags);

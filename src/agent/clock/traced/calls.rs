@@ -1,8 +1,9 @@
 //! The system calls that involve time, and the argument in which each has its timeout. Pure.
 
 use super::virtual_clock::{MONOTONIC, WALL};
+use crate::agent::arch::sys;
 use crate::agent::clock::page::{SECOND, set_virtual_clock};
-use crate::agent::syscall::clock_filter::{SYS_FUTEX_WAIT, SYS_IO_PGETEVENTS};
+use crate::agent::syscall::clock_filter::{NEVER_RESTARTED, SYS_FUTEX_WAIT};
 
 /// How a call encodes a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,20 +55,14 @@ pub struct Timeout {
     pub remainder: Remainder,
 }
 
-/// The calls that the kernel ends with `EINTR` when a tracer wakes the thread, even with no timeout.
-pub const NEVER_RESTARTED: [i64; 7] = [
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_io_getevents,
-];
+/// Whether the kernel ends a call with `EINTR` when a tracer wakes the thread.
+pub fn is_never_restarted(number: i64) -> bool {
+    NEVER_RESTARTED.iter().any(|(call, _)| *call == number)
+}
 
 /// Whether a call changes a timer that only its own process can reach.
 pub fn sets_signal_timer(number: i64) -> bool {
-    matches!(number, libc::SYS_setitimer | libc::SYS_alarm | libc::SYS_timer_settime | libc::SYS_timer_delete)
+    matches!(number, libc::SYS_setitimer | sys::ALARM | libc::SYS_timer_settime | libc::SYS_timer_delete)
 }
 
 /// Returns the timeout of a call that waits on one of the node's clocks.
@@ -79,14 +74,14 @@ pub fn timeout(number: i64, arguments: &[u64; 6]) -> Option<Timeout> {
     };
     let int = |index: usize| arguments[index] as i32;
     match number {
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => relative(3, Unit::Milliseconds, Remainder::Nowhere),
-        libc::SYS_poll => relative(2, Unit::Milliseconds, Remainder::Nowhere),
+        sys::EPOLL_WAIT | libc::SYS_epoll_pwait => relative(3, Unit::Milliseconds, Remainder::Nowhere),
+        sys::POLL => relative(2, Unit::Milliseconds, Remainder::Nowhere),
         libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => relative(3, Unit::Timespec, Remainder::Nowhere),
         libc::SYS_rt_sigtimedwait => relative(2, Unit::Timespec, Remainder::Nowhere),
-        libc::SYS_io_getevents | SYS_IO_PGETEVENTS => relative(4, Unit::Timespec, Remainder::Nowhere),
+        libc::SYS_io_getevents | sys::IO_PGETEVENTS => relative(4, Unit::Timespec, Remainder::Nowhere),
         libc::SYS_ppoll => relative(2, Unit::Timespec, Remainder::InPlace),
         libc::SYS_pselect6 => relative(4, Unit::Timespec, Remainder::InPlace),
-        libc::SYS_select => relative(4, Unit::Timeval, Remainder::InPlace),
+        sys::SELECT => relative(4, Unit::Timeval, Remainder::InPlace),
         libc::SYS_nanosleep => relative(0, Unit::Timespec, Remainder::At(arguments[1])),
         libc::SYS_clock_nanosleep => match (set_virtual_clock(int(0))?, int(1) & libc::TIMER_ABSTIME) {
             (_, 0) => relative(2, Unit::Timespec, Remainder::At(arguments[3])),

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use super::tracee::Tracee;
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::{Registers, sys};
 use crate::agent::syscall::clock_filter::PACKET_TIMESTAMPS;
 use crate::fault::ClockChange;
 
@@ -62,7 +62,7 @@ impl Escapes {
         let [first, second, third, fourth, ..] = registers.arguments();
         let is_set = |length| tracee.bytes(fourth, length).iter().any(|byte| *byte != 0);
         let (missed, what) = match registers.number() {
-            libc::SYS_open if is_uptime(tracee, libc::AT_FDCWD, first) => UPTIME,
+            sys::OPEN if is_uptime(tracee, libc::AT_FDCWD, first) => UPTIME,
             libc::SYS_openat | libc::SYS_openat2 if is_uptime(tracee, first as i32, second) => UPTIME,
             libc::SYS_setsockopt if PACKET_TIMESTAMPS.contains(&(third as i32)) => match is_set(4) {
                 true => (Missed::StepsAndDrifts, "asks for time stamps on packets, which are the host's"),

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use super::escapes::{Escapes, Missed};
 use super::tracee::Tracee;
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::Registers;
 use crate::agent::proc::{self, mappings};
 
 /// With `IORING_SETUP_SQPOLL` or `IORING_SETUP_NO_MMAP`, the tracer does not see what is submitted.

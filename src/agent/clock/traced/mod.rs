@@ -1,16 +1,19 @@
-//! The clock of a node whose processes the agent traces, on x86-64.
+//! The clock of a node whose processes the agent traces.
 
 mod calls;
 mod escapes;
+mod host_vdso;
+mod inject;
 mod io_uring;
 mod lateness;
-pub mod program_filters;
+mod program_filters;
 mod reader;
-pub mod shared_memory;
+mod shared_memory;
 mod signal_timers;
+mod thread;
 mod timerfds;
 mod timers;
-pub mod tracee;
+mod tracee;
 mod tracer;
 mod virtual_clock;
 mod waits;

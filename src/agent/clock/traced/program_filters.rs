@@ -8,9 +8,9 @@ use nix::unistd::Pid;
 
 use super::signal_timers;
 use super::tracee::Tracee;
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::{AUDIT_ARCH, Registers};
 use crate::agent::proc::{self, field};
-use crate::agent::syscall::assembler::{ARCHITECTURE, AUDIT_ARCH_X86_64, NUMBER};
+use crate::agent::syscall::assembler::{ARCHITECTURE, NUMBER};
 
 /// The calls that the tracer may inject and for which some filter in the node may kill a process.
 #[derive(Default)]
@@ -71,7 +71,7 @@ fn may_kill(program: &[sock_filter], call: i64) -> bool {
                 states.extend((holds != Some(true)).then_some((next + usize::from(jf), value)));
             }
             _ if (code, k) == (LOAD, NUMBER) => states.push((next, Some(call as u32))),
-            _ if (code, k) == (LOAD, ARCHITECTURE) => states.push((next, Some(AUDIT_ARCH_X86_64))),
+            _ if (code, k) == (LOAD, ARCHITECTURE) => states.push((next, Some(AUDIT_ARCH))),
             _ => states.push((next, None)),
         }
     }
@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn a_filter_forbids_only_the_calls_that_reach_its_kill() {
         let kill = statement(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS);
-        let own_architecture = [load(ARCHITECTURE), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), kill];
+        let own_architecture = [load(ARCHITECTURE), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), kill];
         let no_shmat = [load(NUMBER), jump(BPF_JEQ, libc::SYS_shmat as u32, 0, 1), kill, ALLOW];
         let program = [&own_architecture[..], &no_shmat].concat();
         assert!(may_kill(&program, libc::SYS_shmat) && !may_kill(&program, libc::SYS_mmap));

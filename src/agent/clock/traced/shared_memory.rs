@@ -9,12 +9,14 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use crate::agent::clock::arch::host_vdso::HostVdso;
+use super::host_vdso::HostVdso;
+use crate::agent::arch::SYSCALL_INSTRUCTION;
 use crate::agent::clock::page::{PAGE_BYTES, Page};
 use crate::agent::proc::{Mapping, mappings};
 
 pub const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));
-const _: () = assert!(VDSO.len() <= PAGE_BYTES);
+// Go's signal handler takes only one page for the vDSO, so the replacement must fit the smallest page.
+const _: () = assert!(VDSO.len() <= 4096);
 
 /// A slot holds the converted argument of one thread's system call, since the caller's own is not ours to edit.
 pub type Slot = [i64; 4];
@@ -67,9 +69,9 @@ impl SharedMemory {
         slots + (slot * size_of::<Slot>()) as u64
     }
 
-    /// The address of a `syscall` instruction for a thread that sees the slots at `slots`.
+    /// The address of a system call instruction for a thread that sees the slots at `slots`.
     pub fn syscall_instruction(slots: u64) -> u64 {
-        let offset = memchr::memmem::find(VDSO, &[0x0f, 0x05]).expect("the replacement's getcpu has one");
+        let offset = memchr::memmem::find(VDSO, SYSCALL_INSTRUCTION).expect("the replacement has one");
         slots - SLOTS_AT + CODE_AT + offset as u64
     }
 

@@ -12,7 +12,7 @@ use super::calls::Unit;
 use super::shared_memory::SharedMemory;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::{RESTARTS_BEFORE_SIGNAL_STOP, Registers, SYSCALL_INSTRUCTION, VectorRegisters};
 use crate::agent::clock::host_time;
 
 /// The calls that the tracer injects to set a timer again.
@@ -85,6 +85,7 @@ pub struct Rearming {
     id: TimerId,
     /// The registers and the signal mask to restore afterwards.
     registers: Registers,
+    vectors: VectorRegisters,
     blocked_signals: u64,
     pub slot: usize,
     /// The address of the slots in the thread's process.
@@ -94,19 +95,22 @@ pub struct Rearming {
 }
 
 impl Rearming {
-    /// The thread must be stopped outside any system call, or at the exit of one.
+    /// The thread must be in a `PTRACE_EVENT_STOP`. `own_mask` is its signal mask, if the tracer has replaced that already.
     pub fn begin(
         tracee: Tracee,
         (process, id): (Pid, TimerId),
         slots: u64,
+        own_mask: Option<u64>,
         memory: &mut SharedMemory,
     ) -> nix::Result<Box<Self>> {
-        let (registers, blocked_signals) = (tracee.registers()?, tracee.blocked_signals()?);
+        let (registers, blocked_signals) =
+            (tracee.registers()?, own_mask.map_or_else(|| tracee.blocked_signals(), Ok)?);
         let slot = memory.fill_slot([0; 4]).ok_or(Errno::ENOMEM)?;
         let rearming = Self {
             process,
             id,
             registers,
+            vectors: VectorRegisters::read(tracee.0),
             blocked_signals,
             slot,
             slots,
@@ -142,11 +146,24 @@ impl Rearming {
             }
         }
         tracee.set_registers(&self.registers)?;
-        tracee.block_signals(self.blocked_signals)?;
+        self.vectors.write(tracee.0)?;
+        if self.deferred_mask(tracee).is_none() {
+            tracee.block_signals(self.blocked_signals)?;
+        }
         // The kernel restarts the call that the thread was in, or pauses it again, only on its way to a signal.
         nix::sys::ptrace::interrupt(tracee.0)?;
         // The kernel gives EINVAL for a timer that is gone.
         if result < 0 && result != -i64::from(libc::EINVAL) { Err(Errno::EPERM) } else { Ok(false) }
+    }
+
+    /// Returns the thread's own signal mask, if it must not get that back until it has entered its next call.
+    ///
+    /// Where the kernel has already moved the thread back to the call that it was in, the injected calls make the kernel
+    /// forget that call. Take a thread in `pause`, whose alarm is now overdue. Its handler would run at once, and `pause`
+    /// would then begin again and never end. With signals blocked until the entry, the alarm ends `pause` as it should.
+    pub fn deferred_mask(&self, tracee: Tracee) -> Option<u64> {
+        let next = || tracee.bytes(self.registers.instruction_pointer(), SYSCALL_INSTRUCTION.len());
+        (RESTARTS_BEFORE_SIGNAL_STOP && next() == SYSCALL_INSTRUCTION).then_some(self.blocked_signals)
     }
 
     /// Issues the call that sets the timer for the same deadline. Returns false if it is no longer running.
@@ -181,11 +198,6 @@ impl Rearming {
     }
 
     fn issue(&self, tracee: Tracee, number: i64, arguments: [u64; 4]) -> nix::Result<()> {
-        let mut registers = self.registers;
-        // With the call number cleared, the kernel restarts nothing on the way out of this stop.
-        registers.answer(number);
-        registers.0.rip = SharedMemory::syscall_instruction(self.slots);
-        registers.set_arguments(&arguments);
-        tracee.set_registers(&registers)
+        tracee.issue(self.registers, SharedMemory::syscall_instruction(self.slots), number, &arguments)
     }
 }

@@ -11,7 +11,7 @@ use super::timerfds;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use super::waits::Replacement;
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::{Registers, sys};
 use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, set_virtual_clock};
 use crate::agent::syscall::clock_filter::SOCKET_TIMEOUTS;
 
@@ -30,7 +30,7 @@ pub fn answer(tracee: Tracee, registers: &Registers, clock: &VirtualClock) -> Op
             (second != 0).then(|| tracee.write(second, [0])).transpose().ok()?;
             tracee.write(first, split(clock.now(WALL), 1000)).ok().map(|()| 0)
         }
-        libc::SYS_time => {
+        sys::TIME => {
             let seconds = clock.now(WALL) / SECOND;
             (first != 0).then(|| tracee.write(first, [seconds])).transpose().ok().map(|_| seconds)
         }
@@ -91,7 +91,7 @@ impl Caller<'_> {
                 (Some(posix), is_absolute.then_some(clock_id), Unit::Timespec, 2, fourth)
             }
             libc::SYS_setitimer => (Some(TimerId::Interval), None, Unit::Timeval, 1, third),
-            libc::SYS_alarm => {
+            sys::ALARM => {
                 let duration = i64::from(first as u32) * SECOND;
                 self.remember(TimerId::Interval, None, duration);
                 let [seconds, micros] = Unit::Timeval.encode(clock.to_host(duration));

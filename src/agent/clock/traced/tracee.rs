@@ -7,7 +7,7 @@ use nix::sys::ptrace;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::Registers;
 use crate::agent::proc::{self, field};
 
 #[derive(Clone, Copy, Debug)]
@@ -15,11 +15,11 @@ pub struct Tracee(pub Pid);
 
 impl Tracee {
     pub fn registers(self) -> nix::Result<Registers> {
-        ptrace::getregs(self.0).map(Registers)
+        Registers::read(self.0)
     }
 
     pub fn set_registers(self, registers: &Registers) -> nix::Result<()> {
-        ptrace::setregs(self.0, registers.0)
+        registers.write(self.0)
     }
 
     pub fn read<const WORDS: usize>(self, address: u64) -> nix::Result<[i64; WORDS]> {
@@ -45,10 +45,31 @@ impl Tracee {
             .map(drop)
     }
 
-    /// Replaces a word of code, and returns the old one.
-    pub fn patch(self, address: u64, word: i64) -> nix::Result<i64> {
-        let old = ptrace::read(self.0, address as _)?;
-        ptrace::write(self.0, address as _, word).map(|()| old)
+    /// Makes the thread issue a call when it is resumed, from the system call instruction at `instruction`.
+    pub fn issue(
+        self,
+        mut registers: Registers,
+        instruction: u64,
+        number: i64,
+        arguments: &[u64],
+    ) -> nix::Result<()> {
+        // With the call number cleared, the kernel restarts nothing on the way out of this stop.
+        registers.set_number(-1);
+        registers.jump_to_call(instruction, number);
+        arguments.iter().enumerate().for_each(|(index, value)| registers.set_argument(index, *value));
+        self.set_registers(&registers)
+    }
+
+    /// Replaces code or other read-only memory, and returns the old bytes. The kernel updates the instruction cache.
+    pub fn patch(self, address: u64, bytes: &[u8]) -> nix::Result<Vec<u8>> {
+        let mut old = Vec::new();
+        for (address, chunk) in (address..).step_by(8).zip(bytes.chunks(8)) {
+            let mut word = ptrace::read(self.0, address as _)?.to_ne_bytes();
+            old.extend(&word[..chunk.len()]);
+            word[..chunk.len()].copy_from_slice(chunk);
+            ptrace::write(self.0, address as _, i64::from_ne_bytes(word))?;
+        }
+        Ok(old)
     }
 
     /// Makes a request whose only argument is a number. The wrappers in nix know no real-time signal, and no `LISTEN`.

@@ -12,18 +12,19 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 use super::calls;
 use super::escapes::{Escapes, Missed};
+use super::inject::{Injection, InjectionState};
 use super::io_uring::IoUrings;
 use super::lateness::Lateness;
 use super::program_filters::ProgramFilters;
 use super::shared_memory::SharedMemory;
 use super::signal_timers::{self, Rearming, SignalTimers, TimerId};
+use super::thread::{State, Thread};
 use super::timers::{self, Caller, Conversion, TimerOutput};
 use super::tracee::Tracee;
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
+use crate::agent::arch::{RESTARTS_BEFORE_SIGNAL_STOP, Registers, sys};
 use crate::agent::clock::ClockOrigin;
-use crate::agent::clock::arch::inject::{Injection, InjectionState};
-use crate::agent::clock::arch::registers::Registers;
 use crate::agent::proc;
 use crate::agent::syscall::clock_filter;
 
@@ -36,44 +37,6 @@ const OPTIONS: Options = Options::PTRACE_O_TRACEFORK
     .union(Options::PTRACE_O_EXITKILL);
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
-
-/// What the tracer is doing with a thread. Unless it is idle, the thread stops at each entry and exit of a call.
-#[derive(Default)]
-enum State {
-    #[default]
-    Idle,
-    LeavingExec,
-    Injecting(Box<Injection>),
-    Rearming(Box<Rearming>),
-    /// The call's arguments or its reply are being converted. The original arguments must be restored afterwards.
-    Calling {
-        original: [u64; 6],
-        slot: Option<usize>,
-        wait: Option<Wait>,
-        reply: Option<TimerOutput>,
-    },
-}
-
-#[derive(Default)]
-struct Thread {
-    state: State,
-    /// A wait that the kernel is about to start again.
-    interrupted: Option<Wait>,
-    /// The address of the slots, if the process has them, and the process id. Both are looked up on first use.
-    slots: Option<Option<u64>>,
-    process: Option<Pid>,
-    is_paused: bool,
-}
-
-impl Thread {
-    fn slots(&mut self, tracee: Tracee, memory: &SharedMemory) -> Option<u64> {
-        *self.slots.get_or_insert_with(|| memory.find_slots(tracee.0))
-    }
-
-    fn process(&mut self, tracee: Tracee) -> Pid {
-        *self.process.get_or_insert_with(|| tracee.process())
-    }
-}
 
 pub struct Strobe {
     /// The next step, in nanoseconds.
@@ -237,17 +200,25 @@ impl NodeClock {
                 registers => registers.and_then(|registers| self.enter(tracee, registers, &mut thread)),
             },
             (0 | libc::PTRACE_EVENT_STOP, _) => tracee.registers().and_then(|mut registers| {
-                let interrupted = &mut thread.interrupted;
-                interrupted.take_if(|it| event == 0 && it.is_returning(&registers) && tracee.catches(signal));
+                let is_ended =
+                    |it: &mut Wait| event == 0 && it.is_returning(&registers) && tracee.catches(signal);
+                if thread.interrupted.take_if(is_ended).is_some() {
+                    registers.cancel_restart(waits::INTERRUPTED);
+                    return tracee.set_registers(&registers);
+                }
                 // Without the slots its waits are not converted, so a timed wait would restart from the beginning.
                 let lacks_slots = thread.slots == Some(None);
-                if lacks_slots { Ok(()) } else { waits::restart_if_woken(tracee, &mut registers) }
+                if lacks_slots { Ok(()) } else { waits::restart_if_woken(tracee, &mut registers).map(drop) }
             }),
             _ => Ok(()),
         };
-        let is_between_calls = event == libc::PTRACE_EVENT_STOP || signal == SYSCALL_STOP;
-        if is_between_calls && matches!(thread.state, State::Idle) {
+        let is_idle = matches!(thread.state, State::Idle);
+        if event == libc::PTRACE_EVENT_STOP && (is_idle || matches!(thread.state, State::Reentering(_))) {
             self.rearm(tracee, &mut thread);
+        } else if signal == SYSCALL_STOP && is_idle && self.stale_timer(tracee, &mut thread).is_some() {
+            // This stop has used up the interruption. On AArch64, a call that was injected here would lose the first
+            // argument of one that must start again, so the thread is stopped once more.
+            _ = ptrace::interrupt(id);
         }
         let request = match thread.state {
             // It runs only our calls, and is paused again after them.
@@ -277,17 +248,22 @@ impl NodeClock {
         }
     }
 
+    /// Returns a timer of the thread's process that must be set again, unless another thread is setting one.
+    fn stale_timer(&self, tracee: Tracee, thread: &mut Thread) -> Option<(Pid, TimerId)> {
+        let stale = self.timers.stale().find(|(owner, _)| *owner == thread.process(tracee));
+        stale.filter(|(process, _)| !self.is_rearming(*process))
+    }
+
     /// Makes the thread set a stale timer of its process again, if there is one.
     fn rearm(&mut self, tracee: Tracee, thread: &mut Thread) {
-        let stale = self.timers.stale().find(|(owner, _)| *owner == thread.process(tracee));
-        let Some(timer @ (process, id)) = stale.filter(|(process, _)| !self.is_rearming(*process)) else {
-            return;
-        };
+        let Some(timer @ (process, id)) = self.stale_timer(tracee, thread) else { return };
         match thread.slots(tracee, &self.memory) {
             Some(slots) if !self.program_filters.may_kill_for(tracee, &signal_timers::CALLS) => {
                 // After a failure the timer is still stale, and is tried again.
-                let rearming = Rearming::begin(tracee, timer, slots, &mut self.memory);
-                thread.state = rearming.map_or(State::Idle, State::Rearming);
+                let own_mask = if let State::Reentering(mask) = thread.state { Some(mask) } else { None };
+                if let Ok(rearming) = Rearming::begin(tracee, timer, slots, own_mask, &mut self.memory) {
+                    thread.state = State::Rearming(rearming);
+                }
             }
             _ => {
                 self.timers.disarm(process, id);
@@ -302,7 +278,7 @@ impl NodeClock {
         let clock = &self.clock;
         self.escapes.inspect(tracee, &registers);
         match registers.number() {
-            libc::SYS_open | libc::SYS_openat | libc::SYS_openat2 => return Ok(()),
+            sys::OPEN | libc::SYS_openat | libc::SYS_openat2 => return Ok(()),
             libc::SYS_seccomp | libc::SYS_prctl => {
                 self.program_filters.inspect(tracee, &registers);
                 return Ok(());
@@ -311,7 +287,7 @@ impl NodeClock {
                 self.io_urings.inspect(tracee, thread.process(tracee), &registers, &mut self.escapes);
                 return Ok(());
             }
-            libc::SYS_alarm
+            sys::ALARM
                 if clock.rate() != 1.0
                     && self.program_filters.may_kill_for(tracee, &[libc::SYS_setitimer]) =>
             {
@@ -323,7 +299,8 @@ impl NodeClock {
         // Without our memory it reads the host's clock, so its waits must stay as they are.
         let slots = thread.slots(tracee, &self.memory).ok_or(Errno::ENOENT)?;
         if let Some(result) = timers::answer(tracee, &registers, clock) {
-            registers.answer(result);
+            registers.set_number(-1);
+            registers.set_result(result);
             return tracee.set_registers(&registers);
         }
         let original = registers.arguments();
@@ -342,7 +319,12 @@ impl NodeClock {
         };
         let mut slot = None;
         match conversion.replacement {
-            None if conversion.reply.is_none() => return Ok(()),
+            None if conversion.reply.is_none() => {
+                if RESTARTS_BEFORE_SIGNAL_STOP && calls::is_never_restarted(registers.number()) {
+                    thread.state = State::Waiting;
+                }
+                return Ok(());
+            }
             None => {}
             Some((argument, Replacement::Number(number))) => registers.set_argument(argument, number),
             Some((argument, Replacement::PointerTo(content))) => {
@@ -352,7 +334,7 @@ impl NodeClock {
         }
         if matches!(conversion.reply, Some(TimerOutput::Alarm)) {
             // The kernel reads the new setting from the slot before it writes the old one there.
-            registers.0.orig_rax = libc::SYS_setitimer as u64;
+            registers.set_number(libc::SYS_setitimer);
             registers.set_argument(0, libc::ITIMER_REAL as u64);
             registers.set_argument(2, registers.arguments()[1]);
         }
@@ -365,13 +347,18 @@ impl NodeClock {
         let clock = &self.clock;
         let progress = match std::mem::take(&mut thread.state) {
             State::Idle => return Ok(()),
+            State::Reentering(mask) => return tracee.block_signals(mask),
+            State::Waiting => return waits::restart_at_exit(tracee),
             State::LeavingExec => Injection::begin(tracee, &self.memory, &self.program_filters)?,
             State::Injecting(injection) => injection.advance(tracee, &self.memory)?,
             State::Rearming(mut rearming) => {
                 let continues = rearming.advance(tracee, &mut self.timers, clock);
                 match continues {
                     Ok(true) => thread.state = State::Rearming(rearming),
-                    _ => self.memory.free_slot(rearming.slot),
+                    _ => {
+                        self.memory.free_slot(rearming.slot);
+                        thread.state = rearming.deferred_mask(tracee).map_or(State::Idle, State::Reentering);
+                    }
                 }
                 return continues.map(drop);
             }
@@ -384,7 +371,13 @@ impl NodeClock {
                     // The kernel has just written there, so only a thread that is being killed refuses.
                     _ = caller.finish(reply, &mut registers);
                 }
-                registers.set_arguments(&original);
+                // The result may share its register with the first argument.
+                let result = registers.result();
+                original
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(index, value)| registers.set_argument(index, value));
+                registers.set_result(result);
                 if let Some(wait) = wait {
                     self.lateness.note(wait.due);
                     if wait.end(tracee, &mut registers, clock) {

@@ -3,16 +3,16 @@
 //! At the call's entry its timeout becomes a deadline on that clock, and the kernel is given the
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
-use super::calls::{NEVER_RESTARTED, Remainder, Timeout, Unit};
+use super::calls::{Remainder, Timeout, Unit, is_never_restarted};
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
-use crate::agent::clock::arch::registers::Registers;
+use crate::agent::arch::Registers;
 use crate::agent::clock::host_time;
 
 /// The kernel's internal results for a call that a signal or a tracer has interrupted. Programs never see them.
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const RESTART_FROM_KERNEL_STATE: i64 = -516;
-const INTERRUPTED: i64 = -(libc::EINTR as i64);
+pub const INTERRUPTED: i64 = -(libc::EINTR as i64);
 
 /// A wait this short, in nanoseconds, is left as it is unless it would end early. Converting it takes about as long as
 /// it lasts, and Go's runtime makes thousands of them a second.
@@ -21,16 +21,30 @@ const BRIEF_WAIT: i64 = 200_000;
 const MILLISECOND: i64 = 1_000_000;
 
 /// A traced thread is woken even for a signal that it ignores. This makes an untimed wait that was ended so
-/// start again, unless a handler runs.
-pub fn restart_if_woken(tracee: Tracee, registers: &mut Registers) -> nix::Result<()> {
-    if registers.is_64_bit()
-        && registers.result() == INTERRUPTED
-        && NEVER_RESTARTED.contains(&registers.number())
-    {
+/// start again, unless a handler runs. Returns whether there was such a wait.
+pub fn restart_if_woken(tracee: Tracee, registers: &mut Registers) -> nix::Result<bool> {
+    let was_woken =
+        registers.is_64_bit() && registers.result() == INTERRUPTED && is_never_restarted(registers.number());
+    if was_woken {
         registers.set_result(RESTART_UNLESS_HANDLED);
         tracee.set_registers(registers)?;
     }
-    Ok(())
+    Ok(was_woken)
+}
+
+/// Does the same as [`restart_if_woken`] at the exit of the call.
+pub fn restart_at_exit(tracee: Tracee) -> nix::Result<()> {
+    // The kernel looks at the result only while it delivers a signal, and another thread may have taken the signal.
+    if restart_if_woken(tracee, &mut tracee.registers()?)? {
+        nix::sys::ptrace::interrupt(tracee.0)
+    } else {
+        Ok(())
+    }
+}
+
+/// Identifies a call at its entry by its number, instruction pointer and stack pointer.
+fn site(registers: &Registers) -> [u64; 3] {
+    [registers.number() as u64, registers.instruction_pointer(), registers.stack_pointer()]
 }
 
 /// What the kernel gets in place of an argument.
@@ -65,16 +79,16 @@ impl Wait {
         };
         let deadline = match timeout.deadline_on {
             Some(_) => nanos,
-            None if nanos == 0 || nanos <= BRIEF_WAIT && clock.rate() >= 1.0 => return None,
+            None if nanos <= 0 || nanos <= BRIEF_WAIT && clock.rate() >= 1.0 => return None,
             None => clock.now(MONOTONIC).saturating_add(nanos),
         };
         let clock_id = timeout.deadline_on.unwrap_or(MONOTONIC);
-        Some(Self { timeout, site: registers.site(), clock_id, deadline, due: 0 })
+        Some(Self { timeout, site: site(registers), clock_id, deadline, due: 0 })
     }
 
     /// Whether a call is this wait, starting again.
     pub fn is_at(&self, registers: &Registers) -> bool {
-        self.site == registers.site()
+        self.site == site(registers)
     }
 
     /// Whether a step of the wall clock moves its end.
@@ -125,6 +139,6 @@ impl Wait {
     /// Whether a thread that is about to take a signal is still on its way out of this wait, so that a
     /// handler would make it fail.
     pub fn is_returning(&self, registers: &Registers) -> bool {
-        self.is_at(registers) && registers.result() == RESTART_UNLESS_HANDLED
+        registers.restarting_call() == Some(self.site)
     }
 }

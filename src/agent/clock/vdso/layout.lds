@@ -16,7 +16,8 @@ SECTIONS {
   .text : { *(.text .text.*) }
   /DISCARD/ : { *(.eh_frame .note.* .comment) }
 }
-/* The Go runtime looks symbols up by this version. */
+/* The Go runtime looks symbols up by their versions. The first is that of x86-64, and the second that of AArch64. */
 VERSION {
-  LINUX_2.6 { global: __vdso_clock_gettime; __vdso_gettimeofday; __vdso_time; __vdso_getcpu; local: *; };
+  LINUX_2.6 { global: __vdso_*; local: *; };
+  LINUX_2.6.39 { global: __kernel_*; };
 }

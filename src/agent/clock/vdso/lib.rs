@@ -4,22 +4,21 @@
 
 #![no_std]
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod page;
 
 use page::{HOST_TIME_WANTED, KernelClock, PAGE_BYTES, Page, SECOND, set_virtual_clock};
 
 const REALTIME: usize = 0;
 const MONOTONIC: i32 = 1;
-const SYS_GETCPU: i64 = 309;
 
 #[inline(always)]
 fn shared_pages() -> (KernelClock, &'static Page) {
-    let header: *const u8;
+    let header = arch::header();
     // SAFETY: the agent maps the kernel's address in the page before this code, and the clock in the page after.
-    unsafe {
-        core::arch::asm!("lea {}, [rip + __ehdr_start]", out(reg) header, options(pure, nomem, nostack));
-        (header.sub(PAGE_BYTES).cast::<KernelClock>().read(), &*header.add(PAGE_BYTES).cast())
-    }
+    unsafe { (header.sub(PAGE_BYTES).cast::<KernelClock>().read(), &*header.add(PAGE_BYTES).cast()) }
 }
 
 #[inline(always)]
@@ -35,8 +34,8 @@ fn now(clock: usize) -> i64 {
 
 /// # Safety
 /// As for the system call.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __vdso_clock_gettime(id: i32, time: *mut [i64; 2]) -> i32 {
+#[inline(always)]
+unsafe fn clock_gettime(id: i32, time: *mut [i64; 2]) -> i32 {
     // SAFETY: the caller gives a `timespec`.
     unsafe {
         let Some(clock) = set_virtual_clock(id) else { return shared_pages().0(id, time) };
@@ -48,8 +47,8 @@ pub unsafe extern "C" fn __vdso_clock_gettime(id: i32, time: *mut [i64; 2]) -> i
 
 /// # Safety
 /// As for the system call.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __vdso_gettimeofday(time: *mut [i64; 2], zone: *mut [i32; 2]) -> i32 {
+#[inline(always)]
+unsafe fn gettimeofday(time: *mut [i64; 2], zone: *mut [i32; 2]) -> i32 {
     let now = now(REALTIME);
     // SAFETY: the caller gives a `timeval` and a `timezone`, or null for either.
     unsafe {
@@ -61,39 +60,4 @@ pub unsafe extern "C" fn __vdso_gettimeofday(time: *mut [i64; 2], zone: *mut [i3
         }
     }
     0
-}
-
-/// # Safety
-/// As for the system call.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __vdso_time(copy: *mut i64) -> i64 {
-    let seconds = now(REALTIME) / SECOND;
-    if !copy.is_null() {
-        // SAFETY: the caller gives a `time_t`.
-        unsafe { *copy = seconds };
-    }
-    seconds
-}
-
-/// This function has nothing to do with time, but the crate `rustix` panics without it.
-///
-/// # Safety
-/// As for the system call.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __vdso_getcpu(processor: *mut u32, node: *mut u32) -> i64 {
-    let result;
-    // SAFETY: the caller gives two numbers to fill, or null for either.
-    unsafe {
-        core::arch::asm!(
-            "syscall",
-            inlateout("rax") SYS_GETCPU => result,
-            in("rdi") processor,
-            in("rsi") node,
-            in("rdx") 0usize,
-            lateout("rcx") _,
-            lateout("r11") _,
-            options(nostack),
-        );
-    }
-    result
 }

@@ -5,7 +5,8 @@
 
 use core::sync::atomic::{AtomicI64, AtomicU64, Ordering, fence};
 
-pub const PAGE_BYTES: usize = 4096;
+/// The largest page that a kernel may use. The parts of the region begin at multiples of it.
+pub const PAGE_BYTES: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4 << 10 };
 pub const SECOND: i64 = 1_000_000_000;
 
 /// One more than the highest clock id.

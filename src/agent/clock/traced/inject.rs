@@ -8,13 +8,12 @@ use std::ops::Range;
 use InjectionState::{Continues, Done, Failed};
 use nix::errno::Errno;
 
-use super::registers::Registers;
-use crate::agent::clock::traced::program_filters::ProgramFilters;
-use crate::agent::clock::traced::shared_memory::{CODE_AT, REGION_BYTES, SLOTS_AT, SharedMemory};
-use crate::agent::clock::traced::tracee::Tracee;
+use super::program_filters::ProgramFilters;
+use super::shared_memory::{CODE_AT, REGION_BYTES, SLOTS_AT, SharedMemory};
+use super::tracee::Tracee;
+use crate::agent::arch::{Registers, SYSCALL_INSTRUCTION};
 use crate::agent::proc;
 
-const SYSCALL_INSTRUCTION: i64 = 0x050f;
 const SHM_EXEC: i32 = 0o100_000;
 
 /// The index of the last call, the `prctl` that tells the kernel about the replacement.
@@ -24,8 +23,8 @@ const PRCTL_STEP: usize = 3;
 const LAYOUT_AT: u64 = 8;
 
 pub struct Injection {
-    /// The registers and the first word of code with which the program will begin.
-    start: (Registers, i64),
+    /// The registers and the first bytes of code with which the program will begin.
+    start: (Registers, Vec<u8>),
     /// How many calls have been issued.
     issued: usize,
     /// Whether the thread is inside the latest call. The result cannot show this, since a filter may choose any result.
@@ -64,8 +63,8 @@ impl Injection {
             return Ok(Failed("its seccomp filter may kill it for calling mmap or shmat"));
         }
         let skips_prctl = filters.may_kill_for(tracee, &[libc::SYS_prctl]);
-        let word = tracee.patch(registers.0.rip, SYSCALL_INSTRUCTION)?;
-        let start = (registers, word);
+        let code = tracee.patch(registers.instruction_pointer(), SYSCALL_INSTRUCTION)?;
+        let start = (registers, code);
         Self { start, issued: 0, is_in_call: false, region: 0, skips_prctl, is_redirected: false }
             .issue(tracee, memory)
     }
@@ -102,10 +101,7 @@ impl Injection {
                 }
             },
         };
-        let mut registers = self.start.0;
-        registers.set_result(number);
-        registers.set_arguments(&arguments);
-        tracee.set_registers(&registers)?;
+        tracee.issue(self.start.0, self.start.0.instruction_pointer(), number, &arguments)?;
         self.issued += 1;
         Ok(Continues(Box::new(self)))
     }
@@ -117,15 +113,15 @@ impl Injection {
     }
 
     fn restore(&self, tracee: Tracee) -> nix::Result<()> {
-        let (registers, word) = &self.start;
-        tracee.patch(registers.0.rip, *word)?;
+        let (registers, code) = &self.start;
+        tracee.patch(registers.instruction_pointer(), code)?;
         tracee.set_registers(registers)
     }
 
     /// Points the auxiliary vector at the replacement, and returns the vector's addresses. On a new stack the vector
     /// follows the argument count, the arguments and the environment.
     fn switch_vdso(&mut self, tracee: Tracee, memory: &SharedMemory) -> nix::Result<Range<u64>> {
-        let stack = self.start.0.0.rsp;
+        let stack = self.start.0.stack_pointer();
         let [count] = tracee.read(stack)?;
         let mut address = stack + (count as u64 + 2) * 8;
         while tracee.read(address)? != [0] {

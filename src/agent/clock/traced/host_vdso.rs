@@ -2,7 +2,7 @@
 //!
 //! A program can find it in `/proc/self/maps`, or in the kernel's copy of the auxiliary vector. So in each
 //! process its symbols for the time are pointed at jumps into the replacement. The jumps must lie inside the
-//! image, since some parsers insist on that. They overwrite a table that the kernel has finished with at boot.
+//! image, since some parsers insist on that. They overwrite a section that no program needs.
 
 use std::ops::Range;
 
@@ -11,11 +11,10 @@ use nix::errno::Errno;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
-use crate::agent::clock::traced::tracee::Tracee;
+use super::tracee::Tracee;
+use crate::agent::arch::{VDSO_CLOCKS, VDSO_PREFIX, VDSO_SPARE_SECTIONS, jump_to};
 use crate::agent::proc::mappings;
 
-const REDIRECTED: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
-const JUMP_BYTES: u64 = 12;
 const SYMBOL_BYTES: u64 = 24;
 const SYMBOL_VALUE_AT: u64 = 8;
 
@@ -62,31 +61,31 @@ impl HostVdso {
     /// Redirects the copy at `kernel` in a new process to the replacement at `replacement`.
     pub fn redirect(&self, tracee: Tracee, kernel: u64, replacement: u64) -> nix::Result<()> {
         for Redirection { jump, values, target } in self.redirections.as_ref().ok_or(Errno::ENOSPC)? {
-            // The instructions are `movabs rax, ADDRESS` and `jmp rax`. The later words overlap the earlier.
-            let address = replacement + target;
-            tracee.patch(kernel + jump, (0xb848 | address << 16) as i64)?;
-            tracee.patch(kernel + jump + 4, (address >> 16 | 0xe0ff << 48) as i64)?;
-            values.iter().try_for_each(|value| tracee.patch(kernel + value, *jump as i64).map(drop))?;
+            tracee.patch(kernel + jump, &jump_to(replacement + target))?;
+            values
+                .iter()
+                .try_for_each(|value| tracee.patch(kernel + value, &jump.to_ne_bytes()).map(drop))?;
         }
         Ok(())
     }
 }
 
 fn function(image: &Image, name: &str) -> Option<u64> {
-    let name = format!("__vdso_{name}");
+    let name = format!("{VDSO_PREFIX}{name}");
     Some(image.dynamic_symbols().find(|symbol| symbol.name() == Ok(&name))?.address())
 }
 
 fn plan_redirections(kernel: &Image, replacement: &Image) -> Option<Vec<Redirection>> {
-    let spare = kernel.section_by_name(".altinstructions");
-    let spare = spare.filter(|spare| spare.size() >= REDIRECTED.len() as u64 * JUMP_BYTES)?.address();
+    let jump_bytes = jump_to(0).len() as u64;
+    let mut spares = VDSO_SPARE_SECTIONS.iter().filter_map(|name| kernel.section_by_name(name));
+    let spare = spares.find(|spare| spare.size() >= VDSO_CLOCKS.len() as u64 * jump_bytes)?.address();
     let table = kernel.section_by_name(".dynsym")?.address();
     let redirection = |(number, name): (u64, &str)| {
         let original = function(kernel, name)?;
         let aliases = kernel.dynamic_symbols().filter(|symbol| symbol.address() == original);
         let values = aliases.map(|symbol| table + symbol.index().0 as u64 * SYMBOL_BYTES + SYMBOL_VALUE_AT);
-        let (jump, target) = (spare + number * JUMP_BYTES, function(replacement, name)?);
+        let (jump, target) = (spare + number * jump_bytes, function(replacement, name)?);
         Some(Redirection { jump, values: values.collect(), target })
     };
-    (0..).zip(REDIRECTED).map(redirection).collect()
+    (0..).zip(VDSO_CLOCKS.iter().copied()).map(redirection).collect()
 }
