@@ -5,7 +5,11 @@ use crate::machine::need;
 use crate::systems::assert_documented;
 
 const ADDRESS_AGENT: &str = "/usr/lib/ocf/resource.d/heartbeat/IPaddr2";
-const NSS_WRAPPER: &str = "/usr/lib/x86_64-linux-gnu/libnss_wrapper.so";
+const NSS_WRAPPER: &str = if cfg!(target_arch = "aarch64") {
+    "/usr/lib/aarch64-linux-gnu/libnss_wrapper.so"
+} else {
+    "/usr/lib/x86_64-linux-gnu/libnss_wrapper.so"
+};
 
 /// Checks that another node switched off the node that `fault` hit, and that the address was never on two nodes.
 #[track_caller]
