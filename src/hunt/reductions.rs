@@ -70,7 +70,9 @@ pub fn simpler(plan: &CandidatePlan, failover: Duration) -> Vec<CandidatePlan> {
             steps.push(Control::Sleep { sleep: Length::Failovers((failovers * 5.0).round() / 10.0) }.into());
         }
         for step in steps {
-            plans.push_mut(plan.clone()).steps[index] = step;
+            let mut changed = plan.clone();
+            changed.steps[index] = step;
+            plans.push(changed);
         }
     }
     plans

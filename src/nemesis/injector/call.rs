@@ -76,7 +76,8 @@ pub async fn inject(
             counted(passed as usize, "matching call") + if resets { " on a TCP connection" } else { "" };
         journal
             .end(&miss, Err(format!("{call} number {nth} did not come within {within}, which had {calls}")));
-        last = Some(*ends.push_mut(miss.id));
+        ends.push(miss.id);
+        last = Some(miss.id);
     }
     let disarming = journal.begin(Change { ends, ..Change::new(Action::Disarm, armed) });
     send(nemesis, &disarming.nodes, TrapRequest::Disarm).await?;
