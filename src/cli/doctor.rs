@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use super::output::print_line;
 use super::{Exit, Failure};
-use crate::agent::clock;
 use crate::controller::{RunSpec, Task};
 use crate::fault::Device;
 use crate::launcher::{self, RunOutcome, Runtime};
@@ -43,10 +42,7 @@ pub fn main() -> Result<Exit, Failure> {
         ("clocks", RunSpec { has_clocks: true, ..spec.clone() }, clocks),
         ("disks", RunSpec { devices: [Device::Syncs].into(), ..spec }, disks),
     ] {
-        let outcome = match clock::unsupported().filter(|_| spec.has_clocks) {
-            Some(why) => RunOutcome { failure: Some(why), interrupted: false },
-            None => launcher::launch(runtime, &spec, None, None),
-        };
+        let outcome = launcher::launch(runtime, &spec, None, None);
         if outcome.interrupted {
             return Ok(Exit::Interrupted);
         }

@@ -11,7 +11,6 @@ use sha2::{Digest as _, Sha256};
 use super::options::{self, HuntId, Jobs, VerdictFlags, WorkloadFlags};
 use super::output::{add_job_summary, print, print_line, status};
 use super::{Exit, Failure, command_line};
-use crate::agent::clock;
 use crate::check::Verdict;
 use crate::fault::FaultKind;
 use crate::hunt::{self, Hunt, HuntOptions, Hunter, Search, SearchSpec, Shard, Strategy};
@@ -97,9 +96,6 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         }
     };
     search.duration = arguments.duration;
-    if let Some(why) = clock::unsupported().filter(|_| config.workload.speed != 1.0) {
-        return Err(Failure::broken(format!("{why}; hunt at real speed")));
-    }
     config.check_needs()?;
     let known = arguments.known.as_deref().map(hunt::known::read).transpose()?.unwrap_or_default();
     arguments.corpus.as_deref().map(|path| search.use_corpus(path)).transpose()?;
@@ -110,7 +106,7 @@ pub fn main(mut arguments: Arguments) -> Result<Exit, Failure> {
         shard: arguments.shard.unwrap_or(Shard::WHOLE),
         jobs: arguments.jobs.count,
         expect,
-        chooses_speed: arguments.verdict.speed.is_none() && clock::unsupported().is_none(),
+        chooses_speed: arguments.verdict.speed.is_none(),
         keeps_going: arguments.keep_going,
         shrinks: !arguments.no_shrink,
         known,

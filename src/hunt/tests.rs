@@ -145,7 +145,8 @@ fn a_round_whose_shared_clusters_were_spoilt_gets_its_three_tries_alone() {
         RequiredRounds::new(vec![(round_of(&["pause = 'leader'"]), Status::Waiting)], [].into());
     let mut alone = Vec::new();
     while let Some(plan) = required.next(|_, _| true) {
-        let is_alone = *alone.push_mut(required.needs_fair_try(&plan));
+        let is_alone = required.needs_fair_try(&plan);
+        alone.push(is_alone);
         required.record(
             &plan,
             if is_alone { Attempt::Invalid("it starved".into()) } else { Attempt::Excused },

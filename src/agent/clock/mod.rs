@@ -14,11 +14,6 @@ pub use traced::{NodeClock, reader_main};
 /// The hidden command with which a process of a node reads its clock.
 pub const READER_COMMAND: &str = "__clock-reader";
 
-/// Returns why this build cannot give nodes their own clocks, or `None` if it can.
-pub fn unsupported() -> Option<String> {
-    None
-}
-
 /// The cluster's time without faults. All nodes share it, or the gaps between their starts would become skew.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClockOrigin {
