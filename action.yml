@@ -4,8 +4,11 @@ branding: { icon: zap, color: purple }
 
 inputs:
   args:
-    description: What follows `dethrone`, such as `run workload.toml`. Without it, dethrone is only installed.
+    description: What follows `dethrone`, such as `run workload.toml`.
     default: ""
+  install-only:
+    description: With `true`, dethrone is only put on the path, for later steps.
+    default: "false"
   release:
     description: A URL or a directory with the files of a release. The default is the release in this action's repository.
     default: ""
@@ -16,25 +19,20 @@ inputs:
     description: The name of the upload. The default is unique, and begins with `dethrone-` and the job's id.
     default: ""
 
-outputs:
-  exit-code:
-    description: 0 passed, 1 violated, 2 bad arguments or file, 3 inconclusive, 4 could not run
-    value: ${{ steps.run.outputs.exit-code }}
-
 runs:
   using: composite
   steps:
     - name: Install dethrone and allow its sandbox
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/scripts/action/install"'
+      run: exec "$GITHUB_ACTION_PATH/scripts/action/install"
       env:
         RELEASE: ${{ inputs.release }}
         ACTION_REPOSITORY: ${{ github.action_repository }}
     - name: Run dethrone
       id: run
-      if: inputs.args != ''
+      if: inputs.install-only != 'true' || inputs.args != ''
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/scripts/action/run"'
+      run: exec "$GITHUB_ACTION_PATH/scripts/action/run"
       env:
         ARGS: ${{ inputs.args }}
     - name: Upload the reports

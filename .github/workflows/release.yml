@@ -1,4 +1,4 @@
-# Pushing a tag such as v0.1.0 builds the release, tries it on both architectures, and drafts it on GitHub.
+# Pushing a tag such as v0.1.0, once scripts/test has passed on its commit, builds the release, tries it on both architectures, and drafts it on GitHub.
 name: release
 on:
   push:

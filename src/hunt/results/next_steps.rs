@@ -85,7 +85,8 @@ impl Hunt {
             let rate =
                 shrunk.map(|shrunk| format!(" Before the fix, the plan showed it in {}.", shrunk.rate));
             let why = format!(
-                "A replay runs your current programs. Timing varies, so replay several times.{}",
+                "A replay runs your current programs, but with the workload file that was saved. If your fix is in that file, \
+                 give the plan to `dethrone run` instead. Timing varies, so replay several times.{}",
                 rate.unwrap_or_default()
             );
             let replay = shell_command(&["replay", &run, "--times", "10"]);

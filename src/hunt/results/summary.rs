@@ -103,8 +103,11 @@ impl Hunt {
         notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
         notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
         notes.extend(self.remarks());
-        let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
-        notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
+        // These notes qualify a pass, and would bury a violation. The hunt's page always has them.
+        if self.verdict() != Verdict::Violated {
+            let unplayable = self.rounds().flat_map(|rounds| &rounds.unplayable);
+            notes.extend(unplayable.filter_map(|it| round("cannot be played", it)));
+        }
         // A random search plays no required round, and its verdict already says so.
         if self.sought.search != "random" {
             notes.extend(self.rounds().flat_map(|it| &it.owed).filter_map(|it| round("was not played", it)));
