@@ -50,8 +50,9 @@ fn pysyncobj_elects_two_leaders_in_one_term_until_it_keeps_the_term() {
     need!("sandbox", DEBIANS_PYSYNCOBJ, NEWER_PYSYNCOBJ);
     finds("pysyncobj --nemesis restart-followers --expect one-leader-per-epoch");
     let work_dir = WorkDir::new();
-    let mut control =
-        work_dir.command(DETHRONE, "run pysyncobj --nemesis restart-followers --duration 0s --set");
+    // This version has another bug, by which a deposed leader that is sent a snapshot loses writes.
+    let run = "run pysyncobj --nemesis restart-followers --duration 0s --set snapshot_entries=100000 --set";
+    let mut control = work_dir.command(DETHRONE, run);
     CommandOutput::from(control.arg(format!("library={NEWER_PYSYNCOBJ}")).output().unwrap()).exits(0);
 }
 
