@@ -37,7 +37,7 @@ fn install(arguments: &[&str], more_files: &[(&str, &str)]) -> (Output, String) 
             .and_then(|()| fs::set_permissions(path, PermissionsExt::from_mode(0o755)))
             .unwrap();
     };
-    for script in ["scripts/install-test-tools", "scripts/as-root.sh"] {
+    for script in ["scripts/install-test-tools", "scripts/install-packages", "scripts/as-root.sh"] {
         write(script, &fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(script)).unwrap());
     }
     let tools =
