@@ -1,15 +1,33 @@
 //! A node's own clock, for unmodified programs. `docs/architecture.md` explains the mechanism.
 
+mod calls;
+mod escapes;
+mod faults;
+mod host_vdso;
+mod inject;
+mod io_uring;
+mod lateness;
 #[path = "vdso/page.rs"]
 mod page;
-mod traced;
+mod program_filters;
+mod reader;
+mod shared_memory;
+mod signal_timers;
+mod thread;
+mod timerfds;
+mod timers;
+mod tracee;
+mod tracer;
+mod virtual_clock;
+mod waits;
 
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-pub use traced::{NodeClock, reader_main};
+pub use reader::reader_main;
+pub use tracer::NodeClock;
 
 /// The hidden command with which a process of a node reads its clock.
 pub const READER_COMMAND: &str = "__clock-reader";

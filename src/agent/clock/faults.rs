@@ -1,34 +1,13 @@
-//! The clock of a node whose processes the agent traces.
-
-mod calls;
-mod escapes;
-mod host_vdso;
-mod inject;
-mod io_uring;
-mod lateness;
-mod program_filters;
-mod reader;
-mod shared_memory;
-mod signal_timers;
-mod thread;
-mod timerfds;
-mod timers;
-mod tracee;
-mod tracer;
-mod virtual_clock;
-mod waits;
+//! Applies faults to a node's clock, and verifies that they took effect.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::agent::clock::host_time;
+use super::tracer::{NodeClock, Strobe};
+use super::virtual_clock::{VirtualClock, WALL};
+use super::{host_time, reader, timerfds};
 use crate::fault::{ClockChange, ClockReading};
-use tracer::Strobe;
-use virtual_clock::{VirtualClock, WALL};
-
-pub use reader::reader_main;
-pub use tracer::NodeClock;
 
 /// How often a process is interrupted again, while one of its timers has yet to follow a change.
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);

@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::host_vdso::HostVdso;
+use super::page::{PAGE_BYTES, Page};
 use crate::agent::arch::SYSCALL_INSTRUCTION;
-use crate::agent::clock::page::{PAGE_BYTES, Page};
 use crate::agent::proc::{Mapping, mappings};
 
 pub const VDSO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/vdso.so"));

@@ -4,10 +4,10 @@
 //! host's equivalent. When the clock changes the call is interrupted, and starts again for the same deadline.
 
 use super::calls::{Remainder, Timeout, Unit, is_never_restarted};
+use super::host_time;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::arch::Registers;
-use crate::agent::clock::host_time;
 
 /// The kernel's internal results for a call that a signal or a tracer has interrupted. Programs never see them.
 const RESTART_UNLESS_HANDLED: i64 = -514;

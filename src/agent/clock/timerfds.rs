@@ -8,9 +8,9 @@ use nix::unistd::Pid;
 
 use super::calls::Unit;
 use super::escapes::{Escapes, Missed};
+use super::page::set_virtual_clock;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
-use crate::agent::clock::page::set_virtual_clock;
 use crate::agent::proc::{self, duplicate, field, numbered};
 
 const TFD_IOC_SET_TICKS: u64 = 0x4008_5400;

@@ -10,6 +10,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork};
 
+use super::ClockOrigin;
 use super::calls;
 use super::escapes::{Escapes, Missed};
 use super::inject::{Injection, InjectionState};
@@ -24,7 +25,6 @@ use super::tracee::Tracee;
 use super::virtual_clock::VirtualClock;
 use super::waits::{self, Replacement, Wait};
 use crate::agent::arch::{RESTARTS_BEFORE_SIGNAL_STOP, Registers, sys};
-use crate::agent::clock::ClockOrigin;
 use crate::agent::proc;
 use crate::agent::syscall::clock_filter;
 

@@ -1,8 +1,8 @@
 //! The system calls that involve time, and the argument in which each has its timeout. Pure.
 
+use super::page::{SECOND, set_virtual_clock};
 use super::virtual_clock::{MONOTONIC, WALL};
 use crate::agent::arch::sys;
-use crate::agent::clock::page::{SECOND, set_virtual_clock};
 use crate::agent::syscall::clock_filter::{NEVER_RESTARTED, SYS_FUTEX_WAIT};
 
 /// How a call encodes a time.

@@ -9,11 +9,11 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::calls::Unit;
+use super::host_time;
 use super::shared_memory::SharedMemory;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, is_wall};
 use crate::agent::arch::{RESTARTS_BEFORE_SIGNAL_STOP, Registers, SYSCALL_INSTRUCTION, VectorRegisters};
-use crate::agent::clock::host_time;
 
 /// The calls that the tracer injects to set a timer again.
 pub const CALLS: [i64; 4] =

@@ -6,11 +6,11 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 use serde::{Deserialize, Serialize};
 
+use super::host_time as own_time;
 use super::host_vdso::HostVdso;
+use super::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use super::shared_memory::VDSO;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
-use crate::agent::clock::host_time as own_time;
-use crate::agent::clock::page::{HOST_TIME_WANTED, KernelClock, SECOND};
 use crate::agent::syscall::disk_filter::UNSEEN_WRITE;
 use crate::fault::ClockReading;
 

@@ -4,8 +4,8 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use crate::agent::clock::page::{Page, RATE_SHIFT, SECOND};
-use crate::agent::clock::{ClockOrigin, host_time};
+use super::page::{Page, RATE_SHIFT, SECOND};
+use super::{ClockOrigin, host_time};
 
 pub const WALL: usize = libc::CLOCK_REALTIME as usize;
 pub const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;

@@ -6,13 +6,13 @@
 use nix::unistd::Pid;
 
 use super::calls::Unit;
+use super::page::{HOST_TIME_WANTED, SECOND, set_virtual_clock};
 use super::signal_timers::{SignalTimers, TimerId};
 use super::timerfds;
 use super::tracee::Tracee;
 use super::virtual_clock::{MONOTONIC, VirtualClock, WALL};
 use super::waits::Replacement;
 use crate::agent::arch::{Registers, sys};
-use crate::agent::clock::page::{HOST_TIME_WANTED, SECOND, set_virtual_clock};
 use crate::agent::syscall::clock_filter::SOCKET_TIMEOUTS;
 
 /// The unit of `times`, in nanoseconds.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::agent::clock::host_time;
+use super::host_time;
 
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
