@@ -1,4 +1,5 @@
-# Pushing a tag such as v0.1.0, once scripts/test has passed on its commit, builds the release, tries it on both architectures, and drafts it on GitHub.
+# Pushing a tag such as v0.1.0 builds the release, tries it on both architectures, and drafts it on GitHub. The tests with
+# real systems need Debian's packages, which these runners lack, so run the whole of scripts/test before you tag.
 name: release
 on:
   push:
@@ -12,6 +13,10 @@ jobs:
       - uses: actions/checkout@v4
       - name: Compare the tag with the version in Cargo.toml
         run: diff <(echo "$GITHUB_REF_NAME") <(echo "v$(scripts/version)")
+      - name: Run the tests that need no real system
+        run: |
+          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+          scripts/test --fast
       - run: scripts/release
       - uses: actions/upload-artifact@v4
         with: { name: release, path: target/artifacts }
