@@ -91,6 +91,17 @@ impl SavedRunFlags {
         let saved = RecordedRun::open(dir, workload_dir.as_deref(), results.clone(), secrets)?;
         command_line::hide_secrets_of(&saved.run.config);
         saved.run.check_needs()?;
+        if saved.is_workload_edited() {
+            let mut command = saved
+                .run
+                .command(&dir.canonicalize().unwrap_or(dir.clone()).join(RunDir::PLAN).to_string_lossy());
+            command.extend(["--seed".to_owned(), saved.run.seed.to_string()]);
+            let (name, command) = (&saved.run.config.options.name, text::shell_command(&command));
+            status!(
+                "note: {name} has changed since this run, and the saved copy is used. To try the change:"
+            );
+            status!("  {command}");
+        }
         Ok(saved)
     }
 }

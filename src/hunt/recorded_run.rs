@@ -73,6 +73,15 @@ impl RecordedRun {
         Ok(Self { run, findings: check::check(&history, &[]), history })
     }
 
+    /// Whether the workload's file now differs from the copy that the run saved.
+    pub fn is_workload_edited(&self) -> bool {
+        let TestOptions { name, source, choices, .. } = &self.run.config.options;
+        let as_saved = |source: &Source| Secrets::of(source, choices).saved_text(source, choices);
+        let current =
+            workload::BUILT_IN.find(name).ok().filter(|it| it.dir.is_some() && it.dir == source.dir);
+        current.is_some_and(|current| as_saved(&current) != as_saved(source))
+    }
+
     /// Whether a finding's property was promised or expected.
     pub fn matters(&self, finding: &Finding) -> bool {
         finding.promised || Some(finding.property) == self.run.expect
@@ -120,7 +129,10 @@ fn workload_source(
     let typed = info.command.get(1).unwrap_or(&info.workload).clone();
     if let Some(built_in) = workload::BUILT_IN.built_in(&typed).ok().filter(|_| info.dir.is_none()) {
         let saved = |(name, text): (&String, &String)| {
-            (name.clone(), std::fs::read_to_string(dir.join(name)).unwrap_or_else(|_| text.clone()))
+            (
+                name.clone(),
+                Source::read(&dir.join(name), "helper").map_or_else(|_| text.clone(), |it| it.text),
+            )
         };
         (source.dir, source.helpers) = (None, built_in.helpers.iter().map(saved).collect());
         return Ok((workload::BUILT_IN.name_of_built_in(&typed), source));

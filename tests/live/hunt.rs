@@ -287,8 +287,10 @@ fn a_replay_has_the_saved_choices_and_finds_the_programs_that_have_moved() {
     let flags = "--nodes 4 --set timeout_ms=250 --promise elects-within=20s --promise no-stale-writes=false";
     work_dir.dethrone(&format!("run here --nemesis crash-leader --duration 0s {flags}")).exits(0);
     let first = work_dir.history().remove(0);
+    work_dir.write("here/workload.toml", "the saved file counts, not this one");
+    let replay = work_dir.dethrone("replay results/latest --results elsewhere").exits(0);
+    replay.prints("here has changed since this run").prints("dethrone run here --nodes 4");
     fs::rename(work_dir.path("here"), work_dir.path("there")).unwrap();
-    work_dir.write("there/workload.toml", "the saved file counts, not this one");
     work_dir.dethrone("replay results/latest").exits(2).prints("--workload-dir");
     work_dir.dethrone("replay results/latest --workload-dir there").exits(0).prints("passed: 1 replay");
     let second = work_dir.history().remove(0);

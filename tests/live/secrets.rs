@@ -90,7 +90,9 @@ fn a_run_keeps_no_secret_and_its_replay_asks_for_it() {
         work_dir.dethrone(command).exits(2).prints("--set password=VALUE");
     }
     work_dir.dethrone(&format!("{RUN} --set password=[hidden]")).exits(2).prints("--set password=VALUE");
-    run_without_leaks(&work_dir, "replay results/latest").exits(1).prints("violated again in 1 of 1");
+    let replay =
+        run_without_leaks(&work_dir, "replay results/latest").exits(1).prints("violated again in 1 of 1");
+    assert!(!replay.stderr.contains("has changed"), "a hidden secret is no edit: {}", replay.stderr);
     let shrink = "shrink results/latest --tries 1 --jobs 1 --budget 8s";
     run_without_leaks(&work_dir, shrink).exits(0).prints("password=[hidden]");
 }
