@@ -20,7 +20,7 @@ use crate::source::ConfigError;
 const FORMAT: u32 = 1;
 
 /// A full corpus takes about a quarter of this.
-const MAX_MB: usize = 32;
+const MAX_MIB: u64 = 32;
 
 pub struct CorpusFile {
     path: PathBuf,
@@ -68,11 +68,6 @@ impl CorpusFile {
             Ok(found) if !found.is_file() => {
                 return Err(refuse("it is no file; name one, such as corpus.json".to_owned()));
             }
-            Ok(found) if found.len() > (MAX_MB << 20) as u64 => {
-                return Err(refuse(format!(
-                    "it has over {MAX_MB} MB, which no corpus has; name another file"
-                )));
-            }
             _ => file.read().map_err(|why| {
                 refuse(format!("{why}; name another file, or remove this one to begin anew"))
             })?,
@@ -83,7 +78,7 @@ impl CorpusFile {
     }
 
     fn read(&self) -> Result<(Corpus, Matrix), String> {
-        let bytes = fs::File::open(&self.path).and_then(|file| text::read_bounded(file, MAX_MB as u64));
+        let bytes = fs::File::open(&self.path).and_then(|file| text::read_bounded(file, MAX_MIB));
         let bytes = bytes.map_err(|error| format!("it cannot be read ({error})"))?;
         Self::parse(&bytes, &self.workload)
     }
@@ -143,7 +138,7 @@ impl CorpusFile {
             matrix,
         };
         let mut bytes = serde_json::to_vec(&saved)?;
-        while bytes.len() > MAX_MB << 20 && !saved.plans.is_empty() {
+        while bytes.len() as u64 > MAX_MIB << 20 && !saved.plans.is_empty() {
             saved.plans.truncate(saved.plans.len() / 2);
             bytes = serde_json::to_vec(&saved)?;
         }

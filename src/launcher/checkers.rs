@@ -90,8 +90,9 @@ pub(super) async fn last_line(stream: Option<impl AsyncRead + Unpin>) -> Result<
     {
         bail!("the checker printed {} MiB or more; have it print less", MAX_OUTPUT_BYTES >> 20);
     }
-    let bytes = text::read_bounded(&bytes[..], MAX_OUTPUT_BYTES >> 20)?;
-    Ok(String::from_utf8_lossy(&bytes).trim().lines().last().unwrap_or_default().to_owned())
+    let mut decoded = Vec::new();
+    std::io::copy(&mut text::decoded(&bytes[..]), &mut decoded)?;
+    Ok(String::from_utf8_lossy(&decoded).trim().lines().last().unwrap_or_default().to_owned())
 }
 
 /// A checker may exit with an error code to go with a violation, but a pass counts only after a clean exit.

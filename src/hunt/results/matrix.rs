@@ -50,7 +50,8 @@ pub fn headline(rows: &[MatrixRow]) -> Option<String> {
     let all = Some(covered + earlier + empty).filter(|all| *all > 0)?;
     let earlier = if earlier > 0 { format!(", {earlier} more in earlier hunts") } else { String::new() };
     Some(format!(
-        "{covered} of {all} combinations of moment, fault and role{earlier}; `covered.matrix` in hunt.json lists the {empty} that are empty"
+        "beyond the ready-made rounds, faults were aimed at {covered} of {all} combinations of moment, fault and \
+         role{earlier}; `covered.matrix` in hunt.json lists the {empty} that are untried"
     ))
 }
 

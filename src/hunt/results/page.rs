@@ -24,10 +24,8 @@ impl Hunt {
     pub fn page(&self, dir: &Path) -> String {
         let base = dir.canonicalize().unwrap_or(dir.to_owned());
         let link = |run: &Path| Some(report::link(&run.join(reports::PAGE).canonicalize().ok()?, &base));
-        let kept = |what, why, run| json!({"what": what, "why": excerpt(why, 500), "link": link(run)});
-        let mut runs = Vec::from_iter(self.broken.iter().map(|it| kept("broke", &it.why, &it.run)));
-        runs.extend(self.unsettled.iter().map(|it| kept("did not settle", &it.why, &it.run)));
-        runs.extend(self.discarded.iter().map(|it| kept("was discarded", &it.why, &it.run)));
+        let kept = |(what, why, run)| json!({"what": what, "why": excerpt(why, 500), "link": link(run)});
+        let runs = Vec::from_iter(self.kept_runs().map(kept));
         let known = self.known.iter().map(|known| {
             let (description, link) = (excerpt(&known.description, 300), known.run.as_deref().and_then(link));
             json!({"property": known.property, "description": description, "runs": known.count, "link": link})

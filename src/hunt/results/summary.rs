@@ -91,17 +91,23 @@ impl Hunt {
         counts.into_iter().chain(matrix::headline(&covered.matrix)).collect()
     }
 
+    /// The runs that were kept without a violation, each with what happened to it, why, and its directory.
+    pub(super) fn kept_runs(&self) -> impl Iterator<Item = (&str, &str, &Path)> {
+        let broken = self.broken.iter().map(|it| ("broke", &*it.why, &*it.run));
+        let unsettled = self.unsettled.iter().map(|it| ("did not settle", &*it.why, &*it.run));
+        broken.chain(unsettled).chain(self.discarded.iter().map(|it| ("was discarded", &*it.why, &*it.run)))
+    }
+
     /// Lists the runs that were kept without a violation, and the rounds that were not played although there was time.
     fn notes(&self) -> Vec<String> {
-        let run =
-            |what, why, dir: &Path| format!("a run {what}: {}; see {}", excerpt(why, 300), dir.display());
+        let run = |(what, why, dir): (_, _, &Path)| {
+            format!("a run {what}: {}; see {}", excerpt(why, 300), dir.display())
+        };
         let round = |what, it: &Unplayed| {
             let (round, why) = (excerpt(&it.round, 200), excerpt(it.why.as_ref()?, 500));
             Some(format!("the round \"{round}\" of {} {what}: {why}", it.plan))
         };
-        let mut notes = Vec::from_iter(self.broken.iter().map(|it| run("broke", &it.why, &it.run)));
-        notes.extend(self.unsettled.iter().map(|it| run("did not settle", &it.why, &it.run)));
-        notes.extend(self.discarded.iter().map(|it| run("was discarded", &it.why, &it.run)));
+        let mut notes = Vec::from_iter(self.kept_runs().map(run));
         notes.extend(self.remarks());
         // These notes qualify a pass, and would bury a violation. The hunt's page always has them.
         if self.verdict() != Verdict::Violated {
